@@ -1,0 +1,70 @@
+"""One EvenNet epoch on Cora, with validation, beside a plain PyG EvenNet."""
+
+import argparse
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, dropout
+from torch_geometric.nn import MessagePassing
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
+
+import graphrobust
+from benchmarks.measure import interleaved
+from graphrobust.models import MODELS
+from graphrobust.trainer import Trainer, build_model
+
+
+class PlainEvenNet(MessagePassing):
+    """The model as one would write it in PyG: dense features, and the graph normalised at each call."""
+
+    def __init__(self, features: int, classes: int) -> None:
+        super().__init__(aggr="add")
+        self.first, self.second = nn.Linear(features, 64), nn.Linear(64, classes)
+        self.coefficients = nn.Parameter(0.1 * 0.9 ** torch.arange(0.0, 11, 2))
+
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        x = self.first(dropout(x, 0.5, self.training)).relu()
+        x = dropout(self.second(dropout(x, 0.5, self.training)), 0.5, self.training)
+        edge_index, weight = gcn_norm(edge_index, num_nodes=len(x), add_self_loops=False)
+        total = self.coefficients[0] * x
+        for coefficient in self.coefficients[1:]:
+            x = self.propagate(edge_index, x=self.propagate(edge_index, x=x, weight=weight), weight=weight)
+            total = total + coefficient * x
+        return total
+
+    def message(self, x_j: Tensor, weight: Tensor) -> Tensor:
+        return weight[:, None] * x_j
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", type=torch.device, default="cpu")
+    device = parser.parse_args().device
+    graph = graphrobust.generate("cora")
+    data = graph.to_pyg().to(device)
+
+    plain = PlainEvenNet(graph.num_features, graph.num_classes).to(device)
+    optimizer = torch.optim.Adam(plain.parameters(), lr=0.01, weight_decay=5e-4)
+
+    def plain_epoch() -> float:
+        optimizer.zero_grad()
+        logits = plain.train()(data.x, data.edge_index)
+        cross_entropy(logits[data.train_mask], data.y[data.train_mask]).backward()
+        optimizer.step()
+        with torch.no_grad():
+            logits = plain.eval()(data.x, data.edge_index)
+            return float(cross_entropy(logits[data.val_mask], data.y[data.val_mask]))
+
+    params = MODELS["evennet"].resolve()
+    trainer = Trainer(
+        build_model(MODELS["evennet"], params, graph.num_features, graph.num_classes), graph, params, device
+    )
+
+    theirs, ours = interleaved(9, (plain_epoch, 10), (trainer.epoch, 50))
+    print(f"{device}, {torch.get_num_threads()} threads, K = {params['order']}")
+    print(f"plain PyG    {theirs * 1e3:7.2f} ms an epoch")
+    print(f"graphrobust  {ours * 1e3:7.2f} ms an epoch: {theirs / ours:.1f}× faster")
+
+
+if __name__ == "__main__":
+    main()

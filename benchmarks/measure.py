@@ -1,0 +1,37 @@
+"""Timing and peak memory."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+
+def seconds(work: Callable[[], object], repeats: int = 1) -> float:
+    """Mean wall time of one call."""
+    started = time.perf_counter()
+    for _ in range(repeats):
+        work()
+    return (time.perf_counter() - started) / repeats
+
+
+def interleaved(rounds: int, *contenders: tuple[Callable[[], object], int]) -> list[float]:
+    """Median seconds a call for each (work, repeats). Taking turns spreads any drift over them all."""
+    samples = [[seconds(work, repeats) for work, repeats in contenders] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*samples, strict=True)]
+
+
+def run_command(*arguments: object, cwd: Path | str) -> tuple[float, float, str]:
+    """Wall seconds, peak resident GB and standard output of one graphrobust command."""
+    started = time.perf_counter()
+    command = [sys.executable, "-m", "graphrobust", *map(str, arguments)]
+    with subprocess.Popen(command, cwd=cwd, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout is not None
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"{' '.join(command)} failed")
+    peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return time.perf_counter() - started, peak_bytes / 1e9, output

@@ -1,0 +1,58 @@
+"""What a graph or a trained model holds, and where it came from."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from graphrobust.analysis.homophily import edge_homophily, homophily_degrees, homophily_gaps
+from graphrobust.graph import PHASES, UNLABELLED, Graph
+from graphrobust.models import MODELS
+from graphrobust.records import graph_fields, training_fields
+
+if TYPE_CHECKING:
+    from graphrobust.checkpoint import TrainedModel
+
+
+def describe_graph(graph: Graph, hops: Sequence[int]) -> dict[str, Any]:
+    share, adjusted = edge_homophily(graph.adjacency, graph.y)
+    gaps = homophily_gaps(graph, hops)
+    degrees = homophily_degrees(graph.adjacency, graph.y, max(hops))
+    return {
+        **graph_fields(graph),
+        "split_sizes": {phase: len(graph.split[phase]) for phase in PHASES},
+        "class_sizes": np.bincount(graph.y[graph.y != UNLABELLED], minlength=graph.num_classes).tolist(),
+        "isolated_nodes": int(np.sum(np.diff(graph.adjacency.indptr) == 0)),
+        "edge_homophily": share,
+        "adjusted_homophily": adjusted,
+        "homophily": [asdict(gap) for gap in gaps],
+        "homophily_degrees": [{"hops": k, "degree": degrees[k - 1]} for k in hops],
+        "clean_digest": graph.clean.digest,
+    }
+
+
+def describe_model(trained: "TrainedModel") -> dict[str, Any]:
+    info = trained.info
+    return {
+        "dataset": info.dataset,
+        "split_seed": info.split_seed,
+        **training_fields(info),
+        "trained_on_poisoned": info.graph_digest != info.clean_digest,
+        "has_clean_twin": trained.twin_weights is not None,
+        "weights": sum(tensor.numel() for tensor in trained.weights.values()),
+        "filter": _filter_terms(trained),
+        "device": info.device,
+        "threads": info.threads,
+        "torch_version": info.torch_version,
+    }
+
+
+def _filter_terms(trained: "TrainedModel") -> list[dict[str, float]] | None:
+    from graphrobust.models.polynomial import PolynomialModel
+
+    model = MODELS[trained.info.model].load()
+    if not issubclass(model, PolynomialModel):
+        return None
+    weights = trained.weights["coefficients"].tolist()
+    return [{"power": k * model.stride, "weight": weight} for k, weight in enumerate(weights)]

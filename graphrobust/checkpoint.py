@@ -1,0 +1,106 @@
+"""A trained model and its file: safetensors, with a JSON header. Opening one runs no code."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from graphrobust.digest import digest
+from graphrobust.errors import InputError
+from graphrobust.files import PathLike, atomic_path, existing_file
+from graphrobust.header import Format
+
+SUFFIX = ".safetensors"
+FORMAT = Format("graphrobust checkpoint", 1)
+
+Weights = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class TrainingInfo:
+    """`graph_digest` covers what training and validation saw; `clean_digest`, the same before any attack."""
+
+    model: str
+    params: dict[str, Any]
+    seed: int
+    dataset: str
+    split_seed: int
+    in_channels: int
+    out_channels: int
+    graph_digest: str
+    clean_digest: str
+    epochs_run: int
+    val_accuracy: float
+    val_loss: float
+    seconds: float
+    device: str
+    threads: int
+    torch_version: str
+
+
+@dataclass(frozen=True)
+class _Header:
+    training: TrainingInfo
+    digest: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TrainedModel:
+    """`twin_weights` are those of the same model, settings and seed trained without the poisoning."""
+
+    info: TrainingInfo
+    weights: Weights
+    twin_weights: Weights | None = None
+
+    @property
+    def digest(self) -> str:
+        info, tensors = self.info, self._tensors()
+        content = {
+            name: hashlib.sha256(tensor.flatten().view(torch.uint8).numpy().data).hexdigest()
+            for name, tensor in tensors.items()
+        }
+        return digest(info.model, info.params, info.seed, info.graph_digest, content)
+
+    def save(self, path: PathLike) -> None:
+        metadata = {"graphrobust": FORMAT.write(_Header(self.info, self.digest))}
+        with atomic_path(path) as temporary:
+            temporary.write_bytes(safetensors.torch.save(self._tensors(), metadata))
+
+    def _tensors(self) -> Weights:
+        parts = {"model": self.weights, "twin": self.twin_weights or {}}
+        return {
+            f"{part}.{name}": tensor.clone(memory_format=torch.contiguous_format)
+            for part, weights in parts.items()
+            for name, tensor in weights.items()
+        }
+
+    def __repr__(self) -> str:
+        info = self.info
+        return f"<TrainedModel {info.model} on {info.dataset}: validation accuracy {info.val_accuracy:.3f}>"
+
+
+def load_checkpoint(path: PathLike) -> TrainedModel:
+    file = existing_file(path)
+    try:
+        with safetensors.safe_open(file, framework="pt") as opened:
+            text = (opened.metadata() or {}).get("graphrobust")
+            if text is None:
+                raise InputError(f"{file} has weights but is no checkpoint. Make one with `graphrobust train`.")
+            header = FORMAT.read(str(file), text, _Header)
+            names = opened.keys()
+            weights, twin = (
+                {name.removeprefix(part): opened.get_tensor(name) for name in names if name.startswith(part)}
+                for part in ("model.", "twin.")
+            )
+    except (safetensors.SafetensorError, OSError) as error:
+        raise InputError(
+            f"{file} is not a checkpoint, or it is truncated. Make one with `graphrobust train`."
+        ) from error
+    trained = TrainedModel(header.training, weights, twin or None)
+    if trained.digest != header.digest:
+        raise InputError(f"{file} is damaged: its contents do not match its digest. Train it again.")
+    return trained

@@ -1,0 +1,67 @@
+"""The edge of every command: where errors become messages and exit statuses."""
+
+import logging
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
+from types import FrameType
+
+import typer
+
+from graphrobust import progress
+from graphrobust.cli.output import Output, Status, describe_failure, say
+from graphrobust.cli.progress_bar import ProgressDisplay
+from graphrobust.errors import InputError
+
+
+class _Notices(logging.Handler):
+    """Shows each of the library's notices once, however many seeds repeat it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._shown: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        if message not in self._shown:
+            self._shown.add(message)
+            say("warning" if record.levelno >= logging.WARNING else "note", message)
+
+
+@contextmanager
+def command(as_json: bool | None, debug: bool) -> Iterator[Output]:
+    output = Output(sys.stdout, as_json, debug)
+    signals: list[int] = []
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        signals.append(number)
+        raise KeyboardInterrupt
+
+    logger, notices = logging.getLogger("graphrobust"), _Notices()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(notices)
+    handlers = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+    shown = progress.display.set(ProgressDisplay())
+    try:
+        with redirect_stdout(sys.stderr):  # what other people's code prints must not corrupt the records
+            yield output
+        status = output.status
+    except BrokenPipeError:
+        with suppress(OSError):  # or Python's last flush would complain
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = Status.CLOSED_PIPE
+    except (Exception, KeyboardInterrupt) as error:
+        status = Status.BAD_INPUT if isinstance(error, InputError) else Status.FAILED
+        if debug:
+            traceback.print_exc()
+        if not signals:  # an interrupted import can surface as any error
+            say("error", describe_failure(error))
+    finally:
+        progress.display.reset(shown)
+        logger.removeHandler(notices)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    raise typer.Exit(128 + signals[0] if signals else int(status))

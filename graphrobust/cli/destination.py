@@ -1,0 +1,54 @@
+"""Where `--out` puts files, and what they are called."""
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from graphrobust.digest import digest
+from graphrobust.errors import InputError
+from graphrobust.files import require_writable
+from graphrobust.graph import Graph
+
+_STORED_SUFFIXES = (".npz", ".safetensors")
+
+
+class Destination:
+    """Checked when it is made, so that a bad `--out` is found before the work."""
+
+    def __init__(self, out: Path, suffix: str, outputs: int) -> None:
+        self._suffix = suffix
+        self._file = out if out.suffix.lower() == suffix else None
+        self.folder = out.parent if self._file else out
+        if self._file and outputs > 1:
+            raise InputError(f"--out {out} is one file, but there are {outputs} outputs. Give a folder.")
+        if not self._file and out.suffix.lower() in _STORED_SUFFIXES:
+            raise InputError(f"--out {out} has the wrong suffix: this command writes {suffix}.")
+        require_writable(self.folder)
+        if self._file and self._file.is_dir():
+            raise InputError(f"--out {out} is a folder with a file's name. Choose another.")
+
+    def path(self, name: str) -> Path:
+        return self._file or self.folder / f"{name}{self._suffix}"
+
+    def save_graph(self, graph: Graph) -> str:
+        attack = {**vars(graph.perturbation.attack), "seconds": None} if graph.perturbation else None
+        path = self.path(file_name(graph, digest(graph.digest, vars(graph.origin), attack)))
+        graph.save(path)
+        return portable(path)
+
+
+def file_name(graph: Graph, content_digest: str, *words: str) -> str:
+    """Readable, and unique to the content."""
+    attack = graph.perturbation.attack if graph.perturbation else None
+    about_attack = [attack.method, f"{attack.ratio:g}", attack.threat] if attack else []
+    parts = [graph.origin.dataset, f"s{graph.origin.seed}", *about_attack, *words]
+    safe = [re.sub(r"[^A-Za-z0-9.-]+", "_", part)[-40:].strip("._-") or "graph" for part in parts]
+    return "-".join([*safe, content_digest[:12]])
+
+
+def portable(path: Path | str) -> str:
+    """Relative if it is under the working folder, so that the folder can move between CI jobs."""
+    with suppress(ValueError):
+        return Path(os.path.normpath(Path(path).absolute())).relative_to(Path.cwd()).as_posix()
+    return Path(path).as_posix()

@@ -1,0 +1,75 @@
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from graphrobust.cli.options import AsJson, Debug, Device, Hops, Threads
+
+
+def evaluate(
+    checkpoint: Annotated[str, Argument(metavar="CHECKPOINT", help="A checkpoint file, or - for records.")],
+    graph: Annotated[
+        str | None, Option("--graph", metavar="GRAPH", help="The graph to test on. [default: the record's]")
+    ] = None,
+    hops: Hops = None,
+    min_accuracy: Annotated[float | None, Option(help="Gate: exit 1 if an accuracy is below this fraction.")] = None,
+    max_drop: Annotated[float | None, Option(help="Gate: exit 1 if an attack costs more accuracy.")] = None,
+    device: Device = "auto",
+    threads: Threads = None,
+    as_json: AsJson = None,
+    debug: Debug = False,
+) -> None:
+    """Measure accuracy and homophily gaps, and apply gates."""
+    from graphrobust.cli.boundary import command
+
+    with command(as_json, debug) as output:
+        from graphrobust.analysis.gates import Gates
+        from graphrobust.cli.parsing import hop_list
+        from graphrobust.cli.subjects import Subject, subjects
+        from graphrobust.errors import InputError
+        from graphrobust.records import Record
+        from graphrobust.runtime import check_runtime
+
+        gates, lengths = Gates(min_accuracy, max_drop), hop_list(hops)
+        check_runtime(device, threads)
+        from graphrobust.analysis.evaluation import evaluate as evaluate_model
+
+        def results(subject: Subject) -> Iterator[Record]:
+            trained, tested, record = subject.load()
+            record |= asdict(evaluate_model(trained, tested, hops=lengths, device=device, threads=threads))
+            misses = gates.missed(record)
+            for miss in misses:
+                output.miss_gate(f"{_label(record)}: {miss}.")
+            yield record | {"passed": not misses if gates else None}
+
+        found = subjects(checkpoint, graph)
+        with output.records(len(found), _table):
+            for subject in found:
+                if gates and subject.record.get("status") == "skipped":
+                    raise InputError(f"A gate cannot test a skipped record ({subject.record.get('reason')}).")
+                unmeasured = {"accuracy": None, "clean_accuracy": None, "passed": False if gates else None}
+                output.attempt([subject.record | unmeasured], results(subject))
+
+
+def _label(record: dict[str, Any]) -> str:
+    attack = f" under {record['method']} {record['ratio']:g} ({record['threat']})" if record.get("method") else ""
+    return f"{record['model']} on {record['dataset']}{attack}, seed {record['train_seed']}"
+
+
+def _table(records: Sequence[dict[str, Any]]) -> Any:
+    from graphrobust.cli.tables import percent, stage_table
+
+    rows = [
+        {
+            "clean": percent(record.get("clean_accuracy")),
+            "accuracy": percent(record.get("accuracy")),
+            **{
+                f"{each['hops']}-hop gap": None if each["gap"] is None else f"{each['gap']:+.3f}"
+                for each in record.get("homophily") or ()
+            },
+            "passed": record.get("passed"),
+        }
+        for record in records
+    ]
+    return stage_table(records, rows)

@@ -1,0 +1,33 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+Seeds = Annotated[
+    list[str] | None,
+    Option("--seed", metavar="N,...", help="Seeds, a record each. [default: the last stage's]"),
+]
+Settings = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="A parameter; repeat for more. `graphrobust list` shows them."),
+]
+Out = Annotated[
+    Path,
+    Option("--out", metavar="PATH", help="A folder, or one file with the format's suffix.", readable=False),
+]
+Device = Annotated[str, Option("--device", metavar="auto|cpu|cuda", help="Where to compute.")]
+Threads = Annotated[int | None, Option("--threads", metavar="N", help="CPU threads. [default: all cores]")]
+Hops = Annotated[list[str] | None, Option("--hops", metavar="K,...", help="Walk lengths for homophily. [default: 1,2]")]
+AsJson = Annotated[
+    bool | None,
+    Option(
+        "--json/--table",
+        help="Print JSON lines or a table. [default: a table on a terminal]",
+        show_default=False,
+    ),
+]
+Debug = Annotated[bool, Option("--debug", help="Show tracebacks.")]
+
+DEFAULT_OUT = Path("graphrobust-out")

@@ -1,0 +1,77 @@
+"""The GRAPH argument: `-`, a dataset's name or a graph file."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache, partial
+from pathlib import Path
+
+from graphrobust.cli.destination import portable
+from graphrobust.cli.output import say
+from graphrobust.cli.stream import read_records
+from graphrobust.data.datasets import DATASETS
+from graphrobust.data.generation import generate
+from graphrobust.data.graph_file import load_graph
+from graphrobust.errors import InputError, unknown_name
+from graphrobust.graph import Graph
+from graphrobust.params import DEFAULT_SEED
+from graphrobust.records import EVALUATION_KEYS, Record, without
+
+_NAMES = ("csbm", *DATASETS)
+
+
+@dataclass(frozen=True)
+class Source:
+    """One graph and seed to work on. A `seed` of None leaves the graph's own."""
+
+    record: Record
+    seed: int | None
+    load: Callable[[], Graph]
+
+
+def graph_sources(argument: str, seeds: Sequence[int | None]) -> list[Source]:
+    """A name is generated anew for each seed, as `generate --seed` would do."""
+    if argument == "-":
+        records = [without(record, EVALUATION_KEYS) for record in read_records()]
+    elif is_name(argument):
+        split_seeds = [DEFAULT_SEED if seed is None else seed for seed in seeds or [None]]
+        return [Source({}, seed, cache(partial(generate, argument, seed=seed))) for seed in split_seeds]
+    else:
+        records = [{"graph": portable(argument)}]
+    open_graph = graph_opener()
+    return [
+        Source(record, seed, partial(open_graph, record))
+        for record in records
+        for seed in seeds or [record.get("train_seed")]
+    ]
+
+
+def default_sources(seeds: Sequence[int]) -> list[Source]:
+    """The built-in graph, marked in its file so that no gate accepts it later."""
+
+    def marked(seed: int) -> Graph:
+        graph = generate(seed=seed)
+        return replace(graph, origin=replace(graph.origin, default_graph=True))
+
+    say("note", "No graph was named, so this attacks the built-in cSBM graph. To read a pipe, add `-`.")
+    return [Source({}, seed, partial(marked, seed)) for seed in seeds or [DEFAULT_SEED]]
+
+
+def is_name(argument: str) -> bool:
+    if argument.lower() in _NAMES:
+        return True
+    if re.fullmatch(r"[\w-]*", argument) and not (argument and Path(argument).exists()):
+        raise unknown_name("dataset or file", argument, _NAMES)
+    return False
+
+
+def graph_opener() -> Callable[[Record], Graph]:
+    """Opens a record's graph. Neighbouring records usually share one, so it keeps the last."""
+    load = lru_cache(maxsize=1)(load_graph)
+
+    def open_graph(record: Record) -> Graph:
+        if not record.get("graph"):
+            raise InputError("A record on standard input names no graph. Pipe in `generate` or `attack`.")
+        return load(record["graph"])
+
+    return open_graph

@@ -1,0 +1,51 @@
+"""The CHECKPOINT argument with `--graph`: which model is to be tested on which graph."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from graphrobust.cli.destination import portable
+from graphrobust.cli.sources import graph_opener, is_name
+from graphrobust.cli.stream import read_records
+from graphrobust.data.generation import generate
+from graphrobust.errors import InputError
+from graphrobust.graph import Graph
+from graphrobust.records import ATTACK_KEYS, EVALUATION_KEYS, Record, graph_fields, training_fields, without
+
+if TYPE_CHECKING:
+    from graphrobust.checkpoint import TrainedModel
+
+
+@dataclass(frozen=True)
+class Subject:
+    """`dataset` names a graph to generate in place of the record's file."""
+
+    record: Record
+    dataset: str | None
+    open_graph: Callable[[Record], Graph]
+
+    def load(self) -> tuple["TrainedModel", Graph, Record]:
+        """The record is filled in from the files, which outrank what it claimed."""
+        from graphrobust.checkpoint import load_checkpoint
+
+        if not self.record.get("checkpoint"):
+            raise InputError("A record on standard input names no checkpoint. Add a `train` stage before this one.")
+        trained = load_checkpoint(self.record["checkpoint"])
+        graph = generate(self.dataset, seed=trained.info.split_seed) if self.dataset else self.open_graph(self.record)
+        return trained, graph, self.record | graph_fields(graph) | training_fields(trained.info)
+
+
+def subjects(checkpoint: str, graph: str | None) -> list[Subject]:
+    if checkpoint == graph == "-":
+        raise InputError("Only one of CHECKPOINT and --graph can be `-`. Records after `train` name both.")
+    if checkpoint != "-" and graph is None:
+        raise InputError("A checkpoint file does not hold its graph. Add --graph, or pipe in `train` and use `-`.")
+    records = read_records() if "-" in (checkpoint, graph) else [{}]
+    if checkpoint != "-":
+        records = [record | {"checkpoint": portable(checkpoint)} for record in records]
+    dataset = None
+    if graph is not None and graph != "-":
+        dataset = graph if is_name(graph) else None
+        records = [without(r, ATTACK_KEYS) | {"graph": None if dataset else portable(graph)} for r in records]
+    open_graph = graph_opener()
+    return [Subject(without(record, EVALUATION_KEYS), dataset, open_graph) for record in records]

@@ -1,0 +1,1 @@
+"""Making, reading and writing graphs. Only the PyG conversion needs torch."""

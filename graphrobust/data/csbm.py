@@ -1,0 +1,97 @@
+"""The contextual stochastic block model: two classes, with φ dividing the signal between edges and features."""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+from scipy import sparse
+
+from graphrobust.data.raw import RawGraph
+from graphrobust.edges import adjacency_from_keys, pair_keys
+from graphrobust.errors import InputError
+from graphrobust.graph import Split
+from graphrobust.memory import require_memory
+from graphrobust.pairs import PairSpace
+from graphrobust.params import Count, NonNegative, Param, Positive
+
+Phi = Annotated[float, Field(ge=-1, le=1)]
+
+PARAMS = (
+    Param("phi", Phi, 0.5, "1 is most homophilic, -1 most heterophilic, 0 leaves only the features"),
+    Param("phi_test", Phi | None, None, "φ of separate validation and test graphs"),
+    Param("nodes", Annotated[int, Field(ge=4, le=10**9)], 2000, "nodes in each graph"),
+    Param("features", Count, 32, "features of each node"),
+    Param("degree", Positive, 10.0, "mean degree"),
+    Param("epsilon", NonNegative, 3.25, "ε, the total signal above the detection threshold"),
+    Param("feature_strength", NonNegative, 1.0, "s, a factor on the features' signal"),
+)
+
+
+def sample_csbm(params: Mapping[str, Any], seed: int) -> RawGraph:
+    """One graph, or with `phi_test` three that share their class direction, as components of one."""
+    phis = [params["phi"]] + ([] if params["phi_test"] is None else [params["phi_test"]] * 2)
+    nodes, features = params["nodes"], params["features"]
+    probabilities = [_edge_probabilities(phi, params) for phi in phis]
+    require_memory(
+        len(phis) * nodes * (6 * features + 60 * params["degree"] + 100),
+        "This cSBM graph",
+        "Ask for fewer nodes or features, or a lower degree.",
+    )
+    # A stream for each graph keeps the training graph the same whatever phi_test is.
+    shared, *streams = np.random.default_rng([seed, *b"csbm"]).spawn(1 + len(phis))
+    direction = shared.standard_normal(features) / math.sqrt(features)
+    x = np.empty((len(phis), nodes, features), np.float32)
+    y = np.stack([rng.permutation(nodes) % 2 for rng in streams])
+    blocks = []
+    for part, (phi, rng) in enumerate(zip(phis, streams, strict=True)):
+        _fill_features(x[part], y[part], _feature_signal(phi, params) * direction, rng)
+        blocks.append(_sample_edges(y[part], probabilities[part], rng))
+    if len(phis) == 1:
+        return RawGraph(blocks[0], x[0], y[0])
+    train, val, test = np.arange(3 * nodes).reshape(3, nodes)
+    split = Split(train, val, test, inductive=True)
+    return RawGraph(sparse.block_diag(blocks, format="csr"), x.reshape(-1, features), y.ravel(), (split,))
+
+
+def _edge_probabilities(phi: float, params: Mapping[str, Any]) -> tuple[float, float]:
+    """Within a class, and between the classes."""
+    degree, nodes = params["degree"], params["nodes"]
+    strength = math.sqrt(1 + params["epsilon"]) * math.sin(phi * math.pi / 2)
+    if degree < strength**2 - 1e-9:
+        raise InputError(
+            f"φ = {phi:g} with mean degree {degree:g} makes an edge probability negative. "
+            f"Raise the degree to {math.ceil(100 * strength**2) / 100:g} or more, or bring φ nearer to 0."
+        )
+    shift = strength * math.sqrt(degree)
+    if degree + abs(shift) > nodes:
+        raise InputError(
+            f"Mean degree {degree:g} on {nodes} nodes makes an edge probability exceed 1. "
+            "Lower the degree or add nodes."
+        )
+    return max(degree + shift, 0) / nodes, max(degree - shift, 0) / nodes
+
+
+def _feature_signal(phi: float, params: Mapping[str, Any]) -> float:
+    """√(μ/n)."""
+    aspect = params["nodes"] / params["features"]
+    mu = params["feature_strength"] * math.sqrt(aspect * (1 + params["epsilon"])) * math.cos(phi * math.pi / 2)
+    return math.sqrt(mu / params["nodes"])
+
+
+def _fill_features(x: np.ndarray, y: np.ndarray, mean: np.ndarray, rng: np.random.Generator) -> None:
+    rng.standard_normal(dtype=np.float32, out=x)
+    x /= math.sqrt(x.shape[1])
+    for label, sign in enumerate((-1, 1)):
+        np.add(x, (sign * mean).astype(np.float32), out=x, where=(y == label)[:, None])
+
+
+def _sample_edges(y: np.ndarray, probabilities: tuple[float, float], rng: np.random.Generator) -> sparse.csr_array:
+    """Draw how many edges each block has, then which: O(m), not O(n²)."""
+    within, between = probabilities
+    everyone = np.arange(len(y))
+    blocks = [(PairSpace.within(everyone[y == label]), within) for label in (0, 1)]
+    blocks.append((PairSpace.across(y, everyone, everyone[:0]), between))
+    pairs = [space.sample(rng.binomial(space.size, probability), rng) for space, probability in blocks]
+    return adjacency_from_keys(pair_keys(np.concatenate(pairs), len(y)), len(y))

@@ -1,0 +1,98 @@
+"""The graph file: one `.npz` with DeepRobust's keys, the split, the flips and a JSON header."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from graphrobust.data.npz import open_npz
+from graphrobust.data.raw import as_indices, as_labels, checked_features
+from graphrobust.edges import adjacency_from_keys, distinct, edge_keys, pair_keys
+from graphrobust.errors import InputError
+from graphrobust.files import PathLike, atomic_path
+from graphrobust.graph import PHASES, AttackInfo, Graph, Origin, Perturbation, Split
+from graphrobust.header import Format
+
+SUFFIX = ".npz"
+FORMAT = Format("graphrobust graph", 1)
+
+
+@dataclass(frozen=True)
+class GraphHeader:
+    origin: Origin
+    attack: AttackInfo | None
+    classes: int
+    inductive: bool
+    clean_nodes: int
+    clean_digest: str
+
+    @staticmethod
+    def of(graph: Graph) -> "GraphHeader":
+        attack = graph.perturbation.attack if graph.perturbation else None
+        clean = graph.clean
+        return GraphHeader(
+            graph.origin, attack, graph.num_classes, graph.split.inductive, clean.num_nodes, clean.digest
+        )
+
+    def restore(self, source: str, adjacency: Any, x: Any, y: Any, sets: list[Any], flips: Any) -> Graph:
+        """The graph of this header and these arrays, which must be the ones it was written for."""
+        split = Split(sets[0], sets[1], sets[2], self.inductive)
+        perturbation = Perturbation(_as_flips(source, flips, len(y)), self.attack) if self.attack else None
+        graph = Graph(adjacency, x, y, self.classes, split, self.origin, perturbation)
+        if graph.clean.digest != self.clean_digest or self.classes <= y.max():
+            raise InputError(
+                f"{source} was changed after graphrobust made it: its edges, flips, features, labels or split "
+                "no longer match its digest. Make it again, or pass it to `generate` as a new graph."
+            )
+        return graph
+
+
+def csr_arrays(prefix: str, matrix: sparse.csr_array) -> dict[str, Any]:
+    return {prefix + key: np.asarray(getattr(matrix, key)) for key in ("data", "indices", "indptr", "shape")}
+
+
+def save_graph(graph: Graph, path: PathLike) -> None:
+    arrays = {
+        **csr_arrays("adj_", graph.adjacency),
+        **(csr_arrays("attr_", graph.x) if sparse.issparse(graph.x) else {"attr_matrix": graph.x}),
+        "labels": graph.y,
+        **{f"idx_{phase}": getattr(graph.split, phase) for phase in PHASES},
+        **({"flips": graph.perturbation.flips} if graph.perturbation else {}),
+        "meta": np.array(FORMAT.write(GraphHeader.of(graph))),
+    }
+    with atomic_path(path) as temporary, temporary.open("wb") as file:
+        np.savez(file, **arrays)
+
+
+def load_graph(path: PathLike) -> Graph:
+    source = str(path)
+    with open_npz(path) as arrays:
+        if "meta" not in arrays:
+            raise InputError(f"{source} is not a graphrobust graph file. Make one with `graphrobust generate`.")
+        header = FORMAT.read(source, str(arrays["meta"]), GraphHeader)
+        y = as_labels(source, arrays["labels"])
+        return header.restore(
+            source,
+            _simple(source, arrays.csr("adj_"), len(y)),
+            checked_features(source, arrays.features(), len(y)),
+            y,
+            [as_indices(source, f"idx_{phase}", arrays[f"idx_{phase}"], len(y)).ravel() for phase in PHASES],
+            arrays["flips"] if header.attack else None,
+        )
+
+
+def _simple(source: str, stored: sparse.csr_array, nodes: int) -> sparse.csr_array:
+    if stored.shape == (nodes, nodes):
+        adjacency = adjacency_from_keys(distinct(edge_keys(stored)), nodes)
+        if all(np.array_equal(getattr(stored, k), getattr(adjacency, k)) for k in ("indptr", "indices", "data")):
+            return adjacency
+    raise InputError(f"{source}: 'adj_*' is not a simple undirected graph on {nodes} nodes. Make the file again.")
+
+
+def _as_flips(source: str, values: Any, nodes: int) -> np.ndarray:
+    flips = as_indices(source, "the flips", values, nodes)
+    ordered = flips.ndim == 2 and flips.shape[1] == 2 and (flips[:, 0] < flips[:, 1]).all()
+    if not ordered or len(distinct(pair_keys(flips, nodes))) < len(flips):
+        raise InputError(f"{source}: the flips are not distinct pairs i < j. Run the attack again.")
+    return flips

@@ -1,0 +1,82 @@
+"""Reading arrays from an `.npz` that may be damaged or foreign. Nothing is ever unpickled."""
+
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from graphrobust.errors import InputError
+from graphrobust.files import PathLike, existing_file
+
+MAX_EXPANDED_BYTES = 8 * 2**30
+
+# zipfile raises RuntimeError for encryption and for a compression that it lacks.
+_DAMAGE = (OSError, ValueError, EOFError, RuntimeError, MemoryError, zipfile.BadZipFile, zlib.error)
+
+
+def check_expansion(path: Path, expanded: int) -> None:
+    if expanded > max(MAX_EXPANDED_BYTES, path.stat().st_size):
+        raise InputError(
+            f"{path} expands past the limit of {MAX_EXPANDED_BYTES // 2**30} GiB for compressed files. "
+            "If it is genuine, save it uncompressed."
+        )
+
+
+class Arrays:
+    """The arrays of one file, read one at a time, so that a pickled key that is not needed does no harm."""
+
+    def __init__(self, path: Path, archive: zipfile.ZipFile) -> None:
+        self.path, self._archive = path, archive
+        self.keys = [name.removesuffix(".npy") for name in archive.namelist()]
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.keys
+
+    def __getitem__(self, key: str) -> np.ndarray:
+        if key not in self:
+            raise InputError(f"{self.path} has no '{key}' array. It has: {', '.join(self.keys[:20])}.")
+        try:
+            with self._archive.open(f"{key}.npy") as member:
+                return np.lib.format.read_array(member, allow_pickle=False)
+        except (KeyError, *_DAMAGE) as error:
+            if "allow_pickle" in str(error):
+                raise InputError(
+                    f"{self.path}: '{key}' is pickled, and a pickle can run code. Save it as a plain array."
+                ) from error
+            raise InputError(f"{self.path}: '{key}' is damaged. Copy or make the file again.") from error
+
+    def csr(self, prefix: str) -> sparse.csr_array:
+        data, indices, indptr, shape = (self[prefix + key] for key in ("data", "indices", "indptr", "shape"))
+        try:
+            if data.dtype.kind not in "biuf" or {indices.dtype.kind, indptr.dtype.kind} - set("iu"):
+                raise ValueError("values must be numbers, and indices whole numbers")
+            matrix = sparse.csr_array((data, indices, indptr), shape=tuple(shape))
+            matrix.check_format(full_check=True)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise InputError(
+                f"{self.path}: the '{prefix}*' arrays are not a valid CSR matrix ({error}). Save it again."
+            ) from error
+        return matrix
+
+    def features(self) -> Any:
+        """DeepRobust's two ways to store them."""
+        return self.csr("attr_") if "attr_data" in self else self["attr_matrix"]
+
+
+@contextmanager
+def open_npz(path: PathLike) -> Iterator[Arrays]:
+    file = existing_file(path)
+    try:
+        archive = zipfile.ZipFile(file)
+    except _DAMAGE as error:
+        raise InputError(
+            f"{file} is not an .npz file, or it is truncated. Copy it again, or make one with `generate`."
+        ) from error
+    with archive:
+        check_expansion(file, sum(member.file_size for member in archive.infolist()))
+        yield Arrays(file, archive)

@@ -1,0 +1,91 @@
+"""Undirected edges as sorted integer keys: the pair i < j of an n-node graph is i·n + j."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+
+def pair_keys(pairs: np.ndarray, nodes: int) -> np.ndarray:
+    first, second = pairs[:, 0].astype(np.int64), pairs[:, 1].astype(np.int64)
+    return np.minimum(first, second) * nodes + np.maximum(first, second)
+
+
+def key_pairs(keys: np.ndarray, nodes: int) -> np.ndarray:
+    return np.stack(np.divmod(keys, nodes), axis=1)
+
+
+def edge_keys(adjacency: sparse.csr_array) -> np.ndarray:
+    nodes = adjacency.shape[0]
+    rows = np.repeat(np.arange(nodes, dtype=np.int64), np.diff(adjacency.indptr))
+    upper = rows < adjacency.indices
+    return rows[upper] * nodes + adjacency.indices[upper]
+
+
+def edge_pairs(adjacency: sparse.csr_array) -> np.ndarray:
+    return key_pairs(edge_keys(adjacency), adjacency.shape[0])
+
+
+def distinct(keys: np.ndarray) -> np.ndarray:
+    """Sorted distinct keys. `np.unique` hashes them first, which is many times slower on millions."""
+    keys = np.sort(keys)
+    return keys[np.concatenate([[True], keys[1:] != keys[:-1]])] if len(keys) else keys
+
+
+def contains(sorted_keys: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    if not len(sorted_keys):
+        return np.zeros(len(keys), dtype=bool)
+    return sorted_keys.take(np.searchsorted(sorted_keys, keys), mode="clip") == keys
+
+
+def adjacency_from_keys(keys: np.ndarray, nodes: int) -> sparse.csr_array:
+    """The symmetric 0/1 matrix of distinct, loop-free keys."""
+    low, high = np.divmod(keys, nodes)
+    rows, columns = np.divmod(np.sort(np.concatenate([keys, high * nodes + low])), nodes)
+    index = np.int32 if max(len(rows), nodes) < 2**31 else np.int64
+    indptr = np.searchsorted(rows, np.arange(nodes + 1)).astype(index)
+    return sparse.csr_array((np.ones(len(rows), np.float32), columns.astype(index), indptr), (nodes, nodes))
+
+
+def toggle(adjacency: sparse.csr_array, flips: np.ndarray) -> sparse.csr_array:
+    nodes = adjacency.shape[0]
+    keys = np.setxor1d(edge_keys(adjacency), pair_keys(flips, nodes), assume_unique=True)
+    return adjacency_from_keys(keys, nodes)
+
+
+@dataclass(frozen=True)
+class Cleaning:
+    """What it took to make a list of edges a simple undirected graph."""
+
+    one_way: int = 0
+    loops: int = 0
+    duplicates: int = 0
+    weights: int = 0
+    zero_weights: int = 0
+
+    def __str__(self) -> str:
+        steps = {
+            "one-way edges made undirected": self.one_way,
+            "loops removed": self.loops,
+            "duplicate edges merged": self.duplicates,
+            "weights set to 1": self.weights,
+            "edges of weight 0 dropped": self.zero_weights,
+        }
+        return ", ".join(f"{step}: {count:,}" for step, count in steps.items() if count)
+
+
+def clean_edges(
+    sources: np.ndarray, targets: np.ndarray, nodes: int, weights: np.ndarray | None = None
+) -> tuple[sparse.csr_array, Cleaning]:
+    present = np.ones(len(sources), dtype=bool) if weights is None else weights != 0
+    loops = present & (sources == targets)
+    kept = present & ~loops
+    arcs = distinct(sources[kept].astype(np.int64) * nodes + targets[kept].astype(np.int64))
+    keys = distinct(pair_keys(key_pairs(arcs, nodes), nodes))
+    return adjacency_from_keys(keys, nodes), Cleaning(
+        one_way=2 * len(keys) - len(arcs),
+        loops=int(loops.sum()),
+        duplicates=int(kept.sum()) - len(arcs),
+        weights=0 if weights is None else int((weights[kept] != 1).sum()),
+        zero_weights=int((~present).sum()),
+    )

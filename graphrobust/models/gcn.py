@@ -1,0 +1,35 @@
+import torch
+from torch import Tensor, nn
+
+from graphrobust.models.base import Model, NodeFeatures
+from graphrobust.models.layers import Dropout, Linear
+from graphrobust.sparse import SparseMatrix
+
+
+class Convolution(nn.Module):
+    """operator · x · W + b."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.linear = Linear(inputs, outputs, bias=False, glorot=True)
+        self.bias = nn.Parameter(torch.zeros(outputs))
+
+    def forward(self, x: NodeFeatures, operator: SparseMatrix) -> Tensor:
+        return (operator @ self.linear(x)).add_(self.bias)
+
+
+class GCN(Model):
+    """Kipf and Welling (ICLR 2017): Â · dropout(ReLU(Â X W₁)) · W₂."""
+
+    def __init__(self, in_channels: int, out_channels: int, *, hidden: int, dropout: float) -> None:
+        super().__init__()
+        self.first = Convolution(in_channels, hidden)
+        self.second = Convolution(hidden, out_channels)
+        self.dropout = Dropout(dropout)
+
+    def prepare(self, x: NodeFeatures, adjacency: SparseMatrix) -> tuple[NodeFeatures, SparseMatrix]:
+        return x, adjacency.plus_identity().normalized()
+
+    def forward(self, prepared: tuple[NodeFeatures, SparseMatrix]) -> Tensor:
+        x, operator = prepared
+        return self.second(self.dropout(self.first(x, operator).relu_()), operator)

@@ -1,0 +1,21 @@
+from torch import Tensor
+
+from graphrobust.models.base import Model, NodeFeatures
+from graphrobust.models.layers import Dropout, Linear
+from graphrobust.sparse import SparseMatrix
+
+
+class MLP(Model):
+    """Dropout, linear, ReLU, dropout, linear. No attack on the edges can move it."""
+
+    def __init__(self, in_channels: int, out_channels: int, *, hidden: int, dropout: float) -> None:
+        super().__init__()
+        self.first = Linear(in_channels, hidden)
+        self.second = Linear(hidden, out_channels)
+        self.dropout = Dropout(dropout)
+
+    def prepare(self, x: NodeFeatures, adjacency: SparseMatrix) -> NodeFeatures:
+        return x
+
+    def forward(self, x: NodeFeatures) -> Tensor:
+        return self.second(self.dropout(self.first(self.dropout(x)).relu_()))

@@ -1,0 +1,93 @@
+"""Models that pass an MLP's output through a learned polynomial of one propagation matrix."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+
+from graphrobust.models.base import Model, NodeFeatures
+from graphrobust.models.layers import Dropout
+from graphrobust.models.mlp import MLP
+from graphrobust.optim import ParameterGroup
+from graphrobust.sparse import SparseMatrix
+
+
+class PolynomialModel(Model):
+    """Z = Σ_k w_k · M^(stride·k) · dropout(MLP(X)). M is P unless a subclass prepares another."""
+
+    stride: ClassVar[int] = 1
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        *,
+        hidden: int,
+        dropout: float,
+        order: int,
+        alpha: float,
+        propagation_dropout: float,
+        filter_lr: float,
+    ) -> None:
+        super().__init__()
+        self.mlp = MLP(in_channels, out_channels, hidden=hidden, dropout=dropout)
+        self.dropout = Dropout(propagation_dropout)
+        self.coefficients = nn.Parameter(torch.tensor(self.initial_coefficients(order, alpha)))
+        self.filter_lr = filter_lr
+
+    @staticmethod
+    def initial_coefficients(order: int, alpha: float) -> list[float]:
+        """Personalised PageRank's, with the whole tail on the last."""
+        return [alpha * (1 - alpha) ** k for k in range(order)] + [(1 - alpha) ** order]
+
+    def prepare(self, x: NodeFeatures, adjacency: SparseMatrix) -> tuple[NodeFeatures, SparseMatrix]:
+        return x, adjacency.normalized()
+
+    def forward(self, prepared: tuple[NodeFeatures, SparseMatrix]) -> Tensor:
+        x, operator = prepared
+        signal = self.dropout(self.mlp(x))
+        if operator.values.requires_grad:
+            powers = _powers(operator.__matmul__, signal, self.stride, len(self.coefficients))
+            return torch.stack(list(powers), dim=-1) @ self.coefficients
+        return _FixedGraphFilter.apply(operator, self.stride, self.coefficients, signal)
+
+    def parameter_groups(self, lr: float, weight_decay: float) -> list[ParameterGroup]:
+        return [
+            ParameterGroup(list(self.mlp.parameters()), lr, weight_decay),
+            ParameterGroup([self.coefficients], self.filter_lr, 0.0),
+        ]
+
+
+def _powers(step: Callable[[Tensor], Tensor], signal: Tensor, stride: int, count: int) -> Iterator[Tensor]:
+    yield signal
+    for _ in range(count - 1):
+        for _ in range(stride):
+            signal = step(signal)
+        yield signal
+
+
+class _FixedGraphFilter(torch.autograd.Function):
+    """The filter as one autograd node. ⟨g, Mᵏs⟩ = ⟨(Mᵀ)ᵏg, s⟩, so no power has to be stored."""
+
+    @staticmethod
+    def forward(ctx: Any, operator: SparseMatrix, stride: int, weights: Tensor, signal: Tensor) -> Tensor:
+        ctx.operator, ctx.stride = operator, stride
+        ctx.save_for_backward(weights, signal)
+        total = torch.zeros_like(signal)
+        powers = _powers(operator.multiply, signal, stride, len(weights))
+        for weight, power in zip(weights.tolist(), powers, strict=True):
+            total.add_(power, alpha=weight)
+        return total
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[None, None, Tensor, Tensor]:
+        weights, signal = ctx.saved_tensors
+        for_signal, for_weights = torch.zeros_like(signal), []
+        powers = _powers(ctx.operator.T.multiply, upstream, ctx.stride, len(weights))
+        for weight, power in zip(weights.tolist(), powers, strict=True):
+            for_signal.add_(power, alpha=weight)
+            for_weights.append(torch.dot(power.flatten(), signal.flatten()))
+        return None, None, torch.stack(for_weights), for_signal
