@@ -35,7 +35,10 @@ def distinct(keys: np.ndarray) -> np.ndarray:
 def contains(sorted_keys: np.ndarray, keys: np.ndarray) -> np.ndarray:
     if not len(sorted_keys):
         return np.zeros(len(keys), dtype=bool)
-    return sorted_keys.take(np.searchsorted(sorted_keys, keys), mode="clip") == keys
+    order = np.argsort(keys)  # on millions of keys, searching in order is several times faster
+    found = np.empty(len(keys), dtype=bool)
+    found[order] = sorted_keys.take(np.searchsorted(sorted_keys, keys[order]), mode="clip") == keys[order]
+    return found
 
 
 def adjacency_from_keys(keys: np.ndarray, nodes: int) -> sparse.csr_array:

@@ -59,10 +59,12 @@ class SparseMatrix:
     symmetric: bool = False
 
     @staticmethod
-    def from_scipy(matrix: Any, device: torch.device, *, symmetric: bool = False) -> "SparseMatrix":
+    def from_scipy(
+        matrix: Any, device: torch.device, dtype: torch.dtype = torch.float32, *, symmetric: bool = False
+    ) -> "SparseMatrix":
         indices = torch.tensor(matrix.indices, device=device)
         indptr = torch.tensor(matrix.indptr, dtype=indices.dtype, device=device)
-        values = torch.tensor(matrix.data, device=device)
+        values = torch.tensor(matrix.data, dtype=dtype, device=device)
         return SparseMatrix(Pattern(indptr, indices, matrix.shape[1]), values, symmetric)
 
     @staticmethod
@@ -89,11 +91,13 @@ class SparseMatrix:
 
     def multiply(self, dense: Tensor) -> Tensor:
         """The product outside autograd."""
+        pattern, weights = self.pattern, self.values
+        if weights.requires_grad or dense.requires_grad:  # or the kernel would prepare its own backward pass
+            weights, dense = weights.detach(), dense.detach()
         # Positional arguments: no frequency scaling, mode "sum", dense gradient, weights, CSR offsets.
-        pattern, weights = self.pattern, self.values.detach()
-        return torch.embedding_bag(
-            dense.detach().contiguous(), pattern.indices, pattern.indptr, False, 0, False, weights, True
-        )[0]
+        return torch.embedding_bag(dense.contiguous(), pattern.indices, pattern.indptr, False, 0, False, weights, True)[
+            0
+        ]
 
     def __matmul__(self, dense: Tensor) -> Tensor:
         if torch.is_grad_enabled() and (dense.requires_grad or self.values.requires_grad):

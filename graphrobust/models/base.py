@@ -7,6 +7,7 @@ import torch
 from scipy import sparse
 from torch import Tensor, nn
 
+from graphrobust.graph import Features
 from graphrobust.optim import Adam, ParameterGroup
 from graphrobust.sparse import SparseMatrix
 from graphrobust.views import View
@@ -31,8 +32,14 @@ class Model(nn.Module):
     def train_epoch(self, prepared: Any, loss_of: Callable[[Tensor], Tensor], optimizer: Adam) -> None:
         optimizer.minimize(loss_of(self(prepared)))
 
-    def prepare_view(self, view: View, device: torch.device) -> Any:
-        adjacency = SparseMatrix.from_scipy(view.adjacency, device, symmetric=True)
-        if sparse.issparse(view.x):
-            return self.prepare(SparseMatrix.from_scipy(view.x, device), adjacency)
-        return self.prepare(torch.as_tensor(view.x, device=device), adjacency)
+    def prepare_view(self, view: View, device: torch.device, dtype: torch.dtype = torch.float32) -> Any:
+        adjacency = SparseMatrix.from_scipy(view.adjacency, device, dtype, symmetric=True)
+        return self.prepare(node_features(view.x, device, dtype), adjacency)
+
+
+def node_features(x: Features, device: torch.device, dtype: torch.dtype = torch.float32) -> NodeFeatures:
+    return (
+        SparseMatrix.from_scipy(x, device, dtype)
+        if sparse.issparse(x)
+        else torch.as_tensor(x, dtype=dtype, device=device)
+    )

@@ -14,8 +14,8 @@ class Convolution(nn.Module):
         self.linear = Linear(inputs, outputs, bias=False, glorot=True)
         self.bias = nn.Parameter(torch.zeros(outputs))
 
-    def forward(self, x: NodeFeatures, operator: SparseMatrix) -> Tensor:
-        return (operator @ self.linear(x)).add_(self.bias)
+    def forward(self, x: NodeFeatures, operator: SparseMatrix, scale: float = 1.0) -> Tensor:
+        return (operator @ self.linear(x, scale)).add_(self.bias)
 
 
 class GCN(Model):
@@ -32,4 +32,4 @@ class GCN(Model):
 
     def forward(self, prepared: tuple[NodeFeatures, SparseMatrix]) -> Tensor:
         x, operator = prepared
-        return self.second(self.dropout(self.first(x, operator).relu_()), operator)
+        return self.second(self.dropout.relu_unscaled_(self.first(x, operator)), operator, self.dropout.scale)

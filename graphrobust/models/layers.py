@@ -18,8 +18,9 @@ class Linear(nn.Module):
         initial = torch.zeros(outputs) if glorot else torch.empty(outputs).uniform_(-bound, bound)
         self.bias = nn.Parameter(initial) if bias else None
 
-    def forward(self, x: NodeFeatures) -> Tensor:
-        product = x @ self.weight
+    def forward(self, x: NodeFeatures, scale: float = 1.0) -> Tensor:
+        """`scale` multiplies x, at the cost of multiplying W."""
+        product = x @ (self.weight if scale == 1 else self.weight * scale)
         return product if self.bias is None else product.add_(self.bias)
 
 
@@ -28,21 +29,52 @@ class Dropout(nn.Module):
 
     def __init__(self, rate: float) -> None:
         super().__init__()
-        self.rate = rate
+        # One 64-bit draw decides four entries, or eight where a byte can express the rate exactly.
+        self._draw = np.dtype(np.uint8 if (rate * 256).is_integer() else np.uint16)
+        levels = 256**self._draw.itemsize
+        self._threshold = min(round(rate * levels), levels - 1)
+        self._rate = self._threshold / levels
+
+    @property
+    def scale(self) -> float:
+        """What makes up for the dropped entries."""
+        return 1 / (1 - self._rate) if self.training else 1.0
 
     def forward(self, x: NodeFeatures) -> NodeFeatures:
-        if not self.training or self.rate == 0:
+        if self.scale == 1:
             return x
-        return x.with_values(self._drop(x.values)) if isinstance(x, SparseMatrix) else self._drop(x)
+        values = x.values if isinstance(x, SparseMatrix) else x
+        dropped = values * self._kept(values).to(values.dtype).mul_(self.scale)
+        return x.with_values(dropped) if isinstance(x, SparseMatrix) else dropped
 
-    def _drop(self, values: Tensor) -> Tensor:
+    def relu_unscaled_(self, hidden: Tensor) -> Tensor:
+        """ReLU and dropout in place, leaving `scale` to the next layer.
+
+        A dropped entry looks inactive to ReLU's backward pass, so dropout needs none of its own.
+        """
+        if self.scale != 1:
+            _multiply(hidden.detach(), self._kept(hidden), out=hidden.detach())
+        return hidden.relu_()
+
+    def unscaled(self, x: NodeFeatures) -> NodeFeatures:
+        """Dropout that leaves `scale` to the next layer, which saves two passes over wide features."""
+        if self.scale == 1:
+            return x
+        values = x.values if isinstance(x, SparseMatrix) else x
+        kept = self._kept(values)
+        dropped = values * kept if values.requires_grad else _multiply(values, kept, out=torch.empty_like(values))
+        return x.with_values(dropped) if isinstance(x, SparseMatrix) else dropped
+
+    def _kept(self, values: Tensor) -> Tensor:
         if values.device.type != "cpu":
-            return nn.functional.dropout(values, self.rate)
-        # One 64-bit draw decides four entries, or eight where a byte can express the rate exactly.
-        width = 1 if (self.rate * 256).is_integer() else 2
-        levels = 256**width
-        threshold = min(round(self.rate * levels), levels - 1)
+            return torch.rand_like(values) >= self._rate
         source = np.random.SFC64(int(torch.randint(2**62, ())))
-        draws = source.random_raw(values.numel() * width // 8 + 1).view(f"u{width}")[: values.numel()]
-        kept = torch.from_numpy((draws >= threshold).view(np.uint8)).view(values.shape)
-        return values * kept.to(values.dtype).mul_(levels / (levels - threshold))
+        draws = source.random_raw(values.numel() * self._draw.itemsize // 8 + 1).view(self._draw)
+        return torch.from_numpy((draws[: values.numel()] >= self._threshold).view(np.uint8)).view(values.shape)
+
+
+def _multiply(values: Tensor, kept: Tensor, *, out: Tensor) -> Tensor:
+    if values.device.type != "cpu":
+        return torch.mul(values, kept, out=out)
+    np.multiply(values.numpy(), kept.numpy(), out=out.numpy())  # torch would first copy the mask as floats
+    return out

@@ -18,4 +18,5 @@ class MLP(Model):
         return x
 
     def forward(self, x: NodeFeatures) -> Tensor:
-        return self.second(self.dropout(self.first(self.dropout(x)).relu_()))
+        hidden = self.first(self.dropout.unscaled(x), self.dropout.scale)
+        return self.second(self.dropout.relu_unscaled_(hidden), self.dropout.scale)

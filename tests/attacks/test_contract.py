@@ -1,0 +1,78 @@
+"""What holds for every registered attack, and the one place that checks flips."""
+
+import numpy as np
+import pytest
+import torch
+
+import graphrobust
+from graphrobust import InputError, WorkError
+from graphrobust.attacks import ATTACKS
+from graphrobust.attacks.run import attack_series, budget_of
+from graphrobust.attacks.task import AttackTask
+from graphrobust.attacks.verify import verified
+from tests.helpers import needs_cuda, random_graph, with_shuffled_test_labels
+
+NAMES = [entry.name for entry in ATTACKS]
+
+
+def flips(graph, name, **options):
+    return graphrobust.attack(graph, name, ratio=0.05, **{"device": "cpu", **options}).perturbation.flips
+
+
+@pytest.mark.parametrize("name", NAMES)
+class TestEveryAttack:
+    @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+    def test_changes_exactly_its_flips_within_the_budget(self, name, small, device):
+        attacked = graphrobust.attack(small, name, ratio=0.05, device=device)
+        after = attacked.adjacency.toarray()
+        before = np.pad(small.adjacency.toarray(), (0, len(after) - small.num_nodes))
+        assert (after == after.T).all() and not after.diagonal().any() and set(after.flat) == {0, 1}
+        assert sorted(attacked.perturbation.flips.tolist()) == np.argwhere(np.triu(before != after)).tolist()
+        assert 0.8 * (small.num_edges // 20) <= len(attacked.perturbation.flips) <= small.num_edges // 20
+
+    def test_repeats_for_a_seed_and_leaves_random_state_alone(self, name, small):
+        state, numpy_state = torch.get_rng_state(), np.random.get_state()[1].copy()  # noqa: NPY002
+        first = flips(small, name, seed=5)
+        other_labels = small if ATTACKS[name].knows_test_labels else with_shuffled_test_labels(small)
+        np.testing.assert_array_equal(first, flips(other_labels, name, seed=5))
+        assert not np.array_equal(first, flips(small, name, seed=6))
+        assert torch.equal(state, torch.get_rng_state())
+        assert (numpy_state == np.random.get_state()[1]).all()  # noqa: NPY002
+
+    def test_a_series_equals_single_runs_and_ratio_zero_changes_nothing(self, name, small):
+        larger, nothing, smaller = attack_series(small, name, [0.06, 0, 0.05], device="cpu")
+        assert nothing.digest == small.digest
+        assert larger.perturbation.attack.ratio == 0.06
+        np.testing.assert_array_equal(smaller.perturbation.flips, flips(small, name))
+
+    def test_survives_saving(self, name, small):
+        attacked = graphrobust.attack(small, name, ratio=0.02)
+        attacked.save("attacked.npz")
+        loaded = graphrobust.load("attacked.npz")
+        assert (loaded.digest, loaded.clean.digest) == (attacked.digest, small.digest)
+        assert loaded.perturbation.attack == attacked.perturbation.attack
+        with pytest.raises(InputError, match="already attacked"):
+            graphrobust.attack(loaded, name, ratio=0.1)
+
+
+@pytest.mark.parametrize(
+    ("proposed", "fault"),
+    [
+        ([[0, 1], [0, 2], [0, 3]], "budget"),
+        ([[0, 1], [1, 0]], "twice"),
+        ([[2, 2]], "loop"),
+        ([[0, 12]], "does not exist"),
+        ([[-1, 2]], "does not exist"),
+        ([[0.0, 1.0]], "integer"),
+    ],
+)
+def test_faulty_flips_are_caught(proposed, fault):
+    task = AttackTask(random_graph(), 2, "evasion", np.arange(12), 0, "cpu")
+    with pytest.raises(WorkError, match=fault):
+        verified("faulty", proposed, task)
+
+
+def test_the_budget_is_that_of_the_ratio_as_written():
+    graph = random_graph(nodes=25, density=1)
+    assert int(0.41 * graph.num_edges) == 122
+    assert budget_of(0.41, graph) == 123

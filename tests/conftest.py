@@ -1,0 +1,49 @@
+import os
+
+# Before anything loads a maths library: parallel test workers must not fight over the cores.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+
+import sys
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+import graphrobust
+from tests.helpers import ROOT
+
+hypothesis.settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
+hypothesis.settings.load_profile("quick")
+
+DATA = Path(os.environ.get("GRAPHROBUST_DATA") or ROOT.parent / "shared" / "data").absolute()
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """An empty working folder and cache, and a dead proxy for every host but loopback."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GRAPHROBUST_DATA", str(tmp_path / "cache"))
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    for name, value in {"http": "http://127.0.0.1:9", "https": "http://127.0.0.1:9", "no": "127.0.0.1"}.items():
+        monkeypatch.setenv(f"{name}_proxy", value)
+        monkeypatch.setenv(f"{name}_proxy".upper(), value)
+
+
+@pytest.fixture
+def datasets(monkeypatch):
+    """The folder of public datasets."""
+    if not (DATA / "gnn-meta-attack" / "cora.npz").exists():
+        pytest.skip("needs the public datasets: set GRAPHROBUST_DATA to a folder that has them")
+    monkeypatch.setenv("GRAPHROBUST_DATA", str(DATA))
+    return DATA
+
+
+@pytest.fixture(scope="session")
+def small():
+    return graphrobust.generate(nodes=200, features=16, degree=6, seed=1)
+
+
+@pytest.fixture
+def small_file(small):
+    small.save("small.npz")
+    return "small.npz"
