@@ -1,6 +1,7 @@
 """Timing and peak memory."""
 
 import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -23,6 +24,13 @@ def interleaved(rounds: int, *contenders: tuple[Callable[[], object], int]) -> l
     return [statistics.median(column) for column in zip(*samples, strict=True)]
 
 
+def peak_gb(usage: resource.struct_rusage | None = None) -> float:
+    """Peak resident memory, by default this process's."""
+    return (
+        (usage or resource.getrusage(resource.RUSAGE_SELF)).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    )
+
+
 def run_command(*arguments: object, cwd: Path | str) -> tuple[float, float, str]:
     """Wall seconds, peak resident GB and standard output of one graphrobust command."""
     started = time.perf_counter()
@@ -33,5 +41,4 @@ def run_command(*arguments: object, cwd: Path | str) -> tuple[float, float, str]
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise RuntimeError(f"{' '.join(command)} failed")
-    peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return time.perf_counter() - started, peak_bytes / 1e9, output
+    return time.perf_counter() - started, peak_gb(usage), output

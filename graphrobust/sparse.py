@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
@@ -45,9 +47,14 @@ class Pattern:
 
     @cached_property
     def with_diagonal(self) -> tuple["Pattern", Tensor]:
-        nodes = torch.arange(self.height, dtype=self.indices.dtype, device=self.indices.device)
-        rows, columns = torch.cat([self.rows, nodes]), torch.cat([self.indices, nodes])
-        return Pattern.from_entries(rows, columns, (self.height, self.width))
+        """The pattern with a loop after each row's entries, and the order in which it stores entries and loops."""
+        count = len(self.indices)
+        nodes, entries = torch.arange(self.height + 1).to(self.indices), torch.arange(count).to(self.indices)
+        indptr = self.indptr + nodes
+        order = self.indices.new_empty(count + self.height)
+        order[entries + self.rows] = entries
+        order[indptr[1:] - 1] = count + nodes[:-1]
+        return Pattern(indptr, torch.cat([self.indices, nodes[:-1]]).index_select(0, order), self.width), order
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,10 +75,24 @@ class SparseMatrix:
         return SparseMatrix(Pattern(indptr, indices, matrix.shape[1]), values, symmetric)
 
     @staticmethod
-    def from_edges(edge_index: Tensor, edge_weight: Tensor, nodes: int) -> "SparseMatrix":
-        """As in PyG, a message goes from `edge_index[0]` to `edge_index[1]`, which is the row."""
-        pattern, order = Pattern.from_entries(edge_index[1], edge_index[0], (nodes, nodes))
-        return SparseMatrix(pattern, edge_weight.index_select(0, order))
+    def from_pairs(pairs: np.ndarray, weights: Tensor, nodes: int) -> "SparseMatrix":
+        """The symmetric matrix with a weight for each of k × 2 distinct pairs, differentiable in the weights."""
+        ends = pairs.astype(np.int32 if max(2 * len(pairs), nodes) < 2**31 else np.int64).ravel()
+        # Entry e of this matrix sits in row e at column ends[e], so its transpose lists each node's entries.
+        steps = np.arange(len(ends) + 1, dtype=ends.dtype)
+        by_node = sparse.csr_array((ends.reshape(-1, 2)[:, ::-1].ravel(), ends, steps), (len(ends), nodes)).tocsc()
+        indptr, indices, source = (
+            torch.as_tensor(array, device=weights.device)
+            for array in (by_node.indptr, by_node.data, by_node.indices // 2)
+        )
+        return SparseMatrix(
+            Pattern(indptr.to(indices), indices, nodes), weights.index_select(0, source), symmetric=True
+        )
+
+    @property
+    def constant(self) -> bool:
+        """Whether no gradient is wanted for the entries."""
+        return not self.values.requires_grad
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -125,13 +146,13 @@ def degree_power(degrees: Tensor, power: float) -> Tensor:
     return torch.where(positive, degrees, 1.0).pow(power) * positive
 
 
-def entry_products(pattern: Pattern, left: Tensor, right: Tensor) -> Tensor:
-    """(left · rightᵀ) at the pattern's entries only."""
+def row_products(left: Tensor, rows: Tensor, right: Tensor, columns: Tensor) -> Tensor:
+    """(left · rightᵀ) at the given entries only."""
     step = max(1, _GATHER_ELEMENTS // left.shape[1])
     return torch.cat(
         [
-            torch.linalg.vecdot(left.index_select(0, rows), right.index_select(0, columns))
-            for rows, columns in zip(pattern.rows.split(step), pattern.indices.split(step), strict=True)
+            torch.linalg.vecdot(left.index_select(0, some_rows), right.index_select(0, some_columns))
+            for some_rows, some_columns in zip(rows.split(step), columns.split(step), strict=True)
         ]
     )
 
@@ -148,8 +169,9 @@ class _Product(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[None, Tensor | None, Tensor | None]:
         _, for_values, for_dense = ctx.needs_input_grad
+        pattern = ctx.matrix.pattern
         return (
             None,
-            entry_products(ctx.matrix.pattern, upstream, ctx.saved_tensors[0]) if for_values else None,
+            row_products(upstream, pattern.rows, ctx.saved_tensors[0], pattern.indices) if for_values else None,
             ctx.matrix.T.multiply(upstream) if for_dense else None,
         )

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from graphrobust.checkpoint import Weights
+from graphrobust.checkpoint import TrainingInfo, Weights
 from graphrobust.errors import WorkError
 from graphrobust.graph import Graph
-from graphrobust.models import TRAINER, ModelEntry
+from graphrobust.models import MODELS, TRAINER, ModelEntry
 from graphrobust.models.base import Model
 from graphrobust.optim import Adam
 from graphrobust.progress import track
@@ -23,6 +23,13 @@ def build_model(entry: ModelEntry, params: Mapping[str, Any], in_channels: int, 
     for_trainer = {param.name for param in TRAINER}
     own = {name: value for name, value in params.items() if name not in for_trainer}
     return entry.load()(in_channels, out_channels, **own)
+
+
+def restore_model(info: TrainingInfo, weights: Weights, device: torch.device) -> Model:
+    entry = MODELS[info.model]
+    model = build_model(entry, entry.resolve(info.params), info.in_channels, info.out_channels)
+    model.load_state_dict(weights)
+    return model.to(device).eval()
 
 
 class _Targets:

@@ -28,8 +28,33 @@ def describe_graph(graph: Graph, hops: Sequence[int]) -> dict[str, Any]:
         "adjusted_homophily": adjusted,
         "homophily": [asdict(gap) for gap in gaps],
         "homophily_degrees": [{"hops": k, "degree": degrees[k - 1]} for k in hops],
+        "flip_counts": flip_counts(graph) if graph.perturbation else None,
         "clean_digest": graph.clean.digest,
     }
+
+
+def flip_counts(graph: Graph) -> list[dict[str, Any]]:
+    """Where the flips went: a row for the additions and one for the removals, by class and by set."""
+    assert graph.perturbation
+    flips = graph.perturbation.flips
+    sets = np.full(graph.num_nodes, "other", dtype="U5")
+    for phase in PHASES:
+        sets[graph.split[phase]] = phase
+    labels, train, test = graph.y[flips], (sets[flips] == "train").sum(1), (sets[flips] == "test").sum(1)
+    labelled = (labels != UNLABELLED).all(axis=1)
+    kinds = {
+        "flips": True,
+        "same_class": labelled & (labels[:, 0] == labels[:, 1]),
+        "cross_class": labelled & (labels[:, 0] != labels[:, 1]),
+        "train_train": train == 2,
+        "train_test": (train == 1) & (test == 1),
+        "test_test": test == 2,
+        "other_sets": train + test < 2,
+    }
+    return [
+        {"change": change, **{kind: int(np.sum(made & among)) for kind, among in kinds.items()}}
+        for change, made in (("added", graph.added), ("removed", ~graph.added))
+    ]
 
 
 def describe_model(trained: "TrainedModel") -> dict[str, Any]:

@@ -13,9 +13,8 @@ from graphrobust.checkpoint import TrainedModel, TrainingInfo, Weights
 from graphrobust.data.pyg import as_graph
 from graphrobust.errors import InputError, WorkError
 from graphrobust.graph import Graph
-from graphrobust.models import MODELS
 from graphrobust.runtime import running_on
-from graphrobust.trainer import build_model
+from graphrobust.trainer import restore_model
 from graphrobust.views import View, training_digest, view
 
 if TYPE_CHECKING:
@@ -70,11 +69,9 @@ def evaluate(
 
 def predict(info: TrainingInfo, weights: Weights, seen: View, device: torch.device) -> np.ndarray:
     """The logits of every node of the view."""
-    entry = MODELS[info.model]
-    model = build_model(entry, entry.resolve(info.params), info.in_channels, info.out_channels)
-    model.load_state_dict(weights)
+    model = restore_model(info, weights, device)
     with torch.no_grad():
-        logits = model.to(device).eval()(model.prepare_view(seen, device)).cpu().numpy()
+        logits = model(model.prepare_view(seen, device)).cpu().numpy()
     if not np.isfinite(logits).all():
         raise WorkError(f"{info.model} gives values that are not finite on this graph, so it has no accuracy.")
     return logits

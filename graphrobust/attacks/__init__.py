@@ -1,24 +1,45 @@
 """The attacks by name. A new one takes a file beside this and an entry here."""
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from graphrobust.graph import Threat
-from graphrobust.params import Param
+from graphrobust.params import Count, Param, Positive, Share
 from graphrobust.registry import Entry, Registry
+
+Loss = Literal["cross-entropy", "margin", "tanh-margin", "probability-margin"]
+
+TRUE_LABELS = Param("true_labels", bool, False, "read the test labels, in place of a model's predictions")
+LOSS = Param("loss", Loss, "margin", "cross-entropy, margin, tanh-margin or probability-margin")
+TARGETS = Param("targets", Literal["train", "test", "all"], "test", "the nodes in the loss: train, test or all")
+STEPS = Param("steps", Count, 200, "gradient steps")
+STEP_SIZE = Param("step_size", Positive | None, None, "the first step's size; if unset, it grows with the budget")
+METATTACK = (
+    Param("train_weight", Share, 0.0, "the training loss's share: 0 is Meta-Self and 1 is Meta-Train"),
+    Param("inner_steps", Annotated[int, Field(ge=1, le=10_000)], 100, "training steps to differentiate through"),
+    Param("flips_per_step", Count, 1, "flips to take from each meta-gradient"),
+    Param("allow_singletons", bool, False, "allow a flip to isolate a node"),
+    Param("degree_cutoff", Positive | None, None, "limit on the degrees' likelihood ratio; its authors use 0.004"),
+    TRUE_LABELS,
+)
+MINMAX = (LOSS("cross-entropy"), TARGETS("train"), STEPS, replace(STEP_SIZE(200.0), kind=Positive), TRUE_LABELS)
 
 
 @dataclass(frozen=True)
 class AttackEntry(Entry):
     """An attack's registration. Its target is a function `(task, **params) -> flips`.
 
-    Unless `knows_test_labels` is set, the labels outside the training and validation sets are erased
-    from the graph that it gets.
+    A `greedy` one is a generator `(task, flips_so_far, **params)` of further flips, whatever the budget.
+    Unless `knows_test_labels` or the parameter `true_labels` is set, the labels outside the training and
+    validation sets are erased from the graph that it gets.
     """
 
     threat: Threat = "evasion"
     aim: Literal["blind", "transfer"] = "blind"
     knows_test_labels: bool = False
+    greedy: bool = False
 
 
 def _builtin(name: str, summary: str, *params: Param, **traits: Any) -> AttackEntry:
@@ -29,4 +50,7 @@ ATTACKS = Registry(
     "attack",
     _builtin("dice", "Remove same-class edges, add cross-class ones", knows_test_labels=True),
     _builtin("random", "Remove and add edges blindly: the control", threat="poisoning"),
+    _builtin("metattack", "Greedy flips by meta-gradient", *METATTACK, threat="poisoning", aim="transfer", greedy=True),
+    _builtin("minmax", "PGD against a model that keeps training", *MINMAX, threat="poisoning", aim="transfer"),
+    _builtin("pgd", "Projected ascent over all pairs", LOSS, TARGETS, STEPS, STEP_SIZE, TRUE_LABELS, aim="transfer"),
 )

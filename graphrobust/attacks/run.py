@@ -3,28 +3,36 @@
 import logging
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast
 
 import numpy as np
 from pydantic import Field
 
-from graphrobust.attacks import ATTACKS
-from graphrobust.attacks.task import AttackTask
+from graphrobust.attacks import ATTACKS, TRUE_LABELS, AttackEntry, reference
+from graphrobust.attacks.greedy import GreedyRun
+from graphrobust.attacks.task import AttackTask, attacked_phase
 from graphrobust.attacks.verify import verified
 from graphrobust.data.pyg import as_graph
+from graphrobust.digest import digest
 from graphrobust.errors import InputError, choose
+from graphrobust.files import PathLike
 from graphrobust.graph import THREATS, UNLABELLED, AttackInfo, Graph, Perturbation, Threat
 from graphrobust.params import Seed, checked
 from graphrobust.runtime import check_runtime
+from graphrobust.version import __version__
 from graphrobust.views import visible_nodes
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
 log = logging.getLogger(__name__)
+
+BACKENDS = ("native", "deeprobust")
 
 G = TypeVar("G", Graph, "Data")
 Ratio = Annotated[float, Field(ge=0, le=1000)]
@@ -38,23 +46,20 @@ def attack(
     threat: str | None = None,
     seed: int | None = None,
     params: Mapping[str, Any] | None = None,
+    backend: str = "native",
+    resume: PathLike | None = None,
     device: str = "auto",
     threads: int | None = None,
 ) -> G:
     """The graph with up to ⌊ratio · edges⌋ edges flipped. A PyG `Data` in gives a `Data` out.
 
-    `threat` defaults to the method's own, and `seed` to the graph's.
+    `threat` defaults to the method's own, and `seed` to the graph's. Metattack keeps its progress in the
+    folder `resume`, and goes on from there when it is called again.
     """
     (attacked,) = attack_series(
-        as_graph(graph),
-        method,
-        [ratio],
-        threat=threat,
-        seed=seed,
-        params=params,
-        device=device,
-        threads=threads,
-    )
+        as_graph(graph), method, [ratio],
+        threat=threat, seed=seed, params=params, backend=backend, resume=resume, device=device, threads=threads,
+    )  # fmt: skip
     return attacked if isinstance(graph, Graph) else attacked.to_pyg()
 
 
@@ -66,6 +71,8 @@ def attack_series(
     threat: str | None = None,
     seed: int | None = None,
     params: Mapping[str, Any] | None = None,
+    backend: str = "native",
+    resume: PathLike | None = None,
     device: str = "auto",
     threads: int | None = None,
 ) -> Iterator[Graph]:
@@ -75,39 +82,46 @@ def attack_series(
     ratios = [checked("ratio", ratio, Ratio) for ratio in ratios]
     seed = graph.seed if seed is None else checked("seed", seed, Seed)
     kind = cast(Threat, choose("threat", threat or entry.threat, THREATS))
+    backend = choose("backend", backend, BACKENDS)
     check_runtime(device, threads)
     require_clean(graph)
-    known = graph if entry.knows_test_labels else _without_test_labels(graph)
-    nodes = _reachable(graph, kind)
-    propose = entry.load()
-    for ratio in ratios:
-        task = AttackTask(known, budget_of(ratio, graph), kind, nodes, seed, device)
-        started = time.perf_counter()
-        flips = verified(entry.name, propose(task, **settings), task)
-        seconds = time.perf_counter() - started
-        if len(flips) < task.budget:
-            log.warning(
-                "%s at ratio %g made %d of %d flips: no other is left.",
-                entry.name,
-                ratio,
-                len(flips),
-                task.budget,
-            )
-        elif ratio > 0 and not task.budget:
+    knows = entry.knows_test_labels or settings.get(TRUE_LABELS.name, False)
+    budgets = [budget_of(ratio, graph) for ratio in ratios]
+    known = graph if knows else _without_test_labels(graph)
+    largest = AttackTask(known, max(budgets), kind, _reachable(graph, kind), seed, device, threads)
+    propose = _proposer(entry, settings, backend, largest, resume)
+    for ratio, budget in zip(ratios, budgets, strict=True):
+        task = replace(largest, budget=budget)
+        proposed, seconds = propose(task) if budget else ([], 0.0)
+        flips = verified(entry.name, proposed, task)
+        if len(flips) < budget:
+            log.warning("%s at ratio %g made %d of %d flips.", entry.name, ratio, len(flips), budget)
+        elif ratio > 0 and not budget:
             log.warning("Ratio %g of %d edges is less than one flip.", ratio, graph.num_edges)
-        info = AttackInfo(
-            entry.name,
-            kind,
-            ratio,
-            task.budget,
-            seed,
-            settings,
-            "native",
-            entry.aim,
-            entry.knows_test_labels,
-            seconds,
-        )
+        info = AttackInfo(entry.name, kind, ratio, budget, seed, settings, backend, entry.aim, knows, seconds)
         yield graph.perturbed(Perturbation(flips, info))
+
+
+def _proposer(
+    entry: AttackEntry, settings: dict[str, Any], backend: str, largest: AttackTask, resume: PathLike | None
+) -> Callable[[AttackTask], tuple[Any, float]]:
+    """A function from a task to its flips and the seconds that they took."""
+    own = {name: value for name, value in settings.items() if name != TRUE_LABELS.name}
+    if backend == "deeprobust":
+        reference.check(entry, settings)
+    method = partial(entry.load() if backend == "native" else partial(reference.propose, entry.name), **own)
+    if entry.greedy and backend == "native":
+        conditions = (largest.threat, largest.seed, largest.device, largest.threads, __version__)
+        name = digest(largest.graph.digest, entry.name, settings, *conditions)
+        run = GreedyRun(entry.name, None if resume is None else Path(resume) / f"{name}.npz")
+        run.extend(largest, method)
+        return lambda task: run.first(task.budget)
+
+    def timed(task: AttackTask) -> tuple[Any, float]:
+        started = time.perf_counter()
+        return method(task), time.perf_counter() - started
+
+    return timed
 
 
 def budget_of(ratio: float, graph: Graph) -> int:
@@ -132,7 +146,7 @@ def _without_test_labels(graph: Graph) -> Graph:
 
 def _reachable(graph: Graph, threat: Threat) -> np.ndarray:
     """The part of the graph that the attacked phase sees, so that separate graphs are never joined."""
-    nodes = visible_nodes(graph, "test" if threat == "evasion" else "train")
+    nodes = visible_nodes(graph, attacked_phase(threat))
     if len(nodes) < graph.num_nodes:
         log.warning(
             "The split is inductive, so the flips stay among the %d nodes that %s sees. The ratio still "

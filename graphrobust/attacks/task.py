@@ -1,10 +1,22 @@
 """What an attack is given."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from graphrobust.graph import Graph, Threat
+from graphrobust.graph import Graph, Phase, Threat
+from graphrobust.runtime import running_on
+from graphrobust.views import View, view
+
+if TYPE_CHECKING:
+    import torch
+
+
+def attacked_phase(threat: Threat) -> Phase:
+    return "test" if threat == "evasion" else "train"
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,7 +28,22 @@ class AttackTask:
     threat: Threat
     nodes: np.ndarray
     seed: int
-    device: str
+    device: str = "auto"
+    threads: int | None = None
+
+    @cached_property
+    def view(self) -> View:
+        """The subgraph on `nodes`. Its node i is `nodes[i]`."""
+        return view(self.graph, attacked_phase(self.threat))
+
+    def positions(self, which: str) -> np.ndarray:
+        """Where the 'train', 'val' or 'test' nodes, or 'all', are in `view`."""
+        chosen = self.nodes if which == "all" else getattr(self.graph.split, which)
+        return np.flatnonzero(self.mask(chosen)[self.nodes])
+
+    def running(self) -> AbstractContextManager["torch.device"]:
+        """A context in which torch is seeded and uses the task's threads. It gives the device."""
+        return running_on(self.device, self.threads, self.seed)
 
     def rng(self, stream: int = 0) -> np.random.Generator:
         """A fresh generator, independent of other streams and of the graph that the same seed drew."""

@@ -1,3 +1,4 @@
+import shutil
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
 
@@ -23,13 +24,17 @@ def attack(
     ] = None,
     seed: Seeds = None,
     settings: Settings = None,
+    backend: Annotated[str, Option(metavar="native|deeprobust", help="Whose implementation to run.")] = "native",
     out: Out = DEFAULT_OUT,
     device: Device = "auto",
     threads: Threads = None,
     as_json: AsJson = None,
     debug: Debug = False,
 ) -> None:
-    """Write graphs whose edges have been attacked."""
+    """Write graphs whose edges have been attacked.
+
+    An interrupted Metattack goes on from where it was when the same command is run again.
+    """
     from graphrobust.cli.boundary import command
 
     with command(as_json, debug) as output:
@@ -38,17 +43,22 @@ def attack(
         from graphrobust.cli.destination import Destination
         from graphrobust.cli.parsing import assignments, comma_list, seed_list
         from graphrobust.cli.sources import Source, default_sources, graph_sources
+        from graphrobust.digest import digest
         from graphrobust.records import Record, graph_fields
 
         entry, ratios, seeds = ATTACKS[method], comma_list("--ratio", ratio, Ratio), seed_list(seed)
         params = entry.resolve(assignments("--set", settings, [entry])[entry.name])
         sources = default_sources(seeds) if graph is None else graph_sources(graph, seeds)
         destination = Destination(out, ".npz", len(sources) * len(ratios))
+        # A folder for each command, so that one that ends never removes another's progress.
+        work = digest(graph, [(s.record.get("graph"), s.seed) for s in sources], entry.name, params, threat, ratios)
+        resume = destination.folder / f".resume-{work[:12]}"
 
         def results(source: Source) -> Iterator[Record]:
             for attacked in attack_series(
                 source.load(), method, ratios,
-                threat=threat, seed=source.seed, params=params, device=device, threads=threads,
+                threat=threat, seed=source.seed, params=params,
+                backend=backend, resume=resume, device=device, threads=threads,
             ):  # fmt: skip
                 yield {"graph": destination.save_graph(attacked), **graph_fields(attacked)}
 
@@ -56,6 +66,7 @@ def attack(
             for source in sources:
                 planned = [source.record | {"method": entry.name, "ratio": each} for each in ratios]
                 output.attempt(planned, results(source))
+        shutil.rmtree(resume, ignore_errors=True)
 
 
 def _table(records: Sequence[dict[str, Any]]) -> Any:

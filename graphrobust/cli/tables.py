@@ -21,8 +21,7 @@ def cell(value: Any) -> str:
         parts = [f"{k}=({cell(v)})" if isinstance(v, Mapping) else f"{k}={cell(v)}" for k, v in value.items()]
         return ", ".join(parts) or "–"
     if isinstance(value, list | tuple):
-        nested = any(isinstance(item, Mapping) for item in value)
-        return ("\n" if nested else ", ").join(map(cell, value))
+        return ", ".join(map(cell, value))
     return "".join(c if c.isprintable() else "?" for c in str(value))
 
 
@@ -70,7 +69,8 @@ def details(records: Sequence[Record]) -> Table:
             table.add_row()
         for key, value in record.items():
             if key not in ("record_version", "index", "total") and value is not None:
-                table.add_row(cell(key), cell(value))
+                tabular = isinstance(value, list) and value and isinstance(value[0], Mapping)
+                table.add_row(cell(key), grid(value) if tabular else cell(value))
     return table
 
 

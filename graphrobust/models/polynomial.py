@@ -48,7 +48,7 @@ class PolynomialModel(Model):
     def forward(self, prepared: tuple[NodeFeatures, SparseMatrix]) -> Tensor:
         x, operator = prepared
         signal = self.dropout(self.mlp(x))
-        if operator.values.requires_grad:
+        if not operator.constant:
             powers = _powers(operator.__matmul__, signal, self.stride, len(self.coefficients))
             return torch.stack(list(powers), dim=-1) @ self.coefficients
         return _FixedGraphFilter.apply(operator, self.stride, self.coefficients, signal)

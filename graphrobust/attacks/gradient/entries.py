@@ -1,0 +1,120 @@
+"""Picking entries out of a factored pair gradient: fused loops for a CPU, and gathers for any other device."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numba import njit
+from scipy import sparse
+from torch import Tensor
+
+from graphrobust.sparse import SparseMatrix, row_products
+
+_CHUNK = 2**16
+
+
+class Neighbours(NamedTuple):
+    """Pairs as the index arrays of a symmetric CSR matrix."""
+
+    indptr: np.ndarray
+    indices: np.ndarray
+
+
+class Kernels(NamedTuple):
+    """`thin` gives rows_i · columns_j, and `mixed` gives mix_i · table_j + mix_j · table_i.
+
+    `scan` gives the pairs right of a tile's diagonal that exceed a floor and are not skipped, with their
+    values. The tile's row or column i is `nodes[i]`.
+    """
+
+    thin: Callable[[Tensor, Tensor, np.ndarray], np.ndarray]
+    mixed: Callable[[sparse.csr_array, Tensor, np.ndarray], np.ndarray]
+    scan: Callable[[Tensor, float, np.ndarray, Neighbours], tuple[np.ndarray, np.ndarray]]
+
+
+@njit(cache=True, fastmath=True, nogil=True)
+def _thin_loop(rows: np.ndarray, columns: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    values = np.empty(len(pairs), np.float32)
+    for at in range(len(pairs)):
+        row, column, total = rows[pairs[at, 0]], columns[pairs[at, 1]], np.float32(0)
+        for k in range(len(row)):
+            total += row[k] * column[k]
+        values[at] = total
+    return values
+
+
+@njit(cache=True, nogil=True)
+def _mixed_loop(
+    indptr: np.ndarray, indices: np.ndarray, weights: np.ndarray, table: np.ndarray, pairs: np.ndarray
+) -> np.ndarray:
+    values = np.zeros(len(pairs), np.float32)
+    for at in range(len(pairs)):
+        for side in range(2):
+            i, j = pairs[at, side], pairs[at, 1 - side]
+            for entry in range(indptr[i], indptr[i + 1]):
+                values[at] += weights[entry] * table[j, indices[entry]]
+    return values
+
+
+@njit(cache=True, nogil=True)
+def _scan_loop(
+    tile: np.ndarray, floor: np.float32, nodes: np.ndarray, skipped: Neighbours
+) -> tuple[np.ndarray, np.ndarray]:
+    height, width = tile.shape
+    counts = np.zeros(height, np.int64)
+    for i in range(height):
+        row, count = tile[i, i + 1 :], 0
+        for j in range(len(row)):
+            count += row[j] > floor
+        counts[i] = count
+    pairs, values, found = np.empty((counts.sum(), 2), np.int64), np.empty(counts.sum(), np.float32), 0
+    skipped_by, above = np.full(len(skipped.indptr), -1), np.empty(width, np.int64)
+    for i in range(height):
+        if not counts[i]:
+            continue
+        skipped_by[skipped.indices[skipped.indptr[nodes[i]] : skipped.indptr[nodes[i] + 1]]] = i
+        count = 0
+        for j in range(i + 1, width):  # without a branch, which would be mispredicted
+            above[count] = j
+            count += tile[i, j] > floor
+        for j in above[:count]:
+            if skipped_by[nodes[j]] != i:
+                pairs[found, 0], pairs[found, 1], values[found] = nodes[i], nodes[j], tile[i, j]
+                found += 1
+    return pairs[:found], values[:found]
+
+
+def _scan_gather(tile: Tensor, floor: float, nodes: np.ndarray, skipped: Neighbours) -> tuple[np.ndarray, np.ndarray]:
+    size = len(skipped.indptr) - 1
+    barred = sparse.csr_array((np.ones(len(skipped.indices)), skipped.indices, skipped.indptr), (size, size))
+    above = (tile > floor).triu_(1)
+    rows, columns = barred[nodes[: len(tile)]][:, nodes].tocoo().coords
+    above[torch.as_tensor(rows, device=tile.device), torch.as_tensor(columns, device=tile.device)] = False
+    return nodes[above.nonzero().cpu().numpy()], tile[above].cpu().numpy()
+
+
+def _thin_gather(rows: Tensor, columns: Tensor, pairs: np.ndarray) -> np.ndarray:
+    ends = torch.as_tensor(pairs, device=rows.device)
+    return row_products(rows, ends[:, 0], columns, ends[:, 1]).cpu().numpy()
+
+
+def _mixed_gather(mix: sparse.csr_array, table: Tensor, pairs: np.ndarray) -> np.ndarray:
+    values = np.zeros(len(pairs), np.float32)
+    for start in range(0, len(pairs), _CHUNK):
+        chunk = pairs[start : start + _CHUNK]
+        for i, j in (chunk.T, chunk.T[::-1]):
+            rows = mix[i]  # shifted to where row j lies in the flattened table
+            flat = rows.indices + np.repeat(j * table.shape[1], np.diff(rows.indptr))
+            picks = sparse.csr_array((rows.data, flat, rows.indptr), (len(chunk), table.numel()))
+            product = SparseMatrix.from_scipy(picks, table.device) @ table.reshape(-1, 1)
+            values[start : start + _CHUNK] += product.squeeze(1).cpu().numpy()
+    return values
+
+
+ON_CPU = Kernels(
+    lambda rows, columns, pairs: _thin_loop(rows.numpy(), columns.numpy(), pairs),
+    lambda mix, table, pairs: _mixed_loop(mix.indptr, mix.indices, mix.data, table.numpy(), pairs),
+    lambda tile, floor, nodes, skipped: _scan_loop(tile.numpy(), np.float32(floor), nodes, skipped),
+)
+ON_ANY_DEVICE = Kernels(_thin_gather, _mixed_gather, _scan_gather)

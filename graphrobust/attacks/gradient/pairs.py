@@ -1,0 +1,103 @@
+"""The gradient of a loss for every node pair, kept as thin factors and searched a tile at a time.
+
+A pair's gradient is F_ij + F_ji, where F = left · rightᵀ + Σ mix · tableᵀ. A ceiling on each row of F
+rules out most pairs unseen, so the search is exact, and far cheaper than n².
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from graphrobust.attacks.gradient import entries
+from graphrobust.errors import WorkError
+
+_TILE_ENTRIES = {"cpu": 2**18, "cuda": 2**24}  # on a CPU, what stays in its cache until the scan
+_LEAST_FULL_HEIGHT = 32
+_ROUNDING = 1e-5  # of the largest ceiling: float32 error must not rule out a pair that just qualifies
+
+Collector = Callable[[np.ndarray, np.ndarray], float]
+
+
+@dataclass(frozen=True, eq=False)
+class MixedRows:
+    """A term mix · tableᵀ whose `mix` is sparse and not negative, so that its width costs little."""
+
+    mix: sparse.csr_array
+    table: Tensor
+
+    def ceilings(self) -> Tensor:
+        return torch.as_tensor(self.mix @ self.table.amax(0).cpu().numpy(), device=self.table.device)
+
+
+@dataclass(frozen=True, eq=False)
+class PairGradient:
+    left: Tensor
+    right: Tensor
+    mixed: Sequence[MixedRows] = ()
+
+    def at(self, pairs: np.ndarray) -> np.ndarray:
+        """The gradient of each of k × 2 pairs."""
+        values = self._kernels.thin(*self._factors, pairs)
+        for term in self.mixed:
+            values += self._kernels.mixed(term.mix, term.table, pairs)
+        return values
+
+    def plus_node_terms(self, terms: np.ndarray) -> "PairGradient":
+        """With terms[i] + terms[j] added to each pair."""
+        left, right = _with_node_terms(self.left, self.right, torch.as_tensor(terms).to(self.left))
+        return PairGradient(left, right, self.mixed)
+
+    def search(self, floor: float, collect: Collector, skipped: entries.Neighbours) -> None:
+        """Give `collect` each pair outside `skipped` whose gradient exceeds the floor, with that gradient.
+
+        It gets them in batches, the most promising first, and answers with the floor from then on.
+        """
+        left, right = self.left, self.right
+        if self.mixed:  # the tiles then hold upper bounds, and `at` settles the pairs that pass
+            left, right = _with_node_terms(left, right, torch.stack([term.ceilings() for term in self.mixed]).sum(0))
+        ranked, order = torch.sort(_row_ceilings(left, right), descending=True, stable=True)
+        left, right = left.index_select(0, order), right.index_select(0, order)
+        rows, columns = torch.cat([left, right], 1), torch.cat([right, left], 1)
+        ceilings, nodes = ranked.cpu().numpy(), order.cpu().numpy()
+        if not np.isfinite(ceilings).all():
+            raise WorkError("The attack's gradient is not finite. Rescale the features.")
+        slack = _ROUNDING * float(abs(ceilings).max())
+        start, height = 0, 2  # the first tiles are small, since the floor rises fastest then
+        while (stop := int(np.count_nonzero(ceilings > floor - slack - ceilings[start]))) > start + 1:
+            height = min(height, max(_LEAST_FULL_HEIGHT, _TILE_ENTRIES[rows.device.type] // (stop - start)))
+            end = min(stop - 1, start + height)
+            tile = rows[start:end] @ columns[start:stop].T
+            pairs, values = self._kernels.scan(tile, floor - slack if self.mixed else floor, nodes[start:stop], skipped)
+            if self.mixed:
+                values = self.at(pairs)
+                pairs, values = pairs[values > floor], values[values > floor]
+            if len(values):
+                floor = collect(pairs, values)
+            start, height = end, 4 * height
+
+    @property
+    def _kernels(self) -> entries.Kernels:
+        return entries.ON_CPU if self.left.device.type == "cpu" else entries.ON_ANY_DEVICE
+
+    @cached_property
+    def _factors(self) -> tuple[Tensor, Tensor]:
+        return torch.cat([self.left, self.right], 1), torch.cat([self.right, self.left], 1)
+
+
+def _with_node_terms(left: Tensor, right: Tensor, terms: Tensor) -> tuple[Tensor, Tensor]:
+    return torch.column_stack([left, terms]), torch.column_stack([right, torch.ones_like(terms)])
+
+
+def _row_ceilings(left: Tensor, right: Tensor) -> Tensor:
+    """At least max_j left_i · right_j: the lower of what a ball and a box around the rows of `right` give."""
+    centre = right.mean(0)
+    spread = right - centre
+    low, high = spread.amin(0), spread.amax(0)
+    reach = torch.maximum(high, -low)
+    ball = (left * reach).norm(dim=1) * (spread / reach.clamp_min(1e-30)).norm(dim=1).max()
+    return left @ centre + torch.minimum(ball, torch.maximum(left * low, left * high).sum(1))

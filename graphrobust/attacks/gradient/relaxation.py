@@ -1,0 +1,84 @@
+"""Flips as weights from 0 to 1 whose sum is within the budget: projection onto them, and rounding."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numba import njit
+from scipy import sparse
+
+from graphrobust.edges import edge_pairs
+from graphrobust.sparse import SparseMatrix
+
+_DRAWS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class SoftFlips:
+    """A weight for each of `pairs`, which start with all of the clean graph's `edges`. Other pairs have 0."""
+
+    nodes: int
+    edges: int
+    pairs: np.ndarray
+    weights: np.ndarray
+
+    @staticmethod
+    def none(adjacency: sparse.csr_array) -> "SoftFlips":
+        pairs = edge_pairs(adjacency)
+        return SoftFlips(adjacency.shape[0], len(pairs), pairs, np.zeros(len(pairs), np.float32))
+
+    @property
+    def signs(self) -> np.ndarray:
+        """1 − 2a: what a flip adds to the adjacency."""
+        return np.repeat(np.array([-1, 1], np.float32), [self.edges, len(self.pairs) - self.edges])
+
+    @property
+    def edge_weights(self) -> np.ndarray:
+        return np.concatenate([1 - self.weights[: self.edges], self.weights[self.edges :]])
+
+    def with_weights(self, weights: np.ndarray, *new_pairs: np.ndarray) -> "SoftFlips":
+        """`weights` cover the present pairs and then the new ones. Non-edges of weight 0 are forgotten."""
+        kept = weights > 0
+        kept[: self.edges] = True
+        pairs = np.concatenate([self.pairs, *new_pairs]).compress(kept, axis=0)
+        return SoftFlips(self.nodes, self.edges, pairs, weights.compress(kept).astype(np.float32))
+
+    def adjacency(self, device: torch.device) -> SparseMatrix:
+        """It has an entry for each of `pairs`, even where that is 0."""
+        return SparseMatrix.from_pairs(self.pairs, torch.as_tensor(self.edge_weights, device=device), self.nodes)
+
+    def rounded(self, budget: int, loss: Callable[["SoftFlips"], float], rng: np.random.Generator) -> np.ndarray:
+        """The pairs of the best Bernoulli draw within the budget, the largest weights being one more candidate."""
+        largest = np.zeros(len(self.pairs), dtype=bool)
+        largest[np.argsort(-self.weights, kind="stable")[:budget]] = True
+        draws = [rng.random(len(self.pairs)) < self.weights for _ in range(_DRAWS)]
+        candidates = [largest & (self.weights > 0), *(draw for draw in draws if draw.sum() <= budget)]
+        return self.pairs[max(candidates, key=lambda chosen: loss(self.with_weights(chosen)))]
+
+
+def projection_shift(values: np.ndarray, budget: int, at_least: float = 0.0) -> float:
+    """The least μ ≥ `at_least` with Σ clip(values − μ, 0, 1) ≤ budget. More values can only raise it.
+
+    The sum is piecewise linear in μ, so Newton's method ends in a few passes. Bisection guards it.
+    """
+    shift, low, high = at_least, at_least, float(values.max(initial=at_least))
+    while True:
+        total, slope = _clipped_sum(values, shift)
+        if abs(total - budget) < 1e-7 * budget or (total < budget and shift == at_least):
+            return shift
+        low, high = (shift, high) if total > budget else (low, shift)
+        if high - low <= 1e-12 * max(1, high):
+            return high
+        newton = shift + (total - budget) / slope if slope else high
+        shift = newton if low < newton < high else (low + high) / 2
+
+
+@njit(cache=True, fastmath=True, nogil=True)
+def _clipped_sum(values: np.ndarray, shift: float) -> tuple[float, int]:
+    total, inside = 0.0, 0
+    for at in range(len(values)):
+        weight = values[at] - shift
+        total += min(max(weight, 0.0), 1.0)
+        inside += (weight > 0) & (weight < 1)
+    return total, inside

@@ -1,0 +1,63 @@
+"""Running an attack that only ever appends flips: one run serves every budget, and it can be resumed."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphrobust.attacks.task import AttackTask
+from graphrobust.data.npz import open_npz
+from graphrobust.errors import InputError
+from graphrobust.files import atomic_path
+from graphrobust.progress import track
+
+log = logging.getLogger(__name__)
+
+SAVE_EVERY_SECONDS = 2.0
+
+Steps = Callable[[AttackTask, np.ndarray], Any]
+
+
+class GreedyRun:
+    """The flips so far, and the seconds that each took to reach. `journal` keeps them between processes."""
+
+    def __init__(self, method: str, journal: Path | None) -> None:
+        self._method, self._journal = method, journal
+        self._flips, self._seconds = np.empty((0, 2), np.int64), np.empty(0)
+        if journal:
+            with suppress(InputError), open_npz(journal) as saved:  # without a sound one, start afresh
+                self._flips, self._seconds = saved["flips"], saved["seconds"]
+                log.info("Resuming %s after %d flips.", method, len(self._flips))
+
+    def extend(self, task: AttackTask, steps: Steps) -> None:
+        missing = task.budget - len(self._flips)
+        if missing <= 0:
+            return
+        saved_at = time.perf_counter()
+        started = saved_at - self.first(len(self._flips))[1]
+        with track(f"{self._method}, flips", missing) as advance, closing(steps(task, self._flips)) as batches:
+            try:
+                for flips in batches:
+                    now = time.perf_counter()
+                    seconds = np.append(self._seconds, [now - started] * len(flips))
+                    self._flips, self._seconds = np.concatenate([self._flips, flips]), seconds
+                    advance(len(flips))
+                    if len(self._flips) >= task.budget:
+                        break
+                    if now - saved_at > SAVE_EVERY_SECONDS:
+                        self._save()
+                        saved_at = now
+            finally:
+                self._save()
+
+    def first(self, budget: int) -> tuple[np.ndarray, float]:
+        return self._flips[:budget], float(self._seconds[:budget].max(initial=0))
+
+    def _save(self) -> None:
+        if self._journal and len(self._flips):
+            with atomic_path(self._journal) as temporary, temporary.open("wb") as file:
+                np.savez(file, flips=self._flips, seconds=self._seconds)

@@ -1,0 +1,139 @@
+"""DeepRobust's own attacks behind the same task, for those who must cite the reference implementation."""
+
+import io
+import logging
+import random
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from graphrobust.attacks import AttackEntry
+from graphrobust.attacks.task import AttackTask
+from graphrobust.edges import edge_pairs
+from graphrobust.errors import InputError, NotApplicableError, WorkError
+from graphrobust.graph import UNLABELLED
+from graphrobust.memory import require_memory
+from graphrobust.views import view
+
+log = logging.getLogger(__name__)
+
+_DIFFERENCES = {
+    "dice": "is not confined to test nodes, and leaves budget unspent when it runs out of edges to remove",
+    "random": "only adds edges",
+    "metattack": "can undo its own flips, and its degree test has a sign error",
+    "minmax": "keeps only random draws, which leaves some budget unspent",
+    "pgd": "has a fixed step size, which is weak with the margin loss, and keeps only random draws",
+}
+_FIXED = {"metattack": ("flips_per_step", "allow_singletons"), "minmax": ("steps", "step_size"), "pgd": ("step_size",)}
+_LOSSES = {"cross-entropy": "CE", "margin": "CW"}
+
+
+def check(entry: AttackEntry, params: Mapping[str, Any]) -> None:
+    """Refuse what DeepRobust cannot do, and say how its attack differs."""
+    if entry.name not in _DIFFERENCES:
+        raise NotApplicableError(f"The deeprobust backend has {', '.join(_DIFFERENCES)}, but not {entry.name}.")
+    if find_spec("deeprobust") is None:
+        raise InputError(
+            "The deeprobust backend is an extra. In a clone of graphrobust, run: pip install '.[deeprobust]'"
+        )
+    defaults = entry.resolve()
+    for name in _FIXED.get(entry.name, ()):
+        if params[name] != defaults[name]:
+            raise InputError(f"DeepRobust's {entry.name} cannot change {name}. Leave it out, or use --backend native.")
+    if params.get("loss", "margin") not in _LOSSES:
+        raise InputError(f"DeepRobust's losses are {' and '.join(_LOSSES)}. Choose one, or use --backend native.")
+    log.warning("Unlike the native attack, DeepRobust's %s %s.", entry.name, _DIFFERENCES[entry.name])
+
+
+@cache
+def deeprobust(module: str) -> ModuleType:
+    """A module of `deeprobust.graph`."""
+    # Without torch_sparse its PRBCD fails to import and takes the other attacks with it.
+    placeholder: Any = SimpleNamespace(PRBCD=None)
+    sys.modules.setdefault("deeprobust.graph.global_attack.prbcd", placeholder)
+    with redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
+        return import_module(f"deeprobust.graph.{module}")
+
+
+def propose(method: str, task: AttackTask, **params: Any) -> np.ndarray:
+    clean = sparse.csr_matrix(task.view.adjacency, copy=True)
+    attacks = deeprobust("global_attack")
+    with task.running() as device, _global_seed(task.seed), redirect_stdout(io.StringIO()):
+        if method in ("dice", "random"):
+            _require_free_pairs(task, across_classes=method == "dice")
+            attacker = attacks.DICE() if method == "dice" else attacks.Random()
+            attacker.attack(clean, *([task.view.y] if method == "dice" else []), task.budget)
+            modified = attacker.modified_adj
+        else:
+            require_memory(120 * len(task.nodes) ** 2, f"DeepRobust's {method}", "Use --backend native.", device)
+            modified = _gradient_attack(method, task, clean, str(device), params).cpu().numpy()
+    changed = sparse.csr_array(sparse.csr_array(modified) != sparse.csr_array(clean))
+    return task.nodes[edge_pairs(changed.sorted_indices())]
+
+
+def fitted_surrogate(task: AttackTask, device: str, *, linear: bool) -> Any:
+    """The GCN of DeepRobust's examples, trained without the test labels."""
+    graph, seen = task.graph, view(task.graph, "train")
+    shape = {"with_relu": False, "with_bias": False, "dropout": 0.5} if linear else {}
+    model = deeprobust("defense").GCN(seen.x.shape[1], 16, graph.num_classes, device=device, **shape).to(device)
+    validation = None if graph.split.inductive else graph.split["val"]
+    model.fit(sparse.csr_matrix(seen.x), sparse.csr_matrix(seen.adjacency), seen.y, seen.targets, validation)
+    return model
+
+
+def _gradient_attack(method: str, task: AttackTask, clean: Any, device: str, params: Mapping[str, Any]) -> Any:
+    attacks, nodes = deeprobust("global_attack"), len(task.nodes)
+    x, known = sparse.csr_matrix(task.view.x), task.view.y
+    model = fitted_surrogate(task, device, linear=method == "metattack")
+    predicted = model.predict(x, clean).argmax(1).cpu().numpy()
+    labels = np.where(known == UNLABELLED, predicted, known)
+    targets = task.positions(params.get("targets", "train"))
+    if not len(targets) or (method == "metattack" and len(targets) == nodes):
+        raise NotApplicableError(f"DeepRobust's {method} does not apply to this inductive split.")
+    if method == "metattack":
+        model.output = model.output.new_tensor(
+            labels[:, None] == np.arange(task.graph.num_classes)
+        )  # its pseudo-labels
+        attacker = attacks.Metattack(
+            model, nnodes=nodes, device=device, lambda_=params["train_weight"], train_iters=params["inner_steps"]
+        ).to(device)
+        cutoff, others = params["degree_cutoff"], np.setdiff1d(np.arange(nodes), targets)
+        attacker.attack(x, clean, labels, targets, others, task.budget, cutoff is not None, cutoff)
+        return attacker.modified_adj
+    kind = attacks.MinMax if method == "minmax" else attacks.PGDAttack
+    attacker = kind(model, nnodes=nodes, loss_type=_LOSSES[params["loss"]], device=device).to(device)
+    try:
+        attacker.attack(x, clean.toarray(), labels, targets, task.budget, epochs=params["steps"])
+    except UnboundLocalError as error:
+        raise WorkError("None of DeepRobust's random draws was within the budget. Try another seed.") from error
+    return attacker.modified_adj
+
+
+def _require_free_pairs(task: AttackTask, *, across_classes: bool) -> None:
+    """DeepRobust draws until it has enough new edges, for ever if there are too few."""
+    groups = task.view.y if across_classes else np.arange(len(task.nodes))
+    ends = groups[edge_pairs(task.view.adjacency)]
+    pairs = (len(groups) ** 2 - np.sum(np.unique(groups, return_counts=True)[1] ** 2)) // 2
+    if task.budget > pairs - np.sum(ends[:, 0] != ends[:, 1]):
+        raise NotApplicableError("Too few pairs are free for DeepRobust to add. Lower the ratio.")
+
+
+@contextmanager
+def _global_seed(seed: int) -> Iterator[None]:
+    states = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])

@@ -1,0 +1,138 @@
+import math
+import subprocess
+import time
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+from torch.nn.functional import cross_entropy
+
+import graphrobust
+from graphrobust import NotApplicableError
+from graphrobust.attacks import ATTACKS
+from graphrobust.attacks.gradient.objective import assumed_labels, surrogate
+from graphrobust.attacks.meta.gradient import MetaGradient, kernel_form_is_cheaper
+from graphrobust.attacks.meta.rules import FlipRules
+from graphrobust.attacks.metattack import initial_weights, metattack
+from graphrobust.attacks.reference import deeprobust, fitted_surrogate
+from tests.attacks.support import all_pairs, assert_near, task_for
+from tests.helpers import CPU, cli, dense, graphs, normalized, random_graph
+
+
+def our_gradient(graph, weights, train_weight, steps, kernel_form=True):
+    train, nodes = graph.split["train"], graph.num_nodes
+    node_weights = np.full(nodes, (1 - train_weight) / (nodes - len(train)))
+    node_weights[train] = train_weight / len(train)
+    meta = MetaGradient(graph.x, np.eye(graph.num_classes)[graph.y], train, node_weights, steps, CPU)
+    meta.kernel_form = kernel_form
+    return meta(graph.adjacency, *weights).at(all_pairs(nodes))
+
+
+@given(graphs, st.sampled_from([0, 0.3, 1]), st.booleans())
+def test_the_gradient_equals_dense_autograds(graph, train_weight, kernel_form):
+    start, train = initial_weights(task_for(graph), 0), graph.split["train"]
+    a = torch.tensor(graph.adjacency.toarray(), dtype=torch.double, requires_grad=True)
+    y, others = torch.tensor(graph.y), np.setdiff1d(np.arange(len(a)), train)
+    h = normalized(a + torch.eye(len(a))).matrix_power(2) @ torch.tensor(dense(graph.x)).double()
+    weights, velocities = [torch.tensor(w).double().requires_grad_() for w in start], [0, 0]
+    for _ in range(8):
+        loss = cross_entropy(h[train] @ weights[0] @ weights[1], y[train])
+        gradients = torch.autograd.grad(loss, weights, create_graph=True)
+        velocities = [0.9 * v + g for v, g in zip(velocities, gradients, strict=True)]
+        weights = [w - 0.1 * v for w, v in zip(weights, velocities, strict=True)]
+    losses = cross_entropy(h @ weights[0] @ weights[1], y, reduction="none")
+    (train_weight * losses[train].mean() + (1 - train_weight) * losses[others].mean()).backward()
+    assert_near(our_gradient(graph, start, train_weight, 8, kernel_form), (a.grad + a.grad.T)[*all_pairs(len(a)).T])
+
+
+@pytest.mark.parametrize("train_weight", [0, 0.5, 1])
+def test_the_gradient_and_the_first_flips_equal_deeprobusts(small, train_weight):
+    task, nodes, train = task_for(small), small.num_nodes, small.split["train"]
+    model = fitted_surrogate(task, "cpu", linear=True)
+    model.output = torch.eye(2)[assumed_labels(task, surrogate(task, CPU), CPU)]
+    theirs = deeprobust("global_attack").Metattack(model, nnodes=nodes, lambda_=train_weight)
+    gradients, score = [], theirs.get_adj_score
+
+    def start_from_our_weights():
+        theirs.weights = [torch.tensor(w) for w in initial_weights(task, len(gradients))]
+        theirs.w_velocities = [torch.zeros_like(w) for w in theirs.weights]
+
+    theirs._initialize = start_from_our_weights
+    theirs.get_adj_score = lambda gradient, *rest: gradients.append(gradient) or score(gradient, *rest)
+    others = np.setdiff1d(np.arange(nodes), train)
+    theirs.attack(small.x, sparse.csr_matrix(small.adjacency), small.y, train, others, 6, ll_constraint=False)
+
+    assert_near(our_gradient(small, initial_weights(task, 0), train_weight, 100), gradients[0][*all_pairs(nodes).T])
+    params = {"train_weight": train_weight, "true_labels": True}
+    ours = graphrobust.attack(small, "metattack", ratio=6.5 / small.num_edges, seed=0, params=params, device="cpu")
+    np.testing.assert_array_equal(ours.adjacency.toarray(), theirs.modified_adj)
+    assert ours.perturbation.attack.knows_test_labels
+
+
+def test_the_form_is_chosen_by_cost():
+    assert kernel_form_is_cheaper(labelled=247, features=1433, classes=7, steps=100)
+    assert not kernel_form_is_cheaper(labelled=1971, features=500, classes=3, steps=100)
+
+
+def test_the_likelihood_ratio_equals_a_hand_computed_one():
+    # Joining the nodes of degree 1 and 3 turns the degrees from 2 up from (2, 3) into (2, 2, 4).
+    # Clean:  α = 1 + 2/(ln 6 − 2 ln 1.5) = 3.03909,   ℓ = 2 ln α + 2α ln 2 − (α + 1) ln 6 = −0.80089
+    # New:    α = 1 + 3/(ln 16 − 3 ln 1.5) = 2.92778,  ℓ = −1.57924
+    # Pooled: α = 1 + 5/(ln 96 − 5 ln 1.5) = 2.97081,  ℓ = −2.38394
+    rules = FlipRules(np.array([1, 2, 3]), allow_singletons=False, degree_cutoff=0.004)
+    ratio = rules.likelihood_ratio(np.array([[0, 2]]), 1)[0]
+    assert math.isclose(ratio, 2 * (-0.80089 - 1.57924 + 2.38394), abs_tol=5e-5)
+    assert not rules.allowed(np.array([[0, 2]]), 1)[0]
+
+
+@pytest.mark.parametrize("flips_per_step", [1, 8])
+def test_no_node_is_isolated_and_the_degree_test_holds(flips_per_step):
+    graph = random_graph(nodes=40, density=0.06)
+    params = {"flips_per_step": flips_per_step, "degree_cutoff": 0.004}
+    attacked = graphrobust.attack(graph, "metattack", ratio=1, params=params)
+    before, after = np.diff(graph.adjacency.indptr), np.diff(attacked.adjacency.indptr)
+    assert (after[before > 0] > 0).all() and not attacked.added.all()
+
+    def fit(degrees):
+        logs = np.log(degrees[degrees >= 2])
+        alpha = 1 + len(logs) / np.sum(logs - math.log(1.5))
+        return np.sum(math.log(alpha) + alpha * math.log(2) - (alpha + 1) * logs)
+
+    assert 2 * (fit(before) + fit(after) - fit(np.concatenate([before, after]))) < 0.004
+
+
+def test_memory_is_flat(small):
+    params = {name: value for name, value in ATTACKS["metattack"].resolve().items() if name != "true_labels"}
+    held = []
+    tracemalloc.start()
+    for count, _ in zip(range(200), metattack(task_for(small), np.empty((0, 2), int), **params), strict=False):
+        if count in (10, 199):
+            held.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert held[1] - held[0] < 200_000
+
+
+@pytest.mark.parametrize("method", ["metattack", "minmax", "pgd"])
+def test_a_graph_that_will_not_fit_is_refused(small, monkeypatch, method):
+    monkeypatch.setattr("graphrobust.memory.available_bytes", lambda device: 1000)
+    with pytest.raises(NotApplicableError, match=r"needs about.*prbcd"):
+        graphrobust.attack(small, method, ratio=0.1)
+
+
+def test_a_killed_run_resumes_to_the_same_flips(small_file):
+    command = f"attack {small_file} --method metattack --ratio 1.5 --set inner_steps=300 --device cpu"
+    with subprocess.Popen(["graphrobust", *command.split()], stdout=subprocess.DEVNULL) as process:
+        while not list(Path().glob("graphrobust-out/.resume-*/*.npz")):
+            assert process.poll() is None
+            time.sleep(0.02)
+        process.kill()
+    resumed, undisturbed = cli(command), cli(f"{command} --out other")
+    assert "Resuming" in resumed.err and not list(Path().glob("graphrobust-out/.resume-*"))
+    np.testing.assert_array_equal(
+        *(graphrobust.load(run.record["graph"]).perturbation.flips for run in (resumed, undisturbed))
+    )

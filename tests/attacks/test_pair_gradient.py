@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+
+from graphrobust.attacks.gradient import entries
+from graphrobust.attacks.gradient.best import best_flips
+from graphrobust.attacks.gradient.pairs import MixedRows, PairGradient
+from graphrobust.edges import adjacency_from_keys, pair_keys
+from tests.attacks.support import all_pairs, assert_near
+from tests.helpers import needs_cuda
+
+NODES = 60
+PAIRS = all_pairs(NODES)
+
+
+def random_gradient(seed, mixed, device="cpu"):
+    """Rows of very different sizes, so that the ceilings rule pairs out."""
+    rng = np.random.default_rng(seed)
+    left, right, table = (rng.normal(size=(NODES, k)).astype(np.float32) for k in (3, 3, 5))
+    left *= rng.random((NODES, 1)) ** 4
+    mix = sparse.random_array((NODES, 5), density=0.1, format="csr", dtype=np.float32, rng=rng)
+    one_sided = left @ right.T + mixed * (mix @ table.T)
+    left, right, table = (torch.tensor(each, device=device) for each in (left, right, table))
+    return PairGradient(left, right, [MixedRows(mix, table)] * mixed), (one_sided + one_sided.T)[*PAIRS.T]
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+@given(seed=st.integers(0, 999), mixed=st.booleans(), count=st.sampled_from([1, 7, 3000]))
+def test_the_search_finds_what_brute_force_finds(device, seed, mixed, count):
+    gradient, dense = random_gradient(seed, mixed, device)
+    keys = pair_keys(PAIRS, NODES)
+    is_edge, barred = np.random.default_rng(seed).random((2, len(keys))) < 0.1
+    found = best_flips(
+        gradient,
+        adjacency_from_keys(keys[is_edge], NODES),
+        keys[barred],
+        lambda pairs, change: pairs.sum(1) % 5 > 0,
+        count,
+    )
+    scores, usable = np.where(is_edge, -dense, dense), ~barred & (PAIRS.sum(1) % 5 > 0)
+    assert len(set(found)) == len(found) and set(found) <= set(keys[usable])
+    assert_near(scores[np.searchsorted(keys, found)], np.sort(scores[usable])[::-1][:count])
+
+
+def test_the_kernels_for_other_devices_agree_with_the_dense_matrix(monkeypatch):
+    monkeypatch.setattr(entries, "ON_CPU", entries.ON_ANY_DEVICE)
+    gradient, dense = random_gradient(0, mixed=True)
+    assert_near(gradient.at(PAIRS), dense)
+    test_the_search_finds_what_brute_force_finds.hypothesis.inner_test("cpu", 0, True, 50)
