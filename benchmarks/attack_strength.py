@@ -4,7 +4,6 @@ import numpy as np
 
 import graphrobust
 from graphrobust import Graph
-from graphrobust.data.download import cache_folder
 
 SPLIT_SEEDS = (15, 26, 37, 48, 59)
 PUBLISHED = {"metattack": "Meta", "minmax": "MM"}
@@ -23,7 +22,7 @@ def main() -> None:
         graphs = {"clean": clean}
         for method, prefix in PUBLISHED.items():
             graphs[method] = graphrobust.attack(clean, method, ratio=0.2)
-            file = cache_folder() / "evennet" / f"{prefix}_cora_20_{run}.pt"
+            file = f"evennet/{prefix}_cora_20_{run}.pt"
             graphs[f"{method}, published"] = graphrobust.adopt(clean, file, threat="poisoning")
         graphs["random, poisoning"] = graphrobust.attack(clean, "random", ratio=0.2)
         graphs["pgd"] = graphrobust.attack(clean, "pgd", ratio=0.2)

@@ -11,8 +11,10 @@ from graphrobust.version import __version__
 
 if TYPE_CHECKING:
     from graphrobust.analysis.evaluation import Evaluation, evaluate
+    from graphrobust.attacks.adopt import adopt
     from graphrobust.attacks.run import attack
     from graphrobust.checkpoint import TrainedModel
+    from graphrobust.data.export import export
     from graphrobust.data.generation import generate
     from graphrobust.graph import Graph
     from graphrobust.loading import load
@@ -27,8 +29,10 @@ __all__ = [
     "TrainedModel",
     "WorkError",
     "__version__",
+    "adopt",
     "attack",
     "evaluate",
+    "export",
     "generate",
     "load",
     "train",
@@ -38,6 +42,8 @@ _HOMES = {
     "Evaluation": "analysis.evaluation",
     "Graph": "graph",
     "TrainedModel": "checkpoint",
+    "adopt": "attacks.adopt",
+    "export": "data.export",
     "attack": "attacks.run",
     "evaluate": "analysis.evaluation",
     "generate": "data.generation",

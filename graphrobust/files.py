@@ -1,8 +1,10 @@
 """Atomic writes, and the checks that every reader starts with."""
 
+import gzip
 import os
 import tempfile
 import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,6 +12,9 @@ from pathlib import Path
 from graphrobust.errors import InputError
 
 PathLike = str | os.PathLike[str]
+
+MAX_EXPANDED_BYTES = 8 * 2**30
+MAX_GZIP_RATIO = 500
 
 
 def existing_file(path: PathLike) -> Path:
@@ -19,6 +24,36 @@ def existing_file(path: PathLike) -> Path:
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {file}: {_cause(error)}. Check the path.") from error
     return file
+
+
+def check_expansion(path: Path, expanded: int) -> None:
+    if expanded > max(MAX_EXPANDED_BYTES, path.stat().st_size):
+        raise InputError(
+            f"{path} expands past the limit of {MAX_EXPANDED_BYTES // 2**30} GiB for compressed files. "
+            "If it is genuine, save it uncompressed."
+        )
+
+
+def is_gzip(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == b"\x1f\x8b"
+
+
+def check_gzip(path: Path) -> bool:
+    """Whether the file is gzipped. One that is damaged or expands too far is refused."""
+    if not is_gzip(path):
+        return False
+    try:
+        with gzip.open(path) as file:  # its stated size cannot be trusted
+            while file.read(2**24):
+                check_expansion(path, file.tell())
+                if file.tell() > max(2**28, MAX_GZIP_RATIO * path.stat().st_size):
+                    raise InputError(
+                        f"{path} expands more than {MAX_GZIP_RATIO}-fold. If it is genuine, unpack it first."
+                    )
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is a damaged or truncated gzip file. Copy it again.") from error
+    return True
 
 
 def require_writable(folder: Path) -> None:

@@ -1,5 +1,6 @@
 """The vocabulary: a graph, its split, where it came from and what an attack did to it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -51,7 +52,10 @@ class Split:
         """The phase's nodes in ascending order, so that no result depends on how they were listed."""
         return np.sort(getattr(self, phase))
 
-    def check(self, y: np.ndarray, source: str) -> None:
+    def check(self, y: np.ndarray, source: str, ids: Sequence[str] | None = None) -> None:
+        def first(nodes: np.ndarray) -> str:
+            return f"'{ids[nodes[0]]}'" if ids else str(nodes[0])
+
         owner = np.full(len(y), -1)
         for number, phase in enumerate(PHASES):
             nodes = self[phase]
@@ -60,18 +64,27 @@ class Split:
             if nodes[0] < 0 or nodes[-1] >= len(y):
                 raise InputError(f"{source}: the {phase} set has a node outside 0 to {len(y) - 1}.")
             if len(twice := nodes[1:][nodes[1:] == nodes[:-1]]):
-                raise InputError(f"{source}: the {phase} set lists node {twice[0]} twice. Remove one.")
+                raise InputError(f"{source}: the {phase} set lists node {first(twice)} twice. Remove one.")
             if len(shared := nodes[owner[nodes] >= 0]):
                 raise InputError(
-                    f"{source}: node {shared[0]} is in both the {PHASES[owner[shared[0]]]} and the {phase} "
+                    f"{source}: node {first(shared)} is in both the {PHASES[owner[shared[0]]]} and the {phase} "
                     "set. Put each node in one set at most."
                 )
             if len(blank := nodes[y[nodes] == UNLABELLED]):
                 raise InputError(
-                    f"{source}: node {blank[0]} is in the {phase} set but has no label. "
+                    f"{source}: node {first(blank)} is in the {phase} set but has no label. "
                     "Label it, or take it out of the split."
                 )
             owner[nodes] = number
+
+
+@dataclass(frozen=True)
+class Names:
+    """The user's own words for the nodes, classes and features. Where there are none, numbers stand in."""
+
+    nodes: list[str] | None = None
+    classes: list[str] | None = None
+    features: list[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -122,6 +135,20 @@ class Graph:
     split: Split
     origin: Origin
     perturbation: Perturbation | None = None
+    names: Names = Names()
+
+    @property
+    def node_ids(self) -> list[str]:
+        return self.names.nodes or [str(node) for node in range(self.num_nodes)]
+
+    @property
+    def class_names(self) -> list[str]:
+        return self.names.classes or [str(label) for label in range(self.num_classes)]
+
+    @cached_property
+    def inputs(self) -> Features:
+        """What a model is given: the features, or for want of any a one-hot row for each node."""
+        return self.x if self.num_features else sparse.eye_array(self.num_nodes, dtype=np.float32, format="csr")
 
     @property
     def num_nodes(self) -> int:
@@ -199,3 +226,21 @@ class Graph:
         from graphrobust.data.pyg import from_pyg
 
         return from_pyg(data)
+
+    @staticmethod
+    def from_scipy(adjacency: Any, x: Any, y: Any, **options: Any) -> "Graph":
+        """From an n × n matrix, features (or None) and class numbers. `options` are those of `generate`."""
+        from graphrobust.data.generation import generate
+        from graphrobust.data.raw import assemble
+
+        entries = sparse.coo_array(adjacency)
+        if entries.shape != (len(y), len(y)):
+            raise InputError(f"The adjacency has shape {entries.shape}, but there are {len(y)} labels.")
+        return generate(assemble("The arrays", entries.coords, x, y, entries.data), **options)
+
+    @staticmethod
+    def from_networkx(graph: Any, **options: Any) -> "Graph":
+        """Labels, sets and features are the nodes' attributes. `options` are those of `generate`."""
+        from graphrobust.data.generation import generate
+
+        return generate(graph, **options)

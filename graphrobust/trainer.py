@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from graphrobust.checkpoint import TrainingInfo, Weights
+from graphrobust.checkpoint import TrainedModel, Weights
 from graphrobust.errors import WorkError
 from graphrobust.graph import Graph
 from graphrobust.models import MODELS, TRAINER, ModelEntry
@@ -25,10 +25,11 @@ def build_model(entry: ModelEntry, params: Mapping[str, Any], in_channels: int, 
     return entry.load()(in_channels, out_channels, **own)
 
 
-def restore_model(info: TrainingInfo, weights: Weights, device: torch.device) -> Model:
+def restore_model(trained: TrainedModel, device: torch.device) -> Model:
+    info = trained.info
     entry = MODELS[info.model]
     model = build_model(entry, entry.resolve(info.params), info.in_channels, info.out_channels)
-    model.load_state_dict(weights)
+    model.load_state_dict(trained.weights)
     return model.to(device).eval()
 
 

@@ -64,7 +64,7 @@ def _fit(
     device: torch.device,
     digests: tuple[str, str],
 ) -> TrainedModel:
-    model = build_model(entry, params, graph.num_features, graph.num_classes)
+    model = build_model(entry, params, graph.inputs.shape[1], graph.num_classes)
     started = time.perf_counter()
     outcome = Trainer(model, graph, params, device).fit(f"Training {entry.name}")
     info = TrainingInfo(
@@ -73,7 +73,7 @@ def _fit(
         seed=seed,
         dataset=graph.origin.dataset,
         split_seed=graph.origin.seed,
-        in_channels=graph.num_features,
+        in_channels=graph.inputs.shape[1],
         out_channels=graph.num_classes,
         graph_digest=digests[0],
         clean_digest=digests[1],

@@ -42,9 +42,9 @@ def visible_nodes(graph: Graph, phase: Phase) -> np.ndarray:
 def view(graph: Graph, phase: Phase) -> View:
     nodes, own = visible_nodes(graph, phase), graph.split[phase]
     if len(nodes) == graph.num_nodes:
-        return View(graph.adjacency, graph.x, graph.y, own)
+        return View(graph.adjacency, graph.inputs, graph.y, own)
     adjacency = graph.adjacency[nodes][:, nodes].sorted_indices()
-    return View(adjacency, graph.x[nodes], graph.y[nodes], np.searchsorted(nodes, own))
+    return View(adjacency, graph.inputs[nodes], graph.y[nodes], np.searchsorted(nodes, own))
 
 
 def training_digest(graph: Graph) -> str:

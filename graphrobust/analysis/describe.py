@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphrobust.analysis.homophily import edge_homophily, homophily_degrees, homophily_gaps
+from graphrobust.data.export import set_names
 from graphrobust.graph import PHASES, UNLABELLED, Graph
 from graphrobust.models import MODELS
 from graphrobust.records import graph_fields, training_fields
@@ -23,6 +24,7 @@ def describe_graph(graph: Graph, hops: Sequence[int]) -> dict[str, Any]:
         **graph_fields(graph),
         "split_sizes": {phase: len(graph.split[phase]) for phase in PHASES},
         "class_sizes": np.bincount(graph.y[graph.y != UNLABELLED], minlength=graph.num_classes).tolist(),
+        "class_names": graph.names.classes,
         "isolated_nodes": int(np.sum(np.diff(graph.adjacency.indptr) == 0)),
         "edge_homophily": share,
         "adjusted_homophily": adjusted,
@@ -37,9 +39,7 @@ def flip_counts(graph: Graph) -> list[dict[str, Any]]:
     """Where the flips went: a row for the additions and one for the removals, by class and by set."""
     assert graph.perturbation
     flips = graph.perturbation.flips
-    sets = np.full(graph.num_nodes, "other", dtype="U5")
-    for phase in PHASES:
-        sets[graph.split[phase]] = phase
+    sets = set_names(graph)
     labels, train, test = graph.y[flips], (sets[flips] == "train").sum(1), (sets[flips] == "test").sum(1)
     labelled = (labels != UNLABELLED).all(axis=1)
     kinds = {

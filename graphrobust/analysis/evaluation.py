@@ -1,7 +1,7 @@
 """`evaluate`: test a trained model under the threat model that the graph carries."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 
 from graphrobust.analysis import metrics
 from graphrobust.analysis.homophily import DEFAULT_HOPS, HopHomophily, homophily_gaps
-from graphrobust.checkpoint import TrainedModel, TrainingInfo, Weights
+from graphrobust.checkpoint import TrainedModel, TrainingInfo
 from graphrobust.data.pyg import as_graph
 from graphrobust.errors import InputError, WorkError
 from graphrobust.graph import Graph
@@ -49,12 +49,12 @@ def evaluate(
     tested = view(graph, "test")
     clean_weights = trained.weights if info.graph_digest == info.clean_digest else trained.twin_weights
     with running_on(device, threads, info.seed) as chosen:
-        logits = predict(info, trained.weights, tested, chosen)[tested.targets]
+        logits = predict(trained, tested, chosen)[tested.targets]
         accuracy = metrics.accuracy(logits, tested.labels)
         clean_accuracy = None if graph.perturbation else accuracy
         if graph.perturbation and clean_weights is not None:
             clean = view(graph.clean, "test")
-            clean_logits = predict(info, clean_weights, clean, chosen)[clean.targets]
+            clean_logits = predict(replace(trained, weights=clean_weights), clean, chosen)[clean.targets]
             clean_accuracy = metrics.accuracy(clean_logits, clean.labels)
     return Evaluation(
         accuracy=accuracy,
@@ -67,13 +67,13 @@ def evaluate(
     )
 
 
-def predict(info: TrainingInfo, weights: Weights, seen: View, device: torch.device) -> np.ndarray:
+def predict(trained: TrainedModel, seen: View, device: torch.device) -> np.ndarray:
     """The logits of every node of the view."""
-    model = restore_model(info, weights, device)
+    model = restore_model(trained, device)
     with torch.no_grad():
         logits = model(model.prepare_view(seen, device)).cpu().numpy()
     if not np.isfinite(logits).all():
-        raise WorkError(f"{info.model} gives values that are not finite on this graph, so it has no accuracy.")
+        raise WorkError(f"{trained.info.model} gives values that are not finite on this graph, so it has no accuracy.")
     return logits
 
 

@@ -95,7 +95,8 @@ def attack_series(
         proposed, seconds = propose(task) if budget else ([], 0.0)
         flips = verified(entry.name, proposed, task)
         if len(flips) < budget:
-            log.warning("%s at ratio %g made %d of %d flips.", entry.name, ratio, len(flips), budget)
+            level = logging.WARNING if len(flips) < 0.95 * budget else logging.INFO  # rounding leaves a little
+            log.log(level, "%s at ratio %g made %d of %d flips.", entry.name, ratio, len(flips), budget)
         elif ratio > 0 and not budget:
             log.warning("Ratio %g of %d edges is less than one flip.", ratio, graph.num_edges)
         info = AttackInfo(entry.name, kind, ratio, budget, seed, settings, backend, entry.aim, knows, seconds)

@@ -16,8 +16,10 @@ def attack(
         ),
     ] = None,
     *,
-    method: Annotated[str, Option(metavar="NAME", help="The attack; see `graphrobust list attacks`.")],
-    ratio: Annotated[list[str], Option(metavar="R,...", help="Flips as a fraction of the edges: 0.05 is 5%.")],
+    method: Annotated[str | None, Option(metavar="NAME", help="The attack; see `graphrobust list attacks`.")] = None,
+    ratio: Annotated[
+        list[str] | None, Option(metavar="R,...", help="Flips as a fraction of the edges: 0.05 is 5%.")
+    ] = None,
     threat: Annotated[
         str | None,
         Option(metavar="evasion|poisoning", help="After or before training. [default: the method's]"),
@@ -25,6 +27,10 @@ def attack(
     seed: Seeds = None,
     settings: Settings = None,
     backend: Annotated[str, Option(metavar="native|deeprobust", help="Whose implementation to run.")] = "native",
+    from_file: Annotated[
+        str | None, Option("--from", metavar="FILE", help="Adopt a perturbation made elsewhere; needs --threat.")
+    ] = None,
+    from_holds: Annotated[str | None, Option(metavar="flips|edges", help="What a list of pairs in --from is.")] = None,
     out: Out = DEFAULT_OUT,
     device: Device = "auto",
     threads: Threads = None,
@@ -38,34 +44,38 @@ def attack(
     from graphrobust.cli.boundary import command
 
     with command(as_json, debug) as output:
-        from graphrobust.attacks import ATTACKS
-        from graphrobust.attacks.run import Ratio, attack_series
+        from graphrobust.cli.attack_plans import adoption, method_run
         from graphrobust.cli.destination import Destination
-        from graphrobust.cli.parsing import assignments, comma_list, seed_list
+        from graphrobust.cli.parsing import seed_list
         from graphrobust.cli.sources import Source, default_sources, graph_sources
         from graphrobust.digest import digest
+        from graphrobust.errors import InputError
         from graphrobust.records import Record, graph_fields
 
-        entry, ratios, seeds = ATTACKS[method], comma_list("--ratio", ratio, Ratio), seed_list(seed)
-        params = entry.resolve(assignments("--set", settings, [entry])[entry.name])
-        sources = default_sources(seeds) if graph is None else graph_sources(graph, seeds)
-        destination = Destination(out, ".npz", len(sources) * len(ratios))
+        unused: dict[str, Any]
+        if from_file is None:
+            unused = {"--from-holds": from_holds}
+            plan = method_run(method, ratio, threat, settings, backend=backend, device=device, threads=threads)
+        else:
+            unused = {"--set": settings, "--backend": backend != "native"}
+            plan = adoption(graph, from_file, threat, method, ratio, from_holds)
+        if flag := next((flag for flag, value in unused.items() if value), None):
+            raise InputError(f"{flag} has no use {'without' if from_file is None else 'with'} --from. Leave it out.")
+        sources = default_sources(seed_list(seed)) if graph is None else graph_sources(graph, seed_list(seed))
+        destination = Destination(out, ".npz", len(sources) * len(plan.records))
         # A folder for each command, so that one that ends never removes another's progress.
-        work = digest(graph, [(s.record.get("graph"), s.seed) for s in sources], entry.name, params, threat, ratios)
+        work = digest(
+            graph, [(each.record.get("graph"), each.seed) for each in sources], plan.records, threat, settings
+        )
         resume = destination.folder / f".resume-{work[:12]}"
 
         def results(source: Source) -> Iterator[Record]:
-            for attacked in attack_series(
-                source.load(), method, ratios,
-                threat=threat, seed=source.seed, params=params,
-                backend=backend, resume=resume, device=device, threads=threads,
-            ):  # fmt: skip
+            for attacked in plan.run(source, resume):
                 yield {"graph": destination.save_graph(attacked), **graph_fields(attacked)}
 
-        with output.records(len(sources) * len(ratios), _table):
+        with output.records(len(sources) * len(plan.records), _table):
             for source in sources:
-                planned = [source.record | {"method": entry.name, "ratio": each} for each in ratios]
-                output.attempt(planned, results(source))
+                output.attempt([source.record | planned for planned in plan.records], results(source))
         shutil.rmtree(resume, ignore_errors=True)
 
 

@@ -10,7 +10,7 @@ from graphrobust.errors import InputError
 from graphrobust.files import require_writable
 from graphrobust.graph import Graph
 
-_STORED_SUFFIXES = (".npz", ".safetensors")
+_STORED_SUFFIXES = (".npz", ".safetensors", ".graphml", ".csv", ".tsv")
 
 
 class Destination:
@@ -33,7 +33,7 @@ class Destination:
 
     def save_graph(self, graph: Graph) -> str:
         attack = {**vars(graph.perturbation.attack), "seconds": None} if graph.perturbation else None
-        path = self.path(file_name(graph, digest(graph.digest, vars(graph.origin), attack)))
+        path = self.path(file_name(graph, digest(graph.digest, vars(graph.origin), attack, vars(graph.names))))
         graph.save(path)
         return portable(path)
 

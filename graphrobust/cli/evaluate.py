@@ -1,5 +1,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -15,6 +16,7 @@ def evaluate(
     hops: Hops = None,
     min_accuracy: Annotated[float | None, Option(help="Gate: exit 1 if an accuracy is below this fraction.")] = None,
     max_drop: Annotated[float | None, Option(help="Gate: exit 1 if an attack costs more accuracy.")] = None,
+    predictions: Annotated[Path | None, Option(metavar="FILE", help="Write each node's prediction as CSV.")] = None,
     device: Device = "auto",
     threads: Threads = None,
     as_json: AsJson = None,
@@ -34,16 +36,23 @@ def evaluate(
         gates, lengths = Gates(min_accuracy, max_drop), hop_list(hops)
         check_runtime(device, threads)
         from graphrobust.analysis.evaluation import evaluate as evaluate_model
+        from graphrobust.analysis.predictions import write_predictions
+        from graphrobust.cli.destination import portable
 
         def results(subject: Subject) -> Iterator[Record]:
             trained, tested, record = subject.load()
             record |= asdict(evaluate_model(trained, tested, hops=lengths, device=device, threads=threads))
+            if predictions:
+                write_predictions(trained, tested, predictions, device, threads)
+                record["predictions"] = portable(predictions)
             misses = gates.missed(record)
             for miss in misses:
                 output.miss_gate(f"{_label(record)}: {miss}.")
             yield record | {"passed": not misses if gates else None}
 
         found = subjects(checkpoint, graph)
+        if predictions and len(found) > 1:
+            raise InputError(f"--predictions is one file, but there are {len(found)} records. Evaluate one at a time.")
         with output.records(len(found), _table):
             for subject in found:
                 if gates and subject.record.get("status") == "skipped":

@@ -46,7 +46,7 @@ def _catalogue() -> Iterator[dict[str, Any]]:
 
     yield item("dataset", "csbm", "Synthetic, with homophily set by φ", csbm.PARAMS, split="10/10/80")
     for dataset in DATASETS.values():
-        yield item("dataset", dataset.name, dataset.summary, (), split=dataset.split)
+        yield item("dataset", dataset.name, dataset.summary, (), citation=dataset.citation, **vars(dataset.preparation))
     for attack in ATTACKS:
         yield item("attack", attack.name, attack.summary, attack.params, threat=attack.threat)
     for model in MODELS:
@@ -64,7 +64,7 @@ def _tables(records: Sequence[dict[str, Any]]) -> Any:
         rows = [
             {
                 kind: r["name"],
-                **{k: r.get(k) for k in ("summary", "threat", "split")},
+                **{k: r.get(k) for k in ("summary", "threat", "split", "largest_component", "normalize_features")},
                 "defaults": r["params"] or None,
             }
             for r in own

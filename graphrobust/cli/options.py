@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
+GraphArgument = Annotated[str, Argument(metavar="GRAPH", help="A dataset's name, a graph file, or - for records.")]
 Seeds = Annotated[
     list[str] | None,
     Option("--seed", metavar="N,...", help="Seeds, a record each. [default: the last stage's]"),

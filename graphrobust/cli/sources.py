@@ -1,23 +1,19 @@
 """The GRAPH argument: `-`, a dataset's name or a graph file."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache, partial
-from pathlib import Path
+from functools import lru_cache, partial
 
 from graphrobust.cli.destination import portable
 from graphrobust.cli.output import say
 from graphrobust.cli.stream import read_records
-from graphrobust.data.datasets import DATASETS
-from graphrobust.data.generation import generate
+from graphrobust.data.datasets import dataset_name
+from graphrobust.data.generation import generate, generator
 from graphrobust.data.graph_file import load_graph
-from graphrobust.errors import InputError, unknown_name
+from graphrobust.errors import InputError
 from graphrobust.graph import Graph
 from graphrobust.params import DEFAULT_SEED
 from graphrobust.records import EVALUATION_KEYS, Record, without
-
-_NAMES = ("csbm", *DATASETS)
 
 
 @dataclass(frozen=True)
@@ -33,9 +29,10 @@ def graph_sources(argument: str, seeds: Sequence[int | None]) -> list[Source]:
     """A name is generated anew for each seed, as `generate --seed` would do."""
     if argument == "-":
         records = [without(record, EVALUATION_KEYS) for record in read_records()]
-    elif is_name(argument):
+    elif dataset_name(argument):
         split_seeds = [DEFAULT_SEED if seed is None else seed for seed in seeds or [None]]
-        return [Source({}, seed, cache(partial(generate, argument, seed=seed))) for seed in split_seeds]
+        generated = lru_cache(maxsize=1)(generator(argument))
+        return [Source({}, seed, partial(generated, seed)) for seed in split_seeds]
     else:
         records = [{"graph": portable(argument)}]
     open_graph = graph_opener()
@@ -55,14 +52,6 @@ def default_sources(seeds: Sequence[int]) -> list[Source]:
 
     say("note", "No graph was named, so this attacks the built-in cSBM graph. To read a pipe, add `-`.")
     return [Source({}, seed, partial(marked, seed)) for seed in seeds or [DEFAULT_SEED]]
-
-
-def is_name(argument: str) -> bool:
-    if argument.lower() in _NAMES:
-        return True
-    if re.fullmatch(r"[\w-]*", argument) and not (argument and Path(argument).exists()):
-        raise unknown_name("dataset or file", argument, _NAMES)
-    return False
 
 
 def graph_opener() -> Callable[[Record], Graph]:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from graphrobust.cli.destination import portable
-from graphrobust.cli.sources import graph_opener, is_name
+from graphrobust.cli.sources import graph_opener
 from graphrobust.cli.stream import read_records
+from graphrobust.data.datasets import dataset_name
 from graphrobust.data.generation import generate
 from graphrobust.errors import InputError
 from graphrobust.graph import Graph
@@ -45,7 +46,7 @@ def subjects(checkpoint: str, graph: str | None) -> list[Subject]:
         records = [record | {"checkpoint": portable(checkpoint)} for record in records]
     dataset = None
     if graph is not None and graph != "-":
-        dataset = graph if is_name(graph) else None
+        dataset = dataset_name(graph)
         records = [without(r, ATTACK_KEYS) | {"graph": None if dataset else portable(graph)} for r in records]
     open_graph = graph_opener()
     return [Subject(without(record, EVALUATION_KEYS), dataset, open_graph) for record in records]

@@ -55,7 +55,8 @@ def stage_table(records: Sequence[Record], columns: Sequence[Mapping[str, Any]],
         for identity, own, record in zip(identities, columns, records, strict=True)
     ]
     heading = ", ".join(f"{key}: {cell(value)}" for key, value in shared.items() if value is not None)
-    paths = dict.fromkeys(record[path_key] for record in records if record.get(path_key) and not record["reason"])
+    written = [record[path_key] for record in records if record.get(path_key) and not record["reason"]]
+    paths = dict.fromkeys(path for each in written for path in ([each] if isinstance(each, str) else each))
     return Group(heading, "", grid(rows), *([""] if paths else []), *(f"Wrote {cell(path)}" for path in paths))
 
 

@@ -1,13 +1,13 @@
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
-from graphrobust.cli.options import DEFAULT_OUT, AsJson, Debug, Device, Out, Seeds, Settings, Threads
+from graphrobust.cli.options import DEFAULT_OUT, AsJson, Debug, Device, GraphArgument, Out, Seeds, Settings, Threads
 
 
 def train(
-    graph: Annotated[str, Argument(metavar="GRAPH", help="A dataset's name, a graph file, or - for records.")],
+    graph: GraphArgument,
     model: Annotated[list[str], Option(metavar="NAME,...", help="Models; see `graphrobust list models`.")],
     seed: Seeds = None,
     settings: Settings = None,

@@ -1,47 +1,120 @@
 """The named datasets, each with the preparation that the literature gives it."""
 
+import logging
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
-from graphrobust.data.download import RemoteFile, fetch
-from graphrobust.data.foreign_npz import read_npz
+from graphrobust.data.download import fetch
+from graphrobust.data.published import published_files
 from graphrobust.data.raw import RawGraph
+from graphrobust.data.readers import planetoid
+from graphrobust.data.readers.acm import read_acm
+from graphrobust.data.readers.npz import read_npz
+from graphrobust.errors import unknown_name
 
-_META_ATTACK = (
-    "https://raw.githubusercontent.com/danielzuegner/gnn-meta-attack/982d900d05f19f0bd061b8d4988310bd7baa5f91/data"
-)
+log = logging.getLogger(__name__)
+
+_SEN = "Sen et al., Collective Classification in Network Data, 2008"
+_PLANETOID = "Yang et al., Revisiting Semi-Supervised Learning with Graph Embeddings, 2016"
+_GEOM_GCN = "Pei et al., Geom-GCN: Geometric Graph Convolutional Networks, 2020"
+_WIKIPEDIA = "Rozemberczki et al., Multi-Scale Attributed Node Embedding, 2021"
+_PLATONOV = "Platonov et al., A Critical Look at the Evaluation of GNNs under Heterophily, 2023"
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """A `split` of None is the source's own, or else 10/10/80."""
+
+    split: str | None = None
+    largest_component: bool = False
+    normalize_features: bool = False
+
+
+_FOR_ATTACKS = Preparation("10/10/80", largest_component=True)
+_WHOLE_FOR_ATTACKS = Preparation("10/10/80")
+_FULLY_SUPERVISED = Preparation("60/20/20", normalize_features=True)
+_PUBLIC = Preparation("public")
 
 
 @dataclass(frozen=True)
 class Dataset:
     name: str
     summary: str
-    files: tuple[RemoteFile, ...]
+    citation: str
+    files: tuple[str, ...]
     reader: Callable[..., RawGraph]
-    split: str = "10/10/80"
-    largest_component: bool = False
+    preparation: Preparation
+    caveat: str = ""
 
     def read(self) -> RawGraph:
-        return self.reader(*map(fetch, self.files))
+        raw = self.reader(*(fetch(published_files()[name]) for name in self.files))
+        if self.caveat:
+            log.warning("%s: %s", self.name, self.caveat)
+        return raw
 
 
-def _meta_attack(name: str, summary: str, sha256: str) -> Dataset:
-    file = RemoteFile(f"gnn-meta-attack/{name}.npz", sha256, f"{_META_ATTACK}/{name}.npz")
-    return Dataset(name, summary, (file,), read_npz, largest_component=True)
+def _meta_attack(name: str, summary: str, citation: str) -> Dataset:
+    return Dataset(name, summary, citation, (f"gnn-meta-attack/{name.replace('-', '_')}.npz",), read_npz, _FOR_ATTACKS)
+
+
+def _planetoid(name: str, summary: str, preparation: Preparation) -> Dataset:
+    files = tuple(f"planetoid/ind.{name.removesuffix('-planetoid')}.{part}" for part in planetoid.PARTS)
+    return Dataset(name, summary, f"{_SEN}; {_PLANETOID}", files, planetoid.read_planetoid, preparation)
+
+
+def _heterophilous(name: str, summary: str, citation: str, preparation: Preparation = _FULLY_SUPERVISED) -> Dataset:
+    file = f"heterophilous-graphs/{name.replace('-', '_')}.npz"
+    leaks = f"it has duplicate nodes, which leak labels between the sets. {name}-filtered has none."
+    return Dataset(name, summary, citation, (file,), read_npz, preparation, leaks if citation == _WIKIPEDIA else "")
 
 
 DATASETS = {
     dataset.name: dataset
     for dataset in (
+        _meta_attack("cora", "Citations; the 2,485-node largest component", _SEN),
+        _meta_attack("citeseer", "Citations; the 2,110-node largest component", _SEN),
         _meta_attack(
-            "cora",
-            "Citations; the 2,485-node largest component",
-            "398a5c8f949a4f2a3c8fb248f777d2756c654de714762d6a18c04eaa19a96271",
+            "cora-ml",
+            "Citations; the 2,810-node largest component",
+            "Bojchevski and Günnemann, Deep Gaussian Embedding of Graphs, 2018",
         ),
         _meta_attack(
-            "citeseer",
-            "Citations; the 2,110-node largest component",
-            "36e9a5bbe84eaa0c3c6b226f8b27450bb79246a5df22c375b3bacddb856efa8e",
+            "polblogs",
+            "Links between 1,222 blogs, without features",
+            "Adamic and Glance, The Political Blogosphere and the 2004 U.S. Election, 2005",
         ),
+        Dataset(
+            "acm",
+            "3,025 papers, linked by shared authors",
+            "Wang et al., Heterogeneous Graph Attention Network, 2019",
+            ("pro-gnn/acm.zip",),
+            read_acm,
+            _WHOLE_FOR_ATTACKS,
+        ),
+        _planetoid("pubmed", "Citations; 19,717 nodes", _WHOLE_FOR_ATTACKS),
+        _planetoid("cora-planetoid", "The whole Cora; 2,708 nodes", _FULLY_SUPERVISED),
+        _planetoid("citeseer-planetoid", "The whole Citeseer; 3,327 nodes", _FULLY_SUPERVISED),
+        _heterophilous("actor", "7,600 actors who share Wikipedia pages", _GEOM_GCN),
+        _heterophilous("chameleon", "2,277 Wikipedia pages, with duplicates", _WIKIPEDIA),
+        _heterophilous("squirrel", "5,201 Wikipedia pages, with duplicates", _WIKIPEDIA),
+        _heterophilous("chameleon-filtered", "890 Wikipedia pages", _PLATONOV, _PUBLIC),
+        _heterophilous("squirrel-filtered", "2,223 Wikipedia pages", _PLATONOV, _PUBLIC),
+        _heterophilous("texas", "183 university web pages", _GEOM_GCN),
+        _heterophilous("cornell", "183 university web pages", _GEOM_GCN),
+        _heterophilous("wisconsin", "251 university web pages", _GEOM_GCN),
+        _heterophilous("minesweeper", "A synthetic 100 × 100 grid with two classes", _PLATONOV, _PUBLIC),
     )
 }
+NAMES = ("csbm", *DATASETS)
+
+
+def dataset_name(text: str) -> str | None:
+    """The name that `text` spells, or None for a path. A bare word that is neither is an error."""
+    name = text.strip().lower().replace("_", "-")
+    if name in NAMES:
+        return name
+    if re.fullmatch(r"[\w-]*", text) and not (text and Path(text).exists()):
+        raise unknown_name("dataset or file", text, NAMES)
+    return None

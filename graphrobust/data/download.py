@@ -17,10 +17,16 @@ class RemoteFile:
     url: str
 
 
+def cache_folder() -> Path:
+    import pooch
+
+    return Path(os.environ.get("GRAPHROBUST_DATA") or pooch.os_cache("graphrobust")).expanduser()
+
+
 def fetch(remote: RemoteFile) -> Path:
     import pooch
 
-    path = Path(os.environ.get("GRAPHROBUST_DATA") or pooch.os_cache("graphrobust")).expanduser() / remote.name
+    path = cache_folder() / remote.name
     cached = path.is_file()
     try:
         if cached and pooch.file_hash(str(path)) == remote.sha256:

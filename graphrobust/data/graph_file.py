@@ -1,5 +1,6 @@
 """The graph file: one `.npz` with DeepRobust's keys, the split, the flips and a JSON header."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from graphrobust.data.raw import as_indices, as_labels, checked_features
 from graphrobust.edges import adjacency_from_keys, distinct, edge_keys, pair_keys
 from graphrobust.errors import InputError
 from graphrobust.files import PathLike, atomic_path
-from graphrobust.graph import PHASES, AttackInfo, Graph, Origin, Perturbation, Split
+from graphrobust.graph import PHASES, AttackInfo, Graph, Names, Origin, Perturbation, Split
 from graphrobust.header import Format
 
 SUFFIX = ".npz"
@@ -35,11 +36,11 @@ class GraphHeader:
             graph.origin, attack, graph.num_classes, graph.split.inductive, clean.num_nodes, clean.digest
         )
 
-    def restore(self, source: str, adjacency: Any, x: Any, y: Any, sets: list[Any], flips: Any) -> Graph:
+    def restore(self, source: str, adjacency: Any, x: Any, y: Any, sets: list[Any], flips: Any, names: Names) -> Graph:
         """The graph of this header and these arrays, which must be the ones it was written for."""
         split = Split(sets[0], sets[1], sets[2], self.inductive)
         perturbation = Perturbation(_as_flips(source, flips, len(y)), self.attack) if self.attack else None
-        graph = Graph(adjacency, x, y, self.classes, split, self.origin, perturbation)
+        graph = Graph(adjacency, x, y, self.classes, split, self.origin, perturbation, names)
         if graph.clean.digest != self.clean_digest or self.classes <= y.max():
             raise InputError(
                 f"{source} was changed after graphrobust made it: its edges, flips, features, labels or split "
@@ -52,33 +53,42 @@ def csr_arrays(prefix: str, matrix: sparse.csr_array) -> dict[str, Any]:
     return {prefix + key: np.asarray(getattr(matrix, key)) for key in ("data", "indices", "indptr", "shape")}
 
 
-def save_graph(graph: Graph, path: PathLike) -> None:
-    arrays = {
+def graph_arrays(graph: Graph) -> dict[str, Any]:
+    return {
         **csr_arrays("adj_", graph.adjacency),
         **(csr_arrays("attr_", graph.x) if sparse.issparse(graph.x) else {"attr_matrix": graph.x}),
         "labels": graph.y,
         **{f"idx_{phase}": getattr(graph.split, phase) for phase in PHASES},
         **({"flips": graph.perturbation.flips} if graph.perturbation else {}),
-        "meta": np.array(FORMAT.write(GraphHeader.of(graph))),
+        **(
+            {"names": np.frombuffer(json.dumps(vars(graph.names)).encode(), np.uint8)} if graph.names != Names() else {}
+        ),
     }
+
+
+def save_graph(graph: Graph, path: PathLike) -> None:
     with atomic_path(path) as temporary, temporary.open("wb") as file:
-        np.savez(file, **arrays)
+        np.savez(file, **graph_arrays(graph), meta=np.array(FORMAT.write(GraphHeader.of(graph))))
 
 
 def load_graph(path: PathLike) -> Graph:
     source = str(path)
     with open_npz(path) as arrays:
         if "meta" not in arrays:
-            raise InputError(f"{source} is not a graphrobust graph file. Make one with `graphrobust generate`.")
+            raise InputError(
+                f"{source} is not a graphrobust graph file. Convert it with `graphrobust generate {source}`."
+            )
         header = FORMAT.read(source, str(arrays["meta"]), GraphHeader)
         y = as_labels(source, arrays["labels"])
+        x = checked_features(source, arrays.features(), len(y))
         return header.restore(
             source,
             _simple(source, arrays.csr("adj_"), len(y)),
-            checked_features(source, arrays.features(), len(y)),
+            x,
             y,
             [as_indices(source, f"idx_{phase}", arrays[f"idx_{phase}"], len(y)).ravel() for phase in PHASES],
             arrays["flips"] if header.attack else None,
+            arrays.names(x.shape, header.classes),
         )
 
 

@@ -3,28 +3,20 @@
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import TypeAdapter, ValidationError
 from scipy import sparse
 
 from graphrobust.errors import InputError
-from graphrobust.files import PathLike, existing_file
-
-MAX_EXPANDED_BYTES = 8 * 2**30
+from graphrobust.files import PathLike, check_expansion, existing_file
+from graphrobust.graph import Names
 
 # zipfile raises RuntimeError for encryption and for a compression that it lacks.
 _DAMAGE = (OSError, ValueError, EOFError, RuntimeError, MemoryError, zipfile.BadZipFile, zlib.error)
-
-
-def check_expansion(path: Path, expanded: int) -> None:
-    if expanded > max(MAX_EXPANDED_BYTES, path.stat().st_size):
-        raise InputError(
-            f"{path} expands past the limit of {MAX_EXPANDED_BYTES // 2**30} GiB for compressed files. "
-            "If it is genuine, save it uncompressed."
-        )
 
 
 class Arrays:
@@ -66,6 +58,27 @@ class Arrays:
     def features(self) -> Any:
         """DeepRobust's two ways to store them."""
         return self.csr("attr_") if "attr_data" in self else self["attr_matrix"]
+
+    def names(self, shape: tuple[int, int], classes: int) -> Names:
+        """Ours, or else those that some of DeepRobust's files have as text arrays."""
+        if "names" in self:
+            try:
+                names = TypeAdapter(Names).validate_json(self["names"].tobytes())
+            except ValidationError as error:
+                raise InputError(f"{self.path}: 'names' is damaged. Make the file again.") from error
+        else:
+            names = Names(*map(self._texts, ("node_names", "class_names", "attr_names")))
+        for texts, count in ((names.nodes, shape[0]), (names.features, shape[1])):
+            if texts is not None and len(texts) != count:
+                raise InputError(f"{self.path} has {len(texts)} names for {count} nodes or features. Correct them.")
+        if len(set(names.nodes or ())) < len(names.nodes or ()) or 0 < len(names.classes or ()) < classes:
+            raise InputError(f"{self.path} repeats a node's name, or lacks a class's. Correct the names.")
+        return names
+
+    def _texts(self, key: str) -> list[str] | None:
+        with suppress(InputError):  # absent or pickled, and not needed
+            return [str(text) for text in self[key].ravel().astype(str)]
+        return None
 
 
 @contextmanager

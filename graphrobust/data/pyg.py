@@ -1,24 +1,19 @@
 """To and from PyG's `Data`. The threat model travels in its `graphrobust` and `flips` attributes."""
 
-import logging
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+import json
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
 
-from graphrobust.data.generation import finish
+from graphrobust.data.generation import generate
 from graphrobust.data.graph_file import FORMAT, GraphHeader
-from graphrobust.data.raw import RawGraph, assemble
+from graphrobust.data.readers.pyg import SOURCE, as_array, read_pyg
 from graphrobust.errors import InputError
-from graphrobust.graph import PHASES, Graph, Split
-from graphrobust.params import DEFAULT_SEED
+from graphrobust.graph import PHASES, Graph, Names
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
-
-log = logging.getLogger(__name__)
-_SOURCE = "The PyG Data"
 
 
 def as_graph(graph: "Graph | Data") -> Graph:
@@ -43,54 +38,24 @@ def to_pyg(graph: Graph) -> "Data":
     )
     for phase in PHASES:
         data[f"{phase}_mask"] = torch.tensor(np.isin(np.arange(graph.num_nodes), graph.split[phase]))
+    if graph.names != Names():
+        data.graphrobust_names = json.dumps(vars(graph.names))
     if graph.perturbation:
         data.flips = torch.tensor(graph.perturbation.flips)
     return data
 
 
 def from_pyg(data: "Data") -> Graph:
-    raw = read_pyg(data)
-    if str(raw.cleaning):
-        log.warning("%s: %s.", _SOURCE, raw.cleaning)
-    text = getattr(data, "graphrobust", None)
+    raw, text = read_pyg(data), getattr(data, "graphrobust", None)
     if text is None or not raw.splits:
-        return finish(raw, "pyg", DEFAULT_SEED, None, {})
-    header = FORMAT.read(_SOURCE, text, GraphHeader)
+        return generate(data)
+    header = FORMAT.read(SOURCE, text, GraphHeader)
     sets = [raw.splits[0][phase] for phase in PHASES]
+    flips, names = as_array(getattr(data, "flips", None)), Names(**json.loads(getattr(data, "graphrobust_names", "{}")))
     try:
-        return header.restore(_SOURCE, raw.adjacency, raw.x, raw.y, sets, _array(data, "flips"))
+        return header.restore(SOURCE, raw.adjacency, raw.x, raw.y, sets, flips, names)
     except InputError:
         if header.attack:
             raise
     # The user edited a clean graph, which makes it their own.
-    splits = (replace(raw.splits[0], inductive=header.inductive),)
-    return finish(replace(raw, splits=splits), "pyg", header.origin.seed, None, {})
-
-
-def read_pyg(data: "Data") -> RawGraph:
-    for name in ("edge_index", "y", "x"):
-        if getattr(data, name, None) is None:
-            raise InputError(f"{_SOURCE} has no '{name}'. Set data.{name}.")
-    raw = assemble(_SOURCE, *(_array(data, name) for name in ("edge_index", "x", "y", "edge_weight")))
-    masks = [_array(data, f"{phase}_mask") for phase in PHASES]
-    if all(mask is None for mask in masks):
-        return raw
-    for phase, mask in zip(PHASES, masks, strict=True):
-        if mask is None or mask.shape != raw.y.shape or not np.isin(mask, (0, 1)).all():
-            raise InputError(f"{_SOURCE} needs a '{phase}_mask' with one true or false for each node.")
-    train, val, test = map(np.flatnonzero, masks)
-    return replace(raw, splits=(Split(train, val, test),))
-
-
-def _array(data: "Data", name: str) -> Any:
-    import torch
-
-    tensor = getattr(data, name, None)
-    if tensor is None:
-        return None
-    tensor = torch.as_tensor(tensor).detach().cpu()
-    tensor = tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
-    if tensor.layout == torch.strided:
-        return tensor.numpy().copy()
-    entries = tensor.to_sparse_coo().coalesce()
-    return sparse.coo_array((entries.values().numpy(), tuple(entries.indices().numpy())), tuple(entries.shape))
+    return generate(data, seed=header.origin.seed, inductive=header.inductive)

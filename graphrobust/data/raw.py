@@ -1,6 +1,7 @@
 """A graph as a reader found it: checked and made simple, but not yet split."""
 
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy import sparse
 
 from graphrobust.edges import Cleaning, clean_edges
 from graphrobust.errors import InputError
-from graphrobust.graph import UNLABELLED, Features, Split, as_features
+from graphrobust.graph import UNLABELLED, Features, Names, Split, as_features
 
 MAX_CLASSES = 100_000
 
@@ -22,8 +23,10 @@ class RawGraph:
     y: np.ndarray
     splits: tuple[Split, ...] = ()
     cleaning: Cleaning = Cleaning()  # noqa: RUF009 (frozen)
+    names: Names = Names()  # noqa: RUF009
 
-    def largest_component(self) -> "RawGraph":
+    def largest_component(self, *, keep_numbers: bool) -> "RawGraph":
+        """With `keep_numbers`, nodes that have no ids get their old positions as ids."""
         from scipy.sparse.csgraph import connected_components
 
         _, component = connected_components(self.adjacency, directed=False)
@@ -35,7 +38,23 @@ class RawGraph:
 
         splits = tuple(Split(renumber(s.train), renumber(s.val), renumber(s.test), s.inductive) for s in self.splits)
         adjacency = self.adjacency[kept][:, kept].sorted_indices()
-        return replace(self, adjacency=adjacency, x=as_features(self.x[kept]), y=self.y[kept], splits=splits)
+        ids = self.names.nodes or ([str(node) for node in range(len(kept))] if keep_numbers else None)
+        names = replace(self.names, nodes=ids and list(compress(ids, kept)))
+        return RawGraph(adjacency, as_features(self.x[kept]), self.y[kept], splits, self.cleaning, names)
+
+    def with_normalized_features(self) -> "RawGraph":
+        """Each row's magnitudes sum to 1, unless all are 0."""
+        totals = abs(self.x).sum(axis=1)
+        return replace(self, x=as_features(sparse.diags_array(1 / np.where(totals > 0, totals, 1)) @ self.x))
+
+
+def mask_splits(source: str, masks: dict[str, Any], nodes: int) -> tuple[Split, ...]:
+    """From the training, validation and test masks, which have a column for each split if there are several."""
+    for name, mask in masks.items():
+        if np.ndim(mask) not in (1, 2) or len(mask) != nodes or not np.isin(mask, (0, 1)).all():
+            raise InputError(f"{source} needs a '{name}' with a true or false for each node.")
+    train, val, test = np.broadcast_arrays(*(mask.reshape(nodes, -1).T for mask in masks.values()))
+    return tuple(Split(*map(np.flatnonzero, each)) for each in zip(train, val, test, strict=True))  # type: ignore[arg-type]
 
 
 def assemble(source: str, edges: Any, x: Any, y: Any, weights: Any = None) -> RawGraph:
@@ -75,7 +94,7 @@ def as_labels(source: str, y: Any) -> np.ndarray:
 
 
 def checked_features(source: str, x: Any, nodes: int) -> Features:
-    x = x if sparse.issparse(x) else np.asarray(x)
+    x = np.empty((nodes, 0)) if x is None else x if sparse.issparse(x) else np.asarray(x)
     if x.ndim != 2 or x.shape[0] != nodes or x.dtype.kind not in "biuf":
         raise InputError(
             f"{source}: the features are {x.dtype} of shape {x.shape}. "

@@ -1,44 +1,76 @@
-"""Random splits. The two that the literature uses match it node for node, for a seed."""
+"""Splits by name. The two random ones that the literature uses match it node for node, for a seed."""
 
+import math
 import re
+from pathlib import Path
 
 import numpy as np
 
+from graphrobust.data.raw import RawGraph
 from graphrobust.errors import InputError
 from graphrobust.graph import UNLABELLED, Split
 
-_PERCENTAGES = re.compile(r"\s*/\s*".join([r"(\d+(?:\.\d+)?)%?"] * 3))
+_PERCENTAGES = re.compile(r"(stratified:)?" + r"\s*/\s*".join([r"(\d*\.?\d+)%?"] * 3))
+_PUBLIC = re.compile(r"public(?::(\d+))?")
 
 
-def random_split(recipe: str, y: np.ndarray, seed: int) -> Split:
-    """Split the labelled nodes by 'train/validation/test' percentages."""
-    match = _PERCENTAGES.fullmatch(recipe.strip())
-    percentages = [float(part) for part in match.groups()] if match else []
-    if not percentages or min(percentages) == 0 or abs(sum(percentages) - 100) > 1e-6:
-        raise InputError(f"Cannot use split '{recipe}'. Give three percentages that sum to 100, as in 10/10/80.")
-    labelled = np.flatnonzero(y != UNLABELLED)
-    rng = np.random.RandomState(seed)
-    parts = _stratified(y[labelled], percentages[1] / 100, percentages[2] / 100, rng)
-    return Split(*(labelled[part] for part in parts))
+def is_recipe(split: str) -> bool:
+    """As opposed to a file's name."""
+    return not re.search(r"\.[a-z]+$", split.lower()) and not Path(split).is_file()
+
+
+def named_split(recipe: str, raw: RawGraph, name: str, seed: int) -> Split:
+    if public := _PUBLIC.fullmatch(recipe):
+        number = seed % max(len(raw.splits), 1) if public[1] is None else int(public[1])
+        if number >= len(raw.splits):
+            raise InputError(
+                f"{name} has {len(raw.splits)} public splits, numbered from 0. Give percentages or a file."
+            )
+        return raw.splits[number]
+    match = _PERCENTAGES.fullmatch(recipe)
+    percentages = [float(part) for part in match.groups()[1:]] if match else []
+    if not match or min(percentages) == 0 or abs(sum(percentages) - 100) > 1e-6:
+        raise InputError(
+            f"Cannot use split '{recipe}'. Give three percentages that sum to 100, as in 10/10/80, public or a file."
+        )
+    labelled, rng = np.flatnonzero(raw.y != UNLABELLED), np.random.RandomState(seed)
+    y = raw.y[labelled]
+    try:
+        balanced = percentages == [60, 20, 20] and not match[1]
+        parts = _class_balanced(y, rng) if balanced else _stratified(y, percentages[1] / 100, percentages[2] / 100, rng)
+    except ValueError as error:
+        classes, sizes = np.unique(y, return_counts=True)
+        smallest = raw.names.classes[classes[sizes.argmin()]] if raw.names.classes else classes[sizes.argmin()]
+        raise InputError(
+            f"{name} cannot be split {recipe} by class: '{smallest}' "
+            f"has {sizes.min()} of its {len(y)} labelled nodes. Give larger training and validation shares or "
+            "60/20/20, merge or unlabel the class, or give a split of your own."
+        ) from error
+    train, val, test = (labelled[part] for part in parts)
+    return Split(train, val, test)
+
+
+def _class_balanced(y: np.ndarray, rng: np.random.RandomState) -> list[np.ndarray]:
+    """The 60/20/20 of the spectral GNN papers: the same number of training nodes from each class."""
+    members = [np.flatnonzero(y == label) for label in np.unique(y)]
+    quota = round(0.6 * len(y) / len(members))
+    train = np.concatenate([own if len(own) < quota else rng.choice(own, quota, replace=False) for own in members])
+    rest = np.setdiff1d(np.arange(len(y)), train)
+    val = rng.choice(rest, round(0.2 * len(y)), replace=False)
+    return [train, val, np.setdiff1d(rest, val)]
 
 
 def _stratified(y: np.ndarray, val: float, test: float, rng: np.random.RandomState) -> list[np.ndarray]:
     """DeepRobust's recipe. Its floating-point rounding decides the sizes, so the arithmetic must stay."""
     from sklearn.model_selection import train_test_split
 
+    def divide(nodes: np.ndarray, first: float, second: float) -> list[np.ndarray]:
+        # Where rounding makes the two too large together, the second takes the rest.
+        fits = first + second <= 1 and math.floor(first * len(nodes)) + math.ceil(second * len(nodes)) <= len(nodes)
+        sizes = {"train_size": first, "test_size": second if fits else None}
+        return train_test_split(nodes, **sizes, stratify=y[nodes], random_state=rng)
+
     train = 1 - val - test
     known = train + val
-    try:
-        seen, tested = train_test_split(
-            np.arange(len(y)), train_size=known, test_size=test, stratify=y, random_state=rng
-        )
-        trained, validated = train_test_split(
-            seen, train_size=train / known, test_size=val / known, stratify=y[seen], random_state=rng
-        )
-    except ValueError as error:
-        classes, sizes = np.unique(y, return_counts=True)
-        raise InputError(
-            f"Class {classes[sizes.argmin()]} has {sizes.min()} nodes, too few to stratify this split. "
-            "Use more nodes or larger training and validation shares."
-        ) from error
-    return [trained, validated, tested]
+    seen, tested = divide(np.arange(len(y)), known, test)
+    return [*divide(seen, train / known, val / known), tested]

@@ -28,7 +28,7 @@ def trained(name):
 
 
 def predictions(model, graph=GRAPH, device=CPU):
-    return predict(model.info, model.weights, view(graph, "test"), device)
+    return predict(model, view(graph, "test"), device)
 
 
 @pytest.mark.parametrize("name", NAMES)

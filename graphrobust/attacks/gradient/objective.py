@@ -50,7 +50,7 @@ class Objective:
 def surrogate(task: AttackTask, device: torch.device) -> Model:
     """The attacker's own GCN, trained on the clean graph."""
     trained = train(task.graph, "gcn", seed=task.seed, params={"hidden": SURROGATE_HIDDEN}, device=device.type)
-    return restore_model(trained.info, trained.weights, device).requires_grad_(False)
+    return restore_model(trained, device).requires_grad_(False)
 
 
 def assumed_labels(task: AttackTask, model: Model, device: torch.device) -> np.ndarray:

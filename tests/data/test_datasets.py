@@ -1,0 +1,113 @@
+"""The public datasets and the published attacks on them."""
+
+import gzip
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from torch_geometric.io import read_planetoid_data
+
+import graphrobust
+from graphrobust.analysis.homophily import homophily_gaps
+from graphrobust.data.datasets import DATASETS
+from graphrobust.data.generation import generator
+from graphrobust.data.published import published_files
+from tests.helpers import cli, dense
+
+SIZES = {
+    "cora": (2485, 5069), "citeseer": (2110, 3668), "cora-ml": (2810, 7981), "polblogs": (1222, 16714),
+    "acm": (3025, 13128), "pubmed": (19717, 44324), "cora-planetoid": (2708, 5278), "citeseer-planetoid": (3327, 4552),
+    "actor": (7600, 26659), "chameleon": (2277, 31371), "chameleon-filtered": (890, 8854), "squirrel": (5201, 198353),
+    "squirrel-filtered": (2223, 46998), "texas": (183, 279), "cornell": (183, 277), "wisconsin": (251, 450),
+    "minesweeper": (10000, 39402),
+}  # fmt: skip
+SEEDS = (15, 26, 37, 48, 59)
+
+
+@pytest.mark.parametrize("name", DATASETS)
+def test_each_dataset_has_its_published_size(datasets, name, caplog):
+    if missing := [file for file in DATASETS[name].files if not (datasets / file).exists()]:
+        pytest.skip(f"needs {missing[0]}")
+    graph = graphrobust.generate(name)
+    assert (graph.num_nodes, graph.num_edges) == SIZES[name]
+    assert ("duplicate nodes" in caplog.text) == (name in ("chameleon", "squirrel"))
+    if graph.origin.settings["normalize_features"]:
+        assert set(np.round(graph.x.sum(axis=1), 4)) <= {0, 1}
+
+
+def test_the_urls_and_checksums_are_those_of_the_manifest(datasets):
+    if not (datasets / "manifest.tsv").exists():
+        pytest.skip("needs manifest.tsv")
+    rows = [line.split("\t") for line in (datasets / "manifest.tsv").read_text().splitlines()[1:]]
+    assert {r[0]: (r[2], r[3]) for r in rows} == {k: (f.sha256, f.url) for k, f in published_files().items()}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["cora", "citeseer"])
+def test_the_planetoid_reader_agrees_with_pygs(datasets, name):
+    ours = graphrobust.generate(f"{name}-planetoid", split="public", normalize_features=False).to_pyg()
+    theirs = read_planetoid_data(str(datasets / "planetoid"), name)
+    assert all(ours[key].equal(theirs[key]) for key in ("x", "train_mask", "val_mask", "test_mask"))
+    assert ours.y.clamp(min=0).equal(theirs.y)
+    assert ours.edge_index.equal(theirs.sort().edge_index)
+
+
+def test_a_pickle_that_fails_its_checksum_is_not_opened(datasets, monkeypatch):
+    shutil.copytree(datasets / "planetoid", "cache/planetoid", copy_function=shutil.copyfile)
+    Path("cache/planetoid/ind.cora.graph").write_bytes(b"cos\nmkdir\n(S'opened'\ntR.")
+    monkeypatch.setenv("GRAPHROBUST_DATA", "cache")
+    assert cli("generate cora-planetoid").refused("checksum") and not Path("opened").exists()
+
+
+@pytest.mark.parametrize("name", ["cora", "citeseer", "acm", "chameleon"])
+def test_evennets_graphs_are_adopted_at_their_ratio_and_only_fit_their_split(datasets, name, caplog):
+    graphs = list(map(generator(name), SEEDS))
+    for prefix in ["MM"] if name == "chameleon" else ["MM", "Meta"]:
+        for run, graph in enumerate(graphs):
+            file = f"evennet/{prefix}_{name}_20_{run}.pt"
+            caplog.clear()
+            flips = graphrobust.adopt(graph, file, threat="poisoning", ratio=0.2).perturbation.flips
+            assert len(flips) / graph.num_edges == pytest.approx(0.2, abs=0.01)
+            assert "another split" not in caplog.text
+            graphrobust.adopt(graphs[run - 1], file, threat="poisoning")
+            assert "another split" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["cora", "citeseer", "cora_ml", "polblogs"])
+def test_prognns_graphs_are_adopted_at_their_ratio(datasets, name, caplog):
+    graph = graphrobust.generate(name, split=f"pro-gnn/{name}_prognn_splits.json")
+    published = json.loads((datasets / f"pro-gnn/{name}_prognn_splits.json").read_text())
+    assert graph.split.train.tolist() == published["idx_train"]
+    for ratio in (0.05, 0.1, 0.15, 0.2, 0.25):
+        attacked = graphrobust.adopt(graph, f"pro-gnn/{name}_meta_adj_{ratio}.npz", threat="poisoning", ratio=ratio)
+        assert len(attacked.perturbation.flips) / graph.num_edges == pytest.approx(ratio, abs=0.01)
+    assert "another split" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("prefix", "expected"), [("Meta", [0.449, 0.740, 0.560, 0.677]), ("MM", [0.316, 0.765, 0.350, 0.713])]
+)
+def test_homophily_of_the_published_cora_graphs(datasets, prefix, expected):
+    attacked = [
+        graphrobust.adopt(graph, f"evennet/{prefix}_cora_20_{run}.pt", threat="poisoning")
+        for run, graph in enumerate(map(generator("cora"), SEEDS))
+    ]
+    found = [[share for each in homophily_gaps(graph) for share in (each.train, each.test)] for graph in attacked]
+    assert np.mean(found, axis=0) == pytest.approx(expected, abs=0.002)
+
+
+def test_an_ogb_folder():
+    files = {
+        "raw/edge": "0,1\n1,0\n1,2\n", "raw/node-feat": "0.5,1\n2,3\n4,5\n6,7\n", "raw/node-label": "0\n1\n0\n1\n",
+        "split/time/train": "0\n1\n", "split/time/valid": "2\n", "split/time/test": "3\n",
+    }  # fmt: skip
+    for name, text in files.items():
+        Path("arxiv", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("arxiv", f"{name}.csv.gz").write_bytes(gzip.compress(text.encode()))
+    graph = graphrobust.generate("arxiv")
+    assert (graph.num_nodes, graph.num_edges, graph.split.test.tolist()) == (4, 2, [3])
+    assert dense(graph.x)[0].tolist() == [0.5, 1]
+    Path("arxiv/raw/edge.csv.gz").write_bytes(gzip.compress(b"0,4\n"))
+    assert cli("generate arxiv").refused("node 4")

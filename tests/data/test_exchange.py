@@ -1,0 +1,147 @@
+"""Export, the other ways in, splits, and perturbations made elsewhere."""
+
+import csv
+import json
+import pickle
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import networkx as nx
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+
+import graphrobust
+from graphrobust import Graph, InputError
+from graphrobust.attacks.reference import deeprobust
+from graphrobust.graph import Names
+from graphrobust.views import visible_nodes
+from tests.helpers import cli, dense, graphs, reordered
+
+texts = st.text("07aZé =+-@#%'\",;|<&\t\n", min_size=1, max_size=5) | st.sampled_from(["id", "label", "source", "NULL"])
+
+
+@given(
+    graphs, st.lists(texts, min_size=14, max_size=14, unique=True), st.sampled_from(["csv", "tsv", "graphml", "npz"])
+)
+def test_export_then_import_is_lossless(graph, words, suffix):
+    graph = replace(graph, names=Names(words[: graph.num_nodes], words[: graph.num_classes], words[:5]))
+    with tempfile.TemporaryDirectory() as folder:
+        files = graphrobust.export(graph, Path(folder, f"g.{suffix}"))
+        source = {"node_table": files[0], "edges": files[1]} if len(files) > 1 else {"source": files[0]}
+        back = graphrobust.generate(**source)
+        for file in files if suffix == "csv" else ():
+            with file.open(newline="") as opened:
+                assert not any(cell.startswith(tuple("=+-@\t")) for row in csv.reader(opened) for cell in row)
+    assert back.node_ids == graph.node_ids
+    assert [back.class_names[k] for k in back.y] == [graph.class_names[k] for k in graph.y]
+    assert replace(back, y=graph.y).digest == graph.digest
+
+
+def test_deeprobusts_loader_reads_an_exported_attack(small_file):
+    attack = cli(f"attack {small_file} --method dice --ratio 0.3")
+    assert cli("export - --out cora.npz", attack.out).record["files"] == ["cora.npz"]
+    loader = deeprobust("data").Dataset.__new__(deeprobust("data").Dataset)
+    adjacency, x, y = loader.load_npz("cora.npz")
+    graph = graphrobust.load(attack.record["graph"])
+    assert (adjacency != graph.adjacency).nnz == 0 and (x.toarray() == graph.x).all() and (y == graph.y).all()
+
+
+def test_scipy_networkx_and_pyg_give_the_same_graph(small):
+    split = {phase: small.split[phase] for phase in ("train", "val", "test")}
+    network = nx.from_scipy_sparse_array(small.adjacency)
+    nx.set_node_attributes(network, {k: {"x": small.x[k], "y": small.y[k]} for k in network})
+    data = small.to_pyg()
+    del data.graphrobust
+    assert Graph.from_scipy(small.adjacency, small.x, small.y, split=split).digest == small.digest
+    assert Graph.from_networkx(network, split=split).digest == Graph.from_pyg(data).digest == small.digest
+    del network.nodes[3]["x"]
+    with pytest.raises(InputError, match="node '3': 'x' is missing"):
+        Graph.from_networkx(network)
+
+
+def test_bad_files_are_refused(small):
+    np.savez("range.npz", edges=[[0, 9]], node_labels=[0, 1])
+    np.savez("pickled.npz", edges=np.array([{}]), node_labels=[0, 1])
+    Path("graph.pkl").write_bytes(pickle.dumps({}))
+    text = graphrobust.export(small, "good.graphml")[0].read_text()
+    Path("twice.graphml").write_text(text.replace('<node id="1"', '<node id="0"'))
+    Path("unknown.graphml").write_text(text.replace('source="0"', 'source="x"'))
+    Path("cut.graphml").write_text(text[:900])
+    causes = {
+        "range.npz": "node 9", "pickled.npz": "pickle", "graph.pkl": "Pickles",
+        "twice.graphml": "second time", "unknown.graphml": "'x'", "cut.graphml": "not valid",
+    }  # fmt: skip
+    assert all(cli(f"generate {name}").refused(name, cause) for name, cause in causes.items())
+
+
+def test_the_largest_component_keeps_the_old_numbers_as_ids():
+    np.savez(
+        "g.npz",
+        edges=[[1, 2], [2, 4], [4, 5]],
+        node_labels=[0, 0, 1, 1, 0, 1],
+        idx_train=[0, 1],
+        idx_val=[2],
+        idx_test=[4, 5],
+    )
+    graph = graphrobust.generate("g.npz", largest_component=True)
+    assert (graph.node_ids, graph.split.train.tolist()) == (["1", "2", "4", "5"], [0])
+
+
+@given(st.integers(5, 60), st.integers(5, 30))
+def test_any_percentages_give_disjoint_sets_of_their_size(small, train, val):
+    split = graphrobust.generate(small, split=f"stratified:{train}/{val}/{100 - train - val}").split
+    assert [len(split.train), len(split.val)] == pytest.approx([2 * train, 2 * val], abs=2)
+    assert small.y[split.train].mean() == pytest.approx(0.5, abs=0.1)
+
+
+def test_60_20_20_takes_as_many_from_each_class_or_all_of_a_small_one(small):
+    y = np.repeat([0, 1, 2], [140, 50, 10])
+    split = Graph.from_scipy(small.adjacency, None, y, split="60/20/20").split
+    assert (np.bincount(y[split.train]).tolist(), len(split.val), len(split.test)) == ([40, 40, 10], 40, 70)
+
+
+def test_split_files(small_file):
+    Path("split.json").write_text(json.dumps({"idx_train": [0, 1], "valid": [2], "Test": [3, 4]}))
+    Path("split.csv").write_text("Node;Split\n0;train\n1;Train\n2;val\n3;test\n4;test\n")
+    from_json, from_table = (graphrobust.generate(small_file, split=f"split.{suffix}") for suffix in ("json", "csv"))
+    assert from_json.digest == from_table.digest and from_json.split.test.tolist() == [3, 4]
+    Path("split.csv").write_text("0,train\n2,val\n0,test\n")
+    assert cli(f"generate {small_file} --split split.csv").refused("split.csv", "both the train and the test")
+
+
+def test_an_inductive_split_hides_the_later_nodes(small):
+    graph = graphrobust.generate(small, inductive=True, normalize_features=True)
+    assert not set(visible_nodes(graph, "train")) & {*graph.split.val, *graph.split.test}
+    assert not set(visible_nodes(graph, "val")) & set(graph.split.test)
+    np.testing.assert_allclose(abs(dense(graph.x)).sum(axis=1), 1, rtol=1e-5)
+
+
+@pytest.mark.parametrize("file", ["a.npz", "a.pt", "a.npy", "a-flips.csv", "a-edges.csv --from-holds edges"])
+def test_each_form_of_a_perturbation_is_adopted(small, small_file, file):
+    attacked = graphrobust.attack(small, "random", ratio=0.2)
+    sparse.save_npz("a.npz", attacked.adjacency.tocoo())
+    torch.save(attacked.to_pyg().edge_index, "a.pt")
+    np.save("a.npy", attacked.perturbation.flips)
+    graphrobust.export(attacked, "a.csv")
+    run = cli(f"attack {small_file} --from {file} --threat poisoning")
+    assert graphrobust.load(run.record["graph"]).digest == attacked.digest and "warning" not in run.err
+    assert run.record["actual_ratio"] == pytest.approx(0.2, abs=0.002) and run.record["knows_test_labels"] is None
+
+
+def test_a_perturbation_that_does_not_fit_is_refused_or_warned_of(small, small_file):
+    command = f"attack {small_file} --threat evasion --from"
+    sparse.save_npz("other.npz", small.adjacency[:50, :50])
+    sparse.save_npz("moved.npz", reordered(small, np.arange(200)[::-1]).adjacency)
+    torch.save(Path("code"), "object.pt")
+    graphrobust.export(small, "g.csv")
+    assert cli(f"{command} other.npz").refused("50 nodes", "largest component")
+    assert cli(f"{command} object.pt").refused("pickle")
+    assert cli(f"{command} g-edges.csv").refused("--from-holds")
+    assert cli(f"{command} moved.npz --ratio 0.1").refused("allows")
+    assert cli(f"attack {small_file} --from moved.npz").refused("--threat")
+    assert "node order" in cli(f"{command} moved.npz").err
