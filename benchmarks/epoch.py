@@ -11,7 +11,7 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 import graphrobust
 from benchmarks.measure import interleaved
 from graphrobust.models import MODELS
-from graphrobust.trainer import Trainer, build_model
+from graphrobust.trainer import Trainer
 
 
 class PlainEvenNet(MessagePassing):
@@ -56,9 +56,7 @@ def main() -> None:
             return float(cross_entropy(logits[data.val_mask], data.y[data.val_mask]))
 
     params = MODELS["evennet"].resolve()
-    trainer = Trainer(
-        build_model(MODELS["evennet"], params, graph.num_features, graph.num_classes), graph, params, device
-    )
+    trainer = Trainer(MODELS["evennet"].build(params, graph.num_features, graph.num_classes), graph, params, device)
 
     theirs, ours = interleaved(9, (plain_epoch, 10), (trainer.epoch, 50))
     print(f"{device}, {torch.get_num_threads()} threads, K = {params['order']}")

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from graphrobust.analysis.evaluation import Evaluation, evaluate
     from graphrobust.attacks.adopt import adopt
     from graphrobust.attacks.run import attack
+    from graphrobust.attacks.task import AttackTask
     from graphrobust.checkpoint import TrainedModel
     from graphrobust.data.export import export
     from graphrobust.data.generation import generate
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from graphrobust.training import train
 
 __all__ = [
+    "AttackTask",
     "Evaluation",
     "Graph",
     "GraphrobustError",
@@ -39,6 +41,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "AttackTask": "attacks.task",
     "Evaluation": "analysis.evaluation",
     "Graph": "graph",
     "TrainedModel": "checkpoint",

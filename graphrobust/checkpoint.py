@@ -13,6 +13,8 @@ from graphrobust.digest import digest
 from graphrobust.errors import InputError
 from graphrobust.files import PathLike, atomic_path, existing_file
 from graphrobust.header import Format
+from graphrobust.models import MODELS, model_entry
+from graphrobust.models.entry import ModelEntry
 
 SUFFIX = ".safetensors"
 FORMAT = Format("graphrobust checkpoint", 1)
@@ -40,6 +42,7 @@ class TrainingInfo:
     device: str
     threads: int
     torch_version: str
+    tuning: list[dict[str, Any]] | None = None
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,16 @@ class TrainedModel:
     info: TrainingInfo
     weights: Weights
     twin_weights: Weights | None = None
+    entry: ModelEntry | None = None
+
+    def model_entry(self) -> ModelEntry:
+        """The user's own class is never taken from the file, where anyone could have named any code."""
+        if self.entry is None and ":" in self.info.model:
+            raise InputError(
+                f"This checkpoint is of a user's own model, {self.info.model}. If you trust that code, name it "
+                "again: --model on the command line, or load(path, model=...) in Python."
+            )
+        return self.entry or MODELS[self.info.model]
 
     @property
     def digest(self) -> str:
@@ -83,7 +96,7 @@ class TrainedModel:
         return f"<TrainedModel {info.model} on {info.dataset}: validation accuracy {info.val_accuracy:.3f}>"
 
 
-def load_checkpoint(path: PathLike) -> TrainedModel:
+def load_checkpoint(path: PathLike, model: Any = None) -> TrainedModel:
     file = existing_file(path)
     try:
         with safetensors.safe_open(file, framework="pt") as opened:
@@ -100,7 +113,10 @@ def load_checkpoint(path: PathLike) -> TrainedModel:
         raise InputError(
             f"{file} is not a checkpoint, or it is truncated. Make one with `graphrobust train`."
         ) from error
-    trained = TrainedModel(header.training, weights, twin or None)
+    entry = None if model is None else model_entry(model)
+    if entry and ":" not in header.training.model and entry.name != header.training.model:
+        raise InputError(f"{file} holds {header.training.model}, not {entry.name}. Leave the model's name out.")
+    trained = TrainedModel(header.training, weights, twin or None, entry)
     if trained.digest != header.digest:
         raise InputError(f"{file} is damaged: its contents do not match its digest. Train it again.")
     return trained

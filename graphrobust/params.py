@@ -1,6 +1,8 @@
 """Named settings of models and attacks: their types, limits and defaults."""
 
+import ast
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Annotated, Any
@@ -27,7 +29,9 @@ _adapter = cache(TypeAdapter)
 def checked(name: str, value: Any, kind: Any) -> Any:
     """`value`, which may be text, as a valid `kind`."""
     try:
-        return _adapter(kind).validate_python(value.strip().lower() if isinstance(value, str) else value)
+        return _adapter(kind).validate_python(
+            value.strip().lower() if isinstance(value, str) and kind is not str else value
+        )
     except ValidationError as error:
         problem = error.errors()[0]["msg"].replace("Input should", "it should")
         raise InputError(f"Cannot use {name} = {value}: {problem}.") from None
@@ -54,3 +58,12 @@ def resolve(owner: str, declared: Sequence[Param], given: Mapping[str, Any] | No
         name = choose(f"{owner} parameter", key, by_name)
         values[name] = checked(f"{owner}.{name}", value, by_name[name].kind)
     return values
+
+
+def literal(value: Any) -> Any:
+    """Text that spells a number, a truth value, None or a list as that; anything else as it is."""
+    if isinstance(value, str):
+        words = {"true": True, "false": False, "none": None, "null": None}
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError):
+            return words[value.lower()] if value.lower() in words else ast.literal_eval(value)
+    return value

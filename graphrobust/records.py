@@ -66,6 +66,7 @@ def training_fields(info: "TrainingInfo") -> Record:
         "model": info.model,
         "train_seed": info.seed,
         "params": info.params,
+        "tuning": info.tuning,
         "epochs_run": info.epochs_run,
         "val_accuracy": info.val_accuracy,
         "train_seconds": info.seconds,

@@ -41,6 +41,17 @@ class Pattern:
     def rows(self) -> Tensor:
         return torch.repeat_interleave(self.indptr.diff(), output_size=len(self.indices))
 
+    def at_rows(self, per_node: Tensor) -> Tensor:
+        """For each entry, its row's value."""
+        return _Gather.apply(self, True, per_node)
+
+    def at_columns(self, per_node: Tensor) -> Tensor:
+        return _Gather.apply(self, False, per_node)
+
+    def products(self, left: Tensor, right: Tensor) -> Tensor:
+        """(left · rightᵀ) at the entries only. Its backward pass keeps no row for each entry."""
+        return _EntryProducts.apply(self, left, right)
+
     @cached_property
     def transposed(self) -> tuple["Pattern", Tensor]:
         return Pattern.from_entries(self.indices, self.rows, (self.width, self.height))
@@ -107,8 +118,21 @@ class SparseMatrix:
         pattern, order = self.pattern.transposed
         return SparseMatrix(pattern, self.values.index_select(0, order))
 
-    def with_values(self, values: Tensor) -> "SparseMatrix":
-        return SparseMatrix(self.pattern, values)
+    def with_values(self, values: Tensor, *, symmetric: bool = False) -> "SparseMatrix":
+        return SparseMatrix(self.pattern, values, symmetric)
+
+    def to_scipy(self) -> sparse.csr_array:
+        arrays = (self.values.detach(), self.pattern.indices, self.pattern.indptr)
+        return sparse.csr_array(tuple(array.cpu().numpy() for array in arrays), self.shape, copy=True)
+
+    def repeated(self, count: int) -> "SparseMatrix":
+        """`count` copies along the diagonal."""
+        pattern, entries = self.pattern, len(self.values)
+        steps = torch.arange(count, dtype=torch.int32 if count * entries < 2**31 else torch.int64)[:, None]
+        steps = steps.to(self.values.device)
+        indptr = torch.cat([pattern.indptr[:1], (pattern.indptr[1:] + steps * entries).flatten()])
+        indices = (pattern.indices + steps * pattern.width).flatten()
+        return SparseMatrix(Pattern(indptr, indices, count * pattern.width), self.values.repeat(count), self.symmetric)
 
     def multiply(self, dense: Tensor) -> Tensor:
         """The product outside autograd."""
@@ -129,14 +153,16 @@ class SparseMatrix:
         return (self @ self.values.new_ones(self.pattern.width, 1)).squeeze(1)
 
     def plus_identity(self) -> "SparseMatrix":
+        return self.plus_diagonal(self.values.new_ones(self.pattern.height))
+
+    def plus_diagonal(self, diagonal: Tensor) -> "SparseMatrix":
         pattern, order = self.pattern.with_diagonal
-        values = torch.cat([self.values, self.values.new_ones(pattern.height)])
-        return SparseMatrix(pattern, values.index_select(0, order), self.symmetric)
+        return SparseMatrix(pattern, torch.cat([self.values, diagonal]).index_select(0, order), self.symmetric)
 
     def normalized(self, power: float = -0.5) -> "SparseMatrix":
         """D^power · M · D^power, with D the row sums."""
         scale = degree_power(self.row_sums(), power)
-        factors = scale.index_select(0, self.pattern.rows) * scale.index_select(0, self.pattern.indices)
+        factors = self.pattern.at_rows(scale) * self.pattern.at_columns(scale)
         return SparseMatrix(self.pattern, self.values * factors, self.symmetric)
 
 
@@ -172,6 +198,40 @@ class _Product(torch.autograd.Function):
         pattern = ctx.matrix.pattern
         return (
             None,
-            row_products(upstream, pattern.rows, ctx.saved_tensors[0], pattern.indices) if for_values else None,
+            pattern.products(upstream, ctx.saved_tensors[0]) if for_values else None,
             ctx.matrix.T.multiply(upstream) if for_dense else None,
         )
+
+
+class _Gather(torch.autograd.Function):
+    """Its backward pass sums in a fixed order. `index_select`'s does not on a GPU, so runs would not repeat."""
+
+    @staticmethod
+    def forward(ctx: Any, pattern: Pattern, by_row: bool, per_node: Tensor) -> Tensor:
+        ctx.pattern, ctx.by_row = pattern, by_row
+        return per_node.contiguous().index_select(0, pattern.rows if by_row else pattern.indices)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[None, None, Tensor]:
+        matrix = SparseMatrix(ctx.pattern, upstream.contiguous())
+        return None, None, (matrix if ctx.by_row else matrix.T).row_sums()
+
+
+class _EntryProducts(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, pattern: Pattern, left: Tensor, right: Tensor) -> Tensor:
+        ctx.pattern = pattern
+        ctx.save_for_backward(left, right)
+        if left.device.type != "cpu":
+            return row_products(left, pattern.rows, right, pattern.indices)
+        from graphrobust.kernels import entry_products  # Numba takes half a second to import
+
+        arrays = (pattern.indptr, pattern.indices, left.detach().contiguous(), right.detach().contiguous())
+        return torch.from_numpy(entry_products(*(array.numpy() for array in arrays)))
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[None, Tensor, Tensor]:
+        matrix, (left, right) = SparseMatrix(ctx.pattern, upstream.contiguous()), ctx.saved_tensors
+        return None, matrix.multiply(right), matrix.T.multiply(left)

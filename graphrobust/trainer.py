@@ -12,24 +12,18 @@ from torch.nn.functional import cross_entropy
 from graphrobust.checkpoint import TrainedModel, Weights
 from graphrobust.errors import WorkError
 from graphrobust.graph import Graph
-from graphrobust.models import MODELS, TRAINER, ModelEntry
-from graphrobust.models.base import Model
+from graphrobust.models.base import Model, tensors_of
+from graphrobust.models.user import UserModel
 from graphrobust.optim import Adam
 from graphrobust.progress import track
 from graphrobust.views import View, view
-
-
-def build_model(entry: ModelEntry, params: Mapping[str, Any], in_channels: int, out_channels: int) -> Model:
-    for_trainer = {param.name for param in TRAINER}
-    own = {name: value for name, value in params.items() if name not in for_trainer}
-    return entry.load()(in_channels, out_channels, **own)
+from graphrobust.weights import load_weights
 
 
 def restore_model(trained: TrainedModel, device: torch.device) -> Model:
-    info = trained.info
-    entry = MODELS[info.model]
-    model = build_model(entry, entry.resolve(info.params), info.in_channels, info.out_channels)
-    model.load_state_dict(trained.weights)
+    info, entry = trained.info, trained.model_entry()
+    model = entry.build(entry.resolve(info.params), info.in_channels, info.out_channels)
+    load_weights(model, trained.weights)
     return model.to(device).eval()
 
 
@@ -59,7 +53,9 @@ class Trainer:
         self.model, self.params = model.to(device), params
         train, val = view(graph, "train"), view(graph, "val")
         self._train, self._val = _Targets(train, device), _Targets(val, device)
-        self._train_input = model.prepare_view(train, device)
+        seen = tensors_of(train, device)
+        model.begin_training(*seen)
+        self._train_input = model.prepare(*seen)
         self._val_input = model.prepare_view(val, device) if graph.split.inductive else self._train_input
         self._optimizer = Adam(model.parameter_groups(params["lr"], params["weight_decay"]))
 
@@ -89,6 +85,10 @@ class Trainer:
 
     def outcome(self, epochs_run: int) -> Outcome:
         logits = self._validation_logits()
+        if not logits.isfinite().all():
+            raise WorkError("The model gives values that are not finite. Check its weights and the features.")
+        if isinstance(self.model, UserModel):
+            self.model.warn_if_unsound(self._val_input)
         return Outcome(epochs_run, float(self._val.loss(logits)), self._val.accuracy(logits))
 
     @torch.no_grad()

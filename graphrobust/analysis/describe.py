@@ -76,8 +76,8 @@ def describe_model(trained: "TrainedModel") -> dict[str, Any]:
 def _filter_terms(trained: "TrainedModel") -> list[dict[str, float]] | None:
     from graphrobust.models.polynomial import PolynomialModel
 
-    model = MODELS[trained.info.model].load()
-    if not issubclass(model, PolynomialModel):
+    entry = MODELS.builtin.get(trained.info.model)
+    if entry is None or not issubclass(model := entry.load(), PolynomialModel):
         return None
     weights = trained.weights["coefficients"].tolist()
     return [{"power": k * model.stride, "weight": weight} for k, weight in enumerate(weights)]

@@ -44,6 +44,7 @@ def evaluate(
 ) -> Evaluation:
     """Test on `graph`: the one that the model was trained on, or an evasion attack on it."""
     graph, info = as_graph(graph), trained.info
+    trained.model_entry().require_applicable(graph, graph.threat)
     require_match(info, graph)
     homophily = homophily_gaps(graph, hops)
     tested = view(graph, "test")

@@ -1,5 +1,6 @@
 """The attacks by name. A new one takes a file beside this and an entry here."""
 
+import inspect
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
@@ -7,6 +8,7 @@ from pydantic import Field
 
 from graphrobust.graph import Threat
 from graphrobust.params import Count, Param, Positive, Share
+from graphrobust.plugins import load_target
 from graphrobust.registry import Entry, Registry
 
 Loss = Literal["cross-entropy", "margin", "tanh-margin", "probability-margin"]
@@ -46,8 +48,21 @@ def _builtin(name: str, summary: str, *params: Param, **traits: Any) -> AttackEn
     return AttackEntry(name, f"{__name__}.{name}:{name}", summary, params, **traits)
 
 
+def _users_own(name: str, target: str) -> AttackEntry:
+    """Its parameters are its keyword arguments, and its traits are attributes of the function."""
+    function = load_target(target)
+    params = tuple(
+        Param(p.name, Any if p.default is None else type(p.default), p.default, f"a parameter of {name}")
+        for p in inspect.signature(function).parameters.values()
+        if p.default is not p.empty
+    )
+    traits = {key: getattr(function, key) for key in ("threat", "aim", "knows_test_labels") if hasattr(function, key)}
+    return AttackEntry(name, target, "A user's own", params, **traits)
+
+
 ATTACKS = Registry(
     "attack",
+    _users_own,
     _builtin("dice", "Remove same-class edges, add cross-class ones", knows_test_labels=True),
     _builtin("random", "Remove and add edges blindly: the control", threat="poisoning"),
     _builtin("metattack", "Greedy flips by meta-gradient", *METATTACK, threat="poisoning", aim="transfer", greedy=True),

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from graphrobust.cli.options import AsJson, Debug, Device, Hops, Threads
+from graphrobust.cli.options import AsJson, Debug, Device, Hops, OwnModel, Threads
 
 
 def evaluate(
@@ -13,6 +13,7 @@ def evaluate(
     graph: Annotated[
         str | None, Option("--graph", metavar="GRAPH", help="The graph to test on. [default: the record's]")
     ] = None,
+    model: OwnModel = None,
     hops: Hops = None,
     min_accuracy: Annotated[float | None, Option(help="Gate: exit 1 if an accuracy is below this fraction.")] = None,
     max_drop: Annotated[float | None, Option(help="Gate: exit 1 if an attack costs more accuracy.")] = None,
@@ -50,7 +51,7 @@ def evaluate(
                 output.miss_gate(f"{_label(record)}: {miss}.")
             yield record | {"passed": not misses if gates else None}
 
-        found = subjects(checkpoint, graph)
+        found = subjects(checkpoint, graph, model)
         if predictions and len(found) > 1:
             raise InputError(f"--predictions is one file, but there are {len(found)} records. Evaluate one at a time.")
         with output.records(len(found), _table):

@@ -29,6 +29,7 @@ def inspect(
         def results(source: Source) -> Iterator[dict[str, Any]]:
             checkpoint = source.record.get("checkpoint")
             about_model = _describe_checkpoint(checkpoint) if checkpoint else {}
+            about_model["model"] = source.record.get("model")  # only a record may name code to run
             yield about_model | describe_graph(source.load(), hop_list(hops))
 
         if target.lower().endswith(".safetensors"):

@@ -50,7 +50,7 @@ def _catalogue() -> Iterator[dict[str, Any]]:
     for attack in ATTACKS:
         yield item("attack", attack.name, attack.summary, attack.params, threat=attack.threat)
     for model in MODELS:
-        yield item("model", model.name, model.summary, model.params)
+        yield item("model", model.name, model.summary, model.params, grid=dict(model.grid))
 
 
 def _tables(records: Sequence[dict[str, Any]]) -> Any:
@@ -64,7 +64,10 @@ def _tables(records: Sequence[dict[str, Any]]) -> Any:
         rows = [
             {
                 kind: r["name"],
-                **{k: r.get(k) for k in ("summary", "threat", "split", "largest_component", "normalize_features")},
+                **{
+                    k: r.get(k)
+                    for k in ("summary", "threat", "split", "largest_component", "normalize_features", "grid")
+                },
                 "defaults": r["params"] or None,
             }
             for r in own

@@ -6,6 +6,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 GraphArgument = Annotated[str, Argument(metavar="GRAPH", help="A dataset's name, a graph file, or - for records.")]
+OwnModel = Annotated[
+    str | None, Option("--model", metavar="FILE.py:CLASS", help="Your own model's class, unless a record names it.")
+]
 Seeds = Annotated[
     list[str] | None,
     Option("--seed", metavar="N,...", help="Seeds, a record each. [default: the last stage's]"),

@@ -1,12 +1,14 @@
 """Comma lists and `--set` values."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graphrobust.analysis.homophily import DEFAULT_HOPS, Hops
 from graphrobust.errors import InputError, unknown_name
+from graphrobust.models.entry import ModelEntry
 from graphrobust.params import Seed, checked
 from graphrobust.registry import Entry
+from graphrobust.tuning import Tune, candidates
 
 
 def comma_list(flag: str, given: Sequence[str] | None, kind: Any = None) -> list[Any]:
@@ -35,13 +37,31 @@ def assignments(flag: str, given: Sequence[str] | None, entries: Sequence[Entry]
             raise InputError(f"Cannot use {flag} {text}. Write {flag} KEY=VALUE, as in {flag} order=4.")
         owner, _, key = left.rpartition(".")
         key = key.replace("-", "_")
-        addressed = [entry for entry in entries if owner.lower() in ("", entry.name.lower())]
+        addressed = [
+            entry
+            for entry in entries
+            if owner.lower() in ("", entry.name.lower(), entry.name.rpartition(":")[2].lower())
+        ]
         if not addressed:
             raise InputError(f"{flag} {text} is for '{owner}', which is not among: {', '.join(shared)}.")
         takers = [entry for entry in addressed if entry.accepts(key)]
+        takers = takers or [entry for entry in addressed if entry.accepts_any()]
         if not takers:
             known = dict.fromkeys(param.name for entry in addressed for param in entry.params)
             raise unknown_name(f"{' or '.join(entry.name for entry in addressed)} parameter", key, known)
         for entry in takers:
             (own if owner else shared)[entry.name][key] = value
     return {name: shared[name] | own[name] for name in shared}
+
+
+def tuning_grids(
+    given: Sequence[str] | None, entries: Sequence[ModelEntry], fixed: Mapping[str, Mapping[str, str]]
+) -> dict[str, Tune]:
+    """Each model's `tune`, checked with its `--set` values. Named values outrank `default`."""
+    named = [text for text in given or () if text.strip().lower() != "default"]
+    by_default, lists = len(named) < len(given or ()), assignments("--tune", named, entries)
+    grids: dict[str, Tune] = {}
+    for entry in entries:
+        grids[entry.name] = {key: comma_list("--tune", [text]) for key, text in lists[entry.name].items()} or by_default
+        candidates(entry, fixed[entry.name], grids[entry.name])
+    return grids

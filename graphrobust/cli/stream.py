@@ -21,6 +21,7 @@ class _Line(BaseModel):
     index: int = Field(ge=1)
     total: int = Field(ge=1)
     graph: str | None = None
+    model: str | None = None
     checkpoint: str | None = None
     train_seed: int | None = None
 

@@ -31,19 +31,25 @@ class Subject:
 
         if not self.record.get("checkpoint"):
             raise InputError("A record on standard input names no checkpoint. Add a `train` stage before this one.")
-        trained = load_checkpoint(self.record["checkpoint"])
+        trained = load_checkpoint(self.record["checkpoint"], self.record.get("model"))
         graph = generate(self.dataset, seed=trained.info.split_seed) if self.dataset else self.open_graph(self.record)
-        return trained, graph, self.record | graph_fields(graph) | training_fields(trained.info)
+        return (
+            trained,
+            graph,
+            self.record | graph_fields(graph) | training_fields(trained.info) | {"model": trained.model_entry().name},
+        )
 
 
-def subjects(checkpoint: str, graph: str | None) -> list[Subject]:
+def subjects(checkpoint: str, graph: str | None, model: str | None) -> list[Subject]:
     if checkpoint == graph == "-":
         raise InputError("Only one of CHECKPOINT and --graph can be `-`. Records after `train` name both.")
     if checkpoint != "-" and graph is None:
         raise InputError("A checkpoint file does not hold its graph. Add --graph, or pipe in `train` and use `-`.")
     records = read_records() if "-" in (checkpoint, graph) else [{}]
     if checkpoint != "-":
-        records = [record | {"checkpoint": portable(checkpoint)} for record in records]
+        records = [without(record, ("model",)) | {"checkpoint": portable(checkpoint)} for record in records]
+    if model:
+        records = [record | {"model": model} for record in records]
     dataset = None
     if graph is not None and graph != "-":
         dataset = dataset_name(graph)

@@ -8,9 +8,20 @@ from graphrobust.cli.options import DEFAULT_OUT, AsJson, Debug, Device, GraphArg
 
 def train(
     graph: GraphArgument,
-    model: Annotated[list[str], Option(metavar="NAME,...", help="Models; see `graphrobust list models`.")],
+    model: Annotated[
+        list[str],
+        Option(
+            metavar="NAME,...",
+            help="Names from `graphrobust list models`, or your own as file.py:Class or module:Class.",
+        ),
+    ],
     seed: Seeds = None,
     settings: Settings = None,
+    tune: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=A,B,...", help="Values to choose from by validation, or `default` for each model's grid."),
+    ] = None,
+    weights: Annotated[str | None, Option(metavar="FILE", help="Use these trained weights, and fit nothing.")] = None,
     clean_twin: Annotated[
         bool, Option(help="Under poisoning, also train on the clean graph, for clean_accuracy.")
     ] = True,
@@ -29,15 +40,18 @@ def train(
 
     with command(as_json, debug) as output:
         from graphrobust.cli.destination import Destination, file_name, portable
-        from graphrobust.cli.parsing import assignments, comma_list, seed_list
+        from graphrobust.cli.parsing import assignments, comma_list, seed_list, tuning_grids
         from graphrobust.cli.sources import Source, graph_sources
+        from graphrobust.errors import InputError
         from graphrobust.models import MODELS
         from graphrobust.records import Record, graph_fields, training_fields
         from graphrobust.runtime import check_runtime
 
         entries = list({MODELS[name].name: MODELS[name] for name in comma_list("--model", model)}.values())
         given = assignments("--set", settings, entries)
-        params = {entry.name: entry.resolve(given[entry.name]) for entry in entries}
+        grids = tuning_grids(tune, entries, given)
+        if weights and len(entries) > 1:
+            raise InputError("--weights belongs to one model. Give one --model.")
         check_runtime(device, threads)
         # torch loads here, while the earlier stages are still at work.
         from graphrobust.training import train as train_model
@@ -49,7 +63,7 @@ def train(
         def results(source: Source, name: str) -> Iterator[Record]:
             loaded = source.load()
             trained = train_model(
-                loaded, name, seed=source.seed, params=params[name],
+                loaded, name, seed=source.seed, params=given[name], tune=grids[name], weights=weights,
                 clean_twin=clean_twin, device=device, threads=threads, cache=cache,
             )  # fmt: skip
             path = destination.path(file_name(loaded.for_training, trained.digest, name))
@@ -63,7 +77,7 @@ def train(
 
         with output.records(len(sources) * len(entries), _table):
             for source in sources:
-                for name in params:
+                for name in given:
                     output.attempt([source.record | {"model": name, "checkpoint": None}], results(source, name))
 
 
@@ -74,6 +88,7 @@ def _table(records: Sequence[dict[str, Any]]) -> Any:
         {
             "epochs": r.get("epochs_run"),
             "validation": percent(r.get("val_accuracy")),
+            "chosen": {key: r["params"][key] for key in r["tuning"][0]["params"]} if r.get("tuning") else None,
             "seconds": r.get("train_seconds"),
         }
         for r in records

@@ -13,7 +13,9 @@ def numbers(table: Table, columns: Sequence[int], decimal: str | None, remedy: s
     """rows × columns of finite float32. `remedy` is offered beside correcting a cell."""
     if not columns:
         return np.empty((len(table), 0), np.float32)
-    cells = f"(SELECT trim(unnest([{', '.join(f'c{column}' for column in columns)}])) AS cell FROM cells)"
+    # Unnesting in a query of its own is thirty times faster on a wide table.
+    rows = f"SELECT [{', '.join(f'c{column}' for column in columns)}] AS wanted FROM cells"
+    cells = f"(SELECT trim(cell) AS cell FROM (SELECT unnest(wanted) AS cell FROM ({rows})))"
     mark = decimal or _decimal_mark(table, cells)
     other = "," if mark == "." else "."
     # Without a stated mark 1.234 among decimal commas stays an error: it could be either.

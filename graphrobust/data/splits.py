@@ -19,6 +19,10 @@ def is_recipe(split: str) -> bool:
     return not re.search(r"\.[a-z]+$", split.lower()) and not Path(split).is_file()
 
 
+def is_random(split: str) -> bool:
+    return _PERCENTAGES.fullmatch(split) is not None
+
+
 def named_split(recipe: str, raw: RawGraph, name: str, seed: int) -> Split:
     if public := _PUBLIC.fullmatch(recipe):
         number = seed % max(len(raw.splits), 1) if public[1] is None else int(public[1])

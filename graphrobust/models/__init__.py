@@ -1,46 +1,107 @@
 """The models by name. A new one takes a file beside this and an entry here."""
 
-from dataclasses import dataclass
+from typing import Annotated, Any
 
-from graphrobust.params import Count, Depth, NonNegative, Param, Positive, Rate, Share, Width
-from graphrobust.registry import Entry, Registry
+from pydantic import Field
 
-EPOCHS = Param("epochs", Count, 200, "most epochs to train")
-PATIENCE = Param("patience", Count, 30, "stop after this many epochs without a lower validation loss")
-LR = Param("lr", Positive, 0.01, "Adam's learning rate")
-WEIGHT_DECAY = Param("weight_decay", NonNegative, 5e-4, "L2 penalty on the weights")
-TRAINER = (EPOCHS, PATIENCE, LR, WEIGHT_DECAY)
+from graphrobust.models.entry import EPOCHS, PATIENCE, WEIGHT_DECAY, ModelEntry, UserEntry
+from graphrobust.params import Depth, NonNegative, Param, Positive, Rate, Share, Width
+from graphrobust.registry import Registry
 
 HIDDEN = Param("hidden", Width, 64, "hidden units")
 DROPOUT = Param("dropout", Rate, 0.5, "dropout rate")
+LAYERS = Param("layers", Depth, 2, "propagation layers")
+RESIDUAL = Param("residual", Share, 0.2, "the weight of the first representation in every layer")
+THRESHOLD = Param("threshold", Share, 0.01, "edges whose ends are less alike than this are dropped")
 FILTER = (
-    HIDDEN,
-    DROPOUT,
     Param("order", Depth, 10, "K, the filter's highest power"),
     Param("alpha", Share, 0.1, "the filter's initial decay"),
     Param("propagation_dropout", Rate, 0.5, "dropout rate just before the filter"),
     Param("filter_lr", Positive, 0.01, "learning rate of the filter's coefficients"),
 )
 ODD_PENALTY = Param("odd_penalty", NonNegative, 0.05, "η, the L1 penalty on odd-order coefficients")
+GAT = (DROPOUT(0.6), Param("heads", Depth, 8, "attention heads, which share the hidden units"))
+GCNII = (
+    LAYERS(32),
+    RESIDUAL,
+    Param("theta", NonNegative, 0.5, "θ, how far the first layers may be from the identity"),
+    Param("layer_weight_decay", NonNegative, 0.01, "L2 penalty on the propagation layers"),
+)
+H2GCN = (Param("layers", Annotated[int, Field(ge=1, le=6)], 2, LAYERS.help),)  # each doubles the width
+ROBUST = (
+    DROPOUT(0.6),
+    WEIGHT_DECAY(0.0),
+    Param("gamma", NonNegative, 1.0, "γ, how much variance lowers attention"),
+    Param("kl_penalty", NonNegative, 5e-4, "β₁, on the first layer's divergence from N(0, I)"),
+    Param("l2_penalty", NonNegative, 5e-4, "β₂, on the first layer's squared weights"),
+)
+RANK = Param("rank", Depth, 15, "eigenvalues to keep")
+PROGNN = (
+    HIDDEN(16),
+    EPOCHS(400),
+    PATIENCE(400),
+    Param("sparsity", NonNegative, 5e-4, "α, on the structure's L1 norm"),
+    Param("low_rank", NonNegative, 1.5, "β, on the structure's nuclear norm"),
+    Param("task_weight", NonNegative, 1.0, "γ, on the GCN's loss in the structure's step"),
+    Param("smoothness", NonNegative, 1e-3, "λ, on the features' roughness over the structure"),
+    Param("structure_lr", Positive, 0.01, "the structure's learning rate"),
+)
+
+_ALPHAS = {"alpha": (0.1, 0.2, 0.5, 0.9)}
+_REGULARISATION = {"weight_decay": (5e-4, 5e-3), "dropout": (0.5, 0.8)}
+_RESIDUALS = {"residual": (0.2, 0.3, 0.5, 0.9)}
 
 
-@dataclass(frozen=True)
-class ModelEntry(Entry):
-    """A model's registration. The trainer's own settings are added to its `params`."""
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "params", tuple({p.name: p for p in TRAINER + self.params}.values()))
-
-
-def _builtin(name: str, target: str, summary: str, *params: Param) -> ModelEntry:
-    return ModelEntry(name, f"{__name__}.{target}", summary, params)
+def _builtin(name: str, model: str, summary: str, *params: Param, **traits: Any) -> ModelEntry:
+    target = f"{__name__}.{name.replace('-', '_')}:{model}"
+    return ModelEntry(name, target, summary, (HIDDEN, DROPOUT, *params), **traits)
 
 
 MODELS = Registry(
     "model",
-    _builtin("evennet", "evennet:EvenNet", "Learned filter over even hops only", *FILTER),
-    _builtin("evenreg", "evenreg:EvenReg", "Learned filter with odd hops penalised", *FILTER, ODD_PENALTY),
-    _builtin("gprgnn", "gprgnn:GPRGNN", "Learned filter over all hops", *FILTER),
-    _builtin("gcn", "gcn:GCN", "Two graph convolutions", HIDDEN, DROPOUT),
-    _builtin("mlp", "mlp:MLP", "Two layers that ignore the edges", HIDDEN, DROPOUT),
+    lambda name, target: UserEntry(name, target, "A user's own"),
+    _builtin("evennet", "EvenNet", "Learned filter over even hops only", *FILTER, grid=_ALPHAS),
+    _builtin("evenreg", "EvenReg", "Learned filter with odd hops penalised", *FILTER, ODD_PENALTY, grid=_ALPHAS),
+    _builtin("gprgnn", "GPRGNN", "Learned filter over all hops", *FILTER, grid=_ALPHAS),
+    _builtin("gcn", "GCN", "Two graph convolutions", grid=_REGULARISATION),
+    _builtin("mlp", "MLP", "Two layers that ignore the edges", grid=_REGULARISATION),
+    _builtin("gat", "GAT", "Two attention layers", *GAT, grid={"weight_decay": (5e-4, 5e-3), "dropout": (0.6, 0.3)}),
+    _builtin("gcnii", "GCNII", "Deep GCN with an initial residual", *GCNII, grid=_RESIDUALS),
+    _builtin("h2gcn", "H2GCN", "One and two hops, kept apart", *H2GCN, grid=_REGULARISATION),
+    _builtin("fagcn", "FAGCN", "Signed attention", LAYERS, RESIDUAL(0.3), grid=_RESIDUALS),
+    _builtin("robustgcn", "RobustGCN", "Gaussian hidden states", *ROBUST, grid={"hidden": (64, 16, 32, 128)}),
+    _builtin("gcn-svd", "GCNSVD", "GCN on a low-rank adjacency", RANK, grid={"rank": (5, 10, 15, 50)}),
+    _builtin(
+        "gcn-jaccard",
+        "GCNJaccard",
+        "GCN without edges between unlike nodes",
+        THRESHOLD,
+        grid={"threshold": (0.01, 0.03, 0.05, 0.1)},
+        needs_features=True,
+    ),
+    _builtin(
+        "gnnguard",
+        "GNNGuard",
+        "Edges weighted by similarity in each layer",
+        THRESHOLD(0.1),
+        grid={"threshold": (0.01, 0.05, 0.1, 0.2)},
+        needs_features=True,
+    ),
+    _builtin(
+        "prognn",
+        "ProGNN",
+        "Learns a clean structure; poisoning only, and n × n",
+        *PROGNN,
+        grid={"low_rank": (1.5, 2.5), "smoothness": (1e-3, 0.0)},
+        learns_its_graph=True,
+    ),
 )
+
+
+def model_entry(model: Any) -> ModelEntry:
+    """For a name, or for the user's own class or module."""
+    if isinstance(model, str):
+        return MODELS[model]
+    kind = model if isinstance(model, type) else type(model)
+    name = f"{kind.__module__}:{kind.__qualname__}"
+    return UserEntry(name, name, "A user's own", given=model)

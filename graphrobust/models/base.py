@@ -1,7 +1,7 @@
 """What the trainer asks of a model."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from scipy import sparse
@@ -9,14 +9,18 @@ from torch import Tensor, nn
 
 from graphrobust.graph import Features
 from graphrobust.optim import Adam, ParameterGroup
-from graphrobust.sparse import SparseMatrix
+from graphrobust.sparse import Pattern, SparseMatrix
 from graphrobust.views import View
 
 NodeFeatures = Tensor | SparseMatrix
+Preparer = Callable[[NodeFeatures, SparseMatrix], Any]
 
 
 class Model(nn.Module):
     """Built as `Model(in_channels, out_channels, **params)` and called as `model(model.prepare(x, a))`."""
+
+    # Whether the adjacency meets only `@`, `normalized` and `plus_identity`. Attacks can then score all pairs.
+    linear_in_edges: ClassVar[bool] = True
 
     def prepare(self, x: NodeFeatures, adjacency: SparseMatrix) -> Any:
         """The work that depends on the graph but not on the weights, done once for each graph.
@@ -26,6 +30,17 @@ class Model(nn.Module):
         """
         raise NotImplementedError
 
+    def preparer_near(self, adjacency: SparseMatrix) -> Preparer:
+        """`prepare` for an attack on this graph. It may freeze what has no gradient."""
+        return self.prepare
+
+    def admits(self, x: NodeFeatures, pattern: Pattern) -> Tensor | None:
+        """Which of these edges would pass the model's filter, if it has one. An attack adds no others."""
+        return None
+
+    def begin_training(self, x: NodeFeatures, adjacency: SparseMatrix) -> None:
+        """Take from the training graph what belongs with the weights."""
+
     def parameter_groups(self, lr: float, weight_decay: float) -> list[ParameterGroup]:
         return [ParameterGroup(list(self.parameters()), lr, weight_decay)]
 
@@ -33,8 +48,19 @@ class Model(nn.Module):
         optimizer.minimize(loss_of(self(prepared)))
 
     def prepare_view(self, view: View, device: torch.device, dtype: torch.dtype = torch.float32) -> Any:
-        adjacency = SparseMatrix.from_scipy(view.adjacency, device, dtype, symmetric=True)
-        return self.prepare(node_features(view.x, device, dtype), adjacency)
+        return self.prepare(*tensors_of(view, device, dtype))
+
+
+def tensors_of(
+    view: View, device: torch.device, dtype: torch.dtype = torch.float32
+) -> tuple[NodeFeatures, SparseMatrix]:
+    return node_features(view.x, device, dtype), SparseMatrix.from_scipy(view.adjacency, device, dtype, symmetric=True)
+
+
+def as_dense(x: NodeFeatures) -> Tensor:
+    if isinstance(x, Tensor):
+        return x
+    return x.values.new_zeros(x.shape).index_put_((x.pattern.rows, x.pattern.indices), x.values)
 
 
 def node_features(x: Features, device: torch.device, dtype: torch.dtype = torch.float32) -> NodeFeatures:

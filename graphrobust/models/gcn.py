@@ -1,9 +1,15 @@
+from typing import Protocol
+
 import torch
 from torch import Tensor, nn
 
 from graphrobust.models.base import Model, NodeFeatures
 from graphrobust.models.layers import Dropout, Linear
 from graphrobust.sparse import SparseMatrix
+
+
+class Operator(Protocol):
+    def __matmul__(self, dense: Tensor) -> Tensor: ...
 
 
 class Convolution(nn.Module):
@@ -14,7 +20,7 @@ class Convolution(nn.Module):
         self.linear = Linear(inputs, outputs, bias=False, glorot=True)
         self.bias = nn.Parameter(torch.zeros(outputs))
 
-    def forward(self, x: NodeFeatures, operator: SparseMatrix, scale: float = 1.0) -> Tensor:
+    def forward(self, x: NodeFeatures, operator: Operator, scale: float = 1.0) -> Tensor:
         return (operator @ self.linear(x, scale)).add_(self.bias)
 
 
@@ -30,6 +36,6 @@ class GCN(Model):
     def prepare(self, x: NodeFeatures, adjacency: SparseMatrix) -> tuple[NodeFeatures, SparseMatrix]:
         return x, adjacency.plus_identity().normalized()
 
-    def forward(self, prepared: tuple[NodeFeatures, SparseMatrix]) -> Tensor:
+    def forward(self, prepared: tuple[NodeFeatures, Operator]) -> Tensor:
         x, operator = prepared
         return self.second(self.dropout.relu_unscaled_(self.first(x, operator)), operator, self.dropout.scale)

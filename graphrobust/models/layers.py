@@ -1,8 +1,11 @@
 """Layers that take sparse or dense features alike."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 
 from graphrobust.models.base import NodeFeatures
 from graphrobust.sparse import SparseMatrix
@@ -56,13 +59,13 @@ class Dropout(nn.Module):
             _multiply(hidden.detach(), self._kept(hidden), out=hidden.detach())
         return hidden.relu_()
 
-    def unscaled(self, x: NodeFeatures) -> NodeFeatures:
+    def unscaled(self, x: Any) -> Any:
         """Dropout that leaves `scale` to the next layer, which saves two passes over wide features."""
         if self.scale == 1:
             return x
         values = x.values if isinstance(x, SparseMatrix) else x
         kept = self._kept(values)
-        dropped = values * kept if values.requires_grad else _multiply(values, kept, out=torch.empty_like(values))
+        dropped = _Masked.apply(values, kept)
         return x.with_values(dropped) if isinstance(x, SparseMatrix) else dropped
 
     def _kept(self, values: Tensor) -> Tensor:
@@ -78,3 +81,15 @@ def _multiply(values: Tensor, kept: Tensor, *, out: Tensor) -> Tensor:
         return torch.mul(values, kept, out=out)
     np.multiply(values.numpy(), kept.numpy(), out=out.numpy())  # torch would first copy the mask as floats
     return out
+
+
+class _Masked(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, kept: Tensor) -> Tensor:
+        ctx.kept = kept
+        return _multiply(values.detach(), kept, out=torch.empty_like(values))
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
+        return _multiply(upstream.detach(), ctx.kept, out=torch.empty_like(upstream)), None

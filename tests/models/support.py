@@ -1,14 +1,13 @@
 import torch
 
 from graphrobust.models import MODELS
-from graphrobust.trainer import build_model
 from graphrobust.views import view
 from tests.helpers import CPU
 
 
 def build(name, graph, **params):
     torch.manual_seed(0)
-    return build_model(MODELS[name], MODELS[name].resolve(params), graph.num_features, graph.num_classes).eval()
+    return MODELS[name].build(MODELS[name].resolve(params), graph.num_features, graph.num_classes).eval()
 
 
 def logits(model, graph):

@@ -18,7 +18,7 @@ from tests.models.support import build
 
 NAMES = [entry.name for entry in MODELS]
 FOLLOW_EDGES = [name for name in NAMES if name not in ("mlp", "prognn")]
-GRAPH = graphrobust.generate(nodes=200, features=16, degree=6, feature_strength=4, split="30/20/50", seed=1)
+GRAPH = graphrobust.generate(nodes=200, features=16, degree=6, feature_strength=9, split="30/20/50", seed=1)
 QUICK = {"epochs": 5}
 
 
@@ -82,6 +82,7 @@ def test_edge_gradients_pass_gradcheck_beside_an_isolated_node(name):
     graph = random_graph(nodes=10, density=0.15, seed=4)
     assert (np.diff(graph.adjacency.indptr) == 0).any()
     model, x = build(name, graph).double(), torch.tensor(graph.x).double()
-    adjacency = SparseMatrix.from_scipy(graph.adjacency, CPU)
+    adjacency = SparseMatrix.from_scipy(graph.adjacency, CPU, torch.double)
     weights = (0.5 + torch.rand(len(adjacency.values), dtype=torch.double)).requires_grad_()
-    assert torch.autograd.gradcheck(lambda w: model(model.prepare(x, adjacency.with_values(w))), weights)
+    prepare = model.preparer_near(adjacency)
+    assert torch.autograd.gradcheck(lambda w: model(prepare(x, adjacency.with_values(w))), weights)

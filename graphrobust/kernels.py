@@ -1,0 +1,17 @@
+"""Compiled loops for what torch would do on a CPU by gathering a row for each edge."""
+
+import numpy as np
+from numba import njit
+
+
+@njit(cache=True, fastmath=True, nogil=True)
+def entry_products(indptr: np.ndarray, indices: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    products = np.empty(len(indices), left.dtype)
+    for node in range(len(indptr) - 1):
+        row = left[node]
+        for entry in range(indptr[node], indptr[node + 1]):
+            column, total = right[indices[entry]], left.dtype.type(0)
+            for k in range(len(row)):
+                total += row[k] * column[k]
+            products[entry] = total
+    return products

@@ -1,0 +1,53 @@
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import elu, leaky_relu
+
+from graphrobust.errors import InputError
+from graphrobust.models.base import Model, NodeFeatures
+from graphrobust.models.layers import Dropout, Linear
+from graphrobust.sparse import SparseMatrix
+
+
+class Attention(nn.Module):
+    """An edge's weight multiplies its share of the softmax, so weight 0 is the same as no edge."""
+
+    def __init__(self, inputs: int, outputs: int, heads: int, dropout: Dropout) -> None:
+        super().__init__()
+        self.linear = Linear(inputs, heads * outputs, bias=False, glorot=True)
+        bound = (6 / (heads + outputs)) ** 0.5
+        self.attention = nn.Parameter(torch.empty(2, heads, 1, outputs).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.zeros(heads * outputs))
+        self.heads, self.dropout = heads, dropout
+
+    def forward(self, x: NodeFeatures, edges: SparseMatrix) -> Tensor:
+        """`edges` has a diagonal block for each head, so that one sparse product serves them all."""
+        values = self.linear(self.dropout.unscaled(x), self.dropout.scale).unflatten(1, (self.heads, -1))
+        values, pattern = values.transpose(0, 1).contiguous(), edges.pattern
+        own, other = (self.attention * values).sum(-1).flatten(1)
+        scores = leaky_relu(pattern.at_rows(own) + pattern.at_columns(other), 0.2)
+        present = scores.detach().where(edges.values > 0, -torch.inf)
+        top = torch.segment_reduce(present, "max", offsets=pattern.indptr)
+        shares = edges.with_values((scores - pattern.at_rows(top)).clamp_max(20).exp() * edges.values)
+        mixed = (self.dropout(shares) @ values.flatten(0, 1)) / shares.row_sums()[:, None]
+        return mixed.view_as(values).transpose(0, 1).flatten(1) + self.bias
+
+
+class GAT(Model):
+    """Veličković et al. (ICLR 2018): `heads` heads concatenated, ELU, then one head."""
+
+    linear_in_edges = False
+
+    def __init__(self, in_channels: int, out_channels: int, *, hidden: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        if hidden % heads:
+            raise InputError(f"gat shares its {hidden} hidden units among {heads} heads. Make hidden a multiple.")
+        self.first = Attention(in_channels, hidden // heads, heads, Dropout(dropout))
+        self.second = Attention(hidden, out_channels, 1, Dropout(dropout))
+
+    def prepare(self, x: NodeFeatures, adjacency: SparseMatrix) -> tuple[NodeFeatures, SparseMatrix, SparseMatrix]:
+        looped = adjacency.plus_identity()
+        return x, looped.repeated(self.first.heads), looped
+
+    def forward(self, prepared: tuple[NodeFeatures, SparseMatrix, SparseMatrix]) -> Tensor:
+        x, for_heads, looped = prepared
+        return self.second(elu(self.first(x, for_heads)), looped)

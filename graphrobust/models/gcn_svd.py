@@ -1,0 +1,50 @@
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.sparse.linalg import eigsh
+from threadpoolctl import threadpool_limits
+from torch import Tensor
+
+from graphrobust.models.base import NodeFeatures, Preparer
+from graphrobust.models.gcn import GCN
+from graphrobust.sparse import SparseMatrix, degree_power
+
+
+class _LowRank:
+    """D^-½ (U·C·Uᵀ + I) D^-½, kept factored."""
+
+    def __init__(self, basis: Tensor, core: Tensor) -> None:
+        scale = degree_power(basis @ (core @ basis.sum(0)) + 1, -0.5)[:, None]
+        self._left, self._right, self._loops = scale * basis @ core, (scale * basis).T, scale.square()
+
+    def __matmul__(self, dense: Tensor) -> Tensor:
+        return torch.addmm(self._loops * dense, self._left, self._right @ dense)
+
+
+class GCNSVD(GCN):
+    """Entezari et al. (WSDM 2020): a GCN on the best approximation of A of a low rank."""
+
+    def __init__(self, in_channels: int, out_channels: int, *, rank: int, **params: Any) -> None:
+        super().__init__(in_channels, out_channels, **params)
+        self.rank = rank
+
+    def prepare(self, x: NodeFeatures, adjacency: SparseMatrix) -> Any:
+        return self.preparer_near(adjacency)(x, adjacency)
+
+    def preparer_near(self, adjacency: SparseMatrix) -> Preparer:
+        """UUᵀA′UUᵀ, with the eigenvectors U of `adjacency` frozen. For A′ = A it is UΛUᵀ."""
+        basis = torch.as_tensor(_leading_eigenvectors(adjacency.to_scipy().astype(np.float64), self.rank))
+        basis = basis.to(adjacency.values).contiguous()
+        return lambda x, changed: (x, _LowRank(basis, basis.T @ (changed @ basis)))
+
+
+def _leading_eigenvectors(matrix: Any, count: int) -> np.ndarray:
+    nodes = matrix.shape[0]
+    if not matrix.count_nonzero():  # any basis serves, and ARPACK would fail
+        return np.eye(nodes, 1)
+    if count >= nodes - 1:  # beyond ARPACK, and as small as the factors
+        values, vectors = np.linalg.eigh(matrix.toarray())
+        return vectors[:, np.argsort(-abs(values))[:count]]
+    with threadpool_limits(1, "blas"):  # its small products lose by threads
+        return eigsh(matrix, count, which="LM", v0=np.random.default_rng(0).standard_normal(nodes), tol=1e-7)[1]

@@ -1,0 +1,54 @@
+import math
+
+import torch
+from torch import Tensor, nn
+
+from graphrobust.models.base import Model, NodeFeatures
+from graphrobust.models.layers import Dropout, Linear
+from graphrobust.optim import ParameterGroup
+from graphrobust.sparse import SparseMatrix
+
+
+class GCNII(Model):
+    """Chen et al. (ICML 2020): a deep GCN with an initial residual and weights near the identity."""
+
+    linear_in_edges = False  # it is, but the factors of so many layers would not be thin
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        *,
+        hidden: int,
+        dropout: float,
+        layers: int,
+        residual: float,
+        theta: float,
+        layer_weight_decay: float,
+    ) -> None:
+        super().__init__()
+        self.first, self.last = Linear(in_channels, hidden), Linear(hidden, out_channels)
+        self.weights = nn.Parameter(torch.empty(layers, hidden, hidden).uniform_(-(hidden**-0.5), hidden**-0.5))
+        self.dropout = Dropout(dropout)
+        self.strengths = [math.log(theta / layer + 1) for layer in range(1, layers + 1)]
+        self.residual, self.layer_weight_decay = residual, layer_weight_decay
+
+    def prepare(self, x: NodeFeatures, adjacency: SparseMatrix) -> tuple[NodeFeatures, SparseMatrix]:
+        return x, adjacency.plus_identity().normalized()
+
+    def forward(self, prepared: tuple[NodeFeatures, SparseMatrix]) -> Tensor:
+        x, operator = prepared
+        scale, strengths = self.dropout.scale, self.weights.new_tensor(self.strengths)[:, None, None]
+        mappings = torch.eye(self.weights.shape[1]).to(self.weights) * (1 - strengths) + strengths * self.weights
+        operator = operator.with_values(operator.values * ((1 - self.residual) * scale), symmetric=operator.symmetric)
+        start = self.first(self.dropout.unscaled(x), scale).relu_()
+        hidden, residual = self.dropout.unscaled(start), self.residual * start
+        for mapping in mappings:
+            hidden = self.dropout.relu_unscaled_((operator @ hidden).add_(residual) @ mapping)
+        return self.last(hidden, scale)
+
+    def parameter_groups(self, lr: float, weight_decay: float) -> list[ParameterGroup]:
+        return [
+            ParameterGroup([*self.first.parameters(), *self.last.parameters()], lr, weight_decay),
+            ParameterGroup([self.weights], lr, self.layer_weight_decay),
+        ]

@@ -1,0 +1,50 @@
+"""How alike the two ends of each edge are, computed edge by edge and never for n × n."""
+
+import numpy as np
+import torch
+from numba import njit
+from torch import Tensor
+
+from graphrobust.models.base import NodeFeatures
+from graphrobust.sparse import Pattern, SparseMatrix, degree_power
+
+
+def cosine(x: NodeFeatures, pattern: Pattern) -> Tensor:
+    """For each entry of the pattern; 0 at a row of zeros. It is differentiable in dense features."""
+    if isinstance(x, SparseMatrix):
+        scale = degree_power(x.with_values(x.values.detach().square()).row_sums(), -0.5)
+        return _sparse_products(x, pattern) * pattern.at_rows(scale) * pattern.at_columns(scale)
+    unit = x * degree_power(x.square().sum(1, keepdim=True), -0.5)
+    return pattern.products(unit, unit)
+
+
+def jaccard(x: NodeFeatures, pattern: Pattern) -> Tensor:
+    """Of the sets of features that are not zero."""
+    if isinstance(x, SparseMatrix):
+        present = x.with_values((x.values != 0).to(x.values))
+        shared, sizes = _sparse_products(present, pattern), present.row_sums()
+    else:
+        marks = (x != 0).to(x)
+        shared, sizes = pattern.products(marks, marks), marks.sum(1)
+    return shared / (pattern.at_rows(sizes) + pattern.at_columns(sizes) - shared).clamp_min(1)
+
+
+def _sparse_products(x: SparseMatrix, pattern: Pattern) -> Tensor:
+    arrays = (pattern.indptr, pattern.indices, x.pattern.indptr, x.pattern.indices, x.values.detach())
+    return torch.as_tensor(_products_loop(x.shape[1], *(array.cpu().numpy() for array in arrays))).to(x.values)
+
+
+@njit(cache=True, nogil=True)
+def _products_loop(width: int, *arrays: np.ndarray) -> np.ndarray:
+    indptr, indices, x_indptr, x_indices, x_values = arrays
+    products, row = np.zeros(len(indices)), np.zeros(width)
+    for node in range(len(indptr) - 1):
+        own = slice(x_indptr[node], x_indptr[node + 1])
+        row[x_indices[own]] = x_values[own]
+        for entry in range(indptr[node], indptr[node + 1]):
+            total = 0.0
+            for at in range(x_indptr[indices[entry]], x_indptr[indices[entry] + 1]):
+                total += row[x_indices[at]] * x_values[at]
+            products[entry] = total
+        row[x_indices[own]] = 0
+    return products
