@@ -2,10 +2,13 @@
 
 import hashlib
 import json
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+
+from graphrobust.files import existing_file
 
 
 def digest(*parts: Any) -> str:
@@ -21,3 +24,12 @@ def digest(*parts: Any) -> str:
         else:
             state.update(json.dumps(part, sort_keys=True).encode() + b"\n")
     return state.hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    """Of a file, or of all the files in a folder and their names."""
+    if path.is_dir():
+        files = sorted(file for file in path.rglob("*") if file.is_file())
+        return digest({file.relative_to(path).as_posix(): file_digest(file) for file in files})
+    with existing_file(path).open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest()

@@ -20,6 +20,12 @@ class WorkError(GraphrobustError, RuntimeError):
     """Valid work failed, such as a training run that diverged."""
 
 
+def describe_failure(error: BaseException) -> str:
+    if isinstance(error, GraphrobustError):
+        return str(error)
+    return f"{type(error).__name__}: {error} (--debug shows where)"
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a name that is not among `known`, with the nearest one suggested."""
     choices = list(known)

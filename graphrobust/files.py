@@ -2,10 +2,11 @@
 
 import gzip
 import os
+import re
 import tempfile
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -81,6 +82,24 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+def write_atomically(path: PathLike, content: str | bytes) -> None:
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def readable_name(words: Iterable[object], content_digest: str) -> str:
+    """A safe file name that the digest makes unique."""
+    safe = [re.sub(r"[^A-Za-z0-9.-]+", "_", str(word))[-40:].strip("._-") or "graph" for word in words]
+    return "-".join([*safe, content_digest[:12]])
+
+
+def portable(path: PathLike) -> str:
+    """Relative if it is under the working folder, so that the folder can move between CI jobs."""
+    with suppress(ValueError):
+        return Path(os.path.normpath(Path(path).absolute())).relative_to(Path.cwd()).as_posix()
+    return Path(path).as_posix()
 
 
 def _unwritable(path: Path, error: OSError) -> InputError:

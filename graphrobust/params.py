@@ -21,6 +21,7 @@ Finite = Annotated[float, Field(allow_inf_nan=False)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, le=1)]
+Ratio = Annotated[float, Field(ge=0, le=1000)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
 
 _adapter = cache(TypeAdapter)
@@ -29,12 +30,15 @@ _adapter = cache(TypeAdapter)
 def checked(name: str, value: Any, kind: Any) -> Any:
     """`value`, which may be text, as a valid `kind`."""
     try:
-        return _adapter(kind).validate_python(
+        valid = _adapter(kind).validate_python(
             value.strip().lower() if isinstance(value, str) and kind is not str else value
         )
     except ValidationError as error:
         problem = error.errors()[0]["msg"].replace("Input should", "it should")
         raise InputError(f"Cannot use {name} = {value}: {problem}.") from None
+    if isinstance(value, bool) and not isinstance(valid, bool):
+        raise InputError(f"Cannot use {name} = {value}: it should be a number.")
+    return valid
 
 
 @dataclass(frozen=True)

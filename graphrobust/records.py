@@ -13,7 +13,7 @@ Record = dict[str, Any]
 # A stage that changes the graph or the model drops these, so that no stale result travels on.
 EVALUATION_KEYS = (
     "accuracy", "clean_accuracy", "accuracy_drop", "balanced_accuracy", "majority_rate", "roc_auc",
-    "homophily", "passed", "predictions",
+    "clean_balanced_accuracy", "clean_roc_auc", "homophily", "passed", "predictions",
 )  # fmt: skip
 ATTACK_KEYS = (
     "method", "threat", "ratio", "actual_ratio", "budget", "added", "removed", "attack_seed", "attack_params",

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from graphrobust.analysis.filters import filter_terms, label_energy
 from graphrobust.analysis.homophily import edge_homophily, homophily_degrees, homophily_gaps
 from graphrobust.data.export import set_names
 from graphrobust.graph import PHASES, UNLABELLED, Graph
-from graphrobust.models import MODELS
 from graphrobust.records import graph_fields, training_fields
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ def describe_graph(graph: Graph, hops: Sequence[int]) -> dict[str, Any]:
         "adjusted_homophily": adjusted,
         "homophily": [asdict(gap) for gap in gaps],
         "homophily_degrees": [{"hops": k, "degree": degrees[k - 1]} for k in hops],
+        "label_energy": label_energy(graph),
         "flip_counts": flip_counts(graph) if graph.perturbation else None,
         "clean_digest": graph.clean.digest,
     }
@@ -66,18 +67,8 @@ def describe_model(trained: "TrainedModel") -> dict[str, Any]:
         "trained_on_poisoned": info.graph_digest != info.clean_digest,
         "has_clean_twin": trained.twin_weights is not None,
         "weights": sum(tensor.numel() for tensor in trained.weights.values()),
-        "filter": _filter_terms(trained),
+        "filter": filter_terms(trained),
         "device": info.device,
         "threads": info.threads,
         "torch_version": info.torch_version,
     }
-
-
-def _filter_terms(trained: "TrainedModel") -> list[dict[str, float]] | None:
-    from graphrobust.models.polynomial import PolynomialModel
-
-    entry = MODELS.builtin.get(trained.info.model)
-    if entry is None or not issubclass(model := entry.load(), PolynomialModel):
-        return None
-    weights = trained.weights["coefficients"].tolist()
-    return [{"power": k * model.stride, "weight": weight} for k, weight in enumerate(weights)]

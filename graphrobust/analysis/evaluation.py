@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -32,6 +32,8 @@ class Evaluation:
     majority_rate: float
     roc_auc: float | None
     homophily: tuple[HopHomophily, ...]
+    clean_balanced_accuracy: float | None
+    clean_roc_auc: float | None
 
 
 def evaluate(
@@ -50,22 +52,23 @@ def evaluate(
     tested = view(graph, "test")
     clean_weights = trained.weights if info.graph_digest == info.clean_digest else trained.twin_weights
     with running_on(device, threads, info.seed) as chosen:
-        logits = predict(trained, tested, chosen)[tested.targets]
-        accuracy = metrics.accuracy(logits, tested.labels)
-        clean_accuracy = None if graph.perturbation else accuracy
+        scores = _scores(predict(trained, tested, chosen), tested)
+        clean: dict[str, Any] = dict.fromkeys(scores) if graph.perturbation else scores
         if graph.perturbation and clean_weights is not None:
-            clean = view(graph.clean, "test")
-            clean_logits = predict(replace(trained, weights=clean_weights), clean, chosen)[clean.targets]
-            clean_accuracy = metrics.accuracy(clean_logits, clean.labels)
+            before = view(graph.clean, "test")
+            clean = _scores(predict(replace(trained, weights=clean_weights), before, chosen), before)
+    has_drop = graph.perturbation and clean["accuracy"] is not None
     return Evaluation(
-        accuracy=accuracy,
-        clean_accuracy=clean_accuracy,
-        accuracy_drop=clean_accuracy - accuracy if graph.perturbation and clean_accuracy is not None else None,
-        balanced_accuracy=metrics.balanced_accuracy(logits, tested.labels),
+        **scores,
+        **{f"clean_{name}": score for name, score in clean.items()},
+        accuracy_drop=clean["accuracy"] - scores["accuracy"] if has_drop else None,
         majority_rate=metrics.majority_rate(tested.labels),
-        roc_auc=metrics.roc_auc(logits, tested.labels),
         homophily=homophily,
     )
+
+
+def _scores(logits: np.ndarray, tested: View) -> dict[str, Any]:
+    return {name: score(logits[tested.targets], tested.labels) for name, score in metrics.METRICS.items()}
 
 
 def predict(trained: TrainedModel, seen: View, device: torch.device) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 
 from graphrobust.errors import InputError
 
-_ROUNDING = 1e-12  # 0.9 - 0.8 must not miss a limit of 0.1
+ROUNDING = 1e-12  # 0.9 - 0.8 must not miss a limit of 0.1
 
 
 @dataclass(frozen=True)
@@ -30,13 +30,13 @@ class Gates:
                 "name a graph, or add `-` after `attack`."
             )
         misses = []
-        if self.min_accuracy is not None and record["accuracy"] < self.min_accuracy - _ROUNDING:
+        if self.min_accuracy is not None and record["accuracy"] < self.min_accuracy - ROUNDING:
             misses.append(f"accuracy {record['accuracy']:.4f} is below {self.min_accuracy:g}")
         if self.max_drop is not None:
             drop = record["accuracy_drop"]
             if drop is None:
                 remedy = "Train without --no-clean-twin" if record.get("method") else "Add an `attack` stage"
                 raise InputError(f"--max-drop has no drop in accuracy to test. {remedy}.")
-            if drop > self.max_drop + _ROUNDING:
+            if drop > self.max_drop + ROUNDING:
                 misses.append(f"the drop of {drop:.4f} is above {self.max_drop:g}")
         return misses

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field
 from scipy import sparse
 
+from graphrobust.analysis.spectrum import propagation, signed_homophily
 from graphrobust.edges import edge_pairs
 from graphrobust.graph import UNLABELLED, Graph
 from graphrobust.params import checked
@@ -66,12 +67,9 @@ def edge_homophily(adjacency: sparse.csr_array, y: np.ndarray) -> tuple[float | 
 
 def homophily_degrees(adjacency: sparse.csr_array, y: np.ndarray, most_hops: int) -> list[float]:
     """H_k = (1/n) Σ_ij (Pᵏ)_ij · (+1 for the same label, else −1), for k = 1, 2, …"""
-    degrees = np.diff(adjacency.indptr)[:, None]
-    scale = (degrees > 0) / np.sqrt(np.maximum(degrees, 1))
-    labelled = np.flatnonzero(y != UNLABELLED)
-    reached = (y[:, None] == np.arange(y.max() + 1)).astype(np.float64)
+    operator, reached = propagation(adjacency), (y[:, None] == np.arange(y.max() + 1)).astype(np.float64)
     found = []
     for _ in range(most_hops):
-        reached = scale * (adjacency @ (scale * reached))
-        found.append(float(2 * reached[labelled, y[labelled]].sum() - reached[labelled].sum()) / len(labelled))
+        reached = operator @ reached
+        found.append(signed_homophily(reached, y))
     return found

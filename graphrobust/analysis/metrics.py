@@ -26,3 +26,6 @@ def roc_auc(logits: np.ndarray, labels: np.ndarray) -> float | None:
     negatives, positives = np.sort(scores[labels == 0]), scores[labels == 1]
     beaten = np.searchsorted(negatives, positives, "left") + np.searchsorted(negatives, positives, "right")
     return float(beaten.mean() / (2 * len(negatives)))
+
+
+METRICS = {"accuracy": accuracy, "balanced_accuracy": balanced_accuracy, "roc_auc": roc_auc}

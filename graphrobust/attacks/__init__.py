@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from graphrobust.errors import InputError
 from graphrobust.graph import Threat
 from graphrobust.params import Count, Param, Positive, Share
 from graphrobust.plugins import load_target
@@ -42,6 +43,13 @@ class AttackEntry(Entry):
     aim: Literal["blind", "transfer"] = "blind"
     knows_test_labels: bool = False
     greedy: bool = False
+    aimable: bool = False
+
+    def require_aimable(self, threat: str, backend: str) -> None:
+        if not self.aimable or backend != "native":
+            raise InputError(f"{self.name} cannot be aimed at a model. Use the native pgd, prbcd, grbcd or injection.")
+        if threat != "evasion":
+            raise InputError("A trained model can be attacked only after its training. Use evasion.")
 
 
 def _builtin(name: str, summary: str, *params: Param, **traits: Any) -> AttackEntry:

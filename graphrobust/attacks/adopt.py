@@ -6,14 +6,14 @@ from typing import cast
 
 import numpy as np
 
-from graphrobust.attacks.run import Ratio, budget_of, require_clean
+from graphrobust.attacks.run import budget_of, require_clean
 from graphrobust.data.published import local_or_published
 from graphrobust.data.readers.perturbation import read_perturbation
 from graphrobust.edges import contains, edge_keys, key_pairs
 from graphrobust.errors import InputError, choose
 from graphrobust.files import PathLike
 from graphrobust.graph import THREATS, AttackInfo, Graph, Perturbation, Threat
-from graphrobust.params import checked
+from graphrobust.params import Ratio, checked
 
 log = logging.getLogger(__name__)
 

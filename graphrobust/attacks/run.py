@@ -8,10 +8,9 @@ from dataclasses import replace
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
-from pydantic import Field
 
 from graphrobust.attacks import ATTACKS, TRUE_LABELS, AttackEntry, reference
 from graphrobust.attacks.greedy import GreedyRun
@@ -22,7 +21,7 @@ from graphrobust.digest import digest
 from graphrobust.errors import InputError, choose
 from graphrobust.files import PathLike
 from graphrobust.graph import THREATS, UNLABELLED, AttackInfo, Graph, Perturbation, Threat
-from graphrobust.params import Seed, checked
+from graphrobust.params import Ratio, Seed, checked
 from graphrobust.runtime import check_runtime
 from graphrobust.version import __version__
 from graphrobust.views import visible_nodes
@@ -30,12 +29,13 @@ from graphrobust.views import visible_nodes
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
+    from graphrobust.checkpoint import TrainedModel
+
 log = logging.getLogger(__name__)
 
 BACKENDS = ("native", "deeprobust")
 
 G = TypeVar("G", Graph, "Data")
-Ratio = Annotated[float, Field(ge=0, le=1000)]
 
 
 def attack(
@@ -47,6 +47,7 @@ def attack(
     seed: int | None = None,
     params: Mapping[str, Any] | None = None,
     backend: str = "native",
+    victim: "TrainedModel | None" = None,
     resume: PathLike | None = None,
     device: str = "auto",
     threads: int | None = None,
@@ -58,26 +59,28 @@ def attack(
     """
     (attacked,) = attack_series(
         as_graph(graph), method, [ratio],
-        threat=threat, seed=seed, params=params, backend=backend, resume=resume, device=device, threads=threads,
+        threat=threat, seed=seed, params=params, backend=backend, victim=victim, resume=resume,
+        device=device, threads=threads,
     )  # fmt: skip
     return attacked if isinstance(graph, Graph) else attacked.to_pyg()
 
 
 def attack_series(
     graph: Graph,
-    method: str,
+    method: str | AttackEntry,
     ratios: Sequence[float],
     *,
     threat: str | None = None,
     seed: int | None = None,
     params: Mapping[str, Any] | None = None,
     backend: str = "native",
+    victim: "TrainedModel | None" = None,
     resume: PathLike | None = None,
     device: str = "auto",
     threads: int | None = None,
 ) -> Iterator[Graph]:
     """One attacked graph for each ratio, each the same as `attack` alone would give."""
-    entry = ATTACKS[method]
+    entry = ATTACKS[method] if isinstance(method, str) else method
     settings = entry.resolve(params)
     ratios = [checked("ratio", ratio, Ratio) for ratio in ratios]
     seed = graph.seed if seed is None else checked("seed", seed, Seed)

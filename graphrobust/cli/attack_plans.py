@@ -7,11 +7,12 @@ from typing import Any
 
 from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.adopt import adopt
-from graphrobust.attacks.run import Ratio, attack_series
+from graphrobust.attacks.run import attack_series
 from graphrobust.cli.parsing import assignments, comma_list
 from graphrobust.cli.sources import Source
 from graphrobust.errors import InputError
 from graphrobust.graph import Graph
+from graphrobust.params import Ratio
 from graphrobust.records import Record
 
 

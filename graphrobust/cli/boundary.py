@@ -12,9 +12,9 @@ from types import FrameType
 import typer
 
 from graphrobust import progress
-from graphrobust.cli.output import Output, Status, describe_failure, say
+from graphrobust.cli.output import Output, Status, say
 from graphrobust.cli.progress_bar import ProgressDisplay
-from graphrobust.errors import InputError
+from graphrobust.errors import InputError, describe_failure
 
 
 class _Notices(logging.Handler):
@@ -26,7 +26,9 @@ class _Notices(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         message = record.getMessage()
-        if message not in self._shown:
+        if record.levelno < logging.INFO:
+            sys.stderr.write(message)
+        elif message not in self._shown:
             self._shown.add(message)
             say("warning" if record.levelno >= logging.WARNING else "note", message)
 
@@ -41,7 +43,7 @@ def command(as_json: bool | None, debug: bool) -> Iterator[Output]:
         raise KeyboardInterrupt
 
     logger, notices = logging.getLogger("graphrobust"), _Notices()
-    logger.setLevel(logging.INFO)
+    logger.setLevel(logging.DEBUG if debug else logging.INFO)
     logger.addHandler(notices)
     handlers = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
     shown = progress.display.set(ProgressDisplay())

@@ -1,13 +1,10 @@
 """Where `--out` puts files, and what they are called."""
 
-import os
-import re
-from contextlib import suppress
 from pathlib import Path
 
 from graphrobust.digest import digest
 from graphrobust.errors import InputError
-from graphrobust.files import require_writable
+from graphrobust.files import portable, readable_name, require_writable
 from graphrobust.graph import Graph
 
 _STORED_SUFFIXES = (".npz", ".safetensors", ".graphml", ".csv", ".tsv")
@@ -43,12 +40,4 @@ def file_name(graph: Graph, content_digest: str, *words: str) -> str:
     attack = graph.perturbation.attack if graph.perturbation else None
     about_attack = [attack.method, f"{attack.ratio:g}", attack.threat] if attack else []
     parts = [graph.origin.dataset, f"s{graph.origin.seed}", *about_attack, *words]
-    safe = [re.sub(r"[^A-Za-z0-9.-]+", "_", part)[-40:].strip("._-") or "graph" for part in parts]
-    return "-".join([*safe, content_digest[:12]])
-
-
-def portable(path: Path | str) -> str:
-    """Relative if it is under the working folder, so that the folder can move between CI jobs."""
-    with suppress(ValueError):
-        return Path(os.path.normpath(Path(path).absolute())).relative_to(Path.cwd()).as_posix()
-    return Path(path).as_posix()
+    return readable_name(parts, content_digest)

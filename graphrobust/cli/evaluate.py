@@ -3,20 +3,29 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
-from graphrobust.cli.options import AsJson, Debug, Device, Hops, OwnModel, Threads
+from graphrobust.cli.options import (
+    AsJson,
+    CheckpointArgument,
+    Debug,
+    Device,
+    Hops,
+    MaxDrop,
+    MinAccuracy,
+    OwnModel,
+    TestedGraph,
+    Threads,
+)
 
 
 def evaluate(
-    checkpoint: Annotated[str, Argument(metavar="CHECKPOINT", help="A checkpoint file, or - for records.")],
-    graph: Annotated[
-        str | None, Option("--graph", metavar="GRAPH", help="The graph to test on. [default: the record's]")
-    ] = None,
+    checkpoint: CheckpointArgument,
+    graph: TestedGraph = None,
     model: OwnModel = None,
     hops: Hops = None,
-    min_accuracy: Annotated[float | None, Option(help="Gate: exit 1 if an accuracy is below this fraction.")] = None,
-    max_drop: Annotated[float | None, Option(help="Gate: exit 1 if an attack costs more accuracy.")] = None,
+    min_accuracy: MinAccuracy = None,
+    max_drop: MaxDrop = None,
     predictions: Annotated[Path | None, Option(metavar="FILE", help="Write each node's prediction as CSV.")] = None,
     device: Device = "auto",
     threads: Threads = None,
@@ -38,7 +47,7 @@ def evaluate(
         check_runtime(device, threads)
         from graphrobust.analysis.evaluation import evaluate as evaluate_model
         from graphrobust.analysis.predictions import write_predictions
-        from graphrobust.cli.destination import portable
+        from graphrobust.files import portable
 
         def results(subject: Subject) -> Iterator[Record]:
             trained, tested, record = subject.load()

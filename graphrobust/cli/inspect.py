@@ -20,11 +20,11 @@ def inspect(
 
     with command(as_json, debug) as output:
         from graphrobust.analysis.describe import describe_graph
-        from graphrobust.cli.destination import portable
         from graphrobust.cli.parsing import hop_list
         from graphrobust.cli.sources import Source, graph_sources
         from graphrobust.cli.tables import details
         from graphrobust.errors import InputError
+        from graphrobust.files import portable
 
         def results(source: Source) -> Iterator[dict[str, Any]]:
             checkpoint = source.record.get("checkpoint")

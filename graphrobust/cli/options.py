@@ -32,6 +32,16 @@ AsJson = Annotated[
         show_default=False,
     ),
 ]
+Jobs = Annotated[int, Option("--jobs", metavar="N", help="Worker processes, which share the threads.")]
+Scheduler = Annotated[str | None, Option("--scheduler", metavar="ADDRESS", help="Use this Dask scheduler's workers.")]
+MinAccuracy = Annotated[
+    float | None, Option("--min-accuracy", help="Gate: exit 1 if an accuracy is below this fraction.")
+]
+MaxDrop = Annotated[float | None, Option("--max-drop", help="Gate: exit 1 if an attack costs more accuracy.")]
+CheckpointArgument = Annotated[str, Argument(metavar="CHECKPOINT", help="A checkpoint file, or - for records.")]
+TestedGraph = Annotated[
+    str | None, Option("--graph", metavar="GRAPH", help="The graph to test on. [default: the record's]")
+]
 Debug = Annotated[bool, Option("--debug", help="Show tracebacks.")]
 
 DEFAULT_OUT = Path("graphrobust-out")

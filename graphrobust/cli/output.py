@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any, TextIO
 
-from graphrobust.errors import GraphrobustError, InputError
+from graphrobust.errors import InputError, describe_failure
 from graphrobust.records import RECORD_VERSION, Record
 
 Renderer = Callable[[Sequence[Record]], Any]
@@ -27,12 +27,6 @@ def say(kind: str, message: str) -> None:
     text = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in message)
     sys.stderr.write(f"{kind}: {text}\n")
     sys.stderr.flush()
-
-
-def describe_failure(error: BaseException) -> str:
-    if isinstance(error, GraphrobustError):
-        return str(error)
-    return f"{type(error).__name__}: {error} (--debug shows where)"
 
 
 class Output:
@@ -56,6 +50,15 @@ class Output:
                 # Off a terminal there is no width to fit.
                 width = None if self._stream.isatty() else 200
                 Console(file=self._stream, width=width, markup=False, emoji=False).print(render(self._records))
+
+    @property
+    def as_json(self) -> bool:
+        return self._as_json
+
+    def write(self, text: str) -> None:
+        """A document in place of records."""
+        self._stream.write(text)
+        self._stream.flush()
 
     def emit(self, record: Record) -> None:
         position = {"index": len(self._records) + 1, "total": self._total}

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
-from graphrobust.cli.destination import portable
 from graphrobust.cli.output import say
 from graphrobust.cli.stream import read_records
 from graphrobust.data.datasets import dataset_name
 from graphrobust.data.generation import generate, generator
 from graphrobust.data.graph_file import load_graph
 from graphrobust.errors import InputError
+from graphrobust.files import portable
 from graphrobust.graph import Graph
 from graphrobust.params import DEFAULT_SEED
 from graphrobust.records import EVALUATION_KEYS, Record, without

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from graphrobust.cli.destination import portable
 from graphrobust.cli.sources import graph_opener
 from graphrobust.cli.stream import read_records
 from graphrobust.data.datasets import dataset_name
 from graphrobust.data.generation import generate
 from graphrobust.errors import InputError
+from graphrobust.files import portable
 from graphrobust.graph import Graph
 from graphrobust.records import ATTACK_KEYS, EVALUATION_KEYS, Record, graph_fields, training_fields, without
 

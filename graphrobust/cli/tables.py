@@ -29,12 +29,16 @@ def percent(value: float | None) -> str | None:
     return None if value is None else f"{value:.1%}"
 
 
+def empty_table() -> Table:
+    return Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
+
+
 def grid(rows: Sequence[Mapping[str, Any]]) -> Table:
     """A column for each key that some row has a value for."""
     headers = [
         key for key in dict.fromkeys(k for row in rows for k in row) if any(r.get(key) is not None for r in rows)
     ]
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
+    table = empty_table()
     for header in headers:
         table.add_column(header, overflow="fold")
     for row in rows:

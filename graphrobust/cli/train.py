@@ -39,10 +39,11 @@ def train(
     from graphrobust.cli.boundary import command
 
     with command(as_json, debug) as output:
-        from graphrobust.cli.destination import Destination, file_name, portable
+        from graphrobust.cli.destination import Destination, file_name
         from graphrobust.cli.parsing import assignments, comma_list, seed_list, tuning_grids
         from graphrobust.cli.sources import Source, graph_sources
         from graphrobust.errors import InputError
+        from graphrobust.files import portable
         from graphrobust.models import MODELS
         from graphrobust.records import Record, graph_fields, training_fields
         from graphrobust.runtime import check_runtime

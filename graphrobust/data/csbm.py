@@ -29,6 +29,12 @@ PARAMS = (
 )
 
 
+def check_params(params: dict[str, Any]) -> dict[str, Any]:
+    for phi in (params["phi"], params["phi_test"] or 0):
+        _edge_probabilities(phi, params)
+    return params
+
+
 def sample_csbm(params: Mapping[str, Any], seed: int) -> RawGraph:
     """One graph, or with `phi_test` three that share their class direction, as components of one."""
     phis = [params["phi"]] + ([] if params["phi_test"] is None else [params["phi_test"]] * 2)

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,14 @@ def graph_arrays(graph: Graph) -> dict[str, Any]:
 def save_graph(graph: Graph, path: PathLike) -> None:
     with atomic_path(path) as temporary, temporary.open("wb") as file:
         np.savez(file, **graph_arrays(graph), meta=np.array(FORMAT.write(GraphHeader.of(graph))))
+
+
+def is_graph_file(path: Path) -> bool:
+    """As opposed to another tool's `.npz`."""
+    if path.suffix.lower() != SUFFIX:
+        return False
+    with open_npz(path) as arrays:
+        return "meta" in arrays
 
 
 def load_graph(path: PathLike) -> Graph:

@@ -23,6 +23,21 @@ def is_random(split: str) -> bool:
     return _PERCENTAGES.fullmatch(split) is not None
 
 
+def check_recipe(recipe: str) -> None:
+    if not _PUBLIC.fullmatch(recipe.strip().lower()):
+        _percentages(recipe.strip().lower())
+
+
+def _percentages(recipe: str) -> list[float]:
+    match = _PERCENTAGES.fullmatch(recipe)
+    percentages = [float(part) for part in match.groups()[1:]] if match else []
+    if not match or min(percentages) == 0 or abs(sum(percentages) - 100) > 1e-6:
+        raise InputError(
+            f"Cannot use split '{recipe}'. Give three percentages that sum to 100, as in 10/10/80, public or a file."
+        )
+    return percentages
+
+
 def named_split(recipe: str, raw: RawGraph, name: str, seed: int) -> Split:
     if public := _PUBLIC.fullmatch(recipe):
         number = seed % max(len(raw.splits), 1) if public[1] is None else int(public[1])
@@ -31,16 +46,11 @@ def named_split(recipe: str, raw: RawGraph, name: str, seed: int) -> Split:
                 f"{name} has {len(raw.splits)} public splits, numbered from 0. Give percentages or a file."
             )
         return raw.splits[number]
-    match = _PERCENTAGES.fullmatch(recipe)
-    percentages = [float(part) for part in match.groups()[1:]] if match else []
-    if not match or min(percentages) == 0 or abs(sum(percentages) - 100) > 1e-6:
-        raise InputError(
-            f"Cannot use split '{recipe}'. Give three percentages that sum to 100, as in 10/10/80, public or a file."
-        )
+    percentages = _percentages(recipe)
     labelled, rng = np.flatnonzero(raw.y != UNLABELLED), np.random.RandomState(seed)
     y = raw.y[labelled]
     try:
-        balanced = percentages == [60, 20, 20] and not match[1]
+        balanced = percentages == [60, 20, 20] and not recipe.startswith("stratified")
         parts = _class_balanced(y, rng) if balanced else _stratified(y, percentages[1] / 100, percentages[2] / 100, rng)
     except ValueError as error:
         classes, sizes = np.unique(y, return_counts=True)

@@ -100,6 +100,8 @@ MODELS = Registry(
 
 def model_entry(model: Any) -> ModelEntry:
     """For a name, or for the user's own class or module."""
+    if isinstance(model, ModelEntry):
+        return model
     if isinstance(model, str):
         return MODELS[model]
     kind = model if isinstance(model, type) else type(model)

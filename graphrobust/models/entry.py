@@ -42,7 +42,10 @@ class ModelEntry(Entry):
             raise NotApplicableError(
                 f"{self.name} compares features, and {graph.origin.dataset} has none, so it would drop every edge."
             )
-        if self.learns_its_graph and (threat == "evasion" or graph.split.inductive):
+        self.require_threat("evasion" if graph.split.inductive else threat)
+
+    def require_threat(self, threat: str | None) -> None:
+        if self.learns_its_graph and threat == "evasion":
             raise NotApplicableError(
                 f"{self.name} learns a structure that belongs to its training graph, so it cannot be shown another, "
                 "as evasion and inductive splits do. Use poisoning on a transductive split."

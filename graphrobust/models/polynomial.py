@@ -15,9 +15,10 @@ from graphrobust.sparse import SparseMatrix
 
 
 class PolynomialModel(Model):
-    """Z = Σ_k w_k · M^(stride·k) · dropout(MLP(X)). M is P unless a subclass prepares another."""
+    """Z = Σ_k w_k · M^(stride·k) · dropout(MLP(X)). M is P, or with `loops` Â."""
 
     stride: ClassVar[int] = 1
+    loops: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -43,7 +44,7 @@ class PolynomialModel(Model):
         return [alpha * (1 - alpha) ** k for k in range(order)] + [(1 - alpha) ** order]
 
     def prepare(self, x: NodeFeatures, adjacency: SparseMatrix) -> tuple[NodeFeatures, SparseMatrix]:
-        return x, adjacency.normalized()
+        return x, (adjacency.plus_identity() if self.loops else adjacency).normalized()
 
     def forward(self, prepared: tuple[NodeFeatures, SparseMatrix]) -> Tensor:
         x, operator = prepared

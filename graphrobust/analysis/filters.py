@@ -1,0 +1,73 @@
+"""A trained polynomial filter in the spectral view."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from graphrobust.analysis import spectrum
+from graphrobust.graph import UNLABELLED, Graph
+from graphrobust.models import MODELS
+from graphrobust.views import View, view
+
+if TYPE_CHECKING:
+    from graphrobust.checkpoint import TrainedModel
+
+
+def filter_terms(trained: "TrainedModel") -> list[dict[str, float]] | None:
+    """None for a model that has no such filter."""
+    from graphrobust.models.polynomial import PolynomialModel
+
+    entry = MODELS.builtin.get(trained.info.model)
+    if entry is None or not issubclass(model := entry.load(), PolynomialModel):
+        return None
+    weights = trained.weights["coefficients"].tolist()
+    return [{"power": k * model.stride, "weight": weight} for k, weight in enumerate(weights)]
+
+
+def coefficients_of(terms: list[dict[str, Any]]) -> np.ndarray:
+    """A weight for every power."""
+    coefficients = np.zeros(terms[-1]["power"] + 1)
+    coefficients[[term["power"] for term in terms]] = [term["weight"] for term in terms]
+    return coefficients
+
+
+def label_energy(graph: Graph) -> dict[str, list[float]]:
+    """By band of λ: before the attack and after it, or under an inductive split in training and in testing."""
+
+    def bands(seen: View) -> list[float]:
+        signal = spectrum.label_signal(seen.y, graph.num_classes)
+        return spectrum.band_energies(spectrum.propagation(seen.adjacency), signal)
+
+    if graph.perturbation:
+        return {"clean": bands(view(graph.clean, "test")), "attacked": bands(view(graph, "test"))}
+    if graph.split.inductive:
+        return {"train": bands(view(graph, "train")), "test": bands(view(graph, "test"))}
+    return {"clean": bands(view(graph, "test"))}
+
+
+def spectral_view(trained: "TrainedModel", graph: Graph) -> dict[str, Any] | None:
+    """The filter, and how it suits the graphs that training and testing see."""
+    import torch
+
+    from graphrobust.models.base import node_features
+    from graphrobust.trainer import restore_model
+
+    terms, cpu = filter_terms(trained), torch.device("cpu")
+    if terms is None:
+        return None
+    model: Any = restore_model(trained, cpu).requires_grad_(False)
+    coefficients = coefficients_of(terms)
+    found: dict[str, Any] = {"filter": terms, "filtered_homophily": {}, "regression_loss": {}}
+    for phase, seen in (("train", view(graph.for_training, "train")), ("test", view(graph, "test"))):
+        operator, signal = (
+            spectrum.propagation(seen.adjacency, loops=model.loops),
+            model.mlp(node_features(seen.x, cpu)),
+        )
+        output = spectrum.filtered(operator, coefficients, (signal - signal.mean(1, keepdim=True)).numpy())
+        labelled = seen.y != UNLABELLED
+        labels = spectrum.label_signal(seen.y[labelled], graph.num_classes)
+        # Any scale can move between the filter and the MLP before it, so filters are compared at Σ|w| = 1.
+        scale = float(np.abs(coefficients).sum()) or 1.0
+        found["filtered_homophily"][phase] = spectrum.filtered_homophily(operator, coefficients / scale, seen.y)
+        found["regression_loss"][phase] = spectrum.regression_loss(labels, output[labelled])
+    return found | {"label_energy": label_energy(graph)}

@@ -1,0 +1,57 @@
+"""Means with intervals, paired comparisons, and the area under a robustness curve."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtr, stdtrit  # scipy.stats takes a second to import
+
+RAUC_BUDGET = 0.15
+
+
+class Estimate(NamedTuple):
+    """`margin` is half of Student's 95% interval. One value has none."""
+
+    mean: float
+    margin: float | None
+    n: int
+
+
+def estimate(values: Sequence[float]) -> Estimate:
+    n = len(values)
+    margin = float(stdtrit(n - 1, 0.975) * np.std(values, ddof=1) / math.sqrt(n)) if n > 1 else None
+    return Estimate(float(np.mean(values)), margin, n)
+
+
+def paired_p(differences: Sequence[float]) -> float | None:
+    """Two-sided, by Student's t."""
+    n = len(differences)
+    if n < 2:
+        return None
+    mean, spread = float(np.mean(differences)), float(np.std(differences, ddof=1))
+    if spread < 1e-12:
+        return float(abs(mean) < 1e-12)
+    return float(2 * stdtr(n - 1, -abs(mean) / spread * math.sqrt(n)))
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's correction for the number of comparisons."""
+    order = np.argsort(p_values)
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(np.take(p_values, order) * np.arange(len(order), 0, -1))
+    return np.minimum(adjusted, 1).tolist()
+
+
+def rauc(accuracies: Mapping[float, float], floor: float) -> float | None:
+    """The area between the accuracy and an MLP's `floor` over ratios 0 to 0.15, as a share of what it could be.
+
+    The curve is made monotone, and is straight between the ratios given. None if they stop short.
+    """
+    ratios = sorted(accuracies)
+    if ratios[0] > 0 or ratios[-1] < RAUC_BUDGET or floor >= 1:
+        return None
+    curve = np.minimum.accumulate([accuracies[ratio] for ratio in ratios])
+    crossing = np.interp(-floor, -curve, ratios)
+    at = np.unique(np.minimum([*ratios, crossing], RAUC_BUDGET))
+    return float(np.trapezoid(np.maximum(np.interp(at, ratios, curve) - floor, 0), at) / (RAUC_BUDGET * (1 - floor)))

@@ -1,0 +1,140 @@
+"""Steps on Dask distributed: a local cluster that shares the folder, or an existing one that is sent the files."""
+
+import logging
+import pickle
+import sys
+import tempfile
+import threading
+import uuid
+from contextlib import ExitStack, redirect_stdout
+from logging.handlers import BufferingHandler
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import dask
+from dask.system import CPU_COUNT
+from distributed import Client, LocalCluster, as_completed, get_worker
+
+from graphrobust.bench.steps import Runtime, Step, component_versions
+from graphrobust.bench.workers import Failure, Workers, attempt
+from graphrobust.errors import InputError, describe_failure
+from graphrobust.files import write_atomically
+
+log = logging.getLogger(__name__)
+
+_CONNECT_SECONDS = 15
+_QUIET = {"distributed.admin.large-graph-warning-threshold": "1TB"}
+_LOCAL = {
+    # Dask's own value makes malloc hand memory back after each tensor, which slows training severalfold.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+    "distributed.worker.profile.enabled": False,
+}
+
+# torch's seed and thread count belong to the process, so a worker with many threads still runs one step.
+_ONE_STEP = threading.Lock()
+
+
+class _Job(NamedTuple):
+    """`folder` is None where the worker does not share the disk, and then `files` are the step's needs."""
+
+    step: Step
+    runtime: Runtime
+    folder: Path | None
+    files: dict[str, bytes]
+
+
+class _Result(NamedTuple):
+    failure: Failure | None
+    files: dict[str, bytes]
+    notices: list[tuple[int, str]]
+
+
+class DaskWorkers(Workers):
+    def __init__(self, runtime: Runtime, jobs: int, scheduler: str | None) -> None:
+        self._stack, self._shares_disk = ExitStack(), scheduler is None
+        self._stack.enter_context(dask.config.set(_QUIET | (_LOCAL if scheduler is None else {})))
+        if scheduler is None:
+            runtime = runtime._replace(threads=max(1, (runtime.threads or CPU_COUNT) // jobs))
+        super().__init__(runtime)
+        self._client = self._stack.enter_context(self._connect(scheduler) if scheduler else self._start(jobs))
+        self._futures, self._running = as_completed(loop=self._client.loop), dict[str, tuple[Step, Path]]()
+
+    def _start(self, jobs: int) -> Any:
+        cluster = LocalCluster(
+            n_workers=jobs, threads_per_worker=1, host="127.0.0.1", memory_limit=0, silence_logs=logging.CRITICAL,
+            dashboard_address=None, scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        )  # fmt: skip
+        return Client(self._stack.enter_context(cluster), set_as_default=False)
+
+    def _connect(self, address: str) -> Any:
+        try:
+            client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            self.close()
+            raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}. Check the address.") from error
+        if not client.nthreads():
+            log.info("The scheduler has no workers yet. Waiting for one.")
+        return client
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._running)
+
+    @property
+    def has_room(self) -> bool:
+        """One step waits behind each that runs. More would only hold their files in memory."""
+        return len(self._running) < 2 * max(1, len(self._client.nthreads()))
+
+    def start(self, step: Step, folder: Path) -> None:
+        files = (
+            {} if self._shares_disk else {need.path: (folder / need.path).read_bytes() for need in step.needs(folder)}
+        )
+        job = _Job(step, self.runtime, folder.absolute() if self._shares_disk else None, files)
+        key = f"{type(step).__name__}-{uuid.uuid4().hex}"
+        # As bytes, since Dask would search the job for tasks.
+        self._futures.add(self._client.submit(_work, component_versions(), pickle.dumps(job), key=key))
+        self._running[key] = step, folder
+
+    def next_ended(self) -> tuple[Step, Failure | None]:
+        future = next(self._futures)
+        step, folder = self._running.pop(future.key)
+        try:
+            result = future.result()
+        except Exception as error:  # the step killed one worker after another, or the scheduler is gone
+            return step, Failure("failed", describe_failure(error))
+        for level, notice in result.notices:
+            log.log(level, "%s", notice)
+        for path in step.outputs:
+            if path in result.files:
+                write_atomically(folder / path, result.files[path])
+        return step, result.failure
+
+    def close(self) -> None:
+        self._stack.close()
+
+
+def _work(versions: dict[str, str], pickled: bytes) -> _Result:
+    if versions != component_versions():
+        reason = f"A worker has {component_versions()}, and this machine {versions}. Install the same on both."
+        return _Result(Failure("failed", reason), {}, [])
+    job: _Job = pickle.loads(pickled)
+    worker, logger, notices = get_worker(), logging.getLogger("graphrobust"), BufferingHandler(sys.maxsize)
+    with _ONE_STEP, tempfile.TemporaryDirectory() as scratch, redirect_stdout(sys.stderr):
+        folder, runtime = job.folder or Path(scratch), job.runtime
+        for path, content in job.files.items():
+            write_atomically(folder / path, content)
+        if job.folder and runtime.device != "cpu":
+            _take_gpu(int(worker.name))
+        logger.setLevel(logging.DEBUG)
+        logger.handlers, logger.propagate = [notices], False
+        failure = attempt(job.step, folder, runtime._replace(threads=runtime.threads or worker.state.nthreads))
+        written = [] if job.folder else [path for path in job.step.outputs if (folder / path).exists()]
+        files = {path: (folder / path).read_bytes() for path in written}
+    return _Result(failure, files, [(notice.levelno, notice.getMessage()) for notice in notices.buffer])
+
+
+def _take_gpu(worker_number: int) -> None:
+    import torch
+
+    if torch.cuda.is_available():
+        torch.cuda.set_device(worker_number % torch.cuda.device_count())
