@@ -4,10 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test
 
 demo: .venv/.installed
-	@$(BIN)/graphrobust generate \
-	  | $(BIN)/graphrobust attack - --method dice --ratio 0.4,0.8,1.2 \
-	  | $(BIN)/graphrobust train - --model gcn,evennet \
-	  | $(BIN)/graphrobust evaluate - --table
+	@$(BIN)/graphrobust run quickstart --table
 
 test: .venv/.installed-dev
 	$(BIN)/ruff check .

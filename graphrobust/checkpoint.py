@@ -12,9 +12,11 @@ from torch import Tensor
 from graphrobust.digest import digest
 from graphrobust.errors import InputError
 from graphrobust.files import PathLike, atomic_path, existing_file
+from graphrobust.graph import Graph
 from graphrobust.header import Format
 from graphrobust.models import MODELS, model_entry
 from graphrobust.models.entry import ModelEntry
+from graphrobust.views import training_digest
 
 SUFFIX = ".safetensors"
 FORMAT = Format("graphrobust checkpoint", 1)
@@ -68,6 +70,24 @@ class TrainedModel:
                 "again: --model on the command line, or load(path, model=...) in Python."
             )
         return self.entry or MODELS[self.info.model]
+
+    def require_match(self, graph: Graph) -> None:
+        """Refuse a graph that this model cannot be tested on."""
+        info = self.info
+        self.model_entry().require_applicable(graph, graph.threat)
+        if info.graph_digest == training_digest(graph.for_training):
+            return
+        if info.clean_digest != training_digest(graph.clean):
+            raise InputError(
+                f"The model was trained on another graph or split ({info.dataset}, split seed {info.split_seed}) than "
+                f"this one ({graph.origin.dataset}, split seed {graph.origin.seed}). Train it on this graph."
+            )
+        if graph.threat == "poisoning":
+            raise InputError(
+                "This graph is poisoned, and the model was not trained on it. Train after the attack, "
+                "or attack with --threat evasion."
+            )
+        raise InputError("The model was trained on a poisoned version of this graph. Evaluate it on that version.")
 
     @property
     def digest(self) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import count, islice
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -99,7 +100,10 @@ class Origin:
 
 @dataclass(frozen=True)
 class AttackInfo:
-    """What an attack was asked to do and what it knew. None stands for not known."""
+    """What an attack was asked to do and what it knew. None stands for not known.
+
+    `victim` is the digest of the checkpoint that an adaptive attack was aimed at.
+    """
 
     method: str
     threat: Threat
@@ -111,14 +115,16 @@ class AttackInfo:
     aim: Literal["blind", "transfer", "adaptive"] | None
     knows_test_labels: bool | None
     seconds: float | None
+    victim: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Perturbation:
-    """`flips` is k × 2 with i < j: each pair that the attack added or removed."""
+    """`flips` is k × 2 with i < j: each pair that the attack added or removed. It made the last `injected` nodes."""
 
     flips: np.ndarray
     attack: AttackInfo
+    injected: int = 0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -179,7 +185,13 @@ class Graph:
     @cached_property
     def _restored(self) -> "Graph":
         assert self.perturbation
-        return replace(self, adjacency=toggle(self.adjacency, self.perturbation.flips), perturbation=None)
+        restored = replace(self, adjacency=toggle(self.adjacency, self.perturbation.flips), perturbation=None)
+        if not self.perturbation.injected:
+            return restored
+        own = slice(self.num_nodes - self.perturbation.injected)
+        names = replace(self.names, nodes=self.names.nodes and self.names.nodes[own])
+        x, adjacency = as_features(self.x[own]), restored.adjacency[own, own]
+        return replace(restored, adjacency=adjacency, x=x, y=self.y[own], names=names)
 
     @property
     def for_training(self) -> "Graph":
@@ -198,8 +210,24 @@ class Graph:
         flips = self.perturbation.flips if self.perturbation else np.empty((0, 2), np.int64)
         return contains(edge_keys(self.adjacency), pair_keys(flips, self.num_nodes))
 
-    def perturbed(self, perturbation: Perturbation) -> "Graph":
-        attacked = replace(self, adjacency=toggle(self.adjacency, perturbation.flips), perturbation=perturbation)
+    def with_nodes(self, x: np.ndarray) -> "Graph":
+        """With a new node, unlabelled and isolated, for each row of features."""
+        adjacency, ids = self.adjacency.copy(), self.names.nodes
+        adjacency.resize((self.num_nodes + len(x),) * 2)
+        if ids:
+            taken = set(ids)
+            ids = [*ids, *islice((name for k in count(1) if (name := f"injected-{k}") not in taken), len(x))]
+        return replace(
+            self,
+            adjacency=adjacency,
+            x=as_features(sparse.vstack([self.x, x]) if sparse.issparse(self.x) else np.vstack([self.x, x])),
+            y=np.concatenate([self.y, np.full(len(x), UNLABELLED, self.y.dtype)]),
+            names=replace(self.names, nodes=ids),
+        )
+
+    def perturbed(self, perturbation: Perturbation, injected_x: np.ndarray | None = None) -> "Graph":
+        grown = self if injected_x is None else self.with_nodes(injected_x)
+        attacked = replace(grown, adjacency=toggle(grown.adjacency, perturbation.flips), perturbation=perturbation)
         attacked.__dict__["_restored"] = self
         return attacked
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from graphrobust.checkpoint import TrainingInfo
+    from graphrobust.checkpoint import TrainedModel, TrainingInfo
     from graphrobust.graph import Graph
 
 RECORD_VERSION = 1
@@ -13,11 +13,12 @@ Record = dict[str, Any]
 # A stage that changes the graph or the model drops these, so that no stale result travels on.
 EVALUATION_KEYS = (
     "accuracy", "clean_accuracy", "accuracy_drop", "balanced_accuracy", "majority_rate", "roc_auc",
-    "clean_balanced_accuracy", "clean_roc_auc", "homophily", "passed", "predictions",
+    "clean_balanced_accuracy", "clean_roc_auc", "homophily", "passed", "predictions", "spectrum", "plot", "results",
+    "audit_suite", "mlp_accuracy", "rauc", "rauc_transfer", "warnings", "attack_ratio", "attack_name", "cell",
 )  # fmt: skip
 ATTACK_KEYS = (
     "method", "threat", "ratio", "actual_ratio", "budget", "added", "removed", "attack_seed", "attack_params",
-    "backend", "aim", "knows_test_labels", "attack_seconds",
+    "backend", "aim", "knows_test_labels", "attack_seconds", "injected", "victim",
 )  # fmt: skip
 
 
@@ -25,15 +26,19 @@ def without(record: Record, keys: tuple[str, ...]) -> Record:
     return {key: value for key, value in record.items() if key not in keys}
 
 
-def graph_fields(graph: "Graph") -> Record:
-    """The keys of `generate` and, for an attacked graph, those of `attack`."""
+def graph_fields(graph: "Graph", tested: "TrainedModel | None" = None) -> Record:
+    """The keys of `generate` and, for an attacked graph, those of `attack`.
+
+    An attack that was aimed at another model than the `tested` one is a transfer.
+    """
+    injected = graph.perturbation.injected if graph.perturbation else 0
     added = int(graph.added.sum()) if graph.perturbation else 0
     removed = len(graph.perturbation.flips) - added if graph.perturbation else 0
     edges = graph.num_edges - added + removed
     fields: Record = {
         "dataset": graph.origin.dataset,
         "split_seed": graph.origin.seed,
-        "nodes": graph.num_nodes,
+        "nodes": graph.num_nodes - injected,
         "edges": edges,
         "features": graph.num_features,
         "classes": graph.num_classes,
@@ -51,10 +56,12 @@ def graph_fields(graph: "Graph") -> Record:
             "budget": attack.budget,
             "added": added,
             "removed": removed,
+            "injected": injected,
             "attack_seed": attack.seed,
             "attack_params": attack.params,
             "backend": attack.backend,
-            "aim": attack.aim,
+            "aim": "transfer" if attack.victim and tested and tested.digest != attack.victim else attack.aim,
+            "victim": attack.victim,
             "knows_test_labels": attack.knows_test_labels,
             "attack_seconds": attack.seconds,
         }

@@ -16,12 +16,12 @@ if TYPE_CHECKING:
     from graphrobust.checkpoint import TrainedModel
 
 
-def describe_graph(graph: Graph, hops: Sequence[int]) -> dict[str, Any]:
+def describe_graph(graph: Graph, hops: Sequence[int], tested: "TrainedModel | None" = None) -> dict[str, Any]:
     share, adjusted = edge_homophily(graph.adjacency, graph.y)
     gaps = homophily_gaps(graph, hops)
     degrees = homophily_degrees(graph.adjacency, graph.y, max(hops))
     return {
-        **graph_fields(graph),
+        **graph_fields(graph, tested),
         "split_sizes": {phase: len(graph.split[phase]) for phase in PHASES},
         "class_sizes": np.bincount(graph.y[graph.y != UNLABELLED], minlength=graph.num_classes).tolist(),
         "class_names": graph.names.classes,

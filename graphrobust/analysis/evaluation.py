@@ -9,13 +9,13 @@ import torch
 
 from graphrobust.analysis import metrics
 from graphrobust.analysis.homophily import DEFAULT_HOPS, HopHomophily, homophily_gaps
-from graphrobust.checkpoint import TrainedModel, TrainingInfo
+from graphrobust.checkpoint import TrainedModel
 from graphrobust.data.pyg import as_graph
-from graphrobust.errors import InputError, WorkError
+from graphrobust.errors import WorkError
 from graphrobust.graph import Graph
 from graphrobust.runtime import running_on
 from graphrobust.trainer import restore_model
-from graphrobust.views import View, training_digest, view
+from graphrobust.views import View, view
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -46,8 +46,7 @@ def evaluate(
 ) -> Evaluation:
     """Test on `graph`: the one that the model was trained on, or an evasion attack on it."""
     graph, info = as_graph(graph), trained.info
-    trained.model_entry().require_applicable(graph, graph.threat)
-    require_match(info, graph)
+    trained.require_match(graph)
     homophily = homophily_gaps(graph, hops)
     tested = view(graph, "test")
     clean_weights = trained.weights if info.graph_digest == info.clean_digest else trained.twin_weights
@@ -79,19 +78,3 @@ def predict(trained: TrainedModel, seen: View, device: torch.device) -> np.ndarr
     if not np.isfinite(logits).all():
         raise WorkError(f"{trained.info.model} gives values that are not finite on this graph, so it has no accuracy.")
     return logits
-
-
-def require_match(info: TrainingInfo, graph: Graph) -> None:
-    if info.graph_digest == training_digest(graph.for_training):
-        return
-    if info.clean_digest != training_digest(graph.clean):
-        raise InputError(
-            f"The model was trained on another graph or split ({info.dataset}, split seed {info.split_seed}) than "
-            f"this one ({graph.origin.dataset}, split seed {graph.origin.seed}). Train it on this graph."
-        )
-    if graph.threat == "poisoning":
-        raise InputError(
-            "This graph is poisoned, and the model was not trained on it. Train after the attack, "
-            "or attack with --threat evasion."
-        )
-    raise InputError("The model was trained on a poisoned version of this graph. Evaluate it on that version.")

@@ -8,14 +8,14 @@ from pydantic import Field
 
 from graphrobust.errors import InputError
 from graphrobust.graph import Threat
-from graphrobust.params import Count, Param, Positive, Share
+from graphrobust.params import Count, NonNegative, Param, Positive, Share
 from graphrobust.plugins import load_target
 from graphrobust.registry import Entry, Registry
 
-Loss = Literal["cross-entropy", "margin", "tanh-margin", "probability-margin"]
+Loss = Literal["cross-entropy", "masked-cross-entropy", "margin", "tanh-margin", "probability-margin"]
 
 TRUE_LABELS = Param("true_labels", bool, False, "read the test labels, in place of a model's predictions")
-LOSS = Param("loss", Loss, "margin", "cross-entropy, margin, tanh-margin or probability-margin")
+LOSS = Param("loss", Loss, "margin", "cross-entropy, masked-cross-entropy, margin, tanh-margin or probability-margin")
 TARGETS = Param("targets", Literal["train", "test", "all"], "test", "the nodes in the loss: train, test or all")
 STEPS = Param("steps", Count, 200, "gradient steps")
 STEP_SIZE = Param("step_size", Positive | None, None, "the first step's size; if unset, it grows with the budget")
@@ -28,6 +28,22 @@ METATTACK = (
     TRUE_LABELS,
 )
 MINMAX = (LOSS("cross-entropy"), TARGETS("train"), STEPS, replace(STEP_SIZE(200.0), kind=Positive), TRUE_LABELS)
+PGD = (LOSS, TARGETS, STEPS, STEP_SIZE, TRUE_LABELS)
+BLOCK_SIZE = Param(
+    "block_size", Count | None, None, "non-edges in play at each step; if unset, it grows with the budget"
+)
+PRBCD = (LOSS("probability-margin"), TARGETS, STEPS(125), STEP_SIZE, BLOCK_SIZE, TRUE_LABELS)
+GRBCD = (LOSS("masked-cross-entropy"), TARGETS, STEPS(125), BLOCK_SIZE, TRUE_LABELS)
+INJECTION = (
+    LOSS("cross-entropy"),
+    TARGETS,
+    replace(STEPS(500), kind=Annotated[int, Field(ge=0, le=10**9)]),
+    replace(STEP_SIZE(0.01), kind=Positive),
+    Param("degree", Count, 20, "edges of each new node"),
+    Param("similarity", NonNegative, 1.0, "λ, the reward for features like those of a new node's neighbours"),
+    TRUE_LABELS,
+)
+_AIMABLE: dict[str, Any] = {"aim": "transfer", "aimable": True}
 
 
 @dataclass(frozen=True)
@@ -35,6 +51,7 @@ class AttackEntry(Entry):
     """An attack's registration. Its target is a function `(task, **params) -> flips`.
 
     A `greedy` one is a generator `(task, flips_so_far, **params)` of further flips, whatever the budget.
+    One that `injects` returns an `Injection`. An `aimable` one attacks the task's `victim`, if it has one.
     Unless `knows_test_labels` or the parameter `true_labels` is set, the labels outside the training and
     validation sets are erased from the graph that it gets.
     """
@@ -44,6 +61,7 @@ class AttackEntry(Entry):
     knows_test_labels: bool = False
     greedy: bool = False
     aimable: bool = False
+    injects: bool = False
 
     def require_aimable(self, threat: str, backend: str) -> None:
         if not self.aimable or backend != "native":
@@ -75,5 +93,8 @@ ATTACKS = Registry(
     _builtin("random", "Remove and add edges blindly: the control", threat="poisoning"),
     _builtin("metattack", "Greedy flips by meta-gradient", *METATTACK, threat="poisoning", aim="transfer", greedy=True),
     _builtin("minmax", "PGD against a model that keeps training", *MINMAX, threat="poisoning", aim="transfer"),
-    _builtin("pgd", "Projected ascent over all pairs", LOSS, TARGETS, STEPS, STEP_SIZE, TRUE_LABELS, aim="transfer"),
+    _builtin("pgd", "Projected ascent over all pairs", *PGD, **_AIMABLE),
+    _builtin("prbcd", "Projected ascent over a random block of pairs", *PRBCD, **_AIMABLE),
+    _builtin("grbcd", "Greedy flips from a random block of pairs", *GRBCD, **_AIMABLE),
+    _builtin("injection", "New nodes with optimised features", *INJECTION, injects=True, **_AIMABLE),
 )

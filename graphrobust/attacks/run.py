@@ -14,7 +14,7 @@ import numpy as np
 
 from graphrobust.attacks import ATTACKS, TRUE_LABELS, AttackEntry, reference
 from graphrobust.attacks.greedy import GreedyRun
-from graphrobust.attacks.task import AttackTask, attacked_phase
+from graphrobust.attacks.task import AttackTask, Injection, attacked_phase
 from graphrobust.attacks.verify import verified
 from graphrobust.data.pyg import as_graph
 from graphrobust.digest import digest
@@ -54,8 +54,8 @@ def attack(
 ) -> G:
     """The graph with up to ⌊ratio · edges⌋ edges flipped. A PyG `Data` in gives a `Data` out.
 
-    `threat` defaults to the method's own, and `seed` to the graph's. Metattack keeps its progress in the
-    folder `resume`, and goes on from there when it is called again.
+    `threat` defaults to the method's own, and `seed` to the graph's. With a `victim` the attack is aimed at that
+    model itself. Metattack keeps its progress in the folder `resume`, and goes on from there when called again.
     """
     (attacked,) = attack_series(
         as_graph(graph), method, [ratio],
@@ -92,6 +92,11 @@ def attack_series(
     budgets = [budget_of(ratio, graph) for ratio in ratios]
     known = graph if knows else _without_test_labels(graph)
     largest = AttackTask(known, max(budgets), kind, _reachable(graph, kind), seed, device, threads)
+    if victim is not None:
+        entry.require_aimable(kind, backend)
+        largest = _aimed(largest, entry, graph, victim)
+    aim: Any = "adaptive" if largest.victim else entry.aim
+    aimed_at = largest.victim.digest if largest.victim else None
     propose = _proposer(entry, settings, backend, largest, resume)
     for ratio, budget in zip(ratios, budgets, strict=True):
         task = replace(largest, budget=budget)
@@ -102,8 +107,25 @@ def attack_series(
             log.log(level, "%s at ratio %g made %d of %d flips.", entry.name, ratio, len(flips), budget)
         elif ratio > 0 and not budget:
             log.warning("Ratio %g of %d edges is less than one flip.", ratio, graph.num_edges)
-        info = AttackInfo(entry.name, kind, ratio, budget, seed, settings, backend, entry.aim, knows, seconds)
-        yield graph.perturbed(Perturbation(flips, info))
+        info = AttackInfo(entry.name, kind, ratio, budget, seed, settings, backend, aim, knows, seconds, aimed_at)
+        new_x = proposed.x if isinstance(proposed, Injection) else None
+        yield graph.perturbed(Perturbation(flips, info, 0 if new_x is None else len(new_x)), new_x)
+
+
+def _aimed(task: AttackTask, entry: AttackEntry, graph: Graph, victim: "TrainedModel") -> AttackTask:
+    from graphrobust.attacks.gradient.probe import edge_gradient_size
+
+    victim.model_entry().require_threat("evasion")
+    victim.require_match(graph)
+    aimed = replace(task, victim=victim)
+    if entry.injects or edge_gradient_size(aimed) is not None:
+        return aimed
+    log.warning(
+        "%s gives no gradient for the edges, so the attacks on it are transferred from a GCN. "
+        "A model that uses the graph needs a differentiable edge_weight to be attacked directly.",
+        victim.info.model,
+    )
+    return task
 
 
 def _proposer(

@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,15 @@ from graphrobust.views import View, view
 
 if TYPE_CHECKING:
     import torch
+
+    from graphrobust.checkpoint import TrainedModel
+
+
+class Injection(NamedTuple):
+    """New nodes, numbered on from the graph's: their edges, and a row of features for each."""
+
+    flips: np.ndarray
+    x: np.ndarray
 
 
 def attacked_phase(threat: Threat) -> Phase:
@@ -30,6 +39,7 @@ class AttackTask:
     seed: int
     device: str = "auto"
     threads: int | None = None
+    victim: "TrainedModel | None" = None
 
     @cached_property
     def view(self) -> View:

@@ -3,10 +3,12 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from graphrobust.attacks.task import AttackTask
+from graphrobust.attacks.task import AttackTask, Injection
 from graphrobust.edges import distinct, pair_keys
 from graphrobust.errors import WorkError
+from graphrobust.graph import Features
 
 
 def verified(method: str, proposed: Any, task: AttackTask) -> np.ndarray:
@@ -16,13 +18,25 @@ def verified(method: str, proposed: Any, task: AttackTask) -> np.ndarray:
         if not condition:
             raise WorkError(f"The attack '{method}' is faulty: it proposed {fault}.")
 
-    flips, nodes = np.asarray(proposed), task.graph.num_nodes
+    allowed = task.mask(task.nodes)
+    if isinstance(proposed, Injection):
+        low, high = feature_range(task.graph.x)
+        require(((low <= proposed.x) & (proposed.x <= high)).all(), "features outside the data's range")
+        require((proposed.flips.max(axis=1) >= len(allowed)).all(), "a flip between the graph's own nodes")
+        proposed, allowed = proposed.flips, np.pad(allowed, (0, len(proposed.x)), constant_values=True)
+    flips, nodes = np.asarray(proposed), len(allowed)
     if flips.size == 0:
         return np.empty((0, 2), np.int64)
     require(flips.ndim == 2 and flips.shape[1] == 2 and flips.dtype.kind in "iu", "no k × 2 integer array")
     require(len(flips) <= task.budget, f"{len(flips)} flips on a budget of {task.budget}")
     require(flips.min() >= 0 and flips.max() < nodes, "a node that does not exist")
-    require(task.mask(task.nodes)[flips].all(), "a node outside the part of the graph under attack")
+    require(allowed[flips].all(), "a node outside the part of the graph under attack")
     require((flips[:, 0] != flips[:, 1]).all(), "a loop")
     require(len(distinct(pair_keys(flips, nodes))) == len(flips), "the same pair twice")
     return np.sort(flips.astype(np.int64), axis=1)
+
+
+def feature_range(x: Features) -> tuple[np.ndarray, np.ndarray]:
+    """Each feature's least and greatest value."""
+    low, high = x.min(axis=0), x.max(axis=0)
+    return (low.toarray().ravel(), high.toarray().ravel()) if sparse.issparse(x) else (low, high)

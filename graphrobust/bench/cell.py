@@ -58,7 +58,7 @@ class CellStep(Step):
         tuned = stored_training(folder / checkpoints[0])
         record: Record = {
             "graph": self.graph.path,
-            **graph_fields(graph),
+            **graph_fields(graph, trained),
             "checkpoint": checkpoints[-1],
             **training_fields(trained.info),
             "tuning": tuned["tuning"],

@@ -80,4 +80,6 @@ def execute(cells: Sequence[Cell], manifest: Manifest, store: Store, resources: 
                         publish()
             finally:
                 publish()
+    else:
+        publish()
     return list(filter(None, records))

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from graphrobust.cli import attack, evaluate, export, generate, inspect, listing, report, run, train
+from graphrobust.cli import attack, audit, evaluate, export, generate, inspect, listing, report, run, train
 from graphrobust.version import __version__
 
 # Plain help: importing Typer's Rich formatter would triple the time that --help takes.
@@ -12,6 +12,7 @@ app.command()(attack.attack)
 app.command()(train.train)
 app.command()(evaluate.evaluate)
 app.command()(inspect.inspect)
+app.command()(audit.audit)
 app.command()(run.run)
 app.command()(report.report)
 app.command()(export.export)

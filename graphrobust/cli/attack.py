@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from graphrobust.cli.options import DEFAULT_OUT, AsJson, Debug, Device, Out, Seeds, Settings, Threads
+from graphrobust.cli.options import DEFAULT_OUT, AsJson, Debug, Device, Out, OwnModel, Seeds, Settings, Threads
 
 
 def attack(
@@ -27,6 +27,10 @@ def attack(
     seed: Seeds = None,
     settings: Settings = None,
     backend: Annotated[str, Option(metavar="native|deeprobust", help="Whose implementation to run.")] = "native",
+    victim: Annotated[
+        str | None, Option(metavar="CHECKPOINT", help="Aim at this model itself; - takes each record's.")
+    ] = None,
+    model: OwnModel = None,
     from_file: Annotated[
         str | None, Option("--from", metavar="FILE", help="Adopt a perturbation made elsewhere; needs --threat.")
     ] = None,
@@ -48,6 +52,7 @@ def attack(
         from graphrobust.cli.destination import Destination
         from graphrobust.cli.parsing import seed_list
         from graphrobust.cli.sources import Source, default_sources, graph_sources
+        from graphrobust.cli.subjects import victim_sources
         from graphrobust.digest import digest
         from graphrobust.errors import InputError
         from graphrobust.records import Record, graph_fields
@@ -57,11 +62,16 @@ def attack(
             unused = {"--from-holds": from_holds}
             plan = method_run(method, ratio, threat, settings, backend=backend, device=device, threads=threads)
         else:
-            unused = {"--set": settings, "--backend": backend != "native"}
+            unused = {"--set": settings, "--backend": backend != "native", "--victim": victim}
             plan = adoption(graph, from_file, threat, method, ratio, from_holds)
         if flag := next((flag for flag, value in unused.items() if value), None):
             raise InputError(f"{flag} has no use {'without' if from_file is None else 'with'} --from. Leave it out.")
-        sources = default_sources(seed_list(seed)) if graph is None else graph_sources(graph, seed_list(seed))
+        if victim is not None:
+            sources = victim_sources(victim, graph, model, seed_list(seed))
+        elif model is not None:
+            raise InputError("--model names the class of a --victim. Add that, or leave --model out.")
+        else:
+            sources = default_sources(seed_list(seed)) if graph is None else graph_sources(graph, seed_list(seed))
         destination = Destination(out, ".npz", len(sources) * len(plan.records))
         # A folder for each command, so that one that ends never removes another's progress.
         work = digest(
@@ -83,5 +93,12 @@ def _table(records: Sequence[dict[str, Any]]) -> Any:
     from graphrobust.cli.tables import stage_table
 
     counts = ("edges", "budget", "added", "removed")
-    rows = [{**{key: r.get(key) for key in counts}, "seconds": r.get("attack_seconds")} for r in records]
+    rows = [
+        {
+            **{key: r.get(key) for key in counts},
+            "new nodes": r.get("injected") or None,
+            "seconds": r.get("attack_seconds"),
+        }
+        for r in records
+    ]
     return stage_table(records, rows, "graph")

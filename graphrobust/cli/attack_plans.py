@@ -34,7 +34,15 @@ def method_run(
 
     def run(source: Source, resume: Path) -> Iterable[Graph]:
         return attack_series(
-            source.load(), entry.name, ratios, threat=threat, seed=source.seed, params=params, resume=resume, **options
+            source.load(),
+            entry.name,
+            ratios,
+            threat=threat,
+            seed=source.seed,
+            params=params,
+            victim=source.victim(),
+            resume=resume,
+            **options,
         )
 
     return AttackPlan([{"method": entry.name, "ratio": each} for each in ratios], run)

@@ -37,6 +37,7 @@ def evaluate(
 
     with command(as_json, debug) as output:
         from graphrobust.analysis.gates import Gates
+        from graphrobust.cli.gating import gated, ungated
         from graphrobust.cli.parsing import hop_list
         from graphrobust.cli.subjects import Subject, subjects
         from graphrobust.errors import InputError
@@ -55,25 +56,14 @@ def evaluate(
             if predictions:
                 write_predictions(trained, tested, predictions, device, threads)
                 record["predictions"] = portable(predictions)
-            misses = gates.missed(record)
-            for miss in misses:
-                output.miss_gate(f"{_label(record)}: {miss}.")
-            yield record | {"passed": not misses if gates else None}
+            yield gated(record, gates, output)
 
         found = subjects(checkpoint, graph, model)
         if predictions and len(found) > 1:
             raise InputError(f"--predictions is one file, but there are {len(found)} records. Evaluate one at a time.")
         with output.records(len(found), _table):
             for subject in found:
-                if gates and subject.record.get("status") == "skipped":
-                    raise InputError(f"A gate cannot test a skipped record ({subject.record.get('reason')}).")
-                unmeasured = {"accuracy": None, "clean_accuracy": None, "passed": False if gates else None}
-                output.attempt([subject.record | unmeasured], results(subject))
-
-
-def _label(record: dict[str, Any]) -> str:
-    attack = f" under {record['method']} {record['ratio']:g} ({record['threat']})" if record.get("method") else ""
-    return f"{record['model']} on {record['dataset']}{attack}, seed {record['train_seed']}"
+                output.attempt([ungated(subject.record, gates)], results(subject))
 
 
 def _table(records: Sequence[dict[str, Any]]) -> Any:

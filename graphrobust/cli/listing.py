@@ -5,15 +5,15 @@ from typer import Argument
 
 from graphrobust.cli.options import AsJson, Debug
 
-_KINDS = ("datasets", "attacks", "models")
+_KINDS = ("datasets", "attacks", "models", "specs")
 
 
 def listing(
-    kind: Annotated[str | None, Argument(metavar="KIND", help="Only datasets, attacks or models.")] = None,
+    kind: Annotated[str | None, Argument(metavar="KIND", help="Only datasets, attacks, models or specs.")] = None,
     as_json: AsJson = None,
     debug: Debug = False,
 ) -> None:
-    """List datasets, attacks and models, with their parameters."""
+    """List datasets, attacks, models and packaged specs, with their parameters."""
     from graphrobust.cli.boundary import command
 
     with command(as_json, debug) as output:
@@ -28,6 +28,8 @@ def listing(
 
 def _catalogue() -> Iterator[dict[str, Any]]:
     from graphrobust.attacks import ATTACKS
+    from graphrobust.bench.spec import packaged_specs
+    from graphrobust.bench.yaml_file import YamlFile
     from graphrobust.data import csbm
     from graphrobust.data.datasets import DATASETS
     from graphrobust.models import MODELS
@@ -51,6 +53,8 @@ def _catalogue() -> Iterator[dict[str, Any]]:
         yield item("attack", attack.name, attack.summary, attack.params, threat=attack.threat)
     for model in MODELS:
         yield item("model", model.name, model.summary, model.params, grid=dict(model.grid))
+    for name, path in packaged_specs().items():
+        yield item("spec", name, YamlFile.read(path).value["description"].strip(), (), path=str(path))
 
 
 def _tables(records: Sequence[dict[str, Any]]) -> Any:

@@ -32,8 +32,8 @@ def say(kind: str, message: str) -> None:
 class Output:
     def __init__(self, stream: TextIO, as_json: bool | None, debug: bool) -> None:
         self._stream, self._debug = stream, debug
-        self._as_json = not stream.isatty() if as_json is None else as_json
-        self._records: list[Record] = []
+        self.as_json = not stream.isatty() if as_json is None else as_json
+        self.emitted: list[Record] = []
         self._total = 0
         self.status = Status.DONE
 
@@ -44,16 +44,12 @@ class Output:
         try:
             yield
         finally:
-            if not self._as_json and self._records:
+            if not self.as_json and self.emitted:
                 from rich.console import Console
 
                 # Off a terminal there is no width to fit.
                 width = None if self._stream.isatty() else 200
-                Console(file=self._stream, width=width, markup=False, emoji=False).print(render(self._records))
-
-    @property
-    def as_json(self) -> bool:
-        return self._as_json
+                Console(file=self._stream, width=width, markup=False, emoji=False).print(render(self.emitted))
 
     def write(self, text: str) -> None:
         """A document in place of records."""
@@ -61,12 +57,12 @@ class Output:
         self._stream.flush()
 
     def emit(self, record: Record) -> None:
-        position = {"index": len(self._records) + 1, "total": self._total}
+        position = {"index": len(self.emitted) + 1, "total": self._total}
         record = {"record_version": RECORD_VERSION, "status": "ok", "reason": None, **record, **position}
-        self._records.append(record)
+        self.emitted.append(record)
         if record["status"] == "failed":
             self.status = Status.FAILED
-        if self._as_json:
+        if self.as_json:
             self._stream.write(json.dumps(record, allow_nan=False) + "\n")
             self._stream.flush()
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from typing import TYPE_CHECKING
 
 from graphrobust.cli.output import say
 from graphrobust.cli.stream import read_records
@@ -15,6 +16,9 @@ from graphrobust.graph import Graph
 from graphrobust.params import DEFAULT_SEED
 from graphrobust.records import EVALUATION_KEYS, Record, without
 
+if TYPE_CHECKING:
+    from graphrobust.checkpoint import TrainedModel
+
 
 @dataclass(frozen=True)
 class Source:
@@ -23,6 +27,7 @@ class Source:
     record: Record
     seed: int | None
     load: Callable[[], Graph]
+    victim: Callable[[], "TrainedModel | None"] = lambda: None
 
 
 def graph_sources(argument: str, seeds: Sequence[int | None]) -> list[Source]:

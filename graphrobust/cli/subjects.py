@@ -1,10 +1,11 @@
 """The CHECKPOINT argument with `--graph`: which model is to be tested on which graph."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
-from graphrobust.cli.sources import graph_opener
+from graphrobust.cli.sources import Source, graph_opener
 from graphrobust.cli.stream import read_records
 from graphrobust.data.datasets import dataset_name
 from graphrobust.data.generation import generate
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from graphrobust.checkpoint import TrainedModel
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Subject:
     """`dataset` names a graph to generate in place of the record's file."""
 
@@ -36,7 +37,10 @@ class Subject:
         return (
             trained,
             graph,
-            self.record | graph_fields(graph) | training_fields(trained.info) | {"model": trained.model_entry().name},
+            self.record
+            | graph_fields(graph, trained)
+            | training_fields(trained.info)
+            | {"model": trained.model_entry().name},
         )
 
 
@@ -56,3 +60,20 @@ def subjects(checkpoint: str, graph: str | None, model: str | None) -> list[Subj
         records = [without(r, ATTACK_KEYS) | {"graph": None if dataset else portable(graph)} for r in records]
     open_graph = graph_opener()
     return [Subject(without(record, EVALUATION_KEYS), dataset, open_graph) for record in records]
+
+
+def victim_sources(victim: str, graph: str | None, model: str | None, seeds: Sequence[int | None]) -> list[Source]:
+    """`attack`'s sources, each with a model to aim at. Their records name it, so `evaluate` can follow."""
+    if victim != "-" and graph is None:
+        raise InputError("A checkpoint file does not hold its graph. Name the GRAPH that --victim was trained on.")
+    load = lru_cache(maxsize=1)(Subject.load)
+    return [
+        Source(
+            load(subject)[2] if subject.record.get("status", "ok") == "ok" else subject.record,
+            seed,
+            partial(lambda chosen: load(chosen)[1], subject),
+            partial(lambda chosen: load(chosen)[0], subject),
+        )
+        for subject in subjects(victim, None if graph == victim else graph, model)
+        for seed in seeds or [subject.record.get("train_seed")]
+    ]

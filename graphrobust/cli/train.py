@@ -71,7 +71,7 @@ def train(
             trained.save(path)
             yield {
                 "graph": source.record.get("graph") or Destination(destination.folder, ".npz", 1).save_graph(loaded),
-                **graph_fields(loaded),
+                **graph_fields(loaded, trained),
                 "checkpoint": portable(path),
                 **training_fields(trained.info),
             }

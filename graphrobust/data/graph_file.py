@@ -40,7 +40,8 @@ class GraphHeader:
     def restore(self, source: str, adjacency: Any, x: Any, y: Any, sets: list[Any], flips: Any, names: Names) -> Graph:
         """The graph of this header and these arrays, which must be the ones it was written for."""
         split = Split(sets[0], sets[1], sets[2], self.inductive)
-        perturbation = Perturbation(_as_flips(source, flips, len(y)), self.attack) if self.attack else None
+        injected = max(len(y) - self.clean_nodes, 0)
+        perturbation = Perturbation(_as_flips(source, flips, len(y)), self.attack, injected) if self.attack else None
         graph = Graph(adjacency, x, y, self.classes, split, self.origin, perturbation, names)
         if graph.clean.digest != self.clean_digest or self.classes <= y.max():
             raise InputError(

@@ -12,11 +12,11 @@ from graphrobust.sparse import SparseMatrix, degree_power
 
 
 class _LowRank:
-    """D^-½ (U·C·Uᵀ + I) D^-½, kept factored."""
+    """D^-½ (left · rightᵀ + I) D^-½, kept factored."""
 
-    def __init__(self, basis: Tensor, core: Tensor) -> None:
-        scale = degree_power(basis @ (core @ basis.sum(0)) + 1, -0.5)[:, None]
-        self._left, self._right, self._loops = scale * basis @ core, (scale * basis).T, scale.square()
+    def __init__(self, left: Tensor, right: Tensor) -> None:
+        scale = degree_power(left @ right.sum(0) + 1, -0.5)[:, None]
+        self._left, self._right, self._loops = scale * left, (scale * right).T, scale.square()
 
     def __matmul__(self, dense: Tensor) -> Tensor:
         return torch.addmm(self._loops * dense, self._left, self._right @ dense)
@@ -30,13 +30,26 @@ class GCNSVD(GCN):
         self.rank = rank
 
     def prepare(self, x: NodeFeatures, adjacency: SparseMatrix) -> Any:
-        return self.preparer_near(adjacency)(x, adjacency)
+        basis = self._basis(adjacency)
+        return x, _LowRank(basis @ (basis.T @ (adjacency @ basis)), basis)
 
     def preparer_near(self, adjacency: SparseMatrix) -> Preparer:
-        """UUᵀA′UUᵀ, with the eigenvectors U of `adjacency` frozen. For A′ = A it is UΛUᵀ."""
+        """ΠA′ + A′Π − ΠA′Π, with Π = UUᵀ frozen at `adjacency`. For A′ = A it is UΛUᵀ.
+
+        ΠA′Π alone would miss how an edge to a hub moves a node within the eigenvectors, which is the weak spot.
+        """
+        basis = self._basis(adjacency)
+
+        def prepare(x: NodeFeatures, changed: SparseMatrix) -> Any:
+            image = changed @ basis
+            outside = image - basis @ (basis.T @ image)
+            return x, _LowRank(torch.cat([basis, outside], 1), torch.cat([image, basis], 1))
+
+        return prepare
+
+    def _basis(self, adjacency: SparseMatrix) -> Tensor:
         basis = torch.as_tensor(_leading_eigenvectors(adjacency.to_scipy().astype(np.float64), self.rank))
-        basis = basis.to(adjacency.values).contiguous()
-        return lambda x, changed: (x, _LowRank(basis, basis.T @ (changed @ basis)))
+        return basis.to(adjacency.values).contiguous()
 
 
 def _leading_eigenvectors(matrix: Any, count: int) -> np.ndarray:

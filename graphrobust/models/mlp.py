@@ -8,6 +8,8 @@ from graphrobust.sparse import SparseMatrix
 class MLP(Model):
     """Dropout, linear, ReLU, dropout, linear. No attack on the edges can move it."""
 
+    linear_in_edges = False  # it makes no product to read a gradient from
+
     def __init__(self, in_channels: int, out_channels: int, *, hidden: int, dropout: float) -> None:
         super().__init__()
         self.first = Linear(in_channels, hidden)

@@ -40,7 +40,7 @@ def _draw_curve(axes: Any, results: Results, panel: Panel, model: str, number: i
         return
     means, margins = 100 * np.array([(value.mean, value.margin or 0) for value in found.values()]).T
     is_floor = model == results.mlp
-    look: dict[str, Any] = {"color": "#777777", "linestyle": "--"} if is_floor else plots.style(number)
+    look = plots.FLOOR if is_floor else plots.style(number)
     plots.line(axes, f"{model} (floor)" if is_floor else model, list(found), means, **look)
     low, high = np.clip([means - margins, means + margins], 0, 100)
     axes.fill_between(list(found), low, high, color=look["color"], alpha=0.12, linewidth=0)

@@ -31,6 +31,7 @@ _STYLE: Any = {
     "pdf.fonttype": 42,
     "svg.hashsalt": "graphrobust",
 }
+FLOOR: dict[str, Any] = {"color": "#777777", "linestyle": "--"}
 _SUFFIXES = (".png", ".pdf", ".svg")
 
 

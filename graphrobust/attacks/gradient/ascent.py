@@ -40,7 +40,7 @@ def ascend(
             gradient = objective.pair_gradient(adjacency)
             flips = projected_step(flips, adjacency.pattern, gradient, step_size / math.sqrt(step), task.budget)
             advance(1)
-    return task.nodes[flips.rounded(task.budget, lambda hard: float(objective(hard.adjacency(device))), task.rng())]
+    return task.nodes[flips.rounded(task.budget, objective.exact, task.rng())]
 
 
 def projected_step(flips: SoftFlips, pattern: Pattern, gradient: PairGradient, size: float, budget: int) -> SoftFlips:

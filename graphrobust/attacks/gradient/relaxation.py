@@ -48,12 +48,16 @@ class SoftFlips:
         """It has an entry for each of `pairs`, even where that is 0."""
         return SparseMatrix.from_pairs(self.pairs, torch.as_tensor(self.edge_weights, device=device), self.nodes)
 
+    def largest(self, count: int) -> np.ndarray:
+        """A mask of the `count` largest weights, without any that are 0."""
+        positive, chosen = np.flatnonzero(self.weights), np.zeros(len(self.pairs), dtype=bool)
+        chosen[positive[np.argsort(-self.weights[positive], kind="stable")[:count]]] = True
+        return chosen
+
     def rounded(self, budget: int, loss: Callable[["SoftFlips"], float], rng: np.random.Generator) -> np.ndarray:
         """The pairs of the best Bernoulli draw within the budget, the largest weights being one more candidate."""
-        largest = np.zeros(len(self.pairs), dtype=bool)
-        largest[np.argsort(-self.weights, kind="stable")[:budget]] = True
         draws = [rng.random(len(self.pairs)) < self.weights for _ in range(_DRAWS)]
-        candidates = [largest & (self.weights > 0), *(draw for draw in draws if draw.sum() <= budget)]
+        candidates = [self.largest(budget), *(draw for draw in draws if draw.sum() <= budget)]
         return self.pairs[max(candidates, key=lambda chosen: loss(self.with_weights(chosen)))]
 
 

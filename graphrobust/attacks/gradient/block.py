@@ -1,0 +1,63 @@
+"""Random blocks of non-edges, and the gain of flipping each: what PRBCD and GRBCD search."""
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from graphrobust.attacks.gradient.objective import Objective
+from graphrobust.attacks.gradient.relaxation import SoftFlips
+from graphrobust.attacks.task import AttackTask
+from graphrobust.edges import contains, distinct, key_pairs, pair_keys
+from graphrobust.errors import WorkError
+from graphrobust.memory import require_memory
+from graphrobust.sparse import SparseMatrix
+
+_LEAST_SIZE = 100_000
+_POOL_BLOCKS = 20
+
+
+class Block:
+    """Pairs with an attacked node at one end. For a model that filters its edges, only those that would pass."""
+
+    def __init__(self, task: AttackTask, objective: Objective, size: int | None) -> None:
+        self.size = size or max(_LEAST_SIZE, 20 * task.budget)
+        self._objective, self._rng, self._nodes = objective, task.rng(1), len(task.nodes)
+        self._anchors = objective.nodes.cpu().numpy()
+        self._space = len(self._anchors) * self._nodes
+        needed = 200 * (min(self.size, self._space) + task.graph.num_edges)
+        require_memory(needed, f"A block of {self.size:,} pairs", "Set a smaller block_size.")
+        self._pool = None
+        if self._admitted(np.arange(1, 2)) is not None:
+            drawn = distinct(np.concatenate([self._admitted(self._any(self.size)) for _ in range(_POOL_BLOCKS)]))
+            self._pool = self._rng.permutation(drawn)
+
+    def gains(self, flips: SoftFlips, room: int) -> tuple[np.ndarray, np.ndarray]:
+        """Up to `room` new pairs, and the gradient by the flip weights: of the pairs of `flips`, then of the new."""
+        keys = self._any(room) if self._pool is None else self._from_pool(room)
+        new = key_pairs(keys[~contains(np.sort(pair_keys(flips.pairs, self._nodes)), keys)], self._nodes)
+        gradient = self._objective.gradient_at(flips, new)
+        if gradient is None or not np.isfinite(gradient).all():
+            raise WorkError("The attack's gradient is missing or not finite. Check the model, or rescale the features.")
+        gradient[: flips.edges] *= -1
+        return new, gradient
+
+    def _any(self, count: int) -> np.ndarray:
+        """Sorted keys. A space no larger than the block is taken whole."""
+        numbers = np.arange(self._space) if count >= self._space else self._rng.integers(self._space, size=count)
+        anchors, others = np.divmod(numbers, self._nodes)
+        pairs = np.stack([self._anchors[anchors], others], axis=1)
+        return distinct(pair_keys(pairs, self._nodes)[pairs[:, 0] != others])
+
+    def _from_pool(self, count: int) -> np.ndarray:
+        assert self._pool is not None
+        self._pool = np.roll(self._pool, count)
+        return np.sort(self._pool[:count])
+
+    def _admitted(self, keys: np.ndarray) -> np.ndarray | None:
+        rows, columns = np.divmod(keys, self._nodes)
+        indptr = np.searchsorted(rows, np.arange(self._nodes + 1))
+        upper = sparse.csr_array((np.ones(len(keys), np.float32), columns, indptr), (self._nodes,) * 2)
+        with torch.no_grad():
+            pattern = SparseMatrix.from_scipy(upper, self._objective.nodes.device).pattern
+            passed = self._objective.model.admits(self._objective.x, pattern)
+        return None if passed is None else keys[passed.cpu().numpy()]
