@@ -27,6 +27,7 @@ class ProgressDisplay:
             transient=True,
             redirect_stdout=False,
             refresh_per_second=4,
+            speed_estimate_period=86_400,  # cells come in bursts, so recent speed says little
         )
         self._on_terminal = sys.stderr.isatty()
 

@@ -1,0 +1,31 @@
+"""`run` as whole commands: a grid, the same again, planning 10,000 cells, and two jobs against one."""
+
+import tempfile
+from pathlib import Path
+
+from benchmarks.measure import run_command
+
+GRID = """
+datasets: [cora, citeseer]
+attacks: [{{method: dice, ratio: [0.4, 0.8, 1.2, 1.6]}}]
+models: [evennet, gprgnn, gcn, mlp]
+seeds: {}
+"""
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+
+        def timed(seeds: int, options: str) -> float:
+            Path(folder, "spec.yaml").write_text(GRID.format(list(range(seeds))))
+            return run_command("run", "spec.yaml", *options.split(), cwd=folder)[0]
+
+        print(f"200 cells             {timed(5, '--out grid'):6.1f} s")
+        print(f"the same again        {timed(5, '--out grid'):6.1f} s")
+        print(f"planning 10,000 cells {timed(250, '--dry-run'):6.1f} s")
+        one, two = timed(20, "--out one --threads 1"), timed(20, "--out two --jobs 2 --threads 2")
+        print(f"800 cells: one job {one:.0f} s, two jobs {two:.0f} s: {one / two:.2f}× faster")
+
+
+if __name__ == "__main__":
+    main()
