@@ -21,11 +21,12 @@ def export(
     from graphrobust.cli.boundary import command
 
     with command(as_json, debug) as output:
-        from graphrobust.cli.destination import Destination, file_name, portable
+        from graphrobust.cli.destination import Destination, file_name
         from graphrobust.cli.sources import Source, graph_sources
         from graphrobust.data import export as exporting
         from graphrobust.digest import digest
         from graphrobust.errors import InputError
+        from graphrobust.files import portable
         from graphrobust.records import Record, graph_fields
 
         kind, sources = exporting.format_of(out, format), graph_sources(graph, [])

@@ -45,6 +45,7 @@ PROGNN = (
     Param("task_weight", NonNegative, 1.0, "γ, on the GCN's loss in the structure's step"),
     Param("smoothness", NonNegative, 1e-3, "λ, on the features' roughness over the structure"),
     Param("structure_lr", Positive, 0.01, "the structure's learning rate"),
+    Param("shrink_every", Depth, 1, "shrink the eigenvalues only every so many epochs, and that much more: faster"),
 )
 
 _ALPHAS = {"alpha": (0.1, 0.2, 0.5, 0.9)}

@@ -58,11 +58,12 @@ class ProGNN(GCN):
         task_weight: float,
         smoothness: float,
         structure_lr: float,
+        shrink_every: int,
         **params: Any,
     ) -> None:
         super().__init__(*channels, **params)
         self.sparsity, self.low_rank, self.task_weight, self.smoothness = sparsity, low_rank, task_weight, smoothness
-        self.structure_lr = structure_lr
+        self.structure_lr, self.shrink_every, self._updates = structure_lr, shrink_every, 0
         self.register_buffer("structure", torch.empty(0))
 
     def prepare(self, x: NodeFeatures, adjacency: SparseMatrix) -> Any:
@@ -103,10 +104,12 @@ class ProGNN(GCN):
         # A symmetric S lets `eigh` stand in for the slower SVD.
         self._velocity.mul_(_MOMENTUM).add_(gradient + gradient.T, alpha=0.5)
         s = self.structure.sub_(self._velocity, alpha=self.structure_lr)
-        if self.low_rank and s.isfinite().all():  # else the trainer reports the divergence
+        self._updates += 1
+        shrinkage = 0 if self._updates % self.shrink_every else self.shrink_every * self.structure_lr * self.low_rank
+        if shrinkage and s.isfinite().all():  # else the trainer reports the divergence
             values, vectors = _eigh(s)
             # Taking off the small change keeps the rounding error small too.
-            change = values.clamp(-self.structure_lr * self.low_rank, self.structure_lr * self.low_rank)
+            change = values.clamp(-shrinkage, shrinkage)
             s.addmm_(vectors * change, vectors.T, alpha=-1)
         s.sub_(self.structure_lr * self.sparsity).clamp_(0, 1)
 
