@@ -48,7 +48,8 @@ class YamlFile:
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             cause = ", ".join(filter(None, [error.context, error.problem]))
-            raise InputError(f"{path}, line {line}: this is not valid YAML ({cause}).") from None
+            hint = " It has no-break spaces: replace them with plain ones." * ("\xa0".encode() in content)
+            raise InputError(f"{path}, line {line}: this is not valid YAML ({cause}).{hint}") from None
         except yaml.YAMLError:
             raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
         except RecursionError:

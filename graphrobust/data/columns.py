@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from unicodedata import normalize
 
 import numpy as np
 
@@ -45,16 +46,30 @@ class Columns:
 
 def classes_of(source: str, labels: Sequence[str | None], unlabelled: str | None) -> tuple[np.ndarray, list[str]]:
     """Each node's class number, and the classes' names: in numerical order if all are numbers."""
-    names = sorted({label for label in labels if label and label != unlabelled})
+    spellings = sorted({label for label in labels if label and label != unlabelled})
+    by_accents = {normalize("NFC", label): label for label in spellings}  # an accent is one character or two
+    names = sorted(by_accents.values())
     with suppress(ValueError):
         names = sorted(names, key=float)
     if len(names) > 2:  # of two classes, -1 is usually one
         for name in (name for name in names if name.lower() in _MAYBE_MISSING):
             log.warning("%s: '%s' is taken as a class. If it means no label, add --unlabelled=%s", source, name, name)
-    if len({name.casefold() for name in names}) < len(names):
-        log.warning("%s: some labels differ only in letter case. They are taken as different classes.", source)
-    numbers = {name: number for number, name in enumerate(names)}
+    _warn_of_lookalikes(source, names)
+    by_name = {name: number for number, name in enumerate(names)}
+    numbers = {label: by_name[by_accents[normalize("NFC", label)]] for label in spellings}
     return np.array([numbers.get(label or "", UNLABELLED) for label in labels], np.int64), names
+
+
+def _warn_of_lookalikes(source: str, names: Sequence[str]) -> None:
+    seen: dict[str, str] = {}
+    for name in names:
+        if (first := seen.setdefault(normalize("NFKC", name).casefold().rstrip("."), name)) != name:
+            log.warning(
+                "%s: the labels '%s' and '%s' differ only in letter case or form, and are taken as two classes. "
+                "If they are one, spell them alike.",
+                source, first, name,
+            )  # fmt: skip
+            return
 
 
 def split_of(sets: Sequence[str | None], error: Callable[[int, str], InputError]) -> Split:

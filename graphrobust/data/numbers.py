@@ -15,7 +15,7 @@ def numbers(table: Table, columns: Sequence[int], decimal: str | None, remedy: s
         return np.empty((len(table), 0), np.float32)
     # Unnesting in a query of its own is thirty times faster on a wide table.
     rows = f"SELECT [{', '.join(f'c{column}' for column in columns)}] AS wanted FROM cells"
-    cells = f"(SELECT trim(cell) AS cell FROM (SELECT unnest(wanted) AS cell FROM ({rows})))"
+    cells = f"(SELECT replace(trim(cell), '−', '-') AS cell FROM (SELECT unnest(wanted) AS cell FROM ({rows})))"
     mark = decimal or _decimal_mark(table, cells)
     other = "," if mark == "." else "."
     # Without a stated mark 1.234 among decimal commas stays an error: it could be either.

@@ -88,11 +88,14 @@ class Table:
         self.query("CREATE OR REPLACE TABLE ids AS SELECT unnest(from_json(?, '[\"VARCHAR\"]')) id", json.dumps(ids))
         positions = []
         for column in columns:
-            found = self.query(
-                f"SELECT cells.rowid AS row, ids.rowid AS node FROM cells JOIN ids ON id = {text_of(f'c{column}')}"
-            ).fetchnumpy()
-            positions.append(np.full(len(self), -1))
-            positions[-1][found["row"]] = found["node"]
+            text, nodes = text_of(f"c{column}"), np.full(len(self), -1)
+            # Programs encode an accent as one character or as two. The exact spelling comes first.
+            for same in (f"id = {text}", f"nfc_normalize(id) = nfc_normalize({text})"):
+                if (nodes < 0).any():
+                    sql = f"SELECT cells.rowid AS row, ids.rowid AS node FROM cells JOIN ids ON {same}"
+                    found = self.query(sql).fetchnumpy()
+                    nodes[found["row"]] = np.where(nodes[found["row"]] < 0, found["node"], nodes[found["row"]])
+            positions.append(nodes)
         return positions
 
     def cell(self, row: int, column: int) -> str:

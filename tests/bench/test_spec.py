@@ -46,6 +46,7 @@ def cells_of(path):
         ({"seeds": "[1, two]"}, ["line 4", "integer"]),
         ({"seeds": "[1]\nSeeds: [2]"}, ["line 5", "twice, first on line 4"]),
         ({"seeds": "[1"}, ["not valid YAML"]),
+        ({"seeds": "1\nname:\xa0x\nhops: 1"}, ["no-break spaces"]),
         ({"params": "{order: 4}"}, ["line 5", "Unknown parameter 'order'"]),
         ({"gates": "[{model: gcn, min_accuracy: 65}]"}, ["line 6", "less than or equal to 1"]),
         ({"gates": "[{model: gnc, min_accuracy: 0.5}]"}, ["line 6", "Unknown model"]),

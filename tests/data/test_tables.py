@@ -59,6 +59,10 @@ SAVED_AS = {
     "trailing separator": lambda text: text.replace("\n", ",\n"),
     "comments": lambda text: "# made by hand\n" + text + "# the end, at last, of a, long, long, table\n",
     "pandas index": lambda text: "".join(f"{k - 1 if k else ''},{row}\n" for k, row in enumerate(text.splitlines())),
+    "accents in two characters": lambda text: (
+        text.replace("ë", "e\u0308") if text == EDGES else text.replace("é", "e\u0301", 1)
+    ),
+    "typographic minus": lambda text: text.replace("-", "−"),
     "gzip": lambda text: gzip.compress(text.encode()),
 }
 
@@ -153,3 +157,27 @@ def test_files_that_expand_past_the_limit_are_refused(monkeypatch):
     write(gzip.compress(NODES.encode() + b"\n" * 5000))
     np.savez_compressed("big.npz", edges=np.zeros(5000))
     assert cli(GENERATE).refused("expands") and cli("generate big.npz").refused("expands")
+
+
+@pytest.mark.parametrize(
+    ("nodes", "words"),
+    [
+        (NODES.replace("alone,chat", "alone,Chat"), "'Chat' and 'chat'"),
+        (NODES.replace("alone,chat", "alone,chat."), "'chat' and 'chat.'"),
+        (NODES + "Total,,,21,1008.75\n", "If it holds totals"),
+    ],
+)
+def test_likely_slips_get_a_warning(nodes, words):
+    write(nodes)
+    assert words in cli(GENERATE).err
+
+
+def test_ids_that_differ_only_in_their_accents_encoding_stay_distinct():
+    write(NODES + "zoe\u0308,chat,,0,0\n", "from,to\n007,zoë\n7,zoe\u0308\n")
+    assert np.argwhere(np.triu(load().adjacency.toarray())).tolist() == [[0, 2], [1, 6]]
+
+
+def test_a_split_file_may_encode_accents_otherwise():
+    write()
+    Path("split.json").write_text('{"train": ["007", "7"], "val": ["zoe\\u0308"], "test": ["#tag", "alone"]}')
+    assert_expected(load(split="split.json"))

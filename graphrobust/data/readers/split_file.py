@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from graphrobust.data.columns import ID_NAMES, SET_NUMBERS, split_of
 from graphrobust.data.npz import open_npz
@@ -37,7 +38,8 @@ def split_from_lists(source: str, lists: Any, nodes: int, ids: Sequence[str] | N
     if not all(isinstance(sets.get(k), Iterable) and not isinstance(sets[k], str) for k in range(3)):
         raise InputError(f"{source} needs three lists of nodes, called train, val and test.")
     if ids is not None:
-        position = {name: number for number, name in enumerate(ids)}
+        position = {normalize(form, name): number for form in ("NFC", "NFD") for number, name in enumerate(ids)}
+        position |= {name: number for number, name in enumerate(ids)}
         try:
             sets = {k: [position[str(node)] for node in sets[k]] for k in range(3)}
         except KeyError as error:
@@ -55,6 +57,8 @@ def _from_table(path: Path, ids: Sequence[str]) -> Split:
         (positions,) = table.lookup([node], ids)
         if (positions < 0).any():
             row = int(positions.argmin())
-            raise table.error(row, f"the graph has no node '{table.cell(row, node)}'. Correct the id, or remove it.")
+            text = table.cell(row, node)
+            problem = f"the graph has no node '{text}'" if text else "the id is missing"
+            raise table.error(row, f"{problem}. Correct it, or remove the row.")
         rows = split_of(table.texts(1 if named is None else named), table.error)
     return Split(positions[rows.train], positions[rows.val], positions[rows.test])

@@ -81,6 +81,8 @@ def _read_nodes(table: Table, columns: Columns) -> tuple[np.ndarray, np.ndarray,
         raise InputError(f"{table.path} has no rows below its header. Check the file.")
     ids = _unique_ids(table, node)
     y, classes = classes_of(str(table.path), table.texts(label), columns.unlabelled)
+    if plain(ids[-1]) in ("total", "totals", "grandtotal", "sum"):
+        log.warning("%s: the last row, '%s', is taken as a node. If it holds totals, remove it.", table.path, ids[-1])
     splits, split_columns = _splits(table, columns)
     features = _feature_columns(table, columns, {node, label, *split_columns})
     x = numbers(table, features, columns.decimal, ", or leave the column out with --ignore-columns")
