@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import safetensors
@@ -99,6 +100,8 @@ class TrainedModel:
         return digest(info.model, info.params, info.seed, info.graph_digest, content)
 
     def save(self, path: PathLike) -> None:
+        if Path(path).suffix.lower() != SUFFIX:
+            raise InputError(f"Cannot save a checkpoint as {path}. End its name in {SUFFIX}.")
         metadata = {"graphrobust": FORMAT.write(_Header(self.info, self.digest))}
         with atomic_path(path) as temporary:
             temporary.write_bytes(safetensors.torch.save(self._tensors(), metadata))
@@ -114,6 +117,15 @@ class TrainedModel:
     def __repr__(self) -> str:
         info = self.info
         return f"<TrainedModel {info.model} on {info.dataset}: validation accuracy {info.val_accuracy:.3f}>"
+
+
+def as_trained(given: Any) -> TrainedModel:
+    if not isinstance(given, TrainedModel):
+        raise InputError(
+            f"A TrainedModel is needed, not a {type(given).__name__}. Use train() or load(), or for a module that is "
+            "already trained, train(graph, module, weights=module.state_dict())."
+        )
+    return given
 
 
 def load_checkpoint(path: PathLike, model: Any = None) -> TrainedModel:

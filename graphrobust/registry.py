@@ -24,8 +24,12 @@ class Entry:
     def load(self) -> Any:
         return load_target(self.target)
 
+    @property
+    def keys(self) -> list[str]:
+        return [param.name for param in self.params]
+
     def accepts(self, key: str) -> bool:
-        return any(param.name == key.lower() for param in self.params)
+        return key in self.keys or key.lower() in self.keys
 
     def accepts_any(self) -> bool:
         """Whether it also takes keys that it does not name."""

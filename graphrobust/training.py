@@ -10,7 +10,7 @@ import torch
 
 from graphrobust.checkpoint import TrainedModel, TrainingInfo, Weights
 from graphrobust.data.pyg import as_graph
-from graphrobust.data.splits import is_random
+from graphrobust.data.splits import random_recipe
 from graphrobust.digest import digest
 from graphrobust.errors import InputError, NotApplicableError, WorkError
 from graphrobust.files import PathLike
@@ -137,7 +137,7 @@ def _require_given_weights_fit(graph: Graph, *, tuned: bool) -> None:
         raise InputError("With given weights nothing is fitted, so there is nothing to tune.")
     if graph.threat == "poisoning":
         raise NotApplicableError("Poisoning acts through training, and given weights are not trained. Use evasion.")
-    if is_random(graph.origin.settings.get("split", "")):
+    if random_recipe(graph.origin):
         raise InputError(
             "This graph has a random split, so its test nodes may be ones that the given weights were trained on. "
             "Generate it with the model's own split: a split column, or --split FILE."

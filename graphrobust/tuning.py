@@ -3,18 +3,20 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
-from graphrobust.errors import InputError
+from graphrobust.errors import InputError, choose
 from graphrobust.models.entry import ModelEntry
 
 MAX_POINTS = 1000
 
-Tune = Mapping[str, Sequence[Any]] | bool | None
+Tune = Mapping[str, Sequence[Any]] | Literal["default"] | bool | None
 
 
 def candidates(entry: ModelEntry, params: Mapping[str, Any] | None, tune: Tune) -> list[dict[str, Any]]:
     """The resolved settings to try. `tune=True` is the model's own grid, less the keys that `params` fixes."""
+    if isinstance(tune, str):
+        tune = choose("grid", tune, ["default"]) == "default"
     fixed = {key.lower() for key in params or ()}
     if tune is True and not entry.grid:
         raise InputError(f"{entry.name} has no default grid. Name the values to try, as in lr=0.01,0.001.")

@@ -1,5 +1,6 @@
 """Tensors in a file that torch saved. Only plain tensors are loaded, so no code in it runs."""
 
+import textwrap
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -44,7 +45,7 @@ def load_weights(module: Any, weights: Any) -> None:
     try:
         module.load_state_dict(weights)
     except (RuntimeError, TypeError, KeyError) as error:
-        cause = " ".join(str(error).split())[:300]
+        cause = textwrap.shorten(str(error), 300, placeholder=" …")
         raise InputError(
-            f"{source}: the model does not fit ({cause}). Give the settings that it was built with."
+            f"{source}: the model does not fit ({cause}). Give its state dict and the settings it was built with."
         ) from error

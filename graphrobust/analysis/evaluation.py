@@ -9,10 +9,11 @@ import torch
 
 from graphrobust.analysis import metrics
 from graphrobust.analysis.homophily import DEFAULT_HOPS, HopHomophily, homophily_gaps
-from graphrobust.checkpoint import TrainedModel
+from graphrobust.checkpoint import TrainedModel, as_trained
 from graphrobust.data.pyg import as_graph
-from graphrobust.errors import WorkError
+from graphrobust.errors import InputError, WorkError
 from graphrobust.graph import Graph
+from graphrobust.models.entry import UserEntry
 from graphrobust.runtime import running_on
 from graphrobust.trainer import restore_model
 from graphrobust.views import View, view
@@ -40,17 +41,19 @@ def evaluate(
     trained: TrainedModel,
     graph: "Graph | Data",
     *,
-    hops: Iterable[int] = DEFAULT_HOPS,
+    hops: Iterable[int] | int = DEFAULT_HOPS,
     device: str = "auto",
     threads: int | None = None,
 ) -> Evaluation:
     """Test on `graph`: the one that the model was trained on, or an evasion attack on it."""
-    graph, info = as_graph(graph), trained.info
+    graph, info = as_graph(graph), as_trained(trained).info
     trained.require_match(graph)
-    homophily = homophily_gaps(graph, hops)
+    homophily = homophily_gaps(graph, [hops] if isinstance(hops, int) else hops)
     tested = view(graph, "test")
     clean_weights = trained.weights if info.graph_digest == info.clean_digest else trained.twin_weights
     with running_on(device, threads, info.seed) as chosen:
+        if isinstance(trained.model_entry(), UserEntry):
+            _require_same_model(trained, view(graph.for_training, "val"), chosen)
         scores = _scores(predict(trained, tested, chosen), tested)
         clean: dict[str, Any] = dict.fromkeys(scores) if graph.perturbation else scores
         if graph.perturbation and clean_weights is not None:
@@ -64,6 +67,19 @@ def evaluate(
         majority_rate=metrics.majority_rate(tested.labels),
         homophily=homophily,
     )
+
+
+def _require_same_model(trained: TrainedModel, validation: View, device: torch.device) -> None:
+    """Weights also fit a class whose code or constructor's arguments have changed, and then mean something else."""
+    info, logits = trained.info, predict(trained, validation, device)
+    accuracy = _scores(logits, validation)["accuracy"]
+    differs = abs(accuracy - info.val_accuracy) > 0.01
+    # A model that never repeats its output was warned of in training.
+    if differs and np.allclose(logits, predict(trained, validation, device), atol=1e-4):
+        raise InputError(
+            f"{info.model} is not the model that was trained: its validation accuracy was {info.val_accuracy:.3f} and "
+            f"is now {accuracy:.3f}. Give the same code, or a module built with the same arguments, or train again."
+        )
 
 
 def _scores(logits: np.ndarray, tested: View) -> dict[str, Any]:

@@ -9,6 +9,11 @@ from graphrobust.errors import InputError
 ROUNDING = 1e-12  # 0.9 - 0.8 must not miss a limit of 0.1
 
 
+def is_empty_attack(record: Mapping[str, Any]) -> bool:
+    """An attack that was asked for, at a ratio too small for one flip."""
+    return bool(record.get("ratio")) and record.get("budget") == 0
+
+
 @dataclass(frozen=True)
 class Gates:
     min_accuracy: float | None = None
@@ -29,6 +34,8 @@ class Gates:
                 "A gate refuses the built-in graph that `attack` uses when it is given none: "
                 "name a graph, or add `-` after `attack`."
             )
+        if self and is_empty_attack(record):
+            raise InputError(f"A gate refuses ratio {record['ratio']:g}, which is less than one flip. Raise it.")
         misses = []
         if self.min_accuracy is not None and record["accuracy"] < self.min_accuracy - ROUNDING:
             misses.append(f"accuracy {record['accuracy']:.4f} is below {self.min_accuracy:g}")

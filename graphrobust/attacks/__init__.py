@@ -62,6 +62,10 @@ class AttackEntry(Entry):
     greedy: bool = False
     aimable: bool = False
     injects: bool = False
+    given: Any = None  # the function itself, where the user passed that and not its name
+
+    def load(self) -> Any:
+        return self.given or super().load()
 
     def require_aimable(self, threat: str, backend: str) -> None:
         if not self.aimable or backend != "native":
@@ -74,16 +78,16 @@ def _builtin(name: str, summary: str, *params: Param, **traits: Any) -> AttackEn
     return AttackEntry(name, f"{__name__}.{name}:{name}", summary, params, **traits)
 
 
-def _users_own(name: str, target: str) -> AttackEntry:
+def _users_own(name: str, target: str, given: Any = None) -> AttackEntry:
     """Its parameters are its keyword arguments, and its traits are attributes of the function."""
-    function = load_target(target)
+    function = given or load_target(target)
     params = tuple(
         Param(p.name, Any if p.default is None else type(p.default), p.default, f"a parameter of {name}")
         for p in inspect.signature(function).parameters.values()
         if p.default is not p.empty
     )
     traits = {key: getattr(function, key) for key in ("threat", "aim", "knows_test_labels") if hasattr(function, key)}
-    return AttackEntry(name, target, "A user's own", params, **traits)
+    return AttackEntry(name, target, "A user's own", params, given=given, **traits)
 
 
 ATTACKS = Registry(
@@ -98,3 +102,13 @@ ATTACKS = Registry(
     _builtin("grbcd", "Greedy flips from a random block of pairs", *GRBCD, **_AIMABLE),
     _builtin("injection", "New nodes with optimised features", *INJECTION, injects=True, **_AIMABLE),
 )
+
+
+def attack_entry(method: Any) -> AttackEntry:
+    """For a name, or for the user's own function."""
+    if isinstance(method, AttackEntry):
+        return method
+    if not callable(method):
+        return ATTACKS[str(method)]
+    name = f"{method.__module__}:{getattr(method, '__qualname__', type(method).__qualname__)}"
+    return _users_own(name, name, method)

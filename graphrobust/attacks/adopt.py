@@ -1,6 +1,7 @@
 """`adopt`: take on a perturbation that was made elsewhere."""
 
 import logging
+import os
 from pathlib import Path
 from typing import cast
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from graphrobust.attacks.run import budget_of, require_clean
 from graphrobust.data.published import local_or_published
+from graphrobust.data.pyg import as_graph
 from graphrobust.data.readers.perturbation import read_perturbation
 from graphrobust.edges import contains, edge_keys, key_pairs
 from graphrobust.errors import InputError, choose
@@ -32,7 +34,10 @@ def adopt(
     `method` and `ratio` are what its maker says that it is. `holds` says whether a list of pairs is the
     'flips' or all 'edges' of the attacked graph.
     """
+    graph = as_graph(graph)
     require_clean(graph)
+    if not isinstance(file, str | os.PathLike):
+        raise InputError(f"A file's path is needed, not a {type(file).__name__}. Save the perturbation first.")
     kind = cast(Threat, choose("threat", threat, THREATS))
     path, edges = local_or_published(file), edge_keys(graph.adjacency)
     keys, form = read_perturbation(path, graph)

@@ -1,5 +1,6 @@
 """`attack`: set the budget, hide what the attacker may not know, run the method and check its flips."""
 
+import copy
 import logging
 import math
 import time
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
-from graphrobust.attacks import ATTACKS, TRUE_LABELS, AttackEntry, reference
+from graphrobust.attacks import ATTACKS, TRUE_LABELS, AttackEntry, attack_entry, reference
 from graphrobust.attacks.greedy import GreedyRun
 from graphrobust.attacks.task import AttackTask, Injection, attacked_phase
 from graphrobust.attacks.verify import verified
@@ -40,7 +41,7 @@ G = TypeVar("G", Graph, "Data")
 
 def attack(
     graph: G,
-    method: str,
+    method: str | Callable[..., Any],
     *,
     ratio: float,
     threat: str | None = None,
@@ -54,6 +55,7 @@ def attack(
 ) -> G:
     """The graph with up to ⌊ratio · edges⌋ edges flipped. A PyG `Data` in gives a `Data` out.
 
+    `method` is a name, or the user's own function.
     `threat` defaults to the method's own, and `seed` to the graph's. With a `victim` the attack is aimed at that
     model itself. Metattack keeps its progress in the folder `resume`, and goes on from there when called again.
     """
@@ -67,7 +69,7 @@ def attack(
 
 def attack_series(
     graph: Graph,
-    method: str | AttackEntry,
+    method: str | Callable[..., Any] | AttackEntry,
     ratios: Sequence[float],
     *,
     threat: str | None = None,
@@ -80,7 +82,7 @@ def attack_series(
     threads: int | None = None,
 ) -> Iterator[Graph]:
     """One attacked graph for each ratio, each the same as `attack` alone would give."""
-    entry = ATTACKS[method] if isinstance(method, str) else method
+    entry = attack_entry(method)
     settings = entry.resolve(params)
     ratios = [checked("ratio", ratio, Ratio) for ratio in ratios]
     seed = graph.seed if seed is None else checked("seed", seed, Seed)
@@ -91,6 +93,10 @@ def attack_series(
     knows = entry.knows_test_labels or settings.get(TRUE_LABELS.name, False)
     budgets = [budget_of(ratio, graph) for ratio in ratios]
     known = graph if knows else _without_test_labels(graph)
+    if entry.name not in ATTACKS.builtin:  # whatever a user's code does to it must not reach the result
+        known = copy.deepcopy(known)
+    if max(ratios) > 2:
+        log.warning("A ratio is a fraction of the edges, so %g is %g%% of them.", max(ratios), 100 * max(ratios))
     largest = AttackTask(known, max(budgets), kind, _reachable(graph, kind), seed, device, threads)
     if victim is not None:
         entry.require_aimable(kind, backend)
@@ -114,8 +120,9 @@ def attack_series(
 
 def _aimed(task: AttackTask, entry: AttackEntry, graph: Graph, victim: "TrainedModel") -> AttackTask:
     from graphrobust.attacks.gradient.probe import edge_gradient_size
+    from graphrobust.checkpoint import as_trained
 
-    victim.model_entry().require_threat("evasion")
+    as_trained(victim).model_entry().require_threat("evasion")
     victim.require_match(graph)
     aimed = replace(task, victim=victim)
     if entry.injects or edge_gradient_size(aimed) is not None:

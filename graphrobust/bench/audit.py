@@ -7,7 +7,7 @@ from pathlib import Path
 from graphrobust.analysis.homophily import DEFAULT_HOPS
 from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.gradient.probe import edge_gradient_size
-from graphrobust.attacks.run import require_clean
+from graphrobust.attacks.run import budget_of, require_clean
 from graphrobust.attacks.task import AttackTask
 from graphrobust.bench import suite
 from graphrobust.bench.cell import CellStep, Measures
@@ -26,6 +26,7 @@ from graphrobust.bench.steps import (
 )
 from graphrobust.bench.store import Manifest
 from graphrobust.checkpoint import TrainedModel
+from graphrobust.errors import InputError
 from graphrobust.graph import Graph
 from graphrobust.models import MODELS
 from graphrobust.models.entry import UserEntry
@@ -65,6 +66,8 @@ def plan_audit(
     require_clean(graph)
     entry.require_threat("evasion")
     trained.require_match(graph)
+    if not budget_of(min(ratios), graph):
+        raise InputError(f"Ratio {min(ratios):g} of {graph.num_edges} edges is less than one flip. Raise --ratio.")
     nodes = visible_nodes(graph, "test")
     gradient = edge_gradient_size(AttackTask(graph, 0, "evasion", nodes, seed, *runtime, victim=trained))
     all_pairs = not isinstance(entry, UserEntry) and entry.load().linear_in_edges

@@ -47,7 +47,7 @@ def assignments(flag: str, given: Sequence[str] | None, entries: Sequence[Entry]
         takers = [entry for entry in addressed if entry.accepts(key)]
         takers = takers or [entry for entry in addressed if entry.accepts_any()]
         if not takers:
-            known = dict.fromkeys(param.name for entry in addressed for param in entry.params)
+            known = dict.fromkeys(name for entry in addressed for name in entry.keys)
             raise unknown_name(f"{' or '.join(entry.name for entry in addressed)} parameter", key, known)
         for entry in takers:
             (own if owner else shared)[entry.name][key] = value

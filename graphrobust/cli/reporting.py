@@ -76,6 +76,8 @@ def enforce(output: Output, checks: Sequence[Check]) -> None:
     for check in checks:
         if check.unusable:
             raise InputError(f"{check.gate} cannot test {check.subject}: {check.detail}")
+        if check.skipped:
+            say("warning", f"{check.gate} did not test {check.subject}: {check.detail}.")
         if not check.passed:
             output.miss_gate(f"{check.gate}, {check.subject}: {check.detail}.")
 

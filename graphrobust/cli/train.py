@@ -45,6 +45,7 @@ def train(
         from graphrobust.errors import InputError
         from graphrobust.files import portable
         from graphrobust.models import MODELS
+        from graphrobust.models.entry import TRAINER
         from graphrobust.records import Record, graph_fields, training_fields
         from graphrobust.runtime import check_runtime
 
@@ -53,6 +54,8 @@ def train(
         grids = tuning_grids(tune, entries, given)
         if weights and len(entries) > 1:
             raise InputError("--weights belongs to one model. Give one --model.")
+        if weights and (unused := [p.name for p in TRAINER if p.name in given[entries[0].name]]):
+            raise InputError(f"With --weights nothing is fitted, so '{unused[0]}' has no use. Leave it out.")
         check_runtime(device, threads)
         # torch loads here, while the earlier stages are still at work.
         from graphrobust.training import train as train_model

@@ -16,6 +16,7 @@ from scipy import sparse
 
 from graphrobust.data.graph_file import graph_arrays
 from graphrobust.data.layout import MAX_COLUMNS
+from graphrobust.data.pyg import as_graph
 from graphrobust.data.table import NEEDS_GUARD, plain
 from graphrobust.edges import edge_pairs
 from graphrobust.errors import InputError, choose
@@ -42,7 +43,7 @@ def export(graph: Graph, path: PathLike, format: str | None = None) -> list[Path
 
     As tables, `out/g.csv` stands for `out/g-nodes.csv`, `out/g-edges.csv` and, after an attack, `out/g-flips.csv`.
     """
-    kind, file = format_of(path, format), Path(path)
+    graph, kind, file = as_graph(graph), format_of(path, format), Path(path)
     if kind in ("csv", "tsv"):
         tables = {file.with_name(f"{file.stem}-{name}.{kind}"): rows for name, rows in _tables(graph).items()}
         write_tables(tables)

@@ -16,7 +16,7 @@ from graphrobust.data.published import local_or_published
 from graphrobust.data.raw import RawGraph
 from graphrobust.data.readers.split_file import read_split, split_from_lists
 from graphrobust.data.sources import Loaded, load_source, load_tables, refuse_unused
-from graphrobust.data.splits import is_recipe, named_split
+from graphrobust.data.splits import is_recipe, named_split, random_recipe
 from graphrobust.errors import InputError
 from graphrobust.files import PathLike
 from graphrobust.graph import UNLABELLED, Graph, Origin
@@ -132,6 +132,8 @@ def _splitter(
         "split": described, **settings, "largest_component": largest_component,
         "normalize_features": normalize_features, "cleaning": asdict(raw.cleaning),
     }  # fmt: skip
+    if not given and described.startswith("public") and loaded.origin and (drawn := random_recipe(loaded.origin)):
+        recorded["split_drawn_as"] = drawn
 
     def with_seed(seed: int) -> Graph:
         seed = checked("seed", seed, Seed)

@@ -1,6 +1,7 @@
 """The graph file: one `.npz` with DeepRobust's keys, the split, the flips and a JSON header."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -79,6 +80,13 @@ def is_graph_file(path: Path) -> bool:
         return False
     with open_npz(path) as arrays:
         return "meta" in arrays
+
+
+def stored_origin(path: Path) -> Origin | None:
+    """None for another tool's file, whose `meta` may be anything."""
+    with suppress(InputError), open_npz(path) as arrays:
+        return FORMAT.read(str(path), str(arrays["meta"]), GraphHeader).origin if "meta" in arrays else None
+    return None
 
 
 def load_graph(path: PathLike) -> Graph:

@@ -8,6 +8,7 @@ from typing import Any
 
 from graphrobust.data.columns import Columns
 from graphrobust.data.datasets import DATASETS, Preparation
+from graphrobust.data.graph_file import stored_origin
 from graphrobust.data.raw import RawGraph
 from graphrobust.data.readers.attributed import read_graphml, read_networkx
 from graphrobust.data.readers.npz import read_npz
@@ -16,16 +17,19 @@ from graphrobust.data.readers.pyg import read_pyg
 from graphrobust.data.readers.tables import read_tables
 from graphrobust.errors import InputError
 from graphrobust.files import PathLike, existing_file
-from graphrobust.graph import Graph, Names
+from graphrobust.graph import Graph, Names, Origin
 
 _ONLY_FOR_TABLES = ("id_column", "source_column", "target_column", "decimal")
 
 
 @dataclass(frozen=True)
 class Loaded:
+    """`origin` is that of a graph which graphrobust made."""
+
     name: str
     raw: RawGraph
     defaults: Preparation = Preparation()  # noqa: RUF009 (frozen)
+    origin: Origin | None = None
 
 
 def refuse_unused(options: Mapping[str, Any], source: str, meant_for: str) -> None:
@@ -56,12 +60,11 @@ def load_source(source: Any, columns: Columns) -> Loaded:
     if path and path.is_dir():
         return Loaded(path.resolve().name, read_ogb(path))
     if path and existing_file(path).suffix.lower() == ".npz":
-        return Loaded(_stem(path), read_npz(path))
+        return Loaded(_stem(path), read_npz(path), origin=stored_origin(path))
     if isinstance(source, Graph):
         clean = source.clean
-        return Loaded(
-            clean.origin.dataset, RawGraph(clean.adjacency, clean.x, clean.y, (clean.split,), names=clean.names)
-        )
+        raw = RawGraph(clean.adjacency, clean.x, clean.y, (clean.split,), names=clean.names)
+        return Loaded(clean.origin.dataset, raw, origin=clean.origin)
     if isinstance(source, RawGraph):
         return Loaded("arrays", source)
     if hasattr(source, "edge_index"):

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphrobust.data.raw import RawGraph
 from graphrobust.errors import InputError
-from graphrobust.graph import UNLABELLED, Split
+from graphrobust.graph import UNLABELLED, Origin, Split
 
 _PERCENTAGES = re.compile(r"(stratified:)?" + r"\s*/\s*".join([r"(\d*\.?\d+)%?"] * 3))
 _PUBLIC = re.compile(r"public(?::(\d+))?")
@@ -19,8 +19,10 @@ def is_recipe(split: str) -> bool:
     return not re.search(r"\.[a-z]+$", split.lower()) and not Path(split).is_file()
 
 
-def is_random(split: str) -> bool:
-    return _PERCENTAGES.fullmatch(split) is not None
+def random_recipe(origin: Origin) -> str | None:
+    """The percentages by which the graph's split was drawn, if it was."""
+    split = origin.settings.get("split_drawn_as") or origin.settings.get("split", "")
+    return split if _PERCENTAGES.fullmatch(split) else None
 
 
 def check_recipe(recipe: str) -> None:

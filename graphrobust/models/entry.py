@@ -61,8 +61,9 @@ class UserEntry(ModelEntry):
     def load(self) -> Any:
         return super().load() if self.given is None else self.given
 
-    def accepts(self, key: str) -> bool:
-        return super().accepts(key) or key in inspect.signature(self.load()).parameters
+    @property
+    def keys(self) -> list[str]:
+        return [*super().keys, *inspect.signature(self.load()).parameters]
 
     def accepts_any(self) -> bool:
         return any(p.kind is p.VAR_KEYWORD for p in inspect.signature(self.load()).parameters.values())

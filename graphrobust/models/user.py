@@ -24,7 +24,12 @@ class UserModel(Model):
         if not isinstance(module, nn.Module):
             raise InputError(f"{name} is not a torch.nn.Module. Name a class with forward(x, edge_index).")
         self.name, self.module, self.out_channels = name, module, out_channels
-        weight = inspect.signature(module.forward).parameters.get("edge_weight")
+        signature = inspect.signature(module.forward)
+        try:
+            signature.bind_partial("x", "edge_index")
+        except TypeError:
+            raise InputError(f"{name} has forward{signature}. It needs forward(x, edge_index).") from None
+        weight = signature.parameters.get("edge_weight")
         self._takes_weights = weight is not None and getattr(module, "supports_edge_weight", True)
         self._needs_weights = weight is not None and weight.default is weight.empty
 
@@ -55,7 +60,7 @@ class UserModel(Model):
             moved = torch.stack([edge_index[0].roll(len(edge_index[0]) // 2), edge_index[1]])
             if torch.equal(first, self((x, moved, weights))):
                 log.warning(
-                    "%s gives the same output when the edges change, so it will look immune to attacks. "
+                    "%s gives the same output when the edges change, so it may look immune to attacks. "
                     "If it uses the graph, turn off its caching, such as cached=True.",
                     self.name,
                 )

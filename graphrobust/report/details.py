@@ -1,8 +1,9 @@
 """The tables behind the scores: homophily, spectra, cost, what went wrong, and the settings."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import itemgetter
 
+from graphrobust.analysis.statistics import Estimate
 from graphrobust.records import Record
 from graphrobust.report.gates import Check
 from graphrobust.report.results import Place, Results, estimate_of, grouped
@@ -20,6 +21,16 @@ def _once_per_graph(records: Sequence[Record]) -> list[Record]:
     return list({record["graph"]: record for record in records}.values())
 
 
+def _over_seeds(records: Sequence[Record], measure: Callable[[Record], float | None]) -> Estimate | None:
+    """The graphs aimed at several models share their seed's split, so they count once together."""
+    by_seed = [estimate_of(map(measure, own)) for own in grouped(records, itemgetter("seed")).values()]
+    return estimate_of(each.mean for each in by_seed if each)
+
+
+def _homophily(at: int, part: str) -> Callable[[Record], float | None]:
+    return lambda record: record["homophily"][at][part]
+
+
 def homophily_table(results: Results) -> Table:
     done = _once_per_graph(_done(results))
     hops = [each["hops"] for each in done[0]["homophily"]] if done else []
@@ -28,7 +39,7 @@ def homophily_table(results: Results) -> Table:
     for (dataset, condition), own in grouped(
         _done(results), lambda r: (r["dataset_name"], Place.of(r).condition)
     ).items():
-        means = [estimate_of(r["homophily"][at][part] for r in _once_per_graph(own)) for at, part in columns]
+        means = [_over_seeds(_once_per_graph(own), _homophily(at, part)) for at, part in columns]
         figures = [Figure.of(mean, 1, 3, usual_n(results)) for mean in means]
         rows.append([dataset, condition, *figures])
     note = (
@@ -77,9 +88,9 @@ def attack_table(results: Results) -> Table:
     rows: Rows = [
         [
             *names,
-            Figure.of(estimate_of(r["attack_seconds"] for r in own), 1, 2),
-            *(Figure.of(estimate_of(r[key] for r in own), 1, 0) for key in ("budget", "added", "removed")),
-            str(len(own)),
+            Figure.of(_over_seeds(own, itemgetter("attack_seconds")), 1, 2),
+            *(Figure.of(_over_seeds(own, itemgetter(key)), 1, 0) for key in ("budget", "added", "removed")),
+            str(len({record["seed"] for record in own})),
         ]
         for names, own in grouped(attacked, lambda r: (r["dataset_name"], Place.of(r).condition)).items()
     ]
@@ -100,7 +111,15 @@ _NAMERS = (lambda r: r["dataset_name"], lambda r: Place.of(r).condition, lambda 
 
 
 def gate_table(checks: Sequence[Check]) -> Table:
-    rows = [["passed" if check.passed else "MISSED", check.gate, check.subject, check.detail] for check in checks]
+    rows = [
+        [
+            "skipped" if check.skipped else "passed" if check.passed else "MISSED",
+            check.gate,
+            check.subject,
+            check.detail,
+        ]
+        for check in checks
+    ]
     return Table("Gates", "", ["Result", "Gate", "On", "Detail"], rows, 4)
 
 

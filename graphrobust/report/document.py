@@ -28,8 +28,8 @@ class Report:
         counts = {status: results.count(status) for status in ("failed", "skipped", "missing")}
         parts = [f"{results.count('ok'):,} of {len(results.records):,} cells done"]
         parts += [f"{count:,} {status}" for status, count in counts.items() if count]
-        if self.checks:
-            parts.append(f"{sum(check.passed for check in self.checks)} of {len(self.checks)} gate checks passed")
+        if made := [check for check in self.checks or () if not check.skipped]:
+            parts.append(f"{sum(check.passed for check in made)} of {len(made)} gate checks passed")
         return ", ".join(parts) + "."
 
     @cached_property

@@ -5,28 +5,36 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from graphrobust.analysis.gates import ROUNDING
+from graphrobust.analysis.gates import ROUNDING, is_empty_attack
 from graphrobust.errors import InputError
 from graphrobust.files import portable
 from graphrobust.records import Record
-from graphrobust.report.results import Group, Results
+from graphrobust.report.results import Group, Place, Results
 
 
 class Check(NamedTuple):
-    """One gate on one group. `unusable` marks a gate on a figure that does not exist, which is bad input."""
+    """One gate on one group. `unusable` marks a gate on a figure that does not exist, which is bad input.
+
+    A `skipped` one is on cells that do not apply. It is shown, and decides nothing.
+    """
 
     gate: str
     subject: str
     passed: bool
     detail: str
     unusable: bool = False
+    skipped: bool = False
 
 
 def apply_gates(results: Results) -> list[Check]:
     checks = []
+    # An adaptive attack on a model without gradients becomes a transfer, which must not take it out of a gate.
+    planned = {Place.of(cell): cell for cell in results.manifest.cells}
     for number, gate in enumerate(results.manifest.gates, 1):
         name = f"gate {number}"
-        groups = [group for group in results.groups.values() if _matches(gate, group.records[0])]
+        groups = [
+            g for g in results.groups.values() if _matches(gate, planned[g.place]) or _matches(gate, g.records[0])
+        ]
         tested = [group for group in groups if any(record["status"] != "skipped" for record in group.records)]
         try:
             baseline = Results.load([baseline_folder(results.folder, gate)]) if "baseline" in gate else None
@@ -37,7 +45,14 @@ def apply_gates(results: Results) -> list[Check]:
         if "max_drop" in gate and found and not any(group.place.attack for group in tested):
             found.append(Check(name, "max_drop", False, "it matches no attacked cell"))
         checks += found or [Check(name, "no cell", False, "it matches no cell that it can test")]
+        checks += [_skipped(name, gate, g) for g in groups if all(r["status"] == "skipped" for r in g.records)]
     return checks
+
+
+def _skipped(name: str, gate: Mapping[str, Any], group: Group) -> Check:
+    """A gate that names the model wants it tested."""
+    excused = "model" not in gate
+    return Check(name, str(group.place), excused, f"it was skipped ({group.records[0].get('reason')})", skipped=excused)
 
 
 def baseline_folder(results: Path, gate: Mapping[str, Any]) -> Path:
@@ -67,6 +82,12 @@ def _test(
     if len(scores) < len(group.done):
         yield False, f"it has no {metric}, which needs two classes among the test nodes", True
         return
+    if any(map(is_empty_attack, group.done)):
+        yield False, "its ratio is less than one flip. Raise it.", True
+        return
+    first = group.done[0]
+    if gate.get("aim") == "adaptive" and first["aim"] != "adaptive" and first["model"] != "mlp":
+        yield False, "it gives no gradient for the edges, so it got only a transferred attack", False
     mean = statistics.fmean(scores.values())
     if (least := gate.get("min_accuracy")) is not None:
         yield mean >= least - ROUNDING, f"{metric} is {mean:.4f}, and may be no less than {least:g}", False
@@ -74,7 +95,11 @@ def _test(
         drop = statistics.fmean(group.by_seed(f"clean_{metric}").values()) - mean
         yield drop <= most + ROUNDING, f"the drop is {drop:.4f}, and may be no more than {most:g}", False
     if baseline is not None:
-        before, tolerance = baseline.group(*group.place).by_seed(metric), gate.get("tolerance", 0)
+        earlier, tolerance = baseline.group(*group.place), gate.get("tolerance", 0)
+        before = earlier.by_seed(metric)
+        if any(record[key] != first[key] for record in earlier.done for key in ("method", "threat")):
+            yield False, "the baseline has another method or threat model under this name", False
+            return
         if not (seeds := scores.keys() & before.keys()):
             yield False, "the baseline has no result for it with any of these seeds", False
             return

@@ -118,7 +118,9 @@ def junit(report: Report) -> str:
     suite = ElementTree.SubElement(root, "testsuite", counts, name=printable(results.manifest.name))
     for check in checks:
         case = ElementTree.SubElement(suite, "testcase", classname=check.gate, name=printable(check.subject))
-        if check.passed:
+        if check.skipped:
+            ElementTree.SubElement(case, "skipped", message=printable(check.detail))
+        elif check.passed:
             ElementTree.SubElement(case, "system-out").text = printable(check.detail)
         else:
             ElementTree.SubElement(case, "failure", message=printable(check.detail))

@@ -145,3 +145,23 @@ def test_peak_memory_is_that_of_a_whole_process():
 def test_version_1_results_open_whole():
     folder = ROOT / "tests" / "fixtures" / "v1-results"
     assert cli(f"report {folder} --check").records == stored(folder)
+
+
+def test_a_model_without_gradients_does_not_escape_an_adaptive_gate():
+    write_own_model()
+    attacks = "[{method: grbcd, aim: adaptive, ratio: 0.1, params: {steps: 2}}]"
+    write_spec(attacks=attacks, models="[gcn, mlp, 'net.py:Net']", gates="[{aim: adaptive, min_accuracy: 0}]")
+    run = cli(RUN)
+    assert run.code == 1 and run.err.count("only a transferred attack") == 1
+    assert "n = 6" not in cli("report results --format markdown").out  # a seed counts once, whatever the victims
+
+
+def test_no_gate_passes_an_attack_without_a_flip(small_file):
+    write_spec(attacks="[{method: dice, ratio: 0.0001}]", gates="[{max_drop: 0.1}]")
+    train = f"train {small_file} --model gcn --set epochs=2"
+    for command in (
+        RUN,
+        f"{train} | attack - --method dice --ratio 0.0001 | evaluate - --max-drop 0.1",
+        f"{train} | audit - --ratio 0.0001",
+    ):
+        assert cli(command).refused("less than one flip")

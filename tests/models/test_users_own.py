@@ -29,6 +29,10 @@ class Net(torch.nn.Module):
         print("chatter")
         return self.conv(x, edge_index, edge_weight)
 
+class OnData(Net):
+    def forward(self, data):
+        return super().forward(data.x, data.edge_index)
+
 def chain(task, *, step=1):
     return [[k, k + step] for k in range(task.budget)]
 """
@@ -70,6 +74,9 @@ def test_a_model_that_caches_its_graph_is_warned_of(small_file):
         ("--model absent.py:Net", ["absent.py"]),
         ("--model mine.py:Nett", ["Nett"]),
         ("--model mine.py:Net --set widht=3", ["widht"]),
+        ("--model mine.py:Net --set cachd=true", ["Did you mean 'cached'"]),
+        ("--model mine.py:OnData", ["forward(x, edge_index)"]),
+        ("--model mine.py:Net --weights mine.py --set epochs=3", ["'epochs' has no use"]),
         ("--model torch_geometric.nn.models:GraphSAGE", ["hidden_channels"]),
         ("--model mine.py:Net --weights mine.py", ["random split"]),
         ("--model gcn --tune alpha=0.1,0.2", ["alpha"]),
@@ -95,6 +102,18 @@ def test_given_weights_are_used_as_they_are(small):
         record = cli(f"{command}=8 --weights {file} | evaluate -").record
         assert (record["accuracy"], record["epochs_run"]) == (expected, 0)
     assert cli(f"{command}=9 --weights w.pt").refused("w.pt", "size mismatch")
+
+
+def test_a_random_split_stays_random_through_generate(small, small_file):
+    graphrobust.generate(small).save("again.npz")
+    for file in (small_file, "again.npz"):
+        assert cli(f"generate {file} | train - --model mine.py:Net --weights mine.py").refused("random split")
+
+
+def test_code_that_changed_since_training_is_refused(small_file):
+    cli(f"train {small_file} --model mine.py:Net --out m.safetensors")
+    Path("mine.py").write_text(SOURCE.replace("return self.conv", "return -self.conv"))
+    assert cli(f"evaluate m.safetensors --graph {small_file} --model mine.py:Net").refused("not the model")
 
 
 def test_other_packages_register_by_entry_point(small_file, monkeypatch):

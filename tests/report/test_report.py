@@ -63,6 +63,22 @@ def test_gates(scores, gate, passes):
     assert checks and all(check.passed for check in checks) == passes
 
 
+def test_a_skipped_model_misses_a_gate_that_names_it_and_is_shown_by_others():
+    scores = {"gcn": [0.9], "prognn": ["skipped"]}
+    broad, named = (
+        apply_gates(invented(scores, [{"min_accuracy": 0} | gate])) for gate in ({}, {"model": ["gcn", "prognn"]})
+    )
+    assert [(check.passed, check.skipped) for check in broad] == [(True, False), (True, True)]
+    assert [check.passed for check in named] == [True, False]
+
+
+def test_a_baseline_under_another_threat_does_not_pass():
+    before = invented({"gcn": [0.5]}, threat="poisoning")
+    with Store(Path("before")).publishing(before.manifest, before.records, 1):
+        (check,) = apply_gates(invented({"gcn": [0.9]}, [{"baseline": "before"}]))
+    assert not check.passed and "another method or threat" in check.detail
+
+
 def test_a_gate_on_a_metric_that_was_not_measured_is_bad_input():
     (check,) = apply_gates(invented({"gcn": [0.9]}, [{"min_accuracy": 0}], metric="roc_auc"))
     assert check.unusable and not check.passed

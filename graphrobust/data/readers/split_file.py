@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
+import numpy as np
+
 from graphrobust.data.columns import ID_NAMES, SET_NUMBERS, split_of
 from graphrobust.data.npz import open_npz
 from graphrobust.data.raw import as_indices
@@ -37,6 +39,8 @@ def split_from_lists(source: str, lists: Any, nodes: int, ids: Sequence[str] | N
     sets = {SET_NUMBERS.get(plain(str(key)).replace("idx", "")): members for key, members in named}
     if not all(isinstance(sets.get(k), Iterable) and not isinstance(sets[k], str) for k in range(3)):
         raise InputError(f"{source} needs three lists of nodes, called train, val and test.")
+    if all(_is_mask(sets[k], nodes) for k in range(3)):
+        return Split(np.flatnonzero(sets[0]), np.flatnonzero(sets[1]), np.flatnonzero(sets[2]))
     if ids is not None:
         position = {normalize(form, name): number for form in ("NFC", "NFD") for number, name in enumerate(ids)}
         position |= {name: number for number, name in enumerate(ids)}
@@ -46,6 +50,10 @@ def split_from_lists(source: str, lists: Any, nodes: int, ids: Sequence[str] | N
             raise InputError(f"{source}: the graph has no node {error}. Correct the id, or remove it.") from error
     train, val, test = (as_indices(source, "the sets", sets[k], nodes).ravel() for k in range(3))
     return Split(train, val, test)
+
+
+def _is_mask(members: Any, nodes: int) -> bool:
+    return getattr(members, "shape", None) == (nodes,) and np.asarray(members).dtype == bool
 
 
 def _from_table(path: Path, ids: Sequence[str]) -> Split:
