@@ -67,7 +67,7 @@ class Trainer:
 
     def fit(self, description: str) -> Outcome:
         """Leaves the model with the weights of its best epoch."""
-        best_loss, best_epoch, best_weights = math.inf, 0, {}
+        best_loss, best_accuracy, best_epoch, best_weights = math.inf, 0.0, 0, {}
         with track(description, self.params["epochs"]) as advance:
             for epoch in range(1, self.params["epochs"] + 1):
                 loss = self.epoch()
@@ -75,8 +75,10 @@ class Trainer:
                     raise WorkError(
                         f"Training diverged: the loss is {loss} at epoch {epoch}. Lower lr or rescale the features."
                     )
-                if loss < best_loss:
-                    best_loss, best_epoch, best_weights = loss, epoch, copy_weights(self.model)
+                accuracy = self._val.accuracy(self._validation_logits()) if self.model.keeps_best_accuracy else 0.0
+                if loss < best_loss or accuracy > best_accuracy:
+                    best_loss, best_accuracy = min(loss, best_loss), max(accuracy, best_accuracy)
+                    best_epoch, best_weights = epoch, copy_weights(self.model)
                 advance(1)
                 if epoch - best_epoch >= self.params["patience"]:
                     break

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from graphrobust.models.entry import EPOCHS, PATIENCE, WEIGHT_DECAY, ModelEntry, UserEntry
+from graphrobust.models.entry import EPOCHS, LR, PATIENCE, WEIGHT_DECAY, ModelEntry, UserEntry
 from graphrobust.params import Depth, NonNegative, Param, Positive, Rate, Share, Width
 from graphrobust.registry import Registry
 
@@ -38,8 +38,10 @@ ROBUST = (
 RANK = Param("rank", Depth, 15, "eigenvalues to keep")
 PROGNN = (
     HIDDEN(16),
-    EPOCHS(400),
-    PATIENCE(400),
+    # Its authors' settings for Cora. In DeepRobust's 400 epochs at 0.01 the GCN overfits before S is clean.
+    EPOCHS(1000),
+    PATIENCE(1000),
+    LR(5e-4),
     Param("sparsity", NonNegative, 5e-4, "α, on the structure's L1 norm"),
     Param("low_rank", NonNegative, 1.5, "β, on the structure's nuclear norm"),
     Param("task_weight", NonNegative, 1.0, "γ, on the GCN's loss in the structure's step"),

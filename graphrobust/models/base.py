@@ -21,6 +21,8 @@ class Model(nn.Module):
 
     # Whether the adjacency meets only `@`, `normalized` and `plus_identity`. Attacks can then score all pairs.
     linear_in_edges: ClassVar[bool] = True
+    # Whether a new best validation accuracy marks the best epoch too, and not only a new lowest loss.
+    keeps_best_accuracy: ClassVar[bool] = False
 
     def prepare(self, x: NodeFeatures, adjacency: SparseMatrix) -> Any:
         """The work that depends on the graph but not on the weights, done once for each graph.

@@ -48,6 +48,7 @@ class _Normalized:
 class ProGNN(GCN):
     """Jin et al. (KDD 2020): a GCN on a learned sparse, low-rank and feature-smooth structure S near A."""
 
+    keeps_best_accuracy = True  # as its reference code does: the loss rises while S is being cleaned
     structure: Tensor
 
     def __init__(
