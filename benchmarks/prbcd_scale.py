@@ -11,7 +11,7 @@ def main() -> None:
         for arguments in (
             "generate --nodes 169000 --degree 14.2 --features 128 --feature-strength 10 --out clean.npz",
             "train clean.npz --model gcn --set epochs=30 --out gcn.safetensors",
-            "attack clean.npz --method prbcd --ratio 0.05 --victim gcn.safetensors --out attacked.npz",
+            "attack clean.npz --method prbcd --ratio 0.05 --set steps=125 --victim gcn.safetensors --out attacked.npz",
             "evaluate gcn.safetensors --graph attacked.npz",
         ):
             elapsed, peak, output = run_command(*arguments.split(), cwd=folder)

@@ -23,8 +23,8 @@ def main() -> None:
         print(f"200 cells             {timed(5, '--out grid'):6.1f} s")
         print(f"the same again        {timed(5, '--out grid'):6.1f} s")
         print(f"planning 10,000 cells {timed(250, '--dry-run'):6.1f} s")
-        one, two = timed(20, "--out one --threads 1"), timed(20, "--out two --jobs 2 --threads 2")
-        print(f"800 cells: one job {one:.0f} s, two jobs {two:.0f} s: {one / two:.2f}× faster")
+        one, two = timed(40, "--out one --threads 1"), timed(40, "--out two --jobs 2 --threads 2")
+        print(f"1,600 cells: one job {one:.0f} s, two jobs {two:.0f} s: {one / two:.2f}× faster")
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ PGD = (LOSS, TARGETS, STEPS, STEP_SIZE, TRUE_LABELS)
 BLOCK_SIZE = Param(
     "block_size", Count | None, None, "non-edges in play at each step; if unset, it grows with the budget"
 )
-PRBCD = (LOSS("probability-margin"), TARGETS, STEPS(125), STEP_SIZE, BLOCK_SIZE, TRUE_LABELS)
+PRBCD = (LOSS("probability-margin"), TARGETS, STEPS(400), STEP_SIZE, BLOCK_SIZE, TRUE_LABELS)
 GRBCD = (LOSS("masked-cross-entropy"), TARGETS, STEPS(125), BLOCK_SIZE, TRUE_LABELS)
 INJECTION = (
     LOSS("cross-entropy"),

@@ -5,6 +5,7 @@ import pickle
 import sys
 import tempfile
 import threading
+import time
 import uuid
 from contextlib import ExitStack, redirect_stdout
 from logging.handlers import BufferingHandler
@@ -23,6 +24,7 @@ from graphrobust.files import write_atomically
 log = logging.getLogger(__name__)
 
 _CONNECT_SECONDS = 15
+_STEPS_PER_WORKER = 4
 _QUIET = {"distributed.admin.large-graph-warning-threshold": "1TB"}
 _LOCAL = {
     # Dask's own value makes malloc hand memory back after each tensor, which slows training severalfold.
@@ -56,6 +58,7 @@ class DaskWorkers(Workers):
         if scheduler is None:
             runtime = runtime._replace(threads=max(1, (runtime.threads or CPU_COUNT) // jobs))
         super().__init__(runtime)
+        self._workers, self._recount_at = 0, 0.0
         self._client = self._stack.enter_context(self._connect(scheduler) if scheduler else self._start(jobs))
         self._futures, self._running = as_completed(loop=self._client.loop), dict[str, tuple[Step, Path]]()
 
@@ -82,8 +85,10 @@ class DaskWorkers(Workers):
 
     @property
     def has_room(self) -> bool:
-        """One step waits behind each that runs. More would only hold their files in memory."""
-        return len(self._running) < 2 * max(1, len(self._client.nthreads()))
+        """A few steps wait behind each that runs, so no worker idles. More would only hold their files in memory."""
+        if time.monotonic() > self._recount_at:  # asking costs a round trip, as much as a small step
+            self._workers, self._recount_at = len(self._client.nthreads()), time.monotonic() + 2
+        return len(self._running) < _STEPS_PER_WORKER * max(1, self._workers)
 
     def start(self, step: Step, folder: Path) -> None:
         files = (

@@ -1,5 +1,6 @@
 """Block attacks, attacks aimed at a model, and node injection."""
 
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -132,3 +133,19 @@ def test_injected_nodes_pass_through_files_pyg_and_export(small, sparse_features
 def test_injection_needs_features(small):
     with pytest.raises(InputError, match="no features"):
         graphrobust.attack(replace(small, x=as_features(small.x[:, :0])), "injection", ratio=0.1)
+
+
+def test_a_step_keeps_nothing_of_its_graph(small):
+    task = AttackTask(small, 10, "evasion", np.arange(small.num_nodes), 1)
+    adjacency = SoftFlips.none(small.adjacency).adjacency(CPU)
+    values, objective = weakref.ref(adjacency.values), Objective.of(task, CPU, "test", "margin")
+    looped = []
+    spy = replace(objective, prepare=lambda x, a: note(objective.prepare(x, a), looped))
+    spy.pair_gradient(adjacency)
+    del adjacency
+    assert values() is None and looped[0]() is None
+
+
+def note(prepared, seen):
+    seen.append(weakref.ref(prepared[1]))
+    return prepared

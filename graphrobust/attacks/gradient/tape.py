@@ -40,5 +40,7 @@ class TapedMatrix(SparseMatrix):
 
     def pair_gradient(self, loss: Tensor) -> PairGradient:
         products, operands = zip(*self.tape, strict=True)
+        # A product's autograd node holds this matrix, and so the tape. The collector cannot see that cycle.
+        self.tape.clear()
         upstream = torch.autograd.grad(loss, products, materialize_grads=True)
         return PairGradient(torch.cat(upstream, 1), torch.cat(operands, 1))
