@@ -89,7 +89,7 @@ def test_inspect_describes_graphs_and_filters():
 
 
 def test_list_gives_names_with_their_defaults():
-    entries = {record["name"]: record for record in cli("list").records}
+    entries = {record["name"]: record for record in cli("list").records if record["kind"] != "spec"}
     assert entries["evennet"]["params"]["order"] == 10 and entries["dice"]["threat"] == "evasion"
     assert "cora" in cli("list datasets --table").out
 
