@@ -36,6 +36,10 @@ class CellStep(Step):
     twin: Fit | None
     measures: Measures
 
+    @property
+    def quick(self) -> bool:
+        return not self.measures.peak_memory
+
     @cached_property
     def key(self) -> str:
         return digest([component_versions(), self.graph.path, self.fit.key, vars(self.measures)])[:20]

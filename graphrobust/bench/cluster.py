@@ -8,6 +8,7 @@ import threading
 import time
 import uuid
 from contextlib import ExitStack, redirect_stdout
+from itertools import cycle
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 
 _CONNECT_SECONDS = 15
 _STEPS_PER_WORKER = 4
+_BATCH = 10
 _QUIET = {"distributed.admin.large-graph-warning-threshold": "1TB"}
 _LOCAL = {
     # Dask's own value makes malloc hand memory back after each tensor, which slows training severalfold.
@@ -60,7 +62,9 @@ class DaskWorkers(Workers):
         super().__init__(runtime)
         self._workers, self._recount_at = 0, 0.0
         self._client = self._stack.enter_context(self._connect(scheduler) if scheduler else self._start(jobs))
-        self._futures, self._running = as_completed(loop=self._client.loop), dict[str, tuple[Step, Path]]()
+        self._futures, self._running = as_completed(loop=self._client.loop), dict[str, list[tuple[Step, Path]]]()
+        self._batch: list[tuple[Step, Path]] = []
+        self._ended: list[tuple[Step, Failure | None]] = []
 
     def _start(self, jobs: int) -> Any:
         cluster = LocalCluster(
@@ -81,7 +85,7 @@ class DaskWorkers(Workers):
 
     @property
     def busy(self) -> bool:
-        return bool(self._running)
+        return bool(self._running or self._batch or self._ended)
 
     @property
     def has_room(self) -> bool:
@@ -91,38 +95,63 @@ class DaskWorkers(Workers):
         return len(self._running) < _STEPS_PER_WORKER * max(1, self._workers)
 
     def start(self, step: Step, folder: Path) -> None:
-        files = (
-            {} if self._shares_disk else {need.path: (folder / need.path).read_bytes() for need in step.needs(folder)}
-        )
-        job = _Job(step, self.runtime, folder.absolute() if self._shares_disk else None, files)
-        key = f"{type(step).__name__}-{uuid.uuid4().hex}"
-        # As bytes, since Dask would search the job for tasks.
-        self._futures.add(self._client.submit(_work, component_versions(), pickle.dumps(job), key=key))
-        self._running[key] = step, folder
+        """Quick steps wait for others of their kind, since a task of Dask's costs as much as one of them."""
+        if not (step.quick and self._shares_disk):
+            return self._submit([(step, folder)])
+        self._batch.append((step, folder))
+        if len(self._batch) == _BATCH:
+            self._submit_batch()
+
+    def _submit_batch(self) -> None:
+        if self._batch:
+            self._submit(self._batch)
+            self._batch = []
+
+    def _submit(self, steps: list[tuple[Step, Path]]) -> None:
+        jobs, key = [self._job(*each) for each in steps], f"{type(steps[0][0]).__name__}-{uuid.uuid4().hex}"
+        # As bytes, since Dask would search the jobs for tasks.
+        self._futures.add(self._client.submit(_work, component_versions(), pickle.dumps(jobs), key=key))
+        self._running[key] = steps
+
+    def _job(self, step: Step, folder: Path) -> _Job:
+        if self._shares_disk:
+            return _Job(step, self.runtime, folder.absolute(), {})
+        files = {need.path: (folder / need.path).read_bytes() for need in step.needs(folder)}
+        return _Job(step, self.runtime, None, files)
 
     def next_ended(self) -> tuple[Step, Failure | None]:
-        future = next(self._futures)
-        step, folder = self._running.pop(future.key)
+        if not self._ended:
+            self._submit_batch()
+            self._collect(next(self._futures))
+        return self._ended.pop(0)
+
+    def _collect(self, future: Any) -> None:
+        steps = self._running.pop(future.key)
         try:
-            result = future.result()
-        except Exception as error:  # the step killed one worker after another, or the scheduler is gone
-            return step, Failure("failed", describe_failure(error))
-        for level, notice in result.notices:
-            log.log(level, "%s", notice)
-        for path in step.outputs:
-            if path in result.files:
-                write_atomically(folder / path, result.files[path])
-        return step, result.failure
+            results = future.result()
+        except Exception as error:  # the task killed one worker after another, or the scheduler is gone
+            results = [_Result(Failure("failed", describe_failure(error)), {}, [])]
+        for (step, folder), result in zip(steps, cycle(results)):
+            for level, notice in result.notices:
+                log.log(level, "%s", notice)
+            for path in step.outputs:
+                if path in result.files:
+                    write_atomically(folder / path, result.files[path])
+            self._ended.append((step, result.failure))
 
     def close(self) -> None:
         self._stack.close()
 
 
-def _work(versions: dict[str, str], pickled: bytes) -> _Result:
+def _work(versions: dict[str, str], pickled: bytes) -> list[_Result]:
     if versions != component_versions():
         reason = f"A worker has {component_versions()}, and this machine {versions}. Install the same on both."
-        return _Result(Failure("failed", reason), {}, [])
-    job: _Job = pickle.loads(pickled)
+        # Another version's steps may not even unpickle, so one answer stands for them all.
+        return [_Result(Failure("failed", reason), {}, [])]
+    return [_run(job) for job in pickle.loads(pickled)]
+
+
+def _run(job: _Job) -> _Result:
     worker, logger, notices = get_worker(), logging.getLogger("graphrobust"), BufferingHandler(sys.maxsize)
     with _ONE_STEP, tempfile.TemporaryDirectory() as scratch, redirect_stdout(sys.stderr):
         folder, runtime = job.folder or Path(scratch), job.runtime

@@ -60,6 +60,11 @@ class Step:
     reads_user_files: ClassVar[bool] = False  # then it runs where `run` was started
 
     @property
+    def quick(self) -> bool:
+        """Whether it is small enough to share a worker's task with others."""
+        return False
+
+    @property
     def outputs(self) -> Sequence[str]:
         raise NotImplementedError
 
