@@ -11,7 +11,7 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 import graphrobust
 from benchmarks.measure import interleaved
 from graphrobust.models import MODELS
-from graphrobust.trainer import Trainer
+from graphrobust.training.trainer import Trainer
 
 
 class PlainEvenNet(MessagePassing):

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import graphrobust
 from benchmarks.measure import peak_gb
-from graphrobust import progress
+from graphrobust.support import progress
 
 
 def main() -> None:

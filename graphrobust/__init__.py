@@ -6,20 +6,20 @@ The public API is `__all__`. Its names are imported on first use, so that start-
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from graphrobust.errors import GraphrobustError, InputError, NotApplicableError, WorkError
-from graphrobust.version import __version__
+from graphrobust.support.errors import GraphrobustError, InputError, NotApplicableError, WorkError
+from graphrobust.support.version import __version__
 
 if TYPE_CHECKING:
     from graphrobust.analysis.evaluation import Evaluation, evaluate
+    from graphrobust.api import load
     from graphrobust.attacks.adopt import adopt
     from graphrobust.attacks.run import attack
     from graphrobust.attacks.task import AttackTask
-    from graphrobust.checkpoint import TrainedModel
     from graphrobust.data.export import export
     from graphrobust.data.generation import generate
-    from graphrobust.graph import Graph
-    from graphrobust.loading import load
-    from graphrobust.training import train
+    from graphrobust.graphs.graph import Graph
+    from graphrobust.training.checkpoint import TrainedModel
+    from graphrobust.training.fitting import train
 
 __all__ = [
     "AttackTask",
@@ -43,15 +43,15 @@ __all__ = [
 _HOMES = {
     "AttackTask": "attacks.task",
     "Evaluation": "analysis.evaluation",
-    "Graph": "graph",
-    "TrainedModel": "checkpoint",
+    "Graph": "graphs.graph",
+    "TrainedModel": "training.checkpoint",
     "adopt": "attacks.adopt",
     "export": "data.export",
     "attack": "attacks.run",
     "evaluate": "analysis.evaluation",
     "generate": "data.generation",
-    "load": "loading",
-    "train": "training",
+    "load": "api",
+    "train": "training.fitting",
 }
 
 

@@ -12,7 +12,7 @@ from scipy import sparse
 from typer.testing import CliRunner
 
 from graphrobust.cli.app import app
-from graphrobust.graph import Graph, Origin, Split, as_features
+from graphrobust.graphs.graph import Graph, Origin, Split, as_features
 
 ROOT = Path(__file__).parent.parent
 CPU = torch.device("cpu")

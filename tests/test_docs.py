@@ -7,8 +7,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from graphrobust.attacks import ATTACKS
+from graphrobust.experiments.records import ATTACK_KEYS, EVALUATION_KEYS
 from graphrobust.models import MODELS
-from graphrobust.records import ATTACK_KEYS, EVALUATION_KEYS
 from tests.helpers import ROOT, shell
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

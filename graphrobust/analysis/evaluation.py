@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from graphrobust.analysis import metrics
 from graphrobust.analysis.homophily import DEFAULT_HOPS, HopHomophily, homophily_gaps
-from graphrobust.checkpoint import TrainedModel, as_trained
+from graphrobust.compute.runtime import running_on
 from graphrobust.data.pyg import as_graph
-from graphrobust.errors import InputError, WorkError
-from graphrobust.graph import Graph
+from graphrobust.graphs.graph import Graph
+from graphrobust.graphs.views import View, view
+from graphrobust.metrics import scores as metrics
 from graphrobust.models.entry import UserEntry
-from graphrobust.runtime import running_on
-from graphrobust.trainer import restore_model
-from graphrobust.views import View, view
+from graphrobust.support.errors import InputError, WorkError
+from graphrobust.training.checkpoint import TrainedModel, as_trained
+from graphrobust.training.trainer import restore_model
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphrobust.analysis import spectrum
-from graphrobust.graph import UNLABELLED, Graph
+from graphrobust.graphs.graph import UNLABELLED, Graph
+from graphrobust.graphs.views import View, view
 from graphrobust.models import MODELS
-from graphrobust.views import View, view
 
 if TYPE_CHECKING:
-    from graphrobust.checkpoint import TrainedModel
+    from graphrobust.training.checkpoint import TrainedModel
 
 
 def filter_terms(trained: "TrainedModel") -> list[dict[str, float]] | None:
@@ -50,7 +50,7 @@ def spectral_view(trained: "TrainedModel", graph: Graph) -> dict[str, Any] | Non
     import torch
 
     from graphrobust.models.base import node_features
-    from graphrobust.trainer import restore_model
+    from graphrobust.training.trainer import restore_model
 
     terms, cpu = filter_terms(trained), torch.device("cpu")
     if terms is None:

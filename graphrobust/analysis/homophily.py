@@ -9,10 +9,10 @@ from pydantic import Field
 from scipy import sparse
 
 from graphrobust.analysis.spectrum import propagation, signed_homophily
-from graphrobust.edges import edge_pairs
-from graphrobust.graph import UNLABELLED, Graph
-from graphrobust.params import checked
-from graphrobust.views import View, view
+from graphrobust.graphs.edges import edge_pairs
+from graphrobust.graphs.graph import UNLABELLED, Graph
+from graphrobust.graphs.views import View, view
+from graphrobust.support.params import checked
 
 DEFAULT_HOPS = (1, 2)
 Hops = Annotated[int, Field(ge=1, le=16)]

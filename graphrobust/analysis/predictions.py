@@ -7,11 +7,11 @@ import numpy as np
 from scipy.special import softmax
 
 from graphrobust.analysis.evaluation import predict
-from graphrobust.checkpoint import TrainedModel
+from graphrobust.compute.runtime import running_on
 from graphrobust.data.export import guarded, set_names, write_tables
-from graphrobust.graph import Graph
-from graphrobust.runtime import running_on
-from graphrobust.views import view, visible_nodes
+from graphrobust.graphs.graph import Graph
+from graphrobust.graphs.views import view, visible_nodes
+from graphrobust.training.checkpoint import TrainedModel
 
 
 def write_predictions(trained: TrainedModel, graph: Graph, path: Path, device: str, threads: int | None) -> None:

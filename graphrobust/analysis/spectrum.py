@@ -4,7 +4,7 @@ import numpy as np
 from numpy.polynomial.polynomial import polyval
 from scipy import sparse
 
-from graphrobust.graph import UNLABELLED
+from graphrobust.graphs.graph import UNLABELLED
 
 BANDS = 10
 _MOMENTS = 128

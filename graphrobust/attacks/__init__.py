@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from graphrobust.errors import InputError
-from graphrobust.graph import Threat
-from graphrobust.params import Count, NonNegative, Param, Positive, Share
-from graphrobust.plugins import load_target
-from graphrobust.registry import Entry, Registry
+from graphrobust.graphs.graph import Threat
+from graphrobust.support.errors import InputError
+from graphrobust.support.params import Count, NonNegative, Param, Positive, Share
+from graphrobust.support.plugins import load_target
+from graphrobust.support.registry import Entry, Registry
 
 Loss = Literal["cross-entropy", "masked-cross-entropy", "margin", "tanh-margin", "probability-margin"]
 
@@ -75,7 +75,7 @@ class AttackEntry(Entry):
 
 
 def _builtin(name: str, summary: str, *params: Param, **traits: Any) -> AttackEntry:
-    return AttackEntry(name, f"{__name__}.{name}:{name}", summary, params, **traits)
+    return AttackEntry(name, f"{__name__}.methods.{name}:{name}", summary, params, **traits)
 
 
 def _users_own(name: str, target: str, given: Any = None) -> AttackEntry:

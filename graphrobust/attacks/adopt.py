@@ -11,11 +11,11 @@ from graphrobust.attacks.run import budget_of, require_clean
 from graphrobust.data.published import local_or_published
 from graphrobust.data.pyg import as_graph
 from graphrobust.data.readers.perturbation import read_perturbation
-from graphrobust.edges import contains, edge_keys, key_pairs
-from graphrobust.errors import InputError, choose
-from graphrobust.files import PathLike
-from graphrobust.graph import THREATS, AttackInfo, Graph, Perturbation, Threat
-from graphrobust.params import Ratio, checked
+from graphrobust.graphs.edges import contains, edge_keys, key_pairs
+from graphrobust.graphs.graph import THREATS, AttackInfo, Graph, Perturbation, Threat
+from graphrobust.support.errors import InputError, choose
+from graphrobust.support.files import PathLike
+from graphrobust.support.params import Ratio, checked
 
 log = logging.getLogger(__name__)
 

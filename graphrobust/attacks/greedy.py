@@ -11,9 +11,9 @@ import numpy as np
 
 from graphrobust.attacks.task import AttackTask
 from graphrobust.data.npz import open_npz
-from graphrobust.errors import InputError
-from graphrobust.files import atomic_path
-from graphrobust.progress import track
+from graphrobust.support.errors import InputError
+from graphrobust.support.files import atomic_path
+from graphrobust.support.progress import track
 
 log = logging.getLogger(__name__)
 

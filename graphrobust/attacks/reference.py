@@ -18,11 +18,11 @@ from scipy import sparse
 
 from graphrobust.attacks import AttackEntry
 from graphrobust.attacks.task import AttackTask
-from graphrobust.edges import edge_pairs
-from graphrobust.errors import InputError, NotApplicableError, WorkError
-from graphrobust.graph import UNLABELLED
-from graphrobust.memory import require_memory
-from graphrobust.views import view
+from graphrobust.graphs.edges import edge_pairs
+from graphrobust.graphs.graph import UNLABELLED
+from graphrobust.graphs.views import view
+from graphrobust.support.errors import InputError, NotApplicableError, WorkError
+from graphrobust.support.memory import require_memory
 
 log = logging.getLogger(__name__)
 

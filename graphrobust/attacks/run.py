@@ -17,20 +17,20 @@ from graphrobust.attacks import ATTACKS, TRUE_LABELS, AttackEntry, attack_entry,
 from graphrobust.attacks.greedy import GreedyRun
 from graphrobust.attacks.task import AttackTask, Injection, attacked_phase
 from graphrobust.attacks.verify import verified
+from graphrobust.compute.runtime import check_runtime
 from graphrobust.data.pyg import as_graph
-from graphrobust.digest import digest
-from graphrobust.errors import InputError, choose
-from graphrobust.files import PathLike
-from graphrobust.graph import THREATS, UNLABELLED, AttackInfo, Graph, Perturbation, Threat
-from graphrobust.params import Ratio, Seed, checked
-from graphrobust.runtime import check_runtime
-from graphrobust.version import __version__
-from graphrobust.views import visible_nodes
+from graphrobust.graphs.graph import THREATS, UNLABELLED, AttackInfo, Graph, Perturbation, Threat
+from graphrobust.graphs.views import visible_nodes
+from graphrobust.support.digest import digest
+from graphrobust.support.errors import InputError, choose
+from graphrobust.support.files import PathLike
+from graphrobust.support.params import Ratio, Seed, checked
+from graphrobust.support.version import __version__
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
-    from graphrobust.checkpoint import TrainedModel
+    from graphrobust.training.checkpoint import TrainedModel
 
 log = logging.getLogger(__name__)
 
@@ -120,7 +120,7 @@ def attack_series(
 
 def _aimed(task: AttackTask, entry: AttackEntry, graph: Graph, victim: "TrainedModel") -> AttackTask:
     from graphrobust.attacks.gradient.probe import edge_gradient_size
-    from graphrobust.checkpoint import as_trained
+    from graphrobust.training.checkpoint import as_trained
 
     as_trained(victim).model_entry().require_threat("evasion")
     victim.require_match(graph)

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from graphrobust.graph import Graph, Phase, Threat
-from graphrobust.runtime import running_on
-from graphrobust.views import View, view
+from graphrobust.compute.runtime import running_on
+from graphrobust.graphs.graph import Graph, Phase, Threat
+from graphrobust.graphs.views import View, view
 
 if TYPE_CHECKING:
     import torch
 
-    from graphrobust.checkpoint import TrainedModel
+    from graphrobust.training.checkpoint import TrainedModel
 
 
 class Injection(NamedTuple):

@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from graphrobust.attacks.task import AttackTask, Injection
-from graphrobust.edges import distinct, pair_keys
-from graphrobust.errors import WorkError
-from graphrobust.graph import Features
+from graphrobust.graphs.edges import distinct, pair_keys
+from graphrobust.graphs.graph import Features
+from graphrobust.support.errors import WorkError
 
 
 def verified(method: str, proposed: Any, task: AttackTask) -> np.ndarray:

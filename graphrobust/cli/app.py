@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from graphrobust.cli import attack, audit, evaluate, export, generate, inspect, listing, report, run, train
-from graphrobust.version import __version__
+from graphrobust.cli.commands import attack, audit, evaluate, export, generate, inspect, listing, report, run, train
+from graphrobust.support.version import __version__
 
 # Plain help: importing Typer's Rich formatter would triple the time that --help takes.
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)

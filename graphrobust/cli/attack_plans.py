@@ -10,10 +10,10 @@ from graphrobust.attacks.adopt import adopt
 from graphrobust.attacks.run import attack_series
 from graphrobust.cli.parsing import assignments, comma_list
 from graphrobust.cli.sources import Source
-from graphrobust.errors import InputError
-from graphrobust.graph import Graph
-from graphrobust.params import Ratio
-from graphrobust.records import Record
+from graphrobust.experiments.records import Record
+from graphrobust.graphs.graph import Graph
+from graphrobust.support.errors import InputError
+from graphrobust.support.params import Ratio
 
 
 @dataclass(frozen=True)

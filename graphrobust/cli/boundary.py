@@ -11,10 +11,10 @@ from types import FrameType
 
 import typer
 
-from graphrobust import progress
 from graphrobust.cli.output import Output, Status, say
 from graphrobust.cli.progress_bar import ProgressDisplay
-from graphrobust.errors import InputError, describe_failure
+from graphrobust.support import progress
+from graphrobust.support.errors import InputError, describe_failure
 
 
 class _Notices(logging.Handler):

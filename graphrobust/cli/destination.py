@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from graphrobust.digest import digest
-from graphrobust.errors import InputError
-from graphrobust.files import portable, readable_name, require_writable
-from graphrobust.graph import Graph
+from graphrobust.graphs.graph import Graph
+from graphrobust.support.digest import digest
+from graphrobust.support.errors import InputError
+from graphrobust.support.files import portable, readable_name, require_writable
 
 _STORED_SUFFIXES = (".npz", ".safetensors", ".graphml", ".csv", ".tsv")
 

@@ -1,9 +1,9 @@
 """The gates of `evaluate` and `audit`, on records."""
 
-from graphrobust.analysis.gates import Gates
 from graphrobust.cli.output import Output
-from graphrobust.errors import InputError
-from graphrobust.records import Record
+from graphrobust.experiments.gates.limits import Gates
+from graphrobust.experiments.records import Record
+from graphrobust.support.errors import InputError
 
 
 def ungated(record: Record, gates: Gates) -> Record:

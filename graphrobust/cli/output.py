@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any, TextIO
 
-from graphrobust.errors import InputError, describe_failure
-from graphrobust.records import RECORD_VERSION, Record
+from graphrobust.experiments.records import RECORD_VERSION, Record
+from graphrobust.support.errors import InputError, describe_failure
 
 Renderer = Callable[[Sequence[Record]], Any]
 

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graphrobust.analysis.homophily import DEFAULT_HOPS, Hops
-from graphrobust.errors import InputError, unknown_name
 from graphrobust.models.entry import ModelEntry
-from graphrobust.params import Seed, checked
-from graphrobust.registry import Entry
-from graphrobust.tuning import Tune, candidates
+from graphrobust.support.errors import InputError, unknown_name
+from graphrobust.support.params import Seed, checked
+from graphrobust.support.registry import Entry
+from graphrobust.training.tuning import Tune, candidates
 
 
 def comma_list(flag: str, given: Sequence[str] | None, kind: Any = None) -> list[Any]:

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from graphrobust.cli.output import say
-from graphrobust.progress import Advance
+from graphrobust.support.progress import Advance
 
 _BAR_AFTER_SECONDS = 1.0
 _LINE_EVERY_SECONDS = 30.0

@@ -8,18 +8,18 @@ from typing import Any
 from rich.console import Group
 from rich.text import Text
 
-from graphrobust.bench.plan import Cell
-from graphrobust.bench.runner import is_done
-from graphrobust.bench.store import Manifest, Store
 from graphrobust.cli.output import Output, say
 from graphrobust.cli.tables import cell, empty_table, grid
-from graphrobust.errors import InputError
-from graphrobust.files import portable
-from graphrobust.records import Record
-from graphrobust.report.document import Report
-from graphrobust.report.gates import Check, baseline_folder
-from graphrobust.report.results import grouped
-from graphrobust.report.table import Table
+from graphrobust.experiments.execution.runner import is_done
+from graphrobust.experiments.gates.checks import Check, baseline_folder
+from graphrobust.experiments.plan import Cell
+from graphrobust.experiments.records import Record
+from graphrobust.experiments.results import grouped
+from graphrobust.experiments.store import Manifest, Store
+from graphrobust.reports.document import Report
+from graphrobust.reports.table import Table
+from graphrobust.support.errors import InputError
+from graphrobust.support.files import portable
 
 
 def show_plan(output: Output, cells: Sequence[Cell], store: Store) -> None:

@@ -10,14 +10,14 @@ from graphrobust.cli.stream import read_records
 from graphrobust.data.datasets import dataset_name
 from graphrobust.data.generation import generate, generator
 from graphrobust.data.graph_file import load_graph
-from graphrobust.errors import InputError
-from graphrobust.files import portable
-from graphrobust.graph import Graph
-from graphrobust.params import DEFAULT_SEED
-from graphrobust.records import EVALUATION_KEYS, Record, without
+from graphrobust.experiments.records import EVALUATION_KEYS, Record, without
+from graphrobust.graphs.graph import Graph
+from graphrobust.support.errors import InputError
+from graphrobust.support.files import portable
+from graphrobust.support.params import DEFAULT_SEED
 
 if TYPE_CHECKING:
-    from graphrobust.checkpoint import TrainedModel
+    from graphrobust.training.checkpoint import TrainedModel
 
 
 @dataclass(frozen=True)

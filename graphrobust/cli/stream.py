@@ -6,8 +6,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
 
-from graphrobust.errors import InputError
-from graphrobust.records import RECORD_VERSION, Record
+from graphrobust.experiments.records import RECORD_VERSION, Record
+from graphrobust.support.errors import InputError
 
 MAX_LINE_BYTES = 2**20
 

@@ -9,13 +9,13 @@ from graphrobust.cli.sources import Source, graph_opener
 from graphrobust.cli.stream import read_records
 from graphrobust.data.datasets import dataset_name
 from graphrobust.data.generation import generate
-from graphrobust.errors import InputError
-from graphrobust.files import portable
-from graphrobust.graph import Graph
-from graphrobust.records import ATTACK_KEYS, EVALUATION_KEYS, Record, graph_fields, training_fields, without
+from graphrobust.experiments.records import ATTACK_KEYS, EVALUATION_KEYS, Record, graph_fields, training_fields, without
+from graphrobust.graphs.graph import Graph
+from graphrobust.support.errors import InputError
+from graphrobust.support.files import portable
 
 if TYPE_CHECKING:
-    from graphrobust.checkpoint import TrainedModel
+    from graphrobust.training.checkpoint import TrainedModel
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,7 @@ class Subject:
 
     def load(self) -> tuple["TrainedModel", Graph, Record]:
         """The record is filled in from the files, which outrank what it claimed."""
-        from graphrobust.checkpoint import load_checkpoint
+        from graphrobust.training.checkpoint import load_checkpoint
 
         if not self.record.get("checkpoint"):
             raise InputError("A record on standard input names no checkpoint. Add a `train` stage before this one.")

@@ -7,7 +7,7 @@ from rich import box
 from rich.console import Group
 from rich.table import Table
 
-from graphrobust.records import Record
+from graphrobust.experiments.records import Record
 
 
 def cell(value: Any) -> str:

@@ -9,12 +9,12 @@ from pydantic import Field
 from scipy import sparse
 
 from graphrobust.data.raw import RawGraph
-from graphrobust.edges import adjacency_from_keys, pair_keys
-from graphrobust.errors import InputError
-from graphrobust.graph import Split
-from graphrobust.memory import require_memory
-from graphrobust.pairs import PairSpace
-from graphrobust.params import Count, NonNegative, Param, Positive
+from graphrobust.graphs.edges import adjacency_from_keys, pair_keys
+from graphrobust.graphs.graph import Split
+from graphrobust.graphs.pairs import PairSpace
+from graphrobust.support.errors import InputError
+from graphrobust.support.memory import require_memory
+from graphrobust.support.params import Count, NonNegative, Param, Positive
 
 Phi = Annotated[float, Field(ge=-1, le=1)]
 

@@ -12,7 +12,7 @@ from graphrobust.data.raw import RawGraph
 from graphrobust.data.readers import planetoid
 from graphrobust.data.readers.acm import read_acm
 from graphrobust.data.readers.npz import read_npz
-from graphrobust.errors import unknown_name
+from graphrobust.support.errors import unknown_name
 
 log = logging.getLogger(__name__)
 

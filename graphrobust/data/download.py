@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from graphrobust.errors import InputError
+from graphrobust.support.errors import InputError
 
 log = logging.getLogger(__name__)
 

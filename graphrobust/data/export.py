@@ -15,13 +15,13 @@ import numpy as np
 from scipy import sparse
 
 from graphrobust.data.graph_file import graph_arrays
-from graphrobust.data.layout import MAX_COLUMNS
 from graphrobust.data.pyg import as_graph
-from graphrobust.data.table import NEEDS_GUARD, plain
-from graphrobust.edges import edge_pairs
-from graphrobust.errors import InputError, choose
-from graphrobust.files import PathLike, atomic_path
-from graphrobust.graph import PHASES, Graph
+from graphrobust.data.tables.layout import MAX_COLUMNS
+from graphrobust.data.tables.table import NEEDS_GUARD, plain
+from graphrobust.graphs.edges import edge_pairs
+from graphrobust.graphs.graph import PHASES, Graph
+from graphrobust.support.errors import InputError, choose
+from graphrobust.support.files import PathLike, atomic_path
 
 log = logging.getLogger(__name__)
 

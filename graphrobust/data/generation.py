@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from graphrobust.data import csbm
-from graphrobust.data.columns import Columns
 from graphrobust.data.datasets import NAMES, dataset_name
 from graphrobust.data.published import local_or_published
 from graphrobust.data.raw import RawGraph
 from graphrobust.data.readers.split_file import read_split, split_from_lists
 from graphrobust.data.sources import Loaded, load_source, load_tables, refuse_unused
 from graphrobust.data.splits import is_recipe, named_split, random_recipe
-from graphrobust.errors import InputError
-from graphrobust.files import PathLike
-from graphrobust.graph import UNLABELLED, Graph, Origin
-from graphrobust.params import DEFAULT_SEED, Seed, checked, resolve
+from graphrobust.data.tables.columns import Columns
+from graphrobust.graphs.graph import UNLABELLED, Graph, Origin
+from graphrobust.support.errors import InputError
+from graphrobust.support.files import PathLike
+from graphrobust.support.params import DEFAULT_SEED, Seed, checked, resolve
 
 log = logging.getLogger(__name__)
 

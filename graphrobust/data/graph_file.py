@@ -11,11 +11,11 @@ from scipy import sparse
 
 from graphrobust.data.npz import open_npz
 from graphrobust.data.raw import as_indices, as_labels, checked_features
-from graphrobust.edges import adjacency_from_keys, distinct, edge_keys, pair_keys
-from graphrobust.errors import InputError
-from graphrobust.files import PathLike, atomic_path
-from graphrobust.graph import PHASES, AttackInfo, Graph, Names, Origin, Perturbation, Split
-from graphrobust.header import Format
+from graphrobust.graphs.edges import adjacency_from_keys, distinct, edge_keys, pair_keys
+from graphrobust.graphs.graph import PHASES, AttackInfo, Graph, Names, Origin, Perturbation, Split
+from graphrobust.support.errors import InputError
+from graphrobust.support.files import PathLike, atomic_path
+from graphrobust.support.header import Format
 
 SUFFIX = ".npz"
 FORMAT = Format("graphrobust graph", 1)

@@ -11,9 +11,9 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 from scipy import sparse
 
-from graphrobust.errors import InputError
-from graphrobust.files import PathLike, check_expansion, existing_file
-from graphrobust.graph import Names
+from graphrobust.graphs.graph import Names
+from graphrobust.support.errors import InputError
+from graphrobust.support.files import PathLike, check_expansion, existing_file
 
 # zipfile raises RuntimeError for encryption and for a compression that it lacks.
 _DAMAGE = (OSError, ValueError, EOFError, RuntimeError, MemoryError, zipfile.BadZipFile, zlib.error)

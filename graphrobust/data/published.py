@@ -6,7 +6,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from graphrobust.data.download import RemoteFile, fetch
-from graphrobust.files import PathLike
+from graphrobust.support.files import PathLike
 
 _PRO_GNN = "ChandlerBang/Pro-GNN/90e11956bf8145dc2ff441fc9923bc95b535f289"
 _FOLDERS = {

@@ -9,8 +9,8 @@ from scipy import sparse
 from graphrobust.data.generation import generate
 from graphrobust.data.graph_file import FORMAT, GraphHeader
 from graphrobust.data.readers.pyg import SOURCE, as_array, read_pyg
-from graphrobust.errors import InputError
-from graphrobust.graph import PHASES, Graph, Names
+from graphrobust.graphs.graph import PHASES, Graph, Names
+from graphrobust.support.errors import InputError
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from graphrobust.edges import Cleaning, clean_edges
-from graphrobust.errors import InputError
-from graphrobust.graph import UNLABELLED, Features, Names, Split, as_features
+from graphrobust.graphs.edges import Cleaning, clean_edges
+from graphrobust.graphs.graph import UNLABELLED, Features, Names, Split, as_features
+from graphrobust.support.errors import InputError
 
 MAX_CLASSES = 100_000
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from graphrobust.data.columns import Columns
 from graphrobust.data.datasets import DATASETS, Preparation
 from graphrobust.data.graph_file import stored_origin
 from graphrobust.data.raw import RawGraph
@@ -15,9 +14,10 @@ from graphrobust.data.readers.npz import read_npz
 from graphrobust.data.readers.ogb import read_ogb
 from graphrobust.data.readers.pyg import read_pyg
 from graphrobust.data.readers.tables import read_tables
-from graphrobust.errors import InputError
-from graphrobust.files import PathLike, existing_file
-from graphrobust.graph import Graph, Names, Origin
+from graphrobust.data.tables.columns import Columns
+from graphrobust.graphs.graph import Graph, Names, Origin
+from graphrobust.support.errors import InputError
+from graphrobust.support.files import PathLike, existing_file
 
 _ONLY_FOR_TABLES = ("id_column", "source_column", "target_column", "decimal")
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from graphrobust.data.raw import RawGraph
-from graphrobust.errors import InputError
-from graphrobust.graph import UNLABELLED, Origin, Split
+from graphrobust.graphs.graph import UNLABELLED, Origin, Split
+from graphrobust.support.errors import InputError
 
 _PERCENTAGES = re.compile(r"(stratified:)?" + r"\s*/\s*".join([r"(\d*\.?\d+)%?"] * 3))
 _PUBLIC = re.compile(r"public(?::(\d+))?")

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from graphrobust.models.entry import EPOCHS, LR, PATIENCE, WEIGHT_DECAY, ModelEntry, UserEntry
-from graphrobust.params import Depth, NonNegative, Param, Positive, Rate, Share, Width
-from graphrobust.registry import Registry
+from graphrobust.support.params import Depth, NonNegative, Param, Positive, Rate, Share, Width
+from graphrobust.support.registry import Registry
 
 HIDDEN = Param("hidden", Width, 64, "hidden units")
 DROPOUT = Param("dropout", Rate, 0.5, "dropout rate")

@@ -7,10 +7,10 @@ import torch
 from scipy import sparse
 from torch import Tensor, nn
 
-from graphrobust.graph import Features
-from graphrobust.optim import Adam, ParameterGroup
-from graphrobust.sparse import Pattern, SparseMatrix
-from graphrobust.views import View
+from graphrobust.compute.optim import Adam, ParameterGroup
+from graphrobust.compute.sparse import Pattern, SparseMatrix
+from graphrobust.graphs.graph import Features
+from graphrobust.graphs.views import View
 
 NodeFeatures = Tensor | SparseMatrix
 Preparer = Callable[[NodeFeatures, SparseMatrix], Any]

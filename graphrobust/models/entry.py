@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from graphrobust.errors import InputError, NotApplicableError
-from graphrobust.graph import Graph
-from graphrobust.params import Count, NonNegative, Param, Positive, literal
-from graphrobust.registry import Entry
+from graphrobust.graphs.graph import Graph
+from graphrobust.support.errors import InputError, NotApplicableError
+from graphrobust.support.params import Count, NonNegative, Param, Positive, literal
+from graphrobust.support.registry import Entry
 
 if TYPE_CHECKING:
     from graphrobust.models.base import Model

@@ -3,8 +3,8 @@ from typing import Any
 
 from torch import Tensor
 
+from graphrobust.compute.optim import Adam
 from graphrobust.models.polynomial import PolynomialModel
-from graphrobust.optim import Adam
 
 
 class EvenReg(PolynomialModel):

@@ -1,8 +1,8 @@
 from torch import Tensor, nn
 
+from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.models.base import Model, NodeFeatures
 from graphrobust.models.layers import Dropout, Linear
-from graphrobust.sparse import SparseMatrix
 
 
 class FAGCN(Model):

@@ -2,10 +2,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import elu, leaky_relu
 
-from graphrobust.errors import InputError
+from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.models.base import Model, NodeFeatures
 from graphrobust.models.layers import Dropout, Linear
-from graphrobust.sparse import SparseMatrix
+from graphrobust.support.errors import InputError
 
 
 class Attention(nn.Module):

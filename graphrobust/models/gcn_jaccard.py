@@ -3,10 +3,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from graphrobust.compute.sparse import Pattern, SparseMatrix
 from graphrobust.models.base import NodeFeatures
 from graphrobust.models.gcn import GCN
 from graphrobust.models.similarity import cosine, jaccard
-from graphrobust.sparse import Pattern, SparseMatrix
 
 
 class GCNJaccard(GCN):

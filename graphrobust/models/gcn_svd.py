@@ -6,9 +6,9 @@ from scipy.sparse.linalg import eigsh
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
+from graphrobust.compute.sparse import SparseMatrix, degree_power
 from graphrobust.models.base import NodeFeatures, Preparer
 from graphrobust.models.gcn import GCN
-from graphrobust.sparse import SparseMatrix, degree_power
 
 
 class _LowRank:

@@ -3,10 +3,10 @@ import math
 import torch
 from torch import Tensor, nn
 
+from graphrobust.compute.optim import ParameterGroup
+from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.models.base import Model, NodeFeatures
 from graphrobust.models.layers import Dropout, Linear
-from graphrobust.optim import ParameterGroup
-from graphrobust.sparse import SparseMatrix
 
 
 class GCNII(Model):

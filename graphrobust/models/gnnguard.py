@@ -2,10 +2,10 @@ from typing import Any
 
 from torch import Tensor
 
+from graphrobust.compute.sparse import Pattern, SparseMatrix
 from graphrobust.models.base import NodeFeatures
 from graphrobust.models.gcn import GCN
 from graphrobust.models.similarity import cosine
-from graphrobust.sparse import Pattern, SparseMatrix
 
 
 class GNNGuard(GCN):

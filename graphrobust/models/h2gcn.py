@@ -3,10 +3,10 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from graphrobust.memory import require_memory
+from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.models.base import Model, NodeFeatures, Preparer
 from graphrobust.models.layers import Dropout, Linear
-from graphrobust.sparse import SparseMatrix
+from graphrobust.support.memory import require_memory
 
 
 class H2GCN(Model):

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.models.base import NodeFeatures
-from graphrobust.sparse import SparseMatrix
 
 
 class Linear(nn.Module):

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from graphrobust.compute.optim import ParameterGroup
+from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.models.base import Model, NodeFeatures
 from graphrobust.models.layers import Dropout
 from graphrobust.models.mlp import MLP
-from graphrobust.optim import ParameterGroup
-from graphrobust.sparse import SparseMatrix
 
 
 class PolynomialModel(Model):

@@ -8,11 +8,11 @@ from scipy.linalg import eigh
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
-from graphrobust.memory import require_memory
+from graphrobust.compute.optim import Adam
+from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.models.base import NodeFeatures, as_dense
 from graphrobust.models.gcn import GCN
-from graphrobust.optim import Adam
-from graphrobust.sparse import SparseMatrix
+from graphrobust.support.memory import require_memory
 
 _MOMENTUM = 0.9
 _INNER_STEPS = 2

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import elu
 
+from graphrobust.compute.optim import Adam
+from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.models.base import Model, NodeFeatures
 from graphrobust.models.layers import Dropout, Linear
-from graphrobust.optim import Adam
-from graphrobust.sparse import SparseMatrix
 
 Prepared = tuple[NodeFeatures, SparseMatrix, SparseMatrix]
 

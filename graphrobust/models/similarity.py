@@ -5,8 +5,8 @@ import torch
 from numba import njit
 from torch import Tensor
 
+from graphrobust.compute.sparse import Pattern, SparseMatrix, degree_power
 from graphrobust.models.base import NodeFeatures
-from graphrobust.sparse import Pattern, SparseMatrix, degree_power
 
 
 def cosine(x: NodeFeatures, pattern: Pattern) -> Tensor:

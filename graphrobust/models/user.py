@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from graphrobust.errors import InputError
+from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.models.base import Model, NodeFeatures, as_dense
-from graphrobust.sparse import SparseMatrix
+from graphrobust.support.errors import InputError
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 import graphrobust
-from graphrobust.analysis import metrics
 from graphrobust.analysis.homophily import edge_homophily, homophily_degrees, homophily_gaps
+from graphrobust.metrics import scores as metrics
 from tests.helpers import graphs, normalized, random_graph
 
 

@@ -12,7 +12,7 @@ from graphrobust.analysis import spectrum
 from graphrobust.analysis.evaluation import predict
 from graphrobust.analysis.filters import spectral_view
 from graphrobust.analysis.homophily import edge_homophily, homophily_degrees
-from graphrobust.views import view
+from graphrobust.graphs.views import view
 from tests.helpers import CPU, cli, graphs
 
 EVEN, FULL = np.array([0.5, 0, 0.3, 0, -0.2]), np.array([0.5, 0.4, 0.3, -0.1])

@@ -12,9 +12,9 @@ from graphrobust import Graph, InputError, NotApplicableError
 from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.attacks.gradient.relaxation import SoftFlips
 from graphrobust.attacks.task import AttackTask
-from graphrobust.graph import Names, as_features
+from graphrobust.compute.sparse import SparseMatrix
+from graphrobust.graphs.graph import Names, as_features
 from graphrobust.models import MODELS
-from graphrobust.sparse import SparseMatrix
 from tests.helpers import CPU, cli, dense, random_graph
 
 EVADABLE = [name for name in MODELS.builtin if name not in ("mlp", "prognn")]

@@ -18,7 +18,7 @@ from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.gradient.objective import assumed_labels, surrogate
 from graphrobust.attacks.meta.gradient import MetaGradient, kernel_form_is_cheaper
 from graphrobust.attacks.meta.rules import FlipRules
-from graphrobust.attacks.metattack import initial_weights, metattack
+from graphrobust.attacks.methods.metattack import initial_weights, metattack
 from graphrobust.attacks.reference import deeprobust, fitted_surrogate
 from tests.attacks.support import all_pairs, assert_near, task_for
 from tests.helpers import CPU, cli, dense, graphs, normalized, random_graph
@@ -119,7 +119,7 @@ def test_memory_is_flat(small):
 
 @pytest.mark.parametrize("method", ["metattack", "minmax", "pgd"])
 def test_a_graph_that_will_not_fit_is_refused(small, monkeypatch, method):
-    monkeypatch.setattr("graphrobust.memory.available_bytes", lambda device: 1000)
+    monkeypatch.setattr("graphrobust.support.memory.available_bytes", lambda device: 1000)
     with pytest.raises(NotApplicableError, match=r"needs about.*prbcd"):
         graphrobust.attack(small, method, ratio=0.1)
 

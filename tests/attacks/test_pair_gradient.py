@@ -8,7 +8,7 @@ from scipy import sparse
 from graphrobust.attacks.gradient import entries
 from graphrobust.attacks.gradient.best import best_flips
 from graphrobust.attacks.gradient.pairs import MixedRows, PairGradient
-from graphrobust.edges import adjacency_from_keys, pair_keys
+from graphrobust.graphs.edges import adjacency_from_keys, pair_keys
 from tests.attacks.support import all_pairs, assert_near
 from tests.helpers import needs_cuda
 

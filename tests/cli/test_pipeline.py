@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from graphrobust.trainer import Trainer
+from graphrobust.training.trainer import Trainer
 from tests.helpers import cli
 
 GENERATE = "generate --nodes 200"

@@ -18,8 +18,8 @@ from scipy import sparse
 import graphrobust
 from graphrobust import Graph, InputError
 from graphrobust.attacks.reference import deeprobust
-from graphrobust.graph import Names
-from graphrobust.views import visible_nodes
+from graphrobust.graphs.graph import Names
+from graphrobust.graphs.views import visible_nodes
 from tests.helpers import cli, dense, graphs, reordered
 
 texts = st.text("07aZé =+-@#%'\",;|<&\t\n", min_size=1, max_size=5) | st.sampled_from(["id", "label", "source", "NULL"])

@@ -9,7 +9,7 @@ import pytest
 
 import graphrobust
 from graphrobust import InputError
-from graphrobust.files import atomic_path
+from graphrobust.support.files import atomic_path
 from tests.helpers import ROOT, cli
 
 FIXTURES = ROOT / "tests" / "fixtures"

@@ -153,7 +153,7 @@ def test_a_class_too_small_to_stratify_is_named():
 
 
 def test_files_that_expand_past_the_limit_are_refused(monkeypatch):
-    monkeypatch.setattr("graphrobust.files.MAX_EXPANDED_BYTES", 1000)
+    monkeypatch.setattr("graphrobust.support.files.MAX_EXPANDED_BYTES", 1000)
     write(gzip.compress(NODES.encode() + b"\n" * 5000))
     np.savez_compressed("big.npz", edges=np.zeros(5000))
     assert cli(GENERATE).refused("expands") and cli("generate big.npz").refused("expands")

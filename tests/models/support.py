@@ -1,7 +1,7 @@
 import torch
 
+from graphrobust.graphs.views import view
 from graphrobust.models import MODELS
-from graphrobust.views import view
 from tests.helpers import CPU
 
 

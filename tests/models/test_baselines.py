@@ -17,11 +17,11 @@ from torch_geometric.nn import FAConv, GATConv, GCN2Conv
 import graphrobust
 from graphrobust import NotApplicableError
 from graphrobust.attacks.reference import deeprobust
-from graphrobust.graph import as_features
+from graphrobust.graphs.graph import as_features
+from graphrobust.graphs.views import view
 from graphrobust.models import MODELS
 from graphrobust.models.base import tensors_of
-from graphrobust.trainer import Trainer
-from graphrobust.views import view
+from graphrobust.training.trainer import Trainer
 from tests.helpers import CPU, dense, graphs, normalized, random_graph
 from tests.models.support import build, logits
 
@@ -148,7 +148,7 @@ def test_what_does_not_apply_is_refused_with_the_reason(small, monkeypatch):
         graphrobust.evaluate(graphrobust.train(small, "prognn", params={"epochs": 1}), evasion)
     with pytest.raises(NotApplicableError, match="drop every edge"):
         graphrobust.train(replace(small, x=as_features(np.empty((200, 0)))), "gcn-jaccard")
-    monkeypatch.setattr("graphrobust.memory.available_bytes", lambda device: 1000)
+    monkeypatch.setattr("graphrobust.support.memory.available_bytes", lambda device: 1000)
     for name in ("h2gcn", "prognn"):
         with pytest.raises(NotApplicableError, match="needs about"):
             graphrobust.train(small, name)

@@ -9,10 +9,10 @@ import torch
 
 import graphrobust
 from graphrobust.analysis.evaluation import predict
-from graphrobust.graph import as_features
+from graphrobust.compute.sparse import SparseMatrix
+from graphrobust.graphs.graph import as_features
+from graphrobust.graphs.views import view
 from graphrobust.models import MODELS
-from graphrobust.sparse import SparseMatrix
-from graphrobust.views import view
 from tests.helpers import CPU, dense, needs_cuda, random_graph, reordered, with_shuffled_test_labels
 from tests.models.support import build
 

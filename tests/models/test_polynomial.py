@@ -5,8 +5,8 @@ import torch
 from hypothesis import given
 from torch_geometric.nn import GCNConv
 
+from graphrobust.graphs.views import view
 from graphrobust.models.layers import Dropout
-from graphrobust.views import view
 from tests.helpers import CPU, dense, graphs, normalized, random_graph
 from tests.models.support import build, logits
 

@@ -10,7 +10,7 @@ from torch_geometric.nn.models import GCN
 
 import graphrobust
 from graphrobust.models import MODELS
-from graphrobust.tuning import candidates
+from graphrobust.training.tuning import candidates
 from tests.helpers import cli, with_shuffled_test_labels
 
 SOURCE = """

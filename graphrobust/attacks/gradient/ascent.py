@@ -11,9 +11,9 @@ from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.attacks.gradient.pairs import PairGradient
 from graphrobust.attacks.gradient.relaxation import SoftFlips, projection_shift
 from graphrobust.attacks.task import AttackTask
-from graphrobust.memory import require_memory
-from graphrobust.progress import track
-from graphrobust.sparse import Pattern, SparseMatrix
+from graphrobust.compute.sparse import Pattern, SparseMatrix
+from graphrobust.support.memory import require_memory
+from graphrobust.support.progress import track
 
 # Only a step too small to spend the budget reaches this. Without it the weights could fill n × n.
 MOST_NEW_PAIRS = 2**20

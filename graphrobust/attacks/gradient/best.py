@@ -7,7 +7,7 @@ from scipy import sparse
 
 from graphrobust.attacks.gradient.entries import Neighbours
 from graphrobust.attacks.gradient.pairs import PairGradient
-from graphrobust.edges import contains, edge_pairs, pair_keys
+from graphrobust.graphs.edges import contains, edge_pairs, pair_keys
 
 
 def best_flips(

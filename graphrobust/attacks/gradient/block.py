@@ -7,10 +7,10 @@ from scipy import sparse
 from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.attacks.gradient.relaxation import SoftFlips
 from graphrobust.attacks.task import AttackTask
-from graphrobust.edges import contains, distinct, key_pairs, pair_keys
-from graphrobust.errors import WorkError
-from graphrobust.memory import require_memory
-from graphrobust.sparse import SparseMatrix
+from graphrobust.compute.sparse import SparseMatrix
+from graphrobust.graphs.edges import contains, distinct, key_pairs, pair_keys
+from graphrobust.support.errors import WorkError
+from graphrobust.support.memory import require_memory
 
 _LEAST_SIZE = 100_000
 _POOL_BLOCKS = 20

@@ -9,7 +9,7 @@ from numba import njit
 from scipy import sparse
 from torch import Tensor
 
-from graphrobust.sparse import SparseMatrix, row_products
+from graphrobust.compute.sparse import SparseMatrix, row_products
 
 _CHUNK = 2**16
 

@@ -6,17 +6,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from graphrobust.attacks.gradient.losses import LOSSES
 from graphrobust.attacks.gradient.pairs import PairGradient
 from graphrobust.attacks.gradient.relaxation import SoftFlips
 from graphrobust.attacks.gradient.tape import TapedMatrix
 from graphrobust.attacks.task import AttackTask
-from graphrobust.errors import NotApplicableError
-from graphrobust.graph import UNLABELLED
+from graphrobust.compute.sparse import SparseMatrix
+from graphrobust.graphs.graph import UNLABELLED
+from graphrobust.metrics.losses import LOSSES
 from graphrobust.models.base import Model, NodeFeatures, Preparer, tensors_of
-from graphrobust.sparse import SparseMatrix
-from graphrobust.trainer import restore_model
-from graphrobust.training import train
+from graphrobust.support.errors import NotApplicableError
+from graphrobust.training.fitting import train
+from graphrobust.training.trainer import restore_model
 
 SURROGATE_HIDDEN = 16
 

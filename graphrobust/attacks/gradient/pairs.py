@@ -14,7 +14,7 @@ from scipy import sparse
 from torch import Tensor
 
 from graphrobust.attacks.gradient import entries
-from graphrobust.errors import WorkError
+from graphrobust.support.errors import WorkError
 
 _TILE_ENTRIES = {"cpu": 2**18, "cuda": 2**24}  # on a CPU, what stays in its cache until the scan
 _LEAST_FULL_HEIGHT = 32

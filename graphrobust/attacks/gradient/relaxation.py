@@ -8,8 +8,8 @@ import torch
 from numba import njit
 from scipy import sparse
 
-from graphrobust.edges import edge_pairs
-from graphrobust.sparse import SparseMatrix
+from graphrobust.compute.sparse import SparseMatrix
+from graphrobust.graphs.edges import edge_pairs
 
 _DRAWS = 20
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from graphrobust.attacks.gradient.pairs import PairGradient
-from graphrobust.sparse import SparseMatrix, degree_power
+from graphrobust.compute.sparse import SparseMatrix, degree_power
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from graphrobust.attacks.gradient.pairs import MixedRows, PairGradient
 from graphrobust.attacks.meta import unrolled
-from graphrobust.edges import edge_pairs
-from graphrobust.graph import Features
+from graphrobust.compute.sparse import SparseMatrix
+from graphrobust.graphs.edges import edge_pairs
+from graphrobust.graphs.graph import Features
 from graphrobust.models.base import node_features
-from graphrobust.sparse import SparseMatrix
 
 
 def kernel_form_is_cheaper(labelled: int, features: int, classes: int, steps: int) -> bool:

@@ -11,12 +11,12 @@ from xml.etree.ElementTree import ParseError
 
 import numpy as np
 
-from graphrobust.data.columns import LABEL_NAMES, SPLIT_NAMES, Columns, classes_of, split_of
 from graphrobust.data.raw import RawGraph, assemble
-from graphrobust.data.table import plain
-from graphrobust.errors import InputError
-from graphrobust.files import check_gzip, existing_file
-from graphrobust.graph import Names
+from graphrobust.data.tables.columns import LABEL_NAMES, SPLIT_NAMES, Columns, classes_of, split_of
+from graphrobust.data.tables.table import plain
+from graphrobust.graphs.graph import Names
+from graphrobust.support.errors import InputError
+from graphrobust.support.files import check_gzip, existing_file
 
 log = logging.getLogger(__name__)
 

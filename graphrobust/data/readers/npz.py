@@ -7,9 +7,9 @@ import numpy as np
 
 from graphrobust.data.npz import Arrays, open_npz
 from graphrobust.data.raw import RawGraph, as_indices, assemble, mask_splits
-from graphrobust.errors import InputError
-from graphrobust.files import PathLike
-from graphrobust.graph import PHASES, Split
+from graphrobust.graphs.graph import PHASES, Split
+from graphrobust.support.errors import InputError
+from graphrobust.support.files import PathLike
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from graphrobust.data.raw import RawGraph, as_indices, assemble
-from graphrobust.errors import InputError
-from graphrobust.files import check_gzip, existing_file
-from graphrobust.graph import Split
+from graphrobust.graphs.graph import Split
+from graphrobust.support.errors import InputError
+from graphrobust.support.files import check_gzip, existing_file
 
 
 def read_ogb(folder: Path) -> RawGraph:

@@ -9,16 +9,16 @@ from typing import Any, Literal
 import numpy as np
 from scipy import sparse
 
-from graphrobust.data.columns import Columns
 from graphrobust.data.npz import open_npz
 from graphrobust.data.raw import as_indices
 from graphrobust.data.readers.pyg import as_array
 from graphrobust.data.readers.tables import read_pairs
-from graphrobust.edges import clean_edges, edge_keys
-from graphrobust.errors import InputError
-from graphrobust.files import existing_file
-from graphrobust.graph import Graph
-from graphrobust.weights import load_tensors
+from graphrobust.data.tables.columns import Columns
+from graphrobust.data.tensors import load_tensors
+from graphrobust.graphs.edges import clean_edges, edge_keys
+from graphrobust.graphs.graph import Graph
+from graphrobust.support.errors import InputError
+from graphrobust.support.files import existing_file
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from graphrobust.data.raw import RawGraph, assemble
-from graphrobust.graph import UNLABELLED, Split
+from graphrobust.graphs.graph import UNLABELLED, Split
 
 PARTS = ("allx", "tx", "y", "ally", "ty", "graph", "test.index")
 _VALIDATION_NODES = 500

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from scipy import sparse
 
 from graphrobust.data.raw import RawGraph, assemble, mask_splits
-from graphrobust.errors import InputError
-from graphrobust.graph import PHASES
+from graphrobust.graphs.graph import PHASES
+from graphrobust.support.errors import InputError
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data

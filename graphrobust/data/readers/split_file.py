@@ -8,14 +8,14 @@ from unicodedata import normalize
 
 import numpy as np
 
-from graphrobust.data.columns import ID_NAMES, SET_NUMBERS, split_of
 from graphrobust.data.npz import open_npz
 from graphrobust.data.raw import as_indices
 from graphrobust.data.readers.npz import stored_splits
-from graphrobust.data.table import open_table, plain
-from graphrobust.errors import InputError
-from graphrobust.files import existing_file
-from graphrobust.graph import Split
+from graphrobust.data.tables.columns import ID_NAMES, SET_NUMBERS, split_of
+from graphrobust.data.tables.table import open_table, plain
+from graphrobust.graphs.graph import Split
+from graphrobust.support.errors import InputError
+from graphrobust.support.files import existing_file
 
 
 def read_split(path: Path, nodes: int, ids: Sequence[str] | None) -> Split:

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphrobust.data.columns import END_NAMES, ID_NAMES, LABEL_NAMES, SPLIT_NAMES, Columns, classes_of, split_of
-from graphrobust.data.numbers import numbers
 from graphrobust.data.raw import RawGraph, assemble, mask_splits
-from graphrobust.data.table import Table, open_table, plain
-from graphrobust.errors import InputError
-from graphrobust.files import PathLike
-from graphrobust.graph import PHASES, Names, Split
+from graphrobust.data.tables.columns import END_NAMES, ID_NAMES, LABEL_NAMES, SPLIT_NAMES, Columns, classes_of, split_of
+from graphrobust.data.tables.numbers import numbers
+from graphrobust.data.tables.table import Table, open_table, plain
+from graphrobust.graphs.graph import PHASES, Names, Split
+from graphrobust.support.errors import InputError
+from graphrobust.support.files import PathLike
 
 log = logging.getLogger(__name__)
 

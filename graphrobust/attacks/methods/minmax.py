@@ -1,0 +1,23 @@
+import numpy as np
+
+from graphrobust.attacks.gradient.ascent import ascend, require_room
+from graphrobust.attacks.gradient.objective import Objective
+from graphrobust.attacks.task import AttackTask
+from graphrobust.compute.optim import Adam
+from graphrobust.compute.sparse import SparseMatrix
+
+
+def minmax(task: AttackTask, *, loss: str, targets: str, steps: int, step_size: float) -> np.ndarray:
+    """Xu et al. (IJCAI 2019): PGD against a surrogate that takes a training step before each of the attack's."""
+    with task.running() as device:
+        require_room(task, "minmax", device)
+        objective = Objective.of(task, device, targets, loss)
+        model = objective.model
+        optimizer = Adam(model.parameter_groups(lr=0.01, weight_decay=0.0))
+
+        def retrain(adjacency: SparseMatrix) -> None:
+            model.train().requires_grad_(True)
+            optimizer.minimize(objective(adjacency))
+            model.eval().requires_grad_(False)
+
+        return ascend(task, objective, "minmax", steps, step_size, retrain)

@@ -1,0 +1,92 @@
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from graphrobust.cli.options import AsJson, Debug, Hops
+
+
+def inspect(
+    target: Annotated[
+        str,
+        Argument(metavar="GRAPH|CHECKPOINT", help="A dataset's name, a graph or checkpoint file, or - for records."),
+    ],
+    graph: Annotated[
+        str | None, Option("--graph", metavar="GRAPH", help="For a checkpoint: the graph to measure its filter on.")
+    ] = None,
+    hops: Hops = None,
+    plot: Annotated[
+        Path | None, Option(metavar="FILE", help="Draw the filters and the labels' spectrum as .png, .pdf or .svg.")
+    ] = None,
+    as_json: AsJson = None,
+    debug: Debug = False,
+) -> None:
+    """Show what a file holds, where it came from, and its spectral view."""
+    from graphrobust.cli.boundary import command
+
+    with command(as_json, debug) as output:
+        from graphrobust.analysis.filters import spectral_view
+        from graphrobust.api import load
+        from graphrobust.cli.parsing import hop_list
+        from graphrobust.cli.sources import Source, graph_sources
+        from graphrobust.cli.tables import details
+        from graphrobust.experiments.describe import describe_graph, describe_model
+        from graphrobust.support.errors import InputError
+        from graphrobust.support.files import portable
+
+        def results(source: Source) -> Iterator[dict[str, Any]]:
+            loaded, checkpoint = source.load(), source.record.get("checkpoint")
+            trained = load(checkpoint) if checkpoint else None
+            about = describe_model(trained) if trained else {}
+            if trained and about["filter"]:
+                trained.require_match(loaded)
+                about |= spectral_view(trained, loaded) or {}
+            elif trained:
+                about["model"] = source.record.get("model")  # only a record may name code to run
+            yield about | describe_graph(loaded, hop_list(hops), trained)
+
+        if plot:
+            from graphrobust.reports.plots import check_plot_path
+
+            check_plot_path(plot)
+        is_checkpoint = target.lower().endswith(".safetensors")
+        if graph is not None and not is_checkpoint:
+            raise InputError("--graph goes with a checkpoint file. Leave it out.")
+        if is_checkpoint and graph is None:
+            if hops:
+                raise InputError("--hops applies to a graph, and this is a checkpoint. Add --graph.")
+            with output.records(1, details):
+                output.emit({"checkpoint": portable(target), **describe_model(load(target))})
+        else:
+            sources = graph_sources(graph or target, [load(target).info.split_seed] if is_checkpoint else [])
+            with output.records(len(sources), details):
+                for source in sources:
+                    source.record.update({"checkpoint": portable(target)} if is_checkpoint else {})
+                    output.attempt([source.record], results(source))
+        if plot:
+            _draw(output.emitted, plot)
+
+
+def _draw(records: Sequence[dict[str, Any]], path: Path) -> None:
+    from graphrobust.cli.output import say
+    from graphrobust.reports import plots
+    from graphrobust.support.errors import InputError
+
+    models = list(dict.fromkeys(record["model"] for record in records if record.get("filter")))
+    filters = {r["checkpoint"]: (r["model"], models.index(r["model"]), r["filter"]) for r in records if r.get("filter")}
+    energies = {
+        f"{r['dataset']}, {r['method']} {r['ratio']:g}" if name == "attacked" else f"{r['dataset']}, {name}": bands
+        for r in records
+        for name, bands in r.get("label_energy", {}).items()
+    }
+    if not filters and not energies:
+        raise InputError("There is nothing to draw: only evennet, evenreg and gprgnn have a filter. Add --graph.")
+    figures: list[plots.Figure] = []
+    with plots.drawing(figures, bool(filters) + bool(energies)) as axes:
+        if filters:
+            plots.draw_filters(axes[0], list(filters.values()), "Learned filters")
+        if energies:
+            plots.draw_energies(axes[-1], energies, "Labels")
+    plots.save(figures[0], path)
+    say("wrote", str(path))

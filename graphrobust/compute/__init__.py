@@ -1,0 +1,1 @@
+"""Devices and threads, the sparse operator, its kernels and the optimiser."""

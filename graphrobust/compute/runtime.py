@@ -1,0 +1,53 @@
+"""Where work runs: the device, the threads and the random state, all restored afterwards.
+
+torch is imported late, so that checking the options costs nothing where torch is not needed.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from graphrobust.support.errors import InputError, choose
+from graphrobust.support.params import Depth, checked
+
+if TYPE_CHECKING:
+    import torch
+
+DEVICES = ("auto", "cpu", "cuda")
+
+
+def check_runtime(device: str, threads: int | None) -> None:
+    if threads is not None:
+        checked("threads", threads, Depth)
+    if choose("device", device, DEVICES) == "cuda":
+        pick_device(device)
+
+
+def pick_device(name: str) -> "torch.device":
+    import torch
+
+    name = choose("device", name, DEVICES)
+    if name == "cuda" and not torch.cuda.is_available():
+        raise InputError("CUDA was asked for, but torch finds no GPU here. Use --device cpu or auto.")
+    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+@contextmanager
+def running_on(device: str, threads: int | None, seed: int) -> Iterator["torch.device"]:
+    """Seeds torch's own generator, the only one that any module can be relied on to use."""
+    import torch
+
+    check_runtime(device, threads)
+    chosen, before = pick_device(device), torch.get_num_threads()
+    on_gpu = chosen.type == "cuda"
+    # Freeing one large block makes glibc reuse smaller ones, where it would map and fault them in at each epoch.
+    torch.empty(31 * 2**20, dtype=torch.uint8)
+    with torch.random.fork_rng(devices=[chosen] if on_gpu else []):
+        torch.default_generator.manual_seed(seed)
+        if on_gpu:
+            torch.cuda.manual_seed(seed)
+        torch.set_num_threads(int(threads or before))
+        try:
+            yield chosen
+        finally:
+            torch.set_num_threads(before)

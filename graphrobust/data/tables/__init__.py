@@ -1,0 +1,1 @@
+"""Users' tables: their layout, their columns and their numbers."""

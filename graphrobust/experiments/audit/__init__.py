@@ -1,0 +1,1 @@
+"""The worst case of one model over a suite of attacks."""

@@ -1,0 +1,1 @@
+"""Steps, and who runs them in what order."""

@@ -1,0 +1,1 @@
+"""Limits that decide the exit status."""

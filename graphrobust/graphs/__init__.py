@@ -1,0 +1,1 @@
+"""Graphs, splits and perturbations, and what each phase sees of them."""

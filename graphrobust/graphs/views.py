@@ -1,0 +1,56 @@
+"""What training, validation and testing each get to see of a graph."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from graphrobust.graphs.graph import PHASES, Features, Graph, Phase
+from graphrobust.support.digest import digest
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """A subgraph. `targets` are the positions in it of the phase's own nodes."""
+
+    adjacency: sparse.csr_array
+    x: Features
+    y: np.ndarray
+    targets: np.ndarray
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.y[self.targets]
+
+
+def visible_nodes(graph: Graph, phase: Phase) -> np.ndarray:
+    """All nodes, unless the split is inductive.
+
+    Then the later phases' nodes are left out, and so are components without a node of this phase.
+    """
+    nodes = np.arange(graph.num_nodes)
+    if not graph.split.inductive:
+        return nodes
+    from scipy.sparse.csgraph import connected_components
+
+    for later in PHASES[PHASES.index(phase) + 1 :]:
+        nodes = np.setdiff1d(nodes, graph.split[later], assume_unique=True)
+    _, component = connected_components(graph.adjacency[nodes][:, nodes], directed=False)
+    return nodes[np.isin(component, component[np.searchsorted(nodes, graph.split[phase])])]
+
+
+def view(graph: Graph, phase: Phase) -> View:
+    nodes, own = visible_nodes(graph, phase), graph.split[phase]
+    if len(nodes) == graph.num_nodes:
+        return View(graph.adjacency, graph.inputs, graph.y, own)
+    adjacency = graph.adjacency[nodes][:, nodes].sorted_indices()
+    return View(adjacency, graph.inputs[nodes], graph.y[nodes], np.searchsorted(nodes, own))
+
+
+def training_digest(graph: Graph) -> str:
+    """Of all that training and validation see, and of which nodes are kept for the test."""
+    train, val = view(graph, "train"), view(graph, "val")
+    parts = [train.adjacency, train.x, train.targets, train.labels, val.targets, val.labels]
+    if graph.split.inductive:
+        parts += [val.adjacency, val.x]
+    return digest(*parts, graph.split["test"], graph.num_classes)

@@ -1,0 +1,62 @@
+"""What a report says, whatever its format."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from graphrobust.experiments.gates.checks import Check
+from graphrobust.experiments.results import Results
+from graphrobust.reports import details, scores
+from graphrobust.reports.table import Table
+from graphrobust.reports.verdicts import Verdict, verdicts
+
+
+@dataclass(frozen=True)
+class Report:
+    """`checks` is None where the gates are deferred, as in a shard."""
+
+    results: Results
+    checks: Sequence[Check] | None
+
+    @cached_property
+    def verdicts(self) -> list[Verdict]:
+        return verdicts(self.results)
+
+    @property
+    def tally(self) -> str:
+        results = self.results
+        counts = {status: results.count(status) for status in ("failed", "skipped", "missing")}
+        parts = [f"{results.count('ok'):,} of {len(results.records):,} cells done"]
+        parts += [f"{count:,} {status}" for status, count in counts.items() if count]
+        if made := [check for check in self.checks or () if not check.skipped]:
+            parts.append(f"{sum(check.passed for check in made)} of {len(made)} gate checks passed")
+        return ", ".join(parts) + "."
+
+    @cached_property
+    def scores(self) -> list[Table]:
+        return filled(*scores.score_tables(self.results), *scores.aim_tables(self.results))
+
+    @cached_property
+    def outcomes(self) -> list[Table]:
+        return filled(details.gate_table(self.checks or ()), details.problem_table(self.results))
+
+    @cached_property
+    def homophily(self) -> list[Table]:
+        return filled(details.homophily_table(self.results))
+
+    @cached_property
+    def spectral(self) -> list[Table]:
+        return filled(details.spectral_table(self.results))
+
+    @cached_property
+    def costs(self) -> list[Table]:
+        return filled(details.training_table(self.results), details.attack_table(self.results))
+
+    @property
+    def figures_in_tables(self) -> list[Table]:
+        """What a paper would print."""
+        return [*self.scores, *self.homophily, *self.spectral, *self.costs]
+
+
+def filled(*tables: Table) -> list[Table]:
+    return [table for table in tables if table.rows]

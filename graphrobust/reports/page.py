@@ -1,0 +1,49 @@
+"""The report as one HTML page that needs no network."""
+
+from base64 import b64encode
+from contextlib import suppress
+from pathlib import Path
+
+from graphrobust.reports import details, scores
+from graphrobust.reports.document import Report, filled
+from graphrobust.support.digest import digest
+from graphrobust.support.files import write_atomically
+from graphrobust.support.version import __version__
+
+
+def page(report: Report) -> str:
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    from graphrobust.reports import figures, plots
+
+    results = report.results
+    pictures = {
+        name: [(title, b64encode(plots.encoded(figure, "svg")).decode()) for title, figure in draw(results)]
+        for name, draw in (("curves", figures.curves), ("spectra", figures.spectra))
+    }
+    templates = Environment(
+        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    return templates.get_template("page.html").render(
+        report=report,
+        manifest=results.manifest,
+        fingerprint=_fingerprint(report),
+        comparisons=filled(scores.comparison_table(report.verdicts)),
+        gates=filled(details.gate_table(report.checks or ())),
+        problems=filled(details.problem_table(results)),
+        settings=details.settings_table(results),
+        most_figures=figures.MOST_FIGURES,
+        **pictures,
+    )
+
+
+def write_page(report: Report, path: Path) -> None:
+    """Drawing takes seconds, so a page that shows these very results is left as it is."""
+    with suppress(OSError), path.open("rb") as existing:
+        if _fingerprint(report).encode() in existing.read(1024):
+            return
+    write_atomically(path, page(report))
+
+
+def _fingerprint(report: Report) -> str:
+    return digest([__version__, vars(report.results.manifest), report.results.records, report.checks])

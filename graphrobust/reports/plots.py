@@ -1,0 +1,112 @@
+"""Drawing on matplotlib axes, shared by the report, `inspect` and `audit`."""
+
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+from graphrobust.analysis.filters import coefficients_of
+from graphrobust.analysis.spectrum import BANDS, response
+from graphrobust.support.errors import InputError
+from graphrobust.support.files import require_writable, write_atomically
+
+# Okabe and Ito's colours, which most colour-blind readers can tell apart.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_STYLE: Any = {
+    "text.parse_math": False,  # users' names stay text
+    "font.size": 10,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e6e6e6",
+    "legend.frameon": False,
+    "legend.fontsize": 9,
+    "pdf.fonttype": 42,
+    "svg.hashsalt": "graphrobust",
+}
+FLOOR: dict[str, Any] = {"color": "#777777", "linestyle": "--"}
+_SUFFIXES = (".png", ".pdf", ".svg")
+
+
+def styled() -> AbstractContextManager[None]:
+    return matplotlib.rc_context(_STYLE)
+
+
+def style(number: int) -> dict[str, Any]:
+    lap, colour = divmod(number, len(_COLOURS))
+    return {
+        "color": _COLOURS[colour],
+        "linestyle": ("-", "-.", ":")[lap % 3],
+        "marker": "os^Dv"[number % 5],
+        "markersize": 4,
+    }
+
+
+@contextmanager
+def drawing(figures: list[Figure], panels: int = 1) -> Iterator[list[Any]]:
+    """Axes side by side. The finished figure joins `figures`."""
+    with styled():
+        figure = Figure(figsize=(4.8 * panels, 3.9), layout="constrained")
+        axes = list(figure.subplots(1, panels, squeeze=False)[0])
+        yield axes
+        for each in axes:
+            marks = [mark for mark in (*each.lines, *each.patches) if mark.get_gid()]
+            each.legend(
+                marks,
+                [mark.get_label() for mark in marks],
+                loc="upper center",
+                bbox_to_anchor=(0.5, -0.2),
+                ncols=3 if max((len(m.get_label()) for m in marks), default=0) < 13 else 2,
+            )
+            for mark in marks:
+                mark.set_gid(None)
+        figures.append(figure)
+
+
+def line(axes: Any, name: str, x: Any, y: Any, **look: Any) -> None:
+    """A line with an entry in the legend, whatever its name starts with."""
+    axes.plot(x, y, label=name, gid="named", **look)
+
+
+def draw_filters(axes: Any, filters: Sequence[tuple[str, int, list[dict[str, Any]]]], title: str) -> None:
+    """Each filter is a name, the number of its style and its terms. Those with one name share an entry."""
+    eigenvalues, seen = np.linspace(0, 2, 201), set()
+    for name, number, terms in filters:
+        values, look = response(coefficients_of(terms), eigenvalues), style(number) | {"marker": None}
+        values /= abs(values).max() or 1
+        axes.plot(eigenvalues, values, **look, alpha=0.3) if name in seen else line(
+            axes, name, eigenvalues, values, **look
+        )
+        seen.add(name)
+    axes.set(title=title, xlabel="Eigenvalue λ", ylabel="g(λ), scaled to a peak of 1", xlim=(0, 2))
+
+
+def draw_energies(axes: Any, energies: Mapping[str, Sequence[float]], title: str) -> None:
+    for number, (name, bands) in enumerate(energies.items()):
+        line(axes, name, (np.arange(BANDS) + 0.5) * 2 / BANDS, 100 * np.array(bands), **style(number))
+    axes.set(title=title, xlabel="Eigenvalue λ, in bands of 0.2", ylabel="The labels' energy (%)", xlim=(0, 2), ylim=0)
+
+
+def encoded(figure: Figure, kind: str) -> bytes:
+    buffer = io.BytesIO()
+    undated = {"svg": {"Date": None, "Creator": None}, "pdf": {"CreationDate": None}}.get(kind)
+    with styled():
+        figure.savefig(buffer, format=kind, dpi=160, metadata=undated)
+    return buffer.getvalue()
+
+
+def check_plot_path(path: Path) -> None:
+    if path.suffix.lower() not in _SUFFIXES:
+        raise InputError(f"Cannot draw into {path}. End its name in {', '.join(_SUFFIXES)}.")
+    require_writable(path.parent)
+
+
+def save(figure: Figure, path: Path) -> None:
+    write_atomically(path, encoded(figure, path.suffix.lower()[1:]))

@@ -1,0 +1,1 @@
+"""What every layer uses: errors, atomic files, parameters, the registry, digests, memory."""

@@ -1,0 +1,110 @@
+"""Atomic writes, and the checks that every reader starts with."""
+
+import gzip
+import os
+import re
+import tempfile
+import uuid
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from graphrobust.support.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+MAX_EXPANDED_BYTES = 8 * 2**30
+MAX_GZIP_RATIO = 500
+
+
+def existing_file(path: PathLike) -> Path:
+    file = Path(path)
+    try:
+        file.open("rb").close()
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {file}: {_cause(error)}. Check the path.") from error
+    return file
+
+
+def check_expansion(path: Path, expanded: int) -> None:
+    if expanded > max(MAX_EXPANDED_BYTES, path.stat().st_size):
+        raise InputError(
+            f"{path} expands past the limit of {MAX_EXPANDED_BYTES // 2**30} GiB for compressed files. "
+            "If it is genuine, save it uncompressed."
+        )
+
+
+def is_gzip(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == b"\x1f\x8b"
+
+
+def check_gzip(path: Path) -> bool:
+    """Whether the file is gzipped. One that is damaged or expands too far is refused."""
+    if not is_gzip(path):
+        return False
+    try:
+        with gzip.open(path) as file:  # its stated size cannot be trusted
+            while file.read(2**24):
+                check_expansion(path, file.tell())
+                if file.tell() > max(2**28, MAX_GZIP_RATIO * path.stat().st_size):
+                    raise InputError(
+                        f"{path} expands more than {MAX_GZIP_RATIO}-fold. If it is genuine, unpack it first."
+                    )
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is a damaged or truncated gzip file. Copy it again.") from error
+    return True
+
+
+def require_writable(folder: Path) -> None:
+    """Fail before the work rather than after it, and create nothing."""
+    try:
+        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise _unwritable(folder, error) from error
+
+
+@contextmanager
+def atomic_path(path: PathLike) -> Iterator[Path]:
+    """A temporary path to write to. It replaces `path` only if the block finishes."""
+    final = Path(path)
+    temporary = final.parent / f".{uuid.uuid4().hex}.part"
+    try:
+        final.parent.mkdir(parents=True, exist_ok=True)
+        yield temporary
+        with temporary.open("rb+") as written:
+            os.fsync(written.fileno())
+        temporary.replace(final)
+    except OSError as error:
+        raise _unwritable(final, error) from error
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
+
+
+def write_atomically(path: PathLike, content: str | bytes) -> None:
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def readable_name(words: Iterable[object], content_digest: str) -> str:
+    """A safe file name that the digest makes unique."""
+    safe = [re.sub(r"[^A-Za-z0-9.-]+", "_", str(word))[-40:].strip("._-") or "graph" for word in words]
+    return "-".join([*safe, content_digest[:12]])
+
+
+def portable(path: PathLike) -> str:
+    """Relative if it is under the working folder, so that the folder can move between CI jobs."""
+    with suppress(ValueError):
+        return Path(os.path.normpath(Path(path).absolute())).relative_to(Path.cwd()).as_posix()
+    return Path(path).as_posix()
+
+
+def _unwritable(path: Path, error: OSError) -> InputError:
+    return InputError(f"Cannot write to {path}: {_cause(error)}. Choose another place.")
+
+
+def _cause(error: Exception) -> str:
+    return (getattr(error, "strerror", None) or str(error)).lower()

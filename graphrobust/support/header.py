@@ -1,0 +1,39 @@
+"""The JSON header that every stored file carries, and the check of its kind and version."""
+
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from graphrobust.support.errors import InputError
+from graphrobust.support.version import __version__
+
+H = TypeVar("H")
+
+
+@dataclass(frozen=True)
+class Format:
+    format: str
+    format_version: int
+    graphrobust_version: str = __version__
+
+    def write(self, header: Any) -> str:
+        fields = {**vars(self), **TypeAdapter(type(header)).dump_python(header, mode="json")}
+        return TypeAdapter(dict).dump_json(fields).decode()
+
+    def read(self, source: str, text: str, kind: type[H]) -> H:
+        try:
+            found = TypeAdapter(Format).validate_json(text)
+            if found.format != self.format:
+                raise InputError(f"{source} is a {found.format} file, where a {self.format} is needed.")
+            if found.format_version > self.format_version:
+                raise InputError(
+                    f"{source} has format version {found.format_version}, and this release reads up to "
+                    f"{self.format_version}. Upgrade graphrobust to {found.graphrobust_version} or later."
+                )
+            return TypeAdapter(kind).validate_json(text)
+        except ValidationError as error:
+            place = ".".join(map(str, error.errors()[0]["loc"])) or "its start"
+            raise InputError(
+                f"{source} is not a valid {self.format}: its header is wrong at {place}. Make the file again."
+            ) from error

@@ -1,0 +1,1 @@
+"""Fitting and tuning a model, its checkpoint, and weights trained elsewhere."""

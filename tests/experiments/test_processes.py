@@ -1,0 +1,100 @@
+"""Runs that are killed, overlap, or use Dask, in real processes."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.experiments.support import SMALL, measured, write_own_model, write_spec, written
+from tests.helpers import cli, shell
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 240
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+@pytest.fixture
+def start():
+    """Starts a command, which is killed at the end of the test."""
+    with ExitStack() as stack:
+
+        def started(command, **options):
+            process = stack.enter_context(psutil.Popen(command.split(), **{"stdout": subprocess.DEVNULL, **options}))
+            stack.callback(lambda: process.poll() is None and process.kill())
+            return process
+
+        yield started
+
+
+def undisturbed():
+    assert cli("run spec.yaml --out undisturbed --threads 1").code == 0
+    return measured("undisturbed")
+
+
+def test_after_kill_9_two_runs_at_once_finish_the_folder_and_repeat_no_finished_cell(start):
+    write_spec(seeds=str(list(range(8))))
+    command = "graphrobust run spec.yaml --out results --threads 1"
+    process = start(command)
+    wait_for(lambda: len(written("results", "cells")) >= 5)
+    process.kill()
+    process.wait()
+    finished = written("results")
+    assert len(written("results", "cells")) < 48
+    assert [process.wait() for process in (start(command), start(command))] == [0, 0]
+    assert finished.items() <= written("results").items()
+    assert measured("results") == undisturbed()
+
+
+def test_a_local_cluster_stays_on_loopback_and_a_killed_worker_loses_nothing(start):
+    write_own_model()
+    write_spec(models="[gcn, {model: 'net.py:Net', params: {fault: kill}}]")
+    process = start("graphrobust run spec.yaml --out results --jobs 2 --threads 2", stdout=subprocess.PIPE)
+    wait_for(lambda: Path("results/graphs").exists())
+    sockets = [socket for each in (process, *process.children()) for socket in each.net_connections()]
+    listening, printed = {socket.laddr.ip for socket in sockets if socket.status == "LISTEN"}, process.stdout.read()
+    assert process.wait() == 0
+    assert listening == {"127.0.0.1"} and Path("happened").exists()
+    assert len(list(map(json.loads, printed.splitlines()))) == 12
+    assert measured("results") == undisturbed()
+
+
+def test_an_existing_cluster_needs_neither_the_folder_nor_the_files(start, small):
+    small.save("own.npz")
+    write_own_model()
+    attacks = "[{method: dice, ratio: 0.2}, {method: metattack, ratio: [0.01, 0.02]}]"
+    models = "[{model: evennet, tune: {alpha: [0.1, 0.9]}}, 'net.py:Net']"
+    write_spec(datasets=f"[own.npz, {SMALL}]", attacks=attacks, models=models, tune_on="first-seed")
+    expected = undisturbed()
+    local = "--host 127.0.0.1 --no-dashboard --dashboard-address 127.0.0.1:0"
+    start(f"dask scheduler {local} --port 0 --scheduler-file scheduler.json")
+    wait_for(lambda: Path("scheduler.json").exists() and Path("scheduler.json").read_text().rstrip().endswith("}"))
+    address = json.loads(Path("scheduler.json").read_text())["address"]
+    client = start(f"graphrobust run spec.yaml --out results --threads 1 --scheduler {address}")
+    wait_for(lambda: len(written("results", "graphs")) >= 1)
+    Path("net.py").unlink()  # the workers, which start only now, cannot read it
+    for name in ("first", "second"):
+        Path(name).mkdir()
+        elsewhere = {**os.environ, "GRAPHROBUST_DATA": "/nonexistent", "TMPDIR": str(Path(name).absolute())}
+        start(f"dask worker {address} {local} --no-nanny --nthreads 2", cwd=name, env=elsewhere)
+    assert client.wait() == 0
+    assert measured("results") == expected
+
+
+def test_a_dry_run_and_a_finished_run_import_no_torch():
+    write_own_model()
+    write_spec(models="[gcn, 'net.py:Net', 'torch_geometric.nn.models:GCN']")
+    write_spec("done.yaml", seeds="[1]")
+    cli("run done.yaml")
+    for arguments in ("run spec.yaml --dry-run", "run done.yaml"):
+        run = shell(f"{sys.executable} -X importtime -m graphrobust {arguments}")
+        imported = {line.rpartition("|")[2].strip() for line in run.err.splitlines()}
+        assert run.code == 0 and not {"torch", "matplotlib", "distributed"} & imported
