@@ -34,7 +34,11 @@ def step_seconds(attacker: Any, once_a_step: str, run: Callable[[], None], steps
 
     setattr(attacker, once_a_step, noted)
     quiet = io.StringIO()
-    with contextlib.suppress(StopIteration), contextlib.redirect_stdout(quiet), contextlib.redirect_stderr(quiet):
+    with (
+        contextlib.suppress(StopIteration),
+        contextlib.redirect_stdout(quiet),
+        contextlib.redirect_stderr(quiet),
+    ):
         run()
     return statistics.median(later - earlier for earlier, later in pairwise(calls))
 
@@ -42,14 +46,25 @@ def step_seconds(attacker: Any, once_a_step: str, run: Callable[[], None], steps
 def deeprobust_step(method: str, task: AttackTask, device: str) -> float:
     graph, attacks = task.graph, deeprobust("global_attack")
     model = fitted_surrogate(task, device, linear=method == "metattack")
-    x, adjacency, train = sparse.csr_matrix(graph.x), sparse.csr_matrix(graph.adjacency), graph.split.train
+    x, adjacency, train = (
+        sparse.csr_matrix(graph.x),
+        sparse.csr_matrix(graph.adjacency),
+        graph.split.train,
+    )
     if method == "minmax":
         minmax = attacks.MinMax(model, nnodes=graph.num_nodes, device=device).to(device)
         dense = adjacency.toarray()
-        return step_seconds(minmax, "projection", lambda: minmax.attack(x, dense, graph.y, train, task.budget), 7)
+        return step_seconds(
+            minmax, "projection", lambda: minmax.attack(x, dense, graph.y, train, task.budget), 7
+        )
     meta = attacks.Metattack(model, nnodes=graph.num_nodes, lambda_=0, device=device).to(device)
     others = np.setdiff1d(task.nodes, train)
-    return step_seconds(meta, "get_adj_score", lambda: meta.attack(x, adjacency, graph.y, train, others, 9, False), 3)
+    return step_seconds(
+        meta,
+        "get_adj_score",
+        lambda: meta.attack(x, adjacency, graph.y, train, others, 9, False),
+        3,
+    )
 
 
 def main() -> None:
@@ -59,7 +74,9 @@ def main() -> None:
     graph = graphrobust.generate("cora")
     print(f"{device}, {torch.get_num_threads()} threads")
     for method in ("metattack", "minmax"):
-        graphrobust.attack(graph, method, ratio=0.001, device=device)  # compiles, the first time ever
+        graphrobust.attack(
+            graph, method, ratio=0.001, device=device
+        )  # compiles, the first time ever
         info = graphrobust.attack(graph, method, ratio=0.2, device=device).perturbation.attack
         steps = info.params.get("steps", info.budget)
         task = AttackTask(graph, info.budget, "poisoning", np.arange(graph.num_nodes), 15)

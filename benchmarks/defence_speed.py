@@ -25,7 +25,9 @@ def fit_deeprobust(name: str, graph: Graph, epochs: int) -> None:
     x, adjacency = sparse.csr_matrix(graph.x), sparse.csr_matrix(graph.adjacency)
     rest = (graph.y, graph.split.train, graph.split.val)
     if name == "robustgcn":
-        defences.RGCN(graph.num_nodes, *shape).fit(x, adjacency, *rest, train_iters=epochs, verbose=False)
+        defences.RGCN(graph.num_nodes, *shape).fit(
+            x, adjacency, *rest, train_iters=epochs, verbose=False
+        )
     elif name == "gcn-svd":
         defences.GCNSVD(*shape).fit(x, adjacency, *rest, k=15, train_iters=epochs, verbose=False)
     elif name == "gcn-jaccard":
@@ -40,7 +42,9 @@ def fit_deeprobust(name: str, graph: Graph, epochs: int) -> None:
 
 
 def fit_ours(name: str, graph: Graph, epochs: int) -> None:
-    graphrobust.train(graph, name, params={"hidden": 16, "epochs": epochs, "patience": epochs}, device="cpu")
+    graphrobust.train(
+        graph, name, params={"hidden": 16, "epochs": epochs, "patience": epochs}, device="cpu"
+    )
 
 
 def main() -> None:
@@ -54,7 +58,9 @@ def main() -> None:
                     fit(name, graph, 1)  # both sides import and compile
                 times.append(seconds(partial(fit, name, graph, epochs)) / epochs)
         ours, theirs = times
-        print(f"{name:12} {ours * 1e3:8.1f} ms; DeepRobust {theirs * 1e3:8.1f} ms: {theirs / ours:.1f}× faster")
+        print(
+            f"{name:12} {ours * 1e3:8.1f} ms; DeepRobust {theirs * 1e3:8.1f} ms: {theirs / ours:.1f}× faster"
+        )
 
 
 if __name__ == "__main__":

@@ -28,7 +28,9 @@ class PlainEvenNet(MessagePassing):
         edge_index, weight = gcn_norm(edge_index, num_nodes=len(x), add_self_loops=False)
         total = self.coefficients[0] * x
         for coefficient in self.coefficients[1:]:
-            x = self.propagate(edge_index, x=self.propagate(edge_index, x=x, weight=weight), weight=weight)
+            x = self.propagate(
+                edge_index, x=self.propagate(edge_index, x=x, weight=weight), weight=weight
+            )
             total = total + coefficient * x
         return total
 
@@ -56,7 +58,12 @@ def main() -> None:
             return float(cross_entropy(logits[data.val_mask], data.y[data.val_mask]))
 
     params = MODELS["evennet"].resolve()
-    trainer = Trainer(MODELS["evennet"].build(params, graph.num_features, graph.num_classes), graph, params, device)
+    trainer = Trainer(
+        MODELS["evennet"].build(params, graph.num_features, graph.num_classes),
+        graph,
+        params,
+        device,
+    )
 
     theirs, ours = interleaved(9, (plain_epoch, 10), (trainer.epoch, 50))
     print(f"{device}, {torch.get_num_threads()} threads, K = {params['order']}")

@@ -27,7 +27,9 @@ def interleaved(rounds: int, *contenders: tuple[Callable[[], object], int]) -> l
 def peak_gb(usage: resource.struct_rusage | None = None) -> float:
     """Peak resident memory, by default this process's."""
     return (
-        (usage or resource.getrusage(resource.RUSAGE_SELF)).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+        (usage or resource.getrusage(resource.RUSAGE_SELF)).ru_maxrss
+        * (1 if sys.platform == "darwin" else 1024)
+        / 1e9
     )
 
 

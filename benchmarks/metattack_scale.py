@@ -15,7 +15,13 @@ def main() -> None:
 
     @contextmanager
     def note_flips(description: str, total: int) -> Iterator[progress.Advance]:
-        yield lambda steps: marks.append((time.perf_counter(), peak_gb())) if "metattack" in description else None
+        yield (
+            lambda steps: (
+                marks.append((time.perf_counter(), peak_gb()))
+                if "metattack" in description
+                else None
+            )
+        )
 
     progress.display.set(note_flips)
     graphrobust.attack(graph, "metattack", ratio=40.5 / graph.num_edges)

@@ -12,7 +12,9 @@ def main() -> None:
         run_command("generate", "--nodes", 100_000, "--out", "graph.npz", cwd=folder)
         for name in MODELS.builtin:
             if name != "prognn":
-                _, peak, record = run_command("train", "graph.npz", "--model", name, "--set", "epochs=3", cwd=folder)
+                _, peak, record = run_command(
+                    "train", "graph.npz", "--model", name, "--set", "epochs=3", cwd=folder
+                )
                 print(f"{name:12} {json.loads(record)['train_seconds']:5.1f} s, peak {peak:.2f} GB")
 
 

@@ -17,7 +17,9 @@ def main() -> None:
             elapsed, peak, output = run_command(*arguments.split(), cwd=folder)
             print(f"{arguments.split()[0]:9} {elapsed:6.1f} s, peak {peak:.2f} GB")
     record = json.loads(output)
-    print(f"{record['added'] + record['removed']:,} flips: {record['clean_accuracy']:.1%} to {record['accuracy']:.1%}")
+    print(
+        f"{record['added'] + record['removed']:,} flips: {record['clean_accuracy']:.1%} to {record['accuracy']:.1%}"
+    )
 
 
 if __name__ == "__main__":

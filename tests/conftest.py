@@ -12,7 +12,9 @@ import pytest
 import graphrobust
 from tests.helpers import ROOT
 
-hypothesis.settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
+hypothesis.settings.register_profile(
+    "quick", max_examples=30, deadline=None, derandomize=True, database=None
+)
 hypothesis.settings.load_profile("quick")
 
 DATA = Path(os.environ.get("GRAPHROBUST_DATA") or ROOT.parent / "shared" / "data").absolute()
@@ -24,7 +26,11 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("GRAPHROBUST_DATA", str(tmp_path / "cache"))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    for name, value in {"http": "http://127.0.0.1:9", "https": "http://127.0.0.1:9", "no": "127.0.0.1"}.items():
+    for name, value in {
+        "http": "http://127.0.0.1:9",
+        "https": "http://127.0.0.1:9",
+        "no": "127.0.0.1",
+    }.items():
         monkeypatch.setenv(f"{name}_proxy", value)
         monkeypatch.setenv(f"{name}_proxy".upper(), value)
 

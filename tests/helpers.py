@@ -54,7 +54,12 @@ def cli(pipeline, stdin=""):
 
 def shell(script, **options):
     done = subprocess.run(
-        ["bash", "-c", script], capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=300, **options
+        ["bash", "-c", script],
+        capture_output=True,
+        text=True,
+        stdin=subprocess.DEVNULL,
+        timeout=300,
+        **options,
     )
     return Run(done.returncode, done.stdout, done.stderr)
 

@@ -27,18 +27,32 @@ def test_the_usual_spellings_work(small, trained):
     data = small.to_pyg()
     assert len(trained.info.tuning) == 4
     assert [each.hops for each in graphrobust.evaluate(trained, data, hops=3).homophily] == [3]
-    masked = graphrobust.generate(small, split={"train": data.val_mask, "val": data.train_mask, "test": data.test_mask})
+    masked = graphrobust.generate(
+        small, split={"train": data.val_mask, "val": data.train_mask, "test": data.test_mask}
+    )
     assert set(masked.split.train) == set(small.split.val)
     flips = graphrobust.export(graphrobust.attack(data, "dice", ratio=0.1), "attacked.csv")[-1]
-    assert len(graphrobust.adopt(data, flips, threat="evasion").perturbation.flips) == small.num_edges // 10
+    assert (
+        len(graphrobust.adopt(data, flips, threat="evasion").perturbation.flips)
+        == small.num_edges // 10
+    )
 
 
 @pytest.mark.parametrize(
     ("call", "words"),
     [
-        (lambda graph, trained: graphrobust.evaluate(torch.nn.ReLU(), graph), "TrainedModel is needed"),
-        (lambda graph, trained: graphrobust.attack(graph, "pgd", ratio=0.1, victim="gcn"), "TrainedModel is needed"),
-        (lambda graph, trained: graphrobust.adopt(graph, graph.adjacency, threat="evasion"), "path is needed"),
+        (
+            lambda graph, trained: graphrobust.evaluate(torch.nn.ReLU(), graph),
+            "TrainedModel is needed",
+        ),
+        (
+            lambda graph, trained: graphrobust.attack(graph, "pgd", ratio=0.1, victim="gcn"),
+            "TrainedModel is needed",
+        ),
+        (
+            lambda graph, trained: graphrobust.adopt(graph, graph.adjacency, threat="evasion"),
+            "path is needed",
+        ),
         (lambda graph, trained: trained.save("model.pt"), "safetensors"),
     ],
 )

@@ -29,7 +29,9 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
+)
 def test_examples_run(page, request):
     for example in examples(page):
         if title := re.search(r'title="(.+)"', example.info):
@@ -46,7 +48,9 @@ def test_examples_run(page, request):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_resolve(page):
     inline = [child for token in tokens(page) for child in token.children or ()]
-    for link in filter(None, (child.attrs.get("href") or child.attrs.get("src") for child in inline)):
+    for link in filter(
+        None, (child.attrs.get("href") or child.attrs.get("src") for child in inline)
+    ):
         file, _, anchor = link.partition("#")
         target = page.parent / file if file else page
         assert target.exists(), link
@@ -58,7 +62,10 @@ def test_links_resolve(page):
     [
         ("models.md", list(MODELS.builtin)),
         ("attacks.md", list(ATTACKS.builtin)),
-        ("commands.md", [key for key in ATTACK_KEYS + EVALUATION_KEYS if not key.startswith("clean_")]),
+        (
+            "commands.md",
+            [key for key in ATTACK_KEYS + EVALUATION_KEYS if not key.startswith("clean_")],
+        ),
     ],
 )
 def test_every_name_is_documented(page, names):

@@ -50,7 +50,9 @@ def evaluate(
     trained.require_match(graph)
     homophily = homophily_gaps(graph, [hops] if isinstance(hops, int) else hops)
     tested = view(graph, "test")
-    clean_weights = trained.weights if info.graph_digest == info.clean_digest else trained.twin_weights
+    clean_weights = (
+        trained.weights if info.graph_digest == info.clean_digest else trained.twin_weights
+    )
     with running_on(device, threads, info.seed) as chosen:
         if isinstance(trained.model_entry(), UserEntry):
             _require_same_model(trained, view(graph.for_training, "val"), chosen)
@@ -58,7 +60,9 @@ def evaluate(
         clean: dict[str, Any] = dict.fromkeys(scores) if graph.perturbation else scores
         if graph.perturbation and clean_weights is not None:
             before = view(graph.clean, "test")
-            clean = _scores(predict(replace(trained, weights=clean_weights), before, chosen), before)
+            clean = _scores(
+                predict(replace(trained, weights=clean_weights), before, chosen), before
+            )
     has_drop = graph.perturbation and clean["accuracy"] is not None
     return Evaluation(
         **scores,
@@ -83,7 +87,10 @@ def _require_same_model(trained: TrainedModel, validation: View, device: torch.d
 
 
 def _scores(logits: np.ndarray, tested: View) -> dict[str, Any]:
-    return {name: score(logits[tested.targets], tested.labels) for name, score in metrics.METRICS.items()}
+    return {
+        name: score(logits[tested.targets], tested.labels)
+        for name, score in metrics.METRICS.items()
+    }
 
 
 def predict(trained: TrainedModel, seen: View, device: torch.device) -> np.ndarray:
@@ -92,5 +99,7 @@ def predict(trained: TrainedModel, seen: View, device: torch.device) -> np.ndarr
     with torch.no_grad():
         logits = model(model.prepare_view(seen, device)).cpu().numpy()
     if not np.isfinite(logits).all():
-        raise WorkError(f"{trained.info.model} gives values that are not finite on this graph, so it has no accuracy.")
+        raise WorkError(
+            f"{trained.info.model} gives values that are not finite on this graph, so it has no accuracy."
+        )
     return logits

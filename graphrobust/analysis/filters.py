@@ -58,16 +58,23 @@ def spectral_view(trained: "TrainedModel", graph: Graph) -> dict[str, Any] | Non
     model: Any = restore_model(trained, cpu).requires_grad_(False)
     coefficients = coefficients_of(terms)
     found: dict[str, Any] = {"filter": terms, "filtered_homophily": {}, "regression_loss": {}}
-    for phase, seen in (("train", view(graph.for_training, "train")), ("test", view(graph, "test"))):
+    for phase, seen in (
+        ("train", view(graph.for_training, "train")),
+        ("test", view(graph, "test")),
+    ):
         operator, signal = (
             spectrum.propagation(seen.adjacency, loops=model.loops),
             model.mlp(node_features(seen.x, cpu)),
         )
-        output = spectrum.filtered(operator, coefficients, (signal - signal.mean(1, keepdim=True)).numpy())
+        output = spectrum.filtered(
+            operator, coefficients, (signal - signal.mean(1, keepdim=True)).numpy()
+        )
         labelled = seen.y != UNLABELLED
         labels = spectrum.label_signal(seen.y[labelled], graph.num_classes)
         # Any scale can move between the filter and the MLP before it, so filters are compared at Σ|w| = 1.
         scale = float(np.abs(coefficients).sum()) or 1.0
-        found["filtered_homophily"][phase] = spectrum.filtered_homophily(operator, coefficients / scale, seen.y)
+        found["filtered_homophily"][phase] = spectrum.filtered_homophily(
+            operator, coefficients / scale, seen.y
+        )
         found["regression_loss"][phase] = spectrum.regression_loss(labels, output[labelled])
     return found | {"label_energy": label_energy(graph)}

@@ -34,7 +34,9 @@ def homophily_gaps(graph: Graph, hops: Iterable[int] = DEFAULT_HOPS) -> tuple[Ho
     train = walk_homophily(view(graph.for_training, "train"), max(lengths, default=0))
     test = walk_homophily(view(graph, "test"), max(lengths, default=0))
     shares = [(k, train[k - 1], test[k - 1]) for k in lengths]
-    return tuple(HopHomophily(k, a, b, None if a is None or b is None else b - a) for k, a, b in shares)
+    return tuple(
+        HopHomophily(k, a, b, None if a is None or b is None else b - a) for k, a, b in shares
+    )
 
 
 def walk_homophily(seen: View, most_hops: int) -> list[float | None]:
@@ -48,9 +50,14 @@ def walk_homophily(seen: View, most_hops: int) -> list[float | None]:
     previous = np.zeros_like(current)
     shares: list[float | None] = []
     for k in range(1, most_hops + 1):
-        previous, current = current, adjacency @ current - (degrees if k <= 2 else degrees - 1) * previous
+        previous, current = (
+            current,
+            adjacency @ current - (degrees if k <= 2 else degrees - 1) * previous,
+        )
         walks = current[seen.targets].sum()
-        shares.append(float(current[seen.targets, seen.labels].sum() / walks) if walks > 0 else None)
+        shares.append(
+            float(current[seen.targets, seen.labels].sum() / walks) if walks > 0 else None
+        )
     return shares
 
 
@@ -67,7 +74,10 @@ def edge_homophily(adjacency: sparse.csr_array, y: np.ndarray) -> tuple[float | 
 
 def homophily_degrees(adjacency: sparse.csr_array, y: np.ndarray, most_hops: int) -> list[float]:
     """H_k = (1/n) Σ_ij (Pᵏ)_ij · (+1 for the same label, else −1), for k = 1, 2, …"""
-    operator, reached = propagation(adjacency), (y[:, None] == np.arange(y.max() + 1)).astype(np.float64)
+    operator, reached = (
+        propagation(adjacency),
+        (y[:, None] == np.arange(y.max() + 1)).astype(np.float64),
+    )
     found = []
     for _ in range(most_hops):
         reached = operator @ reached

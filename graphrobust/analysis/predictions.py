@@ -14,14 +14,26 @@ from graphrobust.graphs.views import view, visible_nodes
 from graphrobust.training.checkpoint import TrainedModel
 
 
-def write_predictions(trained: TrainedModel, graph: Graph, path: Path, device: str, threads: int | None) -> None:
+def write_predictions(
+    trained: TrainedModel, graph: Graph, path: Path, device: str, threads: int | None
+) -> None:
     """A row for each node that testing sees, the unlabelled ones included."""
     with running_on(device, threads, trained.info.seed) as chosen:
         probabilities = softmax(predict(trained, view(graph, "test"), chosen), axis=1)
-    ids, classes, sets = guarded(graph.node_ids), [*guarded(graph.class_names), ""], set_names(graph)
+    ids, classes, sets = (
+        guarded(graph.node_ids),
+        [*guarded(graph.class_names), ""],
+        set_names(graph),
+    )
     header = ["id", "split", "label", "predicted", *(f"p({name})" for name in graph.class_names)]
     rows = (
-        [ids[node], sets[node], classes[graph.y[node]], classes[np.argmax(row)], *(f"{p:.6g}" for p in row)]
+        [
+            ids[node],
+            sets[node],
+            classes[graph.y[node]],
+            classes[np.argmax(row)],
+            *(f"{p:.6g}" for p in row),
+        ]
         for node, row in zip(visible_nodes(graph, "test"), probabilities, strict=True)
     )
     write_tables({path: chain([header], rows)})

@@ -29,7 +29,9 @@ def response(coefficients: np.ndarray, eigenvalues: np.ndarray) -> np.ndarray:
     return polyval(1 - eigenvalues, coefficients)
 
 
-def filtered(operator: sparse.csr_array, coefficients: np.ndarray, signal: np.ndarray) -> np.ndarray:
+def filtered(
+    operator: sparse.csr_array, coefficients: np.ndarray, signal: np.ndarray
+) -> np.ndarray:
     total = np.zeros(signal.shape)
     for weight in coefficients[::-1]:
         total = operator @ total + weight * signal
@@ -50,11 +52,13 @@ def band_energies(operator: sparse.csr_array, signal: np.ndarray) -> list[float]
             2 * np.array([np.vdot(previous, previous), np.vdot(previous, current)]) - moments[:2]
         )
     orders, step = np.arange(1, _MOMENTS), np.pi / (_MOMENTS + 1)
-    damping = (1 - orders / (_MOMENTS + 1)) * np.cos(step * orders) + np.sin(step * orders) / np.tan(step) / (
-        _MOMENTS + 1
-    )
+    damping = (1 - orders / (_MOMENTS + 1)) * np.cos(step * orders) + np.sin(
+        step * orders
+    ) / np.tan(step) / (_MOMENTS + 1)
     angles = np.arccos(1 - np.linspace(0, 2, BANDS + 1))
-    below = angles + 2 * np.sin(np.outer(angles, orders)) @ (damping * moments[1:] / (moments[0] * orders))
+    below = angles + 2 * np.sin(np.outer(angles, orders)) @ (
+        damping * moments[1:] / (moments[0] * orders)
+    )
     return np.maximum(np.diff(below) / np.pi, 0).tolist()
 
 
@@ -64,7 +68,9 @@ def signed_homophily(reached: np.ndarray, y: np.ndarray) -> float:
     return float(2 * reached[labelled, y[labelled]].sum() - reached[labelled].sum()) / len(labelled)
 
 
-def filtered_homophily(operator: sparse.csr_array, coefficients: np.ndarray, y: np.ndarray) -> float:
+def filtered_homophily(
+    operator: sparse.csr_array, coefficients: np.ndarray, y: np.ndarray
+) -> float:
     """Σ w_k H_{k+1}: the homophily that the filter leaves one hop away."""
     one_hot = (y[:, None] == np.arange(y.max() + 1)).astype(np.float64)
     return signed_homophily(filtered(operator, coefficients, operator @ one_hot), y)

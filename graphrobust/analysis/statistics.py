@@ -54,4 +54,7 @@ def rauc(accuracies: Mapping[float, float], floor: float) -> float | None:
     curve = np.minimum.accumulate([accuracies[ratio] for ratio in ratios])
     crossing = np.interp(-floor, -curve, ratios)
     at = np.unique(np.minimum([*ratios, crossing], RAUC_BUDGET))
-    return float(np.trapezoid(np.maximum(np.interp(at, ratios, curve) - floor, 0), at) / (RAUC_BUDGET * (1 - floor)))
+    return float(
+        np.trapezoid(np.maximum(np.interp(at, ratios, curve) - floor, 0), at)
+        / (RAUC_BUDGET * (1 - floor))
+    )

@@ -37,7 +37,9 @@ def adopt(
     graph = as_graph(graph)
     require_clean(graph)
     if not isinstance(file, str | os.PathLike):
-        raise InputError(f"A file's path is needed, not a {type(file).__name__}. Save the perturbation first.")
+        raise InputError(
+            f"A file's path is needed, not a {type(file).__name__}. Save the perturbation first."
+        )
     kind = cast(Threat, choose("threat", threat, THREATS))
     path, edges = local_or_published(file), edge_keys(graph.adjacency)
     keys, form = read_perturbation(path, graph)
@@ -48,7 +50,9 @@ def adopt(
             "changes: --from-holds edges or --from-holds flips."
         )
     whole = (form if holds is None else choose("content", holds, ("edges", "flips"))) == "edges"
-    flips = key_pairs(np.setxor1d(keys, edges, assume_unique=True) if whole else keys, graph.num_nodes)
+    flips = key_pairs(
+        np.setxor1d(keys, edges, assume_unique=True) if whole else keys, graph.num_nodes
+    )
     actual = len(flips) / max(graph.num_edges, 1)
     stated = actual if ratio is None else checked("ratio", ratio, Ratio)
     budget = len(flips) if ratio is None else budget_of(stated, graph)
@@ -59,12 +63,25 @@ def adopt(
         )
     if whole and kept < 0.1:
         log.warning(
-            "%s has only %.0f%% of the graph's edges. Its node order is probably another.", path.name, 100 * kept
+            "%s has only %.0f%% of the graph's edges. Its node order is probably another.",
+            path.name,
+            100 * kept,
         )
     elif kind == "poisoning":
         _check_split(path, graph, flips)
     params = {"from": path.name}
-    info = AttackInfo(method.strip().lower(), kind, stated, budget, graph.seed, params, "adopted", None, None, None)
+    info = AttackInfo(
+        method.strip().lower(),
+        kind,
+        stated,
+        budget,
+        graph.seed,
+        params,
+        "adopted",
+        None,
+        None,
+        None,
+    )
     return graph.perturbed(Perturbation(flips, info))
 
 
@@ -72,8 +89,13 @@ def _check_split(path: Path, graph: Graph, flips: np.ndarray) -> None:
     """Poisoning gathers on the training nodes. Flips that gather elsewhere were aimed at another split."""
     if len(flips) < 30:
         return
-    per_node, degrees = np.bincount(flips.ravel(), minlength=graph.num_nodes), np.diff(graph.adjacency.indptr)
-    blind = per_node.mean() * (1 + degrees / max(degrees.mean(), 1e-9)) / 2  # what random flips would give each node
+    per_node, degrees = (
+        np.bincount(flips.ravel(), minlength=graph.num_nodes),
+        np.diff(graph.adjacency.indptr),
+    )
+    blind = (
+        per_node.mean() * (1 + degrees / max(degrees.mean(), 1e-9)) / 2
+    )  # what random flips would give each node
     gathered = np.mean((per_node - blind) ** 2 / blind) > 2
     chance = 1 - (1 - len(graph.split.train) / graph.num_nodes) ** 2
     touching = np.isin(flips, graph.split.train).any(axis=1).mean()

@@ -29,7 +29,10 @@ class GreedyRun:
         self._method, self._journal = method, journal
         self._flips, self._seconds = np.empty((0, 2), np.int64), np.empty(0)
         if journal:
-            with suppress(InputError), open_npz(journal) as saved:  # without a sound one, start afresh
+            with (
+                suppress(InputError),
+                open_npz(journal) as saved,
+            ):  # without a sound one, start afresh
                 self._flips, self._seconds = saved["flips"], saved["seconds"]
                 log.info("Resuming %s after %d flips.", method, len(self._flips))
 
@@ -39,7 +42,10 @@ class GreedyRun:
             return
         saved_at = time.perf_counter()
         started = saved_at - self.first(len(self._flips))[1]
-        with track(f"{self._method}, flips", missing) as advance, closing(steps(task, self._flips)) as batches:
+        with (
+            track(f"{self._method}, flips", missing) as advance,
+            closing(steps(task, self._flips)) as batches,
+        ):
             try:
                 for flips in batches:
                     now = time.perf_counter()

@@ -33,14 +33,20 @@ _DIFFERENCES = {
     "minmax": "keeps only random draws, which leaves some budget unspent",
     "pgd": "has a fixed step size, which is weak with the margin loss, and keeps only random draws",
 }
-_FIXED = {"metattack": ("flips_per_step", "allow_singletons"), "minmax": ("steps", "step_size"), "pgd": ("step_size",)}
+_FIXED = {
+    "metattack": ("flips_per_step", "allow_singletons"),
+    "minmax": ("steps", "step_size"),
+    "pgd": ("step_size",),
+}
 _LOSSES = {"cross-entropy": "CE", "margin": "CW"}
 
 
 def check(entry: AttackEntry, params: Mapping[str, Any]) -> None:
     """Refuse what DeepRobust cannot do, and say how its attack differs."""
     if entry.name not in _DIFFERENCES:
-        raise NotApplicableError(f"The deeprobust backend has {', '.join(_DIFFERENCES)}, but not {entry.name}.")
+        raise NotApplicableError(
+            f"The deeprobust backend has {', '.join(_DIFFERENCES)}, but not {entry.name}."
+        )
     if find_spec("deeprobust") is None:
         raise InputError(
             "The deeprobust backend is an extra. In a clone of graphrobust, run: pip install '.[deeprobust]'"
@@ -48,10 +54,16 @@ def check(entry: AttackEntry, params: Mapping[str, Any]) -> None:
     defaults = entry.resolve()
     for name in _FIXED.get(entry.name, ()):
         if params[name] != defaults[name]:
-            raise InputError(f"DeepRobust's {entry.name} cannot change {name}. Leave it out, or use --backend native.")
+            raise InputError(
+                f"DeepRobust's {entry.name} cannot change {name}. Leave it out, or use --backend native."
+            )
     if params.get("loss", "margin") not in _LOSSES:
-        raise InputError(f"DeepRobust's losses are {' and '.join(_LOSSES)}. Choose one, or use --backend native.")
-    log.warning("Unlike the native attack, DeepRobust's %s %s.", entry.name, _DIFFERENCES[entry.name])
+        raise InputError(
+            f"DeepRobust's losses are {' and '.join(_LOSSES)}. Choose one, or use --backend native."
+        )
+    log.warning(
+        "Unlike the native attack, DeepRobust's %s %s.", entry.name, _DIFFERENCES[entry.name]
+    )
 
 
 @cache
@@ -74,7 +86,12 @@ def propose(method: str, task: AttackTask, **params: Any) -> np.ndarray:
             attacker.attack(clean, *([task.view.y] if method == "dice" else []), task.budget)
             modified = attacker.modified_adj
         else:
-            require_memory(120 * len(task.nodes) ** 2, f"DeepRobust's {method}", "Use --backend native.", device)
+            require_memory(
+                120 * len(task.nodes) ** 2,
+                f"DeepRobust's {method}",
+                "Use --backend native.",
+                device,
+            )
             modified = _gradient_attack(method, task, clean, str(device), params).cpu().numpy()
     changed = sparse.csr_array(sparse.csr_array(modified) != sparse.csr_array(clean))
     return task.nodes[edge_pairs(changed.sorted_indices())]
@@ -84,13 +101,25 @@ def fitted_surrogate(task: AttackTask, device: str, *, linear: bool) -> Any:
     """The GCN of DeepRobust's examples, trained without the test labels."""
     graph, seen = task.graph, view(task.graph, "train")
     shape = {"with_relu": False, "with_bias": False, "dropout": 0.5} if linear else {}
-    model = deeprobust("defense").GCN(seen.x.shape[1], 16, graph.num_classes, device=device, **shape).to(device)
+    model = (
+        deeprobust("defense")
+        .GCN(seen.x.shape[1], 16, graph.num_classes, device=device, **shape)
+        .to(device)
+    )
     validation = None if graph.split.inductive else graph.split["val"]
-    model.fit(sparse.csr_matrix(seen.x), sparse.csr_matrix(seen.adjacency), seen.y, seen.targets, validation)
+    model.fit(
+        sparse.csr_matrix(seen.x),
+        sparse.csr_matrix(seen.adjacency),
+        seen.y,
+        seen.targets,
+        validation,
+    )
     return model
 
 
-def _gradient_attack(method: str, task: AttackTask, clean: Any, device: str, params: Mapping[str, Any]) -> Any:
+def _gradient_attack(
+    method: str, task: AttackTask, clean: Any, device: str, params: Mapping[str, Any]
+) -> Any:
     attacks, nodes = deeprobust("global_attack"), len(task.nodes)
     x, known = sparse.csr_matrix(task.view.x), task.view.y
     model = fitted_surrogate(task, device, linear=method == "metattack")
@@ -104,17 +133,25 @@ def _gradient_attack(method: str, task: AttackTask, clean: Any, device: str, par
             labels[:, None] == np.arange(task.graph.num_classes)
         )  # its pseudo-labels
         attacker = attacks.Metattack(
-            model, nnodes=nodes, device=device, lambda_=params["train_weight"], train_iters=params["inner_steps"]
+            model,
+            nnodes=nodes,
+            device=device,
+            lambda_=params["train_weight"],
+            train_iters=params["inner_steps"],
         ).to(device)
         cutoff, others = params["degree_cutoff"], np.setdiff1d(np.arange(nodes), targets)
         attacker.attack(x, clean, labels, targets, others, task.budget, cutoff is not None, cutoff)
         return attacker.modified_adj
     kind = attacks.MinMax if method == "minmax" else attacks.PGDAttack
-    attacker = kind(model, nnodes=nodes, loss_type=_LOSSES[params["loss"]], device=device).to(device)
+    attacker = kind(model, nnodes=nodes, loss_type=_LOSSES[params["loss"]], device=device).to(
+        device
+    )
     try:
         attacker.attack(x, clean.toarray(), labels, targets, task.budget, epochs=params["steps"])
     except UnboundLocalError as error:
-        raise WorkError("None of DeepRobust's random draws was within the budget. Try another seed.") from error
+        raise WorkError(
+            "None of DeepRobust's random draws was within the budget. Try another seed."
+        ) from error
     return attacker.modified_adj
 
 

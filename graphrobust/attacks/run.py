@@ -93,10 +93,16 @@ def attack_series(
     knows = entry.knows_test_labels or settings.get(TRUE_LABELS.name, False)
     budgets = [budget_of(ratio, graph) for ratio in ratios]
     known = graph if knows else _without_test_labels(graph)
-    if entry.name not in ATTACKS.builtin:  # whatever a user's code does to it must not reach the result
+    if (
+        entry.name not in ATTACKS.builtin
+    ):  # whatever a user's code does to it must not reach the result
         known = copy.deepcopy(known)
     if max(ratios) > 2:
-        log.warning("A ratio is a fraction of the edges, so %g is %g%% of them.", max(ratios), 100 * max(ratios))
+        log.warning(
+            "A ratio is a fraction of the edges, so %g is %g%% of them.",
+            max(ratios),
+            100 * max(ratios),
+        )
     largest = AttackTask(known, max(budgets), kind, _reachable(graph, kind), seed, device, threads)
     if victim is not None:
         entry.require_aimable(kind, backend)
@@ -109,16 +115,24 @@ def attack_series(
         proposed, seconds = propose(task) if budget else ([], 0.0)
         flips = verified(entry.name, proposed, task)
         if len(flips) < budget:
-            level = logging.WARNING if len(flips) < 0.95 * budget else logging.INFO  # rounding leaves a little
-            log.log(level, "%s at ratio %g made %d of %d flips.", entry.name, ratio, len(flips), budget)
+            level = (
+                logging.WARNING if len(flips) < 0.95 * budget else logging.INFO
+            )  # rounding leaves a little
+            log.log(
+                level, "%s at ratio %g made %d of %d flips.", entry.name, ratio, len(flips), budget
+            )
         elif ratio > 0 and not budget:
             log.warning("Ratio %g of %d edges is less than one flip.", ratio, graph.num_edges)
-        info = AttackInfo(entry.name, kind, ratio, budget, seed, settings, backend, aim, knows, seconds, aimed_at)
+        info = AttackInfo(
+            entry.name, kind, ratio, budget, seed, settings, backend, aim, knows, seconds, aimed_at
+        )
         new_x = proposed.x if isinstance(proposed, Injection) else None
         yield graph.perturbed(Perturbation(flips, info, 0 if new_x is None else len(new_x)), new_x)
 
 
-def _aimed(task: AttackTask, entry: AttackEntry, graph: Graph, victim: "TrainedModel") -> AttackTask:
+def _aimed(
+    task: AttackTask, entry: AttackEntry, graph: Graph, victim: "TrainedModel"
+) -> AttackTask:
     from graphrobust.attacks.gradient.probe import edge_gradient_size
     from graphrobust.training.checkpoint import as_trained
 
@@ -136,13 +150,19 @@ def _aimed(task: AttackTask, entry: AttackEntry, graph: Graph, victim: "TrainedM
 
 
 def _proposer(
-    entry: AttackEntry, settings: dict[str, Any], backend: str, largest: AttackTask, resume: PathLike | None
+    entry: AttackEntry,
+    settings: dict[str, Any],
+    backend: str,
+    largest: AttackTask,
+    resume: PathLike | None,
 ) -> Callable[[AttackTask], tuple[Any, float]]:
     """A function from a task to its flips and the seconds that they took."""
     own = {name: value for name, value in settings.items() if name != TRUE_LABELS.name}
     if backend == "deeprobust":
         reference.check(entry, settings)
-    method = partial(entry.load() if backend == "native" else partial(reference.propose, entry.name), **own)
+    method = partial(
+        entry.load() if backend == "native" else partial(reference.propose, entry.name), **own
+    )
     if entry.greedy and backend == "native":
         conditions = (largest.threat, largest.seed, largest.device, largest.threads, __version__)
         name = digest(largest.graph.digest, entry.name, settings, *conditions)

@@ -21,13 +21,24 @@ def verified(method: str, proposed: Any, task: AttackTask) -> np.ndarray:
     allowed = task.mask(task.nodes)
     if isinstance(proposed, Injection):
         low, high = feature_range(task.graph.x)
-        require(((low <= proposed.x) & (proposed.x <= high)).all(), "features outside the data's range")
-        require((proposed.flips.max(axis=1) >= len(allowed)).all(), "a flip between the graph's own nodes")
-        proposed, allowed = proposed.flips, np.pad(allowed, (0, len(proposed.x)), constant_values=True)
+        require(
+            ((low <= proposed.x) & (proposed.x <= high)).all(), "features outside the data's range"
+        )
+        require(
+            (proposed.flips.max(axis=1) >= len(allowed)).all(),
+            "a flip between the graph's own nodes",
+        )
+        proposed, allowed = (
+            proposed.flips,
+            np.pad(allowed, (0, len(proposed.x)), constant_values=True),
+        )
     flips, nodes = np.asarray(proposed), len(allowed)
     if flips.size == 0:
         return np.empty((0, 2), np.int64)
-    require(flips.ndim == 2 and flips.shape[1] == 2 and flips.dtype.kind in "iu", "no k × 2 integer array")
+    require(
+        flips.ndim == 2 and flips.shape[1] == 2 and flips.dtype.kind in "iu",
+        "no k × 2 integer array",
+    )
     require(len(flips) <= task.budget, f"{len(flips)} flips on a budget of {task.budget}")
     require(flips.min() >= 0 and flips.max() < nodes, "a node that does not exist")
     require(allowed[flips].all(), "a node outside the part of the graph under attack")

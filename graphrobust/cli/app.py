@@ -2,11 +2,27 @@ from typing import Annotated
 
 import typer
 
-from graphrobust.cli.commands import attack, audit, evaluate, export, generate, inspect, listing, report, run, train
+from graphrobust.cli.commands import (
+    attack,
+    audit,
+    evaluate,
+    export,
+    generate,
+    inspect,
+    listing,
+    report,
+    run,
+    train,
+)
 from graphrobust.support.version import __version__
 
 # Plain help: importing Typer's Rich formatter would triple the time that --help takes.
-app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
 app.command()(generate.generate)
 app.command()(attack.attack)
 app.command()(train.train)
@@ -28,7 +44,8 @@ def _show_version(asked: bool) -> None:
 @app.callback(context_settings={"help_option_names": ["-h", "--help"]})
 def root(
     version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
     """Measure how graph neural networks hold up when a graph's edges are attacked.

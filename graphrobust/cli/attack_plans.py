@@ -25,10 +25,16 @@ class AttackPlan:
 
 
 def method_run(
-    method: str | None, ratio: Sequence[str] | None, threat: str | None, settings: Sequence[str] | None, **options: Any
+    method: str | None,
+    ratio: Sequence[str] | None,
+    threat: str | None,
+    settings: Sequence[str] | None,
+    **options: Any,
 ) -> AttackPlan:
     if method is None or not ratio:
-        raise InputError("Give --method and --ratio, as in --method dice --ratio 0.4, or adopt a graph with --from.")
+        raise InputError(
+            "Give --method and --ratio, as in --method dice --ratio 0.4, or adopt a graph with --from."
+        )
     entry, ratios = ATTACKS[method], comma_list("--ratio", ratio, Ratio)
     params = entry.resolve(assignments("--set", settings, [entry])[entry.name])
 
@@ -49,14 +55,23 @@ def method_run(
 
 
 def adoption(
-    graph: str | None, file: str, threat: str | None, method: str | None, ratio: Sequence[str] | None, holds: str | None
+    graph: str | None,
+    file: str,
+    threat: str | None,
+    method: str | None,
+    ratio: Sequence[str] | None,
+    holds: str | None,
 ) -> AttackPlan:
     ratios, name = comma_list("--ratio", ratio, Ratio) or [None], method or "adopted"
     if graph is None or threat is None:
-        raise InputError("--from needs the GRAPH that was attacked, and --threat evasion or --threat poisoning.")
+        raise InputError(
+            "--from needs the GRAPH that was attacked, and --threat evasion or --threat poisoning."
+        )
     if len(ratios) > 1:
         raise InputError("With --from, --ratio states the file's one ratio. Give one, or none.")
     return AttackPlan(
         [{"method": name}],
-        lambda source, _: [adopt(source.load(), file, threat=threat, method=name, ratio=ratios[0], holds=holds)],
+        lambda source, _: [
+            adopt(source.load(), file, threat=threat, method=name, ratio=ratios[0], holds=holds)
+        ],
     )

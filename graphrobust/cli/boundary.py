@@ -45,10 +45,14 @@ def command(as_json: bool | None, debug: bool) -> Iterator[Output]:
     logger, notices = logging.getLogger("graphrobust"), _Notices()
     logger.setLevel(logging.DEBUG if debug else logging.INFO)
     logger.addHandler(notices)
-    handlers = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+    handlers = {
+        number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)
+    }
     shown = progress.display.set(ProgressDisplay())
     try:
-        with redirect_stdout(sys.stderr):  # what other people's code prints must not corrupt the records
+        with redirect_stdout(
+            sys.stderr
+        ):  # what other people's code prints must not corrupt the records
             yield output
         status = output.status
     except BrokenPipeError:

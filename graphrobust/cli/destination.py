@@ -18,7 +18,9 @@ class Destination:
         self._file = out if out.suffix.lower() == suffix else None
         self.folder = out.parent if self._file else out
         if self._file and outputs > 1:
-            raise InputError(f"--out {out} is one file, but there are {outputs} outputs. Give a folder.")
+            raise InputError(
+                f"--out {out} is one file, but there are {outputs} outputs. Give a folder."
+            )
         if not self._file and out.suffix.lower() in _STORED_SUFFIXES:
             raise InputError(f"--out {out} has the wrong suffix: this command writes {suffix}.")
         require_writable(self.folder)
@@ -29,8 +31,12 @@ class Destination:
         return self._file or self.folder / f"{name}{self._suffix}"
 
     def save_graph(self, graph: Graph) -> str:
-        attack = {**vars(graph.perturbation.attack), "seconds": None} if graph.perturbation else None
-        path = self.path(file_name(graph, digest(graph.digest, vars(graph.origin), attack, vars(graph.names))))
+        attack = (
+            {**vars(graph.perturbation.attack), "seconds": None} if graph.perturbation else None
+        )
+        path = self.path(
+            file_name(graph, digest(graph.digest, vars(graph.origin), attack, vars(graph.names)))
+        )
         graph.save(path)
         return portable(path)
 

@@ -15,7 +15,13 @@ def ungated(record: Record, gates: Gates) -> Record:
 
 def gated(record: Record, gates: Gates, output: Output) -> Record:
     misses = gates.missed(record)
-    attack = f" under {record['method']} {record['ratio']:g} ({record['threat']})" if record.get("method") else ""
+    attack = (
+        f" under {record['method']} {record['ratio']:g} ({record['threat']})"
+        if record.get("method")
+        else ""
+    )
     for miss in misses:
-        output.miss_gate(f"{record['model']} on {record['dataset']}{attack}, seed {record['train_seed']}: {miss}.")
+        output.miss_gate(
+            f"{record['model']} on {record['dataset']}{attack}, seed {record['train_seed']}: {miss}."
+        )
     return record | {"passed": not misses if gates else None}

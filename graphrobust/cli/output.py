@@ -49,7 +49,9 @@ class Output:
 
                 # Off a terminal there is no width to fit.
                 width = None if self._stream.isatty() else 200
-                Console(file=self._stream, width=width, markup=False, emoji=False).print(render(self.emitted))
+                Console(file=self._stream, width=width, markup=False, emoji=False).print(
+                    render(self.emitted)
+                )
 
     def write(self, text: str) -> None:
         """A document in place of records."""
@@ -58,7 +60,13 @@ class Output:
 
     def emit(self, record: Record) -> None:
         position = {"index": len(self.emitted) + 1, "total": self._total}
-        record = {"record_version": RECORD_VERSION, "status": "ok", "reason": None, **record, **position}
+        record = {
+            "record_version": RECORD_VERSION,
+            "status": "ok",
+            "reason": None,
+            **record,
+            **position,
+        }
         self.emitted.append(record)
         if record["status"] == "failed":
             self.status = Status.FAILED

@@ -31,36 +31,62 @@ def show_plan(output: Output, cells: Sequence[Cell], store: Store) -> None:
                 "ratios": list(dict.fromkeys(r["ratio"] for r in own if r["ratio"])) or None,
                 "models": len({r["model_name"] for r in own}),
                 "seeds": len({r["seed"] for r in own}),
-                **{state: sum(r["state"] == state for r in own) for state in ("done", "to run", "skipped")},
+                **{
+                    state: sum(r["state"] == state for r in own)
+                    for state in ("done", "to run", "skipped")
+                },
             }
-            for (dataset, attack), own in grouped(records, lambda r: (r["dataset_name"], r["attack_name"])).items()
+            for (dataset, attack), own in grouped(
+                records, lambda r: (r["dataset_name"], r["attack_name"])
+            ).items()
         ]
         states = Counter(record["state"] for record in records)
         tally = ", ".join(f"{states[state]:,} {state}" for state in ("done", "to run", "skipped"))
-        return Group(grid(rows), "", cell(f"{len(records):,} cells in {portable(store.folder)}: {tally}."))
+        return Group(
+            grid(rows), "", cell(f"{len(records):,} cells in {portable(store.folder)}: {tally}.")
+        )
 
     with output.records(len(cells), render):
         for each in cells:
-            state = "skipped" if each.skipped else "done" if is_done(store.record(each.identity)) else "to run"
+            state = (
+                "skipped"
+                if each.skipped
+                else "done"
+                if is_done(store.record(each.identity))
+                else "to run"
+            )
             output.emit(each.identity | {"state": state, "reason": each.skipped})
 
 
-def show_report(output: Output, report: Report, records: Sequence[Record], page: Path | None) -> None:
+def show_report(
+    output: Output, report: Report, records: Sequence[Record], page: Path | None
+) -> None:
     def render(_: Sequence[Record]) -> Any:
-        parts: list[Any] = [part for table in (*report.scores, *report.outcomes) for part in (_drawn(table), "")]
+        parts: list[Any] = [
+            part for table in (*report.scores, *report.outcomes) for part in (_drawn(table), "")
+        ]
         for verdict in report.verdicts:
-            parts += [Text.assemble((cell(verdict.setting), "bold"), ": ", cell(verdict.sentence)), ""]
+            parts += [
+                Text.assemble((cell(verdict.setting), "bold"), ": ", cell(verdict.sentence)),
+                "",
+            ]
         return Group(
             *parts,
             report.tally,
-            *([Text(cell(f"Report: {portable(page)}"), overflow="ignore", no_wrap=True)] if page else []),
+            *(
+                [Text(cell(f"Report: {portable(page)}"), overflow="ignore", no_wrap=True)]
+                if page
+                else []
+            ),
         )
 
     with output.records(len(records), render):
         for record in records:
             output.emit(record)
     if output.as_json:
-        for reason, count in Counter(record["reason"] for record in records if record["status"] == "failed").items():
+        for reason, count in Counter(
+            record["reason"] for record in records if record["status"] == "failed"
+        ).items():
             say("failed", f"{reason} ({count:,} of the cells)")
         if page:
             say("note", f"{report.tally} Report: {portable(page)}")
@@ -85,9 +111,18 @@ def enforce(output: Output, checks: Sequence[Check]) -> None:
 def _drawn(table: Table) -> Group:
     drawn = empty_table()
     for number, name in enumerate(table.header):
-        drawn.add_column(cell(name), justify="left" if number < table.labels else "right", overflow="fold")
+        drawn.add_column(
+            cell(name), justify="left" if number < table.labels else "right", overflow="fold"
+        )
     for row in table.rows:
-        drawn.add_row(*(Text(cell(str(each)), style="bold" if getattr(each, "best", False) else "") for each in row))
+        drawn.add_row(
+            *(
+                Text(cell(str(each)), style="bold" if getattr(each, "best", False) else "")
+                for each in row
+            )
+        )
     return Group(
-        Text(cell(table.title), style="bold"), *([Text(cell(table.note), style="dim")] if table.note else []), drawn
+        Text(cell(table.title), style="bold"),
+        *([Text(cell(table.note), style="dim")] if table.note else []),
+        drawn,
     )

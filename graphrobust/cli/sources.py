@@ -55,7 +55,10 @@ def default_sources(seeds: Sequence[int]) -> list[Source]:
         graph = generate(seed=seed)
         return replace(graph, origin=replace(graph.origin, default_graph=True))
 
-    say("note", "No graph was named, so this attacks the built-in cSBM graph. To read a pipe, add `-`.")
+    say(
+        "note",
+        "No graph was named, so this attacks the built-in cSBM graph. To read a pipe, add `-`.",
+    )
     return [Source({}, seed, partial(marked, seed)) for seed in seeds or [DEFAULT_SEED]]
 
 
@@ -65,7 +68,9 @@ def graph_opener() -> Callable[[Record], Graph]:
 
     def open_graph(record: Record) -> Graph:
         if not record.get("graph"):
-            raise InputError("A record on standard input names no graph. Pipe in `generate` or `attack`.")
+            raise InputError(
+                "A record on standard input names no graph. Pipe in `generate` or `attack`."
+            )
         return load(record["graph"])
 
     return open_graph

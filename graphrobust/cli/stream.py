@@ -35,11 +35,15 @@ class _Line(BaseModel):
 def read_records() -> list[Record]:
     """Every record, provided that none is missing. Whole streams may be joined, as by `cat`."""
     if sys.stdin is None or sys.stdin.isatty():
-        raise InputError("`-` reads records from a pipe, but nothing is piped in. Pipe a stage in, or name a file.")
+        raise InputError(
+            "`-` reads records from a pipe, but nothing is piped in. Pipe a stage in, or name a file."
+        )
     lines = iter(lambda: sys.stdin.buffer.readline(MAX_LINE_BYTES), b"")
     records = [_parse(line, number) for number, line in enumerate(lines, 1) if line.strip()]
     if not records:
-        raise InputError("Standard input has no records after `-`. Check the stage before this one.")
+        raise InputError(
+            "Standard input has no records after `-`. Check the stage before this one."
+        )
     seen = Counter((record["total"], record["index"]) for record in records)
     for total in {total for total, _ in seen}:
         counts = [count for (of, _), count in seen.items() if of == total]
@@ -62,5 +66,7 @@ def _parse(line: bytes, number: int) -> Record:
             "Pipe in the JSON lines of another graphrobust command."
         ) from None
     if parsed.record_version > RECORD_VERSION:
-        raise InputError(f"Line {number} of standard input is from a newer graphrobust. Upgrade this one.")
+        raise InputError(
+            f"Line {number} of standard input is from a newer graphrobust. Upgrade this one."
+        )
     return parsed.model_dump(exclude_unset=True)

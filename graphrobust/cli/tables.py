@@ -18,7 +18,10 @@ def cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.4g}"
     if isinstance(value, Mapping):
-        parts = [f"{k}=({cell(v)})" if isinstance(v, Mapping) else f"{k}={cell(v)}" for k, v in value.items()]
+        parts = [
+            f"{k}=({cell(v)})" if isinstance(v, Mapping) else f"{k}={cell(v)}"
+            for k, v in value.items()
+        ]
         return ", ".join(parts) or "–"
     if isinstance(value, list | tuple):
         return ", ".join(map(cell, value))
@@ -36,7 +39,9 @@ def empty_table() -> Table:
 def grid(rows: Sequence[Mapping[str, Any]]) -> Table:
     """A column for each key that some row has a value for."""
     headers = [
-        key for key in dict.fromkeys(k for row in rows for k in row) if any(r.get(key) is not None for r in rows)
+        key
+        for key in dict.fromkeys(k for row in rows for k in row)
+        if any(r.get(key) is not None for r in rows)
     ]
     table = empty_table()
     for header in headers:
@@ -46,10 +51,16 @@ def grid(rows: Sequence[Mapping[str, Any]]) -> Table:
     return table
 
 
-def stage_table(records: Sequence[Record], columns: Sequence[Mapping[str, Any]], path_key: str = "") -> Group:
+def stage_table(
+    records: Sequence[Record], columns: Sequence[Mapping[str, Any]], path_key: str = ""
+) -> Group:
     """Rows that say which experiment each is. What all of them share moves to a heading."""
     identities = [_identity(record) for record in records]
-    shared = {key: value for key, value in identities[0].items() if all(i[key] == value for i in identities)}
+    shared = {
+        key: value
+        for key, value in identities[0].items()
+        if all(i[key] == value for i in identities)
+    }
     rows = [
         {
             **{key: value for key, value in identity.items() if key not in shared},
@@ -58,10 +69,22 @@ def stage_table(records: Sequence[Record], columns: Sequence[Mapping[str, Any]],
         }
         for identity, own, record in zip(identities, columns, records, strict=True)
     ]
-    heading = ", ".join(f"{key}: {cell(value)}" for key, value in shared.items() if value is not None)
-    written = [record[path_key] for record in records if record.get(path_key) and not record["reason"]]
-    paths = dict.fromkeys(path for each in written for path in ([each] if isinstance(each, str) else each))
-    return Group(heading, "", grid(rows), *([""] if paths else []), *(f"Wrote {cell(path)}" for path in paths))
+    heading = ", ".join(
+        f"{key}: {cell(value)}" for key, value in shared.items() if value is not None
+    )
+    written = [
+        record[path_key] for record in records if record.get(path_key) and not record["reason"]
+    ]
+    paths = dict.fromkeys(
+        path for each in written for path in ([each] if isinstance(each, str) else each)
+    )
+    return Group(
+        heading,
+        "",
+        grid(rows),
+        *([""] if paths else []),
+        *(f"Wrote {cell(path)}" for path in paths),
+    )
 
 
 def details(records: Sequence[Record]) -> Table:
@@ -80,7 +103,11 @@ def details(records: Sequence[Record]) -> Table:
 
 
 def _identity(record: Record) -> dict[str, Any]:
-    seeds = [record[key] for key in ("split_seed", "attack_seed", "train_seed") if record.get(key) is not None]
+    seeds = [
+        record[key]
+        for key in ("split_seed", "attack_seed", "train_seed")
+        if record.get(key) is not None
+    ]
     return {
         "dataset": record.get("dataset"),
         "seed": "/".join(map(str, seeds[:1] if len(set(seeds)) == 1 else seeds)) or None,

@@ -5,7 +5,9 @@ from numba import njit
 
 
 @njit(cache=True, fastmath=True, nogil=True)
-def entry_products(indptr: np.ndarray, indices: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+def entry_products(
+    indptr: np.ndarray, indices: np.ndarray, left: np.ndarray, right: np.ndarray
+) -> np.ndarray:
     products = np.empty(len(indices), left.dtype)
     for node in range(len(indptr) - 1):
         row = left[node]

@@ -28,7 +28,9 @@ def pick_device(name: str) -> "torch.device":
 
     name = choose("device", name, DEVICES)
     if name == "cuda" and not torch.cuda.is_available():
-        raise InputError("CUDA was asked for, but torch finds no GPU here. Use --device cpu or auto.")
+        raise InputError(
+            "CUDA was asked for, but torch finds no GPU here. Use --device cpu or auto."
+        )
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
 
 

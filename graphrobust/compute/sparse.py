@@ -26,7 +26,9 @@ class Pattern:
     width: int
 
     @staticmethod
-    def from_entries(rows: Tensor, columns: Tensor, shape: tuple[int, int]) -> tuple["Pattern", Tensor]:
+    def from_entries(
+        rows: Tensor, columns: Tensor, shape: tuple[int, int]
+    ) -> tuple["Pattern", Tensor]:
         """The pattern, and the order in which it stores the given entries."""
         sorted_rows, order = torch.sort(rows, stable=True)
         bounds = torch.arange(shape[0] + 1, dtype=rows.dtype, device=rows.device)
@@ -60,12 +62,17 @@ class Pattern:
     def with_diagonal(self) -> tuple["Pattern", Tensor]:
         """The pattern with a loop after each row's entries, and the order in which it stores entries and loops."""
         count = len(self.indices)
-        nodes, entries = torch.arange(self.height + 1).to(self.indices), torch.arange(count).to(self.indices)
+        nodes, entries = (
+            torch.arange(self.height + 1).to(self.indices),
+            torch.arange(count).to(self.indices),
+        )
         indptr = self.indptr + nodes
         order = self.indices.new_empty(count + self.height)
         order[entries + self.rows] = entries
         order[indptr[1:] - 1] = count + nodes[:-1]
-        return Pattern(indptr, torch.cat([self.indices, nodes[:-1]]).index_select(0, order), self.width), order
+        return Pattern(
+            indptr, torch.cat([self.indices, nodes[:-1]]).index_select(0, order), self.width
+        ), order
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +85,11 @@ class SparseMatrix:
 
     @staticmethod
     def from_scipy(
-        matrix: Any, device: torch.device, dtype: torch.dtype = torch.float32, *, symmetric: bool = False
+        matrix: Any,
+        device: torch.device,
+        dtype: torch.dtype = torch.float32,
+        *,
+        symmetric: bool = False,
     ) -> "SparseMatrix":
         indices = torch.tensor(matrix.indices, device=device)
         indptr = torch.tensor(matrix.indptr, dtype=indices.dtype, device=device)
@@ -91,13 +102,17 @@ class SparseMatrix:
         ends = pairs.astype(np.int32 if max(2 * len(pairs), nodes) < 2**31 else np.int64).ravel()
         # Entry e of this matrix sits in row e at column ends[e], so its transpose lists each node's entries.
         steps = np.arange(len(ends) + 1, dtype=ends.dtype)
-        by_node = sparse.csr_array((ends.reshape(-1, 2)[:, ::-1].ravel(), ends, steps), (len(ends), nodes)).tocsc()
+        by_node = sparse.csr_array(
+            (ends.reshape(-1, 2)[:, ::-1].ravel(), ends, steps), (len(ends), nodes)
+        ).tocsc()
         indptr, indices, source = (
             torch.as_tensor(array, device=weights.device)
             for array in (by_node.indptr, by_node.data, by_node.indices // 2)
         )
         return SparseMatrix(
-            Pattern(indptr.to(indices), indices, nodes), weights.index_select(0, source), symmetric=True
+            Pattern(indptr.to(indices), indices, nodes),
+            weights.index_select(0, source),
+            symmetric=True,
         )
 
     @property
@@ -123,26 +138,36 @@ class SparseMatrix:
 
     def to_scipy(self) -> sparse.csr_array:
         arrays = (self.values.detach(), self.pattern.indices, self.pattern.indptr)
-        return sparse.csr_array(tuple(array.cpu().numpy() for array in arrays), self.shape, copy=True)
+        return sparse.csr_array(
+            tuple(array.cpu().numpy() for array in arrays), self.shape, copy=True
+        )
 
     def repeated(self, count: int) -> "SparseMatrix":
         """`count` copies along the diagonal."""
         pattern, entries = self.pattern, len(self.values)
-        steps = torch.arange(count, dtype=torch.int32 if count * entries < 2**31 else torch.int64)[:, None]
+        steps = torch.arange(count, dtype=torch.int32 if count * entries < 2**31 else torch.int64)[
+            :, None
+        ]
         steps = steps.to(self.values.device)
         indptr = torch.cat([pattern.indptr[:1], (pattern.indptr[1:] + steps * entries).flatten()])
         indices = (pattern.indices + steps * pattern.width).flatten()
-        return SparseMatrix(Pattern(indptr, indices, count * pattern.width), self.values.repeat(count), self.symmetric)
+        return SparseMatrix(
+            Pattern(indptr, indices, count * pattern.width),
+            self.values.repeat(count),
+            self.symmetric,
+        )
 
     def multiply(self, dense: Tensor) -> Tensor:
         """The product outside autograd."""
         pattern, weights = self.pattern, self.values
-        if weights.requires_grad or dense.requires_grad:  # or the kernel would prepare its own backward pass
+        if (
+            weights.requires_grad or dense.requires_grad
+        ):  # or the kernel would prepare its own backward pass
             weights, dense = weights.detach(), dense.detach()
         # Positional arguments: no frequency scaling, mode "sum", dense gradient, weights, CSR offsets.
-        return torch.embedding_bag(dense.contiguous(), pattern.indices, pattern.indptr, False, 0, False, weights, True)[
-            0
-        ]
+        return torch.embedding_bag(
+            dense.contiguous(), pattern.indices, pattern.indptr, False, 0, False, weights, True
+        )[0]
 
     def __matmul__(self, dense: Tensor) -> Tensor:
         if torch.is_grad_enabled() and (dense.requires_grad or self.values.requires_grad):
@@ -157,7 +182,9 @@ class SparseMatrix:
 
     def plus_diagonal(self, diagonal: Tensor) -> "SparseMatrix":
         pattern, order = self.pattern.with_diagonal
-        return SparseMatrix(pattern, torch.cat([self.values, diagonal]).index_select(0, order), self.symmetric)
+        return SparseMatrix(
+            pattern, torch.cat([self.values, diagonal]).index_select(0, order), self.symmetric
+        )
 
     def normalized(self, power: float = -0.5) -> "SparseMatrix":
         """D^power · M · D^power, with D the row sums."""
@@ -177,7 +204,9 @@ def row_products(left: Tensor, rows: Tensor, right: Tensor, columns: Tensor) -> 
     step = max(1, _GATHER_ELEMENTS // left.shape[1])
     return torch.cat(
         [
-            torch.linalg.vecdot(left.index_select(0, some_rows), right.index_select(0, some_columns))
+            torch.linalg.vecdot(
+                left.index_select(0, some_rows), right.index_select(0, some_columns)
+            )
             for some_rows, some_columns in zip(rows.split(step), columns.split(step), strict=True)
         ]
     )
@@ -225,9 +254,16 @@ class _EntryProducts(torch.autograd.Function):
         ctx.save_for_backward(left, right)
         if left.device.type != "cpu":
             return row_products(left, pattern.rows, right, pattern.indices)
-        from graphrobust.compute.kernels import entry_products  # Numba takes half a second to import
+        from graphrobust.compute.kernels import (
+            entry_products,  # Numba takes half a second to import
+        )
 
-        arrays = (pattern.indptr, pattern.indices, left.detach().contiguous(), right.detach().contiguous())
+        arrays = (
+            pattern.indptr,
+            pattern.indices,
+            left.detach().contiguous(),
+            right.detach().contiguous(),
+        )
         return torch.from_numpy(entry_products(*(array.numpy() for array in arrays)))
 
     @staticmethod

@@ -19,7 +19,9 @@ from graphrobust.support.params import Count, NonNegative, Param, Positive
 Phi = Annotated[float, Field(ge=-1, le=1)]
 
 PARAMS = (
-    Param("phi", Phi, 0.5, "1 is most homophilic, -1 most heterophilic, 0 leaves only the features"),
+    Param(
+        "phi", Phi, 0.5, "1 is most homophilic, -1 most heterophilic, 0 leaves only the features"
+    ),
     Param("phi_test", Phi | None, None, "φ of separate validation and test graphs"),
     Param("nodes", Annotated[int, Field(ge=4, le=10**9)], 2000, "nodes in each graph"),
     Param("features", Count, 32, "features of each node"),
@@ -58,7 +60,9 @@ def sample_csbm(params: Mapping[str, Any], seed: int) -> RawGraph:
         return RawGraph(blocks[0], x[0], y[0])
     train, val, test = np.arange(3 * nodes).reshape(3, nodes)
     split = Split(train, val, test, inductive=True)
-    return RawGraph(sparse.block_diag(blocks, format="csr"), x.reshape(-1, features), y.ravel(), (split,))
+    return RawGraph(
+        sparse.block_diag(blocks, format="csr"), x.reshape(-1, features), y.ravel(), (split,)
+    )
 
 
 def _edge_probabilities(phi: float, params: Mapping[str, Any]) -> tuple[float, float]:
@@ -82,22 +86,32 @@ def _edge_probabilities(phi: float, params: Mapping[str, Any]) -> tuple[float, f
 def _feature_signal(phi: float, params: Mapping[str, Any]) -> float:
     """√(μ/n)."""
     aspect = params["nodes"] / params["features"]
-    mu = params["feature_strength"] * math.sqrt(aspect * (1 + params["epsilon"])) * math.cos(phi * math.pi / 2)
+    mu = (
+        params["feature_strength"]
+        * math.sqrt(aspect * (1 + params["epsilon"]))
+        * math.cos(phi * math.pi / 2)
+    )
     return math.sqrt(mu / params["nodes"])
 
 
-def _fill_features(x: np.ndarray, y: np.ndarray, mean: np.ndarray, rng: np.random.Generator) -> None:
+def _fill_features(
+    x: np.ndarray, y: np.ndarray, mean: np.ndarray, rng: np.random.Generator
+) -> None:
     rng.standard_normal(dtype=np.float32, out=x)
     x /= math.sqrt(x.shape[1])
     for label, sign in enumerate((-1, 1)):
         np.add(x, (sign * mean).astype(np.float32), out=x, where=(y == label)[:, None])
 
 
-def _sample_edges(y: np.ndarray, probabilities: tuple[float, float], rng: np.random.Generator) -> sparse.csr_array:
+def _sample_edges(
+    y: np.ndarray, probabilities: tuple[float, float], rng: np.random.Generator
+) -> sparse.csr_array:
     """Draw how many edges each block has, then which: O(m), not O(n²)."""
     within, between = probabilities
     everyone = np.arange(len(y))
     blocks = [(PairSpace.within(everyone[y == label]), within) for label in (0, 1)]
     blocks.append((PairSpace.across(y, everyone, everyone[:0]), between))
-    pairs = [space.sample(rng.binomial(space.size, probability), rng) for space, probability in blocks]
+    pairs = [
+        space.sample(rng.binomial(space.size, probability), rng) for space, probability in blocks
+    ]
     return adjacency_from_keys(pair_keys(np.concatenate(pairs), len(y)), len(y))

@@ -56,18 +56,39 @@ class Dataset:
 
 
 def _meta_attack(name: str, summary: str, citation: str) -> Dataset:
-    return Dataset(name, summary, citation, (f"gnn-meta-attack/{name.replace('-', '_')}.npz",), read_npz, _FOR_ATTACKS)
+    return Dataset(
+        name,
+        summary,
+        citation,
+        (f"gnn-meta-attack/{name.replace('-', '_')}.npz",),
+        read_npz,
+        _FOR_ATTACKS,
+    )
 
 
 def _planetoid(name: str, summary: str, preparation: Preparation) -> Dataset:
-    files = tuple(f"planetoid/ind.{name.removesuffix('-planetoid')}.{part}" for part in planetoid.PARTS)
-    return Dataset(name, summary, f"{_SEN}; {_PLANETOID}", files, planetoid.read_planetoid, preparation)
+    files = tuple(
+        f"planetoid/ind.{name.removesuffix('-planetoid')}.{part}" for part in planetoid.PARTS
+    )
+    return Dataset(
+        name, summary, f"{_SEN}; {_PLANETOID}", files, planetoid.read_planetoid, preparation
+    )
 
 
-def _heterophilous(name: str, summary: str, citation: str, preparation: Preparation = _FULLY_SUPERVISED) -> Dataset:
+def _heterophilous(
+    name: str, summary: str, citation: str, preparation: Preparation = _FULLY_SUPERVISED
+) -> Dataset:
     file = f"heterophilous-graphs/{name.replace('-', '_')}.npz"
     leaks = f"it has duplicate nodes, which leak labels between the sets. {name}-filtered has none."
-    return Dataset(name, summary, citation, (file,), read_npz, preparation, leaks if citation == _WIKIPEDIA else "")
+    return Dataset(
+        name,
+        summary,
+        citation,
+        (file,),
+        read_npz,
+        preparation,
+        leaks if citation == _WIKIPEDIA else "",
+    )
 
 
 DATASETS = {
@@ -104,7 +125,9 @@ DATASETS = {
         _heterophilous("texas", "183 university web pages", _GEOM_GCN),
         _heterophilous("cornell", "183 university web pages", _GEOM_GCN),
         _heterophilous("wisconsin", "251 university web pages", _GEOM_GCN),
-        _heterophilous("minesweeper", "A synthetic 100 × 100 grid with two classes", _PLATONOV, _PUBLIC),
+        _heterophilous(
+            "minesweeper", "A synthetic 100 × 100 grid with two classes", _PLATONOV, _PUBLIC
+        ),
     )
 }
 NAMES = ("csbm", *DATASETS)

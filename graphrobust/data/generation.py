@@ -86,9 +86,13 @@ def generator(
     choices = (split, inductive, largest_component, normalize_features)
     if not from_tables and (source is None or (isinstance(source, str) and source == "csbm")):
         refuse_unused(options, "a cSBM graph", "tables")
-        params = resolve("csbm", csbm.PARAMS, {name: value for name, value in shape.items() if value is not None})
+        params = resolve(
+            "csbm", csbm.PARAMS, {name: value for name, value in shape.items() if value is not None}
+        )
         if params["phi_test"] is not None and (split is not None or largest_component):
-            raise InputError("With phi_test each set is a graph of its own: there is no split or component to choose.")
+            raise InputError(
+                "With phi_test each set is a graph of its own: there is no split or component to choose."
+            )
 
         def sampled(seed: int) -> Graph:
             raw = csbm.sample_csbm(params, checked("seed", seed, Seed))
@@ -97,7 +101,9 @@ def generator(
         return sampled
     refuse_unused(shape, "other graphs", "a cSBM graph")
     return _splitter(
-        load_tables(edges, node_table, columns) if from_tables else load_source(source, columns), *choices, {}
+        load_tables(edges, node_table, columns) if from_tables else load_source(source, columns),
+        *choices,
+        {},
     )
 
 
@@ -110,8 +116,12 @@ def _splitter(
     settings: dict[str, Any],
 ) -> Callable[[int], Graph]:
     name, raw, defaults = loaded.name, loaded.raw, loaded.defaults
-    largest_component = defaults.largest_component if largest_component is None else largest_component
-    normalize_features = defaults.normalize_features if normalize_features is None else normalize_features
+    largest_component = (
+        defaults.largest_component if largest_component is None else largest_component
+    )
+    normalize_features = (
+        defaults.normalize_features if normalize_features is None else normalize_features
+    )
     if split is None:
         split = defaults.split or ("public" if raw.splits else "10/10/80")
     given = not (isinstance(split, str) and is_recipe(split))
@@ -120,19 +130,37 @@ def _splitter(
     raw = _with_split(raw, split) if given and by_id else raw
     if largest_component:
         whole, raw = len(raw.y), raw.largest_component(keep_numbers=name not in NAMES)
-        log.info("%s: using the largest component, %s of %s nodes.", name, f"{len(raw.y):,}", f"{whole:,}")
+        log.info(
+            "%s: using the largest component, %s of %s nodes.",
+            name,
+            f"{len(raw.y):,}",
+            f"{whole:,}",
+        )
     raw = _with_split(raw, split, by_position=True) if given and not by_id else raw
     raw = raw.with_normalized_features() if normalize_features else raw
     if str(raw.cleaning):
         log.info("%s: %s.", name, raw.cleaning)
     if len(np.unique(raw.y[raw.y != UNLABELLED])) < 2:
-        raise InputError(f"{name} has fewer than two classes, so there is nothing to classify. Check its labels.")
-    described = "given" if isinstance(split, Mapping) else Path(split).name if given else str(split).strip().lower()
+        raise InputError(
+            f"{name} has fewer than two classes, so there is nothing to classify. Check its labels."
+        )
+    described = (
+        "given"
+        if isinstance(split, Mapping)
+        else Path(split).name
+        if given
+        else str(split).strip().lower()
+    )
     recorded = {
         "split": described, **settings, "largest_component": largest_component,
         "normalize_features": normalize_features, "cleaning": asdict(raw.cleaning),
     }  # fmt: skip
-    if not given and described.startswith("public") and loaded.origin and (drawn := random_recipe(loaded.origin)):
+    if (
+        not given
+        and described.startswith("public")
+        and loaded.origin
+        and (drawn := random_recipe(loaded.origin))
+    ):
         recorded["split_drawn_as"] = drawn
 
     def with_seed(seed: int) -> Graph:
@@ -141,7 +169,15 @@ def _splitter(
         sets.check(raw.y, described if given and described != "given" else name, raw.names.nodes)
         sets = replace(sets, inductive=sets.inductive or inductive)
         classes = len(raw.names.classes or ()) or int(raw.y.max()) + 1
-        return Graph(raw.adjacency, raw.x, raw.y, classes, sets, Origin(name, seed, recorded), names=raw.names)
+        return Graph(
+            raw.adjacency,
+            raw.x,
+            raw.y,
+            classes,
+            sets,
+            Origin(name, seed, recorded),
+            names=raw.names,
+        )
 
     return with_seed
 

@@ -35,14 +35,25 @@ class GraphHeader:
         attack = graph.perturbation.attack if graph.perturbation else None
         clean = graph.clean
         return GraphHeader(
-            graph.origin, attack, graph.num_classes, graph.split.inductive, clean.num_nodes, clean.digest
+            graph.origin,
+            attack,
+            graph.num_classes,
+            graph.split.inductive,
+            clean.num_nodes,
+            clean.digest,
         )
 
-    def restore(self, source: str, adjacency: Any, x: Any, y: Any, sets: list[Any], flips: Any, names: Names) -> Graph:
+    def restore(
+        self, source: str, adjacency: Any, x: Any, y: Any, sets: list[Any], flips: Any, names: Names
+    ) -> Graph:
         """The graph of this header and these arrays, which must be the ones it was written for."""
         split = Split(sets[0], sets[1], sets[2], self.inductive)
         injected = max(len(y) - self.clean_nodes, 0)
-        perturbation = Perturbation(_as_flips(source, flips, len(y)), self.attack, injected) if self.attack else None
+        perturbation = (
+            Perturbation(_as_flips(source, flips, len(y)), self.attack, injected)
+            if self.attack
+            else None
+        )
         graph = Graph(adjacency, x, y, self.classes, split, self.origin, perturbation, names)
         if graph.clean.digest != self.clean_digest or self.classes <= y.max():
             raise InputError(
@@ -53,7 +64,10 @@ class GraphHeader:
 
 
 def csr_arrays(prefix: str, matrix: sparse.csr_array) -> dict[str, Any]:
-    return {prefix + key: np.asarray(getattr(matrix, key)) for key in ("data", "indices", "indptr", "shape")}
+    return {
+        prefix + key: np.asarray(getattr(matrix, key))
+        for key in ("data", "indices", "indptr", "shape")
+    }
 
 
 def graph_arrays(graph: Graph) -> dict[str, Any]:
@@ -64,7 +78,9 @@ def graph_arrays(graph: Graph) -> dict[str, Any]:
         **{f"idx_{phase}": getattr(graph.split, phase) for phase in PHASES},
         **({"flips": graph.perturbation.flips} if graph.perturbation else {}),
         **(
-            {"names": np.frombuffer(json.dumps(vars(graph.names)).encode(), np.uint8)} if graph.names != Names() else {}
+            {"names": np.frombuffer(json.dumps(vars(graph.names)).encode(), np.uint8)}
+            if graph.names != Names()
+            else {}
         ),
     }
 
@@ -85,7 +101,11 @@ def is_graph_file(path: Path) -> bool:
 def stored_origin(path: Path) -> Origin | None:
     """None for another tool's file, whose `meta` may be anything."""
     with suppress(InputError), open_npz(path) as arrays:
-        return FORMAT.read(str(path), str(arrays["meta"]), GraphHeader).origin if "meta" in arrays else None
+        return (
+            FORMAT.read(str(path), str(arrays["meta"]), GraphHeader).origin
+            if "meta" in arrays
+            else None
+        )
     return None
 
 
@@ -104,7 +124,10 @@ def load_graph(path: PathLike) -> Graph:
             _simple(source, arrays.csr("adj_"), len(y)),
             x,
             y,
-            [as_indices(source, f"idx_{phase}", arrays[f"idx_{phase}"], len(y)).ravel() for phase in PHASES],
+            [
+                as_indices(source, f"idx_{phase}", arrays[f"idx_{phase}"], len(y)).ravel()
+                for phase in PHASES
+            ],
             arrays["flips"] if header.attack else None,
             arrays.names(x.shape, header.classes),
         )
@@ -113,9 +136,14 @@ def load_graph(path: PathLike) -> Graph:
 def _simple(source: str, stored: sparse.csr_array, nodes: int) -> sparse.csr_array:
     if stored.shape == (nodes, nodes):
         adjacency = adjacency_from_keys(distinct(edge_keys(stored)), nodes)
-        if all(np.array_equal(getattr(stored, k), getattr(adjacency, k)) for k in ("indptr", "indices", "data")):
+        if all(
+            np.array_equal(getattr(stored, k), getattr(adjacency, k))
+            for k in ("indptr", "indices", "data")
+        ):
             return adjacency
-    raise InputError(f"{source}: 'adj_*' is not a simple undirected graph on {nodes} nodes. Make the file again.")
+    raise InputError(
+        f"{source}: 'adj_*' is not a simple undirected graph on {nodes} nodes. Make the file again."
+    )
 
 
 def _as_flips(source: str, values: Any, nodes: int) -> np.ndarray:

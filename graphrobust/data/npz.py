@@ -31,7 +31,9 @@ class Arrays:
 
     def __getitem__(self, key: str) -> np.ndarray:
         if key not in self:
-            raise InputError(f"{self.path} has no '{key}' array. It has: {', '.join(self.keys[:20])}.")
+            raise InputError(
+                f"{self.path} has no '{key}' array. It has: {', '.join(self.keys[:20])}."
+            )
         try:
             with self._archive.open(f"{key}.npy") as member:
                 return np.lib.format.read_array(member, allow_pickle=False)
@@ -40,10 +42,14 @@ class Arrays:
                 raise InputError(
                     f"{self.path}: '{key}' is pickled, and a pickle can run code. Save it as a plain array."
                 ) from error
-            raise InputError(f"{self.path}: '{key}' is damaged. Copy or make the file again.") from error
+            raise InputError(
+                f"{self.path}: '{key}' is damaged. Copy or make the file again."
+            ) from error
 
     def csr(self, prefix: str) -> sparse.csr_array:
-        data, indices, indptr, shape = (self[prefix + key] for key in ("data", "indices", "indptr", "shape"))
+        data, indices, indptr, shape = (
+            self[prefix + key] for key in ("data", "indices", "indptr", "shape")
+        )
         try:
             if data.dtype.kind not in "biuf" or {indices.dtype.kind, indptr.dtype.kind} - set("iu"):
                 raise ValueError("values must be numbers, and indices whole numbers")
@@ -65,14 +71,23 @@ class Arrays:
             try:
                 names = TypeAdapter(Names).validate_json(self["names"].tobytes())
             except ValidationError as error:
-                raise InputError(f"{self.path}: 'names' is damaged. Make the file again.") from error
+                raise InputError(
+                    f"{self.path}: 'names' is damaged. Make the file again."
+                ) from error
         else:
             names = Names(*map(self._texts, ("node_names", "class_names", "attr_names")))
         for texts, count in ((names.nodes, shape[0]), (names.features, shape[1])):
             if texts is not None and len(texts) != count:
-                raise InputError(f"{self.path} has {len(texts)} names for {count} nodes or features. Correct them.")
-        if len(set(names.nodes or ())) < len(names.nodes or ()) or 0 < len(names.classes or ()) < classes:
-            raise InputError(f"{self.path} repeats a node's name, or lacks a class's. Correct the names.")
+                raise InputError(
+                    f"{self.path} has {len(texts)} names for {count} nodes or features. Correct them."
+                )
+        if (
+            len(set(names.nodes or ())) < len(names.nodes or ())
+            or 0 < len(names.classes or ()) < classes
+        ):
+            raise InputError(
+                f"{self.path} repeats a node's name, or lacks a class's. Correct the names."
+            )
         return names
 
     def _texts(self, key: str) -> list[str] | None:

@@ -27,7 +27,9 @@ def published_files() -> dict[str, RemoteFile]:
     for line in files(__package__).joinpath("checksums.txt").read_text().splitlines():
         sha256, name = line.split()
         folder = next(folder for pattern, folder in _FOLDERS.items() if fnmatch(name, pattern))
-        found[name] = RemoteFile(name, sha256, f"https://raw.githubusercontent.com/{folder}/{name.split('/')[1]}")
+        found[name] = RemoteFile(
+            name, sha256, f"https://raw.githubusercontent.com/{folder}/{name.split('/')[1]}"
+        )
     return found
 
 

@@ -37,7 +37,9 @@ def to_pyg(graph: Graph) -> "Data":
         graphrobust=FORMAT.write(GraphHeader.of(graph)),
     )
     for phase in PHASES:
-        data[f"{phase}_mask"] = torch.tensor(np.isin(np.arange(graph.num_nodes), graph.split[phase]))
+        data[f"{phase}_mask"] = torch.tensor(
+            np.isin(np.arange(graph.num_nodes), graph.split[phase])
+        )
     if graph.names != Names():
         data.graphrobust_names = json.dumps(vars(graph.names))
     if graph.perturbation:
@@ -51,7 +53,10 @@ def from_pyg(data: "Data") -> Graph:
         return generate(data)
     header = FORMAT.read(SOURCE, text, GraphHeader)
     sets = [raw.splits[0][phase] for phase in PHASES]
-    flips, names = as_array(getattr(data, "flips", None)), Names(**json.loads(getattr(data, "graphrobust_names", "{}")))
+    flips, names = (
+        as_array(getattr(data, "flips", None)),
+        Names(**json.loads(getattr(data, "graphrobust_names", "{}"))),
+    )
     try:
         return header.restore(SOURCE, raw.adjacency, raw.x, raw.y, sets, flips, names)
     except InputError:

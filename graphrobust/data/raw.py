@@ -36,16 +36,25 @@ class RawGraph:
         def renumber(nodes: np.ndarray) -> np.ndarray:
             return position[nodes[kept[nodes]]]
 
-        splits = tuple(Split(renumber(s.train), renumber(s.val), renumber(s.test), s.inductive) for s in self.splits)
+        splits = tuple(
+            Split(renumber(s.train), renumber(s.val), renumber(s.test), s.inductive)
+            for s in self.splits
+        )
         adjacency = self.adjacency[kept][:, kept].sorted_indices()
-        ids = self.names.nodes or ([str(node) for node in range(len(kept))] if keep_numbers else None)
+        ids = self.names.nodes or (
+            [str(node) for node in range(len(kept))] if keep_numbers else None
+        )
         names = replace(self.names, nodes=ids and list(compress(ids, kept)))
-        return RawGraph(adjacency, as_features(self.x[kept]), self.y[kept], splits, self.cleaning, names)
+        return RawGraph(
+            adjacency, as_features(self.x[kept]), self.y[kept], splits, self.cleaning, names
+        )
 
     def with_normalized_features(self) -> "RawGraph":
         """Each row's magnitudes sum to 1, unless all are 0."""
         totals = abs(self.x).sum(axis=1)
-        return replace(self, x=as_features(sparse.diags_array(1 / np.where(totals > 0, totals, 1)) @ self.x))
+        return replace(
+            self, x=as_features(sparse.diags_array(1 / np.where(totals > 0, totals, 1)) @ self.x)
+        )
 
 
 def mask_splits(source: str, masks: dict[str, Any], nodes: int) -> tuple[Split, ...]:
@@ -63,8 +72,12 @@ def assemble(source: str, edges: Any, x: Any, y: Any, weights: Any = None) -> Ra
     nodes = len(labels)
     ends = as_indices(source, "the edges", edges, nodes)
     if ends.ndim != 2 or len(ends) != 2:
-        raise InputError(f"{source}: the edges have shape {ends.shape}, where two ends for each are needed.")
-    if weights is not None and (np.shape(weights) != ends.shape[1:] or not np.isfinite(weights).all()):
+        raise InputError(
+            f"{source}: the edges have shape {ends.shape}, where two ends for each are needed."
+        )
+    if weights is not None and (
+        np.shape(weights) != ends.shape[1:] or not np.isfinite(weights).all()
+    ):
         raise InputError(f"{source}: the edge weights must be finite numbers, one for each edge.")
     adjacency, cleaning = clean_edges(ends[0], ends[1], nodes, weights)
     return RawGraph(adjacency, checked_features(source, x, nodes), labels, cleaning=cleaning)
@@ -85,11 +98,15 @@ def as_labels(source: str, y: Any) -> np.ndarray:
     y = np.asarray(y)
     y = y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
     if y.ndim != 1 or not len(y):
-        raise InputError(f"{source}: the labels have shape {y.shape}. Give one class number for each node.")
+        raise InputError(
+            f"{source}: the labels have shape {y.shape}. Give one class number for each node."
+        )
     y = np.where(np.isnan(y), UNLABELLED, y) if y.dtype.kind == "f" else y
     labels = np.maximum(_whole_numbers(source, "the labels", y), UNLABELLED)
     if labels.max() >= MAX_CLASSES:
-        raise InputError(f"{source}: label {labels.max()} is past the limit. Number the classes from 0.")
+        raise InputError(
+            f"{source}: label {labels.max()} is past the limit. Number the classes from 0."
+        )
     return labels
 
 
@@ -115,6 +132,8 @@ def checked_features(source: str, x: Any, nodes: int) -> Features:
 def _whole_numbers(source: str, what: str, values: Any) -> np.ndarray:
     array = np.asarray(values)
     kind = array.dtype.kind
-    if kind not in "biuf" or (kind == "f" and not ((array == np.floor(array)) & (abs(array) < 2**53)).all()):
+    if kind not in "biuf" or (
+        kind == "f" and not ((array == np.floor(array)) & (abs(array) < 2**53)).all()
+    ):
         raise InputError(f"{source}: {what} must be whole numbers.")
     return array.astype(np.int64, copy=False)

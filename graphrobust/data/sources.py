@@ -40,20 +40,28 @@ def refuse_unused(options: Mapping[str, Any], source: str, meant_for: str) -> No
 
 def load_tables(edges: PathLike | None, node_table: PathLike | None, columns: Columns) -> Loaded:
     if edges is None or node_table is None:
-        raise InputError("Give both --edges and --node-table. The node table needs only ids and labels.")
+        raise InputError(
+            "Give both --edges and --node-table. The node table needs only ids and labels."
+        )
     return Loaded(_stem(Path(node_table)), read_tables(edges, node_table, columns))
 
 
 def load_source(source: Any, columns: Columns) -> Loaded:
     """A dataset's name as `dataset_name` spells it, a path, or a graph in memory."""
     path = Path(source) if isinstance(source, os.PathLike) else None
-    is_graphml = path is not None and {".graphml", ".xml"}.intersection(map(str.lower, path.suffixes))
+    is_graphml = path is not None and {".graphml", ".xml"}.intersection(
+        map(str.lower, path.suffixes)
+    )
     if is_graphml or hasattr(source, "is_multigraph"):
-        refuse_unused({name: getattr(columns, name) for name in _ONLY_FOR_TABLES}, "node attributes", "tables")
+        refuse_unused(
+            {name: getattr(columns, name) for name in _ONLY_FOR_TABLES}, "node attributes", "tables"
+        )
         if path:
             return Loaded(_stem(path), read_graphml(path, columns))
         return Loaded("networkx", read_networkx("The NetworkX graph", source, columns))
-    refuse_unused(vars(columns), str(source) if path or isinstance(source, str) else "this graph", "tables")
+    refuse_unused(
+        vars(columns), str(source) if path or isinstance(source, str) else "this graph", "tables"
+    )
     if isinstance(source, str):
         dataset = DATASETS[source]
         return Loaded(source, replace(dataset.read(), names=Names()), dataset.preparation)

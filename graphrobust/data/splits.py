@@ -53,10 +53,18 @@ def named_split(recipe: str, raw: RawGraph, name: str, seed: int) -> Split:
     y = raw.y[labelled]
     try:
         balanced = percentages == [60, 20, 20] and not recipe.startswith("stratified")
-        parts = _class_balanced(y, rng) if balanced else _stratified(y, percentages[1] / 100, percentages[2] / 100, rng)
+        parts = (
+            _class_balanced(y, rng)
+            if balanced
+            else _stratified(y, percentages[1] / 100, percentages[2] / 100, rng)
+        )
     except ValueError as error:
         classes, sizes = np.unique(y, return_counts=True)
-        smallest = raw.names.classes[classes[sizes.argmin()]] if raw.names.classes else classes[sizes.argmin()]
+        smallest = (
+            raw.names.classes[classes[sizes.argmin()]]
+            if raw.names.classes
+            else classes[sizes.argmin()]
+        )
         raise InputError(
             f"{name} cannot be split {recipe} by class: '{smallest}' "
             f"has {sizes.min()} of its {len(y)} labelled nodes. Give larger training and validation shares or "
@@ -70,19 +78,25 @@ def _class_balanced(y: np.ndarray, rng: np.random.RandomState) -> list[np.ndarra
     """The 60/20/20 of the spectral GNN papers: the same number of training nodes from each class."""
     members = [np.flatnonzero(y == label) for label in np.unique(y)]
     quota = round(0.6 * len(y) / len(members))
-    train = np.concatenate([own if len(own) < quota else rng.choice(own, quota, replace=False) for own in members])
+    train = np.concatenate(
+        [own if len(own) < quota else rng.choice(own, quota, replace=False) for own in members]
+    )
     rest = np.setdiff1d(np.arange(len(y)), train)
     val = rng.choice(rest, round(0.2 * len(y)), replace=False)
     return [train, val, np.setdiff1d(rest, val)]
 
 
-def _stratified(y: np.ndarray, val: float, test: float, rng: np.random.RandomState) -> list[np.ndarray]:
+def _stratified(
+    y: np.ndarray, val: float, test: float, rng: np.random.RandomState
+) -> list[np.ndarray]:
     """DeepRobust's recipe. Its floating-point rounding decides the sizes, so the arithmetic must stay."""
     from sklearn.model_selection import train_test_split
 
     def divide(nodes: np.ndarray, first: float, second: float) -> list[np.ndarray]:
         # Where rounding makes the two too large together, the second takes the rest.
-        fits = first + second <= 1 and math.floor(first * len(nodes)) + math.ceil(second * len(nodes)) <= len(nodes)
+        fits = first + second <= 1 and math.floor(first * len(nodes)) + math.ceil(
+            second * len(nodes)
+        ) <= len(nodes)
         sizes = {"train_size": first, "test_size": second if fits else None}
         return train_test_split(nodes, **sizes, stratify=y[nodes], random_state=rng)
 

@@ -16,14 +16,18 @@ if TYPE_CHECKING:
     from graphrobust.training.checkpoint import TrainedModel
 
 
-def describe_graph(graph: Graph, hops: Sequence[int], tested: "TrainedModel | None" = None) -> dict[str, Any]:
+def describe_graph(
+    graph: Graph, hops: Sequence[int], tested: "TrainedModel | None" = None
+) -> dict[str, Any]:
     share, adjusted = edge_homophily(graph.adjacency, graph.y)
     gaps = homophily_gaps(graph, hops)
     degrees = homophily_degrees(graph.adjacency, graph.y, max(hops))
     return {
         **graph_fields(graph, tested),
         "split_sizes": {phase: len(graph.split[phase]) for phase in PHASES},
-        "class_sizes": np.bincount(graph.y[graph.y != UNLABELLED], minlength=graph.num_classes).tolist(),
+        "class_sizes": np.bincount(
+            graph.y[graph.y != UNLABELLED], minlength=graph.num_classes
+        ).tolist(),
         "class_names": graph.names.classes,
         "isolated_nodes": int(np.sum(np.diff(graph.adjacency.indptr) == 0)),
         "edge_homophily": share,
@@ -41,7 +45,11 @@ def flip_counts(graph: Graph) -> list[dict[str, Any]]:
     assert graph.perturbation
     flips = graph.perturbation.flips
     sets = set_names(graph)
-    labels, train, test = graph.y[flips], (sets[flips] == "train").sum(1), (sets[flips] == "test").sum(1)
+    labels, train, test = (
+        graph.y[flips],
+        (sets[flips] == "train").sum(1),
+        (sets[flips] == "test").sum(1),
+    )
     labelled = (labels != UNLABELLED).all(axis=1)
     kinds = {
         "flips": True,

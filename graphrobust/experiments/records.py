@@ -60,7 +60,9 @@ def graph_fields(graph: "Graph", tested: "TrainedModel | None" = None) -> Record
             "attack_seed": attack.seed,
             "attack_params": attack.params,
             "backend": attack.backend,
-            "aim": "transfer" if attack.victim and tested and tested.digest != attack.victim else attack.aim,
+            "aim": "transfer"
+            if attack.victim and tested and tested.digest != attack.victim
+            else attack.aim,
             "victim": attack.victim,
             "knows_test_labels": attack.knows_test_labels,
             "attack_seconds": attack.seconds,

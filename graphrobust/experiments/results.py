@@ -23,7 +23,12 @@ class Place(NamedTuple):
 
     @staticmethod
     def of(record: Record) -> "Place":
-        return Place(record["dataset_name"], record["attack_name"], record["ratio"] or 0, record["model_name"])
+        return Place(
+            record["dataset_name"],
+            record["attack_name"],
+            record["ratio"] or 0,
+            record["model_name"],
+        )
 
     @property
     def condition(self) -> str:
@@ -66,7 +71,9 @@ class Results:
             if best.get(record["cell"], {}).get("status") != "ok":
                 best[record["cell"]] = record
         absent = {"status": "missing", "reason": "It has not been run.", "accuracy": None}
-        records = [cell | best.get(cell["cell"], absent) | place_of(cell) for cell in manifest.cells]
+        records = [
+            cell | best.get(cell["cell"], absent) | place_of(cell) for cell in manifest.cells
+        ]
         return Results(manifest, records, folder)
 
     @staticmethod
@@ -76,7 +83,10 @@ class Results:
         manifests = [store.manifest() for store in stores]
         cells: dict[tuple[Place, int], Record] = {}
         for store, manifest in zip(stores, manifests, strict=True):
-            clash = any(cells.setdefault((Place.of(c), c["seed"]), c)["cell"] != c["cell"] for c in manifest.cells)
+            clash = any(
+                cells.setdefault((Place.of(c), c["seed"]), c)["cell"] != c["cell"]
+                for c in manifest.cells
+            )
             if clash or manifest.spec != manifests[0].spec:
                 raise InputError(
                     f"{store.folder} is from another spec, other inputs or other versions than {folders[0]}. "
@@ -95,7 +105,10 @@ class Results:
 
     @cached_property
     def groups(self) -> dict[Place, Group]:
-        return {place: Group(place, records) for place, records in grouped(self.records, Place.of).items()}
+        return {
+            place: Group(place, records)
+            for place, records in grouped(self.records, Place.of).items()
+        }
 
     @cached_property
     def datasets(self) -> list[str]:
@@ -108,7 +121,9 @@ class Results:
     @cached_property
     def mlp(self) -> str | None:
         """The name of the model that is the floor."""
-        return next((record["model_name"] for record in self.records if record["model"] == "mlp"), None)
+        return next(
+            (record["model_name"] for record in self.records if record["model"] == "mlp"), None
+        )
 
     @cached_property
     def panels(self) -> list["Panel"]:
@@ -116,7 +131,9 @@ class Results:
         found = grouped(self.groups.values(), lambda group: group.place[:2])
         attacked = {dataset for dataset, attack in found if attack}
         return [
-            Panel(name, attack, groups) for (name, attack), groups in found.items() if attack or name not in attacked
+            Panel(name, attack, groups)
+            for (name, attack), groups in found.items()
+            if attack or name not in attacked
         ]
 
     def group(self, dataset: str, attack: str | None, ratio: float, model: str) -> Group:
@@ -150,7 +167,11 @@ class Panel:
         aims = sorted({record["aim"] for record in done if record["aim"]})
         knows = any(record.get("knows_test_labels") for record in done)
         return ", ".join(
-            [self.threat or "no attack", *filter(None, [" or ".join(aims)]), *["knows test labels"] * knows]
+            [
+                self.threat or "no attack",
+                *filter(None, [" or ".join(aims)]),
+                *["knows test labels"] * knows,
+            ]
         )
 
 

@@ -37,7 +37,9 @@ class Store:
     def manifest(self) -> Manifest:
         path = self.folder / "run.json"
         if not path.is_file():
-            raise InputError(f"{self.folder} has no run.json. Name a folder that `graphrobust run` wrote.")
+            raise InputError(
+                f"{self.folder} has no run.json. Name a folder that `graphrobust run` wrote."
+            )
         return FORMAT.read(str(path), path.read_text("utf-8", "replace"), Manifest)
 
     def record(self, identity: Record) -> Record | None:
@@ -45,9 +47,24 @@ class Store:
         for kind in ("cells", "failures"):
             with suppress(OSError, ValueError):  # a damaged file is as good as none
                 stored = json.loads((self.folder / kind / f"{identity['cell']}.json").read_bytes())
-                paths = {key: portable(self.folder / stored[key]) for key in ("graph", "checkpoint") if key in stored}
-                blank = {"record_version": RECORD_VERSION, "status": "ok", "reason": None, **identity}
-                return blank | {"accuracy": None, "clean_accuracy": None} | stored | paths | place_of(identity)
+                paths = {
+                    key: portable(self.folder / stored[key])
+                    for key in ("graph", "checkpoint")
+                    if key in stored
+                }
+                blank = {
+                    "record_version": RECORD_VERSION,
+                    "status": "ok",
+                    "reason": None,
+                    **identity,
+                }
+                return (
+                    blank
+                    | {"accuracy": None, "clean_accuracy": None}
+                    | stored
+                    | paths
+                    | place_of(identity)
+                )
         return None
 
     def listed(self) -> list[Record]:
@@ -59,7 +76,9 @@ class Store:
         except FileNotFoundError:
             return []
         except (ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{path} is damaged. Run the spec again, which writes it anew.") from error
+            raise InputError(
+                f"{path} is damaged. Run the spec again, which writes it anew."
+            ) from error
 
     def note_failure(self, identity: Record, status: str, reason: str) -> None:
         write_atomically(self._failure(identity), json.dumps({"status": status, "reason": reason}))
@@ -68,14 +87,19 @@ class Store:
         self._failure(identity).unlink(missing_ok=True)
 
     @contextmanager
-    def publishing(self, manifest: Manifest, records: Sequence[Record], total: int) -> Iterator[None]:
+    def publishing(
+        self, manifest: Manifest, records: Sequence[Record], total: int
+    ) -> Iterator[None]:
         """Write the files that describe the whole run. The block adds others before another run gets its turn."""
         from filelock import FileLock
 
         self.folder.mkdir(parents=True, exist_ok=True)
         with FileLock(self.folder / ".lock"):
             write_atomically(self.folder / "run.json", FORMAT.write(manifest))
-            lines = (json.dumps(record | {"index": index, "total": total}) for index, record in enumerate(records, 1))
+            lines = (
+                json.dumps(record | {"index": index, "total": total})
+                for index, record in enumerate(records, 1)
+            )
             write_atomically(self.folder / "results.jsonl", "".join(f"{line}\n" for line in lines))
             yield
 

@@ -37,7 +37,9 @@ def contains(sorted_keys: np.ndarray, keys: np.ndarray) -> np.ndarray:
         return np.zeros(len(keys), dtype=bool)
     order = np.argsort(keys)  # on millions of keys, searching in order is several times faster
     found = np.empty(len(keys), dtype=bool)
-    found[order] = sorted_keys.take(np.searchsorted(sorted_keys, keys[order]), mode="clip") == keys[order]
+    found[order] = (
+        sorted_keys.take(np.searchsorted(sorted_keys, keys[order]), mode="clip") == keys[order]
+    )
     return found
 
 
@@ -47,7 +49,9 @@ def adjacency_from_keys(keys: np.ndarray, nodes: int) -> sparse.csr_array:
     rows, columns = np.divmod(np.sort(np.concatenate([keys, high * nodes + low])), nodes)
     index = np.int32 if max(len(rows), nodes) < 2**31 else np.int64
     indptr = np.searchsorted(rows, np.arange(nodes + 1)).astype(index)
-    return sparse.csr_array((np.ones(len(rows), np.float32), columns.astype(index), indptr), (nodes, nodes))
+    return sparse.csr_array(
+        (np.ones(len(rows), np.float32), columns.astype(index), indptr), (nodes, nodes)
+    )
 
 
 def toggle(adjacency: sparse.csr_array, flips: np.ndarray) -> sparse.csr_array:

@@ -61,11 +61,15 @@ class Split:
         for number, phase in enumerate(PHASES):
             nodes = self[phase]
             if not len(nodes):
-                raise InputError(f"{source}: the {phase} set is empty. Give each of the three sets a node.")
+                raise InputError(
+                    f"{source}: the {phase} set is empty. Give each of the three sets a node."
+                )
             if nodes[0] < 0 or nodes[-1] >= len(y):
                 raise InputError(f"{source}: the {phase} set has a node outside 0 to {len(y) - 1}.")
             if len(twice := nodes[1:][nodes[1:] == nodes[:-1]]):
-                raise InputError(f"{source}: the {phase} set lists node {first(twice)} twice. Remove one.")
+                raise InputError(
+                    f"{source}: the {phase} set lists node {first(twice)} twice. Remove one."
+                )
             if len(shared := nodes[owner[nodes] >= 0]):
                 raise InputError(
                     f"{source}: node {first(shared)} is in both the {PHASES[owner[shared[0]]]} and the {phase} "
@@ -154,7 +158,11 @@ class Graph:
     @cached_property
     def inputs(self) -> Features:
         """What a model is given: the features, or for want of any a one-hot row for each node."""
-        return self.x if self.num_features else sparse.eye_array(self.num_nodes, dtype=np.float32, format="csr")
+        return (
+            self.x
+            if self.num_features
+            else sparse.eye_array(self.num_nodes, dtype=np.float32, format="csr")
+        )
 
     @property
     def num_nodes(self) -> int:
@@ -185,7 +193,9 @@ class Graph:
     @cached_property
     def _restored(self) -> "Graph":
         assert self.perturbation
-        restored = replace(self, adjacency=toggle(self.adjacency, self.perturbation.flips), perturbation=None)
+        restored = replace(
+            self, adjacency=toggle(self.adjacency, self.perturbation.flips), perturbation=None
+        )
         if not self.perturbation.injected:
             return restored
         own = slice(self.num_nodes - self.perturbation.injected)
@@ -216,18 +226,27 @@ class Graph:
         adjacency.resize((self.num_nodes + len(x),) * 2)
         if ids:
             taken = set(ids)
-            ids = [*ids, *islice((name for k in count(1) if (name := f"injected-{k}") not in taken), len(x))]
+            ids = [
+                *ids,
+                *islice((name for k in count(1) if (name := f"injected-{k}") not in taken), len(x)),
+            ]
         return replace(
             self,
             adjacency=adjacency,
-            x=as_features(sparse.vstack([self.x, x]) if sparse.issparse(self.x) else np.vstack([self.x, x])),
+            x=as_features(
+                sparse.vstack([self.x, x]) if sparse.issparse(self.x) else np.vstack([self.x, x])
+            ),
             y=np.concatenate([self.y, np.full(len(x), UNLABELLED, self.y.dtype)]),
             names=replace(self.names, nodes=ids),
         )
 
-    def perturbed(self, perturbation: Perturbation, injected_x: np.ndarray | None = None) -> "Graph":
+    def perturbed(
+        self, perturbation: Perturbation, injected_x: np.ndarray | None = None
+    ) -> "Graph":
         grown = self if injected_x is None else self.with_nodes(injected_x)
-        attacked = replace(grown, adjacency=toggle(grown.adjacency, perturbation.flips), perturbation=perturbation)
+        attacked = replace(
+            grown, adjacency=toggle(grown.adjacency, perturbation.flips), perturbation=perturbation
+        )
         attacked.__dict__["_restored"] = self
         return attacked
 
@@ -263,7 +282,9 @@ class Graph:
 
         entries = sparse.coo_array(adjacency)
         if entries.shape != (len(y), len(y)):
-            raise InputError(f"The adjacency has shape {entries.shape}, but there are {len(y)} labels.")
+            raise InputError(
+                f"The adjacency has shape {entries.shape}, but there are {len(y)} labels."
+            )
         return generate(assemble("The arrays", entries.coords, x, y, entries.data), **options)
 
     @staticmethod

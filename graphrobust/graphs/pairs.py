@@ -6,7 +6,9 @@ import numpy as np
 class PairSpace:
     """Numbered pairs: `owners[r]` with each of `partners[starts[r]:stops[r]]`, for every range r."""
 
-    def __init__(self, owners: np.ndarray, partners: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> None:
+    def __init__(
+        self, owners: np.ndarray, partners: np.ndarray, starts: np.ndarray, stops: np.ndarray
+    ) -> None:
         self._owners, self._partners, self._stops = owners, partners, stops
         self._ends = np.cumsum(stops - starts, dtype=np.int64)
         self.size = int(self._ends[-1]) if len(owners) else 0

@@ -24,7 +24,9 @@ def roc_auc(logits: np.ndarray, labels: np.ndarray) -> float | None:
         return None
     scores = logits[:, 1].astype(np.float64) - logits[:, 0]
     negatives, positives = np.sort(scores[labels == 0]), scores[labels == 1]
-    beaten = np.searchsorted(negatives, positives, "left") + np.searchsorted(negatives, positives, "right")
+    beaten = np.searchsorted(negatives, positives, "left") + np.searchsorted(
+        negatives, positives, "right"
+    )
     return float(beaten.mean() / (2 * len(negatives)))
 
 

@@ -27,7 +27,9 @@ GCNII = (
     Param("theta", NonNegative, 0.5, "θ, how far the first layers may be from the identity"),
     Param("layer_weight_decay", NonNegative, 0.01, "L2 penalty on the propagation layers"),
 )
-H2GCN = (Param("layers", Annotated[int, Field(ge=1, le=6)], 2, LAYERS.help),)  # each doubles the width
+H2GCN = (
+    Param("layers", Annotated[int, Field(ge=1, le=6)], 2, LAYERS.help),
+)  # each doubles the width
 ROBUST = (
     DROPOUT(0.6),
     WEIGHT_DECAY(0.0),
@@ -47,7 +49,12 @@ PROGNN = (
     Param("task_weight", NonNegative, 1.0, "γ, on the GCN's loss in the structure's step"),
     Param("smoothness", NonNegative, 1e-3, "λ, on the features' roughness over the structure"),
     Param("structure_lr", Positive, 0.01, "the structure's learning rate"),
-    Param("shrink_every", Depth, 1, "shrink the eigenvalues only every so many epochs, and that much more: faster"),
+    Param(
+        "shrink_every",
+        Depth,
+        1,
+        "shrink the eigenvalues only every so many epochs, and that much more: faster",
+    ),
 )
 
 _ALPHAS = {"alpha": (0.1, 0.2, 0.5, 0.9)}
@@ -64,16 +71,37 @@ MODELS = Registry(
     "model",
     lambda name, target: UserEntry(name, target, "A user's own"),
     _builtin("evennet", "EvenNet", "Learned filter over even hops only", *FILTER, grid=_ALPHAS),
-    _builtin("evenreg", "EvenReg", "Learned filter with odd hops penalised", *FILTER, ODD_PENALTY, grid=_ALPHAS),
+    _builtin(
+        "evenreg",
+        "EvenReg",
+        "Learned filter with odd hops penalised",
+        *FILTER,
+        ODD_PENALTY,
+        grid=_ALPHAS,
+    ),
     _builtin("gprgnn", "GPRGNN", "Learned filter over all hops", *FILTER, grid=_ALPHAS),
     _builtin("gcn", "GCN", "Two graph convolutions", grid=_REGULARISATION),
     _builtin("mlp", "MLP", "Two layers that ignore the edges", grid=_REGULARISATION),
-    _builtin("gat", "GAT", "Two attention layers", *GAT, grid={"weight_decay": (5e-4, 5e-3), "dropout": (0.6, 0.3)}),
+    _builtin(
+        "gat",
+        "GAT",
+        "Two attention layers",
+        *GAT,
+        grid={"weight_decay": (5e-4, 5e-3), "dropout": (0.6, 0.3)},
+    ),
     _builtin("gcnii", "GCNII", "Deep GCN with an initial residual", *GCNII, grid=_RESIDUALS),
     _builtin("h2gcn", "H2GCN", "One and two hops, kept apart", *H2GCN, grid=_REGULARISATION),
     _builtin("fagcn", "FAGCN", "Signed attention", LAYERS, RESIDUAL(0.3), grid=_RESIDUALS),
-    _builtin("robustgcn", "RobustGCN", "Gaussian hidden states", *ROBUST, grid={"hidden": (64, 16, 32, 128)}),
-    _builtin("gcn-svd", "GCNSVD", "GCN on a low-rank adjacency", RANK, grid={"rank": (5, 10, 15, 50)}),
+    _builtin(
+        "robustgcn",
+        "RobustGCN",
+        "Gaussian hidden states",
+        *ROBUST,
+        grid={"hidden": (64, 16, 32, 128)},
+    ),
+    _builtin(
+        "gcn-svd", "GCNSVD", "GCN on a low-rank adjacency", RANK, grid={"rank": (5, 10, 15, 50)}
+    ),
     _builtin(
         "gcn-jaccard",
         "GCNJaccard",

@@ -46,17 +46,23 @@ class Model(nn.Module):
     def parameter_groups(self, lr: float, weight_decay: float) -> list[ParameterGroup]:
         return [ParameterGroup(list(self.parameters()), lr, weight_decay)]
 
-    def train_epoch(self, prepared: Any, loss_of: Callable[[Tensor], Tensor], optimizer: Adam) -> None:
+    def train_epoch(
+        self, prepared: Any, loss_of: Callable[[Tensor], Tensor], optimizer: Adam
+    ) -> None:
         optimizer.minimize(loss_of(self(prepared)))
 
-    def prepare_view(self, view: View, device: torch.device, dtype: torch.dtype = torch.float32) -> Any:
+    def prepare_view(
+        self, view: View, device: torch.device, dtype: torch.dtype = torch.float32
+    ) -> Any:
         return self.prepare(*tensors_of(view, device, dtype))
 
 
 def tensors_of(
     view: View, device: torch.device, dtype: torch.dtype = torch.float32
 ) -> tuple[NodeFeatures, SparseMatrix]:
-    return node_features(view.x, device, dtype), SparseMatrix.from_scipy(view.adjacency, device, dtype, symmetric=True)
+    return node_features(view.x, device, dtype), SparseMatrix.from_scipy(
+        view.adjacency, device, dtype, symmetric=True
+    )
 
 
 def as_dense(x: NodeFeatures) -> Tensor:
@@ -65,7 +71,9 @@ def as_dense(x: NodeFeatures) -> Tensor:
     return x.values.new_zeros(x.shape).index_put_((x.pattern.rows, x.pattern.indices), x.values)
 
 
-def node_features(x: Features, device: torch.device, dtype: torch.dtype = torch.float32) -> NodeFeatures:
+def node_features(
+    x: Features, device: torch.device, dtype: torch.dtype = torch.float32
+) -> NodeFeatures:
     return (
         SparseMatrix.from_scipy(x, device, dtype)
         if sparse.issparse(x)

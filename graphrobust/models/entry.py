@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from graphrobust.models.base import Model
 
 EPOCHS = Param("epochs", Count, 200, "most epochs to train")
-PATIENCE = Param("patience", Count, 30, "stop after this many epochs without a lower validation loss")
+PATIENCE = Param(
+    "patience", Count, 30, "stop after this many epochs without a lower validation loss"
+)
 LR = Param("lr", Positive, 0.01, "Adam's learning rate")
 WEIGHT_DECAY = Param("weight_decay", NonNegative, 5e-4, "L2 penalty on the weights")
 TRAINER = (EPOCHS, PATIENCE, LR, WEIGHT_DECAY)
@@ -32,7 +34,9 @@ class ModelEntry(Entry):
     learns_its_graph: bool = False
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "params", tuple({p.name: p for p in TRAINER + self.params}.values()))
+        object.__setattr__(
+            self, "params", tuple({p.name: p for p in TRAINER + self.params}.values())
+        )
 
     def build(self, params: Mapping[str, Any], in_channels: int, out_channels: int) -> "Model":
         return self.load()(in_channels, out_channels, **_for_model(params))
@@ -66,20 +70,27 @@ class UserEntry(ModelEntry):
         return [*super().keys, *inspect.signature(self.load()).parameters]
 
     def accepts_any(self) -> bool:
-        return any(p.kind is p.VAR_KEYWORD for p in inspect.signature(self.load()).parameters.values())
+        return any(
+            p.kind is p.VAR_KEYWORD for p in inspect.signature(self.load()).parameters.values()
+        )
 
     def resolve(self, given: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """The constructor's arguments pass unchecked, as the Python values that they spell."""
         own = {key: literal(value) for key, value in _for_model(given or {}).items()}
         if own and self.given is not None and not isinstance(self.given, type):
-            raise InputError(f"{self.name} is already built, so it cannot take '{next(iter(own))}'. Pass its class.")
+            raise InputError(
+                f"{self.name} is already built, so it cannot take '{next(iter(own))}'. Pass its class."
+            )
         try:
             own = json.loads(json.dumps(own, allow_nan=False))
         except (TypeError, ValueError) as error:
             raise InputError(
                 f"The parameters of {self.name} are stored as JSON ({error}). Pass a built module."
             ) from None
-        return super().resolve({key: value for key, value in (given or {}).items() if key not in own}) | own
+        return (
+            super().resolve({key: value for key, value in (given or {}).items() if key not in own})
+            | own
+        )
 
     def build(self, params: Mapping[str, Any], in_channels: int, out_channels: int) -> "Model":
         from torch import nn
@@ -90,7 +101,9 @@ class UserEntry(ModelEntry):
         if isinstance(made, nn.Module):
             return UserModel(self.name, copy.deepcopy(made), out_channels)
         try:
-            module = made(**{"in_channels": in_channels, "out_channels": out_channels, **_for_model(params)})
+            module = made(
+                **{"in_channels": in_channels, "out_channels": out_channels, **_for_model(params)}
+            )
         except (TypeError, ValueError) as error:
             raise InputError(
                 f"Cannot build {self.name}: {error}. It gets in_channels, out_channels and the values of --set."

@@ -10,9 +10,15 @@ from graphrobust.models.polynomial import PolynomialModel
 class EvenReg(PolynomialModel):
     """EvenNet's ablation: all powers of P, with the odd ones penalised instead of removed."""
 
-    def __init__(self, in_channels: int, out_channels: int, *, odd_penalty: float, **params: Any) -> None:
+    def __init__(
+        self, in_channels: int, out_channels: int, *, odd_penalty: float, **params: Any
+    ) -> None:
         super().__init__(in_channels, out_channels, **params)
         self.odd_penalty = odd_penalty
 
-    def train_epoch(self, prepared: Any, loss_of: Callable[[Tensor], Tensor], optimizer: Adam) -> None:
-        optimizer.minimize(loss_of(self(prepared)) + self.odd_penalty * self.coefficients[1::2].abs().sum())
+    def train_epoch(
+        self, prepared: Any, loss_of: Callable[[Tensor], Tensor], optimizer: Adam
+    ) -> None:
+        optimizer.minimize(
+            loss_of(self(prepared)) + self.odd_penalty * self.coefficients[1::2].abs().sum()
+        )

@@ -11,19 +11,35 @@ class FAGCN(Model):
     linear_in_edges = False
 
     def __init__(
-        self, in_channels: int, out_channels: int, *, hidden: int, dropout: float, layers: int, residual: float
+        self,
+        in_channels: int,
+        out_channels: int,
+        *,
+        hidden: int,
+        dropout: float,
+        layers: int,
+        residual: float,
     ) -> None:
         super().__init__()
-        self.first, self.last = Linear(in_channels, hidden, glorot=True), Linear(hidden, out_channels, glorot=True)
-        self.gates = nn.ModuleList(Linear(hidden, 2, bias=False, glorot=True) for _ in range(layers))
+        self.first, self.last = (
+            Linear(in_channels, hidden, glorot=True),
+            Linear(hidden, out_channels, glorot=True),
+        )
+        self.gates = nn.ModuleList(
+            Linear(hidden, 2, bias=False, glorot=True) for _ in range(layers)
+        )
         self.dropout, self.residual = Dropout(dropout), residual
 
-    def prepare(self, x: NodeFeatures, adjacency: SparseMatrix) -> tuple[NodeFeatures, SparseMatrix]:
+    def prepare(
+        self, x: NodeFeatures, adjacency: SparseMatrix
+    ) -> tuple[NodeFeatures, SparseMatrix]:
         return x, adjacency.normalized()
 
     def forward(self, prepared: tuple[NodeFeatures, SparseMatrix]) -> Tensor:
         x, operator = prepared
-        hidden = start = self.dropout(self.first(self.dropout.unscaled(x), self.dropout.scale).relu_())
+        hidden = start = self.dropout(
+            self.first(self.dropout.unscaled(x), self.dropout.scale).relu_()
+        )
         for gate in self.gates:
             own, other = gate(hidden).T
             signs = (operator.pattern.at_rows(own) + operator.pattern.at_columns(other)).tanh()

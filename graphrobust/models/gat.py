@@ -21,13 +21,17 @@ class Attention(nn.Module):
 
     def forward(self, x: NodeFeatures, edges: SparseMatrix) -> Tensor:
         """`edges` has a diagonal block for each head, so that one sparse product serves them all."""
-        values = self.linear(self.dropout.unscaled(x), self.dropout.scale).unflatten(1, (self.heads, -1))
+        values = self.linear(self.dropout.unscaled(x), self.dropout.scale).unflatten(
+            1, (self.heads, -1)
+        )
         values, pattern = values.transpose(0, 1).contiguous(), edges.pattern
         own, other = (self.attention * values).sum(-1).flatten(1)
         scores = leaky_relu(pattern.at_rows(own) + pattern.at_columns(other), 0.2)
         present = scores.detach().where(edges.values > 0, -torch.inf)
         top = torch.segment_reduce(present, "max", offsets=pattern.indptr)
-        shares = edges.with_values((scores - pattern.at_rows(top)).clamp_max(20).exp() * edges.values)
+        shares = edges.with_values(
+            (scores - pattern.at_rows(top)).clamp_max(20).exp() * edges.values
+        )
         mixed = (self.dropout(shares) @ values.flatten(0, 1)) / shares.row_sums()[:, None]
         return mixed.view_as(values).transpose(0, 1).flatten(1) + self.bias
 
@@ -37,14 +41,20 @@ class GAT(Model):
 
     linear_in_edges = False
 
-    def __init__(self, in_channels: int, out_channels: int, *, hidden: int, heads: int, dropout: float) -> None:
+    def __init__(
+        self, in_channels: int, out_channels: int, *, hidden: int, heads: int, dropout: float
+    ) -> None:
         super().__init__()
         if hidden % heads:
-            raise InputError(f"gat shares its {hidden} hidden units among {heads} heads. Make hidden a multiple.")
+            raise InputError(
+                f"gat shares its {hidden} hidden units among {heads} heads. Make hidden a multiple."
+            )
         self.first = Attention(in_channels, hidden // heads, heads, Dropout(dropout))
         self.second = Attention(hidden, out_channels, 1, Dropout(dropout))
 
-    def prepare(self, x: NodeFeatures, adjacency: SparseMatrix) -> tuple[NodeFeatures, SparseMatrix, SparseMatrix]:
+    def prepare(
+        self, x: NodeFeatures, adjacency: SparseMatrix
+    ) -> tuple[NodeFeatures, SparseMatrix, SparseMatrix]:
         looped = adjacency.plus_identity()
         return x, looped.repeated(self.first.heads), looped
 

@@ -33,9 +33,13 @@ class GCN(Model):
         self.second = Convolution(hidden, out_channels)
         self.dropout = Dropout(dropout)
 
-    def prepare(self, x: NodeFeatures, adjacency: SparseMatrix) -> tuple[NodeFeatures, SparseMatrix]:
+    def prepare(
+        self, x: NodeFeatures, adjacency: SparseMatrix
+    ) -> tuple[NodeFeatures, SparseMatrix]:
         return x, adjacency.plus_identity().normalized()
 
     def forward(self, prepared: tuple[NodeFeatures, Operator]) -> Tensor:
         x, operator = prepared
-        return self.second(self.dropout.relu_unscaled_(self.first(x, operator)), operator, self.dropout.scale)
+        return self.second(
+            self.dropout.relu_unscaled_(self.first(x, operator)), operator, self.dropout.scale
+        )

@@ -15,7 +15,9 @@ class GCNJaccard(GCN):
     linear_in_edges = False
     binary: Tensor
 
-    def __init__(self, in_channels: int, out_channels: int, *, threshold: float, **params: Any) -> None:
+    def __init__(
+        self, in_channels: int, out_channels: int, *, threshold: float, **params: Any
+    ) -> None:
         super().__init__(in_channels, out_channels, **params)
         self.threshold = threshold
         self.register_buffer("binary", torch.tensor(False))

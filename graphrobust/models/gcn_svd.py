@@ -48,7 +48,9 @@ class GCNSVD(GCN):
         return prepare
 
     def _basis(self, adjacency: SparseMatrix) -> Tensor:
-        basis = torch.as_tensor(_leading_eigenvectors(adjacency.to_scipy().astype(np.float64), self.rank))
+        basis = torch.as_tensor(
+            _leading_eigenvectors(adjacency.to_scipy().astype(np.float64), self.rank)
+        )
         return basis.to(adjacency.values).contiguous()
 
 
@@ -60,4 +62,6 @@ def _leading_eigenvectors(matrix: Any, count: int) -> np.ndarray:
         values, vectors = np.linalg.eigh(matrix.toarray())
         return vectors[:, np.argsort(-abs(values))[:count]]
     with threadpool_limits(1, "blas"):  # its small products lose by threads
-        return eigsh(matrix, count, which="LM", v0=np.random.default_rng(0).standard_normal(nodes), tol=1e-7)[1]
+        return eigsh(
+            matrix, count, which="LM", v0=np.random.default_rng(0).standard_normal(nodes), tol=1e-7
+        )[1]

@@ -28,19 +28,31 @@ class GCNII(Model):
     ) -> None:
         super().__init__()
         self.first, self.last = Linear(in_channels, hidden), Linear(hidden, out_channels)
-        self.weights = nn.Parameter(torch.empty(layers, hidden, hidden).uniform_(-(hidden**-0.5), hidden**-0.5))
+        self.weights = nn.Parameter(
+            torch.empty(layers, hidden, hidden).uniform_(-(hidden**-0.5), hidden**-0.5)
+        )
         self.dropout = Dropout(dropout)
         self.strengths = [math.log(theta / layer + 1) for layer in range(1, layers + 1)]
         self.residual, self.layer_weight_decay = residual, layer_weight_decay
 
-    def prepare(self, x: NodeFeatures, adjacency: SparseMatrix) -> tuple[NodeFeatures, SparseMatrix]:
+    def prepare(
+        self, x: NodeFeatures, adjacency: SparseMatrix
+    ) -> tuple[NodeFeatures, SparseMatrix]:
         return x, adjacency.plus_identity().normalized()
 
     def forward(self, prepared: tuple[NodeFeatures, SparseMatrix]) -> Tensor:
         x, operator = prepared
-        scale, strengths = self.dropout.scale, self.weights.new_tensor(self.strengths)[:, None, None]
-        mappings = torch.eye(self.weights.shape[1]).to(self.weights) * (1 - strengths) + strengths * self.weights
-        operator = operator.with_values(operator.values * ((1 - self.residual) * scale), symmetric=operator.symmetric)
+        scale, strengths = (
+            self.dropout.scale,
+            self.weights.new_tensor(self.strengths)[:, None, None],
+        )
+        mappings = (
+            torch.eye(self.weights.shape[1]).to(self.weights) * (1 - strengths)
+            + strengths * self.weights
+        )
+        operator = operator.with_values(
+            operator.values * ((1 - self.residual) * scale), symmetric=operator.symmetric
+        )
         start = self.first(self.dropout.unscaled(x), scale).relu_()
         hidden, residual = self.dropout.unscaled(start), self.residual * start
         for mapping in mappings:

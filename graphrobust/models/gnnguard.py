@@ -13,7 +13,9 @@ class GNNGuard(GCN):
 
     linear_in_edges = False
 
-    def __init__(self, in_channels: int, out_channels: int, *, threshold: float, **params: Any) -> None:
+    def __init__(
+        self, in_channels: int, out_channels: int, *, threshold: float, **params: Any
+    ) -> None:
         super().__init__(in_channels, out_channels, **params)
         self.threshold = threshold
 
@@ -35,4 +37,6 @@ class GNNGuard(GCN):
         weights = kept.values * similarity
         # A row with a whole edge sums to the threshold at least. The floor only steadies an attack's partial edges.
         totals = kept.with_values(weights).row_sums().clamp_min(max(self.threshold, 1e-12))
-        return kept.with_values(weights / adjacency.pattern.at_rows(totals)).plus_diagonal(1 / (kept.row_sums() + 1))
+        return kept.with_values(weights / adjacency.pattern.at_rows(totals)).plus_diagonal(
+            1 / (kept.row_sums() + 1)
+        )

@@ -12,13 +12,17 @@ from graphrobust.support.memory import require_memory
 class H2GCN(Model):
     """Zhu et al. (NeurIPS 2020): a node, its neighbours and their neighbours, kept apart."""
 
-    def __init__(self, in_channels: int, out_channels: int, *, hidden: int, dropout: float, layers: int) -> None:
+    def __init__(
+        self, in_channels: int, out_channels: int, *, hidden: int, dropout: float, layers: int
+    ) -> None:
         super().__init__()
         self.first = Linear(in_channels, hidden, bias=False, glorot=True)
         self.last = Linear(hidden * (2 ** (layers + 1) - 1), out_channels, bias=False, glorot=True)
         self.dropout, self.rounds = Dropout(dropout), layers
 
-    def prepare(self, x: NodeFeatures, adjacency: SparseMatrix) -> tuple[NodeFeatures, SparseMatrix, SparseMatrix]:
+    def prepare(
+        self, x: NodeFeatures, adjacency: SparseMatrix
+    ) -> tuple[NodeFeatures, SparseMatrix, SparseMatrix]:
         return self.preparer_near(adjacency)(x, adjacency)
 
     def preparer_near(self, adjacency: SparseMatrix) -> Preparer:
@@ -26,9 +30,15 @@ class H2GCN(Model):
         edges, device = (adjacency.to_scipy() > 0).astype(np.float32), adjacency.values.device
         nodes, walks = edges.shape[0], float(np.sum(np.diff(edges.indptr).astype(float) ** 2))
         needed = 60 * min(walks, nodes**2) + 20 * nodes * len(self.last.weight)
-        require_memory(needed, "h2gcn's two-hop neighbourhoods", "Use evennet or gprgnn instead.", device)
-        reached = ((edges @ edges) > 0) > (edges + sparse.eye_array(nodes, format="csr")).astype(bool)
-        two_hops = SparseMatrix.from_scipy(reached, device, adjacency.values.dtype, symmetric=True).normalized()
+        require_memory(
+            needed, "h2gcn's two-hop neighbourhoods", "Use evennet or gprgnn instead.", device
+        )
+        reached = ((edges @ edges) > 0) > (edges + sparse.eye_array(nodes, format="csr")).astype(
+            bool
+        )
+        two_hops = SparseMatrix.from_scipy(
+            reached, device, adjacency.values.dtype, symmetric=True
+        ).normalized()
         return lambda x, changed: (x, changed.normalized(), two_hops)
 
     def forward(self, prepared: tuple[NodeFeatures, SparseMatrix, SparseMatrix]) -> Tensor:

@@ -14,7 +14,9 @@ from graphrobust.models.base import NodeFeatures
 class Linear(nn.Module):
     """x·W + b. W is stored in × out, the layout that the sparse product reads without a copy."""
 
-    def __init__(self, inputs: int, outputs: int, *, bias: bool = True, glorot: bool = False) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, *, bias: bool = True, glorot: bool = False
+    ) -> None:
         super().__init__()
         bound = (6 / (inputs + outputs)) ** 0.5 if glorot else inputs**-0.5
         self.weight = nn.Parameter(torch.empty(inputs, outputs).uniform_(-bound, bound))
@@ -73,13 +75,17 @@ class Dropout(nn.Module):
             return torch.rand_like(values) >= self._rate
         source = np.random.SFC64(int(torch.randint(2**62, ())))
         draws = source.random_raw(values.numel() * self._draw.itemsize // 8 + 1).view(self._draw)
-        return torch.from_numpy((draws[: values.numel()] >= self._threshold).view(np.uint8)).view(values.shape)
+        return torch.from_numpy((draws[: values.numel()] >= self._threshold).view(np.uint8)).view(
+            values.shape
+        )
 
 
 def _multiply(values: Tensor, kept: Tensor, *, out: Tensor) -> Tensor:
     if values.device.type != "cpu":
         return torch.mul(values, kept, out=out)
-    np.multiply(values.numpy(), kept.numpy(), out=out.numpy())  # torch would first copy the mask as floats
+    np.multiply(
+        values.numpy(), kept.numpy(), out=out.numpy()
+    )  # torch would first copy the mask as floats
     return out
 
 

@@ -43,7 +43,9 @@ class PolynomialModel(Model):
         """Personalised PageRank's, with the whole tail on the last."""
         return [alpha * (1 - alpha) ** k for k in range(order)] + [(1 - alpha) ** order]
 
-    def prepare(self, x: NodeFeatures, adjacency: SparseMatrix) -> tuple[NodeFeatures, SparseMatrix]:
+    def prepare(
+        self, x: NodeFeatures, adjacency: SparseMatrix
+    ) -> tuple[NodeFeatures, SparseMatrix]:
         return x, (adjacency.plus_identity() if self.loops else adjacency).normalized()
 
     def forward(self, prepared: tuple[NodeFeatures, SparseMatrix]) -> Tensor:
@@ -61,7 +63,9 @@ class PolynomialModel(Model):
         ]
 
 
-def _powers(step: Callable[[Tensor], Tensor], signal: Tensor, stride: int, count: int) -> Iterator[Tensor]:
+def _powers(
+    step: Callable[[Tensor], Tensor], signal: Tensor, stride: int, count: int
+) -> Iterator[Tensor]:
     yield signal
     for _ in range(count - 1):
         for _ in range(stride):
@@ -73,7 +77,9 @@ class _FixedGraphFilter(torch.autograd.Function):
     """The filter as one autograd node. ⟨g, Mᵏs⟩ = ⟨(Mᵀ)ᵏg, s⟩, so no power has to be stored."""
 
     @staticmethod
-    def forward(ctx: Any, operator: SparseMatrix, stride: int, weights: Tensor, signal: Tensor) -> Tensor:
+    def forward(
+        ctx: Any, operator: SparseMatrix, stride: int, weights: Tensor, signal: Tensor
+    ) -> Tensor:
         ctx.operator, ctx.stride = operator, stride
         ctx.save_for_backward(weights, signal)
         total = torch.zeros_like(signal)

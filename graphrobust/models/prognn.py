@@ -48,7 +48,9 @@ class _Normalized:
 class ProGNN(GCN):
     """Jin et al. (KDD 2020): a GCN on a learned sparse, low-rank and feature-smooth structure S near A."""
 
-    keeps_best_accuracy = True  # as its reference code does: the loss rises while S is being cleaned
+    keeps_best_accuracy = (
+        True  # as its reference code does: the loss rises while S is being cleaned
+    )
     structure: Tensor
 
     def __init__(
@@ -63,7 +65,12 @@ class ProGNN(GCN):
         **params: Any,
     ) -> None:
         super().__init__(*channels, **params)
-        self.sparsity, self.low_rank, self.task_weight, self.smoothness = sparsity, low_rank, task_weight, smoothness
+        self.sparsity, self.low_rank, self.task_weight, self.smoothness = (
+            sparsity,
+            low_rank,
+            task_weight,
+            smoothness,
+        )
         self.structure_lr, self.shrink_every, self._updates = structure_lr, shrink_every, 0
         self.register_buffer("structure", torch.empty(0))
 
@@ -72,7 +79,12 @@ class ProGNN(GCN):
 
     def begin_training(self, x: NodeFeatures, adjacency: SparseMatrix) -> None:
         nodes, device = adjacency.shape[0], adjacency.values.device
-        require_memory(60 * nodes**2, f"prognn on {nodes:,} nodes", "Use gcn-svd or gcn-jaccard instead.", device)
+        require_memory(
+            60 * nodes**2,
+            f"prognn on {nodes:,} nodes",
+            "Use gcn-svd or gcn-jaccard instead.",
+            device,
+        )
         self.structure = as_dense(adjacency)
         self._velocity = torch.zeros_like(self.structure)
 
@@ -83,7 +95,9 @@ class ProGNN(GCN):
     def forward(self, observed: Any) -> Tensor:
         return self._classify(observed.x, self.structure)
 
-    def train_epoch(self, observed: Any, loss_of: Callable[[Tensor], Tensor], optimizer: Adam) -> None:
+    def train_epoch(
+        self, observed: Any, loss_of: Callable[[Tensor], Tensor], optimizer: Adam
+    ) -> None:
         self.eval()
         self._update_structure(observed, loss_of)
         self.train()
@@ -95,18 +109,26 @@ class ProGNN(GCN):
 
     def _update_structure(self, observed: _Observed, loss_of: Callable[[Tensor], Tensor]) -> None:
         s = self.structure.detach().requires_grad_()
-        loss = (s - observed.dense).norm() + self.task_weight * loss_of(self._classify(observed.x, s))
+        loss = (s - observed.dense).norm() + self.task_weight * loss_of(
+            self._classify(observed.x, s)
+        )
         if self.smoothness:
             degrees, products = s.sum(1), observed.feature_products
             scale = (degrees + 1e-3).rsqrt()
-            trace = (degrees * scale**2) @ products.diagonal() - scale @ (s * products) @ scale  # of XᵀL̂X
+            trace = (degrees * scale**2) @ products.diagonal() - scale @ (
+                s * products
+            ) @ scale  # of XᵀL̂X
             loss = loss + self.smoothness * trace
         (gradient,) = torch.autograd.grad(loss, s)
         # A symmetric S lets `eigh` stand in for the slower SVD.
         self._velocity.mul_(_MOMENTUM).add_(gradient + gradient.T, alpha=0.5)
         s = self.structure.sub_(self._velocity, alpha=self.structure_lr)
         self._updates += 1
-        shrinkage = 0 if self._updates % self.shrink_every else self.shrink_every * self.structure_lr * self.low_rank
+        shrinkage = (
+            0
+            if self._updates % self.shrink_every
+            else self.shrink_every * self.structure_lr * self.low_rank
+        )
         if shrinkage and s.isfinite().all():  # else the trainer reports the divergence
             values, vectors = _eigh(s)
             # Taking off the small change keeps the rounding error small too.
@@ -118,6 +140,8 @@ class ProGNN(GCN):
 def _eigh(matrix: Tensor) -> tuple[Tensor, Tensor]:
     if matrix.device.type != "cpu":
         return torch.linalg.eigh(matrix)
-    with threadpool_limits(torch.get_num_threads(), "blas"):  # SciPy's LAPACK measures faster than torch's
+    with threadpool_limits(
+        torch.get_num_threads(), "blas"
+    ):  # SciPy's LAPACK measures faster than torch's
         values, vectors = eigh(matrix.numpy(), driver="evd", check_finite=False)
     return torch.from_numpy(values), torch.from_numpy(vectors)

@@ -15,9 +15,13 @@ Prepared = tuple[NodeFeatures, SparseMatrix, SparseMatrix]
 class _Gaussian(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.mean, self.variance = (Linear(inputs, outputs, bias=False, glorot=True) for _ in range(2))
+        self.mean, self.variance = (
+            Linear(inputs, outputs, bias=False, glorot=True) for _ in range(2)
+        )
 
-    def forward(self, mean: NodeFeatures, variance: NodeFeatures, scale: float) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, mean: NodeFeatures, variance: NodeFeatures, scale: float
+    ) -> tuple[Tensor, Tensor]:
         return elu(self.mean(mean, scale)), self.variance(variance, scale).relu_()
 
 
@@ -37,7 +41,12 @@ class RobustGCN(Model):
     ) -> None:
         super().__init__()
         self.first, self.second = _Gaussian(in_channels, hidden), _Gaussian(hidden, out_channels)
-        self.dropout, self.gamma, self.kl_penalty, self.l2_penalty = Dropout(dropout), gamma, kl_penalty, l2_penalty
+        self.dropout, self.gamma, self.kl_penalty, self.l2_penalty = (
+            Dropout(dropout),
+            gamma,
+            kl_penalty,
+            l2_penalty,
+        )
 
     def prepare(self, x: NodeFeatures, adjacency: SparseMatrix) -> Prepared:
         looped = adjacency.plus_identity()
@@ -46,15 +55,21 @@ class RobustGCN(Model):
     def forward(self, prepared: Prepared) -> Tensor:
         return self._layers(prepared)[1][0]
 
-    def train_epoch(self, prepared: Prepared, loss_of: Callable[[Tensor], Tensor], optimizer: Adam) -> None:
+    def train_epoch(
+        self, prepared: Prepared, loss_of: Callable[[Tensor], Tensor], optimizer: Adam
+    ) -> None:
         first, (mean, variance) = self._layers(prepared)
         sample = mean + torch.randn_like(mean) * (variance + 1e-8).sqrt()
         optimizer.minimize(loss_of(sample) + self.penalty(*first))
 
     def penalty(self, mean: Tensor, variance: Tensor) -> Tensor:
         """On the first layer. The divergence from N(0, I) lacks its constant."""
-        divergence = (mean.square() + variance - (variance + 1e-8).log()).sum() / (2 * mean.shape[1])
-        return self.kl_penalty * divergence + self.l2_penalty * sum(w.square().sum() for w in self.first.parameters())
+        divergence = (mean.square() + variance - (variance + 1e-8).log()).sum() / (
+            2 * mean.shape[1]
+        )
+        return self.kl_penalty * divergence + self.l2_penalty * sum(
+            w.square().sum() for w in self.first.parameters()
+        )
 
     def _layers(self, prepared: Prepared) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor]]:
         """The first layer's Gaussians before propagation, and the output's."""
@@ -66,4 +81,6 @@ class RobustGCN(Model):
 
         x = self.dropout.unscaled(x)
         first = self.first(x, x, self.dropout.scale)
-        return first, propagate(*self.second(*map(self.dropout.unscaled, propagate(*first)), self.dropout.scale))
+        return first, propagate(
+            *self.second(*map(self.dropout.unscaled, propagate(*first)), self.dropout.scale)
+        )

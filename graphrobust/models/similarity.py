@@ -30,8 +30,16 @@ def jaccard(x: NodeFeatures, pattern: Pattern) -> Tensor:
 
 
 def _sparse_products(x: SparseMatrix, pattern: Pattern) -> Tensor:
-    arrays = (pattern.indptr, pattern.indices, x.pattern.indptr, x.pattern.indices, x.values.detach())
-    return torch.as_tensor(_products_loop(x.shape[1], *(array.cpu().numpy() for array in arrays))).to(x.values)
+    arrays = (
+        pattern.indptr,
+        pattern.indices,
+        x.pattern.indptr,
+        x.pattern.indices,
+        x.values.detach(),
+    )
+    return torch.as_tensor(
+        _products_loop(x.shape[1], *(array.cpu().numpy() for array in arrays))
+    ).to(x.values)
 
 
 @njit(cache=True, nogil=True)

@@ -21,21 +21,33 @@ class Picture(NamedTuple):
 
 def curves(results: Results) -> Iterator[Picture]:
     """The score against the ratio in each panel, with 95% bands and the MLP as the floor."""
-    panels = [panel for panel in results.panels if panel.attack and any(group.done for group in panel.groups)]
+    panels = [
+        panel
+        for panel in results.panels
+        if panel.attack and any(group.done for group in panel.groups)
+    ]
     for panel in panels[:MOST_FIGURES]:
         figures: list[Figure] = []
         with plots.drawing(figures) as (axes,):
             for number, model in enumerate(results.models):
                 _draw_curve(axes, results, panel, model, number)
             title = f"{panel.dataset} under {panel.attack}"
-            axes.set(title=f"{fill(title, 50)}\n{panel.attacker}", xlabel="Flips as a fraction of the edges")
+            axes.set(
+                title=f"{fill(title, 50)}\n{panel.attacker}",
+                xlabel="Flips as a fraction of the edges",
+            )
             axes.set_ylabel(f"{METRIC_NAMES[results.metric]} (%)")
         yield Picture(title, figures[0])
 
 
 def _draw_curve(axes: Any, results: Results, panel: Panel, model: str, number: int) -> None:
-    points = {ratio: results.group(panel.dataset, panel.attack, ratio, model) for ratio in (0, *panel.ratios)}
-    found = {ratio: value for ratio, group in points.items() if (value := group.estimate(results.metric))}
+    points = {
+        ratio: results.group(panel.dataset, panel.attack, ratio, model)
+        for ratio in (0, *panel.ratios)
+    }
+    found = {
+        ratio: value for ratio, group in points.items() if (value := group.estimate(results.metric))
+    }
     if len(found) < 2:
         return
     means, margins = 100 * np.array([(value.mean, value.margin or 0) for value in found.values()]).T
@@ -50,7 +62,9 @@ def spectra(results: Results) -> Iterator[Picture]:
     """For each panel at its largest ratio: the learned filters, and where the labels' energy lies."""
     for panel in results.panels[:MOST_FIGURES]:
         groups = [group for group in panel.groups if group.place.ratio == panel.ratios[-1]]
-        views = [(g.place.model, r["spectrum"]) for g in groups for r in g.done if r.get("spectrum")]
+        views = [
+            (g.place.model, r["spectrum"]) for g in groups for r in g.done if r.get("spectrum")
+        ]
         if not views:
             continue
         setting = f"{panel.dataset}, {groups[0].place.condition}" if panel.attack else panel.dataset

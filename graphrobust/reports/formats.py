@@ -51,14 +51,19 @@ def _write_figures(report: Report, out: Path, *, is_file: bool) -> list[Path]:
 
     pictures = [*figures.curves(report.results), *figures.spectra(report.results)]
     if not pictures:
-        raise InputError("These results have no figure, since they have no attack and no spectral view.")
+        raise InputError(
+            "These results have no figure, since they have no attack and no spectral view."
+        )
     if is_file:
         with plots.styled(), PdfPages(buffer := io.BytesIO()) as pages:
             for picture in pictures:
                 pages.savefig(picture.figure)
         write_atomically(out, buffer.getvalue())
         return [out]
-    paths = [out / "figures" / f"{readable_name(p.title.split(), str(k))}.pdf" for k, p in enumerate(pictures, 1)]
+    paths = [
+        out / "figures" / f"{readable_name(p.title.split(), str(k))}.pdf"
+        for k, p in enumerate(pictures, 1)
+    ]
     for picture, path in zip(pictures, paths, strict=True):
         plots.save(picture.figure, path)
     return paths

@@ -18,11 +18,17 @@ def page(report: Report) -> str:
 
     results = report.results
     pictures = {
-        name: [(title, b64encode(plots.encoded(figure, "svg")).decode()) for title, figure in draw(results)]
+        name: [
+            (title, b64encode(plots.encoded(figure, "svg")).decode())
+            for title, figure in draw(results)
+        ]
         for name, draw in (("curves", figures.curves), ("spectra", figures.spectra))
     }
     templates = Environment(
-        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+        loader=PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
     )
     return templates.get_template("page.html").render(
         report=report,
@@ -46,4 +52,6 @@ def write_page(report: Report, path: Path) -> None:
 
 
 def _fingerprint(report: Report) -> str:
-    return digest([__version__, vars(report.results.manifest), report.results.records, report.checks])
+    return digest(
+        [__version__, vars(report.results.manifest), report.results.records, report.checks]
+    )

@@ -75,11 +75,16 @@ def line(axes: Any, name: str, x: Any, y: Any, **look: Any) -> None:
     axes.plot(x, y, label=name, gid="named", **look)
 
 
-def draw_filters(axes: Any, filters: Sequence[tuple[str, int, list[dict[str, Any]]]], title: str) -> None:
+def draw_filters(
+    axes: Any, filters: Sequence[tuple[str, int, list[dict[str, Any]]]], title: str
+) -> None:
     """Each filter is a name, the number of its style and its terms. Those with one name share an entry."""
     eigenvalues, seen = np.linspace(0, 2, 201), set()
     for name, number, terms in filters:
-        values, look = response(coefficients_of(terms), eigenvalues), style(number) | {"marker": None}
+        values, look = (
+            response(coefficients_of(terms), eigenvalues),
+            style(number) | {"marker": None},
+        )
         values /= abs(values).max() or 1
         axes.plot(eigenvalues, values, **look, alpha=0.3) if name in seen else line(
             axes, name, eigenvalues, values, **look
@@ -90,8 +95,16 @@ def draw_filters(axes: Any, filters: Sequence[tuple[str, int, list[dict[str, Any
 
 def draw_energies(axes: Any, energies: Mapping[str, Sequence[float]], title: str) -> None:
     for number, (name, bands) in enumerate(energies.items()):
-        line(axes, name, (np.arange(BANDS) + 0.5) * 2 / BANDS, 100 * np.array(bands), **style(number))
-    axes.set(title=title, xlabel="Eigenvalue λ, in bands of 0.2", ylabel="The labels' energy (%)", xlim=(0, 2), ylim=0)
+        line(
+            axes, name, (np.arange(BANDS) + 0.5) * 2 / BANDS, 100 * np.array(bands), **style(number)
+        )
+    axes.set(
+        title=title,
+        xlabel="Eigenvalue λ, in bands of 0.2",
+        ylabel="The labels' energy (%)",
+        xlim=(0, 2),
+        ylim=0,
+    )
 
 
 def encoded(figure: Figure, kind: str) -> bytes:

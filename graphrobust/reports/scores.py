@@ -8,7 +8,11 @@ from graphrobust.experiments.results import Group, Panel, Results, estimate_of, 
 from graphrobust.reports.table import Figure, Table, with_best
 from graphrobust.reports.verdicts import LEVEL, Verdict
 
-METRIC_NAMES = {"accuracy": "Accuracy", "balanced_accuracy": "Balanced accuracy", "roc_auc": "ROC-AUC"}
+METRIC_NAMES = {
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "roc_auc": "ROC-AUC",
+}
 
 _MOST_COLUMNS = 9
 
@@ -20,14 +24,18 @@ def usual_n(results: Results) -> int:
 
 def about_means(results: Results) -> str:
     n = usual_n(results)
-    return f"Means with 95% intervals, n = {n}." if n > 1 else f"n = {n}, so there are no intervals."
+    return (
+        f"Means with 95% intervals, n = {n}." if n > 1 else f"n = {n}, so there are no intervals."
+    )
 
 
 def score_tables(results: Results) -> Iterator[Table]:
     """A table for each threat model, or where that is too wide for each of its datasets."""
     for threat, panels in grouped(results.panels, lambda panel: panel.threat).items():
         by_dataset = grouped(panels, lambda panel: panel.dataset)
-        together = threat is None or len(by_dataset) + sum(len(p.ratios) for p in panels) <= _MOST_COLUMNS
+        together = (
+            threat is None or len(by_dataset) + sum(len(p.ratios) for p in panels) <= _MOST_COLUMNS
+        )
         for part in [panels] if together else by_dataset.values():
             yield _score_table(results, part)
 
@@ -35,15 +43,32 @@ def score_tables(results: Results) -> Iterator[Table]:
 def _score_table(results: Results, panels: Sequence[Panel]) -> Table:
     columns: dict[tuple[str, str | None, float], None] = {}
     for dataset, own in grouped(panels, lambda panel: panel.dataset).items():
-        conditions = [(dataset, panel.attack, ratio) for panel in own if panel.attack for ratio in panel.ratios]
+        conditions = [
+            (dataset, panel.attack, ratio)
+            for panel in own
+            if panel.attack
+            for ratio in panel.ratios
+        ]
         if any(group.records[0]["aim"] == "adaptive" for panel in own for group in panel.groups):
-            conditions.sort(key=lambda condition: condition[2])  # transferred and adaptive side by side
+            conditions.sort(
+                key=lambda condition: condition[2]
+            )  # transferred and adaptive side by side
         columns |= dict.fromkeys([(dataset, None, 0.0), *conditions])
-    datasets, threat, n = list(dict.fromkeys(column[0] for column in columns)), panels[0].threat, usual_n(results)
+    datasets, threat, n = (
+        list(dict.fromkeys(column[0] for column in columns)),
+        panels[0].threat,
+        usual_n(results),
+    )
     header = ["Model"]
     for column in columns:
         condition = results.group(*column, "").place.condition
-        header.append(condition if len(datasets) == 1 else f"{column[0]}, {condition}" if threat else column[0])
+        header.append(
+            condition
+            if len(datasets) == 1
+            else f"{column[0]}, {condition}"
+            if threat
+            else column[0]
+        )
     rows: list[list[Figure | str]] = []
     for model in results.models:
         groups = [results.group(*column, model) for column in columns]
@@ -51,10 +76,17 @@ def _score_table(results: Results, panels: Sequence[Panel]) -> Table:
             rows.append([model, *(_score(group, results.metric, n) for group in groups)])
     where = f" on {datasets[0]}" if len(datasets) == 1 else ""
     attackers = dict.fromkeys(
-        f"{panel.attack}: {panel.attacker}." for panel in panels if any(g.done for g in panel.groups)
+        f"{panel.attack}: {panel.attacker}."
+        for panel in panels
+        if any(g.done for g in panel.groups)
     )
     title = f"{METRIC_NAMES[results.metric]} (%){where} {f'under {threat}' if threat else 'without attack'}"
-    return Table(title, " ".join([about_means(results), *(attackers if threat else ())]), header, with_best(rows))
+    return Table(
+        title,
+        " ".join([about_means(results), *(attackers if threat else ())]),
+        header,
+        with_best(rows),
+    )
 
 
 def _score(group: Group, metric: str, n: int) -> Figure | str:
@@ -65,7 +97,11 @@ def _score(group: Group, metric: str, n: int) -> Figure | str:
 
 def aim_tables(results: Results) -> Iterator[Table]:
     """The worst case without adaptive attacks, beside the worst case with them."""
-    evasion = [record for record in results.records if record["threat"] == "evasion" and record["status"] == "ok"]
+    evasion = [
+        record
+        for record in results.records
+        if record["threat"] == "evasion" and record["status"] == "ok"
+    ]
     for dataset, records in grouped(evasion, lambda record: record["dataset_name"]).items():
         if not any(record["aim"] == "adaptive" for record in records):
             continue
@@ -78,8 +114,14 @@ def aim_tables(results: Results) -> Iterator[Table]:
                 _worst_curves([r for r in own if r["aim"] != "adaptive"], results.metric),
                 _worst_curves(own, results.metric),
             ]
-            ends = [[min(curve.values()) for curve in side.values() if largest in curve] for side in sides]
-            areas = [[rauc(curve, floors[seed]) for seed, curve in side.items() if seed in floors] for side in sides]
+            ends = [
+                [min(curve.values()) for curve in side.values() if largest in curve]
+                for side in sides
+            ]
+            areas = [
+                [rauc(curve, floors[seed]) for seed, curve in side.items() if seed in floors]
+                for side in sides
+            ]
             n = usual_n(results)
             rows.append([model, *(Figure.of(estimate_of(each), usual_n=n) for each in ends)])
             rows[-1] += [Figure.of(estimate_of(each), 1, 3, n) for each in areas if with_area]
@@ -94,7 +136,10 @@ def aim_tables(results: Results) -> Iterator[Table]:
             "not know the model, and adaptive covers all. "
         )
         yield Table(
-            f"Transferred and adaptive attacks on {dataset}", note + about_means(results), header, with_best(rows)
+            f"Transferred and adaptive attacks on {dataset}",
+            note + about_means(results),
+            header,
+            with_best(rows),
         )
 
 
@@ -120,4 +165,10 @@ def comparison_table(found: Sequence[Verdict]) -> Table:
         "Points of lead with their 95% interval, averaged over the ratios and paired by seed. p is from a paired "
         f"t-test, with Holm's correction for all pairs of models in that setting, and counts below {LEVEL}."
     )
-    return Table("Comparisons", note, ["Setting", "Best", "Against", "Lead", "n", "p", "More than noise"], rows, 3)
+    return Table(
+        "Comparisons",
+        note,
+        ["Setting", "Best", "Against", "Lead", "n", "p", "More than noise"],
+        rows,
+        3,
+    )

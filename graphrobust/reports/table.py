@@ -16,11 +16,17 @@ class Figure(NamedTuple):
     best: bool = False
 
     @staticmethod
-    def of(value: Estimate | None, scale: float = 100, digits: int = 1, usual_n: int | None = None) -> "Figure | str":
+    def of(
+        value: Estimate | None, scale: float = 100, digits: int = 1, usual_n: int | None = None
+    ) -> "Figure | str":
         if value is None:
             return "–"
         margin = None if value.margin is None else f"{scale * value.margin:.{digits}f}"
-        return Figure(f"{scale * value.mean:z.{digits}f}", margin, None if usual_n in (None, value.n) else value.n)
+        return Figure(
+            f"{scale * value.mean:z.{digits}f}",
+            margin,
+            None if usual_n in (None, value.n) else value.n,
+        )
 
     @property
     def rest(self) -> str:
@@ -44,7 +50,10 @@ class Table:
 def with_best(rows: list[list[Figure | str]]) -> list[list[Figure | str]]:
     """The highest figure of each column marked."""
     columns = zip(*rows, strict=True)
-    tops = [max((float(c.mean) for c in column if isinstance(c, Figure)), default=None) for column in columns]
+    tops = [
+        max((float(c.mean) for c in column if isinstance(c, Figure)), default=None)
+        for column in columns
+    ]
     return [
         [
             c._replace(best=float(c.mean) == top) if isinstance(c, Figure) and len(rows) > 1 else c

@@ -21,7 +21,9 @@ def printable(text: str) -> str:
 
 def markdown(report: Report) -> str:
     parts = [f"# {_escaped(report.results.manifest.name)}", report.tally]
-    parts.append("\n".join(f"- **{_escaped(v.setting)}**: {_escaped(v.sentence)}" for v in report.verdicts))
+    parts.append(
+        "\n".join(f"- **{_escaped(v.setting)}**: {_escaped(v.sentence)}" for v in report.verdicts)
+    )
     for table in (*report.outcomes, *report.figures_in_tables):
         parts += [f"## {_escaped(table.title)}", _escaped(table.note), markdown_table(table)]
     return "\n\n".join(filter(None, parts)) + "\n"
@@ -29,7 +31,13 @@ def markdown(report: Report) -> str:
 
 def markdown_table(table: Table) -> str:
     def shown(cell: Figure | str) -> str:
-        return _escaped(cell) if isinstance(cell, str) else f"**{cell.mean}**{cell.rest}" if cell.best else str(cell)
+        return (
+            _escaped(cell)
+            if isinstance(cell, str)
+            else f"**{cell.mean}**{cell.rest}"
+            if cell.best
+            else str(cell)
+        )
 
     rule = ["---" if column < table.labels else "--:" for column in range(len(table.header))]
     rows = [map(shown, table.header), rule, *(map(shown, row) for row in table.rows)]
@@ -60,7 +68,9 @@ def _latex_table(table: Table) -> str:
     def shown(cell: Figure | str) -> str:
         if isinstance(cell, str):
             text = encoder.unicode_to_latex(printable(cell))
-            return f"{{}}{text}" if text.startswith(("[", "*")) else text  # or it would be an argument of \\
+            return (
+                f"{{}}{text}" if text.startswith(("[", "*")) else text
+            )  # or it would be an argument of \\
         mean = rf"\mathbf{{{cell.mean}}}" if cell.best else cell.mean
         return (
             f"${mean}"
@@ -88,8 +98,14 @@ def csv_text(records: Sequence[Record]) -> str:
 
     def flat(record: Record) -> Record:
         homophily = record.get("homophily") or ()
-        return {key: value for key, value in record.items() if key not in ("homophily", "index", "total")} | {
-            f"homophily_{each['hops']}_{part}": each[part] for each in homophily for part in ("train", "test", "gap")
+        return {
+            key: value
+            for key, value in record.items()
+            if key not in ("homophily", "index", "total")
+        } | {
+            f"homophily_{each['hops']}_{part}": each[part]
+            for each in homophily
+            for part in ("train", "test", "gap")
         }
 
     def shown(value: Any) -> Any:
@@ -102,7 +118,16 @@ def csv_text(records: Sequence[Record]) -> str:
         )
 
     rows, text = list(map(flat, records)), io.StringIO()
-    first = ["dataset_name", "attack_name", "ratio", "model_name", "seed", "status", "accuracy", "clean_accuracy"]
+    first = [
+        "dataset_name",
+        "attack_name",
+        "ratio",
+        "model_name",
+        "seed",
+        "status",
+        "accuracy",
+        "clean_accuracy",
+    ]
     header = list(dict.fromkeys([*first, *(key for row in rows for key in row)]))
     csv.writer(text).writerows([header, *([shown(row.get(key)) for key in header] for row in rows)])
     return text.getvalue()
@@ -113,11 +138,17 @@ def junit(report: Report) -> str:
     results = report.results
     whole = not results.count("failed") and not results.count("missing")
     checks = [*(report.checks or ()), Check("cells", "every cell has run", whole, report.tally)]
-    counts = {"tests": str(len(checks)), "failures": str(sum(not check.passed for check in checks)), "errors": "0"}
+    counts = {
+        "tests": str(len(checks)),
+        "failures": str(sum(not check.passed for check in checks)),
+        "errors": "0",
+    }
     root = ElementTree.Element("testsuites", counts)
     suite = ElementTree.SubElement(root, "testsuite", counts, name=printable(results.manifest.name))
     for check in checks:
-        case = ElementTree.SubElement(suite, "testcase", classname=check.gate, name=printable(check.subject))
+        case = ElementTree.SubElement(
+            suite, "testcase", classname=check.gate, name=printable(check.subject)
+        )
         if check.skipped:
             ElementTree.SubElement(case, "skipped", message=printable(check.detail))
         elif check.passed:

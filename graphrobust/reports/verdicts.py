@@ -50,17 +50,23 @@ class Verdict:
 
     @property
     def sentence(self) -> str:
-        score = f"{100 * self.score.mean:.1f}%" + " averaged over the ratios" * (len(self.panel.ratios) > 1)
+        score = f"{100 * self.score.mean:.1f}%" + " averaged over the ratios" * (
+            len(self.panel.ratios) > 1
+        )
         if not self.rivals:
             return f"{self.best} scores {score}, with no other model to compare."
         second, level = self.rivals[0], [rival.model for rival in self.rivals if not rival.beaten]
-        parts = [f"{self.best} leads with {score}, {100 * second.lead.mean:.1f} points ahead of {second.model}."]
+        parts = [
+            f"{self.best} leads with {score}, {100 * second.lead.mean:.1f} points ahead of {second.model}."
+        ]
         if second.p is None:
             parts.append("One seed cannot tell that from noise.")
         elif level:
             parts.append(f"Its lead over {', '.join(level)} is within noise (n = {self.score.n}).")
         else:
-            parts.append(f"Its lead over every other model is more than noise (n = {self.score.n}).")
+            parts.append(
+                f"Its lead over every other model is more than noise (n = {self.score.n})."
+            )
         if self.is_mlp:
             parts.append("No graph model does better than ignoring the edges.")
         if self.left_out:
@@ -77,14 +83,37 @@ def _verdict(panel: Panel, results: Results) -> Verdict | None:
     for model, groups in grouped(panel.groups, lambda group: group.place.model).items():
         by_ratio = [group.by_seed(results.metric) for group in groups]
         seeds = set.intersection(*map(set, by_ratio))
-        scores[model] = {seed: statistics.fmean(values[seed] for values in by_ratio) for seed in seeds}
+        scores[model] = {
+            seed: statistics.fmean(values[seed] for values in by_ratio) for seed in seeds
+        }
     seeds = max((set(own) for own in scores.values()), key=lambda own: len(own))
     if not seeds:
         return None
     # Only models that have the same seeds are ranked, so that no lead comes from an easier split.
-    full = {model: [own[seed] for seed in sorted(seeds)] for model, own in scores.items() if seeds <= own.keys()}
+    full = {
+        model: [own[seed] for seed in sorted(seeds)]
+        for model, own in scores.items()
+        if seeds <= own.keys()
+    }
     best, *others = ranked = sorted(full, key=lambda model: -statistics.fmean(full[model]))
-    gaps = [[a - b for a, b in zip(full[one], full[other], strict=True)] for one, other in combinations(ranked, 2)]
-    corrected = holm([paired_p(gap) or 0.0 for gap in gaps]) if len(seeds) > 1 and gaps else [None] * len(gaps)
-    rivals = [Rival(model, estimate(gap), p) for model, gap, p in zip(others, gaps, corrected, strict=False)]
-    return Verdict(panel, best, estimate(full[best]), rivals, [m for m in scores if m not in full], best == results.mlp)
+    gaps = [
+        [a - b for a, b in zip(full[one], full[other], strict=True)]
+        for one, other in combinations(ranked, 2)
+    ]
+    corrected = (
+        holm([paired_p(gap) or 0.0 for gap in gaps])
+        if len(seeds) > 1 and gaps
+        else [None] * len(gaps)
+    )
+    rivals = [
+        Rival(model, estimate(gap), p)
+        for model, gap, p in zip(others, gaps, corrected, strict=False)
+    ]
+    return Verdict(
+        panel,
+        best,
+        estimate(full[best]),
+        rivals,
+        [m for m in scores if m not in full],
+        best == results.mlp,
+    )

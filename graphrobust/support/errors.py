@@ -31,7 +31,9 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     choices = list(known)
     nearest = get_close_matches(name.lower(), choices, n=1)
     hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
-    return InputError(f"Unknown {kind} '{name}'.{hint} Choose from: {', '.join(choices) or 'nothing'}.")
+    return InputError(
+        f"Unknown {kind} '{name}'.{hint} Choose from: {', '.join(choices) or 'nothing'}."
+    )
 
 
 def choose(kind: str, name: str, known: Iterable[str]) -> str:

@@ -91,7 +91,9 @@ def write_atomically(path: PathLike, content: str | bytes) -> None:
 
 def readable_name(words: Iterable[object], content_digest: str) -> str:
     """A safe file name that the digest makes unique."""
-    safe = [re.sub(r"[^A-Za-z0-9.-]+", "_", str(word))[-40:].strip("._-") or "graph" for word in words]
+    safe = [
+        re.sub(r"[^A-Za-z0-9.-]+", "_", str(word))[-40:].strip("._-") or "graph" for word in words
+    ]
     return "-".join([*safe, content_digest[:12]])
 
 

@@ -25,7 +25,9 @@ class Format:
         try:
             found = TypeAdapter(Format).validate_json(text)
             if found.format != self.format:
-                raise InputError(f"{source} is a {found.format} file, where a {self.format} is needed.")
+                raise InputError(
+                    f"{source} is a {found.format} file, where a {self.format} is needed."
+                )
             if found.format_version > self.format_version:
                 raise InputError(
                     f"{source} has format version {found.format_version}, and this release reads up to "

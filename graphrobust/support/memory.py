@@ -25,7 +25,9 @@ def available_bytes(device: "torch.device | None" = None) -> int:
     return available
 
 
-def require_memory(needed: float, what: str, remedy: str, device: "torch.device | None" = None) -> None:
+def require_memory(
+    needed: float, what: str, remedy: str, device: "torch.device | None" = None
+) -> None:
     available = available_bytes(device)
     if needed > available:
         raise NotApplicableError(

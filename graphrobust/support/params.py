@@ -54,7 +54,9 @@ class Param:
         return replace(self, default=default)
 
 
-def resolve(owner: str, declared: Sequence[Param], given: Mapping[str, Any] | None) -> dict[str, Any]:
+def resolve(
+    owner: str, declared: Sequence[Param], given: Mapping[str, Any] | None
+) -> dict[str, Any]:
     """Every declared setting's value: the given one, checked, or else its default."""
     by_name = {param.name: param for param in declared}
     values = {name: param.default for name, param in by_name.items()}

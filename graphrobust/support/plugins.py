@@ -27,7 +27,9 @@ def load_target(target: str) -> Any:
             return resolve_name(target)
         return attrgetter(target.rpartition(":")[2])(_module(file.resolve(), file.read_bytes()))
     except (ImportError, AttributeError, SyntaxError, ValueError) as error:
-        raise InputError(f"Cannot load {target}: {error}. Write package.module:Name or file.py:Name.") from error
+        raise InputError(
+            f"Cannot load {target}: {error}. Write package.module:Name or file.py:Name."
+        ) from error
 
 
 @cache
@@ -38,5 +40,7 @@ def _module(file: Path, source: bytes) -> ModuleType:
     module = sys.modules[spec.name] = module_from_spec(spec)
     if str(file.parent) not in sys.path:
         sys.path.append(str(file.parent))
-    exec(compile(source, file, "exec"), vars(module))  # cached bytecode can miss an edit within the same second
+    exec(
+        compile(source, file, "exec"), vars(module)
+    )  # cached bytecode can miss an edit within the same second
     return module

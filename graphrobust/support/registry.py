@@ -69,5 +69,8 @@ class Registry(Generic[E]):
     def _installed(self) -> dict[str, str]:
         from importlib.metadata import entry_points
 
-        found = {point.name.lower(): point.value for point in entry_points(group=f"graphrobust.{self._kind}s")}
+        found = {
+            point.name.lower(): point.value
+            for point in entry_points(group=f"graphrobust.{self._kind}s")
+        }
         return {name: target for name, target in found.items() if name not in self.builtin}

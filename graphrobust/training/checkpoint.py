@@ -88,7 +88,9 @@ class TrainedModel:
                 "This graph is poisoned, and the model was not trained on it. Train after the attack, "
                 "or attack with --threat evasion."
             )
-        raise InputError("The model was trained on a poisoned version of this graph. Evaluate it on that version.")
+        raise InputError(
+            "The model was trained on a poisoned version of this graph. Evaluate it on that version."
+        )
 
     @property
     def digest(self) -> str:
@@ -134,11 +136,17 @@ def load_checkpoint(path: PathLike, model: Any = None) -> TrainedModel:
         with safetensors.safe_open(file, framework="pt") as opened:
             text = (opened.metadata() or {}).get("graphrobust")
             if text is None:
-                raise InputError(f"{file} has weights but is no checkpoint. Make one with `graphrobust train`.")
+                raise InputError(
+                    f"{file} has weights but is no checkpoint. Make one with `graphrobust train`."
+                )
             header = FORMAT.read(str(file), text, _Header)
             names = opened.keys()
             weights, twin = (
-                {name.removeprefix(part): opened.get_tensor(name) for name in names if name.startswith(part)}
+                {
+                    name.removeprefix(part): opened.get_tensor(name)
+                    for name in names
+                    if name.startswith(part)
+                }
                 for part in ("model.", "twin.")
             )
     except (safetensors.SafetensorError, OSError) as error:
@@ -147,8 +155,12 @@ def load_checkpoint(path: PathLike, model: Any = None) -> TrainedModel:
         ) from error
     entry = None if model is None else model_entry(model)
     if entry and ":" not in header.training.model and entry.name != header.training.model:
-        raise InputError(f"{file} holds {header.training.model}, not {entry.name}. Leave the model's name out.")
+        raise InputError(
+            f"{file} holds {header.training.model}, not {entry.name}. Leave the model's name out."
+        )
     trained = TrainedModel(header.training, weights, twin or None, entry)
     if trained.digest != header.digest:
-        raise InputError(f"{file} is damaged: its contents do not match its digest. Train it again.")
+        raise InputError(
+            f"{file} is damaged: its contents do not match its digest. Train it again."
+        )
     return trained

@@ -56,14 +56,20 @@ def train(
     run_seed = graph.seed if seed is None else checked("seed", seed, Seed)
     fitted = cache if cache is not None and isinstance(model, str) else {}
     clean_digest = training_digest(graph.clean)
-    on_clean = _Fitter(graph.clean, clean_digest, clean_digest, entry, run_seed, device, threads, fitted)
+    on_clean = _Fitter(
+        graph.clean, clean_digest, clean_digest, entry, run_seed, device, threads, fitted
+    )
     if weights is not None:
         _require_given_weights_fit(graph, tuned=len(points) > 1)
         return on_clean.run(points[0], weights)
     if graph.threat != "poisoning":
         return on_clean.best_of(points)
     poisoned = replace(on_clean, graph=graph, graph_digest=training_digest(graph)).best_of(points)
-    return replace(poisoned, twin_weights=on_clean.fit(poisoned.info.params).weights) if clean_twin else poisoned
+    return (
+        replace(poisoned, twin_weights=on_clean.fit(poisoned.info.params).weights)
+        if clean_twin
+        else poisoned
+    )
 
 
 @dataclass(frozen=True)
@@ -98,13 +104,21 @@ class _Fitter:
 
     def fit(self, params: dict[str, Any]) -> TrainedModel:
         key = digest(
-            self.graph_digest, self.clean_digest, self.entry.name, params, self.seed, self.device, self.threads
+            self.graph_digest,
+            self.clean_digest,
+            self.entry.name,
+            params,
+            self.seed,
+            self.device,
+            self.threads,
         )
         if key not in self.cache:
             self.cache[key] = self.run(params)
         return self.cache[key]
 
-    def run(self, params: dict[str, Any], weights: PathLike | Weights | None = None) -> TrainedModel:
+    def run(
+        self, params: dict[str, Any], weights: PathLike | Weights | None = None
+    ) -> TrainedModel:
         graph, entry = self.graph, self.entry
         with running_on(self.device, self.threads, self.seed) as device:
             model = entry.build(params, graph.inputs.shape[1], graph.num_classes)
@@ -112,7 +126,9 @@ class _Fitter:
             trainer = Trainer(model, graph, params, device)
             if weights is not None:
                 load_weights(getattr(model, "module", model), weights)
-            outcome = trainer.fit(f"Training {entry.name}") if weights is None else trainer.outcome(0)
+            outcome = (
+                trainer.fit(f"Training {entry.name}") if weights is None else trainer.outcome(0)
+            )
             info = TrainingInfo(
                 model=entry.name,
                 params=params,
@@ -136,7 +152,9 @@ def _require_given_weights_fit(graph: Graph, *, tuned: bool) -> None:
     if tuned:
         raise InputError("With given weights nothing is fitted, so there is nothing to tune.")
     if graph.threat == "poisoning":
-        raise NotApplicableError("Poisoning acts through training, and given weights are not trained. Use evasion.")
+        raise NotApplicableError(
+            "Poisoning acts through training, and given weights are not trained. Use evasion."
+        )
     if random_recipe(graph.origin):
         raise InputError(
             "This graph has a random split, so its test nodes may be ones that the given weights were trained on. "

@@ -36,7 +36,9 @@ class _Targets:
         return cross_entropy(logits.index_select(0, self.nodes), self.labels)
 
     def accuracy(self, logits: Tensor) -> float:
-        return int((logits.index_select(0, self.nodes).argmax(1) == self.labels).sum()) / len(self.labels)
+        return int((logits.index_select(0, self.nodes).argmax(1) == self.labels).sum()) / len(
+            self.labels
+        )
 
 
 @dataclass(frozen=True)
@@ -49,14 +51,18 @@ class Outcome:
 class Trainer:
     """Holds no test label, so none can influence training or stopping."""
 
-    def __init__(self, model: Model, graph: Graph, params: Mapping[str, Any], device: torch.device) -> None:
+    def __init__(
+        self, model: Model, graph: Graph, params: Mapping[str, Any], device: torch.device
+    ) -> None:
         self.model, self.params = model.to(device), params
         train, val = view(graph, "train"), view(graph, "val")
         self._train, self._val = _Targets(train, device), _Targets(val, device)
         seen = tensors_of(train, device)
         model.begin_training(*seen)
         self._train_input = model.prepare(*seen)
-        self._val_input = model.prepare_view(val, device) if graph.split.inductive else self._train_input
+        self._val_input = (
+            model.prepare_view(val, device) if graph.split.inductive else self._train_input
+        )
         self._optimizer = Adam(model.parameter_groups(params["lr"], params["weight_decay"]))
 
     def epoch(self) -> float:
@@ -75,7 +81,11 @@ class Trainer:
                     raise WorkError(
                         f"Training diverged: the loss is {loss} at epoch {epoch}. Lower lr or rescale the features."
                     )
-                accuracy = self._val.accuracy(self._validation_logits()) if self.model.keeps_best_accuracy else 0.0
+                accuracy = (
+                    self._val.accuracy(self._validation_logits())
+                    if self.model.keeps_best_accuracy
+                    else 0.0
+                )
                 if loss < best_loss or accuracy > best_accuracy:
                     best_loss, best_accuracy = min(loss, best_loss), max(accuracy, best_accuracy)
                     best_epoch, best_weights = epoch, copy_weights(self.model)
@@ -88,7 +98,9 @@ class Trainer:
     def outcome(self, epochs_run: int) -> Outcome:
         logits = self._validation_logits()
         if not logits.isfinite().all():
-            raise WorkError("The model gives values that are not finite. Check its weights and the features.")
+            raise WorkError(
+                "The model gives values that are not finite. Check its weights and the features."
+            )
         if isinstance(self.model, UserModel):
             self.model.warn_if_unsound(self._val_input)
         return Outcome(epochs_run, float(self._val.loss(logits)), self._val.accuracy(logits))

@@ -17,9 +17,15 @@ def load_weights(module: Any, weights: Any) -> None:
     if not isinstance(weights, Mapping):
         path = existing_file(weights)
         try:
-            weights = safetensors.torch.load_file(path) if path.suffix.lower() == ".safetensors" else load_tensors(path)
+            weights = (
+                safetensors.torch.load_file(path)
+                if path.suffix.lower() == ".safetensors"
+                else load_tensors(path)
+            )
         except safetensors.SafetensorError as error:
-            raise InputError(f"{path} is not a safetensors file, or it is truncated. Save it again.") from error
+            raise InputError(
+                f"{path} is not a safetensors file, or it is truncated. Save it again."
+            ) from error
     for key in ("state_dict", "model_state_dict", "model"):  # as training scripts wrap it
         if isinstance(weights, Mapping) and isinstance(weights.get(key), Mapping):
             weights = weights[key]

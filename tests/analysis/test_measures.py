@@ -18,7 +18,12 @@ def enumerated_homophily(graph, starts, hops):
     walks = [(start,) for start in starts]
     neighbours = graph.adjacency.tolil().rows
     for _ in range(hops):
-        walks = [(*walk, step) for walk in walks for step in neighbours[walk[-1]] if walk[-2:-1] != (step,)]
+        walks = [
+            (*walk, step)
+            for walk in walks
+            for step in neighbours[walk[-1]]
+            if walk[-2:-1] != (step,)
+        ]
     same = [graph.y[walk[0]] == graph.y[walk[-1]] for walk in walks if graph.y[walk[-1]] >= 0]
     return np.mean(same) if same else None
 
@@ -30,9 +35,15 @@ def test_k_hop_homophily_equals_enumeration(graph, threat):
     attacked = graphrobust.attack(replace(graph, y=y), "random", ratio=0.3, threat=threat)
     trained_on = attacked if threat == "poisoning" else attacked.clean
     for found in homophily_gaps(attacked, [1, 2, 3, 4]):
-        assert found.train == pytest.approx(enumerated_homophily(trained_on, graph.split.train, found.hops))
-        assert found.test == pytest.approx(enumerated_homophily(attacked, graph.split.test, found.hops))
-        assert found.gap == (None if None in (found.train, found.test) else found.test - found.train)
+        assert found.train == pytest.approx(
+            enumerated_homophily(trained_on, graph.split.train, found.hops)
+        )
+        assert found.test == pytest.approx(
+            enumerated_homophily(attacked, graph.split.test, found.hops)
+        )
+        assert found.gap == (
+            None if None in (found.train, found.test) else found.test - found.train
+        )
 
 
 def test_adjusted_homophily_is_assortativity():
@@ -55,6 +66,10 @@ def test_homophily_degrees_equal_their_dense_formula(graph):
 def test_metrics_equal_scikit_learns(seed):
     rng = np.random.default_rng(seed)
     logits, labels = rng.integers(0, 4, (30, 2)).astype(float), rng.permutation(30) // 20
-    assert metrics.roc_auc(logits, labels) == pytest.approx(roc_auc_score(labels, logits[:, 1] - logits[:, 0]))
-    assert metrics.balanced_accuracy(logits, labels) == pytest.approx(balanced_accuracy_score(labels, logits.argmax(1)))
+    assert metrics.roc_auc(logits, labels) == pytest.approx(
+        roc_auc_score(labels, logits[:, 1] - logits[:, 0])
+    )
+    assert metrics.balanced_accuracy(logits, labels) == pytest.approx(
+        balanced_accuracy_score(labels, logits.argmax(1))
+    )
     assert metrics.majority_rate(labels) == pytest.approx(2 / 3)

@@ -28,22 +28,35 @@ def ring(nodes):
 
 
 def loss(adjacency, weights, signs, x):
-    return spectrum.regression_loss(signs, spectrum.filtered(spectrum.propagation(adjacency), weights, x))
+    return spectrum.regression_loss(
+        signs, spectrum.filtered(spectrum.propagation(adjacency), weights, x)
+    )
 
 
 @given(graph=graphs)
 def test_the_regression_loss_is_its_spectral_definition(graph):
-    signs, x = np.where(graph.y == 0, 1.0, -1.0), np.random.default_rng(0).standard_normal(graph.num_nodes)
+    signs, x = (
+        np.where(graph.y == 0, 1.0, -1.0),
+        np.random.default_rng(0).standard_normal(graph.num_nodes),
+    )
     values, vectors = eigen(graph.adjacency)
     output = spectrum.response(FULL, values) * (vectors.T @ x)
-    defined = np.sum((vectors.T @ signs / np.sqrt(len(signs)) - output / np.linalg.norm(output)) ** 2)
+    defined = np.sum(
+        (vectors.T @ signs / np.sqrt(len(signs)) - output / np.linalg.norm(output)) ** 2
+    )
     assert loss(graph.adjacency, FULL, signs, x) == pytest.approx(defined)
 
 
 @given(graph=graphs)
 def test_filtered_homophily_is_the_weighted_sum_of_the_degrees(graph):
-    operator, same = spectrum.propagation(graph.adjacency), np.where(graph.y[:, None] == graph.y, 1, -1)
-    degrees = [(np.linalg.matrix_power(operator.toarray(), k) * same).sum() / graph.num_nodes for k in range(1, 5)]
+    operator, same = (
+        spectrum.propagation(graph.adjacency),
+        np.where(graph.y[:, None] == graph.y, 1, -1),
+    )
+    degrees = [
+        (np.linalg.matrix_power(operator.toarray(), k) * same).sum() / graph.num_nodes
+        for k in range(1, 5)
+    ]
     assert homophily_degrees(graph.adjacency, graph.y, 4) == pytest.approx(degrees)
     assert spectrum.filtered_homophily(operator, FULL, graph.y) == pytest.approx(FULL @ degrees)
 
@@ -51,7 +64,9 @@ def test_filtered_homophily_is_the_weighted_sum_of_the_degrees(graph):
 def test_band_energies_are_those_of_the_eigenvectors(small):
     values, vectors = eigen(small.adjacency)
     signal = spectrum.label_signal(small.y, 2)
-    exact = np.histogram(values.clip(0, 2), 10, (0, 2), weights=((vectors.T @ signal) ** 2).sum(1))[0]
+    exact = np.histogram(values.clip(0, 2), 10, (0, 2), weights=((vectors.T @ signal) ** 2).sum(1))[
+        0
+    ]
     found = spectrum.band_energies(spectrum.propagation(small.adjacency), signal)
     assert sum(found) == pytest.approx(1) and found == pytest.approx(exact / exact.sum(), abs=0.03)
 
@@ -59,14 +74,23 @@ def test_band_energies_are_those_of_the_eigenvectors(small):
 def test_on_a_regular_graph_the_spectrum_gives_the_homophily():
     y = np.random.default_rng(0).integers(2, size=30)
     values, vectors = eigen(ring(30))
-    assert 1 - edge_homophily(ring(30), y)[0] == pytest.approx((vectors.T @ (2 * y - 1)) ** 2 @ values / 60)
+    assert 1 - edge_homophily(ring(30), y)[0] == pytest.approx(
+        (vectors.T @ (2 * y - 1)) ** 2 @ values / 60
+    )
 
 
 def test_an_even_filter_is_symmetric_and_treats_opposite_rings_alike():
-    at, x, alternating = np.linspace(0, 2, 9), 1 + np.random.default_rng(0).standard_normal(12), (-1.0) ** np.arange(12)
+    at, x, alternating = (
+        np.linspace(0, 2, 9),
+        1 + np.random.default_rng(0).standard_normal(12),
+        (-1.0) ** np.arange(12),
+    )
     assert spectrum.response(EVEN, at) == pytest.approx(spectrum.response(EVEN, 2 - at))
     for weights, alike in ((EVEN, True), (FULL, False)):
-        losses = loss(ring(12), weights, np.ones(12), x), loss(ring(12), weights, alternating, alternating * x)
+        losses = (
+            loss(ring(12), weights, np.ones(12), x),
+            loss(ring(12), weights, alternating, alternating * x),
+        )
         assert np.isclose(*losses) == alike
 
 

@@ -28,5 +28,7 @@ def test_rauc_is_the_integral(accuracies, floor):
     ratios, fine = [0, 0.03, 0.1, 0.2], np.linspace(0, 0.15, 30001)
     curve = np.interp(fine, ratios, [min(accuracies[: k + 1]) for k in range(4)])
     expected = np.maximum(curve - floor, 0).mean() / (1 - floor)
-    assert rauc(dict(zip(ratios, accuracies, strict=True)), floor) == pytest.approx(expected, abs=1e-3)
+    assert rauc(dict(zip(ratios, accuracies, strict=True)), floor) == pytest.approx(
+        expected, abs=1e-3
+    )
     assert rauc({0: 0.9, 0.1: 0.8}, floor) is None

@@ -27,7 +27,9 @@ def accuracy(trained, graph):
 
 @pytest.fixture(scope="module")
 def easy():
-    return graphrobust.generate(nodes=200, features=16, degree=6, phi=0.6, feature_strength=3, split="30/20/50", seed=1)
+    return graphrobust.generate(
+        nodes=200, features=16, degree=6, phi=0.6, feature_strength=3, split="30/20/50", seed=1
+    )
 
 
 @pytest.mark.parametrize("name", EVADABLE)
@@ -45,33 +47,50 @@ def test_every_model_falls_further_to_an_adaptive_attack_than_to_random_flips(na
 def test_the_taped_gradient_of_a_block_is_autograds(name, small, monkeypatch):
     trained = graphrobust.train(small, name, params={"epochs": 3})
     task = AttackTask(small, 5, "evasion", np.arange(200), 0, "cpu", victim=trained)
-    objective, flips = Objective.of(task, CPU, "test", "cross-entropy"), SoftFlips.none(small.adjacency)
+    objective, flips = (
+        Objective.of(task, CPU, "test", "cross-entropy"),
+        SoftFlips.none(small.adjacency),
+    )
     non_edges = np.argwhere(np.triu(dense(small.adjacency) == 0, 1))[::50]
     taped = objective.gradient_at(flips, non_edges)
     monkeypatch.setattr(objective.model, "linear_in_edges", False)
-    np.testing.assert_allclose(taped, objective.gradient_at(flips, non_edges), atol=1e-4 * abs(taped).max())
+    np.testing.assert_allclose(
+        taped, objective.gradient_at(flips, non_edges), atol=1e-4 * abs(taped).max()
+    )
 
 
 def test_svds_stand_in_is_exact_on_its_own_graph_and_follows_an_edge_to_a_hub():
     graph = random_graph(nodes=60, density=0.4)
-    model, x = MODELS["gcn-svd"].build({"hidden": 8, "dropout": 0.0, "rank": 1}, 5, 3), torch.tensor(graph.x)
+    model, x = (
+        MODELS["gcn-svd"].build({"hidden": 8, "dropout": 0.0, "rank": 1}, 5, 3),
+        torch.tensor(graph.x),
+    )
     clean = SparseMatrix.from_scipy(graph.adjacency, CPU, symmetric=True)
-    changed = SparseMatrix.from_scipy(graphrobust.attack(graph, "random", ratio=0.01).adjacency, CPU, symmetric=True)
-    near, before, after = model.preparer_near(clean), *(model(model.prepare(x, a)) for a in (clean, changed))
+    changed = SparseMatrix.from_scipy(
+        graphrobust.attack(graph, "random", ratio=0.01).adjacency, CPU, symmetric=True
+    )
+    near, before, after = (
+        model.preparer_near(clean),
+        *(model(model.prepare(x, a)) for a in (clean, changed)),
+    )
     torch.testing.assert_close(model(near(x, clean)), before)
     assert (model(near(x, changed)) - after).norm() < 0.3 * (before - after).norm()
 
 
 def test_against_a_filter_only_edges_that_pass_it_are_added(small):
     trained = graphrobust.train(small, "gcn-jaccard", params={"threshold": 0.4, "epochs": 5})
-    attacked = graphrobust.attack(small, "prbcd", ratio=0.05, victim=trained, params={"steps": 5, "block_size": 500})
+    attacked = graphrobust.attack(
+        small, "prbcd", ratio=0.05, victim=trained, params={"steps": 5, "block_size": 500}
+    )
     unit = small.x / np.linalg.norm(small.x, axis=1, keepdims=True)
     first, second = attacked.perturbation.flips[attacked.added].T
     assert len(first) and ((unit[first] * unit[second]).sum(1) >= 0.4 - 1e-6).all()
 
 
 def test_records_say_whether_the_attack_knew_the_tested_model(small_file):
-    aimed = cli(f"train {small_file} --model gcn | attack - --victim - --method prbcd --ratio 0.05 --set steps=5")
+    aimed = cli(
+        f"train {small_file} --model gcn | attack - --victim - --method prbcd --ratio 0.05 --set steps=5"
+    )
     assert cli("evaluate -", aimed.out).record["aim"] == "adaptive"
     assert cli("train - --model evennet | evaluate -", aimed.out).record["aim"] == "transfer"
     by_file = f"attack {small_file} --victim {aimed.record['checkpoint']} --ratio 0.05"
@@ -100,7 +119,9 @@ def test_optimised_features_beat_random_ones_and_similarity_hides_them(easy):
     trained = graphrobust.train(easy, "gcn")
 
     def injected(**params):
-        return graphrobust.attack(easy, "injection", ratio=0.3, victim=trained, params={"steps": 100, **params})
+        return graphrobust.attack(
+            easy, "injection", ratio=0.3, victim=trained, params={"steps": 100, **params}
+        )
 
     def likeness(graph):
         unit = graph.x / np.linalg.norm(graph.x, axis=1, keepdims=True)
@@ -123,11 +144,18 @@ def test_injected_nodes_pass_through_files_pyg_and_export(small, sparse_features
     assert (dense(x).min(0) <= new_x).all() and (new_x <= dense(x).max(0)).all()
     attacked.save("g.npz")
     for copy in (graphrobust.load("g.npz"), Graph.from_pyg(attacked.to_pyg())):
-        assert (copy.digest, copy.clean.digest, copy.clean.names) == (attacked.digest, clean.digest, clean.names)
+        assert (copy.digest, copy.clean.digest, copy.clean.names) == (
+            attacked.digest,
+            clean.digest,
+            clean.names,
+        )
     record = cli("train g.npz --model h2gcn --set epochs=2 | evaluate - --predictions p.csv").record
     assert (record["nodes"], record["injected"], record["added"]) == (200, len(new_x), len(flips))
     graphrobust.export(attacked, "g.csv")
-    assert graphrobust.generate(edges="g-edges.csv", node_table="g-nodes.csv").digest == attacked.digest
+    assert (
+        graphrobust.generate(edges="g-edges.csv", node_table="g-nodes.csv").digest
+        == attacked.digest
+    )
 
 
 def test_injection_needs_features(small):

@@ -28,7 +28,9 @@ def our_gradient(graph, weights, train_weight, steps, kernel_form=True):
     train, nodes = graph.split["train"], graph.num_nodes
     node_weights = np.full(nodes, (1 - train_weight) / (nodes - len(train)))
     node_weights[train] = train_weight / len(train)
-    meta = MetaGradient(graph.x, np.eye(graph.num_classes)[graph.y], train, node_weights, steps, CPU)
+    meta = MetaGradient(
+        graph.x, np.eye(graph.num_classes)[graph.y], train, node_weights, steps, CPU
+    )
     meta.kernel_form = kernel_form
     return meta(graph.adjacency, *weights).at(all_pairs(nodes))
 
@@ -47,7 +49,10 @@ def test_the_gradient_equals_dense_autograds(graph, train_weight, kernel_form):
         weights = [w - 0.1 * v for w, v in zip(weights, velocities, strict=True)]
     losses = cross_entropy(h @ weights[0] @ weights[1], y, reduction="none")
     (train_weight * losses[train].mean() + (1 - train_weight) * losses[others].mean()).backward()
-    assert_near(our_gradient(graph, start, train_weight, 8, kernel_form), (a.grad + a.grad.T)[*all_pairs(len(a)).T])
+    assert_near(
+        our_gradient(graph, start, train_weight, 8, kernel_form),
+        (a.grad + a.grad.T)[*all_pairs(len(a)).T],
+    )
 
 
 @pytest.mark.parametrize("train_weight", [0, 0.5, 1])
@@ -63,13 +68,22 @@ def test_the_gradient_and_the_first_flips_equal_deeprobusts(small, train_weight)
         theirs.w_velocities = [torch.zeros_like(w) for w in theirs.weights]
 
     theirs._initialize = start_from_our_weights
-    theirs.get_adj_score = lambda gradient, *rest: gradients.append(gradient) or score(gradient, *rest)
+    theirs.get_adj_score = lambda gradient, *rest: (
+        gradients.append(gradient) or score(gradient, *rest)
+    )
     others = np.setdiff1d(np.arange(nodes), train)
-    theirs.attack(small.x, sparse.csr_matrix(small.adjacency), small.y, train, others, 6, ll_constraint=False)
+    theirs.attack(
+        small.x, sparse.csr_matrix(small.adjacency), small.y, train, others, 6, ll_constraint=False
+    )
 
-    assert_near(our_gradient(small, initial_weights(task, 0), train_weight, 100), gradients[0][*all_pairs(nodes).T])
+    assert_near(
+        our_gradient(small, initial_weights(task, 0), train_weight, 100),
+        gradients[0][*all_pairs(nodes).T],
+    )
     params = {"train_weight": train_weight, "true_labels": True}
-    ours = graphrobust.attack(small, "metattack", ratio=6.5 / small.num_edges, seed=0, params=params, device="cpu")
+    ours = graphrobust.attack(
+        small, "metattack", ratio=6.5 / small.num_edges, seed=0, params=params, device="cpu"
+    )
     np.testing.assert_array_equal(ours.adjacency.toarray(), theirs.modified_adj)
     assert ours.perturbation.attack.knows_test_labels
 
@@ -107,10 +121,16 @@ def test_no_node_is_isolated_and_the_degree_test_holds(flips_per_step):
 
 
 def test_memory_is_flat(small):
-    params = {name: value for name, value in ATTACKS["metattack"].resolve().items() if name != "true_labels"}
+    params = {
+        name: value
+        for name, value in ATTACKS["metattack"].resolve().items()
+        if name != "true_labels"
+    }
     held = []
     tracemalloc.start()
-    for count, _ in zip(range(200), metattack(task_for(small), np.empty((0, 2), int), **params), strict=False):
+    for count, _ in zip(
+        range(200), metattack(task_for(small), np.empty((0, 2), int), **params), strict=False
+    ):
         if count in (10, 199):
             held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
@@ -125,7 +145,9 @@ def test_a_graph_that_will_not_fit_is_refused(small, monkeypatch, method):
 
 
 def test_a_killed_run_resumes_to_the_same_flips(small_file):
-    command = f"attack {small_file} --method metattack --ratio 1.5 --set inner_steps=300 --device cpu"
+    command = (
+        f"attack {small_file} --method metattack --ratio 1.5 --set inner_steps=300 --device cpu"
+    )
     with subprocess.Popen(["graphrobust", *command.split()], stdout=subprocess.DEVNULL) as process:
         while not list(Path().glob("graphrobust-out/.resume-*/*.npz")):
             assert process.poll() is None
@@ -134,5 +156,8 @@ def test_a_killed_run_resumes_to_the_same_flips(small_file):
     resumed, undisturbed = cli(command), cli(f"{command} --out other")
     assert "Resuming" in resumed.err and not list(Path().glob("graphrobust-out/.resume-*"))
     np.testing.assert_array_equal(
-        *(graphrobust.load(run.record["graph"]).perturbation.flips for run in (resumed, undisturbed))
+        *(
+            graphrobust.load(run.record["graph"]).perturbation.flips
+            for run in (resumed, undisturbed)
+        )
     )

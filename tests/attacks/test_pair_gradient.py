@@ -24,7 +24,9 @@ def random_gradient(seed, mixed, device="cpu"):
     mix = sparse.random_array((NODES, 5), density=0.1, format="csr", dtype=np.float32, rng=rng)
     one_sided = left @ right.T + mixed * (mix @ table.T)
     left, right, table = (torch.tensor(each, device=device) for each in (left, right, table))
-    return PairGradient(left, right, [MixedRows(mix, table)] * mixed), (one_sided + one_sided.T)[*PAIRS.T]
+    return PairGradient(left, right, [MixedRows(mix, table)] * mixed), (one_sided + one_sided.T)[
+        *PAIRS.T
+    ]
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])

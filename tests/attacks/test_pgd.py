@@ -23,8 +23,12 @@ def test_gradients_and_projected_steps_equal_deeprobusts(small, loss, their_name
     clean, flips = torch.tensor(small.adjacency.toarray()), SoftFlips.none(small.adjacency)
     pairs = np.stack(np.tril_indices(nodes, -1), axis=1)
     for _ in range(4):
-        output = model(torch.tensor(small.x), normalized(theirs.get_modified_adj(clean) + torch.eye(nodes)))
-        (expected,) = torch.autograd.grad(theirs._loss(output[objective.nodes], objective.labels), theirs.adj_changes)
+        output = model(
+            torch.tensor(small.x), normalized(theirs.get_modified_adj(clean) + torch.eye(nodes))
+        )
+        (expected,) = torch.autograd.grad(
+            theirs._loss(output[objective.nodes], objective.labels), theirs.adj_changes
+        )
         gradient = objective.pair_gradient(flips.adjacency(CPU))
         assert_near(gradient.at(pairs) * (1 - 2 * clean.numpy()[*pairs.T]), expected)
 
@@ -33,7 +37,9 @@ def test_gradients_and_projected_steps_equal_deeprobusts(small, loss, their_name
         flips = projected_step(flips, flips.adjacency(CPU).pattern, gradient, 100, 30)
         weights = np.zeros((nodes, nodes), np.float32)
         weights[*flips.pairs.T] = flips.weights
-        np.testing.assert_allclose((weights + weights.T)[*pairs.T], theirs.adj_changes.data, atol=1e-4)
+        np.testing.assert_allclose(
+            (weights + weights.T)[*pairs.T], theirs.adj_changes.data, atol=1e-4
+        )
         theirs.adj_changes.data = torch.tensor((weights + weights.T)[*pairs.T])
 
 
@@ -52,7 +58,9 @@ def test_gradient_attacks_beat_random_flips_on_any_split_and_node_order(method, 
     graph = reordered(graph, np.argsort(graph.y)) if seed == 2 else graph
     attacked = graphrobust.attack(graph, method, ratio=0.25)
     control = graphrobust.attack(graph, "random", ratio=0.25, threat=attacked.threat)
-    ours, random = (graphrobust.evaluate(graphrobust.train(g, "gcn"), g).accuracy for g in (attacked, control))
+    ours, random = (
+        graphrobust.evaluate(graphrobust.train(g, "gcn"), g).accuracy for g in (attacked, control)
+    )
     assert ours < random - 0.02
 
 

@@ -30,6 +30,10 @@ def test_what_deeprobust_cannot_do_is_refused(small_file, monkeypatch):
 @pytest.mark.parametrize("seed", [15, 26])
 def test_the_cora_split_is_deeprobusts(datasets, seed):
     graph = graphrobust.generate("cora", seed=seed)
-    expected = deeprobust("utils").get_train_val_test(graph.num_nodes, 0.1, 0.8, stratify=graph.y, seed=seed)
-    assert [part.tolist() for part in expected] == [getattr(graph.split, p).tolist() for p in ("train", "val", "test")]
+    expected = deeprobust("utils").get_train_val_test(
+        graph.num_nodes, 0.1, 0.8, stratify=graph.y, seed=seed
+    )
+    assert [part.tolist() for part in expected] == [
+        getattr(graph.split, p).tolist() for p in ("train", "val", "test")
+    ]
     assert [len(part) for part in expected] == [247, 249, 1988]

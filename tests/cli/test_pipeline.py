@@ -36,7 +36,9 @@ def test_lists_multiply_seeds_carry_on_and_each_model_is_trained_once(monkeypatc
 
 
 def test_an_evasion_attack_may_follow_training():
-    after = cli(f"{GENERATE} | train - --model gcn --set epochs=20 | attack - --method dice --ratio 0.8 | evaluate -")
+    after = cli(
+        f"{GENERATE} | train - --model gcn --set epochs=20 | attack - --method dice --ratio 0.8 | evaluate -"
+    )
     assert after.record["accuracy"] == cli(f"{TRAIN} | evaluate -").record["accuracy"]
 
 
@@ -48,7 +50,8 @@ def test_the_output_folder_can_move(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("gate", "code"), [("--min-accuracy 0.1", 0), ("--min-accuracy 1", 1), ("--max-drop 1", 0), ("--max-drop 0", 1)]
+    ("gate", "code"),
+    [("--min-accuracy 0.1", 0), ("--min-accuracy 1", 1), ("--max-drop 1", 0), ("--max-drop 0", 1)],
 )
 def test_gates_set_the_exit_status(gate, code):
     run = cli(f"{TRAIN} | evaluate - {gate}")
@@ -56,7 +59,9 @@ def test_gates_set_the_exit_status(gate, code):
 
 
 def test_a_forgotten_dash_never_passes_a_gate():
-    run = cli("attack --method dice --ratio 0.1 | train - --model mlp --set epochs=1 | evaluate - --min-accuracy 0")
+    run = cli(
+        "attack --method dice --ratio 0.1 | train - --model mlp --set epochs=1 | evaluate - --min-accuracy 0"
+    )
     assert run.refused("name a graph")
 
 
@@ -68,11 +73,16 @@ def test_a_stream_that_ends_early_is_refused():
 def test_a_failure_passes_down_the_pipe_and_outranks_a_gate():
     run = cli(f"{ATTACK} | train - --model gcn,mlp --set gcn.lr=1e30 | evaluate - --min-accuracy 1")
     assert run.code == 3
-    assert [(r["status"], r["accuracy"] is None) for r in run.records] == [("failed", True), ("ok", False)]
+    assert [(r["status"], r["accuracy"] is None) for r in run.records] == [
+        ("failed", True),
+        ("ok", False),
+    ]
 
 
 def test_a_gate_on_a_drop_that_was_not_measured_is_refused():
-    run = cli(f"{ATTACK} --threat poisoning | train - --model mlp --no-clean-twin | evaluate - --max-drop 1")
+    run = cli(
+        f"{ATTACK} --threat poisoning | train - --model mlp --no-clean-twin | evaluate - --max-drop 1"
+    )
     assert run.refused("--no-clean-twin")
 
 
@@ -82,9 +92,15 @@ def test_tables_show_the_threat_model_beside_the_figures():
 
 
 def test_inspect_describes_graphs_and_filters():
-    record = cli(f"{ATTACK} | train - --model evennet --set order=4 --set epochs=1 | inspect -").record
+    record = cli(
+        f"{ATTACK} | train - --model evennet --set order=4 --set epochs=1 | inspect -"
+    ).record
     assert record["split_sizes"]["test"] == 160 and record["edge_homophily"] < 0.5
-    assert [term["power"] for term in cli(f"inspect {record['checkpoint']}").record["filter"]] == [0, 2, 4]
+    assert [term["power"] for term in cli(f"inspect {record['checkpoint']}").record["filter"]] == [
+        0,
+        2,
+        4,
+    ]
     assert "edge_homophily" in cli(f"inspect {record['graph']} --table").out
 
 

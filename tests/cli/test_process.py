@@ -13,7 +13,9 @@ import pytest
 from tests.helpers import ROOT, shell
 
 
-@pytest.mark.parametrize("arguments", ["--help", "list", "generate", "attack --method dice --ratio 0.8"])
+@pytest.mark.parametrize(
+    "arguments", ["--help", "list", "generate", "attack --method dice --ratio 0.8"]
+)
 def test_light_commands_do_not_import_torch(arguments):
     run = shell(f"{sys.executable} -X importtime -m graphrobust {arguments}")
     imported = {line.rpartition("|")[2].strip() for line in run.err.splitlines()}
@@ -30,8 +32,12 @@ def test_a_closed_pipe_ends_quietly():
 
 def test_a_terminal_gets_a_progress_bar_and_ctrl_c_ends_quietly(small_file):
     screen, terminal = pty.openpty()
-    command = f"graphrobust train {small_file} --model gcn --set epochs=9999999 --set patience=9999999"
-    process = subprocess.Popen(command.split(), stdout=terminal, stderr=terminal, env={**os.environ, "TERM": "xterm"})
+    command = (
+        f"graphrobust train {small_file} --model gcn --set epochs=9999999 --set patience=9999999"
+    )
+    process = subprocess.Popen(
+        command.split(), stdout=terminal, stderr=terminal, env={**os.environ, "TERM": "xterm"}
+    )
     os.close(terminal)
     shown = b""
     while b"Training gcn" not in shown:
@@ -47,5 +53,10 @@ def test_the_wheel_works_outside_the_checkout():
     assert shell(f"{sys.executable} -m build --wheel --no-isolation --outdir dist {ROOT}").code == 0
     zipfile.ZipFile(next(Path("dist").glob("*.whl"))).extractall("site")
     environment = {**os.environ, "PYTHONPATH": str(Path("site").absolute())}
-    assert "/site/" in shell("python -c 'import graphrobust; print(graphrobust.__file__)'", env=environment).out
-    assert shell("python -m graphrobust attack --method dice --ratio 0.8", env=environment).record["default_graph"]
+    assert (
+        "/site/"
+        in shell("python -c 'import graphrobust; print(graphrobust.__file__)'", env=environment).out
+    )
+    assert shell("python -m graphrobust attack --method dice --ratio 0.8", env=environment).record[
+        "default_graph"
+    ]

@@ -41,13 +41,17 @@ def test_the_urls_and_checksums_are_those_of_the_manifest(datasets):
     if not (datasets / "manifest.tsv").exists():
         pytest.skip("needs manifest.tsv")
     rows = [line.split("\t") for line in (datasets / "manifest.tsv").read_text().splitlines()[1:]]
-    assert {r[0]: (r[2], r[3]) for r in rows} == {k: (f.sha256, f.url) for k, f in published_files().items()}
+    assert {r[0]: (r[2], r[3]) for r in rows} == {
+        k: (f.sha256, f.url) for k, f in published_files().items()
+    }
 
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", ["cora", "citeseer"])
 def test_the_planetoid_reader_agrees_with_pygs(datasets, name):
-    ours = graphrobust.generate(f"{name}-planetoid", split="public", normalize_features=False).to_pyg()
+    ours = graphrobust.generate(
+        f"{name}-planetoid", split="public", normalize_features=False
+    ).to_pyg()
     theirs = read_planetoid_data(str(datasets / "planetoid"), name)
     assert all(ours[key].equal(theirs[key]) for key in ("x", "train_mask", "val_mask", "test_mask"))
     assert ours.y.clamp(min=0).equal(theirs.y)
@@ -62,7 +66,9 @@ def test_a_pickle_that_fails_its_checksum_is_not_opened(datasets, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["cora", "citeseer", "acm", "chameleon"])
-def test_evennets_graphs_are_adopted_at_their_ratio_and_only_fit_their_split(datasets, name, caplog):
+def test_evennets_graphs_are_adopted_at_their_ratio_and_only_fit_their_split(
+    datasets, name, caplog
+):
     graphs = list(map(generator(name), SEEDS))
     for prefix in ["MM"] if name == "chameleon" else ["MM", "Meta"]:
         for run, graph in enumerate(graphs):
@@ -81,20 +87,26 @@ def test_prognns_graphs_are_adopted_at_their_ratio(datasets, name, caplog):
     published = json.loads((datasets / f"pro-gnn/{name}_prognn_splits.json").read_text())
     assert graph.split.train.tolist() == published["idx_train"]
     for ratio in (0.05, 0.1, 0.15, 0.2, 0.25):
-        attacked = graphrobust.adopt(graph, f"pro-gnn/{name}_meta_adj_{ratio}.npz", threat="poisoning", ratio=ratio)
+        attacked = graphrobust.adopt(
+            graph, f"pro-gnn/{name}_meta_adj_{ratio}.npz", threat="poisoning", ratio=ratio
+        )
         assert len(attacked.perturbation.flips) / graph.num_edges == pytest.approx(ratio, abs=0.01)
     assert "another split" not in caplog.text
 
 
 @pytest.mark.parametrize(
-    ("prefix", "expected"), [("Meta", [0.449, 0.740, 0.560, 0.677]), ("MM", [0.316, 0.765, 0.350, 0.713])]
+    ("prefix", "expected"),
+    [("Meta", [0.449, 0.740, 0.560, 0.677]), ("MM", [0.316, 0.765, 0.350, 0.713])],
 )
 def test_homophily_of_the_published_cora_graphs(datasets, prefix, expected):
     attacked = [
         graphrobust.adopt(graph, f"evennet/{prefix}_cora_20_{run}.pt", threat="poisoning")
         for run, graph in enumerate(map(generator("cora"), SEEDS))
     ]
-    found = [[share for each in homophily_gaps(graph) for share in (each.train, each.test)] for graph in attacked]
+    found = [
+        [share for each in homophily_gaps(graph) for share in (each.train, each.test)]
+        for graph in attacked
+    ]
     assert np.mean(found, axis=0) == pytest.approx(expected, abs=0.002)
 
 

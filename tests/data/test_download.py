@@ -34,7 +34,9 @@ class Handler(BaseHTTPRequestHandler):
 def server():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
         running.requests, running.both_asked = [], threading.Barrier(2)
-        running.file = lambda path: RemoteFile("source/a.npz", SHA256, f"http://127.0.0.1:{running.server_port}/{path}")
+        running.file = lambda path: RemoteFile(
+            "source/a.npz", SHA256, f"http://127.0.0.1:{running.server_port}/{path}"
+        )
         threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
         yield running
         running.shutdown()
@@ -52,7 +54,9 @@ def test_a_file_is_downloaded_once_and_again_if_it_is_damaged(server):
     assert cached() == {"a.npz": BODY}
 
 
-@pytest.mark.parametrize(("path", "cause"), [("missing", "404"), ("wrong", "checksum"), ("cut", "connection")])
+@pytest.mark.parametrize(
+    ("path", "cause"), [("missing", "404"), ("wrong", "checksum"), ("cut", "connection")]
+)
 def test_a_failed_download_names_the_cause_url_and_place_and_leaves_nothing(server, path, cause):
     with pytest.raises(InputError, match=f"{cause}.*/{path} .*cache/source/a.npz"):
         fetch(server.file(path))
@@ -60,7 +64,9 @@ def test_a_failed_download_names_the_cause_url_and_place_and_leaves_nothing(serv
 
 
 def test_two_processes_can_download_at_once(server):
-    Path("get.py").write_text(f"from graphrobust.data.download import *\nfetch({server.file('together')!r})")
+    Path("get.py").write_text(
+        f"from graphrobust.data.download import *\nfetch({server.file('together')!r})"
+    )
     run = shell(f"{sys.executable} get.py & {sys.executable} get.py && wait $!")
     assert run.code == 0, run.err
     assert cached() == {"a.npz": BODY}

@@ -22,21 +22,31 @@ from graphrobust.graphs.graph import Names
 from graphrobust.graphs.views import visible_nodes
 from tests.helpers import cli, dense, graphs, reordered
 
-texts = st.text("07aZé =+-@#%'\",;|<&\t\n", min_size=1, max_size=5) | st.sampled_from(["id", "label", "source", "NULL"])
+texts = st.text("07aZé =+-@#%'\",;|<&\t\n", min_size=1, max_size=5) | st.sampled_from(
+    ["id", "label", "source", "NULL"]
+)
 
 
 @given(
-    graphs, st.lists(texts, min_size=14, max_size=14, unique=True), st.sampled_from(["csv", "tsv", "graphml", "npz"])
+    graphs,
+    st.lists(texts, min_size=14, max_size=14, unique=True),
+    st.sampled_from(["csv", "tsv", "graphml", "npz"]),
 )
 def test_export_then_import_is_lossless(graph, words, suffix):
-    graph = replace(graph, names=Names(words[: graph.num_nodes], words[: graph.num_classes], words[:5]))
+    graph = replace(
+        graph, names=Names(words[: graph.num_nodes], words[: graph.num_classes], words[:5])
+    )
     with tempfile.TemporaryDirectory() as folder:
         files = graphrobust.export(graph, Path(folder, f"g.{suffix}"))
-        source = {"node_table": files[0], "edges": files[1]} if len(files) > 1 else {"source": files[0]}
+        source = (
+            {"node_table": files[0], "edges": files[1]} if len(files) > 1 else {"source": files[0]}
+        )
         back = graphrobust.generate(**source)
         for file in files if suffix == "csv" else ():
             with file.open(newline="") as opened:
-                assert not any(cell.startswith(tuple("=+-@\t")) for row in csv.reader(opened) for cell in row)
+                assert not any(
+                    cell.startswith(tuple("=+-@\t")) for row in csv.reader(opened) for cell in row
+                )
     assert back.node_ids == graph.node_ids
     assert [back.class_names[k] for k in back.y] == [graph.class_names[k] for k in graph.y]
     assert replace(back, y=graph.y).digest == graph.digest
@@ -48,7 +58,11 @@ def test_deeprobusts_loader_reads_an_exported_attack(small_file):
     loader = deeprobust("data").Dataset.__new__(deeprobust("data").Dataset)
     adjacency, x, y = loader.load_npz("cora.npz")
     graph = graphrobust.load(attack.record["graph"])
-    assert (adjacency != graph.adjacency).nnz == 0 and (x.toarray() == graph.x).all() and (y == graph.y).all()
+    assert (
+        (adjacency != graph.adjacency).nnz == 0
+        and (x.toarray() == graph.x).all()
+        and (y == graph.y).all()
+    )
 
 
 def test_scipy_networkx_and_pyg_give_the_same_graph(small):
@@ -58,7 +72,11 @@ def test_scipy_networkx_and_pyg_give_the_same_graph(small):
     data = small.to_pyg()
     del data.graphrobust
     assert Graph.from_scipy(small.adjacency, small.x, small.y, split=split).digest == small.digest
-    assert Graph.from_networkx(network, split=split).digest == Graph.from_pyg(data).digest == small.digest
+    assert (
+        Graph.from_networkx(network, split=split).digest
+        == Graph.from_pyg(data).digest
+        == small.digest
+    )
     del network.nodes[3]["x"]
     with pytest.raises(InputError, match="node '3': 'x' is missing"):
         Graph.from_networkx(network)
@@ -102,16 +120,24 @@ def test_any_percentages_give_disjoint_sets_of_their_size(small, train, val):
 def test_60_20_20_takes_as_many_from_each_class_or_all_of_a_small_one(small):
     y = np.repeat([0, 1, 2], [140, 50, 10])
     split = Graph.from_scipy(small.adjacency, None, y, split="60/20/20").split
-    assert (np.bincount(y[split.train]).tolist(), len(split.val), len(split.test)) == ([40, 40, 10], 40, 70)
+    assert (np.bincount(y[split.train]).tolist(), len(split.val), len(split.test)) == (
+        [40, 40, 10],
+        40,
+        70,
+    )
 
 
 def test_split_files(small_file):
     Path("split.json").write_text(json.dumps({"idx_train": [0, 1], "valid": [2], "Test": [3, 4]}))
     Path("split.csv").write_text("Node;Split\n0;train\n1;Train\n2;val\n3;test\n4;test\n")
-    from_json, from_table = (graphrobust.generate(small_file, split=f"split.{suffix}") for suffix in ("json", "csv"))
+    from_json, from_table = (
+        graphrobust.generate(small_file, split=f"split.{suffix}") for suffix in ("json", "csv")
+    )
     assert from_json.digest == from_table.digest and from_json.split.test.tolist() == [3, 4]
     Path("split.csv").write_text("0,train\n2,val\n0,test\n")
-    assert cli(f"generate {small_file} --split split.csv").refused("split.csv", "both the train and the test")
+    assert cli(f"generate {small_file} --split split.csv").refused(
+        "split.csv", "both the train and the test"
+    )
 
 
 def test_an_inductive_split_hides_the_later_nodes(small):
@@ -121,7 +147,9 @@ def test_an_inductive_split_hides_the_later_nodes(small):
     np.testing.assert_allclose(abs(dense(graph.x)).sum(axis=1), 1, rtol=1e-5)
 
 
-@pytest.mark.parametrize("file", ["a.npz", "a.pt", "a.npy", "a-flips.csv", "a-edges.csv --from-holds edges"])
+@pytest.mark.parametrize(
+    "file", ["a.npz", "a.pt", "a.npy", "a-flips.csv", "a-edges.csv --from-holds edges"]
+)
 def test_each_form_of_a_perturbation_is_adopted(small, small_file, file):
     attacked = graphrobust.attack(small, "random", ratio=0.2)
     sparse.save_npz("a.npz", attacked.adjacency.tocoo())
@@ -129,8 +157,13 @@ def test_each_form_of_a_perturbation_is_adopted(small, small_file, file):
     np.save("a.npy", attacked.perturbation.flips)
     graphrobust.export(attacked, "a.csv")
     run = cli(f"attack {small_file} --from {file} --threat poisoning")
-    assert graphrobust.load(run.record["graph"]).digest == attacked.digest and "warning" not in run.err
-    assert run.record["actual_ratio"] == pytest.approx(0.2, abs=0.002) and run.record["knows_test_labels"] is None
+    assert (
+        graphrobust.load(run.record["graph"]).digest == attacked.digest and "warning" not in run.err
+    )
+    assert (
+        run.record["actual_ratio"] == pytest.approx(0.2, abs=0.002)
+        and run.record["knows_test_labels"] is None
+    )
 
 
 def test_a_perturbation_that_does_not_fit_is_refused_or_warned_of(small, small_file):

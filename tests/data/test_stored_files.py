@@ -24,7 +24,9 @@ def rewrite(path, **changes):
 def test_version_1_graphs_checkpoints_and_records_give_their_recorded_results():
     shutil.copytree(FIXTURES / "v1", ".", dirs_exist_ok=True)
     stored = Path("records.jsonl").read_text()
-    for before, now in zip(map(json.loads, stored.splitlines()), cli("evaluate -", stored).records, strict=True):
+    for before, now in zip(
+        map(json.loads, stored.splitlines()), cli("evaluate -", stored).records, strict=True
+    ):
         assert now["roc_auc"] == pytest.approx(before.pop("roc_auc"), abs=0.01)
         assert {key: now[key] for key in before} == before
 
@@ -32,7 +34,14 @@ def test_version_1_graphs_checkpoints_and_records_give_their_recorded_results():
 def test_a_graph_file_has_deeprobusts_keys_and_no_pickle(small):
     graphrobust.attack(small, "dice", ratio=0.1).save("graph.npz")
     with np.load("graph.npz", allow_pickle=False) as stored:
-        assert {"adj_data", "adj_indices", "adj_indptr", "adj_shape", "attr_matrix", "labels"} < set(stored)
+        assert {
+            "adj_data",
+            "adj_indices",
+            "adj_indptr",
+            "adj_shape",
+            "attr_matrix",
+            "labels",
+        } < set(stored)
         assert {"idx_train", "idx_val", "idx_test", "flips"} < set(stored)
         assert json.loads(str(stored["meta"]))["clean_digest"] == small.digest
 

@@ -37,7 +37,11 @@ def assert_expected(graph):
     assert (graph.class_names, graph.y.tolist()) == (["café", "chat"], [1, 0, 1, 0, -1, 1])
     assert dense(graph.x).T.tolist() == [[1, 2, 3, 4, 5, 6], [0.5, -1.25, 1000, 2.5, 0, 7]]
     assert np.argwhere(np.triu(graph.adjacency.toarray())).tolist() == [[0, 1], [1, 2], [3, 4]]
-    assert [graph.split[phase].tolist() for phase in ("train", "val", "test")] == [[0, 1], [2], [3, 5]]
+    assert [graph.split[phase].tolist() for phase in ("train", "val", "test")] == [
+        [0, 1],
+        [2],
+        [3, 5],
+    ]
 
 
 def with_header(text, change):
@@ -53,12 +57,18 @@ SAVED_AS = {
     "title": lambda text: "My graph, 2026\n\n" + text,
     "padded title": lambda text: "My graph" + "," * text.split("\n")[0].count(",") + "\n" + text,
     "blank rows": lambda text: "\n" + text.replace("\n", "\n\n,\n"),
-    "header case and spaces": lambda text: with_header(text, lambda header: header.upper().replace(",", " , ")),
+    "header case and spaces": lambda text: with_header(
+        text, lambda header: header.upper().replace(",", " , ")
+    ),
     "spaces after commas": lambda text: text.replace(",", ", "),
     "quoted": lambda text: re.sub(r"[^,\n]+", r'"\g<0>"', text),
     "trailing separator": lambda text: text.replace("\n", ",\n"),
-    "comments": lambda text: "# made by hand\n" + text + "# the end, at last, of a, long, long, table\n",
-    "pandas index": lambda text: "".join(f"{k - 1 if k else ''},{row}\n" for k, row in enumerate(text.splitlines())),
+    "comments": lambda text: (
+        "# made by hand\n" + text + "# the end, at last, of a, long, long, table\n"
+    ),
+    "pandas index": lambda text: "".join(
+        f"{k - 1 if k else ''},{row}\n" for k, row in enumerate(text.splitlines())
+    ),
     "accents in two characters": lambda text: (
         text.replace("ë", "e\u0308") if text == EDGES else text.replace("é", "e\u0301", 1)
     ),
@@ -96,7 +106,8 @@ def test_parquet():
 
 def test_columns_can_be_named_and_cleaning_is_counted():
     nodes = with_header(
-        NODES.replace("\n", ",note\n").replace("anon,,", "anon,NA,"), lambda _: "who,Kind,fold,a,b,note"
+        NODES.replace("\n", ",note\n").replace("anon,,", "anon,NA,"),
+        lambda _: "who,Kind,fold,a,b,note",
     )
     write(nodes, "b,a,weight\n007,7,2\n7,zoë,1\n#tag,anon,1\n7,7,1\n007,7,1\n")
     run = cli(
@@ -104,14 +115,25 @@ def test_columns_can_be_named_and_cleaning_is_counted():
         " --source-column a --target-column b"
     )
     assert_expected(graphrobust.load(run.record["graph"]))
-    assert all(f"{step}: 1" in run.err for step in ("loops removed", "duplicate edges merged", "weights set to 1"))
+    assert all(
+        f"{step}: 1" in run.err
+        for step in ("loops removed", "duplicate edges merged", "weights set to 1")
+    )
 
 
 def test_a_graph_without_features_trains_and_predicts_under_its_own_ids():
     write(re.sub(r"(,[^,\n]*){2}\n", "\n", NODES).replace("alone", "=1+1"))
     record = cli(f"{GENERATE} | train - --model gcn | evaluate - --predictions p.csv").record
     rows = [line.split(",") for line in Path("p.csv").read_text().splitlines()]
-    assert record["features"] == 0 and [row[0] for row in rows] == ["id", "007", "7", "zoë", "'#tag", "anon", "'=1+1"]
+    assert record["features"] == 0 and [row[0] for row in rows] == [
+        "id",
+        "007",
+        "7",
+        "zoë",
+        "'#tag",
+        "anon",
+        "'=1+1",
+    ]
     assert record["accuracy"] == np.mean([row[2] == row[3] for row in rows if row[1] == "test"])
 
 
@@ -179,5 +201,7 @@ def test_ids_that_differ_only_in_their_accents_encoding_stay_distinct():
 
 def test_a_split_file_may_encode_accents_otherwise():
     write()
-    Path("split.json").write_text('{"train": ["007", "7"], "val": ["zoe\\u0308"], "test": ["#tag", "alone"]}')
+    Path("split.json").write_text(
+        '{"train": ["007", "7"], "val": ["zoe\\u0308"], "test": ["#tag", "alone"]}'
+    )
     assert_expected(load(split="split.json"))

@@ -35,7 +35,9 @@ def write_spec(path="spec.yaml", **changes):
         "params": "{epochs: 8}",
     } | changes
     Path(path).parent.mkdir(exist_ok=True)
-    Path(path).write_text("".join(f"{key}: {dedent(text)}\n" for key, text in parts.items() if text is not None))
+    Path(path).write_text(
+        "".join(f"{key}: {dedent(text)}\n" for key, text in parts.items() if text is not None)
+    )
     return path
 
 
@@ -51,10 +53,15 @@ def stored(folder):
 def measured(folder):
     """The records without what may differ between equal runs: times, and the folder's name."""
     unsteady = ("attack_seconds", "train_seconds", "graph", "checkpoint")
-    return [{key: value for key, value in record.items() if key not in unsteady} for record in stored(folder)]
+    return [
+        {key: value for key, value in record.items() if key not in unsteady}
+        for record in stored(folder)
+    ]
 
 
 def written(folder, *kinds):
     """When each piece of work was written."""
     kinds = kinds or ("graphs", "checkpoints", "cells")
-    return {path: path.stat().st_mtime_ns for kind in kinds for path in Path(folder, kind).glob("[!.]*")}
+    return {
+        path: path.stat().st_mtime_ns for kind in kinds for path in Path(folder, kind).glob("[!.]*")
+    }

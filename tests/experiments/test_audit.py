@@ -24,7 +24,9 @@ class Masked(GCN):
 
 @pytest.fixture
 def graph():
-    graphrobust.generate(nodes=100, features=8, degree=6, phi=0.7, split="30/20/50", seed=1).save("graph.npz")
+    graphrobust.generate(nodes=100, features=8, degree=6, phi=0.7, split="30/20/50", seed=1).save(
+        "graph.npz"
+    )
     return "graph.npz"
 
 
@@ -37,11 +39,19 @@ def test_the_audit_gives_the_worst_graph_at_each_budget_and_gates_it(graph):
     assert large["accuracy"] == min(record["accuracy"] for record in tried if record["method"])
     assert {record["aim"] for record in tried} == {None, "blind", "transfer", "adaptive"}
     assert cli("evaluate -", run.out).records[1]["accuracy"] == large["accuracy"]
-    assert 0 <= large["rauc"] <= large["rauc_transfer"] and large["warnings"] == [] and Path(large["plot"]).exists()
-    gated = cli(f"audit - --ratio 0.05,0.15 --true-labels --min-accuracy {small['accuracy']}", trained.out)
+    assert (
+        0 <= large["rauc"] <= large["rauc_transfer"]
+        and large["warnings"] == []
+        and Path(large["plot"]).exists()
+    )
+    gated = cli(
+        f"audit - --ratio 0.05,0.15 --true-labels --min-accuracy {small['accuracy']}", trained.out
+    )
     assert gated.code == 1 and [record["passed"] for record in gated.records] == [True, False]
     assert "upper bounds" in cli("audit - --ratio 0.05 --true-labels --table", trained.out).out
-    assert cli(f"attack {graph} --method dice --ratio 0.1 | train - --model gcn | audit -").refused("already attacked")
+    assert cli(f"attack {graph} --method dice --ratio 0.1 | train - --model gcn | audit -").refused(
+        "already attacked"
+    )
 
 
 def test_the_audit_warns_of_masked_gradients(graph):
@@ -74,6 +84,7 @@ def test_the_other_signs_of_an_unsound_evaluation():
 
 def test_large_graphs_get_only_sparse_attacks():
     small, large = (
-        {a.method for a in suite(nodes, all_pairs=True, adaptive=True, true_labels=False)} for nodes in (3000, 169_000)
+        {a.method for a in suite(nodes, all_pairs=True, adaptive=True, true_labels=False)}
+        for nodes in (3000, 169_000)
     )
     assert small - large == {"pgd"}

@@ -28,7 +28,9 @@ def start():
     with ExitStack() as stack:
 
         def started(command, **options):
-            process = stack.enter_context(psutil.Popen(command.split(), **{"stdout": subprocess.DEVNULL, **options}))
+            process = stack.enter_context(
+                psutil.Popen(command.split(), **{"stdout": subprocess.DEVNULL, **options})
+            )
             stack.callback(lambda: process.poll() is None and process.kill())
             return process
 
@@ -57,10 +59,17 @@ def test_after_kill_9_two_runs_at_once_finish_the_folder_and_repeat_no_finished_
 def test_a_local_cluster_stays_on_loopback_and_a_killed_worker_loses_nothing(start):
     write_own_model()
     write_spec(models="[gcn, {model: 'net.py:Net', params: {fault: kill}}]")
-    process = start("graphrobust run spec.yaml --out results --jobs 2 --threads 2", stdout=subprocess.PIPE)
+    process = start(
+        "graphrobust run spec.yaml --out results --jobs 2 --threads 2", stdout=subprocess.PIPE
+    )
     wait_for(lambda: Path("results/graphs").exists())
-    sockets = [socket for each in (process, *process.children()) for socket in each.net_connections()]
-    listening, printed = {socket.laddr.ip for socket in sockets if socket.status == "LISTEN"}, process.stdout.read()
+    sockets = [
+        socket for each in (process, *process.children()) for socket in each.net_connections()
+    ]
+    listening, printed = (
+        {socket.laddr.ip for socket in sockets if socket.status == "LISTEN"},
+        process.stdout.read(),
+    )
     assert process.wait() == 0
     assert listening == {"127.0.0.1"} and Path("happened").exists()
     assert len(list(map(json.loads, printed.splitlines()))) == 12
@@ -76,14 +85,23 @@ def test_an_existing_cluster_needs_neither_the_folder_nor_the_files(start, small
     expected = undisturbed()
     local = "--host 127.0.0.1 --no-dashboard --dashboard-address 127.0.0.1:0"
     start(f"dask scheduler {local} --port 0 --scheduler-file scheduler.json")
-    wait_for(lambda: Path("scheduler.json").exists() and Path("scheduler.json").read_text().rstrip().endswith("}"))
+    wait_for(
+        lambda: (
+            Path("scheduler.json").exists()
+            and Path("scheduler.json").read_text().rstrip().endswith("}")
+        )
+    )
     address = json.loads(Path("scheduler.json").read_text())["address"]
     client = start(f"graphrobust run spec.yaml --out results --threads 1 --scheduler {address}")
     wait_for(lambda: len(written("results", "graphs")) >= 1)
     Path("net.py").unlink()  # the workers, which start only now, cannot read it
     for name in ("first", "second"):
         Path(name).mkdir()
-        elsewhere = {**os.environ, "GRAPHROBUST_DATA": "/nonexistent", "TMPDIR": str(Path(name).absolute())}
+        elsewhere = {
+            **os.environ,
+            "GRAPHROBUST_DATA": "/nonexistent",
+            "TMPDIR": str(Path(name).absolute()),
+        }
         start(f"dask worker {address} {local} --no-nanny --nthreads 2", cwd=name, env=elsewhere)
     assert client.wait() == 0
     assert measured("results") == expected

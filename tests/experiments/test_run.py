@@ -30,10 +30,14 @@ def test_each_record_is_the_one_that_the_pipeline_gives():
             f"--ratio {record['ratio']} | train - --model evennet --set epochs=8 --tune alpha=0.1,0.9 | evaluate -"
         ).record
         own = ("graph", "checkpoint", "attack_seconds", "train_seconds", "index", "total", "passed")
-        assert {key: record[key] for key in piped if key not in own} == {k: v for k, v in piped.items() if k not in own}
+        assert {key: record[key] for key in piped if key not in own} == {
+            k: v for k, v in piped.items() if k not in own
+        }
         assert record["clean_accuracy"] is not None
     again = cli("evaluate -", Path("results/results.jsonl").read_text()).records
-    assert [record["accuracy"] for record in again] == [record["accuracy"] for record in stored("results")]
+    assert [record["accuracy"] for record in again] == [
+        record["accuracy"] for record in stored("results")
+    ]
 
 
 def test_shared_work_is_done_once_and_only_new_cells_are_computed():
@@ -44,11 +48,14 @@ def test_shared_work_is_done_once_and_only_new_cells_are_computed():
     assert cli(RUN).code == 0 and written("results") == before and stored("results") == records
 
     write_spec(models="[{model: gcn, name: renamed}, mlp, evennet]")
-    assert [record["model"] for record in cli(f"{RUN} --dry-run").records if record["state"] == "to run"] == [
-        "evennet"
-    ] * 6
+    assert [
+        record["model"] for record in cli(f"{RUN} --dry-run").records if record["state"] == "to run"
+    ] == ["evennet"] * 6
     assert cli(RUN).records[0]["model_name"] == "renamed"
-    assert before.items() < written("results").items() and len(written("results")) == len(before) + 2 + 6
+    assert (
+        before.items() < written("results").items()
+        and len(written("results")) == len(before) + 2 + 6
+    )
 
 
 def test_the_users_files_are_found_beside_the_spec_and_a_change_recomputes(small):
@@ -66,14 +73,24 @@ def test_the_users_files_are_found_beside_the_spec_and_a_change_recomputes(small
 
     def pending():
         records = cli("run project/spec.yaml --out results --dry-run").records
-        return [(record["model"], record["method"]) for record in records if record["state"] == "to run"]
+        return [
+            (record["model"], record["method"]) for record in records if record["state"] == "to run"
+        ]
 
     run = cli("run project/spec.yaml --out results")
-    assert run.code == 0 and run.records[-1]["actual_ratio"] == pytest.approx(0.1, abs=0.01) and pending() == []
+    assert (
+        run.code == 0
+        and run.records[-1]["actual_ratio"] == pytest.approx(0.1, abs=0.01)
+        and pending() == []
+    )
     for file, addition, recomputed in (
         ("attacked-1-flips.csv", "0,1,added\n", [("net.py:Net", "adopted"), ("mlp", "adopted")]),
         ("neighbour.py", "HIDDEN = 5\n", [("net.py:Net", None), ("net.py:Net", "adopted")]),
-        ("g-edges.csv", "0,1\n", [(model, method) for method in (None, "adopted") for model in ("net.py:Net", "mlp")]),
+        (
+            "g-edges.csv",
+            "0,1\n",
+            [(model, method) for method in (None, "adopted") for model in ("net.py:Net", "mlp")],
+        ),
     ):
         original = Path("project", file).read_bytes()
         Path("project", file).write_bytes(original + addition.encode())
@@ -92,7 +109,9 @@ def test_a_failure_stops_nothing_else_and_is_retried():
 
 
 def test_what_does_not_apply_is_skipped_with_its_reason():
-    write_spec(datasets=f"[{SMALL}, {{dataset: absent, optional: true}}]", models="[prognn]", seeds="[1]")
+    write_spec(
+        datasets=f"[{SMALL}, {{dataset: absent, optional: true}}]", models="[prognn]", seeds="[1]"
+    )
     run = cli(RUN)
     assert run.code == 0
     assert [record["status"] for record in run.records] == ["ok", *["skipped"] * 5]
@@ -100,7 +119,12 @@ def test_what_does_not_apply_is_skipped_with_its_reason():
 
 
 def test_tuning_on_the_first_seed_serves_the_others():
-    write_spec(models="[evennet]", attacks="[{method: random, ratio: 0.5}]", tune="default", tune_on="first-seed")
+    write_spec(
+        models="[evennet]",
+        attacks="[{method: random, ratio: 0.5}]",
+        tune="default",
+        tune_on="first-seed",
+    )
     first_clean, first, second_clean, second = cli(RUN).records
     assert (second["params"], second_clean["params"]) == (first["params"], first_clean["params"])
     assert (second["train_seed"], second["tuning_seed"], len(second["tuning"])) == (2, 1, 4)
@@ -119,13 +143,17 @@ def test_adaptive_attacks_aim_at_each_model_and_injection_is_an_attack_like_any(
 
 def test_shards_defer_their_gates_and_the_report_merges_them():
     write_spec(gates="[{model: gcn, min_accuracy: 1}]")
-    assert [cli(f"run spec.yaml --shard {number}/3 --out s{number}").code for number in (1, 2, 3)] == [0, 0, 0]
+    assert [
+        cli(f"run spec.yaml --shard {number}/3 --out s{number}").code for number in (1, 2, 3)
+    ] == [0, 0, 0]
     assert cli("report s1 s2 --check").code == 3
     for folder in ("s1/cells", "s2/graphs", "s3/checkpoints"):  # the two files on top are enough
         shutil.rmtree(folder)
     merged = cli("report s1 s2 s3 --check")
     assert merged.code == cli(RUN).code == 1
-    assert [record["accuracy"] for record in merged.records] == [record["accuracy"] for record in measured("results")]
+    assert [record["accuracy"] for record in merged.records] == [
+        record["accuracy"] for record in measured("results")
+    ]
     assert cli("run spec.yaml --shard 0/3").refused("from 1")
     cli(f"run {write_spec('other.yaml', seeds='[9]')} --out other")
     assert cli("report s1 other").refused("another spec")
@@ -133,8 +161,13 @@ def test_shards_defer_their_gates_and_the_report_merges_them():
 
 def test_a_part_of_a_spec_can_be_chosen():
     records = cli("run poisoning --dry-run --only cora,minmax --without prognn --seed 1").records
-    assert {(r["dataset"], r["method"], r["seed"]) for r in records} == {("cora", None, 1), ("cora", "minmax", 1)}
-    assert len(records) == 26 and cli("run poisoning --without prognnn").refused("Did you mean 'prognn'")
+    assert {(r["dataset"], r["method"], r["seed"]) for r in records} == {
+        ("cora", None, 1),
+        ("cora", "minmax", 1),
+    }
+    assert len(records) == 26 and cli("run poisoning --without prognnn").refused(
+        "Did you mean 'prognn'"
+    )
 
 
 def test_peak_memory_is_that_of_a_whole_process():
@@ -150,10 +183,16 @@ def test_version_1_results_open_whole():
 def test_a_model_without_gradients_does_not_escape_an_adaptive_gate():
     write_own_model()
     attacks = "[{method: grbcd, aim: adaptive, ratio: 0.1, params: {steps: 2}}]"
-    write_spec(attacks=attacks, models="[gcn, mlp, 'net.py:Net']", gates="[{aim: adaptive, min_accuracy: 0}]")
+    write_spec(
+        attacks=attacks,
+        models="[gcn, mlp, 'net.py:Net']",
+        gates="[{aim: adaptive, min_accuracy: 0}]",
+    )
     run = cli(RUN)
     assert run.code == 1 and run.err.count("only a transferred attack") == 1
-    assert "n = 6" not in cli("report results --format markdown").out  # a seed counts once, whatever the victims
+    assert (
+        "n = 6" not in cli("report results --format markdown").out
+    )  # a seed counts once, whatever the victims
 
 
 def test_no_gate_passes_an_attack_without_a_flip(small_file):

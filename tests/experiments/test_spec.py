@@ -41,7 +41,10 @@ def cells_of(path):
         ({"attacks": "[{method: dice, ratio: -1}]"}, ["line 2", "ratio"]),
         ({"attacks": "\n  - method: dice\n    ratio: 0,4"}, ["line 4", "0,4"]),
         ({"attacks": "[{method: dice, ratio: 0.1, aim: adaptive}]"}, ["line 2", "cannot be aimed"]),
-        ({"attacks": "[{method: dice, ratio: 0.1, datasets: cora}]"}, ["line 2", "Unknown dataset"]),
+        (
+            {"attacks": "[{method: dice, ratio: 0.1, datasets: cora}]"},
+            ["line 2", "Unknown dataset"],
+        ),
         ({"attacks": "[{from: gone.npz, ratio: 0.1, threat: evasion}]"}, ["line 2", "gone.npz"]),
         ({"seeds": "[1, two]"}, ["line 4", "integer"]),
         ({"seeds": "[1]\nSeeds: [2]"}, ["line 5", "twice, first on line 4"]),
@@ -52,9 +55,18 @@ def cells_of(path):
         ({"gates": "[{model: gnc, min_accuracy: 0.5}]"}, ["line 6", "Unknown model"]),
         ({"gates": "[{model: gcn}]"}, ["line 6", "no limit"]),
         ({"gates": "[{baseline: nowhere}]"}, ["nowhere", "run.json"]),
-        ({"seeds": str(list(range(2000))), "attacks": f"[{{method: dice, ratio: {list(range(1, 99))}}}]"}, ["limit"]),
         (
-            {"a0": "&a0 [x, x]", **{f"a{k}": f"&a{k} [*a{k - 1}, *a{k - 1}, *a{k - 1}]" for k in range(1, 25)}},
+            {
+                "seeds": str(list(range(2000))),
+                "attacks": f"[{{method: dice, ratio: {list(range(1, 99))}}}]",
+            },
+            ["limit"],
+        ),
+        (
+            {
+                "a0": "&a0 [x, x]",
+                **{f"a{k}": f"&a{k} [*a{k - 1}, *a{k - 1}, *a{k - 1}]" for k in range(1, 25)},
+            },
             ["aliases"],
         ),
         ({"name": "&loop [*loop]"}, ["aliases"]),
@@ -71,16 +83,26 @@ def test_a_spec_as_people_type_it_plans_the_same_cells():
         "datasets: [cora]\nattacks: [{method: dice, ratio: [0.5]}]\nseeds: [3]\n"
         "models: [{model: gcn, params: {weight_decay: 0.0005}}]\n"
     )
-    typed = (
-        "# mine\r\n\r\nDatasets: Cora\r\nSEEDS: 3\r\nAttacks:\r\n  Method: DICE\r\n  ratio: '5E-1'\r\nmodels: GCN\r\n"
-    )
+    typed = "# mine\r\n\r\nDatasets: Cora\r\nSEEDS: 3\r\nAttacks:\r\n  Method: DICE\r\n  ratio: '5E-1'\r\nmodels: GCN\r\n"
     Path("typed.yaml").write_bytes(typed.encode("utf-8-sig"))
-    assert [cell.identity for cell in cells_of("typed.yaml")] == [cell.identity for cell in cells_of("clean.yaml")]
+    assert [cell.identity for cell in cells_of("typed.yaml")] == [
+        cell.identity for cell in cells_of("clean.yaml")
+    ]
 
 
 def test_numbers_are_numbers_and_words_are_words():
     Path("values.yaml").write_text("[5e-4, 1., -2, 007, no, 2024-01-01, '3', TRUE, ~]")
-    assert YamlFile.read(Path("values.yaml")).value == [5e-4, 1.0, -2, "007", "no", "2024-01-01", "3", True, None]
+    assert YamlFile.read(Path("values.yaml")).value == [
+        5e-4,
+        1.0,
+        -2,
+        "007",
+        "no",
+        "2024-01-01",
+        "3",
+        True,
+        None,
+    ]
 
 
 def test_the_datasets_parameters_outrank_the_models_and_those_the_specs():
@@ -93,7 +115,12 @@ def test_the_datasets_parameters_outrank_the_models_and_those_the_specs():
         (cell.identity["dataset"], cell.identity["model"]): cell.step.fit.step.points[0]["lr"]
         for cell in cells_of("spec.yaml")
     }
-    assert rates == {("csbm", "gcn"): 0.2, ("csbm", "mlp"): 0.1, ("cora", "gcn"): 0.3, ("cora", "mlp"): 0.4}
+    assert rates == {
+        ("csbm", "gcn"): 0.2,
+        ("csbm", "mlp"): 0.1,
+        ("cora", "gcn"): 0.3,
+        ("cora", "mlp"): 0.4,
+    }
 
 
 def test_variants_are_named_by_what_sets_them_apart():
@@ -101,7 +128,10 @@ def test_variants_are_named_by_what_sets_them_apart():
         models="[{model: evennet, params: {order: 2}}, {model: evennet, params: {order: 4}}]",
         attacks="[{method: pgd, ratio: 0.1}, {method: pgd, ratio: 0.1, aim: adaptive}]",
     )
-    names = {(cell.identity["model_name"], cell.identity["attack_name"]) for cell in cells_of("spec.yaml")}
+    names = {
+        (cell.identity["model_name"], cell.identity["attack_name"])
+        for cell in cells_of("spec.yaml")
+    }
     assert {model for model, _ in names} == {"evennet (order=2)", "evennet (order=4)"}
     assert {attack for _, attack in names} == {None, "pgd (transfer)", "pgd (adaptive)"}
 
@@ -115,14 +145,20 @@ def test_every_packaged_spec_is_valid_for_the_planner_and_for_editors(name):
 
 def test_the_shipped_schema_is_current_and_rejects_an_unknown_key():
     schema = json.loads((PACKAGED / "schema.json").read_text())
-    assert schema == json.loads(cli("run --schema").out), "graphrobust run --schema > graphrobust/specs/schema.json"
+    assert schema == json.loads(cli("run --schema").out), (
+        "graphrobust run --schema > graphrobust/specs/schema.json"
+    )
     with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate({"datasets": ["cora"], "models": [{"model": "gcn", "parms": {}}]}, schema)
+        jsonschema.validate(
+            {"datasets": ["cora"], "models": [{"model": "gcn", "parms": {}}]}, schema
+        )
 
 
 @given(count=st.integers(1, 200))
 def test_shards_divide_the_cells(count):
     cells = cells_of(packaged_specs()["quickstart"])
     parts = [plan.shard(cells, f"{number}/{count}") for number in range(1, count + 1)]
-    assert sorted(cell.step.key for part in parts for cell in part) == sorted(cell.step.key for cell in cells)
+    assert sorted(cell.step.key for part in parts for cell in part) == sorted(
+        cell.step.key for cell in cells
+    )
     assert all(parts) or count > len(cells)

@@ -27,7 +27,11 @@ from tests.models.support import build, logits
 
 
 def tensors(graph):
-    return torch.tensor(dense(graph.x)), torch.tensor(graph.adjacency.toarray()), torch.eye(graph.num_nodes)
+    return (
+        torch.tensor(dense(graph.x)),
+        torch.tensor(graph.adjacency.toarray()),
+        torch.eye(graph.num_nodes),
+    )
 
 
 def two_convolutions(model, x, operator_for):
@@ -42,7 +46,12 @@ def test_gat_equals_pyg(graph):
     for theirs, ours in ((first, model.first), (second, model.second)):
         own, other = ours.attention.transpose(1, 2)
         theirs.load_state_dict(
-            {"lin.weight": ours.linear.weight.T, "att_dst": own, "att_src": other, "bias": ours.bias}
+            {
+                "lin.weight": ours.linear.weight.T,
+                "att_dst": own,
+                "att_src": other,
+                "bias": ours.bias,
+            }
         )
     assert_close(logits(model, graph), second(elu(first(data.x, data.edge_index)), data.edge_index))
 
@@ -64,17 +73,24 @@ def test_fagcn_equals_pyg(graph):
     hidden = start = model.first(data.x).relu()
     for gate in model.gates:
         layer = FAConv(64, eps=0.3, add_self_loops=False)
-        layer.load_state_dict({"att_r.weight": gate.weight.T[:1], "att_l.weight": gate.weight.T[1:]})
+        layer.load_state_dict(
+            {"att_r.weight": gate.weight.T[:1], "att_l.weight": gate.weight.T[1:]}
+        )
         hidden = layer(hidden, start, data.edge_index)
     assert_close(logits(model, graph), model.last(hidden))
 
 
 @given(graphs)
 def test_h2gcn_equals_its_formula_over_shortest_paths(graph):
-    model, distances = build("h2gcn", graph), torch.tensor(sparse.csgraph.shortest_path(graph.adjacency))
+    model, distances = (
+        build("h2gcn", graph),
+        torch.tensor(sparse.csgraph.shortest_path(graph.adjacency)),
+    )
     rounds = [(tensors(graph)[0] @ model.first.weight).relu()]
     for _ in range(2):
-        rounds.append(torch.cat([normalized((distances == hops).float()) @ rounds[-1] for hops in (1, 2)], 1))
+        rounds.append(
+            torch.cat([normalized((distances == hops).float()) @ rounds[-1] for hops in (1, 2)], 1)
+        )
     assert_close(logits(model, graph), torch.cat(rounds, 1) @ model.last.weight)
 
 
@@ -83,10 +99,14 @@ def test_robustgcn_and_its_penalty_equal_deeprobusts(graph):
     model, (x, a, _) = build("robustgcn", graph), tensors(graph)
     theirs = deeprobust("defense").RGCN(graph.num_nodes, 5, 64, graph.num_classes).eval()
     for layer, ours in ((theirs.gc1, model.first), (theirs.gc2, model.second)):
-        layer.load_state_dict({"weight_miu": ours.mean.weight, "weight_sigma": ours.variance.weight})
+        layer.load_state_dict(
+            {"weight_miu": ours.mean.weight, "weight_sigma": ours.variance.weight}
+        )
     operators = theirs._normalize_adj(a, -0.5), theirs._normalize_adj(a, -1)
     assert_close(logits(model, graph), theirs.gc2(*theirs.gc1(x, *operators), *operators)[0])
-    assert_close(model.penalty(*model.first(x, x, 1)), theirs._loss(torch.zeros(1, 1), torch.tensor([0])))
+    assert_close(
+        model.penalty(*model.first(x, x, 1)), theirs._loss(torch.zeros(1, 1), torch.tensor([0]))
+    )
 
 
 @pytest.mark.parametrize("rank", [3, 15, 29, 50])
@@ -95,7 +115,9 @@ def test_gcn_svd_equals_a_gcn_on_the_truncated_svd(rank):
     model, (x, a, eye) = build("gcn-svd", graph, rank=rank), tensors(graph)
     u, s, vt = torch.linalg.svd(a.double())
     operator = normalized(((u[:, :rank] * s[:rank]) @ vt[:rank]).float() + eye)
-    assert_close(logits(model, graph), two_convolutions(model, x, lambda _: operator), atol=1e-4, rtol=1e-4)
+    assert_close(
+        logits(model, graph), two_convolutions(model, x, lambda _: operator), atol=1e-4, rtol=1e-4
+    )
 
 
 @given(graphs, st.booleans())
@@ -104,7 +126,9 @@ def test_gcn_jaccard_equals_a_gcn_on_the_edges_that_scipy_finds_alike(graph, bin
     model, (x, a, eye) = build("gcn-jaccard", graph, threshold=0.37), tensors(graph)
     model.begin_training(*tensors_of(view(graph, "train"), CPU))
     alike = torch.tensor(1 - cdist(x, x, "jaccard" if binary else "cosine") >= 0.37) & x.any(1)
-    assert_close(logits(model, graph), two_convolutions(model, x, lambda _: normalized(a * alike + eye)))
+    assert_close(
+        logits(model, graph), two_convolutions(model, x, lambda _: normalized(a * alike + eye))
+    )
 
 
 @given(graphs)
@@ -123,21 +147,44 @@ def test_gnnguard_equals_its_dense_formula(graph):
 def test_prognns_structure_and_output_follow_deeprobusts():
     graph = random_graph(nodes=20)
     (x, a, _), y, train = tensors(graph), torch.tensor(graph.y), graph.split.train
-    model, gcn = build("prognn", graph), deeprobust("defense").GCN(5, 16, 3, dropout=0, device="cpu")
+    model, gcn = (
+        build("prognn", graph),
+        deeprobust("defense").GCN(5, 16, 3, dropout=0, device="cpu"),
+    )
     for layer, ours in ((gcn.gc1, model.first), (gcn.gc2, model.second)):
         layer.load_state_dict({"weight": ours.linear.weight, "bias": ours.bias})
-    settings = {"alpha": 5e-4, "beta": 1.5, "gamma": 1, "lambda_": 1e-3, "phi": 0, "lr_adj": 0.01, "symmetric": True}
-    plan = {"epochs": 4, "outer_steps": 1, "inner_steps": 0, "lr": 0.01, "weight_decay": 0, "only_gcn": False}
-    theirs = deeprobust("defense").ProGNN(gcn, SimpleNamespace(**settings, **plan, debug=False), "cpu")
+    settings = {
+        "alpha": 5e-4,
+        "beta": 1.5,
+        "gamma": 1,
+        "lambda_": 1e-3,
+        "phi": 0,
+        "lr_adj": 0.01,
+        "symmetric": True,
+    }
+    plan = {
+        "epochs": 4,
+        "outer_steps": 1,
+        "inner_steps": 0,
+        "lr": 0.01,
+        "weight_decay": 0,
+        "only_gcn": False,
+    }
+    theirs = deeprobust("defense").ProGNN(
+        gcn, SimpleNamespace(**settings, **plan, debug=False), "cpu"
+    )
     theirs.fit(x, a, y, train, graph.split.val)
 
     Trainer(model, graph, MODELS["prognn"].resolve(), CPU)
     for _ in range(4):
         model._update_structure(
-            model.prepare_view(view(graph, "train"), CPU), lambda z: cross_entropy(z[train], y[train])
+            model.prepare_view(view(graph, "train"), CPU),
+            lambda z: cross_entropy(z[train], y[train]),
         )
     assert_close(model.structure, theirs.estimator.estimated_adj.data, atol=2e-5, rtol=0)
-    assert_close(logits(model, graph).log_softmax(1), gcn(x, theirs.estimator.normalize()), atol=1e-4, rtol=0)
+    assert_close(
+        logits(model, graph).log_softmax(1), gcn(x, theirs.estimator.normalize()), atol=1e-4, rtol=0
+    )
 
 
 def test_what_does_not_apply_is_refused_with_the_reason(small, monkeypatch):
@@ -158,7 +205,9 @@ def test_prognn_keeps_a_late_best_accuracy_despite_a_rising_loss(small, monkeypa
     losses, accuracies = iter([1.0, 2.0, 3.0, 4.0]), iter([0.5, 0.4, 0.7, 0.6, 0.7])
     params = MODELS["prognn"].resolve({"epochs": 4})
     trainer = Trainer(MODELS["prognn"].build(params, small.num_features, 2), small, params, CPU)
-    monkeypatch.setattr(trainer, "epoch", lambda: float(trainer.model.second.bias.data.fill_(next(losses))[0]))
+    monkeypatch.setattr(
+        trainer, "epoch", lambda: float(trainer.model.second.bias.data.fill_(next(losses))[0])
+    )
     monkeypatch.setattr(trainer._val, "accuracy", lambda logits: next(accuracies))
     trainer.fit("")
     assert trainer.model.second.bias[0] == 3

@@ -18,7 +18,9 @@ from tests.models.support import build
 
 NAMES = [entry.name for entry in MODELS]
 FOLLOW_EDGES = [name for name in NAMES if name not in ("mlp", "prognn")]
-GRAPH = graphrobust.generate(nodes=200, features=16, degree=6, feature_strength=9, split="30/20/50", seed=1)
+GRAPH = graphrobust.generate(
+    nodes=200, features=16, degree=6, feature_strength=9, split="30/20/50", seed=1
+)
 QUICK = {"epochs": 5}
 
 
@@ -45,7 +47,9 @@ class TestEveryModel:
     def test_repeats_for_a_seed_whatever_the_test_labels_and_leaves_random_state_alone(self, name):
         state, numpy_state = torch.get_rng_state(), np.random.get_state()[1].copy()  # noqa: NPY002
         first = graphrobust.train(GRAPH, name, seed=3, params=QUICK, device="cpu")
-        again = graphrobust.train(with_shuffled_test_labels(GRAPH), name, seed=3, params=QUICK, device="cpu")
+        again = graphrobust.train(
+            with_shuffled_test_labels(GRAPH), name, seed=3, params=QUICK, device="cpu"
+        )
         assert first.digest == again.digest
         assert torch.equal(state, torch.get_rng_state())
         assert (numpy_state == np.random.get_state()[1]).all()  # noqa: NPY002

@@ -17,20 +17,29 @@ def perceptron(mlp, graph):
 
 
 @pytest.mark.parametrize(
-    ("name", "loops", "powers"), [("evennet", 0, [0, 2, 4]), ("evenreg", 0, range(6)), ("gprgnn", 1, range(6))]
+    ("name", "loops", "powers"),
+    [("evennet", 0, [0, 2, 4]), ("evenreg", 0, range(6)), ("gprgnn", 1, range(6))],
 )
 @given(graph=graphs)
 def test_filter_equals_its_dense_polynomial(name, loops, powers, graph):
     model = build(name, graph, order=5)
     torch.nn.init.normal_(model.coefficients)
-    operator = normalized(torch.tensor(graph.adjacency.toarray()) + loops * torch.eye(graph.num_nodes))
-    polynomial = sum(w * operator.matrix_power(k) for w, k in zip(model.coefficients, powers, strict=True))
+    operator = normalized(
+        torch.tensor(graph.adjacency.toarray()) + loops * torch.eye(graph.num_nodes)
+    )
+    polynomial = sum(
+        w * operator.matrix_power(k) for w, k in zip(model.coefficients, powers, strict=True)
+    )
     torch.testing.assert_close(logits(model, graph), polynomial @ perceptron(model.mlp, graph))
 
 
 def test_initial_coefficients():
     graph = random_graph()
-    assert build("evennet", graph, order=4, alpha=0.5).coefficients.tolist() == [0.5, 0.125, 0.03125]
+    assert build("evennet", graph, order=4, alpha=0.5).coefficients.tolist() == [
+        0.5,
+        0.125,
+        0.03125,
+    ]
     assert build("gprgnn", graph, order=2, alpha=0.5).coefficients.tolist() == [0.5, 0.25, 0.25]
 
 
@@ -45,8 +54,12 @@ def test_gcn_equals_pyg(graph):
     model, data = build("gcn", graph), graph.to_pyg()
     first, second = GCNConv(5, 64), GCNConv(64, graph.num_classes)
     for theirs, ours in ((first, model.first), (second, model.second)):
-        theirs.load_state_dict({"lin.weight": ours.linear.weight.T, "bias": torch.nn.init.normal_(ours.bias)})
-    torch.testing.assert_close(logits(model, graph), second(first(data.x, data.edge_index).relu(), data.edge_index))
+        theirs.load_state_dict(
+            {"lin.weight": ours.linear.weight.T, "bias": torch.nn.init.normal_(ours.bias)}
+        )
+    torch.testing.assert_close(
+        logits(model, graph), second(first(data.x, data.edge_index).relu(), data.edge_index)
+    )
 
 
 @pytest.mark.parametrize("name", ["evennet", "gprgnn", "gcn", "mlp"])
@@ -61,7 +74,9 @@ def test_training_gradients_pass_gradcheck_with_dropout_on(name, zeros):
         torch.manual_seed(0)
         return torch.func.functional_call(model, dict(zip(names, values, strict=True)), (prepared,))
 
-    assert torch.autograd.gradcheck(forward, [torch.randn_like(w).requires_grad_() for w in weights])
+    assert torch.autograd.gradcheck(
+        forward, [torch.randn_like(w).requires_grad_() for w in weights]
+    )
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5, 0.7])

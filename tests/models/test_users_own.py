@@ -49,17 +49,26 @@ def test_pygs_stock_models_work_unchanged_beside_built_in_ones(small_file):
         " --set hidden_channels=64 --set num_layers=2 --set hidden=8 | evaluate -"
     ).records
     assert own["accuracy"] < own["clean_accuracy"] > 0.6
-    assert (own["params"]["num_layers"], "hidden" in own["params"], built_in["params"]["hidden"]) == (2, False, 8)
+    assert (
+        own["params"]["num_layers"],
+        "hidden" in own["params"],
+        built_in["params"]["hidden"],
+    ) == (2, False, 8)
 
 
 def test_a_checkpoint_never_runs_the_code_that_it_names(small_file):
-    accuracy = cli(f"train {small_file} --model mine.py:Net --out m.safetensors | evaluate -").record["accuracy"]
+    accuracy = cli(
+        f"train {small_file} --model mine.py:Net --out m.safetensors | evaluate -"
+    ).record["accuracy"]
     Path("imported").unlink()
     Path("mine.py").write_text(SOURCE)
     assert cli("inspect m.safetensors").record["model"] == "mine.py:Net"
     assert cli(f"evaluate m.safetensors --graph {small_file}").refused("--model")
     assert not Path("imported").exists()
-    assert cli(f"evaluate m.safetensors --graph {small_file} --model mine.py:Net").record["accuracy"] == accuracy
+    assert (
+        cli(f"evaluate m.safetensors --graph {small_file} --model mine.py:Net").record["accuracy"]
+        == accuracy
+    )
 
 
 def test_a_model_that_caches_its_graph_is_warned_of(small_file):
@@ -88,12 +97,19 @@ def test_mistakes_are_refused(small_file, arguments, words):
 
 
 def test_given_weights_are_used_as_they_are(small):
-    graph = graphrobust.generate(small, split={phase: small.split[phase] for phase in ("train", "val", "test")})
+    graph = graphrobust.generate(
+        small, split={phase: small.split[phase] for phase in ("train", "val", "test")}
+    )
     graph.save("own.npz")
     module, data = GCN(16, 8, 2, 2).eval(), graph.to_pyg()
-    expected = (module(data.x, data.edge_index).argmax(1) == data.y)[data.test_mask].double().mean().item()
+    expected = (
+        (module(data.x, data.edge_index).argmax(1) == data.y)[data.test_mask].double().mean().item()
+    )
     assert (
-        graphrobust.evaluate(graphrobust.train(graph, module, weights=module.state_dict()), graph).accuracy == expected
+        graphrobust.evaluate(
+            graphrobust.train(graph, module, weights=module.state_dict()), graph
+        ).accuracy
+        == expected
     )
     torch.save(module.state_dict(), "w.pt")
     safetensors.torch.save_file(module.state_dict(), "w.safetensors")
@@ -107,13 +123,17 @@ def test_given_weights_are_used_as_they_are(small):
 def test_a_random_split_stays_random_through_generate(small, small_file):
     graphrobust.generate(small).save("again.npz")
     for file in (small_file, "again.npz"):
-        assert cli(f"generate {file} | train - --model mine.py:Net --weights mine.py").refused("random split")
+        assert cli(f"generate {file} | train - --model mine.py:Net --weights mine.py").refused(
+            "random split"
+        )
 
 
 def test_code_that_changed_since_training_is_refused(small_file):
     cli(f"train {small_file} --model mine.py:Net --out m.safetensors")
     Path("mine.py").write_text(SOURCE.replace("return self.conv", "return -self.conv"))
-    assert cli(f"evaluate m.safetensors --graph {small_file} --model mine.py:Net").refused("not the model")
+    assert cli(f"evaluate m.safetensors --graph {small_file} --model mine.py:Net").refused(
+        "not the model"
+    )
 
 
 def test_other_packages_register_by_entry_point(small_file, monkeypatch):
@@ -130,10 +150,14 @@ def test_other_packages_register_by_entry_point(small_file, monkeypatch):
 
 
 def test_tuning_chooses_by_validation_alone_and_records_it(small, small_file):
-    record = cli(f"train {small_file} --model evennet --tune alpha=0.1,0.9 --tune lr=1e30,0.01").record
+    record = cli(
+        f"train {small_file} --model evennet --tune alpha=0.1,0.9 --tune lr=1e30,0.01"
+    ).record
     scores = [trial["val_accuracy"] for trial in record["tuning"]]
     assert scores.count(None) == 2 and record["val_accuracy"] == max(filter(None, scores))
-    ours, shuffled = (graphrobust.train(g, "gcn", tune=True) for g in (small, with_shuffled_test_labels(small)))
+    ours, shuffled = (
+        graphrobust.train(g, "gcn", tune=True) for g in (small, with_shuffled_test_labels(small))
+    )
     assert ours.digest == shuffled.digest and len(ours.info.tuning) == 4
 
 

@@ -66,7 +66,8 @@ def test_gates(scores, gate, passes):
 def test_a_skipped_model_misses_a_gate_that_names_it_and_is_shown_by_others():
     scores = {"gcn": [0.9], "prognn": ["skipped"]}
     broad, named = (
-        apply_gates(invented(scores, [{"min_accuracy": 0} | gate])) for gate in ({}, {"model": ["gcn", "prognn"]})
+        apply_gates(invented(scores, [{"min_accuracy": 0} | gate]))
+        for gate in ({}, {"model": ["gcn", "prognn"]})
     )
     assert [(check.passed, check.skipped) for check in broad] == [(True, False), (True, True)]
     assert [check.passed for check in named] == [True, False]
@@ -86,13 +87,19 @@ def test_a_gate_on_a_metric_that_was_not_measured_is_bad_input():
 
 def test_a_lead_counts_only_if_it_survives_pairing_and_correction():
     splits = [0.5, 0.9, 0.6, 0.8, 0.7]
-    steady = [score + lead for score, lead in zip(splits, [0.02, 0.021, 0.019, 0.02, 0.022], strict=True)]
+    steady = [
+        score + lead for score, lead in zip(splits, [0.02, 0.021, 0.019, 0.02, 0.022], strict=True)
+    ]
     assert verdicts(invented({"a": splits, "b": steady}))[0].clear
-    shaky = [score + lead for score, lead in zip(splits, [0.01, 0.03, 0.005, 0.03, 0.02], strict=True)]
+    shaky = [
+        score + lead for score, lead in zip(splits, [0.01, 0.03, 0.005, 0.03, 0.02], strict=True)
+    ]
     assert verdicts(invented({"a": splits, "b": shaky}))[0].clear
     (among_many,) = verdicts(invented({"a": splits, "b": shaky, "c": splits, "d": splits}))
     assert among_many.best == "b" and "within noise" in among_many.sentence
-    (partial,) = verdicts(invented({"a": splits, "lucky": ["failed", 0.95, "failed", "failed", "failed"]}))
+    (partial,) = verdicts(
+        invented({"a": splits, "lucky": ["failed", 0.95, "failed", "failed", "failed"]})
+    )
     assert (partial.best, partial.left_out) == ("a", ["lucky"])
 
 
@@ -113,12 +120,18 @@ class Page(HTMLParser):
 def results(tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
     models = ", ".join(
-        f"{{model: {m}, name: '{name}'}}" for m, name in zip(("evennet", "gcn", "mlp"), NAMES, strict=True)
+        f"{{model: {m}, name: '{name}'}}"
+        for m, name in zip(("evennet", "gcn", "mlp"), NAMES, strict=True)
     )
     attacks = "[{method: dice, ratio: [0.2, 0.4]}, {method: random, ratio: 0.2}]"
     gates = "[{method: dice, ratio: 0.2, min_accuracy: 0}, {model: gcn, method: clean, min_accuracy: 1}]"
     spec = write_spec(
-        folder / "spec.yaml", models=f"[{models}]", attacks=attacks, gates=gates, spectrum="true", metric="ROC-AUC"
+        folder / "spec.yaml",
+        models=f"[{models}]",
+        attacks=attacks,
+        gates=gates,
+        spectrum="true",
+        metric="ROC-AUC",
     )
     assert cli(f"run {spec} --out {folder}").code == 1
     return folder
@@ -133,7 +146,11 @@ def test_the_page_is_self_contained_and_keeps_names_as_text(results):
 
 
 def test_markdown_and_the_terminal_keep_names_as_text(results):
-    html = MarkdownIt("commonmark").enable("table").render(cli(f"report {results} --format markdown").out)
+    html = (
+        MarkdownIt("commonmark")
+        .enable("table")
+        .render(cli(f"report {results} --format markdown").out)
+    )
     assert set(NAMES) <= set(Page(html).texts)
     assert all(name in cli(f"report {results} --table").out for name in NAMES)
 
@@ -141,14 +158,18 @@ def test_markdown_and_the_terminal_keep_names_as_text(results):
 def test_csv_has_a_row_for_each_cell_and_no_formula(results):
     rows = list(csv.DictReader(io.StringIO((results / "results.csv").read_text())))
     assert len(rows) == 24 and rows[0]["model_name"] == f"'{NAMES[0]}"
-    assert [float(row["roc_auc"]) for row in rows] == [r["roc_auc"] for r in cli(f"report {results}").records]
+    assert [float(row["roc_auc"]) for row in rows] == [
+        r["roc_auc"] for r in cli(f"report {results}").records
+    ]
 
 
 def test_junit_has_a_case_for_each_check(results):
     run = cli(f"report {results} --format junit --check")
     cases = ElementTree.fromstring(run.out).findall(".//testcase")
     assert run.code == 1 and len(cases) == 5
-    assert [case.get("name") for case in cases if case.find("failure") is not None] == [f"{NAMES[1]} on csbm, clean"]
+    assert [case.get("name") for case in cases if case.find("failure") is not None] == [
+        f"{NAMES[1]} on csbm, clean"
+    ]
 
 
 def test_latex_escapes_names_and_compiles(results):
@@ -159,7 +180,10 @@ def test_latex_escapes_names_and_compiles(results):
     Path("paper.tex").write_text(
         r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}\input{tables}\end{document}"
     )
-    assert subprocess.run(["pdflatex", "-halt-on-error", "paper"], stdin=subprocess.DEVNULL).returncode == 0
+    assert (
+        subprocess.run(["pdflatex", "-halt-on-error", "paper"], stdin=subprocess.DEVNULL).returncode
+        == 0
+    )
 
 
 def test_figures_as_pdf(results):

@@ -29,7 +29,9 @@ def test_stopping_keeps_the_weights_of_the_best_epoch(small):
 
 
 def test_the_penalty_shrinks_odd_coefficients(small):
-    weights = graphrobust.train(small, "evenreg", params={"odd_penalty": 5}).weights["coefficients"].abs()
+    weights = (
+        graphrobust.train(small, "evenreg", params={"odd_penalty": 5}).weights["coefficients"].abs()
+    )
     assert weights[1::2].max() < 0.1 * weights[::2].max()
 
 
@@ -48,8 +50,16 @@ def test_evasion_trains_on_the_clean_graph(small):
 def test_poisoning_trains_on_the_perturbed_graph_beside_a_clean_twin(small):
     poisoned = graphrobust.attack(small, "dice", ratio=0.8, threat="poisoning")
     clean, trained = graphrobust.train(small, "gcn"), graphrobust.train(poisoned, "gcn")
-    assert graphrobust.evaluate(trained, poisoned).clean_accuracy == graphrobust.evaluate(clean, small).accuracy
-    assert graphrobust.evaluate(graphrobust.train(poisoned, "gcn", clean_twin=False), poisoned).clean_accuracy is None
+    assert (
+        graphrobust.evaluate(trained, poisoned).clean_accuracy
+        == graphrobust.evaluate(clean, small).accuracy
+    )
+    assert (
+        graphrobust.evaluate(
+            graphrobust.train(poisoned, "gcn", clean_twin=False), poisoned
+        ).clean_accuracy
+        is None
+    )
     with pytest.raises(InputError, match="not trained on it"):
         graphrobust.evaluate(clean, poisoned)
     with pytest.raises(InputError, match="poisoned version"):
@@ -59,7 +69,8 @@ def test_poisoning_trains_on_the_perturbed_graph_beside_a_clean_twin(small):
 def test_a_cache_trains_once_for_all_evasion_ratios(small):
     cache = {}
     first, second = (
-        graphrobust.train(graphrobust.attack(small, "dice", ratio=ratio), "mlp", cache=cache) for ratio in (0.1, 0.2)
+        graphrobust.train(graphrobust.attack(small, "dice", ratio=ratio), "mlp", cache=cache)
+        for ratio in (0.1, 0.2)
     )
     assert first is second
 
@@ -67,13 +78,21 @@ def test_a_cache_trains_once_for_all_evasion_ratios(small):
 def test_the_three_csbm_graphs_never_meet():
     graph = graphrobust.generate(nodes=100, phi=0.5, phi_test=-0.5)
     for number, phase in enumerate(("train", "val", "test")):
-        np.testing.assert_array_equal(view(graph, phase).x, graph.x[100 * number : 100 * (number + 1)])
-    assert graphrobust.attack(graph, "random", ratio=0.2, threat="evasion").perturbation.flips.min() >= 200
+        np.testing.assert_array_equal(
+            view(graph, phase).x, graph.x[100 * number : 100 * (number + 1)]
+        )
+    assert (
+        graphrobust.attack(graph, "random", ratio=0.2, threat="evasion").perturbation.flips.min()
+        >= 200
+    )
 
 
 def test_evennet_survives_a_reversal_of_homophily_that_gprgnn_does_not():
     graph = graphrobust.generate(nodes=600, phi=0.75, phi_test=-0.75)
-    even, full = (graphrobust.evaluate(graphrobust.train(graph, m), graph).accuracy for m in ("evennet", "gprgnn"))
+    even, full = (
+        graphrobust.evaluate(graphrobust.train(graph, m), graph).accuracy
+        for m in ("evennet", "gprgnn")
+    )
     assert even > max(0.8, full + 0.1)
 
 
@@ -81,6 +100,6 @@ def test_pyg_data_goes_through_all_verbs_with_its_threat_model(small):
     attacked = graphrobust.attack(small.to_pyg(), "dice", ratio=0.5)
     expected = graphrobust.attack(small, "dice", ratio=0.5)
     assert attacked.is_undirected()
-    assert graphrobust.evaluate(graphrobust.train(attacked, "gcn"), attacked) == graphrobust.evaluate(
-        graphrobust.train(expected, "gcn"), expected
-    )
+    assert graphrobust.evaluate(
+        graphrobust.train(attacked, "gcn"), attacked
+    ) == graphrobust.evaluate(graphrobust.train(expected, "gcn"), expected)

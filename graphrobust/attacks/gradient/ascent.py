@@ -21,7 +21,12 @@ MOST_NEW_PAIRS = 2**20
 
 def require_room(task: AttackTask, method: str, device: torch.device) -> None:
     pairs = task.graph.num_edges + 50 * task.budget + 2 * MOST_NEW_PAIRS
-    require_memory(150 * pairs + 4000 * len(task.nodes), f"{method} on this graph", "Use prbcd instead.", device)
+    require_memory(
+        150 * pairs + 4000 * len(task.nodes),
+        f"{method} on this graph",
+        "Use prbcd instead.",
+        device,
+    )
 
 
 def ascend(
@@ -38,12 +43,16 @@ def ascend(
             adjacency = flips.adjacency(device)
             before_step(adjacency)
             gradient = objective.pair_gradient(adjacency)
-            flips = projected_step(flips, adjacency.pattern, gradient, step_size / math.sqrt(step), task.budget)
+            flips = projected_step(
+                flips, adjacency.pattern, gradient, step_size / math.sqrt(step), task.budget
+            )
             advance(1)
     return task.nodes[flips.rounded(task.budget, objective.exact, task.rng())]
 
 
-def projected_step(flips: SoftFlips, pattern: Pattern, gradient: PairGradient, size: float, budget: int) -> SoftFlips:
+def projected_step(
+    flips: SoftFlips, pattern: Pattern, gradient: PairGradient, size: float, budget: int
+) -> SoftFlips:
     """One step for every pair, then the projection. `pattern` is that of the adjacency of `flips`.
 
     A pair at 0 stays there unless its step exceeds the projection's shift. The pairs seen so far give a
@@ -57,19 +66,35 @@ def projected_step(flips: SoftFlips, pattern: Pattern, gradient: PairGradient, s
         nonlocal found_pairs, found_values, pending, shift, floor
         pairs, steps = np.concatenate(found_pairs), np.concatenate(found_values)
         shift = projection_shift(np.concatenate([values, steps]), budget, shift)
-        least = np.partition(steps, -MOST_NEW_PAIRS)[-MOST_NEW_PAIRS] if len(steps) > MOST_NEW_PAIRS else 0
+        least = (
+            np.partition(steps, -MOST_NEW_PAIRS)[-MOST_NEW_PAIRS]
+            if len(steps) > MOST_NEW_PAIRS
+            else 0
+        )
         floor = max(floor, shift, float(least))
-        found_pairs, found_values, pending = [pairs.compress(steps > floor, axis=0)], [steps.compress(steps > floor)], 0
+        found_pairs, found_values, pending = (
+            [pairs.compress(steps > floor, axis=0)],
+            [steps.compress(steps > floor)],
+            0,
+        )
 
     def collect(pairs: np.ndarray, gradients: np.ndarray) -> float:
         nonlocal pending
         found_pairs.append(pairs)
         found_values.append(size * gradients)
         pending += len(pairs)
-        if pending > (len(values) + len(found_values[0])) // 3:  # settling costs a pass over them all
+        if (
+            pending > (len(values) + len(found_values[0])) // 3
+        ):  # settling costs a pass over them all
             settle()
         return floor / size
 
-    gradient.search(floor / size, collect, Neighbours(pattern.indptr.cpu().numpy(), pattern.indices.cpu().numpy()))
+    gradient.search(
+        floor / size,
+        collect,
+        Neighbours(pattern.indptr.cpu().numpy(), pattern.indices.cpu().numpy()),
+    )
     settle()
-    return flips.with_weights(np.clip(np.concatenate([values, *found_values]) - shift, 0, 1), *found_pairs)
+    return flips.with_weights(
+        np.clip(np.concatenate([values, *found_values]) - shift, 0, 1), *found_pairs
+    )

@@ -27,7 +27,10 @@ def best_flips(
         nonlocal keys, scores
         new_keys = pair_keys(pairs, adjacency.shape[0])
         usable = allowed(pairs, change) & ~contains(barred, new_keys)
-        keys, scores = np.concatenate([keys, new_keys[usable]]), np.concatenate([scores, new_scores[usable]])
+        keys, scores = (
+            np.concatenate([keys, new_keys[usable]]),
+            np.concatenate([scores, new_scores[usable]]),
+        )
         if len(keys) < count:
             return -np.inf
         kept = np.argpartition(-scores, count - 1)[:count]
@@ -35,5 +38,9 @@ def best_flips(
         return float(scores.min())
 
     edges = edge_pairs(adjacency)
-    gradient.search(offer(edges, -gradient.at(edges), -1), offer, Neighbours(adjacency.indptr, adjacency.indices))
+    gradient.search(
+        offer(edges, -gradient.at(edges), -1),
+        offer,
+        Neighbours(adjacency.indptr, adjacency.indices),
+    )
     return keys[np.argsort(-scores, kind="stable")]

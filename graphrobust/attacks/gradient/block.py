@@ -28,22 +28,32 @@ class Block:
         require_memory(needed, f"A block of {self.size:,} pairs", "Set a smaller block_size.")
         self._pool = None
         if self._admitted(np.arange(1, 2)) is not None:
-            drawn = distinct(np.concatenate([self._admitted(self._any(self.size)) for _ in range(_POOL_BLOCKS)]))
+            drawn = distinct(
+                np.concatenate([self._admitted(self._any(self.size)) for _ in range(_POOL_BLOCKS)])
+            )
             self._pool = self._rng.permutation(drawn)
 
     def gains(self, flips: SoftFlips, room: int) -> tuple[np.ndarray, np.ndarray]:
         """Up to `room` new pairs, and the gradient by the flip weights: of the pairs of `flips`, then of the new."""
         keys = self._any(room) if self._pool is None else self._from_pool(room)
-        new = key_pairs(keys[~contains(np.sort(pair_keys(flips.pairs, self._nodes)), keys)], self._nodes)
+        new = key_pairs(
+            keys[~contains(np.sort(pair_keys(flips.pairs, self._nodes)), keys)], self._nodes
+        )
         gradient = self._objective.gradient_at(flips, new)
         if gradient is None or not np.isfinite(gradient).all():
-            raise WorkError("The attack's gradient is missing or not finite. Check the model, or rescale the features.")
+            raise WorkError(
+                "The attack's gradient is missing or not finite. Check the model, or rescale the features."
+            )
         gradient[: flips.edges] *= -1
         return new, gradient
 
     def _any(self, count: int) -> np.ndarray:
         """Sorted keys. A space no larger than the block is taken whole."""
-        numbers = np.arange(self._space) if count >= self._space else self._rng.integers(self._space, size=count)
+        numbers = (
+            np.arange(self._space)
+            if count >= self._space
+            else self._rng.integers(self._space, size=count)
+        )
         anchors, others = np.divmod(numbers, self._nodes)
         pairs = np.stack([self._anchors[anchors], others], axis=1)
         return distinct(pair_keys(pairs, self._nodes)[pairs[:, 0] != others])
@@ -56,7 +66,9 @@ class Block:
     def _admitted(self, keys: np.ndarray) -> np.ndarray | None:
         rows, columns = np.divmod(keys, self._nodes)
         indptr = np.searchsorted(rows, np.arange(self._nodes + 1))
-        upper = sparse.csr_array((np.ones(len(keys), np.float32), columns, indptr), (self._nodes,) * 2)
+        upper = sparse.csr_array(
+            (np.ones(len(keys), np.float32), columns, indptr), (self._nodes,) * 2
+        )
         with torch.no_grad():
             pattern = SparseMatrix.from_scipy(upper, self._objective.nodes.device).pattern
             passed = self._objective.model.admits(self._objective.x, pattern)

@@ -46,7 +46,11 @@ def _thin_loop(rows: np.ndarray, columns: np.ndarray, pairs: np.ndarray) -> np.n
 
 @njit(cache=True, nogil=True)
 def _mixed_loop(
-    indptr: np.ndarray, indices: np.ndarray, weights: np.ndarray, table: np.ndarray, pairs: np.ndarray
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    weights: np.ndarray,
+    table: np.ndarray,
+    pairs: np.ndarray,
 ) -> np.ndarray:
     values = np.zeros(len(pairs), np.float32)
     for at in range(len(pairs)):
@@ -68,7 +72,11 @@ def _scan_loop(
         for j in range(len(row)):
             count += row[j] > floor
         counts[i] = count
-    pairs, values, found = np.empty((counts.sum(), 2), np.int64), np.empty(counts.sum(), np.float32), 0
+    pairs, values, found = (
+        np.empty((counts.sum(), 2), np.int64),
+        np.empty(counts.sum(), np.float32),
+        0,
+    )
     skipped_by, above = np.full(len(skipped.indptr), -1), np.empty(width, np.int64)
     for i in range(height):
         if not counts[i]:
@@ -85,12 +93,18 @@ def _scan_loop(
     return pairs[:found], values[:found]
 
 
-def _scan_gather(tile: Tensor, floor: float, nodes: np.ndarray, skipped: Neighbours) -> tuple[np.ndarray, np.ndarray]:
+def _scan_gather(
+    tile: Tensor, floor: float, nodes: np.ndarray, skipped: Neighbours
+) -> tuple[np.ndarray, np.ndarray]:
     size = len(skipped.indptr) - 1
-    barred = sparse.csr_array((np.ones(len(skipped.indices)), skipped.indices, skipped.indptr), (size, size))
+    barred = sparse.csr_array(
+        (np.ones(len(skipped.indices)), skipped.indices, skipped.indptr), (size, size)
+    )
     above = (tile > floor).triu_(1)
     rows, columns = barred[nodes[: len(tile)]][:, nodes].tocoo().coords
-    above[torch.as_tensor(rows, device=tile.device), torch.as_tensor(columns, device=tile.device)] = False
+    above[
+        torch.as_tensor(rows, device=tile.device), torch.as_tensor(columns, device=tile.device)
+    ] = False
     return nodes[above.nonzero().cpu().numpy()], tile[above].cpu().numpy()
 
 

@@ -36,11 +36,24 @@ class Objective:
     def of(task: AttackTask, device: torch.device, targets: str, loss: str) -> "Objective":
         nodes = task.positions(targets)
         if not len(nodes):
-            raise NotApplicableError(f"The part of the graph under attack has no {targets} node. Set other targets.")
-        model = restore_model(task.victim, device).requires_grad_(False) if task.victim else surrogate(task, device)
+            raise NotApplicableError(
+                f"The part of the graph under attack has no {targets} node. Set other targets."
+            )
+        model = (
+            restore_model(task.victim, device).requires_grad_(False)
+            if task.victim
+            else surrogate(task, device)
+        )
         labels = torch.as_tensor(assumed_labels(task, model, device)[nodes], device=device)
         x, adjacency = tensors_of(task.view, device)
-        return Objective(model, model.preparer_near(adjacency), x, torch.as_tensor(nodes, device=device), labels, loss)
+        return Objective(
+            model,
+            model.preparer_near(adjacency),
+            x,
+            torch.as_tensor(nodes, device=device),
+            labels,
+            loss,
+        )
 
     def __call__(self, adjacency: SparseMatrix) -> Tensor:
         return LOSSES[self.loss](self._logits(self.prepare, adjacency), self.labels)
@@ -49,7 +62,9 @@ class Objective:
     def exact(self, flips: SoftFlips) -> float:
         """The masked loss falls when a node turns wrong, so it cannot rank graphs. A margin stands in for it."""
         loss = LOSSES["probability-margin" if self.loss == "masked-cross-entropy" else self.loss]
-        return float(loss(self._logits(self.model.prepare, flips.adjacency(self.nodes.device)), self.labels))
+        return float(
+            loss(self._logits(self.model.prepare, flips.adjacency(self.nodes.device)), self.labels)
+        )
 
     def _logits(self, prepare: Preparer, adjacency: SparseMatrix) -> Tensor:
         return self.model(prepare(self.x, adjacency)).index_select(0, self.nodes)
@@ -59,9 +74,13 @@ class Objective:
         device, pairs = self.nodes.device, np.concatenate([flips.pairs, non_edges])
         if self.model.linear_in_edges:  # the pairs of weight 0 then need not pass through the model
             return self.pair_gradient(flips.adjacency(device)).at(pairs)
-        weights = torch.as_tensor(np.pad(flips.edge_weights, (0, len(non_edges))), device=device).requires_grad_()
+        weights = torch.as_tensor(
+            np.pad(flips.edge_weights, (0, len(non_edges))), device=device
+        ).requires_grad_()
         loss = self(SparseMatrix.from_pairs(pairs, weights, flips.nodes))
-        (gradient,) = torch.autograd.grad(loss, weights, allow_unused=True) if loss.requires_grad else (None,)
+        (gradient,) = (
+            torch.autograd.grad(loss, weights, allow_unused=True) if loss.requires_grad else (None,)
+        )
         return None if gradient is None else gradient.cpu().numpy()
 
     def pair_gradient(self, adjacency: SparseMatrix) -> PairGradient:
@@ -71,7 +90,9 @@ class Objective:
 
 def surrogate(task: AttackTask, device: torch.device) -> Model:
     """The attacker's own GCN, trained on the clean graph."""
-    trained = train(task.graph, "gcn", seed=task.seed, params={"hidden": SURROGATE_HIDDEN}, device=device.type)
+    trained = train(
+        task.graph, "gcn", seed=task.seed, params={"hidden": SURROGATE_HIDDEN}, device=device.type
+    )
     return restore_model(trained, device).requires_grad_(False)
 
 

@@ -18,7 +18,9 @@ from graphrobust.support.errors import WorkError
 
 _TILE_ENTRIES = {"cpu": 2**18, "cuda": 2**24}  # on a CPU, what stays in its cache until the scan
 _LEAST_FULL_HEIGHT = 32
-_ROUNDING = 1e-5  # of the largest ceiling: float32 error must not rule out a pair that just qualifies
+_ROUNDING = (
+    1e-5  # of the largest ceiling: float32 error must not rule out a pair that just qualifies
+)
 
 Collector = Callable[[np.ndarray, np.ndarray], float]
 
@@ -31,7 +33,9 @@ class MixedRows:
     table: Tensor
 
     def ceilings(self) -> Tensor:
-        return torch.as_tensor(self.mix @ self.table.amax(0).cpu().numpy(), device=self.table.device)
+        return torch.as_tensor(
+            self.mix @ self.table.amax(0).cpu().numpy(), device=self.table.device
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +63,9 @@ class PairGradient:
         """
         left, right = self.left, self.right
         if self.mixed:  # the tiles then hold upper bounds, and `at` settles the pairs that pass
-            left, right = _with_node_terms(left, right, torch.stack([term.ceilings() for term in self.mixed]).sum(0))
+            left, right = _with_node_terms(
+                left, right, torch.stack([term.ceilings() for term in self.mixed]).sum(0)
+            )
         ranked, order = torch.sort(_row_ceilings(left, right), descending=True, stable=True)
         left, right = left.index_select(0, order), right.index_select(0, order)
         rows, columns = torch.cat([left, right], 1), torch.cat([right, left], 1)
@@ -68,11 +74,17 @@ class PairGradient:
             raise WorkError("The attack's gradient is not finite. Rescale the features.")
         slack = _ROUNDING * float(abs(ceilings).max())
         start, height = 0, 2  # the first tiles are small, since the floor rises fastest then
-        while (stop := int(np.count_nonzero(ceilings > floor - slack - ceilings[start]))) > start + 1:
-            height = min(height, max(_LEAST_FULL_HEIGHT, _TILE_ENTRIES[rows.device.type] // (stop - start)))
+        while (
+            stop := int(np.count_nonzero(ceilings > floor - slack - ceilings[start]))
+        ) > start + 1:
+            height = min(
+                height, max(_LEAST_FULL_HEIGHT, _TILE_ENTRIES[rows.device.type] // (stop - start))
+            )
             end = min(stop - 1, start + height)
             tile = rows[start:end] @ columns[start:stop].T
-            pairs, values = self._kernels.scan(tile, floor - slack if self.mixed else floor, nodes[start:stop], skipped)
+            pairs, values = self._kernels.scan(
+                tile, floor - slack if self.mixed else floor, nodes[start:stop], skipped
+            )
             if self.mixed:
                 values = self.at(pairs)
                 pairs, values = pairs[values > floor], values[values > floor]

@@ -10,7 +10,10 @@ from graphrobust.attacks.task import AttackTask
 def edge_gradient_size(task: AttackTask) -> float | None:
     """The largest gradient of the test nodes' summed margins by an edge's weight. None if there is no gradient."""
     with task.running() as device:
-        objective, flips = Objective.of(task, device, "test", "probability-margin"), SoftFlips.none(task.view.adjacency)
+        objective, flips = (
+            Objective.of(task, device, "test", "probability-margin"),
+            SoftFlips.none(task.view.adjacency),
+        )
         gradient = objective.gradient_at(flips, flips.pairs[:0])
     if gradient is None or not np.isfinite(gradient).all():
         return None

@@ -46,7 +46,9 @@ class SoftFlips:
 
     def adjacency(self, device: torch.device) -> SparseMatrix:
         """It has an entry for each of `pairs`, even where that is 0."""
-        return SparseMatrix.from_pairs(self.pairs, torch.as_tensor(self.edge_weights, device=device), self.nodes)
+        return SparseMatrix.from_pairs(
+            self.pairs, torch.as_tensor(self.edge_weights, device=device), self.nodes
+        )
 
     def largest(self, count: int) -> np.ndarray:
         """A mask of the `count` largest weights, without any that are 0."""
@@ -54,7 +56,9 @@ class SoftFlips:
         chosen[positive[np.argsort(-self.weights[positive], kind="stable")[:count]]] = True
         return chosen
 
-    def rounded(self, budget: int, loss: Callable[["SoftFlips"], float], rng: np.random.Generator) -> np.ndarray:
+    def rounded(
+        self, budget: int, loss: Callable[["SoftFlips"], float], rng: np.random.Generator
+    ) -> np.ndarray:
         """The pairs of the best Bernoulli draw within the budget, the largest weights being one more candidate."""
         draws = [rng.random(len(self.pairs)) < self.weights for _ in range(_DRAWS)]
         candidates = [self.largest(budget), *(draw for draw in draws if draw.sum() <= budget)]

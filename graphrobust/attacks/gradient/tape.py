@@ -27,7 +27,9 @@ class TapedMatrix(SparseMatrix):
         operand = dense if self.scale is None else self.scale * dense
         product = super().__matmul__(operand).requires_grad_()
         self.tape.append((product, operand.detach()))
-        return product.clone() if self.scale is None else self.scale * product  # callers may work in place
+        return (
+            product.clone() if self.scale is None else self.scale * product
+        )  # callers may work in place
 
     def plus_identity(self) -> "TapedMatrix":
         assert self.scale is None

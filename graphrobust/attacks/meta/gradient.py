@@ -34,12 +34,19 @@ class MetaGradient:
     ) -> None:
         self._x, self._labelled, self._device = x, labelled, device
         self._features = node_features(x, device)
-        self._one_hot, self._node_weights = self._tensor(one_hot), self._tensor(node_weights)[:, None]
+        self._one_hot, self._node_weights = (
+            self._tensor(one_hot),
+            self._tensor(node_weights)[:, None],
+        )
         self._train_one_hot = np.ascontiguousarray(one_hot[labelled].T, np.float32)
         self._effects = unrolled.lasting_effects(steps)
-        self.kernel_form = kernel_form_is_cheaper(len(labelled), x.shape[1], one_hot.shape[1], steps)
+        self.kernel_form = kernel_form_is_cheaper(
+            len(labelled), x.shape[1], one_hot.shape[1], steps
+        )
 
-    def __call__(self, adjacency: sparse.csr_array, first: np.ndarray, second: np.ndarray) -> PairGradient:
+    def __call__(
+        self, adjacency: sparse.csr_array, first: np.ndarray, second: np.ndarray
+    ) -> PairGradient:
         """For training that starts from the weights `first` and `second`."""
         nodes = adjacency.shape[0]
         looped = adjacency + sparse.eye_array(nodes, dtype=np.float32, format="csr")
@@ -47,7 +54,10 @@ class MetaGradient:
         scale = counts.astype(np.float32) ** -0.5
         row_scale = np.repeat(scale, counts)
         looped.data = row_scale * scale[looped.indices]
-        operator, near = SparseMatrix.from_scipy(looped, self._device, symmetric=True), looped[self._labelled]
+        operator, near = (
+            SparseMatrix.from_scipy(looped, self._device, symmetric=True),
+            looped[self._labelled],
+        )
         h = self._tensor(_dense_product(near @ looped, self._x))
         left, right, for_h = self._differentiate(operator, h, self._tensor(first), second)
 
@@ -56,7 +66,9 @@ class MetaGradient:
         table = (self._features @ for_h.T).mul_(column)
         spread_table = operator.with_values(self._tensor(row_scale**2)) @ table
         count = len(self._labelled)
-        own = sparse.csr_array((scale[self._labelled], (self._labelled, np.arange(count))), (nodes, count))
+        own = sparse.csr_array(
+            (scale[self._labelled], (self._labelled, np.arange(count))), (nodes, count)
+        )
         near.data *= scale[near.indices]
         mixed = (MixedRows(own, spread_table), MixedRows(near.T.tocsr(), table))
         return _through_degrees(PairGradient(left * column, right * column, mixed), adjacency)
@@ -65,11 +77,19 @@ class MetaGradient:
         self, operator: SparseMatrix, h: Tensor, first: Tensor, second: np.ndarray
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The thin factors of the trained model's own gradient for Â, and the gradient for H."""
-        gram = tuple(np.ascontiguousarray(m.cpu().numpy()) for m in ([h @ h.T] if self.kernel_form else [h, h.T]))
+        gram = tuple(
+            np.ascontiguousarray(m.cpu().numpy())
+            for m in ([h @ h.T] if self.kernel_form else [h, h.T])
+        )
         path = self._start((first.T @ h.T).cpu().numpy(), second)
         unrolled.train(gram, self._train_one_hot, path)
         residuals = self._tensor(path.residuals).flatten(0, 1)
-        b = self._tensor(path.weights[:-1] * self._effects[:, None, None]).transpose(0, 1).flatten(1) @ residuals
+        b = (
+            self._tensor(path.weights[:-1] * self._effects[:, None, None])
+            .transpose(0, 1)
+            .flatten(1)
+            @ residuals
+        )
         w1, w2 = first + (b @ h).T, self._tensor(path.weights[-1])
 
         values = self._features @ (w1 @ w2)
@@ -92,7 +112,11 @@ class MetaGradient:
 
     def _start(self, hidden: np.ndarray, weights: np.ndarray) -> unrolled.Trajectory:
         steps = len(self._effects)
-        shapes = [(steps + 1, *hidden.shape), (steps + 1, *weights.shape), *[(steps, *self._train_one_hot.shape)] * 2]
+        shapes = [
+            (steps + 1, *hidden.shape),
+            (steps + 1, *weights.shape),
+            *[(steps, *self._train_one_hot.shape)] * 2,
+        ]
         path = unrolled.Trajectory(*(np.zeros(shape, np.float32) for shape in shapes))
         path.hidden[0], path.weights[0] = hidden, weights
         return path
@@ -113,7 +137,9 @@ def _through_degrees(fixed: PairGradient, adjacency: sparse.csr_array) -> PairGr
 def _dense_product(rows: sparse.csr_array, x: Features) -> np.ndarray:
     if not sparse.issparse(x):
         return rows @ x
-    product = np.zeros((rows.shape[0], x.shape[1]), np.float32)  # SciPy would build it sparse, ten times slower
+    product = np.zeros(
+        (rows.shape[0], x.shape[1]), np.float32
+    )  # SciPy would build it sparse, ten times slower
     _accumulate(rows.indptr, rows.indices, rows.data, x.indptr, x.indices, x.data, product)
     return product
 

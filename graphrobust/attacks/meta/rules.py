@@ -6,7 +6,9 @@ _LEAST_DEGREE = 2  # where the power law starts
 
 
 class FlipRules:
-    def __init__(self, degrees: np.ndarray, *, allow_singletons: bool, degree_cutoff: float | None) -> None:
+    def __init__(
+        self, degrees: np.ndarray, *, allow_singletons: bool, degree_cutoff: float | None
+    ) -> None:
         self._degrees = degrees.astype(np.int64)
         self._allow_singletons, self._cutoff = allow_singletons, degree_cutoff
         self._clean = self._current = _tail(self._degrees).sum(-1)
@@ -27,7 +29,9 @@ class FlipRules:
     def likelihood_ratio(self, pairs: np.ndarray, change: int) -> np.ndarray:
         """Twice the log-likelihood that separate power laws for the clean and the new degrees gain over one."""
         clean, changed = self._clean[:, None], self._after(pairs, change)
-        return 2 * (_log_likelihood(clean) + _log_likelihood(changed) - _log_likelihood(clean + changed))
+        return 2 * (
+            _log_likelihood(clean) + _log_likelihood(changed) - _log_likelihood(clean + changed)
+        )
 
     def _after(self, pairs: np.ndarray, change: int) -> np.ndarray:
         ends = self._degrees[pairs]

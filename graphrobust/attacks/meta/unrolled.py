@@ -26,7 +26,9 @@ class Trajectory(NamedTuple):
 
 def lasting_effects(steps: int) -> np.ndarray:
     """What a step's gradient has added to the weights by the end, through the momentum."""
-    return (-LEARNING_RATE * (1 - MOMENTUM ** np.arange(steps, 0, -1)) / (1 - MOMENTUM)).astype(np.float32)
+    return (-LEARNING_RATE * (1 - MOMENTUM ** np.arange(steps, 0, -1)) / (1 - MOMENTUM)).astype(
+        np.float32
+    )
 
 
 @njit(cache=True, fastmath=True, nogil=True)
@@ -42,7 +44,9 @@ def _times_gram(rows: np.ndarray, gram: tuple[np.ndarray, ...]) -> np.ndarray:
 
 
 @njit(cache=True, fastmath=True, nogil=True)
-def _descend(value: np.ndarray, velocity: np.ndarray, gradient: np.ndarray, out: np.ndarray) -> None:
+def _descend(
+    value: np.ndarray, velocity: np.ndarray, gradient: np.ndarray, out: np.ndarray
+) -> None:
     for i in range(value.shape[0]):
         for j in range(value.shape[1]):
             velocity[i, j] = MOMENTUM * velocity[i, j] + gradient[i, j]

@@ -7,7 +7,9 @@ from graphrobust.graphs.edges import contains, pair_keys
 from graphrobust.graphs.pairs import PairSpace
 
 
-def coin_flips(task: AttackTask, removable: np.ndarray, space: PairSpace, taken: np.ndarray) -> np.ndarray:
+def coin_flips(
+    task: AttackTask, removable: np.ndarray, space: PairSpace, taken: np.ndarray
+) -> np.ndarray:
     """Remove from `removable`; add from `space`, whose pairs `taken` (sorted) are edges already.
 
     When one kind runs out, the other takes the rest of the budget.
@@ -20,4 +22,6 @@ def coin_flips(task: AttackTask, removable: np.ndarray, space: PairSpace, taken:
     # Drawing as many extra as there are edges to hit leaves enough free pairs in one round.
     drawn = space.sample(additions + len(taken), rng)
     free = drawn[~contains(pair_keys(taken, nodes), pair_keys(drawn, nodes))]
-    return np.concatenate([rng.choice(removable, removals, False), rng.choice(free, additions, False)])
+    return np.concatenate(
+        [rng.choice(removable, removals, False), rng.choice(free, additions, False)]
+    )

@@ -9,7 +9,9 @@ from graphrobust.attacks.task import AttackTask
 from graphrobust.support.progress import track
 
 
-def grbcd(task: AttackTask, *, loss: str, targets: str, steps: int, block_size: int | None) -> np.ndarray:
+def grbcd(
+    task: AttackTask, *, loss: str, targets: str, steps: int, block_size: int | None
+) -> np.ndarray:
     """Geisler et al. (NeurIPS 2021): each step makes the best flips of a new block. None is ever undone."""
     steps, flips = min(steps, task.budget), SoftFlips.none(task.view.adjacency)
     with task.running() as device, track(f"grbcd, {task.budget:,} flips", steps) as advance:

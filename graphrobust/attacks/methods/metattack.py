@@ -30,12 +30,16 @@ def metattack(
     """Zügner and Günnemann (ICLR 2019): the flips after `done`, a step's at a time. None is ever undone."""
     clean, nodes = task.view.adjacency, len(task.nodes)
     clean_edges, flipped = edge_keys(clean), pair_keys(np.searchsorted(task.nodes, done), nodes)
-    rules = FlipRules(np.diff(clean.indptr), allow_singletons=allow_singletons, degree_cutoff=degree_cutoff)
+    rules = FlipRules(
+        np.diff(clean.indptr), allow_singletons=allow_singletons, degree_cutoff=degree_cutoff
+    )
 
     def make(keys: np.ndarray) -> np.ndarray:
         """Those of the flips that are still allowed when their turn comes."""
         made = []
-        for key, pair, present in zip(keys, key_pairs(keys, nodes), contains(clean_edges, keys), strict=True):
+        for key, pair, present in zip(
+            keys, key_pairs(keys, nodes), contains(clean_edges, keys), strict=True
+        ):
             change = -1 if present else 1
             if rules.allowed(pair[None], change)[0]:
                 rules.apply(pair, change)
@@ -47,9 +51,13 @@ def metattack(
     with task.running() as device, threadpool_limits(1, "blas"):
         gradient_at = _meta_gradient(task, device, train_weight, inner_steps)
         while True:
-            adjacency = adjacency_from_keys(np.setxor1d(clean_edges, flipped, assume_unique=True), nodes)
+            adjacency = adjacency_from_keys(
+                np.setxor1d(clean_edges, flipped, assume_unique=True), nodes
+            )
             gradient = gradient_at(adjacency, *initial_weights(task, len(flipped)))
-            chosen = make(best_flips(gradient, adjacency, np.sort(flipped), rules.allowed, flips_per_step))
+            chosen = make(
+                best_flips(gradient, adjacency, np.sort(flipped), rules.allowed, flips_per_step)
+            )
             del gradient  # or two would be held during the next step
             if not len(chosen):
                 return
@@ -64,10 +72,18 @@ def initial_weights(task: AttackTask, flips_made: int) -> list[np.ndarray]:
     return [(2 * rng.random(shape, np.float32) - 1) * shape[1] ** -0.5 for shape in shapes]
 
 
-def _meta_gradient(task: AttackTask, device: torch.device, train_weight: float, steps: int) -> MetaGradient:
-    labelled, (nodes, features), classes = task.positions("train"), task.view.x.shape, task.graph.num_classes
+def _meta_gradient(
+    task: AttackTask, device: torch.device, train_weight: float, steps: int
+) -> MetaGradient:
+    labelled, (nodes, features), classes = (
+        task.positions("train"),
+        task.view.x.shape,
+        task.graph.num_classes,
+    )
     if not len(labelled):
-        raise NotApplicableError("The part of the graph under attack has no training node. Use pgd, or poisoning.")
+        raise NotApplicableError(
+            "The part of the graph under attack has no training node. Use pgd, or poisoning."
+        )
     floats_per_label = 2.2 * nodes + 5 * features + steps * (SURROGATE_HIDDEN + 4 * classes)
     require_memory(
         4 * len(labelled) * floats_per_label + 200 * task.graph.num_edges,
@@ -76,9 +92,13 @@ def _meta_gradient(task: AttackTask, device: torch.device, train_weight: float, 
         device,
     )
     if len(labelled) == nodes and train_weight < 1:
-        log.warning("Training sees no unlabelled node, so metattack uses the training loss (Meta-Train).")
+        log.warning(
+            "Training sees no unlabelled node, so metattack uses the training loss (Meta-Train)."
+        )
         train_weight = 1
     node_weights = np.full(nodes, (1 - train_weight) / max(nodes - len(labelled), 1))
     node_weights[labelled] = train_weight / len(labelled)
     labels = assumed_labels(task, surrogate(task, device), device)
-    return MetaGradient(task.view.x, labels[:, None] == np.arange(classes), labelled, node_weights, steps, device)
+    return MetaGradient(
+        task.view.x, labels[:, None] == np.arange(classes), labelled, node_weights, steps, device
+    )

@@ -7,7 +7,9 @@ from graphrobust.compute.optim import Adam
 from graphrobust.compute.sparse import SparseMatrix
 
 
-def minmax(task: AttackTask, *, loss: str, targets: str, steps: int, step_size: float) -> np.ndarray:
+def minmax(
+    task: AttackTask, *, loss: str, targets: str, steps: int, step_size: float
+) -> np.ndarray:
     """Xu et al. (IJCAI 2019): PGD against a surrogate that takes a training step before each of the attack's."""
     with task.running() as device:
         require_room(task, "minmax", device)

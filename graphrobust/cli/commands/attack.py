@@ -4,7 +4,17 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from graphrobust.cli.options import DEFAULT_OUT, AsJson, Debug, Device, Out, OwnModel, Seeds, Settings, Threads
+from graphrobust.cli.options import (
+    DEFAULT_OUT,
+    AsJson,
+    Debug,
+    Device,
+    Out,
+    OwnModel,
+    Seeds,
+    Settings,
+    Threads,
+)
 
 
 def attack(
@@ -16,25 +26,38 @@ def attack(
         ),
     ] = None,
     *,
-    method: Annotated[str | None, Option(metavar="NAME", help="The attack; see `graphrobust list attacks`.")] = None,
+    method: Annotated[
+        str | None, Option(metavar="NAME", help="The attack; see `graphrobust list attacks`.")
+    ] = None,
     ratio: Annotated[
-        list[str] | None, Option(metavar="R,...", help="Flips as a fraction of the edges: 0.05 is 5%.")
+        list[str] | None,
+        Option(metavar="R,...", help="Flips as a fraction of the edges: 0.05 is 5%."),
     ] = None,
     threat: Annotated[
         str | None,
-        Option(metavar="evasion|poisoning", help="After or before training. [default: the method's]"),
+        Option(
+            metavar="evasion|poisoning", help="After or before training. [default: the method's]"
+        ),
     ] = None,
     seed: Seeds = None,
     settings: Settings = None,
-    backend: Annotated[str, Option(metavar="native|deeprobust", help="Whose implementation to run.")] = "native",
+    backend: Annotated[
+        str, Option(metavar="native|deeprobust", help="Whose implementation to run.")
+    ] = "native",
     victim: Annotated[
-        str | None, Option(metavar="CHECKPOINT", help="Aim at this model itself; - takes each record's.")
+        str | None,
+        Option(metavar="CHECKPOINT", help="Aim at this model itself; - takes each record's."),
     ] = None,
     model: OwnModel = None,
     from_file: Annotated[
-        str | None, Option("--from", metavar="FILE", help="Adopt a perturbation made elsewhere; needs --threat.")
+        str | None,
+        Option(
+            "--from", metavar="FILE", help="Adopt a perturbation made elsewhere; needs --threat."
+        ),
     ] = None,
-    from_holds: Annotated[str | None, Option(metavar="flips|edges", help="What a list of pairs in --from is.")] = None,
+    from_holds: Annotated[
+        str | None, Option(metavar="flips|edges", help="What a list of pairs in --from is.")
+    ] = None,
     out: Out = DEFAULT_OUT,
     device: Device = "auto",
     threads: Threads = None,
@@ -60,22 +83,36 @@ def attack(
         unused: dict[str, Any]
         if from_file is None:
             unused = {"--from-holds": from_holds}
-            plan = method_run(method, ratio, threat, settings, backend=backend, device=device, threads=threads)
+            plan = method_run(
+                method, ratio, threat, settings, backend=backend, device=device, threads=threads
+            )
         else:
             unused = {"--set": settings, "--backend": backend != "native", "--victim": victim}
             plan = adoption(graph, from_file, threat, method, ratio, from_holds)
         if flag := next((flag for flag, value in unused.items() if value), None):
-            raise InputError(f"{flag} has no use {'without' if from_file is None else 'with'} --from. Leave it out.")
+            raise InputError(
+                f"{flag} has no use {'without' if from_file is None else 'with'} --from. Leave it out."
+            )
         if victim is not None:
             sources = victim_sources(victim, graph, model, seed_list(seed))
         elif model is not None:
-            raise InputError("--model names the class of a --victim. Add that, or leave --model out.")
+            raise InputError(
+                "--model names the class of a --victim. Add that, or leave --model out."
+            )
         else:
-            sources = default_sources(seed_list(seed)) if graph is None else graph_sources(graph, seed_list(seed))
+            sources = (
+                default_sources(seed_list(seed))
+                if graph is None
+                else graph_sources(graph, seed_list(seed))
+            )
         destination = Destination(out, ".npz", len(sources) * len(plan.records))
         # A folder for each command, so that one that ends never removes another's progress.
         work = digest(
-            graph, [(each.record.get("graph"), each.seed) for each in sources], plan.records, threat, settings
+            graph,
+            [(each.record.get("graph"), each.seed) for each in sources],
+            plan.records,
+            threat,
+            settings,
         )
         resume = destination.folder / f".resume-{work[:12]}"
 
@@ -85,7 +122,9 @@ def attack(
 
         with output.records(len(sources) * len(plan.records), _table):
             for source in sources:
-                output.attempt([source.record | planned for planned in plan.records], results(source))
+                output.attempt(
+                    [source.record | planned for planned in plan.records], results(source)
+                )
         shutil.rmtree(resume, ignore_errors=True)
 
 

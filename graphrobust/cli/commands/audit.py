@@ -26,16 +26,25 @@ def audit(
     model: OwnModel = None,
     ratio: Annotated[
         list[str] | None,
-        Option(metavar="R,...", help="Budgets, as fractions of the edges. [default: 0.02,0.05,0.1,0.15]"),
+        Option(
+            metavar="R,...",
+            help="Budgets, as fractions of the edges. [default: 0.02,0.05,0.1,0.15]",
+        ),
     ] = None,
     true_labels: Annotated[
-        bool, Option("--true-labels", help="Let the gradient attacks read the test labels, which is harsher.")
+        bool,
+        Option(
+            "--true-labels", help="Let the gradient attacks read the test labels, which is harsher."
+        ),
     ] = False,
-    seed: Annotated[int | None, Option(metavar="N", help="The attacks' seed. [default: the model's]")] = None,
+    seed: Annotated[
+        int | None, Option(metavar="N", help="The attacks' seed. [default: the model's]")
+    ] = None,
     min_accuracy: MinAccuracy = None,
     max_drop: MaxDrop = None,
     plot: Annotated[
-        Path | None, Option(metavar="FILE", help="A .png, .pdf or .svg. [default: with the results]")
+        Path | None,
+        Option(metavar="FILE", help="A .png, .pdf or .svg. [default: with the results]"),
     ] = None,
     out: Annotated[
         Path, Option(metavar="DIR", help="Each audit gets a folder in this one.", readable=False)
@@ -71,7 +80,10 @@ def audit(
         from graphrobust.support.files import portable, readable_name, require_writable
         from graphrobust.support.params import Positive, Seed, checked
 
-        gates, resources = Gates(min_accuracy, max_drop), Resources(Runtime(device, threads), jobs, scheduler)
+        gates, resources = (
+            Gates(min_accuracy, max_drop),
+            Resources(Runtime(device, threads), jobs, scheduler),
+        )
         ratios = sorted(comma_list("--ratio", ratio, Positive)) or list(suite.RATIOS)
         require_writable(out)
         if plot:
@@ -81,25 +93,36 @@ def audit(
         def results(subject: Subject) -> Iterator[Record]:
             trained, clean, record = subject.load()
             attack_seed = trained.info.seed if seed is None else checked("--seed", seed, Seed)
-            planned = plan_audit(trained, clean, ratios, attack_seed, resources.runtime, true_labels=true_labels)
+            planned = plan_audit(
+                trained, clean, ratios, attack_seed, resources.runtime, true_labels=true_labels
+            )
             words = ["audit", clean.origin.dataset, record["model"]]
             store = Store(out / readable_name(words, digest(trained.digest, clean.digest)))
-            findings = Findings(execute(planned.cells, planned.manifest, store, resources), planned.gradient)
+            findings = Findings(
+                execute(planned.cells, planned.manifest, store, resources), planned.gradient
+            )
             worst, picture = findings.worst_cases(), plot or store.folder / "audit.png"
             findings.draw(picture)
             for warning in worst[0]["warnings"]:
                 say("warning", f"{record['model']}: {warning['message']}")
             for case in worst:
                 yield gated(
-                    record | case | {"results": portable(store.folder), "plot": portable(picture)}, gates, output
+                    record | case | {"results": portable(store.folder), "plot": portable(picture)},
+                    gates,
+                    output,
                 )
 
         found = subjects(checkpoint, graph, model)
         if plot and len(found) > 1:
-            raise InputError(f"--plot is one file, but there are {len(found)} records. Leave it out.")
+            raise InputError(
+                f"--plot is one file, but there are {len(found)} records. Leave it out."
+            )
         with output.records(len(found) * len(ratios), _table):
             for subject in found:
-                output.attempt([ungated(subject.record, gates) | {"ratio": each} for each in ratios], results(subject))
+                output.attempt(
+                    [ungated(subject.record, gates) | {"ratio": each} for each in ratios],
+                    results(subject),
+                )
 
 
 def _table(records: Sequence[dict[str, Any]]) -> Any:

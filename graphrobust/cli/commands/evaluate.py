@@ -26,7 +26,9 @@ def evaluate(
     hops: Hops = None,
     min_accuracy: MinAccuracy = None,
     max_drop: MaxDrop = None,
-    predictions: Annotated[Path | None, Option(metavar="FILE", help="Write each node's prediction as CSV.")] = None,
+    predictions: Annotated[
+        Path | None, Option(metavar="FILE", help="Write each node's prediction as CSV.")
+    ] = None,
     device: Device = "auto",
     threads: Threads = None,
     as_json: AsJson = None,
@@ -52,7 +54,9 @@ def evaluate(
 
         def results(subject: Subject) -> Iterator[Record]:
             trained, tested, record = subject.load()
-            record |= asdict(evaluate_model(trained, tested, hops=lengths, device=device, threads=threads))
+            record |= asdict(
+                evaluate_model(trained, tested, hops=lengths, device=device, threads=threads)
+            )
             if predictions:
                 write_predictions(trained, tested, predictions, device, threads)
                 record["predictions"] = portable(predictions)
@@ -60,7 +64,9 @@ def evaluate(
 
         found = subjects(checkpoint, graph, model)
         if predictions and len(found) > 1:
-            raise InputError(f"--predictions is one file, but there are {len(found)} records. Evaluate one at a time.")
+            raise InputError(
+                f"--predictions is one file, but there are {len(found)} records. Evaluate one at a time."
+            )
         with output.records(len(found), _table):
             for subject in found:
                 output.attempt([ungated(subject.record, gates)], results(subject))

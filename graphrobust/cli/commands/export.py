@@ -11,7 +11,9 @@ def export(
     graph: GraphArgument,
     format: Annotated[
         str | None,
-        Option(metavar="csv|tsv|deeprobust|graphml", help="[default: by the suffix of --out, else csv]"),
+        Option(
+            metavar="csv|tsv|deeprobust|graphml", help="[default: by the suffix of --out, else csv]"
+        ),
     ] = None,
     out: Out = DEFAULT_OUT,
     as_json: AsJson = None,
@@ -34,7 +36,9 @@ def export(
 
         def results(source: Source) -> Iterator[Record]:
             loaded = source.load()
-            path = destination.path(file_name(loaded, digest(loaded.digest, vars(loaded.names)), kind))
+            path = destination.path(
+                file_name(loaded, digest(loaded.digest, vars(loaded.names)), kind)
+            )
             if path.resolve() == Path(source.record.get("graph", "")).resolve():
                 raise InputError(f"--out {out} is the graph file itself. Choose another name.")
             files = [portable(file) for file in exporting.export(loaded, path, kind)]

@@ -10,14 +10,23 @@ from graphrobust.cli.options import AsJson, Debug, Hops
 def inspect(
     target: Annotated[
         str,
-        Argument(metavar="GRAPH|CHECKPOINT", help="A dataset's name, a graph or checkpoint file, or - for records."),
+        Argument(
+            metavar="GRAPH|CHECKPOINT",
+            help="A dataset's name, a graph or checkpoint file, or - for records.",
+        ),
     ],
     graph: Annotated[
-        str | None, Option("--graph", metavar="GRAPH", help="For a checkpoint: the graph to measure its filter on.")
+        str | None,
+        Option(
+            "--graph", metavar="GRAPH", help="For a checkpoint: the graph to measure its filter on."
+        ),
     ] = None,
     hops: Hops = None,
     plot: Annotated[
-        Path | None, Option(metavar="FILE", help="Draw the filters and the labels' spectrum as .png, .pdf or .svg.")
+        Path | None,
+        Option(
+            metavar="FILE", help="Draw the filters and the labels' spectrum as .png, .pdf or .svg."
+        ),
     ] = None,
     as_json: AsJson = None,
     debug: Debug = False,
@@ -55,11 +64,15 @@ def inspect(
             raise InputError("--graph goes with a checkpoint file. Leave it out.")
         if is_checkpoint and graph is None:
             if hops:
-                raise InputError("--hops applies to a graph, and this is a checkpoint. Add --graph.")
+                raise InputError(
+                    "--hops applies to a graph, and this is a checkpoint. Add --graph."
+                )
             with output.records(1, details):
                 output.emit({"checkpoint": portable(target), **describe_model(load(target))})
         else:
-            sources = graph_sources(graph or target, [load(target).info.split_seed] if is_checkpoint else [])
+            sources = graph_sources(
+                graph or target, [load(target).info.split_seed] if is_checkpoint else []
+            )
             with output.records(len(sources), details):
                 for source in sources:
                     source.record.update({"checkpoint": portable(target)} if is_checkpoint else {})
@@ -74,14 +87,22 @@ def _draw(records: Sequence[dict[str, Any]], path: Path) -> None:
     from graphrobust.support.errors import InputError
 
     models = list(dict.fromkeys(record["model"] for record in records if record.get("filter")))
-    filters = {r["checkpoint"]: (r["model"], models.index(r["model"]), r["filter"]) for r in records if r.get("filter")}
+    filters = {
+        r["checkpoint"]: (r["model"], models.index(r["model"]), r["filter"])
+        for r in records
+        if r.get("filter")
+    }
     energies = {
-        f"{r['dataset']}, {r['method']} {r['ratio']:g}" if name == "attacked" else f"{r['dataset']}, {name}": bands
+        f"{r['dataset']}, {r['method']} {r['ratio']:g}"
+        if name == "attacked"
+        else f"{r['dataset']}, {name}": bands
         for r in records
         for name, bands in r.get("label_energy", {}).items()
     }
     if not filters and not energies:
-        raise InputError("There is nothing to draw: only evennet, evenreg and gprgnn have a filter. Add --graph.")
+        raise InputError(
+            "There is nothing to draw: only evennet, evenreg and gprgnn have a filter. Add --graph."
+        )
     figures: list[plots.Figure] = []
     with plots.drawing(figures, bool(filters) + bool(energies)) as axes:
         if filters:

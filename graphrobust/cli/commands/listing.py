@@ -9,7 +9,9 @@ _KINDS = ("datasets", "attacks", "models", "specs")
 
 
 def listing(
-    kind: Annotated[str | None, Argument(metavar="KIND", help="Only datasets, attacks, models or specs.")] = None,
+    kind: Annotated[
+        str | None, Argument(metavar="KIND", help="Only datasets, attacks, models or specs.")
+    ] = None,
     as_json: AsJson = None,
     debug: Debug = False,
 ) -> None:
@@ -35,7 +37,9 @@ def _catalogue() -> Iterator[dict[str, Any]]:
     from graphrobust.models import MODELS
     from graphrobust.support.params import Param
 
-    def item(kind: str, name: str, summary: str, params: Sequence[Param], **more: Any) -> dict[str, Any]:
+    def item(
+        kind: str, name: str, summary: str, params: Sequence[Param], **more: Any
+    ) -> dict[str, Any]:
         defaults, meanings = {p.name: p.default for p in params}, {p.name: p.help for p in params}
         return {
             "kind": kind,
@@ -46,15 +50,26 @@ def _catalogue() -> Iterator[dict[str, Any]]:
             "param_help": meanings,
         }
 
-    yield item("dataset", "csbm", "Synthetic, with homophily set by φ", csbm.PARAMS, split="10/10/80")
+    yield item(
+        "dataset", "csbm", "Synthetic, with homophily set by φ", csbm.PARAMS, split="10/10/80"
+    )
     for dataset in DATASETS.values():
-        yield item("dataset", dataset.name, dataset.summary, (), citation=dataset.citation, **vars(dataset.preparation))
+        yield item(
+            "dataset",
+            dataset.name,
+            dataset.summary,
+            (),
+            citation=dataset.citation,
+            **vars(dataset.preparation),
+        )
     for attack in ATTACKS:
         yield item("attack", attack.name, attack.summary, attack.params, threat=attack.threat)
     for model in MODELS:
         yield item("model", model.name, model.summary, model.params, grid=dict(model.grid))
     for name, path in packaged_specs().items():
-        yield item("spec", name, YamlFile.read(path).value["description"].strip(), (), path=str(path))
+        yield item(
+            "spec", name, YamlFile.read(path).value["description"].strip(), (), path=str(path)
+        )
 
 
 def _tables(records: Sequence[dict[str, Any]]) -> Any:
@@ -70,14 +85,26 @@ def _tables(records: Sequence[dict[str, Any]]) -> Any:
                 kind: r["name"],
                 **{
                     k: r.get(k)
-                    for k in ("summary", "threat", "split", "largest_component", "normalize_features", "grid")
+                    for k in (
+                        "summary",
+                        "threat",
+                        "split",
+                        "largest_component",
+                        "normalize_features",
+                        "grid",
+                    )
                 },
                 "defaults": r["params"] or None,
             }
             for r in own
         ]
-        meanings = {name: meaning for record in own for name, meaning in record["param_help"].items()}
+        meanings = {
+            name: meaning for record in own for name, meaning in record["param_help"].items()
+        }
         parts += [grid(rows), ""]
         if meanings:
-            parts += [grid([{"parameter": name, "meaning": text} for name, text in meanings.items()]), ""]
+            parts += [
+                grid([{"parameter": name, "meaning": text} for name, text in meanings.items()]),
+                "",
+            ]
     return Group(*parts[:-1])

@@ -7,17 +7,26 @@ from graphrobust.cli.options import AsJson, Debug
 
 
 def report(
-    folders: Annotated[list[Path], Argument(metavar="DIR...", help="A results folder, or those of a spec's shards.")],
+    folders: Annotated[
+        list[Path],
+        Argument(metavar="DIR...", help="A results folder, or those of a spec's shards."),
+    ],
     format: Annotated[
         list[str] | None,
         Option(
-            metavar="NAME,...", help="table, html, markdown, latex, csv, junit or pdf. [default: by --out, or table]"
+            metavar="NAME,...",
+            help="table, html, markdown, latex, csv, junit or pdf. [default: by --out, or table]",
         ),
     ] = None,
     out: Annotated[
-        Path | None, Option(metavar="PATH", help="A folder, or one file with the format's suffix.", readable=False)
+        Path | None,
+        Option(
+            metavar="PATH", help="A folder, or one file with the format's suffix.", readable=False
+        ),
     ] = None,
-    check: Annotated[bool, Option("--check", help="Apply the gates, and fail on failed or missing cells.")] = False,
+    check: Annotated[
+        bool, Option("--check", help="Apply the gates, and fail on failed or missing cells.")
+    ] = False,
     as_json: AsJson = None,
     debug: Debug = False,
 ) -> None:
@@ -43,7 +52,9 @@ def report(
             of_file or ("html" if out else "table")
         ]
         if (of_file and kinds != [of_file]) or (out and kinds == ["table"]):
-            raise InputError(f"--out {out} does not suit --format {','.join(kinds)}. Give a folder and a file format.")
+            raise InputError(
+                f"--out {out} does not suit --format {','.join(kinds)}. Give a folder and a file format."
+            )
         results = Results.load(folders)
         made = Report(results, apply_gates(results))
         if out is None and len(kinds) == 1 and kinds[0] in TEXTS:
@@ -53,7 +64,9 @@ def report(
                 for path in write_report(made, kind, out or folders[0]):
                     say("wrote", portable(path))
         if "table" in kinds:
-            reporting.show_report(output, made, [r for r in results.records if r["status"] != "missing"], None)
+            reporting.show_report(
+                output, made, [r for r in results.records if r["status"] != "missing"], None
+            )
         output.status = Status.DONE
         if check:
             if results.count("failed") or results.count("missing"):

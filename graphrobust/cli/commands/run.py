@@ -18,9 +18,16 @@ def _show_schema(asked: bool) -> None:
 
 
 def run(
-    spec: Annotated[str, Argument(metavar="SPEC", help="A YAML file, or a name from `graphrobust list specs`.")],
+    spec: Annotated[
+        str, Argument(metavar="SPEC", help="A YAML file, or a name from `graphrobust list specs`.")
+    ],
     out: Annotated[
-        Path | None, Option(metavar="DIR", help="The results folder. [default: graphrobust-out/NAME]", readable=False)
+        Path | None,
+        Option(
+            metavar="DIR",
+            help="The results folder. [default: graphrobust-out/NAME]",
+            readable=False,
+        ),
     ] = None,
     jobs: Jobs = 1,
     scheduler: Scheduler = None,
@@ -30,11 +37,20 @@ def run(
     only: Annotated[
         list[str] | None, Option(metavar="NAME,...", help="Only these datasets, attacks or models.")
     ] = None,
-    without: Annotated[list[str] | None, Option(metavar="NAME,...", help="Leave out these.")] = None,
-    seed: Annotated[list[str] | None, Option(metavar="N,...", help="Seeds in place of the spec's.")] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Show the plan and what is done already.")] = False,
+    without: Annotated[
+        list[str] | None, Option(metavar="NAME,...", help="Leave out these.")
+    ] = None,
+    seed: Annotated[
+        list[str] | None, Option(metavar="N,...", help="Seeds in place of the spec's.")
+    ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Show the plan and what is done already.")
+    ] = False,
     schema: Annotated[
-        bool, Option("--schema", callback=_show_schema, is_eager=True, help="Print the JSON Schema of specs.")
+        bool,
+        Option(
+            "--schema", callback=_show_schema, is_eager=True, help="Print the JSON Schema of specs."
+        ),
     ] = False,
     device: Device = "auto",
     threads: Threads = None,
@@ -64,7 +80,9 @@ def run(
 
         resources = Resources(Runtime(device, threads), jobs, scheduler)
         benchmark = Benchmark.read(find_spec(spec))
-        chosen = benchmark.narrowed(comma_list("--only", only), comma_list("--without", without), seed_list(seed))
+        chosen = benchmark.narrowed(
+            comma_list("--only", only), comma_list("--without", without), seed_list(seed)
+        )
         planned = plan.plan(benchmark, chosen)
         cells = planned if shard is None else plan.shard(planned, shard)
         store = Store(out or DEFAULT_OUT / readable_name([benchmark.name], "").rstrip("-"))
@@ -81,6 +99,9 @@ def run(
         results = Results.of(manifest, found, store.folder)
         report = Report(results, apply_gates(results) if shard is None else None)
         with store.publishing(manifest, found, len(found)):
-            written = [*write_report(report, "csv", store.folder), *write_report(report, "html", store.folder)]
+            written = [
+                *write_report(report, "csv", store.folder),
+                *write_report(report, "html", store.folder),
+            ]
         reporting.show_report(output, report, records, written[-1])
         reporting.enforce(output, report.checks or ())

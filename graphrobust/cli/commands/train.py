@@ -3,7 +3,17 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from graphrobust.cli.options import DEFAULT_OUT, AsJson, Debug, Device, GraphArgument, Out, Seeds, Settings, Threads
+from graphrobust.cli.options import (
+    DEFAULT_OUT,
+    AsJson,
+    Debug,
+    Device,
+    GraphArgument,
+    Out,
+    Seeds,
+    Settings,
+    Threads,
+)
 
 
 def train(
@@ -19,9 +29,14 @@ def train(
     settings: Settings = None,
     tune: Annotated[
         list[str] | None,
-        Option(metavar="KEY=A,B,...", help="Values to choose from by validation, or `default` for each model's grid."),
+        Option(
+            metavar="KEY=A,B,...",
+            help="Values to choose from by validation, or `default` for each model's grid.",
+        ),
     ] = None,
-    weights: Annotated[str | None, Option(metavar="FILE", help="Use these trained weights, and fit nothing.")] = None,
+    weights: Annotated[
+        str | None, Option(metavar="FILE", help="Use these trained weights, and fit nothing.")
+    ] = None,
     clean_twin: Annotated[
         bool, Option(help="Under poisoning, also train on the clean graph, for clean_accuracy.")
     ] = True,
@@ -49,13 +64,17 @@ def train(
         from graphrobust.support.errors import InputError
         from graphrobust.support.files import portable
 
-        entries = list({MODELS[name].name: MODELS[name] for name in comma_list("--model", model)}.values())
+        entries = list(
+            {MODELS[name].name: MODELS[name] for name in comma_list("--model", model)}.values()
+        )
         given = assignments("--set", settings, entries)
         grids = tuning_grids(tune, entries, given)
         if weights and len(entries) > 1:
             raise InputError("--weights belongs to one model. Give one --model.")
         if weights and (unused := [p.name for p in TRAINER if p.name in given[entries[0].name]]):
-            raise InputError(f"With --weights nothing is fitted, so '{unused[0]}' has no use. Leave it out.")
+            raise InputError(
+                f"With --weights nothing is fitted, so '{unused[0]}' has no use. Leave it out."
+            )
         check_runtime(device, threads)
         # torch loads here, while the earlier stages are still at work.
         from graphrobust.training.fitting import train as train_model
@@ -73,7 +92,8 @@ def train(
             path = destination.path(file_name(loaded.for_training, trained.digest, name))
             trained.save(path)
             yield {
-                "graph": source.record.get("graph") or Destination(destination.folder, ".npz", 1).save_graph(loaded),
+                "graph": source.record.get("graph")
+                or Destination(destination.folder, ".npz", 1).save_graph(loaded),
                 **graph_fields(loaded, trained),
                 "checkpoint": portable(path),
                 **training_fields(trained.info),
@@ -82,7 +102,9 @@ def train(
         with output.records(len(sources) * len(entries), _table):
             for source in sources:
                 for name in given:
-                    output.attempt([source.record | {"model": name, "checkpoint": None}], results(source, name))
+                    output.attempt(
+                        [source.record | {"model": name, "checkpoint": None}], results(source, name)
+                    )
 
 
 def _table(records: Sequence[dict[str, Any]]) -> Any:
@@ -92,7 +114,9 @@ def _table(records: Sequence[dict[str, Any]]) -> Any:
         {
             "epochs": r.get("epochs_run"),
             "validation": percent(r.get("val_accuracy")),
-            "chosen": {key: r["params"][key] for key in r["tuning"][0]["params"]} if r.get("tuning") else None,
+            "chosen": {key: r["params"][key] for key in r["tuning"][0]["params"]}
+            if r.get("tuning")
+            else None,
             "seconds": r.get("train_seconds"),
         }
         for r in records

@@ -31,7 +31,9 @@ def read_graphml(path: Path, columns: Columns) -> RawGraph:
 
         def add_node(self, graph: Any, element: Any, *rest: Any) -> None:
             if element.get("id") in declared:
-                raise InputError(f"{path}: the id '{element.get('id')}' is used a second time. Give each node its own.")
+                raise InputError(
+                    f"{path}: the id '{element.get('id')}' is used a second time. Give each node its own."
+                )
             declared.add(element.get("id"))
             super().add_node(graph, element, *rest)
 
@@ -40,10 +42,18 @@ def read_graphml(path: Path, columns: Columns) -> RawGraph:
             graphs = list(Reader()(path=file))
         except InputError:
             raise
-        except (ParseError, networkx.NetworkXError, ValueError, LookupError, RecursionError) as error:
+        except (
+            ParseError,
+            networkx.NetworkXError,
+            ValueError,
+            LookupError,
+            RecursionError,
+        ) as error:
             raise InputError(f"{path} is not valid GraphML ({error}). Export it again.") from error
     if len(graphs) != 1:
-        raise InputError(f"{path} holds {len(graphs)} graphs in GraphML's namespace. Save one graph in a file.")
+        raise InputError(
+            f"{path} holds {len(graphs)} graphs in GraphML's namespace. Save one graph in a file."
+        )
     if unknown := [node for node in graphs[0] if node not in declared]:
         raise InputError(
             f"{path}: an edge names the node '{unknown[0]}', which is not there. Add it, or remove the edge."
@@ -54,8 +64,13 @@ def read_graphml(path: Path, columns: Columns) -> RawGraph:
 def read_networkx(source: str, graph: Any, columns: Columns) -> RawGraph:
     ids, defaults = [str(node) for node in graph], graph.graph.get("node_default", {})
     if len(set(ids)) < len(ids):
-        raise InputError(f"{source}: two nodes have the same id when it is written as text. Relabel one.")
-    rows = [{**own, **{k: v for k, v in defaults.items() if k not in own}} for _, own in graph.nodes(data=True)]
+        raise InputError(
+            f"{source}: two nodes have the same id when it is written as text. Relabel one."
+        )
+    rows = [
+        {**own, **{k: v for k, v in defaults.items() if k not in own}}
+        for _, own in graph.nodes(data=True)
+    ]
     keys = list(dict.fromkeys(key for row in rows for key in row))
 
     def error(row: int, problem: str) -> InputError:
@@ -63,7 +78,11 @@ def read_networkx(source: str, graph: Any, columns: Columns) -> RawGraph:
 
     def find(flag: str, chosen: str | None, usual: Sequence[str] = ()) -> Any:
         wanted = usual if chosen is None else [plain(chosen)]
-        matches = [chosen] if chosen in keys else [key for name in wanted for key in keys if plain(str(key)) == name]
+        matches = (
+            [chosen]
+            if chosen in keys
+            else [key for name in wanted for key in keys if plain(str(key)) == name]
+        )
         if not matches and (chosen is not None or usual is LABEL_NAMES):
             present = ", ".join(map(str, keys[:20]))
             raise InputError(
@@ -72,13 +91,20 @@ def read_networkx(source: str, graph: Any, columns: Columns) -> RawGraph:
         return matches[0] if matches else None
 
     def texts(key: Any) -> list[str | None]:
-        return [None if (value := row.get(key)) is None or value != value else str(value) for row in rows]
+        return [
+            None if (value := row.get(key)) is None or value != value else str(value)
+            for row in rows
+        ]
 
     label, sets = (
         find("--label-column", columns.label_column, LABEL_NAMES),
         find("--split-column", columns.split_column, SPLIT_NAMES),
     )
-    taken = {label, sets, *(find("--ignore-columns", name) for name in columns.ignore_columns or ())}
+    taken = {
+        label,
+        sets,
+        *(find("--ignore-columns", name) for name in columns.ignore_columns or ()),
+    }
     chosen = (
         keys
         if columns.feature_columns is None
@@ -89,7 +115,9 @@ def read_networkx(source: str, graph: Any, columns: Columns) -> RawGraph:
     x = np.concatenate(blocks, axis=1) if blocks else None
     log.info("%s: labels from '%s', %d features.", source, label, 0 if x is None else x.shape[1])
     y, classes = classes_of(source, texts(label), columns.unlabelled)
-    names = Names(ids, classes, list(map(str, features)) if all(b.shape[1] == 1 for b in blocks) else None)
+    names = Names(
+        ids, classes, list(map(str, features)) if all(b.shape[1] == 1 for b in blocks) else None
+    )
     ends, weights = _edges(source, graph)
     raw = assemble(source, ends, x, y, weights)
     return replace(raw, names=names, splits=() if sets is None else (split_of(texts(sets), error),))
@@ -101,8 +129,12 @@ def _edges(source: str, graph: Any) -> tuple[np.ndarray, np.ndarray]:
     try:
         weights = np.array([weight for _, _, weight in edges], float)
     except (TypeError, ValueError) as error:
-        raise InputError(f"{source}: an edge's 'weight' is not a number. Correct it, or remove it.") from error
-    return np.array([(position[u], position[v]) for u, v, _ in edges], np.int64).reshape(-1, 2).T, weights
+        raise InputError(
+            f"{source}: an edge's 'weight' is not a number. Correct it, or remove it."
+        ) from error
+    return np.array([(position[u], position[v]) for u, v, _ in edges], np.int64).reshape(
+        -1, 2
+    ).T, weights
 
 
 def _numbers(values: list[Any], key: Any, error: Callable[[int, str], InputError]) -> np.ndarray:
@@ -113,10 +145,14 @@ def _numbers(values: list[Any], key: Any, error: Callable[[int, str], InputError
             return numbers
     for row, value in enumerate(values):  # noqa: B007 (the first unusable one is reported below)
         try:
-            usable = np.isfinite(np.asarray(value, np.float32)).all() and np.shape(value) == np.shape(values[0])
+            usable = np.isfinite(np.asarray(value, np.float32)).all() and np.shape(
+                value
+            ) == np.shape(values[0])
         except (TypeError, ValueError):
             usable = False
         if not usable:
             break
-    problem = "missing" if value is None else "not a finite number, or not as long as on the other nodes"
+    problem = (
+        "missing" if value is None else "not a finite number, or not as long as on the other nodes"
+    )
     raise error(row, f"'{key}' is {problem}. Correct it, or leave it out with --ignore-columns.")

@@ -32,10 +32,14 @@ def read_npz(path: PathLike) -> RawGraph:
 def stored_splits(arrays: Arrays, nodes: int) -> tuple[Split, ...]:
     source = str(arrays.path)
     if "idx_train" in arrays:
-        train, val, test = (as_indices(source, f"idx_{p}", arrays[f"idx_{p}"], nodes).ravel() for p in PHASES)
+        train, val, test = (
+            as_indices(source, f"idx_{p}", arrays[f"idx_{p}"], nodes).ravel() for p in PHASES
+        )
         return (Split(train, val, test),)
     if "train_masks" in arrays:
-        return mask_splits(source, {f"{p}_masks": np.transpose(arrays[f"{p}_masks"]) for p in PHASES}, nodes)
+        return mask_splits(
+            source, {f"{p}_masks": np.transpose(arrays[f"{p}_masks"]) for p in PHASES}, nodes
+        )
     return ()
 
 
@@ -47,7 +51,9 @@ def _deeprobust(arrays: Arrays) -> RawGraph:
             "Give one label for each node."
         )
     if "flips" in arrays:
-        log.warning("%s is an attacked graph. Its perturbed edges are taken as the clean ones.", arrays.path)
+        log.warning(
+            "%s is an attacked graph. Its perturbed edges are taken as the clean ones.", arrays.path
+        )
     x = arrays.features() if "attr_data" in arrays or "attr_matrix" in arrays else None
     raw = assemble(str(arrays.path), entries.coords, x, labels, entries.data)
     return replace(raw, names=arrays.names(raw.x.shape, int(raw.y.max()) + 1))

@@ -17,12 +17,21 @@ def read_ogb(folder: Path) -> RawGraph:
         raise InputError(
             f"{folder} is a folder without OGB's raw/edge.csv.gz. For tables use --edges and --node-table."
         )
-    x = _numbers(folder / "raw" / "node-feat", np.float32) if any(folder.glob("raw/node-feat.csv*")) else None
-    edges, y = _numbers(folder / "raw" / "edge", np.int64), _numbers(folder / "raw" / "node-label", np.float64)
+    x = (
+        _numbers(folder / "raw" / "node-feat", np.float32)
+        if any(folder.glob("raw/node-feat.csv*"))
+        else None
+    )
+    edges, y = (
+        _numbers(folder / "raw" / "edge", np.int64),
+        _numbers(folder / "raw" / "node-label", np.float64),
+    )
     raw, splits = assemble(str(folder), edges.T, x, y), []
     for kind in sorted(path for path in folder.glob("split/*") if path.is_dir()):
         train, val, test = (
-            as_indices(str(kind), f"the {name} indices", _numbers(kind / name, np.int64).ravel(), len(y))
+            as_indices(
+                str(kind), f"the {name} indices", _numbers(kind / name, np.int64).ravel(), len(y)
+            )
             for name in ("train", "valid", "test")
         )
         splits.append(Split(train, val, test))
@@ -36,4 +45,6 @@ def _numbers(stem: Path, dtype: Any) -> np.ndarray:
     try:
         return np.loadtxt(path, dtype, delimiter=",", ndmin=2, encoding="utf-8-sig")
     except ValueError as error:
-        raise InputError(f"{path} is not one of OGB's tables of numbers: {error} Download it again.") from error
+        raise InputError(
+            f"{path} is not one of OGB's tables of numbers: {error} Download it again."
+        ) from error

@@ -40,11 +40,18 @@ def read_perturbation(path: Path, graph: Graph) -> tuple[np.ndarray, Holds | Non
             entries = sparse.coo_array(stored)
             ends, weights = np.stack(entries.coords), entries.data
         elif stored.ndim == 2 and 2 in stored.shape:
-            ends, weights, holds = (stored.T, None, None) if stored.shape[1] == 2 else (stored, None, "edges")
+            ends, weights, holds = (
+                (stored.T, None, None) if stored.shape[1] == 2 else (stored, None, "edges")
+            )
         else:
-            raise InputError(f"{path} has shape {stored.shape}. Give n × n, a 2 × m edge_index or k × 2 flips.")
+            raise InputError(
+                f"{path} has shape {stored.shape}. Give n × n, a 2 × m edge_index or k × 2 flips."
+            )
     else:
-        (ends, weights), holds = read_pairs(path, graph.node_ids, Columns(), "Use the graph that was attacked."), None
+        (ends, weights), holds = (
+            read_pairs(path, graph.node_ids, Columns(), "Use the graph that was attacked."),
+            None,
+        )
     ends = as_indices(str(path), "the edges", ends, nodes)
     adjacency, cleaning = clean_edges(ends[0], ends[1], nodes, weights)
     if changes := str(cleaning if holds else replace(cleaning, one_way=0)):
@@ -75,5 +82,14 @@ def _load(path: Path, suffix: str) -> Any:
         return matrix
     except InputError:
         raise
-    except (ValueError, KeyError, TypeError, EOFError, NotImplementedError, zipfile.BadZipFile) as error:
-        raise InputError(f"{path} is not a plain array or SciPy matrix ({error}). Save it again.") from error
+    except (
+        ValueError,
+        KeyError,
+        TypeError,
+        EOFError,
+        NotImplementedError,
+        zipfile.BadZipFile,
+    ) as error:
+        raise InputError(
+            f"{path} is not a plain array or SciPy matrix ({error}). Save it again."
+        ) from error

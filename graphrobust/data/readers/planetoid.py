@@ -29,7 +29,9 @@ def read_planetoid(*paths: Path) -> RawGraph:
     y = np.full(nodes, UNLABELLED)
     y[described] = np.concatenate([other_y, test_y]).argmax(axis=1)
     stacked = sparse.vstack([other_x, test_x]).tocoo()
-    x = sparse.coo_array((stacked.data, (described[stacked.row], stacked.col)), (nodes, stacked.shape[1]))
+    x = sparse.coo_array(
+        (stacked.data, (described[stacked.row], stacked.col)), (nodes, stacked.shape[1])
+    )
     edges = np.array([(node, other) for node, others in neighbours.items() for other in others])
     split = Split(np.arange(len(train_y)), len(train_y) + np.arange(_VALIDATION_NODES), test)
     return replace(assemble(paths[0].stem, edges.T, x, y), splits=(split,))

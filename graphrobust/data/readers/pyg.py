@@ -19,7 +19,10 @@ def read_pyg(data: "Data") -> RawGraph:
     for name in ("edge_index", "y"):
         if getattr(data, name, None) is None:
             raise InputError(f"{SOURCE} has no '{name}'. Set data.{name}.")
-    raw = assemble(SOURCE, *(as_array(getattr(data, name, None)) for name in ("edge_index", "x", "y", "edge_weight")))
+    raw = assemble(
+        SOURCE,
+        *(as_array(getattr(data, name, None)) for name in ("edge_index", "x", "y", "edge_weight")),
+    )
     masks = {f"{phase}_mask": as_array(getattr(data, f"{phase}_mask", None)) for phase in PHASES}
     return (
         raw
@@ -39,4 +42,6 @@ def as_array(tensor: Any) -> Any:
     if tensor.layout == torch.strided:
         return tensor.numpy().copy()
     entries = tensor.to_sparse_coo().coalesce()
-    return sparse.coo_array((entries.values().numpy(), tuple(entries.indices().numpy())), tuple(entries.shape))
+    return sparse.coo_array(
+        (entries.values().numpy(), tuple(entries.indices().numpy())), tuple(entries.shape)
+    )

@@ -37,17 +37,25 @@ def read_split(path: Path, nodes: int, ids: Sequence[str] | None) -> Split:
 def split_from_lists(source: str, lists: Any, nodes: int, ids: Sequence[str] | None) -> Split:
     named = lists.items() if isinstance(lists, Mapping) else ()
     sets = {SET_NUMBERS.get(plain(str(key)).replace("idx", "")): members for key, members in named}
-    if not all(isinstance(sets.get(k), Iterable) and not isinstance(sets[k], str) for k in range(3)):
+    if not all(
+        isinstance(sets.get(k), Iterable) and not isinstance(sets[k], str) for k in range(3)
+    ):
         raise InputError(f"{source} needs three lists of nodes, called train, val and test.")
     if all(_is_mask(sets[k], nodes) for k in range(3)):
         return Split(np.flatnonzero(sets[0]), np.flatnonzero(sets[1]), np.flatnonzero(sets[2]))
     if ids is not None:
-        position = {normalize(form, name): number for form in ("NFC", "NFD") for number, name in enumerate(ids)}
+        position = {
+            normalize(form, name): number
+            for form in ("NFC", "NFD")
+            for number, name in enumerate(ids)
+        }
         position |= {name: number for number, name in enumerate(ids)}
         try:
             sets = {k: [position[str(node)] for node in sets[k]] for k in range(3)}
         except KeyError as error:
-            raise InputError(f"{source}: the graph has no node {error}. Correct the id, or remove it.") from error
+            raise InputError(
+                f"{source}: the graph has no node {error}. Correct the id, or remove it."
+            ) from error
     train, val, test = (as_indices(source, "the sets", sets[k], nodes).ravel() for k in range(3))
     return Split(train, val, test)
 
@@ -61,7 +69,10 @@ def _from_table(path: Path, ids: Sequence[str]) -> Split:
     with open_table(path, lambda cells: any(plain(cell) in set_names for cell in cells)) as table:
         if table.width < 2:
             raise InputError(f"{path} has one column. Give a node and its set in each row.")
-        node, named = table.find("the ids", None, ID_NAMES) or 0, table.find("the sets", None, set_names)
+        node, named = (
+            table.find("the ids", None, ID_NAMES) or 0,
+            table.find("the sets", None, set_names),
+        )
         (positions,) = table.lookup([node], ids)
         if (positions < 0).any():
             row = int(positions.argmin())

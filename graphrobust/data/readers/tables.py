@@ -8,7 +8,15 @@ from dataclasses import replace
 import numpy as np
 
 from graphrobust.data.raw import RawGraph, assemble, mask_splits
-from graphrobust.data.tables.columns import END_NAMES, ID_NAMES, LABEL_NAMES, SPLIT_NAMES, Columns, classes_of, split_of
+from graphrobust.data.tables.columns import (
+    END_NAMES,
+    ID_NAMES,
+    LABEL_NAMES,
+    SPLIT_NAMES,
+    Columns,
+    classes_of,
+    split_of,
+)
 from graphrobust.data.tables.numbers import numbers
 from graphrobust.data.tables.table import Table, open_table, plain
 from graphrobust.graphs.graph import PHASES, Names, Split
@@ -27,7 +35,9 @@ def read_tables(edges: PathLike, node_table: PathLike, columns: Columns) -> RawG
 
     with open_table(node_table, is_header) as table:
         x, y, names, splits = _read_nodes(table, columns)
-    ends, weights = read_pairs(edges, names.nodes or [], columns, f"Add it to {node_table}, or remove the edge.")
+    ends, weights = read_pairs(
+        edges, names.nodes or [], columns, f"Add it to {node_table}, or remove the edge."
+    )
     return replace(assemble(str(node_table), ends, x, y, weights), names=names, splits=splits)
 
 
@@ -36,10 +46,16 @@ def read_pairs(
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """The 2 × m positions in `ids` of a table's pairs, and their weights if a column is called so."""
     chosen = (columns.source_column, columns.target_column)
-    wanted = [usual if name is None else (plain(name),) for name, usual in zip(chosen, END_NAMES, strict=True)]
+    wanted = [
+        usual if name is None else (plain(name),)
+        for name, usual in zip(chosen, END_NAMES, strict=True)
+    ]
 
     def is_header(cells: Sequence[str]) -> bool:
-        return all(any(plain(cell) in names and not cell.strip().isdecimal() for cell in cells) for names in wanted)
+        return all(
+            any(plain(cell) in names and not cell.strip().isdecimal() for cell in cells)
+            for names in wanted
+        )
 
     with open_table(path, is_header) as table:
         if table.width < 2:
@@ -57,19 +73,34 @@ def read_pairs(
         if table.header is None and table.separator and pairs.size and (pairs[:, 0] < 0).all():
             cells = [table.cell(0, end) for end in ends]
             if all(any(map(str.isalpha, cell)) for cell in cells):
-                log.info("%s: '%s' and '%s' are no nodes, so they are taken as the header.", path, *cells)
+                log.info(
+                    "%s: '%s' and '%s' are no nodes, so they are taken as the header.", path, *cells
+                )
                 first = 1
         if len(unknown := np.argwhere(pairs.T[first:] < 0)):
             row, side = unknown[0] + (first, 0)
             text = table.cell(row, ends[side])
-            raise table.error(row, f"there is no node '{text}'. {remedy}" if text else "an end is missing. Fill it in.")
+            raise table.error(
+                row,
+                f"there is no node '{text}'. {remedy}"
+                if text
+                else "an end is missing. Fill it in.",
+            )
         weight = table.find("the weight", None, ("weight",))
-        if unused := [table.name(k) for k in range(table.width) if k not in (*ends, weight) and not table.is_empty(k)]:
+        if unused := [
+            table.name(k)
+            for k in range(table.width)
+            if k not in (*ends, weight) and not table.is_empty(k)
+        ]:
             log.info("%s: not used: %s.", path, ", ".join(unused[:10]))
-        return pairs[:, first:], None if weight is None else numbers(table, [weight], columns.decimal, "")[:, 0]
+        return pairs[:, first:], None if weight is None else numbers(
+            table, [weight], columns.decimal, ""
+        )[:, 0]
 
 
-def _read_nodes(table: Table, columns: Columns) -> tuple[np.ndarray, np.ndarray, Names, tuple[Split, ...]]:
+def _read_nodes(
+    table: Table, columns: Columns
+) -> tuple[np.ndarray, np.ndarray, Names, tuple[Split, ...]]:
     node = table.find("--id-column", columns.id_column, ID_NAMES) or 0
     label = table.find("--label-column", columns.label_column, LABEL_NAMES)
     if label is None or label == node:
@@ -82,7 +113,11 @@ def _read_nodes(table: Table, columns: Columns) -> tuple[np.ndarray, np.ndarray,
     ids = _unique_ids(table, node)
     y, classes = classes_of(str(table.path), table.texts(label), columns.unlabelled)
     if plain(ids[-1]) in ("total", "totals", "grandtotal", "sum"):
-        log.warning("%s: the last row, '%s', is taken as a node. If it holds totals, remove it.", table.path, ids[-1])
+        log.warning(
+            "%s: the last row, '%s', is taken as a node. If it holds totals, remove it.",
+            table.path,
+            ids[-1],
+        )
     splits, split_columns = _splits(table, columns)
     features = _feature_columns(table, columns, {node, label, *split_columns})
     x = numbers(table, features, columns.decimal, ", or leave the column out with --ignore-columns")
@@ -93,7 +128,12 @@ def _read_nodes(table: Table, columns: Columns) -> tuple[np.ndarray, np.ndarray,
         table.name(label),
         len(features),
     )
-    return x, y, Names(ids, classes, [table.name(k) for k in features] if table.header else None), splits
+    return (
+        x,
+        y,
+        Names(ids, classes, [table.name(k) for k in features] if table.header else None),
+        splits,
+    )
 
 
 def _unique_ids(table: Table, column: int) -> list[str]:
@@ -102,7 +142,9 @@ def _unique_ids(table: Table, column: int) -> list[str]:
         if text is None:
             raise table.error(row, f"'{table.name(column)}' is empty. Give each node an id.")
         if text in ids:
-            raise table.error(row, f"the id '{text}' is used a second time. Give each node one row.")
+            raise table.error(
+                row, f"the id '{text}' is used a second time. Give each node one row."
+            )
         ids[text] = None
     return list(ids)
 
@@ -110,11 +152,17 @@ def _unique_ids(table: Table, column: int) -> list[str]:
 def _splits(table: Table, columns: Columns) -> tuple[tuple[Split, ...], list[int]]:
     """The table's own split, if it has one, and the columns that hold it."""
     if (column := table.find("--split-column", columns.split_column, SPLIT_NAMES)) is not None:
-        return (() if table.is_empty(column) else (split_of(table.texts(column), table.error),)), [column]
-    masks = [k for phase in PHASES if (k := table.find("a mask", None, [f"{phase}mask"])) is not None]
+        return (() if table.is_empty(column) else (split_of(table.texts(column), table.error),)), [
+            column
+        ]
+    masks = [
+        k for phase in PHASES if (k := table.find("a mask", None, [f"{phase}mask"])) is not None
+    ]
     if len(masks) < len(PHASES):
         return (), []
-    values = dict(zip(map(table.name, masks), numbers(table, masks, columns.decimal, "").T, strict=True))
+    values = dict(
+        zip(map(table.name, masks), numbers(table, masks, columns.decimal, "").T, strict=True)
+    )
     return mask_splits(str(table.path), values, len(table)), masks
 
 
@@ -134,7 +182,9 @@ def _feature_columns(table: Table, columns: Columns, taken: set[int]) -> list[in
     if table.header is None:
         return rest[:-1] if rest and table.is_empty(rest[-1]) else rest
     # pandas writes its index under no name, and a separator at the end of each line makes a nameless column.
-    nameless = [k for k in rest if re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__", table.name(k))]
+    nameless = [
+        k for k in rest if re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__", table.name(k))
+    ]
     if any(not table.is_empty(k) for k in nameless):
         log.info("%s: columns without a name are not used.", table.path)
     return [k for k in rest if k not in nameless]

@@ -20,7 +20,16 @@ END_NAMES = (
     ("source", "src", "from", "sourceid", "fromnodeid", "node1", "id1"),
     ("target", "dst", "to", "targetid", "tonodeid", "node2", "id2", "destination", "dest"),
 )
-SET_NUMBERS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev": 1, "test": 2, "testing": 2}
+SET_NUMBERS = {
+    "train": 0,
+    "training": 0,
+    "val": 1,
+    "valid": 1,
+    "validation": 1,
+    "dev": 1,
+    "test": 2,
+    "testing": 2,
+}
 
 _MAYBE_MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "unknown", "?", "-", "-1", "-1.0"}
 
@@ -44,16 +53,25 @@ class Columns:
             raise InputError(f"The decimal mark is '.' or ',', not '{self.decimal}'.")
 
 
-def classes_of(source: str, labels: Sequence[str | None], unlabelled: str | None) -> tuple[np.ndarray, list[str]]:
+def classes_of(
+    source: str, labels: Sequence[str | None], unlabelled: str | None
+) -> tuple[np.ndarray, list[str]]:
     """Each node's class number, and the classes' names: in numerical order if all are numbers."""
     spellings = sorted({label for label in labels if label and label != unlabelled})
-    by_accents = {normalize("NFC", label): label for label in spellings}  # an accent is one character or two
+    by_accents = {
+        normalize("NFC", label): label for label in spellings
+    }  # an accent is one character or two
     names = sorted(by_accents.values())
     with suppress(ValueError):
         names = sorted(names, key=float)
     if len(names) > 2:  # of two classes, -1 is usually one
         for name in (name for name in names if name.lower() in _MAYBE_MISSING):
-            log.warning("%s: '%s' is taken as a class. If it means no label, add --unlabelled=%s", source, name, name)
+            log.warning(
+                "%s: '%s' is taken as a class. If it means no label, add --unlabelled=%s",
+                source,
+                name,
+                name,
+            )
     _warn_of_lookalikes(source, names)
     by_name = {name: number for number, name in enumerate(names)}
     numbers = {label: by_name[by_accents[normalize("NFC", label)]] for label in spellings}
@@ -78,4 +96,6 @@ def split_of(sets: Sequence[str | None], error: Callable[[int, str], InputError]
     if (numbers == -2).any():
         row = int(np.argmax(numbers == -2))
         raise error(row, f"'{sets[row]}' is no set. Write train, val or test, or nothing.")
-    return Split(np.flatnonzero(numbers == 0), np.flatnonzero(numbers == 1), np.flatnonzero(numbers == 2))
+    return Split(
+        np.flatnonzero(numbers == 0), np.flatnonzero(numbers == 1), np.flatnonzero(numbers == 2)
+    )

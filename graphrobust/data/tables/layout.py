@@ -38,13 +38,19 @@ class Layout:
 
 
 def open_text(path: Path) -> TextIO:
-    return io.TextIOWrapper(gzip.open(path) if is_gzip(path) else path.open("rb"), "utf-8-sig", newline="")
+    return io.TextIOWrapper(
+        gzip.open(path) if is_gzip(path) else path.open("rb"), "utf-8-sig", newline=""
+    )
 
 
 def numbered_rows(lines: Iterator[str], separator: str) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not blank, with the number of the line on which it ends."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    rows = enumerate(map(str.split, lines), 1) if separator == WHITESPACE else ((reader.line_num, r) for r in reader)
+    rows = (
+        enumerate(map(str.split, lines), 1)
+        if separator == WHITESPACE
+        else ((reader.line_num, r) for r in reader)
+    )
     return ((line, cells) for line, cells in rows if any(cell.strip() for cell in cells))
 
 
@@ -56,7 +62,9 @@ def find_layout(path: Path, is_header: HeaderTest) -> Layout:
     with open_text(path) as file:
         lines = list(islice(iter(lambda: file.readline(MAX_LINE_BYTES), ""), _SAMPLE_LINES))
     if any("\0" in line or len(line) >= MAX_LINE_BYTES for line in lines):
-        raise InputError(f"{path} is not a text table with lines under 2 MiB. Save it as CSV in UTF-8, or as Parquet.")
+        raise InputError(
+            f"{path} is not a text table with lines under 2 MiB. Save it as CSV in UTF-8, or as Parquet."
+        )
     sample = {separator: _sample(lines, separator) for separator in _SEPARATORS}
     separator = max(sample, key=lambda each: _fit(sample[each], is_header))
     rows = sample[separator]
@@ -65,13 +73,21 @@ def find_layout(path: Path, is_header: HeaderTest) -> Layout:
         raise InputError(f"{path} has no rows. Check the file.")
     usual = Counter(len(cells) for _, cells in reversed(data)).most_common(1)[0][0]
     if usual > MAX_COLUMNS:
-        raise InputError(f"{path} has {usual:,} columns, past the limit of {MAX_COLUMNS:,}. Use an .npz file.")
+        raise InputError(
+            f"{path} has {usual:,} columns, past the limit of {MAX_COLUMNS:,}. Use an .npz file."
+        )
     for line, cells in rows[:_HEADER_WITHIN]:
         commented = is_comment(cells)  # as NumPy writes a header
-        names = [cells[0].lstrip("#% "), *cells[1:]][cells[0].strip() in "#%" :] if commented else cells
-        if is_header(names) and (len(names) == usual or (not commented and 1 < _filled(names) >= usual - 1)):
+        names = (
+            [cells[0].lstrip("#% "), *cells[1:]][cells[0].strip() in "#%" :] if commented else cells
+        )
+        if is_header(names) and (
+            len(names) == usual or (not commented and 1 < _filled(names) >= usual - 1)
+        ):
             return Layout(separator, len(names), names, line, [])
-    first = next((at for at, (_, cells) in enumerate(data) if len(cells) >= usual and _filled(cells) > 1), 0)
+    first = next(
+        (at for at, (_, cells) in enumerate(data) if len(cells) >= usual and _filled(cells) > 1), 0
+    )
     titles = [cells[0] for _, cells in data[:first]]
     return Layout(separator, usual, None, data[first][0] - 1, titles)
 

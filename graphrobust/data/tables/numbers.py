@@ -32,7 +32,9 @@ def numbers(table: Table, columns: Sequence[int], decimal: str | None, remedy: s
         row, at = divmod(int(np.isfinite(values).argmin()), len(columns))
         text, name = table.cell(row, columns[at]), table.name(columns[at])
         if other in text and text.strip("+-.,0123456789") == "" and not decimal:
-            raise table.error(row, f"'{text}' in '{name}' is ambiguous. Give the decimal mark: --decimal . or ,")
+            raise table.error(
+                row, f"'{text}' in '{name}' is ambiguous. Give the decimal mark: --decimal . or ,"
+            )
         problem = f"'{text}' in '{name}' is not a finite number" if text else f"'{name}' is empty"
         raise table.error(row, f"{problem}. Correct it{remedy}.")
     return values
@@ -40,8 +42,16 @@ def numbers(table: Table, columns: Sequence[int], decimal: str | None, remedy: s
 
 def _decimal_mark(table: Table, cells: str) -> str:
     """A comma, if one stands where no thousands mark could, or at all between semicolons."""
-    telling = "true" if table.separator == ";" else f"NOT regexp_full_match(cell, '{_GROUPED.format(',', '.')}')"
+    telling = (
+        "true"
+        if table.separator == ";"
+        else f"NOT regexp_full_match(cell, '{_GROUPED.format(',', '.')}')"
+    )
     commas = rf"regexp_full_match(cell, '[-+]?\d*,\d+([eE][-+]?\d+)?') AND {telling}"
     return (
-        "," if table.query(f"SELECT 1 FROM {cells} WHERE contains(cell, ',') AND {commas} LIMIT 1").fetchall() else "."
+        ","
+        if table.query(
+            f"SELECT 1 FROM {cells} WHERE contains(cell, ',') AND {commas} LIMIT 1"
+        ).fetchall()
+        else "."
     )

@@ -59,7 +59,9 @@ class Table:
         with path.open("rb") as file:
             is_parquet = file.read(4) == b"PAR1"
         location = glob.escape(str(path.absolute()))
-        self.width = self._load_parquet(location) if is_parquet else self._load_text(location, is_header)
+        self.width = (
+            self._load_parquet(location) if is_parquet else self._load_text(location, is_header)
+        )
 
     def find(self, flag: str, chosen: str | None, usual_names: Sequence[str]) -> int | None:
         """The column that the user chose, by name or by number from 1, or else the first with a usual name."""
@@ -68,14 +70,18 @@ class Table:
             return self.header.index(chosen)
         for name in usual_names if chosen is None else [plain(chosen)]:
             if names.count(name) > 1:
-                raise InputError(f"{self.path} has two columns called '{name}'. Rename one, or give {flag} a number.")
+                raise InputError(
+                    f"{self.path} has two columns called '{name}'. Rename one, or give {flag} a number."
+                )
             if name in names:
                 return names.index(name)
         if chosen is None:
             return None
         if chosen.isdecimal() and 1 <= int(chosen) <= self.width:
             return int(chosen) - 1
-        raise InputError(f"{self.path} has no column '{chosen}' for {flag}. {self.describe_columns()}")
+        raise InputError(
+            f"{self.path} has no column '{chosen}' for {flag}. {self.describe_columns()}"
+        )
 
     def describe_columns(self) -> str:
         if self.header is None:
@@ -86,14 +92,19 @@ class Table:
         return self.header[column] if self.header else f"column {column + 1}"
 
     def texts(self, column: int) -> list[str | None]:
-        return [text for (text,) in self.query(f"SELECT {text_of(f'c{column}')} FROM cells").fetchall()]
+        return [
+            text for (text,) in self.query(f"SELECT {text_of(f'c{column}')} FROM cells").fetchall()
+        ]
 
     def is_empty(self, column: int) -> bool:
         return not self.query(f"SELECT 1 FROM cells WHERE trim(c{column}) <> '' LIMIT 1").fetchall()
 
     def lookup(self, columns: Sequence[int], ids: Sequence[str]) -> list[np.ndarray]:
         """For each column, where each cell is in `ids`: -1 for a cell that is not there."""
-        self.query("CREATE OR REPLACE TABLE ids AS SELECT unnest(from_json(?, '[\"VARCHAR\"]')) id", json.dumps(ids))
+        self.query(
+            "CREATE OR REPLACE TABLE ids AS SELECT unnest(from_json(?, '[\"VARCHAR\"]')) id",
+            json.dumps(ids),
+        )
         positions = []
         for column in columns:
             text, nodes = text_of(f"c{column}"), np.full(len(self), -1)
@@ -102,12 +113,16 @@ class Table:
                 if (nodes < 0).any():
                     sql = f"SELECT cells.rowid AS row, ids.rowid AS node FROM cells JOIN ids ON {same}"
                     found = self.query(sql).fetchnumpy()
-                    nodes[found["row"]] = np.where(nodes[found["row"]] < 0, found["node"], nodes[found["row"]])
+                    nodes[found["row"]] = np.where(
+                        nodes[found["row"]] < 0, found["node"], nodes[found["row"]]
+                    )
             positions.append(nodes)
         return positions
 
     def cell(self, row: int, column: int) -> str:
-        return self.query(f"SELECT coalesce(trim(c{column}), '') FROM cells WHERE rowid = ?", int(row)).fetchall()[0][0]
+        return self.query(
+            f"SELECT coalesce(trim(c{column}), '') FROM cells WHERE rowid = ?", int(row)
+        ).fetchall()[0][0]
 
     def query(self, sql: str, *values: Any) -> "DuckDBPyConnection":
         return self.database.execute(sql, values)
@@ -122,14 +137,21 @@ class Table:
         with open_text(self.path) as file:
             rows = numbered_rows(file, self.separator)
             lines = (line for line, cells in rows if line > self._start and not is_comment(cells))
-            return InputError(f"{self.path}, line {next(islice(lines, row, None), 'near the end')}: {problem}")
+            return InputError(
+                f"{self.path}, line {next(islice(lines, row, None), 'near the end')}: {problem}"
+            )
 
     def _load_parquet(self, location: str) -> int:
-        size = self.query("SELECT sum(total_uncompressed_size), sum(num_values) FROM parquet_metadata(?)", location)
+        size = self.query(
+            "SELECT sum(total_uncompressed_size), sum(num_values) FROM parquet_metadata(?)",
+            location,
+        )
         stored, values = size.fetchall()[0]
         check_expansion(self.path, max(stored or 0, values or 0))
         source = "read_parquet(?, hive_partitioning = false)"
-        self.header = [column[0] for column in self.query(f"DESCRIBE FROM {source}", location).fetchall()]
+        self.header = [
+            column[0] for column in self.query(f"DESCRIBE FROM {source}", location).fetchall()
+        ]
         columns = ", ".join(f"#{k + 1}::VARCHAR AS c{k}" for k in range(len(self.header)))
         self.query(f"CREATE TABLE cells AS SELECT {columns} FROM {source}", location)
         return len(self.header)
@@ -141,7 +163,9 @@ class Table:
         self.header = layout.header and [unguarded(name) for name in layout.header]
         if layout.titles:
             log.info("%s: passed over the title '%s'.", self.path, " / ".join(layout.titles)[:80])
-        names = [f"c{k}" for k in range(layout.width + 1)]  # one more, to catch rows that are too long
+        names = [
+            f"c{k}" for k in range(layout.width + 1)
+        ]  # one more, to catch rows that are too long
         spaced = layout.separator == WHITESPACE
         source = (
             "read_csv(?, delim = ?, quote = ?, escape = ?, skip = ?, compression = ?, columns = ?, header = false, "
@@ -158,13 +182,19 @@ class Table:
             location, "\1" if spaced else layout.separator, quote, quote, layout.start,
             "gzip" if compressed else "none", dict.fromkeys(names[:1] if spaced else names, "VARCHAR"),
         )  # fmt: skip
-        for (row,) in self.query(f"SELECT rowid FROM cells WHERE trim({names[-1]}) <> '' LIMIT 1").fetchall():
-            raise self.error(row, f"it has more than {layout.width} cells. Quote text that holds the separator.")
+        for (row,) in self.query(
+            f"SELECT rowid FROM cells WHERE trim({names[-1]}) <> '' LIMIT 1"
+        ).fetchall():
+            raise self.error(
+                row, f"it has more than {layout.width} cells. Quote text that holds the separator."
+            )
         return layout.width
 
 
 def unguarded(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and re.fullmatch(NEEDS_GUARD, cell[1:]) else cell.strip()
+    return (
+        cell[1:] if cell.startswith("'") and re.fullmatch(NEEDS_GUARD, cell[1:]) else cell.strip()
+    )
 
 
 @contextmanager
@@ -178,7 +208,16 @@ def open_table(path: PathLike, is_header: HeaderTest) -> Iterator[Table]:
             database.execute("SET enable_progress_bar = false")
             yield Table(file, database, is_header)
     except UnicodeDecodeError as error:
-        raise InputError(f"{file} is not UTF-8 text. Save it as 'CSV UTF-8', or as Parquet.") from error
-    except (duckdb.InvalidInputException, duckdb.IOException, duckdb.ConversionException, csv.Error) as error:
+        raise InputError(
+            f"{file} is not UTF-8 text. Save it as 'CSV UTF-8', or as Parquet."
+        ) from error
+    except (
+        duckdb.InvalidInputException,
+        duckdb.IOException,
+        duckdb.ConversionException,
+        csv.Error,
+    ) as error:
         cause = " ".join(str(error).split("Possible")[0].split())[:200]
-        raise InputError(f"{file} cannot be read as a table ({cause}). Save it as 'CSV UTF-8'.") from error
+        raise InputError(
+            f"{file} cannot be read as a table ({cause}). Save it as 'CSV UTF-8'."
+        ) from error

@@ -60,28 +60,46 @@ class Audit:
 
 
 def plan_audit(
-    trained: TrainedModel, graph: Graph, ratios: Sequence[float], seed: int, runtime: Runtime, *, true_labels: bool
+    trained: TrainedModel,
+    graph: Graph,
+    ratios: Sequence[float],
+    seed: int,
+    runtime: Runtime,
+    *,
+    true_labels: bool,
 ) -> Audit:
     entry, dataset = trained.model_entry(), graph.origin.dataset
     require_clean(graph)
     entry.require_threat("evasion")
     trained.require_match(graph)
     if not budget_of(min(ratios), graph):
-        raise InputError(f"Ratio {min(ratios):g} of {graph.num_edges} edges is less than one flip. Raise --ratio.")
+        raise InputError(
+            f"Ratio {min(ratios):g} of {graph.num_edges} edges is less than one flip. Raise --ratio."
+        )
     nodes = visible_nodes(graph, "test")
-    gradient = edge_gradient_size(AttackTask(graph, 0, "evasion", nodes, seed, *runtime, victim=trained))
+    gradient = edge_gradient_size(
+        AttackTask(graph, 0, "evasion", nodes, seed, *runtime, victim=trained)
+    )
     all_pairs = not isinstance(entry, UserEntry) and entry.load().linear_in_edges
-    attacks = suite.suite(len(nodes), all_pairs=all_pairs, adaptive=gradient is not None, true_labels=true_labels)
+    attacks = suite.suite(
+        len(nodes), all_pairs=all_pairs, adaptive=gradient is not None, true_labels=true_labels
+    )
 
     content = (graph.digest, vars(graph.origin), vars(graph.names))
     clean = _SaveStep(stored_name("graphs", ".npz", [dataset], content), graph.save).product
-    saved = _SaveStep(stored_name("checkpoints", ".safetensors", [entry.name], trained.digest), trained.save)
+    saved = _SaveStep(
+        stored_name("checkpoints", ".safetensors", [entry.name], trained.digest), trained.save
+    )
     audited, mlp = Fit(saved, Code.named(entry.name, Path(), MODELS.__getitem__)), MODELS["mlp"]
     mlp_code = Code(mlp.name, mlp.target)
     floor = Fit(TrainStep(clean, mlp_code, trained.info.seed, {}, [mlp.resolve()]), mlp_code)
 
     def cell(
-        name: str, fit: Fit, tested: Product, attack: suite.SuiteAttack | None = None, ratio: float | None = None
+        name: str,
+        fit: Fit,
+        tested: Product,
+        attack: suite.SuiteAttack | None = None,
+        ratio: float | None = None,
     ) -> Cell:
         step = CellStep(tested, fit, None, Measures(DEFAULT_HOPS))
         identity = {
@@ -101,6 +119,12 @@ def plan_audit(
             cells.append(cell(entry.name, audited, step.product, attack, ratio))
     about, identities = f"Audit suite {suite.VERSION}", [each.identity for each in cells]
     manifest = Manifest(
-        f"audit of {entry.name}", about, "accuracy", [], "", component_versions() | machine(), identities
+        f"audit of {entry.name}",
+        about,
+        "accuracy",
+        [],
+        "",
+        component_versions() | machine(),
+        identities,
     )
     return Audit(manifest, cells, gradient)

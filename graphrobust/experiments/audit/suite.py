@@ -28,5 +28,7 @@ def suite(nodes: int, *, all_pairs: bool, adaptive: bool, true_labels: bool) -> 
             ("pgd" if dense else "prbcd", "tanh-margin"),
             ("grbcd", "masked-cross-entropy"),
         ):
-            attacks.append(SuiteAttack(method, aim, {"loss": loss, "steps": 100, "true_labels": true_labels}))
+            attacks.append(
+                SuiteAttack(method, aim, {"loss": loss, "steps": 100, "true_labels": true_labels})
+            )
     return attacks

@@ -50,14 +50,20 @@ class CellStep(Step):
 
     @cached_property
     def key(self) -> str:
-        return digest([component_versions(), self.graph.path, self.fit.key, vars(self.measures)])[:20]
+        return digest([component_versions(), self.graph.path, self.fit.key, vars(self.measures)])[
+            :20
+        ]
 
     @property
     def outputs(self) -> Sequence[str]:
         return [f"cells/{self.key}.json"]
 
     def needs(self, folder: Path) -> list[Product]:
-        return [self.graph, *self.fit.needs(folder), *(self.twin.needs(folder) if self.twin else [])]
+        return [
+            self.graph,
+            *self.fit.needs(folder),
+            *(self.twin.needs(folder) if self.twin else []),
+        ]
 
     def run(self, folder: Path, runtime: Runtime) -> None:
         from graphrobust.analysis.evaluation import evaluate
@@ -95,11 +101,15 @@ class CellStep(Step):
                 f"--device={runtime.device}", f"--threads={record['threads']}", f"--seed={record['train_seed']}",
                 *(f"--set={key}={value}" for key, value in record["params"].items()),
             ]  # fmt: skip
-            with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+            with psutil.Popen(
+                command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+            ) as process:
                 while process.poll() is None:
                     with suppress(psutil.NoSuchProcess):
                         peak = max(peak, process.memory_info().rss)
                     time.sleep(0.005)
         if process.returncode:
-            raise WorkError(f"The training that measures memory ended with status {process.returncode}.")
+            raise WorkError(
+                f"The training that measures memory ended with status {process.returncode}."
+            )
         return peak

@@ -61,8 +61,13 @@ class DaskWorkers(Workers):
             runtime = runtime._replace(threads=max(1, (runtime.threads or CPU_COUNT) // jobs))
         super().__init__(runtime)
         self._workers, self._recount_at = 0, 0.0
-        self._client = self._stack.enter_context(self._connect(scheduler) if scheduler else self._start(jobs))
-        self._futures, self._running = as_completed(loop=self._client.loop), dict[str, list[tuple[Step, Path]]]()
+        self._client = self._stack.enter_context(
+            self._connect(scheduler) if scheduler else self._start(jobs)
+        )
+        self._futures, self._running = (
+            as_completed(loop=self._client.loop),
+            dict[str, list[tuple[Step, Path]]](),
+        )
         self._batch: list[tuple[Step, Path]] = []
         self._ended: list[tuple[Step, Failure | None]] = []
 
@@ -78,7 +83,9 @@ class DaskWorkers(Workers):
             client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             self.close()
-            raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}. Check the address.") from error
+            raise InputError(
+                f"Cannot reach a Dask scheduler at {address}: {error}. Check the address."
+            ) from error
         if not client.nthreads():
             log.info("The scheduler has no workers yet. Waiting for one.")
         return client
@@ -90,7 +97,9 @@ class DaskWorkers(Workers):
     @property
     def has_room(self) -> bool:
         """A few steps wait behind each that runs, so no worker idles. More would only hold their files in memory."""
-        if time.monotonic() > self._recount_at:  # asking costs a round trip, as much as a small step
+        if (
+            time.monotonic() > self._recount_at
+        ):  # asking costs a round trip, as much as a small step
             self._workers, self._recount_at = len(self._client.nthreads()), time.monotonic() + 2
         return len(self._running) < _STEPS_PER_WORKER * max(1, self._workers)
 
@@ -108,9 +117,14 @@ class DaskWorkers(Workers):
             self._batch = []
 
     def _submit(self, steps: list[tuple[Step, Path]]) -> None:
-        jobs, key = [self._job(*each) for each in steps], f"{type(steps[0][0]).__name__}-{uuid.uuid4().hex}"
+        jobs, key = (
+            [self._job(*each) for each in steps],
+            f"{type(steps[0][0]).__name__}-{uuid.uuid4().hex}",
+        )
         # As bytes, since Dask would search the jobs for tasks.
-        self._futures.add(self._client.submit(_work, component_versions(), pickle.dumps(jobs), key=key))
+        self._futures.add(
+            self._client.submit(_work, component_versions(), pickle.dumps(jobs), key=key)
+        )
         self._running[key] = steps
 
     def _job(self, step: Step, folder: Path) -> _Job:
@@ -129,7 +143,9 @@ class DaskWorkers(Workers):
         steps = self._running.pop(future.key)
         try:
             results = future.result()
-        except Exception as error:  # the task killed one worker after another, or the scheduler is gone
+        except (
+            Exception
+        ) as error:  # the task killed one worker after another, or the scheduler is gone
             results = [_Result(Failure("failed", describe_failure(error)), {}, [])]
         for (step, folder), result in zip(steps, cycle(results)):
             for level, notice in result.notices:
@@ -152,7 +168,11 @@ def _work(versions: dict[str, str], pickled: bytes) -> list[_Result]:
 
 
 def _run(job: _Job) -> _Result:
-    worker, logger, notices = get_worker(), logging.getLogger("graphrobust"), BufferingHandler(sys.maxsize)
+    worker, logger, notices = (
+        get_worker(),
+        logging.getLogger("graphrobust"),
+        BufferingHandler(sys.maxsize),
+    )
     with _ONE_STEP, tempfile.TemporaryDirectory() as scratch, redirect_stdout(sys.stderr):
         folder, runtime = job.folder or Path(scratch), job.runtime
         for path, content in job.files.items():
@@ -161,10 +181,16 @@ def _run(job: _Job) -> _Result:
             _take_gpu(int(worker.name))
         logger.setLevel(logging.DEBUG)
         logger.handlers, logger.propagate = [notices], False
-        failure = attempt(job.step, folder, runtime._replace(threads=runtime.threads or worker.state.nthreads))
-        written = [] if job.folder else [path for path in job.step.outputs if (folder / path).exists()]
+        failure = attempt(
+            job.step, folder, runtime._replace(threads=runtime.threads or worker.state.nthreads)
+        )
+        written = (
+            [] if job.folder else [path for path in job.step.outputs if (folder / path).exists()]
+        )
         files = {path: (folder / path).read_bytes() for path in written}
-    return _Result(failure, files, [(notice.levelno, notice.getMessage()) for notice in notices.buffer])
+    return _Result(
+        failure, files, [(notice.levelno, notice.getMessage()) for notice in notices.buffer]
+    )
 
 
 def _take_gpu(worker_number: int) -> None:

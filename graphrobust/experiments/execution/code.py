@@ -34,8 +34,12 @@ class Code:
             finder.run_script(str(file))
         except (SyntaxError, ValueError) as error:
             raise InputError(f"Cannot load {name}: {error}. Correct the file.") from error
-        paths = sorted({Path(path) for module in finder.modules.values() if (path := vars(module)["__file__"])})
-        files = tuple((path.relative_to(file.parent).as_posix(), path.read_bytes()) for path in paths)
+        paths = sorted(
+            {Path(path) for module in finder.modules.values() if (path := vars(module)["__file__"])}
+        )
+        files = tuple(
+            (path.relative_to(file.parent).as_posix(), path.read_bytes()) for path in paths
+        )
         return Code(name.strip(), f"{file}:{attribute}", files)
 
     @cached_property
@@ -51,7 +55,10 @@ class Code:
         """The target as this machine can load it: the user's files themselves if they are here unchanged."""
         place, _, attribute = self.target.rpartition(":")
         folder = Path(place).parent
-        if all((folder / path).is_file() and (folder / path).read_bytes() == source for path, source in self.files):
+        if all(
+            (folder / path).is_file() and (folder / path).read_bytes() == source
+            for path, source in self.files
+        ):
             return self.target
         return f"{Path(_unpacked(self.files).name) / Path(place).name}:{attribute}"
 
@@ -69,7 +76,11 @@ def _package_digest(package: str) -> str:
     """Of its source, which is found without importing it."""
     spec = find_spec(package) if package.isidentifier() else None
     if spec is None:
-        raise InputError(f"There is no package '{package}'. Write package.module:Name or file.py:Name.")
+        raise InputError(
+            f"There is no package '{package}'. Write package.module:Name or file.py:Name."
+        )
     folders = [Path(folder) for folder in spec.submodule_search_locations or ()]
-    files = [file for folder in folders for file in sorted(folder.rglob("*.py"))] or [Path(str(spec.origin))]
+    files = [file for folder in folders for file in sorted(folder.rglob("*.py"))] or [
+        Path(str(spec.origin))
+    ]
     return digest([file_digest(file) for file in files])

@@ -30,9 +30,13 @@ class Resources:
     def __post_init__(self) -> None:
         checked("--jobs", self.jobs, Depth)
         device = choose("device", self.runtime.device, DEVICES)
-        check_runtime("auto" if self.scheduler else device, self.runtime.threads)  # a cluster has its own GPUs
+        check_runtime(
+            "auto" if self.scheduler else device, self.runtime.threads
+        )  # a cluster has its own GPUs
         if self.scheduler is not None and self.jobs > 1:
-            raise InputError("Give either --jobs, for a local cluster, or --scheduler, for an existing one.")
+            raise InputError(
+                "Give either --jobs, for a local cluster, or --scheduler, for an existing one."
+            )
 
     def workers(self) -> Workers:
         if self.jobs == 1 and self.scheduler is None:
@@ -46,7 +50,9 @@ def is_done(record: Record | None) -> bool:
     return record is not None and record["status"] == "ok"
 
 
-def execute(cells: Sequence[Cell], manifest: Manifest, store: Store, resources: Resources) -> list[Record]:
+def execute(
+    cells: Sequence[Cell], manifest: Manifest, store: Store, resources: Resources
+) -> list[Record]:
     """A record for each cell. Those that are done are kept, and all others are tried."""
     records = [store.record(cell.identity) for cell in cells]
     pending: dict[str, list[int]] = defaultdict(list)
@@ -62,18 +68,29 @@ def execute(cells: Sequence[Cell], manifest: Manifest, store: Store, resources: 
         nonlocal due
         started = time.monotonic()
         with store.publishing(manifest, list(filter(None, records)), len(cells)):
-            due = time.monotonic() + 50 * (time.monotonic() - started)  # so it takes 2% of the time at most
+            due = time.monotonic() + 50 * (
+                time.monotonic() - started
+            )  # so it takes 2% of the time at most
 
     if pending:
-        log.info("%s of %s cells are to be run.", f"{sum(map(len, pending.values())):,}", f"{len(cells):,}")
+        log.info(
+            "%s of %s cells are to be run.",
+            f"{sum(map(len, pending.values())):,}",
+            f"{len(cells):,}",
+        )
         goals = [cells[numbers[0]].step for numbers in pending.values()]
-        with closing(resources.workers()) as workers, track(f"{manifest.name}, cells", len(goals)) as advance:
+        with (
+            closing(resources.workers()) as workers,
+            track(f"{manifest.name}, cells", len(goals)) as advance,
+        ):
             try:
                 publish()
                 for step, failure in Schedule(goals, store.folder, workers).run():
                     for number in pending[step.key]:
                         identity = cells[number].identity
-                        store.note_failure(identity, *failure) if failure else store.forget_failure(identity)
+                        store.note_failure(identity, *failure) if failure else store.forget_failure(
+                            identity
+                        )
                         records[number] = store.record(identity)
                     advance(1)
                     if time.monotonic() > due:

@@ -52,10 +52,16 @@ class Schedule(Generic[G]):
             needs = self._steps[name].needs(self._folder)
         except InputError as error:
             return self._end(name, Failure("failed", str(error)))
-        missing = {need.step.outputs[0]: need.step for need in needs if not (self._folder / need.path).exists()}
+        missing = {
+            need.step.outputs[0]: need.step
+            for need in needs
+            if not (self._folder / need.path).exists()
+        }
         if ended := [other for other in missing if other in self._ended]:
             return self._end(
-                name, self._ended[ended[0]] or Failure("failed", f"{ended[0]} was deleted during the run.")
+                name,
+                self._ended[ended[0]]
+                or Failure("failed", f"{ended[0]} was deleted during the run."),
             )
         if not missing:
             return heapq.heappush(self._ready, (self._ranks[name], name))

@@ -33,11 +33,16 @@ if TYPE_CHECKING:
 @cache
 def component_versions() -> dict[str, str]:
     """What results depend on. A build's suffix is left out, so that a laptop can drive a GPU cluster."""
-    return {"graphrobust": __version__} | {name: version(name).partition("+")[0] for name in ("torch", "numpy")}
+    return {"graphrobust": __version__} | {
+        name: version(name).partition("+")[0] for name in ("torch", "numpy")
+    }
 
 
 def machine() -> dict[str, str]:
-    return {"python": platform.python_version(), "platform": f"{platform.system()} {platform.machine()}"}
+    return {
+        "python": platform.python_version(),
+        "platform": f"{platform.system()} {platform.machine()}",
+    }
 
 
 def stored_name(kind: str, suffix: str, words: Iterable[object], *content: Any) -> str:
@@ -102,7 +107,9 @@ class GraphStep(Step):
 
     @cached_property
     def outputs(self) -> Sequence[str]:
-        return [stored_name("graphs", ".npz", [self.dataset, f"s{self.seed}"], self.content, self.seed)]
+        return [
+            stored_name("graphs", ".npz", [self.dataset, f"s{self.seed}"], self.content, self.seed)
+        ]
 
     def run(self, folder: Path, runtime: Runtime) -> None:
         source = self.options.get("source")
@@ -113,7 +120,9 @@ class GraphStep(Step):
                 graph = generate(seed=self.seed, **self.options)
         except InputError as error:
             if self.optional:
-                raise NotApplicableError(f"{self.dataset} is optional, and was not loaded. {error}") from error
+                raise NotApplicableError(
+                    f"{self.dataset} is optional, and was not loaded. {error}"
+                ) from error
             raise
         graph.save(folder / self.outputs[0])
 
@@ -147,13 +156,17 @@ class AdoptStep(Step):
     @cached_property
     def outputs(self) -> Sequence[str]:
         words = [_origin(self.graph), self.options["method"], self.options["ratio"]]
-        return [stored_name("graphs", ".npz", words, self.graph.path, self.file.digest, self.options)]
+        return [
+            stored_name("graphs", ".npz", words, self.graph.path, self.file.digest, self.options)
+        ]
 
     def needs(self, folder: Path) -> list[Product]:
         return [self.graph]
 
     def run(self, folder: Path, runtime: Runtime) -> None:
-        adopt(open_graph(folder / self.graph.path), self.file.path, **self.options).save(folder / self.outputs[0])
+        adopt(open_graph(folder / self.graph.path), self.file.path, **self.options).save(
+            folder / self.outputs[0]
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,8 +183,18 @@ class TrainStep(Step):
 
     @cached_property
     def outputs(self) -> Sequence[str]:
-        content = (self.graph.path, self.code.digest, self.seed, self.points, self.weights and self.weights.path)
-        return [stored_name("checkpoints", ".safetensors", [_origin(self.graph), self.code.name], *content)]
+        content = (
+            self.graph.path,
+            self.code.digest,
+            self.seed,
+            self.points,
+            self.weights and self.weights.path,
+        )
+        return [
+            stored_name(
+                "checkpoints", ".safetensors", [_origin(self.graph), self.code.name], *content
+            )
+        ]
 
     def needs(self, folder: Path) -> list[Product]:
         return [self.graph, *([self.weights] if self.weights else [])]
@@ -208,7 +231,10 @@ class Fit:
             return before
         assert isinstance(self.step, TrainStep)
         chosen = stored_training(folder / before[-1].path)["params"]
-        return [*before, TrainStep(self.step.graph, self.code, self.step.seed, chosen, [chosen]).product]
+        return [
+            *before,
+            TrainStep(self.step.graph, self.code, self.step.seed, chosen, [chosen]).product,
+        ]
 
     def load(self, folder: Path) -> "TrainedModel":
         from graphrobust.training.checkpoint import load_checkpoint
@@ -230,16 +256,24 @@ class AttackStep(Step):
     def outputs(self) -> Sequence[str]:
         content = (self.graph.path, self.code.digest, self.options, self.victim and self.victim.key)
         words = [_origin(self.graph), self.code.name]
-        return [stored_name("graphs", ".npz", [*words, ratio], ratio, *content) for ratio in self.ratios]
+        return [
+            stored_name("graphs", ".npz", [*words, ratio], ratio, *content) for ratio in self.ratios
+        ]
 
     def needs(self, folder: Path) -> list[Product]:
         return [self.graph, *(self.victim.needs(folder) if self.victim else [])]
 
     def run(self, folder: Path, runtime: Runtime) -> None:
         code, resume = self.code, folder / f".resume-{Path(self.outputs[0]).stem}"
-        entry = replace(ATTACKS[code.local_target()], name=code.name) if code.files else ATTACKS[code.name]
+        entry = (
+            replace(ATTACKS[code.local_target()], name=code.name)
+            if code.files
+            else ATTACKS[code.name]
+        )
         missing = {
-            ratio: path for ratio, path in zip(self.ratios, self.outputs, strict=True) if not (folder / path).exists()
+            ratio: path
+            for ratio, path in zip(self.ratios, self.outputs, strict=True)
+            if not (folder / path).exists()
         }
         graphs = attack_series(
             open_graph(folder / self.graph.path), entry, list(missing),
@@ -252,7 +286,11 @@ class AttackStep(Step):
 
 
 def entry_of(code: Code) -> ModelEntry:
-    return UserEntry(code.name, code.local_target(), "A user's own") if code.files else MODELS[code.name]
+    return (
+        UserEntry(code.name, code.local_target(), "A user's own")
+        if code.files
+        else MODELS[code.name]
+    )
 
 
 def stored_training(checkpoint: Path) -> dict[str, Any]:

@@ -24,7 +24,9 @@ def attempt(step: Step, folder: Path, runtime: Runtime) -> Failure | None:
     except NotApplicableError as error:
         return Failure("skipped", str(error))
     except (Exception, SystemExit) as error:
-        if isinstance(error.__context__, KeyboardInterrupt):  # an interrupted import can surface as any error
+        if isinstance(
+            error.__context__, KeyboardInterrupt
+        ):  # an interrupted import can surface as any error
             raise
         log.debug("%s", traceback.format_exc())
         return Failure("failed", describe_failure(error))

@@ -22,7 +22,9 @@ class Gates:
     def __post_init__(self) -> None:
         for flag, limit in (("--min-accuracy", self.min_accuracy), ("--max-drop", self.max_drop)):
             if limit is not None and not 0 <= limit <= 1:
-                raise InputError(f"{flag} is {limit:g}, but it is a fraction from 0 to 1: write 60% as 0.6.")
+                raise InputError(
+                    f"{flag} is {limit:g}, but it is a fraction from 0 to 1: write 60% as 0.6."
+                )
 
     def __bool__(self) -> bool:
         return self.min_accuracy is not None or self.max_drop is not None
@@ -35,14 +37,20 @@ class Gates:
                 "name a graph, or add `-` after `attack`."
             )
         if self and is_empty_attack(record):
-            raise InputError(f"A gate refuses ratio {record['ratio']:g}, which is less than one flip. Raise it.")
+            raise InputError(
+                f"A gate refuses ratio {record['ratio']:g}, which is less than one flip. Raise it."
+            )
         misses = []
         if self.min_accuracy is not None and record["accuracy"] < self.min_accuracy - ROUNDING:
             misses.append(f"accuracy {record['accuracy']:.4f} is below {self.min_accuracy:g}")
         if self.max_drop is not None:
             drop = record["accuracy_drop"]
             if drop is None:
-                remedy = "Train without --no-clean-twin" if record.get("method") else "Add an `attack` stage"
+                remedy = (
+                    "Train without --no-clean-twin"
+                    if record.get("method")
+                    else "Add an `attack` stage"
+                )
                 raise InputError(f"--max-drop has no drop in accuracy to test. {remedy}.")
             if drop > self.max_drop + ROUNDING:
                 misses.append(f"the drop of {drop:.4f} is above {self.max_drop:g}")

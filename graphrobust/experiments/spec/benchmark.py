@@ -9,7 +9,14 @@ from typing import Any
 from graphrobust.attacks import ATTACKS
 from graphrobust.data.datasets import NAMES
 from graphrobust.experiments.spec import choices
-from graphrobust.experiments.spec.choices import AttackChoice, C, DatasetChoice, ModelChoice, matching, params_by_model
+from graphrobust.experiments.spec.choices import (
+    AttackChoice,
+    C,
+    DatasetChoice,
+    ModelChoice,
+    matching,
+    params_by_model,
+)
 from graphrobust.experiments.spec.schema import PACKAGED, GateSpec, Spec, parse_spec
 from graphrobust.experiments.spec.yaml_file import YamlFile
 from graphrobust.models import MODELS
@@ -41,7 +48,9 @@ class Benchmark:
 
     @staticmethod
     def read(path: Path) -> "Benchmark":
-        return Benchmark.of(YamlFile.read(path), path.stem, Path() if path.parent == PACKAGED else path.parent)
+        return Benchmark.of(
+            YamlFile.read(path), path.stem, Path() if path.parent == PACKAGED else path.parent
+        )
 
     @staticmethod
     def of(file: YamlFile, default_name: str, folder: Path) -> "Benchmark":
@@ -54,15 +63,26 @@ class Benchmark:
                     found.append(choose(part, folder))
             return choices.named(found)
 
-        datasets, attacks = resolved("datasets", choices.dataset_choice), resolved("attacks", choices.attack_choice)
+        datasets, attacks = (
+            resolved("datasets", choices.dataset_choice),
+            resolved("attacks", choices.attack_choice),
+        )
         models, seeds = resolved("models", choices.model_choice), list(dict.fromkeys(spec.seeds))
-        benchmark = Benchmark(spec.name or default_name, spec, file, folder, datasets, attacks, models, seeds)
+        benchmark = Benchmark(
+            spec.name or default_name, spec, file, folder, datasets, attacks, models, seeds
+        )
         benchmark._check()
         return benchmark
 
-    def narrowed(self, only: Sequence[str], without: Sequence[str], seeds: Sequence[int]) -> "Benchmark":
+    def narrowed(
+        self, only: Sequence[str], without: Sequence[str], seeds: Sequence[int]
+    ) -> "Benchmark":
         """The same benchmark with fewer datasets, attacks or models, or with other seeds."""
-        matching([*only, *without], [*self.datasets, *self.attacks, *self.models], "dataset, attack or model")
+        matching(
+            [*only, *without],
+            [*self.datasets, *self.attacks, *self.models],
+            "dataset, attack or model",
+        )
 
         def kept(listed: list[C]) -> list[C]:
             wanted = [choice for choice in listed if any(map(choice.answers_to, only))] or listed
@@ -84,17 +104,28 @@ class Benchmark:
             own = params_by_model(dataset.spec.params, self.models)
         found = {}
         for number, model in enumerate(self.models):
-            params, tune = {**shared[model.name], **model.spec.params, **own[model.name]}, model.spec.tune
+            params, tune = (
+                {**shared[model.name], **model.spec.params, **own[model.name]},
+                model.spec.tune,
+            )
             by_default = tune is None and self.spec.tune and model.entry.grid and not model.weights
             with self.file.at("models", number, "tune"):
                 if by_default or str(tune).lower() == "default":
                     candidates(model.entry, params, True)
                     tune = {
-                        key: values for key, values in model.entry.grid.items() if key not in map(str.lower, params)
+                        key: values
+                        for key, values in model.entry.grid.items()
+                        if key not in map(str.lower, params)
                     }
                 elif tune not in (None, False) and not isinstance(tune, dict):
-                    raise InputError("'tune' takes lists of values, as in {lr: [0.01, 0.05]}, or default.")
-                tune = {key: values for key, values in (tune or {}).items() if key not in own[model.name]}
+                    raise InputError(
+                        "'tune' takes lists of values, as in {lr: [0.01, 0.05]}, or default."
+                    )
+                tune = {
+                    key: values
+                    for key, values in (tune or {}).items()
+                    if key not in own[model.name]
+                }
                 found[model.name] = Settings(params, tune, candidates(model.entry, params, tune))
         return found
 
@@ -105,12 +136,19 @@ class Benchmark:
             if "baseline" in gate:
                 baseline = (self.folder / gate["baseline"]).resolve()
                 if baseline == results.resolve():
-                    raise self.file.error(("gates", number, "baseline"), "The baseline is --out itself. Copy it first.")
+                    raise self.file.error(
+                        ("gates", number, "baseline"),
+                        "The baseline is --out itself. Copy it first.",
+                    )
                 gate["baseline"] = Path(os.path.relpath(baseline, results.resolve())).as_posix()
         return gates
 
     def _check(self) -> None:
-        listed: dict[str, list[Any]] = {"datasets": self.datasets, "attacks": self.attacks, "models": self.models}
+        listed: dict[str, list[Any]] = {
+            "datasets": self.datasets,
+            "attacks": self.attacks,
+            "models": self.models,
+        }
         for key, parts in listed.items():
             seen: dict[str, Any] = {}
             for number, part in enumerate(parts):
@@ -121,7 +159,9 @@ class Benchmark:
                 if earlier is not part and (
                     key != "attacks" or (earlier.base, earlier.traits) != (part.base, part.traits)
                 ):
-                    raise self.file.error((key, number), f"'{part.name}' is listed twice. Remove one, or rename it.")
+                    raise self.file.error(
+                        (key, number), f"'{part.name}' is listed twice. Remove one, or rename it."
+                    )
         for number, gate in enumerate(self.spec.gates):
             with self.file.at("gates", number):
                 self._check_gate(gate)

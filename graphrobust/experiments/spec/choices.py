@@ -30,7 +30,11 @@ class Choice:
     traits: Mapping[str, Any]
 
     def answers_to(self, word: str) -> bool:
-        return word.strip().lower() in (self.name.lower(), self.base.lower(), self.base.rpartition(":")[2].lower())
+        return word.strip().lower() in (
+            self.name.lower(),
+            self.base.lower(),
+            self.base.rpartition(":")[2].lower(),
+        )
 
 
 @dataclass(frozen=True)
@@ -71,25 +75,39 @@ def user_input(text: str, folder: Path) -> Input:
 
 
 def dataset_choice(spec: DatasetSpec, folder: Path) -> DatasetChoice:
-    given = spec.model_dump(exclude_defaults=True, exclude={"dataset", "name", "params", "optional"})
+    given = spec.model_dump(
+        exclude_defaults=True, exclude={"dataset", "name", "params", "optional"}
+    )
     shape = {param.name: given[param.name] for param in csbm.PARAMS if param.name in given}
     tables: dict[str, str] = {key: given[key] for key in ("edges", "node_table") if key in given}
     source = spec.dataset
-    if len(tables) != (2 if source is None else 0) and not (shape and source is None and not tables):
+    if len(tables) != (2 if source is None else 0) and not (
+        shape and source is None and not tables
+    ):
         raise InputError("Give either 'dataset', or both 'edges' and 'node_table'.")
     name = None if tables else (source or "csbm").strip().lower().replace("_", "-")
     options, files = dict(given), tables
     if name in NAMES:
-        options = {**(asdict(DATASETS[name].preparation) if name in DATASETS else {}), **options, "source": name}
+        options = {
+            **(asdict(DATASETS[name].preparation) if name in DATASETS else {}),
+            **options,
+            "source": name,
+        }
     elif source:
-        if not (spec.optional or Path(source).suffix or "/" in source or (folder / source).exists()):
+        if not (
+            spec.optional or Path(source).suffix or "/" in source or (folder / source).exists()
+        ):
             raise unknown_name("dataset or file", source, NAMES)
         files = {"source": source}
     if name == "csbm":
         options |= csbm.check_params(resolve("csbm", csbm.PARAMS, shape))
     else:
         refuse_unused(shape, "other graphs", "a cSBM graph")
-    base = name if name in NAMES else Path(Path(source or tables["node_table"]).name.removesuffix(".gz")).stem
+    base = (
+        name
+        if name in NAMES
+        else Path(Path(source or tables["node_table"]).name.removesuffix(".gz")).stem
+    )
     if spec.split and is_recipe(spec.split) and not (folder / spec.split).is_file():
         check_recipe(spec.split)
     elif spec.split:
@@ -111,7 +129,9 @@ def attack_choice(spec: AttackSpec, folder: Path) -> AttackChoice:
             raise InputError("With 'from', give the 'threat', and no 'params', 'aim' or 'backend'.")
         method = (spec.method or "adopted").strip().lower()
         traits = {"threat": spec.threat, "backend": "adopted"}
-        return AttackChoice(spec.name or "", method, traits, None, spec.threat, None, {}, False, spec)
+        return AttackChoice(
+            spec.name or "", method, traits, None, spec.threat, None, {}, False, spec
+        )
     if spec.method is None or spec.from_holds:
         raise InputError("Give a 'method' to run, or a file to adopt in 'from'.")
     code = Code.named(spec.method, folder, ATTACKS.__getitem__)
@@ -132,8 +152,16 @@ def model_choice(spec: ModelSpec, folder: Path) -> ModelChoice:
     entry, weights = entry_of(code), user_input(spec.weights, folder) if spec.weights else None
     if weights and spec.tune:
         raise InputError("With 'weights' nothing is fitted, so there is nothing to tune.")
-    resolved = {key: value for key, value in entry.resolve(spec.params).items() if key in map(str.lower, spec.params)}
-    traits = {**(spec.params if ":" in entry.name else resolved), "tune": spec.tune, "weights": spec.weights}
+    resolved = {
+        key: value
+        for key, value in entry.resolve(spec.params).items()
+        if key in map(str.lower, spec.params)
+    }
+    traits = {
+        **(spec.params if ":" in entry.name else resolved),
+        "tune": spec.tune,
+        "weights": spec.weights,
+    }
     return ModelChoice(spec.name or "", code.name, traits, code, entry, weights, spec)
 
 
@@ -148,10 +176,14 @@ def named(choices: Sequence[C]) -> list[C]:
             if (key, value) == ("aim", "adaptive")
             or (
                 value is not None
-                and any(traits.get(key, value if key == "aim" else None) != value for traits in others)
+                and any(
+                    traits.get(key, value if key == "aim" else None) != value for traits in others
+                )
             )
         ]
-        names.append(choice.name or (f"{choice.base} ({', '.join(apart)})" if apart else choice.base))
+        names.append(
+            choice.name or (f"{choice.base} ({', '.join(apart)})" if apart else choice.base)
+        )
     return [replace(choice, name=name) for choice, name in zip(choices, names, strict=True)]
 
 
@@ -163,15 +195,25 @@ def matching(words: Sequence[str] | None, choices: Sequence[C], kind: str) -> li
     return [choice for choice in choices if words is None or any(map(choice.answers_to, words))]
 
 
-def params_by_model(given: Mapping[str, Any], models: Sequence[ModelChoice]) -> dict[str, dict[str, Any]]:
+def params_by_model(
+    given: Mapping[str, Any], models: Sequence[ModelChoice]
+) -> dict[str, dict[str, Any]]:
     """`key` is for each model that declares it, and `model.key`, which outranks it, for one."""
     found: dict[str, dict[str, Any]] = {model.name: {} for model in models}
     for text, value in sorted(given.items(), key=lambda item: "." in item[0]):
         owner, _, key = text.rpartition(".")
         declared = {model.name: [param.name for param in model.entry.params] for model in models}
-        takers = matching([owner], models, "model") if owner else [m for m in models if key.lower() in declared[m.name]]
+        takers = (
+            matching([owner], models, "model")
+            if owner
+            else [m for m in models if key.lower() in declared[m.name]]
+        )
         if not takers:
-            raise unknown_name("parameter", key, dict.fromkeys(name for names in declared.values() for name in names))
+            raise unknown_name(
+                "parameter",
+                key,
+                dict.fromkeys(name for names in declared.values() for name in names),
+            )
         for model in takers:
             model.entry.resolve({key: value})
             found[model.name][key.lower() if key.lower() in declared[model.name] else key] = value

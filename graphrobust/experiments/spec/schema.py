@@ -26,14 +26,18 @@ def _number(kind: Any) -> Any:
 
 
 def _word(kind: Any, spell: Callable[[str], str] = str.lower) -> Any:
-    return Annotated[kind, BeforeValidator(lambda value: spell(value) if isinstance(value, str) else value)]
+    return Annotated[
+        kind, BeforeValidator(lambda value: spell(value) if isinstance(value, str) else value)
+    ]
 
 
 def _list(kind: Any, written: Any = None) -> Any:
     """One or more, where one needs no brackets."""
     one = written or kind
     several: Any = Annotated[list[one], Field(min_length=1)]  # type: ignore[valid-type]
-    wrap = BeforeValidator(lambda v: v if isinstance(v, list) else [v], json_schema_input_type=several | one)
+    wrap = BeforeValidator(
+        lambda v: v if isinstance(v, list) else [v], json_schema_input_type=several | one
+    )
     return Annotated[list[kind], Field(min_length=1), wrap]
 
 
@@ -48,7 +52,9 @@ Metric: Any = _word(Literal["accuracy", "balanced_accuracy", "roc_auc"], plain_k
 
 
 class _Part(BaseModel):
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(
+        extra="forbid", coerce_numbers_to_str=True, use_attribute_docstrings=True
+    )
 
     bare: ClassVar[str | None] = None  # the key that a name on its own stands for
 
@@ -58,7 +64,9 @@ class _Part(BaseModel):
         if isinstance(given, str) and cls.bare:
             return {cls.bare: given}
         if not isinstance(given, dict):
-            raise PydanticCustomError("wrong", f"Input should be {'a name or ' * bool(cls.bare)}keys with values")
+            raise PydanticCustomError(
+                "wrong", f"Input should be {'a name or ' * bool(cls.bare)}keys with values"
+            )
         known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in given:
             if plain_key(key) not in known:
@@ -204,10 +212,18 @@ def parse_spec(file: YamlFile) -> Spec:
         if kind == "missing":
             raise file.error(place, f"{key} is missing. Add it.") from None
         if kind == "too_short" or first["input"] is None:
-            raise file.error(place, f"There is nothing in {key}. Give a value, or leave it out.") from None
+            raise file.error(
+                place, f"There is nothing in {key}. Give a value, or leave it out."
+            ) from None
         problem = first["msg"].replace("Input should", "it should")
-        problem = "it should be text without control characters" if kind == "string_pattern_mismatch" else problem
-        raise file.error(place, f"Cannot use {str(first['input'])[:60]} in {key}: {problem}.") from None
+        problem = (
+            "it should be text without control characters"
+            if kind == "string_pattern_mismatch"
+            else problem
+        )
+        raise file.error(
+            place, f"Cannot use {str(first['input'])[:60]} in {key}: {problem}."
+        ) from None
 
 
 def json_schema() -> dict[str, Any]:

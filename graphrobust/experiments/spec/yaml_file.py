@@ -41,15 +41,21 @@ class YamlFile:
     @staticmethod
     def read(path: Path) -> "YamlFile":
         if existing_file(path).stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is larger than a spec may be, {MAX_BYTES // 1024} KiB. Split it.")
+            raise InputError(
+                f"{path} is larger than a spec may be, {MAX_BYTES // 1024} KiB. Split it."
+            )
         file, content = YamlFile(str(path)), path.read_bytes()
         try:
             root = yaml.compose(content, yaml.BaseLoader)
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             cause = ", ".join(filter(None, [error.context, error.problem]))
-            hint = " It has no-break spaces: replace them with plain ones." * ("\xa0".encode() in content)
-            raise InputError(f"{path}, line {line}: this is not valid YAML ({cause}).{hint}") from None
+            hint = " It has no-break spaces: replace them with plain ones." * (
+                "\xa0".encode() in content
+            )
+            raise InputError(
+                f"{path}, line {line}: this is not valid YAML ({cause}).{hint}"
+            ) from None
         except yaml.YAMLError:
             raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
         except RecursionError:
@@ -82,7 +88,9 @@ class YamlFile:
         self._count += 1
         if self._count > MAX_VALUES or len(place) > MAX_DEPTH:
             limits = f"{MAX_VALUES:,} values or {MAX_DEPTH} levels"
-            raise self.error(place, f"With its aliases written out, the spec passes the limit of {limits}.")
+            raise self.error(
+                place, f"With its aliases written out, the spec passes the limit of {limits}."
+            )
         if isinstance(node, yaml.SequenceNode):
             return [self._convert(item, (*place, number)) for number, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
@@ -92,7 +100,13 @@ class YamlFile:
             return node.value
         if text in _WORDS:
             return _WORDS[text]
-        return int(text) if _INTEGER.fullmatch(text) else float(text) if _FLOAT.fullmatch(text) else node.value
+        return (
+            int(text)
+            if _INTEGER.fullmatch(text)
+            else float(text)
+            if _FLOAT.fullmatch(text)
+            else node.value
+        )
 
     def _mapping(self, node: yaml.MappingNode, place: Place) -> dict[str, Any]:
         merged: dict[str, Any] = {}
@@ -101,10 +115,14 @@ class YamlFile:
         for key, value in node.value:
             where = f"{self.source}, line {key.start_mark.line + 1}"
             if not isinstance(key, yaml.ScalarNode):
-                raise InputError(f"{where}: A key must be a word. Put text with braces or brackets in quotes.")
+                raise InputError(
+                    f"{where}: A key must be a word. Put text with braces or brackets in quotes."
+                )
             inner = (*place, plain_key(key.value))
             if inner in seen:
-                raise InputError(f"{where}: '{key.value}' is given twice, first on line {self._lines[inner]}.")
+                raise InputError(
+                    f"{where}: '{key.value}' is given twice, first on line {self._lines[inner]}."
+                )
             seen.add(inner)
             self._lines[inner] = key.start_mark.line + 1
             own[key.value] = self._convert(value, inner)
