@@ -19,13 +19,11 @@ from graphrobust.experiments.execution.steps import (
     machine,
 )
 from graphrobust.experiments.records import Record
+from graphrobust.experiments.spec.attacks import AttackChoice
 from graphrobust.experiments.spec.benchmark import Benchmark, Settings
-from graphrobust.experiments.spec.choices import (
-    AttackChoice,
-    DatasetChoice,
-    ModelChoice,
-    user_input,
-)
+from graphrobust.experiments.spec.choices import user_input
+from graphrobust.experiments.spec.datasets import DatasetChoice
+from graphrobust.experiments.spec.models import ModelChoice
 from graphrobust.experiments.store import Manifest
 from graphrobust.support.errors import InputError, NotApplicableError
 

@@ -22,7 +22,7 @@ from graphrobust.support.files import existing_file
 
 log = logging.getLogger(__name__)
 
-Holds = Literal["edges", "flips"]
+Holds = Literal["flips", "edges"]
 
 
 def read_perturbation(path: Path, graph: Graph) -> tuple[np.ndarray, Holds | None]:

@@ -9,14 +9,10 @@ from typing import Any
 from graphrobust.attacks import ATTACKS
 from graphrobust.data.datasets import NAMES
 from graphrobust.experiments.spec import choices
-from graphrobust.experiments.spec.choices import (
-    AttackChoice,
-    C,
-    DatasetChoice,
-    ModelChoice,
-    matching,
-    params_by_model,
-)
+from graphrobust.experiments.spec.attacks import AttackChoice, attack_choice
+from graphrobust.experiments.spec.choices import C, matching
+from graphrobust.experiments.spec.datasets import DatasetChoice, dataset_choice
+from graphrobust.experiments.spec.models import ModelChoice, model_choice, params_by_model
 from graphrobust.experiments.spec.schema import PACKAGED, GateSpec, Spec, parse_spec
 from graphrobust.experiments.spec.yaml_file import YamlFile
 from graphrobust.models import MODELS
@@ -64,10 +60,10 @@ class Benchmark:
             return choices.named(found)
 
         datasets, attacks = (
-            resolved("datasets", choices.dataset_choice),
-            resolved("attacks", choices.attack_choice),
+            resolved("datasets", dataset_choice),
+            resolved("attacks", attack_choice),
         )
-        models, seeds = resolved("models", choices.model_choice), list(dict.fromkeys(spec.seeds))
+        models, seeds = resolved("models", model_choice), list(dict.fromkeys(spec.seeds))
         benchmark = Benchmark(
             spec.name or default_name, spec, file, folder, datasets, attacks, models, seeds
         )
