@@ -1,5 +1,7 @@
 """The manual's examples run as written, and its links lead somewhere."""
 
+import doctest
+import json
 import re
 from pathlib import Path
 
@@ -19,8 +21,26 @@ def tokens(page):
 
 
 def examples(page):
-    fences = [token for token in tokens(page) if token.type == "fence"]
-    return [fence for fence in fences if fence.info in ("sh", "python") or "title=" in fence.info]
+    """Each fence that is run or saved, with the block after it."""
+    found = tokens(page)
+    return [
+        (token, after)
+        for token, after in zip(found, [*found[1:], None], strict=True)
+        if token.type == "fence" and (token.info in ("sh", "python") or "title=" in token.info)
+    ]
+
+
+def check_outcome(run, written, expectation):
+    """Against an `output` fence, where `...` is any text, or a comment's Python expression."""
+    if expectation and expectation.info == "output":
+        flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+        assert doctest.OutputChecker().check_output(expectation.content, run.out, flags), run.out
+        return
+    claim = expectation and re.fullmatch(r"<!-- check:(.+)-->\s*", expectation.content, re.DOTALL)
+    assert claim, "An example needs an `output` fence or a `<!-- check: … -->` after it."
+    records = [json.loads(line) for line in run.out.splitlines() if line.startswith('{"')]
+    names = {"records": records, "out": run.out, "err": run.err, "written": written, "Path": Path}
+    assert eval(f"({claim[1]})", names), claim[1] + run.out + run.err
 
 
 def anchors(page):
@@ -29,20 +49,21 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
-)
-def test_examples_run(page, request):
-    for example in examples(page):
+@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
+def test_examples_give_what_the_page_says(page, request):
+    for example, expectation in examples(page):
         if title := re.search(r'title="(.+)"', example.info):
             Path(title[1]).write_text(example.content)
             continue
         if "cora" in example.content:
             request.getfixturevalue("datasets")
-        Path("example").write_text(example.content)
-        run = shell("python example" if example.info == "python" else "bash -eo pipefail example")
+        script = "example.py" if example.info == "python" else "example.sh"
+        Path(script).write_text(example.content)
+        before = set(Path().rglob("*"))
+        run = shell(f"{'python' if example.info == 'python' else 'bash -eo pipefail'} {script}")
         assert run.code == 0, example.content + run.err
-        assert run.out.strip()
+        written = {path.as_posix() for path in set(Path().rglob("*")) - before}
+        check_outcome(run, written, expectation)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
