@@ -10,6 +10,7 @@ import numpy as np
 from graphrobust.compute.runtime import running_on
 from graphrobust.graphs.graph import Graph, Phase, Threat
 from graphrobust.graphs.views import View, view
+from graphrobust.metrics.metric import Metric
 
 if TYPE_CHECKING:
     import torch
@@ -22,6 +23,13 @@ class Injection(NamedTuple):
 
     flips: np.ndarray
     x: np.ndarray
+
+
+class Found(NamedTuple):
+    """A search's flips, and whether it had stopped gaining when its passes ran out."""
+
+    flips: np.ndarray
+    levelled_off: bool
 
 
 def attacked_phase(threat: Threat) -> Phase:
@@ -40,6 +48,8 @@ class AttackTask:
     device: str = "auto"
     threads: int | None = None
     victim: "TrainedModel | None" = None
+    starts: tuple[np.ndarray, ...] = ()
+    metric: Metric = Metric()  # noqa: RUF009 (frozen)
 
     @cached_property
     def view(self) -> View:

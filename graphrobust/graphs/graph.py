@@ -106,7 +106,9 @@ class Origin:
 class AttackInfo:
     """What an attack was asked to do and what it knew. None stands for not known.
 
-    `victim` is the digest of the checkpoint that an adaptive attack was aimed at.
+    `victim` is the digest of the checkpoint that an adaptive attack was aimed at. `possible`
+    counts the flips of the budget that the graph had room for. `levelled_off` says whether a
+    search had stopped gaining.
     """
 
     method: str
@@ -120,6 +122,8 @@ class AttackInfo:
     knows_test_labels: bool | None
     seconds: float | None
     victim: str | None = None
+    possible: int | None = None
+    levelled_off: bool | None = None
 
 
 @dataclass(frozen=True, eq=False)

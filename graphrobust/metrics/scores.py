@@ -1,6 +1,28 @@
-"""Scores of predictions. Importing scikit-learn for these few lines would cost every `evaluate` 2 s."""
+"""Scores of predictions.
+
+Those in every record are written out, since importing scikit-learn would cost each `evaluate` 2 s.
+"""
 
 import numpy as np
+from scipy.special import logsumexp, softmax
+
+
+def are_probabilities(outputs: np.ndarray) -> bool:
+    """Whether a model's outputs went through a softmax already, perhaps with rounding."""
+    return bool(outputs.min() >= 0 and np.allclose(outputs.sum(axis=1), 1, atol=0.05))
+
+
+def probabilities(outputs: np.ndarray) -> np.ndarray:
+    return outputs if are_probabilities(outputs) else softmax(outputs.astype(np.float64), axis=1)
+
+
+def log_odds(outputs: np.ndarray, positive: int) -> np.ndarray:
+    """Ranks nodes as that class's probability does, without its ties at 0 and 1."""
+    logits = outputs.astype(np.float64)
+    if are_probabilities(outputs):
+        own = logits[:, positive].clip(1e-45, 1 - 1e-12)
+        return np.log(own) - np.log1p(-own)
+    return logits[:, positive] - logsumexp(np.delete(logits, positive, axis=1), axis=1)
 
 
 def accuracy(logits: np.ndarray, labels: np.ndarray) -> float:
@@ -14,6 +36,12 @@ def balanced_accuracy(logits: np.ndarray, labels: np.ndarray) -> float:
     return float(np.mean(hits[sizes > 0] / sizes[sizes > 0]))
 
 
+def macro_f1(logits: np.ndarray, labels: np.ndarray) -> float:
+    """Mean F1 over the classes that occur or are predicted."""
+    predicted = logits.argmax(axis=1)
+    return float(np.mean([f1(predicted == k, labels == k) for k in np.union1d(predicted, labels)]))
+
+
 def majority_rate(labels: np.ndarray) -> float:
     return float(np.bincount(labels).max() / len(labels))
 
@@ -22,12 +50,38 @@ def roc_auc(logits: np.ndarray, labels: np.ndarray) -> float | None:
     """For two classes that both occur; ties count half."""
     if logits.shape[1] != 2 or labels.min() == labels.max():
         return None
-    scores = logits[:, 1].astype(np.float64) - logits[:, 0]
-    negatives, positives = np.sort(scores[labels == 0]), scores[labels == 1]
-    beaten = np.searchsorted(negatives, positives, "left") + np.searchsorted(
-        negatives, positives, "right"
-    )
-    return float(beaten.mean() / (2 * len(negatives)))
+    ranking = logits[:, 1].astype(np.float64) - logits[:, 0]
+    negatives, positives = np.sort(ranking[labels == 0]), ranking[labels == 1]
+    beaten = np.searchsorted(negatives, positives, "left")
+    beaten_or_tied = np.searchsorted(negatives, positives, "right")
+    return float((beaten + beaten_or_tied).mean() / (2 * len(negatives)))
+
+
+def recall(flagged: np.ndarray, actual: np.ndarray) -> float:
+    return float(flagged[actual].mean())
+
+
+def precision(flagged: np.ndarray, actual: np.ndarray) -> float:
+    """0 if nothing is flagged, so that silence never reads as precision."""
+    return float(actual[flagged].mean()) if flagged.any() else 0.0
+
+
+def f1(flagged: np.ndarray, actual: np.ndarray) -> float:
+    return float(2 * np.sum(flagged & actual) / (flagged.sum() + actual.sum()))
+
+
+def average_precision(ranking: np.ndarray, actual: np.ndarray) -> float:
+    from sklearn.metrics import average_precision_score
+
+    return float(average_precision_score(actual, ranking))
+
+
+def recall_at_precision(ranking: np.ndarray, actual: np.ndarray, least: float) -> float:
+    """The highest recall of any threshold whose precision is at least `least`."""
+    from sklearn.metrics import precision_recall_curve
+
+    precisions, recalls, _ = precision_recall_curve(actual, ranking)
+    return float(recalls[precisions >= least].max())
 
 
 METRICS = {"accuracy": accuracy, "balanced_accuracy": balanced_accuracy, "roc_auc": roc_auc}
