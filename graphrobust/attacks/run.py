@@ -1,31 +1,29 @@
-"""`attack`: set the budget, hide what the attacker may not know, run the method and check its flips."""
+"""`attack`: set the budget, hide what the attacker may not know, run it and check its flips."""
 
 import copy
 import logging
 import math
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
-from graphrobust.attacks import ATTACKS, TRUE_LABELS, AttackEntry, attack_entry, reference
-from graphrobust.attacks.greedy import GreedyRun
+from graphrobust.attacks import attack_entry
+from graphrobust.attacks.entry import AttackEntry
+from graphrobust.attacks.params import TRUE_LABELS
+from graphrobust.attacks.proposal import NOTHING, proposer
+from graphrobust.attacks.starts import checked_starts, describe, knowledge
 from graphrobust.attacks.task import AttackTask, Injection, attacked_phase
 from graphrobust.attacks.verify import verified
 from graphrobust.compute.runtime import check_runtime
 from graphrobust.data.pyg import as_graph
 from graphrobust.graphs.graph import THREATS, UNLABELLED, AttackInfo, Graph, Perturbation, Threat
 from graphrobust.graphs.views import visible_nodes
-from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError, choose
 from graphrobust.support.files import PathLike
 from graphrobust.support.params import Ratio, Seed, checked
-from graphrobust.support.version import __version__
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -49,21 +47,55 @@ def attack(
     params: Mapping[str, Any] | None = None,
     backend: str = "native",
     victim: "TrainedModel | None" = None,
+    start: "Graph | Data | Sequence[Graph | Data] | None" = None,
     resume: PathLike | None = None,
     device: str = "auto",
     threads: int | None = None,
 ) -> G:
-    """The graph with up to ⌊ratio · edges⌋ edges flipped. A PyG `Data` in gives a `Data` out.
+    """Flip up to ⌊ratio · edges⌋ node pairs of a clean graph. A flip adds or removes an edge.
 
-    `method` is a name, or the user's own function.
-    `threat` defaults to the method's own, and `seed` to the graph's. With a `victim` the attack is aimed at that
-    model itself. Metattack keeps its progress in the folder `resume`, and goes on from there when called again.
+    Args:
+        graph: The clean graph. A PyG `Data` in gives a `Data` out.
+        method: An attack's name, 'file.py:function', or your own function.
+        ratio: The budget, as a fraction of the edges.
+        threat: "evasion" or "poisoning". The default is the method's own.
+        seed: A whole number that fixes the attack's random choices. The default is the graph's.
+        params: The method's settings by name. Those left out keep their default.
+        backend: "native" (the default) or "deeprobust".
+        victim: A trained model to aim the attack at. By default an attack that needs a model
+            trains a surrogate.
+        start: One or more attacked versions of `graph`, within the budget, whose flips `search`
+            goes on from. By default it starts from the clean graph.
+        resume: A folder in which Metattack keeps its progress, to go on from there when called
+            again. By default nothing is kept.
+        device: "auto" (the default), "cpu" or "cuda".
+        threads: The number of CPU threads. The default is torch's.
+
+    Returns:
+        The attacked graph. Its `perturbation` holds the flips and says how they were made.
+
+    Example:
+        >>> graph = graphrobust.generate(nodes=100, features=8, seed=1)
+        >>> attacked = graphrobust.attack(graph, "dice", ratio=0.1)
+        >>> len(attacked.perturbation.flips) == graph.num_edges // 10
+        True
+        >>> attacked.threat
+        'evasion'
     """
     (attacked,) = attack_series(
-        as_graph(graph), method, [ratio],
-        threat=threat, seed=seed, params=params, backend=backend, victim=victim, resume=resume,
-        device=device, threads=threads,
-    )  # fmt: skip
+        as_graph(graph),
+        method,
+        [ratio],
+        threat=threat,
+        seed=seed,
+        params=params,
+        backend=backend,
+        victim=victim,
+        start=start,
+        resume=resume,
+        device=device,
+        threads=threads,
+    )
     return attacked if isinstance(graph, Graph) else attacked.to_pyg()
 
 
@@ -77,57 +109,82 @@ def attack_series(
     params: Mapping[str, Any] | None = None,
     backend: str = "native",
     victim: "TrainedModel | None" = None,
+    start: "Graph | Data | Sequence[Graph | Data] | None" = None,
     resume: PathLike | None = None,
     device: str = "auto",
     threads: int | None = None,
 ) -> Iterator[Graph]:
-    """One attacked graph for each ratio, each the same as `attack` alone would give."""
+    """One attacked graph for each ratio, each the same as `attack` alone would give.
+
+    Each start must be within the largest budget. A smaller budget gets the starts that fit it.
+    """
     entry = attack_entry(method)
     settings = entry.resolve(params)
-    ratios = [checked("ratio", ratio, Ratio) for ratio in ratios]
+    ratios = _checked_ratios(ratios)
     seed = graph.seed if seed is None else checked("seed", seed, Seed)
     kind = cast(Threat, choose("threat", threat or entry.threat, THREATS))
     backend = choose("backend", backend, BACKENDS)
     check_runtime(device, threads)
     require_clean(graph)
-    knows = entry.knows_test_labels or settings.get(TRUE_LABELS.name, False)
-    budgets = [budget_of(ratio, graph) for ratio in ratios]
-    known = graph if knows else _without_test_labels(graph)
-    if (
-        entry.name not in ATTACKS.builtin
-    ):  # whatever a user's code does to it must not reach the result
-        known = copy.deepcopy(known)
-    if max(ratios) > 2:
-        log.warning(
-            "A ratio is a fraction of the edges, so %g is %g%% of them.",
-            max(ratios),
-            100 * max(ratios),
-        )
-    largest = AttackTask(known, max(budgets), kind, _reachable(graph, kind), seed, device, threads)
+
+    knows_labels = bool(entry.knows_test_labels or settings.get(TRUE_LABELS.name))
+    known = graph if knows_labels else _without_test_labels(graph)
+    most = budget_of(max(ratios), graph)
+    largest = AttackTask(known, most, kind, _reachable(graph, kind), seed, device, threads)
+    all_starts = checked_starts(start, entry, graph, largest)
     if victim is not None:
         entry.require_aimable(kind, backend)
         largest = _aimed(largest, entry, graph, victim)
-    aim: Any = "adaptive" if largest.victim else entry.aim
+    elif entry.aim == "adaptive":
+        raise InputError(f"{entry.name} is adaptive, so it needs a model. Name one with --victim.")
     aimed_at = largest.victim.digest if largest.victim else None
-    propose = _proposer(entry, settings, backend, largest, resume)
-    for ratio, budget in zip(ratios, budgets, strict=True):
-        task = replace(largest, budget=budget)
-        proposed, seconds = propose(task) if budget else ([], 0.0)
-        flips = verified(entry.name, proposed, task)
-        if len(flips) < budget:
-            level = (
-                logging.WARNING if len(flips) < 0.95 * budget else logging.INFO
-            )  # rounding leaves a little
-            log.log(
-                level, "%s at ratio %g made %d of %d flips.", entry.name, ratio, len(flips), budget
-            )
-        elif ratio > 0 and not budget:
-            log.warning("Ratio %g of %d edges is less than one flip.", ratio, graph.num_edges)
+    propose = proposer(entry, settings, backend, largest, resume)
+
+    for ratio in ratios:
+        budget = budget_of(ratio, graph)
+        starts = [each for each in all_starts if len(each.flips) <= budget]
+        task = replace(largest, budget=budget, starts=tuple(each.flips for each in starts))
+        proposal = propose(task if entry.built_in else _own_copy(task)) if budget else NOTHING
+        flips = verified(entry.name, proposal.proposed, task)
         info = AttackInfo(
-            entry.name, kind, ratio, budget, seed, settings, backend, aim, knows, seconds, aimed_at
+            method=entry.name,
+            threat=kind,
+            ratio=ratio,
+            budget=budget,
+            seed=seed,
+            params={**settings, "start": [*map(describe, starts)]} if starts else settings,
+            backend=backend,
+            aim="adaptive" if aimed_at else entry.aim,
+            knows_test_labels=knowledge(knows_labels, starts),
+            seconds=proposal.seconds,
+            victim=aimed_at,
+            possible=proposal.possible,
+            levelled_off=proposal.levelled_off,
         )
-        new_x = proposed.x if isinstance(proposed, Injection) else None
-        yield graph.perturbed(Perturbation(flips, info, 0 if new_x is None else len(new_x)), new_x)
+        _note_unspent(info, len(flips), graph)
+        new_x = proposal.proposed.x if isinstance(proposal.proposed, Injection) else None
+        injected = 0 if new_x is None else len(new_x)
+        yield graph.perturbed(Perturbation(flips, info, injected), new_x)
+
+
+def budget_of(ratio: float, graph: Graph) -> int:
+    """⌊ratio · m⌋ for the ratio as written: in floating point 0.29 · 100 is below 29."""
+    return math.floor(Fraction(repr(ratio)) * graph.num_edges)
+
+
+def require_clean(graph: Graph) -> None:
+    if graph.perturbation:
+        raise InputError(
+            f"This graph was already attacked, by {graph.perturbation.attack.method}. "
+            "Attack the clean graph; for several strengths, list the ratios."
+        )
+
+
+def _checked_ratios(given: Sequence[float]) -> list[float]:
+    ratios = [checked("ratio", ratio, Ratio) for ratio in given]
+    if (most := max(ratios)) > 2:
+        log.warning("A ratio is a fraction of the edges, so %g is %g%% of them.", most, 100 * most)
+    return ratios
 
 
 def _aimed(
@@ -139,55 +196,30 @@ def _aimed(
     as_trained(victim).model_entry().require_threat("evasion")
     victim.require_match(graph)
     aimed = replace(task, victim=victim)
-    if entry.injects or edge_gradient_size(aimed) is not None:
+    if not entry.follows_gradients or edge_gradient_size(aimed):
         return aimed
     log.warning(
-        "%s gives no gradient for the edges, so the attacks on it are transferred from a GCN. "
-        "A model that uses the graph needs a differentiable edge_weight to be attacked directly.",
+        "%s gives no gradient for the edges, so %s is transferred from a GCN. "
+        "--method search attacks any model directly.",
         victim.info.model,
+        entry.name,
     )
     return task
 
 
-def _proposer(
-    entry: AttackEntry,
-    settings: dict[str, Any],
-    backend: str,
-    largest: AttackTask,
-    resume: PathLike | None,
-) -> Callable[[AttackTask], tuple[Any, float]]:
-    """A function from a task to its flips and the seconds that they took."""
-    own = {name: value for name, value in settings.items() if name != TRUE_LABELS.name}
-    if backend == "deeprobust":
-        reference.check(entry, settings)
-    method = partial(
-        entry.load() if backend == "native" else partial(reference.propose, entry.name), **own
-    )
-    if entry.greedy and backend == "native":
-        conditions = (largest.threat, largest.seed, largest.device, largest.threads, __version__)
-        name = digest(largest.graph.digest, entry.name, settings, *conditions)
-        run = GreedyRun(entry.name, None if resume is None else Path(resume) / f"{name}.npz")
-        run.extend(largest, method)
-        return lambda task: run.first(task.budget)
-
-    def timed(task: AttackTask) -> tuple[Any, float]:
-        started = time.perf_counter()
-        return method(task), time.perf_counter() - started
-
-    return timed
+def _own_copy(task: AttackTask) -> AttackTask:
+    """Whatever a user's code does to its task must reach neither the check nor the result."""
+    victim = task.victim and replace(task.victim, weights=copy.deepcopy(task.victim.weights))
+    return replace(task, graph=copy.deepcopy(task.graph), nodes=task.nodes.copy(), victim=victim)
 
 
-def budget_of(ratio: float, graph: Graph) -> int:
-    """⌊ratio · m⌋ for the ratio as written: in floating point 0.29 · 100 is below 29."""
-    return math.floor(Fraction(repr(ratio)) * graph.num_edges)
-
-
-def require_clean(graph: Graph) -> None:
-    if graph.perturbation:
-        raise InputError(
-            f"This graph was already attacked, by {graph.perturbation.attack.method}. Attack the clean graph; "
-            "for several strengths, list the ratios."
-        )
+def _note_unspent(info: AttackInfo, made: int, graph: Graph) -> None:
+    if made < info.budget:
+        level = logging.WARNING if made < 0.95 * info.budget else logging.INFO
+        message = "%s at ratio %g made %d of %d flips."
+        log.log(level, message, info.method, info.ratio, made, info.budget)
+    elif info.ratio > 0 and not info.budget:
+        log.warning("Ratio %g of %d edges is less than one flip.", info.ratio, graph.num_edges)
 
 
 def _without_test_labels(graph: Graph) -> Graph:
@@ -198,12 +230,12 @@ def _without_test_labels(graph: Graph) -> Graph:
 
 
 def _reachable(graph: Graph, threat: Threat) -> np.ndarray:
-    """The part of the graph that the attacked phase sees, so that separate graphs are never joined."""
+    """The part of the graph that the attacked phase sees. Separate graphs are never joined."""
     nodes = visible_nodes(graph, attacked_phase(threat))
     if len(nodes) < graph.num_nodes:
         log.warning(
-            "The split is inductive, so the flips stay among the %d nodes that %s sees. The ratio still "
-            "counts all %d edges.",
+            "The split is inductive, so the flips stay among the %d nodes that %s sees. "
+            "The ratio still counts all %d edges.",
             len(nodes),
             "testing" if threat == "evasion" else "training",
             graph.num_edges,

@@ -1,15 +1,22 @@
 """The figure that a gate tests and an aimed attack pursues."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field
 
 from graphrobust.metrics import scores
-from graphrobust.support.errors import InputError
+from graphrobust.support.errors import InputError, unknown_name
+from graphrobust.support.params import checked
 
 OF_ALL_CLASSES = ("accuracy", "balanced_accuracy", "macro_f1", "roc_auc")
 OF_ONE_CLASS = ("recall", "precision", "f1", "average_precision", "recall_at_precision")
 METRICS = (*OF_ALL_CLASSES, *OF_ONE_CLASS)
+
+Threshold = Annotated[float, Field(gt=0, lt=1)]
+Precision = Annotated[float, Field(gt=0, le=1)]
 
 
 @dataclass(frozen=True)
@@ -54,3 +61,55 @@ class Metric:
         if self.threshold is None:
             return outputs.argmax(axis=1) == self.positive
         return scores.probabilities(outputs)[:, self.positive] >= self.threshold
+
+
+def metric_name(name: Any) -> str:
+    """The name as `METRICS` spells it, whatever its case and its word separators."""
+    spelt = str(name).strip().lower().replace("-", "_").replace(" ", "_")
+    if spelt not in METRICS:
+        raise unknown_name("metric", str(name), METRICS)
+    return spelt
+
+
+def checked_metric(
+    classes: Sequence[str],
+    name: str | None = None,
+    positive: Any = None,
+    threshold: float | None = None,
+    at_precision: float | None = None,
+) -> Metric:
+    """The metric as a user gave it, for a graph whose `class_names` are `classes`."""
+    name = "accuracy" if name is None else metric_name(name)
+    if threshold is not None:
+        threshold = checked("threshold", threshold, Threshold)
+    if at_precision is not None:
+        at_precision = checked("at_precision", at_precision, Precision)
+    if name == "roc_auc" and len(classes) != 2:
+        raise InputError(
+            f"roc_auc needs two classes, and this graph has {len(classes)}. "
+            "Use average_precision with --positive."
+        )
+    if positive is not None:
+        return Metric(name, _class_number(positive, classes), threshold, at_precision)
+    needs = {name: name in OF_ONE_CLASS, "A threshold": threshold, "A precision": at_precision}
+    for what, needed in needs.items():
+        if needed:
+            raise InputError(
+                f"{what} is about one class. Name it with --positive: {_some(classes)}."
+            )
+    return Metric(name)
+
+
+def _class_number(positive: Any, classes: Sequence[str]) -> int:
+    """By its exact name, or else by the one name that differs only in case."""
+    wanted = str(positive).strip()
+    if wanted in classes:
+        return list(classes).index(wanted)
+    alike = [k for k, name in enumerate(classes) if name.casefold() == wanted.casefold()]
+    if len(alike) != 1:
+        raise InputError(f"The graph has no class '{wanted}'. Choose from: {_some(classes)}.")
+    return alike[0]
+
+
+def _some(classes: Sequence[str], most: int = 12) -> str:
+    return ", ".join(classes[:most]) + (", …" if len(classes) > most else "")

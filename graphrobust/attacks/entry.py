@@ -1,0 +1,94 @@
+"""What the registry knows of an attack, built in or a user's own."""
+
+import inspect
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from graphrobust.graphs.graph import THREATS, Threat
+from graphrobust.support.errors import InputError, choose
+from graphrobust.support.params import Param, checked
+from graphrobust.support.plugins import load_target
+from graphrobust.support.registry import Entry
+
+Aim = Literal["blind", "transfer", "adaptive"]
+AIMS: tuple[Aim, ...] = ("blind", "transfer", "adaptive")
+
+
+@dataclass(frozen=True)
+class AttackEntry(Entry):
+    """An attack's registration. Its target is a function `(task, **params) -> flips`.
+
+    Attributes:
+        threat: The threat model, unless the user names another.
+        aim: What it is without a victim. An "adaptive" one cannot run without.
+        knows_test_labels: Unless this or the parameter `true_labels` is set, the attack gets a
+            graph with only the training and validation labels.
+        greedy: The target is a generator `(task, flips_so_far, **params)` of further flips.
+        aimable: It attacks the task's victim, if there is one.
+        follows_gradients: It reaches a victim only through the gradient for the edges.
+        injects: It returns an `Injection`.
+        takes_starts: It goes on from the task's `starts`.
+        room: Names a function from a task to the number of pairs that the attack's rules allow,
+            if that is not all of them.
+        built_in: It is graphrobust's own code.
+        given: The function itself, where the user passed that and not its name.
+    """
+
+    threat: Threat = "evasion"
+    aim: Aim = "blind"
+    knows_test_labels: bool = False
+    greedy: bool = False
+    aimable: bool = False
+    follows_gradients: bool = False
+    injects: bool = False
+    takes_starts: bool = False
+    room: str | None = None
+    built_in: bool = False
+    given: Any = None
+
+    def load(self) -> Any:
+        return self.given or super().load()
+
+    def require_aimable(self, threat: str, backend: str) -> None:
+        if not self.aimable and not self.built_in:
+            raise InputError(
+                f"{self.name} cannot be aimed at a model. If it uses task.victim or task.scores, "
+                "give the function the attribute aim = 'adaptive'."
+            )
+        if not self.aimable or backend != "native":
+            raise InputError(
+                f"{self.name} cannot be aimed at a model. "
+                "Use the native search, pgd, prbcd, grbcd or injection."
+            )
+        if threat != "evasion":
+            raise InputError(
+                "A trained model can be attacked only after its training. Use evasion."
+            )
+
+
+def users_own(name: str, target: str, given: Any = None) -> AttackEntry:
+    """Its parameters are its keyword arguments, and its traits are attributes of the function."""
+    function = given or load_target(target)
+    if not callable(function):
+        raise InputError(f"{name} is not a function. An attack is a function from a task to flips.")
+    arguments = inspect.signature(function).parameters.values()
+    params = tuple(_param(name, each) for each in arguments if each.default is not each.empty)
+    threat: Any = choose(f"{name}.threat", getattr(function, "threat", "evasion"), THREATS)
+    aim: Any = choose(f"{name}.aim", getattr(function, "aim", "blind"), AIMS)
+    knows = getattr(function, "knows_test_labels", False)
+    return AttackEntry(
+        name,
+        target,
+        "A user's own",
+        params,
+        threat=threat,
+        aim=aim,
+        knows_test_labels=checked(f"{name}.knows_test_labels", knows, bool),
+        aimable=aim == "adaptive",
+        given=given,
+    )
+
+
+def _param(attack: str, argument: inspect.Parameter) -> Param:
+    kind = Any if argument.default is None else type(argument.default)
+    return Param(argument.name, kind, argument.default, f"a parameter of {attack}")

@@ -1,0 +1,81 @@
+"""The settings of the built-in attacks."""
+
+from dataclasses import replace
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from graphrobust.support.params import Count, NonNegative, Param, Positive, Share
+
+Loss = Literal[
+    "cross-entropy", "masked-cross-entropy", "margin", "tanh-margin", "probability-margin"
+]
+
+TRUE_LABELS = Param(
+    "true_labels", bool, False, "read the test labels, in place of a model's predictions"
+)
+LOSS = Param(
+    "loss",
+    Loss,
+    "margin",
+    "cross-entropy, masked-cross-entropy, margin, tanh-margin or probability-margin",
+)
+TARGETS = Param(
+    "targets", Literal["train", "test", "all"], "test", "the nodes in the loss: train, test or all"
+)
+STEPS = Param("steps", Count, 200, "gradient steps")
+STEP_SIZE = Param(
+    "step_size", Positive | None, None, "the first step's size; if unset, it grows with the budget"
+)
+BLOCK_SIZE = Param(
+    "block_size",
+    Count | None,
+    None,
+    "non-edges in play at each step; if unset, it grows with the budget",
+)
+
+METATTACK = (
+    Param(
+        "train_weight", Share, 0.0, "the training loss's share: 0 is Meta-Self and 1 is Meta-Train"
+    ),
+    Param(
+        "inner_steps",
+        Annotated[int, Field(ge=1, le=10_000)],
+        100,
+        "training steps to differentiate through",
+    ),
+    Param("flips_per_step", Count, 1, "flips to take from each meta-gradient"),
+    Param("allow_singletons", bool, False, "allow a flip to isolate a node"),
+    Param(
+        "degree_cutoff",
+        Positive | None,
+        None,
+        "limit on the degrees' likelihood ratio; its authors use 0.004",
+    ),
+    TRUE_LABELS,
+)
+MINMAX = (
+    LOSS("cross-entropy"),
+    TARGETS("train"),
+    STEPS,
+    replace(STEP_SIZE(200.0), kind=Positive),
+    TRUE_LABELS,
+)
+PGD = (LOSS, TARGETS, STEPS, STEP_SIZE, TRUE_LABELS)
+PRBCD = (LOSS("probability-margin"), TARGETS, STEPS(400), STEP_SIZE, BLOCK_SIZE, TRUE_LABELS)
+GRBCD = (LOSS("masked-cross-entropy"), TARGETS, STEPS(125), BLOCK_SIZE, TRUE_LABELS)
+SEARCH = (Param("passes", Count, 2000, "forward passes of the model"), TARGETS, TRUE_LABELS)
+INJECTION = (
+    LOSS("cross-entropy"),
+    TARGETS,
+    replace(STEPS(500), kind=Annotated[int, Field(ge=0, le=10**9)]),
+    replace(STEP_SIZE(0.01), kind=Positive),
+    Param("degree", Count, 20, "edges of each new node"),
+    Param(
+        "similarity",
+        NonNegative,
+        1.0,
+        "λ, the reward for features like those of a new node's neighbours",
+    ),
+    TRUE_LABELS,
+)

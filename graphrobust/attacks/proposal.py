@@ -1,0 +1,92 @@
+"""Calling an attack's method: native or DeepRobust's, at once or greedily."""
+
+import math
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from graphrobust.attacks import reference
+from graphrobust.attacks.entry import AttackEntry
+from graphrobust.attacks.greedy import GreedyRun
+from graphrobust.attacks.params import TRUE_LABELS
+from graphrobust.attacks.task import AttackTask, Found
+from graphrobust.support.digest import digest
+from graphrobust.support.files import PathLike
+from graphrobust.support.plugins import load_target
+from graphrobust.support.version import __version__
+
+
+class Proposal(NamedTuple):
+    """What a method returned, still unchecked, and how many flips of the budget it had room for."""
+
+    proposed: Any
+    seconds: float
+    possible: int
+    levelled_off: bool | None = None
+
+
+NOTHING = Proposal([], 0.0, 0)
+
+
+def proposer(
+    entry: AttackEntry,
+    settings: dict[str, Any],
+    backend: str,
+    largest: AttackTask,
+    resume: PathLike | None,
+) -> Callable[[AttackTask], Proposal]:
+    """A function that serves `largest`, and the same task with any smaller budget."""
+    arguments = _arguments(entry, settings)
+    if backend == "deeprobust":
+        reference.check(entry, settings)
+        method = partial(reference.propose, entry.name, **arguments)
+        return partial(_at_once, method, count_pairs)
+    method = partial(entry.load(), **arguments)
+    if entry.greedy:
+        run = GreedyRun(entry.name, _journal(entry, settings, largest, resume))
+        run.extend(largest, method)
+        return partial(_first_of, run)
+    if entry.injects:
+        return partial(_at_once, method, lambda task: task.budget)
+    room = load_target(entry.room) if entry.room else count_pairs
+    return partial(_at_once, method, room)
+
+
+def count_pairs(task: AttackTask) -> int:
+    """The room of an attack that may flip any pair."""
+    return math.comb(len(task.nodes), 2)
+
+
+def _arguments(entry: AttackEntry, settings: dict[str, Any]) -> dict[str, Any]:
+    """A built-in attack finds in its task what the other settings stand for."""
+    in_the_task = {TRUE_LABELS.name} if entry.built_in else set()
+    return {name: value for name, value in settings.items() if name not in in_the_task}
+
+
+def _at_once(
+    method: Callable[[AttackTask], Any], room: Callable[[AttackTask], int], task: AttackTask
+) -> Proposal:
+    possible = min(task.budget, room(task))  # first, since a user's code can change its task
+    started = time.perf_counter()
+    proposed = method(task)
+    seconds = time.perf_counter() - started
+    if isinstance(proposed, Found):
+        return Proposal(proposed.flips, seconds, possible, bool(proposed.levelled_off))
+    return Proposal(proposed, seconds, possible)
+
+
+def _first_of(run: GreedyRun, task: AttackTask) -> Proposal:
+    """A greedy attack stops short only when its rules allow no further flip."""
+    flips, seconds = run.first(task.budget)
+    return Proposal(flips, seconds, len(flips))
+
+
+def _journal(
+    entry: AttackEntry, settings: dict[str, Any], task: AttackTask, folder: PathLike | None
+) -> Path | None:
+    if folder is None:
+        return None
+    conditions = (task.threat, task.seed, task.device, task.threads, __version__)
+    return Path(folder) / f"{digest(task.graph.digest, entry.name, settings, *conditions)}.npz"

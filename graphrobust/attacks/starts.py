@@ -1,0 +1,66 @@
+"""Earlier attacks whose flips a search goes on from."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphrobust.attacks.entry import AttackEntry
+from graphrobust.attacks.task import AttackTask
+from graphrobust.data.pyg import as_graph
+from graphrobust.graphs.graph import Graph, Perturbation
+from graphrobust.support.digest import digest
+from graphrobust.support.errors import InputError
+
+
+def checked_starts(
+    start: Any, entry: AttackEntry, graph: Graph, largest: AttackTask
+) -> list[Perturbation]:
+    """What was done to each of the graphs `start`, which are attacked versions of `graph`."""
+    if start is None:
+        return []
+    several = isinstance(start, Sequence) and not isinstance(start, str)
+    given = list(start) if several else [start]
+    if given and not entry.takes_starts:
+        raise InputError(
+            f"{entry.name} cannot start from another attack's flips. "
+            "Use search, or leave the start out."
+        )
+    return [_perturbation_of(as_graph(each), graph, largest) for each in given]
+
+
+def _perturbation_of(start: Graph, graph: Graph, largest: AttackTask) -> Perturbation:
+    made = start.perturbation
+    if made is None:
+        raise InputError("The start is a clean graph. Give an attacked one, or leave it out.")
+    if made.injected:
+        raise InputError("The start has injected nodes. Start from an attack on the edges.")
+    if start.clean.digest != graph.digest:
+        raise InputError(
+            "The start was made from another graph or split than the one to attack. "
+            "Start from an attack on this graph."
+        )
+    if len(made.flips) > largest.budget:
+        raise InputError(
+            f"The start has {len(made.flips):,} flips, but the budget is {largest.budget:,}. "
+            "Raise the ratio, or start from a smaller attack."
+        )
+    if not np.isin(made.flips, largest.nodes).all():
+        raise InputError(
+            f"The start has flips outside the part of this inductive graph that {largest.threat} "
+            f"reaches. Start from an attack with the threat {largest.threat}."
+        )
+    return made
+
+
+def describe(start: Perturbation) -> str:
+    """For a record, as in 'prbcd 0.1 5f3a09c1'."""
+    return f"{start.attack.method} {start.attack.ratio:g} {digest(start.flips)[:8]}"
+
+
+def knowledge(own: bool, starts: Sequence[Perturbation]) -> bool | None:
+    """Whether the attack or a start knew the test labels. None if a start may have."""
+    known = [own, *(start.attack.knows_test_labels for start in starts)]
+    if True in known:
+        return True
+    return None if None in known else False
