@@ -37,6 +37,7 @@ ROBUST = (
     Param("kl_penalty", NonNegative, 5e-4, "β₁, on the first layer's divergence from N(0, I)"),
     Param("l2_penalty", NonNegative, 5e-4, "β₂, on the first layer's squared weights"),
 )
+CARRY_CUTS = Param("carry_cuts", bool, True, "an edge that the first layer cuts stays cut")
 RANK = Param("rank", Depth, 15, "eigenvalues to keep")
 PROGNN = (
     HIDDEN(16),
@@ -115,6 +116,8 @@ MODELS = Registry(
         "GNNGuard",
         "Edges weighted by similarity in each layer",
         THRESHOLD(0.1),
+        CARRY_CUTS,
+        implied={"carry_cuts": False},
         grid={"threshold": (0.01, 0.05, 0.1, 0.2)},
         needs_features=True,
     ),

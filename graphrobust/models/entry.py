@@ -30,6 +30,7 @@ class ModelEntry(Entry):
     """A model's registration. The trainer's own settings are added to its `params`; `grid` is for tuning."""
 
     grid: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    implied: Mapping[str, Any] = field(default_factory=dict)
     needs_features: bool = False
     learns_its_graph: bool = False
 

@@ -9,34 +9,45 @@ from graphrobust.models.similarity import cosine
 
 
 class GNNGuard(GCN):
-    """Zhang and Zitnik (NeurIPS 2020): each layer weights an edge by how alike its ends' inputs are."""
+    """Zhang and Zitnik (NeurIPS 2020): each layer weights edges by how alike their ends are."""
 
     linear_in_edges = False
 
     def __init__(
-        self, in_channels: int, out_channels: int, *, threshold: float, **params: Any
+        self,
+        in_channels: int,
+        out_channels: int,
+        *,
+        threshold: float,
+        carry_cuts: bool,
+        **params: Any,
     ) -> None:
         super().__init__(in_channels, out_channels, **params)
         self.threshold = threshold
+        self.carry_cuts = carry_cuts
 
     def admits(self, x: NodeFeatures, pattern: Pattern) -> Tensor:
         return cosine(x, pattern) >= self.threshold
 
     def prepare(self, x: NodeFeatures, adjacency: SparseMatrix) -> Any:
-        return x, adjacency, self._guarded(x, adjacency)
+        kept, by_features = self._guarded(x, adjacency)
+        return x, kept if self.carry_cuts else adjacency, by_features
 
     def forward(self, prepared: Any) -> Tensor:
-        x, adjacency, by_features = prepared
+        x, edges, by_features = prepared
         hidden = self.first(x, by_features).relu_()
-        by_hidden = self._guarded(hidden.detach() if self.training else hidden, adjacency)
+        _, by_hidden = self._guarded(hidden.detach() if self.training else hidden, edges)
         return self.second(self.dropout.unscaled(hidden), by_hidden, self.dropout.scale)
 
-    def _guarded(self, inputs: NodeFeatures, adjacency: SparseMatrix) -> SparseMatrix:
-        similarity = cosine(inputs, adjacency.pattern)
-        kept = adjacency.with_values(adjacency.values * (similarity >= self.threshold))
+    def _guarded(
+        self, inputs: NodeFeatures, edges: SparseMatrix
+    ) -> tuple[SparseMatrix, SparseMatrix]:
+        """The edges that a layer keeps, and its operator."""
+        similarity = cosine(inputs, edges.pattern)
+        kept = edges.with_values(edges.values * (similarity >= self.threshold))
         weights = kept.values * similarity
-        # A row with a whole edge sums to the threshold at least. The floor only steadies an attack's partial edges.
+        # A row with a whole edge sums to the threshold at least. The floor only steadies an
+        # attack's partial edges.
         totals = kept.with_values(weights).row_sums().clamp_min(max(self.threshold, 1e-12))
-        return kept.with_values(weights / adjacency.pattern.at_rows(totals)).plus_diagonal(
-            1 / (kept.row_sums() + 1)
-        )
+        shares = kept.with_values(weights / edges.pattern.at_rows(totals))
+        return kept, shares.plus_diagonal(1 / (kept.row_sums() + 1))

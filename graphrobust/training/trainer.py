@@ -22,7 +22,9 @@ from graphrobust.training.weights import load_weights
 
 def restore_model(trained: TrainedModel, device: torch.device) -> Model:
     info, entry = trained.info, trained.model_entry()
-    model = entry.build(entry.resolve(info.params), info.in_channels, info.out_channels)
+    model = entry.build(
+        entry.resolve({**entry.implied, **info.params}), info.in_channels, info.out_channels
+    )
     load_weights(model, trained.weights)
     return model.to(device).eval()
 

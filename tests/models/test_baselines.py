@@ -131,13 +131,16 @@ def test_gcn_jaccard_equals_a_gcn_on_the_edges_that_scipy_finds_alike(graph, bin
     )
 
 
-@given(graphs)
-def test_gnnguard_equals_its_dense_formula(graph):
-    model, (x, a, _) = build("gnnguard", graph), tensors(graph)
+@given(graphs, st.booleans())
+def test_gnnguard_equals_its_dense_formula(graph, carry_cuts):
+    model = build("gnnguard", graph, **({} if carry_cuts else {"carry_cuts": False}))
+    x, a, _ = tensors(graph)
 
     def guarded(inputs):
         similarity = a * (normalize(inputs) @ normalize(inputs).T)
         kept = similarity >= 0.1
+        if carry_cuts:
+            a.mul_(kept)
         return normalize(similarity * kept, p=1) + torch.diag(1 / (kept.sum(1) + 1))
 
     assert_close(logits(model, graph), two_convolutions(model, x, guarded))
