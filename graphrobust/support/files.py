@@ -2,13 +2,18 @@
 
 import gzip
 import os
+import platform
 import re
 import tempfile
+import time
 import uuid
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
+
+import psutil
 
 from graphrobust.support.errors import InputError
 
@@ -16,6 +21,10 @@ PathLike = str | os.PathLike[str]
 
 MAX_EXPANDED_BYTES = 8 * 2**30
 MAX_GZIP_RATIO = 500
+
+_HOST = f"{zlib.crc32(platform.node().encode()):08x}"
+_PART = re.compile(r"\.[0-9a-f]+(-(?P<host>[0-9a-f]{8})-(?P<process>\d{1,9}))?\.part")
+_LONGEST_WRITE_SECONDS = 86_400
 
 
 def existing_file(path: PathLike) -> Path:
@@ -30,8 +39,8 @@ def existing_file(path: PathLike) -> Path:
 def check_expansion(path: Path, expanded: int) -> None:
     if expanded > max(MAX_EXPANDED_BYTES, path.stat().st_size):
         raise InputError(
-            f"{path} expands past the limit of {MAX_EXPANDED_BYTES // 2**30} GiB for compressed files. "
-            "If it is genuine, save it uncompressed."
+            f"{path} expands past the limit of {MAX_EXPANDED_BYTES // 2**30} GiB for "
+            "compressed files. If it is genuine, save it uncompressed."
         )
 
 
@@ -50,7 +59,8 @@ def check_gzip(path: Path) -> bool:
                 check_expansion(path, file.tell())
                 if file.tell() > max(2**28, MAX_GZIP_RATIO * path.stat().st_size):
                     raise InputError(
-                        f"{path} expands more than {MAX_GZIP_RATIO}-fold. If it is genuine, unpack it first."
+                        f"{path} expands more than {MAX_GZIP_RATIO}-fold. "
+                        "If it is genuine, unpack it first."
                     )
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path} is a damaged or truncated gzip file. Copy it again.") from error
@@ -62,7 +72,10 @@ def require_writable(folder: Path) -> None:
     try:
         nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
         tempfile.TemporaryFile(dir=nearest).close()
-    except OSError as error:
+        # Below a folder that does not exist yet, the system would not look at a name.
+        for name in folder.parts:
+            (nearest / name).exists()
+    except (OSError, ValueError) as error:
         raise _unwritable(folder, error) from error
 
 
@@ -70,9 +83,10 @@ def require_writable(folder: Path) -> None:
 def atomic_path(path: PathLike) -> Iterator[Path]:
     """A temporary path to write to. It replaces `path` only if the block finishes."""
     final = Path(path)
-    temporary = final.parent / f".{uuid.uuid4().hex}.part"
+    temporary = final.parent / f".{uuid.uuid4().hex}-{_HOST}-{os.getpid()}.part"
     try:
         final.parent.mkdir(parents=True, exist_ok=True)
+        _sweep_once(final.parent.absolute())
         yield temporary
         with temporary.open("rb+") as written:
             os.fsync(written.fileno())
@@ -84,6 +98,23 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
             temporary.unlink()
 
 
+def sweep_parts(folder: Path) -> None:
+    """Remove the temporary files that killed processes left behind."""
+    for file in folder.glob(".*.part"):
+        if not (match := _PART.fullmatch(file.name)):
+            continue
+        with suppress(OSError):
+            if match["host"] in (None, _HOST):
+                abandoned = not (match["process"] and psutil.pid_exists(int(match["process"])))
+            else:  # another machine shares the disk, and may still be writing
+                abandoned = time.time() - file.stat().st_mtime > _LONGEST_WRITE_SECONDS
+            if abandoned:
+                file.unlink()
+
+
+_sweep_once = cache(sweep_parts)
+
+
 def write_atomically(path: PathLike, content: str | bytes) -> None:
     with atomic_path(path) as temporary:
         temporary.write_bytes(content.encode() if isinstance(content, str) else content)
@@ -91,9 +122,8 @@ def write_atomically(path: PathLike, content: str | bytes) -> None:
 
 def readable_name(words: Iterable[object], content_digest: str) -> str:
     """A safe file name that the digest makes unique."""
-    safe = [
-        re.sub(r"[^A-Za-z0-9.-]+", "_", str(word))[-40:].strip("._-") or "graph" for word in words
-    ]
+    plain = [re.sub(r"[^A-Za-z0-9.-]+", "_", str(word)) for word in words]
+    safe = [word[-40:].strip("._-") or "graph" for word in plain]
     return "-".join([*safe, content_digest[:12]])
 
 
@@ -104,8 +134,9 @@ def portable(path: PathLike) -> str:
     return Path(path).as_posix()
 
 
-def _unwritable(path: Path, error: OSError) -> InputError:
-    return InputError(f"Cannot write to {path}: {_cause(error)}. Choose another place.")
+def _unwritable(path: Path, error: Exception) -> InputError:
+    shown = str(path) if len(str(path)) < 200 else f"{str(path)[:100]}…"
+    return InputError(f"Cannot write to {shown}: {_cause(error)}. Choose another place.")
 
 
 def _cause(error: Exception) -> str:

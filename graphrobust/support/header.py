@@ -30,12 +30,14 @@ class Format:
                 )
             if found.format_version > self.format_version:
                 raise InputError(
-                    f"{source} has format version {found.format_version}, and this release reads up to "
-                    f"{self.format_version}. Upgrade graphrobust to {found.graphrobust_version} or later."
+                    f"{source} has format version {found.format_version}, "
+                    f"and this release reads up to {self.format_version}. "
+                    f"Upgrade graphrobust to {found.graphrobust_version} or later."
                 )
             return TypeAdapter(kind).validate_json(text)
         except ValidationError as error:
             place = ".".join(map(str, error.errors()[0]["loc"])) or "its start"
             raise InputError(
-                f"{source} is not a valid {self.format}: its header is wrong at {place}. Make the file again."
+                f"{source} is not a valid {self.format}: its header is wrong at {place}. "
+                "Make the file again."
             ) from error

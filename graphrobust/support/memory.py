@@ -1,5 +1,6 @@
 """Refusing work that cannot fit, before it starts."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,7 +12,12 @@ from graphrobust.support.errors import NotApplicableError
 if TYPE_CHECKING:
     import torch
 
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+CGROUPS = Path("/sys/fs/cgroup")
+MEMBERSHIP = Path("/proc/self/cgroup")
+
+# By cgroup version: the folder, the files with the limit and the use, and the reclaimable part.
+_V2 = ("", "memory.max", "memory.current", "inactive_file")
+_V1 = ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file")
 
 
 def available_bytes(device: "torch.device | None" = None) -> int:
@@ -19,10 +25,9 @@ def available_bytes(device: "torch.device | None" = None) -> int:
         import torch
 
         return torch.cuda.mem_get_info(device)[0]
-    available = psutil.virtual_memory().available
-    with suppress(OSError, ValueError):  # psutil reports the host's memory inside a container
-        available = min(available, int(_CONTAINER_LIMIT.read_text()))
-    return available
+    # psutil reports the host's memory, whatever a container, a batch job or `ulimit` allows.
+    limits = [psutil.virtual_memory().available, *_left_by_rlimits(), *_left_by_cgroups()]
+    return max(0, min(limits))
 
 
 def require_memory(
@@ -31,5 +36,34 @@ def require_memory(
     available = available_bytes(device)
     if needed > available:
         raise NotApplicableError(
-            f"{what} needs about {needed / 1e9:,.1f} GB of memory, and {available / 1e9:,.1f} GB is free. {remedy}"
+            f"{what} needs about {needed / 1e9:,.1f} GB of memory, "
+            f"and {available / 1e9:,.1f} GB is free. {remedy}"
         )
+
+
+def _left_by_rlimits() -> Iterator[int]:
+    process = psutil.Process()
+    if not hasattr(process, "rlimit"):  # other systems do not enforce them
+        return
+    used = process.memory_info()
+    for kind, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+        if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+            yield limit - taken
+
+
+def _left_by_cgroups() -> Iterator[int]:
+    """A limit may be on the process's own group, or on any above it."""
+    for line in MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        root, limit_file, use_file, reclaimable = _V1 if controllers else _V2
+        own = Path(path.lstrip("/"))
+        for group in (own, *own.parents):
+            folder = CGROUPS / root / group
+            with suppress(OSError, ValueError):  # no such group here, or its limit is "max"
+                limit = int((folder / limit_file).read_text())
+                yield limit
+                rows = (folder / "memory.stat").read_text().splitlines()
+                cached = int(dict(map(str.split, rows)).get(reclaimable, 0))
+                yield limit - int((folder / use_file).read_text()) + cached

@@ -29,10 +29,9 @@ _adapter = cache(TypeAdapter)
 
 def checked(name: str, value: Any, kind: Any) -> Any:
     """`value`, which may be text, as a valid `kind`."""
+    is_word = isinstance(value, str) and kind is not str
     try:
-        valid = _adapter(kind).validate_python(
-            value.strip().lower() if isinstance(value, str) and kind is not str else value
-        )
+        valid = _adapter(kind).validate_python(value.strip().lower() if is_word else value)
     except ValidationError as error:
         problem = error.errors()[0]["msg"].replace("Input should", "it should")
         raise InputError(f"Cannot use {name} = {value}: {problem}.") from None

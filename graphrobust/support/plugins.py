@@ -1,9 +1,7 @@
 """Code that the user names: 'package.module:name' or 'file.py:name'."""
 
-import hashlib
 import sys
-from functools import cache
-from importlib.util import module_from_spec, spec_from_file_location
+from importlib.util import cache_from_source, module_from_spec, spec_from_file_location
 from operator import attrgetter
 from pathlib import Path
 from pkgutil import resolve_name
@@ -11,13 +9,10 @@ from types import ModuleType
 from typing import Any
 
 from graphrobust.support.errors import InputError
-from graphrobust.support.files import existing_file
+from graphrobust.support.sources import Sources, source_file, sources_digest, sources_of
 
-
-def source_file(target: str) -> Path | None:
-    """The file of 'file.py:name'."""
-    place = target.rpartition(":")[0]
-    return existing_file(place) if place.endswith(".py") else None
+_modules: dict[tuple[Path, Sources], ModuleType] = {}
+_imported: dict[str, tuple[Path, bytes]] = {}  # by module name, the neighbours of those
 
 
 def load_target(target: str) -> Any:
@@ -25,22 +20,58 @@ def load_target(target: str) -> Any:
     try:
         if file is None:
             return resolve_name(target)
-        return attrgetter(target.rpartition(":")[2])(_module(file.resolve(), file.read_bytes()))
+        return attrgetter(target.rpartition(":")[2])(_module(file.resolve()))
+    except InputError:
+        raise
     except (ImportError, AttributeError, SyntaxError, ValueError) as error:
         raise InputError(
             f"Cannot load {target}: {error}. Write package.module:Name or file.py:Name."
         ) from error
 
 
-@cache
-def _module(file: Path, source: bytes) -> ModuleType:
+def object_name(thing: Any) -> str:
+    """'module:Name' for a class or function, and for any other object that of its class."""
+    named = thing if hasattr(thing, "__qualname__") else type(thing)
+    return f"{named.__module__}:{named.__qualname__}"
+
+
+def _module(file: Path) -> ModuleType:
     """Runs the file once for each content. As for a script, its neighbours can be imported."""
-    spec = spec_from_file_location(f"{file.stem}_{hashlib.sha256(source).hexdigest()[:8]}", file)
-    assert spec
-    module = sys.modules[spec.name] = module_from_spec(spec)
-    if str(file.parent) not in sys.path:
-        sys.path.append(str(file.parent))
-    exec(
-        compile(source, file, "exec"), vars(module)
-    )  # cached bytecode can miss an edit within the same second
-    return module
+    sources = sources_of(file)
+    if (file, sources) not in _modules:
+        _forget_stale_neighbours(file, sources)
+        _make_importable(file.parent)
+        spec = spec_from_file_location(f"{file.stem}_{sources_digest(sources)[:8]}", file)
+        assert spec
+        module = sys.modules[spec.name] = module_from_spec(spec)
+        # Cached bytecode can miss an edit within the same second.
+        exec(compile(dict(sources)[file.name], file, "exec"), vars(module))
+        _modules[file, sources] = module
+    return _modules[file, sources]
+
+
+def _forget_stale_neighbours(file: Path, sources: Sources) -> None:
+    """Python would reuse a neighbour that has been edited, or its namesake in another folder."""
+    neighbours = {
+        _module_name(path): (file.parent / path, content)
+        for path, content in sources
+        if path != file.name
+    }
+    stale = [name for name, found in neighbours.items() if _imported.get(name, found) != found]
+    for name in stale:
+        Path(cache_from_source(str(neighbours[name][0]))).unlink(missing_ok=True)
+    for name in neighbours if stale else ():  # the others may hold names from the stale ones
+        sys.modules.pop(name, None)
+    _imported.update(neighbours)
+
+
+def _make_importable(folder: Path) -> None:
+    """After the installed packages, and before the folders of files that were loaded earlier."""
+    earlier = {str(file.parent) for file, _ in _modules} & set(sys.path)
+    position = min(map(sys.path.index, earlier), default=len(sys.path))
+    if str(folder) not in sys.path[: position + 1]:
+        sys.path.insert(position, str(folder))
+
+
+def _module_name(path: str) -> str:
+    return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")

@@ -1,4 +1,4 @@
-"""How long work reports on itself without printing. The CLI installs a display; the default is silence."""
+"""How long work reports on itself. The CLI installs a display; the default is silence."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from graphrobust.support.errors import InputError, choose
@@ -10,6 +10,15 @@ from graphrobust.support.params import Param, resolve
 from graphrobust.support.plugins import load_target
 
 log = logging.getLogger(__name__)
+
+BUILT_IN = "graphrobust:"
+
+# The first release's names. Any other was once free, so a package that took it keeps it.
+_NEVER_FREE = frozenset([
+    "dice", "random", "metattack", "minmax", "pgd", "prbcd", "grbcd", "injection",
+    "evennet", "evenreg", "gprgnn", "gcn", "mlp", "gat", "gcnii", "h2gcn", "fagcn", "robustgcn",
+    "gcn-svd", "gcn-jaccard", "gnnguard", "prognn",
+])  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -43,34 +52,48 @@ E = TypeVar("E", bound=Entry)
 
 
 class Registry(Generic[E]):
-    """The built-in entries, and through `outside(name, target)` the user's own and other packages'."""
+    """The built-in entries, and through `outside(name, target)` users' and other packages'.
+
+    'graphrobust:name' is always the built-in one.
+    """
 
     def __init__(self, kind: str, outside: Callable[[str, str], E], *entries: E) -> None:
-        self._kind, self._outside = kind, outside
+        self._kind = kind
+        self._outside = outside
         self.builtin = {entry.name: entry for entry in entries}
 
     def __getitem__(self, name: str) -> E:
+        key = name.strip().lower()
+        if key.startswith(BUILT_IN):
+            return self.builtin[choose(self._kind, key.removeprefix(BUILT_IN), self.builtin)]
         if ":" in name:
             return self._outside(name.strip(), name.strip())
-        if (key := name.strip().lower()) in self.builtin:
+        if key in self.builtin and key in _NEVER_FREE:
             return self.builtin[key]
-        installed = self._installed()
-        key = choose(self._kind, name, [*self.builtin, *installed])
+        installed = self.installed()
+        key = choose(self._kind, name, {**self.builtin, **installed})
+        if key not in installed:
+            return self.builtin[key]
+        if key in self.builtin:
+            notice = "The %s '%s' is your installed %s. For the built-in one, write %s."
+            log.warning(notice, self._kind, key, installed[key], BUILT_IN + key)
         return self._outside(key, installed[key])
 
     def __iter__(self) -> Iterator[E]:
-        yield from self.builtin.values()
-        for name, target in self._installed().items():
+        installed = self.installed()
+        for name, entry in self.builtin.items():
+            yield replace(entry, name=BUILT_IN + name) if name in installed else entry
+        for name, target in installed.items():
             try:
                 yield self._outside(name, target)
             except InputError as error:  # one broken package must not hide the others
                 log.warning("%s", error)
 
-    def _installed(self) -> dict[str, str]:
+    def installed(self) -> dict[str, str]:
+        """The targets of other packages' entry points, by name."""
         from importlib.metadata import entry_points
 
-        found = {
-            point.name.lower(): point.value
-            for point in entry_points(group=f"graphrobust.{self._kind}s")
-        }
-        return {name: target for name, target in found.items() if name not in self.builtin}
+        points = entry_points(group=f"graphrobust.{self._kind}s")
+        found = {point.name.lower(): point.value for point in points}
+        taken = _NEVER_FREE.intersection(self.builtin)
+        return {name: target for name, target in found.items() if name not in taken}

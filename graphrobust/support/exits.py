@@ -1,0 +1,43 @@
+"""A user's code must not end the process: its status would be read as a verdict."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from typing import NoReturn
+
+from graphrobust.support.errors import WorkError
+
+
+class Status(IntEnum):
+    DONE = 0
+    GATE_MISSED = 1
+    BAD_INPUT = 2
+    FAILED = 3
+    CLOSED_PIPE = 141
+
+
+@contextmanager
+def exits_as_failures() -> Iterator[None]:
+    """In the block, `sys.exit`, `os._exit` and their like end in a `WorkError`."""
+    hard_exit, process, thread = os._exit, os.getpid(), threading.get_ident()
+
+    def intercepted(status: int) -> NoReturn:
+        if os.getpid() != process:  # a forked helper, such as a data loader's
+            hard_exit(status)
+        if threading.get_ident() != thread:
+            hard_exit(Status.FAILED)
+        raise SystemExit(status)
+
+    os._exit = intercepted
+    try:
+        yield
+    except (Exception, KeyboardInterrupt, GeneratorExit):
+        raise
+    except BaseException as error:
+        raise WorkError(
+            f"Your code tried to end the process ({error!r}), so the work was not finished."
+        ) from error
+    finally:
+        os._exit = hard_exit

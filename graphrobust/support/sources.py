@@ -1,0 +1,152 @@
+"""What a user's code consists of, so that no result outlives an edit of it."""
+
+import ast
+import hashlib
+import io
+import sys
+from collections.abc import Iterator
+from functools import lru_cache
+from importlib.util import find_spec
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+from graphrobust.support.digest import digest, file_digest
+from graphrobust.support.errors import InputError
+from graphrobust.support.files import existing_file
+
+Sources = tuple[tuple[str, bytes], ...]
+
+# Results are keyed by these packages' versions, which is quicker than reading their source.
+_VERSIONED = {"torch", "torch_geometric", "numpy", "scipy", "sklearn", "graphrobust"}
+
+_scanned: dict[Path, Sources] = {}
+
+
+def source_file(target: str) -> Path | None:
+    """The file of 'file.py:name'."""
+    place = target.rpartition(":")[0]
+    return existing_file(place) if place.endswith(".py") else None
+
+
+def sources_of(file: Path) -> Sources:
+    """A file and the neighbours that it imports: their paths from its folder, and their content."""
+    file = file.resolve()
+    if file not in _scanned or not are_unchanged(file.parent, _scanned[file]):
+        found: dict[Path, bytes] = {}
+        pending = [file]
+        while pending:
+            if (path := pending.pop()) not in found:
+                found[path] = path.read_bytes()
+                pending += _imported_neighbours(path, found[path], file.parent)
+        _scanned[file] = tuple(
+            (path.relative_to(file.parent).as_posix(), found[path]) for path in sorted(found)
+        )
+    return _scanned[file]
+
+
+def _imported_neighbours(file: Path, content: bytes, root: Path) -> Iterator[Path]:
+    """`modulefinder` would do this, but it fails on a folder without `__init__.py`."""
+    try:
+        tree = ast.parse(content, file.name)
+    except (SyntaxError, ValueError) as error:
+        raise InputError(f"Cannot load {file.name}: {error}. Correct the file.") from error
+    for node in ast.walk(tree):
+        if not isinstance(node, ast.Import | ast.ImportFrom):
+            continue
+        level, package = getattr(node, "level", 0), getattr(node, "module", None) or ""
+        start = file.joinpath(*[".."] * level).resolve() if level else root
+        for alias in node.names:
+            module = Path(*package.split("."), *alias.name.split("."))
+            if not start.is_relative_to(root) or module.parts[0] == "graphrobust":
+                continue
+            for prefix in (module, *module.parents[:-1]):
+                candidates = (start / f"{prefix}.py", start / prefix / "__init__.py")
+                yield from filter(Path.is_file, candidates)
+
+
+def are_unchanged(folder: Path, sources: Sources) -> bool:
+    return all(
+        (folder / path).is_file() and (folder / path).read_bytes() == content
+        for path, content in sources
+    )
+
+
+def sources_digest(sources: Sources) -> str:
+    return digest([(path, content.hex()) for path, content in sources])
+
+
+def code_digest(code: Any) -> str:
+    """Of 'file.py:name', 'package.module:name', or a class, function or object itself."""
+    if not isinstance(code, str):
+        return _object_digest(code)
+    if file := source_file(code):
+        return sources_digest(sources_of(file))
+    return _package_digest(code.rpartition(":")[0].partition(".")[0])
+
+
+def _package_digest(package: str) -> str:
+    """Of its source, which is found without importing it."""
+    if package in _VERSIONED:
+        return package
+    spec = find_spec(package) if package.isidentifier() and package != "__main__" else None
+    if spec is None:
+        raise InputError(
+            f"There is no package '{package}'. Write package.module:Name or file.py:Name."
+        )
+    folders = [Path(folder) for folder in spec.submodule_search_locations or ()]
+    if not folders:
+        is_python = str(spec.origin).endswith(".py")
+        return sources_digest(sources_of(Path(str(spec.origin)))) if is_python else package
+    files = [file for folder in folders for file in sorted(folder.rglob("*.py"))]
+    return _files_digest(tuple((file, file.stat().st_mtime_ns) for file in files))
+
+
+@lru_cache(maxsize=16)
+def _files_digest(files_and_times: tuple[tuple[Path, int], ...]) -> str:
+    return digest([file_digest(file) for file, _ in files_and_times])
+
+
+def _object_digest(code: Any) -> str:
+    """A class in a notebook has no file, so this hashes its pickle, with all that it refers to.
+
+    What differs between processes is left out, so that a script resumes when it is run again.
+    """
+    import cloudpickle
+
+    packages = set()
+
+    class Describer(cloudpickle.Pickler):
+        def reducer_override(self, thing: Any) -> Any:
+            if isinstance(thing, CodeType):
+                return tuple, ((thing.co_code, thing.co_consts, thing.co_names),)
+            if "torch" in sys.modules and isinstance(thing, sys.modules["torch"].Tensor):
+                return tuple, (_tensor_content(thing),)
+            reduced = super().reducer_override(thing)
+            if reduced is NotImplemented and callable(thing):  # pickled by its name alone
+                packages.add(str(getattr(thing, "__module__", "")).partition(".")[0])
+            elif isinstance(thing, type) and len(reduced) > 2:
+                return type, (thing.__name__, thing.__bases__, {}), *reduced[2:]
+            return reduced
+
+    buffer = io.BytesIO()
+    try:
+        Describer(buffer).dump(code)
+    except Exception as error:
+        raise InputError(
+            f"Cannot copy {code!r:.60} ({error}). Put it in a file, and name it as file.py:Name."
+        ) from error
+    own = sorted(filter(_has_source, packages - {"__main__"}))
+    content = hashlib.sha256(buffer.getvalue()).hexdigest()
+    return digest(content, [_package_digest(name) for name in own])
+
+
+def _has_source(package: str) -> bool:
+    module = sys.modules.get(package)
+    return package not in sys.stdlib_module_names and bool(getattr(module, "__spec__", None))
+
+
+def _tensor_content(tensor: Any) -> tuple[Any, ...]:
+    if sys.modules["torch"].nn.parameter.is_lazy(tensor):
+        return ()
+    return tuple(tensor.shape), tensor.detach().to_dense().cpu().double().numpy().tobytes()
