@@ -1,0 +1,33 @@
+import numpy as np
+
+from graphrobust.attacks.search.anneal import Annealer
+from graphrobust.attacks.search.fill import fill
+from graphrobust.attacks.search.goal import Goal
+from graphrobust.attacks.search.ledger import Ledger
+from graphrobust.attacks.task import AttackTask, Found
+from graphrobust.attacks.victim import Victim
+from graphrobust.graphs.edges import key_pairs
+from graphrobust.support.errors import NotApplicableError
+from graphrobust.support.progress import track
+
+
+def search(task: AttackTask, *, passes: int, targets: str) -> Found:
+    """Lowers the task's metric with about `passes` forward passes of the model, and no gradient."""
+    nodes = task.positions(targets)
+    if not len(nodes):
+        raise NotApplicableError(
+            f"The part of the graph under attack has no {targets} node. Set other targets."
+        )
+    rng = task.rng()
+    with task.running() as device, track(f"search, {task.budget:,} flips", passes) as advance:
+        victim = Victim.of(task, device)
+        none = np.empty(0, np.int64)
+        goal = Goal(task.metric, nodes, task.view.y, victim.outputs(none))
+        ledger = Ledger(victim, goal, task.budget, advance)
+        ledger.outputs(none)
+        for start in task.starts:
+            ledger.outputs(np.sort(victim.links.keys(np.searchsorted(task.nodes, start))))
+        Annealer(ledger, rng).run(passes)
+        levelled_off = ledger.levelled_off()
+        fill(ledger, rng)
+    return Found(task.nodes[key_pairs(ledger.best, len(task.nodes))], levelled_off)

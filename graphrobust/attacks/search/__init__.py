@@ -1,0 +1,1 @@
+"""An evasion attack that needs only a model's forward passes. docs/search.md explains it."""
