@@ -1,0 +1,85 @@
+"""Scripts and specs that were written for the pinned release still run, and give the same keys."""
+
+import json
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+
+from tests.compatibility import offer
+from tests.compatibility.release import assert_kept, assert_same_shape, each_pinned, pinned
+from tests.helpers import cli
+
+# These follow from the command alone, so their values stay. A better method may change the others.
+SETTLED = [
+    *("record_version", "status", "index", "total", "passed", "format", "state", "audit_suite"),
+    *("dataset", "split_seed", "nodes", "edges", "features", "classes", "inductive"),
+    *("default_graph", "threat", "ratio", "attack_seed", "model", "train_seed"),
+    *("dataset_name", "model_name", "seed"),
+]
+# So do these, except in an audit, where they tell of whichever attack was the worst.
+OF_THE_ATTACK = ["method", "attack_name", "aim", "budget", "knows_test_labels"]
+
+
+@each_pinned("commands")
+def test_a_command_takes_every_argument_and_flag_that_it_took(name, before):
+    now = offer.command_line()[name]
+    assert len(now["arguments"]) >= len(before["arguments"])
+    assert now["flags"].keys() >= before["flags"].keys()
+    pairs = [
+        *zip(before["arguments"], now["arguments"], strict=False),
+        *((flag, now["flags"][spelling]) for spelling, flag in before["flags"].items()),
+    ]
+    for old, new in pairs:
+        # It may become optional, or be given more than once.
+        assert new["required"] <= old["required"] and new["repeats"] >= old["repeats"], old
+        assert new | {"required": old["required"], "repeats": old["repeats"]} == old
+
+    added = now["arguments"][len(before["arguments"]) :]
+    added += [flag for spelling, flag in now["flags"].items() if spelling not in before["flags"]]
+    assert not any(option["required"] for option in added)
+
+
+@pytest.mark.parametrize("command", ["-h", "--help", "train -h", "--version"])
+def test_help_and_version_are_shown(command):
+    run = cli(command)
+    assert run.code == 0
+    assert run.out.startswith("graphrobust " if command == "--version" else "Usage:")
+
+
+@each_pinned("stages")
+def test_a_stage_gives_every_key_that_it_gave(old_files, name, before):
+    command, settled = before["command"], SETTLED + OF_THE_ATTACK
+    if name == "audit":
+        settled = SETTLED
+        if "--suite" in offer.command_line()["audit"]["flags"]:
+            command += " --suite 1"
+    run = cli(command)
+    assert run.code == before["code"], run.err
+    for old, new in zip(before["records"], run.records, strict=True):
+        assert_kept({key: old[key] for key in settled if key in old}, new)
+        if name == "audit":
+            old = old | {"attack_params": {}, "victim": None}
+        assert_same_shape(old, new)
+
+
+def test_every_dataset_attack_model_and_spec_keeps_its_name_and_parameters():
+    listed = {f"{record['kind']} {record['name']}": record for record in cli("list").records}
+    for name, before in pinned("catalogue").items():
+        now = listed[name]
+        assert now["params"].keys() >= before["params"].keys(), name
+        # A default may be improved, and the grid with it.
+        emptied = {key: {} for key in ("params", "grid") if key in before}
+        assert_same_shape(before | emptied, now, name)
+        preparation = ("threat", "split", "largest_component", "normalize_features")
+        assert_kept({key: before[key] for key in preparation if key in before}, now, name)
+
+
+def test_the_spec_that_is_planned_above_has_every_key_and_suits_the_schema(old_files):
+    spec = yaml.safe_load(Path("every-key.yaml").read_text())
+    for part, keys in pinned("spec-keys").items():
+        entries = [spec] if part == "spec" else spec[part]
+        used = {key for entry in entries if isinstance(entry, dict) for key in entry}
+        assert used == set(keys), part
+    jsonschema.validate(spec, json.loads(cli("run --schema").out))

@@ -1,0 +1,100 @@
+"""Results folders that the pinned release wrote are reported, checked and used as baselines.
+
+`results` passes its gates, and has only the two files that a report needs. `missed` has all of its
+files, a skipped cell and a missed gate. `audit` is an audit's folder.
+"""
+
+import csv
+import json
+import statistics
+from collections import defaultdict
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+import yaml
+
+from tests.compatibility.release import assert_kept, pinned
+from tests.helpers import cli
+
+pytestmark = pytest.mark.usefixtures("old_files")
+each_folder = pytest.mark.parametrize("folder", ["results", "missed", "audit"])
+
+
+def stored(folder):
+    return [json.loads(line) for line in Path(folder, "results.jsonl").read_text().splitlines()]
+
+
+def outcomes(junit):
+    """Whether each check of a gate passed."""
+    return {
+        (case.get("classname"), case.get("name")): len(case.findall("failure")) == 0
+        for case in ElementTree.fromstring(junit).iter("testcase")
+        if case.find("error") is None and case.find("skipped") is None
+    }
+
+
+@pytest.mark.parametrize(("folder", "status"), [("results", 0), ("missed", 1), ("audit", 0)])
+def test_every_stored_value_comes_back_with_the_gates_verdict(folder, status):
+    before = stored(folder)
+    run = cli(f"report {folder} --check")
+    assert run.code == status, run.err
+    for old, new in zip(before, run.records, strict=True):
+        # An audit's folder was moved, and its paths follow it.
+        moved = {key: Path(old.pop(key)).name for key in ("graph", "checkpoint") if key in old}
+        assert {key: Path(new[key]).name for key in moved} == moved
+        assert_kept(old, new)
+
+
+@each_folder
+@pytest.mark.parametrize("kind", ["markdown", "latex"])
+def test_a_table_has_every_mean_accuracy(folder, kind):
+    accuracies = defaultdict(list)
+    for record in stored(folder):
+        if record["status"] == "ok":
+            place = record["model_name"], record["attack_name"]
+            accuracies[place].append(record["accuracy"])
+    run = cli(f"report {folder} --format {kind}")
+    assert run.code == 0, run.err
+    for (model, attack), values in accuracies.items():
+        mean = f"{100 * statistics.fmean(values):.1f}"
+        assert any(model in row and mean in row for row in run.out.splitlines()), (model, attack)
+
+
+@each_folder
+def test_junit_has_every_check_with_its_outcome(folder):
+    before = outcomes(pinned("reports")[f"{folder} junit"])
+    assert_kept(before, outcomes(cli(f"report {folder} --format junit").out))
+
+
+def test_csv_has_every_column_with_its_values():
+    before = list(csv.DictReader(pinned("reports")["missed csv"].splitlines()))
+    now = list(csv.DictReader(cli("report missed --format csv").out.splitlines()))
+    assert_kept(before, now)
+
+
+def test_the_page_is_written():
+    assert cli("report results --out page.html").code == 0
+    page = Path("page.html").read_text(encoding="utf-8")
+    assert all(words in page for words in ("evennet", "grbcd (adaptive)", "76.7"))
+
+
+@pytest.mark.parametrize(("model", "status"), [("evennet", 0), ("mlp", 1)])
+def test_a_folder_is_a_baseline_that_a_worse_model_misses(model, status):
+    spec = yaml.safe_load(Path("spec.yaml").read_text()) | {
+        "attacks": [{"method": "dice", "ratio": 0.5}],
+        "models": [{"model": model, "name": "evennet"}],
+        "spectrum": False,
+        "gates": [{"method": "clean", "baseline": "results", "tolerance": 0.1}],
+    }
+    Path("next.yaml").write_text(yaml.safe_dump(spec))
+    run = cli("run next.yaml --out next")
+    assert run.code == status, run.err
+
+
+def test_a_spec_runs_again_into_its_old_folder():
+    before = stored("missed")
+    run = cli("run missed.yaml --out missed")
+    assert run.code == 1, run.err
+    keys = ("model_name", "attack_name", "seed", "status")
+    assert_kept([{key: record[key] for key in keys} for record in before], stored("missed"))
