@@ -1,1 +1,4 @@
-"""Speed, memory and accuracy measurements. Run each as `python -m benchmarks.NAME` on an idle machine."""
+"""Speed, memory and accuracy measurements.
+
+Run each as `python -m benchmarks.NAME` on an idle machine.
+"""

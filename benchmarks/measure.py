@@ -19,18 +19,16 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
 
 
 def interleaved(rounds: int, *contenders: tuple[Callable[[], object], int]) -> list[float]:
-    """Median seconds a call for each (work, repeats). Taking turns spreads any drift over them all."""
+    """Median seconds a call for each (work, repeats). Taking turns spreads any drift evenly."""
     samples = [[seconds(work, repeats) for work, repeats in contenders] for _ in range(rounds)]
     return [statistics.median(column) for column in zip(*samples, strict=True)]
 
 
 def peak_gb(usage: resource.struct_rusage | None = None) -> float:
     """Peak resident memory, by default this process's."""
-    return (
-        (usage or resource.getrusage(resource.RUSAGE_SELF)).ru_maxrss
-        * (1 if sys.platform == "darwin" else 1024)
-        / 1e9
-    )
+    usage = usage or resource.getrusage(resource.RUSAGE_SELF)
+    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
+    return usage.ru_maxrss * bytes_per_unit / 1e9
 
 
 def run_command(*arguments: object, cwd: Path | str) -> tuple[float, float, str]:

@@ -1,4 +1,4 @@
-"""`run` as whole commands: a grid, the same again, planning 10,000 cells, and two jobs against one."""
+"""`run` as whole commands: a grid, the same again, a large plan, and two jobs against one."""
 
 import tempfile
 from pathlib import Path
@@ -18,12 +18,14 @@ def main() -> None:
 
         def timed(seeds: int, options: str) -> float:
             Path(folder, "spec.yaml").write_text(GRID.format(list(range(seeds))))
-            return run_command("run", "spec.yaml", *options.split(), cwd=folder)[0]
+            elapsed, _, _ = run_command("run", "spec.yaml", *options.split(), cwd=folder)
+            return elapsed
 
         print(f"200 cells             {timed(5, '--out grid'):6.1f} s")
         print(f"the same again        {timed(5, '--out grid'):6.1f} s")
         print(f"planning 10,000 cells {timed(250, '--dry-run'):6.1f} s")
-        one, two = timed(40, "--out one --threads 1"), timed(40, "--out two --jobs 2 --threads 2")
+        one = timed(40, "--out one --threads 1")
+        two = timed(40, "--out two --jobs 2 --threads 2")
         print(f"1,600 cells: one job {one:.0f} s, two jobs {two:.0f} s: {one / two:.2f}× faster")
 
 

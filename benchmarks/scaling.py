@@ -1,4 +1,7 @@
-"""Time and peak memory on cSBM graphs of mean degree 10 with 32 features. Each stage is a whole command."""
+"""Time and peak memory on cSBM graphs of mean degree 10 with 32 features.
+
+Each stage is a whole command.
+"""
 
 import json
 import statistics
@@ -18,15 +21,13 @@ STAGES = {
 def main() -> None:
     before: dict[str, float] = {}
     with tempfile.TemporaryDirectory() as folder:
-        print(
-            f"--help {statistics.median(run_command('--help', cwd=folder)[0] for _ in range(9)):.2f} s"
-        )
+        help_seconds = [run_command("--help", cwd=folder)[0] for _ in range(9)]
+        print(f"--help {statistics.median(help_seconds):.2f} s")
         for nodes in (10_000, 100_000, 1_000_000):
             for stage, arguments in STAGES.items():
                 elapsed, peak, output = run_command(*arguments.format(nodes).split(), cwd=folder)
-                elapsed = (
-                    json.loads(output)["train_seconds"] / EPOCHS if stage == "epoch" else elapsed
-                )
+                if stage == "epoch":
+                    elapsed = json.loads(output)["train_seconds"] / EPOCHS
                 growth = f"{elapsed / before[stage]:5.1f}×" if stage in before else ""
                 print(f"{nodes:9,} {stage:9} {elapsed:7.3f} s {peak:5.2f} GB {growth}")
                 before[stage] = elapsed

@@ -18,7 +18,10 @@ def filter_terms(trained: "TrainedModel") -> list[dict[str, float]] | None:
     from graphrobust.models.polynomial import PolynomialModel
 
     entry = MODELS.builtin.get(trained.info.model)
-    if entry is None or not issubclass(model := entry.load(), PolynomialModel):
+    if entry is None:
+        return None
+    model = entry.load()
+    if not issubclass(model, PolynomialModel):
         return None
     weights = trained.weights["coefficients"].tolist()
     return [{"power": k * model.stride, "weight": weight} for k, weight in enumerate(weights)]
@@ -27,12 +30,16 @@ def filter_terms(trained: "TrainedModel") -> list[dict[str, float]] | None:
 def coefficients_of(terms: list[dict[str, Any]]) -> np.ndarray:
     """A weight for every power."""
     coefficients = np.zeros(terms[-1]["power"] + 1)
-    coefficients[[term["power"] for term in terms]] = [term["weight"] for term in terms]
+    for term in terms:
+        coefficients[term["power"]] = term["weight"]
     return coefficients
 
 
 def label_energy(graph: Graph) -> dict[str, list[float]]:
-    """By band of λ: before the attack and after it, or under an inductive split in training and in testing."""
+    """The labels' share of energy in each band of λ.
+
+    It is given before and after an attack, or under an inductive split for training and testing.
+    """
 
     def bands(seen: View) -> list[float]:
         signal = spectrum.label_signal(seen.y, graph.num_classes)
@@ -52,29 +59,31 @@ def spectral_view(trained: "TrainedModel", graph: Graph) -> dict[str, Any] | Non
     from graphrobust.models.base import node_features
     from graphrobust.training.trainer import restore_model
 
-    terms, cpu = filter_terms(trained), torch.device("cpu")
+    terms = filter_terms(trained)
     if terms is None:
         return None
+    cpu = torch.device("cpu")
     model: Any = restore_model(trained, cpu).requires_grad_(False)
     coefficients = coefficients_of(terms)
-    found: dict[str, Any] = {"filter": terms, "filtered_homophily": {}, "regression_loss": {}}
-    for phase, seen in (
-        ("train", view(graph.for_training, "train")),
-        ("test", view(graph, "test")),
-    ):
-        operator, signal = (
-            spectrum.propagation(seen.adjacency, loops=model.loops),
-            model.mlp(node_features(seen.x, cpu)),
-        )
-        output = spectrum.filtered(
-            operator, coefficients, (signal - signal.mean(1, keepdim=True)).numpy()
-        )
+    # Any scale can move between the filter and the MLP before it, so filters compare at Σ|w| = 1.
+    scale = float(np.abs(coefficients).sum()) or 1.0
+
+    views = {"train": view(graph.for_training, "train"), "test": view(graph, "test")}
+    homophily = {}
+    loss = {}
+    for phase, seen in views.items():
+        operator = spectrum.propagation(seen.adjacency, loops=model.loops)
+        homophily[phase] = spectrum.filtered_homophily(operator, coefficients / scale, seen.y)
+
+        signal = model.mlp(node_features(seen.x, cpu))
+        centred = (signal - signal.mean(1, keepdim=True)).numpy()
+        output = spectrum.filtered(operator, coefficients, centred)
         labelled = seen.y != UNLABELLED
         labels = spectrum.label_signal(seen.y[labelled], graph.num_classes)
-        # Any scale can move between the filter and the MLP before it, so filters are compared at Σ|w| = 1.
-        scale = float(np.abs(coefficients).sum()) or 1.0
-        found["filtered_homophily"][phase] = spectrum.filtered_homophily(
-            operator, coefficients / scale, seen.y
-        )
-        found["regression_loss"][phase] = spectrum.regression_loss(labels, output[labelled])
-    return found | {"label_energy": label_energy(graph)}
+        loss[phase] = spectrum.regression_loss(labels, output[labelled])
+    return {
+        "filter": terms,
+        "filtered_homophily": homophily,
+        "regression_loss": loss,
+        "label_energy": label_energy(graph),
+    }

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 from scipy import sparse
 
-from graphrobust.analysis.spectrum import propagation, signed_homophily
+from graphrobust.analysis.spectrum import one_hot_labels, propagation, signed_homophily
 from graphrobust.graphs.edges import edge_pairs
 from graphrobust.graphs.graph import UNLABELLED, Graph
 from graphrobust.graphs.views import View, view
@@ -29,55 +29,59 @@ class HopHomophily:
 
 
 def homophily_gaps(graph: Graph, hops: Iterable[int] = DEFAULT_HOPS) -> tuple[HopHomophily, ...]:
-    """Training nodes on the graph that training sees, and test nodes on the one that testing sees."""
-    lengths = [checked("hops", k, Hops) for k in hops]
-    train = walk_homophily(view(graph.for_training, "train"), max(lengths, default=0))
-    test = walk_homophily(view(graph, "test"), max(lengths, default=0))
-    shares = [(k, train[k - 1], test[k - 1]) for k in lengths]
-    return tuple(
-        HopHomophily(k, a, b, None if a is None or b is None else b - a) for k, a, b in shares
-    )
+    """Training nodes on the graph that training sees, and test nodes on that of testing."""
+    lengths = [checked("hops", length, Hops) for length in hops]
+    longest = max(lengths, default=0)
+    in_training = walk_homophily(view(graph.for_training, "train"), longest)
+    in_testing = walk_homophily(view(graph, "test"), longest)
+    found = []
+    for length in lengths:
+        train = in_training[length - 1]
+        test = in_testing[length - 1]
+        gap = None if train is None or test is None else test - train
+        found.append(HopHomophily(length, train, test, gap))
+    return tuple(found)
 
 
 def walk_homophily(seen: View, most_hops: int) -> list[float | None]:
-    """For k = 1, 2, …: the share of non-backtracking k-walks from the targets that end on their own label.
+    """For k = 1, 2, …: the share of k-walks from the targets that end on their own label.
 
-    Plain walks would flatter even k by stepping out and back.
+    The walks are non-backtracking, since plain ones would flatter even k by stepping out and back.
     """
     adjacency = seen.adjacency.astype(np.float64)
     degrees = np.diff(adjacency.indptr)[:, None]
-    current = (seen.y[:, None] == np.arange(seen.y.max() + 1)).astype(np.float64)
-    previous = np.zeros_like(current)
+    # walks[i, c] counts the walks from node i that end in class c; `shorter` is one step behind.
+    walks = one_hot_labels(seen.y)
+    shorter = np.zeros_like(walks)
     shares: list[float | None] = []
-    for k in range(1, most_hops + 1):
-        previous, current = (
-            current,
-            adjacency @ current - (degrees if k <= 2 else degrees - 1) * previous,
-        )
-        walks = current[seen.targets].sum()
-        shares.append(
-            float(current[seen.targets, seen.labels].sum() / walks) if walks > 0 else None
-        )
+    for length in range(1, most_hops + 1):
+        # A walk that goes on after stepping out and back has one neighbour fewer to step out to.
+        ways_back = degrees if length <= 2 else degrees - 1
+        longer = adjacency @ walks - ways_back * shorter
+        shorter, walks = walks, longer
+        total = walks[seen.targets].sum()
+        to_own_label = walks[seen.targets, seen.labels].sum()
+        shares.append(float(to_own_label / total) if total > 0 else None)
     return shares
 
 
 def edge_homophily(adjacency: sparse.csr_array, y: np.ndarray) -> tuple[float | None, float | None]:
-    """The share of same-class edges, and that share adjusted for what the classes' degrees give by chance."""
-    ends = y[edge_pairs(adjacency)]
-    ends = ends[(ends != UNLABELLED).all(axis=1)]
-    if not len(ends):
+    """The share of same-class edges, as it is and adjusted for what chance would give."""
+    end_labels = y[edge_pairs(adjacency)]
+    end_labels = end_labels[(end_labels != UNLABELLED).all(axis=1)]
+    if not len(end_labels):
         return None, None
-    share = float(np.mean(ends[:, 0] == ends[:, 1]))
-    chance = float(np.sum((np.bincount(ends.ravel()) / ends.size) ** 2))
-    return share, (share - chance) / (1 - chance) if chance < 1 else None
+    share = float(np.mean(end_labels[:, 0] == end_labels[:, 1]))
+    degree_shares = np.bincount(end_labels.ravel()) / end_labels.size
+    chance = float(np.sum(degree_shares**2))
+    adjusted = (share - chance) / (1 - chance) if chance < 1 else None
+    return share, adjusted
 
 
 def homophily_degrees(adjacency: sparse.csr_array, y: np.ndarray, most_hops: int) -> list[float]:
     """H_k = (1/n) Σ_ij (Pᵏ)_ij · (+1 for the same label, else −1), for k = 1, 2, …"""
-    operator, reached = (
-        propagation(adjacency),
-        (y[:, None] == np.arange(y.max() + 1)).astype(np.float64),
-    )
+    operator = propagation(adjacency)
+    reached = one_hot_labels(y)
     found = []
     for _ in range(most_hops):
         reached = operator @ reached

@@ -19,21 +19,19 @@ def write_predictions(
 ) -> None:
     """A row for each node that testing sees, the unlabelled ones included."""
     with running_on(device, threads, trained.info.seed) as chosen:
-        probabilities = softmax(predict(trained, view(graph, "test"), chosen), axis=1)
-    ids, classes, sets = (
-        guarded(graph.node_ids),
-        [*guarded(graph.class_names), ""],
-        set_names(graph),
-    )
+        logits = predict(trained, view(graph, "test"), chosen)
+    probabilities = softmax(logits, axis=1)
+    ids = guarded(graph.node_ids)
+    sets = set_names(graph)
+    classes = [*guarded(graph.class_names), ""]  # an unlabelled node's −1 picks the blank
+
+    def row(node: int, own: np.ndarray) -> list[str]:
+        label = classes[graph.y[node]]
+        predicted = classes[np.argmax(own)]
+        figures = [f"{probability:.6g}" for probability in own]
+        return [ids[node], sets[node], label, predicted, *figures]
+
     header = ["id", "split", "label", "predicted", *(f"p({name})" for name in graph.class_names)]
-    rows = (
-        [
-            ids[node],
-            sets[node],
-            classes[graph.y[node]],
-            classes[np.argmax(row)],
-            *(f"{p:.6g}" for p in row),
-        ]
-        for node, row in zip(visible_nodes(graph, "test"), probabilities, strict=True)
-    )
+    nodes = visible_nodes(graph, "test")
+    rows = (row(node, own) for node, own in zip(nodes, probabilities, strict=True))
     write_tables({path: chain([header], rows)})

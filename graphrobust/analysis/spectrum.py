@@ -1,4 +1,7 @@
-"""The spectral view of labels and filters, by sparse products alone. λ is an eigenvalue of I − P, from 0 to 2."""
+"""The spectral view of labels and filters, by sparse products alone.
+
+P = D^-½ A D^-½ is the normalised adjacency, and λ an eigenvalue of I − P, from 0 to 2.
+"""
 
 import numpy as np
 from numpy.polynomial.polynomial import polyval
@@ -11,17 +14,24 @@ _MOMENTS = 128
 
 
 def propagation(adjacency: sparse.csr_array, *, loops: bool = False) -> sparse.csr_array:
-    """P, or with `loops` Â."""
+    """P, or with `loops` the same normalisation of A + I."""
     matrix = adjacency.astype(np.float64)
-    matrix = matrix + sparse.eye_array(matrix.shape[0], format="csr") if loops else matrix
+    if loops:
+        matrix = matrix + sparse.eye_array(matrix.shape[0], format="csr")
     degrees = matrix.sum(axis=1)
     scale = sparse.diags_array((degrees > 0) / np.sqrt(np.maximum(degrees, 1)))
     return sparse.csr_array(scale @ matrix @ scale)
 
 
+def one_hot_labels(y: np.ndarray) -> np.ndarray:
+    """A row for each node, which is all zeros for an unlabelled one."""
+    return (y[:, None] == np.arange(y.max() + 1)).astype(np.float64)
+
+
 def label_signal(y: np.ndarray, classes: int) -> np.ndarray:
-    """One-hot rows less their mean. For two classes the columns are ±Δy/2. Unlabelled nodes have 0."""
-    return ((y[:, None] == np.arange(classes)) - 1 / classes) * (y != UNLABELLED)[:, None]
+    """One-hot rows less their mean, so ±½ for two classes. Unlabelled nodes have 0."""
+    centred = (y[:, None] == np.arange(classes)) - 1 / classes
+    return centred * (y != UNLABELLED)[:, None]
 
 
 def response(coefficients: np.ndarray, eigenvalues: np.ndarray) -> np.ndarray:
@@ -32,6 +42,7 @@ def response(coefficients: np.ndarray, eigenvalues: np.ndarray) -> np.ndarray:
 def filtered(
     operator: sparse.csr_array, coefficients: np.ndarray, signal: np.ndarray
 ) -> np.ndarray:
+    """Σ w_k Pᵏ · signal, by Horner's rule."""
     total = np.zeros(signal.shape)
     for weight in coefficients[::-1]:
         total = operator @ total + weight * signal
@@ -41,39 +52,56 @@ def filtered(
 def band_energies(operator: sparse.csr_array, signal: np.ndarray) -> list[float]:
     """The signal's share of energy in each of `BANDS` equal bands of λ.
 
-    By the kernel polynomial method: Chebyshev moments with Jackson's damping, which blurs λ by 0.025 at most.
+    By the kernel polynomial method: Chebyshev moments with Jackson's damping, which blurs λ by
+    0.025 at most.
     """
-    moments = np.empty(_MOMENTS)
-    previous, current = signal, operator @ signal
-    moments[:2] = np.vdot(signal, previous), np.vdot(signal, current)
-    for k in range(1, _MOMENTS // 2):  # each product gives two moments
-        previous, current = current, 2 * (operator @ current) - previous
-        moments[2 * k : 2 * k + 2] = (
-            2 * np.array([np.vdot(previous, previous), np.vdot(previous, current)]) - moments[:2]
-        )
-    orders, step = np.arange(1, _MOMENTS), np.pi / (_MOMENTS + 1)
-    damping = (1 - orders / (_MOMENTS + 1)) * np.cos(step * orders) + np.sin(
-        step * orders
-    ) / np.tan(step) / (_MOMENTS + 1)
-    angles = np.arccos(1 - np.linspace(0, 2, BANDS + 1))
-    below = angles + 2 * np.sin(np.outer(angles, orders)) @ (
-        damping * moments[1:] / (moments[0] * orders)
-    )
+    moments = _chebyshev_moments(operator, signal)
+    orders = np.arange(1, _MOMENTS)
+    terms = _jackson_damping(orders) * moments[1:] / (moments[0] * orders)
+    band_edges = np.linspace(0, 2, BANDS + 1)
+    angles = np.arccos(1 - band_edges)
+    # π times the share of the energy that lies below each edge.
+    below = angles + 2 * np.sin(np.outer(angles, orders)) @ terms
     return np.maximum(np.diff(below) / np.pi, 0).tolist()
+
+
+def _chebyshev_moments(operator: sparse.csr_array, signal: np.ndarray) -> np.ndarray:
+    """⟨signal, T_k(P) · signal⟩ for each k below `_MOMENTS`. Each sparse product gives two."""
+    moments = np.empty(_MOMENTS)
+    previous = signal
+    current = operator @ signal
+    moments[0] = np.vdot(signal, previous)
+    moments[1] = np.vdot(signal, current)
+    for k in range(1, _MOMENTS // 2):
+        previous, current = current, 2 * (operator @ current) - previous
+        moments[2 * k] = 2 * np.vdot(previous, previous) - moments[0]
+        moments[2 * k + 1] = 2 * np.vdot(previous, current) - moments[1]
+    return moments
+
+
+def _jackson_damping(orders: np.ndarray) -> np.ndarray:
+    """A factor for each moment, so that the truncated series does not ring at sharp peaks."""
+    size = _MOMENTS + 1
+    step = np.pi / size
+    cosine_part = (1 - orders / size) * np.cos(step * orders)
+    sine_part = np.sin(step * orders) / np.tan(step) / size
+    return cosine_part + sine_part
 
 
 def signed_homophily(reached: np.ndarray, y: np.ndarray) -> float:
     """(1/n) Σ_ij M_ij · (+1 for the same label, else −1), given M times the one-hot labels."""
     labelled = np.flatnonzero(y != UNLABELLED)
-    return float(2 * reached[labelled, y[labelled]].sum() - reached[labelled].sum()) / len(labelled)
+    to_own_label = reached[labelled, y[labelled]].sum()
+    to_any_label = reached[labelled].sum()
+    return float(2 * to_own_label - to_any_label) / len(labelled)
 
 
 def filtered_homophily(
     operator: sparse.csr_array, coefficients: np.ndarray, y: np.ndarray
 ) -> float:
     """Σ w_k H_{k+1}: the homophily that the filter leaves one hop away."""
-    one_hot = (y[:, None] == np.arange(y.max() + 1)).astype(np.float64)
-    return signed_homophily(filtered(operator, coefficients, operator @ one_hot), y)
+    one_hop = operator @ one_hot_labels(y)
+    return signed_homophily(filtered(operator, coefficients, one_hop), y)
 
 
 def regression_loss(labels: np.ndarray, output: np.ndarray) -> float | None:

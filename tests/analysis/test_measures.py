@@ -1,3 +1,5 @@
+"""Homophily and the scores against enumeration, dense formulas and other libraries."""
+
 from dataclasses import replace
 
 import networkx as nx
@@ -15,16 +17,14 @@ from tests.helpers import graphs, normalized, random_graph
 
 
 def enumerated_homophily(graph, starts, hops):
-    walks = [(start,) for start in starts]
+    """The share of non-backtracking walks that end on their first label, by listing them all."""
     neighbours = graph.adjacency.tolil().rows
+    walks = [(start,) for start in starts]
     for _ in range(hops):
-        walks = [
-            (*walk, step)
-            for walk in walks
-            for step in neighbours[walk[-1]]
-            if walk[-2:-1] != (step,)
-        ]
-    same = [graph.y[walk[0]] == graph.y[walk[-1]] for walk in walks if graph.y[walk[-1]] >= 0]
+        longer = [(*walk, step) for walk in walks for step in neighbours[walk[-1]]]
+        walks = [walk for walk in longer if len(walk) < 3 or walk[-1] != walk[-3]]
+    end_labels = [(graph.y[walk[0]], graph.y[walk[-1]]) for walk in walks]
+    same = [first == last for first, last in end_labels if last >= 0]
     return np.mean(same) if same else None
 
 
@@ -35,15 +35,12 @@ def test_k_hop_homophily_equals_enumeration(graph, threat):
     attacked = graphrobust.attack(replace(graph, y=y), "random", ratio=0.3, threat=threat)
     trained_on = attacked if threat == "poisoning" else attacked.clean
     for found in homophily_gaps(attacked, [1, 2, 3, 4]):
-        assert found.train == pytest.approx(
-            enumerated_homophily(trained_on, graph.split.train, found.hops)
-        )
-        assert found.test == pytest.approx(
-            enumerated_homophily(attacked, graph.split.test, found.hops)
-        )
-        assert found.gap == (
-            None if None in (found.train, found.test) else found.test - found.train
-        )
+        train = enumerated_homophily(trained_on, graph.split.train, found.hops)
+        test = enumerated_homophily(attacked, graph.split.test, found.hops)
+        assert found.train == pytest.approx(train)
+        assert found.test == pytest.approx(test)
+        gap = None if None in (train, test) else found.test - found.train
+        assert found.gap == gap
 
 
 def test_adjusted_homophily_is_assortativity():
@@ -65,11 +62,10 @@ def test_homophily_degrees_equal_their_dense_formula(graph):
 @given(st.integers(0, 999))
 def test_metrics_equal_scikit_learns(seed):
     rng = np.random.default_rng(seed)
-    logits, labels = rng.integers(0, 4, (30, 2)).astype(float), rng.permutation(30) // 20
-    assert metrics.roc_auc(logits, labels) == pytest.approx(
-        roc_auc_score(labels, logits[:, 1] - logits[:, 0])
-    )
-    assert metrics.balanced_accuracy(logits, labels) == pytest.approx(
-        balanced_accuracy_score(labels, logits.argmax(1))
-    )
+    logits = rng.integers(0, 4, (30, 2)).astype(float)  # whole numbers, so that there are ties
+    labels = rng.permutation(30) // 20
+    area = roc_auc_score(labels, logits[:, 1] - logits[:, 0])
+    balanced = balanced_accuracy_score(labels, logits.argmax(1))
+    assert metrics.roc_auc(logits, labels) == pytest.approx(area)
+    assert metrics.balanced_accuracy(logits, labels) == pytest.approx(balanced)
     assert metrics.majority_rate(labels) == pytest.approx(2 / 3)
