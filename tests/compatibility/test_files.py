@@ -89,3 +89,9 @@ def test_a_graph_that_is_made_again_fits_its_old_checkpoint():
     for stage, name in (("generate", "clean"), ("generate from tables", "named")):
         made = graphrobust.load(cli(stages[stage]["command"]).record["graph"])
         assert made.digest == graphs[name]["digest"]
+
+
+@pytest.mark.parametrize("stage", ["inspect a graph", "inspect a checkpoint"])
+def test_inspect_shows_what_it_showed(stage):
+    before = pinned("stages")[stage]
+    assert_kept(before["records"], cli(before["command"]).records, tolerance=1e-9)
