@@ -26,7 +26,7 @@ OF_THE_ATTACK = ["method", "attack_name", "aim", "budget", "knows_test_labels"]
 def test_a_command_takes_every_argument_and_flag_that_it_took(name, before):
     now = offer.command_line()[name]
     assert len(now["arguments"]) >= len(before["arguments"])
-    assert now["flags"].keys() >= before["flags"].keys()
+    assert [spelling for spelling in before["flags"] if spelling not in now["flags"]] == []
     pairs = [
         *zip(before["arguments"], now["arguments"], strict=False),
         *((flag, now["flags"][spelling]) for spelling, flag in before["flags"].items()),
