@@ -14,12 +14,15 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from graphrobust.data.graph_file import graph_arrays
+from graphrobust.data.graph_file import REMOVED_ARCS, csr_arrays, graph_arrays
 from graphrobust.data.pyg import as_graph
+from graphrobust.data.splits import DRAWN_AS, recipe_statement
+from graphrobust.data.tables.cells import NEEDS_GUARD, plain
 from graphrobust.data.tables.layout import MAX_COLUMNS
-from graphrobust.data.tables.table import NEEDS_GUARD, plain
+from graphrobust.graphs.arcs import Arcs
 from graphrobust.graphs.edges import edge_pairs
 from graphrobust.graphs.graph import PHASES, Graph
+from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError, choose
 from graphrobust.support.files import PathLike, atomic_path
 
@@ -28,6 +31,10 @@ log = logging.getLogger(__name__)
 SUFFIXES = {"csv": ".csv", "tsv": ".tsv", "deeprobust": ".npz", "graphml": ".graphml"}
 
 _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\r\ufffe\uffff]")
+_NODE_COLUMNS = {"id", "label", "split", plain(DRAWN_AS), ""}
+_EDGE_COLUMNS = {"id", "key", "source", "target", "weight", ""}
+
+Rows = Iterable[Sequence[Any]]
 
 
 def format_of(path: PathLike, format: str | None) -> str:
@@ -35,45 +42,58 @@ def format_of(path: PathLike, format: str | None) -> str:
     by_suffix = {suffix: name for name, suffix in SUFFIXES.items()}
     if format is None:
         return by_suffix.get(Path(path).suffix.lower(), "csv")
-    return by_suffix.get(f".{format.lower()}") or choose(
-        "format", {"tables": "csv"}.get(format, format), SUFFIXES
-    )
+    name = "csv" if format == "tables" else format
+    return by_suffix.get(f".{name.lower()}") or choose("format", name, SUFFIXES)
 
 
 def export(graph: Graph, path: PathLike, format: str | None = None) -> list[Path]:
     """Write the graph as it is, attacked or not, and give the files.
 
-    As tables, `out/g.csv` stands for `out/g-nodes.csv`, `out/g-edges.csv` and, after an attack, `out/g-flips.csv`.
+    Args:
+        graph: A `Graph` or a PyG `Data`.
+        path: The file. As tables, `out/g.csv` stands for `out/g-nodes.csv`, `out/g-edges.csv` and,
+            after an attack, `out/g-flips.csv`.
+        format: 'csv', 'tsv', 'deeprobust' or 'graphml'. By default the path's suffix says which,
+            `.npz` being DeepRobust's, and a path without a suffix gets CSV.
+
+    Example:
+        >>> graph = graphrobust.generate(nodes=40, degree=4)
+        >>> [file.name for file in graphrobust.export(graph, "g.csv")]
+        ['g-nodes.csv', 'g-edges.csv']
     """
-    graph, kind, file = as_graph(graph), format_of(path, format), Path(path)
+    file = Path(path)
+    if format is None and file.suffix.lower() not in ("", *SUFFIXES.values()):
+        raise InputError(
+            f"Cannot tell the format of {file} from its suffix. End it in "
+            f"{', '.join(SUFFIXES.values())}, or give format= one of: {', '.join(SUFFIXES)}."
+        )
+    kind = format_of(file, format)
+    graph = as_graph(graph)
     if kind in ("csv", "tsv"):
-        tables = {
-            file.with_name(f"{file.stem}-{name}.{kind}"): rows
-            for name, rows in _tables(graph).items()
-        }
+        named = _tables(graph).items()
+        tables = {file.with_name(f"{file.stem}-{name}.{kind}"): rows for name, rows in named}
         write_tables(tables)
         return list(tables)
+    write = _write_graphml if kind == "graphml" else _write_deeprobust
     with atomic_path(file) as temporary, temporary.open("wb") as opened:
-        (_write_graphml if kind == "graphml" else _write_deeprobust)(graph, opened)
+        write(graph, opened)
     return [file]
 
 
 def guarded(texts: Iterable[str]) -> list[str]:
-    """With an apostrophe before what a spreadsheet would run as a formula. Import takes it off again."""
+    """With an apostrophe before what a spreadsheet would run. Import takes it off again."""
     pattern = re.compile(NEEDS_GUARD)
     return [f"'{text}" if pattern.fullmatch(text) else text for text in texts]
 
 
-def write_tables(tables: dict[Path, Iterable[Sequence[Any]]]) -> None:
+def write_tables(tables: dict[Path, Rows]) -> None:
     """None of the files appears until all are written."""
     with ExitStack() as stack:
         for path, rows in tables.items():
-            with stack.enter_context(atomic_path(path)).open(
-                "w", encoding="utf-8", newline=""
-            ) as file:
-                csv.writer(
-                    file, delimiter="\t" if path.suffix.lower() == ".tsv" else ","
-                ).writerows(rows)
+            temporary = stack.enter_context(atomic_path(path))
+            delimiter = "\t" if path.suffix.lower() == ".tsv" else ","
+            with temporary.open("w", encoding="utf-8", newline="") as file:
+                csv.writer(file, delimiter=delimiter).writerows(rows)
 
 
 def set_names(graph: Graph) -> np.ndarray:
@@ -83,15 +103,18 @@ def set_names(graph: Graph) -> np.ndarray:
     return sets
 
 
-def _feature_names(graph: Graph) -> list[str]:
-    """Distinct from each other and from the columns that stand before them."""
-    names = graph.names.features or [f"f{k}" for k in range(graph.num_features)]
-    reserved = {"id", "label", "split", ""}
-    clash = {name for name, count in Counter(names).items() if count > 1}
+def _distinct_names(names: list[str] | None, count: int, reserved: set[str]) -> list[str]:
+    """The features' names, distinct from each other and from the other columns."""
+    names = names or [f"f{k}" for k in range(count)]
+    repeated = {name for name, times in Counter(names).items() if times > 1}
     return [
-        f"{name} (feature {k})" if plain(name) in reserved or name in clash else name
+        f"{name} (feature {k})" if plain(name) in reserved or name in repeated else name
         for k, name in enumerate(names)
     ]
+
+
+def _feature_names(graph: Graph) -> list[str]:
+    return _distinct_names(graph.names.features, graph.num_features, _NODE_COLUMNS)
 
 
 def _feature_rows(graph: Graph) -> Iterator[np.ndarray]:
@@ -100,61 +123,98 @@ def _feature_rows(graph: Graph) -> Iterator[np.ndarray]:
         yield from block.toarray() if sparse.issparse(block) else block
 
 
-def _tables(graph: Graph) -> dict[str, Iterable[Sequence[Any]]]:
-    if graph.num_features > MAX_COLUMNS - 3:
+def _edges(graph: Graph) -> tuple[np.ndarray, dict[str, np.ndarray], bool]:
+    """The k × 2 pairs, their values by name, and whether each pair stands for one direction."""
+    arcs = graph.arcs
+    if arcs is None:
+        return edge_pairs(graph.adjacency), {}, False
+    one_way = arcs.directed or not _is_symmetric(arcs)
+    if not one_way:
+        arcs = arcs.select(arcs.index[0] <= arcs.index[1])
+    values = {} if arcs.weights is None else {"weight": arcs.weights}
+    if arcs.features is not None:
+        names = _distinct_names(arcs.form.feature_names, arcs.features.shape[1], _EDGE_COLUMNS)
+        values |= zip(names, arcs.features.T, strict=True)
+    return arcs.index.T, values, one_way
+
+
+def _is_symmetric(arcs: Arcs) -> bool:
+    turned = Arcs.of(arcs.index[::-1], arcs.weights, arcs.features, arcs.form)
+    return digest(*turned.content) == digest(*arcs.content)
+
+
+def _tables(graph: Graph) -> dict[str, Rows]:
+    if graph.num_features > MAX_COLUMNS - 4:
         raise InputError(
             f"{graph.num_features:,} features are too many for a table. Use --format deeprobust."
         )
-    ids, labels = np.array(guarded(graph.node_ids), object), [*guarded(graph.class_names), ""]
-    nodes = (
-        [node, labels[label], name, *(str(value) if value else "0" for value in row)]
-        for node, label, name, row in zip(
-            ids, graph.y, set_names(graph), _feature_rows(graph), strict=True
-        )
-    )
-    tables: dict[str, Iterable[Sequence[Any]]] = {
-        "nodes": chain([["id", "label", "split", *guarded(_feature_names(graph))]], nodes),
-        "edges": chain([["source", "target"]], ids[edge_pairs(graph.adjacency)]),
+    ids = np.array(guarded(graph.node_ids), object)
+    pairs, values, _ = _edges(graph)
+    edges = zip(ids[pairs[:, 0]], ids[pairs[:, 1]], *values.values(), strict=True)
+    tables: dict[str, Rows] = {
+        "nodes": _node_rows(graph, ids),
+        "edges": chain([["source", "target", *guarded(values)]], edges),
     }
     if graph.perturbation:
-        flips = np.column_stack(
-            [ids[graph.perturbation.flips], np.where(graph.added, "added", "removed")]
-        )
+        changes = np.where(graph.added, "added", "removed")
+        flips = np.column_stack([ids[graph.perturbation.flips], changes])
         tables["flips"] = chain([["source", "target", "change"]], flips)
     return tables
 
 
+def _node_rows(graph: Graph, ids: np.ndarray) -> Iterator[list[str]]:
+    labels = [*guarded(graph.class_names), ""]
+    statement = recipe_statement(graph.origin)
+    about = {DRAWN_AS: statement} if statement else {}
+    yield ["id", "label", "split", *guarded(_feature_names(graph)), *about]
+    nodes = zip(ids, graph.y, set_names(graph), _feature_rows(graph), strict=True)
+    for node, label, name, row in nodes:
+        features = (str(value) if value else "0" for value in row)
+        yield [node, labels[label], name, *features, *about.values()]
+
+
 def _write_deeprobust(graph: Graph, file: Any) -> None:
     log.info(
-        "DeepRobust's Dataset takes the largest component again and draws its own split. "
-        "Pass setting='gcn' to keep all nodes, and read idx_train, idx_val and idx_test from the file."
+        "DeepRobust's Dataset takes the largest component again and draws its own split. Pass "
+        "setting='gcn' to keep all nodes, and read idx_train, idx_val and idx_test from the file."
     )
     arrays = graph_arrays(replace(graph, x=sparse.csr_array(graph.x)))  # it ignores dense features
-    np.savez(
-        file, **{k: v for k, v in arrays.items() if graph.num_features or not k.startswith("attr_")}
-    )
+    if arcs := graph.arcs:
+        weights = np.ones(len(arcs.keys), np.float32) if arcs.weights is None else arcs.weights
+        matrix = sparse.csr_array((weights, tuple(arcs.index)), graph.adjacency.shape)
+        arrays |= csr_arrays("adj_", matrix)
+    if statement := recipe_statement(graph.origin):
+        arrays[DRAWN_AS] = np.array(statement)
+    left_out = (REMOVED_ARCS,) if graph.num_features else (REMOVED_ARCS, "attr_")
+    np.savez(file, **{key: array for key, array in arrays.items() if not key.startswith(left_out)})
 
 
 def _write_graphml(graph: Graph, file: Any) -> None:
     import networkx
 
-    ids, classes, features = graph.node_ids, graph.class_names, _feature_names(graph)
-    if unfit := next(filter(_NOT_XML.search, chain(ids, classes, features)), None):
+    ids = graph.node_ids
+    classes = graph.class_names
+    features = _feature_names(graph)
+    pairs, values, one_way = _edges(graph)
+    if unfit := next(filter(_NOT_XML.search, chain(ids, classes, features, values)), None):
         raise InputError(
             f"GraphML cannot hold the control character in {unfit!r}. Use --format csv."
         )
-    written: Any = networkx.Graph(node_default=dict.fromkeys(features, 0.0))
-    for node, label, name, row in zip(
-        ids, graph.y, set_names(graph).tolist(), _feature_rows(graph), strict=True
-    ):
+    with_arcs = networkx.MultiDiGraph if one_way else networkx.MultiGraph
+    written: Any = with_arcs() if graph.arcs else networkx.Graph()
+    written.graph["node_default"] = dict.fromkeys(features, 0.0)
+    if statement := recipe_statement(graph.origin):
+        written.graph[DRAWN_AS] = statement
+    nodes = zip(ids, graph.y, set_names(graph).tolist(), _feature_rows(graph), strict=True)
+    for node, label, name, row in nodes:
         about = {"label": classes[label] if label >= 0 else "", "split": name}
-        # Zeros are left to the keys' default, but for the first node's, which declare the keys in order.
-        values = {
-            features[k]: float(row[k])
-            for k in (np.flatnonzero(row) if len(written) else range(len(row)))
-        }
-        written.add_nodes_from(
-            [(node, {key: text for key, text in about.items() if text} | values)]
-        )
-    written.add_edges_from((ids[i], ids[j]) for i, j in edge_pairs(graph.adjacency))
+        # Zeros are left to the keys' default. The first node's declare the keys in their order.
+        stated = np.flatnonzero(row) if len(written) else range(len(row))
+        attributes: dict[str, Any] = {key: text for key, text in about.items() if text}
+        attributes |= {features[k]: float(row[k]) for k in stated}
+        written.add_nodes_from([(node, attributes)])
+    for number, (source, target) in enumerate(pairs):
+        key = [number] if graph.arcs else []  # it becomes the edge's id, which must be unique
+        own = {name: float(column[number]) for name, column in values.items()}
+        written.add_edges_from([(ids[source], ids[target], *key, own)])
     networkx.write_graphml_xml(written, file)

@@ -20,10 +20,11 @@ _DAMAGE = (OSError, ValueError, EOFError, RuntimeError, MemoryError, zipfile.Bad
 
 
 class Arrays:
-    """The arrays of one file, read one at a time, so that a pickled key that is not needed does no harm."""
+    """One file's arrays, read one at a time, so that a pickled key does no harm unless needed."""
 
     def __init__(self, path: Path, archive: zipfile.ZipFile) -> None:
-        self.path, self._archive = path, archive
+        self.path = path
+        self._archive = archive
         self.keys = [name.removesuffix(".npy") for name in archive.namelist()]
 
     def __contains__(self, key: str) -> bool:
@@ -40,11 +41,15 @@ class Arrays:
         except (KeyError, *_DAMAGE) as error:
             if "allow_pickle" in str(error):
                 raise InputError(
-                    f"{self.path}: '{key}' is pickled, and a pickle can run code. Save it as a plain array."
+                    f"{self.path}: '{key}' is pickled, and a pickle can run code. "
+                    "Save it as a plain array."
                 ) from error
             raise InputError(
                 f"{self.path}: '{key}' is damaged. Copy or make the file again."
             ) from error
+
+    def get(self, key: str) -> np.ndarray | None:
+        return self[key] if key in self else None  # noqa: SIM401
 
     def csr(self, prefix: str) -> sparse.csr_array:
         data, indices, indptr, shape = (
@@ -57,7 +62,8 @@ class Arrays:
             matrix.check_format(full_check=True)
         except (ValueError, TypeError, OverflowError) as error:
             raise InputError(
-                f"{self.path}: the '{prefix}*' arrays are not a valid CSR matrix ({error}). Save it again."
+                f"{self.path}: the '{prefix}*' arrays are not a valid CSR matrix ({error}). "
+                "Save it again."
             ) from error
         return matrix
 
@@ -68,27 +74,33 @@ class Arrays:
     def names(self, shape: tuple[int, int], classes: int) -> Names:
         """Ours, or else those that some of DeepRobust's files have as text arrays."""
         if "names" in self:
-            try:
-                names = TypeAdapter(Names).validate_json(self["names"].tobytes())
-            except ValidationError as error:
-                raise InputError(
-                    f"{self.path}: 'names' is damaged. Make the file again."
-                ) from error
+            names = self._json("names", Names)
         else:
             names = Names(*map(self._texts, ("node_names", "class_names", "attr_names")))
         for texts, count in ((names.nodes, shape[0]), (names.features, shape[1])):
             if texts is not None and len(texts) != count:
                 raise InputError(
-                    f"{self.path} has {len(texts)} names for {count} nodes or features. Correct them."
+                    f"{self.path} has {len(texts)} names for {count} nodes or features. "
+                    "Correct them."
                 )
-        if (
-            len(set(names.nodes or ())) < len(names.nodes or ())
-            or 0 < len(names.classes or ()) < classes
-        ):
+        ids = names.nodes or []
+        if len(set(ids)) < len(ids) or 0 < len(names.classes or ()) < classes:
             raise InputError(
                 f"{self.path} repeats a node's name, or lacks a class's. Correct the names."
             )
         return names
+
+    def encoding(self) -> dict[str, Any] | None:
+        """Ours comes with names. Another tool's array of that name may be anything."""
+        if "encoding" in self and "names" in self:
+            return self._json("encoding", dict[str, Any])
+        return None
+
+    def _json(self, key: str, kind: Any) -> Any:
+        try:
+            return TypeAdapter(kind).validate_json(self[key].tobytes())
+        except ValidationError as error:
+            raise InputError(f"{self.path}: '{key}' is damaged. Make the file again.") from error
 
     def _texts(self, key: str) -> list[str] | None:
         with suppress(InputError):  # absent or pickled, and not needed
@@ -103,7 +115,8 @@ def open_npz(path: PathLike) -> Iterator[Arrays]:
         archive = zipfile.ZipFile(file)
     except _DAMAGE as error:
         raise InputError(
-            f"{file} is not an .npz file, or it is truncated. Copy it again, or make one with `generate`."
+            f"{file} is not an .npz file, or it is truncated. "
+            "Copy it again, or make one with `generate`."
         ) from error
     with archive:
         check_expansion(file, sum(member.file_size for member in archive.infolist()))

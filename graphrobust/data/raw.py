@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from graphrobust.graphs.edges import Cleaning, clean_edges
+from graphrobust.data.kept import EdgeList, Keep, kept_arcs
+from graphrobust.graphs.arcs import Arcs
+from graphrobust.graphs.edges import Cleaning, clean_edges, edge_pairs
 from graphrobust.graphs.graph import UNLABELLED, Features, Names, Split, as_features
 from graphrobust.support.errors import InputError
 
@@ -16,7 +18,10 @@ MAX_CLASSES = 100_000
 
 @dataclass(frozen=True, eq=False)
 class RawGraph:
-    """`splits` are those that the source itself carries."""
+    """`splits` are the source's own, and `split_drawn_as` their recipe if they were random.
+
+    `listed` has the edges before their cleaning, from which `keeping` makes the `arcs`.
+    """
 
     adjacency: sparse.csr_array
     x: Features
@@ -24,6 +29,26 @@ class RawGraph:
     splits: tuple[Split, ...] = ()
     cleaning: Cleaning = Cleaning()  # noqa: RUF009 (frozen)
     names: Names = Names()  # noqa: RUF009
+    split_drawn_as: str | None = None
+    listed: EdgeList | None = None
+    arcs: Arcs | None = None
+    encoding: dict[str, Any] | None = None
+
+    def with_edges(self, listed: EdgeList) -> "RawGraph":
+        """With these edges, already checked, in place of its own."""
+        sources, targets = listed.ends
+        adjacency, cleaning = clean_edges(sources, targets, len(self.y), listed.weights)
+        return replace(self, adjacency=adjacency, cleaning=cleaning, listed=listed)
+
+    def keeping(self, source: str, keep: Keep) -> "RawGraph":
+        if not keep:
+            return self
+        listed = self.listed or EdgeList(edge_pairs(self.adjacency).T, directed=False)
+        kept = kept_arcs(source, listed, keep)
+        if kept is None:
+            return self
+        arcs, cleaning = kept
+        return replace(self, adjacency=arcs.simple(len(self.y)), cleaning=cleaning, arcs=arcs)
 
     def largest_component(self, *, keep_numbers: bool) -> "RawGraph":
         """With `keep_numbers`, nodes that have no ids get their old positions as ids."""
@@ -33,41 +58,54 @@ class RawGraph:
         kept = component == np.bincount(component).argmax()
         position = np.cumsum(kept) - 1
 
-        def renumber(nodes: np.ndarray) -> np.ndarray:
-            return position[nodes[kept[nodes]]]
+        def renumbered(split: Split) -> Split:
+            sets = (split.train, split.val, split.test)
+            train, val, test = (position[nodes[kept[nodes]]] for nodes in sets)
+            return Split(train, val, test, split.inductive)
 
-        splits = tuple(
-            Split(renumber(s.train), renumber(s.val), renumber(s.test), s.inductive)
-            for s in self.splits
-        )
-        adjacency = self.adjacency[kept][:, kept].sorted_indices()
-        ids = self.names.nodes or (
-            [str(node) for node in range(len(kept))] if keep_numbers else None
-        )
-        names = replace(self.names, nodes=ids and list(compress(ids, kept)))
-        return RawGraph(
-            adjacency, as_features(self.x[kept]), self.y[kept], splits, self.cleaning, names
+        ids = self.names.nodes
+        if keep_numbers and not ids:
+            ids = [str(node) for node in range(len(kept))]
+        return replace(
+            self,
+            adjacency=self.adjacency[kept][:, kept].sorted_indices(),
+            x=as_features(self.x[kept]),
+            y=self.y[kept],
+            splits=tuple(map(renumbered, self.splits)),
+            names=replace(self.names, nodes=ids and list(compress(ids, kept))),
+            arcs=self.arcs and self.arcs.among(np.flatnonzero(kept)),
         )
 
     def with_normalized_features(self) -> "RawGraph":
         """Each row's magnitudes sum to 1, unless all are 0."""
         totals = abs(self.x).sum(axis=1)
-        return replace(
-            self, x=as_features(sparse.diags_array(1 / np.where(totals > 0, totals, 1)) @ self.x)
-        )
+        scale = sparse.diags_array(1 / np.where(totals > 0, totals, 1))
+        return replace(self, x=as_features(scale @ self.x))
 
 
 def mask_splits(source: str, masks: dict[str, Any], nodes: int) -> tuple[Split, ...]:
-    """From the training, validation and test masks, which have a column for each split if there are several."""
-    for name, mask in masks.items():
+    """From the training, validation and test masks, of which the second may be None.
+
+    Where there are several splits, the masks have a column for each.
+    """
+    by_split = []
+    for number, (name, mask) in enumerate(masks.items()):
+        if mask is None and number == 1:
+            mask = np.zeros(nodes, dtype=bool)
         if np.ndim(mask) not in (1, 2) or len(mask) != nodes or not np.isin(mask, (0, 1)).all():
             raise InputError(f"{source} needs a '{name}' with a true or false for each node.")
-    train, val, test = np.broadcast_arrays(*(mask.reshape(nodes, -1).T for mask in masks.values()))
-    return tuple(Split(*map(np.flatnonzero, each)) for each in zip(train, val, test, strict=True))  # type: ignore[arg-type]
+        by_split.append(mask.reshape(nodes, -1).T)
+    return tuple(
+        Split(np.flatnonzero(train), np.flatnonzero(val), np.flatnonzero(test))
+        for train, val, test in zip(*np.broadcast_arrays(*by_split), strict=True)
+    )
 
 
-def assemble(source: str, edges: Any, x: Any, y: Any, weights: Any = None) -> RawGraph:
-    """Check what a reader found. `edges` is 2 × m; there is a label, and so a node, for each entry of `y`."""
+def assemble(source: str, edges: Any, x: Any, y: Any, weights: Any = None, **more: Any) -> RawGraph:
+    """Check what a reader found. `edges` is 2 × m, and there is a node for each entry of `y`.
+
+    `more` are the further fields of an `EdgeList`.
+    """
     labels = as_labels(source, y)
     nodes = len(labels)
     ends = as_indices(source, "the edges", edges, nodes)
@@ -75,20 +113,38 @@ def assemble(source: str, edges: Any, x: Any, y: Any, weights: Any = None) -> Ra
         raise InputError(
             f"{source}: the edges have shape {ends.shape}, where two ends for each are needed."
         )
-    if weights is not None and (
-        np.shape(weights) != ends.shape[1:] or not np.isfinite(weights).all()
-    ):
-        raise InputError(f"{source}: the edge weights must be finite numbers, one for each edge.")
+    if weights is not None:
+        one_each = np.shape(weights) == ends.shape[1:]
+        if not one_each or not np.isfinite(weights).all():
+            raise InputError(
+                f"{source}: the edge weights must be finite numbers, one for each edge."
+            )
     adjacency, cleaning = clean_edges(ends[0], ends[1], nodes, weights)
-    return RawGraph(adjacency, checked_features(source, x, nodes), labels, cleaning=cleaning)
+    features = checked_features(source, x, nodes)
+    listed = EdgeList(ends, weights, **more)
+    return RawGraph(adjacency, features, labels, cleaning=cleaning, listed=listed)
+
+
+def assemble_matrix(source: str, adjacency: Any, x: Any, y: Any) -> RawGraph:
+    """From an n × n matrix, in which a stored zero is no edge."""
+    entries = sparse.coo_array(adjacency)
+    if entries.shape != np.shape(y)[:1] * 2:
+        raise InputError(
+            f"{source}: the adjacency has shape {entries.shape} and the labels {np.shape(y)}. "
+            "Give one label for each node."
+        )
+    raw = assemble(source, entries.coords, x, y, entries.data)
+    present = entries.data != 0
+    ends = np.stack(entries.coords).astype(np.int64)
+    return replace(raw, listed=EdgeList(ends[:, present], entries.data[present]))
 
 
 def as_indices(source: str, what: str, values: Any, nodes: int) -> np.ndarray:
     indices = _whole_numbers(source, what, values)
     if len(outside := indices[(indices < 0) | (indices >= nodes)]):
         raise InputError(
-            f"{source}: {what} name node {outside[0]}, but the {nodes:,} nodes are numbered from 0 to "
-            f"{nodes - 1}. Correct the index, or add the node."
+            f"{source}: {what} name node {outside[0]}, but the {nodes:,} nodes are numbered from 0 "
+            f"to {nodes - 1}. Correct the index, or add the node."
         )
     return indices
 
@@ -96,12 +152,14 @@ def as_indices(source: str, what: str, values: Any, nodes: int) -> np.ndarray:
 def as_labels(source: str, y: Any) -> np.ndarray:
     """Class numbers, with -1 for a negative number or NaN."""
     y = np.asarray(y)
-    y = y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
+    if y.ndim == 2 and y.shape[1] == 1:
+        y = y[:, 0]
     if y.ndim != 1 or not len(y):
         raise InputError(
             f"{source}: the labels have shape {y.shape}. Give one class number for each node."
         )
-    y = np.where(np.isnan(y), UNLABELLED, y) if y.dtype.kind == "f" else y
+    if y.dtype.kind == "f":
+        y = np.where(np.isnan(y), UNLABELLED, y)
     labels = np.maximum(_whole_numbers(source, "the labels", y), UNLABELLED)
     if labels.max() >= MAX_CLASSES:
         raise InputError(
@@ -111,7 +169,10 @@ def as_labels(source: str, y: Any) -> np.ndarray:
 
 
 def checked_features(source: str, x: Any, nodes: int) -> Features:
-    x = np.empty((nodes, 0)) if x is None else x if sparse.issparse(x) else np.asarray(x)
+    if x is None:
+        x = np.empty((nodes, 0))
+    elif not sparse.issparse(x):
+        x = np.asarray(x)
     if x.ndim != 2 or x.shape[0] != nodes or x.dtype.kind not in "biuf":
         raise InputError(
             f"{source}: the features are {x.dtype} of shape {x.shape}. "
@@ -123,17 +184,18 @@ def checked_features(source: str, x: Any, nodes: int) -> Features:
         entries = sparse.coo_array(x)
         first = np.flatnonzero(~np.isfinite(entries.data))[0]
         raise InputError(
-            f"{source}: feature {entries.col[first]} of node {entries.row[first]} is missing or too large. "
-            "Fill it in or remove that feature."
+            f"{source}: feature {entries.col[first]} of node {entries.row[first]} is missing or "
+            "too large. Fill it in or remove that feature."
         )
     return x
 
 
 def _whole_numbers(source: str, what: str, values: Any) -> np.ndarray:
     array = np.asarray(values)
-    kind = array.dtype.kind
-    if kind not in "biuf" or (
-        kind == "f" and not ((array == np.floor(array)) & (abs(array) < 2**53)).all()
-    ):
+    if array.dtype.kind == "f":
+        whole = ((array == np.floor(array)) & (abs(array) < 2**53)).all()
+    else:
+        whole = array.dtype.kind in "biu"
+    if not whole:
         raise InputError(f"{source}: {what} must be whole numbers.")
     return array.astype(np.int64, copy=False)

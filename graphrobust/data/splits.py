@@ -1,14 +1,18 @@
-"""Splits by name. The two random ones that the literature uses match it node for node, for a seed."""
+"""Splits by name. For a seed, the literature's two random ones match it node for node."""
 
 import math
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from graphrobust.data.raw import RawGraph
 from graphrobust.graphs.graph import UNLABELLED, Origin, Split
 from graphrobust.support.errors import InputError
+
+# The setting, column, attribute or key that says by which percentages a split was once drawn.
+DRAWN_AS = "split_drawn_as"
 
 _PERCENTAGES = re.compile(r"(stratified:)?" + r"\s*/\s*".join([r"(\d*\.?\d+)%?"] * 3))
 _PUBLIC = re.compile(r"public(?::(\d+))?")
@@ -20,9 +24,23 @@ def is_recipe(split: str) -> bool:
 
 
 def random_recipe(origin: Origin) -> str | None:
-    """The percentages by which the graph's split was drawn, if it was."""
-    split = origin.settings.get("split_drawn_as") or origin.settings.get("split", "")
+    """The percentages by which the graph's split was drawn, here or before an export, if it was."""
+    if drawn := origin.settings.get(DRAWN_AS):
+        return drawn
+    split = origin.settings.get("split", "")
     return split if _PERCENTAGES.fullmatch(split) else None
+
+
+def recipe_statement(origin: Origin) -> str | None:
+    """What an export says of a random split. The word keeps spreadsheets from seeing a date."""
+    recipe = random_recipe(origin)
+    return recipe and f"random {recipe}"
+
+
+def stated_recipe(statement: Any) -> str | None:
+    """The reverse of `recipe_statement`. Any text there counts as saying that it was random."""
+    text = "" if statement is None else str(statement).strip().lower()
+    return text.removeprefix("random ") or None
 
 
 def check_recipe(recipe: str) -> None:
@@ -35,7 +53,8 @@ def _percentages(recipe: str) -> list[float]:
     percentages = [float(part) for part in match.groups()[1:]] if match else []
     if not match or min(percentages) == 0 or abs(sum(percentages) - 100) > 1e-6:
         raise InputError(
-            f"Cannot use split '{recipe}'. Give three percentages that sum to 100, as in 10/10/80, public or a file."
+            f"Cannot use split '{recipe}'. "
+            "Give three percentages that sum to 100, as in 10/10/80, public or a file."
         )
     return percentages
 
@@ -45,37 +64,34 @@ def named_split(recipe: str, raw: RawGraph, name: str, seed: int) -> Split:
         number = seed % max(len(raw.splits), 1) if public[1] is None else int(public[1])
         if number >= len(raw.splits):
             raise InputError(
-                f"{name} has {len(raw.splits)} public splits, numbered from 0. Give percentages or a file."
+                f"{name} has {len(raw.splits)} public splits, numbered from 0. "
+                "Give percentages or a file."
             )
         return raw.splits[number]
     percentages = _percentages(recipe)
-    labelled, rng = np.flatnonzero(raw.y != UNLABELLED), np.random.RandomState(seed)
+    labelled = np.flatnonzero(raw.y != UNLABELLED)
     y = raw.y[labelled]
+    rng = np.random.RandomState(seed)
     try:
-        balanced = percentages == [60, 20, 20] and not recipe.startswith("stratified")
-        parts = (
-            _class_balanced(y, rng)
-            if balanced
-            else _stratified(y, percentages[1] / 100, percentages[2] / 100, rng)
-        )
+        if percentages == [60, 20, 20] and not recipe.startswith("stratified"):
+            parts = _class_balanced(y, rng)
+        else:
+            parts = _stratified(y, percentages[1] / 100, percentages[2] / 100, rng)
     except ValueError as error:
         classes, sizes = np.unique(y, return_counts=True)
-        smallest = (
-            raw.names.classes[classes[sizes.argmin()]]
-            if raw.names.classes
-            else classes[sizes.argmin()]
-        )
+        smallest = classes[sizes.argmin()]
+        called = raw.names.classes[smallest] if raw.names.classes else smallest
         raise InputError(
-            f"{name} cannot be split {recipe} by class: '{smallest}' "
-            f"has {sizes.min()} of its {len(y)} labelled nodes. Give larger training and validation shares or "
-            "60/20/20, merge or unlabel the class, or give a split of your own."
+            f"{name} cannot be split {recipe} by class: '{called}' has {sizes.min()} of its "
+            f"{len(y)} labelled nodes. Give larger training and validation shares or 60/20/20, "
+            "merge or unlabel the class, or give a split of your own."
         ) from error
     train, val, test = (labelled[part] for part in parts)
     return Split(train, val, test)
 
 
 def _class_balanced(y: np.ndarray, rng: np.random.RandomState) -> list[np.ndarray]:
-    """The 60/20/20 of the spectral GNN papers: the same number of training nodes from each class."""
+    """The 60/20/20 of the spectral GNN papers: equally many training nodes from each class."""
     members = [np.flatnonzero(y == label) for label in np.unique(y)]
     quota = round(0.6 * len(y) / len(members))
     train = np.concatenate(
@@ -89,14 +105,13 @@ def _class_balanced(y: np.ndarray, rng: np.random.RandomState) -> list[np.ndarra
 def _stratified(
     y: np.ndarray, val: float, test: float, rng: np.random.RandomState
 ) -> list[np.ndarray]:
-    """DeepRobust's recipe. Its floating-point rounding decides the sizes, so the arithmetic must stay."""
+    """DeepRobust's recipe. Its rounding decides the sizes, so the arithmetic must stay."""
     from sklearn.model_selection import train_test_split
 
     def divide(nodes: np.ndarray, first: float, second: float) -> list[np.ndarray]:
         # Where rounding makes the two too large together, the second takes the rest.
-        fits = first + second <= 1 and math.floor(first * len(nodes)) + math.ceil(
-            second * len(nodes)
-        ) <= len(nodes)
+        together = math.floor(first * len(nodes)) + math.ceil(second * len(nodes))
+        fits = first + second <= 1 and together <= len(nodes)
         sizes = {"train_size": first, "test_size": second if fits else None}
         return train_test_split(nodes, **sizes, stratify=y[nodes], random_state=rng)
 

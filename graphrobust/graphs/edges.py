@@ -27,7 +27,7 @@ def edge_pairs(adjacency: sparse.csr_array) -> np.ndarray:
 
 
 def distinct(keys: np.ndarray) -> np.ndarray:
-    """Sorted distinct keys. `np.unique` hashes them first, which is many times slower on millions."""
+    """Sorted distinct keys. `np.unique` hashes them first, which is far slower on millions."""
     keys = np.sort(keys)
     return keys[np.concatenate([[True], keys[1:] != keys[:-1]])] if len(keys) else keys
 
@@ -36,10 +36,10 @@ def contains(sorted_keys: np.ndarray, keys: np.ndarray) -> np.ndarray:
     if not len(sorted_keys):
         return np.zeros(len(keys), dtype=bool)
     order = np.argsort(keys)  # on millions of keys, searching in order is several times faster
+    wanted = keys[order]
+    nearest = sorted_keys.take(np.searchsorted(sorted_keys, wanted), mode="clip")
     found = np.empty(len(keys), dtype=bool)
-    found[order] = (
-        sorted_keys.take(np.searchsorted(sorted_keys, keys[order]), mode="clip") == keys[order]
-    )
+    found[order] = nearest == wanted
     return found
 
 
@@ -49,9 +49,8 @@ def adjacency_from_keys(keys: np.ndarray, nodes: int) -> sparse.csr_array:
     rows, columns = np.divmod(np.sort(np.concatenate([keys, high * nodes + low])), nodes)
     index = np.int32 if max(len(rows), nodes) < 2**31 else np.int64
     indptr = np.searchsorted(rows, np.arange(nodes + 1)).astype(index)
-    return sparse.csr_array(
-        (np.ones(len(rows), np.float32), columns.astype(index), indptr), (nodes, nodes)
-    )
+    ones = np.ones(len(rows), np.float32)
+    return sparse.csr_array((ones, columns.astype(index), indptr), (nodes, nodes))
 
 
 def toggle(adjacency: sparse.csr_array, flips: np.ndarray) -> sparse.csr_array:

@@ -1,15 +1,19 @@
-"""The vocabulary: a graph, its split, where it came from and what an attack did to it."""
+"""A graph with its split, where it came from and what an attack did to it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count, islice
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
 
+from graphrobust.graphs.arcs import Arcs
 from graphrobust.graphs.edges import contains, edge_keys, pair_keys, toggle
+from graphrobust.graphs.features import Features, as_features, with_rows
+from graphrobust.graphs.perturbation import THREATS, AttackInfo, Perturbation, Threat
+from graphrobust.graphs.split import PHASES, UNLABELLED, Phase, Split
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import PathLike
@@ -18,74 +22,27 @@ from graphrobust.support.params import DEFAULT_SEED
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
-Features = Any  # a float32 csr_array or ndarray
-Phase = Literal["train", "val", "test"]
-Threat = Literal["evasion", "poisoning"]
-PHASES: tuple[Phase, ...] = ("train", "val", "test")
-THREATS: tuple[Threat, ...] = ("evasion", "poisoning")
-UNLABELLED = -1
-
-# Digests hash the stored form, so a change of this figure would orphan existing checkpoints.
-_SPARSE_UP_TO = 0.2
-
-
-def as_features(x: Any) -> Features:
-    """Features in their one form: CSR if mostly zero, else dense, however they came."""
-    if sparse.issparse(x):
-        x = sparse.csr_array(x, dtype=np.float32, copy=True)
-        x.sum_duplicates()
-        x.eliminate_zeros()
-        return x if x.nnz <= _SPARSE_UP_TO * x.shape[0] * x.shape[1] else x.toarray()
-    x = np.ascontiguousarray(x, dtype=np.float32)
-    return sparse.csr_array(x) if np.count_nonzero(x) <= _SPARSE_UP_TO * x.size else x
-
-
-@dataclass(frozen=True, eq=False)
-class Split:
-    """Node indices. Under an inductive split each phase is kept from seeing the later phases' nodes."""
-
-    train: np.ndarray
-    val: np.ndarray
-    test: np.ndarray
-    inductive: bool = False
-
-    def __getitem__(self, phase: Phase) -> np.ndarray:
-        """The phase's nodes in ascending order, so that no result depends on how they were listed."""
-        return np.sort(getattr(self, phase))
-
-    def check(self, y: np.ndarray, source: str, ids: Sequence[str] | None = None) -> None:
-        def first(nodes: np.ndarray) -> str:
-            return f"'{ids[nodes[0]]}'" if ids else str(nodes[0])
-
-        owner = np.full(len(y), -1)
-        for number, phase in enumerate(PHASES):
-            nodes = self[phase]
-            if not len(nodes):
-                raise InputError(
-                    f"{source}: the {phase} set is empty. Give each of the three sets a node."
-                )
-            if nodes[0] < 0 or nodes[-1] >= len(y):
-                raise InputError(f"{source}: the {phase} set has a node outside 0 to {len(y) - 1}.")
-            if len(twice := nodes[1:][nodes[1:] == nodes[:-1]]):
-                raise InputError(
-                    f"{source}: the {phase} set lists node {first(twice)} twice. Remove one."
-                )
-            if len(shared := nodes[owner[nodes] >= 0]):
-                raise InputError(
-                    f"{source}: node {first(shared)} is in both the {PHASES[owner[shared[0]]]} and the {phase} "
-                    "set. Put each node in one set at most."
-                )
-            if len(blank := nodes[y[nodes] == UNLABELLED]):
-                raise InputError(
-                    f"{source}: node {first(blank)} is in the {phase} set but has no label. "
-                    "Label it, or take it out of the split."
-                )
-            owner[nodes] = number
+# The layers above take the whole vocabulary from here.
+__all__ = [
+    "PHASES",
+    "THREATS",
+    "UNLABELLED",
+    "AttackInfo",
+    "Features",
+    "Graph",
+    "Names",
+    "Origin",
+    "Perturbation",
+    "Phase",
+    "Split",
+    "Threat",
+    "as_features",
+]
 
 
 @dataclass(frozen=True)
 class Names:
-    """The user's own words for the nodes, classes and features. Where there are none, numbers stand in."""
+    """The user's own words for the nodes, classes and features. Numbers stand in for None."""
 
     nodes: list[str] | None = None
     classes: list[str] | None = None
@@ -94,7 +51,7 @@ class Names:
 
 @dataclass(frozen=True)
 class Origin:
-    """How the clean graph was made. `default_graph` marks one that `attack` chose for want of a name."""
+    """How the clean graph was made. `default_graph` marks one that `attack` chose unasked."""
 
     dataset: str
     seed: int = DEFAULT_SEED
@@ -102,44 +59,31 @@ class Origin:
     default_graph: bool = False
 
 
-@dataclass(frozen=True)
-class AttackInfo:
-    """What an attack was asked to do and what it knew. None stands for not known.
-
-    `victim` is the digest of the checkpoint that an adaptive attack was aimed at. `possible`
-    counts the flips of the budget that the graph had room for. `levelled_off` says whether a
-    search had stopped gaining.
-    """
-
-    method: str
-    threat: Threat
-    ratio: float
-    budget: int
-    seed: int
-    params: dict[str, Any]
-    backend: str
-    aim: Literal["blind", "transfer", "adaptive"] | None
-    knows_test_labels: bool | None
-    seconds: float | None
-    victim: str | None = None
-    possible: int | None = None
-    levelled_off: bool | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class Perturbation:
-    """`flips` is k × 2 with i < j: each pair that the attack added or removed. It made the last `injected` nodes."""
-
-    flips: np.ndarray
-    attack: AttackInfo
-    injected: int = 0
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
-    """An undirected graph with features, labels and a split. Treat its arrays as read-only.
+    """A graph with features, labels and a split. Treat its arrays as read-only.
 
-    `adjacency` is symmetric, 0/1 and loop-free. On an attacked graph it is the perturbed one.
+    Get one from `generate`, `load` or a `from_` method. An attacked graph holds the perturbed
+    edges, and its `clean` is the graph before the attack.
+
+    Attributes:
+        adjacency: The n × n SciPy CSR array of the simple graph: symmetric, 0/1 and loop-free.
+        x: The n × d float32 features: a CSR array if they are mostly zero, and else dense.
+        y: Each node's class number, with -1 for none.
+        num_classes: The number of classes.
+        split: The node numbers in `train`, `val` and `test`, and whether it is `inductive`.
+        origin: The `dataset`, `seed` and `settings` that made the clean graph.
+        perturbation: The attack's `flips` and its description. The default, None, is no attack.
+        names: The ids, class names and feature names. By default they are numbers.
+        arcs: The edges that `keep` asked for, as `index` (2 × M, sources above targets),
+            `weights`, `features` and `directed`. The default, None, is a simple graph.
+        encoding: How a table's columns became features, as JSON values. The default, None, says
+            that the features are the source's own numbers.
+
+    Example:
+        >>> graph = graphrobust.generate(nodes=40, features=4, degree=4)
+        >>> graph.num_nodes, graph.num_features, graph.class_names
+        (40, 4, ['0', '1'])
     """
 
     adjacency: sparse.csr_array
@@ -150,6 +94,8 @@ class Graph:
     origin: Origin
     perturbation: Perturbation | None = None
     names: Names = Names()
+    arcs: Arcs | None = None
+    encoding: dict[str, Any] | None = None
 
     @property
     def node_ids(self) -> list[str]:
@@ -162,11 +108,9 @@ class Graph:
     @cached_property
     def inputs(self) -> Features:
         """What a model is given: the features, or for want of any a one-hot row for each node."""
-        return (
-            self.x
-            if self.num_features
-            else sparse.eye_array(self.num_nodes, dtype=np.float32, format="csr")
-        )
+        if self.num_features:
+            return self.x
+        return sparse.eye_array(self.num_nodes, dtype=np.float32, format="csr")
 
     @property
     def num_nodes(self) -> int:
@@ -174,11 +118,16 @@ class Graph:
 
     @property
     def num_edges(self) -> int:
+        """Of the simple graph, in which two opposite arcs are one edge."""
         return int(self.adjacency.nnz) // 2
 
     @property
     def num_features(self) -> int:
         return int(self.x.shape[1])
+
+    @property
+    def directed(self) -> bool:
+        return self.arcs is not None and self.arcs.directed
 
     @property
     def threat(self) -> Threat | None:
@@ -196,16 +145,26 @@ class Graph:
 
     @cached_property
     def _restored(self) -> "Graph":
-        assert self.perturbation
-        restored = replace(
-            self, adjacency=toggle(self.adjacency, self.perturbation.flips), perturbation=None
+        done = self.perturbation
+        assert done
+        if self.arcs and done.removed_arcs:
+            untouched = self.arcs.select(~self.arcs.touched_by(done.flips, done.single_arcs))
+            before = untouched.joined(done.removed_arcs)
+            arcs = Arcs.of(before.index, before.weights, before.features, before.form)
+            restored = replace(self, adjacency=arcs.simple(self.num_nodes), arcs=arcs)
+        else:
+            restored = replace(self, adjacency=toggle(self.adjacency, done.flips))
+        if not done.injected:
+            return replace(restored, perturbation=None)
+        own = slice(self.num_nodes - done.injected)
+        return replace(
+            restored,
+            adjacency=restored.adjacency[own, own],
+            x=as_features(self.x[own]),
+            y=self.y[own],
+            perturbation=None,
+            names=replace(self.names, nodes=self.names.nodes and self.names.nodes[own]),
         )
-        if not self.perturbation.injected:
-            return restored
-        own = slice(self.num_nodes - self.perturbation.injected)
-        names = replace(self.names, nodes=self.names.nodes and self.names.nodes[own])
-        x, adjacency = as_features(self.x[own]), restored.adjacency[own, own]
-        return replace(restored, adjacency=adjacency, x=x, y=self.y[own], names=names)
 
     @property
     def for_training(self) -> "Graph":
@@ -216,84 +175,148 @@ class Graph:
     def digest(self) -> str:
         """Of the edges, features, labels and split, as they are now."""
         sets = [self.split[phase] for phase in PHASES]
-        return digest(self.adjacency, self.x, self.y, *sets, self.split.inductive)
+        kept = self.arcs.content if self.arcs else []
+        return digest(self.adjacency, self.x, self.y, *sets, self.split.inductive, *kept)
 
     @cached_property
     def added(self) -> np.ndarray:
         """For each flip, whether it added an edge."""
-        flips = self.perturbation.flips if self.perturbation else np.empty((0, 2), np.int64)
+        if not self.perturbation:
+            return np.empty(0, dtype=bool)
+        flips = self.perturbation.flips
+        if self.arcs:
+            return self.arcs.has(flips)
         return contains(edge_keys(self.adjacency), pair_keys(flips, self.num_nodes))
 
     def with_nodes(self, x: np.ndarray) -> "Graph":
         """With a new node, unlabelled and isolated, for each row of features."""
-        adjacency, ids = self.adjacency.copy(), self.names.nodes
+        adjacency = self.adjacency.copy()
         adjacency.resize((self.num_nodes + len(x),) * 2)
-        if ids:
-            taken = set(ids)
-            ids = [
-                *ids,
-                *islice((name for k in count(1) if (name := f"injected-{k}") not in taken), len(x)),
-            ]
+        ids = self.names.nodes
         return replace(
             self,
             adjacency=adjacency,
-            x=as_features(
-                sparse.vstack([self.x, x]) if sparse.issparse(self.x) else np.vstack([self.x, x])
-            ),
+            x=with_rows(self.x, x),
             y=np.concatenate([self.y, np.full(len(x), UNLABELLED, self.y.dtype)]),
-            names=replace(self.names, nodes=ids),
+            names=replace(self.names, nodes=ids and ids + _injected_ids(len(x), set(ids))),
         )
 
     def perturbed(
         self, perturbation: Perturbation, injected_x: np.ndarray | None = None
     ) -> "Graph":
+        """With the flips made, after the injected nodes have been added."""
+        flips = perturbation.flips
+        single = perturbation.single_arcs
+        if single and not self.directed:
+            raise InputError("Single arcs can be flipped only on a graph with --keep directions.")
         grown = self if injected_x is None else self.with_nodes(injected_x)
-        attacked = replace(
-            grown, adjacency=toggle(grown.adjacency, perturbation.flips), perturbation=perturbation
-        )
+        if self.arcs:
+            arcs = self.arcs.flipped(flips, single)
+            adjacency = arcs.simple(grown.num_nodes)
+            removed = self.arcs.select(self.arcs.touched_by(flips, single))
+            perturbation = replace(perturbation, removed_arcs=removed)
+        else:
+            arcs = None
+            adjacency = toggle(grown.adjacency, flips)
+        attacked = replace(grown, adjacency=adjacency, arcs=arcs, perturbation=perturbation)
         attacked.__dict__["_restored"] = self
         return attacked
 
     def __repr__(self) -> str:
         attack = self.perturbation.attack if self.perturbation else None
         state = f"{attack.method} {attack.ratio:g} {attack.threat}" if attack else "clean"
-        return f"<Graph {self.origin.dataset}: {self.num_nodes} nodes, {self.num_edges} edges, {state}>"
+        size = f"{self.num_nodes} nodes, {self.num_edges} edges"
+        return f"<Graph {self.origin.dataset}: {size}, {state}>"
 
     # The formats are built on Graph, so these conveniences import them late.
 
     def save(self, path: PathLike) -> None:
+        """Write the graph file that `load` and the commands open.
+
+        Args:
+            path: The file, usually ending in `.npz`. It appears only once it is whole.
+
+        Example:
+            >>> graphrobust.generate(nodes=40, degree=4).save("graph.npz")
+            >>> graphrobust.load("graph.npz").num_nodes
+            40
+        """
         from graphrobust.data.graph_file import save_graph
 
         save_graph(self, path)
 
     def to_pyg(self) -> "Data":
+        """The graph as a PyG `Data` with masks, and with the `edge_weight` and `edge_attr` kept.
+
+        Example:
+            >>> data = graphrobust.generate(nodes=40, features=4, degree=4).to_pyg()
+            >>> tuple(data.x.shape), int(data.test_mask.sum())
+            ((40, 4), 32)
+        """
         from graphrobust.data.pyg import to_pyg
 
         return to_pyg(self)
 
     @staticmethod
-    def from_pyg(data: "Data") -> "Graph":
-        """Uses the masks of `data` as the split; without masks, draws a 10/10/80 one."""
+    def from_pyg(data: "Data", *, keep: str | Sequence[str] | None = None) -> "Graph":
+        """The graph in a PyG `Data`. Its masks are the split; without any, 10/10/80 is drawn.
+
+        Args:
+            data: One graph with `edge_index` and `y`, and usually `x`.
+            keep: Which of 'directions', 'weights' (`edge_weight`) and 'edge-features'
+                (`edge_attr`) to keep. By default none is, unless `to_pyg` put it there.
+
+        Example:
+            >>> data = graphrobust.generate(nodes=40, degree=4).to_pyg()
+            >>> data.edge_weight = 1.0 + data.edge_index[0]
+            >>> graph = graphrobust.Graph.from_pyg(data, keep="directions,weights")
+            >>> graph.to_pyg().edge_weight.equal(data.edge_weight)
+            True
+        """
         from graphrobust.data.pyg import from_pyg
 
-        return from_pyg(data)
+        return from_pyg(data, keep)
 
     @staticmethod
     def from_scipy(adjacency: Any, x: Any, y: Any, **options: Any) -> "Graph":
-        """From an n × n matrix, features (or None) and class numbers. `options` are those of `generate`."""
-        from graphrobust.data.generation import generate
-        from graphrobust.data.raw import assemble
+        """The graph of a matrix, its nodes' features and their labels.
 
-        entries = sparse.coo_array(adjacency)
-        if entries.shape != (len(y), len(y)):
-            raise InputError(
-                f"The adjacency has shape {entries.shape}, but there are {len(y)} labels."
-            )
-        return generate(assemble("The arrays", entries.coords, x, y, entries.data), **options)
+        Args:
+            adjacency: An n × n matrix, sparse or dense. Entry (i, j) is the weight from i to j.
+            x: The n × d features, sparse or dense, or None.
+            y: Each node's class number, with -1 for none.
+            **options: Those of `generate`, such as `split` and `keep`.
+
+        Example:
+            >>> other = graphrobust.generate(nodes=40, degree=4)
+            >>> graph = graphrobust.Graph.from_scipy(other.adjacency, None, other.y)
+            >>> graph.num_nodes, graph.num_features
+            (40, 0)
+        """
+        from graphrobust.data.generation import generate
+        from graphrobust.data.raw import assemble_matrix
+
+        return generate(assemble_matrix("The arrays", adjacency, x, y), **options)
 
     @staticmethod
     def from_networkx(graph: Any, **options: Any) -> "Graph":
-        """Labels, sets and features are the nodes' attributes. `options` are those of `generate`."""
+        """The graph whose labels, sets and features are the attributes of NetworkX nodes.
+
+        Args:
+            graph: A NetworkX graph of any class. Its nodes' attributes are found as columns are.
+            **options: Those of `generate`, such as `label_column` and `keep`.
+
+        Example:
+            >>> import networkx
+            >>> club = networkx.karate_club_graph()
+            >>> graphrobust.Graph.from_networkx(club, label_column="club").class_names
+            ['Mr. Hi', 'Officer']
+        """
         from graphrobust.data.generation import generate
 
         return generate(graph, **options)
+
+
+def _injected_ids(wanted: int, taken: set[str]) -> list[str]:
+    names = (f"injected-{number}" for number in count(1))
+    return list(islice((name for name in names if name not in taken), wanted))

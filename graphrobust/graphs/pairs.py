@@ -1,15 +1,17 @@
-"""Uniform sampling from huge sets of node pairs, in time that depends on the sample and not on the set."""
+"""Uniform sampling from huge sets of node pairs, in time that depends only on the sample."""
 
 import numpy as np
 
 
 class PairSpace:
-    """Numbered pairs: `owners[r]` with each of `partners[starts[r]:stops[r]]`, for every range r."""
+    """Numbered pairs: for every range r, `owners[r]` with `partners[starts[r]:stops[r]]`."""
 
     def __init__(
         self, owners: np.ndarray, partners: np.ndarray, starts: np.ndarray, stops: np.ndarray
     ) -> None:
-        self._owners, self._partners, self._stops = owners, partners, stops
+        self._owners = owners
+        self._partners = partners
+        self._stops = stops
         self._ends = np.cumsum(stops - starts, dtype=np.int64)
         self.size = int(self._ends[-1]) if len(owners) else 0
 
@@ -23,8 +25,10 @@ class PairSpace:
         """Pairs with different labels: an anchor with another anchor, or with one of `others`."""
         anchors = anchors[np.argsort(labels[anchors], kind="stable")]
         others = others[np.argsort(labels[others], kind="stable")]
-        own, count = labels[anchors], len(anchors)
-        boundary, end = np.full(count, count), np.full(count, count + len(others))
+        own = labels[anchors]
+        count = len(anchors)
+        boundary = np.full(count, count)
+        end = np.full(count, count + len(others))
         later_anchors = np.searchsorted(own, own, side="right")
         class_start = count + np.searchsorted(labels[others], own, side="left")
         class_stop = count + np.searchsorted(labels[others], own, side="right")

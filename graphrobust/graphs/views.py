@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from graphrobust.graphs.arcs import Arcs
 from graphrobust.graphs.graph import PHASES, Features, Graph, Phase
 from graphrobust.support.digest import digest
 
@@ -17,6 +18,7 @@ class View:
     x: Features
     y: np.ndarray
     targets: np.ndarray
+    arcs: Arcs | None = None
 
     @property
     def labels(self) -> np.ndarray:
@@ -40,11 +42,13 @@ def visible_nodes(graph: Graph, phase: Phase) -> np.ndarray:
 
 
 def view(graph: Graph, phase: Phase) -> View:
-    nodes, own = visible_nodes(graph, phase), graph.split[phase]
+    nodes = visible_nodes(graph, phase)
+    own = graph.split[phase]
     if len(nodes) == graph.num_nodes:
-        return View(graph.adjacency, graph.inputs, graph.y, own)
+        return View(graph.adjacency, graph.inputs, graph.y, own, graph.arcs)
     adjacency = graph.adjacency[nodes][:, nodes].sorted_indices()
-    return View(adjacency, graph.inputs[nodes], graph.y[nodes], np.searchsorted(nodes, own))
+    arcs = graph.arcs and graph.arcs.among(nodes)
+    return View(adjacency, graph.inputs[nodes], graph.y[nodes], np.searchsorted(nodes, own), arcs)
 
 
 def training_digest(graph: Graph) -> str:
@@ -53,4 +57,6 @@ def training_digest(graph: Graph) -> str:
     parts = [train.adjacency, train.x, train.targets, train.labels, val.targets, val.labels]
     if graph.split.inductive:
         parts += [val.adjacency, val.x]
+    if train.arcs and val.arcs:
+        parts += train.arcs.content + val.arcs.content
     return digest(*parts, graph.split["test"], graph.num_classes)

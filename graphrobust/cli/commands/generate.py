@@ -74,6 +74,13 @@ def generate(
     decimal: Annotated[
         str | None, Option(metavar=".|,", help="Tables: the decimal mark, where it is ambiguous.")
     ] = None,
+    keep: Annotated[
+        list[str] | None,
+        Option(
+            metavar="WHAT,...", help="Of directions, weights and edge-features. [default: none]"
+        ),
+    ] = None,
+    weight_column: Annotated[str | None, _column("each edge's weight")] = None,
     out: Out = DEFAULT_OUT,
     as_json: AsJson = None,
     debug: Debug = False,

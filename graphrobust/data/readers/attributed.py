@@ -11,7 +11,9 @@ from xml.etree.ElementTree import ParseError
 
 import numpy as np
 
+from graphrobust.data.kept import EDGE_FEATURES, Keep
 from graphrobust.data.raw import RawGraph, assemble
+from graphrobust.data.splits import DRAWN_AS, stated_recipe
 from graphrobust.data.tables.columns import LABEL_NAMES, SPLIT_NAMES, Columns, classes_of, split_of
 from graphrobust.data.tables.table import plain
 from graphrobust.graphs.graph import Names
@@ -21,7 +23,7 @@ from graphrobust.support.files import check_gzip, existing_file
 log = logging.getLogger(__name__)
 
 
-def read_graphml(path: Path, columns: Columns) -> RawGraph:
+def read_graphml(path: Path, columns: Columns, keep: Keep) -> RawGraph:
     import networkx
 
     declared: set[str] = set()
@@ -58,10 +60,10 @@ def read_graphml(path: Path, columns: Columns) -> RawGraph:
         raise InputError(
             f"{path}: an edge names the node '{unknown[0]}', which is not there. Add it, or remove the edge."
         )
-    return read_networkx(str(path), graphs[0], columns)
+    return read_networkx(str(path), graphs[0], columns, keep)
 
 
-def read_networkx(source: str, graph: Any, columns: Columns) -> RawGraph:
+def read_networkx(source: str, graph: Any, columns: Columns, keep: Keep) -> RawGraph:
     ids, defaults = [str(node) for node in graph], graph.graph.get("node_default", {})
     if len(set(ids)) < len(ids):
         raise InputError(
@@ -119,7 +121,15 @@ def read_networkx(source: str, graph: Any, columns: Columns) -> RawGraph:
         ids, classes, list(map(str, features)) if all(b.shape[1] == 1 for b in blocks) else None
     )
     ends, weights = _edges(source, graph)
-    raw = assemble(source, ends, x, y, weights)
+    owns = [own for _, _, own in graph.edges(data=True)]
+    rest = [k for k in dict.fromkeys(k for own in owns for k in own) if k not in ("weight", "id")]
+    more: dict[str, Any] = {"directed": graph.is_directed(), "unread": ", ".join(map(str, rest))}
+    if rest and EDGE_FEATURES in keep:
+        more["features"] = np.array([[own.get(k) for k in rest] for own in owns], np.float32)
+        more["feature_names"] = list(map(str, rest))
+    weighted = any("weight" in own for own in owns)
+    raw = assemble(source, ends, x, y, weights if weighted else None, **more)
+    raw = replace(raw, split_drawn_as=stated_recipe(graph.graph.get(DRAWN_AS)))
     return replace(raw, names=names, splits=() if sets is None else (split_of(texts(sets), error),))
 
 

@@ -2,11 +2,17 @@
 
 import logging
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from graphrobust.data.graph_file import ARCS, stored_header
+from graphrobust.data.graph_header import GraphHeader, stored_arcs
+from graphrobust.data.kept import EdgeList
 from graphrobust.data.npz import Arrays, open_npz
-from graphrobust.data.raw import RawGraph, as_indices, assemble, mask_splits
+from graphrobust.data.raw import RawGraph, as_indices, assemble, assemble_matrix, mask_splits
+from graphrobust.data.splits import DRAWN_AS, random_recipe, stated_recipe
+from graphrobust.graphs.arcs import ArcForm
 from graphrobust.graphs.graph import PHASES, Split
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import PathLike
@@ -15,45 +21,83 @@ log = logging.getLogger(__name__)
 
 
 def read_npz(path: PathLike) -> RawGraph:
+    return read_npz_with_header(path)[0]
+
+
+def read_npz_with_header(path: PathLike) -> tuple[RawGraph, GraphHeader | None]:
+    """The graph, and its header if it is a graph file of ours."""
     with open_npz(path) as arrays:
+        header = stored_header(arrays)
         if "adj_data" in arrays:
-            raw = _deeprobust(arrays)
+            raw = _deeprobust(arrays, header)
         elif "edges" in arrays:
-            x = arrays["node_features"] if "node_features" in arrays else None  # noqa: SIM401
-            raw = assemble(str(path), arrays["edges"].T, x, arrays["node_labels"])
+            raw = _edge_list(arrays)
         else:
             raise InputError(
-                f"{path} has neither DeepRobust's 'adj_data' nor an 'edges' array. It has: "
-                f"{', '.join(arrays.keys[:20])}. If it is an attacked adjacency, use `attack GRAPH --from`."
+                f"{path} has neither DeepRobust's 'adj_data' nor an 'edges' array. "
+                f"It has: {', '.join(arrays.keys[:20])}. "
+                "If it is an attacked adjacency, use `attack GRAPH --from`."
             )
-        return replace(raw, splits=stored_splits(arrays, len(raw.y)))
+        splits = stored_splits(arrays, len(raw.y))
+        return replace(raw, splits=splits, split_drawn_as=stored_recipe(arrays)), header
 
 
 def stored_splits(arrays: Arrays, nodes: int) -> tuple[Split, ...]:
+    """From lists of nodes, or from masks with a row or a column for each of several splits."""
     source = str(arrays.path)
+
+    def stored(phase: str, key: str) -> Any:
+        return arrays.get(key) if phase == "val" else arrays[key]
+
+    def members(phase: str) -> np.ndarray:
+        listed = stored(phase, f"idx_{phase}")
+        return as_indices(source, f"idx_{phase}", [] if listed is None else listed, nodes).ravel()
+
+    def mask(phase: str, suffix: str) -> Any:
+        found = stored(phase, phase + suffix)
+        by_rows = np.ndim(found) == 2 and found.shape[1] == nodes
+        return found.T if by_rows else found
+
     if "idx_train" in arrays:
-        train, val, test = (
-            as_indices(source, f"idx_{p}", arrays[f"idx_{p}"], nodes).ravel() for p in PHASES
-        )
-        return (Split(train, val, test),)
-    if "train_masks" in arrays:
-        return mask_splits(
-            source, {f"{p}_masks": np.transpose(arrays[f"{p}_masks"]) for p in PHASES}, nodes
-        )
+        return (Split(members("train"), members("val"), members("test")),)
+    for suffix in ("_masks", "_mask"):
+        if f"train{suffix}" in arrays:
+            masks = {phase + suffix: mask(phase, suffix) for phase in PHASES}
+            return mask_splits(source, masks, nodes)
     return ()
 
 
-def _deeprobust(arrays: Arrays) -> RawGraph:
-    entries, labels = arrays.csr("adj_").tocoo(), arrays["labels"]
-    if entries.shape != labels.shape[:1] * 2:
-        raise InputError(
-            f"{arrays.path}: the adjacency has shape {entries.shape} and the labels {labels.shape}. "
-            "Give one label for each node."
-        )
+def stored_recipe(arrays: Arrays) -> str | None:
+    """The percentages by which graphrobust drew the file's split, if it did."""
+    header = stored_header(arrays)
+    return random_recipe(header.origin) if header else stated_recipe(arrays.get(DRAWN_AS))
+
+
+def _edge_list(arrays: Arrays) -> RawGraph:
+    def first_of(*keys: str) -> Any:
+        return next((arrays[key] for key in keys if key in arrays), None)
+
+    return assemble(
+        str(arrays.path),
+        arrays["edges"].T,
+        arrays.get("node_features"),
+        arrays["node_labels"],
+        first_of("edge_weights", "edge_weight"),
+        features=first_of("edge_features", "edge_attr"),
+    )
+
+
+def _deeprobust(arrays: Arrays, header: GraphHeader | None) -> RawGraph:
+    source = str(arrays.path)
+    adjacency = arrays.csr("adj_")
+    labels = arrays["labels"]
     if "flips" in arrays:
-        log.warning(
-            "%s is an attacked graph. Its perturbed edges are taken as the clean ones.", arrays.path
-        )
+        log.warning("%s is an attacked graph. Its perturbed edges are taken as clean ones.", source)
     x = arrays.features() if "attr_data" in arrays or "attr_matrix" in arrays else None
-    raw = assemble(str(arrays.path), entries.coords, x, labels, entries.data)
-    return replace(raw, names=arrays.names(raw.x.shape, int(raw.y.max()) + 1))
+    raw = assemble_matrix(source, adjacency, x, labels)
+    if f"{ARCS}index" in arrays:
+        form = header.arcs if header and header.arcs else ArcForm(directed=True)
+        listed = EdgeList.of(stored_arcs(source, ARCS, arrays, form, len(raw.y)))
+        raw = raw.with_edges(listed)
+    names = arrays.names(raw.x.shape, int(raw.y.max()) + 1)
+    return replace(raw, names=names, encoding=arrays.encoding())

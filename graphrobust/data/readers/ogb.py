@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from graphrobust.data.kept import Keep
 from graphrobust.data.raw import RawGraph, as_indices, assemble
 from graphrobust.graphs.graph import Split
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import check_gzip, existing_file
 
 
-def read_ogb(folder: Path) -> RawGraph:
+def read_ogb(folder: Path, keep: Keep) -> RawGraph:
     if not (folder / "raw").is_dir():
         raise InputError(
             f"{folder} is a folder without OGB's raw/edge.csv.gz. For tables use --edges and --node-table."

@@ -48,10 +48,8 @@ def read_perturbation(path: Path, graph: Graph) -> tuple[np.ndarray, Holds | Non
                 f"{path} has shape {stored.shape}. Give n × n, a 2 × m edge_index or k × 2 flips."
             )
     else:
-        (ends, weights), holds = (
-            read_pairs(path, graph.node_ids, Columns(), "Use the graph that was attacked."),
-            None,
-        )
+        listed = read_pairs(path, graph.node_ids, Columns(), "Use the graph that was attacked.")
+        ends, weights, holds = listed.ends, listed.weights, None
     ends = as_indices(str(path), "the edges", ends, nodes)
     adjacency, cleaning = clean_edges(ends[0], ends[1], nodes, weights)
     if changes := str(cleaning if holds else replace(cleaning, one_way=0)):

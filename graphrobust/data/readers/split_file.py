@@ -1,30 +1,44 @@
-"""A split that the user gives: three lists in JSON, an `.npz` or a mapping, or a table of ids and sets."""
+"""A split that the user gives: lists in JSON, an `.npz` or a mapping, or a table of ids and sets."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unicodedata import normalize
 
 import numpy as np
 
 from graphrobust.data.npz import open_npz
 from graphrobust.data.raw import as_indices
-from graphrobust.data.readers.npz import stored_splits
+from graphrobust.data.readers.npz import stored_recipe, stored_splits
+from graphrobust.data.splits import DRAWN_AS, stated_recipe
+from graphrobust.data.tables.cells import plain
 from graphrobust.data.tables.columns import ID_NAMES, SET_NUMBERS, split_of
-from graphrobust.data.tables.table import open_table, plain
+from graphrobust.data.tables.table import Table, open_table
 from graphrobust.graphs.graph import Split
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import existing_file
 
+_SET_NAMES = ("split", "set")
 
-def read_split(path: Path, nodes: int, ids: Sequence[str] | None) -> Split:
+
+class GivenSplit(NamedTuple):
+    """`drawn_as` is its recipe, if it says that graphrobust once drew it at random."""
+
+    sets: Split
+    drawn_as: str | None
+
+
+def read_split(path: Path, nodes: int, ids: Sequence[str] | None) -> GivenSplit:
     """Nodes are named by `ids` if the graph has them, and else by position."""
     if path.suffix.lower() == ".npz":
         with open_npz(path) as arrays:
             if splits := stored_splits(arrays, nodes):
-                return splits[0]
-        raise InputError(f"{path} has no split. Store it as idx_train, idx_val and idx_test.")
+                return GivenSplit(splits[0], stored_recipe(arrays))
+        raise InputError(
+            f"{path} has no split. Store it as idx_train, idx_val and idx_test, "
+            "or as train_mask, val_mask and test_mask."
+        )
     if path.suffix.lower() != ".json":
         return _from_table(path, ids or [str(node) for node in range(nodes)])
     try:
@@ -34,45 +48,66 @@ def read_split(path: Path, nodes: int, ids: Sequence[str] | None) -> Split:
     return split_from_lists(str(path), lists, nodes, ids)
 
 
-def split_from_lists(source: str, lists: Any, nodes: int, ids: Sequence[str] | None) -> Split:
-    named = lists.items() if isinstance(lists, Mapping) else ()
-    sets = {SET_NUMBERS.get(plain(str(key)).replace("idx", "")): members for key, members in named}
-    if not all(
-        isinstance(sets.get(k), Iterable) and not isinstance(sets[k], str) for k in range(3)
-    ):
-        raise InputError(f"{source} needs three lists of nodes, called train, val and test.")
-    if all(_is_mask(sets[k], nodes) for k in range(3)):
-        return Split(np.flatnonzero(sets[0]), np.flatnonzero(sets[1]), np.flatnonzero(sets[2]))
-    if ids is not None:
-        position = {
-            normalize(form, name): number
-            for form in ("NFC", "NFD")
-            for number, name in enumerate(ids)
-        }
-        position |= {name: number for number, name in enumerate(ids)}
-        try:
-            sets = {k: [position[str(node)] for node in sets[k]] for k in range(3)}
-        except KeyError as error:
-            raise InputError(
-                f"{source}: the graph has no node {error}. Correct the id, or remove it."
-            ) from error
-    train, val, test = (as_indices(source, "the sets", sets[k], nodes).ravel() for k in range(3))
-    return Split(train, val, test)
+def split_from_lists(source: str, lists: Any, nodes: int, ids: Sequence[str] | None) -> GivenSplit:
+    named = lists if isinstance(lists, Mapping) else {}
+    by_number = {_set_number(key): members for key, members in named.items()}
+    if len(named.keys() - {DRAWN_AS}) == 2:  # beside a third key, a missing one may be misspelt
+        by_number.setdefault(1, [])
+    sets = [by_number.get(number) for number in range(3)]
+    if not all(isinstance(each, Iterable) and not isinstance(each, str) for each in sets):
+        raise InputError(f"{source} needs lists of nodes, called train, val and test.")
+    positions = None if ids is None else _positions(ids)
+
+    def members(given: Any) -> np.ndarray:
+        if _is_mask(given, nodes):
+            return np.flatnonzero(given)
+        if positions is not None:
+            try:
+                given = [positions[str(node)] for node in given]
+            except KeyError as error:
+                raise InputError(
+                    f"{source}: the graph has no node {error}. Correct the id, or remove it."
+                ) from error
+        return as_indices(source, "the sets", given, nodes).ravel()
+
+    train, val, test = map(members, sets)
+    return GivenSplit(Split(train, val, test), stated_recipe(named.get(DRAWN_AS)))
+
+
+def recipe_in(table: Table) -> tuple[str | None, list[int]]:
+    """What an exported table says of its random split, and the column that says it."""
+    column = table.find("the split's recipe", None, [plain(DRAWN_AS)])
+    if column is None:
+        return None, []
+    return stated_recipe(next(filter(None, table.texts(column)), None)), [column]
+
+
+def _set_number(key: Any) -> int | None:
+    return SET_NUMBERS.get(plain(str(key)).replace("idx", "").removesuffix("mask"))
+
+
+def _positions(ids: Sequence[str]) -> dict[str, int]:
+    """An accent may be encoded as one character or as two. The exact spelling wins."""
+    forms: Any = ("NFC", "NFD")
+    positions = {normalize(form, name): number for form in forms for number, name in enumerate(ids)}
+    return positions | {name: number for number, name in enumerate(ids)}
 
 
 def _is_mask(members: Any, nodes: int) -> bool:
-    return getattr(members, "shape", None) == (nodes,) and np.asarray(members).dtype == bool
+    one_each = hasattr(members, "__len__") and len(members) == nodes
+    return one_each and np.asarray(members).dtype == bool
 
 
-def _from_table(path: Path, ids: Sequence[str]) -> Split:
-    set_names = ("split", "set")
-    with open_table(path, lambda cells: any(plain(cell) in set_names for cell in cells)) as table:
+def _from_table(path: Path, ids: Sequence[str]) -> GivenSplit:
+    def is_header(cells: Sequence[str]) -> bool:
+        return any(plain(cell) in _SET_NAMES for cell in cells)
+
+    with open_table(path, is_header) as table:
         if table.width < 2:
             raise InputError(f"{path} has one column. Give a node and its set in each row.")
-        node, named = (
-            table.find("the ids", None, ID_NAMES) or 0,
-            table.find("the sets", None, set_names),
-        )
+        node = table.find("the ids", None, ID_NAMES) or 0
+        named = table.find("the sets", None, _SET_NAMES)
+        table.drop_comments(table.names_nodes([node], ids))
         (positions,) = table.lookup([node], ids)
         if (positions < 0).any():
             row = int(positions.argmin())
@@ -80,4 +115,5 @@ def _from_table(path: Path, ids: Sequence[str]) -> Split:
             problem = f"the graph has no node '{text}'" if text else "the id is missing"
             raise table.error(row, f"{problem}. Correct it, or remove the row.")
         rows = split_of(table.texts(1 if named is None else named), table.error)
-    return Split(positions[rows.train], positions[rows.val], positions[rows.test])
+        sets = Split(positions[rows.train], positions[rows.val], positions[rows.test])
+        return GivenSplit(sets, recipe_in(table)[0])

@@ -7,7 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from graphrobust.data.kept import EDGE_FEATURES, EdgeList, Keep
 from graphrobust.data.raw import RawGraph, assemble, mask_splits
+from graphrobust.data.readers.split_file import recipe_in
 from graphrobust.data.tables.columns import (
     END_NAMES,
     ID_NAMES,
@@ -26,7 +28,7 @@ from graphrobust.support.files import PathLike
 log = logging.getLogger(__name__)
 
 
-def read_tables(edges: PathLike, node_table: PathLike, columns: Columns) -> RawGraph:
+def read_tables(edges: PathLike, node_table: PathLike, columns: Columns, keep: Keep) -> RawGraph:
     label_names = [plain(columns.label_column)] if columns.label_column else LABEL_NAMES
     header_words = {*ID_NAMES, *label_names, plain(columns.id_column or "id")}
 
@@ -35,15 +37,16 @@ def read_tables(edges: PathLike, node_table: PathLike, columns: Columns) -> RawG
 
     with open_table(node_table, is_header) as table:
         x, y, names, splits = _read_nodes(table, columns)
-    ends, weights = read_pairs(
-        edges, names.nodes or [], columns, f"Add it to {node_table}, or remove the edge."
-    )
-    return replace(assemble(str(node_table), ends, x, y, weights), names=names, splits=splits)
+        drawn_as, _ = recipe_in(table)
+    remedy = f"Add it to {node_table}, or remove the edge."
+    listed = read_pairs(edges, names.nodes or [], columns, remedy, keep)
+    raw = assemble(str(node_table), listed.ends, x, y).with_edges(listed)
+    return replace(raw, names=names, splits=splits, split_drawn_as=drawn_as)
 
 
 def read_pairs(
-    path: PathLike, ids: Sequence[str], columns: Columns, remedy: str
-) -> tuple[np.ndarray, np.ndarray | None]:
+    path: PathLike, ids: Sequence[str], columns: Columns, remedy: str, keep: Keep = ()
+) -> EdgeList:
     """The 2 × m positions in `ids` of a table's pairs, and their weights if a column is called so."""
     chosen = (columns.source_column, columns.target_column)
     wanted = [
@@ -69,6 +72,7 @@ def read_pairs(
             raise InputError(
                 f"{path}: both ends would be '{table.name(ends[0])}'. Give --source-column and --target-column."
             )
+        table.drop_comments(table.names_nodes(ends, ids))
         pairs, first = np.stack(table.lookup(ends, ids)), 0
         if table.header is None and table.separator and pairs.size and (pairs[:, 0] < 0).all():
             cells = [table.cell(0, end) for end in ends]
@@ -76,7 +80,8 @@ def read_pairs(
                 log.info(
                     "%s: '%s' and '%s' are no nodes, so they are taken as the header.", path, *cells
                 )
-                first = 1
+                table.drop_rows([0])
+                pairs = pairs[:, 1:]
         if len(unknown := np.argwhere(pairs.T[first:] < 0)):
             row, side = unknown[0] + (first, 0)
             text = table.cell(row, ends[side])
@@ -86,16 +91,13 @@ def read_pairs(
                 if text
                 else "an end is missing. Fill it in.",
             )
-        weight = table.find("the weight", None, ("weight",))
-        if unused := [
-            table.name(k)
-            for k in range(table.width)
-            if k not in (*ends, weight) and not table.is_empty(k)
-        ]:
-            log.info("%s: not used: %s.", path, ", ".join(unused[:10]))
-        return pairs[:, first:], None if weight is None else numbers(
-            table, [weight], columns.decimal, ""
-        )[:, 0]
+        weight = table.find("--weight-column", columns.weight_column, ("weight",))
+        rest = [k for k in range(table.width) if k not in (*ends, weight) and not table.is_empty(k)]
+        names = [table.name(k) for k in rest]
+        weights = None if weight is None else numbers(table, [weight], columns.decimal, "")[:, 0]
+        if rest and EDGE_FEATURES in keep:
+            return EdgeList(pairs, weights, numbers(table, rest, columns.decimal, ""), names)
+        return EdgeList(pairs, weights, unread=", ".join(names[:10]))
 
 
 def _read_nodes(
@@ -108,6 +110,13 @@ def _read_nodes(
             f"{table.path} needs a column of ids and one of labels. "
             f"Name them with --id-column and --label-column. {table.describe_columns()}"
         )
+    labels = {
+        row[0]
+        for row in table.query(
+            f"SELECT DISTINCT trim(c{label}) FROM cells WHERE NOT regexp_matches(c0, '^[#%]+ ')"
+        ).fetchall()
+    }
+    table.drop_comments(lambda cells: cells[label] in labels)
     if not len(table):
         raise InputError(f"{table.path} has no rows below its header. Check the file.")
     ids = _unique_ids(table, node)
@@ -119,7 +128,7 @@ def _read_nodes(
             ids[-1],
         )
     splits, split_columns = _splits(table, columns)
-    features = _feature_columns(table, columns, {node, label, *split_columns})
+    features = _feature_columns(table, columns, {node, label, *split_columns, *recipe_in(table)[1]})
     x = numbers(table, features, columns.decimal, ", or leave the column out with --ignore-columns")
     log.info(
         "%s: ids from '%s', labels from '%s', %d features.",

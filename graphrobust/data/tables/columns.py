@@ -47,6 +47,7 @@ class Columns:
     ignore_columns: Sequence[str] | None = None
     unlabelled: str | None = None
     decimal: str | None = None
+    weight_column: str | None = None
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):

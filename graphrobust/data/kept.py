@@ -1,0 +1,150 @@
+"""`--keep`: which of the edges' directions, weights and features outlast the cleaning."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from graphrobust.graphs.arcs import ArcForm, Arcs, arc_keys
+from graphrobust.graphs.edges import Cleaning, contains, distinct
+from graphrobust.support.errors import InputError, choose
+
+log = logging.getLogger(__name__)
+
+DIRECTIONS = "directions"
+WEIGHTS = "weights"
+EDGE_FEATURES = "edge-features"
+KEEPABLE = (DIRECTIONS, WEIGHTS, EDGE_FEATURES)
+
+Keep = tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class EdgeList:
+    """The edges as a source lists them. `ends` is 2 × m.
+
+    `unread` names edge features that the source has, and that were not read for want of `--keep`.
+    """
+
+    ends: np.ndarray
+    weights: Any = None
+    features: Any = None
+    feature_names: list[str] | None = None
+    directed: bool = True
+    unread: str = ""
+
+    @staticmethod
+    def of(arcs: Arcs) -> "EdgeList":
+        names = arcs.form.feature_names
+        return EdgeList(arcs.index, arcs.weights, arcs.edge_attr, names, arcs.directed)
+
+
+def as_keep(given: str | Iterable[str] | None) -> Keep | None:
+    """From names in a list or between commas. 'none' keeps nothing, and None is the default."""
+    if given is None:
+        return None
+    texts = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    words = [word.strip() for text in texts for word in str(text).split(",")]
+    spelt = [word.replace("_", "-").replace(" ", "-") for word in words if word]
+    chosen = {choose("value for --keep", word, (*KEEPABLE, "none")) for word in spelt}
+    return tuple(name for name in KEEPABLE if name in chosen)
+
+
+def kept_by(arcs: Arcs | None) -> Keep:
+    """What these arcs have that a simple graph has not."""
+    if arcs is None:
+        return ()
+    has = (arcs.directed, arcs.weights is not None, arcs.features is not None)
+    return tuple(name for name, present in zip(KEEPABLE, has, strict=True) if present)
+
+
+def kept_arcs(source: str, listed: EdgeList, keep: Keep) -> tuple[Arcs, Cleaning] | None:
+    """The arcs with what `keep` names, or None if the source has none of it.
+
+    Loops and parallel arcs stay, since a model counts them.
+    """
+    has = (listed.directed, listed.weights is not None, listed.features is not None)
+    kept = [name for name, present in zip(KEEPABLE, has, strict=True) if present and name in keep]
+    if missing := [name for name in keep if name not in kept]:
+        log.warning("%s has no %s to keep.", source, " or ".join(missing))
+    if not kept:
+        return None
+    edges = listed.ends.shape[1]
+    weights = None if listed.weights is None else _checked_weights(source, listed.weights, edges)
+    features = None
+    form = ArcForm(directed=DIRECTIONS in kept)
+    if EDGE_FEATURES in kept:
+        given = _checked_features(source, listed.features, edges)
+        features = given[:, None] if given.ndim == 1 else given
+        form = ArcForm(form.directed, listed.feature_names, given.ndim == 1, _is_integer(given))
+
+    rows = np.arange(edges)
+    cleaning = Cleaning()
+    if weights is not None and WEIGHTS not in kept:
+        rows = np.flatnonzero(weights)
+        cleaning = Cleaning(weights=int((weights[rows] != 1).sum()), zero_weights=edges - len(rows))
+        weights = None
+    index = listed.ends[:, rows]
+    if not form.directed:
+        one_way = ~contains(distinct(arc_keys(index.T)), arc_keys(index[::-1].T))
+        index = np.concatenate([index, index[::-1, one_way]], axis=1)
+        rows = np.concatenate([rows, rows[one_way]])
+        cleaning = replace(cleaning, one_way=int(one_way.sum()))
+    values = [None if each is None else each[rows] for each in (weights, features)]
+    return Arcs.of(index, values[0], values[1], form), cleaning
+
+
+def report_edges(
+    source: str, listed: EdgeList | None, keep: Keep, cleaning: Cleaning, arcs: Arcs | None
+) -> None:
+    """Say what the edges lost, and which option would keep it."""
+    if str(cleaning):
+        directed = listed is None or listed.directed
+        lost = {DIRECTIONS: directed and cleaning.one_way, WEIGHTS: cleaning.weights}
+        wanted = ",".join(name for name in KEEPABLE if lost.get(name) or name in keep)
+        remedy = f" If your model uses them, add --keep {wanted}." if any(lost.values()) else ""
+        log.info("%s: %s.%s", source, cleaning, remedy)
+    has_features = listed is not None and (listed.unread or listed.features is not None)
+    if listed and has_features and EDGE_FEATURES not in keep:
+        log.warning(
+            "%s: the edges' features (%s) are dropped, and a model that was trained with them "
+            "predicts otherwise. Keep them with --keep edge-features, in Python "
+            "keep='edge-features'.",
+            source,
+            listed.unread or "edge_attr",
+        )
+    if arcs:
+        loops = int(arcs.loops.sum())
+        parallel = len(arcs.keys) - len(distinct(arcs.keys))
+        counts = f"{len(arcs.keys):,} arcs, of which {loops:,} are loops and {parallel:,} repeats"
+        log.info("%s: kept %s.", source, counts)
+
+
+def _checked_weights(source: str, weights: Any, edges: int) -> np.ndarray:
+    weights = np.asarray(weights)
+    if weights.shape != (edges,) or not _are_finite(weights):
+        raise InputError(f"{source}: the edge weights must be finite numbers, one for each edge.")
+    return weights
+
+
+def _checked_features(source: str, features: Any, edges: int) -> np.ndarray:
+    features = features.toarray() if sparse.issparse(features) else np.asarray(features)
+    if features.ndim not in (1, 2) or len(features) != edges or not _are_finite(features):
+        raise InputError(
+            f"{source}: the edge features are {features.dtype} of shape {features.shape}. "
+            f"Give a row of finite numbers for each of the {edges:,} edges."
+        )
+    return features
+
+
+def _are_finite(values: np.ndarray) -> bool:
+    largest = np.finfo(np.float32).max
+    return values.dtype.kind in "biuf" and bool((abs(values) <= largest).all())
+
+
+def _is_integer(features: np.ndarray) -> bool:
+    """Whether they are whole numbers that float32 holds exactly, as an embedding's input is."""
+    return features.dtype.kind in "iu" and bool((abs(features) <= 2**24).all())

@@ -1,0 +1,139 @@
+"""From a source that has been read to a graph: its edges, its component, its split."""
+
+import logging
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphrobust.data.datasets import NAMES
+from graphrobust.data.kept import Keep, kept_by, report_edges
+from graphrobust.data.published import local_or_published
+from graphrobust.data.raw import RawGraph
+from graphrobust.data.readers.split_file import read_split, split_from_lists
+from graphrobust.data.sources import Loaded
+from graphrobust.data.splits import DRAWN_AS, is_recipe, named_split
+from graphrobust.graphs.graph import UNLABELLED, Graph, Origin
+from graphrobust.support.errors import InputError
+from graphrobust.support.files import PathLike
+from graphrobust.support.params import Seed, checked
+
+log = logging.getLogger(__name__)
+
+SplitChoice = str | PathLike | Mapping[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The options of `generate` that apply to every source. None is the source's own default."""
+
+    split: SplitChoice = None
+    inductive: bool = False
+    largest_component: bool | None = None
+    normalize_features: bool | None = None
+    keep: Keep | None = None
+
+    def settled(self, loaded: Loaded) -> "Choices":
+        """With the source's defaults in place of None."""
+        defaults = {**asdict(loaded.defaults), "keep": loaded.kept}
+        defaults["split"] = defaults["split"] or ("public" if loaded.raw.splits else "10/10/80")
+        return replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
+
+    @property
+    def split_is_given(self) -> bool:
+        return not (isinstance(self.split, str) and is_recipe(self.split))
+
+    @property
+    def split_name(self) -> str:
+        if isinstance(self.split, str) and not self.split_is_given:
+            return self.split.strip().lower()
+        return Path(self.split).name if isinstance(self.split, str | os.PathLike) else "given"
+
+
+def prepared(loaded: Loaded, choices: Choices, settings: dict[str, Any]) -> Callable[[int], Graph]:
+    """The graph for each seed. `settings` are recorded in its origin, beside the choices."""
+    name = loaded.name
+    choices = choices.settled(loaded)
+    raw = _with_kept_edges(loaded, choices.keep or ())
+    raw = _with_component_and_given_split(name, raw, choices)
+    if choices.normalize_features:
+        raw = raw.with_normalized_features()
+    if len(np.unique(raw.y[raw.y != UNLABELLED])) < 2:
+        raise InputError(
+            f"{name} has fewer than two classes, so there is nothing to classify. Check its labels."
+        )
+    recorded = _recorded(raw, choices, settings)
+    given = choices.split_is_given
+    split_source = choices.split_name if given and choices.split_name != "given" else name
+
+    def with_seed(seed: int) -> Graph:
+        seed = checked("seed", seed, Seed)
+        sets = raw.splits[0] if given else named_split(choices.split_name, raw, name, seed)
+        sets.check(raw.y, split_source, raw.names.nodes)
+        return Graph(
+            adjacency=raw.adjacency,
+            x=raw.x,
+            y=raw.y,
+            num_classes=len(raw.names.classes or ()) or int(raw.y.max()) + 1,
+            split=replace(sets, inductive=sets.inductive or choices.inductive),
+            origin=Origin(name, seed, recorded),
+            names=raw.names,
+            arcs=raw.arcs,
+            encoding=raw.encoding,
+        )
+
+    return with_seed
+
+
+def _with_kept_edges(loaded: Loaded, keep: Keep) -> RawGraph:
+    raw = loaded.raw.keeping(loaded.name, keep)
+    if not loaded.published:  # whose cleaning is part of what its name means
+        report_edges(loaded.name, raw.listed, keep, raw.cleaning, raw.arcs)
+    if not raw.adjacency.nnz:
+        log.warning(
+            "%s has no edges between its nodes, so there is nothing for an attack to flip. "
+            "Check the file of edges.",
+            loaded.name,
+        )
+    return replace(raw, listed=None)
+
+
+def _with_component_and_given_split(name: str, raw: RawGraph, choices: Choices) -> RawGraph:
+    """Ids name nodes of the whole graph. Positions count within the component, as Pro-GNN's do."""
+    ids = raw.names.nodes
+    if choices.split_is_given and ids is not None:
+        raw = _with_split(raw, choices.split, ids)
+    if choices.largest_component:
+        whole = len(raw.y)
+        raw = raw.largest_component(keep_numbers=name not in NAMES)
+        log.info("%s: using the largest component, %s.", name, f"{len(raw.y):,} of {whole:,} nodes")
+    if choices.split_is_given and ids is None:
+        raw = _with_split(raw, choices.split, None)
+    return raw
+
+
+def _with_split(raw: RawGraph, split: Any, ids: list[str] | None) -> RawGraph:
+    if isinstance(split, str | os.PathLike):
+        sets, drawn_as = read_split(local_or_published(split), len(raw.y), ids)
+    else:
+        sets, drawn_as = split_from_lists("The split", split, len(raw.y), ids)
+    return replace(raw, splits=(sets,), split_drawn_as=drawn_as)
+
+
+def _recorded(raw: RawGraph, choices: Choices, settings: dict[str, Any]) -> dict[str, Any]:
+    recorded = {
+        "split": choices.split_name,
+        **settings,
+        "largest_component": choices.largest_component,
+        "normalize_features": choices.normalize_features,
+        "cleaning": asdict(raw.cleaning),
+    }
+    drawn_here = not choices.split_is_given and not choices.split_name.startswith("public")
+    if raw.split_drawn_as and not drawn_here:
+        recorded[DRAWN_AS] = raw.split_drawn_as
+    if raw.arcs:
+        recorded["keep"] = list(kept_by(raw.arcs))
+    return recorded

@@ -1,0 +1,51 @@
+"""What an attack did to a graph, and what it knew."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from graphrobust.graphs.arcs import Arcs
+
+Threat = Literal["evasion", "poisoning"]
+THREATS: tuple[Threat, ...] = ("evasion", "poisoning")
+
+
+@dataclass(frozen=True)
+class AttackInfo:
+    """What an attack was asked to do and what it knew. None stands for not known.
+
+    `victim` is the digest of the checkpoint that an adaptive attack was aimed at. `possible`
+    counts the flips of the budget that the graph had room for. `levelled_off` says whether a
+    search had stopped gaining.
+    """
+
+    method: str
+    threat: Threat
+    ratio: float
+    budget: int
+    seed: int
+    params: dict[str, Any]
+    backend: str
+    aim: Literal["blind", "transfer", "adaptive"] | None
+    knows_test_labels: bool | None
+    seconds: float | None
+    victim: str | None = None
+    possible: int | None = None
+    levelled_off: bool | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Perturbation:
+    """`flips` is k × 2: each pair i < j that the attack added or removed.
+
+    With `single_arcs` each flip is one arc (source, target) of a directed graph instead. The attack
+    made the last `injected` nodes. `Graph.perturbed` fills in `removed_arcs`, whose weights and
+    features the clean graph needs back.
+    """
+
+    flips: np.ndarray
+    attack: AttackInfo
+    injected: int = 0
+    single_arcs: bool = False
+    removed_arcs: Arcs | None = None
