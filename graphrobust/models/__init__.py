@@ -1,11 +1,16 @@
 """The models by name. A new one takes a file beside this and an entry here."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from graphrobust.models.entry import EPOCHS, LR, PATIENCE, WEIGHT_DECAY, ModelEntry, UserEntry
+from graphrobust.models.entry import GRAPH_INPUTS, ModelEntry, UserEntry
+from graphrobust.models.procedure import Procedure
+from graphrobust.models.settings import EPOCHS, LR, PATIENCE, WEIGHT_DECAY
+from graphrobust.support.errors import choose
 from graphrobust.support.params import Depth, NonNegative, Param, Positive, Rate, Share, Width
+from graphrobust.support.plugins import object_name
 from graphrobust.support.registry import Registry
 
 HIDDEN = Param("hidden", Width, 64, "hidden units")
@@ -132,12 +137,18 @@ MODELS = Registry(
 )
 
 
-def model_entry(model: Any) -> ModelEntry:
-    """For a name, or for the user's own class or module."""
-    if isinstance(model, ModelEntry):
-        return model
+def model_entry(model: Any, procedure: Any = None, graph_input: str | None = None) -> ModelEntry:
+    """For a name, or the user's own class, factory or module. Built-ins ignore `graph_input`."""
     if isinstance(model, str):
-        return MODELS[model]
-    kind = model if isinstance(model, type) else type(model)
-    name = f"{kind.__module__}:{kind.__qualname__}"
-    return UserEntry(name, name, "A user's own", given=model)
+        entry = MODELS[model]
+    elif isinstance(model, ModelEntry):
+        entry = model
+    else:
+        name = object_name(model)
+        entry = UserEntry(name, name, "A user's own", given=model)
+    if graph_input is not None:
+        spelling = str(graph_input).replace("_", "-").replace("normalised", "normalized")
+        graph_input = choose("graph input", spelling, GRAPH_INPUTS)
+        if isinstance(entry, UserEntry):
+            entry = replace(entry, graph_input=graph_input)
+    return entry if procedure is None else entry.trained_by(Procedure.of(procedure))

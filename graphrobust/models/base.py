@@ -1,5 +1,6 @@
 """What the trainer asks of a model."""
 
+import logging
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -12,17 +13,42 @@ from graphrobust.compute.sparse import Pattern, SparseMatrix
 from graphrobust.graphs.graph import Features
 from graphrobust.graphs.views import View
 
+log = logging.getLogger(__name__)
+
 NodeFeatures = Tensor | SparseMatrix
 Preparer = Callable[[NodeFeatures, SparseMatrix], Any]
+Loss = Callable[[Tensor], Tensor]
 
 
 class Model(nn.Module):
-    """Built as `Model(in_channels, out_channels, **params)` and called as `model(model.prepare(x, a))`."""
+    """Built with the numbers of features and classes, and run as `model(model.prepare(x, a))`."""
 
-    # Whether the adjacency meets only `@`, `normalized` and `plus_identity`. Attacks can then score all pairs.
+    # Whether the adjacency meets only `@`, `normalized` and `plus_identity`. Attacks can then
+    # score all pairs.
     linear_in_edges: ClassVar[bool] = True
-    # Whether a new best validation accuracy marks the best epoch too, and not only a new lowest loss.
+    # Whether a new best validation accuracy marks the best epoch too, beside a new lowest loss.
     keeps_best_accuracy: ClassVar[bool] = False
+    # Whether it reads a graph's kept arcs, and not only the simple undirected view.
+    uses_arcs = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.warnings: list[str] = []
+
+    @property
+    def owner(self) -> nn.Module:
+        """The module whose state dict is the model's weights."""
+        return self
+
+    @property
+    def path(self) -> str:
+        """Either "fast", or "dense" if a user's module needed the dense features."""
+        return "fast"
+
+    def warn(self, text: str) -> None:
+        """Give a reason to distrust this model's figures, which its checkpoint keeps."""
+        log.warning("%s", text)
+        self.warnings.append(text)
 
     def prepare(self, x: NodeFeatures, adjacency: SparseMatrix) -> Any:
         """The work that depends on the graph but not on the weights, done once for each graph.
@@ -32,12 +58,22 @@ class Model(nn.Module):
         """
         raise NotImplementedError
 
+    def prepare_view(
+        self, view: View, device: torch.device, dtype: torch.dtype = torch.float32
+    ) -> Any:
+        return self.prepare(*tensors_of(view, device, dtype))
+
+    def prepare_training(self, view: View, device: torch.device) -> Any:
+        seen = tensors_of(view, device)
+        self.begin_training(*seen)
+        return self.prepare(*seen)
+
     def preparer_near(self, adjacency: SparseMatrix) -> Preparer:
         """`prepare` for an attack on this graph. It may freeze what has no gradient."""
         return self.prepare
 
     def admits(self, x: NodeFeatures, pattern: Pattern) -> Tensor | None:
-        """Which of these edges would pass the model's filter, if it has one. An attack adds no others."""
+        """Which of these edges pass the model's filter, if it has one. Attacks add no others."""
         return None
 
     def begin_training(self, x: NodeFeatures, adjacency: SparseMatrix) -> None:
@@ -46,23 +82,15 @@ class Model(nn.Module):
     def parameter_groups(self, lr: float, weight_decay: float) -> list[ParameterGroup]:
         return [ParameterGroup(list(self.parameters()), lr, weight_decay)]
 
-    def train_epoch(
-        self, prepared: Any, loss_of: Callable[[Tensor], Tensor], optimizer: Adam
-    ) -> None:
+    def train_epoch(self, prepared: Any, loss_of: Loss, optimizer: Adam) -> None:
         optimizer.minimize(loss_of(self(prepared)))
-
-    def prepare_view(
-        self, view: View, device: torch.device, dtype: torch.dtype = torch.float32
-    ) -> Any:
-        return self.prepare(*tensors_of(view, device, dtype))
 
 
 def tensors_of(
     view: View, device: torch.device, dtype: torch.dtype = torch.float32
 ) -> tuple[NodeFeatures, SparseMatrix]:
-    return node_features(view.x, device, dtype), SparseMatrix.from_scipy(
-        view.adjacency, device, dtype, symmetric=True
-    )
+    adjacency = SparseMatrix.from_scipy(view.adjacency, device, dtype, symmetric=True)
+    return node_features(view.x, device, dtype), adjacency
 
 
 def as_dense(x: NodeFeatures) -> Tensor:
@@ -74,8 +102,6 @@ def as_dense(x: NodeFeatures) -> Tensor:
 def node_features(
     x: Features, device: torch.device, dtype: torch.dtype = torch.float32
 ) -> NodeFeatures:
-    return (
-        SparseMatrix.from_scipy(x, device, dtype)
-        if sparse.issparse(x)
-        else torch.as_tensor(x, dtype=dtype, device=device)
-    )
+    if sparse.issparse(x):
+        return SparseMatrix.from_scipy(x, device, dtype)
+    return torch.as_tensor(x, dtype=dtype, device=device)

@@ -1,116 +1,227 @@
-"""How a model is registered, and how the user's own is named. Nothing here imports torch until it must."""
+"""How a model is registered, and how a user's own is named. torch is imported only to build one."""
 
 import copy
 import inspect
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
 
 from graphrobust.graphs.graph import Graph
-from graphrobust.support.errors import InputError, NotApplicableError
-from graphrobust.support.params import Count, NonNegative, Param, Positive, literal
+from graphrobust.models.own.keywords import Keywords, keywords_of, mentions
+from graphrobust.models.own.sizes import PLACEHOLDERS, Sizes, size_arguments, sized_keywords
+from graphrobust.models.procedure import Procedure
+from graphrobust.models.settings import OPTIONAL_KEYS, TRAINER, TRAINER_KEYS
+from graphrobust.support.errors import InputError, NotApplicableError, unknown_name
+from graphrobust.support.params import literal
 from graphrobust.support.registry import Entry
 
 if TYPE_CHECKING:
     from graphrobust.models.base import Model
 
-EPOCHS = Param("epochs", Count, 200, "most epochs to train")
-PATIENCE = Param(
-    "patience", Count, 30, "stop after this many epochs without a lower validation loss"
-)
-LR = Param("lr", Positive, 0.01, "Adam's learning rate")
-WEIGHT_DECAY = Param("weight_decay", NonNegative, 5e-4, "L2 penalty on the weights")
-TRAINER = (EPOCHS, PATIENCE, LR, WEIGHT_DECAY)
-_FOR_TRAINER = {param.name for param in TRAINER}
+GRAPH_INPUTS = ("dense", "sparse", "dense-normalized", "sparse-normalized")
+_SURELY_MISSPELT = 0.82  # difflib's ratio: one slip in six letters
 
 
 @dataclass(frozen=True)
 class ModelEntry(Entry):
-    """A model's registration. The trainer's own settings are added to its `params`; `grid` is for tuning."""
+    """A model's registration. The trainer's settings join its `params`, unless it has a procedure.
+
+    `grid` is for tuning. `implied` holds what a checkpoint without such a key was trained with.
+    """
 
     grid: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     implied: Mapping[str, Any] = field(default_factory=dict)
     needs_features: bool = False
     learns_its_graph: bool = False
+    procedure: Procedure | None = None
+    graph_input: str | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(
-            self, "params", tuple({p.name: p for p in TRAINER + self.params}.values())
-        )
+        by_name = {param.name: param for param in TRAINER + self.params}
+        replaced = TRAINER_KEYS if self.procedure else ()
+        params = tuple(param for name, param in by_name.items() if name not in replaced)
+        object.__setattr__(self, "params", params)
+
+    def trained_by(self, procedure: Procedure) -> "ModelEntry":
+        if self.learns_its_graph:
+            raise NotApplicableError(
+                f"{self.name} is a training procedure itself, so it cannot take {procedure.name}."
+            )
+        entry = replace(self, procedure=procedure)
+        grid = {key: values for key, values in self.grid.items() if entry.accepts(key)}
+        return replace(entry, grid=grid)
+
+    def _users_keywords(self) -> Keywords:
+        """What the user's own code takes."""
+        return self.procedure.keywords() if self.procedure else Keywords()
+
+    @property
+    def keys(self) -> list[str]:
+        return list(dict.fromkeys([*super().keys, *self._users_keywords().names]))
+
+    def accepts_any(self) -> bool:
+        return self._users_keywords().open
+
+    def resolve(self, given: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """What is for the user's code passes unchecked, as the Python value that it spells."""
+        given = given or {}
+        for key in given:
+            self._require_known(key)
+        declared = {key: value for key, value in given.items() if self._checks(key)}
+        values = super().resolve(declared)
+        for key in set(OPTIONAL_KEYS) - {key.lower() for key in declared}:
+            values.pop(key, None)
+        own = {key: literal(value) for key, value in given.items() if key not in declared}
+        try:
+            return values | json.loads(json.dumps(own, allow_nan=False))
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"The parameters of {self.name} are stored as JSON ({error}). Pass a built module."
+            ) from None
+
+    def _checks(self, key: str) -> bool:
+        return any(param.name == key.lower() for param in self.params)
+
+    def _require_known(self, key: str) -> None:
+        if self.accepts(key):
+            return
+        if self.accepts_any() and not self._is_misspelt(key):
+            return
+        if self.procedure and key.lower() in TRAINER_KEYS:
+            raise InputError(
+                f"{self.procedure.name} does the training and has no argument '{key}'. "
+                "Give it one, or leave the setting out."
+            )
+        raise unknown_name(f"{self.name} parameter", key, self.keys)
+
+    def _is_misspelt(self, key: str) -> bool:
+        """For code that takes any key: one that it never names, and that is near one it does."""
+        code = [self.load(), *([self.procedure.load()] if self.procedure else [])]
+        is_near = bool(get_close_matches(key, self.keys, 1, _SURELY_MISSPELT))
+        return is_near and not any(mentions(each, key) for each in code)
+
+    def require_complete(self, params: Mapping[str, Any]) -> None:
+        """Refuse resolved settings that lack an argument of the user's code."""
+        if self.procedure:
+            _require_given(self.procedure.name, self.procedure.keywords().required, params)
+
+    def model_arguments(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """The part of the resolved settings that the constructor gets."""
+        own = [param.name for param in self.params if param.name not in TRAINER_KEYS]
+        return {key: value for key, value in {**self.implied, **params}.items() if key in own}
+
+    def procedure_arguments(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        assert self.procedure
+        takes = self.procedure.keywords()
+        taken = self._constructor_keys()
+        return {
+            key: value
+            for key, value in params.items()
+            if key in takes.names or (takes.open and key not in taken)
+        }
+
+    def _constructor_keys(self) -> Sequence[str]:
+        return [param.name for param in self.params]
 
     def build(self, params: Mapping[str, Any], in_channels: int, out_channels: int) -> "Model":
-        return self.load()(in_channels, out_channels, **_for_model(params))
+        return self.construct(self.model_arguments(params), Sizes(in_channels, out_channels))
+
+    def construct(self, arguments: Mapping[str, Any], sizes: Sizes) -> "Model":
+        return self.load()(sizes.features, sizes.classes, **arguments)
 
     def require_applicable(self, graph: Graph, threat: str | None) -> None:
         if self.needs_features and not graph.num_features:
             raise NotApplicableError(
-                f"{self.name} compares features, and {graph.origin.dataset} has none, so it would drop every edge."
+                f"{self.name} compares features, and {graph.origin.dataset} has none, "
+                "so it would drop every edge."
             )
         self.require_threat("evasion" if graph.split.inductive else threat)
 
     def require_threat(self, threat: str | None) -> None:
         if self.learns_its_graph and threat == "evasion":
             raise NotApplicableError(
-                f"{self.name} learns a structure that belongs to its training graph, so it cannot be shown another, "
-                "as evasion and inductive splits do. Use poisoning on a transductive split."
+                f"{self.name} learns a structure that belongs to its training graph, so it cannot "
+                "be shown another, as evasion and inductive splits do. "
+                "Use poisoning on a transductive split."
             )
 
 
 @dataclass(frozen=True)
 class UserEntry(ModelEntry):
-    """`given` is the class or module itself, where the user passed that and not its name."""
+    """`given` is the class, factory or module itself, where the user passed that and no name."""
 
     given: Any = None
 
     def load(self) -> Any:
         return super().load() if self.given is None else self.given
 
-    @property
-    def keys(self) -> list[str]:
-        return [*super().keys, *inspect.signature(self.load()).parameters]
+    def is_built(self) -> bool:
+        """Whether the user gave a module, and not a class or function that makes one."""
+        made = self.load()
+        return not inspect.isclass(made) and (hasattr(made, "forward") or not callable(made))
 
-    def accepts_any(self) -> bool:
-        return any(
-            p.kind is p.VAR_KEYWORD for p in inspect.signature(self.load()).parameters.values()
-        )
+    def _constructor(self) -> Keywords:
+        return Keywords() if self.is_built() else keywords_of(self.load())
 
-    def resolve(self, given: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """The constructor's arguments pass unchecked, as the Python values that they spell."""
-        own = {key: literal(value) for key, value in _for_model(given or {}).items()}
-        if own and self.given is not None and not isinstance(self.given, type):
+    def _users_keywords(self) -> Keywords:
+        return self._constructor() | super()._users_keywords()
+
+    def _constructor_keys(self) -> Sequence[str]:
+        return self._constructor().names
+
+    def _checks(self, key: str) -> bool:
+        shared = key in OPTIONAL_KEYS and key in self._constructor_keys()
+        return super()._checks(key) and not shared
+
+    def _require_known(self, key: str) -> None:
+        if self.is_built() and not self.procedure and not self.accepts(key):
             raise InputError(
-                f"{self.name} is already built, so it cannot take '{next(iter(own))}'. Pass its class."
+                f"{self.name} is already built, so it cannot take '{key}'. Pass its class."
             )
-        try:
-            own = json.loads(json.dumps(own, allow_nan=False))
-        except (TypeError, ValueError) as error:
-            raise InputError(
-                f"The parameters of {self.name} are stored as JSON ({error}). Pass a built module."
-            ) from None
-        return (
-            super().resolve({key: value for key, value in (given or {}).items() if key not in own})
-            | own
-        )
+        super()._require_known(key)
 
-    def build(self, params: Mapping[str, Any], in_channels: int, out_channels: int) -> "Model":
-        from torch import nn
+    def require_complete(self, params: Mapping[str, Any]) -> None:
+        super().require_complete(params)
+        takes = self._constructor()
+        hint = f" Write a size of the graph as {', '.join(PLACEHOLDERS)}."
+        _require_given(self.name, takes.required, {**sized_keywords(takes), **params}, hint)
 
+    def model_arguments(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        takes = self._constructor()
+        others = self.procedure.keywords().names if self.procedure else TRAINER_KEYS
+
+        def gets(key: str) -> bool:
+            if self.procedure is None and key in TRAINER_KEYS and key not in OPTIONAL_KEYS:
+                return key in takes.required
+            return key in takes.names or (takes.open and key not in others)
+
+        return {key: value for key, value in params.items() if gets(key)}
+
+    def construct(self, arguments: Mapping[str, Any], sizes: Sizes) -> "Model":
         from graphrobust.models.user import UserModel
 
-        made = self.load()
-        if isinstance(made, nn.Module):
-            return UserModel(self.name, copy.deepcopy(made), out_channels)
+        if self.is_built():
+            module = copy.deepcopy(self.load())
+            return UserModel(self.name, module, sizes.classes, self.graph_input)
+        sized = size_arguments(self._constructor(), arguments)
+        values = {name: getattr(sizes, size) for name, size in sized.items()}
         try:
-            module = made(
-                **{"in_channels": in_channels, "out_channels": out_channels, **_for_model(params)}
-            )
-        except (TypeError, ValueError) as error:
+            module = self.load()(**{**arguments, **values})
+        except (TypeError, ValueError, AssertionError) as error:
             raise InputError(
-                f"Cannot build {self.name}: {error}. It gets in_channels, out_channels and the values of --set."
+                f"Cannot build {self.name}: {error}. "
+                f"It gets {', '.join([*values, 'the values of --set'])}."
             ) from error
-        return UserModel(self.name, module, out_channels)
+        nodes = sizes.nodes if "nodes" in sized.values() else None
+        return UserModel(self.name, module, sizes.classes, self.graph_input, nodes)
 
 
-def _for_model(params: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in params.items() if key.lower() not in _FOR_TRAINER}
+def _require_given(
+    owner: str, required: Sequence[str], given: Mapping[str, Any], hint: str = ""
+) -> None:
+    if missing := [key for key in required if key not in given]:
+        raise InputError(
+            f"{owner} needs {', '.join(missing)}. Give each, as in --set {missing[0]}=VALUE.{hint}"
+        )

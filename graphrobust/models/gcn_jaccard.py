@@ -6,7 +6,7 @@ from torch import Tensor
 from graphrobust.compute.sparse import Pattern, SparseMatrix
 from graphrobust.models.base import NodeFeatures
 from graphrobust.models.gcn import GCN
-from graphrobust.models.similarity import cosine, jaccard
+from graphrobust.models.similarity import check_filter, cosine, jaccard
 
 
 class GCNJaccard(GCN):
@@ -26,6 +26,7 @@ class GCNJaccard(GCN):
         """The training graph chooses the measure, so that no attacker's features can switch it."""
         values = x.values if isinstance(x, SparseMatrix) else x
         self.binary = ((values == 0) | (values == 1)).all()
+        check_filter(self, "gcn-jaccard", x, adjacency)
 
     def admits(self, x: NodeFeatures, pattern: Pattern) -> Tensor:
         with torch.no_grad():

@@ -5,7 +5,7 @@ from torch import Tensor
 from graphrobust.compute.sparse import Pattern, SparseMatrix
 from graphrobust.models.base import NodeFeatures
 from graphrobust.models.gcn import GCN
-from graphrobust.models.similarity import cosine
+from graphrobust.models.similarity import check_filter, cosine
 
 
 class GNNGuard(GCN):
@@ -25,6 +25,9 @@ class GNNGuard(GCN):
         super().__init__(in_channels, out_channels, **params)
         self.threshold = threshold
         self.carry_cuts = carry_cuts
+
+    def begin_training(self, x: NodeFeatures, adjacency: SparseMatrix) -> None:
+        check_filter(self, "gnnguard", x, adjacency)
 
     def admits(self, x: NodeFeatures, pattern: Pattern) -> Tensor:
         return cosine(x, pattern) >= self.threshold

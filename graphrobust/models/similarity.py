@@ -6,7 +6,10 @@ from numba import njit
 from torch import Tensor
 
 from graphrobust.compute.sparse import Pattern, SparseMatrix, degree_power
-from graphrobust.models.base import NodeFeatures
+from graphrobust.models.base import Model, NodeFeatures
+from graphrobust.support.errors import NotApplicableError
+
+_NEARLY_ALL = 0.9
 
 
 def cosine(x: NodeFeatures, pattern: Pattern) -> Tensor:
@@ -27,6 +30,29 @@ def jaccard(x: NodeFeatures, pattern: Pattern) -> Tensor:
         marks = (x != 0).to(x)
         shared, sizes = pattern.products(marks, marks), marks.sum(1)
     return shared / (pattern.at_rows(sizes) + pattern.at_columns(sizes) - shared).clamp_min(1)
+
+
+def check_filter(model: Model, name: str, x: NodeFeatures, adjacency: SparseMatrix) -> None:
+    """A filter that leaves no graph makes a model that no attack on the edges can move."""
+    passed = model.admits(x, adjacency.pattern)
+    if passed is None or not len(passed):
+        return
+    dropped = len(passed) - int(passed.sum())
+    if dropped == len(passed) and _are_ids(x):
+        raise NotApplicableError(
+            f"{name} compares features, and no two nodes here share one, as with one-hot ids, "
+            "so it would drop every edge. Use a model without a similarity filter."
+        )
+    if dropped >= _NEARLY_ALL * len(passed):
+        model.warn(
+            f"{name} drops {dropped // 2:,} of the {len(passed) // 2:,} edges as unlike, so it all "
+            "but ignores the graph. Lower its threshold, or use features that neighbours share."
+        )
+
+
+def _are_ids(x: NodeFeatures) -> bool:
+    columns = x.pattern.indices if isinstance(x, SparseMatrix) else x.nonzero()[:, 1]
+    return len(columns.unique()) == len(columns)
 
 
 def _sparse_products(x: SparseMatrix, pattern: Pattern) -> Tensor:

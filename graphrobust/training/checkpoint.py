@@ -2,50 +2,32 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import safetensors
 import safetensors.torch
 import torch
-from torch import Tensor
 
 from graphrobust.graphs.graph import Graph
-from graphrobust.graphs.views import training_digest
 from graphrobust.models import MODELS, model_entry
 from graphrobust.models.entry import ModelEntry
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import PathLike, atomic_path, existing_file
 from graphrobust.support.header import Format
+from graphrobust.training.inference import module_of, scores_on
+from graphrobust.training.info import TrainingInfo
+from graphrobust.training.matching import require_trained_on
+from graphrobust.training.weights import ModuleWeights, Weights
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
 
 SUFFIX = ".safetensors"
 FORMAT = Format("graphrobust checkpoint", 1)
-
-Weights = dict[str, Tensor]
-
-
-@dataclass(frozen=True)
-class TrainingInfo:
-    """`graph_digest` covers what training and validation saw; `clean_digest`, the same before any attack."""
-
-    model: str
-    params: dict[str, Any]
-    seed: int
-    dataset: str
-    split_seed: int
-    in_channels: int
-    out_channels: int
-    graph_digest: str
-    clean_digest: str
-    epochs_run: int
-    val_accuracy: float
-    val_loss: float
-    seconds: float
-    device: str
-    threads: int
-    torch_version: str
-    tuning: list[dict[str, Any]] | None = None
 
 
 @dataclass(frozen=True)
@@ -56,111 +38,173 @@ class _Header:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TrainedModel:
-    """`twin_weights` are those of the same model, settings and seed trained without the poisoning."""
+    """A model with its weights, as `train` and `load` give it.
+
+    Attributes:
+        info: How it was trained: `model`, `params`, `seed`, `epochs_run`, `val_accuracy`,
+            `tuning`, `procedure`, `path` and `warnings`.
+        weights: The state dict, which `module` and a new instance of your class both accept.
+        twin_weights: Under poisoning, those of the same model, settings and seed trained on the
+            clean graph. By default None.
+        entry: Where the model's code is. By default it is looked up by `info.model`.
+        module: The torch module with these weights, on the CPU and in eval mode. A built-in one
+            is called as `module(x, edge_index)`. Changing it does not change `weights`.
+
+    Example:
+        >>> graph = graphrobust.generate(nodes=200, features=16)
+        >>> trained = graphrobust.train(graph, "gcn", params={"epochs": 5})
+        >>> data = graph.to_pyg()
+        >>> trained.module(data.x, data.edge_index).shape
+        torch.Size([200, 2])
+    """
 
     info: TrainingInfo
     weights: Weights
     twin_weights: Weights | None = None
     entry: ModelEntry | None = None
 
-    def model_entry(self) -> ModelEntry:
-        """The user's own class is never taken from the file, where anyone could have named any code."""
-        if self.entry is None and ":" in self.info.model:
-            raise InputError(
-                f"This checkpoint is of a user's own model, {self.info.model}. If you trust that code, name it "
-                "again: --model on the command line, or load(path, model=...) in Python."
-            )
-        return self.entry or MODELS[self.info.model]
+    @cached_property
+    def module(self) -> torch.nn.Module:
+        return module_of(self)
 
-    def require_match(self, graph: Graph) -> None:
-        """Refuse a graph that this model cannot be tested on."""
-        info = self.info
-        self.model_entry().require_applicable(graph, graph.threat)
-        if info.graph_digest == training_digest(graph.for_training):
-            return
-        if info.clean_digest != training_digest(graph.clean):
-            raise InputError(
-                f"The model was trained on another graph or split ({info.dataset}, split seed {info.split_seed}) than "
-                f"this one ({graph.origin.dataset}, split seed {graph.origin.seed}). Train it on this graph."
-            )
-        if graph.threat == "poisoning":
-            raise InputError(
-                "This graph is poisoned, and the model was not trained on it. Train after the attack, "
-                "or attack with --threat evasion."
-            )
-        raise InputError(
-            "The model was trained on a poisoned version of this graph. Evaluate it on that version."
-        )
+    def scores(
+        self, graph: "Graph | Data", *, device: str = "auto", threads: int | None = None
+    ) -> np.ndarray:
+        """The model's output for each node and class, on any graph with the same features.
 
-    @property
-    def digest(self) -> str:
-        info, tensors = self.info, self._tensors()
-        content = {
-            name: hashlib.sha256(tensor.flatten().view(torch.uint8).numpy().data).hexdigest()
-            for name, tensor in tensors.items()
-        }
-        return digest(info.model, info.params, info.seed, info.graph_digest, content)
+        Args:
+            graph: A `Graph`, or a PyG `Data`, which needs no labels.
+            device: "cpu", "cuda" or, by default, "auto".
+            threads: How many CPU threads to use. By default torch chooses.
+
+        Example:
+            >>> graph = graphrobust.generate(nodes=200, features=16)
+            >>> trained = graphrobust.train(graph, "gcn", params={"epochs": 5})
+            >>> trained.scores(graphrobust.generate(nodes=300, features=16)).shape
+            (300, 2)
+        """
+        return scores_on(self, graph, device, threads)
+
+    def predict(
+        self, graph: "Graph | Data", *, device: str = "auto", threads: int | None = None
+    ) -> np.ndarray:
+        """The number of each node's highest-scoring class.
+
+        Args:
+            graph: A `Graph`, or a PyG `Data`, which needs no labels.
+            device: "cpu", "cuda" or, by default, "auto".
+            threads: How many CPU threads to use. By default torch chooses.
+
+        Example:
+            >>> graph = graphrobust.generate(nodes=200, features=16)
+            >>> trained = graphrobust.train(graph, "gcn", params={"epochs": 5})
+            >>> trained.predict(graph).shape
+            (200,)
+        """
+        return self.scores(graph, device=device, threads=threads).argmax(axis=1)
 
     def save(self, path: PathLike) -> None:
+        """Write a checkpoint, which `load` opens.
+
+        Args:
+            path: The file, whose name ends in .safetensors.
+
+        Example:
+            >>> graph = graphrobust.generate(nodes=200, features=16)
+            >>> graphrobust.train(graph, "mlp", params={"epochs": 5}).save("mlp.safetensors")
+            >>> graphrobust.load("mlp.safetensors").info.model
+            'mlp'
+        """
         if Path(path).suffix.lower() != SUFFIX:
             raise InputError(f"Cannot save a checkpoint as {path}. End its name in {SUFFIX}.")
         metadata = {"graphrobust": FORMAT.write(_Header(self.info, self.digest))}
         with atomic_path(path) as temporary:
             temporary.write_bytes(safetensors.torch.save(self._tensors(), metadata))
 
-    def _tensors(self) -> Weights:
-        parts = {"model": self.weights, "twin": self.twin_weights or {}}
-        return {
-            f"{part}.{name}": tensor.clone(memory_format=torch.contiguous_format)
-            for part, weights in parts.items()
-            for name, tensor in weights.items()
+    def model_entry(self) -> ModelEntry:
+        """A user's class is never taken from the file, where anyone could have named any code."""
+        if self.entry is None and ":" in self.info.model:
+            raise InputError(
+                f"This checkpoint is of a user's own model, {self.info.model}. If you trust that "
+                "code, name it again: --model on the command line, or load(path, model=...) in "
+                "Python."
+            )
+        return model_entry(self.entry or MODELS[self.info.model], None, self.info.graph_input)
+
+    def require_match(self, graph: Graph) -> None:
+        """Refuse a graph that this model cannot be tested on."""
+        self.model_entry().require_applicable(graph, graph.threat)
+        require_trained_on(self.info, graph)
+
+    @property
+    def digest(self) -> str:
+        info = self.info
+        content = {
+            name: hashlib.sha256(tensor.flatten().view(torch.uint8).numpy().data).hexdigest()
+            for name, tensor in self._tensors().items()
         }
+        options = [info.procedure, info.graph_input, info.kept_used]
+        extra = options if any(options) else []
+        return digest(info.model, info.params, info.seed, info.graph_digest, content, *extra)
+
+    def _tensors(self) -> Weights:
+        tensors = {}
+        for part, weights in {"model.": self.weights, "twin.": self.twin_weights or {}}.items():
+            prefix = part + weights.PREFIX if isinstance(weights, ModuleWeights) else part
+            for name, tensor in weights.items():
+                tensors[prefix + name] = tensor.clone(memory_format=torch.contiguous_format)
+        return tensors
 
     def __repr__(self) -> str:
         info = self.info
-        return f"<TrainedModel {info.model} on {info.dataset}: validation accuracy {info.val_accuracy:.3f}>"
+        accuracy = info.val_accuracy
+        validation = "" if accuracy is None else f": validation accuracy {accuracy:.3f}"
+        return f"<TrainedModel {info.model} on {info.dataset}{validation}>"
 
 
 def as_trained(given: Any) -> TrainedModel:
     if not isinstance(given, TrainedModel):
         raise InputError(
-            f"A TrainedModel is needed, not a {type(given).__name__}. Use train() or load(), or for a module that is "
-            "already trained, train(graph, module, weights=module.state_dict())."
+            f"A TrainedModel is needed, not a {type(given).__name__}. Use train() or load(), or "
+            "for a module that is already trained, "
+            "train(graph, module, weights=module.state_dict())."
         )
     return given
 
 
 def load_checkpoint(path: PathLike, model: Any = None) -> TrainedModel:
     file = existing_file(path)
-    try:
-        with safetensors.safe_open(file, framework="pt") as opened:
-            text = (opened.metadata() or {}).get("graphrobust")
-            if text is None:
-                raise InputError(
-                    f"{file} has weights but is no checkpoint. Make one with `graphrobust train`."
-                )
-            header = FORMAT.read(str(file), text, _Header)
-            names = opened.keys()
-            weights, twin = (
-                {
-                    name.removeprefix(part): opened.get_tensor(name)
-                    for name in names
-                    if name.startswith(part)
-                }
-                for part in ("model.", "twin.")
-            )
-    except (safetensors.SafetensorError, OSError) as error:
-        raise InputError(
-            f"{file} is not a checkpoint, or it is truncated. Make one with `graphrobust train`."
-        ) from error
+    header, tensors = _read(file)
+    name = header.training.model
     entry = None if model is None else model_entry(model)
-    if entry and ":" not in header.training.model and entry.name != header.training.model:
-        raise InputError(
-            f"{file} holds {header.training.model}, not {entry.name}. Leave the model's name out."
-        )
-    trained = TrainedModel(header.training, weights, twin or None, entry)
+    if entry and ":" not in name and entry.name != name:
+        raise InputError(f"{file} holds {name}, not {entry.name}. Leave the model's name out.")
+    twin = _part(tensors, "twin.") or None
+    trained = TrainedModel(header.training, _part(tensors, "model."), twin, entry)
     if trained.digest != header.digest:
         raise InputError(
             f"{file} is damaged: its contents do not match its digest. Train it again."
         )
     return trained
+
+
+def _read(file: Path) -> tuple[_Header, Weights]:
+    remedy = "Make one with `graphrobust train`."
+    try:
+        with safetensors.safe_open(file, framework="pt") as opened:
+            text = (opened.metadata() or {}).get("graphrobust")
+            if text is None:
+                raise InputError(f"{file} has weights but is no checkpoint. {remedy}")
+            header = FORMAT.read(str(file), text, _Header)
+            names = opened.keys()
+            return header, {name: opened.get_tensor(name) for name in names}
+    except (safetensors.SafetensorError, OSError) as error:
+        raise InputError(f"{file} is not a checkpoint, or it is truncated. {remedy}") from error
+
+
+def _part(tensors: Weights, prefix: str) -> Weights:
+    def under(start: str) -> Weights:
+        return {key.removeprefix(start): tensors[key] for key in tensors if key.startswith(start)}
+
+    of_users_module = under(prefix + ModuleWeights.PREFIX)
+    return ModuleWeights(of_users_module) if of_users_module else under(prefix)

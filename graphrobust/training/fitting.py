@@ -1,28 +1,22 @@
 """`train`: fit a model on the graph that its threat model calls for."""
 
 import logging
-import time
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import torch
-
-from graphrobust.compute.runtime import running_on
 from graphrobust.data.pyg import as_graph
 from graphrobust.data.splits import random_recipe
 from graphrobust.graphs.graph import Graph
-from graphrobust.graphs.views import training_digest
 from graphrobust.models import model_entry
-from graphrobust.models.entry import ModelEntry
-from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError, NotApplicableError, WorkError
 from graphrobust.support.files import PathLike
 from graphrobust.support.params import Seed, checked
-from graphrobust.training.checkpoint import TrainedModel, TrainingInfo, Weights
-from graphrobust.training.trainer import Trainer
+from graphrobust.support.routing import route_to
+from graphrobust.training.checkpoint import TrainedModel
+from graphrobust.training.fit import Fitter
 from graphrobust.training.tuning import Tune, candidates
-from graphrobust.training.weights import load_weights
+from graphrobust.training.weights import Weights
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -42,121 +36,157 @@ def train(
     device: str = "auto",
     threads: int | None = None,
     cache: dict[str, Any] | None = None,
+    procedure: str | Callable[..., Any] | None = None,
+    graph_input: str | None = None,
+    trained_on_split: bool = False,
+    trained_on_poisoned: bool = False,
 ) -> TrainedModel:
-    """Fit on the clean graph inside an evasion graph, or on a poisoned graph as it is.
+    """Fit a model on the clean graph inside an evasion graph, or on a poisoned graph as it is.
 
-    `model` is a name, or the user's own class or module, which is copied. `tune` lists values to try, or is
-    True for the model's own grid. With `weights`, a file or a state dict, nothing is fitted.
-    Under poisoning `clean_twin` also fits the same model on the clean graph, for `clean_accuracy`.
-    Calls that are given the same `cache`, at first an empty dict, never fit the same model twice.
+    Args:
+        graph: A `Graph` or a PyG `Data`, clean or attacked.
+        model: A built-in model's name, "file.py:Name", or your own class, factory function or
+            module. A module is copied, and its weights are drawn afresh for the seed.
+        seed: For the initial weights and for dropout. By default the graph's seed.
+        params: Settings of the model and of its training. By default the model's own.
+        tune: A list of values for each setting that validation is to choose, or "default" for
+            the model's own grid. By default nothing is tuned.
+        weights: A file or a state dict of trained weights. With them nothing is fitted. By
+            default there are none.
+        clean_twin: Under poisoning, whether to fit the same model on the clean graph too, which
+            gives `clean_accuracy`. By default True.
+        device: "cpu", "cuda" or, by default, "auto".
+        threads: How many CPU threads to use. By default torch chooses.
+        cache: A dict, at first empty. Calls that share one never fit the same named model twice.
+            By default there is none.
+        procedure: Your own training, as a function of (model, data, seed) or "file.py:name". By
+            default Adam with early stopping.
+        graph_input: "dense", "sparse", "dense-normalized" or "sparse-normalized" gives your
+            module the adjacency as a matrix. By default it gets `edge_index`.
+        trained_on_split: States that `weights` were trained on this graph's random split, which
+            is otherwise refused. By default False.
+        trained_on_poisoned: States that `weights` were trained on this poisoned graph. By default
+            False.
+
+    Returns:
+        The model with its weights, and what is known of its training.
+
+    Example:
+        >>> graph = graphrobust.generate(nodes=200, features=16)
+        >>> trained = graphrobust.train(graph, "gcn", params={"hidden": 8, "epochs": 20})
+        >>> trained.info.epochs_run, trained.info.params["hidden"]
+        (20, 8)
     """
-    graph, entry = as_graph(graph), model_entry(model)
-    points = candidates(entry, params, tune)
+    graph = as_graph(graph)
+    entry = model_entry(model, procedure, graph_input)
+    if isinstance(tune, Mapping):
+        tune = route_to(entry, tune)
+    points = candidates(entry, route_to(entry, params), tune)
     entry.require_applicable(graph, graph.threat)
     run_seed = graph.seed if seed is None else checked("seed", seed, Seed)
-    fitted = cache if cache is not None and isinstance(model, str) else {}
-    clean_digest = training_digest(graph.clean)
-    on_clean = _Fitter(
-        graph.clean, clean_digest, clean_digest, entry, run_seed, device, threads, fitted
-    )
+    fitter = Fitter(graph.for_training, entry, run_seed, device, threads, cache)
+    stated = {"trained_on_split": trained_on_split, "trained_on_poisoned": trained_on_poisoned}
     if weights is not None:
-        _require_given_weights_fit(graph, tuned=len(points) > 1)
-        return on_clean.run(points[0], weights)
-    if graph.threat != "poisoning":
-        return on_clean.best_of(points)
-    poisoned = replace(on_clean, graph=graph, graph_digest=training_digest(graph)).best_of(points)
-    return (
-        replace(poisoned, twin_weights=on_clean.fit(poisoned.info.params).weights)
-        if clean_twin
-        else poisoned
-    )
+        if len(points) > 1:
+            raise InputError("With given weights nothing is fitted, so there is nothing to tune.")
+        if entry.procedure:
+            raise InputError("With given weights nothing is fitted. Leave the procedure out.")
+        _require_given_weights_fit(graph, **stated)
+        adopted = fitter.adopt(points[0], weights)
+        return replace(adopted, info=replace(adopted.info, **stated))  # type: ignore[arg-type]
+    for name in filter(stated.get, stated):
+        raise InputError(f"{name} is a statement about given weights. Give them, or leave it out.")
+    trained = _best_of(fitter, points)
+    if not clean_twin:
+        return trained
+    return with_clean_twin(trained, graph, device=device, threads=threads, cache=cache)
 
 
-@dataclass(frozen=True)
-class _Fitter:
-    graph: Graph
-    graph_digest: str
-    clean_digest: str
-    entry: ModelEntry
-    seed: int
-    device: str
-    threads: int | None
-    cache: dict[str, TrainedModel]
+def with_clean_twin(
+    trained: TrainedModel,
+    graph: Graph,
+    *,
+    known: TrainedModel | None = None,
+    procedure: Any = None,
+    device: str = "auto",
+    threads: int | None = None,
+    cache: dict[str, Any] | None = None,
+) -> TrainedModel:
+    """`trained`, with the weights of the same model, settings and seed on the clean graph.
 
-    def best_of(self, points: list[dict[str, Any]]) -> TrainedModel:
-        """By validation accuracy, and then by validation loss."""
-        if len(points) == 1:
-            return self.fit(points[0])
-        varied = [key for key in points[0] if any(point[key] != points[0][key] for point in points)]
-        fits: list[TrainedModel] = []
-        trials: list[dict[str, Any]] = []
-        for point in points:
-            trials.append({"params": {key: point[key] for key in varied}, "val_accuracy": None})
-            try:
-                fits.append(self.fit(point))
-                trials[-1]["val_accuracy"] = fits[-1].info.val_accuracy
-            except WorkError as error:
-                if point is points[-1] and not fits:
-                    raise
-                log.warning("%s with %s: %s", self.entry.name, trials[-1]["params"], error)
-        best = max(fits, key=lambda fit: (fit.info.val_accuracy, -fit.info.val_loss))
-        return replace(best, info=replace(best.info, tuning=trials))
-
-    def fit(self, params: dict[str, Any]) -> TrainedModel:
-        key = digest(
-            self.graph_digest,
-            self.clean_digest,
-            self.entry.name,
-            params,
-            self.seed,
-            self.device,
-            self.threads,
-        )
-        if key not in self.cache:
-            self.cache[key] = self.run(params)
-        return self.cache[key]
-
-    def run(
-        self, params: dict[str, Any], weights: PathLike | Weights | None = None
-    ) -> TrainedModel:
-        graph, entry = self.graph, self.entry
-        with running_on(self.device, self.threads, self.seed) as device:
-            model = entry.build(params, graph.inputs.shape[1], graph.num_classes)
-            started = time.perf_counter()
-            trainer = Trainer(model, graph, params, device)
-            if weights is not None:
-                load_weights(getattr(model, "module", model), weights)
-            outcome = (
-                trainer.fit(f"Training {entry.name}") if weights is None else trainer.outcome(0)
-            )
-            info = TrainingInfo(
-                model=entry.name,
-                params=params,
-                seed=self.seed,
-                dataset=graph.origin.dataset,
-                split_seed=graph.origin.seed,
-                in_channels=graph.inputs.shape[1],
-                out_channels=graph.num_classes,
-                graph_digest=self.graph_digest,
-                clean_digest=self.clean_digest,
-                **vars(outcome),
-                seconds=time.perf_counter() - started,
-                device=device.type,
-                threads=torch.get_num_threads(),
-                torch_version=str(torch.__version__),
-            )
-        return TrainedModel(info, dict(model.cpu().state_dict()), entry=entry)
+    They are `known`'s if it is such a model. A model that saw no poisoning needs no twin, and
+    one with given weights can have none. A checkpoint's `procedure` must be named again.
+    """
+    info = trained.info
+    if info.graph_digest == info.clean_digest or info.imported:
+        return trained
+    if known and _is_twin(known, trained):
+        return replace(trained, twin_weights=known.weights)
+    entry = model_entry(trained.model_entry(), procedure)
+    if info.procedure and not entry.procedure:
+        raise InputError(f"The clean twin needs the procedure {info.procedure}. Name it again.")
+    twin = Fitter(graph.clean, entry, info.seed, device, threads, cache).fit(info.params)
+    return replace(trained, twin_weights=twin.weights)
 
 
-def _require_given_weights_fit(graph: Graph, *, tuned: bool) -> None:
-    if tuned:
-        raise InputError("With given weights nothing is fitted, so there is nothing to tune.")
-    if graph.threat == "poisoning":
+def _is_twin(known: TrainedModel, trained: TrainedModel) -> bool:
+    same = ("model", "params", "seed", "procedure", "graph_input", "imported")
+    is_alike = all(getattr(known.info, name) == getattr(trained.info, name) for name in same)
+    return is_alike and known.info.graph_digest == trained.info.clean_digest
+
+
+def _best_of(fitter: Fitter, points: list[dict[str, Any]]) -> TrainedModel:
+    """By the stopping metric or else by validation accuracy, and then by validation loss."""
+    if len(points) == 1:
+        return fitter.fit(points[0])
+    if not len(fitter.graph.split.val):
+        raise InputError("Tuning chooses by validation, and this graph has no validation set.")
+    varied = [key for key in points[0] if any(point[key] != points[0][key] for point in points)]
+    fits: list[TrainedModel] = []
+    trials: list[dict[str, Any]] = []
+    for point in points:
+        trial: dict[str, Any] = {"params": {key: point[key] for key in varied}}
+        trials.append(trial)
+        try:
+            fits.append(fitter.fit(point))
+        except WorkError as error:
+            if point is points[-1] and not fits:
+                raise
+            log.warning("%s with %s: %s", fitter.entry.name, trial["params"], error)
+            trial["val_accuracy"] = None
+            continue
+        trial["val_accuracy"] = fits[-1].info.val_accuracy
+        if fits[-1].info.val_score is not None:
+            trial["val_score"] = fits[-1].info.val_score
+
+    def merit(fit: TrainedModel) -> tuple[Any, ...]:
+        info = fit.info
+        assert info.val_loss is not None
+        by_score = info.val_score is not None and "stop_on" not in varied
+        return info.val_score if by_score else info.val_accuracy, -info.val_loss
+
+    best = max(fits, key=merit)
+    return replace(best, info=replace(best.info, tuning=trials))
+
+
+def _require_given_weights_fit(
+    graph: Graph, *, trained_on_split: bool, trained_on_poisoned: bool
+) -> None:
+    is_poisoned = graph.threat == "poisoning"
+    if is_poisoned and not trained_on_poisoned:
         raise NotApplicableError(
-            "Poisoning acts through training, and given weights are not trained. Use evasion."
+            "Poisoning acts through training, and given weights are not trained. Use evasion, or "
+            "if they were trained on this poisoned graph, say so with --trained-on-poisoned."
         )
-    if random_recipe(graph.origin):
+    if trained_on_poisoned and not is_poisoned:
+        raise NotApplicableError(
+            "The weights are said to be trained on a poisoned graph, and this one is not poisoned. "
+            "Give that graph, or leave out --trained-on-poisoned."
+        )
+    # A poisoned graph is made for one split, so weights trained on it were trained on that.
+    if random_recipe(graph.origin) and not (trained_on_split or trained_on_poisoned):
         raise InputError(
-            "This graph has a random split, so its test nodes may be ones that the given weights were trained on. "
-            "Generate it with the model's own split: a split column, or --split FILE."
+            "This graph has a random split, so its test nodes may be ones that the given weights "
+            "were trained on. Generate it with the model's own split, as a column or with --split "
+            "FILE. If they were trained on this very split, say so with --trained-on-split."
         )

@@ -1,38 +1,121 @@
-"""Putting weights into a torch module."""
+"""Putting weights into a torch module, under whatever names a training script saved them."""
 
+import logging
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
-from graphrobust.data.tensors import load_tensors
+import safetensors.torch
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+
+from graphrobust.data.tensors import load_training_state
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import existing_file
 
+log = logging.getLogger(__name__)
 
-def load_weights(module: Any, weights: Any) -> None:
+Weights = dict[str, Tensor]
+
+_WRAPPERS = ("state_dict", "model_state_dict", "model", "model_state", "net", "module")
+_COMPILED = "_orig_mod."
+_SHOWN = 3
+
+
+class ModuleWeights(Weights):
+    """A user's module's state dict. A checkpoint holds its keys behind `PREFIX`."""
+
+    PREFIX = "module."
+
+    def __missing__(self, key: str) -> Tensor:
+        """The name in the file serves too."""
+        if not key.startswith(self.PREFIX):
+            raise KeyError(key)
+        return self[key.removeprefix(self.PREFIX)]
+
+
+def copy_weights(module: nn.Module) -> Weights:
+    """Less those of a lazy layer that is never called."""
+    state = module.state_dict()
+    return {name: tensor.clone() for name, tensor in state.items() if not is_lazy(tensor)}
+
+
+def load_weights(module: nn.Module, weights: Any) -> None:
     """Put a state dict, or the one in a file, into a torch module."""
-    import safetensors.torch
-
     source = "The weights" if isinstance(weights, Mapping) else str(weights)
-    if not isinstance(weights, Mapping):
-        path = existing_file(weights)
-        try:
-            weights = (
-                safetensors.torch.load_file(path)
-                if path.suffix.lower() == ".safetensors"
-                else load_tensors(path)
-            )
-        except safetensors.SafetensorError as error:
-            raise InputError(
-                f"{path} is not a safetensors file, or it is truncated. Save it again."
-            ) from error
-    for key in ("state_dict", "model_state_dict", "model"):  # as training scripts wrap it
-        if isinstance(weights, Mapping) and isinstance(weights.get(key), Mapping):
-            weights = weights[key]
+    own = module.state_dict()
+    state = _renamed(_state_dict(weights, source), own, source)
+    remedy = "Give its state dict and the settings it was built with."
     try:
-        module.load_state_dict(weights)
+        missing, surplus = module.load_state_dict(state, strict=False)
     except (RuntimeError, TypeError, KeyError) as error:
         cause = textwrap.shorten(str(error), 300, placeholder=" …")
+        raise InputError(f"{source}: the model does not fit ({cause}). {remedy}") from error
+    if not surplus:  # else the file may have these under other names
+        missing = [name for name in missing if not is_lazy(own[name])]
+    if missing or surplus:
         raise InputError(
-            f"{source}: the model does not fit ({cause}). Give its state dict and the settings it was built with."
+            f"{source}: the model does not fit. Only in the model: {_first(missing)}. "
+            f"Only in the weights: {_first(surplus)}. {remedy}"
+        )
+
+
+def _state_dict(weights: Any, source: str) -> Mapping[str, Any]:
+    if not isinstance(weights, Mapping):
+        weights = _read(weights)
+    for key in _WRAPPERS:
+        if isinstance(weights, Mapping) and isinstance(weights.get(key), Mapping):
+            weights = weights[key]
+    if not isinstance(weights, Mapping) or not all(isinstance(key, str) for key in weights):
+        raise InputError(f"{source} holds no state dict. Save module.state_dict().")
+    return weights
+
+
+def _read(file: Any) -> Any:
+    if isinstance(file, nn.Module):
+        return file.state_dict()
+    path = existing_file(file)
+    if path.suffix.lower() != ".safetensors":
+        return load_training_state(path)
+    try:
+        return safetensors.torch.load_file(path)
+    except safetensors.SafetensorError as error:
+        raise InputError(
+            f"{path} is not a safetensors file, or it is truncated. Save it again."
         ) from error
+
+
+def _renamed(state: Mapping[str, Any], own: Collection[str], source: str) -> Mapping[str, Any]:
+    """Without the prefix that a wrapper, such as Lightning's or DDP's, put before each name."""
+    if set(state) == set(own):
+        return state
+    own_names = {name.replace(_COMPILED, ""): name for name in own}
+    state = {name.replace(_COMPILED, ""): value for name, value in state.items()}
+    prefix = _prefix(state, own_names, source)
+    inside = {name.removeprefix(prefix): state[name] for name in state if name.startswith(prefix)}
+    outside = [name for name in state if not name.startswith(prefix)]
+    if outside and set(inside) == set(own_names):
+        log.warning(
+            "%s: the model is what is under '%s'. Not used: %s.", source, prefix, _first(outside)
+        )
+    return {own_names.get(name, name): value for name, value in inside.items()}
+
+
+def _prefix(names: Collection[str], own: Collection[str], source: str) -> str:
+    """The one under which most of the module's own names are found."""
+    prefixes = {""}
+    for name in names:
+        prefixes.update(name[: at + 1] for at, letter in enumerate(name) if letter == ".")
+    found = {prefix: sum(prefix + name in names for name in own) for prefix in sorted(prefixes)}
+    whole = [prefix for prefix, count in found.items() if count == len(own)]
+    if own and len(whole) > 1:
+        raise InputError(
+            f"{source} holds the model more than once, under {_first([*map(repr, whole)])}. "
+            "Save the state dict of the one that is to be tested."
+        )
+    return max(found, key=found.__getitem__)
+
+
+def _first(names: list[str]) -> str:
+    more = f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
+    return ", ".join(names[:_SHOWN]) + more or "nothing"

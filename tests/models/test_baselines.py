@@ -205,12 +205,14 @@ def test_what_does_not_apply_is_refused_with_the_reason(small, monkeypatch):
 
 
 def test_prognn_keeps_a_late_best_accuracy_despite_a_rising_loss(small, monkeypatch):
-    losses, accuracies = iter([1.0, 2.0, 3.0, 4.0]), iter([0.5, 0.4, 0.7, 0.6, 0.7])
+    losses = iter([1.0, 2.0, 3.0, 4.0])
+    accuracies = iter([0.5, 0.4, 0.7, 0.6])
     params = MODELS["prognn"].resolve({"epochs": 4})
     trainer = Trainer(MODELS["prognn"].build(params, small.num_features, 2), small, params, CPU)
     monkeypatch.setattr(
         trainer, "epoch", lambda: float(trainer.model.second.bias.data.fill_(next(losses))[0])
     )
-    monkeypatch.setattr(trainer._val, "accuracy", lambda logits: next(accuracies))
+    monkeypatch.setattr(trainer.validation, "accuracy", lambda logits: next(accuracies))
+    monkeypatch.setattr(trainer.validation, "loss", lambda logits: logits)
     trainer.fit("")
     assert trainer.model.second.bias[0] == 3

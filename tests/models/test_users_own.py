@@ -29,10 +29,6 @@ class Net(torch.nn.Module):
         print("chatter")
         return self.conv(x, edge_index, edge_weight)
 
-class OnData(Net):
-    def forward(self, data):
-        return super().forward(data.x, data.edge_index)
-
 def chain(task, *, step=1):
     return [[k, k + step] for k in range(task.budget)]
 """
@@ -71,12 +67,6 @@ def test_a_checkpoint_never_runs_the_code_that_it_names(small_file):
     )
 
 
-def test_a_model_that_caches_its_graph_is_warned_of(small_file):
-    command = f"train {small_file} --model mine.py:Net --set epochs=2"
-    assert "cached=True" in cli(f"{command} --set cached=true").err
-    assert "warning" not in cli(command).err
-
-
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
@@ -84,7 +74,6 @@ def test_a_model_that_caches_its_graph_is_warned_of(small_file):
         ("--model mine.py:Nett", ["Nett"]),
         ("--model mine.py:Net --set widht=3", ["widht"]),
         ("--model mine.py:Net --set cachd=true", ["Did you mean 'cached'"]),
-        ("--model mine.py:OnData", ["forward(x, edge_index)"]),
         ("--model mine.py:Net --weights mine.py --set epochs=3", ["'epochs' has no use"]),
         ("--model torch_geometric.nn.models:GraphSAGE", ["hidden_channels"]),
         ("--model mine.py:Net --weights mine.py", ["random split"]),

@@ -1,0 +1,1 @@
+"""What lets a user's module run as it is written."""

@@ -1,0 +1,116 @@
+"""How a module's `forward` is to be called, read from its signature."""
+
+import inspect
+import re
+from typing import Any
+
+from torch import Tensor, nn
+
+from graphrobust.models.own.inputs import Inputs
+from graphrobust.support.errors import InputError
+
+_FEATURES = re.compile(r"x|h|(node_)?(features?|feats?)", re.IGNORECASE)
+_EDGES = re.compile(r"edge_index|edges|.*adj.*|a", re.IGNORECASE)
+_DATA = re.compile(r".*data|batch|graph|g", re.IGNORECASE)
+_EDGE_VALUES = ("edge_weight", "edge_attr")
+
+
+class Calling:
+    """`roles` says what each positional argument gets: "x", "edges" or "data"."""
+
+    def __init__(self, name: str, module: nn.Module, graph_input: str | None) -> None:
+        self._name = name
+        self.graph_input = graph_input
+        signature = _signature(module)
+        parameters = list(signature.parameters.values())
+        self.roles = _roles(parameters)
+        if not self.roles:
+            raise InputError(
+                f"{name} has forward{signature}. It needs forward(x, edge_index) or forward(data)."
+            )
+        by_role = dict(zip(self.roles, signature.parameters, strict=False))
+        self.edges_name = by_role.get("edges", "")
+        rest = [p for p in parameters[len(self.roles) :] if not _is_variadic(p)]
+        self._required = [p.name for p in rest if p.default is p.empty]
+        if unknown := [each for each in self._required if each not in _EDGE_VALUES]:
+            raise InputError(
+                f"{name} has forward{signature}, and nothing can be given for '{unknown[0]}'. "
+                "Give it a default, or name it edge_weight or edge_attr."
+            )
+        # PyG's stock models name both, and say in attributes which they use.
+        self._named = [
+            p.name
+            for p in rest
+            if p.name in _EDGE_VALUES and getattr(module, f"supports_{p.name}", True)
+        ]
+
+    def takes(self, edge_values: str) -> bool:
+        """Whether "edge_weight" or "edge_attr" reaches the module."""
+        in_matrix = edge_values == "edge_weight" and self.graph_input is not None
+        return in_matrix or "data" in self.roles or edge_values in self._named
+
+    def arguments(
+        self, x: Tensor, inputs: Inputs, graph_input: str | None = None
+    ) -> tuple[list[Any], dict[str, Tensor]]:
+        graph_input = graph_input or self.graph_input
+        if "data" in self.roles:
+            return [as_data(x, inputs, graph_input)], self._edge_values(inputs)
+        edges = inputs.edge_index
+        if graph_input:
+            edges = inputs.matrix(graph_input, transposed=self.edges_name == "adj_t")
+        positional = [x if role == "x" else edges for role in self.roles]
+        return positional, self._edge_values(inputs)
+
+    def _edge_values(self, inputs: Inputs) -> dict[str, Tensor]:
+        optional = () if self.graph_input else self._named
+        given = {name: getattr(inputs, name) for name in optional}
+        if "edge_weight" in self._required:
+            given["edge_weight"] = inputs.weights()
+        if "edge_attr" in self._named:
+            given["edge_attr"] = inputs.edge_attr
+        if "edge_attr" in self._required and inputs.edge_attr is None:
+            raise InputError(
+                f"{self._name} needs edge_attr, and the graph has no edge features. "
+                "Generate it with --keep edge-features."
+            )
+        return {name: values for name, values in given.items() if values is not None}
+
+
+def as_data(x: Tensor, inputs: Inputs, graph_input: str | None) -> Any:
+    from torch_geometric.data import Data
+
+    data = Data(x=x, edge_index=inputs.edge_index, edge_attr=inputs.edge_attr)
+    data.edge_weight = inputs.edge_weight
+    if graph_input:
+        data.adj = inputs.matrix(graph_input)
+    return data
+
+
+def _signature(module: nn.Module) -> inspect.Signature:
+    try:
+        return inspect.signature(module.forward)
+    except ValueError:  # TorchScript's may have none
+        return inspect.signature(lambda x, edge_index: None)
+
+
+def _is_variadic(parameter: inspect.Parameter) -> bool:
+    return parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+
+
+def _roles(parameters: list[inspect.Parameter]) -> tuple[str, ...]:
+    ordered = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    takes_more = any(p.kind is p.VAR_POSITIONAL for p in parameters)
+    if not ordered:
+        return ("x", "edges") if takes_more else ()
+    first = ordered[0].name
+    if len(ordered) == 1:
+        if takes_more and not _DATA.fullmatch(first):
+            return ("x", "edges")
+        if _FEATURES.fullmatch(first):
+            return ("x",)
+        return ("edges",) if _EDGES.fullmatch(first) else ("data",)
+    second = ordered[1]
+    if _EDGES.fullmatch(first) and _FEATURES.fullmatch(second.name):
+        return ("edges", "x")
+    is_option = second.default is not second.empty and not _EDGES.fullmatch(second.name)
+    return ("data",) if _DATA.fullmatch(first) and is_option else ("x", "edges")

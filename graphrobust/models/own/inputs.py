@@ -1,0 +1,114 @@
+"""The features and edges of one graph, in the forms that a user's module may ask for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from graphrobust.compute.sparse import SparseMatrix, degree_power
+from graphrobust.models.base import NodeFeatures, as_dense
+from graphrobust.support.memory import require_memory
+
+_WIDE = 256  # from this many dense features on, multiplying before passing messages pays
+
+
+class _Reused:
+    """A tensor that is made once, and again whenever a module has changed it in place."""
+
+    def __init__(self, make: Callable[[], Tensor]) -> None:
+        self._make = make
+        self._tensor: Tensor | None = None
+        self._version = 0
+
+    def get(self) -> Tensor:
+        tensor = self._tensor
+        if tensor is None or tensor._version != self._version or tensor.requires_grad:
+            with torch.inference_mode(False):  # or the tensor would not count its changes
+                tensor = self._tensor = self._make()
+            self._version = tensor._version
+        return tensor
+
+
+class Features:
+    """`stored` never reaches a module, which could change the graph through it."""
+
+    def __init__(self, stored: NodeFeatures) -> None:
+        self.stored = stored
+        self.dense = _Reused(self._copy).get
+
+    @property
+    def can_stay_unformed(self) -> bool:
+        if isinstance(self.stored, Tensor):
+            return self.stored.shape[1] >= _WIDE and not self.stored.requires_grad
+        return self.stored.constant
+
+    def _copy(self) -> Tensor:
+        if isinstance(self.stored, Tensor):
+            return self.stored.clone()
+        nodes, width = self.stored.shape
+        require_memory(
+            4 * nodes * width,
+            f"A dense matrix of {nodes:,} × {width:,} features",
+            "Begin the model with a linear layer, which keeps them sparse.",
+            self.stored.values.device,
+        )
+        return as_dense(self.stored)
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """`edge_index` has the sources and then the targets. `edge_weight` is None if all are 1."""
+
+    features: Features
+    edge_index: Tensor
+    edge_weight: Tensor | None = None
+    edge_attr: Tensor | None = None
+    _matrices: dict[tuple[str, bool], _Reused] = field(default_factory=dict, init=False)
+
+    @property
+    def num_nodes(self) -> int:
+        return self.features.stored.shape[0]
+
+    def weights(self) -> Tensor:
+        if self.edge_weight is not None:
+            return self.edge_weight
+        stored = self.features.stored
+        values = stored if isinstance(stored, Tensor) else stored.values
+        return values.new_ones(self.edge_index.shape[1])
+
+    def matrix(self, graph_input: str, transposed: bool = False) -> Tensor:
+        """The adjacency as one of `GRAPH_INPUTS`, with a row for each source."""
+        key = (graph_input, transposed)
+        if key not in self._matrices:
+            parts = (self.edge_index, self.weights(), self.num_nodes)
+            self._matrices[key] = _Reused(lambda: _matrix(*parts, *key))
+        return self._matrices[key].get()
+
+
+def edge_index_of(adjacency: SparseMatrix) -> Tensor:
+    """A row of the adjacency lists the sources of its node's messages."""
+    return torch.stack([adjacency.pattern.indices, adjacency.pattern.rows]).long()
+
+
+def _matrix(
+    index: Tensor, weights: Tensor, nodes: int, graph_input: str, transposed: bool
+) -> Tensor:
+    if graph_input.endswith("normalized"):
+        loops = torch.arange(nodes, device=index.device).expand(2, -1)
+        index = torch.cat([index, loops], 1)
+        weights = torch.cat([weights, weights.new_ones(nodes)])
+        scale = degree_power(weights.new_zeros(nodes).index_add(0, index[1], weights), -0.5)
+        weights = scale[index[0]] * weights * scale[index[1]]
+    if transposed:
+        index = index.flip(0)
+    if graph_input.startswith("sparse"):
+        shape = (nodes, nodes)
+        return torch.sparse_coo_tensor(index, weights, shape, check_invariants=False).coalesce()
+    require_memory(
+        8 * nodes**2,
+        f"A dense adjacency of {nodes:,} nodes",
+        "Use --graph-input sparse.",
+        index.device,
+    )
+    return weights.new_zeros(nodes, nodes).index_put_(tuple(index), weights, accumulate=True)

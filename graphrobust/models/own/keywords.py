@@ -1,0 +1,179 @@
+"""Which keyword arguments a user's class or function takes, found without calling it.
+
+`**kwargs` is followed through the source to wherever it is passed on, so that a misspelling is
+caught even where a base class or an inner layer would be the one to refuse it.
+"""
+
+import ast
+import inspect
+import re
+import textwrap
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+_MAX_DEPTH = 8
+_LOOKUPS = ("get", "pop", "setdefault")
+
+
+@dataclass(frozen=True)
+class Keywords:
+    """`open` says that keywords other than `names` may have a use too."""
+
+    names: tuple[str, ...] = ()
+    required: tuple[str, ...] = ()
+    open: bool = False
+
+    def __or__(self, other: "Keywords") -> "Keywords":
+        names = tuple(dict.fromkeys(self.names + other.names))
+        return Keywords(names, self.required, self.open or other.open)
+
+    def without(self, taken: set[str]) -> "Keywords":
+        names = tuple(name for name in self.names if name not in taken)
+        required = tuple(name for name in self.required if name not in taken)
+        return Keywords(names, required, self.open)
+
+
+_UNKNOWN = Keywords(open=True)
+
+
+@lru_cache(maxsize=64)
+def keywords_of(target: Any, positional: int = 0) -> Keywords:
+    """What `target` takes by name once it has been given `positional` arguments."""
+    return _of_callable(target, positional, _MAX_DEPTH)
+
+
+def mentions(target: Any, key: str) -> bool:
+    """Whether the source around `target` has this word, or cannot be read."""
+    scopes: list[Any] = [inspect.getmodule(target), target]
+    for scope in scopes:
+        with suppress(OSError, TypeError):
+            return bool(re.search(rf"\b{re.escape(key)}\b", inspect.getsource(scope)))
+    return True
+
+
+def _of_callable(target: Any, positional: int, depth: int) -> Keywords:
+    if inspect.isclass(target):
+        return _of_method(target, target.__mro__, "__init__", positional, depth)
+    return _of_function(target, positional, depth)
+
+
+def _of_method(
+    kind: type, bases: tuple[type, ...], name: str, positional: int, depth: int
+) -> Keywords:
+    """Of the first of `bases` that defines the method, for an object of class `kind`."""
+    for at, base in enumerate(bases):
+        if name not in vars(base):
+            continue
+        if base is object or base.__module__ == "torch.nn.modules.module":
+            return Keywords()  # their signatures take anything, and their bodies refuse it
+        method = vars(base)[name]
+        if not inspect.isfunction(method):
+            return _UNKNOWN
+        return _of_function(method, positional + 1, depth, kind, bases[at + 1 :])
+    return _UNKNOWN
+
+
+def _of_function(
+    function: Any,
+    positional: int,
+    depth: int,
+    kind: type | None = None,
+    later_bases: tuple[type, ...] = (),
+) -> Keywords:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        return _UNKNOWN
+    ordered = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    named = [p for p in ordered[positional:] if p.kind is not p.POSITIONAL_ONLY]
+    named += [p for p in parameters if p.kind is p.KEYWORD_ONLY]
+    found = Keywords(
+        names=tuple(p.name for p in named),
+        required=tuple(p.name for p in named if p.default is p.empty),
+    )
+    if not parameters or parameters[-1].kind is not inspect.Parameter.VAR_KEYWORD:
+        return found
+    function = inspect.unwrap(function)
+    tree = _tree(function)
+    if tree is None or not depth:
+        return found | _UNKNOWN
+    body = _Body(tree, function.__globals__, kind, later_bases, depth - 1)
+    for use in list(body.uses_of(parameters[-1].name)) or [_UNKNOWN]:
+        found |= use
+    return found
+
+
+def _tree(function: Any) -> ast.AST | None:
+    if not inspect.isfunction(function):
+        return None
+    try:
+        return ast.parse(textwrap.dedent(inspect.getsource(function)))
+    except (OSError, SyntaxError):
+        return None
+
+
+@dataclass(frozen=True)
+class _Body:
+    """A function's source, with what is needed to tell whom it calls."""
+
+    tree: ast.AST
+    scope: dict[str, Any]
+    kind: type | None
+    later_bases: tuple[type, ...]
+    depth: int
+
+    def uses_of(self, variable: str) -> Iterator[Keywords]:
+        nodes = list(ast.walk(self.tree))
+        parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
+        for node in nodes:
+            if isinstance(node, ast.Name) and node.id == variable:
+                yield self._use(parents[node], parents[parents[node]])
+
+    def _use(self, parent: ast.AST, grandparent: ast.AST) -> Keywords:
+        match parent, grandparent:
+            case ast.keyword(arg=None), ast.Call() as call:
+                written = {keyword.arg for keyword in call.keywords if keyword.arg}
+                return self._callee(call).without(written)
+            case ast.Attribute(attr=method), ast.Call(args=[ast.Constant(value=str(key)), *_]):
+                return Keywords((key,)) if method in _LOOKUPS else _UNKNOWN
+            case ast.Subscript(slice=ast.Constant(value=str(key))), _:
+                return Keywords((key,))
+            case ast.Compare(left=ast.Constant(value=str(key))), _:
+                return Keywords((key,))
+        return _UNKNOWN
+
+    def _callee(self, call: ast.Call) -> Keywords:
+        count = sum(not isinstance(argument, ast.Starred) for argument in call.args)
+        match call.func:
+            case ast.Attribute(value=ast.Call(func=ast.Name(id="super")), attr=name) if self.kind:
+                return _of_method(self.kind, self.later_bases, name, count, self.depth)
+            case ast.Attribute(value=ast.Name(id="self"), attr=name) if self.kind:
+                return _of_method(self.kind, self.kind.__mro__, name, count, self.depth)
+        found = Keywords()
+        for target in self._values(call.func):
+            found |= _of_callable(target, count, self.depth)
+        return found
+
+    def _values(self, node: ast.AST) -> list[Any]:
+        """What an expression may stand for, with None for anything that cannot be told."""
+        match node:
+            case ast.IfExp(body=first, orelse=second):
+                return self._values(first) + self._values(second)
+            case ast.Attribute(value=owner, attr=name):
+                return [getattr(each, name, None) for each in self._values(owner)]
+            case ast.Name(id=name) if name in self.scope:
+                return [self.scope[name]]
+            case ast.Name(id=name):
+                rest = _Body(ast.Pass(), self.scope, None, (), 0)  # so that `a = a` ends
+                values = [each for value in self._assigned(name) for each in rest._values(value)]
+                return values or [None]
+        return [None]
+
+    def _assigned(self, name: str) -> Iterator[ast.AST]:
+        for node in ast.walk(self.tree):
+            match node:
+                case ast.Assign(targets=[ast.Name(id=target)], value=value) if target == name:
+                    yield value

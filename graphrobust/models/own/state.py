@@ -1,0 +1,90 @@
+"""A user's module apart from its forward pass: its wrappers, its caches and its initial weights."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+
+
+def unwrapped(module: nn.Module) -> nn.Module:
+    """Without what `torch.compile` and data parallelism put around it."""
+    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return unwrapped(module.module)
+    inner = module._modules.get("_orig_mod")
+    return module if inner is None else unwrapped(inner)
+
+
+def _is_empty(value: Any) -> bool:
+    return value is None or (type(value) in (dict, list) and not value)
+
+
+def _holds_arrays(value: Any) -> bool:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return any(map(_holds_arrays, value))
+    return hasattr(value, "shape") or hasattr(value, "sparse_sizes")
+
+
+class Caches:
+    """What a module has stored in attributes that were empty when it was built.
+
+    A layer that keeps its first graph there would answer for that graph whatever it is shown.
+    """
+
+    def __init__(self, module: nn.Module) -> None:
+        self._layers = []
+        for layer in module.modules():
+            attributes = vars(layer)
+            if attributes.get("cached"):  # PyG's, which may have been run before it came here
+                attributes.update({name: None for name in attributes if name[:8] == "_cached_"})
+            empty = {name: type(value) for name, value in attributes.items() if _is_empty(value)}
+            flags = {name: value for name, value in attributes.items() if type(value) is bool}
+            own = {name for name in attributes if name not in empty or name in _TORCHS}
+            buffers = [name for name, buffer in layer._buffers.items() if buffer is None]
+            self._layers.append((layer, own, empty, flags, buffers))
+
+    def drop(self) -> None:
+        for layer, own, empty, flags, buffers in self._layers:
+            attributes = vars(layer)
+            filled = [name for name in attributes.keys() - own if _holds_arrays(attributes[name])]
+            for name in filled:
+                if name in empty:
+                    attributes[name] = empty[name]()
+                else:
+                    del attributes[name]
+            for name in layer._non_persistent_buffers_set.intersection(buffers):
+                layer._buffers[name] = None
+            if filled:  # a flag such as `first_call` says whether the cache is to be filled
+                attributes.update(flags, training=layer.training)
+
+
+_TORCHS = set(vars(nn.Module()))
+
+
+@torch.no_grad()
+def reinitialize(module: nn.Module) -> list[str]:
+    """Draw the trainable parameters afresh. Gives the names of those that nothing resets."""
+    parameters = {name: p for name, p in module.named_parameters() if not is_lazy(p)}
+    before = {name: parameter.clone() for name, parameter in parameters.items()}
+    for parameter in parameters.values():
+        if parameter.requires_grad:
+            parameter.fill_(torch.nan)  # which shows afterwards what was left out
+    module.apply(_reset)  # the inner layers first, so that an outer one has the last word
+    for name, parameter in parameters.items():
+        if not parameter.requires_grad:
+            parameter.copy_(before[name])
+    left = [name for name, p in module.named_parameters() if name in before and p.isnan().any()]
+    for name in left:
+        parameter = module.get_parameter(name)
+        parameter.copy_(torch.where(parameter.isnan(), before[name], parameter))
+    return left
+
+
+def _reset(layer: nn.Module) -> None:
+    parameters: list[Tensor] = list(layer.parameters())
+    is_frozen = bool(parameters) and not any(p.requires_grad for p in parameters)
+    method = getattr(layer, "reset_parameters", None) or getattr(layer, "_reset_parameters", None)
+    if callable(method) and not is_frozen:
+        method()

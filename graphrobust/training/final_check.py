@@ -1,0 +1,57 @@
+"""A last look at a fitted model: its validation scores, and whether it can be trusted."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from graphrobust.metrics.metric import Metric
+from graphrobust.models.base import Model
+from graphrobust.models.own.soundness import check_soundness
+from graphrobust.models.user import UserModel
+from graphrobust.support.errors import InputError, WorkError
+from graphrobust.training.checkpoint import TrainedModel
+from graphrobust.training.restoring import restore_model
+from graphrobust.training.targets import Targets
+
+
+@dataclass(frozen=True)
+class FinalCheck:
+    """`prepared` is the validation graph, or if there is no `validation` set the test graph."""
+
+    prepared: Any
+    validation: Targets | None
+    metric: Metric | None = None
+
+    @torch.no_grad()
+    def findings(self, model: Model) -> dict[str, Any]:
+        """Fields of `TrainingInfo`."""
+        logits = model.eval()(self.prepared)
+        if not logits.isfinite().all():
+            raise WorkError(
+                "The model gives values that are not finite. Check its weights and the features."
+            )
+        found: dict[str, Any] = {"val_accuracy": None, "val_loss": None}
+        if self.validation:
+            found["val_accuracy"] = self.validation.accuracy(logits)
+            found["val_loss"] = float(self.validation.loss(logits))
+            found["val_score"] = self.metric and self.validation.score(self.metric, logits)
+        if isinstance(model, UserModel):
+            found["ignores_edges"] = check_soundness(model, self.prepared)
+        return found
+
+    @torch.no_grad()
+    def require_saved(self, model: Model, trained: TrainedModel, device: torch.device) -> None:
+        """Every later figure is of the model as it is rebuilt from its weights."""
+        logits = model(self.prepared)
+        rebuilt = restore_model(trained, device)(self.prepared)
+        if _agree(logits, model(self.prepared)) and not _agree(logits, rebuilt):
+            raise InputError(
+                f"{trained.info.procedure} changes {trained.info.model} in a way that its state "
+                "dict does not hold. Keep what training sets in a parameter or a buffer."
+            )
+
+
+def _agree(first: Tensor, second: Tensor) -> bool:
+    return torch.allclose(first, second, rtol=1e-3, atol=1e-4)

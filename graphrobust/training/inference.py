@@ -1,0 +1,62 @@
+"""Running a trained model on any graph."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from graphrobust.compute.runtime import running_on
+from graphrobust.data.pyg import as_graph
+from graphrobust.graphs.graph import Graph
+from graphrobust.graphs.views import View, view, visible_nodes
+from graphrobust.models.standalone import Standalone
+from graphrobust.models.user import UserModel
+from graphrobust.support.errors import InputError, WorkError
+from graphrobust.training.restoring import restore_model
+
+if TYPE_CHECKING:
+    from graphrobust.training.checkpoint import TrainedModel
+
+
+def module_of(trained: "TrainedModel") -> torch.nn.Module:
+    with running_on("cpu", None, trained.info.seed) as device:
+        model = restore_model(trained, device)
+    return model.module if isinstance(model, UserModel) else Standalone(model)
+
+
+def logits_of(trained: "TrainedModel", seen: View, device: torch.device) -> np.ndarray:
+    """For every node of the view."""
+    model = restore_model(trained, device)
+    with torch.no_grad():
+        logits = model(model.prepare_view(seen, device)).cpu().numpy()
+    if not np.isfinite(logits).all():
+        raise WorkError(
+            f"{trained.info.model} gives values that are not finite on this graph, "
+            "so it has no accuracy."
+        )
+    return logits
+
+
+def scores_on(trained: "TrainedModel", given: Any, device: str, threads: int | None) -> np.ndarray:
+    graph = as_graph(given)
+    info = trained.info
+    if trained.model_entry().learns_its_graph:
+        trained.require_match(graph)
+    if graph.inputs.shape[1] != info.in_channels:
+        raise InputError(
+            f"The model takes {info.in_channels:,} features, and this graph gives "
+            f"{graph.inputs.shape[1]:,}. Give it the features that it was trained on."
+        )
+    with running_on(device, threads, info.seed) as chosen:
+        tested = logits_of(trained, view(graph, "test"), chosen)
+        if len(tested) == graph.num_nodes:
+            return tested
+        # An inductive test leaves some components out, and its own nodes keep its scores.
+        scores = logits_of(trained, _whole(graph), chosen)
+    scores[visible_nodes(graph, "test")] = tested
+    return scores
+
+
+def _whole(graph: Graph) -> View:
+    return view(replace(graph, split=replace(graph.split, inductive=False)), "test")

@@ -1,0 +1,58 @@
+"""What a checkpoint records of its training."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class TrainingInfo:
+    """How a model was trained, and on what.
+
+    Attributes:
+        graph_digest: Of what training and validation saw.
+        clean_digest: The same before any attack.
+        epochs_run: 0 for given weights, and None under a user's procedure.
+        val_accuracy: None without a validation set, as is `val_loss`.
+        val_score: The value of the `stop_on` metric, unless that is the loss.
+        path: "fast", or "dense" if a user's module worked on the dense features.
+        model_arguments: Under a procedure, the part of `params` that the constructor got.
+        imported: Whether the weights were given. Their owner may have stated
+            `trained_on_split` and `trained_on_poisoned`.
+        warnings: Reasons to distrust the model's figures.
+        ignores_edges: Whether a user's module gave the same output for other edges.
+        kept_used: Which of the graph's directions, weights and edge features the model reads.
+            The others are in `kept_ignored`.
+        graph_parts: Digests of the parts of the clean graph, to tell what another one changes.
+    """
+
+    model: str
+    params: dict[str, Any]
+    seed: int
+    dataset: str
+    split_seed: int
+    in_channels: int
+    out_channels: int
+    graph_digest: str
+    clean_digest: str
+    epochs_run: int | None
+    val_accuracy: float | None
+    val_loss: float | None
+    seconds: float
+    device: str
+    threads: int
+    torch_version: str
+    tuning: list[dict[str, Any]] | None = None
+    val_score: float | None = None
+    num_nodes: int | None = None
+    path: str | None = None
+    procedure: str | None = None
+    model_arguments: dict[str, Any] | None = None
+    graph_input: str | None = None
+    imported: bool = False
+    trained_on_split: bool = False
+    trained_on_poisoned: bool = False
+    warnings: list[str] = field(default_factory=list)
+    ignores_edges: bool = False
+    kept_used: list[str] = field(default_factory=list)
+    kept_ignored: list[str] = field(default_factory=list)
+    graph_parts: dict[str, str] = field(default_factory=dict)

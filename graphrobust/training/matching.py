@@ -1,0 +1,66 @@
+"""Whether a graph is the one that a model was trained on, and if not, what differs."""
+
+from graphrobust.graphs.graph import PHASES, Graph
+from graphrobust.graphs.views import training_digest, view
+from graphrobust.support.digest import digest
+from graphrobust.support.errors import InputError
+from graphrobust.training.info import TrainingInfo
+
+_DIGITS = 12
+
+
+def graph_parts(graph: Graph) -> dict[str, str]:
+    """A short digest of each part. As in `training_digest`, the test labels are left out."""
+    whole = {
+        "edges": [graph.adjacency],
+        "features": [graph.inputs],
+        "split": [*(graph.split[phase] for phase in PHASES), graph.split.inductive],
+        "labels": [view(graph, "train").labels, graph.y[graph.split["val"]], graph.num_classes],
+    }
+    return {part: digest(*content)[:_DIGITS] for part, content in whole.items()}
+
+
+def require_trained_on(info: TrainingInfo, graph: Graph) -> None:
+    if info.graph_digest == training_digest(graph.for_training):
+        return
+    if info.clean_digest != training_digest(graph.clean):
+        raise InputError(
+            f"The model was trained on another graph or split: {_difference(info, graph.clean)}. "
+            "Train it on this graph."
+        )
+    if graph.threat == "poisoning":
+        raise InputError(
+            "This graph is poisoned, and the model was not trained on it. Train after the attack, "
+            "or attack with --threat evasion."
+        )
+    raise InputError(
+        "The model was trained on a poisoned version of this graph. Evaluate it on that version."
+    )
+
+
+def _difference(info: TrainingInfo, graph: Graph) -> str:
+    then_and_now = {
+        "the dataset {}": (info.dataset, graph.origin.dataset),
+        "{:,} nodes": (info.num_nodes or graph.num_nodes, graph.num_nodes),
+        "{:,} features": (info.in_channels, graph.inputs.shape[1]),
+        "{:,} classes": (info.out_channels, graph.num_classes),
+        "seed {}": (info.split_seed, graph.origin.seed),
+    }
+    changed = {text: pair for text, pair in then_and_now.items() if pair[0] != pair[1]}
+    facts = []
+    if changed:
+        then, now = (
+            _listed([text.format(pair[side]) for text, pair in changed.items()]) for side in (0, 1)
+        )
+        facts.append(f"its graph had {then}, and this one has {now}")
+    found = graph_parts(graph)
+    parts = [part for part in found if info.graph_parts.get(part, found[part]) != found[part]]
+    if "split" in parts and "labels" in parts:  # other nodes bring other labels with them
+        parts.remove("labels")
+    if parts:
+        facts.append(f"the two differ in their {_listed(parts)}")
+    return "; ".join(facts) or "the two differ in their edges, features, labels or split"
+
+
+def _listed(items: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))

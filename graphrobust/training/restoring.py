@@ -1,0 +1,61 @@
+"""From stored weights back to a model that runs."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import nn
+
+from graphrobust.compute.runtime import running_on
+from graphrobust.models.base import Model
+from graphrobust.models.entry import UserEntry
+from graphrobust.models.own.sizes import Sizes
+from graphrobust.training.weights import Weights, load_weights
+
+if TYPE_CHECKING:
+    from graphrobust.training.checkpoint import TrainedModel
+
+
+def restore_model(trained: "TrainedModel", device: torch.device) -> Model:
+    info = trained.info
+    entry = trained.model_entry()
+    arguments = info.model_arguments
+    if arguments is None:
+        arguments = entry.model_arguments(info.params)
+    sizes = Sizes(info.in_channels, info.out_channels, info.num_nodes)
+    if isinstance(entry, UserEntry):
+        # What a constructor draws and does not save comes out as it did in training.
+        with running_on("cpu", None, info.seed), other_generators_seeded(info.seed):
+            model = entry.construct(arguments, sizes)
+        _make_room(model.owner, trained.weights)
+    else:
+        model = entry.construct(arguments, sizes)
+    load_weights(model.owner, trained.weights)
+    return model.to(device).eval()
+
+
+def _make_room(module: nn.Module, weights: Weights) -> None:
+    """For buffers that got their shape only in training."""
+    for name, tensor in weights.items():
+        path, _, own_name = name.rpartition(".")
+        with suppress(AttributeError):  # loading reports a layer that is not there
+            buffers = module.get_submodule(path)._buffers
+            if own_name in buffers and getattr(buffers[own_name], "shape", None) != tensor.shape:
+                buffers[own_name] = tensor.clone()
+
+
+@contextmanager
+def other_generators_seeded(seed: int) -> Iterator[None]:
+    """Python's and NumPy's global generators, which users' code draws from. Both are restored."""
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()  # noqa: NPY002
+    random.seed(seed)
+    np.random.seed(seed)  # noqa: NPY002
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)  # noqa: NPY002
