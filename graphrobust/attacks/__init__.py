@@ -40,7 +40,11 @@ ATTACKS = Registry(
         "search", "Local search by forward passes", params.SEARCH, takes_starts=True, **_AIMABLE
     ),
     _builtin(
-        "injection", "New nodes with optimised features", params.INJECTION, injects=True, **_AIMABLE
+        "injection",
+        "New nodes with optimised features",
+        params.INJECTION,
+        injects=True,
+        **_BY_GRADIENT,
     ),
 )
 

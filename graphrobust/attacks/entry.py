@@ -1,10 +1,12 @@
 """What the registry knows of an attack, built in or a user's own."""
 
 import inspect
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from graphrobust.graphs.graph import THREATS, Threat
+from graphrobust.metrics.metric import metric_name
 from graphrobust.support.errors import InputError, choose
 from graphrobust.support.params import Param, checked
 from graphrobust.support.plugins import load_target
@@ -25,7 +27,7 @@ class AttackEntry(Entry):
             graph with only the training and validation labels.
         greedy: The target is a generator `(task, flips_so_far, **params)` of further flips.
         aimable: It attacks the task's victim, if there is one.
-        follows_gradients: It reaches a victim only through the gradient for the edges.
+        follows_gradients: It reaches a victim only through a gradient.
         injects: It returns an `Injection`.
         takes_starts: It goes on from the task's `starts`.
         room: Names a function from a task to the number of pairs that the attack's rules allow,
@@ -48,6 +50,20 @@ class AttackEntry(Entry):
 
     def load(self) -> Any:
         return self.given or super().load()
+
+    @property
+    def takes_metric(self) -> bool:
+        """Whether its settings say which metric to lower. A user's of the same names are its own."""
+        return self.built_in and "metric" in self.keys
+
+    def resolve(self, given: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        settings = super().resolve(given)
+        if self.takes_metric:
+            as_typed = {key.strip().lower(): value for key, value in (given or {}).items()}
+            positive = as_typed.get("positive")  # a class's name keeps its case
+            settings["positive"] = None if positive is None else str(positive).strip()
+            settings["metric"] = metric_name(settings["metric"])
+        return settings
 
     def require_aimable(self, threat: str, backend: str) -> None:
         if not self.aimable and not self.built_in:

@@ -1,10 +1,11 @@
 """The settings of the built-in attacks."""
 
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from graphrobust.metrics.metric import METRICS, Precision, Threshold
 from graphrobust.support.params import Count, NonNegative, Param, Positive, Share
 
 Loss = Literal[
@@ -17,7 +18,7 @@ TRUE_LABELS = Param(
 LOSS = Param(
     "loss",
     Loss,
-    "margin",
+    "probability-margin",
     "cross-entropy, masked-cross-entropy, margin, tanh-margin or probability-margin",
 )
 TARGETS = Param(
@@ -25,7 +26,7 @@ TARGETS = Param(
 )
 STEPS = Param("steps", Count, 200, "gradient steps")
 STEP_SIZE = Param(
-    "step_size", Positive | None, None, "the first step's size; if unset, it grows with the budget"
+    "step_size", Positive | None, None, "the first step's size; if unset, it follows the graph"
 )
 BLOCK_SIZE = Param(
     "block_size",
@@ -33,6 +34,19 @@ BLOCK_SIZE = Param(
     None,
     "non-edges in play at each step; if unset, it grows with the budget",
 )
+
+METRIC = (
+    Param(
+        "metric",
+        str,
+        "accuracy",
+        f"the figure to lower: {', '.join(METRICS)}",
+    ),
+    Param("positive", Any, None, "the name of the class that the metric is about"),
+    Param("threshold", Threshold | None, None, "the probability from which a node is positive"),
+    Param("at_precision", Precision | None, None, "the precision for recall_at_precision"),
+)
+SHARPEN = Param("sharpen", bool, True, "drive the weights towards 0 and 1 before they are rounded")
 
 METATTACK = (
     Param(
@@ -61,10 +75,15 @@ MINMAX = (
     replace(STEP_SIZE(200.0), kind=Positive),
     TRUE_LABELS,
 )
-PGD = (LOSS, TARGETS, STEPS, STEP_SIZE, TRUE_LABELS)
-PRBCD = (LOSS("probability-margin"), TARGETS, STEPS(400), STEP_SIZE, BLOCK_SIZE, TRUE_LABELS)
-GRBCD = (LOSS("masked-cross-entropy"), TARGETS, STEPS(125), BLOCK_SIZE, TRUE_LABELS)
-SEARCH = (Param("passes", Count, 2000, "forward passes of the model"), TARGETS, TRUE_LABELS)
+PGD = (LOSS, TARGETS, STEPS, STEP_SIZE, SHARPEN, TRUE_LABELS, *METRIC)
+PRBCD = (LOSS, TARGETS, STEPS(400), STEP_SIZE, BLOCK_SIZE, TRUE_LABELS, *METRIC)
+GRBCD = (LOSS("masked-cross-entropy"), TARGETS, STEPS(125), BLOCK_SIZE, TRUE_LABELS, *METRIC)
+SEARCH = (
+    Param("passes", Count, 2000, "forward passes of the model"),
+    TARGETS,
+    TRUE_LABELS,
+    *METRIC,
+)
 INJECTION = (
     LOSS("cross-entropy"),
     TARGETS,
@@ -78,4 +97,5 @@ INJECTION = (
         "λ, the reward for features like those of a new node's neighbours",
     ),
     TRUE_LABELS,
+    *METRIC,
 )

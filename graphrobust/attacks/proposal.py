@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from graphrobust.attacks import reference
 from graphrobust.attacks.entry import AttackEntry
 from graphrobust.attacks.greedy import GreedyRun
-from graphrobust.attacks.params import TRUE_LABELS
+from graphrobust.attacks.params import METRIC, TRUE_LABELS
 from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.support.digest import digest
 from graphrobust.support.files import PathLike
@@ -40,7 +40,6 @@ def proposer(
     """A function that serves `largest`, and the same task with any smaller budget."""
     arguments = _arguments(entry, settings)
     if backend == "deeprobust":
-        reference.check(entry, settings)
         method = partial(reference.propose, entry.name, **arguments)
         return partial(_at_once, method, count_pairs)
     method = partial(entry.load(), **arguments)
@@ -61,7 +60,7 @@ def count_pairs(task: AttackTask) -> int:
 
 def _arguments(entry: AttackEntry, settings: dict[str, Any]) -> dict[str, Any]:
     """A built-in attack finds in its task what the other settings stand for."""
-    in_the_task = {TRUE_LABELS.name} if entry.built_in else set()
+    in_the_task = {param.name for param in (TRUE_LABELS, *METRIC)} if entry.built_in else set()
     return {name: value for name, value in settings.items() if name not in in_the_task}
 
 

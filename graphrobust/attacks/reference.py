@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -31,12 +32,12 @@ _DIFFERENCES = {
     "random": "only adds edges",
     "metattack": "can undo its own flips, and its degree test has a sign error",
     "minmax": "keeps only random draws, which leaves some budget unspent",
-    "pgd": "has a fixed step size, which is weak with the margin loss, and keeps only random draws",
+    "pgd": "has the margin loss and a fixed step size, which are weak, and keeps only random draws",
 }
 _FIXED = {
     "metattack": ("flips_per_step", "allow_singletons"),
     "minmax": ("steps", "step_size"),
-    "pgd": ("step_size",),
+    "pgd": ("step_size", "metric"),
 }
 _LOSSES = {"cross-entropy": "CE", "margin": "CW"}
 
@@ -57,13 +58,21 @@ def check(entry: AttackEntry, params: Mapping[str, Any]) -> None:
             raise InputError(
                 f"DeepRobust's {entry.name} cannot change {name}. Leave it out, or use --backend native."
             )
-    if params.get("loss", "margin") not in _LOSSES:
+    if as_run(entry, params).get("loss", "margin") not in _LOSSES:
         raise InputError(
             f"DeepRobust's losses are {' and '.join(_LOSSES)}. Choose one, or use --backend native."
         )
     log.warning(
         "Unlike the native attack, DeepRobust's %s %s.", entry.name, _DIFFERENCES[entry.name]
     )
+
+
+def as_run(entry: AttackEntry, params: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings for the record. Its PGD has the margin for our default loss, and is plain."""
+    if entry.name != "pgd":
+        return dict(params)
+    is_default = params["loss"] == entry.resolve()["loss"]
+    return {**params, "loss": "margin" if is_default else params["loss"], "sharpen": False}
 
 
 @cache
@@ -77,6 +86,10 @@ def deeprobust(module: str) -> ModuleType:
 
 
 def propose(method: str, task: AttackTask, **params: Any) -> np.ndarray:
+    from graphrobust.attacks.surrogate import surrogate_seed
+
+    if method not in ("dice", "random"):  # torch's seed also initialises the surrogate
+        task = replace(task, seed=surrogate_seed(task))
     clean = sparse.csr_matrix(task.view.adjacency, copy=True)
     attacks = deeprobust("global_attack")
     with task.running() as device, _global_seed(task.seed), redirect_stdout(io.StringIO()):

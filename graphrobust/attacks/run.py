@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
-from graphrobust.attacks import attack_entry
+from graphrobust.attacks import attack_entry, reference
+from graphrobust.attacks.aiming import aimed, metric_of, on_common_scale, restored
 from graphrobust.attacks.entry import AttackEntry
 from graphrobust.attacks.params import TRUE_LABELS
 from graphrobust.attacks.proposal import NOTHING, proposer
@@ -24,6 +25,7 @@ from graphrobust.graphs.views import visible_nodes
 from graphrobust.support.errors import InputError, choose
 from graphrobust.support.files import PathLike
 from graphrobust.support.params import Ratio, Seed, checked
+from graphrobust.support.routing import route_to
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -119,25 +121,39 @@ def attack_series(
     Each start must be within the largest budget. A smaller budget gets the starts that fit it.
     """
     entry = attack_entry(method)
-    settings = entry.resolve(params)
+    settings = entry.resolve(route_to(entry, params))
     ratios = _checked_ratios(ratios)
     seed = graph.seed if seed is None else checked("seed", seed, Seed)
     kind = cast(Threat, choose("threat", threat or entry.threat, THREATS))
     backend = choose("backend", backend, BACKENDS)
+    if backend == "deeprobust":
+        reference.check(entry, settings)
+        settings = reference.as_run(entry, settings)
     check_runtime(device, threads)
     require_clean(graph)
 
     knows_labels = bool(entry.knows_test_labels or settings.get(TRUE_LABELS.name))
     known = graph if knows_labels else _without_test_labels(graph)
-    most = budget_of(max(ratios), graph)
-    largest = AttackTask(known, most, kind, _reachable(graph, kind), seed, device, threads)
+    largest = AttackTask(
+        graph=known,
+        budget=budget_of(max(ratios), graph),
+        threat=kind,
+        nodes=_reachable(graph, kind),
+        seed=seed,
+        device=device,
+        threads=threads,
+        metric=metric_of(entry, settings, graph),
+    )
     all_starts = checked_starts(start, entry, graph, largest)
     if victim is not None:
         entry.require_aimable(kind, backend)
-        largest = _aimed(largest, entry, graph, victim)
+        largest = aimed(largest, entry, graph, victim)
     elif entry.aim == "adaptive":
         raise InputError(f"{entry.name} is adaptive, so it needs a model. Name one with --victim.")
     aimed_at = largest.victim.digest if largest.victim else None
+    scaling = None
+    if entry.built_in and entry.aim == "transfer" and not aimed_at:
+        largest, scaling = on_common_scale(largest)
     propose = proposer(entry, settings, backend, largest, resume)
 
     for ratio in ratios:
@@ -162,7 +178,9 @@ def attack_series(
             levelled_off=proposal.levelled_off,
         )
         _note_unspent(info, len(flips), graph)
-        new_x = proposal.proposed.x if isinstance(proposal.proposed, Injection) else None
+        new_x = None
+        if isinstance(proposal.proposed, Injection):
+            new_x = restored(proposal.proposed.x, scaling, graph)
         injected = 0 if new_x is None else len(new_x)
         yield graph.perturbed(Perturbation(flips, info, injected), new_x)
 
@@ -185,26 +203,6 @@ def _checked_ratios(given: Sequence[float]) -> list[float]:
     if (most := max(ratios)) > 2:
         log.warning("A ratio is a fraction of the edges, so %g is %g%% of them.", most, 100 * most)
     return ratios
-
-
-def _aimed(
-    task: AttackTask, entry: AttackEntry, graph: Graph, victim: "TrainedModel"
-) -> AttackTask:
-    from graphrobust.attacks.gradient.probe import edge_gradient_size
-    from graphrobust.training.checkpoint import as_trained
-
-    as_trained(victim).model_entry().require_threat("evasion")
-    victim.require_match(graph)
-    aimed = replace(task, victim=victim)
-    if not entry.follows_gradients or edge_gradient_size(aimed):
-        return aimed
-    log.warning(
-        "%s gives no gradient for the edges, so %s is transferred from a GCN. "
-        "--method search attacks any model directly.",
-        victim.info.model,
-        entry.name,
-    )
-    return task
 
 
 def _own_copy(task: AttackTask) -> AttackTask:

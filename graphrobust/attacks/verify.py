@@ -3,11 +3,10 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
+from graphrobust.attacks.scaling import feature_range
 from graphrobust.attacks.task import AttackTask, Injection
 from graphrobust.graphs.edges import distinct, pair_keys
-from graphrobust.graphs.graph import Features
 from graphrobust.support.errors import WorkError
 
 
@@ -45,9 +44,3 @@ def verified(method: str, proposed: Any, task: AttackTask) -> np.ndarray:
     require((flips[:, 0] != flips[:, 1]).all(), "a loop")
     require(len(distinct(pair_keys(flips, nodes))) == len(flips), "the same pair twice")
     return np.sort(flips.astype(np.int64), axis=1)
-
-
-def feature_range(x: Features) -> tuple[np.ndarray, np.ndarray]:
-    """Each feature's least and greatest value."""
-    low, high = x.min(axis=0), x.max(axis=0)
-    return (low.toarray().ravel(), high.toarray().ravel()) if sparse.issparse(x) else (low, high)

@@ -2,6 +2,7 @@ import math
 import subprocess
 import time
 import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +16,11 @@ from torch.nn.functional import cross_entropy
 import graphrobust
 from graphrobust import NotApplicableError
 from graphrobust.attacks import ATTACKS
-from graphrobust.attacks.gradient.objective import assumed_labels, surrogate
 from graphrobust.attacks.meta.gradient import MetaGradient, kernel_form_is_cheaper
 from graphrobust.attacks.meta.rules import FlipRules
 from graphrobust.attacks.methods.metattack import initial_weights, metattack
 from graphrobust.attacks.reference import deeprobust, fitted_surrogate
+from graphrobust.attacks.surrogate import assumed_labels, surrogate
 from tests.attacks.support import all_pairs, assert_near, task_for
 from tests.helpers import CPU, cli, dense, graphs, normalized, random_graph
 
@@ -57,6 +58,7 @@ def test_the_gradient_equals_dense_autograds(graph, train_weight, kernel_form):
 
 @pytest.mark.parametrize("train_weight", [0, 0.5, 1])
 def test_the_gradient_and_the_first_flips_equal_deeprobusts(small, train_weight):
+    small = replace(small, x=(small.x > 0).astype(np.float32))  # which no surrogate rescales
     task, nodes, train = task_for(small), small.num_nodes, small.split["train"]
     model = fitted_surrogate(task, "cpu", linear=True)
     model.output = torch.eye(2)[assumed_labels(task, surrogate(task, CPU), CPU)]

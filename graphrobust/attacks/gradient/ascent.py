@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from graphrobust.attacks.gradient.entries import Neighbours
+from graphrobust.attacks.gradient.filling import filled
 from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.attacks.gradient.pairs import PairGradient
-from graphrobust.attacks.gradient.relaxation import SoftFlips, projection_shift
+from graphrobust.attacks.gradient.relaxation import CHECK_EVERY, Best, SoftFlips, projection_shift
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.sparse import Pattern, SparseMatrix
 from graphrobust.support.memory import require_memory
@@ -17,6 +19,8 @@ from graphrobust.support.progress import track
 
 # Only a step too small to spend the budget reaches this. Without it the weights could fill n × n.
 MOST_NEW_PAIRS = 2**20
+# The last step multiplies the weights by 1 + SHARPENING / steps.
+SHARPENING = 14
 
 
 def require_room(task: AttackTask, method: str, device: torch.device) -> None:
@@ -35,19 +39,33 @@ def ascend(
     method: str,
     steps: int,
     step_size: float,
+    *,
+    sharpen: bool = False,
     before_step: Callable[[SparseMatrix], None] = lambda adjacency: None,
 ) -> np.ndarray:
-    device, flips = objective.nodes.device, SoftFlips.none(task.view.adjacency)
+    """The flips, in the graph's numbering.
+
+    Left alone, the budget spreads over thousands of small weights, and rounding loses most of
+    their effect. To `sharpen` is to multiply the weights by a rising factor before each
+    projection, which then moves the budget from the small weights to the large ones. The step
+    then keeps its size, so that a weight can still catch up.
+    """
+    flips = SoftFlips.none(task.view.adjacency)
+    best = Best(flips, task.budget, objective.exact)
     with track(f"{method}, {task.budget:,} flips", steps) as advance:
         for step in range(1, steps + 1):
-            adjacency = flips.adjacency(device)
+            adjacency = flips.adjacency(objective.nodes.device)
             before_step(adjacency)
             gradient = objective.pair_gradient(adjacency)
-            flips = projected_step(
-                flips, adjacency.pattern, gradient, step_size / math.sqrt(step), task.budget
-            )
+            if sharpen:
+                flips = replace(flips, weights=flips.weights * (1 + SHARPENING * step / steps**2))
+            size = step_size if sharpen else step_size / math.sqrt(step)
+            flips = projected_step(flips, adjacency.pattern, gradient, size, task.budget)
+            if sharpen and (step % CHECK_EVERY == 0 or step == steps):
+                best.offer(flips)
             advance(1)
-    return task.nodes[flips.rounded(task.budget, objective.exact, task.rng())]
+    last = best.flips if sharpen else flips
+    return filled(task, objective, last.rounded(task.budget, objective.exact, task.rng()))
 
 
 def projected_step(

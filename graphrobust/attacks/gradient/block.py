@@ -16,44 +16,59 @@ _LEAST_SIZE = 100_000
 _POOL_BLOCKS = 20
 
 
+def not_among(flips: SoftFlips, keys: np.ndarray) -> np.ndarray:
+    """The pairs of those keys that are not among the flips' pairs."""
+    present = np.sort(pair_keys(flips.pairs, flips.nodes))
+    return key_pairs(keys[~contains(present, keys)], flips.nodes)
+
+
+def gains_of(
+    objective: Objective, flips: SoftFlips, keys: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs of `keys` that `flips` lacks, and the gradient by flip weight: old pairs first."""
+    new = not_among(flips, keys)
+    gradient = objective.gradient_at(flips, new)
+    if gradient is None or not np.isfinite(gradient).all():
+        raise WorkError(
+            "The attack's gradient is missing or not finite. Check the model, or use search, "
+            "which needs no gradient."
+        )
+    gradient[: flips.edges] *= -1
+    return new, gradient
+
+
 class Block:
-    """Pairs with an attacked node at one end. For a model that filters its edges, only those that would pass."""
+    """Pairs with an attacked node at one end. If the model filters edges, only those that pass."""
 
     def __init__(self, task: AttackTask, objective: Objective, size: int | None) -> None:
         self.size = size or max(_LEAST_SIZE, 20 * task.budget)
-        self._objective, self._rng, self._nodes = objective, task.rng(1), len(task.nodes)
+        self._objective = objective
+        self._rng = task.rng(1)
+        self._nodes = len(task.nodes)
         self._anchors = objective.nodes.cpu().numpy()
         self._space = len(self._anchors) * self._nodes
         needed = 200 * (min(self.size, self._space) + task.graph.num_edges)
         require_memory(needed, f"A block of {self.size:,} pairs", "Set a smaller block_size.")
         self._pool = None
-        if self._admitted(np.arange(1, 2)) is not None:
-            drawn = distinct(
-                np.concatenate([self._admitted(self._any(self.size)) for _ in range(_POOL_BLOCKS)])
-            )
-            self._pool = self._rng.permutation(drawn)
+        has_filter = self._admitted(np.arange(1, 2)) is not None
+        if has_filter:
+            passed = [self._admitted(self._any(self.size)) for _ in range(_POOL_BLOCKS)]
+            self._pool = self._rng.permutation(distinct(np.concatenate(passed)))
 
     def gains(self, flips: SoftFlips, room: int) -> tuple[np.ndarray, np.ndarray]:
-        """Up to `room` new pairs, and the gradient by the flip weights: of the pairs of `flips`, then of the new."""
-        keys = self._any(room) if self._pool is None else self._from_pool(room)
-        new = key_pairs(
-            keys[~contains(np.sort(pair_keys(flips.pairs, self._nodes)), keys)], self._nodes
-        )
-        gradient = self._objective.gradient_at(flips, new)
-        if gradient is None or not np.isfinite(gradient).all():
-            raise WorkError(
-                "The attack's gradient is missing or not finite. Check the model, or rescale the features."
-            )
-        gradient[: flips.edges] *= -1
-        return new, gradient
+        """As `gains_of`, for up to `room` new pairs."""
+        return gains_of(self._objective, flips, self.draw(room))
+
+    def draw(self, count: int) -> np.ndarray:
+        """The sorted keys of up to `count` pairs."""
+        return self._any(count) if self._pool is None else self._from_pool(count)
 
     def _any(self, count: int) -> np.ndarray:
         """Sorted keys. A space no larger than the block is taken whole."""
-        numbers = (
-            np.arange(self._space)
-            if count >= self._space
-            else self._rng.integers(self._space, size=count)
-        )
+        if count >= self._space:
+            numbers = np.arange(self._space)
+        else:
+            numbers = self._rng.integers(self._space, size=count)
         anchors, others = np.divmod(numbers, self._nodes)
         pairs = np.stack([self._anchors[anchors], others], axis=1)
         return distinct(pair_keys(pairs, self._nodes)[pairs[:, 0] != others])
@@ -66,9 +81,8 @@ class Block:
     def _admitted(self, keys: np.ndarray) -> np.ndarray | None:
         rows, columns = np.divmod(keys, self._nodes)
         indptr = np.searchsorted(rows, np.arange(self._nodes + 1))
-        upper = sparse.csr_array(
-            (np.ones(len(keys), np.float32), columns, indptr), (self._nodes,) * 2
-        )
+        ones = np.ones(len(keys), np.float32)
+        upper = sparse.csr_array((ones, columns, indptr), (self._nodes, self._nodes))
         with torch.no_grad():
             pattern = SparseMatrix.from_scipy(upper, self._objective.nodes.device).pattern
             passed = self._objective.model.admits(self._objective.x, pattern)

@@ -9,16 +9,18 @@ from torch import Tensor
 from graphrobust.attacks.gradient.pairs import PairGradient
 from graphrobust.attacks.gradient.relaxation import SoftFlips
 from graphrobust.attacks.gradient.tape import TapedMatrix
+from graphrobust.attacks.surrogate import assumed_labels, surrogate
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.sparse import SparseMatrix
-from graphrobust.graphs.graph import UNLABELLED
-from graphrobust.metrics.losses import LOSSES
+from graphrobust.metrics.metric import OF_ONE_CLASS, Metric
+from graphrobust.metrics.pursuit import attack_loss
 from graphrobust.models.base import Model, NodeFeatures, Preparer, tensors_of
 from graphrobust.support.errors import NotApplicableError
-from graphrobust.training.fitting import train
 from graphrobust.training.trainer import restore_model
 
-SURROGATE_HIDDEN = 16
+__all__ = ["Objective", "assumed_labels", "surrogate"]
+
+_TIE_BREAK = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +33,7 @@ class Objective:
     nodes: Tensor
     labels: Tensor
     loss: str
+    metric: Metric
 
     @staticmethod
     def of(task: AttackTask, device: torch.device, targets: str, loss: str) -> "Objective":
@@ -39,65 +42,77 @@ class Objective:
             raise NotApplicableError(
                 f"The part of the graph under attack has no {targets} node. Set other targets."
             )
-        model = (
-            restore_model(task.victim, device).requires_grad_(False)
-            if task.victim
-            else surrogate(task, device)
-        )
-        labels = torch.as_tensor(assumed_labels(task, model, device)[nodes], device=device)
+        if task.victim:
+            model = restore_model(task.victim, device).requires_grad_(False)
+        else:
+            model = surrogate(task, device)
+        labels = assumed_labels(task, model, device)
+        nodes = _those_that_count(task, nodes, labels, targets)
         x, adjacency = tensors_of(task.view, device)
         return Objective(
-            model,
-            model.preparer_near(adjacency),
-            x,
-            torch.as_tensor(nodes, device=device),
-            labels,
-            loss,
+            model=model,
+            prepare=model.preparer_near(adjacency),
+            x=x,
+            nodes=torch.as_tensor(nodes, device=device),
+            labels=torch.as_tensor(labels[nodes], device=device),
+            loss=loss,
+            metric=task.metric,
         )
 
     def __call__(self, adjacency: SparseMatrix) -> Tensor:
-        return LOSSES[self.loss](self._logits(self.prepare, adjacency), self.labels)
+        logits = self._logits(self.prepare, adjacency)
+        return attack_loss(self.metric, self.loss, logits, self.labels)
 
     @torch.no_grad()
     def exact(self, flips: SoftFlips) -> float:
-        """The masked loss falls when a node turns wrong, so it cannot rank graphs. A margin stands in for it."""
-        loss = LOSSES["probability-margin" if self.loss == "masked-cross-entropy" else self.loss]
-        return float(
-            loss(self._logits(self.model.prepare, flips.adjacency(self.nodes.device)), self.labels)
-        )
-
-    def _logits(self, prepare: Preparer, adjacency: SparseMatrix) -> Tensor:
-        return self.model(prepare(self.x, adjacency)).index_select(0, self.nodes)
+        """A figure by which to rank sets of flips: the higher, the more harm."""
+        logits = self._logits(self.model.prepare, flips.adjacency(self.nodes.device))
+        # The masked loss falls when a node turns wrong, so it cannot rank graphs.
+        name = "probability-margin" if self.loss == "masked-cross-entropy" else self.loss
+        loss = float(attack_loss(self.metric, name, logits, self.labels))
+        if self.metric.name == "accuracy":
+            return loss
+        # The other metrics' losses weight the nodes anew for each graph.
+        score = self.metric.score(logits.cpu().numpy(), self.labels.cpu().numpy())
+        return _TIE_BREAK * loss - (score or 0.0)
 
     def gradient_at(self, flips: SoftFlips, non_edges: np.ndarray) -> np.ndarray | None:
-        """By the weight of each of the flips' pairs and then of `non_edges`. None if the model gives none."""
-        device, pairs = self.nodes.device, np.concatenate([flips.pairs, non_edges])
+        """By the weight of the flips' pairs and then of `non_edges`. None if the model has none."""
+        device = self.nodes.device
+        pairs = np.concatenate([flips.pairs, non_edges])
         if self.model.linear_in_edges:  # the pairs of weight 0 then need not pass through the model
             return self.pair_gradient(flips.adjacency(device)).at(pairs)
-        weights = torch.as_tensor(
-            np.pad(flips.edge_weights, (0, len(non_edges))), device=device
-        ).requires_grad_()
-        loss = self(SparseMatrix.from_pairs(pairs, weights, flips.nodes))
-        (gradient,) = (
-            torch.autograd.grad(loss, weights, allow_unused=True) if loss.requires_grad else (None,)
-        )
+        weights = torch.as_tensor(np.pad(flips.edge_weights, (0, len(non_edges))), device=device)
+        loss = self(SparseMatrix.from_pairs(pairs, weights.requires_grad_(), flips.nodes))
+        gradient = gradient_of(loss, weights)
         return None if gradient is None else gradient.cpu().numpy()
 
     def pair_gradient(self, adjacency: SparseMatrix) -> PairGradient:
         taped = TapedMatrix(adjacency.pattern, adjacency.values, symmetric=True)
         return taped.pair_gradient(self(taped))
 
-
-def surrogate(task: AttackTask, device: torch.device) -> Model:
-    """The attacker's own GCN, trained on the clean graph."""
-    trained = train(
-        task.graph, "gcn", seed=task.seed, params={"hidden": SURROGATE_HIDDEN}, device=device.type
-    )
-    return restore_model(trained, device).requires_grad_(False)
+    def _logits(self, prepare: Preparer, adjacency: SparseMatrix) -> Tensor:
+        return self.model(prepare(self.x, adjacency)).index_select(0, self.nodes)
 
 
-def assumed_labels(task: AttackTask, model: Model, device: torch.device) -> np.ndarray:
-    """The labels that the attacker knows, and the model's predictions for the other nodes."""
-    with torch.no_grad():
-        predicted = model(model.prepare_view(task.view, device)).argmax(1).cpu().numpy()
-    return np.where(task.view.y == UNLABELLED, predicted, task.view.y)
+def gradient_of(loss: Tensor, variable: Tensor) -> Tensor | None:
+    """None if the loss does not depend on the variable, as far as autograd can see."""
+    if not loss.requires_grad:
+        return None
+    return torch.autograd.grad(loss, variable, allow_unused=True)[0]
+
+
+def _those_that_count(
+    task: AttackTask, nodes: np.ndarray, labels: np.ndarray, targets: str
+) -> np.ndarray:
+    metric = task.metric
+    if metric.name not in OF_ONE_CLASS:
+        return nodes
+    assert metric.positive is not None
+    positives = nodes[labels[nodes] == metric.positive]
+    if not len(positives):
+        raise NotApplicableError(
+            f"No {targets} node is of the class '{task.graph.class_names[metric.positive]}', "
+            f"so there is no {metric.name} to lower. Name another class, or set other targets."
+        )
+    return positives if metric.name == "recall" else nodes

@@ -1,20 +1,54 @@
 """Whether a model gives an attacker any gradient to follow."""
 
-import numpy as np
+from dataclasses import replace
+from typing import TypeGuard
 
-from graphrobust.attacks.gradient.objective import Objective
+import numpy as np
+import torch
+
+from graphrobust.attacks.gradient.block import Block, not_among
+from graphrobust.attacks.gradient.objective import Objective, gradient_of
 from graphrobust.attacks.gradient.relaxation import SoftFlips
 from graphrobust.attacks.task import AttackTask
+from graphrobust.compute.sparse import SparseMatrix
+from graphrobust.metrics.metric import Metric
+
+_SAMPLE = 20_000
 
 
 def edge_gradient_size(task: AttackTask) -> float | None:
-    """The largest gradient of the test nodes' summed margins by an edge's weight. None if there is no gradient."""
+    """The largest gradient of the test nodes' summed margins by a pair's weight.
+
+    It is taken on the edges and on a sample of non-edges, and the smaller counts: an attack must
+    see both removals and additions. None if the model gives no gradient, and 0 if one is flat.
+    """
     with task.running() as device:
-        objective, flips = (
-            Objective.of(task, device, "test", "probability-margin"),
-            SoftFlips.none(task.view.adjacency),
-        )
-        gradient = objective.gradient_at(flips, flips.pairs[:0])
-    if gradient is None or not np.isfinite(gradient).all():
+        objective = _margins(task, device)
+        flips = SoftFlips.none(task.view.adjacency)
+        non_edges = not_among(flips, Block(task, objective, _SAMPLE).draw(_SAMPLE))
+        gradient = objective.gradient_at(flips, non_edges)
+    if not _usable(gradient):
         return None
-    return float(abs(gradient).max(initial=0)) * len(objective.nodes)
+    kinds = [kind for kind in np.split(abs(gradient), [flips.edges]) if len(kind)]
+    return min((float(kind.max()) for kind in kinds), default=0.0) * len(objective.nodes)
+
+
+def feature_gradient_size(task: AttackTask) -> float | None:
+    """The same by a feature, which is what node injection follows."""
+    with task.running() as device:
+        objective = _margins(task, device)
+        x = objective.x
+        values = (x.values if isinstance(x, SparseMatrix) else x).clone().requires_grad_()
+        varied = x.with_values(values) if isinstance(x, SparseMatrix) else values
+        adjacency = SparseMatrix.from_scipy(task.view.adjacency, device, symmetric=True)
+        gradient = gradient_of(replace(objective, x=varied)(adjacency), values)
+    found = None if gradient is None else gradient.cpu().numpy()
+    return float(abs(found).max(initial=0)) * len(objective.nodes) if _usable(found) else None
+
+
+def _margins(task: AttackTask, device: torch.device) -> Objective:
+    return Objective.of(replace(task, metric=Metric()), device, "test", "probability-margin")
+
+
+def _usable(gradient: np.ndarray | None) -> TypeGuard[np.ndarray]:
+    return gradient is not None and bool(np.isfinite(gradient).all())

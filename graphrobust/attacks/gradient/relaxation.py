@@ -1,5 +1,6 @@
 """Flips as weights from 0 to 1 whose sum is within the budget: projection onto them, and rounding."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.edges import edge_pairs
 
 _DRAWS = 20
+CHECK_EVERY = 5  # steps between offers to `Best`, each of which costs a forward pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,9 +31,18 @@ class SoftFlips:
         return SoftFlips(adjacency.shape[0], len(pairs), pairs, np.zeros(len(pairs), np.float32))
 
     @property
+    def non_edges(self) -> int:
+        return len(self.pairs) - self.edges
+
+    @property
+    def count(self) -> int:
+        """The pairs with a weight above 0."""
+        return int(np.count_nonzero(self.weights))
+
+    @property
     def signs(self) -> np.ndarray:
         """1 − 2a: what a flip adds to the adjacency."""
-        return np.repeat(np.array([-1, 1], np.float32), [self.edges, len(self.pairs) - self.edges])
+        return np.repeat(np.array([-1, 1], np.float32), [self.edges, self.non_edges])
 
     @property
     def edge_weights(self) -> np.ndarray:
@@ -58,11 +69,27 @@ class SoftFlips:
 
     def rounded(
         self, budget: int, loss: Callable[["SoftFlips"], float], rng: np.random.Generator
-    ) -> np.ndarray:
-        """The pairs of the best Bernoulli draw within the budget, the largest weights being one more candidate."""
+    ) -> "SoftFlips":
+        """The best of the largest weights and of some random draws that are within the budget."""
         draws = [rng.random(len(self.pairs)) < self.weights for _ in range(_DRAWS)]
         candidates = [self.largest(budget), *(draw for draw in draws if draw.sum() <= budget)]
-        return self.pairs[max(candidates, key=lambda chosen: loss(self.with_weights(chosen)))]
+        return max(map(self.with_weights, candidates), key=loss)
+
+
+class Best:
+    """Of the weights offered, those whose largest give the highest loss as whole flips."""
+
+    def __init__(self, first: SoftFlips, budget: int, loss: Callable[[SoftFlips], float]) -> None:
+        self.flips = first
+        self._budget = budget
+        self._loss = loss
+        self._reached = -math.inf
+
+    def offer(self, flips: SoftFlips) -> None:
+        reached = self._loss(flips.with_weights(flips.largest(self._budget)))
+        if reached > self._reached:
+            self.flips = flips
+            self._reached = reached
 
 
 def projection_shift(values: np.ndarray, budget: int, at_least: float = 0.0) -> float:

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from graphrobust.attacks.gradient.objective import Objective
+from graphrobust.attacks.scaling import feature_range
 from graphrobust.attacks.task import AttackTask, Injection
-from graphrobust.attacks.verify import feature_range
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.edges import adjacency_from_keys, edge_pairs, pair_keys
 from graphrobust.graphs.graph import Features
@@ -75,7 +75,10 @@ def _links(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each edge's attacked node and new node. A new node's neighbours share a class, so it can mislead them all."""
     nodes, labels = objective.nodes.cpu().numpy(), objective.labels.cpu().numpy()
-    chosen = rng.permutation(len(nodes))[:budget]
+    order = rng.permutation(len(nodes))
+    if objective.metric.name not in ("accuracy", "precision"):  # a rare class's nodes count most
+        order = order[np.argsort(np.bincount(labels)[labels[order]], kind="stable")]
+    chosen = order[:budget]
     ends = np.resize(nodes[chosen[np.argsort(labels[chosen], kind="stable")]], budget)
     return ends, np.arange(budget) // min(degree, len(chosen))
 

@@ -6,9 +6,9 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from graphrobust.attacks.gradient.best import best_flips
-from graphrobust.attacks.gradient.objective import SURROGATE_HIDDEN, assumed_labels, surrogate
 from graphrobust.attacks.meta.gradient import MetaGradient
 from graphrobust.attacks.meta.rules import FlipRules
+from graphrobust.attacks.surrogate import SURROGATE_HIDDEN, assumed_labels, surrogate
 from graphrobust.attacks.task import AttackTask
 from graphrobust.graphs.edges import adjacency_from_keys, contains, edge_keys, key_pairs, pair_keys
 from graphrobust.support.errors import NotApplicableError

@@ -22,4 +22,4 @@ def minmax(
             optimizer.minimize(objective(adjacency))
             model.eval().requires_grad_(False)
 
-        return ascend(task, objective, "minmax", steps, step_size, retrain)
+        return ascend(task, objective, "minmax", steps, step_size, before_step=retrain)

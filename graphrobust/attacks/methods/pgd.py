@@ -9,17 +9,28 @@ from graphrobust.attacks.task import AttackTask
 
 log = logging.getLogger(__name__)
 
+STEADY_STEP = 0.0014
+PLAIN_STEP_FOR_EACH_FLIP = 0.1
+
 
 def pgd(
-    task: AttackTask, *, loss: str, targets: str, steps: int, step_size: float | None
+    task: AttackTask, *, loss: str, targets: str, steps: int, step_size: float | None, sharpen: bool
 ) -> np.ndarray:
-    """Xu et al. (IJCAI 2019), against a fixed model. A step that does not grow with the budget leaves it weak."""
+    """Xu et al. (IJCAI 2019), against a fixed model."""
     with task.running() as device:
         require_room(task, "pgd", device)
         objective = Objective.of(task, device, targets, loss)
-        if objective.model.linear_in_edges:
-            return ascend(task, objective, "pgd", steps, step_size or 0.1 * task.budget)
-        log.info(
-            "This model's gradient cannot be had for all pairs at once, so pgd samples them as prbcd does."
-        )
-        return ascend_in_blocks(task, objective, steps, step_size, None)
+        if not objective.model.linear_in_edges:
+            log.info("This model has no gradient for all pairs at once, so pgd samples them.")
+            return ascend_in_blocks(task, objective, steps, step_size, None)
+        if step_size is None:
+            plain_step = PLAIN_STEP_FOR_EACH_FLIP * task.budget
+            step_size = _steady_step(task, objective) if sharpen else plain_step
+        return ascend(task, objective, "pgd", steps, step_size, sharpen=sharpen)
+
+
+def _steady_step(task: AttackTask, objective: Objective) -> float:
+    """Short of overshooting. The loss is a mean over nodes, and curves as 1 / degree² at each."""
+    degrees = np.diff(task.view.adjacency.indptr)[objective.nodes.cpu().numpy()] + 1
+    harmonic_mean = 1 / float(np.mean(1 / degrees))
+    return STEADY_STEP * len(degrees) * harmonic_mean**2

@@ -1,0 +1,60 @@
+"""What a task is aimed at: a metric, and either a victim or a surrogate's version of the graph."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from graphrobust.attacks.entry import AttackEntry
+from graphrobust.attacks.params import METRIC
+from graphrobust.attacks.scaling import Scaling, feature_range
+from graphrobust.attacks.task import AttackTask
+from graphrobust.graphs.graph import Graph
+from graphrobust.metrics.metric import Metric, checked_metric
+
+if TYPE_CHECKING:
+    from graphrobust.training.checkpoint import TrainedModel
+
+log = logging.getLogger(__name__)
+
+
+def metric_of(entry: AttackEntry, settings: Mapping[str, Any], graph: Graph) -> Metric:
+    if not entry.takes_metric:
+        return Metric()
+    return checked_metric(graph.class_names, *(settings[param.name] for param in METRIC))
+
+
+def aimed(task: AttackTask, entry: AttackEntry, graph: Graph, victim: "TrainedModel") -> AttackTask:
+    """The task with its victim, or as it is if the attack has no way to reach that model."""
+    from graphrobust.attacks.gradient.probe import edge_gradient_size, feature_gradient_size
+    from graphrobust.training.checkpoint import as_trained
+
+    as_trained(victim).model_entry().require_threat("evasion")
+    victim.require_match(graph)
+    with_victim = replace(task, victim=victim)
+    gradient_size = feature_gradient_size if entry.injects else edge_gradient_size
+    if not entry.follows_gradients or gradient_size(with_victim):
+        return with_victim
+    log.warning(
+        "%s gives no gradient for the %s, so %s is transferred from a GCN. "
+        "--method search attacks any model directly.",
+        victim.info.model,
+        "features" if entry.injects else "edges",
+        entry.name,
+    )
+    return task
+
+
+def on_common_scale(task: AttackTask) -> tuple[AttackTask, Scaling | None]:
+    """The task with the features that a surrogate is to learn from."""
+    if not task.graph.num_features:
+        return task, None
+    scaling = Scaling.of(task.graph.x)
+    return replace(task, graph=replace(task.graph, x=scaling.apply(task.graph.x))), scaling
+
+
+def restored(new_x: np.ndarray, scaling: Scaling | None, graph: Graph) -> np.ndarray:
+    """Injected nodes' features in the graph's own units, which rounding must not take them past."""
+    return new_x if scaling is None else np.clip(scaling.undo(new_x), *feature_range(graph.x))
