@@ -9,7 +9,7 @@ from graphrobust.attacks.task import AttackTask
 
 log = logging.getLogger(__name__)
 
-STEADY_STEP = 0.0014
+STEADY_STEP = 0.0015
 PLAIN_STEP_FOR_EACH_FLIP = 0.1
 
 
@@ -32,5 +32,4 @@ def pgd(
 def _steady_step(task: AttackTask, objective: Objective) -> float:
     """Short of overshooting. The loss is a mean over nodes, and curves as 1 / degree² at each."""
     degrees = np.diff(task.view.adjacency.indptr)[objective.nodes.cpu().numpy()] + 1
-    harmonic_mean = 1 / float(np.mean(1 / degrees))
-    return STEADY_STEP * len(degrees) * harmonic_mean**2
+    return STEADY_STEP * len(degrees) / float(np.mean(1 / degrees.astype(float) ** 2))
