@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -11,10 +11,12 @@ from torch.nn.parameter import is_lazy
 
 from graphrobust.compute.optim import Adam, ParameterGroup
 from graphrobust.compute.sparse import SparseMatrix
+from graphrobust.graphs.arcs import Arcs
 from graphrobust.graphs.views import View
-from graphrobust.models.base import Loss, Model, NodeFeatures
+from graphrobust.models.base import Loss, Model, NodeFeatures, tensors_of
 from graphrobust.models.own.calling import Calling
-from graphrobust.models.own.inputs import Features, Inputs, edge_index_of
+from graphrobust.models.own.fused import FusedConvolutions
+from graphrobust.models.own.inputs import Features, Inputs, typical_edge
 from graphrobust.models.own.lazy import LazyFeatures, Outcome
 from graphrobust.models.own.outputs import penalties_of, scores_of, two_columns, unused_penalty
 from graphrobust.models.own.state import Caches, unwrapped
@@ -27,6 +29,7 @@ class UserModel(Model):
     """Calls `module` as its signature and `graph_input` ask. `nodes` is what it was built for."""
 
     linear_in_edges = False
+    uses_arcs = True
 
     def __init__(
         self,
@@ -51,7 +54,9 @@ class UserModel(Model):
         # For training and for testing, whether the module needs its features dense.
         self.needs_dense = dict.fromkeys((True, False), _is_compiled(self.module))
         self._caches = Caches(self.module)
+        self._fused = FusedConvolutions(self.module)
         self._features: Features | None = None
+        self._typical_edge: Tensor | None = None
         self._shown: Callable[[], Inputs | None] = lambda: None
         self._gives_probability: bool | None = None
         self._checked_penalty = False
@@ -65,14 +70,24 @@ class UserModel(Model):
         can_be_fast = self._features is not None and self._features.can_stay_unformed
         return "fast" if can_be_fast and not any(self.needs_dense.values()) else "dense"
 
-    def prepare(self, x: NodeFeatures, adjacency: SparseMatrix) -> Inputs:
+    def prepare(self, x: NodeFeatures, adjacency: SparseMatrix, arcs: Arcs | None = None) -> Inputs:
+        """`arcs` take the place of `adjacency`, which is their simple view."""
         if self._features is None or self._features.stored is not x:
             self._features = Features(x)
-        edge_index = edge_index_of(adjacency)
-        if self.takes_weights and not adjacency.constant:
-            return Inputs(self._features, edge_index, adjacency.values)
-        present = adjacency.values > 0
-        return Inputs(self._features, edge_index if present.all() else edge_index[:, present])
+        takes_features = self.calling.takes("edge_attr")
+        if arcs is not None:
+            inputs = Inputs.of_arcs(self._features, arcs, self.takes_weights, takes_features)
+            if inputs.edge_attr is not None:
+                self._typical_edge = typical_edge(arcs)
+            return inputs
+        inputs = Inputs.of_adjacency(self._features, adjacency, self.takes_weights)
+        # An attack that works on the simple view must still be able to call the module.
+        return inputs if self._typical_edge is None else inputs.with_each_edge(self._typical_edge)
+
+    def prepare_view(
+        self, view: View, device: torch.device, dtype: torch.dtype = torch.float32
+    ) -> Inputs:
+        return self.prepare(*tensors_of(view, device, dtype), view.arcs)
 
     def forward(self, inputs: Inputs) -> Tensor:
         return self._logits(self._output(inputs), inputs)
@@ -98,19 +113,24 @@ class UserModel(Model):
             self.eval()(inputs)
         return inputs
 
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """torch's own fails on a lazy layer that is never called."""
+        for parameter in self.parameters():
+            parameter.requires_grad = requires_grad
+        return self
+
     def drop_caches(self) -> None:
         self._caches.drop()
+        self._fused.forget()
 
     def _output(self, inputs: Inputs) -> Any:
         if self._shown() is not inputs:
             self.drop_caches()
             self._shown = weakref.ref(inputs)
-        if inputs.features.can_stay_unformed and not self.needs_dense[self.training]:
-            outcome = Outcome()
-            with suppress(Exception):  # a fault of the module's own shows again below
-                output = self._call(LazyFeatures.of(inputs.features.stored, outcome), inputs)
-                if not outcome.formed:
-                    return output
+        if not self.needs_dense[self.training]:
+            output = self._fast_output(inputs)
+            if output is not None:
+                return output
             self.needs_dense[self.training] = True
             self.drop_caches()
         try:
@@ -120,6 +140,18 @@ class UserModel(Model):
         except Exception as error:
             self._explain(error, inputs)
             raise
+
+    def _fast_output(self, inputs: Inputs) -> Any:
+        """None if the module did something that only dense features are sure to do right."""
+        features = inputs.features
+        outcome = Outcome(repeats=True)
+        is_lazy = features.can_stay_unformed
+        x = LazyFeatures.of(features.stored, outcome) if is_lazy else features.dense()
+        # A fault of the module's own shows again when it is run as it is written.
+        with suppress(Exception), self._fused.on(inputs):
+            output = self._call(x, inputs)
+            return None if outcome.formed else output
+        return None
 
     def _call(self, x: Tensor, inputs: Inputs, graph_input: str | None = None) -> Any:
         positional, named = self.calling.arguments(x, inputs, graph_input)

@@ -1,6 +1,7 @@
 """A trained model and its file: safetensors, with a JSON header. Opening one runs no code."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -186,6 +187,15 @@ def load_checkpoint(path: PathLike, model: Any = None) -> TrainedModel:
             f"{file} is damaged: its contents do not match its digest. Train it again."
         )
     return trained
+
+
+def is_checkpoint(path: PathLike) -> bool:
+    with (
+        suppress(safetensors.SafetensorError, OSError),
+        safetensors.safe_open(path, "pt") as opened,
+    ):
+        return "graphrobust" in (opened.metadata() or {})
+    return False
 
 
 def _read(file: Path) -> tuple[_Header, Weights]:

@@ -1,19 +1,23 @@
 """A last look at a fitted model: its validation scores, and whether it can be trusted."""
 
+import logging
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from graphrobust.data.kept import Keep
 from graphrobust.metrics.metric import Metric
 from graphrobust.models.base import Model
-from graphrobust.models.own.soundness import check_soundness
+from graphrobust.models.own.soundness import check_soundness, reads_kept
 from graphrobust.models.user import UserModel
 from graphrobust.support.errors import InputError, WorkError
 from graphrobust.training.checkpoint import TrainedModel
 from graphrobust.training.restoring import restore_model
 from graphrobust.training.targets import Targets
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,7 @@ class FinalCheck:
     metric: Metric | None = None
 
     @torch.no_grad()
-    def findings(self, model: Model) -> dict[str, Any]:
+    def findings(self, model: Model, name: str, kept: Keep) -> dict[str, Any]:
         """Fields of `TrainingInfo`."""
         logits = model.eval()(self.prepared)
         if not logits.isfinite().all():
@@ -37,9 +41,14 @@ class FinalCheck:
             found["val_accuracy"] = self.validation.accuracy(logits)
             found["val_loss"] = float(self.validation.loss(logits))
             found["val_score"] = self.metric and self.validation.score(self.metric, logits)
+        used: list[str] = []
         if isinstance(model, UserModel):
             found["ignores_edges"] = check_soundness(model, self.prepared)
-        return found
+            used = [each for each in kept if reads_kept(model, self.prepared, each)]
+        ignored = [each for each in kept if each not in used]
+        if ignored:
+            log.info("%s does not read the edges' kept %s.", name, " or ".join(ignored))
+        return found | {"kept_used": used, "kept_ignored": ignored}
 
     @torch.no_grad()
     def require_saved(self, model: Model, trained: TrainedModel, device: torch.device) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from graphrobust.compute.runtime import running_on
+from graphrobust.data.kept import kept_by
 from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.views import training_digest, view
 from graphrobust.models.base import Model, tensors_of
@@ -21,7 +22,7 @@ from graphrobust.support.sources import code_digest
 from graphrobust.training.checkpoint import TrainedModel
 from graphrobust.training.final_check import FinalCheck
 from graphrobust.training.info import TrainingInfo
-from graphrobust.training.matching import graph_parts
+from graphrobust.training.matching import graph_parts, meanings
 from graphrobust.training.own_procedure import run_procedure
 from graphrobust.training.restoring import other_generators_seeded
 from graphrobust.training.targets import Targets
@@ -98,7 +99,7 @@ class Fitter:
                 graph_digest=self.graph_digest,
                 clean_digest=self.clean_digest,
                 epochs_run=epochs_run,
-                **check.findings(model),
+                **check.findings(model, self.entry.name, kept_by(graph.arcs)),
                 seconds=time.perf_counter() - started,
                 device=device.type,
                 threads=torch.get_num_threads(),
@@ -110,6 +111,7 @@ class Fitter:
                 imported=weights is not None,
                 warnings=model.warnings,
                 graph_parts=graph_parts(graph.clean),
+                feature_meanings=meanings(graph),
             )
             state = {name: tensor.cpu() for name, tensor in copy_weights(model.owner).items()}
             is_users = isinstance(model, UserModel)

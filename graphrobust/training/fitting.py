@@ -6,15 +6,15 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from graphrobust.data.pyg import as_graph
-from graphrobust.data.splits import random_recipe
 from graphrobust.graphs.graph import Graph
 from graphrobust.models import model_entry
-from graphrobust.support.errors import InputError, NotApplicableError, WorkError
+from graphrobust.support.errors import InputError, WorkError
 from graphrobust.support.files import PathLike
 from graphrobust.support.params import Seed, checked
 from graphrobust.support.routing import route_to
 from graphrobust.training.checkpoint import TrainedModel
 from graphrobust.training.fit import Fitter
+from graphrobust.training.given import given_weights, require_fair_test
 from graphrobust.training.tuning import Tune, candidates
 from graphrobust.training.weights import Weights
 
@@ -31,7 +31,7 @@ def train(
     seed: int | None = None,
     params: Mapping[str, Any] | None = None,
     tune: Tune = None,
-    weights: PathLike | Weights | None = None,
+    weights: PathLike | Weights | TrainedModel | None = None,
     clean_twin: bool = True,
     device: str = "auto",
     threads: int | None = None,
@@ -51,8 +51,8 @@ def train(
         params: Settings of the model and of its training. By default the model's own.
         tune: A list of values for each setting that validation is to choose, or "default" for
             the model's own grid. By default nothing is tuned.
-        weights: A file or a state dict of trained weights. With them nothing is fitted. By
-            default there are none.
+        weights: Trained weights, as a file, a state dict or a `TrainedModel`. With them nothing
+            is fitted. By default there are none.
         clean_twin: Under poisoning, whether to fit the same model on the clean graph too, which
             gives `clean_accuracy`. By default True.
         device: "cpu", "cuda" or, by default, "auto".
@@ -91,8 +91,8 @@ def train(
             raise InputError("With given weights nothing is fitted, so there is nothing to tune.")
         if entry.procedure:
             raise InputError("With given weights nothing is fitted. Leave the procedure out.")
-        _require_given_weights_fit(graph, **stated)
-        adopted = fitter.adopt(points[0], weights)
+        require_fair_test(graph, **stated)
+        adopted = fitter.adopt(points[0], given_weights(weights, entry, points[0], graph))
         return replace(adopted, info=replace(adopted.info, **stated))  # type: ignore[arg-type]
     for name in filter(stated.get, stated):
         raise InputError(f"{name} is a statement about given weights. Give them, or leave it out.")
@@ -167,26 +167,3 @@ def _best_of(fitter: Fitter, points: list[dict[str, Any]]) -> TrainedModel:
 
     best = max(fits, key=merit)
     return replace(best, info=replace(best.info, tuning=trials))
-
-
-def _require_given_weights_fit(
-    graph: Graph, *, trained_on_split: bool, trained_on_poisoned: bool
-) -> None:
-    is_poisoned = graph.threat == "poisoning"
-    if is_poisoned and not trained_on_poisoned:
-        raise NotApplicableError(
-            "Poisoning acts through training, and given weights are not trained. Use evasion, or "
-            "if they were trained on this poisoned graph, say so with --trained-on-poisoned."
-        )
-    if trained_on_poisoned and not is_poisoned:
-        raise NotApplicableError(
-            "The weights are said to be trained on a poisoned graph, and this one is not poisoned. "
-            "Give that graph, or leave out --trained-on-poisoned."
-        )
-    # A poisoned graph is made for one split, so weights trained on it were trained on that.
-    if random_recipe(graph.origin) and not (trained_on_split or trained_on_poisoned):
-        raise InputError(
-            "This graph has a random split, so its test nodes may be ones that the given weights "
-            "were trained on. Generate it with the model's own split, as a column or with --split "
-            "FILE. If they were trained on this very split, say so with --trained-on-split."
-        )

@@ -1,5 +1,6 @@
 """Running a trained model on any graph."""
 
+import copy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,9 @@ from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.views import View, view, visible_nodes
 from graphrobust.models.standalone import Standalone
 from graphrobust.models.user import UserModel
-from graphrobust.support.errors import InputError, WorkError
+from graphrobust.support.errors import WorkError
+from graphrobust.training.info import TrainingInfo
+from graphrobust.training.matching import require_same_inputs
 from graphrobust.training.restoring import restore_model
 
 if TYPE_CHECKING:
@@ -39,15 +42,15 @@ def logits_of(trained: "TrainedModel", seen: View, device: torch.device) -> np.n
 
 
 def scores_on(trained: "TrainedModel", given: Any, device: str, threads: int | None) -> np.ndarray:
-    graph = as_graph(given)
     info = trained.info
     if trained.model_entry().learns_its_graph:
+        graph = as_graph(given)
         trained.require_match(graph)
-    if graph.inputs.shape[1] != info.in_channels:
-        raise InputError(
-            f"The model takes {info.in_channels:,} features, and this graph gives "
-            f"{graph.inputs.shape[1]:,}. Give it the features that it was trained on."
-        )
+    else:
+        graph = _from_data(given, info)
+    require_same_inputs(info, graph)
+    if not info.kept:
+        graph = replace(graph, arcs=None)
     with running_on(device, threads, info.seed) as chosen:
         tested = logits_of(trained, view(graph, "test"), chosen)
         if len(tested) == graph.num_nodes:
@@ -60,3 +63,16 @@ def scores_on(trained: "TrainedModel", given: Any, device: str, threads: int | N
 
 def _whole(graph: Graph) -> View:
     return view(replace(graph, split=replace(graph.split, inductive=False)), "test")
+
+
+def _from_data(data: Any, info: TrainingInfo) -> Graph:
+    """Scores depend on no label or mask, so stand-ins serve for those that a graph must have."""
+    if type(data).__name__ != "Data" or getattr(data, "graphrobust", None):
+        return as_graph(data)
+    nodes = torch.arange(data.num_nodes)
+    data = copy.copy(data)
+    data.y = nodes % 2
+    data.train_mask = nodes < 2
+    data.val_mask = nodes < 0
+    data.test_mask = nodes >= 2
+    return Graph.from_pyg(data, keep=info.kept)

@@ -23,6 +23,7 @@ class TrainingInfo:
         kept_used: Which of the graph's directions, weights and edge features the model reads.
             The others are in `kept_ignored`.
         graph_parts: Digests of the parts of the clean graph, to tell what another one changes.
+        feature_meanings: Digests of the features' names and encoding.
     """
 
     model: str
@@ -56,3 +57,10 @@ class TrainingInfo:
     kept_used: list[str] = field(default_factory=list)
     kept_ignored: list[str] = field(default_factory=list)
     graph_parts: dict[str, str] = field(default_factory=dict)
+    feature_meanings: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def kept(self) -> list[str]:
+        """All that the training graph kept, in the order of `--keep`."""
+        order = ("directions", "weights", "edge-features")
+        return [name for name in order if name in self.kept_used + self.kept_ignored]

@@ -1,5 +1,6 @@
 """Whether a graph is the one that a model was trained on, and if not, what differs."""
 
+from graphrobust.data.kept import kept_by
 from graphrobust.graphs.graph import PHASES, Graph
 from graphrobust.graphs.views import training_digest, view
 from graphrobust.support.digest import digest
@@ -17,7 +18,36 @@ def graph_parts(graph: Graph) -> dict[str, str]:
         "split": [*(graph.split[phase] for phase in PHASES), graph.split.inductive],
         "labels": [view(graph, "train").labels, graph.y[graph.split["val"]], graph.num_classes],
     }
+    if graph.arcs:
+        whole["edges"] += graph.arcs.content
     return {part: digest(*content)[:_DIGITS] for part, content in whole.items()}
+
+
+def meanings(graph: Graph) -> dict[str, str]:
+    """Digests of what the features stand for, as far as the graph says."""
+    known = {"encoding": graph.encoding, "names": graph.names.features}
+    return {name: digest(value)[:_DIGITS] for name, value in known.items() if value}
+
+
+def require_same_inputs(info: TrainingInfo, graph: Graph) -> None:
+    """Refuse another graph whose numbers do not mean what the model's did."""
+    width = graph.inputs.shape[1]
+    found = meanings(graph)
+    remedy = "To encode a table as the first one was, generate it with --like FIRST_GRAPH."
+    if width != info.in_channels:
+        raise InputError(
+            f"The model takes {info.in_channels:,} features, and this graph gives {width:,}. {remedy}"
+        )
+    if any(found.get(name, known) != known for name, known in info.feature_meanings.items()):
+        raise InputError(
+            f"This graph's features have other names, order or scales than the model's. {remedy}"
+        )
+    kept = list(kept_by(graph.arcs))
+    if info.kept_used and kept != info.kept:
+        raise InputError(
+            f"The model was trained on a graph that keeps {_listed(info.kept)}, and this one keeps "
+            f"{_listed(kept)}. Generate it with --keep {','.join(info.kept)}."
+        )
 
 
 def require_trained_on(info: TrainingInfo, graph: Graph) -> None:
@@ -44,6 +74,7 @@ def _difference(info: TrainingInfo, graph: Graph) -> str:
         "{:,} nodes": (info.num_nodes or graph.num_nodes, graph.num_nodes),
         "{:,} features": (info.in_channels, graph.inputs.shape[1]),
         "{:,} classes": (info.out_channels, graph.num_classes),
+        "{} kept": (_listed(info.kept), _listed(list(kept_by(graph.arcs)))),
         "seed {}": (info.split_seed, graph.origin.seed),
     }
     changed = {text: pair for text, pair in then_and_now.items() if pair[0] != pair[1]}
@@ -63,4 +94,4 @@ def _difference(info: TrainingInfo, graph: Graph) -> str:
 
 
 def _listed(items: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]])) or "nothing"

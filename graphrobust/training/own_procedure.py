@@ -12,7 +12,7 @@ from graphrobust.graphs.views import view, visible_nodes
 from graphrobust.models.base import Model, tensors_of
 from graphrobust.models.entry import ModelEntry
 from graphrobust.models.own.calling import as_data
-from graphrobust.models.own.inputs import Features, Inputs, edge_index_of
+from graphrobust.models.own.inputs import Features, Inputs
 from graphrobust.models.own.lazy import LazyFeatures, Outcome
 from graphrobust.models.standalone import Standalone
 from graphrobust.models.user import UserModel
@@ -41,7 +41,7 @@ def run_procedure(
     else:
         module = Standalone(model)
         x, adjacency = tensors_of(seen, device)
-        inputs = Inputs(Features(x), edge_index_of(adjacency))
+        inputs = Inputs.of_adjacency(Features(x), adjacency, weighted=False)
         is_lazy = inputs.features.can_stay_unformed
     outcome = Outcome()
     features = inputs.features

@@ -1,12 +1,14 @@
 """The features and edges of one graph, in the forms that a user's module may ask for."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from graphrobust.compute.sparse import SparseMatrix, degree_power
+from graphrobust.graphs.arcs import Arcs
 from graphrobust.models.base import NodeFeatures, as_dense
 from graphrobust.support.memory import require_memory
 
@@ -35,6 +37,7 @@ class Features:
 
     def __init__(self, stored: NodeFeatures) -> None:
         self.stored = stored
+        self.values = stored if isinstance(stored, Tensor) else stored.values
         self.dense = _Reused(self._copy).get
 
     @property
@@ -42,6 +45,12 @@ class Features:
         if isinstance(self.stored, Tensor):
             return self.stored.shape[1] >= _WIDE and not self.stored.requires_grad
         return self.stored.constant
+
+    def beside(self, array: Any) -> Tensor:
+        """A copy on the features' device, and in their precision unless it holds whole numbers."""
+        tensor = torch.as_tensor(array)
+        dtype = self.values.dtype if tensor.is_floating_point() else tensor.dtype
+        return tensor.to(self.values.device, dtype, copy=True)
 
     def _copy(self) -> Tensor:
         if isinstance(self.stored, Tensor):
@@ -51,7 +60,7 @@ class Features:
             4 * nodes * width,
             f"A dense matrix of {nodes:,} × {width:,} features",
             "Begin the model with a linear layer, which keeps them sparse.",
-            self.stored.values.device,
+            self.values.device,
         )
         return as_dense(self.stored)
 
@@ -66,16 +75,39 @@ class Inputs:
     edge_attr: Tensor | None = None
     _matrices: dict[tuple[str, bool], _Reused] = field(default_factory=dict, init=False)
 
+    @staticmethod
+    def of_adjacency(features: Features, adjacency: SparseMatrix, weighted: bool) -> "Inputs":
+        """Weights are passed on only where an attack wants their gradient."""
+        # A row of the adjacency lists the sources of its node's messages.
+        edge_index = torch.stack([adjacency.pattern.indices, adjacency.pattern.rows]).long()
+        if weighted and not adjacency.constant:
+            return Inputs(features, edge_index, adjacency.values)
+        present = adjacency.values > 0
+        return Inputs(features, edge_index if present.all() else edge_index[:, present])
+
+    @staticmethod
+    def of_arcs(features: Features, arcs: Arcs, weighted: bool, with_attr: bool) -> "Inputs":
+        arrays = [arcs.weights if weighted else None, arcs.edge_attr if with_attr else None]
+        weights, attr = (None if each is None else features.beside(each) for each in arrays)
+        return Inputs(features, features.beside(arcs.index), weights, attr)
+
+    def with_each_edge(self, edge_attr: Tensor) -> "Inputs":
+        """With this single row of features on every edge."""
+        rows = edge_attr.repeat_interleave(self.edge_index.shape[1], dim=0)
+        return replace(self, edge_attr=self.features.beside(rows))
+
     @property
     def num_nodes(self) -> int:
         return self.features.stored.shape[0]
 
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.features.values.dtype
+
     def weights(self) -> Tensor:
         if self.edge_weight is not None:
             return self.edge_weight
-        stored = self.features.stored
-        values = stored if isinstance(stored, Tensor) else stored.values
-        return values.new_ones(self.edge_index.shape[1])
+        return self.features.beside(torch.ones(self.edge_index.shape[1]))
 
     def matrix(self, graph_input: str, transposed: bool = False) -> Tensor:
         """The adjacency as one of `GRAPH_INPUTS`, with a row for each source."""
@@ -86,9 +118,10 @@ class Inputs:
         return self._matrices[key].get()
 
 
-def edge_index_of(adjacency: SparseMatrix) -> Tensor:
-    """A row of the adjacency lists the sources of its node's messages."""
-    return torch.stack([adjacency.pattern.indices, adjacency.pattern.rows]).long()
+def typical_edge(arcs: Arcs) -> Tensor:
+    """The `edge_attr` that a new arc would get, as a single row."""
+    assert arcs.new_features is not None
+    return torch.as_tensor(replace(arcs, features=arcs.new_features[None]).edge_attr)
 
 
 def _matrix(

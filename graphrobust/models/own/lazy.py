@@ -20,8 +20,13 @@ _MAX_DEPTH = 120  # steps are taken by recursion
 
 @dataclass
 class Outcome:
-    """Shared by the features and all that is made from them."""
+    """Shared by the features and all that is made from them.
 
+    A custom autograd function cannot see the gradient of a step that is yet to be taken. So such
+    a step is put off only if the caller `repeats` its work on dense features once any are `formed`.
+    """
+
+    repeats: bool = False
     formed: bool = False
 
 
@@ -55,8 +60,7 @@ class LazyFeatures(Tensor):
 
     def _as_operand(self) -> Operand:
         rows = self._operand.rows
-        # Inside a custom autograd function, the gradient of a pending step would be lost.
-        cut_off = rows.needs_grad and not torch.is_grad_enabled()
+        cut_off = rows.needs_grad and not torch.is_grad_enabled()  # as in such a function
         if self._dense is not None or cut_off or rows.depth > _MAX_DEPTH:
             raise Unknown
         return self._operand
@@ -87,6 +91,9 @@ class LazyFeatures(Tensor):
             raise Unknown
         operands = [each._as_operand() if isinstance(each, LazyFeatures) else each for each in args]
         result = shortcut(*operands, **kwargs)
+        rows = result.rows if isinstance(result, Changed) else result
+        if isinstance(rows, Rows) and rows.needs_grad and not self._outcome.repeats:
+            raise Unknown
         if isinstance(result, Changed):
             self._operand = Operand(result.rows, self._operand.like)
             return self

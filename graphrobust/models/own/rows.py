@@ -43,7 +43,7 @@ class Rows:
         def product(stored: NodeFeatures) -> Tensor:
             if isinstance(stored, Tensor):
                 return stored @ weight
-            return _SparseProduct.apply(stored, weight)
+            return sparse_product(stored, weight)
 
         return self._evaluate(product, weight, {})
 
@@ -71,9 +71,12 @@ class Rows:
         return done[self]
 
 
-class _SparseProduct(torch.autograd.Function):
+def sparse_product(matrix: SparseMatrix, dense: Tensor) -> Tensor:
     """With a constant matrix. Unlike `@` it has second derivatives, which a penalty may need."""
+    return _SparseProduct.apply(matrix, dense)
 
+
+class _SparseProduct(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, matrix: SparseMatrix, dense: Tensor) -> Tensor:
         ctx.matrix = matrix

@@ -131,6 +131,11 @@ def _add(left: Any, right: Any) -> Rows:
     return Rows.made_by(torch.add, left.rows.height, [left.rows, right.rows])
 
 
+def _subtract(left: Any, right: Any) -> Rows:
+    _require(isinstance(right, Operand))
+    return _add(left, Operand(_multiply(right, -1), right.like))
+
+
 def _new_zeros(x: Operand, *size: Any, **options: Any) -> Any:
     shape = size[0] if len(size) == 1 else size
     is_matrix = isinstance(shape, tuple | list) and len(shape) == 2
@@ -200,6 +205,7 @@ _FUNCTIONS: dict[Callable[..., Any], list[Any]] = {
     _divide: [torch.div, Tensor.div, Tensor.__truediv__],
     _add: [torch.add, Tensor.add, Tensor.__add__],
     _in_place(_add): [Tensor.add_, Tensor.__iadd__],
+    _subtract: [torch.sub, Tensor.sub, Tensor.__sub__],
     _new_zeros: [Tensor.new_zeros],
     _expand_as: [Tensor.expand_as],
     (lambda x: x.rows): [torch.clone, Tensor.clone],

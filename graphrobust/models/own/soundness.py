@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import torch
 
+from graphrobust.data.kept import DIRECTIONS, WEIGHTS
 from graphrobust.models.own.inputs import Inputs
 from graphrobust.models.user import UserModel
 
@@ -29,3 +30,18 @@ def check_soundness(model: UserModel, inputs: Inputs) -> bool:
         "attacks. If it uses the graph, have it read the edges that each call gives it."
     )
     return True
+
+
+@torch.no_grad()
+def reads_kept(model: UserModel, inputs: Inputs, kept: str) -> bool:
+    """Whether the output depends on this part of the arcs. A signature alone cannot tell."""
+    if kept == DIRECTIONS:
+        return model.calling.roles != ("x",)
+    field = "edge_weight" if kept == WEIGHTS else "edge_attr"
+    values = getattr(inputs, field)
+    if values is None:
+        return False
+    if not len(values) or bool((values == values[0]).all()):
+        return True
+    shuffled = values[torch.randperm(len(values), generator=torch.Generator().manual_seed(0))]
+    return not torch.equal(model.eval()(inputs), model(replace(inputs, **{field: shuffled})))

@@ -1,0 +1,55 @@
+"""What must hold for weights that were trained elsewhere."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from graphrobust.data.splits import random_recipe
+from graphrobust.graphs.graph import Graph
+from graphrobust.models.entry import ModelEntry
+from graphrobust.support.errors import InputError, NotApplicableError
+from graphrobust.training.checkpoint import TrainedModel, is_checkpoint, load_checkpoint
+from graphrobust.training.matching import require_same_inputs
+
+
+def given_weights(weights: Any, entry: ModelEntry, params: Mapping[str, Any], graph: Graph) -> Any:
+    """A checkpoint says what its weights mean, so it is held to that. Anything else passes."""
+    if isinstance(weights, str | Path) and is_checkpoint(weights):
+        weights = load_checkpoint(weights)
+    if not isinstance(weights, TrainedModel):
+        return weights
+    info = weights.info
+    require_same_inputs(info, graph)
+    then = info.model_arguments
+    if then is None:
+        then = entry.model_arguments(info.params)
+    now = entry.model_arguments(params)
+    needed = [f"--set {key}={value}" for key, value in then.items() if now.get(key) != value]
+    if info.graph_input not in (None, entry.graph_input):
+        needed.append(f"--graph-input {info.graph_input}")
+    if ":" not in info.model and info.model != entry.name:
+        needed = [f"--model {info.model}"]
+    if needed:
+        raise InputError(f"The checkpoint was trained otherwise. Give {' '.join(needed)}.")
+    return weights.weights
+
+
+def require_fair_test(graph: Graph, *, trained_on_split: bool, trained_on_poisoned: bool) -> None:
+    is_poisoned = graph.threat == "poisoning"
+    if is_poisoned and not trained_on_poisoned:
+        raise NotApplicableError(
+            "Poisoning acts through training, and given weights are not trained. Use evasion, or "
+            "if they were trained on this poisoned graph, say so with --trained-on-poisoned."
+        )
+    if trained_on_poisoned and not is_poisoned:
+        raise NotApplicableError(
+            "The weights are said to be trained on a poisoned graph, and this one is not poisoned. "
+            "Give that graph, or leave out --trained-on-poisoned."
+        )
+    # A poisoned graph is made for one split, so weights trained on it were trained on that.
+    if random_recipe(graph.origin) and not (trained_on_split or trained_on_poisoned):
+        raise InputError(
+            "This graph has a random split, so its test nodes may be ones that the given weights "
+            "were trained on. Generate it with the model's own split, as a column or with --split "
+            "FILE. If they were trained on this very split, say so with --trained-on-split."
+        )
