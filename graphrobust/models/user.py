@@ -19,7 +19,7 @@ from graphrobust.models.own.fused import FusedConvolutions
 from graphrobust.models.own.inputs import Features, Inputs, typical_edge
 from graphrobust.models.own.lazy import LazyFeatures, Outcome
 from graphrobust.models.own.outputs import penalties_of, scores_of, two_columns, unused_penalty
-from graphrobust.models.own.state import Caches, unwrapped
+from graphrobust.models.own.state import Caches, unwrapped, zero_unused
 from graphrobust.support.errors import GraphrobustError, InputError, NotApplicableError
 
 _DENSE_TRIAL_NODES = 6000
@@ -53,7 +53,7 @@ class UserModel(Model):
         self.takes_weights = self.calling.takes("edge_weight")
         # For training and for testing, whether the module needs its features dense.
         self.needs_dense = dict.fromkeys((True, False), _is_compiled(self.module))
-        self._caches = Caches(self.module)
+        self._caches = [Caches(layer) for layer in self.module.modules()]
         self._fused = FusedConvolutions(self.module)
         self._features: Features | None = None
         self._typical_edge: Tensor | None = None
@@ -111,6 +111,7 @@ class UserModel(Model):
         inputs = self.prepare_view(view, device)
         if any(map(is_lazy, self.parameters())):  # a forward pass gives them their shapes
             self.eval()(inputs)
+            zero_unused(self.module)
         return inputs
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
@@ -120,7 +121,8 @@ class UserModel(Model):
         return self
 
     def drop_caches(self) -> None:
-        self._caches.drop()
+        for caches in self._caches:
+            caches.drop()
         self._fused.forget()
 
     def _output(self, inputs: Inputs) -> Any:

@@ -85,8 +85,8 @@ def _are_untouched(inputs: Inputs, x: Any, edge_index: Any, edge_weight: Any) ->
         return False
     if edge_weight is None:
         return True
-    is_constant = edge_weight is inputs.edge_weight and not edge_weight.requires_grad
-    return is_constant and not _is_edited(edge_weight)
+    is_constant = not edge_weight.requires_grad and not _is_edited(edge_weight)
+    return is_constant and edge_weight is inputs.edge_weight
 
 
 def _is_edited(tensor: Tensor) -> bool:

@@ -1,10 +1,13 @@
 """A user's module apart from its forward pass: its wrappers, its caches and its initial weights."""
 
+from itertools import filterfalse
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
+
+_TORCHS_OWN = set(vars(nn.Module()))
 
 
 def unwrapped(module: nn.Module) -> nn.Module:
@@ -28,39 +31,35 @@ def _holds_arrays(value: Any) -> bool:
 
 
 class Caches:
-    """What a module has stored in attributes that were empty when it was built.
+    """What a layer has stored in attributes that were empty or absent when it was built.
 
     A layer that keeps its first graph there would answer for that graph whatever it is shown.
     """
 
-    def __init__(self, module: nn.Module) -> None:
-        self._layers = []
-        for layer in module.modules():
-            attributes = vars(layer)
-            if attributes.get("cached"):  # PyG's, which may have been run before it came here
-                attributes.update({name: None for name in attributes if name[:8] == "_cached_"})
-            empty = {name: type(value) for name, value in attributes.items() if _is_empty(value)}
-            flags = {name: value for name, value in attributes.items() if type(value) is bool}
-            own = {name for name in attributes if name not in empty or name in _TORCHS}
-            buffers = [name for name, buffer in layer._buffers.items() if buffer is None]
-            self._layers.append((layer, own, empty, flags, buffers))
+    def __init__(self, layer: nn.Module) -> None:
+        self._layer = layer
+        attributes = vars(layer)
+        if attributes.get("cached"):  # PyG's, which may have been run before it came here
+            attributes.update({name: None for name in attributes if name.startswith("_cached_")})
+        own = {name: value for name, value in attributes.items() if name not in _TORCHS_OWN}
+        self._empty = {name: type(value) for name, value in own.items() if _is_empty(value)}
+        self._flags = {name: value for name, value in own.items() if type(value) is bool}
+        self._permanent = attributes.keys() - self._empty.keys()
+        self._empty_buffers = [name for name, buffer in layer._buffers.items() if buffer is None]
 
     def drop(self) -> None:
-        for layer, own, empty, flags, buffers in self._layers:
-            attributes = vars(layer)
-            filled = [name for name in attributes.keys() - own if _holds_arrays(attributes[name])]
-            for name in filled:
-                if name in empty:
-                    attributes[name] = empty[name]()
-                else:
-                    del attributes[name]
-            for name in layer._non_persistent_buffers_set.intersection(buffers):
-                layer._buffers[name] = None
-            if filled:  # a flag such as `first_call` says whether the cache is to be filled
-                attributes.update(flags, training=layer.training)
-
-
-_TORCHS = set(vars(nn.Module()))
+        attributes = vars(self._layer)
+        others = attributes.keys() - self._permanent
+        filled = [name for name in others if _holds_arrays(attributes[name])]
+        for name in filled:
+            if name in self._empty:
+                attributes[name] = self._empty[name]()
+            else:
+                del attributes[name]
+        for name in self._layer._non_persistent_buffers_set.intersection(self._empty_buffers):
+            self._layer._buffers[name] = None
+        if filled:  # a flag such as `first_call` may say whether the cache is to be filled
+            attributes.update(self._flags)
 
 
 @torch.no_grad()
@@ -80,6 +79,15 @@ def reinitialize(module: nn.Module) -> list[str]:
         parameter = module.get_parameter(name)
         parameter.copy_(torch.where(parameter.isnan(), before[name], parameter))
     return left
+
+
+def zero_unused(module: nn.Module) -> None:
+    """A lazy layer that is never called has a bias of whatever its memory held."""
+    for layer in module.modules():
+        parameters = list(layer.parameters(recurse=False))
+        if any(map(is_lazy, parameters)):
+            for parameter in filterfalse(is_lazy, parameters):
+                nn.init.zeros_(parameter)
 
 
 def _reset(layer: nn.Module) -> None:
