@@ -15,11 +15,12 @@ from graphrobust.training.trainer import Trainer
 
 
 class PlainEvenNet(MessagePassing):
-    """The model as one would write it in PyG: dense features, and the graph normalised at each call."""
+    """As one would write it in PyG: dense features, and the graph normalised at each call."""
 
     def __init__(self, features: int, classes: int) -> None:
         super().__init__(aggr="add")
-        self.first, self.second = nn.Linear(features, 64), nn.Linear(64, classes)
+        self.first = nn.Linear(features, 64)
+        self.second = nn.Linear(64, classes)
         self.coefficients = nn.Parameter(0.1 * 0.9 ** torch.arange(0.0, 11, 2))
 
     def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
@@ -28,9 +29,8 @@ class PlainEvenNet(MessagePassing):
         edge_index, weight = gcn_norm(edge_index, num_nodes=len(x), add_self_loops=False)
         total = self.coefficients[0] * x
         for coefficient in self.coefficients[1:]:
-            x = self.propagate(
-                edge_index, x=self.propagate(edge_index, x=x, weight=weight), weight=weight
-            )
+            one_hop = self.propagate(edge_index, x=x, weight=weight)
+            x = self.propagate(edge_index, x=one_hop, weight=weight)
             total = total + coefficient * x
         return total
 
@@ -58,14 +58,13 @@ def main() -> None:
             return float(cross_entropy(logits[data.val_mask], data.y[data.val_mask]))
 
     params = MODELS["evennet"].resolve()
-    trainer = Trainer(
-        MODELS["evennet"].build(params, graph.num_features, graph.num_classes),
-        graph,
-        params,
-        device,
-    )
+    model = MODELS["evennet"].build(params, graph.num_features, graph.num_classes)
+    trainer = Trainer(model, graph, params, device)
 
-    theirs, ours = interleaved(9, (plain_epoch, 10), (trainer.epoch, 50))
+    def our_epoch() -> float:
+        return float(trainer.validation.loss(trainer.epoch()))
+
+    theirs, ours = interleaved(9, (plain_epoch, 10), (our_epoch, 50))
     print(f"{device}, {torch.get_num_threads()} threads, K = {params['order']}")
     print(f"plain PyG    {theirs * 1e3:7.2f} ms an epoch")
     print(f"graphrobust  {ours * 1e3:7.2f} ms an epoch: {theirs / ours:.1f}× faster")

@@ -32,9 +32,8 @@ GCNII = (
     Param("theta", NonNegative, 0.5, "θ, how far the first layers may be from the identity"),
     Param("layer_weight_decay", NonNegative, 0.01, "L2 penalty on the propagation layers"),
 )
-H2GCN = (
-    Param("layers", Annotated[int, Field(ge=1, le=6)], 2, LAYERS.help),
-)  # each doubles the width
+# Each of its layers doubles the width.
+H2GCN = (Param("layers", Annotated[int, Field(ge=1, le=6)], 2, LAYERS.help),)
 ROBUST = (
     DROPOUT(0.6),
     WEIGHT_DECAY(0.0),
@@ -46,7 +45,8 @@ CARRY_CUTS = Param("carry_cuts", bool, True, "an edge that the first layer cuts 
 RANK = Param("rank", Depth, 15, "eigenvalues to keep")
 PROGNN = (
     HIDDEN(16),
-    # Its authors' settings for Cora. In DeepRobust's 400 epochs at 0.01 the GCN overfits before S is clean.
+    # Its authors' settings for Cora. In DeepRobust's 400 epochs at 0.01, the GCN overfits before
+    # S is clean.
     EPOCHS(1000),
     PATIENCE(1000),
     LR(5e-4),

@@ -2,7 +2,7 @@ from graphrobust.models.polynomial import PolynomialModel
 
 
 class EvenNet(PolynomialModel):
-    """Lei et al. (NeurIPS 2022): even powers of P. P has no loops, which would let odd hops back in."""
+    """Lei et al. (NeurIPS 2022): even powers of P, without loops, which would let odd hops in."""
 
     stride = 2
 

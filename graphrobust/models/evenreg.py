@@ -1,9 +1,7 @@
-from collections.abc import Callable
 from typing import Any
 
-from torch import Tensor
-
 from graphrobust.compute.optim import Adam
+from graphrobust.models.base import Loss
 from graphrobust.models.polynomial import PolynomialModel
 
 
@@ -16,9 +14,7 @@ class EvenReg(PolynomialModel):
         super().__init__(in_channels, out_channels, **params)
         self.odd_penalty = odd_penalty
 
-    def train_epoch(
-        self, prepared: Any, loss_of: Callable[[Tensor], Tensor], optimizer: Adam
-    ) -> None:
-        optimizer.minimize(
-            loss_of(self(prepared)) + self.odd_penalty * self.coefficients[1::2].abs().sum()
-        )
+    def train_epoch(self, prepared: Any, loss_of: Loss, optimizer: Adam) -> None:
+        loss = loss_of(self(prepared))
+        odd_size = self.coefficients[1::2].abs().sum()
+        optimizer.minimize(loss + self.odd_penalty * odd_size)

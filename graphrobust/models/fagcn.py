@@ -21,14 +21,12 @@ class FAGCN(Model):
         residual: float,
     ) -> None:
         super().__init__()
-        self.first, self.last = (
-            Linear(in_channels, hidden, glorot=True),
-            Linear(hidden, out_channels, glorot=True),
-        )
-        self.gates = nn.ModuleList(
-            Linear(hidden, 2, bias=False, glorot=True) for _ in range(layers)
-        )
-        self.dropout, self.residual = Dropout(dropout), residual
+        self.first = Linear(in_channels, hidden, glorot=True)
+        self.last = Linear(hidden, out_channels, glorot=True)
+        gates = [Linear(hidden, 2, bias=False, glorot=True) for _ in range(layers)]
+        self.gates = nn.ModuleList(gates)
+        self.dropout = Dropout(dropout)
+        self.residual = residual
 
     def prepare(
         self, x: NodeFeatures, adjacency: SparseMatrix
@@ -37,13 +35,11 @@ class FAGCN(Model):
 
     def forward(self, prepared: tuple[NodeFeatures, SparseMatrix]) -> Tensor:
         x, operator = prepared
-        hidden = start = self.dropout(
-            self.first(self.dropout.unscaled(x), self.dropout.scale).relu_()
-        )
+        embedded = self.first(self.dropout.unscaled(x), self.dropout.scale).relu_()
+        hidden = start = self.dropout(embedded)
         for gate in self.gates:
             own, other = gate(hidden).T
             signs = (operator.pattern.at_rows(own) + operator.pattern.at_columns(other)).tanh()
-            hidden = (self.dropout(operator.with_values(signs * operator.values)) @ hidden).add_(
-                start, alpha=self.residual
-            )
+            signed = self.dropout(operator.with_values(signs * operator.values))
+            hidden = (signed @ hidden).add_(start, alpha=self.residual)
         return self.last(hidden)

@@ -17,21 +17,20 @@ class Attention(nn.Module):
         bound = (6 / (heads + outputs)) ** 0.5
         self.attention = nn.Parameter(torch.empty(2, heads, 1, outputs).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.zeros(heads * outputs))
-        self.heads, self.dropout = heads, dropout
+        self.heads = heads
+        self.dropout = dropout
 
     def forward(self, x: NodeFeatures, edges: SparseMatrix) -> Tensor:
-        """`edges` has a diagonal block for each head, so that one sparse product serves them all."""
-        values = self.linear(self.dropout.unscaled(x), self.dropout.scale).unflatten(
-            1, (self.heads, -1)
-        )
-        values, pattern = values.transpose(0, 1).contiguous(), edges.pattern
+        """`edges` has a diagonal block for each head, so that one product serves them all."""
+        pattern = edges.pattern
+        projected = self.linear(self.dropout.unscaled(x), self.dropout.scale)
+        values = projected.unflatten(1, (self.heads, -1)).transpose(0, 1).contiguous()
         own, other = (self.attention * values).sum(-1).flatten(1)
         scores = leaky_relu(pattern.at_rows(own) + pattern.at_columns(other), 0.2)
         present = scores.detach().where(edges.values > 0, -torch.inf)
         top = torch.segment_reduce(present, "max", offsets=pattern.indptr)
-        shares = edges.with_values(
-            (scores - pattern.at_rows(top)).clamp_max(20).exp() * edges.values
-        )
+        exponents = (scores - pattern.at_rows(top)).clamp_max(20)
+        shares = edges.with_values(exponents.exp() * edges.values)
         mixed = (self.dropout(shares) @ values.flatten(0, 1)) / shares.row_sums()[:, None]
         return mixed.view_as(values).transpose(0, 1).flatten(1) + self.bias
 

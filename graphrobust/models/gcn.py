@@ -40,6 +40,5 @@ class GCN(Model):
 
     def forward(self, prepared: tuple[NodeFeatures, Operator]) -> Tensor:
         x, operator = prepared
-        return self.second(
-            self.dropout.relu_unscaled_(self.first(x, operator)), operator, self.dropout.scale
-        )
+        hidden = self.dropout.relu_unscaled_(self.first(x, operator))
+        return self.second(hidden, operator, self.dropout.scale)

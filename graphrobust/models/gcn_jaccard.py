@@ -29,8 +29,9 @@ class GCNJaccard(GCN):
         check_filter(self, "gcn-jaccard", x, adjacency)
 
     def admits(self, x: NodeFeatures, pattern: Pattern) -> Tensor:
+        similarity = jaccard if self.binary else cosine
         with torch.no_grad():
-            return (jaccard if self.binary else cosine)(x, pattern) >= self.threshold
+            return similarity(x, pattern) >= self.threshold
 
     def prepare(self, x: NodeFeatures, adjacency: SparseMatrix) -> Any:
         kept = adjacency.values * self.admits(x, adjacency.pattern)

@@ -16,7 +16,9 @@ class _LowRank:
 
     def __init__(self, left: Tensor, right: Tensor) -> None:
         scale = degree_power(left @ right.sum(0) + 1, -0.5)[:, None]
-        self._left, self._right, self._loops = scale * left, (scale * right).T, scale.square()
+        self._left = scale * left
+        self._right = (scale * right).T
+        self._loops = scale.square()
 
     def __matmul__(self, dense: Tensor) -> Tensor:
         return torch.addmm(self._loops * dense, self._left, self._right @ dense)
@@ -36,7 +38,8 @@ class GCNSVD(GCN):
     def preparer_near(self, adjacency: SparseMatrix) -> Preparer:
         """ΠA′ + A′Π − ΠA′Π, with Π = UUᵀ frozen at `adjacency`. For A′ = A it is UΛUᵀ.
 
-        ΠA′Π alone would miss how an edge to a hub moves a node within the eigenvectors, which is the weak spot.
+        ΠA′Π alone would miss how an edge to a hub moves a node within the eigenvectors, which is
+        the weak spot.
         """
         basis = self._basis(adjacency)
 
@@ -48,10 +51,8 @@ class GCNSVD(GCN):
         return prepare
 
     def _basis(self, adjacency: SparseMatrix) -> Tensor:
-        basis = torch.as_tensor(
-            _leading_eigenvectors(adjacency.to_scipy().astype(np.float64), self.rank)
-        )
-        return basis.to(adjacency.values).contiguous()
+        vectors = _leading_eigenvectors(adjacency.to_scipy().astype(np.float64), self.rank)
+        return torch.as_tensor(vectors).to(adjacency.values).contiguous()
 
 
 def _leading_eigenvectors(matrix: Any, count: int) -> np.ndarray:
@@ -61,7 +62,6 @@ def _leading_eigenvectors(matrix: Any, count: int) -> np.ndarray:
     if count >= nodes - 1:  # beyond ARPACK, and as small as the factors
         values, vectors = np.linalg.eigh(matrix.toarray())
         return vectors[:, np.argsort(-abs(values))[:count]]
+    start = np.random.default_rng(0).standard_normal(nodes)
     with threadpool_limits(1, "blas"):  # its small products lose by threads
-        return eigsh(
-            matrix, count, which="LM", v0=np.random.default_rng(0).standard_normal(nodes), tol=1e-7
-        )[1]
+        return eigsh(matrix, count, which="LM", v0=start, tol=1e-7)[1]

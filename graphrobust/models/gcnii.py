@@ -10,7 +10,7 @@ from graphrobust.models.layers import Dropout, Linear
 
 
 class GCNII(Model):
-    """Chen et al. (ICML 2020): a deep GCN with an initial residual and weights near the identity."""
+    """Chen et al. (ICML 2020): a deep GCN with an initial residual and near-identity weights."""
 
     linear_in_edges = False  # it is, but the factors of so many layers would not be thin
 
@@ -27,13 +27,14 @@ class GCNII(Model):
         layer_weight_decay: float,
     ) -> None:
         super().__init__()
-        self.first, self.last = Linear(in_channels, hidden), Linear(hidden, out_channels)
-        self.weights = nn.Parameter(
-            torch.empty(layers, hidden, hidden).uniform_(-(hidden**-0.5), hidden**-0.5)
-        )
+        self.first = Linear(in_channels, hidden)
+        self.last = Linear(hidden, out_channels)
+        bound = hidden**-0.5
+        self.weights = nn.Parameter(torch.empty(layers, hidden, hidden).uniform_(-bound, bound))
         self.dropout = Dropout(dropout)
         self.strengths = [math.log(theta / layer + 1) for layer in range(1, layers + 1)]
-        self.residual, self.layer_weight_decay = residual, layer_weight_decay
+        self.residual = residual
+        self.layer_weight_decay = layer_weight_decay
 
     def prepare(
         self, x: NodeFeatures, adjacency: SparseMatrix
@@ -42,19 +43,15 @@ class GCNII(Model):
 
     def forward(self, prepared: tuple[NodeFeatures, SparseMatrix]) -> Tensor:
         x, operator = prepared
-        scale, strengths = (
-            self.dropout.scale,
-            self.weights.new_tensor(self.strengths)[:, None, None],
-        )
-        mappings = (
-            torch.eye(self.weights.shape[1]).to(self.weights) * (1 - strengths)
-            + strengths * self.weights
-        )
-        operator = operator.with_values(
-            operator.values * ((1 - self.residual) * scale), symmetric=operator.symmetric
-        )
+        scale = self.dropout.scale
+        strengths = self.weights.new_tensor(self.strengths)[:, None, None]
+        identity = torch.eye(self.weights.shape[1]).to(self.weights)
+        mappings = identity * (1 - strengths) + strengths * self.weights
+        damped = operator.values * ((1 - self.residual) * scale)
+        operator = operator.with_values(damped, symmetric=operator.symmetric)
         start = self.first(self.dropout.unscaled(x), scale).relu_()
-        hidden, residual = self.dropout.unscaled(start), self.residual * start
+        hidden = self.dropout.unscaled(start)
+        residual = self.residual * start
         for mapping in mappings:
             hidden = self.dropout.relu_unscaled_((operator @ hidden).add_(residual) @ mapping)
         return self.last(hidden, scale)

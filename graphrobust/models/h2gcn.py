@@ -18,7 +18,8 @@ class H2GCN(Model):
         super().__init__()
         self.first = Linear(in_channels, hidden, bias=False, glorot=True)
         self.last = Linear(hidden * (2 ** (layers + 1) - 1), out_channels, bias=False, glorot=True)
-        self.dropout, self.rounds = Dropout(dropout), layers
+        self.dropout = Dropout(dropout)
+        self.rounds = layers
 
     def prepare(
         self, x: NodeFeatures, adjacency: SparseMatrix
@@ -27,18 +28,17 @@ class H2GCN(Model):
 
     def preparer_near(self, adjacency: SparseMatrix) -> Preparer:
         """Which pairs are two hops apart has no gradient, so it stays as it is in `adjacency`."""
-        edges, device = (adjacency.to_scipy() > 0).astype(np.float32), adjacency.values.device
-        nodes, walks = edges.shape[0], float(np.sum(np.diff(edges.indptr).astype(float) ** 2))
+        edges = (adjacency.to_scipy() > 0).astype(np.float32)
+        device = adjacency.values.device
+        nodes = edges.shape[0]
+        walks = float(np.sum(np.diff(edges.indptr).astype(float) ** 2))
         needed = 60 * min(walks, nodes**2) + 20 * nodes * len(self.last.weight)
-        require_memory(
-            needed, "h2gcn's two-hop neighbourhoods", "Use evennet or gprgnn instead.", device
-        )
-        reached = ((edges @ edges) > 0) > (edges + sparse.eye_array(nodes, format="csr")).astype(
-            bool
-        )
-        two_hops = SparseMatrix.from_scipy(
-            reached, device, adjacency.values.dtype, symmetric=True
-        ).normalized()
+        remedy = "Use evennet or gprgnn instead."
+        require_memory(needed, "h2gcn's two-hop neighbourhoods", remedy, device)
+        nearer = (edges + sparse.eye_array(nodes, format="csr")).astype(bool)
+        reached = ((edges @ edges) > 0) > nearer
+        pairs = SparseMatrix.from_scipy(reached, device, adjacency.values.dtype, symmetric=True)
+        two_hops = pairs.normalized()
         return lambda x, changed: (x, changed.normalized(), two_hops)
 
     def forward(self, prepared: tuple[NodeFeatures, SparseMatrix, SparseMatrix]) -> Tensor:

@@ -12,7 +12,7 @@ from graphrobust.models.base import NodeFeatures
 
 
 class Linear(nn.Module):
-    """x·W + b. W is stored in × out, the layout that the sparse product reads without a copy."""
+    """x·W + b. W is stored in × out, which the sparse product reads without a copy."""
 
     def __init__(
         self, inputs: int, outputs: int, *, bias: bool = True, glorot: bool = False
@@ -30,11 +30,11 @@ class Linear(nn.Module):
 
 
 class Dropout(nn.Module):
-    """Dropout that skips a sparse matrix's zeros and draws its mask several times faster on a CPU."""
+    """Dropout that skips a sparse matrix's zeros, and draws its mask faster on a CPU."""
 
     def __init__(self, rate: float) -> None:
         super().__init__()
-        # One 64-bit draw decides four entries, or eight where a byte can express the rate exactly.
+        # One 64-bit draw decides four entries, or eight if a byte can express the rate exactly.
         self._draw = np.dtype(np.uint8 if (rate * 256).is_integer() else np.uint16)
         levels = 256**self._draw.itemsize
         self._threshold = min(round(rate * levels), levels - 1)
@@ -62,7 +62,7 @@ class Dropout(nn.Module):
         return hidden.relu_()
 
     def unscaled(self, x: Any) -> Any:
-        """Dropout that leaves `scale` to the next layer, which saves two passes over wide features."""
+        """Dropout that leaves `scale` to the next layer, saving two passes over wide features."""
         if self.scale == 1:
             return x
         values = x.values if isinstance(x, SparseMatrix) else x
@@ -75,17 +75,15 @@ class Dropout(nn.Module):
             return torch.rand_like(values) >= self._rate
         source = np.random.SFC64(int(torch.randint(2**62, ())))
         draws = source.random_raw(values.numel() * self._draw.itemsize // 8 + 1).view(self._draw)
-        return torch.from_numpy((draws[: values.numel()] >= self._threshold).view(np.uint8)).view(
-            values.shape
-        )
+        kept = draws[: values.numel()] >= self._threshold
+        return torch.from_numpy(kept.view(np.uint8)).view(values.shape)
 
 
 def _multiply(values: Tensor, kept: Tensor, *, out: Tensor) -> Tensor:
     if values.device.type != "cpu":
         return torch.mul(values, kept, out=out)
-    np.multiply(
-        values.numpy(), kept.numpy(), out=out.numpy()
-    )  # torch would first copy the mask as floats
+    # torch would first copy the mask as floats.
+    np.multiply(values.numpy(), kept.numpy(), out=out.numpy())
     return out
 
 

@@ -46,7 +46,8 @@ class PolynomialModel(Model):
     def prepare(
         self, x: NodeFeatures, adjacency: SparseMatrix
     ) -> tuple[NodeFeatures, SparseMatrix]:
-        return x, (adjacency.plus_identity() if self.loops else adjacency).normalized()
+        edges = adjacency.plus_identity() if self.loops else adjacency
+        return x, edges.normalized()
 
     def forward(self, prepared: tuple[NodeFeatures, SparseMatrix]) -> Tensor:
         x, operator = prepared
@@ -80,7 +81,8 @@ class _FixedGraphFilter(torch.autograd.Function):
     def forward(
         ctx: Any, operator: SparseMatrix, stride: int, weights: Tensor, signal: Tensor
     ) -> Tensor:
-        ctx.operator, ctx.stride = operator, stride
+        ctx.operator = operator
+        ctx.stride = stride
         ctx.save_for_backward(weights, signal)
         total = torch.zeros_like(signal)
         powers = _powers(operator.multiply, signal, stride, len(weights))
@@ -92,7 +94,8 @@ class _FixedGraphFilter(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[None, None, Tensor, Tensor]:
         weights, signal = ctx.saved_tensors
-        for_signal, for_weights = torch.zeros_like(signal), []
+        for_signal = torch.zeros_like(signal)
+        for_weights = []
         powers = _powers(ctx.operator.T.multiply, upstream, ctx.stride, len(weights))
         for weight, power in zip(weights.tolist(), powers, strict=True):
             for_signal.add_(power, alpha=weight)

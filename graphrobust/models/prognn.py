@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,7 +9,7 @@ from torch import Tensor
 
 from graphrobust.compute.optim import Adam
 from graphrobust.compute.sparse import SparseMatrix
-from graphrobust.models.base import NodeFeatures, as_dense
+from graphrobust.models.base import Loss, NodeFeatures, as_dense
 from graphrobust.models.gcn import GCN
 from graphrobust.support.memory import require_memory
 
@@ -35,10 +34,11 @@ class _Observed:
 
 
 class _Normalized:
-    """D^-½ (S + I) D^-½ as an operator, which spares the passes over n × n that forming it would take."""
+    """D^-½ (S + I) D^-½ as an operator, since forming it would take passes over n × n."""
 
     def __init__(self, structure: Tensor) -> None:
-        self._structure, self._scale = structure, (structure.sum(1, keepdim=True) + 1).rsqrt()
+        self._structure = structure
+        self._scale = (structure.sum(1, keepdim=True) + 1).rsqrt()
 
     def __matmul__(self, dense: Tensor) -> Tensor:
         scaled = self._scale * dense
@@ -46,11 +46,10 @@ class _Normalized:
 
 
 class ProGNN(GCN):
-    """Jin et al. (KDD 2020): a GCN on a learned sparse, low-rank and feature-smooth structure S near A."""
+    """Jin et al. (KDD 2020): a GCN on a learned sparse, low-rank and feature-smooth S near A."""
 
-    keeps_best_accuracy = (
-        True  # as its reference code does: the loss rises while S is being cleaned
-    )
+    # As in its reference code, because the loss rises while S is being cleaned.
+    keeps_best_accuracy = True
     structure: Tensor
 
     def __init__(
@@ -65,39 +64,34 @@ class ProGNN(GCN):
         **params: Any,
     ) -> None:
         super().__init__(*channels, **params)
-        self.sparsity, self.low_rank, self.task_weight, self.smoothness = (
-            sparsity,
-            low_rank,
-            task_weight,
-            smoothness,
-        )
-        self.structure_lr, self.shrink_every, self._updates = structure_lr, shrink_every, 0
+        self.sparsity = sparsity
+        self.low_rank = low_rank
+        self.task_weight = task_weight
+        self.smoothness = smoothness
+        self.structure_lr = structure_lr
+        self.shrink_every = shrink_every
+        self._updates = 0
         self.register_buffer("structure", torch.empty(0))
 
     def prepare(self, x: NodeFeatures, adjacency: SparseMatrix) -> Any:
         return _Observed(x, adjacency)
 
     def begin_training(self, x: NodeFeatures, adjacency: SparseMatrix) -> None:
-        nodes, device = adjacency.shape[0], adjacency.values.device
-        require_memory(
-            60 * nodes**2,
-            f"prognn on {nodes:,} nodes",
-            "Use gcn-svd or gcn-jaccard instead.",
-            device,
-        )
+        nodes = adjacency.shape[0]
+        remedy = "Use gcn-svd or gcn-jaccard instead."
+        require_memory(60 * nodes**2, f"prognn on {nodes:,} nodes", remedy, adjacency.values.device)
         self.structure = as_dense(adjacency)
         self._velocity = torch.zeros_like(self.structure)
 
     def load_state_dict(self, state_dict: Any, *arguments: Any, **options: Any) -> Any:
-        self.structure = self.structure.new_empty(state_dict["structure"].shape)
+        if "structure" in state_dict:
+            self.structure = self.structure.new_empty(state_dict["structure"].shape)
         return super().load_state_dict(state_dict, *arguments, **options)
 
     def forward(self, observed: Any) -> Tensor:
         return self._classify(observed.x, self.structure)
 
-    def train_epoch(
-        self, observed: Any, loss_of: Callable[[Tensor], Tensor], optimizer: Adam
-    ) -> None:
+    def train_epoch(self, observed: Any, loss_of: Loss, optimizer: Adam) -> None:
         self.eval()
         self._update_structure(observed, loss_of)
         self.train()
@@ -107,41 +101,42 @@ class ProGNN(GCN):
     def _classify(self, x: NodeFeatures, structure: Tensor) -> Tensor:
         return super().forward((x, _Normalized(structure)))
 
-    def _update_structure(self, observed: _Observed, loss_of: Callable[[Tensor], Tensor]) -> None:
+    def _update_structure(self, observed: _Observed, loss_of: Loss) -> None:
         s = self.structure.detach().requires_grad_()
-        loss = (s - observed.dense).norm() + self.task_weight * loss_of(
-            self._classify(observed.x, s)
-        )
+        distance = (s - observed.dense).norm()
+        loss = distance + self.task_weight * loss_of(self._classify(observed.x, s))
         if self.smoothness:
-            degrees, products = s.sum(1), observed.feature_products
-            scale = (degrees + 1e-3).rsqrt()
-            trace = (degrees * scale**2) @ products.diagonal() - scale @ (
-                s * products
-            ) @ scale  # of XᵀL̂X
-            loss = loss + self.smoothness * trace
+            loss = loss + self.smoothness * _roughness(s, observed.feature_products)
         (gradient,) = torch.autograd.grad(loss, s)
         # A symmetric S lets `eigh` stand in for the slower SVD.
         self._velocity.mul_(_MOMENTUM).add_(gradient + gradient.T, alpha=0.5)
-        s = self.structure.sub_(self._velocity, alpha=self.structure_lr)
+        self.structure.sub_(self._velocity, alpha=self.structure_lr)
         self._updates += 1
-        shrinkage = (
-            0
-            if self._updates % self.shrink_every
-            else self.shrink_every * self.structure_lr * self.low_rank
-        )
-        if shrinkage and s.isfinite().all():  # else the trainer reports the divergence
-            values, vectors = _eigh(s)
+        if self._updates % self.shrink_every == 0:
+            self._shrink_eigenvalues(self.shrink_every * self.structure_lr * self.low_rank)
+        self.structure.sub_(self.structure_lr * self.sparsity).clamp_(0, 1)
+
+    def _shrink_eigenvalues(self, shrinkage: float) -> None:
+        if shrinkage and self.structure.isfinite().all():  # else the trainer reports a divergence
+            values, vectors = _eigh(self.structure)
             # Taking off the small change keeps the rounding error small too.
             change = values.clamp(-shrinkage, shrinkage)
-            s.addmm_(vectors * change, vectors.T, alpha=-1)
-        s.sub_(self.structure_lr * self.sparsity).clamp_(0, 1)
+            self.structure.addmm_(vectors * change, vectors.T, alpha=-1)
+
+
+def _roughness(structure: Tensor, feature_products: Tensor) -> Tensor:
+    """The trace of XᵀL̂X."""
+    degrees = structure.sum(1)
+    scale = (degrees + 1e-3).rsqrt()
+    on_nodes = (degrees * scale**2) @ feature_products.diagonal()
+    on_edges = scale @ (structure * feature_products) @ scale
+    return on_nodes - on_edges
 
 
 def _eigh(matrix: Tensor) -> tuple[Tensor, Tensor]:
     if matrix.device.type != "cpu":
         return torch.linalg.eigh(matrix)
-    with threadpool_limits(
-        torch.get_num_threads(), "blas"
-    ):  # SciPy's LAPACK measures faster than torch's
+    # SciPy's LAPACK measures faster than torch's.
+    with threadpool_limits(torch.get_num_threads(), "blas"):
         values, vectors = eigh(matrix.numpy(), driver="evd", check_finite=False)
     return torch.from_numpy(values), torch.from_numpy(vectors)

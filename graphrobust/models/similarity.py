@@ -13,7 +13,7 @@ _NEARLY_ALL = 0.9
 
 
 def cosine(x: NodeFeatures, pattern: Pattern) -> Tensor:
-    """For each entry of the pattern; 0 at a row of zeros. It is differentiable in dense features."""
+    """For each entry of the pattern; 0 at a row of zeros. Differentiable in dense features."""
     if isinstance(x, SparseMatrix):
         scale = degree_power(x.with_values(x.values.detach().square()).row_sums(), -0.5)
         return _sparse_products(x, pattern) * pattern.at_rows(scale) * pattern.at_columns(scale)
@@ -25,10 +25,12 @@ def jaccard(x: NodeFeatures, pattern: Pattern) -> Tensor:
     """Of the sets of features that are not zero."""
     if isinstance(x, SparseMatrix):
         present = x.with_values((x.values != 0).to(x.values))
-        shared, sizes = _sparse_products(present, pattern), present.row_sums()
+        shared = _sparse_products(present, pattern)
+        sizes = present.row_sums()
     else:
         marks = (x != 0).to(x)
-        shared, sizes = pattern.products(marks, marks), marks.sum(1)
+        shared = pattern.products(marks, marks)
+        sizes = marks.sum(1)
     return shared / (pattern.at_rows(sizes) + pattern.at_columns(sizes) - shared).clamp_min(1)
 
 
@@ -56,22 +58,16 @@ def _are_ids(x: NodeFeatures) -> bool:
 
 
 def _sparse_products(x: SparseMatrix, pattern: Pattern) -> Tensor:
-    arrays = (
-        pattern.indptr,
-        pattern.indices,
-        x.pattern.indptr,
-        x.pattern.indices,
-        x.values.detach(),
-    )
-    return torch.as_tensor(
-        _products_loop(x.shape[1], *(array.cpu().numpy() for array in arrays))
-    ).to(x.values)
+    tensors = (pattern.indptr, pattern.indices, x.pattern.indptr, x.pattern.indices, x.values)
+    arrays = [tensor.detach().cpu().numpy() for tensor in tensors]
+    return torch.as_tensor(_products_loop(x.shape[1], *arrays)).to(x.values)
 
 
 @njit(cache=True, nogil=True)
 def _products_loop(width: int, *arrays: np.ndarray) -> np.ndarray:
     indptr, indices, x_indptr, x_indices, x_values = arrays
-    products, row = np.zeros(len(indices)), np.zeros(width)
+    products = np.zeros(len(indices))
+    row = np.zeros(width)
     for node in range(len(indptr) - 1):
         own = slice(x_indptr[node], x_indptr[node + 1])
         row[x_indices[own]] = x_values[own]

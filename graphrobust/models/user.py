@@ -163,8 +163,8 @@ class UserModel(Model):
         """Raise a clearer error in place of the module's, if the cause is a known one."""
         if self.nodes not in (None, inputs.num_nodes):
             raise NotApplicableError(
-                f"{self.name} is built for {self.nodes:,} nodes, and fails on {inputs.num_nodes:,}. "
-                "Injected nodes and inductive splits do not apply to it."
+                f"{self.name} is built for {self.nodes:,} nodes, and fails on "
+                f"{inputs.num_nodes:,}. Injected nodes and inductive splits do not apply to it."
             ) from error
         if self.calling.graph_input or self.calling.edges_name == "edge_index":
             return

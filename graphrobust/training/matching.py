@@ -36,7 +36,8 @@ def require_same_inputs(info: TrainingInfo, graph: Graph) -> None:
     remedy = "To encode a table as the first one was, generate it with --like FIRST_GRAPH."
     if width != info.in_channels:
         raise InputError(
-            f"The model takes {info.in_channels:,} features, and this graph gives {width:,}. {remedy}"
+            f"The model takes {info.in_channels:,} features, and this graph gives {width:,}. "
+            f"{remedy}"
         )
     if any(found.get(name, known) != known for name, known in info.feature_meanings.items()):
         raise InputError(

@@ -13,11 +13,8 @@ from tests.helpers import CPU
 
 def build(name, graph, **params):
     torch.manual_seed(0)
-    return (
-        MODELS[name]
-        .build(MODELS[name].resolve(params), graph.num_features, graph.num_classes)
-        .eval()
-    )
+    entry = MODELS[name]
+    return entry.build(entry.resolve(params), graph.num_features, graph.num_classes).eval()
 
 
 def logits(model, graph):

@@ -41,7 +41,8 @@ def two_convolutions(model, x, operator_for):
 
 @given(graphs)
 def test_gat_equals_pyg(graph):
-    model, data = build("gat", graph), graph.to_pyg()
+    model = build("gat", graph)
+    data = graph.to_pyg()
     first, second = GATConv(5, 8, heads=8), GATConv(64, graph.num_classes)
     for theirs, ours in ((first, model.first), (second, model.second)):
         own, other = ours.attention.transpose(1, 2)
@@ -58,7 +59,8 @@ def test_gat_equals_pyg(graph):
 
 @given(graphs)
 def test_gcnii_equals_pyg(graph):
-    model, data = build("gcnii", graph, layers=4), graph.to_pyg()
+    model = build("gcnii", graph, layers=4)
+    data = graph.to_pyg()
     hidden = start = model.first(data.x).relu()
     for number, weight in enumerate(model.weights, 1):
         layer = GCN2Conv(64, alpha=0.2, theta=0.5, layer=number)
@@ -69,66 +71,62 @@ def test_gcnii_equals_pyg(graph):
 
 @given(graphs)
 def test_fagcn_equals_pyg(graph):
-    model, data = build("fagcn", graph), graph.to_pyg()
+    model = build("fagcn", graph)
+    data = graph.to_pyg()
     hidden = start = model.first(data.x).relu()
     for gate in model.gates:
         layer = FAConv(64, eps=0.3, add_self_loops=False)
-        layer.load_state_dict(
-            {"att_r.weight": gate.weight.T[:1], "att_l.weight": gate.weight.T[1:]}
-        )
+        own, other = gate.weight.T.split(1)
+        layer.load_state_dict({"att_r.weight": own, "att_l.weight": other})
         hidden = layer(hidden, start, data.edge_index)
     assert_close(logits(model, graph), model.last(hidden))
 
 
 @given(graphs)
 def test_h2gcn_equals_its_formula_over_shortest_paths(graph):
-    model, distances = (
-        build("h2gcn", graph),
-        torch.tensor(sparse.csgraph.shortest_path(graph.adjacency)),
-    )
+    model = build("h2gcn", graph)
+    distances = torch.tensor(sparse.csgraph.shortest_path(graph.adjacency))
+    operators = [normalized((distances == hops).float()) for hops in (1, 2)]
     rounds = [(tensors(graph)[0] @ model.first.weight).relu()]
     for _ in range(2):
-        rounds.append(
-            torch.cat([normalized((distances == hops).float()) @ rounds[-1] for hops in (1, 2)], 1)
-        )
+        rounds.append(torch.cat([operator @ rounds[-1] for operator in operators], 1))
     assert_close(logits(model, graph), torch.cat(rounds, 1) @ model.last.weight)
 
 
 @given(graphs)
 def test_robustgcn_and_its_penalty_equal_deeprobusts(graph):
-    model, (x, a, _) = build("robustgcn", graph), tensors(graph)
+    model = build("robustgcn", graph)
+    x, a, _ = tensors(graph)
     theirs = deeprobust("defense").RGCN(graph.num_nodes, 5, 64, graph.num_classes).eval()
     for layer, ours in ((theirs.gc1, model.first), (theirs.gc2, model.second)):
-        layer.load_state_dict(
-            {"weight_miu": ours.mean.weight, "weight_sigma": ours.variance.weight}
-        )
+        weights = {"weight_miu": ours.mean.weight, "weight_sigma": ours.variance.weight}
+        layer.load_state_dict(weights)
     operators = theirs._normalize_adj(a, -0.5), theirs._normalize_adj(a, -1)
     assert_close(logits(model, graph), theirs.gc2(*theirs.gc1(x, *operators), *operators)[0])
-    assert_close(
-        model.penalty(*model.first(x, x, 1)), theirs._loss(torch.zeros(1, 1), torch.tensor([0]))
-    )
+    their_penalty = theirs._loss(torch.zeros(1, 1), torch.tensor([0]))
+    assert_close(model.penalty(*model.first(x, x, 1)), their_penalty)
 
 
 @pytest.mark.parametrize("rank", [3, 15, 29, 50])
 def test_gcn_svd_equals_a_gcn_on_the_truncated_svd(rank):
     graph = random_graph(nodes=30)
-    model, (x, a, eye) = build("gcn-svd", graph, rank=rank), tensors(graph)
+    model = build("gcn-svd", graph, rank=rank)
+    x, a, eye = tensors(graph)
     u, s, vt = torch.linalg.svd(a.double())
     operator = normalized(((u[:, :rank] * s[:rank]) @ vt[:rank]).float() + eye)
-    assert_close(
-        logits(model, graph), two_convolutions(model, x, lambda _: operator), atol=1e-4, rtol=1e-4
-    )
+    expected = two_convolutions(model, x, lambda _: operator)
+    assert_close(logits(model, graph), expected, atol=1e-4, rtol=1e-4)
 
 
 @given(graphs, st.booleans())
 def test_gcn_jaccard_equals_a_gcn_on_the_edges_that_scipy_finds_alike(graph, binary):
     graph = replace(graph, x=as_features(dense(graph.x) > 0.4)) if binary else graph
-    model, (x, a, eye) = build("gcn-jaccard", graph, threshold=0.37), tensors(graph)
+    model = build("gcn-jaccard", graph, threshold=0.37)
+    x, a, eye = tensors(graph)
     model.begin_training(*tensors_of(view(graph, "train"), CPU))
     alike = torch.tensor(1 - cdist(x, x, "jaccard" if binary else "cosine") >= 0.37) & x.any(1)
-    assert_close(
-        logits(model, graph), two_convolutions(model, x, lambda _: normalized(a * alike + eye))
-    )
+    expected = two_convolutions(model, x, lambda _: normalized(a * alike + eye))
+    assert_close(logits(model, graph), expected)
 
 
 @given(graphs, st.booleans())
@@ -149,11 +147,11 @@ def test_gnnguard_equals_its_dense_formula(graph, carry_cuts):
 @pytest.mark.filterwarnings("ignore")
 def test_prognns_structure_and_output_follow_deeprobusts():
     graph = random_graph(nodes=20)
-    (x, a, _), y, train = tensors(graph), torch.tensor(graph.y), graph.split.train
-    model, gcn = (
-        build("prognn", graph),
-        deeprobust("defense").GCN(5, 16, 3, dropout=0, device="cpu"),
-    )
+    x, a, _ = tensors(graph)
+    y = torch.tensor(graph.y)
+    train = graph.split.train
+    model = build("prognn", graph)
+    gcn = deeprobust("defense").GCN(5, 16, 3, dropout=0, device="cpu")
     for layer, ours in ((gcn.gc1, model.first), (gcn.gc2, model.second)):
         layer.load_state_dict({"weight": ours.linear.weight, "bias": ours.bias})
     settings = {
@@ -173,21 +171,16 @@ def test_prognns_structure_and_output_follow_deeprobusts():
         "weight_decay": 0,
         "only_gcn": False,
     }
-    theirs = deeprobust("defense").ProGNN(
-        gcn, SimpleNamespace(**settings, **plan, debug=False), "cpu"
-    )
+    options = SimpleNamespace(**settings, **plan, debug=False)
+    theirs = deeprobust("defense").ProGNN(gcn, options, "cpu")
     theirs.fit(x, a, y, train, graph.split.val)
 
-    Trainer(model, graph, MODELS["prognn"].resolve(), CPU)
+    observed = model.prepare_training(view(graph, "train"), CPU)
     for _ in range(4):
-        model._update_structure(
-            model.prepare_view(view(graph, "train"), CPU),
-            lambda z: cross_entropy(z[train], y[train]),
-        )
+        model._update_structure(observed, lambda z: cross_entropy(z[train], y[train]))
     assert_close(model.structure, theirs.estimator.estimated_adj.data, atol=2e-5, rtol=0)
-    assert_close(
-        logits(model, graph).log_softmax(1), gcn(x, theirs.estimator.normalize()), atol=1e-4, rtol=0
-    )
+    expected = gcn(x, theirs.estimator.normalize())
+    assert_close(logits(model, graph).log_softmax(1), expected, atol=1e-4, rtol=0)
 
 
 def test_what_does_not_apply_is_refused_with_the_reason(small, monkeypatch):
@@ -209,9 +202,8 @@ def test_prognn_keeps_a_late_best_accuracy_despite_a_rising_loss(small, monkeypa
     accuracies = iter([0.5, 0.4, 0.7, 0.6])
     params = MODELS["prognn"].resolve({"epochs": 4})
     trainer = Trainer(MODELS["prognn"].build(params, small.num_features, 2), small, params, CPU)
-    monkeypatch.setattr(
-        trainer, "epoch", lambda: float(trainer.model.second.bias.data.fill_(next(losses))[0])
-    )
+    bias = trainer.model.second.bias.data
+    monkeypatch.setattr(trainer, "epoch", lambda: bias.fill_(next(losses))[0])
     monkeypatch.setattr(trainer.validation, "accuracy", lambda logits: next(accuracies))
     monkeypatch.setattr(trainer.validation, "loss", lambda logits: logits)
     trainer.fit("")

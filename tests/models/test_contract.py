@@ -45,11 +45,11 @@ class TestEveryModel:
         np.testing.assert_array_equal(predictions(graphrobust.load("model.safetensors")), expected)
 
     def test_repeats_for_a_seed_whatever_the_test_labels_and_leaves_random_state_alone(self, name):
-        state, numpy_state = torch.get_rng_state(), np.random.get_state()[1].copy()  # noqa: NPY002
+        state = torch.get_rng_state()
+        numpy_state = np.random.get_state()[1].copy()  # noqa: NPY002
         first = graphrobust.train(GRAPH, name, seed=3, params=QUICK, device="cpu")
-        again = graphrobust.train(
-            with_shuffled_test_labels(GRAPH), name, seed=3, params=QUICK, device="cpu"
-        )
+        shuffled = with_shuffled_test_labels(GRAPH)
+        again = graphrobust.train(shuffled, name, seed=3, params=QUICK, device="cpu")
         assert first.digest == again.digest
         assert torch.equal(state, torch.get_rng_state())
         assert (numpy_state == np.random.get_state()[1]).all()  # noqa: NPY002
@@ -85,7 +85,8 @@ def test_output_follows_the_edges(name):
 def test_edge_gradients_pass_gradcheck_beside_an_isolated_node(name):
     graph = random_graph(nodes=10, density=0.15, seed=4)
     assert (np.diff(graph.adjacency.indptr) == 0).any()
-    model, x = build(name, graph).double(), torch.tensor(graph.x).double()
+    model = build(name, graph).double()
+    x = torch.tensor(graph.x).double()
     adjacency = SparseMatrix.from_scipy(graph.adjacency, CPU, torch.double)
     weights = (0.5 + torch.rand(len(adjacency.values), dtype=torch.double)).requires_grad_()
     prepare = model.preparer_near(adjacency)

@@ -24,22 +24,17 @@ def perceptron(mlp, graph):
 def test_filter_equals_its_dense_polynomial(name, loops, powers, graph):
     model = build(name, graph, order=5)
     torch.nn.init.normal_(model.coefficients)
-    operator = normalized(
-        torch.tensor(graph.adjacency.toarray()) + loops * torch.eye(graph.num_nodes)
-    )
-    polynomial = sum(
-        w * operator.matrix_power(k) for w, k in zip(model.coefficients, powers, strict=True)
-    )
+    adjacency = torch.tensor(graph.adjacency.toarray())
+    operator = normalized(adjacency + loops * torch.eye(graph.num_nodes))
+    terms = zip(model.coefficients, powers, strict=True)
+    polynomial = sum(weight * operator.matrix_power(power) for weight, power in terms)
     torch.testing.assert_close(logits(model, graph), polynomial @ perceptron(model.mlp, graph))
 
 
 def test_initial_coefficients():
     graph = random_graph()
-    assert build("evennet", graph, order=4, alpha=0.5).coefficients.tolist() == [
-        0.5,
-        0.125,
-        0.03125,
-    ]
+    even = build("evennet", graph, order=4, alpha=0.5)
+    assert even.coefficients.tolist() == [0.5, 0.125, 0.03125]
     assert build("gprgnn", graph, order=2, alpha=0.5).coefficients.tolist() == [0.5, 0.25, 0.25]
 
 
@@ -51,15 +46,14 @@ def test_mlp_equals_its_formula(graph):
 
 @given(graphs)
 def test_gcn_equals_pyg(graph):
-    model, data = build("gcn", graph), graph.to_pyg()
+    model = build("gcn", graph)
+    data = graph.to_pyg()
     first, second = GCNConv(5, 64), GCNConv(64, graph.num_classes)
     for theirs, ours in ((first, model.first), (second, model.second)):
-        theirs.load_state_dict(
-            {"lin.weight": ours.linear.weight.T, "bias": torch.nn.init.normal_(ours.bias)}
-        )
-    torch.testing.assert_close(
-        logits(model, graph), second(first(data.x, data.edge_index).relu(), data.edge_index)
-    )
+        torch.nn.init.normal_(ours.bias)
+        theirs.load_state_dict({"lin.weight": ours.linear.weight.T, "bias": ours.bias})
+    expected = second(first(data.x, data.edge_index).relu(), data.edge_index)
+    torch.testing.assert_close(logits(model, graph), expected)
 
 
 @pytest.mark.parametrize("name", ["evennet", "gprgnn", "gcn", "mlp"])
@@ -74,15 +68,15 @@ def test_training_gradients_pass_gradcheck_with_dropout_on(name, zeros):
         torch.manual_seed(0)
         return torch.func.functional_call(model, dict(zip(names, values, strict=True)), (prepared,))
 
-    assert torch.autograd.gradcheck(
-        forward, [torch.randn_like(w).requires_grad_() for w in weights]
-    )
+    values = [torch.randn_like(weight).requires_grad_() for weight in weights]
+    assert torch.autograd.gradcheck(forward, values)
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5, 0.7])
 def test_every_form_of_dropout_drops_its_share_and_keeps_the_mean(rate):
     torch.manual_seed(0)
-    dropout, ones = Dropout(rate), torch.ones(400, 250)
+    dropout = Dropout(rate)
+    ones = torch.ones(400, 250)
     unscaled = dropout.unscaled(ones), dropout.relu_unscaled_(ones.clone())
     for dropped in (dropout(ones), *(each * dropout.scale for each in unscaled)):
         assert (dropped == 0).float().mean() == pytest.approx(rate, abs=0.01)

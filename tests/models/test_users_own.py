@@ -40,31 +40,25 @@ def source():
 
 
 def test_pygs_stock_models_work_unchanged_beside_built_in_ones(small_file):
-    own, built_in = cli(
-        f"attack {small_file} --method dice --ratio 0.8 | train - --model torch_geometric.nn.models:GraphSAGE,gcn"
-        " --set hidden_channels=64 --set num_layers=2 --set hidden=8 | evaluate -"
-    ).records
+    attack = f"attack {small_file} --method dice --ratio 0.8"
+    settings = "--set hidden_channels=64 --set num_layers=2 --set hidden=8"
+    train = f"train - --model torch_geometric.nn.models:GraphSAGE,gcn {settings}"
+    own, built_in = cli(f"{attack} | {train} | evaluate -").records
     assert own["accuracy"] < own["clean_accuracy"] > 0.6
-    assert (
-        own["params"]["num_layers"],
-        "hidden" in own["params"],
-        built_in["params"]["hidden"],
-    ) == (2, False, 8)
+    assert own["params"]["num_layers"] == 2
+    assert "hidden" not in own["params"]
+    assert built_in["params"]["hidden"] == 8
 
 
 def test_a_checkpoint_never_runs_the_code_that_it_names(small_file):
-    accuracy = cli(
-        f"train {small_file} --model mine.py:Net --out m.safetensors | evaluate -"
-    ).record["accuracy"]
+    first = cli(f"train {small_file} --model mine.py:Net --out m.safetensors | evaluate -").record
     Path("imported").unlink()
     Path("mine.py").write_text(SOURCE)
+    evaluate = f"evaluate m.safetensors --graph {small_file}"
     assert cli("inspect m.safetensors").record["model"] == "mine.py:Net"
-    assert cli(f"evaluate m.safetensors --graph {small_file}").refused("--model")
+    assert cli(evaluate).refused("--model")
     assert not Path("imported").exists()
-    assert (
-        cli(f"evaluate m.safetensors --graph {small_file} --model mine.py:Net").record["accuracy"]
-        == accuracy
-    )
+    assert cli(f"{evaluate} --model mine.py:Net").record["accuracy"] == first["accuracy"]
 
 
 @pytest.mark.parametrize(
@@ -86,43 +80,37 @@ def test_mistakes_are_refused(small_file, arguments, words):
 
 
 def test_given_weights_are_used_as_they_are(small):
-    graph = graphrobust.generate(
-        small, split={phase: small.split[phase] for phase in ("train", "val", "test")}
-    )
+    own_split = {phase: small.split[phase] for phase in ("train", "val", "test")}
+    graph = graphrobust.generate(small, split=own_split)
     graph.save("own.npz")
-    module, data = GCN(16, 8, 2, 2).eval(), graph.to_pyg()
-    expected = (
-        (module(data.x, data.edge_index).argmax(1) == data.y)[data.test_mask].double().mean().item()
-    )
-    assert (
-        graphrobust.evaluate(
-            graphrobust.train(graph, module, weights=module.state_dict()), graph
-        ).accuracy
-        == expected
-    )
+    module = GCN(16, 8, 2, 2).eval()
+    data = graph.to_pyg()
+    right = module(data.x, data.edge_index).argmax(1) == data.y
+    expected = right[data.test_mask].double().mean().item()
+    trained = graphrobust.train(graph, module, weights=module.state_dict())
+    assert graphrobust.evaluate(trained, graph).accuracy == expected
+
     torch.save(module.state_dict(), "w.pt")
     safetensors.torch.save_file(module.state_dict(), "w.safetensors")
-    command = "train own.npz --model torch_geometric.nn.models:GCN --set num_layers=2 --set hidden_channels"
+    train = "train own.npz --model torch_geometric.nn.models:GCN --set num_layers=2"
     for file in ("w.pt", "w.safetensors"):
-        record = cli(f"{command}=8 --weights {file} | evaluate -").record
+        record = cli(f"{train} --set hidden_channels=8 --weights {file} | evaluate -").record
         assert (record["accuracy"], record["epochs_run"]) == (expected, 0)
-    assert cli(f"{command}=9 --weights w.pt").refused("w.pt", "size mismatch")
+    assert cli(f"{train} --set hidden_channels=9 --weights w.pt").refused("w.pt", "size mismatch")
 
 
 def test_a_random_split_stays_random_through_generate(small, small_file):
     graphrobust.generate(small).save("again.npz")
     for file in (small_file, "again.npz"):
-        assert cli(f"generate {file} | train - --model mine.py:Net --weights mine.py").refused(
-            "random split"
-        )
+        run = cli(f"generate {file} | train - --model mine.py:Net --weights mine.py")
+        assert run.refused("random split")
 
 
 def test_code_that_changed_since_training_is_refused(small_file):
     cli(f"train {small_file} --model mine.py:Net --out m.safetensors")
     Path("mine.py").write_text(SOURCE.replace("return self.conv", "return -self.conv"))
-    assert cli(f"evaluate m.safetensors --graph {small_file} --model mine.py:Net").refused(
-        "not the model"
-    )
+    run = cli(f"evaluate m.safetensors --graph {small_file} --model mine.py:Net")
+    assert run.refused("not the model")
 
 
 def test_other_packages_register_by_entry_point(small_file, monkeypatch):
@@ -132,21 +120,18 @@ def test_other_packages_register_by_entry_point(small_file, monkeypatch):
     Path("plug-1.dist-info/entry_points.txt").write_text(points)
     monkeypatch.syspath_prepend(Path.cwd())
     assert {"net", "chain"} < {record["name"] for record in cli("list").records}
-    record = cli(
-        f"attack {small_file} --method chain --ratio 0.1 --set step=2 | train - --model Net | evaluate -"
-    ).record
+    attack = f"attack {small_file} --method chain --ratio 0.1 --set step=2"
+    record = cli(f"{attack} | train - --model Net | evaluate -").record
     assert (record["model"], record["attack_params"]) == ("net", {"step": 2})
 
 
 def test_tuning_chooses_by_validation_alone_and_records_it(small, small_file):
-    record = cli(
-        f"train {small_file} --model evennet --tune alpha=0.1,0.9 --tune lr=1e30,0.01"
-    ).record
+    grid = "--tune alpha=0.1,0.9 --tune lr=1e30,0.01"
+    record = cli(f"train {small_file} --model evennet {grid}").record
     scores = [trial["val_accuracy"] for trial in record["tuning"]]
     assert scores.count(None) == 2 and record["val_accuracy"] == max(filter(None, scores))
-    ours, shuffled = (
-        graphrobust.train(g, "gcn", tune=True) for g in (small, with_shuffled_test_labels(small))
-    )
+    ours = graphrobust.train(small, "gcn", tune=True)
+    shuffled = graphrobust.train(with_shuffled_test_labels(small), "gcn", tune=True)
     assert ours.digest == shuffled.digest and len(ours.info.tuning) == 4
 
 
