@@ -24,9 +24,12 @@ ATTACKS = Registry(
         "dice",
         "Remove same-class edges, add cross-class ones",
         knows_test_labels=True,
+        knows_arcs=True,
         room=f"{__name__}.methods.dice:room",
     ),
-    _builtin("random", "Remove and add edges blindly: the control", threat="poisoning"),
+    _builtin(
+        "random", "Remove and add edges blindly: the control", threat="poisoning", knows_arcs=True
+    ),
     _builtin(
         "metattack", "Greedy flips by meta-gradient", params.METATTACK, greedy=True, **_POISONS
     ),
@@ -37,7 +40,12 @@ ATTACKS = Registry(
     ),
     _builtin("grbcd", "Greedy flips from a random block of pairs", params.GRBCD, **_BY_GRADIENT),
     _builtin(
-        "search", "Local search by forward passes", params.SEARCH, takes_starts=True, **_AIMABLE
+        "search",
+        "Local search by forward passes",
+        params.SEARCH,
+        takes_starts=True,
+        knows_arcs=True,
+        **_AIMABLE,
     ),
     _builtin(
         "injection",

@@ -28,23 +28,32 @@ def metric_of(entry: AttackEntry, settings: Mapping[str, Any], graph: Graph) -> 
 
 def aimed(task: AttackTask, entry: AttackEntry, graph: Graph, victim: "TrainedModel") -> AttackTask:
     """The task with its victim, or as it is if the attack has no way to reach that model."""
-    from graphrobust.attacks.gradient.probe import edge_gradient_size, feature_gradient_size
     from graphrobust.training.checkpoint import as_trained
 
     as_trained(victim).model_entry().require_threat("evasion")
     victim.require_match(graph)
     with_victim = replace(task, victim=victim)
-    gradient_size = feature_gradient_size if entry.injects else edge_gradient_size
-    if not entry.follows_gradients or gradient_size(with_victim):
+    obstacle = _obstacle(with_victim, entry) if entry.follows_gradients else None
+    if obstacle is None:
         return with_victim
     log.warning(
-        "%s gives no gradient for the %s, so %s is transferred from a GCN. "
-        "--method search attacks any model directly.",
+        "%s %s, so %s is transferred from a GCN. --method search attacks any model directly.",
         victim.info.model,
-        "features" if entry.injects else "edges",
+        obstacle,
         entry.name,
     )
     return task
+
+
+def _obstacle(task: AttackTask, entry: AttackEntry) -> str | None:
+    """What keeps a gradient attack from the task's victim, if anything does."""
+    from graphrobust.attacks.gradient import probe
+
+    if probe.needs_kept_arcs(task):
+        return "reads the kept directions, weights or edge features, which a gradient attack lacks"
+    if entry.injects:
+        return None if probe.feature_gradient_size(task) else "gives no gradient for the features"
+    return None if probe.edge_gradient_size(task) else "gives no gradient for the edges"
 
 
 def on_common_scale(task: AttackTask) -> tuple[AttackTask, Scaling | None]:

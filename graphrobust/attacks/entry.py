@@ -29,6 +29,7 @@ class AttackEntry(Entry):
         aimable: It attacks the task's victim, if there is one.
         follows_gradients: It reaches a victim only through a gradient.
         injects: It returns an `Injection`.
+        knows_arcs: It works on kept arcs, and flips single ones if they are directed.
         takes_starts: It goes on from the task's `starts`.
         room: Names a function from a task to the number of pairs that the attack's rules allow,
             if that is not all of them.
@@ -43,6 +44,7 @@ class AttackEntry(Entry):
     aimable: bool = False
     follows_gradients: bool = False
     injects: bool = False
+    knows_arcs: bool = False
     takes_starts: bool = False
     room: str | None = None
     built_in: bool = False
@@ -53,7 +55,7 @@ class AttackEntry(Entry):
 
     @property
     def takes_metric(self) -> bool:
-        """Whether its settings say which metric to lower. A user's of the same names are its own."""
+        """Whether its settings say which metric to lower. A user's attack reads its own."""
         return self.built_in and "metric" in self.keys
 
     def resolve(self, given: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -87,7 +89,15 @@ def users_own(name: str, target: str, given: Any = None) -> AttackEntry:
     function = given or load_target(target)
     if not callable(function):
         raise InputError(f"{name} is not a function. An attack is a function from a task to flips.")
-    arguments = inspect.signature(function).parameters.values()
+    signature = inspect.signature(function)
+    try:
+        signature.bind("task")
+    except TypeError:
+        raise InputError(
+            f"{name} takes {signature}. An attack takes the task, and any other argument "
+            "needs a default."
+        ) from None
+    arguments = signature.parameters.values()
     params = tuple(_param(name, each) for each in arguments if each.default is not each.empty)
     threat: Any = choose(f"{name}.threat", getattr(function, "threat", "evasion"), THREATS)
     aim: Any = choose(f"{name}.aim", getattr(function, "aim", "blind"), AIMS)

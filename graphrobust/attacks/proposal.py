@@ -41,7 +41,7 @@ def proposer(
     arguments = _arguments(entry, settings)
     if backend == "deeprobust":
         method = partial(reference.propose, entry.name, **arguments)
-        return partial(_at_once, method, count_pairs)
+        return partial(_at_once, method, _count_pairs)
     method = partial(entry.load(), **arguments)
     if entry.greedy:
         run = GreedyRun(entry.name, _journal(entry, settings, largest, resume))
@@ -49,13 +49,19 @@ def proposer(
         return partial(_first_of, run)
     if entry.injects:
         return partial(_at_once, method, lambda task: task.budget)
-    room = load_target(entry.room) if entry.room else count_pairs
-    return partial(_at_once, method, room)
+    if entry.room:
+        return partial(_at_once, method, load_target(entry.room))
+    single_arcs = entry.knows_arcs and largest.graph.directed
+    return partial(_at_once, method, _count_arcs if single_arcs else _count_pairs)
 
 
-def count_pairs(task: AttackTask) -> int:
+def _count_pairs(task: AttackTask) -> int:
     """The room of an attack that may flip any pair."""
     return math.comb(len(task.nodes), 2)
+
+
+def _count_arcs(task: AttackTask) -> int:
+    return 2 * _count_pairs(task)
 
 
 def _arguments(entry: AttackEntry, settings: dict[str, Any]) -> dict[str, Any]:

@@ -59,7 +59,8 @@ def attack(
     Args:
         graph: The clean graph. A PyG `Data` in gives a `Data` out.
         method: An attack's name, 'file.py:function', or your own function.
-        ratio: The budget, as a fraction of the edges.
+        ratio: The budget, as a fraction of the edges. On a directed graph `random`, `dice` and
+            `search` flip single arcs, and it is a fraction of those.
         threat: "evasion" or "poisoning". The default is the method's own.
         seed: A whole number that fixes the attack's random choices. The default is the graph's.
         params: The method's settings by name. Those left out keep their default.
@@ -133,10 +134,12 @@ def attack_series(
     require_clean(graph)
 
     knows_labels = bool(entry.knows_test_labels or settings.get(TRUE_LABELS.name))
+    knows_arcs = entry.knows_arcs and backend == "native"
+    single_arcs = knows_arcs and graph.directed
     known = graph if knows_labels else _without_test_labels(graph)
     largest = AttackTask(
         graph=known,
-        budget=budget_of(max(ratios), graph),
+        budget=budget_of(max(ratios), graph, single_arcs),
         threat=kind,
         nodes=_reachable(graph, kind),
         seed=seed,
@@ -151,17 +154,19 @@ def attack_series(
     elif entry.aim == "adaptive":
         raise InputError(f"{entry.name} is adaptive, so it needs a model. Name one with --victim.")
     aimed_at = largest.victim.digest if largest.victim else None
+    if graph.arcs is not None and not knows_arcs:
+        log.info("%s flips node pairs of the simple undirected view of this graph.", entry.name)
     scaling = None
     if entry.built_in and entry.aim == "transfer" and not aimed_at:
         largest, scaling = on_common_scale(largest)
     propose = proposer(entry, settings, backend, largest, resume)
 
     for ratio in ratios:
-        budget = budget_of(ratio, graph)
+        budget = budget_of(ratio, graph, single_arcs)
         starts = [each for each in all_starts if len(each.flips) <= budget]
         task = replace(largest, budget=budget, starts=tuple(each.flips for each in starts))
         proposal = propose(task if entry.built_in else _own_copy(task)) if budget else NOTHING
-        flips = verified(entry.name, proposal.proposed, task)
+        flips = verified(entry.name, proposal.proposed, task, single_arcs)
         info = AttackInfo(
             method=entry.name,
             threat=kind,
@@ -176,18 +181,24 @@ def attack_series(
             victim=aimed_at,
             possible=proposal.possible,
             levelled_off=proposal.levelled_off,
+            simple_view=graph.arcs is not None and not knows_arcs,
         )
-        _note_unspent(info, len(flips), graph)
+        _note_unspent(info, len(flips), edge_count(graph, single_arcs))
         new_x = None
         if isinstance(proposal.proposed, Injection):
             new_x = restored(proposal.proposed.x, scaling, graph)
         injected = 0 if new_x is None else len(new_x)
-        yield graph.perturbed(Perturbation(flips, info, injected), new_x)
+        yield graph.perturbed(Perturbation(flips, info, injected, single_arcs), new_x)
 
 
-def budget_of(ratio: float, graph: Graph) -> int:
+def edge_count(graph: Graph, single_arcs: bool) -> int:
+    """What a ratio is a fraction of: the undirected edges, or the arcs where a flip is one arc."""
+    return len(graph.arcs.pairs) if single_arcs and graph.arcs else graph.num_edges
+
+
+def budget_of(ratio: float, graph: Graph, single_arcs: bool = False) -> int:
     """⌊ratio · m⌋ for the ratio as written: in floating point 0.29 · 100 is below 29."""
-    return math.floor(Fraction(repr(ratio)) * graph.num_edges)
+    return math.floor(Fraction(repr(ratio)) * edge_count(graph, single_arcs))
 
 
 def require_clean(graph: Graph) -> None:
@@ -211,13 +222,13 @@ def _own_copy(task: AttackTask) -> AttackTask:
     return replace(task, graph=copy.deepcopy(task.graph), nodes=task.nodes.copy(), victim=victim)
 
 
-def _note_unspent(info: AttackInfo, made: int, graph: Graph) -> None:
+def _note_unspent(info: AttackInfo, made: int, edges: int) -> None:
     if made < info.budget:
         level = logging.WARNING if made < 0.95 * info.budget else logging.INFO
         message = "%s at ratio %g made %d of %d flips."
         log.log(level, message, info.method, info.ratio, made, info.budget)
     elif info.ratio > 0 and not info.budget:
-        log.warning("Ratio %g of %d edges is less than one flip.", info.ratio, graph.num_edges)
+        log.warning("Ratio %g of %d edges is less than one flip.", info.ratio, edges)
 
 
 def _without_test_labels(graph: Graph) -> Graph:

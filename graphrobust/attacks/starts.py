@@ -1,6 +1,7 @@
 """Earlier attacks whose flips a search goes on from."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,20 @@ def _perturbation_of(start: Graph, graph: Graph, largest: AttackTask) -> Perturb
             f"The start has flips outside the part of this inductive graph that {largest.threat} "
             f"reaches. Start from an attack with the threat {largest.threat}."
         )
+    if graph.directed and not made.single_arcs:
+        return replace(made, flips=_one_arc_each(made.flips, graph), single_arcs=True)
     return made
+
+
+def _one_arc_each(pairs: np.ndarray, graph: Graph) -> np.ndarray:
+    """Of each pair the arc that exists, if just one does, and else one into a test node."""
+    assert graph.arcs
+    backward = pairs[:, ::-1]
+    has_forward = graph.arcs.has(pairs)
+    has_backward = graph.arcs.has(backward)
+    starts_at_test_node = np.isin(pairs[:, 0], graph.split.test)
+    turned = np.where(has_forward == has_backward, starts_at_test_node, has_backward)
+    return np.where(turned[:, None], backward, pairs)
 
 
 def describe(start: Perturbation) -> str:

@@ -1,5 +1,7 @@
 """What an attacker uses in place of the model and the labels that it lacks."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
@@ -22,7 +24,8 @@ def surrogate_seed(task: AttackTask) -> int:
 def surrogate(task: AttackTask, device: torch.device) -> Model:
     """The attacker's own GCN, trained on the clean graph."""
     params = {"hidden": SURROGATE_HIDDEN}
-    trained = train(task.graph, "gcn", seed=surrogate_seed(task), params=params, device=device.type)
+    simple = replace(task.graph, arcs=None)
+    trained = train(simple, "gcn", seed=surrogate_seed(task), params=params, device=device.type)
     return restore_model(trained, device).requires_grad_(False)
 
 

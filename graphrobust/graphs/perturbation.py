@@ -17,7 +17,8 @@ class AttackInfo:
 
     `victim` is the digest of the checkpoint that an adaptive attack was aimed at. `possible`
     counts the flips of the budget that the graph had room for. `levelled_off` says whether a
-    search had stopped gaining.
+    search had stopped gaining. `simple_view` says that the graph has kept arcs, and that the
+    attack flipped pairs of its simple undirected view.
     """
 
     method: str
@@ -33,6 +34,7 @@ class AttackInfo:
     victim: str | None = None
     possible: int | None = None
     levelled_off: bool | None = None
+    simple_view: bool = False
 
 
 @dataclass(frozen=True, eq=False)

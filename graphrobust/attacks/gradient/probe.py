@@ -12,6 +12,8 @@ from graphrobust.attacks.gradient.relaxation import SoftFlips
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.metrics.metric import Metric
+from graphrobust.models.base import tensors_of
+from graphrobust.training.trainer import restore_model
 
 _SAMPLE = 20_000
 
@@ -22,6 +24,8 @@ def edge_gradient_size(task: AttackTask) -> float | None:
     It is taken on the edges and on a sample of non-edges, and the smaller counts: an attack must
     see both removals and additions. None if the model gives no gradient, and 0 if one is flat.
     """
+    if needs_kept_arcs(task):
+        return None
     with task.running() as device:
         objective = _margins(task, device)
         flips = SoftFlips.none(task.view.adjacency)
@@ -35,6 +39,8 @@ def edge_gradient_size(task: AttackTask) -> float | None:
 
 def feature_gradient_size(task: AttackTask) -> float | None:
     """The same by a feature, which is what node injection follows."""
+    if needs_kept_arcs(task):
+        return None
     with task.running() as device:
         objective = _margins(task, device)
         x = objective.x
@@ -44,6 +50,17 @@ def feature_gradient_size(task: AttackTask) -> float | None:
         gradient = gradient_of(replace(objective, x=varied)(adjacency), values)
     found = None if gradient is None else gradient.cpu().numpy()
     return float(abs(found).max(initial=0)) * len(objective.nodes) if _usable(found) else None
+
+
+def needs_kept_arcs(task: AttackTask) -> bool:
+    """Whether the victim is another model on the simple view, where gradients are taken."""
+    if task.victim is None or task.graph.arcs is None:
+        return False
+    with task.running() as device, torch.no_grad():
+        model = restore_model(task.victim, device)
+        on_arcs = model(model.prepare_view(task.view, device))
+        on_simple_view = model(model.prepare(*tensors_of(task.view, device)))
+    return not torch.allclose(on_arcs, on_simple_view, rtol=1e-4, atol=1e-5)
 
 
 def _margins(task: AttackTask, device: torch.device) -> Objective:

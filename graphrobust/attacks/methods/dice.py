@@ -1,8 +1,7 @@
 import numpy as np
 
-from graphrobust.attacks.methods.coin import Choices, coin_flips
+from graphrobust.attacks.methods.coin import Choices, coin_flips, flippable_edges
 from graphrobust.attacks.task import AttackTask
-from graphrobust.graphs.edges import edge_pairs
 from graphrobust.graphs.graph import UNLABELLED
 from graphrobust.graphs.pairs import PairSpace
 
@@ -22,8 +21,8 @@ def _choices(task: AttackTask) -> Choices:
     graph = task.graph
     usable = task.mask(task.nodes) & (graph.y != UNLABELLED)
     anchor = usable & task.mask(graph.split.test) if task.threat == "evasion" else usable
-    edges = edge_pairs(graph.adjacency)
+    edges = flippable_edges(graph)
     edges = edges[usable[edges].all(axis=1) & anchor[edges].any(axis=1)]
     same_class = graph.y[edges[:, 0]] == graph.y[edges[:, 1]]
     space = PairSpace.across(graph.y, np.flatnonzero(anchor), np.flatnonzero(usable & ~anchor))
-    return Choices(removable=edges[same_class], space=space, taken=edges[~same_class])
+    return Choices(edges[same_class], space, taken=edges[~same_class], directed=graph.directed)
