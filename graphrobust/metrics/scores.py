@@ -50,7 +50,7 @@ def roc_auc(logits: np.ndarray, labels: np.ndarray) -> float | None:
     """For two classes that both occur; ties count half."""
     if logits.shape[1] != 2 or labels.min() == labels.max():
         return None
-    ranking = logits[:, 1].astype(np.float64) - logits[:, 0]
+    ranking = log_odds(logits, 1)
     negatives, positives = np.sort(ranking[labels == 0]), ranking[labels == 1]
     beaten = np.searchsorted(negatives, positives, "left")
     beaten_or_tied = np.searchsorted(negatives, positives, "right")
