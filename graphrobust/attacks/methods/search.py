@@ -1,5 +1,6 @@
 import numpy as np
 
+from graphrobust.attacks.search import few
 from graphrobust.attacks.search.anneal import Annealer
 from graphrobust.attacks.search.fill import fill
 from graphrobust.attacks.search.goal import Goal
@@ -7,7 +8,7 @@ from graphrobust.attacks.search.ledger import Ledger
 from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.attacks.victim import Victim
 from graphrobust.graphs.edges import key_pairs
-from graphrobust.support.errors import NotApplicableError
+from graphrobust.support.errors import NotApplicableError, WorkError
 from graphrobust.support.progress import track
 
 
@@ -21,12 +22,17 @@ def search(task: AttackTask, *, passes: int, targets: str) -> Found:
     rng = task.rng()
     with task.running() as device, track(f"search, {task.budget:,} flips", passes) as advance:
         victim = Victim.of(task, device)
-        none = np.empty(0, np.int64)
-        goal = Goal(task.metric, nodes, task.view.y, victim.outputs(none))
-        ledger = Ledger(victim, goal, task.budget, advance)
-        ledger.outputs(none)
+        clean = victim.outputs(np.empty(0, np.int64))
+        if not np.isfinite(clean).all():
+            raise WorkError(
+                "The model gives values that are not finite. Check its weights and the features."
+            )
+        goal = Goal(task.metric, nodes, task.view.y, clean)
+        ledger = Ledger(victim, goal, clean, task.budget, advance)
         for start in task.starts:
             ledger.outputs(np.sort(victim.links.keys(np.searchsorted(task.nodes, start))))
+        if few.suits(ledger, passes):
+            few.try_small_sets(ledger, passes * 3 // 4)
         Annealer(ledger, rng).run(passes)
         levelled_off = ledger.levelled_off()
         fill(ledger, rng)

@@ -1,117 +1,140 @@
 """Simulated annealing over sets of flips, with many moves tested in each forward pass."""
 
+import math
+
 import numpy as np
 
-from graphrobust.attacks.search.credit import accepted, credits
-from graphrobust.attacks.search.forecast import Examples, Forecast, Forecaster
-from graphrobust.attacks.search.goal import Costs, margins, node_costs
+from graphrobust.attacks.search import settings
+from graphrobust.attacks.search.claims import Claims, claim_all
+from graphrobust.attacks.search.costs import margins, node_costs
+from graphrobust.attacks.search.credit import auction, credits, owners_of
+from graphrobust.attacks.search.forecast import OWN, Examples, Forecaster, examples_of
 from graphrobust.attacks.search.ledger import Ledger
 from graphrobust.attacks.search.links import Links
-from graphrobust.attacks.search.moves import Draw, Moves, State, claim_all, draw_moves
-from graphrobust.attacks.search.tune import P
+from graphrobust.attacks.search.moves import Moves, draw_moves
+from graphrobust.attacks.search.outlook import State
+from graphrobust.attacks.search.pools import Sampler, alike_nodes
+
+_ROUNDS_WITHOUT_EFFECT = 20  # after which a model is taken to ignore the edges
+_FILTERED_SHARE = 0.15  # of new edges without any effect, from which a filter is suspected
+S, S2 = [], []
 
 
 class Annealer:
+    """Goes on from the ledger's best flips.
+
+    A round runs the model on the graph as it stands, then a few times with moves on trial, and
+    once more with only the best of those. That last pass has few moves to confuse each other.
+    """
+
     def __init__(self, ledger: Ledger, rng: np.random.Generator) -> None:
-        self.ledger = ledger
-        self.rng = rng
-        self.clean = ledger.victim.links
-        self.flips = ledger.best
-        self.price = 0.0
-        scores = ledger.scores(self.flips[:0])
-        alone = ledger.scores(ledger.victim.edges, judge=False)
-        self.forecaster = Forecaster(self.clean, scores, alone)
+        self._ledger = ledger
+        self._rng = rng
+        self._settings = settings.SETTINGS
+        self._clean = ledger.victim.links
+        self._flips = ledger.best
+        self._price = 0.0  # of one flip, in cost
+        alone = ledger.scores_without_edges()
+        self._forecaster = Forecaster(self._clean, ledger.clean_scores, alone)
+        self._uses_edges = not np.array_equal(alone, ledger.clean_scores)
+        self._alike = np.empty((0, 1), np.int64)
+        self._added = self._filtered = 0
 
     def run(self, passes: int) -> None:
-        ledger, first = self.ledger, self.ledger.passes
-        while ledger.passes < passes - 1 and ledger.lowest > 0:
-            self._round((ledger.passes - first) / (passes - first))
-        ledger.outputs(self.flips)
+        """Until the ledger has counted about that many."""
+        ledger, first, rounds = self._ledger, self._ledger.passes, 0
+        while ledger.lowest > 0 and (self._uses_edges or rounds < _ROUNDS_WITHOUT_EFFECT):
+            self._round((ledger.passes - first) / max(passes - first, 1), passes - ledger.passes)
+            rounds += 1
+            if ledger.passes >= passes - 3:
+                break
+        ledger.outputs(self._flips)
 
-    def _round(self, progress: float) -> None:
-        """One pass on the graph as it stands, and then a few that try moves on it."""
-        ledger, rng, base = self.ledger, self.rng, self.flips
-        scores = ledger.scores(base)
-        costs = ledger.goal.costs(scores, P["tau0"] * (P["tau1"] / P["tau0"]) ** progress)
-        temperature = P["t0"] * (P["t1"] / P["t0"]) ** progress
-        flipped = Links.none(self.clean.nodes, self.clean.directed).toggled(base)
-        state = State(self.clean.toggled(base), flipped, scores, node_costs(costs, scores))
-        forecast = self.forecaster.on(state.graph)
-        target = max(len(base), int(np.ceil(ledger.budget * min(1, (progress + 1e-3) / P["ramp"]))))
-        target = min(target, ledger.budget)
-        taken = np.zeros(len(scores), np.int8)
-        examples = []
-        for draw in self._draws(state, costs, forecast):
-            moves = draw_moves(state, costs, forecast, draw, taken.copy(), rng)
+    def _round(self, progress: float, passes_left: int) -> None:
+        settings, budget = self._settings, self._ledger.budget
+        state = self._state(_between(*settings.softness, progress))
+        temperature = self._price * _between(*settings.temperature, progress)
+        # The budget opens gradually, so that the first flips are chosen at a high price.
+        opened = math.sqrt(min(1, (progress + 5 / max(passes_left, 5)) / settings.ramp))
+        room = max(math.ceil(opened * budget) - len(self._flips), 0)
+
+        moves, luck = self._shortlist(state, temperature, room)
+        if not len(luck):
+            self._price *= 0.9
+            return
+        tried = self._ledger.scores(self._with(moves))
+        owners = owners_of(state.graph, moves, 3)
+        credit = credits(owners, node_costs(state.costs, tried) - state.cost)
+        keep, price = auction(credit - luck, moves.spending, room)
+        self._price += 0.1 * (price - self._price)
+        self._flips = self._with(moves.only(keep))
+        S2.append((len(keep), keep.sum(), price, len(self._flips), self._ledger.lowest))
+
+    def _state(self, softness: float) -> State:
+        scores = self._ledger.scores(self._flips)
+        graph = self._clean.toggled(self._flips)
+        flipped = Links.none(graph.nodes, graph.directed).toggled(self._flips)
+        costs = self._ledger.goal.costs(scores, softness)
+        leads, rivals = margins(scores, costs.labels)
+        cost = node_costs(costs, scores)
+        return State(graph, flipped, scores, leads, rivals, costs, cost, self._forecaster.on(graph))
+
+    def _shortlist(self, state: State, temperature: float, room: int) -> tuple[Moves, np.ndarray]:
+        """The moves that did well on trial, and the luck that annealing grants to each."""
+        settings, price = self._settings, self._price
+        sampler = Sampler(state, settings, self._rng)
+        pools = sampler.pools(self._alike)
+        marks = np.zeros(state.graph.nodes, np.int8)
+        taken = Claims(marks, state.costs.weights > 0, settings.closeness)
+        listed, lucks, examples = [], [], []
+        for _ in range(settings.trials):
+            attempts = sampler.attempts(price, self._ledger.budget)
+            moves = draw_moves(state, pools, attempts, taken._replace(marks=marks.copy()), settings)
             if not len(moves.keys):
+                listed.append(moves)
+                lucks.append(np.empty(0))
                 continue
-            tried = ledger.scores(np.setxor1d(base, moves.keys, assume_unique=True), judge=False)
-            credit = credits(state.graph, moves, node_costs(costs, tried) - state.cost, P["hops"])
-            credit -= temperature * self.price * rng.exponential(size=len(credit))
-            spent = np.bincount(moves.move, moves.spent)
-            keep, price = accepted(credit, spent, target - len(self.flips))
-            self.price += 0.05 * (price - self.price)
-            kept = keep[moves.move]
-            self.flips = np.setxor1d(self.flips, moves.keys[kept], assume_unique=True)
-            ends = np.concatenate([moves.centres[kept], moves.entries[kept] >> 1])
-            claim_all(state.graph, costs.weights, taken, ends, P["share"])
-            examples.append(_examples(moves, state, tried))
+            tried = self._ledger.scores(self._with(moves), judge=len(moves.keys) < 10)
+            owners = owners_of(state.graph, moves, 2)
+            credit = credits(owners, node_costs(state.costs, tried) - state.cost)
+            luck = temperature * self._rng.exponential(size=len(credit))
+            spending = moves.spending
+            good = credit - luck + price * (spending - settings.leniency) < 0
+            good |= auction(credit - luck, spending, room)[0]
+            listed.append(moves.only(good))
+            lucks.append(luck[good])
+            claim_all(taken, state.graph, listed[-1].ends)
+            examples.append(_examples(state, moves, tried - state.scores, owners))
+            self._uses_edges = self._uses_edges or bool(credit.any())
+            S.append((len(good), good.sum()))
         if examples:
-            self.forecaster.learn(forecast, Examples(*map(np.concatenate, zip(*examples))))
+            self._learn(state, Examples(*map(np.concatenate, zip(*examples, strict=True))))
+        return Moves.joined(listed), np.concatenate(lucks)
 
-    def _draws(self, state: State, costs: Costs, forecast: Forecast) -> list[Draw]:
-        rng, nodes, trials = self.rng, self.clean.nodes, P["trials"]
-        leads, rivals = margins(state.scores, costs.labels)
-        ease = (np.diff(state.graph.starts) + 1.0) ** -P["power"]
-        standing = np.where(leads > 0, 1, P["fallen"]) * costs.weights
-        attempts = max(int(P["attempts"] * nodes), 8)
-        undoing = min(int(attempts * (P["drop"] + P["rewire"])), 2 * len(state.flipped.entries))
-        partners = _sample((standing + 0.1 * standing.mean()) * ease, nodes, rng)
-        centres = _sample((standing + 0.02 * standing.mean()) * ease, trials * attempts, rng)
-        loud = forecast.sends[-1] * forecast.voice[0][:, None]
-        count = min(nodes, max(64, nodes // 40))
-        elite = np.argpartition(-loud.T, count - 1, axis=1)[:, :count]
-        elite = np.ascontiguousarray(rng.permuted(elite, axis=1))
-        owners = np.repeat(np.arange(nodes), np.diff(state.flipped.starts))
-        draws = []
-        for own in centres.reshape(trials, attempts):
-            undone = np.full(attempts, -1)
-            if undoing:
-                at = rng.choice(attempts, undoing, replace=False)
-                which = rng.integers(len(owners), size=undoing)
-                own[at], undone[at] = owners[which], state.flipped.entries[which]
-            draws.append(
-                Draw(
-                    own,
-                    undone,
-                    partners,
-                    elite,
-                    rivals,
-                    P["tries"],
-                    self.ledger.budget,
-                    self.price,
-                    P["drop"] / (P["drop"] + P["rewire"]),
-                    P["share"],
-                    P["many"],
-                    P["screen"],
-                    P["remove"],
-                    P["elite"],
-                )
-            )
-        return draws
+    def _learn(self, state: State, examples: Examples) -> None:
+        self._forecaster.learn(state.forecast, examples, self._settings.learning_rate)
+        if len(self._alike) or self._added > 2000:
+            return
+        moved = abs(examples.changes[:, OWN]).max(axis=1)
+        self._added += len(moved)
+        self._filtered += np.count_nonzero(moved <= 0.02 * moved.mean()) if len(moved) else 0
+        if self._uses_edges and self._filtered > _FILTERED_SHARE * self._added > 50:
+            classes = self._ledger.clean_scores.argmax(axis=1)
+            self._alike = alike_nodes(self._ledger.victim.view.x, classes, self._rng)
+
+    def _with(self, moves: Moves) -> np.ndarray:
+        return np.setxor1d(self._flips, moves.keys, assume_unique=True)
 
 
-def _sample(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Nodes in a random order, each about as often as its weight says."""
-    bounds = np.cumsum(weights)
-    copies = np.diff((bounds * (count / bounds[-1]) + rng.random()).astype(np.int64), prepend=0)
-    return rng.permutation(np.resize(np.repeat(np.arange(len(weights)), copies), count))
+def _between(first: float, last: float, progress: float) -> float:
+    return first * (last / first) ** progress
 
 
-def _examples(moves: Moves, state: State, tried: np.ndarray) -> Examples:
-    single = np.bincount(moves.move)[moves.move] == 1
+def _examples(state: State, moves: Moves, moved: np.ndarray, owners: np.ndarray) -> Examples:
+    """From both ends of each new edge, except from centres that had other flips too."""
+    added = moves.signs > 0
+    lone = added & (np.bincount(moves.move)[moves.move] == 1)
     backwards = 2 * moves.centres + ((moves.entries & 1) ^ state.graph.directed)
-    nodes = np.concatenate([moves.centres[single], moves.entries >> 1])
-    entries = np.concatenate([moves.entries[single], backwards])
-    signs = np.concatenate([moves.signs[single], moves.signs])
-    return Examples(nodes, entries, signs, tried.take(nodes, 0) - state.scores.take(nodes, 0))
+    nodes = np.concatenate([moves.centres[lone], moves.entries[added] >> 1])
+    entries = np.concatenate([moves.entries[lone], backwards[added]])
+    return examples_of(state.graph, state.forecast, nodes, entries, moved, owners)

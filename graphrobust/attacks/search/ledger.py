@@ -1,35 +1,45 @@
 """The search's account of its forward passes and of the best flips that it has seen."""
 
-from collections.abc import Callable
+import logging
 
 import numpy as np
 
 from graphrobust.attacks.search.goal import Goal
 from graphrobust.attacks.victim import Victim
+from graphrobust.support.progress import Advance
+
+log = logging.getLogger(__name__)
 
 _LEVEL_SHARE = 0.02  # of the whole drop
 
 
 class Ledger:
-    """Any flips within the budget that are run through `outputs` can become the result."""
+    """Any flips within the budget that are run through `outputs` can become the result.
+
+    They are judged by the metric itself, and among equals the most flips win.
+    """
 
     def __init__(
-        self, victim: Victim, goal: Goal, budget: int, advance: Callable[[int], None]
+        self, victim: Victim, goal: Goal, clean: np.ndarray, budget: int, advance: Advance
     ) -> None:
+        """`clean` has the model's outputs without any flip."""
         self.victim = victim
         self.goal = goal
         self.budget = budget
-        self.passes = 0
+        self.clean_scores = goal.scores(clean)
+        self.passes = 1
         self.best = np.empty(0, np.int64)
-        self.lowest = np.inf
-        self._records: list[tuple[int, float]] = []
+        self.lowest = goal.value(clean)
+        self._records = [(0, self.lowest)]
         self._advance = advance
+        advance(1)
 
     def outputs(self, flips: np.ndarray, *, judge: bool = True) -> np.ndarray:
+        """For sorted keys."""
         outputs = self.victim.outputs(flips)
         self.passes += 1
         self._advance(1)
-        if judge and len(flips) <= self.budget:
+        if judge and len(flips) <= self.budget and np.isfinite(outputs).all():
             value = self.goal.value(outputs)
             if value < self.lowest:
                 self._records.append((self.passes, value))
@@ -40,8 +50,17 @@ class Ledger:
     def scores(self, flips: np.ndarray, *, judge: bool = True) -> np.ndarray:
         return self.goal.scores(self.outputs(flips, judge=judge))
 
+    def scores_without_edges(self) -> np.ndarray:
+        """Only a hint for the forecast, so the clean scores serve for a model that needs edges."""
+        try:
+            outputs = self.outputs(self.victim.edges, judge=False)
+        except Exception:
+            log.debug("The model cannot run without edges.", exc_info=True)
+            return self.clean_scores
+        return self.goal.scores(outputs) if np.isfinite(outputs).all() else self.clean_scores
+
     def levelled_off(self) -> bool:
         """Whether the last fifth of the passes gave little of the whole drop."""
-        clean = self._records[0][1]
-        earlier = min([clean, *(value for at, value in self._records if at <= 0.8 * self.passes)])
+        _, clean = self._records[0]
+        earlier = min(value for at, value in self._records if at <= 0.8 * self.passes)
         return self.lowest == 0 or earlier - self.lowest <= _LEVEL_SHARE * (clean - self.lowest)

@@ -6,7 +6,8 @@ A flip is an integer key, source · n + target. Without directions the source is
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+
+from graphrobust.attacks.search.compiled import compiled, inner
 
 
 class Links(NamedTuple):
@@ -46,7 +47,7 @@ class Links(NamedTuple):
         return Links(starts, entries, self.directed)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _merged(
     starts: np.ndarray, entries: np.ndarray, changes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -76,7 +77,7 @@ def _merged(
     return new_starts, merged[:size]
 
 
-@njit(cache=True, nogil=True)
+@inner
 def has(links: Links, node: int, entry: int) -> bool:
     low, high = links.starts[node], links.starts[node + 1]
     while low < high:
@@ -90,9 +91,15 @@ def has(links: Links, node: int, entry: int) -> bool:
     return False
 
 
-@njit(cache=True, nogil=True)
+@inner
 def key_of(links: Links, node: int, entry: int) -> int:
     other = entry >> 1
     incoming = entry & 1 == 1 if links.directed else other < node
     nodes = len(links.starts) - 1
     return other * nodes + node if incoming else node * nodes + other
+
+
+@inner
+def reverse(links: Links, node: int, entry: int) -> int:
+    """The same edge as an entry of its other end."""
+    return 2 * node + ((entry & 1) ^ links.directed)

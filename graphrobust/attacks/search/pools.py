@@ -1,0 +1,108 @@
+"""Which nodes a round's moves are drawn from."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from graphrobust.attacks.search.compiled import inner
+from graphrobust.attacks.search.forecast import OWN
+from graphrobust.attacks.search.outlook import State
+from graphrobust.attacks.search.settings import Settings
+from graphrobust.graphs.graph import Features
+
+_ALIKE = 48  # partners with like features, for each node
+_COMPARED = 4096  # the nodes that they are chosen from
+
+
+class Pools(NamedTuple):
+    """Partners for anyone, a row of `loud` ones for each class, and of `alike` ones for each node.
+
+    `alike` has no rows unless the model seems to filter its edges.
+    """
+
+    partners: np.ndarray
+    loud: np.ndarray
+    alike: np.ndarray
+
+
+class Attempts(NamedTuple):
+    """The centres to try in one pass. Each begins by undoing the entry `undone`, unless it is −1.
+
+    `dice` is the state of `random_share`.
+    """
+
+    centres: np.ndarray
+    undone: np.ndarray
+    dice: np.ndarray
+    price: float
+    budget: int
+
+
+class Sampler:
+    """Favours nodes that count, are still right and have few edges, since those fall cheaply."""
+
+    def __init__(self, state: State, settings: Settings, rng: np.random.Generator) -> None:
+        self._state = state
+        self._rng = rng
+        graph, weights = state.graph, state.costs.weights
+        nodes = graph.nodes
+        standing = np.where(state.leads > 0, 1, settings.fallen) * weights
+        ease = (np.diff(graph.starts) + 1.0) ** -settings.ease
+        beside = np.diff(
+            np.append(0, np.cumsum((standing * ease)[graph.entries >> 1]))[graph.starts]
+        )
+        self._as_partner = (standing + 0.1 * standing.mean()) * ease
+        self._as_centre = np.cumsum((standing + 0.2 * beside + 0.01 * standing.mean()) * ease)
+        self._flipped = np.repeat(np.arange(nodes), np.diff(state.flipped.starts))
+
+        count = max(int(settings.attempts * nodes), 8)
+        self._undoing = min(int(count * settings.undo_share), 2 * len(self._flipped))
+        self._adding = min(count - self._undoing, 8 * np.count_nonzero(weights))
+
+    def pools(self, alike: np.ndarray) -> Pools:
+        forecast, nodes = self._state.forecast, self._state.graph.nodes
+        loudness = forecast.sends[-1, :, OWN].T * forecast.voice[0]
+        count = min(max(64, nodes // 40), nodes // 3 + 1)
+        loud = np.argpartition(-loudness, count - 1, axis=1)[:, :count]
+        partners = self._drawn(np.cumsum(self._as_partner), max(nodes, 256))
+        loud = np.ascontiguousarray(self._rng.permuted(loud, axis=1))
+        return Pools(self._rng.permutation(partners), loud, alike)
+
+    def attempts(self, price: float, budget: int) -> Attempts:
+        rng = self._rng
+        undoing = rng.integers(max(len(self._flipped), 1), size=self._undoing)
+        adding = self._drawn(self._as_centre, self._adding)
+        centres = np.concatenate([self._flipped[undoing], adding])
+        undone = np.concatenate([self._state.flipped.entries[undoing], np.full(len(adding), -1)])
+        order = rng.permutation(len(centres))
+        dice = rng.integers(2**63, size=1, dtype=np.uint64)
+        return Attempts(centres[order], undone[order], dice, price, budget)
+
+    def _drawn(self, cumulative: np.ndarray, count: int) -> np.ndarray:
+        """Ascending nodes, each about as often as its weight says."""
+        points = (np.arange(count) + self._rng.random(count)) * (cumulative[-1] / count)
+        return np.searchsorted(cumulative, points).clip(max=len(cumulative) - 1)
+
+
+@inner
+def random_share(dice: np.ndarray) -> float:
+    """Uniform in [0, 1), from Knuth's linear congruential generator."""
+    dice[0] = dice[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+    return (dice[0] >> np.uint64(11)) / 2.0**53
+
+
+def alike_nodes(x: Features, classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """For each node, those of other classes whose features have the highest cosine with its own."""
+    from sklearn.preprocessing import normalize
+
+    unit, nodes = normalize(x), len(classes)
+    count = min(_ALIKE, nodes // 4 + 1)
+    alike = np.empty((nodes, count), np.int64)
+    for block in np.array_split(np.arange(nodes), nodes // 512 + 1):
+        others = rng.choice(nodes, min(nodes, _COMPARED), replace=False)
+        cosines = unit[block] @ unit[others].T
+        cosines = cosines.toarray() if sparse.issparse(cosines) else cosines
+        cosines[classes[block, None] == classes[others]] = -2
+        alike[block] = others[np.argpartition(-cosines, count - 1, axis=1)[:, :count]]
+    return alike
