@@ -1,9 +1,10 @@
 """What an attack is given."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -11,10 +12,12 @@ from graphrobust.compute.runtime import running_on
 from graphrobust.graphs.graph import Graph, Phase, Threat
 from graphrobust.graphs.views import View, view
 from graphrobust.metrics.metric import Metric
+from graphrobust.support.errors import InputError
 
 if TYPE_CHECKING:
     import torch
 
+    from graphrobust.attacks.victim import Victim
     from graphrobust.training.checkpoint import TrainedModel
 
 
@@ -38,7 +41,30 @@ def attacked_phase(threat: Threat) -> Phase:
 
 @dataclass(frozen=True, eq=False)
 class AttackTask:
-    """Propose at most `budget` flips among `nodes`, which is all of them unless the split is inductive."""
+    """What an attack function is given. It proposes at most `budget` flips among `nodes`.
+
+    Attributes:
+        graph: The clean graph. Labels outside the training and validation sets are -1, unless
+            the attack has declared that it knows them.
+        budget: The most flips that the attack may return.
+        threat: "evasion" or "poisoning".
+        nodes: The ascending nodes that a flip may join: all, unless the split is inductive.
+        seed: The whole number behind `rng`.
+        device: "auto" (the default), "cpu" or "cuda".
+        threads: The number of CPU threads. The default, None, is torch's.
+        victim: The trained model that the attack is aimed at. The default is None.
+        starts: Earlier attacks' flips to go on from, each k × 2. By default there are none.
+        metric: What the attack should lower. The default is accuracy.
+        single_arcs: Whether a flip is one arc, (source, target), of a directed graph. By default
+            it is a pair of nodes in any order.
+
+    Example:
+        >>> def star(task):
+        ...     return [(0, node) for node in range(1, task.budget + 1)]
+        >>> graph = graphrobust.generate(nodes=100, features=8, seed=1)
+        >>> graphrobust.attack(graph, star, ratio=0.01).perturbation.flips.tolist()
+        [[0, 1], [0, 2]]
+    """
 
     graph: Graph
     budget: int
@@ -50,6 +76,7 @@ class AttackTask:
     victim: "TrainedModel | None" = None
     starts: tuple[np.ndarray, ...] = ()
     metric: Metric = Metric()  # noqa: RUF009 (frozen)
+    single_arcs: bool = False
 
     @cached_property
     def view(self) -> View:
@@ -66,10 +93,144 @@ class AttackTask:
         return running_on(self.device, self.threads, self.seed)
 
     def rng(self, stream: int = 0) -> np.random.Generator:
-        """A fresh generator, independent of other streams and of the graph that the same seed drew."""
+        """A fresh generator that depends only on the task's seed and on `stream`.
+
+        It is independent of other streams, and of the graph that the same seed drew.
+
+        Args:
+            stream: A whole number that names the stream. The default is 0.
+
+        Example:
+            >>> graph = graphrobust.generate(nodes=100, features=8, seed=1)
+            >>> task = graphrobust.AttackTask(graph, 5, "evasion", graph.split.test, seed=1)
+            >>> task.rng().random() == task.rng().random() != task.rng(1).random()
+            True
+        """
         return np.random.default_rng([self.seed, stream, *b"attack"])
 
     def mask(self, nodes: np.ndarray) -> np.ndarray:
         mask = np.zeros(self.graph.num_nodes, dtype=bool)
         mask[nodes] = True
         return mask
+
+    def scores(self, flips: Any = ()) -> np.ndarray:
+        """Run the victim on the graph with these flips. Without a victim, a GCN stands in.
+
+        Args:
+            flips: Distinct pairs of `nodes`, k × 2. They may exceed the budget. The default is
+                none, which gives the scores on the clean graph.
+
+        Returns:
+            The model's outputs, with a row for each node of the graph and a column for each
+            class. A node outside `nodes` has NaN.
+
+        Example:
+            >>> def worst_of_ten(task):
+            ...     clean = task.scores().argmax(axis=1)
+            ...     tries = [task.rng(k).choice(100, (task.budget, 2), False) for k in range(10)]
+            ...     return min(tries, key=lambda each: sum(task.scores(each).argmax(1) == clean))
+            >>> worst_of_ten.aim = "adaptive"
+            >>> graph = graphrobust.generate(nodes=100, features=8, seed=1)
+            >>> model = graphrobust.train(graph, "gcn", params={"epochs": 20})
+            >>> attacked = graphrobust.attack(graph, worst_of_ten, ratio=0.1, victim=model)
+            >>> attacked.perturbation.attack.aim
+            'adaptive'
+        """
+        with self.running():
+            outputs = self._victim.outputs(self._flip_keys(flips))
+        scores = np.full((self.graph.num_nodes, outputs.shape[1]), np.nan, np.float32)
+        scores[self.nodes] = outputs
+        return scores
+
+    def edge_gradients(
+        self,
+        flips: Any,
+        pairs: Any,
+        loss: "Callable[[torch.Tensor], torch.Tensor] | None" = None,
+    ) -> np.ndarray | None:
+        """The gradient of a loss by each pair's edge weight, on the graph with these flips.
+
+        A pair without an edge has the weight 0. So a positive gradient speaks for adding an edge,
+        and a negative one for removing it. For a PyG module that takes no `edge_weight`, the
+        weight multiplies the edge's messages. The pairs then count in the layers' degrees and
+        means, so ask for few at each node.
+
+        Args:
+            flips: Distinct pairs of `nodes`, k × 2, as for `scores`.
+            pairs: The pairs of `nodes` to differentiate by, p × 2, with or without an edge.
+            loss: A function from a tensor like `scores(flips)` to a scalar tensor. The default
+                rises as the test nodes' metric falls. For labels that the task does not know, it
+                uses the predictions on the clean graph.
+
+        Returns:
+            A number for each pair, or None if the model gives no finite gradient for its edges.
+
+        Example:
+            >>> def steepest(task):
+            ...     pairs = task.rng().choice(100, (50, 2), replace=False)
+            ...     signs = 1 - 2 * task.graph.adjacency[pairs[:, 0], pairs[:, 1]]
+            ...     gains = signs * task.edge_gradients([], pairs)
+            ...     return pairs[gains.argsort()[-task.budget :]]
+            >>> steepest.aim = "adaptive"
+            >>> graph = graphrobust.generate(nodes=100, features=8, seed=1)
+            >>> model = graphrobust.train(graph, "gcn", params={"epochs": 20})
+            >>> attacked = graphrobust.attack(graph, steepest, ratio=0.1, victim=model)
+            >>> len(attacked.perturbation.flips) == graph.num_edges // 10
+            True
+        """
+        import torch
+
+        def own_loss(outputs: torch.Tensor) -> torch.Tensor:
+            assert loss is not None
+            scores = outputs.new_full((self.graph.num_nodes, outputs.shape[1]), torch.nan)
+            nodes = torch.as_tensor(self.nodes, device=outputs.device)
+            return loss(scores.index_copy(0, nodes, outputs))
+
+        with self.running():
+            keys = self._keys("pairs", pairs)
+            loss_of = self._default_loss if loss is None else own_loss
+            return self._victim.gradients(self._flip_keys(flips), keys, loss_of)
+
+    @cached_property
+    def _victim(self) -> "Victim":
+        from graphrobust.attacks.victim import Victim
+
+        with self.running() as device:
+            return Victim.of(self, device)
+
+    @cached_property
+    def _default_loss(self) -> "Callable[[torch.Tensor], torch.Tensor]":
+        import torch
+
+        from graphrobust.attacks.surrogate import assumed_labels
+        from graphrobust.metrics.pursuit import attack_loss
+
+        device = self._victim.device
+        tests = self.positions("test")  # none when an inductive split is poisoned
+        scored = tests if len(tests) else self.positions("all")
+        labels = assumed_labels(self, self._victim.model, device)[scored]
+        rows, wanted = (torch.as_tensor(each, device=device) for each in (scored, labels))
+        return lambda outputs: attack_loss(self.metric, "probability-margin", outputs[rows], wanted)
+
+    def _flip_keys(self, flips: Any) -> np.ndarray:
+        keys = np.sort(self._keys("flips", flips))
+        if (keys[1:] == keys[:-1]).any():
+            raise InputError("The flips have the same pair twice. List each one once.")
+        return keys
+
+    def _keys(self, name: str, given: Any) -> np.ndarray:
+        """The victim's keys for pairs in the graph's own numbering."""
+        pairs = np.asarray(given)
+        if not pairs.size:
+            return np.empty(0, np.int64)
+        if pairs.ndim != 2 or pairs.shape[1] != 2 or pairs.dtype.kind not in "iu":
+            raise InputError(
+                f"The {name} are {pairs.dtype} of shape {pairs.shape}. Give k × 2 node numbers."
+            )
+        positions = np.searchsorted(self.nodes, pairs)
+        strangers = pairs[self.nodes.take(positions, mode="clip") != pairs]
+        if len(strangers):
+            raise InputError(f"The {name} have node {strangers[0]}. Use only those of task.nodes.")
+        if (pairs[:, 0] == pairs[:, 1]).any():
+            raise InputError(f"The {name} have a loop. Join two different nodes.")
+        return self._victim.links.keys(positions)

@@ -1,56 +1,118 @@
 """The model under attack, as a function from a set of flips to its outputs."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from graphrobust.attacks.search.links import Links
+from graphrobust.attacks.surrogate import surrogate
+from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.sparse import Pattern, SparseMatrix
-from graphrobust.graphs.edges import edge_keys
+from graphrobust.graphs.edges import contains, distinct, edge_keys, key_pairs, pair_keys
 from graphrobust.graphs.views import View
 from graphrobust.models.base import Model, node_features
 from graphrobust.models.layers import Linear
 from graphrobust.models.mlp import MLP
+from graphrobust.models.user import UserModel
 from graphrobust.training.trainer import restore_model
-
-if TYPE_CHECKING:
-    from graphrobust.attacks.task import AttackTask
 
 
 class Victim:
-    """Nodes are numbered as in the view, and flips are distinct keys of `links`."""
+    """Nodes are numbered as in the view, and flips are distinct keys of `links`.
 
-    def __init__(self, model: Model, view: View, device: torch.device) -> None:
+    `edges` has the sorted keys of the clean graph's own edges.
+    """
+
+    def __init__(
+        self, model: Model, view: View, device: torch.device, single_arcs: bool = False
+    ) -> None:
         self.model = model
         self.view = view
         self.device = device
-        self.x = node_features(view.x, device)
-        self.edges = edge_keys(view.adjacency)
-        self.links = Links.none(len(view.y), directed=False).toggled(self.edges)
-        for layer in model.modules():
-            if isinstance(layer, Linear | MLP):
-                layer.forward = _once_for(self.x, layer.forward)  # type: ignore[method-assign]
+        self._x = node_features(view.x, device)
+        empty = Links.none(len(view.y), directed=single_arcs)
+        if single_arcs:
+            assert view.arcs is not None
+            self.edges = empty.keys(view.arcs.pairs)
+        else:
+            self.edges = edge_keys(view.adjacency)
+        self.links = empty.toggled(self.edges)
+        if not isinstance(model, UserModel):
+            for layer in model.modules():
+                if isinstance(layer, Linear | MLP):
+                    layer.forward = _once_for(self._x, layer.forward)  # type: ignore[method-assign]
 
     @staticmethod
-    def of(task: "AttackTask", device: torch.device) -> "Victim":
+    def of(task: AttackTask, device: torch.device) -> "Victim":
         """The task's victim, or for want of one the attacker's own GCN."""
-        from graphrobust.attacks.gradient.objective import surrogate
-
         if task.victim is None:
-            return Victim(surrogate(task, device), task.view, device)
-        return Victim(restore_model(task.victim, device).requires_grad_(False), task.view, device)
+            model = surrogate(task, device)
+        else:
+            model = restore_model(task.victim, device).requires_grad_(False)
+        return Victim(model, task.view, device, task.single_arcs)
 
     @torch.no_grad()
     def outputs(self, flips: np.ndarray) -> np.ndarray:
-        links = self.links.toggled(flips)
-        starts = torch.as_tensor(links.starts.astype(np.int32), device=self.device)
-        neighbours = torch.as_tensor(links.entries >> 1, device=self.device)
-        ones = torch.ones(len(neighbours), device=self.device)
-        adjacency = SparseMatrix(Pattern(starts, neighbours, links.nodes), ones, symmetric=True)
-        return self.model(self.model.prepare(self.x, adjacency)).float().cpu().numpy()
+        return self.model(self._prepared(flips)).float().cpu().numpy()
+
+    def gradients(
+        self, flips: np.ndarray, pairs: np.ndarray, loss_of: Callable[[Tensor], Tensor]
+    ) -> np.ndarray | None:
+        """Of a loss of the outputs, by a factor on each pair's edge: 1 if it is there, else 0."""
+        model, nodes = self.model, self.links.nodes
+        present = np.setxor1d(self.edges, flips)
+        if self.links.directed and not model.uses_arcs:  # it sees either arc as the same edge
+            present, pairs = (pair_keys(key_pairs(keys, nodes), nodes) for keys in (present, pairs))
+            present = distinct(present)
+        wanted, places = np.unique(pairs, return_inverse=True)
+        there = contains(present, wanted)
+        factors = torch.tensor(there, dtype=torch.float32, device=self.device, requires_grad=True)
+        with torch.enable_grad():
+            outputs = self._scaled(flips, wanted[~there], wanted, factors)
+            loss = loss_of(outputs)
+        if not loss.requires_grad:
+            return None
+        (gradient,) = torch.autograd.grad(loss, factors, allow_unused=True)
+        if gradient is None or not gradient.isfinite().all():
+            return None
+        return gradient.cpu().numpy()[places]
+
+    def _scaled(
+        self, flips: np.ndarray, absent: np.ndarray, keys: np.ndarray, factors: Tensor
+    ) -> Tensor:
+        """The outputs with the `absent` edges put in, and those of `keys` times their factors."""
+        model, widened = self.model, np.setxor1d(flips, absent)
+        if not isinstance(model, UserModel):
+            adjacency = self._adjacency(widened)
+            ends = torch.stack([adjacency.pattern.rows, adjacency.pattern.indices])
+            values = _for_each_edge(ends, Links.none(self.links.nodes, False), keys, factors)
+            prepare = model.preparer_near(self._adjacency(flips))
+            return model(prepare(self._x, adjacency.with_values(values, symmetric=True)))
+        inputs = self._prepared(widened)
+        values = _for_each_edge(inputs.edge_index, self.links, keys, factors)
+        if model.takes_weights:
+            return model(replace(inputs, edge_weight=inputs.weights() * values))
+        with _messages_scaled(model.module, values, inputs.edge_index):
+            return model(inputs)
+
+    def _prepared(self, flips: np.ndarray) -> Any:
+        adjacency, arcs = self._adjacency(flips), self.view.arcs
+        if arcs is None or not isinstance(self.model, UserModel):
+            return self.model.prepare(self._x, adjacency)
+        flipped = arcs.flipped(key_pairs(flips, self.links.nodes), single=self.links.directed)
+        return self.model.prepare(self._x, adjacency, flipped)
+
+    def _adjacency(self, flips: np.ndarray) -> SparseMatrix:
+        starts, neighbours = self.links.toggled(flips).simple()
+        indptr = torch.as_tensor(starts.astype(np.int32), device=self.device)
+        indices = torch.as_tensor(neighbours, device=self.device)
+        ones = torch.ones(len(indices), device=self.device)
+        return SparseMatrix(Pattern(indptr, indices, self.links.nodes), ones, symmetric=True)
 
 
 def _once_for(features: Any, forward: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -65,3 +127,23 @@ def _once_for(features: Any, forward: Callable[..., Tensor]) -> Callable[..., Te
         return results[options].clone()  # the next layer may work in place
 
     return remembering
+
+
+def _for_each_edge(edge_index: Tensor, links: Links, keys: np.ndarray, factors: Tensor) -> Tensor:
+    """The factor of its key among the sorted `keys`, or 1."""
+    own = links.keys(edge_index.T.cpu().numpy())
+    places = np.where(contains(keys, own), np.searchsorted(keys, own), len(keys))
+    padded = torch.cat([factors, factors.new_ones(1)])
+    return padded[torch.as_tensor(places, device=factors.device)]
+
+
+@contextmanager
+def _messages_scaled(module: nn.Module, factors: Tensor, edge_index: Tensor) -> Iterator[None]:
+    """PyG's layers multiply each edge's message by its factor, as they do for an explainer."""
+    from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
+
+    set_masks(module, factors, edge_index, apply_sigmoid=False)
+    try:
+        yield
+    finally:
+        clear_masks(module)

@@ -5,6 +5,7 @@ from graphrobust.attacks.search.anneal import Annealer
 from graphrobust.attacks.search.fill import fill
 from graphrobust.attacks.search.goal import Goal
 from graphrobust.attacks.search.ledger import Ledger
+from graphrobust.attacks.surrogate import assumed_labels
 from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.attacks.victim import Victim
 from graphrobust.graphs.edges import key_pairs
@@ -27,7 +28,7 @@ def search(task: AttackTask, *, passes: int, targets: str) -> Found:
             raise WorkError(
                 "The model gives values that are not finite. Check its weights and the features."
             )
-        goal = Goal(task.metric, nodes, task.view.y, clean)
+        goal = Goal(task.metric, nodes, assumed_labels(task, victim.model, device), clean)
         ledger = Ledger(victim, goal, clean, task.budget, advance)
         for start in task.starts:
             ledger.outputs(np.sort(victim.links.keys(np.searchsorted(task.nodes, start))))

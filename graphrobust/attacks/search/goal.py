@@ -6,7 +6,6 @@ import numpy as np
 from scipy.special import logit
 
 from graphrobust.attacks.search.costs import RANKINGS, Costs, costs_for, margins
-from graphrobust.graphs.graph import UNLABELLED
 from graphrobust.metrics.metric import OF_ONE_CLASS, Metric
 from graphrobust.metrics.scores import are_probabilities
 
@@ -18,16 +17,16 @@ _FAR = 100.0  # a score that no move can be hoped to overcome
 
 
 class Goal:
-    """The metric of `nodes`. Where `known` has no label, the clean prediction stands in for it.
+    """The metric of `nodes`, given each node's label in `truth` and the `clean` outputs.
 
     A metric of one class is read as a task of two: `labels` are then 1 for that class and else 0.
     """
 
     def __init__(
-        self, metric: Metric, nodes: np.ndarray, known: np.ndarray, clean: np.ndarray
+        self, metric: Metric, nodes: np.ndarray, truth: np.ndarray, clean: np.ndarray
     ) -> None:
         self.nodes = nodes
-        self._truth = np.where(known == UNLABELLED, _predictions(metric, clean), known)[nodes]
+        self._truth = truth[nodes]
         if metric.score(clean[nodes], self._truth) is None:
             log.warning(
                 "The labels that the search knows leave %s undefined, so it lowers the accuracy.",
@@ -105,15 +104,6 @@ class Goal:
         if self._positive is not None and (self._positive == 0 or self._metric.threshold):
             order = order[::-1]
         return _TIE * order / (classes - 1)
-
-
-def _predictions(metric: Metric, outputs: np.ndarray) -> np.ndarray:
-    if metric.name not in OF_ONE_CLASS or metric.threshold is None:
-        return outputs.argmax(axis=1)
-    assert metric.positive is not None
-    others = outputs.astype(np.float64)
-    others[:, metric.positive] = -np.inf
-    return np.where(metric.flagged(outputs), metric.positive, others.argmax(axis=1))
 
 
 def _least_probability(outputs: np.ndarray) -> float | None:

@@ -46,6 +46,15 @@ class Links(NamedTuple):
         starts, entries = _merged(self.starts, self.entries, changes)
         return Links(starts, entries, self.directed)
 
+    def simple(self) -> tuple[np.ndarray, np.ndarray]:
+        """The `starts` and the neighbours when directions are ignored."""
+        neighbours = self.entries >> 1
+        if not self.directed:
+            return self.starts, neighbours
+        first = np.append(True, neighbours[1:] != neighbours[:-1])[: len(neighbours)]
+        first[self.starts[:-1][np.diff(self.starts) > 0]] = True
+        return np.append(0, np.cumsum(first))[self.starts], neighbours[first]
+
 
 @compiled
 def _merged(
