@@ -55,8 +55,6 @@ class AttackTask:
         victim: The trained model that the attack is aimed at. The default is None.
         starts: Earlier attacks' flips to go on from, each k × 2. By default there are none.
         metric: What the attack should lower. The default is accuracy.
-        single_arcs: Whether a flip is one arc, (source, target), of a directed graph. By default
-            it is a pair of nodes in any order.
 
     Example:
         >>> def star(task):
@@ -76,7 +74,6 @@ class AttackTask:
     victim: "TrainedModel | None" = None
     starts: tuple[np.ndarray, ...] = ()
     metric: Metric = Metric()  # noqa: RUF009 (frozen)
-    single_arcs: bool = False
 
     @cached_property
     def view(self) -> View:

@@ -13,7 +13,7 @@ from graphrobust.attacks.search.links import Links
 from graphrobust.attacks.surrogate import surrogate
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.sparse import Pattern, SparseMatrix
-from graphrobust.graphs.edges import contains, distinct, edge_keys, key_pairs, pair_keys
+from graphrobust.graphs.edges import contains, edge_keys, key_pairs
 from graphrobust.graphs.views import View
 from graphrobust.models.base import Model, node_features
 from graphrobust.models.layers import Linear
@@ -42,19 +42,20 @@ class Victim:
         else:
             self.edges = edge_keys(view.adjacency)
         self.links = empty.toggled(self.edges)
+        self._clean_adjacency = self._adjacency(self.edges[:0])  # arcs take its place
         if not isinstance(model, UserModel):
             for layer in model.modules():
                 if isinstance(layer, Linear | MLP):
                     layer.forward = _once_for(self._x, layer.forward)  # type: ignore[method-assign]
 
     @staticmethod
-    def of(task: AttackTask, device: torch.device) -> "Victim":
+    def of(task: AttackTask, device: torch.device, single_arcs: bool = False) -> "Victim":
         """The task's victim, or for want of one the attacker's own GCN."""
         if task.victim is None:
             model = surrogate(task, device)
         else:
             model = restore_model(task.victim, device).requires_grad_(False)
-        return Victim(model, task.view, device, task.single_arcs)
+        return Victim(model, task.view, device, single_arcs)
 
     @torch.no_grad()
     def outputs(self, flips: np.ndarray) -> np.ndarray:
@@ -64,11 +65,8 @@ class Victim:
         self, flips: np.ndarray, pairs: np.ndarray, loss_of: Callable[[Tensor], Tensor]
     ) -> np.ndarray | None:
         """Of a loss of the outputs, by a factor on each pair's edge: 1 if it is there, else 0."""
-        model, nodes = self.model, self.links.nodes
+        assert not self.links.directed
         present = np.setxor1d(self.edges, flips)
-        if self.links.directed and not model.uses_arcs:  # it sees either arc as the same edge
-            present, pairs = (pair_keys(key_pairs(keys, nodes), nodes) for keys in (present, pairs))
-            present = distinct(present)
         wanted, places = np.unique(pairs, return_inverse=True)
         there = contains(present, wanted)
         factors = torch.tensor(there, dtype=torch.float32, device=self.device, requires_grad=True)
@@ -90,7 +88,7 @@ class Victim:
         if not isinstance(model, UserModel):
             adjacency = self._adjacency(widened)
             ends = torch.stack([adjacency.pattern.rows, adjacency.pattern.indices])
-            values = _for_each_edge(ends, Links.none(self.links.nodes, False), keys, factors)
+            values = _for_each_edge(ends, self.links, keys, factors)
             prepare = model.preparer_near(self._adjacency(flips))
             return model(prepare(self._x, adjacency.with_values(values, symmetric=True)))
         inputs = self._prepared(widened)
@@ -101,11 +99,11 @@ class Victim:
             return model(inputs)
 
     def _prepared(self, flips: np.ndarray) -> Any:
-        adjacency, arcs = self._adjacency(flips), self.view.arcs
+        arcs = self.view.arcs
         if arcs is None or not isinstance(self.model, UserModel):
-            return self.model.prepare(self._x, adjacency)
+            return self.model.prepare(self._x, self._adjacency(flips))
         flipped = arcs.flipped(key_pairs(flips, self.links.nodes), single=self.links.directed)
-        return self.model.prepare(self._x, adjacency, flipped)
+        return self.model.prepare(self._x, self._clean_adjacency, flipped)
 
     def _adjacency(self, flips: np.ndarray) -> SparseMatrix:
         starts, neighbours = self.links.toggled(flips).simple()
@@ -142,8 +140,12 @@ def _messages_scaled(module: nn.Module, factors: Tensor, edge_index: Tensor) -> 
     """PyG's layers multiply each edge's message by its factor, as they do for an explainer."""
     from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
 
-    set_masks(module, factors, edge_index, apply_sigmoid=False)
+    def mask(*_: Any) -> None:
+        set_masks(module, factors, edge_index, apply_sigmoid=False)
+
+    hook = module.register_forward_pre_hook(mask)  # any earlier, and it is dropped as a cache
     try:
         yield
     finally:
+        hook.remove()
         clear_masks(module)

@@ -1,28 +1,27 @@
 """What a task tells an adaptive attack of its victim, against the model run directly."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
 
 import graphrobust
 from graphrobust import AttackTask, InputError
+from graphrobust.attacks.victim import Victim
 from graphrobust.graphs.graph import Perturbation
 from graphrobust.graphs.views import visible_nodes
 from graphrobust.models import MODELS
 from tests.attacks.search.support import PlainGCN, ReadsEverything, Sage, csbm, fitted, searched
 from tests.attacks.support import all_pairs, assert_near
 from tests.graphs.test_arcs import INFO, kept_graph, some_flips
-from tests.helpers import dense, normalized, random_graph, with_shuffled_test_labels
+from tests.helpers import CPU, dense, normalized, random_graph, with_shuffled_test_labels
 
 GRAPH = random_graph(12)
 FLIPS = np.array([[0, 5], [3, 1], [2, 11], [7, 8]])
 
 
-def task_on(graph, victim, **fields):
+def task_on(graph, victim):
     nodes = visible_nodes(graph, "test")
-    return AttackTask(graph, 5, "evasion", nodes, 0, "cpu", victim=victim, **fields)
+    return AttackTask(graph, 5, "evasion", nodes, 0, "cpu", victim=victim)
 
 
 def with_flips(graph, flips, single_arcs=False):
@@ -34,7 +33,7 @@ def squares(scores):
     return scores.square().sum()
 
 
-@pytest.mark.parametrize("model", [*(set(MODELS.builtin) - {"prognn"}), Sage], ids=str)
+@pytest.mark.parametrize("model", [*sorted(set(MODELS.builtin) - {"prognn"}), Sage])
 def test_scores_are_the_models_own_on_each_graph_in_turn(model):
     trained = fitted(GRAPH, model, epochs=2)
     task = task_on(GRAPH, trained)
@@ -47,12 +46,14 @@ def test_scores_are_the_models_own_on_each_graph_in_turn(model):
 def test_scores_follow_the_kept_arcs(model, directed, single):
     graph, flips = kept_graph(3, directed), some_flips(11, single)
     trained = fitted(graph, model, epochs=2)
-    scores = task_on(graph, trained, single_arcs=single).scores(flips)
-    assert_near(scores, trained.scores(with_flips(graph, flips, single)))
+    victim = Victim.of(task_on(graph, trained), CPU, single)
+    assert_near(
+        victim.outputs(victim.links.keys(flips)), trained.scores(with_flips(graph, flips, single))
+    )
 
 
 def test_under_an_inductive_split_nodes_keep_their_numbers():
-    graph = csbm(100, phi=0.6, test_phi=0.6)
+    graph = csbm(100, phi=0.6, phi_test=0.6)
     trained, test = fitted(graph, "gcn"), graph.split["test"]
     task = task_on(graph, trained)
     scores = task.scores(test[FLIPS])
@@ -117,17 +118,18 @@ def test_gradients_are_those_of_the_dense_formula(model, params, formula):
     assert (task.scores(FLIPS) == before).all()
 
 
-def test_a_single_arc_has_its_own_gradient():
+def test_a_pair_of_a_directed_graph_has_the_gradient_of_all_its_arcs():
     graph = kept_graph(3)
     trained = fitted(graph, Sage, epochs=2, aggr="sum")
-    pairs = np.argwhere(~np.eye(8, dtype=bool))
-    found = task_on(graph, trained, single_arcs=True).edge_gradients([], pairs, squares)
+    pairs = all_pairs(8)
+    found = task_on(graph, trained).edge_gradients([], pairs, squares)
 
     counts = np.zeros((8, 8), np.float32)
     np.add.at(counts, tuple(graph.arcs.index), 1)
     adjacency = torch.tensor(counts, requires_grad=True)
     squares(dense_summing_sage(trained.weights, torch.tensor(graph.x), adjacency.T)).backward()
-    assert_near(found, (adjacency.grad.numpy() * counts.clip(1))[tuple(pairs.T)])
+    by_arc = adjacency.grad.numpy() * np.where(counts + counts.T, counts, 1)
+    assert_near(found, (by_arc + by_arc.T)[tuple(pairs.T)])
 
 
 class WithoutGradient(PlainGCN):

@@ -22,7 +22,7 @@ def search(task: AttackTask, *, passes: int, targets: str) -> Found:
         )
     rng = task.rng()
     with task.running() as device, track(f"search, {task.budget:,} flips", passes) as advance:
-        victim = Victim.of(task, device)
+        victim = Victim.of(task, device, single_arcs=task.graph.directed)
         clean = victim.outputs(np.empty(0, np.int64))
         if not np.isfinite(clean).all():
             raise WorkError(

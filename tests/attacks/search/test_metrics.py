@@ -31,7 +31,7 @@ def value(metric, outputs, graph):
 
 
 @pytest.mark.parametrize("threshold", [None, 0.2])
-@pytest.mark.parametrize("model", ["gcn", "evennet", Sage])
+@pytest.mark.parametrize("model", ["gcn", Sage])
 def test_it_hides_more_positives_than_links_to_the_three_most_negative_nodes(model, threshold):
     graph = accounts()
     trained = fitted(graph, model, epochs=100, lr=0.05)

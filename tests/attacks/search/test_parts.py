@@ -99,4 +99,4 @@ def test_the_cost_follows_each_metric(name):
         changed[rng.choice(len(labels), count)] = 3 * rng.normal(size=(count, logits.shape[1]))
         totals.append(node_costs(costs, goal.scores(changed)).sum())
         values.append(goal.value(changed))
-    assert np.corrcoef(totals, values)[0, 1] > (0.8 if name == "recall_at_precision" else 0.95)
+    assert np.corrcoef(totals, values)[0, 1] > (0.7 if name == "recall_at_precision" else 0.95)

@@ -27,7 +27,9 @@ def dense_outputs(name, trained, x, adjacency):
     operator = scale[:, :, None] * adjacency * scale[:, None]
     if name == "gcn":
         hidden = operator @ (x @ weights["first.linear.weight"]) + weights["first.bias"]
-        return operator @ (hidden.clip(0) @ weights["second.linear.weight"]) + weights["second.bias"]
+        return (
+            operator @ (hidden.clip(0) @ weights["second.linear.weight"]) + weights["second.bias"]
+        )
     hidden = (x @ weights["mlp.first.weight"] + weights["mlp.first.bias"]).clip(0)
     signal = hidden @ weights["mlp.second.weight"] + weights["mlp.second.bias"]
     total = 0
@@ -62,7 +64,7 @@ def tiny_graph(seed, nodes=12):
 @pytest.mark.parametrize(("name", "seed"), [("gcn", 0), ("gcn", 1), ("evennet", 2), ("evennet", 3)])
 def test_it_finds_the_optimum_of_up_to_three_flips(name, seed):
     graph = tiny_graph(seed)
-    trained = fitted(graph, name, hidden=8)
+    trained = fitted(graph, name, hidden=8, lr=0.1)
     optima = [lowest_accuracy(name, trained, graph, flips) for flips in (1, 2, 3)]
     found = [accuracy(trained, searched(graph, trained, flips, 500)) for flips in (1, 2, 3)]
     assert found == optima
@@ -112,7 +114,9 @@ def twin_accuracy():
 def test_hiding_the_gradient_gains_a_model_nothing(model, twin_accuracy):
     graph = csbm()
     twin = fitted(graph, PlainGCN)
-    hidden = graphrobust.train(graph, model, weights=twin.module.state_dict(), trained_on_split=True)
+    hidden = graphrobust.train(
+        graph, model, weights=twin.module.state_dict(), trained_on_split=True
+    )
     attacked = searched(graph, hidden, 12, passes=200)
     assert attacked.perturbation.attack.aim == "adaptive"
     two_nodes = 2.5 / len(graph.split.test)
@@ -169,7 +173,7 @@ def test_a_budget_beyond_all_pairs_is_no_fault():
 
 
 def test_under_an_inductive_split_it_attacks_the_test_graph():
-    graph = csbm(100, phi=0.6, test_phi=0.6)
+    graph = csbm(100, phi=0.6, phi_test=0.6)
     trained = fitted(graph, "gcn")
     attacked = searched(graph, trained, 15)
     resumed = searched(graph, trained, 15, passes=1, start=attacked)
