@@ -1,4 +1,4 @@
-"""The contextual stochastic block model: two classes, with φ dividing the signal between edges and features."""
+"""The contextual stochastic block model: φ divides two classes' signal among edges and features."""
 
 import math
 from collections.abc import Mapping
@@ -38,9 +38,10 @@ def check_params(params: dict[str, Any]) -> dict[str, Any]:
 
 
 def sample_csbm(params: Mapping[str, Any], seed: int) -> RawGraph:
-    """One graph, or with `phi_test` three that share their class direction, as components of one."""
+    """One graph or, with `phi_test`, three components that share their class direction."""
     phis = [params["phi"]] + ([] if params["phi_test"] is None else [params["phi_test"]] * 2)
-    nodes, features = params["nodes"], params["features"]
+    nodes = params["nodes"]
+    features = params["features"]
     probabilities = [_edge_probabilities(phi, params) for phi in phis]
     require_memory(
         len(phis) * nodes * (6 * features + 60 * params["degree"] + 100),
@@ -60,19 +61,20 @@ def sample_csbm(params: Mapping[str, Any], seed: int) -> RawGraph:
         return RawGraph(blocks[0], x[0], y[0])
     train, val, test = np.arange(3 * nodes).reshape(3, nodes)
     split = Split(train, val, test, inductive=True)
-    return RawGraph(
-        sparse.block_diag(blocks, format="csr"), x.reshape(-1, features), y.ravel(), (split,)
-    )
+    adjacency = sparse.block_diag(blocks, format="csr")
+    return RawGraph(adjacency, x.reshape(-1, features), y.ravel(), (split,))
 
 
 def _edge_probabilities(phi: float, params: Mapping[str, Any]) -> tuple[float, float]:
     """Within a class, and between the classes."""
-    degree, nodes = params["degree"], params["nodes"]
+    degree = params["degree"]
+    nodes = params["nodes"]
     strength = math.sqrt(1 + params["epsilon"]) * math.sin(phi * math.pi / 2)
     if degree < strength**2 - 1e-9:
+        least = math.ceil(100 * strength**2) / 100
         raise InputError(
             f"φ = {phi:g} with mean degree {degree:g} makes an edge probability negative. "
-            f"Raise the degree to {math.ceil(100 * strength**2) / 100:g} or more, or bring φ nearer to 0."
+            f"Raise the degree to {least:g} or more, or bring φ nearer to 0."
         )
     shift = strength * math.sqrt(degree)
     if degree + abs(shift) > nodes:
@@ -86,11 +88,8 @@ def _edge_probabilities(phi: float, params: Mapping[str, Any]) -> tuple[float, f
 def _feature_signal(phi: float, params: Mapping[str, Any]) -> float:
     """√(μ/n)."""
     aspect = params["nodes"] / params["features"]
-    mu = (
-        params["feature_strength"]
-        * math.sqrt(aspect * (1 + params["epsilon"]))
-        * math.cos(phi * math.pi / 2)
-    )
+    whole_signal = params["feature_strength"] * math.sqrt(aspect * (1 + params["epsilon"]))
+    mu = whole_signal * math.cos(phi * math.pi / 2)
     return math.sqrt(mu / params["nodes"])
 
 
@@ -111,7 +110,5 @@ def _sample_edges(
     everyone = np.arange(len(y))
     blocks = [(PairSpace.within(everyone[y == label]), within) for label in (0, 1)]
     blocks.append((PairSpace.across(y, everyone, everyone[:0]), between))
-    pairs = [
-        space.sample(rng.binomial(space.size, probability), rng) for space, probability in blocks
-    ]
+    pairs = [space.sample(rng.binomial(space.size, chance), rng) for space, chance in blocks]
     return adjacency_from_keys(pair_keys(np.concatenate(pairs), len(y)), len(y))

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from graphrobust.data.download import fetch
@@ -47,32 +47,26 @@ class Dataset:
     reader: Callable[..., RawGraph]
     preparation: Preparation
     caveat: str = ""
+    directed: bool = False
 
     def read(self) -> RawGraph:
         raw = self.reader(*(fetch(published_files()[name]) for name in self.files))
         if self.caveat:
             log.warning("%s: %s", self.name, self.caveat)
-        return raw
+        listed = raw.listed and replace(raw.listed, directed=self.directed)
+        return replace(raw, listed=listed)
 
 
 def _meta_attack(name: str, summary: str, citation: str) -> Dataset:
-    return Dataset(
-        name,
-        summary,
-        citation,
-        (f"gnn-meta-attack/{name.replace('-', '_')}.npz",),
-        read_npz,
-        _FOR_ATTACKS,
-    )
+    file = f"gnn-meta-attack/{name.replace('-', '_')}.npz"
+    return Dataset(name, summary, citation, (file,), read_npz, _FOR_ATTACKS, directed=True)
 
 
 def _planetoid(name: str, summary: str, preparation: Preparation) -> Dataset:
-    files = tuple(
-        f"planetoid/ind.{name.removesuffix('-planetoid')}.{part}" for part in planetoid.PARTS
-    )
-    return Dataset(
-        name, summary, f"{_SEN}; {_PLANETOID}", files, planetoid.read_planetoid, preparation
-    )
+    stem = f"planetoid/ind.{name.removesuffix('-planetoid')}"
+    files = tuple(f"{stem}.{part}" for part in planetoid.PARTS)
+    citation = f"{_SEN}; {_PLANETOID}"
+    return Dataset(name, summary, citation, files, planetoid.read_planetoid, preparation)
 
 
 def _heterophilous(
@@ -80,15 +74,8 @@ def _heterophilous(
 ) -> Dataset:
     file = f"heterophilous-graphs/{name.replace('-', '_')}.npz"
     leaks = f"it has duplicate nodes, which leak labels between the sets. {name}-filtered has none."
-    return Dataset(
-        name,
-        summary,
-        citation,
-        (file,),
-        read_npz,
-        preparation,
-        leaks if citation == _WIKIPEDIA else "",
-    )
+    caveat = leaks if citation == _WIKIPEDIA else ""
+    return Dataset(name, summary, citation, (file,), read_npz, preparation, caveat)
 
 
 DATASETS = {

@@ -1,4 +1,4 @@
-"""The dataset cache: `$GRAPHROBUST_DATA/<source>/<file>`, filled on demand and checked on every use."""
+"""The dataset cache, `$GRAPHROBUST_DATA/<source>/<file>`: filled on demand, checked at each use."""
 
 import logging
 import os
@@ -33,13 +33,13 @@ def fetch(remote: RemoteFile) -> Path:
             return path
         log.info("Downloading %s to %s", remote.url, path)
         pooch.get_logger().setLevel(logging.WARNING)  # it prints by itself otherwise
-        # pooch checks a temporary copy and then renames it, so other processes never see a partial file.
+        # pooch checks a temporary copy and then renames it, so no process sees a partial file.
         pooch.retrieve(remote.url, f"sha256:{remote.sha256}", fname=path.name, path=path.parent)
     except (OSError, ValueError) as error:  # the errors of requests are OSErrors
         damaged = "The cached copy fails its checksum. " if cached else ""
         raise InputError(
-            f"{damaged}Cannot download {remote.name}: {_cause(error)}. Fetch {remote.url} yourself and save "
-            f"it as {path}, or set GRAPHROBUST_DATA to a folder that has it."
+            f"{damaged}Cannot download {remote.name}: {_cause(error)}. Fetch {remote.url} "
+            f"yourself and save it as {path}, or set GRAPHROBUST_DATA to a folder that has it."
         ) from error
     return path
 

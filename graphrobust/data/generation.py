@@ -1,15 +1,19 @@
 """`generate`: from a source to a clean graph with its split."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from graphrobust.data import csbm
 from graphrobust.data.datasets import dataset_name
-from graphrobust.data.kept import as_keep
+from graphrobust.data.kept import EDGE_FEATURES, WEIGHTS, as_keep
+from graphrobust.data.like import Like
 from graphrobust.data.preparation import Choices, SplitChoice, prepared
-from graphrobust.data.sources import Loaded, load_source, load_tables, refuse_unused
+from graphrobust.data.readers.tables import Files
+from graphrobust.data.sources import Loaded, load_source, load_tables
 from graphrobust.data.tables.columns import Columns
+from graphrobust.data.tables.request import Request, refuse_unused
 from graphrobust.graphs.graph import Graph
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import PathLike
@@ -43,50 +47,121 @@ def generate(
     unlabelled: str | None = None,
     decimal: str | None = None,
     keep: str | Sequence[str] | None = None,
+    class_order: str | Sequence[str] | None = None,
+    standardize: bool = False,
+    like: Graph | PathLike | None = None,
+    feature_file: PathLike | None = None,
+    label_file: PathLike | None = None,
     weight_column: str | None = None,
+    edge_columns: Sequence[str] | None = None,
+    category_columns: Sequence[str] | None = None,
+    date_order: str | None = None,
+    unknown_nodes: str | None = None,
 ) -> Graph:
     """A clean graph with its split.
 
-    `source` is 'csbm' (the default), a dataset's name, a path, a `Graph`, a PyG `Data` or a NetworkX graph.
-    The arguments from `phi` on describe a cSBM graph, and those from `edges` on a graph in two tables.
-    None stands for the source's own default.
+    The arguments from `phi` to `feature_strength` describe a cSBM graph. Those that name columns
+    are for tables, and for the attributes of a NetworkX graph or a GraphML file. A column is given
+    by its name, or by its number from 1 as text.
+
+    Args:
+        source: A dataset's name, a path, a `Graph`, a PyG `Data` or a NetworkX graph. The default
+            is 'csbm', unless `edges` is given.
+        seed: Draws the split, and a cSBM graph. The default is 15.
+        split: Percentages such as '10/10/80', 'public', a file, or a mapping of `train`, `val` and
+            `test` to nodes or masks. The default is the source's own, or else '10/10/80'.
+        inductive: Hide the validation and test nodes from training. The default is False.
+        largest_component: Keep only it. The default is a named dataset's own, and else False.
+        normalize_features: Make each row's magnitudes sum to 1. The default is a named dataset's
+            own, and else False.
+        phi: From -1, heterophilic, to 1, homophilic. The default is 0.5.
+        phi_test: The φ of separate validation and test graphs. By default there is one graph.
+        nodes: The nodes in each graph. The default is 2,000.
+        features: The features of each node. The default is 32.
+        degree: The mean number of edges at a node. The default is 10.
+        epsilon: The total signal above the detection threshold. The default is 3.25.
+        feature_strength: A factor on the features' signal. The default is 1.
+        edges: A table with a source and a target in each row, or an `.npy` file of such pairs. By
+            default the graph comes from `source`.
+        node_table: A table with an id, a label and features in each row. By default there is none.
+        id_column: The ids. The default is a column called `id` or the like, or else the first.
+        label_column: The labels. The default is a column called `label` or the like.
+        split_column: Holds train, val or test. The default is a column called `split`.
+        source_column: Each edge's first end. The default is `source` or the like, or the first.
+        target_column: Each edge's second end. The default is `target` or the like, or the second.
+        feature_columns: The columns to use as features. By default all the others are.
+        ignore_columns: The columns to leave out. By default none is.
+        unlabelled: A label that means none, such as 'NA'. By default only an empty one does.
+        decimal: The decimal mark, '.' or ','. By default the table's numbers must show it.
+        keep: Which of 'directions', 'weights' and 'edge-features' to keep, as a list or between
+            commas. By default none is, unless the source is a graph of ours that has kept it.
+        class_order: The classes' names, from class 0 on. By default they are sorted.
+        standardize: Give each numeric feature mean 0 and variance 1 on the training nodes, but
+            for those of only 0 and 1. The default is False.
+        like: An earlier `Graph`, or its file, whose encoding of the columns, class order and kept
+            edges this one gets, so that one model fits both. By default they are found afresh.
+        feature_file: A row of features for each node, as text or `.npy`. By default there is none.
+        label_file: A label for each node, as text or `.npy`, in place of `node_table`. By default
+            there is none.
+        weight_column: Each edge's weight, which is then kept. The default is a column called
+            `weight` or, if weights are kept, the only one with numbers.
+        edge_columns: The edges' features, which are then kept. By default they are all the others.
+        category_columns: Columns that are categories whatever they hold, such as postcodes. By
+            default a column's cells say what it is.
+        date_order: 'dmy', 'mdy' or 'ymd', for 01/02/24. By default the column's dates must show it.
+        unknown_nodes: For an edge to a node that the node table lacks: 'admit' the node, 'drop' the
+            edge, or the default, 'refuse'.
+
+    Example:
+        >>> graph = graphrobust.generate("csbm", nodes=100, degree=4, split="60/20/20", seed=1)
+        >>> graph.num_nodes, len(graph.split.train), len(graph.split.test)
+        (100, 60, 20)
     """
     options = locals()
     return generator(**{name: value for name, value in options.items() if name != "seed"})(seed)
 
 
-def generator(
-    source: Any = None,
-    *,
-    edges: PathLike | None = None,
-    node_table: PathLike | None = None,
-    **options: Any,
-) -> Callable[[int], Graph]:
+def generator(source: Any = None, **options: Any) -> Callable[[int], Graph]:
     """`generate` as a function of the seed, which reads its source only once."""
-    shape = {param.name: options.pop(param.name, None) for param in csbm.PARAMS}
-    options["keep"] = as_keep(options.get("keep"))
-    choices = Choices(**{name: options.pop(name) for name in vars(Choices()) if name in options})
+
+    def taken(names: Iterable[str]) -> dict[str, Any]:
+        given = {name: options.pop(name, None) for name in names}
+        return {name: value for name, value in given.items() if value is not None}
+
+    shape = taken(param.name for param in csbm.PARAMS)
+    files = Files(**taken(vars(Files())))
+    general = taken(vars(Choices()))
     columns = Columns(**options)
-    keep = choices.keep or ()
-    from_tables = edges is not None or node_table is not None
-    if from_tables and source is not None:
+    choices = _choices(general, columns)
+    if files.any_given and source is not None:
         raise InputError(f"Give either '{source}' or --edges and --node-table, not both.")
     if columns.split_column is not None and choices.split is not None:
         raise InputError("Give either --split or --split-column, not both.")
+    request = Request(columns, choices.keep or (), choices.like.encoding if choices.like else None)
     if isinstance(source, str):
         source = dataset_name(source) or Path(source)
-    if not from_tables and (source is None or (isinstance(source, str) and source == "csbm")):
-        refuse_unused(options, "a cSBM graph", "tables")
+    is_csbm = source is None or (isinstance(source, str) and source == "csbm")
+    if is_csbm and not files.any_given:
+        request.refuse_columns("a cSBM graph")
         return _csbm_generator(shape, choices)
     refuse_unused(shape, "other graphs", "a cSBM graph")
-    if from_tables:
-        return prepared(load_tables(edges, node_table, columns, keep), choices, {})
-    return prepared(load_source(source, columns, keep), choices, {})
+    loaded = load_tables(files, request) if files.any_given else load_source(source, request)
+    return prepared(loaded, choices, {})
+
+
+def _choices(given: dict[str, Any], columns: Columns) -> Choices:
+    """To name a column of weights or of edge features is to ask that it be kept."""
+    keep = as_keep(given.get("keep"))
+    like = Like.of(given["like"]) if "like" in given else None
+    named = {WEIGHTS: columns.weight_column, EDGE_FEATURES: columns.edge_columns}
+    implied = [name for name, column in named.items() if column is not None]
+    if implied and not like:
+        keep = as_keep([*(keep or ()), *implied])
+    return replace(Choices(**given), keep=keep, like=like).following_like()
 
 
 def _csbm_generator(shape: dict[str, Any], choices: Choices) -> Callable[[int], Graph]:
-    given = {name: value for name, value in shape.items() if value is not None}
-    params = resolve("csbm", csbm.PARAMS, given)
+    params = resolve("csbm", csbm.PARAMS, shape)
     if params["phi_test"] is not None and (choices.split is not None or choices.largest_component):
         raise InputError(
             "With phi_test each set is a graph of its own: there is no split or component to "

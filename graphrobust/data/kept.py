@@ -1,13 +1,14 @@
 """`--keep`: which of the edges' directions, weights and features outlast the cleaning."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from graphrobust.data.encoding import Column
 from graphrobust.graphs.arcs import ArcForm, Arcs, arc_keys
 from graphrobust.graphs.edges import Cleaning, contains, distinct
 from graphrobust.support.errors import InputError, choose
@@ -27,6 +28,7 @@ class EdgeList:
     """The edges as a source lists them. `ends` is 2 × m.
 
     `unread` names edge features that the source has, and that were not read for want of `--keep`.
+    `columns` become the features once the training nodes are known.
     """
 
     ends: np.ndarray
@@ -35,11 +37,20 @@ class EdgeList:
     feature_names: list[str] | None = None
     directed: bool = True
     unread: str = ""
+    columns: Sequence[Column] = ()
 
     @staticmethod
     def of(arcs: Arcs) -> "EdgeList":
         names = arcs.form.feature_names
         return EdgeList(arcs.index, arcs.weights, arcs.edge_attr, names, arcs.directed)
+
+    @property
+    def keepable(self) -> Keep:
+        return _named(self.directed, self.weights is not None, self.features is not None)
+
+    def with_columns(self, columns: Sequence[Column]) -> "EdgeList":
+        to_come = np.empty((self.ends.shape[1], 0)) if columns else None
+        return replace(self, features=to_come, columns=columns)
 
 
 def as_keep(given: str | Iterable[str] | None) -> Keep | None:
@@ -57,21 +68,15 @@ def kept_by(arcs: Arcs | None) -> Keep:
     """What these arcs have that a simple graph has not."""
     if arcs is None:
         return ()
-    has = (arcs.directed, arcs.weights is not None, arcs.features is not None)
+    return _named(arcs.directed, arcs.weights is not None, arcs.features is not None)
+
+
+def _named(*has: bool) -> Keep:
     return tuple(name for name, present in zip(KEEPABLE, has, strict=True) if present)
 
 
-def kept_arcs(source: str, listed: EdgeList, keep: Keep) -> tuple[Arcs, Cleaning] | None:
-    """The arcs with what `keep` names, or None if the source has none of it.
-
-    Loops and parallel arcs stay, since a model counts them.
-    """
-    has = (listed.directed, listed.weights is not None, listed.features is not None)
-    kept = [name for name, present in zip(KEEPABLE, has, strict=True) if present and name in keep]
-    if missing := [name for name in keep if name not in kept]:
-        log.warning("%s has no %s to keep.", source, " or ".join(missing))
-    if not kept:
-        return None
+def kept_arcs(source: str, listed: EdgeList, kept: Keep) -> tuple[Arcs, Cleaning]:
+    """The arcs with what `kept` names. Loops and parallel arcs stay, since a model counts them."""
     edges = listed.ends.shape[1]
     weights = None if listed.weights is None else _checked_weights(source, listed.weights, edges)
     features = None
@@ -107,14 +112,15 @@ def report_edges(
         wanted = ",".join(name for name in KEEPABLE if lost.get(name) or name in keep)
         remedy = f" If your model uses them, add --keep {wanted}." if any(lost.values()) else ""
         log.info("%s: %s.%s", source, cleaning, remedy)
-    has_features = listed is not None and (listed.unread or listed.features is not None)
-    if listed and has_features and EDGE_FEATURES not in keep:
+    if listed and listed.unread:
+        remedy = "If your model uses them, add --keep edge-features"
+        log.info("%s: not used, of the edges: %s. %s.", source, listed.unread, remedy)
+    elif listed and listed.features is not None and EDGE_FEATURES not in keep:
         log.warning(
-            "%s: the edges' features (%s) are dropped, and a model that was trained with them "
-            "predicts otherwise. Keep them with --keep edge-features, in Python "
+            "%s: the edges' features (edge_attr) are dropped, and a model that was trained with "
+            "them predicts otherwise. Keep them with --keep edge-features, in Python "
             "keep='edge-features'.",
             source,
-            listed.unread or "edge_attr",
         )
     if arcs:
         loops = int(arcs.loops.sum())

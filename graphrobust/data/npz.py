@@ -16,7 +16,7 @@ from graphrobust.support.errors import InputError
 from graphrobust.support.files import PathLike, check_expansion, existing_file
 
 # zipfile raises RuntimeError for encryption and for a compression that it lacks.
-_DAMAGE = (OSError, ValueError, EOFError, RuntimeError, MemoryError, zipfile.BadZipFile, zlib.error)
+DAMAGE = (OSError, ValueError, EOFError, RuntimeError, MemoryError, zipfile.BadZipFile, zlib.error)
 
 
 class Arrays:
@@ -38,7 +38,7 @@ class Arrays:
         try:
             with self._archive.open(f"{key}.npy") as member:
                 return np.lib.format.read_array(member, allow_pickle=False)
-        except (KeyError, *_DAMAGE) as error:
+        except (KeyError, *DAMAGE) as error:
             if "allow_pickle" in str(error):
                 raise InputError(
                     f"{self.path}: '{key}' is pickled, and a pickle can run code. "
@@ -113,7 +113,7 @@ def open_npz(path: PathLike) -> Iterator[Arrays]:
     file = existing_file(path)
     try:
         archive = zipfile.ZipFile(file)
-    except _DAMAGE as error:
+    except DAMAGE as error:
         raise InputError(
             f"{file} is not an .npz file, or it is truncated. "
             "Copy it again, or make one with `generate`."

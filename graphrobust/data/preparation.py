@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from graphrobust.data.datasets import NAMES
+from graphrobust.data.fitting import as_columns, with_features
 from graphrobust.data.kept import Keep, kept_by, report_edges
+from graphrobust.data.like import Like, class_list, with_class_order
 from graphrobust.data.published import local_or_published
 from graphrobust.data.raw import RawGraph
 from graphrobust.data.readers.split_file import read_split, split_from_lists
@@ -35,6 +37,31 @@ class Choices:
     largest_component: bool | None = None
     normalize_features: bool | None = None
     keep: Keep | None = None
+    class_order: Any = None
+    standardize: bool = False
+    like: Like | None = None
+
+    def following_like(self) -> "Choices":
+        """With what the earlier graph settles. A choice that contradicts it is refused."""
+        like = self.like
+        if like is None:
+            return self
+        earlier = {
+            "keep": like.keep,
+            "normalize_features": like.normalize_features,
+            "class_order": like.classes,
+            "standardize": bool(like.encoding and like.encoding.standardize),
+        }
+        given = {name: getattr(self, name) for name in earlier}
+        given["standardize"] = self.standardize or None
+        given["class_order"] = self.class_order and class_list(self.class_order, like.classes)
+        for name, value in given.items():
+            if value is not None and value != earlier[name]:
+                raise InputError(
+                    f"--{name.replace('_', '-')} differs from that of the graph of --like, which "
+                    f"has {earlier[name]}. Leave one of the two options out."
+                )
+        return replace(self, **earlier)  # type: ignore[arg-type]
 
     def settled(self, loaded: Loaded) -> "Choices":
         """With the source's defaults in place of None."""
@@ -58,9 +85,14 @@ def prepared(loaded: Loaded, choices: Choices, settings: dict[str, Any]) -> Call
     name = loaded.name
     choices = choices.settled(loaded)
     raw = _with_kept_edges(loaded, choices.keep or ())
+    like = choices.like
+    if choices.class_order is not None:
+        option = "the graph of --like" if like else "--class-order"
+        raw = with_class_order(name, raw, choices.class_order, option)
     raw = _with_component_and_given_split(name, raw, choices)
-    if choices.normalize_features:
-        raw = raw.with_normalized_features()
+    earlier = like.encoding if like else None
+    if choices.standardize:
+        raw = as_columns(name, raw, earlier)
     if len(np.unique(raw.y[raw.y != UNLABELLED])) < 2:
         raise InputError(
             f"{name} has fewer than two classes, so there is nothing to classify. Check its labels."
@@ -73,16 +105,24 @@ def prepared(loaded: Loaded, choices: Choices, settings: dict[str, Any]) -> Call
         seed = checked("seed", seed, Seed)
         sets = raw.splits[0] if given else named_split(choices.split_name, raw, name, seed)
         sets.check(raw.y, split_source, raw.names.nodes)
+        final = with_features(name, raw, sets.train, choices.standardize, earlier)
+        if choices.normalize_features:
+            final = final.with_normalized_features()
+        if like and like.features != final.x.shape[1]:
+            raise InputError(
+                f"{name} has {final.x.shape[1]:,} features, and the graph of --like has "
+                f"{like.features:,}. Give --like a graph that was made from the same columns."
+            )
         return Graph(
             adjacency=raw.adjacency,
-            x=raw.x,
+            x=final.x,
             y=raw.y,
             num_classes=len(raw.names.classes or ()) or int(raw.y.max()) + 1,
             split=replace(sets, inductive=sets.inductive or choices.inductive),
             origin=Origin(name, seed, recorded),
-            names=raw.names,
-            arcs=raw.arcs,
-            encoding=raw.encoding,
+            names=final.names,
+            arcs=final.arcs,
+            encoding=final.encoding,
         )
 
     return with_seed
@@ -98,7 +138,7 @@ def _with_kept_edges(loaded: Loaded, keep: Keep) -> RawGraph:
             "Check the file of edges.",
             loaded.name,
         )
-    return replace(raw, listed=None)
+    return raw
 
 
 def _with_component_and_given_split(name: str, raw: RawGraph, choices: Choices) -> RawGraph:
@@ -134,6 +174,10 @@ def _recorded(raw: RawGraph, choices: Choices, settings: dict[str, Any]) -> dict
     drawn_here = not choices.split_is_given and not choices.split_name.startswith("public")
     if raw.split_drawn_as and not drawn_here:
         recorded[DRAWN_AS] = raw.split_drawn_as
+    if choices.standardize:
+        recorded["standardize"] = True
+    if choices.class_order is not None:
+        recorded["class_order"] = raw.names.classes
     if raw.arcs:
         recorded["keep"] = list(kept_by(raw.arcs))
     return recorded

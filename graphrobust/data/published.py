@@ -9,14 +9,18 @@ from graphrobust.data.download import RemoteFile, fetch
 from graphrobust.support.files import PathLike
 
 _PRO_GNN = "ChandlerBang/Pro-GNN/90e11956bf8145dc2ff441fc9923bc95b535f289"
+_META_ATTACK = "danielzuegner/gnn-meta-attack/982d900d05f19f0bd061b8d4988310bd7baa5f91"
+_PLANETOID = "kimiyoung/planetoid/af6abf468a772cc055bec88c52e4d6f51b7c37e3"
+_HETEROPHILOUS = "yandex-research/heterophilous-graphs/a431395582e929d88271309716bea4fe24ce6318"
+_EVENNET = "Leirunlin/EvenNet/8b0477c01dd7aa3bcf00ea4a368310013978fb84"
 _FOLDERS = {
-    "gnn-meta-attack/*": "danielzuegner/gnn-meta-attack/982d900d05f19f0bd061b8d4988310bd7baa5f91/data",
+    "gnn-meta-attack/*": f"{_META_ATTACK}/data",
     "pro-gnn/*.npz": f"{_PRO_GNN}/meta",
     "pro-gnn/*.zip": f"{_PRO_GNN}/other_datasets",
     "pro-gnn/*.json": f"{_PRO_GNN}/splits",
-    "planetoid/*": "kimiyoung/planetoid/af6abf468a772cc055bec88c52e4d6f51b7c37e3/data",
-    "heterophilous-graphs/*": "yandex-research/heterophilous-graphs/a431395582e929d88271309716bea4fe24ce6318/data",
-    "evennet/*": "Leirunlin/EvenNet/8b0477c01dd7aa3bcf00ea4a368310013978fb84/atk_data/atk_adj",
+    "planetoid/*": f"{_PLANETOID}/data",
+    "heterophilous-graphs/*": f"{_HETEROPHILOUS}/data",
+    "evennet/*": f"{_EVENNET}/atk_data/atk_adj",
 }
 
 
@@ -27,9 +31,8 @@ def published_files() -> dict[str, RemoteFile]:
     for line in files(__package__).joinpath("checksums.txt").read_text().splitlines():
         sha256, name = line.split()
         folder = next(folder for pattern, folder in _FOLDERS.items() if fnmatch(name, pattern))
-        found[name] = RemoteFile(
-            name, sha256, f"https://raw.githubusercontent.com/{folder}/{name.split('/')[1]}"
-        )
+        url = f"https://raw.githubusercontent.com/{folder}/{name.split('/')[1]}"
+        found[name] = RemoteFile(name, sha256, url)
     return found
 
 

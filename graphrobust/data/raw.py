@@ -1,17 +1,22 @@
 """A graph as a reader found it: checked and made simple, but not yet split."""
 
-from dataclasses import dataclass, replace
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from graphrobust.data.encoding import Column
 from graphrobust.data.kept import EdgeList, Keep, kept_arcs
 from graphrobust.graphs.arcs import Arcs
 from graphrobust.graphs.edges import Cleaning, clean_edges, edge_pairs
 from graphrobust.graphs.graph import UNLABELLED, Features, Names, Split, as_features
 from graphrobust.support.errors import InputError
+
+log = logging.getLogger(__name__)
 
 MAX_CLASSES = 100_000
 
@@ -21,6 +26,8 @@ class RawGraph:
     """`splits` are the source's own, and `split_drawn_as` their recipe if they were random.
 
     `listed` has the edges before their cleaning, from which `keeping` makes the `arcs`.
+    `columns` become the features once the training nodes are known, and `options` say where the
+    other columns were. `component` has the numbers in `listed` of the nodes that are left.
     """
 
     adjacency: sparse.csr_array
@@ -33,6 +40,19 @@ class RawGraph:
     listed: EdgeList | None = None
     arcs: Arcs | None = None
     encoding: dict[str, Any] | None = None
+    columns: Sequence[Column] | None = None
+    options: dict[str, str] = field(default_factory=dict)
+    component: np.ndarray | None = None
+
+    @staticmethod
+    def of_columns(
+        y: np.ndarray, columns: Sequence[Column], options: dict[str, str], listed: EdgeList
+    ) -> "RawGraph":
+        no_features = as_features(np.empty((len(y), 0)))
+        no_edges = sparse.csr_array((len(y), len(y)))
+        return RawGraph(no_edges, no_features, y, columns=columns, options=options).with_edges(
+            listed
+        )
 
     def with_edges(self, listed: EdgeList) -> "RawGraph":
         """With these edges, already checked, in place of its own."""
@@ -44,10 +64,12 @@ class RawGraph:
         if not keep:
             return self
         listed = self.listed or EdgeList(edge_pairs(self.adjacency).T, directed=False)
-        kept = kept_arcs(source, listed, keep)
-        if kept is None:
+        if missing := [name for name in keep if name not in listed.keepable]:
+            log.warning("%s has no %s to keep.", source, " or ".join(missing))
+        kept = tuple(name for name in keep if name in listed.keepable)
+        if not kept:
             return self
-        arcs, cleaning = kept
+        arcs, cleaning = kept_arcs(source, listed, kept)
         return replace(self, adjacency=arcs.simple(len(self.y)), cleaning=cleaning, arcs=arcs)
 
     def largest_component(self, *, keep_numbers: bool) -> "RawGraph":
@@ -74,6 +96,8 @@ class RawGraph:
             splits=tuple(map(renumbered, self.splits)),
             names=replace(self.names, nodes=ids and list(compress(ids, kept))),
             arcs=self.arcs and self.arcs.among(np.flatnonzero(kept)),
+            columns=self.columns and [column.rows(kept) for column in self.columns],
+            component=np.flatnonzero(kept),
         )
 
     def with_normalized_features(self) -> "RawGraph":

@@ -1,6 +1,5 @@
 """The public datasets and the published attacks on them."""
 
-import gzip
 import json
 import shutil
 from pathlib import Path
@@ -14,7 +13,7 @@ from graphrobust.analysis.homophily import homophily_gaps
 from graphrobust.data.datasets import DATASETS
 from graphrobust.data.generation import generator
 from graphrobust.data.published import published_files
-from tests.helpers import cli, dense
+from tests.helpers import cli
 
 SIZES = {
     "cora": (2485, 5069), "citeseer": (2110, 3668), "cora-ml": (2810, 7981), "polblogs": (1222, 16714),
@@ -110,16 +109,8 @@ def test_homophily_of_the_published_cora_graphs(datasets, prefix, expected):
     assert np.mean(found, axis=0) == pytest.approx(expected, abs=0.002)
 
 
-def test_an_ogb_folder():
-    files = {
-        "raw/edge": "0,1\n1,0\n1,2\n", "raw/node-feat": "0.5,1\n2,3\n4,5\n6,7\n", "raw/node-label": "0\n1\n0\n1\n",
-        "split/time/train": "0\n1\n", "split/time/valid": "2\n", "split/time/test": "3\n",
-    }  # fmt: skip
-    for name, text in files.items():
-        Path("arxiv", name).parent.mkdir(parents=True, exist_ok=True)
-        Path("arxiv", f"{name}.csv.gz").write_bytes(gzip.compress(text.encode()))
-    graph = graphrobust.generate("arxiv")
-    assert (graph.num_nodes, graph.num_edges, graph.split.test.tolist()) == (4, 2, [3])
-    assert dense(graph.x)[0].tolist() == [0.5, 1]
-    Path("arxiv/raw/edge.csv.gz").write_bytes(gzip.compress(b"0,4\n"))
-    assert cli("generate arxiv").refused("node 4")
+def test_a_named_dataset_has_no_notice_about_its_cleaning(datasets):
+    run = cli("generate cora")
+    assert run.record["graph_params"]["cleaning"]["one_way"] and "one-way" not in run.err
+    assert graphrobust.generate("cora", keep="directions").directed
+    assert not graphrobust.generate("texas", keep="directions").directed

@@ -1,7 +1,6 @@
 """Export, the other ways in, splits, and perturbations made elsewhere."""
 
 import csv
-import json
 import pickle
 import tempfile
 from dataclasses import replace
@@ -19,8 +18,7 @@ import graphrobust
 from graphrobust import Graph, InputError
 from graphrobust.attacks.reference import deeprobust
 from graphrobust.graphs.graph import Names
-from graphrobust.graphs.views import visible_nodes
-from tests.helpers import cli, dense, graphs, reordered
+from tests.helpers import cli, graphs, reordered
 
 texts = st.text("07aZé =+-@#%'\",;|<&\t\n", min_size=1, max_size=5) | st.sampled_from(
     ["id", "label", "source", "NULL"]
@@ -110,41 +108,11 @@ def test_the_largest_component_keeps_the_old_numbers_as_ids():
     assert (graph.node_ids, graph.split.train.tolist()) == (["1", "2", "4", "5"], [0])
 
 
-@given(st.integers(5, 60), st.integers(5, 30))
-def test_any_percentages_give_disjoint_sets_of_their_size(small, train, val):
-    split = graphrobust.generate(small, split=f"stratified:{train}/{val}/{100 - train - val}").split
-    assert [len(split.train), len(split.val)] == pytest.approx([2 * train, 2 * val], abs=2)
-    assert small.y[split.train].mean() == pytest.approx(0.5, abs=0.1)
-
-
-def test_60_20_20_takes_as_many_from_each_class_or_all_of_a_small_one(small):
-    y = np.repeat([0, 1, 2], [140, 50, 10])
-    split = Graph.from_scipy(small.adjacency, None, y, split="60/20/20").split
-    assert (np.bincount(y[split.train]).tolist(), len(split.val), len(split.test)) == (
-        [40, 40, 10],
-        40,
-        70,
-    )
-
-
-def test_split_files(small_file):
-    Path("split.json").write_text(json.dumps({"idx_train": [0, 1], "valid": [2], "Test": [3, 4]}))
-    Path("split.csv").write_text("Node;Split\n0;train\n1;Train\n2;val\n3;test\n4;test\n")
-    from_json, from_table = (
-        graphrobust.generate(small_file, split=f"split.{suffix}") for suffix in ("json", "csv")
-    )
-    assert from_json.digest == from_table.digest and from_json.split.test.tolist() == [3, 4]
-    Path("split.csv").write_text("0,train\n2,val\n0,test\n")
-    assert cli(f"generate {small_file} --split split.csv").refused(
-        "split.csv", "both the train and the test"
-    )
-
-
-def test_an_inductive_split_hides_the_later_nodes(small):
-    graph = graphrobust.generate(small, inductive=True, normalize_features=True)
-    assert not set(visible_nodes(graph, "train")) & {*graph.split.val, *graph.split.test}
-    assert not set(visible_nodes(graph, "val")) & set(graph.split.test)
-    np.testing.assert_allclose(abs(dense(graph.x)).sum(axis=1), 1, rtol=1e-5)
+def test_export_refuses_a_suffix_that_names_no_format(small):
+    with pytest.raises(InputError, match=r"g\.parquet.*\.graphml"):
+        graphrobust.export(small, "g.parquet")
+    assert not list(Path().iterdir())
+    assert graphrobust.export(small, "g.xml", "graphml") == [Path("g.xml")]
 
 
 @pytest.mark.parametrize(

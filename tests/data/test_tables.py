@@ -32,8 +32,8 @@ def load(**options):
     return graphrobust.generate(edges="edges.txt", node_table="nodes.txt", **options)
 
 
-def assert_expected(graph):
-    assert graph.node_ids == ["007", "7", "zoë", "#tag", "anon", "alone"]
+def assert_expected(graph, fourth="#tag"):
+    assert graph.node_ids == ["007", "7", "zoë", fourth, "anon", "alone"]
     assert (graph.class_names, graph.y.tolist()) == (["café", "chat"], [1, 0, 1, 0, -1, 1])
     assert dense(graph.x).T.tolist() == [[1, 2, 3, 4, 5, 6], [0.5, -1.25, 1000, 2.5, 0, 7]]
     assert np.argwhere(np.triu(graph.adjacency.toarray())).tolist() == [[0, 1], [1, 2], [3, 4]]
@@ -152,7 +152,6 @@ def test_a_stated_decimal_mark_settles_thousands():
         (NODES + "7,chat,,1,1\n", EDGES, ["nodes.txt, line 8", "'7'", "second time"]),
         (NODES + "new,chat,,1,1,1\n", EDGES, ["line 8", "more than 5"]),
         (NODES.replace("2.5", "high"), EDGES, ["line 5", "'high'", "score", "--ignore-columns"]),
-        (NODES.replace("2.5", ""), EDGES, ["line 5", "'score' is empty"]),
         (NODES.replace("2.5", "1e99"), EDGES, ["line 5", "finite"]),
         (NODES.replace("val", "vla"), EDGES, ["line 4", "'vla'"]),
         (NODES.replace("anon,,", "anon,,test"), EDGES, ["'anon'", "no label"]),
@@ -205,3 +204,35 @@ def test_a_split_file_may_encode_accents_otherwise():
         '{"train": ["007", "7"], "val": ["zoe\\u0308"], "test": ["#tag", "alone"]}'
     )
     assert_expected(load(split="split.json"))
+
+
+@pytest.mark.parametrize("node", ["#", "%", "# 1 fan", '"# 1 fan"', "%% x"])
+@pytest.mark.parametrize("header", ["source,target\n", ""])
+def test_an_id_that_starts_like_a_comment_keeps_its_row_and_its_edges(node, header):
+    comments = "# by hand, in 2026\n#\n% 7,alone\n"
+    write(NODES.replace("#tag", node) + comments, f"{header}{node},anon\n{comments}007,7\n7,zoë\n")
+    Path("split.csv").write_text(f"007,train\n7,train\nzoë,val\n{node},test\nalone,test\n# end\n")
+    assert_expected(load(), fourth=node.strip('"'))
+    assert_expected(load(split="split.csv"), fourth=node.strip('"'))
+
+
+def test_between_spaces_a_marker_is_an_id_only_beside_another_node():
+    write(NODES.replace("#tag", "#"), "# edges\n# anon\n007 7\n# 7 alone\n7 zoë\n")
+    assert_expected(load(), fourth="#")
+
+
+def test_a_matrix_market_file_has_comments_and_a_line_of_sizes():
+    banner = "%%MatrixMarket matrix coordinate pattern general\n%-----\n% by hand\n"
+    write("id,label,split\n1,a,train\n2,b,val\n3,a,test\n", f"{banner}3 3 2\n1 2\n% x\n3 1\n")
+    assert load(keep="directions").arcs.index.tolist() == [[0, 2], [1, 0]]
+
+
+@pytest.mark.parametrize("edges", ["source,target\n", "payer,payee\n", "source,target\n7,7\n"])
+def test_a_graph_without_edges_gets_a_warning(edges):
+    write(edges=edges)
+    assert "warning: nodes has no edges" in cli(GENERATE).err
+
+
+def test_a_row_that_was_cut_short_is_named():
+    write(NODES.removesuffix(",7\n"))
+    assert "line 7: it has fewer than 5 cells" in cli(GENERATE).err

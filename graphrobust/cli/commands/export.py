@@ -31,14 +31,14 @@ def export(
         from graphrobust.support.errors import InputError
         from graphrobust.support.files import portable
 
-        kind, sources = exporting.format_of(out, format), graph_sources(graph, [])
+        kind = exporting.format_of(out, format)
+        sources = graph_sources(graph, [])
         destination = Destination(out, exporting.SUFFIXES[kind], len(sources))
 
         def results(source: Source) -> Iterator[Record]:
             loaded = source.load()
-            path = destination.path(
-                file_name(loaded, digest(loaded.digest, vars(loaded.names)), kind)
-            )
+            content = digest(loaded.digest, vars(loaded.names))
+            path = destination.path(file_name(loaded, content, kind))
             if path.resolve() == Path(source.record.get("graph", "")).resolve():
                 raise InputError(f"--out {out} is the graph file itself. Choose another name.")
             files = [portable(file) for file in exporting.export(loaded, path, kind)]

@@ -5,82 +5,80 @@ from typer import Argument, Option
 
 from graphrobust.cli.options import DEFAULT_OUT, AsJson, Debug, Out
 
+_LISTS_OF_COLUMNS = ("feature_columns", "ignore_columns", "category_columns", "edge_columns")
+_SOURCE = "A dataset's name, an .npz or GraphML file, or a folder or zip. [default: csbm]"
+_SPLIT = "Train/validation/test percentages, the source's own split, or a file."
+
+Text = str | None
+Texts = list[str] | None
+
+
+def _valued(metavar: str, help: str) -> Any:
+    return Option(metavar=metavar, help=help)
+
+
+def _preparation(help: str) -> Any:
+    return Option(help=f"{help} [default: the dataset's]", show_default=False)
+
+
+def _csbm(help: str) -> Any:
+    return Option(help=f"cSBM: {help}.")
+
+
+def _tables(metavar: str, help: str) -> Any:
+    return Option(metavar=metavar, help=f"Tables: {help}.")
+
 
 def _column(holds: str) -> Any:
-    return Option(metavar="NAME", help=f"Tables: the column with {holds}.")
+    return _tables("NAME", f"the column with {holds}")
 
 
 def generate(
-    source: Annotated[
-        str | None,
-        Argument(
-            metavar="SOURCE",
-            help="A dataset's name, an .npz or GraphML file, or an OGB folder. [default: csbm]",
-        ),
-    ] = None,
-    seed: Annotated[
-        list[str] | None, Option(metavar="N,...", help="Seeds, a graph each. [default: 15]")
-    ] = None,
-    split: Annotated[
-        str | None,
-        Option(
-            metavar="A/B/C|public|FILE",
-            help="Train/validation/test percentages, the source's own split, or a file.",
-        ),
-    ] = None,
+    source: Annotated[Text, Argument(metavar="SOURCE", help=_SOURCE)] = None,
+    seed: Annotated[Texts, _valued("N,...", "Seeds, a graph each. [default: 15]")] = None,
+    split: Annotated[Text, _valued("A/B/C|public|FILE", _SPLIT)] = None,
     inductive: Annotated[
         bool, Option("--inductive", help="Hide validation and test nodes from training.")
     ] = False,
-    largest_component: Annotated[
-        bool | None, Option(help="Keep only it. [default: the dataset's]", show_default=False)
-    ] = None,
-    normalize_features: Annotated[
-        bool | None,
-        Option(help="Make each row sum to 1. [default: the dataset's]", show_default=False),
-    ] = None,
-    phi: Annotated[
-        float | None, Option(help="cSBM: from -1, heterophilic, to 1, homophilic.")
-    ] = None,
-    phi_test: Annotated[
-        float | None, Option(help="cSBM: φ of separate validation and test graphs.")
-    ] = None,
-    nodes: Annotated[int | None, Option(help="cSBM: nodes in each graph.")] = None,
-    features: Annotated[int | None, Option(help="cSBM: features of each node.")] = None,
-    degree: Annotated[float | None, Option(help="cSBM: mean degree.")] = None,
-    epsilon: Annotated[float | None, Option(help="cSBM: total signal above the threshold.")] = None,
-    feature_strength: Annotated[
-        float | None, Option(help="cSBM: factor on the features' signal.")
-    ] = None,
-    edges: Annotated[
-        str | None, Option(metavar="FILE", help="Tables: a source and a target in each row.")
-    ] = None,
-    node_table: Annotated[
-        str | None, Option(metavar="FILE", help="Tables: an id, a label and features.")
-    ] = None,
-    id_column: Annotated[str | None, _column("the ids")] = None,
-    label_column: Annotated[str | None, _column("the labels")] = None,
-    split_column: Annotated[str | None, _column("train, val or test")] = None,
-    source_column: Annotated[str | None, _column("each edge's first end")] = None,
-    target_column: Annotated[str | None, _column("each edge's second end")] = None,
-    feature_columns: Annotated[
-        list[str] | None, Option(metavar="NAME,...", help="Tables: use only these.")
-    ] = None,
-    ignore_columns: Annotated[
-        list[str] | None, Option(metavar="NAME,...", help="Tables: leave these out.")
-    ] = None,
-    unlabelled: Annotated[
-        str | None, Option(metavar="TEXT", help="Tables: a label that means none, such as NA.")
-    ] = None,
-    decimal: Annotated[
-        str | None, Option(metavar=".|,", help="Tables: the decimal mark, where it is ambiguous.")
-    ] = None,
+    largest_component: Annotated[bool | None, _preparation("Keep only it.")] = None,
+    normalize_features: Annotated[bool | None, _preparation("Make each row sum to 1.")] = None,
+    standardize: Annotated[
+        bool, Option("--standardize", help="Scale the features, as fitted on the training nodes.")
+    ] = False,
+    class_order: Annotated[Texts, _valued("NAME,...", "The classes, from class 0 on.")] = None,
     keep: Annotated[
-        list[str] | None,
-        Option(
-            metavar="WHAT,...", help="Of directions, weights and edge-features. [default: none]"
-        ),
+        Texts, _valued("WHAT,...", "Keep the edges' directions, weights or edge-features.")
     ] = None,
-    weight_column: Annotated[str | None, _column("each edge's weight")] = None,
+    like: Annotated[
+        Text, _valued("GRAPH", "Encode columns, classes and edges as in this earlier graph.")
+    ] = None,
+    phi: Annotated[float | None, _csbm("from -1, heterophilic, to 1, homophilic")] = None,
+    phi_test: Annotated[float | None, _csbm("φ of separate validation and test graphs")] = None,
+    nodes: Annotated[int | None, _csbm("nodes in each graph")] = None,
+    features: Annotated[int | None, _csbm("features of each node")] = None,
+    degree: Annotated[float | None, _csbm("mean degree")] = None,
+    epsilon: Annotated[float | None, _csbm("total signal above the threshold")] = None,
+    feature_strength: Annotated[float | None, _csbm("factor on the features' signal")] = None,
+    edges: Annotated[Text, _tables("FILE", "a source and a target in each row")] = None,
+    node_table: Annotated[Text, _tables("FILE", "an id, a label and features")] = None,
+    feature_file: Annotated[Text, _tables("FILE", "only features, as text or .npy")] = None,
+    label_file: Annotated[Text, _tables("FILE", "only labels, as text or .npy")] = None,
+    id_column: Annotated[Text, _column("the ids")] = None,
+    label_column: Annotated[Text, _column("the labels")] = None,
+    split_column: Annotated[Text, _column("train, val or test")] = None,
+    source_column: Annotated[Text, _column("each edge's first end")] = None,
+    target_column: Annotated[Text, _column("each edge's second end")] = None,
+    weight_column: Annotated[Text, _column("each edge's weight, to keep")] = None,
+    edge_columns: Annotated[Texts, _tables("NAME,...", "keep these as edge features")] = None,
+    feature_columns: Annotated[Texts, _tables("NAME,...", "use only these")] = None,
+    ignore_columns: Annotated[Texts, _tables("NAME,...", "leave these out")] = None,
+    category_columns: Annotated[Texts, _tables("NAME,...", "read these as categories")] = None,
+    unlabelled: Annotated[Text, _tables("TEXT", "a label that means none, such as NA")] = None,
+    decimal: Annotated[Text, _tables(".|,", "the decimal mark, where it is ambiguous")] = None,
+    date_order: Annotated[Text, _tables("dmy|mdy|ymd", "how to read 01/02/24")] = None,
+    unknown_nodes: Annotated[
+        Text, _tables("refuse|admit|drop", "for an edge to a node that the node table lacks")
+    ] = None,
     out: Out = DEFAULT_OUT,
     as_json: AsJson = None,
     debug: Debug = False,
@@ -89,11 +87,9 @@ def generate(
 
     `graphrobust list datasets` shows the names and each one's defaults.
     """
-    options = {
-        name: value
-        for name, value in locals().items()
-        if name not in ("seed", "out", "as_json", "debug")
-    }
+    options = dict(locals())
+    for name in ("seed", "out", "as_json", "debug"):
+        del options[name]
     from graphrobust.cli.boundary import command
 
     with command(as_json, debug) as output:
@@ -105,12 +101,8 @@ def generate(
 
         seeds = seed_list(seed) or [DEFAULT_SEED]
         destination = Destination(out, ".npz", len(seeds))
-
-        for name, listed in (
-            ("feature_columns", feature_columns),
-            ("ignore_columns", ignore_columns),
-        ):
-            options[name] = comma_list(f"--{name.replace('_', '-')}", listed) or None
+        for name in _LISTS_OF_COLUMNS:
+            options[name] = comma_list(f"--{name.replace('_', '-')}", options[name]) or None
 
         def results() -> Iterator[Record]:
             for graph in map(generator(**options), seeds):
@@ -123,15 +115,13 @@ def generate(
 def _table(records: Sequence[dict[str, Any]]) -> Any:
     from graphrobust.cli.tables import stage_table
 
-    sizes = ("nodes", "edges", "features", "classes")
-    settings = {
-        "split": "split",
-        "largest component": "largest_component",
-        "normalised": "normalize_features",
-    }
-    rows = [
-        {key: r.get(key) for key in sizes}
-        | {word: r.get("graph_params", {}).get(key) for word, key in settings.items()}
-        for r in records
-    ]
-    return stage_table(records, rows, "graph")
+    def row(record: dict[str, Any]) -> dict[str, Any]:
+        settings = record.get("graph_params", {})
+        return {
+            **{key: record.get(key) for key in ("nodes", "edges", "features", "classes")},
+            "split": settings.get("split"),
+            "largest component": settings.get("largest_component"),
+            "normalised": settings.get("normalize_features"),
+        }
+
+    return stage_table(records, [row(record) for record in records], "graph")

@@ -1,3 +1,5 @@
+"""The named dataset ACM."""
+
 import zipfile
 from pathlib import Path
 

@@ -1,168 +1,215 @@
-"""A graph from NetworkX, and through it from GraphML: labels, sets and features are the nodes' attributes."""
+"""A graph from NetworkX: its labels, sets, features and weights are attributes."""
 
-import gzip
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import ParseError
 
 import numpy as np
 
-from graphrobust.data.kept import EDGE_FEATURES, Keep
-from graphrobust.data.raw import RawGraph, assemble
+from graphrobust.data.encoding import Column, Kind
+from graphrobust.data.kept import EDGE_FEATURES, EdgeList
+from graphrobust.data.raw import RawGraph, as_labels
 from graphrobust.data.splits import DRAWN_AS, stated_recipe
-from graphrobust.data.tables.columns import LABEL_NAMES, SPLIT_NAMES, Columns, classes_of, split_of
-from graphrobust.data.tables.table import plain
+from graphrobust.data.tables.cells import plain, shown
+from graphrobust.data.tables.columns import LABEL_NAMES, SPLIT_NAMES, classes_of, split_of
+from graphrobust.data.tables.features import (
+    Wanted,
+    listing,
+    read_columns,
+    report_columns,
+    wanted_like,
+)
+from graphrobust.data.tables.kinds import Reading
+from graphrobust.data.tables.numbers import Marks
+from graphrobust.data.tables.problems import Problems
+from graphrobust.data.tables.request import Request
 from graphrobust.graphs.graph import Names
 from graphrobust.support.errors import InputError
-from graphrobust.support.files import check_gzip, existing_file
 
 log = logging.getLogger(__name__)
 
 
-def read_graphml(path: Path, columns: Columns, keep: Keep) -> RawGraph:
-    import networkx
+class Attributes:
+    """Those of the nodes, or of the edges, as a table with a column for each key."""
 
-    declared: set[str] = set()
+    def __init__(self, source: str, rows: list[dict], describe: Callable[[int], str]) -> None:
+        self.source = source
+        self.rows = rows
+        self.describe = describe
+        self.keys = list(dict.fromkeys(key for row in rows for key in row))
 
-    class Reader(networkx.readwrite.graphml.GraphMLReader):
-        """NetworkX would merge two nodes with one id, and invent the unknown end of an edge."""
+    def name(self, place: int) -> str:
+        return str(self.keys[place])
 
-        def add_node(self, graph: Any, element: Any, *rest: Any) -> None:
-            if element.get("id") in declared:
-                raise InputError(
-                    f"{path}: the id '{element.get('id')}' is used a second time. Give each node its own."
-                )
-            declared.add(element.get("id"))
-            super().add_node(graph, element, *rest)
+    def values(self, place: int) -> list[Any]:
+        return [row.get(self.keys[place]) for row in self.rows]
 
-    with gzip.open(path) if check_gzip(existing_file(path)) else path.open("rb") as file:
-        try:
-            graphs = list(Reader()(path=file))
-        except InputError:
-            raise
-        except (
-            ParseError,
-            networkx.NetworkXError,
-            ValueError,
-            LookupError,
-            RecursionError,
-        ) as error:
-            raise InputError(f"{path} is not valid GraphML ({error}). Export it again.") from error
-    if len(graphs) != 1:
-        raise InputError(
-            f"{path} holds {len(graphs)} graphs in GraphML's namespace. Save one graph in a file."
-        )
-    if unknown := [node for node in graphs[0] if node not in declared]:
-        raise InputError(
-            f"{path}: an edge names the node '{unknown[0]}', which is not there. Add it, or remove the edge."
-        )
-    return read_networkx(str(path), graphs[0], columns, keep)
+    def texts(self, place: int) -> list[str | None]:
+        values = self.values(place)
+        return [None if value is None or value != value else str(value) for value in values]
+
+    def error(self, row: int, problem: str) -> InputError:
+        return InputError(f"{self.source}, {self.describe(row)}: {problem}")
+
+    def find(self, names: Sequence[str]) -> int | None:
+        """The first of the names that there is, spelt exactly so or nearly."""
+        plain_keys = [plain(str(key)) for key in self.keys]
+        for name in names:
+            if name in self.keys:
+                return self.keys.index(name)
+            if plain(name) in plain_keys:
+                return plain_keys.index(plain(name))
+        return None
+
+    def require(self, flag: str, names: Sequence[str]) -> int:
+        place = self.find(names)
+        if place is None:
+            present = ", ".join(map(str, self.keys[:20]))
+            raise InputError(
+                f"{self.source}: no attribute is called {shown(names[0])}. "
+                f"Give {flag} one of: {present}."
+            )
+        return place
+
+    def columns(self, wanted: Wanted, request: Request, problems: Problems) -> list[Column]:
+        found = [self.find([name]) for name in request.columns.category_columns or ()]
+        kinds: dict[int, Kind] = {place: "category" for place in found if place is not None}
+        wanted = replace(wanted, kinds=kinds)
+        numeric = [k for k in wanted.places if wanted.kind(k) in (None, "number", "list")]
+        ready = {place: column for place in numeric if (column := self._numbers(place))}
+        reading = Reading(self.error, Marks(request.columns.decimal), request.columns.date_order)
+        return read_columns(self.source, wanted, ready, self.name, self.texts, reading, problems)
+
+    def _numbers(self, place: int) -> Column | None:
+        """An attribute that is a finite number, or as many of them, everywhere."""
+        values = self.values(place)
+        is_list = any(isinstance(v, list | tuple) or getattr(v, "ndim", 0) for v in values)
+        numbers = _finite(values)
+        if numbers is not None:
+            kind: Kind = "list" if is_list else "number"
+            return Column(self.name(place), kind, numbers.reshape(len(values), -1))
+        if not is_list:
+            return None
+        shape = getattr(_finite(values[0]), "shape", None)
+        own = map(_finite, values)
+        row = next((k for k, each in enumerate(own) if each is None or each.shape != shape), 0)
+        unfit = "not a list of finite numbers, as long as the others"
+        problem = f"{shown(self.name(place))} is {'missing' if values[row] is None else unfit}"
+        raise self.error(row, f"{problem}. Correct it, or leave it out with --ignore-columns.")
 
 
-def read_networkx(source: str, graph: Any, columns: Columns, keep: Keep) -> RawGraph:
-    ids, defaults = [str(node) for node in graph], graph.graph.get("node_default", {})
+def read_networkx(source: str, graph: Any, request: Request) -> RawGraph:
+    ids = [str(node) for node in graph]
     if len(set(ids)) < len(ids):
         raise InputError(
             f"{source}: two nodes have the same id when it is written as text. Relabel one."
         )
-    rows = [
-        {**own, **{k: v for k, v in defaults.items() if k not in own}}
-        for _, own in graph.nodes(data=True)
-    ]
-    keys = list(dict.fromkeys(key for row in rows for key in row))
+    rows = _with_defaults([own for _, own in graph.nodes(data=True)], graph, "node_default")
+    nodes = Attributes(source, rows, lambda row: f"node {shown(ids[row])}")
+    columns = request.columns
+    label_names = request.usual("label_column", LABEL_NAMES)
+    label = nodes.require("--label-column", _named(columns.label_column) or label_names)
+    sets = nodes.find(request.usual("split_column", SPLIT_NAMES))
+    if columns.split_column is not None:
+        sets = nodes.require("--split-column", [columns.split_column])
 
-    def error(row: int, problem: str) -> InputError:
-        return InputError(f"{source}, node '{ids[row]}': {problem}")
-
-    def find(flag: str, chosen: str | None, usual: Sequence[str] = ()) -> Any:
-        wanted = usual if chosen is None else [plain(chosen)]
-        matches = (
-            [chosen]
-            if chosen in keys
-            else [key for name in wanted for key in keys if plain(str(key)) == name]
+    problems = Problems()
+    splits = []
+    with problems.noting():
+        splits = [] if sets is None else [split_of(nodes.texts(sets), nodes.error)]
+    with problems.noting():
+        features = nodes.columns(
+            _wanted(nodes, request, {label, sets}, problems), request, problems
         )
-        if not matches and (chosen is not None or usual is LABEL_NAMES):
-            present = ", ".join(map(str, keys[:20]))
-            raise InputError(
-                f"{source}: no node attribute is called '{chosen or usual[0]}'. Give {flag} one of: {present}."
-            )
-        return matches[0] if matches else None
+    with problems.noting():
+        listed, options = _edges(source, graph, request, problems)
+    problems.raise_any()
 
-    def texts(key: Any) -> list[str | None]:
-        return [
-            None if (value := row.get(key)) is None or value != value else str(value)
-            for row in rows
-        ]
-
-    label, sets = (
-        find("--label-column", columns.label_column, LABEL_NAMES),
-        find("--split-column", columns.split_column, SPLIT_NAMES),
+    log.info("%s: labels from %s.", source, shown(nodes.name(label)))
+    report_columns(source, [*features, *listed.columns])
+    y, classes = classes_of(source, nodes.texts(label), request.unlabelled)
+    options["label_column"] = nodes.name(label)
+    return replace(
+        RawGraph.of_columns(as_labels(source, y), features, options, listed),
+        names=Names(ids, classes),
+        splits=tuple(splits),
+        split_drawn_as=stated_recipe(graph.graph.get(DRAWN_AS)),
     )
-    taken = {
-        label,
-        sets,
-        *(find("--ignore-columns", name) for name in columns.ignore_columns or ()),
-    }
-    chosen = (
-        keys
-        if columns.feature_columns is None
-        else [find("--feature-columns", name) for name in columns.feature_columns]
-    )
-    features = [key for key in chosen if key not in taken]
-    blocks = [_numbers([row.get(key) for row in rows], key, error) for key in features]
-    x = np.concatenate(blocks, axis=1) if blocks else None
-    log.info("%s: labels from '%s', %d features.", source, label, 0 if x is None else x.shape[1])
-    y, classes = classes_of(source, texts(label), columns.unlabelled)
-    names = Names(
-        ids, classes, list(map(str, features)) if all(b.shape[1] == 1 for b in blocks) else None
-    )
-    ends, weights = _edges(source, graph)
-    owns = [own for _, _, own in graph.edges(data=True)]
-    rest = [k for k in dict.fromkeys(k for own in owns for k in own) if k not in ("weight", "id")]
-    more: dict[str, Any] = {"directed": graph.is_directed(), "unread": ", ".join(map(str, rest))}
-    if rest and EDGE_FEATURES in keep:
-        more["features"] = np.array([[own.get(k) for k in rest] for own in owns], np.float32)
-        more["feature_names"] = list(map(str, rest))
-    weighted = any("weight" in own for own in owns)
-    raw = assemble(source, ends, x, y, weights if weighted else None, **more)
-    raw = replace(raw, split_drawn_as=stated_recipe(graph.graph.get(DRAWN_AS)))
-    return replace(raw, names=names, splits=() if sets is None else (split_of(texts(sets), error),))
 
 
-def _edges(source: str, graph: Any) -> tuple[np.ndarray, np.ndarray]:
+def _wanted(nodes: Attributes, request: Request, taken: set[Any], problems: Problems) -> Wanted:
+    columns = request.columns
+    ignored = {nodes.require("--ignore-columns", [name]) for name in columns.ignore_columns or ()}
+    places = list(range(len(nodes.keys)))
+    if columns.feature_columns is not None:
+        places = [nodes.require("--feature-columns", [name]) for name in columns.feature_columns]
+    places = [place for place in places if place not in taken and place not in ignored]
+    if request.like:
+        names = {place: nodes.name(place) for place in places}
+        return wanted_like(nodes.source, names, request.like.nodes, problems)
+    return Wanted(places, chosen=columns.feature_columns is not None)
+
+
+def _edges(
+    source: str, graph: Any, request: Request, problems: Problems
+) -> tuple[EdgeList, dict[str, str]]:
+    """The edges, and the option that names their weights."""
+    triples = list(graph.edges(data=True))
     position = {node: number for number, node in enumerate(graph)}
-    edges = list(graph.edges(data="weight", default=1))
-    try:
-        weights = np.array([weight for _, _, weight in edges], float)
-    except (TypeError, ValueError) as error:
+    pairs = np.array([(position[u], position[v]) for u, v, _ in triples], np.int64).reshape(-1, 2)
+    rows = [own for _, _, own in triples]
+    rows = _with_defaults(rows, graph, "edge_default") if request.keep else rows
+    edges = Attributes(source, rows, lambda row: f"edge {shown(triples[row][:2])}")
+    listed = EdgeList(pairs.T, directed=graph.is_directed())
+    columns = request.columns
+    weight = edges.find(request.usual("weight_column", ("weight",)))
+    if columns.weight_column is not None:
+        weight = edges.require("--weight-column", [columns.weight_column])
+    options = {}
+    if weight is not None:
+        options["weight_column"] = edges.name(weight)
+        listed = replace(listed, weights=_weights(edges, weight))
+
+    rest = {k: edges.name(k) for k, key in enumerate(edges.keys) if k != weight and key != "id"}
+    if EDGE_FEATURES not in request.keep:
+        return replace(listed, unread=listing(list(rest.values()))), options
+    if request.like:
+        wanted = wanted_like(source, rest, request.like.edges, problems)
+    elif columns.edge_columns is not None:
+        chosen = [edges.require("--edge-columns", [name]) for name in columns.edge_columns]
+        wanted = Wanted(chosen, chosen=True)
+    else:
+        wanted = Wanted(list(rest))
+    features = edges.columns(replace(wanted, flag="--edge-columns"), request, problems)
+    return listed.with_columns(features), options
+
+
+def _weights(edges: Attributes, place: int) -> np.ndarray:
+    """An edge without one has weight 1, as in NetworkX."""
+    weights = _finite([1 if value is None else value for value in edges.values(place)], np.float64)
+    if weights is None or weights.ndim != 1:
         raise InputError(
-            f"{source}: an edge's 'weight' is not a number. Correct it, or remove it."
-        ) from error
-    return np.array([(position[u], position[v]) for u, v, _ in edges], np.int64).reshape(
-        -1, 2
-    ).T, weights
+            f"{edges.source}: an edge's {shown(edges.name(place))} is not a finite number. "
+            "Correct it, or remove it."
+        )
+    return weights
 
 
-def _numbers(values: list[Any], key: Any, error: Callable[[int, str], InputError]) -> np.ndarray:
-    """nodes × k, from an attribute that is a number or k numbers."""
-    with suppress(TypeError, ValueError):
-        numbers = np.array(values, np.float32).reshape(len(values), -1)
+def _with_defaults(rows: list[dict], graph: Any, key: str) -> list[dict]:
+    """A row's own keys stay first, since their order is that of the features."""
+    defaults = graph.graph.get(key, {})
+    return [own | {k: v for k, v in defaults.items() if k not in own} for own in rows]
+
+
+def _named(name: str | None) -> list[str]:
+    return [] if name is None else [name]
+
+
+def _finite(values: Any, dtype: type = np.float32) -> np.ndarray | None:
+    with suppress(TypeError, ValueError), np.errstate(over="ignore"):
+        numbers: np.ndarray = np.array(values, dtype)
         if np.isfinite(numbers).all():
             return numbers
-    for row, value in enumerate(values):  # noqa: B007 (the first unusable one is reported below)
-        try:
-            usable = np.isfinite(np.asarray(value, np.float32)).all() and np.shape(
-                value
-            ) == np.shape(values[0])
-        except (TypeError, ValueError):
-            usable = False
-        if not usable:
-            break
-    problem = (
-        "missing" if value is None else "not a finite number, or not as long as on the other nodes"
-    )
-    raise error(row, f"'{key}' is {problem}. Correct it, or leave it out with --ignore-columns.")
+    return None

@@ -6,42 +6,56 @@ from typing import Any
 
 import numpy as np
 
-from graphrobust.data.kept import Keep
+from graphrobust.data.kept import EDGE_FEATURES, Keep
 from graphrobust.data.raw import RawGraph, as_indices, assemble
 from graphrobust.graphs.graph import Split
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import check_gzip, existing_file
 
+_READABLE = "Of OGB's datasets, ogbn-arxiv and ogbn-products can be read."
+
 
 def read_ogb(folder: Path, keep: Keep) -> RawGraph:
-    if not (folder / "raw").is_dir():
-        raise InputError(
-            f"{folder} is a folder without OGB's raw/edge.csv.gz. For tables use --edges and --node-table."
-        )
-    x = (
-        _numbers(folder / "raw" / "node-feat", np.float32)
-        if any(folder.glob("raw/node-feat.csv*"))
-        else None
-    )
-    edges, y = (
-        _numbers(folder / "raw" / "edge", np.int64),
-        _numbers(folder / "raw" / "node-label", np.float64),
-    )
-    raw, splits = assemble(str(folder), edges.T, x, y), []
-    for kind in sorted(path for path in folder.glob("split/*") if path.is_dir()):
-        train, val, test = (
-            as_indices(
-                str(kind), f"the {name} indices", _numbers(kind / name, np.int64).ravel(), len(y)
-            )
-            for name in ("train", "valid", "test")
-        )
-        splits.append(Split(train, val, test))
-    return replace(raw, splits=tuple(splits))
+    _require_readable(folder)
+    y = _numbers(folder, "raw/node-label", np.float64)
+    if y.shape[1] > 1:
+        raise InputError(f"{folder} has {y.shape[1]} labels for each node, not one. {_READABLE}")
+    x = _numbers(folder, "raw/node-feat", np.float32) if _has(folder, "raw/node-feat") else None
+    edges = _numbers(folder, "raw/edge", np.int64)
+    more: dict[str, Any] = {}
+    if _has(folder, "raw/edge-feat") and EDGE_FEATURES in keep:
+        more["features"] = _numbers(folder, "raw/edge-feat", np.float32)
+    elif _has(folder, "raw/edge-feat"):
+        more["unread"] = "raw/edge-feat"
+    raw = assemble(str(folder), edges.T, x, y, **more)
+    kinds = sorted(path for path in folder.glob("split/*") if path.is_dir())
+    return replace(raw, splits=tuple(_split(kind, len(y)) for kind in kinds))
 
 
-def _numbers(stem: Path, dtype: Any) -> np.ndarray:
-    plain = stem.with_suffix(".csv")
-    path = plain if plain.exists() else stem.with_suffix(".csv.gz")
+def _require_readable(folder: Path) -> None:
+    if (folder / "raw" / "relations").is_dir():
+        raise InputError(f"{folder} has several types of nodes and edges. {_READABLE}")
+    if (folder / "raw" / "data.npz").exists():
+        raise InputError(f"{folder} is in OGB's binary layout. {_READABLE}")
+    if _has(folder, "raw/edge") and not _has(folder, "raw/node-label"):
+        raise InputError(f"{folder} has no labels for its nodes. {_READABLE}")
+
+
+def _split(folder: Path, nodes: int) -> Split:
+    def members(name: str) -> np.ndarray:
+        listed = _numbers(folder, name, np.int64).ravel()
+        return as_indices(str(folder), f"the {name} indices", listed, nodes)
+
+    return Split(members("train"), members("valid"), members("test"))
+
+
+def _has(folder: Path, stem: str) -> bool:
+    return any(folder.glob(f"{stem}.csv*"))
+
+
+def _numbers(folder: Path, stem: str, dtype: Any) -> np.ndarray:
+    plain = folder / f"{stem}.csv"
+    path = plain if plain.exists() else folder / f"{stem}.csv.gz"
     check_gzip(existing_file(path))
     try:
         return np.loadtxt(path, dtype, delimiter=",", ndmin=2, encoding="utf-8-sig")

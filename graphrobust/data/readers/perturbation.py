@@ -9,11 +9,15 @@ from typing import Any, Literal
 import numpy as np
 from scipy import sparse
 
+from graphrobust.data.kept import EdgeList
 from graphrobust.data.npz import open_npz
 from graphrobust.data.raw import as_indices
+from graphrobust.data.readers.edge_table import header_test, read_edges
+from graphrobust.data.readers.node_files import load_npy
 from graphrobust.data.readers.pyg import as_array
-from graphrobust.data.readers.tables import read_pairs
-from graphrobust.data.tables.columns import Columns
+from graphrobust.data.tables.problems import Problems
+from graphrobust.data.tables.request import Request
+from graphrobust.data.tables.table import open_table
 from graphrobust.data.tensors import load_tensors
 from graphrobust.graphs.edges import clean_edges, edge_keys
 from graphrobust.graphs.graph import Graph
@@ -24,40 +28,76 @@ log = logging.getLogger(__name__)
 
 Holds = Literal["flips", "edges"]
 
+_UNREADABLE = (ValueError, KeyError, TypeError, EOFError, NotImplementedError, zipfile.BadZipFile)
+
 
 def read_perturbation(path: Path, graph: Graph) -> tuple[np.ndarray, Holds | None]:
-    """The pairs as sorted keys, and whether they are the whole attacked graph, if the file's form says."""
-    suffix, nodes = existing_file(path).suffix.lower(), graph.num_nodes
-    holds: Holds | None = "edges"
-    if suffix in (".npz", ".npy", ".pt", ".pth"):
-        stored = _load(path, suffix)
-        if sparse.issparse(stored) or (stored.ndim == 2 and stored.shape[0] == stored.shape[1] > 2):
-            if stored.shape != (nodes, nodes):
-                raise InputError(
-                    f"{path} has {stored.shape[0]:,} nodes and {graph.origin.dataset} has {nodes:,}. "
-                    "Use the graph that was attacked; most attacks are made on the largest component."
-                )
-            entries = sparse.coo_array(stored)
-            ends, weights = np.stack(entries.coords), entries.data
-        elif stored.ndim == 2 and 2 in stored.shape:
-            ends, weights, holds = (
-                (stored.T, None, None) if stored.shape[1] == 2 else (stored, None, "edges")
-            )
-        else:
-            raise InputError(
-                f"{path} has shape {stored.shape}. Give n × n, a 2 × m edge_index or k × 2 flips."
-            )
-    else:
-        listed = read_pairs(path, graph.node_ids, Columns(), "Use the graph that was attacked.")
-        ends, weights, holds = listed.ends, listed.weights, None
-    ends = as_indices(str(path), "the edges", ends, nodes)
-    adjacency, cleaning = clean_edges(ends[0], ends[1], nodes, weights)
+    """The pairs as sorted keys, and whether they are the whole attacked graph, if that shows."""
+    listed, holds = _read(path, graph)
+    sources, targets = listed.ends
+    adjacency, cleaning = clean_edges(sources, targets, graph.num_nodes, listed.weights)
     if changes := str(cleaning if holds else replace(cleaning, one_way=0)):
         log.info("%s: %s.", path.name, changes)
     return edge_keys(adjacency), holds
 
 
+def read_arcs(path: Path, graph: Graph) -> tuple[np.ndarray, Holds | None]:
+    """For a directed graph: the distinct (source, target) arcs, k × 2 and without loops.
+
+    An arc of weight 0 counts only if the graph has kept it.
+    """
+    listed, holds = _read(path, graph)
+    pairs = listed.ends.T
+    present = pairs[:, 0] != pairs[:, 1]
+    if listed.weights is not None:
+        arcs = graph.arcs
+        weightless = arcs.select(arcs.weights == 0) if arcs and arcs.weights is not None else None
+        present &= (listed.weights != 0) | (weightless.has(pairs) if weightless else False)
+    return np.unique(pairs[present], axis=0), holds
+
+
+def _read(path: Path, graph: Graph) -> tuple[EdgeList, Holds | None]:
+    suffix = existing_file(path).suffix.lower()
+    if suffix not in (".npz", ".npy", ".pt", ".pth"):
+        return _from_table(path, graph), None
+    stored = _load(path, suffix)
+    nodes = graph.num_nodes
+
+    def listed(ends: Any, weights: Any = None) -> EdgeList:
+        return EdgeList(as_indices(str(path), "the edges", ends, nodes), weights)
+
+    if sparse.issparse(stored) or (stored.ndim == 2 and stored.shape[0] == stored.shape[1] > 2):
+        if stored.shape != (nodes, nodes):
+            raise InputError(
+                f"{path} has {stored.shape[0]:,} nodes and {graph.origin.dataset} has {nodes:,}. "
+                "Use the graph that was attacked; most attacks are made on the largest component."
+            )
+        entries = sparse.coo_array(stored)
+        return listed(np.stack(entries.coords), entries.data), "edges"
+    if stored.ndim == 2 and stored.shape[1] == 2:
+        return listed(stored.T), None
+    if stored.ndim == 2 and stored.shape[0] == 2:
+        return listed(stored), "edges"
+    raise InputError(
+        f"{path} has shape {stored.shape}. Give n × n, a 2 × m edge_index or k × 2 flips."
+    )
+
+
+def _from_table(path: Path, graph: Graph) -> EdgeList:
+    request = Request()
+    problems = Problems()
+    with open_table(path, header_test(request)) as table:
+        remedy = "Use the graph that was attacked."
+        edges = read_edges(table, graph.node_ids, request, remedy, problems)
+    problems.raise_any()
+    if edges.listed.unread:
+        log.info("%s: not used: %s.", path, edges.listed.unread)
+    return edges.listed
+
+
 def _load(path: Path, suffix: str) -> Any:
+    if suffix == ".npy":
+        return load_npy(path)
     if suffix in (".pt", ".pth"):
         content = load_tensors(path)
         tensor = content.get("edge_index") if isinstance(content, dict) else content
@@ -65,8 +105,6 @@ def _load(path: Path, suffix: str) -> Any:
             raise InputError(f"{path} holds no tensor. Save the edge_index alone.")
         return as_array(tensor)
     try:
-        if suffix == ".npy":
-            return np.array(np.lib.format.open_memmap(path, "r"))
         with open_npz(path) as arrays:
             if "adj_data" in arrays:
                 return arrays.csr("adj_")
@@ -80,14 +118,7 @@ def _load(path: Path, suffix: str) -> Any:
         return matrix
     except InputError:
         raise
-    except (
-        ValueError,
-        KeyError,
-        TypeError,
-        EOFError,
-        NotImplementedError,
-        zipfile.BadZipFile,
-    ) as error:
+    except _UNREADABLE as error:
         raise InputError(
             f"{path} is not a plain array or SciPy matrix ({error}). Save it again."
         ) from error

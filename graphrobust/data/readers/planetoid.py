@@ -25,13 +25,13 @@ def read_planetoid(*paths: Path) -> RawGraph:
     """Citeseer has 15 nodes that no file describes. They get no features and no label."""
     other_x, test_x, train_y, other_y, test_y, neighbours = map(unpickled, paths[:-1])
     test = np.loadtxt(paths[-1], np.int64)
-    described, nodes = np.concatenate([np.arange(len(other_y)), test]), max(neighbours) + 1
+    described = np.concatenate([np.arange(len(other_y)), test])
+    nodes = max(neighbours) + 1
     y = np.full(nodes, UNLABELLED)
     y[described] = np.concatenate([other_y, test_y]).argmax(axis=1)
     stacked = sparse.vstack([other_x, test_x]).tocoo()
-    x = sparse.coo_array(
-        (stacked.data, (described[stacked.row], stacked.col)), (nodes, stacked.shape[1])
-    )
+    places = (described[stacked.row], stacked.col)
+    x = sparse.coo_array((stacked.data, places), (nodes, stacked.shape[1]))
     edges = np.array([(node, other) for node, others in neighbours.items() for other in others])
     split = Split(np.arange(len(train_y)), len(train_y) + np.arange(_VALIDATION_NODES), test)
     return replace(assemble(paths[0].stem, edges.T, x, y), splits=(split,))

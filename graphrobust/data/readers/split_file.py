@@ -1,4 +1,4 @@
-"""A split that the user gives: lists in JSON, an `.npz` or a mapping, or a table of ids and sets."""
+"""A given split: lists or masks in JSON, an `.npz` or a mapping, or a table of ids and sets."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,199 +1,143 @@
-"""A graph from a table of nodes and a table of edges."""
+"""A graph from a file of edges, and a table of nodes or files of their features and labels."""
 
-import logging
-import re
-from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
-from graphrobust.data.kept import EDGE_FEATURES, EdgeList, Keep
-from graphrobust.data.raw import RawGraph, assemble, mask_splits
-from graphrobust.data.readers.split_file import recipe_in
-from graphrobust.data.tables.columns import (
-    END_NAMES,
-    ID_NAMES,
-    LABEL_NAMES,
-    SPLIT_NAMES,
-    Columns,
-    classes_of,
-    split_of,
+from graphrobust.data.kept import EdgeList
+from graphrobust.data.raw import RawGraph, as_indices, as_labels
+from graphrobust.data.readers import edge_table, node_table
+from graphrobust.data.readers.edge_table import Edges
+from graphrobust.data.readers.node_files import (
+    is_npy,
+    labels_with_ids,
+    load_npy,
+    read_feature_file,
+    read_label_file,
 )
-from graphrobust.data.tables.numbers import numbers
-from graphrobust.data.tables.table import Table, open_table, plain
-from graphrobust.graphs.graph import PHASES, Names, Split
+from graphrobust.data.readers.node_table import Nodes
+from graphrobust.data.tables.cells import plain
+from graphrobust.data.tables.features import listing, report_columns
+from graphrobust.data.tables.problems import Problems
+from graphrobust.data.tables.request import Request
+from graphrobust.data.tables.table import Table, open_table
+from graphrobust.graphs.graph import UNLABELLED, Names
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import PathLike
 
-log = logging.getLogger(__name__)
 
+@dataclass(frozen=True)
+class Files:
+    edges: PathLike | None = None
+    node_table: PathLike | None = None
+    feature_file: PathLike | None = None
+    label_file: PathLike | None = None
 
-def read_tables(edges: PathLike, node_table: PathLike, columns: Columns, keep: Keep) -> RawGraph:
-    label_names = [plain(columns.label_column)] if columns.label_column else LABEL_NAMES
-    header_words = {*ID_NAMES, *label_names, plain(columns.id_column or "id")}
+    @property
+    def any_given(self) -> bool:
+        return any(file is not None for file in vars(self).values())
 
-    def is_header(cells: Sequence[str]) -> bool:
-        return any(plain(cell) in header_words and not cell.strip().isdecimal() for cell in cells)
-
-    with open_table(node_table, is_header) as table:
-        x, y, names, splits = _read_nodes(table, columns)
-        drawn_as, _ = recipe_in(table)
-    remedy = f"Add it to {node_table}, or remove the edge."
-    listed = read_pairs(edges, names.nodes or [], columns, remedy, keep)
-    raw = assemble(str(node_table), listed.ends, x, y).with_edges(listed)
-    return replace(raw, names=names, splits=splits, split_drawn_as=drawn_as)
-
-
-def read_pairs(
-    path: PathLike, ids: Sequence[str], columns: Columns, remedy: str, keep: Keep = ()
-) -> EdgeList:
-    """The 2 × m positions in `ids` of a table's pairs, and their weights if a column is called so."""
-    chosen = (columns.source_column, columns.target_column)
-    wanted = [
-        usual if name is None else (plain(name),)
-        for name, usual in zip(chosen, END_NAMES, strict=True)
-    ]
-
-    def is_header(cells: Sequence[str]) -> bool:
-        return all(
-            any(plain(cell) in names and not cell.strip().isdecimal() for cell in cells)
-            for names in wanted
-        )
-
-    with open_table(path, is_header) as table:
-        if table.width < 2:
-            raise InputError(f"{path} has one column. Give a source and a target in each row.")
-        source, target = (
-            table.find("--source-column", chosen[0], END_NAMES[0]),
-            table.find("--target-column", chosen[1], END_NAMES[1]),
-        )
-        ends = [0 if source is None else source, 1 if target is None else target]
-        if ends[0] == ends[1]:
+    @property
+    def labelled(self) -> Path:
+        """The file with the labels, after which the graph is named."""
+        if self.edges is None or (self.node_table is None) == (self.label_file is None):
             raise InputError(
-                f"{path}: both ends would be '{table.name(ends[0])}'. Give --source-column and --target-column."
+                "Give both --edges and --node-table, or --edges and --label-file. "
+                "The node table needs only ids and labels."
             )
-        table.drop_comments(table.names_nodes(ends, ids))
-        pairs, first = np.stack(table.lookup(ends, ids)), 0
-        if table.header is None and table.separator and pairs.size and (pairs[:, 0] < 0).all():
-            cells = [table.cell(0, end) for end in ends]
-            if all(any(map(str.isalpha, cell)) for cell in cells):
-                log.info(
-                    "%s: '%s' and '%s' are no nodes, so they are taken as the header.", path, *cells
-                )
-                table.drop_rows([0])
-                pairs = pairs[:, 1:]
-        if len(unknown := np.argwhere(pairs.T[first:] < 0)):
-            row, side = unknown[0] + (first, 0)
-            text = table.cell(row, ends[side])
-            raise table.error(
-                row,
-                f"there is no node '{text}'. {remedy}"
-                if text
-                else "an end is missing. Fill it in.",
-            )
-        weight = table.find("--weight-column", columns.weight_column, ("weight",))
-        rest = [k for k in range(table.width) if k not in (*ends, weight) and not table.is_empty(k)]
-        names = [table.name(k) for k in rest]
-        weights = None if weight is None else numbers(table, [weight], columns.decimal, "")[:, 0]
-        if rest and EDGE_FEATURES in keep:
-            return EdgeList(pairs, weights, numbers(table, rest, columns.decimal, ""), names)
-        return EdgeList(pairs, weights, unread=", ".join(names[:10]))
+        return Path(self.node_table or self.label_file or "")
 
 
-def _read_nodes(
-    table: Table, columns: Columns
-) -> tuple[np.ndarray, np.ndarray, Names, tuple[Split, ...]]:
-    node = table.find("--id-column", columns.id_column, ID_NAMES) or 0
-    label = table.find("--label-column", columns.label_column, LABEL_NAMES)
-    if label is None or label == node:
+def read_tables(files: Files, request: Request) -> RawGraph:
+    """Every problem that can be found without mending another is in the one error."""
+    labelled = files.labelled
+    edge_file = Path(files.edges or "")
+    problems = Problems()
+    table = None
+    with problems.noting(), ExitStack() as stack:
+        if not is_npy(edge_file):
+            with problems.noting():
+                table = stack.enter_context(open_table(edge_file, edge_table.header_test(request)))
+        nodes = _read_nodes(files, request, table, problems)
+        if table is not None:
+            remedy = f"Add it to {labelled}, or give --unknown-nodes admit or --unknown-nodes drop."
+            edges = edge_table.read_edges(table, nodes.ids, request, remedy, problems)
+        elif is_npy(edge_file):
+            edges = _edges_in_npy(edge_file, nodes.ids)
+    problems.raise_any()
+    _require_categories(request, nodes, edges)
+    report_columns(str(files.feature_file or labelled), nodes.columns)
+    report_columns(str(edge_file), edges.listed.columns)
+    return _joined(str(labelled), nodes, edges, request)
+
+
+def _read_nodes(files: Files, request: Request, edges: Table | None, problems: Problems) -> Nodes:
+    path = files.labelled
+    like = request.like
+    in_feature_file = request.earlier("feature_file_columns")
+    own = request
+    if files.feature_file is not None:  # whose columns come last, and are the ones to choose from
+        columns = replace(request.columns, feature_columns=None, ignore_columns=None)
+        start = len(like.nodes) - int(in_feature_file or len(like.nodes)) if like else 0
+        own = Request(columns, request.keep, like and replace(like, nodes=like.nodes[:start]))
+        request = replace(request, like=like and replace(like, nodes=like.nodes[start:]))
+    as_table = own if files.label_file is None else labels_with_ids(path, own)
+    if as_table:
+        named = {cell for row in edges.first_rows(20) for cell in row} if edges is not None else ()
+        with open_table(path, node_table.header_test(as_table)) as table:
+            nodes = node_table.read_nodes(table, as_table, named, problems)
+    else:
+        nodes = read_label_file(path, own)
+    if files.feature_file is not None:
+        with problems.noting():
+            found = read_feature_file(Path(files.feature_file), nodes.ids, request, problems)
+            nodes.columns += found
+            nodes.options["feature_file_columns"] = str(len(found))
+    return nodes
+
+
+def _edges_in_npy(path: Path, ids: list[str]) -> Edges:
+    """The numbers are the nodes' ids if those are numbers, and else their rows."""
+    array = load_npy(path)
+    if array.ndim != 2 or 2 not in array.shape:
+        raise InputError(f"{path} has shape {array.shape}. Give m × 2 pairs or a 2 × m edge_index.")
+    ends = array.T if array.shape[1] == 2 else array
+    if not all(map(str.isdecimal, ids)):
+        return Edges(EdgeList(as_indices(str(path), "the edges", ends, len(ids))))
+    positions = {int(text): position for position, text in enumerate(ids)}
+    numbers, inverse = np.unique(ends, return_inverse=True)
+    if unknown := [number for number in numbers.tolist() if number not in positions]:
+        raise InputError(f"{path}: there is no node {unknown[0]}. Add it, or remove the edge.")
+    found = np.array([positions[number] for number in numbers.tolist()], np.int64)
+    return Edges(EdgeList(found[inverse].reshape(ends.shape)))
+
+
+def _require_categories(request: Request, nodes: Nodes, edges: Edges) -> None:
+    """A name in --category-columns may be for either table, so only now can it be missed."""
+    read = [*nodes.columns, *edges.listed.columns]
+    names = {plain(column.name) for column in read if column.kind == "category"}
+    wanted = request.columns.category_columns or ()
+    if absent := [name for name in wanted if plain(name) not in names and not name.isdecimal()]:
         raise InputError(
-            f"{table.path} needs a column of ids and one of labels. "
-            f"Name them with --id-column and --label-column. {table.describe_columns()}"
+            f"--category-columns names {listing(absent)}, but the features are "
+            f"{listing([column.name for column in read]) or 'none'}. Correct the name."
         )
-    labels = {
-        row[0]
-        for row in table.query(
-            f"SELECT DISTINCT trim(c{label}) FROM cells WHERE NOT regexp_matches(c0, '^[#%]+ ')"
-        ).fetchall()
-    }
-    table.drop_comments(lambda cells: cells[label] in labels)
-    if not len(table):
-        raise InputError(f"{table.path} has no rows below its header. Check the file.")
-    ids = _unique_ids(table, node)
-    y, classes = classes_of(str(table.path), table.texts(label), columns.unlabelled)
-    if plain(ids[-1]) in ("total", "totals", "grandtotal", "sum"):
-        log.warning(
-            "%s: the last row, '%s', is taken as a node. If it holds totals, remove it.",
-            table.path,
-            ids[-1],
-        )
-    splits, split_columns = _splits(table, columns)
-    features = _feature_columns(table, columns, {node, label, *split_columns, *recipe_in(table)[1]})
-    x = numbers(table, features, columns.decimal, ", or leave the column out with --ignore-columns")
-    log.info(
-        "%s: ids from '%s', labels from '%s', %d features.",
-        table.path,
-        table.name(node),
-        table.name(label),
-        len(features),
+
+
+def _joined(source: str, nodes: Nodes, edges: Edges, request: Request) -> RawGraph:
+    admitted = len(edges.admitted)
+    y = as_labels(source, np.pad(nodes.y, (0, admitted), constant_values=UNLABELLED))
+    options = nodes.options | edges.options
+    if request.unlabelled is not None:
+        options["unlabelled"] = request.unlabelled
+    columns = nodes.columns
+    if admitted:
+        columns = [column.with_empty_rows(admitted) for column in columns]
+    return replace(
+        RawGraph.of_columns(y, columns, options, edges.listed),
+        names=Names(nodes.ids + edges.admitted, nodes.classes),
+        splits=nodes.splits,
+        split_drawn_as=nodes.split_drawn_as,
     )
-    return (
-        x,
-        y,
-        Names(ids, classes, [table.name(k) for k in features] if table.header else None),
-        splits,
-    )
-
-
-def _unique_ids(table: Table, column: int) -> list[str]:
-    ids: dict[str, None] = {}
-    for row, text in enumerate(table.texts(column)):
-        if text is None:
-            raise table.error(row, f"'{table.name(column)}' is empty. Give each node an id.")
-        if text in ids:
-            raise table.error(
-                row, f"the id '{text}' is used a second time. Give each node one row."
-            )
-        ids[text] = None
-    return list(ids)
-
-
-def _splits(table: Table, columns: Columns) -> tuple[tuple[Split, ...], list[int]]:
-    """The table's own split, if it has one, and the columns that hold it."""
-    if (column := table.find("--split-column", columns.split_column, SPLIT_NAMES)) is not None:
-        return (() if table.is_empty(column) else (split_of(table.texts(column), table.error),)), [
-            column
-        ]
-    masks = [
-        k for phase in PHASES if (k := table.find("a mask", None, [f"{phase}mask"])) is not None
-    ]
-    if len(masks) < len(PHASES):
-        return (), []
-    values = dict(
-        zip(map(table.name, masks), numbers(table, masks, columns.decimal, "").T, strict=True)
-    )
-    return mask_splits(str(table.path), values, len(table)), masks
-
-
-def _feature_columns(table: Table, columns: Columns, taken: set[int]) -> list[int]:
-    def found(flag: str, names: Sequence[str] | None) -> list[int]:
-        return [k for name in names or () if (k := table.find(flag, name, ())) is not None]
-
-    ignored = found("--ignore-columns", columns.ignore_columns)
-    if columns.feature_columns is not None:
-        chosen = found("--feature-columns", columns.feature_columns)
-        if clash := taken.intersection(chosen):
-            raise InputError(
-                f"{table.path}: '{table.name(clash.pop())}' is the id, label or split, so it is no feature."
-            )
-        return [k for k in chosen if k not in ignored]
-    rest = [k for k in range(table.width) if k not in taken and k not in ignored]
-    if table.header is None:
-        return rest[:-1] if rest and table.is_empty(rest[-1]) else rest
-    # pandas writes its index under no name, and a separator at the end of each line makes a nameless column.
-    nameless = [
-        k for k in rest if re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__", table.name(k))
-    ]
-    if any(not table.is_empty(k) for k in nameless):
-        log.info("%s: columns without a name are not used.", table.path)
-    return [k for k in rest if k not in nameless]

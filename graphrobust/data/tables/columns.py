@@ -1,4 +1,4 @@
-"""Which of a table's columns, or of a node's attributes, hold what; and how their text becomes labels and sets."""
+"""Which columns, or attributes of a node, hold what; and how their text becomes labels and sets."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -8,8 +8,11 @@ from unicodedata import normalize
 
 import numpy as np
 
+from graphrobust.data.tables.cells import shown
+from graphrobust.data.tables.dates import ORDERS
+from graphrobust.data.tables.problems import and_others
 from graphrobust.graphs.graph import UNLABELLED, Split
-from graphrobust.support.errors import InputError
+from graphrobust.support.errors import InputError, choose
 
 log = logging.getLogger(__name__)
 
@@ -21,17 +24,16 @@ END_NAMES = (
     ("target", "dst", "to", "targetid", "tonodeid", "node2", "id2", "destination", "dest"),
 )
 SET_NUMBERS = {
-    "train": 0,
-    "training": 0,
-    "val": 1,
-    "valid": 1,
-    "validation": 1,
-    "dev": 1,
-    "test": 2,
-    "testing": 2,
+    **dict.fromkeys(("train", "training"), 0),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), 1),
+    **dict.fromkeys(("test", "testing"), 2),
 }
+UNKNOWN_NODES = ("refuse", "admit", "drop")
 
+_NO_SET = -1
+_WRONG_SET = -2
 _MAYBE_MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "unknown", "?", "-", "-1", "-1.0"}
+_LISTS = ("feature_columns", "ignore_columns", "category_columns", "edge_columns")
 
 
 @dataclass(frozen=True)
@@ -43,15 +45,26 @@ class Columns:
     split_column: str | None = None
     source_column: str | None = None
     target_column: str | None = None
+    weight_column: str | None = None
     feature_columns: Sequence[str] | None = None
     ignore_columns: Sequence[str] | None = None
+    category_columns: Sequence[str] | None = None
+    edge_columns: Sequence[str] | None = None
     unlabelled: str | None = None
     decimal: str | None = None
-    weight_column: str | None = None
+    date_order: str | None = None
+    unknown_nodes: str | None = None
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise InputError(f"The decimal mark is '.' or ',', not '{self.decimal}'.")
+        for name, known in (("date_order", ORDERS), ("unknown_nodes", UNKNOWN_NODES)):
+            if (given := getattr(self, name)) is not None:
+                kind = f"value for --{name.replace('_', '-')}"
+                object.__setattr__(self, name, choose(kind, given, known))
+        for name in _LISTS:
+            if isinstance(given := getattr(self, name), str):
+                object.__setattr__(self, name, [part.strip() for part in given.split(",")])
 
 
 def classes_of(
@@ -59,44 +72,53 @@ def classes_of(
 ) -> tuple[np.ndarray, list[str]]:
     """Each node's class number, and the classes' names: in numerical order if all are numbers."""
     spellings = sorted({label for label in labels if label and label != unlabelled})
-    by_accents = {
-        normalize("NFC", label): label for label in spellings
-    }  # an accent is one character or two
+    # An accent is one character or two.
+    by_accents = {normalize("NFC", label): label for label in spellings}
     names = sorted(by_accents.values())
     with suppress(ValueError):
         names = sorted(names, key=float)
-    if len(names) > 2:  # of two classes, -1 is usually one
-        for name in (name for name in names if name.lower() in _MAYBE_MISSING):
-            log.warning(
-                "%s: '%s' is taken as a class. If it means no label, add --unlabelled=%s",
-                source,
-                name,
-                name,
-            )
+    _warn_of_gaps(source, names)
     _warn_of_lookalikes(source, names)
     by_name = {name: number for number, name in enumerate(names)}
     numbers = {label: by_name[by_accents[normalize("NFC", label)]] for label in spellings}
     return np.array([numbers.get(label or "", UNLABELLED) for label in labels], np.int64), names
 
 
+def _warn_of_gaps(source: str, names: Sequence[str]) -> None:
+    if len(names) <= 2:  # of two classes, -1 is usually one
+        return
+    for name in names:
+        if name.lower() in _MAYBE_MISSING:
+            remedy = f"If it means no label, add --unlabelled={name}"
+            log.warning("%s: '%s' is taken as a class. %s", source, name, remedy)
+
+
 def _warn_of_lookalikes(source: str, names: Sequence[str]) -> None:
     seen: dict[str, str] = {}
     for name in names:
-        if (first := seen.setdefault(normalize("NFKC", name).casefold().rstrip("."), name)) != name:
+        first = seen.setdefault(normalize("NFKC", name).casefold().rstrip("."), name)
+        if first != name:
             log.warning(
-                "%s: the labels '%s' and '%s' differ only in letter case or form, and are taken as two classes. "
-                "If they are one, spell them alike.",
-                source, first, name,
-            )  # fmt: skip
+                "%s: the labels %s and %s differ only in letter case or form, and are taken as two "
+                "classes. If they are one, spell them alike.",
+                source,
+                shown(first),
+                shown(name),
+            )
             return
 
 
 def split_of(sets: Sequence[str | None], error: Callable[[int, str], InputError]) -> Split:
     """From the name of each node's set, which may be empty."""
-    numbers = np.array([SET_NUMBERS.get(name.strip().lower(), -2) if name else -1 for name in sets])
-    if (numbers == -2).any():
-        row = int(np.argmax(numbers == -2))
-        raise error(row, f"'{sets[row]}' is no set. Write train, val or test, or nothing.")
-    return Split(
-        np.flatnonzero(numbers == 0), np.flatnonzero(numbers == 1), np.flatnonzero(numbers == 2)
-    )
+
+    def number_of(name: str | None) -> int:
+        word = (name or "").strip().lower()
+        return _NO_SET if not word or word in _MAYBE_MISSING else SET_NUMBERS.get(word, _WRONG_SET)
+
+    by_name = {name: number_of(name) for name in set(sets)}
+    numbers = np.array([by_name[name] for name in sets])
+    if len(wrong := np.flatnonzero(numbers == _WRONG_SET)):
+        problem = f"{shown(sets[wrong[0]])} is no set{and_others(len(wrong))}"
+        raise error(int(wrong[0]), f"{problem}. Write train, val or test, or nothing.")
+    train, val, test = (np.flatnonzero(numbers == number) for number in range(3))
+    return Split(train, val, test)

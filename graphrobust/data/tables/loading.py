@@ -14,7 +14,7 @@ _CSV = f"""read_csv(
     $location, delim = $separator, quote = $quote, escape = $quote, skip = $start,
     compression = $compression, columns = $columns, header = false, auto_detect = false,
     null_padding = true, strict_mode = false, parallel = false, hive_partitioning = false,
-    max_line_size = {MAX_LINE_BYTES})"""
+    nullstr = '\1', max_line_size = {MAX_LINE_BYTES})"""
 
 
 def is_parquet(path: Path) -> bool:
@@ -36,7 +36,10 @@ def load_parquet(database: "DuckDBPyConnection", path: Path) -> list[str]:
 
 
 def load_text(database: "DuckDBPyConnection", path: Path, layout: Layout) -> None:
-    """With one more column than the layout has, to catch rows that are too long."""
+    """With one more column than the layout has, to catch rows that are too long.
+
+    An empty cell is '', and one that a short row lacks is NULL.
+    """
     names = [f"c{k}" for k in range(layout.width + 1)]
     settings = {
         "location": _location(path),
@@ -46,14 +49,18 @@ def load_text(database: "DuckDBPyConnection", path: Path, layout: Layout) -> Non
         "compression": "gzip" if is_gzip(path) else "none",
         "columns": dict.fromkeys(names, "VARCHAR"),
     }
-    source = _CSV
-    if layout.separator == WHITESPACE:  # a run of spaces is one separator, which DuckDB cannot say
-        settings |= {"separator": "\1", "quote": "", "columns": {"line": "VARCHAR"}}
-        lines = rf"SELECT regexp_extract_all(line, '\S+') AS words FROM {_CSV}"
-        words = ", ".join(f"words[{k + 1}] AS {name}" for k, name in enumerate(names))
-        source = f"(SELECT {words} FROM ({lines}))"
     is_filled = f"trim(concat({', '.join(names)})) <> ''"
-    database.execute(f"CREATE TABLE cells AS FROM {source} WHERE {is_filled}", settings)
+    if layout.separator != WHITESPACE:
+        database.execute(f"CREATE TABLE cells AS FROM {_CSV} WHERE {is_filled}", settings)
+        return
+    # A run of spaces is one separator, which DuckDB's reader cannot say. Without a table between,
+    # each line would be split again for every column.
+    settings |= {"separator": "\2", "quote": "", "columns": {"line": "VARCHAR"}}
+    split = rf"SELECT regexp_extract_all(line, '\S+') AS words FROM {_CSV} WHERE trim(line) <> ''"
+    database.execute(f"CREATE TABLE lines AS {split}", settings)
+    words = ", ".join(f"words[{k + 1}] AS {name}" for k, name in enumerate(names))
+    database.execute(f"CREATE TABLE cells AS SELECT {words} FROM lines WHERE len(words) > 0")
+    database.execute("DROP TABLE lines")
 
 
 def _location(path: Path) -> str:

@@ -3,8 +3,9 @@
 import csv
 import json
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -24,6 +25,7 @@ from graphrobust.data.tables.layout import (
     open_text,
 )
 from graphrobust.data.tables.loading import is_parquet, load_parquet, load_text
+from graphrobust.data.tables.problems import and_others
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import PathLike, check_gzip, existing_file
 
@@ -33,6 +35,9 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 RowTest = Callable[[Sequence[str]], bool]
+
+_MARKED = f"regexp_matches(coalesce(c0, ''), '^{COMMENT}')"
+_NAMELESS = re.compile(r"|#|Unnamed: \d+|__index_level_\d+__")
 
 
 class Table:
@@ -48,7 +53,7 @@ class Table:
         self.header: list[str] | None
         self.separator: str | None = None
         self._start = 0
-        self._dropped: list[int] = []
+        self._as_loaded: np.ndarray | None = None
         if is_parquet(path):
             self.header = load_parquet(database, path)
             self.width = len(self.header)
@@ -63,26 +68,57 @@ class Table:
             log.info("%s: passed over the title %s.", path, shown(" / ".join(layout.titles)))
         load_text(database, path, layout)
 
-    def drop_comments(self, is_row: RowTest) -> None:
-        """Drop the lines that start like a comment, but for those whose cells pass `is_row`."""
+    def first_rows(self, count: int) -> list[list[str]]:
+        """For a look before `drop_comments`: the first that do not start like a comment."""
+        sql = f"FROM cells WHERE NOT {_MARKED} LIMIT {count}"
+        return [self._cleaned(texts) for texts in self.query(sql).fetchall()]
+
+    def count_rows(self) -> int:
+        """Those that do not start like a comment."""
+        return self.query(f"SELECT count(*) FROM cells WHERE NOT {_MARKED}").fetchall()[0][0]
+
+    def take_first_row_as_header(self) -> None:
+        sql = f"SELECT min(rowid) FROM cells WHERE NOT {_MARKED}"
+        row = self.query(sql).fetchall()[0][0]
+        self.header = self.row(row)
+        self.drop_rows([row])
+
+    def drop_comments(self, is_row: RowTest) -> list[int]:
+        """Drop the lines that start like a comment. Gives those that stay, by passing `is_row`."""
         if self.separator is None:
-            return
-        marked = self.query(f"SELECT rowid, * FROM cells WHERE regexp_matches(c0, '^{COMMENT}')")
-        comments = []
-        for row, *texts in marked.fetchall():
+            return []
+        comments: list[int] = []
+        lookalikes = []
+        kept = []
+        for row, *texts in self.query(f"SELECT rowid, * FROM cells WHERE {_MARKED}").fetchall():
             cells = [(text or "").strip() for text in texts]
             if not may_be_comment(cells, self.separator):
                 continue
             fits = not cells[-1] and filled(cells) > 1
-            if not (fits and is_row(cells[:-1])):
-                comments.append((row, cells, fits))
-        if self.separator != WHITESPACE:  # there, many a comment has as many words as a row
-            self._report_lookalikes([(row, cells) for row, cells, fits in comments if fits])
-        self.drop_rows([row for row, _, _ in comments])
+            if fits and is_row(cells[:-1]):
+                kept.append(row - len(comments))
+                continue
+            comments.append(row)
+            if fits and self.separator != WHITESPACE:  # there, any comment has several cells
+                lookalikes.append((row, cells))
+        self._report_lookalikes(lookalikes)
+        self.drop_rows(comments)
         too_long = f"SELECT rowid FROM cells WHERE trim(c{self.width}) <> '' LIMIT 1"
         for (row,) in self.query(too_long).fetchall():
             problem = f"it has more than {self.width} cells. Quote text that holds the separator."
             raise self.error(row, problem)
+        return kept
+
+    def check_short_rows(self, column: int) -> None:
+        """Rows may end before this column, unless spaces separate cells: any may be the gap."""
+        sql = f"SELECT min(rowid), count(*) FROM cells WHERE c{column} IS NULL"
+        row, count = self.query(sql).fetchall()[0]
+        if not count or self.separator is None:
+            return
+        problem = f"it has fewer than {self.width} cells{and_others(count)}."
+        if self.separator == WHITESPACE:
+            raise self.error(row, f"{problem} Write NA for a value that is missing.")
+        log.warning("%s: %s The last ones are taken as missing.", self.place(row), problem)
 
     def _report_lookalikes(self, comments: list[tuple[int, list[str]]]) -> None:
         if comments:
@@ -103,12 +139,18 @@ class Table:
     def drop_rows(self, rows: Sequence[int]) -> None:
         if not rows:
             return
-        self._dropped = sorted([*self._dropped, *map(self._as_loaded, rows)])
+        self._as_loaded = np.delete(self._loaded_rows(), rows)
+        self.database.register("dropped", {"row": np.array(rows)})
         self.query(
             "CREATE OR REPLACE TABLE cells AS FROM cells "
-            "WHERE rowid NOT IN (SELECT unnest(?)) ORDER BY rowid",
-            list(rows),
+            "WHERE rowid NOT IN (SELECT row FROM dropped) ORDER BY rowid"
         )
+
+    def sort_rows_by_number(self, column: int) -> None:
+        ordered = f"FROM cells ORDER BY try_cast(c{column} AS BIGINT), rowid"
+        order = self.query(f"SELECT rowid AS row {ordered}").fetchnumpy()["row"]
+        self._as_loaded = self._loaded_rows()[order]
+        self.query(f"CREATE OR REPLACE TABLE cells AS {ordered}")
 
     def find(self, flag: str, chosen: str | None, usual_names: Sequence[str]) -> int | None:
         """The chosen column, by name or by number from 1, or else the first with a usual name."""
@@ -131,6 +173,14 @@ class Table:
             f"{self.path} has no column {shown(chosen)} for {flag}. {self.describe_columns()}"
         )
 
+    def find_all(self, names: Sequence[str] | None) -> list[int]:
+        """Those that this table has."""
+        places = []
+        for name in names or ():
+            with suppress(InputError):
+                places.append(self.find("", name, ()))
+        return [place for place in places if place is not None]
+
     def describe_columns(self) -> str:
         if self.header is None:
             return f"No header was recognised; the columns are numbered 1 to {self.width}."
@@ -139,6 +189,21 @@ class Table:
 
     def name(self, column: int) -> str:
         return self.header[column] if self.header else f"column {column + 1}"
+
+    def handle(self, column: int) -> str:
+        """What an option would call it."""
+        is_unique = self.header and self.header.count(self.header[column]) == 1
+        return self.name(column) if is_unique else str(column + 1)
+
+    def is_nameless(self, column: int) -> bool:
+        return self.header is not None and _NAMELESS.fullmatch(self.header[column]) is not None
+
+    def row(self, row: int) -> list[str]:
+        return self._cleaned(self.query("FROM cells WHERE rowid = ?", row).fetchall()[0])
+
+    def holds_any(self, column: int, texts: Collection[str]) -> bool:
+        sql = f"SELECT 1 FROM cells WHERE list_contains(?, {text_of(f'c{column}')}) LIMIT 1"
+        return bool(texts and self.query(sql, list(texts)).fetchall())
 
     def texts(self, column: int) -> list[str | None]:
         found = self.query(f"SELECT {text_of(f'c{column}')} AS text FROM cells").fetchnumpy()
@@ -169,6 +234,11 @@ class Table:
             self.database.register("unmatched", {"row": np.flatnonzero(nodes < 0)})
             rest = f"FROM ({texts}) SEMI JOIN unmatched USING (row)"
             join(rest, "nfc_normalize(id) = nfc_normalize(text)")
+        if (nodes < 0).any():  # pandas and NumPy write the id 7 as 7.0 or 7.000000000000000000e+00
+            self.database.register("unmatched", {"row": np.flatnonzero(nodes < 0)})
+            is_float = r"regexp_full_match(text, '\d{1,15}\.0+|\d\.\d{18}e\+0\d')"
+            rest = f"FROM ({texts}) SEMI JOIN unmatched USING (row) WHERE {is_float}"
+            join(rest, "id || '.0' = try_cast(text AS DOUBLE)::VARCHAR")
         return nodes
 
     def cell(self, row: int, column: int) -> str:
@@ -183,7 +253,7 @@ class Table:
 
     def line(self, row: int) -> str:
         """The row as an editor numbers it."""
-        row = self._as_loaded(row)
+        row = int(self._loaded_rows()[row])
         if self.separator is None:
             return f"row {row + 1}"
         with open_text(self.path) as file:
@@ -196,13 +266,22 @@ class Table:
     def error(self, row: int, problem: str) -> InputError:
         return InputError(f"{self.place(row)}: {problem}")
 
-    def _as_loaded(self, row: int) -> int:
-        """The number that the row had before any was dropped."""
-        for dropped in self._dropped:
-            if dropped > row:
-                break
-            row += 1
-        return row
+    def _loaded_rows(self) -> np.ndarray:
+        """The number that each row had before any was dropped or moved."""
+        return np.arange(len(self)) if self._as_loaded is None else self._as_loaded
+
+    def _cleaned(self, texts: Sequence[str | None]) -> list[str]:
+        return [unguarded(text or "") for text in texts[: self.width]]
+
+
+@contextmanager
+def reading_text(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{path} is not UTF-8 text. Save it as 'CSV UTF-8', or as Parquet."
+        ) from error
 
 
 @contextmanager
@@ -213,13 +292,9 @@ def open_table(path: PathLike, is_header: HeaderTest) -> Iterator[Table]:
     settings: Any = {"autoinstall_known_extensions": False, "temp_directory": ""}
     unreadable = (duckdb.InvalidInputException, duckdb.IOException, duckdb.ConversionException)
     try:
-        with duckdb.connect(config=settings) as database:
+        with reading_text(file), duckdb.connect(config=settings) as database:
             database.execute("SET enable_progress_bar = false")
             yield Table(file, database, is_header)
-    except UnicodeDecodeError as error:
-        raise InputError(
-            f"{file} is not UTF-8 text. Save it as 'CSV UTF-8', or as Parquet."
-        ) from error
     except (*unreadable, csv.Error) as error:
         cause = " ".join(str(error).split("Possible")[0].split())[:200]
         raise InputError(

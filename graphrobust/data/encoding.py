@@ -1,0 +1,192 @@
+"""How columns become features. It is fitted on the training rows, and stored with the graph."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+from unicodedata import normalize
+
+import numpy as np
+from pydantic import TypeAdapter, ValidationError
+from scipy import sparse
+
+from graphrobust.support.errors import InputError
+
+Kind = Literal["number", "boolean", "date", "list", "category"]
+
+MAX_CATEGORIES = 1000
+MISSING = -1  # in place of a category's number
+
+
+def folded(text: str) -> str:
+    """Alike for spellings that differ only in letter case, spaces or the encoding of accents."""
+    return " ".join(normalize("NFKC", text).casefold().split())
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """A column as it was read. `spelling` is what its cells showed of marks or of date order.
+
+    `values` is rows × k with NaN for a gap. For a category it is each row's place in `categories`.
+    """
+
+    name: str
+    kind: Kind
+    values: np.ndarray
+    categories: Sequence[str] = ()
+    spelling: Sequence[str] = ()
+
+    @property
+    def gaps(self) -> np.ndarray:
+        if self.kind == "category":
+            return self.values == MISSING
+        return np.asarray(np.isnan(self.values).any(axis=1))
+
+    def rows(self, chosen: np.ndarray) -> "Column":
+        return replace(self, values=self.values[chosen])
+
+    def with_empty_rows(self, count: int) -> "Column":
+        gap = MISSING if self.kind == "category" else np.nan
+        empty = np.full((count, *self.values.shape[1:]), gap, self.values.dtype)
+        return replace(self, values=np.concatenate([self.values, empty]))
+
+
+@dataclass(frozen=True)
+class ColumnEncoding:
+    """A category has a feature for each of `categories`. Other kinds have one for each `fill`.
+
+    That is (value - mean) / scale, with `fill` for a gap. `flags_gaps` adds one that marks gaps.
+    """
+
+    name: str
+    kind: Kind
+    flags_gaps: bool = False
+    categories: list[str] = field(default_factory=list)
+    fill: list[float] = field(default_factory=list)
+    mean: list[float] = field(default_factory=list)
+    scale: list[float] = field(default_factory=list)
+    spelling: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if len(self.mean) != len(self.scale) or len(self.mean) not in (0, len(self.fill)):
+            raise ValueError("fill, mean and scale differ in length")
+
+    @property
+    def feature_names(self) -> list[str]:
+        if self.kind == "category":
+            names = [f"{self.name}={category}" for category in self.categories]
+        elif self.kind == "list":
+            names = [f"{self.name}[{place}]" for place in range(len(self.fill))]
+        else:
+            names = [self.name]
+        return names + [f"{self.name} is missing"] * self.flags_gaps
+
+    def places(self, column: Column) -> np.ndarray:
+        """Each row's place in `categories`: MISSING for a gap, and for one that is not there."""
+        known = {category: place for place, category in enumerate(self.categories)}
+        places = [known.get(category, MISSING) for category in column.categories]
+        return np.array([*places, MISSING])[column.values]
+
+    def blocks(self, column: Column) -> list[Any]:
+        """The column's features, as matrices to be set side by side."""
+        flags = [column.gaps[:, None].astype(np.float32)] * self.flags_gaps
+        if self.kind == "category":
+            places = self.places(column)
+            rows = np.flatnonzero(places != MISSING)
+            entries = (np.ones(len(rows), np.float32), (rows, places[rows]))
+            return [sparse.csr_array(entries, (len(places), len(self.categories))), *flags]
+        values = column.values
+        values = np.where(np.isnan(values), np.array(self.fill, values.dtype), values)
+        if self.mean:
+            values = (values - np.array(self.mean)) / np.array(self.scale)
+        return [values.astype(np.float32, copy=False), *flags]
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """Of a graph's nodes and edges. `options` named the ids, labels and other special columns."""
+
+    nodes: list[ColumnEncoding] = field(default_factory=list)
+    edges: list[ColumnEncoding] = field(default_factory=list)
+    standardize: bool = False
+    options: dict[str, str] = field(default_factory=dict)
+
+    def as_json(self) -> dict[str, Any]:
+        return TypeAdapter(Encoding).dump_python(self, mode="json", exclude_defaults=True)
+
+    @staticmethod
+    def from_json(source: str, values: dict[str, Any]) -> "Encoding":
+        try:
+            return TypeAdapter(Encoding).validate_python(values)
+        except ValidationError as error:
+            raise InputError(f"{source}: its encoding is damaged. Make it again.") from error
+
+
+def fitted(columns: Sequence[Column], train: np.ndarray, standardize: bool) -> list[ColumnEncoding]:
+    """From the rows `train` alone. Dates are always standardised: they have no natural scale."""
+    seen = [column.rows(train) for column in columns]
+    fill, mean, scale = _statistics([c for c in seen if c.kind != "category"], standardize)
+    encodings = []
+    start = 0
+    for column in seen:
+        encoding = ColumnEncoding(column.name, column.kind, flags_gaps=bool(column.gaps.any()))
+        if column.kind == "category":
+            encodings.append(replace(encoding, categories=_usual_categories(column)))
+            continue
+        own = slice(start, start + column.values.shape[1])
+        start = own.stop
+        encoding = replace(encoding, fill=fill[own], spelling=sorted(column.spelling))
+        if standardize or column.kind == "date":
+            encoding = replace(encoding, mean=mean[own], scale=scale[own])
+        encodings.append(encoding)
+    return encodings
+
+
+def encoded(
+    columns: Sequence[Column], encodings: Sequence[ColumnEncoding], rows: int
+) -> tuple[Any, list[str]]:
+    """The features, sparse or dense, and their names."""
+    pairs = zip(encodings, columns, strict=True)
+    blocks = [block for encoding, column in pairs for block in encoding.blocks(column)]
+    names = [name for encoding in encodings for name in encoding.feature_names]
+    if 5 * sum(block.size for block in blocks) < rows * len(names):  # `size` counts what is stored
+        return sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr"), names
+    dense = [block.toarray() if sparse.issparse(block) else block for block in blocks]
+    return np.hstack([np.empty((rows, 0), np.float32), *dense]), names
+
+
+def _statistics(columns: list[Column], standardize: bool) -> list[list[float]]:
+    """The fill, mean and scale of each feature. A feature of only 0 and 1 stays as it is."""
+    if not columns:
+        return [[], [], []]
+    values = np.hstack([column.values for column in columns], dtype=np.float64)
+    gaps = np.isnan(values)
+    is_binary = ((values == 0) | (values == 1) | gaps).all(axis=0)
+    if gaps.any():  # scikit-learn is slow to import, and a complete table does without it
+        from sklearn.impute import SimpleImputer
+
+        imputer = SimpleImputer(strategy="median", keep_empty_features=True)
+        values = imputer.fit_transform(values)
+        fill = imputer.statistics_
+    else:
+        fill = np.median(values, axis=0)
+    if not standardize and all(column.kind != "date" for column in columns):
+        return [fill.tolist(), [], []]
+    from sklearn.preprocessing import StandardScaler
+
+    scaler = StandardScaler().fit(values)
+    mean = np.where(is_binary, 0, scaler.mean_)
+    scale = np.where(is_binary, 1, scaler.scale_)
+    return [fill.tolist(), mean.tolist(), scale.tolist()]
+
+
+def _usual_categories(column: Column) -> list[str]:
+    """Those in the column, in its order, but no more than the most frequent MAX_CATEGORIES."""
+    from sklearn.preprocessing import OneHotEncoder
+
+    present = column.values[~column.gaps]
+    if not len(present):
+        return []
+    encoder = OneHotEncoder(max_categories=MAX_CATEGORIES + 1).fit(present[:, None])
+    (rare,) = encoder.infrequent_categories_
+    usual = np.setdiff1d(encoder.categories_[0], [] if rare is None else rare)
+    return [column.categories[place] for place in usual]

@@ -1,0 +1,223 @@
+"""The ends, weights and feature columns in a table of edges."""
+
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from unicodedata import normalize
+
+import numpy as np
+
+from graphrobust.data.encoding import Column, Kind
+from graphrobust.data.kept import EDGE_FEATURES, WEIGHTS, EdgeList
+from graphrobust.data.tables.cells import plain, shown
+from graphrobust.data.tables.columns import END_NAMES
+from graphrobust.data.tables.features import Wanted, listing, table_columns, wanted_like
+from graphrobust.data.tables.kinds import is_gap, is_number
+from graphrobust.data.tables.layout import HeaderTest
+from graphrobust.data.tables.problems import Problems, and_others
+from graphrobust.data.tables.request import Request
+from graphrobust.data.tables.table import Table
+from graphrobust.support.errors import InputError
+
+log = logging.getLogger(__name__)
+
+_END_OPTIONS = ("source_column", "target_column")
+_END_WORDS = ("from|source|src|sender|payer|orig", "to|target|dst|dest|receiver|recipient|payee")
+
+
+@dataclass
+class Edges:
+    """`admitted` are the ids that the node table lacks, which are numbered after its own."""
+
+    listed: EdgeList
+    admitted: list[str] = field(default_factory=list)
+    options: dict[str, str] = field(default_factory=dict)
+
+
+def header_test(request: Request) -> HeaderTest:
+    def names_of(option: str, usual: tuple[str, ...]) -> tuple[str, ...]:
+        chosen = getattr(request.columns, option)
+        return request.usual(option, usual) if chosen is None else (plain(chosen),)
+
+    wanted = list(map(names_of, _END_OPTIONS, END_NAMES))
+
+    def is_header(cells: Sequence[str]) -> bool:
+        words = {plain(cell) for cell in cells if not cell.strip().isdecimal()}
+        return all(words.intersection(names) for names in wanted)
+
+    return is_header
+
+
+def read_edges(
+    table: Table, ids: Sequence[str], request: Request, remedy: str, problems: Problems
+) -> Edges:
+    """With the ends as positions in `ids`. `remedy` is offered for an end that is not there."""
+    if table.width < 2:
+        raise InputError(f"{table.path} has one column. Give a source and a target in each row.")
+    had_header = table.header is not None
+    if not had_header and _starts_with_header(table, ids, request):
+        table.take_first_row_as_header()
+    ends = _end_columns(table, ids, request)
+    if table.header and not had_header:
+        names = [shown(table.name(end)) for end in ends]
+        log.info("%s: the first row is the header, and edges go from %s to %s.", table.path, *names)
+    table.drop_comments(table.names_nodes(ends, ids))
+    pairs, admitted = _positions(table, ends, ids, request, remedy, problems)
+    edges = Edges(EdgeList(pairs), admitted)
+    edges.options = dict(zip(_END_OPTIONS, map(table.handle, ends), strict=True))
+    rest = [k for k in range(table.width) if k not in ends]
+    with problems.noting():
+        uses_weight = had_header or WEIGHTS in request.keep
+        weight = _weight_column(table, rest, request) if uses_weight else None
+        if weight is not None:
+            rest = [k for k in rest if k != weight]
+            edges.options["weight_column"] = table.handle(weight)
+            edges.listed = replace(edges.listed, weights=_weights(table, weight, request, problems))
+    with problems.noting():
+        if EDGE_FEATURES in request.keep:
+            edges.listed = edges.listed.with_columns(_features(table, rest, request, problems))
+        elif unused := [table.name(k) for k in _with_content(table, rest)]:
+            edges.listed = replace(edges.listed, unread=listing(unused))
+    return edges
+
+
+def _starts_with_header(table: Table, ids: Sequence[str], request: Request) -> bool:
+    """For a header without the usual names: it has words, and no nodes, where the ends are."""
+    if table.separator is None or not (rows := table.first_rows(1)):
+        return False
+    chosen = [getattr(request.columns, option) or "" for option in _END_OPTIONS]
+    places = [int(name) - 1 if name.isdecimal() else k for k, name in enumerate(chosen)]
+    cells = [rows[0][place] for place in places if 0 <= place < table.width]
+    are_words = all(any(map(str.isalpha, cell)) and not is_number(cell) for cell in cells)
+    return are_words and not any_is_node(cells, ids)
+
+
+def _end_columns(table: Table, ids: Sequence[str], request: Request) -> list[int]:
+    source, target = (
+        request.find(table, option, usual)
+        for option, usual in zip(_END_OPTIONS, END_NAMES, strict=True)
+    )
+    if source is None or target is None:
+        source, target = _ends_by_their_words(table, ids, source, target)
+    if source == target:
+        raise InputError(
+            f"{table.path}: both ends would be {shown(table.name(source))}. "
+            "Give --source-column and --target-column."
+        )
+    return [source, target]
+
+
+def _ends_by_their_words(
+    table: Table, ids: Sequence[str], source: int | None, target: int | None
+) -> tuple[int, int]:
+    """Columns of nodes with names like from_account and to_account, or else the first two."""
+    rows = table.first_rows(20)
+
+    def find(words: str) -> int | None:
+        for place, name in enumerate(table.header or ()):
+            parts = re.findall("[A-Z]?[a-z]+|[A-Z]+", name)
+            is_named = any(re.fullmatch(words, part.lower()) for part in parts)
+            if is_named and any_is_node([row[place] for row in rows], ids):
+                return place
+        return None
+
+    source = find(_END_WORDS[0]) if source is None else source
+    target = find(_END_WORDS[1]) if target is None else target
+    first = int(table.width > 2 and table.is_nameless(0))  # as pandas writes its index
+    return first if source is None else source, first + 1 if target is None else target
+
+
+def _positions(
+    table: Table,
+    ends: list[int],
+    ids: Sequence[str],
+    request: Request,
+    remedy: str,
+    problems: Problems,
+) -> tuple[np.ndarray, list[str]]:
+    """The 2 × m positions of the ends, and the ids that were admitted."""
+    pairs = np.stack(table.lookup(ends, ids))
+    if pairs.min(initial=0) >= 0:
+        return pairs, []
+    texts = np.array([table.texts(end) for end in ends], object)
+    empty = np.equal(texts, np.array(None))
+    if len(rows := np.flatnonzero(empty.any(axis=0))):
+        problem = f"an end is missing{and_others(len(rows))}. Fill it in."
+        problems.add(table.error(int(rows[0]), problem))
+    unknown = (pairs < 0) & ~empty
+    rows = np.flatnonzero(unknown.any(axis=0))
+    strangers = list(dict.fromkeys(texts.T[unknown.T]))
+    choice = request.columns.unknown_nodes
+    if not strangers:
+        return pairs, []
+    if choice not in ("admit", "drop"):
+        problem = f"there is no node {shown(strangers[0])}{and_others(len(rows))}. {remedy}"
+        problems.add(table.error(int(rows[0]), problem))
+        return pairs, []
+    level = logging.WARNING if 2 * len(rows) > len(table) else logging.INFO
+    counts = f"{len(rows):,} of {len(table):,} edges name {len(strangers):,} unknown nodes"
+    outcome = "The edges are dropped" if choice == "drop" else "They are added without a label"
+    log.log(level, "%s: %s, such as %s. %s.", table.path, counts, shown(strangers[0]), outcome)
+    if choice == "drop":
+        table.drop_rows(rows.tolist())
+        return np.delete(pairs, rows, axis=1), []
+    numbers = {text: number for number, text in enumerate(strangers, len(ids))}
+    pairs[unknown] = [numbers[text] for text in texts[unknown]]
+    return pairs, strangers
+
+
+def _weight_column(table: Table, rest: list[int], request: Request) -> int | None:
+    """The one called so or, if weights are to be kept, the only one with numbers."""
+    named = request.find(table, "weight_column", ("weight",))
+    if named is not None or WEIGHTS not in request.keep:
+        return named
+    rows = table.first_rows(20)
+    numeric = [
+        place
+        for place in _with_content(table, rest)
+        if all(is_gap(row[place]) or is_number(row[place]) for row in rows)
+        and not re.search(r"(^|[\W_])(id|ID)$|[a-z]I[dD]$", table.name(place))
+    ]
+    names = listing([table.name(place) for place in numeric])
+    if len(numeric) > 1:
+        raise InputError(f"{table.path}: give --weight-column, to say which it is of {names}.")
+    if numeric:
+        log.info("%s: weights from %s.", table.path, names)
+    return next(iter(numeric), None)
+
+
+def _weights(table: Table, place: int, request: Request, problems: Problems) -> np.ndarray | None:
+    wanted = Wanted([place], {place: "number"})
+    for column in table_columns(table, wanted, request.columns.decimal, None, problems):
+        if len(gaps := np.flatnonzero(column.gaps)):
+            problem = f"{shown(column.name)} is empty{and_others(len(gaps))}"
+            raise table.error(int(gaps[0]), f"{problem}. Give each edge a weight.")
+        return column.values[:, 0]
+    return None
+
+
+def _features(table: Table, rest: list[int], request: Request, problems: Problems) -> list[Column]:
+    columns = request.columns
+    kinds: dict[int, Kind] = dict.fromkeys(table.find_all(columns.category_columns), "category")
+    if request.like:
+        names = {place: table.name(place) for place in rest}
+        wanted = wanted_like(str(table.path), names, request.like.edges, problems)
+    elif columns.edge_columns is not None:
+        found = [table.find("--edge-columns", name, ()) for name in columns.edge_columns]
+        wanted = Wanted([k for k in found if k is not None], kinds, chosen=True)
+    else:
+        wanted = Wanted(_with_content(table, rest), kinds)
+    table.check_short_rows(max(wanted.places, default=0))
+    wanted = replace(wanted, flag="--edge-columns")
+    return table_columns(table, wanted, columns.decimal, columns.date_order, problems)
+
+
+def any_is_node(cells: Sequence[str], ids: Sequence[str]) -> bool:
+    """Whichever way their accents are encoded."""
+    forms = {form for cell in cells for form in (normalize("NFC", cell), normalize("NFD", cell))}
+    return not forms.union(cells).isdisjoint(ids)
+
+
+def _with_content(table: Table, places: list[int]) -> list[int]:
+    return [k for k in places if not table.is_nameless(k) and not table.is_empty(k)]

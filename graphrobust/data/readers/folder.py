@@ -1,0 +1,91 @@
+"""A graph in a folder or a zip file, laid out as OGB, Geom-GCN or Pro-GNN's ACM publish theirs."""
+
+import re
+import tempfile
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+
+from graphrobust.data.npz import DAMAGE, open_npz
+from graphrobust.data.raw import RawGraph
+from graphrobust.data.readers.npz import stored_splits
+from graphrobust.data.readers.ogb import read_ogb
+from graphrobust.data.readers.tables import Files, read_tables
+from graphrobust.data.tables.features import listing
+from graphrobust.data.tables.request import Request
+from graphrobust.graphs.graph import Split
+from graphrobust.support.errors import InputError
+from graphrobust.support.files import check_expansion
+
+_GEOM_GCN = ("out1_graph_edges.txt", "out1_node_feature_label.txt")
+_ROLES = {  # the last word of each file's name
+    "edges": "edges?|edgelist|edge_index",
+    "node_table": "nodes",
+    "feature_file": "features?|feats?",
+    "label_file": "labels?",
+}
+_SUFFIX = r"(\.(txt|csv|tsv|npy|parquet))?(\.gz)?"
+
+
+def read_zip(path: Path, request: Request) -> RawGraph:
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary, path.name)
+        try:
+            with zipfile.ZipFile(path) as archive:
+                check_expansion(path, sum(member.file_size for member in archive.infolist()))
+                folder.mkdir()
+                archive.extractall(folder)  # which keeps every member inside the folder
+        except InputError:
+            raise
+        except DAMAGE as error:
+            raise InputError(f"{path} cannot be unpacked ({error}). Copy it again.") from error
+        try:
+            return read_folder(folder, request)
+        except InputError as error:
+            raise InputError(str(error).replace(str(folder), str(path))) from error
+
+
+def read_folder(folder: Path, request: Request) -> RawGraph:
+    entries = _entries(folder)
+    while len(entries) == 1 and entries[0].is_dir() and entries[0].name != "raw":
+        folder = entries[0]
+        entries = _entries(folder)
+    if (folder / _GEOM_GCN[0]).exists():
+        return _read_geom_gcn(folder, request)
+    if (folder / "raw").is_dir():
+        request.refuse_columns(str(folder))
+        return read_ogb(folder, request.keep)
+    files = Files(**{role: _file_named(folder, words) for role, words in _ROLES.items()})
+    if files.edges is None or (files.node_table is None and files.label_file is None):
+        raise InputError(
+            f"{folder} has neither OGB's raw/edge.csv.gz, nor Geom-GCN's {_GEOM_GCN[0]}, nor "
+            "files like NAME.edge, NAME.feature and NAME.label. For other files use --edges with "
+            "--node-table or --label-file."
+        )
+    return read_tables(files, request)
+
+
+def _entries(folder: Path) -> list[Path]:
+    """Without what an operating system adds."""
+    return sorted(each for each in folder.iterdir() if not each.name.startswith((".", "__MACOSX")))
+
+
+def _file_named(folder: Path, words: str) -> Path | None:
+    pattern = re.compile(rf"(.*[-_. ])?({words}){_SUFFIX}", re.IGNORECASE)
+    found = [each for each in _entries(folder) if pattern.fullmatch(each.name) and each.is_file()]
+    if len(found) > 1:
+        raise InputError(
+            f"{folder} has {listing([each.name for each in found])}. Say which to use, with "
+            "--edges, --node-table, --feature-file and --label-file."
+        )
+    return found[0] if found else None
+
+
+def _read_geom_gcn(folder: Path, request: Request) -> RawGraph:
+    """Its files of masks, where they lie beside the tables, are the public splits."""
+    raw = read_tables(Files(*(folder / name for name in _GEOM_GCN)), request)
+    splits: list[Split] = []
+    for path in sorted(folder.glob("*_split_*.npz"), key=lambda each: (len(each.name), each.name)):
+        with open_npz(path) as arrays:
+            splits += stored_splits(arrays, len(raw.y))
+    return replace(raw, splits=tuple(splits))

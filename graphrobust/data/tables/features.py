@@ -1,0 +1,164 @@
+"""A table's feature columns, each read as its kind, and the notice that says how."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from graphrobust.data.encoding import Column, ColumnEncoding, Kind
+from graphrobust.data.tables.cells import plain, shown
+from graphrobust.data.tables.kinds import Cells, Reading
+from graphrobust.data.tables.lists import stated_length
+from graphrobust.data.tables.numbers import plain_numbers, table_marks
+from graphrobust.data.tables.problems import Problems
+from graphrobust.data.tables.table import Table
+from graphrobust.support.errors import InputError
+
+log = logging.getLogger(__name__)
+
+_HEADINGS = {
+    "number": "numbers",
+    "boolean": "yes or no",
+    "date": "dates",
+    "list": "lists of numbers",
+    "category": "categories",
+}
+_ORDER_WORDS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+_MOST_NAMED = 20
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The places of the columns to read, the `kinds` that are settled, and their earlier encoding.
+
+    Columns that were `chosen` by name are never left out. `flag` is the option that would do so.
+    """
+
+    places: Sequence[int]
+    kinds: Mapping[int, Kind] = field(default_factory=dict)
+    like: Mapping[int, ColumnEncoding] = field(default_factory=dict)
+    chosen: bool = False
+    flag: str = "--ignore-columns"
+
+    def kind(self, place: int) -> Kind | None:
+        return self.like[place].kind if place in self.like else self.kinds.get(place)
+
+
+def wanted_like(
+    source: str, names: Mapping[int, str], like: Sequence[ColumnEncoding], problems: Problems
+) -> Wanted:
+    """Of the columns with these `names`, those of an earlier graph, in the order that it has."""
+    by_name = {plain(name): place for place, name in names.items()}
+    by_name |= {name: place for place, name in names.items()}
+    places = [by_name.get(each.name, by_name.get(plain(each.name))) for each in like]
+    pairs = list(zip(places, like, strict=True))
+    if absent := [each.name for place, each in pairs if place is None]:
+        problems.add(
+            f"{source} lacks {listing(absent)}, which the graph of --like has as features. "
+            "Add the columns, if need be empty."
+        )
+    if extra := [names[place] for place in sorted(names.keys() - set(places))]:
+        log.info("%s: not used, as in the graph of --like: %s.", source, listing(extra))
+    found = {place: each for place, each in pairs if place is not None}
+    return Wanted(list(found), like=found, chosen=True)
+
+
+def table_columns(
+    table: Table, wanted: Wanted, decimal: str | None, date_order: str | None, problems: Problems
+) -> list[Column]:
+    """Plain numbers are read in one pass over all columns, and the rest column by column."""
+    numeric = [
+        place
+        for place in wanted.places
+        if wanted.kind(place) in (None, "number") and stated_length(table.name(place)) is None
+    ]
+    marks = table_marks(table, numeric, decimal)
+    numbers = plain_numbers(table, numeric, marks)
+    complete = np.isfinite(numbers).all(axis=0)
+    ready = {}
+    for at, place in enumerate(numeric):
+        earlier = wanted.like[place].spelling if place in wanted.like else ()
+        if complete[at] and "thousands ." not in earlier:
+            facts = [fact for proven in marks.proven for fact in proven]
+            ready[place] = Column(table.name(place), "number", numbers[:, at : at + 1], (), facts)
+    reading = Reading(table.error, marks, date_order)
+    return read_columns(str(table.path), wanted, ready, table.name, table.texts, reading, problems)
+
+
+def read_columns(
+    source: str,
+    wanted: Wanted,
+    ready: Mapping[int, Column],
+    name_of: Callable[[int], str],
+    texts_of: Callable[[int], Sequence[str | None]],
+    reading: Reading,
+    problems: Problems,
+) -> list[Column]:
+    """The wanted columns: those that are `ready`, and the others from their texts."""
+    columns = []
+    leave_out = f"leave the column out with {wanted.flag}"
+    for place in wanted.places:
+        if place in ready:
+            columns.append(ready[place])
+            continue
+        kind = wanted.kind(place)
+        otherwise = "" if kind else f", name it in --category-columns, or {leave_out}"
+        own = replace(
+            reading, kind=kind, like=wanted.like.get(place), remedy=f"Correct it{otherwise}."
+        )
+        with problems.noting():
+            cells = Cells(name_of(place), texts_of(place), own)
+            columns += _read_or_left_out(source, cells, wanted)
+    return columns
+
+
+def _read_or_left_out(source: str, cells: Cells, wanted: Wanted) -> list[Column]:
+    kind = cells.kind()
+    name = shown(cells.name)
+    if not cells.filled and kind != "list":
+        used = cells.reading.kind or wanted.chosen
+        log.warning("%s: %s is empty%s.", source, name, "" if used else ", so it is not used")
+        if not used:
+            return []
+    if kind == "category" and not cells.reading.kind and cells.is_free_text():
+        example = shown(cells.distinct[cells.filled[0]])
+        fact = (
+            f"{source}: {name} has a different text in nearly every row, such as {example}, "
+            "so it is not a category"
+        )
+        if wanted.chosen:
+            raise InputError(f"{fact}. Leave it out, or insist with --category-columns.")
+        log.warning("%s and is not used. %s says so beforehand.", fact, wanted.flag)
+        return []
+    return [cells.read(kind)]
+
+
+def report_columns(source: str, columns: Sequence[Column]) -> None:
+    parts = []
+    for kind, heading in _HEADINGS.items():
+        own = [column for column in columns if column.kind == kind]
+        described = [_described(column) for column in own]
+        if len(own) > _MOST_NAMED:  # those with something to say come first
+            described.sort(key=lambda text: text.endswith("'"))
+        if more := len(described[_MOST_NAMED:]):
+            described[_MOST_NAMED:] = [f"and {more:,} more"]
+        if described:
+            parts.append(f"as {heading}: {', '.join(described)}")
+    if parts:
+        log.info("%s: read %s.", source, "; ".join(parts))
+
+
+def _described(column: Column) -> str:
+    details = [_ORDER_WORDS[word] for word in column.spelling if word in _ORDER_WORDS]
+    if column.kind == "category":
+        details.append(f"{len(column.categories):,} values")
+    if column.kind == "list":
+        details.append(f"{column.values.shape[1]:,} long")
+    if gaps := int(column.gaps.sum()):
+        details.append(f"{gaps:,} missing")
+    return shown(column.name) + (f" ({', '.join(details)})" if details else "")
+
+
+def listing(names: Sequence[str]) -> str:
+    return ", ".join(map(shown, names[:_MOST_NAMED])) + ", …" * (len(names) > _MOST_NAMED)
