@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import disable_saved_tensors_hooks
 from torch.nn.parameter import is_lazy
 
 from graphrobust.compute.optim import Adam, ParameterGroup
@@ -14,15 +15,13 @@ from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.arcs import Arcs
 from graphrobust.graphs.views import View
 from graphrobust.models.base import Loss, Model, NodeFeatures, tensors_of
-from graphrobust.models.own.calling import Calling
+from graphrobust.models.own.calling import Calling, other_graph_input
 from graphrobust.models.own.fused import FusedConvolutions
 from graphrobust.models.own.inputs import Features, Inputs, typical_edge
 from graphrobust.models.own.lazy import LazyFeatures, Outcome
 from graphrobust.models.own.outputs import penalties_of, scores_of, two_columns, unused_penalty
 from graphrobust.models.own.state import Caches, unwrapped, zero_unused
 from graphrobust.support.errors import GraphrobustError, InputError, NotApplicableError
-
-_DENSE_TRIAL_NODES = 6000
 
 
 class UserModel(Model):
@@ -60,6 +59,7 @@ class UserModel(Model):
         self._shown: Callable[[], Inputs | None] = lambda: None
         self._gives_probability: bool | None = None
         self._checked_penalty = False
+        self._has_worked = False
 
     @property
     def owner(self) -> nn.Module:
@@ -149,14 +149,16 @@ class UserModel(Model):
         outcome = Outcome(repeats=True)
         is_lazy = features.can_stay_unformed
         x = LazyFeatures.of(features.stored, outcome) if is_lazy else features.dense()
+        # Activation checkpointing would repeat a part of the call in another form.
+        no_checkpointing = disable_saved_tensors_hooks("This needs the dense path.")
         # A fault of the module's own shows again when it is run as it is written.
-        with suppress(Exception), self._fused.on(inputs):
+        with suppress(Exception), no_checkpointing, self._fused.on(inputs):
             output = self._call(x, inputs)
             return None if outcome.formed else output
         return None
 
-    def _call(self, x: Tensor, inputs: Inputs, graph_input: str | None = None) -> Any:
-        positional, named = self.calling.arguments(x, inputs, graph_input)
+    def _call(self, x: Tensor, inputs: Inputs) -> Any:
+        positional, named = self.calling.arguments(x, inputs)
         return self.module(*positional, **named)
 
     def _explain(self, error: Exception, inputs: Inputs) -> None:
@@ -166,28 +168,17 @@ class UserModel(Model):
                 f"{self.name} is built for {self.nodes:,} nodes, and fails on "
                 f"{inputs.num_nodes:,}. Injected nodes and inductive splits do not apply to it."
             ) from error
-        if self.calling.graph_input or self.calling.edges_name == "edge_index":
+        if self._has_worked:
             return
-        forms = ["sparse", "dense"] if inputs.num_nodes <= _DENSE_TRIAL_NODES else ["sparse"]
-        working = [form for form in forms if self._runs_on(form, inputs)]
-        untried = "dense" not in forms and "adj" in self.calling.edges_name.lower()
-        if working or untried:
-            raise InputError(
-                f"{self.name} fails on an edge_index ({error}), and seems to need a matrix. "
-                f"Use --graph-input {' or '.join(working or ['dense'])}, "
-                "with -normalized added if it does not normalise the matrix itself."
-            ) from error
-
-    @torch.no_grad()
-    def _runs_on(self, graph_input: str, inputs: Inputs) -> bool:
         self.drop_caches()
-        with suppress(Exception):
-            self._call(inputs.features.dense(), inputs, graph_input)
-            return True
-        return False
+        if remedy := other_graph_input(self.name, self.module, self.calling, inputs):
+            given = self.calling.graph_input
+            form = f"a {given} matrix" if given else "an edge_index"
+            raise InputError(f"{self.name} fails on {form} ({error}). {remedy}") from error
 
     def _logits(self, output: Any, inputs: Inputs) -> Tensor:
         scores = scores_of(output, self.name, inputs.num_nodes, self.out_channels)
+        self._has_worked = True
         if scores.shape[1] == self.out_channels:
             return scores
         if self._gives_probability is None:

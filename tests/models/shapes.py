@@ -75,7 +75,7 @@ class OddNames(Plain):
 class PerNode(Plain):
     def __init__(self, num_nodes, input_dim, num_classes):
         super().__init__(input_dim, num_classes)
-        self.offsets = nn.Parameter(torch.zeros(num_nodes, num_classes))
+        self.offsets = nn.Parameter(torch.randn(num_nodes, num_classes))
 
     def forward(self, x, edge_index):
         return super().forward(x, edge_index) + 0.01 * self.offsets

@@ -2,8 +2,10 @@
 
 import inspect
 import re
+from contextlib import suppress
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from graphrobust.models.own.inputs import Inputs
@@ -12,6 +14,7 @@ from graphrobust.support.errors import InputError
 _FEATURES = re.compile(r"x|h|(node_)?(features?|feats?)", re.IGNORECASE)
 _EDGES = re.compile(r"edge_index|edges|.*adj.*|a", re.IGNORECASE)
 _DATA = re.compile(r".*data|batch|graph|g", re.IGNORECASE)
+_DENSE_TRIAL_NODES = 6000
 _EDGE_VALUES = ("edge_weight", "edge_attr")
 
 
@@ -49,10 +52,8 @@ class Calling:
         in_matrix = edge_values == "edge_weight" and self.graph_input is not None
         return in_matrix or "data" in self.roles or edge_values in self._named
 
-    def arguments(
-        self, x: Tensor, inputs: Inputs, graph_input: str | None = None
-    ) -> tuple[list[Any], dict[str, Tensor]]:
-        graph_input = graph_input or self.graph_input
+    def arguments(self, x: Tensor, inputs: Inputs) -> tuple[list[Any], dict[str, Tensor]]:
+        graph_input = self.graph_input
         if "data" in self.roles:
             return [as_data(x, inputs, graph_input)], self._edge_values(inputs)
         edges = inputs.edge_index
@@ -74,6 +75,35 @@ class Calling:
                 "Generate it with --keep edge-features."
             )
         return {name: values for name, values in given.items() if values is not None}
+
+
+def other_graph_input(name: str, module: nn.Module, failed: Calling, inputs: Inputs) -> str | None:
+    """What to give a module that has failed at once, found by trying the other forms."""
+
+    @torch.no_grad()
+    def runs_on(graph_input: str | None) -> bool:
+        with suppress(Exception):
+            calling = Calling(name, module, graph_input)
+            positional, named = calling.arguments(inputs.features.dense(), inputs)
+            module(*positional, **named)
+            return True
+        return False
+
+    if failed.graph_input and runs_on(None):
+        return "Leave out --graph-input."
+    if not failed.graph_input and failed.edges_name == "edge_index":
+        return None
+    forms = ["sparse"] if runs_on("sparse") else []
+    if inputs.num_nodes <= _DENSE_TRIAL_NODES:
+        forms += ["dense"] if runs_on("dense") else []
+    elif not forms and not failed.graph_input and "adj" in failed.edges_name.lower():
+        forms = ["dense"]
+    if not forms:
+        return None
+    return (
+        f"It seems to need --graph-input {' or '.join(forms)}, "
+        "with -normalized added if it does not normalise the matrix itself."
+    )
 
 
 def as_data(x: Tensor, inputs: Inputs, graph_input: str | None) -> Any:

@@ -4,6 +4,7 @@ The operations in `shortcuts` keep it unformed. Any other one gets the dense ten
 on this tensor is only a name for that one. So no module computes anything else than on dense input.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,10 +74,8 @@ class LazyFeatures(Tensor):
             with torch._C.DisableTorchFunctionSubclass():
                 return func(*args, **kwargs)
         if func in SHORTCUTS and first is not None:
-            try:
+            with suppress(Unknown, RuntimeError):  # the latter from within torch.func, for one
                 return first._shortcut(SHORTCUTS[func], args, kwargs)
-            except Unknown:
-                pass
         return _on_dense(func, args, kwargs)
 
     @classmethod

@@ -1,5 +1,6 @@
 """A user's module apart from its forward pass: its wrappers, its caches and its initial weights."""
 
+import inspect
 from itertools import filterfalse
 from typing import Any
 
@@ -14,7 +15,7 @@ def unwrapped(module: nn.Module) -> nn.Module:
     """Without what `torch.compile` and data parallelism put around it."""
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return unwrapped(module.module)
-    inner = module._modules.get("_orig_mod")
+    inner = dict(module.named_children()).get("_orig_mod")
     return module if inner is None else unwrapped(inner)
 
 
@@ -45,7 +46,8 @@ class Caches:
         self._empty = {name: type(value) for name, value in own.items() if _is_empty(value)}
         self._flags = {name: value for name, value in own.items() if type(value) is bool}
         self._permanent = attributes.keys() - self._empty.keys()
-        self._empty_buffers = [name for name, buffer in layer._buffers.items() if buffer is None]
+        unsaved = attributes.get("_non_persistent_buffers_set", ())
+        self._empty_buffers = [name for name in unsaved if layer._buffers[name] is None]
 
     def drop(self) -> None:
         attributes = vars(self._layer)
@@ -56,7 +58,7 @@ class Caches:
                 attributes[name] = self._empty[name]()
             else:
                 del attributes[name]
-        for name in self._layer._non_persistent_buffers_set.intersection(self._empty_buffers):
+        for name in self._empty_buffers:
             self._layer._buffers[name] = None
         if filled:  # a flag such as `first_call` may say whether the cache is to be filled
             attributes.update(self._flags)
@@ -65,34 +67,49 @@ class Caches:
 @torch.no_grad()
 def reinitialize(module: nn.Module) -> list[str]:
     """Draw the trainable parameters afresh. Gives the names of those that nothing resets."""
-    parameters = {name: p for name, p in module.named_parameters() if not is_lazy(p)}
+    # A lazy layer draws its own when it is first called.
+    waiting = {id(p) for layer in _lazy_layers(module) for p in layer.parameters(recurse=False)}
+    parameters = {name: p for name, p in module.named_parameters() if id(p) not in waiting}
     before = {name: parameter.clone() for name, parameter in parameters.items()}
     for parameter in parameters.values():
         if parameter.requires_grad:
             parameter.fill_(torch.nan)  # which shows afterwards what was left out
     module.apply(_reset)  # the inner layers first, so that an outer one has the last word
-    for name, parameter in parameters.items():
-        if not parameter.requires_grad:
-            parameter.copy_(before[name])
-    left = [name for name, p in module.named_parameters() if name in before and p.isnan().any()]
-    for name in left:
-        parameter = module.get_parameter(name)
-        parameter.copy_(torch.where(parameter.isnan(), before[name], parameter))
+    left = []
+    for name, parameter in module.named_parameters():
+        if name not in before:
+            continue
+        kept = parameter.isnan() | (not parameter.requires_grad)
+        old = before[name][kept]
+        parameter[kept] = old
+        # What starts at a constant would be the same for every seed anyway.
+        if parameter.requires_grad and len(old.unique()) > 1:
+            left.append(name)
     return left
 
 
 def zero_unused(module: nn.Module) -> None:
     """A lazy layer that is never called has a bias of whatever its memory held."""
-    for layer in module.modules():
-        parameters = list(layer.parameters(recurse=False))
-        if any(map(is_lazy, parameters)):
-            for parameter in filterfalse(is_lazy, parameters):
-                nn.init.zeros_(parameter)
+    for layer in _lazy_layers(module):
+        for parameter in filterfalse(is_lazy, layer.parameters(recurse=False)):
+            nn.init.zeros_(parameter)
+
+
+def _lazy_layers(module: nn.Module) -> list[nn.Module]:
+    return [each for each in module.modules() if any(map(is_lazy, each.parameters(recurse=False)))]
 
 
 def _reset(layer: nn.Module) -> None:
     parameters: list[Tensor] = list(layer.parameters())
     is_frozen = bool(parameters) and not any(p.requires_grad for p in parameters)
     method = getattr(layer, "reset_parameters", None) or getattr(layer, "_reset_parameters", None)
-    if callable(method) and not is_frozen:
+    if callable(method) and not is_frozen and _needs_no_arguments(method):
         method()
+
+
+def _needs_no_arguments(method: Any) -> bool:
+    try:
+        inspect.signature(method).bind()
+    except (TypeError, ValueError):
+        return False
+    return True
