@@ -1,6 +1,5 @@
 """How a model is registered, and how a user's own is named. torch is imported only to build one."""
 
-import copy
 import inspect
 import json
 from collections.abc import Mapping, Sequence
@@ -200,10 +199,11 @@ class UserEntry(ModelEntry):
         return {key: value for key, value in params.items() if gets(key)}
 
     def construct(self, arguments: Mapping[str, Any], sizes: Sizes) -> "Model":
+        from graphrobust.models.own.state import copy_of
         from graphrobust.models.user import UserModel
 
         if self.is_built():
-            module = copy.deepcopy(self.load())
+            module = copy_of(self.load())
             return UserModel(self.name, module, sizes.classes, self.graph_input)
         sized = size_arguments(self._constructor(), arguments)
         values = {name: getattr(sizes, size) for name, size in sized.items()}

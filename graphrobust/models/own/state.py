@@ -1,5 +1,6 @@
 """A user's module apart from its forward pass: its wrappers, its caches and its initial weights."""
 
+import copy
 import inspect
 from itertools import filterfalse
 from typing import Any
@@ -9,6 +10,16 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 _TORCHS_OWN = set(vars(nn.Module()))
+
+
+def copy_of(module: Any) -> Any:
+    copied = copy.deepcopy(module)
+    if isinstance(copied, torch.jit.ScriptModule):
+        # Its parameters are clones, whose gradients would flow to the original's.
+        for parameter in copied.parameters():
+            if not parameter.is_leaf:
+                parameter.detach_().requires_grad_()
+    return copied
 
 
 def unwrapped(module: nn.Module) -> nn.Module:
