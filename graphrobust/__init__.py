@@ -1,6 +1,7 @@
-"""Measure how graph neural networks hold up when a graph's edges are attacked or its homophily shifts.
+"""Measure how graph neural networks hold up under attacks on their edges and shifts of homophily.
 
-The public API is `__all__`. Its names are imported on first use, so that start-up does not wait for torch.
+The public API is `__all__`. Its names are imported on first use, so that start-up does not wait
+for torch.
 """
 
 from importlib import import_module
@@ -11,46 +12,59 @@ from graphrobust.support.version import __version__
 
 if TYPE_CHECKING:
     from graphrobust.analysis.evaluation import Evaluation, evaluate
-    from graphrobust.api import load
+    from graphrobust.api import audit, load, measure, report, run
     from graphrobust.attacks.adopt import adopt
     from graphrobust.attacks.run import attack
     from graphrobust.attacks.task import AttackTask
     from graphrobust.data.export import export
     from graphrobust.data.generation import generate
     from graphrobust.graphs.graph import Graph
+    from graphrobust.reports.outcomes import AuditResult, RunResult
     from graphrobust.training.checkpoint import TrainedModel
     from graphrobust.training.fitting import train
 
 __all__ = [
     "AttackTask",
+    "AuditResult",
     "Evaluation",
     "Graph",
     "GraphrobustError",
     "InputError",
     "NotApplicableError",
+    "RunResult",
     "TrainedModel",
     "WorkError",
     "__version__",
     "adopt",
     "attack",
+    "audit",
     "evaluate",
     "export",
     "generate",
     "load",
+    "measure",
+    "report",
+    "run",
     "train",
 ]
 
 _HOMES = {
     "AttackTask": "attacks.task",
+    "AuditResult": "reports.outcomes",
     "Evaluation": "analysis.evaluation",
     "Graph": "graphs.graph",
+    "RunResult": "reports.outcomes",
     "TrainedModel": "training.checkpoint",
     "adopt": "attacks.adopt",
-    "export": "data.export",
     "attack": "attacks.run",
+    "audit": "api",
     "evaluate": "analysis.evaluation",
+    "export": "data.export",
     "generate": "data.generation",
     "load": "api",
+    "measure": "api",
+    "report": "api",
+    "run": "api",
     "train": "training.fitting",
 }
 

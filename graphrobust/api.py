@@ -1,19 +1,299 @@
-"""`load`: open a graph file or a checkpoint."""
+"""The public functions that join the layers. Each command is a thin caller of one of them."""
 
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from numbers import Number
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from graphrobust.analysis.homophily import DEFAULT_HOPS
+from graphrobust.attacks import attack_entry
 from graphrobust.data.graph_file import load_graph
-from graphrobust.support.files import PathLike
+from graphrobust.data.pyg import as_graph
+from graphrobust.experiments.audit.standalone import Audit
+from graphrobust.experiments.audit.suite import LATEST, RATIOS, Suite
+from graphrobust.experiments.execution.code import Code
+from graphrobust.experiments.execution.runner import Resources
+from graphrobust.experiments.execution.steps import Runtime
+from graphrobust.experiments.gates.checks import apply_gates
+from graphrobust.experiments.gates.limits import Limits
+from graphrobust.experiments.measurement import Scoring, measured, warn_if_lopsided
+from graphrobust.experiments.results import Results
+from graphrobust.experiments.running import Run
+from graphrobust.experiments.spec.benchmark import Benchmark
+from graphrobust.experiments.spec.mapping import benchmark_of
+from graphrobust.experiments.spec.schema import find_spec
+from graphrobust.graphs.graph import Graph
+from graphrobust.reports.document import Report
+from graphrobust.reports.formats import formats_for, write_report
+from graphrobust.reports.outcomes import AuditResult, RunResult
+from graphrobust.support.errors import InputError
+from graphrobust.support.exits import exits_as_failures
+from graphrobust.support.files import DEFAULT_OUT, PathLike
+from graphrobust.support.params import Seed, checked
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
+    from graphrobust.training.checkpoint import TrainedModel
+
+Attack = str | Callable[..., Any]
 
 
 def load(path: PathLike, *, model: Any = None) -> Any:
-    """A `TrainedModel` for a `.safetensors` file, and a `Graph` for any other.
+    """Open a `.safetensors` file as a `TrainedModel`, and any other as a `Graph`.
 
-    A checkpoint of the user's own model needs `model`, its name, class or module, before it can be run.
+    Args:
+        path: A file that `save`, or a command, wrote.
+        model: For a checkpoint of your own model: its name, class or module, without which it
+            cannot be run. By default none, since a file must not choose the code that runs.
+
+    Example:
+        >>> graphrobust.generate(nodes=100).save("graph.npz")
+        >>> graphrobust.load("graph.npz").num_nodes
+        100
     """
     if Path(path).suffix.lower() == ".safetensors":
         from graphrobust.training.checkpoint import load_checkpoint
 
         return load_checkpoint(path, model)
     return load_graph(path)
+
+
+@exits_as_failures()
+def measure(
+    trained: "TrainedModel",
+    graph: "Graph | Data",
+    *,
+    metric: str = "accuracy",
+    positive: str | int | None = None,
+    threshold: float | None = None,
+    at_precision: float | None = None,
+    min_accuracy: float | None = None,
+    max_drop: float | None = None,
+    allow_unspent: bool = False,
+    hops: Iterable[int] | int = DEFAULT_HOPS,
+    device: str = "auto",
+    threads: int | None = None,
+) -> dict[str, Any]:
+    """`evaluate` as the command does it: the whole record, with its warnings and its gates.
+
+    Args:
+        trained: The model, from `train` or `load`.
+        graph: A `Graph` or a PyG `Data`, clean or attacked.
+        metric: What the gates test. By default "accuracy".
+        positive: The class for recall, precision and their kin, by name. By default none.
+        threshold: The probability from which a node counts as positive. By default it does
+            if no class scores higher.
+        at_precision: The precision, as a fraction, for `recall_at_precision`. By default none.
+        min_accuracy: A gate: the least score in `metric`, as a fraction. By default none.
+        max_drop: A gate: the most that the attack may cost, as a fraction. By default none.
+        allow_unspent: Let an attack that made under 90% of its flips pass. By default not.
+        hops: The walk lengths for homophily, in edges. By default 1 and 2.
+        device: "cpu", "cuda" or the default "auto".
+        threads: The number of CPU threads. By default all cores.
+
+    Example:
+        >>> attacked = graphrobust.attack(graphrobust.generate(nodes=200, phi=0.7), "dice", ratio=1)
+        >>> trained = graphrobust.train(attacked, "gcn")
+        >>> record = graphrobust.measure(trained, attacked, max_drop=0.01)
+        >>> record["method"], record["model"], record["passed"]
+        ('dice', 'gcn', False)
+    """
+    scoring = Scoring.of(metric, positive, threshold, at_precision)
+    limits = Limits(scoring.metric, min_accuracy, max_drop, allow_unspent)
+    runtime = Runtime(device, threads)
+    record = measured(trained, as_graph(graph), scoring, runtime, hops=_listed(hops))
+    warn_if_lopsided(record, scoring.metric)
+    return limits.applied(record)
+
+
+@exits_as_failures()
+def audit(
+    trained: "TrainedModel",
+    graph: "Graph | Data",
+    *,
+    ratio: Iterable[float] | float = RATIOS,
+    suite: int = LATEST,
+    effort: str | None = None,
+    true_labels: bool | None = None,
+    attacks: Iterable[Attack] | Attack = (),
+    metric: str = "accuracy",
+    positive: str | int | None = None,
+    threshold: float | None = None,
+    at_precision: float | None = None,
+    min_accuracy: float | None = None,
+    max_drop: float | None = None,
+    allow_unspent: bool = False,
+    seed: int | None = None,
+    out: PathLike = DEFAULT_OUT,
+    plot: PathLike | None = None,
+    jobs: int = 1,
+    scheduler: str | None = None,
+    device: str = "auto",
+    threads: int | None = None,
+) -> AuditResult:
+    """Find a model's worst score under a suite of evasion attacks: an upper bound on robustness.
+
+    An attack that fails raises `WorkError`, so a result always has all of its evidence.
+
+    Args:
+        trained: The model, from `train` or `load`.
+        graph: The clean `Graph` or PyG `Data` that it was trained on.
+        ratio: The budgets, as fractions of the edges. By default 0.02, 0.05, 0.1 and 0.15.
+        suite: The suite's number, 1 or the default 2.
+        effort: For suite 2: "quick", "thorough" or the default "standard".
+        true_labels: Whether the attacks read the test labels. By default suite 2's do.
+        attacks: Your own attacks, as names or functions, to join the suite. By default none.
+        metric: What the attacks pursue and the gates test. By default "accuracy".
+        positive: The class for recall, precision and their kin, by name. By default none.
+        threshold: The probability from which a node counts as positive. By default it does
+            if no class scores higher.
+        at_precision: The precision, as a fraction, for `recall_at_precision`. By default none.
+        min_accuracy: A gate: the least score in `metric`, as a fraction. By default none.
+        max_drop: A gate: the most that an attack may cost, as a fraction. By default none.
+        allow_unspent: Let it pass though no attack made 90% of its flips. By default not.
+        seed: The attacks' seed. By default the model's.
+        out: The folder in which the audit makes its own. By default "graphrobust-out".
+        plot: A .png, .pdf or .svg file for the curves. By default one in that folder.
+        jobs: The number of worker processes. By default 1.
+        scheduler: The address of a Dask scheduler to use in their place. By default none.
+        device: "cpu", "cuda" or the default "auto".
+        threads: The number of CPU threads in all. By default all cores.
+
+    Example:
+        >>> graph = graphrobust.generate(nodes=100, phi=0.7)
+        >>> trained = graphrobust.train(graph, "gcn")
+        >>> (worst,) = graphrobust.audit(trained, graph, ratio=0.1, effort="quick")
+        >>> worst["accuracy"] < worst["clean_accuracy"], worst["audit_suite"]
+        (True, 2)
+    """
+    from graphrobust.reports.plots import check_plot_path
+    from graphrobust.training.checkpoint import as_trained
+
+    scoring = Scoring.of(metric, positive, threshold, at_precision)
+    limits = Limits(scoring.metric, min_accuracy, max_drop, allow_unspent)
+    own = [Code.of(attack_entry(each)) for each in _listed(attacks)]
+    chosen = Suite.of(suite, effort, true_labels, own)
+    resources = Resources(Runtime(device, threads), jobs, scheduler)
+    planned = Audit(chosen, _listed(ratio), scoring, seed, Path(out), resources)
+    if plot is not None:
+        check_plot_path(Path(plot))
+    findings, folder = planned.of(as_trained(trained), as_graph(graph))
+    return AuditResult.of(findings, limits, folder, Path(plot or folder / "audit.png"))
+
+
+@exits_as_failures()
+def run(
+    spec: PathLike | Mapping[str, Any],
+    *,
+    out: PathLike | None = None,
+    only: Iterable[str] | str = (),
+    without: Iterable[str] | str = (),
+    seed: Iterable[int] | int = (),
+    shard: str | None = None,
+    dry_run: bool = False,
+    jobs: int = 1,
+    scheduler: str | None = None,
+    device: str = "auto",
+    threads: int | None = None,
+) -> RunResult:
+    """Run a benchmark, and write its results and its report. A second call resumes it.
+
+    A cell that fails stops nothing else and raises nothing: the result is then false.
+
+    Args:
+        spec: A YAML file, a packaged spec's name, or a mapping with a spec's keys. In a mapping
+            a model, procedure or attack may be the class or function, and a dataset a graph.
+        out: The results folder. By default "graphrobust-out/NAME".
+        only: Work only on these datasets, attacks or models, by name. By default on all.
+        without: Leave these out of the work. By default none.
+        seed: Work on these seeds. By default the spec's.
+        shard: "I/N" runs part I of N, and leaves the gates to `report`. By default the whole.
+        dry_run: Compute nothing, and give each cell's `state`. By default false.
+        jobs: The number of worker processes. By default 1.
+        scheduler: The address of a Dask scheduler to use in their place. By default none.
+        device: "cpu", "cuda" or the default "auto".
+        threads: The number of CPU threads in all. By default all cores.
+
+    Example:
+        >>> spec = {
+        ...     "datasets": {"dataset": "csbm", "nodes": 100},
+        ...     "attacks": {"method": "dice", "ratio": 0.5},
+        ...     "models": "gcn",
+        ... }
+        >>> [(r["method"], r["status"]) for r in graphrobust.run(spec, out="results")]
+        [(None, 'ok'), ('dice', 'ok')]
+    """
+    resources = Resources(Runtime(device, threads), jobs, scheduler)
+    with _benchmark(spec) as benchmark:
+        planned = Run.of(
+            benchmark,
+            None if out is None else Path(out),
+            only=_listed(only),
+            without=_listed(without),
+            seeds=[checked("seed", each, Seed) for each in _listed(seed)],
+            shard=shard,
+        )
+        if dry_run:
+            return RunResult.of_plan(planned)
+        results = planned.execute(resources)
+    made = Report(results, apply_gates(results) if shard is None else None)
+    with planned.store.locked():
+        files = _written(made, ["csv", "html"], results.folder)
+    return RunResult.of_run(made, planned, files)
+
+
+def report(
+    folder: Iterable[PathLike] | PathLike,
+    *,
+    format: Iterable[str] | str = (),
+    out: PathLike | None = None,
+) -> RunResult:
+    """Read stored results, apply their gates, and write tables and figures. It computes nothing.
+
+    As for `report --check`, the result is false if a cell has failed or is missing.
+
+    Args:
+        folder: A results folder, or those of a spec's shards.
+        format: What to write: "html", "markdown", "latex", "csv", "junit" or "pdf". By default
+            what the suffix of `out` stands for, a page if that is a folder, and else nothing.
+        out: A folder, or one file with the format's suffix. By default the first `folder`.
+
+    Example:
+        >>> spec = {"datasets": {"dataset": "csbm", "nodes": 100}, "models": "mlp"}
+        >>> _ = graphrobust.run(spec, out="results")
+        >>> [file.name for file in graphrobust.report("results", format="latex").files]
+        ['tables.tex']
+    """
+    folders = [Path(each) for each in _listed(folder)]
+    if not folders:
+        raise InputError("There is no folder to report. Name one that `run` wrote.")
+    destination = None if out is None else Path(out)
+    kinds = formats_for(_listed(format), destination)
+    results = Results.load(folders)
+    made = Report(results, apply_gates(results))
+    return RunResult.of_report(made, _written(made, kinds, destination or folders[0]))
+
+
+def _written(made: Report, kinds: Sequence[str], out: Path) -> list[Path]:
+    return [path for kind in kinds if kind != "table" for path in write_report(made, kind, out)]
+
+
+@contextmanager
+def _benchmark(spec: PathLike | Mapping[str, Any]) -> Iterator[Benchmark]:
+    if isinstance(spec, str | os.PathLike):
+        yield Benchmark.read(find_spec(os.fspath(spec)))
+    elif isinstance(spec, Mapping):
+        with tempfile.TemporaryDirectory(prefix="graphrobust-") as scratch:
+            yield benchmark_of(spec, Path(scratch))
+    else:
+        raise InputError(f"A spec is a path, a name or a mapping, not a {type(spec).__name__}.")
+
+
+def _listed(given: Any) -> list[Any]:
+    """One value needs no list around it."""
+    is_one = isinstance(given, str | os.PathLike | Number) or callable(given)
+    return [given] if is_one else list(() if given is None else given)

@@ -53,3 +53,9 @@ def small():
 def small_file(small):
     small.save("small.npz")
     return "small.npz"
+
+
+@pytest.fixture
+def without_figures(monkeypatch):
+    """Drawing them is most of a small run's time."""
+    monkeypatch.setattr("graphrobust.reports.figures.MOST_FIGURES", 0)

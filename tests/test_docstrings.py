@@ -23,6 +23,7 @@ def public():
 OFFERED_METHODS = {
     "AttackTask": ["rng"],
     "Graph": ["save", "to_pyg", "from_pyg", "from_scipy", "from_networkx"],
+    "RunResult": ["text"],
     "TrainedModel": ["save"],
 }
 

@@ -1,30 +1,74 @@
 """`evaluate`: test a trained model under the threat model that the graph carries."""
 
+import logging
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from scipy import sparse
 
 from graphrobust.analysis.homophily import DEFAULT_HOPS, HopHomophily, homophily_gaps
 from graphrobust.compute.runtime import running_on
 from graphrobust.data.pyg import as_graph
 from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.views import View, view
-from graphrobust.metrics import scores as metrics
+from graphrobust.metrics import scores
+from graphrobust.metrics.metric import METRICS, OF_ALL_CLASSES, Metric, checked_metric
 from graphrobust.models.entry import UserEntry
-from graphrobust.support.errors import InputError, WorkError
+from graphrobust.support.errors import InputError
 from graphrobust.training.checkpoint import TrainedModel, as_trained
-from graphrobust.training.trainer import restore_model
+from graphrobust.training.inference import logits_of
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
+log = logging.getLogger(__name__)
+
+Scores = dict[str, float | None]
+
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Fractions over the test nodes. What was not measured is None."""
+    """What `evaluate` measured on the test nodes. Scores are fractions; None was not measured.
+
+    Attributes:
+        accuracy: The share of the test nodes that the model gets right.
+        clean_accuracy: The same for the model trained and tested without the attack.
+        accuracy_drop: `clean_accuracy` less `accuracy`, on an attacked graph.
+        balanced_accuracy: The mean recall of the classes.
+        majority_rate: The accuracy of always naming the largest class.
+        roc_auc: The area under the ROC curve, for two classes.
+        homophily: For each walk length its `hops`, `train`, `test` and `gap`.
+        clean_balanced_accuracy: `balanced_accuracy` without the attack.
+        clean_roc_auc: `roc_auc` without the attack.
+        macro_f1: The mean F1 of the classes.
+        clean_macro_f1: `macro_f1` without the attack.
+        positive: The name of the class that the next ten scores are about.
+        recall: The share of that class that the model flags.
+        clean_recall: `recall` without the attack.
+        precision: The share of the flagged nodes that are of that class.
+        clean_precision: `precision` without the attack.
+        f1: The harmonic mean of `recall` and `precision`.
+        clean_f1: `f1` without the attack.
+        average_precision: The area under the curve of precision against recall.
+        clean_average_precision: `average_precision` without the attack.
+        recall_at_precision: The highest recall with a precision of `at_precision` or more.
+        clean_recall_at_precision: `recall_at_precision` without the attack.
+        threshold: The probability from which a node is flagged, if one was given.
+        at_precision: The precision that was asked for, if one was.
+        edgeless_accuracy: Under evasion, the accuracy of this model when it is given no edge.
+        edgeless_scores: The same for every metric that was measured, by its name.
+        at_chance: Whether the clean balanced accuracy is no better than chance.
+        ignores_edges: Under evasion, whether the model's output is the same without any edge.
+
+    Example:
+        >>> graph = graphrobust.generate(nodes=200, phi=0.7)
+        >>> result = graphrobust.evaluate(graphrobust.train(graph, "gcn"), graph)
+        >>> result.accuracy > result.majority_rate, result.accuracy_drop
+        (True, None)
+    """
 
     accuracy: float
     clean_accuracy: float | None
@@ -35,6 +79,25 @@ class Evaluation:
     homophily: tuple[HopHomophily, ...]
     clean_balanced_accuracy: float | None
     clean_roc_auc: float | None
+    macro_f1: float | None = None
+    clean_macro_f1: float | None = None
+    positive: str | None = None
+    recall: float | None = None
+    clean_recall: float | None = None
+    precision: float | None = None
+    clean_precision: float | None = None
+    f1: float | None = None
+    clean_f1: float | None = None
+    average_precision: float | None = None
+    clean_average_precision: float | None = None
+    recall_at_precision: float | None = None
+    clean_recall_at_precision: float | None = None
+    threshold: float | None = None
+    at_precision: float | None = None
+    edgeless_accuracy: float | None = None
+    edgeless_scores: Scores | None = field(default=None, hash=False)
+    at_chance: bool | None = None
+    ignores_edges: bool | None = None
 
 
 def evaluate(
@@ -42,64 +105,118 @@ def evaluate(
     graph: "Graph | Data",
     *,
     hops: Iterable[int] | int = DEFAULT_HOPS,
+    positive: str | int | None = None,
+    threshold: float | None = None,
+    at_precision: float | None = None,
     device: str = "auto",
     threads: int | None = None,
 ) -> Evaluation:
-    """Test on `graph`: the one that the model was trained on, or an evasion attack on it."""
-    graph, info = as_graph(graph), as_trained(trained).info
+    """Test a model on the graph that it was trained on, or on an evasion attack on that graph.
+
+    Args:
+        trained: The model, from `train` or `load`.
+        graph: A `Graph` or a PyG `Data`, clean or attacked.
+        hops: The walk lengths for homophily, in edges. By default 1 and 2.
+        positive: The class for recall, precision and their kin, by name. By default none.
+        threshold: The probability from which a node counts as positive. By default it does
+            if no class scores higher.
+        at_precision: The precision, as a fraction, for `recall_at_precision`. By default none.
+        device: "cpu", "cuda" or the default "auto".
+        threads: The number of CPU threads. By default all cores.
+
+    Example:
+        >>> attacked = graphrobust.attack(graphrobust.generate(nodes=200, phi=0.7), "dice", ratio=1)
+        >>> result = graphrobust.evaluate(graphrobust.train(attacked, "gcn"), attacked, positive=1)
+        >>> result.accuracy < result.clean_accuracy, result.recall < result.clean_recall
+        (True, True)
+    """
+    graph = as_graph(graph)
+    info = as_trained(trained).info
     trained.require_match(graph)
+    metric = checked_metric(graph.class_names, None, positive, threshold, at_precision)
     homophily = homophily_gaps(graph, [hops] if isinstance(hops, int) else hops)
     tested = view(graph, "test")
-    clean_weights = (
-        trained.weights if info.graph_digest == info.clean_digest else trained.twin_weights
-    )
+    before = view(graph.clean, "test") if graph.perturbation else tested
     with running_on(device, threads, info.seed) as chosen:
-        if isinstance(trained.model_entry(), UserEntry):
+        if isinstance(trained.model_entry(), UserEntry) and info.val_accuracy is not None:
             _require_same_model(trained, view(graph.for_training, "val"), chosen)
-        scores = _scores(predict(trained, tested, chosen), tested)
-        clean: dict[str, Any] = dict.fromkeys(scores) if graph.perturbation else scores
-        if graph.perturbation and clean_weights is not None:
-            before = view(graph.clean, "test")
-            clean = _scores(
-                predict(replace(trained, weights=clean_weights), before, chosen), before
+        outputs = logits_of(trained, tested, chosen)
+        clean_outputs: np.ndarray | None = None
+        if not graph.perturbation:
+            clean_outputs = outputs
+        elif trained.twin_weights is not None:
+            clean_outputs = logits_of(
+                replace(trained, weights=trained.twin_weights), before, chosen
             )
-    has_drop = graph.perturbation and clean["accuracy"] is not None
+        elif info.graph_digest == info.clean_digest:
+            clean_outputs = logits_of(trained, before, chosen)
+        is_evasion = graph.threat == "evasion"
+        edgeless = _edgeless_outputs(trained, before, chosen) if is_evasion else None
+
+    found: dict[str, Any] = dict.fromkeys(["accuracy_drop", *(f"clean_{m}" for m in METRICS)])
+    found |= _scores(outputs, tested, metric)
+    if clean_outputs is not None:
+        clean = _scores(clean_outputs, before, metric)
+        found |= {f"clean_{name}": score for name, score in clean.items()}
+        found["at_chance"] = _is_at_chance(clean_outputs[before.targets], before.labels, metric)
+        if graph.perturbation:
+            found["accuracy_drop"] = found["clean_accuracy"] - found["accuracy"]
+    if edgeless is not None and clean_outputs is not None:
+        found["edgeless_scores"] = _scores(edgeless, before, metric)
+        found["edgeless_accuracy"] = found["edgeless_scores"]["accuracy"]
+        found["ignores_edges"] = np.array_equal(edgeless, clean_outputs)
     return Evaluation(
-        **scores,
-        **{f"clean_{name}": score for name, score in clean.items()},
-        accuracy_drop=clean["accuracy"] - scores["accuracy"] if has_drop else None,
-        majority_rate=metrics.majority_rate(tested.labels),
+        **found,
+        majority_rate=scores.majority_rate(tested.labels),
         homophily=homophily,
+        positive=None if metric.positive is None else graph.class_names[metric.positive],
+        threshold=metric.threshold,
+        at_precision=metric.at_precision,
     )
+
+
+def _edgeless_outputs(trained: TrainedModel, seen: View, device: torch.device) -> np.ndarray | None:
+    no_edges = sparse.csr_array(seen.adjacency.shape, dtype=np.float32)
+    loops = seen.arcs and seen.arcs.select(seen.arcs.index[0] == seen.arcs.index[1])
+    try:
+        return logits_of(trained, replace(seen, adjacency=no_edges, arcs=loops), device)
+    except Exception as error:  # a user's model need not cope with an empty graph
+        notice = "%s cannot run without edges (%s), so that floor is left out."
+        log.info(notice, trained.info.model, error)
+        return None
+
+
+def _scores(outputs: np.ndarray, seen: View, metric: Metric) -> Scores:
+    """Every metric that the user's choice of a class and a precision allows."""
+    names = [
+        name
+        for name in (OF_ALL_CLASSES if metric.positive is None else METRICS)
+        if name != "recall_at_precision" or metric.at_precision is not None
+    ]
+    tested = outputs[seen.targets]
+    return {name: replace(metric, name=name).score(tested, seen.labels) for name in names}
+
+
+def _is_at_chance(outputs: np.ndarray, labels: np.ndarray, metric: Metric) -> bool:
+    """With a threshold, the decision that counts is between the positive class and the rest."""
+    if metric.threshold is not None:
+        outputs = np.eye(2)[metric.flagged(outputs).astype(int)]
+        labels = (labels == metric.positive).astype(int)
+    return scores.balanced_accuracy(outputs, labels) <= 1 / len(np.unique(labels)) + 1e-12
 
 
 def _require_same_model(trained: TrainedModel, validation: View, device: torch.device) -> None:
-    """Weights also fit a class whose code or constructor's arguments have changed, and then mean something else."""
-    info, logits = trained.info, predict(trained, validation, device)
-    accuracy = _scores(logits, validation)["accuracy"]
-    differs = abs(accuracy - info.val_accuracy) > 0.01
+    """Weights also fit a class whose code or arguments have changed: another model."""
+    info = trained.info
+    assert info.val_accuracy is not None
+    outputs = logits_of(trained, validation, device)
+    accuracy = scores.accuracy(outputs[validation.targets], validation.labels)
+    if abs(accuracy - info.val_accuracy) <= 0.01:
+        return
     # A model that never repeats its output was warned of in training.
-    if differs and np.allclose(logits, predict(trained, validation, device), atol=1e-4):
+    if np.allclose(outputs, logits_of(trained, validation, device), atol=1e-4):
         raise InputError(
-            f"{info.model} is not the model that was trained: its validation accuracy was {info.val_accuracy:.3f} and "
-            f"is now {accuracy:.3f}. Give the same code, or a module built with the same arguments, or train again."
+            f"{info.model} is not the model that was trained: its validation accuracy was "
+            f"{info.val_accuracy:.3f} and is now {accuracy:.3f}. Give the same code, or a module "
+            "built with the same arguments, or train again."
         )
-
-
-def _scores(logits: np.ndarray, tested: View) -> dict[str, Any]:
-    return {
-        name: score(logits[tested.targets], tested.labels)
-        for name, score in metrics.METRICS.items()
-    }
-
-
-def predict(trained: TrainedModel, seen: View, device: torch.device) -> np.ndarray:
-    """The logits of every node of the view."""
-    model = restore_model(trained, device)
-    with torch.no_grad():
-        logits = model(model.prepare_view(seen, device)).cpu().numpy()
-    if not np.isfinite(logits).all():
-        raise WorkError(
-            f"{trained.info.model} gives values that are not finite on this graph, so it has no accuracy."
-        )
-    return logits

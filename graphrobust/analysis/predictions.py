@@ -4,34 +4,46 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
-from scipy.special import softmax
 
-from graphrobust.analysis.evaluation import predict
 from graphrobust.compute.runtime import running_on
 from graphrobust.data.export import guarded, set_names, write_tables
 from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.views import view, visible_nodes
+from graphrobust.metrics.metric import Metric
+from graphrobust.metrics.scores import probabilities
 from graphrobust.training.checkpoint import TrainedModel
+from graphrobust.training.inference import logits_of
+
+
+def decisions(outputs: np.ndarray, metric: Metric) -> np.ndarray:
+    """Each node's class. A threshold alone decides for or against the positive one."""
+    if metric.threshold is not None:
+        flagged = metric.flagged(outputs)
+        outputs = outputs.copy()
+        outputs[:, metric.positive] = np.where(flagged, np.inf, -np.inf)
+    return outputs.argmax(axis=1)
 
 
 def write_predictions(
-    trained: TrainedModel, graph: Graph, path: Path, device: str, threads: int | None
+    trained: TrainedModel,
+    graph: Graph,
+    path: Path,
+    metric: Metric,
+    device: str,
+    threads: int | None,
 ) -> None:
     """A row for each node that testing sees, the unlabelled ones included."""
     with running_on(device, threads, trained.info.seed) as chosen:
-        logits = predict(trained, view(graph, "test"), chosen)
-    probabilities = softmax(logits, axis=1)
+        logits = logits_of(trained, view(graph, "test"), chosen)
     ids = guarded(graph.node_ids)
     sets = set_names(graph)
     classes = [*guarded(graph.class_names), ""]  # an unlabelled node's −1 picks the blank
 
-    def row(node: int, own: np.ndarray) -> list[str]:
-        label = classes[graph.y[node]]
-        predicted = classes[np.argmax(own)]
+    def row(node: int, predicted: int, own: np.ndarray) -> list[str]:
         figures = [f"{probability:.6g}" for probability in own]
-        return [ids[node], sets[node], label, predicted, *figures]
+        return [ids[node], sets[node], classes[graph.y[node]], classes[predicted], *figures]
 
     header = ["id", "split", "label", "predicted", *(f"p({name})" for name in graph.class_names)]
     nodes = visible_nodes(graph, "test")
-    rows = (row(node, own) for node, own in zip(nodes, probabilities, strict=True))
+    rows = map(row, nodes, decisions(logits, metric), probabilities(logits))
     write_tables({path: chain([header], rows)})

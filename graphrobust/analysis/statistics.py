@@ -25,13 +25,17 @@ def estimate(values: Sequence[float]) -> Estimate:
 
 
 def paired_p(differences: Sequence[float]) -> float | None:
-    """Two-sided, by Student's t."""
+    """Two-sided, by Student's t.
+
+    Scores move in steps of one node, so differences can be equal by chance. t is then undefined,
+    and the sign test stands in.
+    """
     n = len(differences)
     if n < 2:
         return None
     mean, spread = float(np.mean(differences)), float(np.std(differences, ddof=1))
     if spread < 1e-12:
-        return float(abs(mean) < 1e-12)
+        return 1.0 if abs(mean) < 1e-12 else 2.0 ** (1 - n)
     return float(2 * stdtr(n - 1, -abs(mean) / spread * math.sqrt(n)))
 
 
@@ -39,22 +43,22 @@ def holm(p_values: Sequence[float]) -> list[float]:
     """Holm's correction for the number of comparisons."""
     order = np.argsort(p_values)
     adjusted = np.empty(len(order))
-    adjusted[order] = np.maximum.accumulate(np.take(p_values, order) * np.arange(len(order), 0, -1))
+    scaled = np.take(p_values, order) * np.arange(len(order), 0, -1)
+    adjusted[order] = np.maximum.accumulate(scaled)
     return np.minimum(adjusted, 1).tolist()
 
 
 def rauc(accuracies: Mapping[float, float], floor: float) -> float | None:
-    """The area between the accuracy and an MLP's `floor` over ratios 0 to 0.15, as a share of what it could be.
+    """The area between the score and an MLP's `floor` up to ratio 0.15, as a share of its most.
 
-    The curve is made monotone, and is straight between the ratios given. None if they stop short.
+    The curve is made monotone, and is straight between the ratios given. None if they stop
+    short of 0.15, or if none lies within it.
     """
     ratios = sorted(accuracies)
-    if ratios[0] > 0 or ratios[-1] < RAUC_BUDGET or floor >= 1:
+    if ratios[0] > 0 or ratios[-1] < RAUC_BUDGET or ratios[1] > RAUC_BUDGET or floor >= 1:
         return None
     curve = np.minimum.accumulate([accuracies[ratio] for ratio in ratios])
     crossing = np.interp(-floor, -curve, ratios)
-    at = np.unique(np.minimum([*ratios, crossing], RAUC_BUDGET))
-    return float(
-        np.trapezoid(np.maximum(np.interp(at, ratios, curve) - floor, 0), at)
-        / (RAUC_BUDGET * (1 - floor))
-    )
+    corners = np.unique(np.minimum([*ratios, crossing], RAUC_BUDGET))
+    above_floor = np.maximum(np.interp(corners, ratios, curve) - floor, 0)
+    return float(np.trapezoid(above_floor, corners) / (RAUC_BUDGET * (1 - floor)))

@@ -1,1 +1,1 @@
-"""A file for each command: parse, call the library, print. Each imports late, to keep `--help` fast."""
+"""The command line. Its imports are late, so that `--help` does not wait for the library."""

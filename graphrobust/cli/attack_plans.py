@@ -10,7 +10,8 @@ from graphrobust.attacks.adopt import adopt
 from graphrobust.attacks.run import attack_series
 from graphrobust.cli.parsing import assignments, comma_list
 from graphrobust.cli.sources import Source
-from graphrobust.experiments.records import Record
+from graphrobust.data.graph_file import load_graph
+from graphrobust.experiments.records import Row
 from graphrobust.graphs.graph import Graph
 from graphrobust.support.errors import InputError
 from graphrobust.support.params import Ratio
@@ -20,7 +21,7 @@ from graphrobust.support.params import Ratio
 class AttackPlan:
     """`run` takes a source and a folder for progress, and gives a graph for each of `records`."""
 
-    records: list[Record]
+    records: list[Row]
     run: Callable[[Source, Path], Iterable[Graph]]
 
 
@@ -29,24 +30,29 @@ def method_run(
     ratio: Sequence[str] | None,
     threat: str | None,
     settings: Sequence[str] | None,
+    start: Sequence[str] | None,
     **options: Any,
 ) -> AttackPlan:
     if method is None or not ratio:
         raise InputError(
-            "Give --method and --ratio, as in --method dice --ratio 0.4, or adopt a graph with --from."
+            "Give --method and --ratio, as in --method dice --ratio 0.4, "
+            "or adopt a graph with --from."
         )
-    entry, ratios = ATTACKS[method], comma_list("--ratio", ratio, Ratio)
+    entry = ATTACKS[method]
+    ratios = comma_list("--ratio", ratio, Ratio)
+    starts = [load_graph(file) for file in start or ()]
     params = entry.resolve(assignments("--set", settings, [entry])[entry.name])
 
     def run(source: Source, resume: Path) -> Iterable[Graph]:
         return attack_series(
             source.load(),
-            entry.name,
+            entry,
             ratios,
             threat=threat,
             seed=source.seed,
             params=params,
             victim=source.victim(),
+            start=starts or None,
             resume=resume,
             **options,
         )
@@ -62,16 +68,17 @@ def adoption(
     ratio: Sequence[str] | None,
     holds: str | None,
 ) -> AttackPlan:
-    ratios, name = comma_list("--ratio", ratio, Ratio) or [None], method or "adopted"
+    ratios = comma_list("--ratio", ratio, Ratio) or [None]
+    name = method or "adopted"
     if graph is None or threat is None:
         raise InputError(
             "--from needs the GRAPH that was attacked, and --threat evasion or --threat poisoning."
         )
     if len(ratios) > 1:
         raise InputError("With --from, --ratio states the file's one ratio. Give one, or none.")
-    return AttackPlan(
-        [{"method": name}],
-        lambda source, _: [
-            adopt(source.load(), file, threat=threat, method=name, ratio=ratios[0], holds=holds)
-        ],
-    )
+
+    def run(source: Source, resume: Path) -> Iterable[Graph]:
+        clean = source.load()
+        return [adopt(clean, file, threat=threat, method=name, ratio=ratios[0], holds=holds)]
+
+    return AttackPlan([{"method": name}], run)

@@ -11,10 +11,13 @@ from types import FrameType
 
 import typer
 
-from graphrobust.cli.output import Output, Status, say
+from graphrobust.cli.output import Output, say
 from graphrobust.cli.progress_bar import ProgressDisplay
 from graphrobust.support import progress
-from graphrobust.support.errors import InputError, describe_failure
+from graphrobust.support.errors import InputError, describe_failure, is_bad_path
+from graphrobust.support.exits import Status, exits_as_failures
+
+_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class _Notices(logging.Handler):
@@ -42,17 +45,15 @@ def command(as_json: bool | None, debug: bool) -> Iterator[Output]:
         signals.append(number)
         raise KeyboardInterrupt
 
-    logger, notices = logging.getLogger("graphrobust"), _Notices()
+    logger = logging.getLogger("graphrobust")
+    notices = _Notices()
     logger.setLevel(logging.DEBUG if debug else logging.INFO)
     logger.addHandler(notices)
-    handlers = {
-        number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)
-    }
+    handlers = {number: signal.signal(number, interrupt) for number in _ENDING_SIGNALS}
     shown = progress.display.set(ProgressDisplay())
     try:
-        with redirect_stdout(
-            sys.stderr
-        ):  # what other people's code prints must not corrupt the records
+        # What other people's code prints must not corrupt the records.
+        with redirect_stdout(sys.stderr), exits_as_failures():
             yield output
         status = output.status
     except BrokenPipeError:
@@ -60,7 +61,8 @@ def command(as_json: bool | None, debug: bool) -> Iterator[Output]:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = Status.CLOSED_PIPE
     except (Exception, KeyboardInterrupt) as error:
-        status = Status.BAD_INPUT if isinstance(error, InputError) else Status.FAILED
+        is_input = isinstance(error, InputError) or is_bad_path(error)
+        status = Status.BAD_INPUT if is_input else Status.FAILED
         if debug:
             traceback.print_exc()
         if not signals:  # an interrupted import can surface as any error

@@ -31,12 +31,9 @@ class Destination:
         return self._file or self.folder / f"{name}{self._suffix}"
 
     def save_graph(self, graph: Graph) -> str:
-        attack = (
-            {**vars(graph.perturbation.attack), "seconds": None} if graph.perturbation else None
-        )
-        path = self.path(
-            file_name(graph, digest(graph.digest, vars(graph.origin), attack, vars(graph.names)))
-        )
+        attack = graph.perturbation and {**vars(graph.perturbation.attack), "seconds": None}
+        content = digest(graph.digest, vars(graph.origin), attack, vars(graph.names))
+        path = self.path(file_name(graph, content))
         graph.save(path)
         return portable(path)
 

@@ -1,27 +1,17 @@
-"""The gates of `evaluate` and `audit`, on records."""
+"""What `evaluate` and `audit` say of a record's gates and warnings."""
+
+import logging
 
 from graphrobust.cli.output import Output
-from graphrobust.experiments.gates.limits import Gates
-from graphrobust.experiments.records import Record
-from graphrobust.support.errors import InputError
+from graphrobust.experiments.gates.limits import subject_of
+from graphrobust.experiments.records import Row
+
+log = logging.getLogger(__name__)
 
 
-def ungated(record: Record, gates: Gates) -> Record:
-    """The record as it stands if nothing is measured."""
-    if gates and record.get("status") == "skipped":
-        raise InputError(f"A gate cannot test a skipped record ({record.get('reason')}).")
-    return record | {"accuracy": None, "clean_accuracy": None, "passed": False if gates else None}
-
-
-def gated(record: Record, gates: Gates, output: Output) -> Record:
-    misses = gates.missed(record)
-    attack = (
-        f" under {record['method']} {record['ratio']:g} ({record['threat']})"
-        if record.get("method")
-        else ""
-    )
-    for miss in misses:
-        output.miss_gate(
-            f"{record['model']} on {record['dataset']}{attack}, seed {record['train_seed']}: {miss}."
-        )
-    return record | {"passed": not misses if gates else None}
+def announced(record: Row, output: Output) -> Row:
+    for warning in record["warnings"]:
+        log.warning("%s: %s", record["model"], warning["message"])
+    for miss in record.get("missed", ()):
+        output.miss_gate(f"{subject_of(record)}: {miss}.")
+    return record

@@ -5,21 +5,15 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from enum import IntEnum
 from typing import Any, TextIO
 
-from graphrobust.experiments.records import RECORD_VERSION, Record
-from graphrobust.support.errors import InputError, describe_failure
+from graphrobust.experiments.records import SOUND, Row
+from graphrobust.support.errors import InputError, describe_failure, is_bad_path
+from graphrobust.support.exits import Status, exits_as_failures, was_interrupted
 
-Renderer = Callable[[Sequence[Record]], Any]
+Renderer = Callable[[Sequence[Any]], Any]
 
-
-class Status(IntEnum):
-    DONE = 0
-    GATE_MISSED = 1
-    BAD_INPUT = 2
-    FAILED = 3
-    CLOSED_PIPE = 141
+_WIDTH_OFF_A_TERMINAL = 200
 
 
 def say(kind: str, message: str) -> None:
@@ -31,15 +25,16 @@ def say(kind: str, message: str) -> None:
 
 class Output:
     def __init__(self, stream: TextIO, as_json: bool | None, debug: bool) -> None:
-        self._stream, self._debug = stream, debug
-        self.as_json = not stream.isatty() if as_json is None else as_json
-        self.emitted: list[Record] = []
+        self._stream = stream
+        self._debug = debug
         self._total = 0
+        self.as_json = not stream.isatty() if as_json is None else as_json
+        self.emitted: list[Row] = []
         self.status = Status.DONE
 
     @contextmanager
     def records(self, total: int, render: Renderer) -> Iterator[None]:
-        """The block emits `total` records. A table shows those that were reached, even after an error."""
+        """The block emits `total` records. After an error, a table shows those that it reached."""
         self._total = total
         try:
             yield
@@ -47,56 +42,48 @@ class Output:
             if not self.as_json and self.emitted:
                 from rich.console import Console
 
-                # Off a terminal there is no width to fit.
-                width = None if self._stream.isatty() else 200
-                Console(file=self._stream, width=width, markup=False, emoji=False).print(
-                    render(self.emitted)
-                )
+                width = None if self._stream.isatty() else _WIDTH_OFF_A_TERMINAL
+                console = Console(file=self._stream, width=width, markup=False, emoji=False)
+                console.print(render(self.emitted))
 
     def write(self, text: str) -> None:
-        """A document in place of records."""
         self._stream.write(text)
         self._stream.flush()
 
-    def emit(self, record: Record) -> None:
-        position = {"index": len(self.emitted) + 1, "total": self._total}
-        record = {
-            "record_version": RECORD_VERSION,
-            "status": "ok",
-            "reason": None,
-            **record,
-            **position,
-        }
+    def emit(self, record: Row) -> None:
+        record = {**SOUND, **record, "index": len(self.emitted) + 1, "total": self._total}
+        if self.as_json:
+            self.write(json.dumps(record, allow_nan=False) + "\n")
         self.emitted.append(record)
         if record["status"] == "failed":
             self.status = Status.FAILED
-        if self.as_json:
-            self._stream.write(json.dumps(record, allow_nan=False) + "\n")
-            self._stream.flush()
 
-    def attempt(self, planned: Sequence[Record], results: Iterable[Record]) -> None:
-        """Emit each planned record with its result. If the work fails, the rest are emitted as failed.
+    def attempt(self, planned: Sequence[Row], results: Iterable[Row]) -> None:
+        """Emit each planned record with its result. If the work fails, so do the rest.
 
-        `results` must be lazy: it is not started for records that had already failed or been skipped.
+        `results` must be lazy: it is not started for records that had failed or been skipped.
         """
         pending = iter(results)
-        failure: Record = {}
+        failure: Row = {}
         for record in planned:
-            result: Record = {}
+            result: Row = {}
             if record.get("status", "ok") == "ok" and not failure:
                 try:
-                    result = next(pending)
-                except (InputError, BrokenPipeError):
-                    raise
+                    with exits_as_failures():
+                        result = next(pending)
                 except Exception as error:
-                    if isinstance(error.__context__, KeyboardInterrupt):
-                        raise
-                    if self._debug:
-                        traceback.print_exc()
-                    failure = {"status": "failed", "reason": describe_failure(error)}
-                    say("failed", failure["reason"])
-            self.emit(record | result | failure)
+                    failure = self._failure(error)
+            self.emit({**record, **result, **failure})
 
     def miss_gate(self, message: str) -> None:
         say("gate missed", message)
         self.status = max(self.status, Status.GATE_MISSED)
+
+    def _failure(self, error: Exception) -> Row:
+        ends_the_command = isinstance(error, InputError | BrokenPipeError)
+        if ends_the_command or is_bad_path(error) or was_interrupted(error):
+            raise error
+        if self._debug:
+            traceback.print_exc()
+        say("failed", describe_failure(error))
+        return {"status": "failed", "reason": describe_failure(error)}

@@ -1,4 +1,4 @@
-"""Progress on standard error: bars on a terminal, an occasional line in a log, nothing for quick work."""
+"""Progress on standard error: bars on a terminal, a rare line in a log, nothing for quick work."""
 
 import sys
 import time

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -10,119 +11,101 @@ from rich.text import Text
 
 from graphrobust.cli.output import Output, say
 from graphrobust.cli.tables import cell, empty_table, grid
-from graphrobust.experiments.execution.runner import is_done
-from graphrobust.experiments.gates.checks import Check, baseline_folder
-from graphrobust.experiments.plan import Cell
-from graphrobust.experiments.records import Record
+from graphrobust.experiments.records import Row
 from graphrobust.experiments.results import grouped
-from graphrobust.experiments.store import Manifest, Store
-from graphrobust.reports.document import Report
-from graphrobust.reports.table import Table
+from graphrobust.reports.outcomes import RunResult
+from graphrobust.reports.table import Figure, Table
 from graphrobust.support.errors import InputError
+from graphrobust.support.exits import Status
 from graphrobust.support.files import portable
 
-
-def show_plan(output: Output, cells: Sequence[Cell], store: Store) -> None:
-    def render(records: Sequence[Record]) -> Any:
-        rows = [
-            {
-                "dataset": dataset,
-                "attack": attack or "clean",
-                "ratios": list(dict.fromkeys(r["ratio"] for r in own if r["ratio"])) or None,
-                "models": len({r["model_name"] for r in own}),
-                "seeds": len({r["seed"] for r in own}),
-                **{
-                    state: sum(r["state"] == state for r in own)
-                    for state in ("done", "to run", "skipped")
-                },
-            }
-            for (dataset, attack), own in grouped(
-                records, lambda r: (r["dataset_name"], r["attack_name"])
-            ).items()
-        ]
-        states = Counter(record["state"] for record in records)
-        tally = ", ".join(f"{states[state]:,} {state}" for state in ("done", "to run", "skipped"))
-        return Group(
-            grid(rows), "", cell(f"{len(records):,} cells in {portable(store.folder)}: {tally}.")
-        )
-
-    with output.records(len(cells), render):
-        for each in cells:
-            state = (
-                "skipped"
-                if each.skipped
-                else "done"
-                if is_done(store.record(each.identity))
-                else "to run"
-            )
-            output.emit(each.identity | {"state": state, "reason": each.skipped})
+_STATES = ("done", "to run", "skipped")
+_MOST_WARNINGS = 20
 
 
-def show_report(
-    output: Output, report: Report, records: Sequence[Record], page: Path | None
-) -> None:
-    def render(_: Sequence[Record]) -> Any:
-        parts: list[Any] = [
-            part for table in (*report.scores, *report.outcomes) for part in (_drawn(table), "")
-        ]
-        for verdict in report.verdicts:
-            parts += [
-                Text.assemble((cell(verdict.setting), "bold"), ": ", cell(verdict.sentence)),
-                "",
-            ]
-        return Group(
-            *parts,
-            report.tally,
-            *(
-                [Text(cell(f"Report: {portable(page)}"), overflow="ignore", no_wrap=True)]
-                if page
-                else []
-            ),
-        )
+def show_plan(output: Output, result: RunResult) -> None:
+    def row(own: Sequence[Row]) -> Row:
+        states = Counter(record["state"] for record in own)
+        return {
+            "dataset": own[0]["dataset_name"],
+            "attack": own[0]["attack_name"] or "clean",
+            "ratios": list(dict.fromkeys(r["ratio"] for r in own if r["ratio"])) or None,
+            "models": len({record["model_name"] for record in own}),
+            "seeds": len({record["seed"] for record in own}),
+            **{state: states[state] for state in _STATES},
+        }
 
-    with output.records(len(records), render):
-        for record in records:
+    def render(records: Sequence[Row]) -> Any:
+        parts = grouped(records, itemgetter("dataset_name", "attack_name")).values()
+        tally = ", ".join(f"{row(records)[state]:,} {state}" for state in _STATES)
+        summary = f"{len(records):,} cells in {portable(result.folder)}: {tally}."
+        return Group(grid([row(own) for own in parts]), "", cell(summary))
+
+    with output.records(len(result), render):
+        for record in result:
             output.emit(record)
-    if output.as_json:
-        for reason, count in Counter(
-            record["reason"] for record in records if record["status"] == "failed"
-        ).items():
-            say("failed", f"{reason} ({count:,} of the cells)")
+
+
+def show_report(output: Output, result: RunResult, page: Path | None) -> None:
+    report = result._report
+
+    def render(_: Sequence[Row]) -> Any:
+        parts: list[Any] = []
+        for table in (*report.scores, *report.outcomes):
+            parts += [_drawn(table), ""]
+        for verdict in report.verdicts:
+            setting = (cell(verdict.setting), "bold")
+            parts += [Text.assemble(setting, ": ", cell(verdict.sentence)), ""]
+        parts.append(report.tally)
         if page:
-            say("note", f"{report.tally} Report: {portable(page)}")
+            parts.append(Text(cell(f"Report: {portable(page)}"), overflow="ignore", no_wrap=True))
+        return Group(*parts)
+
+    with output.records(len(result), render):
+        for record in result:
+            output.emit(record)
+    if not output.as_json:
+        return
+    failed = (record for record in report.results.records if record["status"] == "failed")
+    for reason, count in Counter(record["reason"] for record in failed).items():
+        say("failed", f"{reason} ({count:,} of the cells)")
+    if page:
+        say("note", f"{report.tally} Report: {portable(page)}")
 
 
-def require_baselines(manifest: Manifest, results: Path) -> None:
-    for gate in manifest.gates:
-        if "baseline" in gate:
-            Store(baseline_folder(results, gate)).manifest()
+def show_warnings(result: RunResult) -> None:
+    warnings = result._report.warnings
+    for warning in warnings[:_MOST_WARNINGS]:
+        say("warning", warning)
+    if len(warnings) > _MOST_WARNINGS:
+        say("warning", f"The report has {len(warnings) - _MOST_WARNINGS:,} more warnings.")
 
 
-def enforce(output: Output, checks: Sequence[Check]) -> None:
-    for check in checks:
+def enforce(output: Output, result: RunResult) -> None:
+    """Explain the result's exit status, and make it the command's."""
+    report = result._report
+    for check in report.checks or ():
         if check.unusable:
-            raise InputError(f"{check.gate} cannot test {check.subject}: {check.detail}")
+            raise InputError(f"{check.gate} cannot test {check.subject}: {check.detail}.")
         if check.skipped:
             say("warning", f"{check.gate} did not test {check.subject}: {check.detail}.")
-        if not check.passed:
-            output.miss_gate(f"{check.gate}, {check.subject}: {check.detail}.")
+    for miss in result.missed:
+        say("gate missed", miss)
+    output.status = Status(result.exit_status)
+    if output.status == Status.FAILED:
+        measured = any(record["status"] == "ok" for record in result)
+        say("failed", report.tally if measured else f"Nothing was measured. {report.tally}")
 
 
 def _drawn(table: Table) -> Group:
+    def shown(each: Figure | str) -> Text:
+        return Text(cell(str(each)), style="bold" if getattr(each, "best", False) else "")
+
     drawn = empty_table()
     for number, name in enumerate(table.header):
-        drawn.add_column(
-            cell(name), justify="left" if number < table.labels else "right", overflow="fold"
-        )
+        side: Any = "left" if number < table.labels else "right"
+        drawn.add_column(cell(name), justify=side, overflow="fold")
     for row in table.rows:
-        drawn.add_row(
-            *(
-                Text(cell(str(each)), style="bold" if getattr(each, "best", False) else "")
-                for each in row
-            )
-        )
-    return Group(
-        Text(cell(table.title), style="bold"),
-        *([Text(cell(table.note), style="dim")] if table.note else []),
-        drawn,
-    )
+        drawn.add_row(*map(shown, row))
+    note = [Text(cell(table.note), style="dim")] if table.note else []
+    return Group(Text(cell(table.title), style="bold"), *note, drawn)

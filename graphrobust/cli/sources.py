@@ -10,7 +10,7 @@ from graphrobust.cli.stream import read_records
 from graphrobust.data.datasets import dataset_name
 from graphrobust.data.generation import generate, generator
 from graphrobust.data.graph_file import load_graph
-from graphrobust.experiments.records import EVALUATION_KEYS, Record, without
+from graphrobust.experiments.records import EVALUATION_KEYS, Row, without
 from graphrobust.graphs.graph import Graph
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import portable
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 class Source:
     """One graph and seed to work on. A `seed` of None leaves the graph's own."""
 
-    record: Record
+    record: Row
     seed: int | None
     load: Callable[[], Graph]
     victim: Callable[[], "TrainedModel | None"] = lambda: None
@@ -55,18 +55,16 @@ def default_sources(seeds: Sequence[int]) -> list[Source]:
         graph = generate(seed=seed)
         return replace(graph, origin=replace(graph.origin, default_graph=True))
 
-    say(
-        "note",
-        "No graph was named, so this attacks the built-in cSBM graph. To read a pipe, add `-`.",
-    )
+    notice = "No graph was named, so this attacks the built-in cSBM graph."
+    say("note", f"{notice} To read a pipe, add `-`.")
     return [Source({}, seed, partial(marked, seed)) for seed in seeds or [DEFAULT_SEED]]
 
 
-def graph_opener() -> Callable[[Record], Graph]:
+def graph_opener() -> Callable[[Row], Graph]:
     """Opens a record's graph. Neighbouring records usually share one, so it keeps the last."""
     load = lru_cache(maxsize=1)(load_graph)
 
-    def open_graph(record: Record) -> Graph:
+    def open_graph(record: Row) -> Graph:
         if not record.get("graph"):
             raise InputError(
                 "A record on standard input names no graph. Pipe in `generate` or `attack`."

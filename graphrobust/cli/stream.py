@@ -2,41 +2,23 @@
 
 import sys
 from collections import Counter
-from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
+from pydantic import ValidationError
 
-from graphrobust.experiments.records import RECORD_VERSION, Record
+from graphrobust.experiments.records import RECORD_VERSION, Row, parse_record
 from graphrobust.support.errors import InputError
 
 MAX_LINE_BYTES = 2**20
 
-
-class _Line(BaseModel):
-    model_config = ConfigDict(extra="allow", strict=True, allow_inf_nan=False)
-    __pydantic_extra__: dict[str, JsonValue]
-
-    record_version: int = Field(ge=1)
-    status: Literal["ok", "failed", "skipped"]
-    index: int = Field(ge=1)
-    total: int = Field(ge=1)
-    graph: str | None = None
-    model: str | None = None
-    checkpoint: str | None = None
-    train_seed: int | None = None
-
-    @model_validator(mode="after")
-    def _within_total(self) -> "_Line":
-        if self.index > self.total:
-            raise ValueError("index is past total")
-        return self
+_COUNTS = ("record_version", "index", "total")
 
 
-def read_records() -> list[Record]:
+def read_records() -> list[Row]:
     """Every record, provided that none is missing. Whole streams may be joined, as by `cat`."""
     if sys.stdin is None or sys.stdin.isatty():
         raise InputError(
-            "`-` reads records from a pipe, but nothing is piped in. Pipe a stage in, or name a file."
+            "`-` reads records from a pipe, but nothing is piped in. "
+            "Pipe a stage in, or name a file."
         )
     lines = iter(lambda: sys.stdin.buffer.readline(MAX_LINE_BYTES), b"")
     records = [_parse(line, number) for number, line in enumerate(lines, 1) if line.strip()]
@@ -55,18 +37,24 @@ def read_records() -> list[Record]:
     return records
 
 
-def _parse(line: bytes, number: int) -> Record:
-    try:
-        parsed = _Line.model_validate_json(line.decode("utf-8-sig", errors="replace"))
-    except ValidationError as error:
-        first = error.errors()[0]
-        problem = ": ".join([*map(str, first["loc"][:1]), first["msg"]])
-        raise InputError(
+def _parse(line: bytes, number: int) -> Row:
+    def no_record(problem: str) -> InputError:
+        return InputError(
             f"Line {number} of standard input is not a record ({problem}). "
             "Pipe in the JSON lines of another graphrobust command."
-        ) from None
-    if parsed.record_version > RECORD_VERSION:
+        )
+
+    try:
+        record: Row = parse_record(line.decode("utf-8-sig", errors="replace"))
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise no_record(": ".join([*map(str, first["loc"][:1]), first["msg"]])) from None
+    if absent := [key for key in (*_COUNTS, "status") if key not in record]:
+        raise no_record(f"{absent[0]} is missing")
+    if min(record[key] for key in _COUNTS) < 1 or record["index"] > record["total"]:
+        raise no_record("its version, index or total is out of range")
+    if record["record_version"] > RECORD_VERSION:
         raise InputError(
             f"Line {number} of standard input is from a newer graphrobust. Upgrade this one."
         )
-    return parsed.model_dump(exclude_unset=True)
+    return record

@@ -22,12 +22,11 @@ def describe_graph(
     share, adjusted = edge_homophily(graph.adjacency, graph.y)
     gaps = homophily_gaps(graph, hops)
     degrees = homophily_degrees(graph.adjacency, graph.y, max(hops))
+    class_sizes = np.bincount(graph.y[graph.y != UNLABELLED], minlength=graph.num_classes)
     return {
         **graph_fields(graph, tested),
         "split_sizes": {phase: len(graph.split[phase]) for phase in PHASES},
-        "class_sizes": np.bincount(
-            graph.y[graph.y != UNLABELLED], minlength=graph.num_classes
-        ).tolist(),
+        "class_sizes": class_sizes.tolist(),
         "class_names": graph.names.classes,
         "isolated_nodes": int(np.sum(np.diff(graph.adjacency.indptr) == 0)),
         "edge_homophily": share,
@@ -41,15 +40,13 @@ def describe_graph(
 
 
 def flip_counts(graph: Graph) -> list[dict[str, Any]]:
-    """Where the flips went: a row for the additions and one for the removals, by class and by set."""
+    """Where the flips went: additions and removals, by class and by set."""
     assert graph.perturbation
     flips = graph.perturbation.flips
-    sets = set_names(graph)
-    labels, train, test = (
-        graph.y[flips],
-        (sets[flips] == "train").sum(1),
-        (sets[flips] == "test").sum(1),
-    )
+    sets = set_names(graph)[flips]
+    labels = graph.y[flips]
+    train = (sets == "train").sum(axis=1)
+    test = (sets == "test").sum(axis=1)
     labelled = (labels != UNLABELLED).all(axis=1)
     kinds = {
         "flips": True,

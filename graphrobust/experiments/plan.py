@@ -1,159 +1,137 @@
-"""From a benchmark to its cells. Steps with the same content have the same outputs, and so are run once."""
+"""From a benchmark to its cells. Steps with the same content have the same outputs and run once."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
-from pathlib import Path
+from typing import Any, NamedTuple
 
+from graphrobust.experiments.audit.plan import Target, audit_summaries
+from graphrobust.experiments.cells import Cell, Summary
 from graphrobust.experiments.execution.cell import CellStep, Measures
-from graphrobust.experiments.execution.steps import (
-    AdoptStep,
-    AttackStep,
-    CopyStep,
-    Fit,
-    GraphStep,
-    Product,
-    TrainStep,
-    component_versions,
-    machine,
-)
-from graphrobust.experiments.records import Record
+from graphrobust.experiments.execution.graph_steps import AdoptStep, AttackStep, GraphStep
+from graphrobust.experiments.execution.model_steps import Fit, TrainStep, WeightsStep
+from graphrobust.experiments.execution.steps import Input, Product
 from graphrobust.experiments.spec.attacks import AttackChoice
-from graphrobust.experiments.spec.benchmark import Benchmark, Settings
+from graphrobust.experiments.spec.benchmark import Benchmark, Selection
 from graphrobust.experiments.spec.choices import user_input
 from graphrobust.experiments.spec.datasets import DatasetChoice
 from graphrobust.experiments.spec.models import ModelChoice
-from graphrobust.experiments.store import Manifest
 from graphrobust.support.errors import InputError, NotApplicableError
 
 MAX_CELLS = 200_000
 
 
-@dataclass(frozen=True)
-class Cell:
-    """`identity` is its place in the grid. `skipped` says why it does not apply, where that is known beforehand."""
-
-    identity: Record
-    step: CellStep
-    skipped: str | None = None
+class Condition(NamedTuple):
+    attack: str
+    ratio: float
 
 
-def plan(benchmark: Benchmark, chosen: Benchmark | None = None) -> list[Cell]:
-    """The cells of `chosen`, a narrowed `benchmark`. Each model has a clean cell on each graph."""
-    chosen = chosen or benchmark
-    conditions = 1 + sum(len(attack.spec.ratio) for attack in chosen.attacks)
-    if (
-        size := len(chosen.datasets) * conditions * len(chosen.models) * len(chosen.seeds)
-    ) > MAX_CELLS:
+def plan(benchmark: Benchmark, selection: Selection | None = None) -> list[Cell | Summary]:
+    """Every cell, a clean one for each model and graph included.
+
+    Only the cells of the `selection` need their files to be there.
+    """
+    conditions = 1 + sum(len(attack.spec.ratio) for attack in benchmark.attacks)
+    size = len(benchmark.datasets) * conditions * len(benchmark.models) * len(benchmark.seeds)
+    if size > MAX_CELLS:
         raise benchmark.file.error(
             (), f"The grid has {size:,} cells, past the limit of {MAX_CELLS:,}. Split the spec."
         )
-    cells = [
-        cell
-        for dataset in chosen.datasets
-        for cell in _DatasetPlan(benchmark, chosen, dataset).cells()
-    ]
-    if not cells:
-        raise InputError("No cell is left to run. Leave at least one dataset and one model.")
-    return cells
-
-
-def shard(cells: Sequence[Cell], text: str) -> list[Cell]:
-    """Part i of n. Cells that share work stay together, as far as there are enough such groups."""
-    match = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", text)
-    if not match or not 1 <= int(match[1]) <= int(match[2]):
-        raise InputError(f"Cannot use --shard {text}. Write i/n with i from 1 to n, as in 1/4.")
-    number, count = int(match[1]), int(match[2])
-    for keys in (("dataset_name", "seed"), ("dataset_name", "seed", "model_name"), ("cell",)):
-        groups: dict[tuple[object, ...], int] = {}
-        owners = [
-            groups.setdefault(tuple(cell.identity[key] for key in keys), len(groups))
-            for cell in cells
-        ]
-        if len(groups) >= count:
-            break
-    return [cell for cell, owner in zip(cells, owners, strict=True) if owner % count == number - 1]
+    selection = selection or benchmark.selection()
+    plans = [_DatasetPlan(benchmark, selection, dataset) for dataset in benchmark.datasets]
+    return [cell for each in plans for cell in each.cells()]
 
 
 class _DatasetPlan:
-    def __init__(self, benchmark: Benchmark, chosen: Benchmark, dataset: DatasetChoice) -> None:
-        self._benchmark, self._dataset, self._seeds = benchmark, dataset, chosen.seeds
-        self._settings: dict[str, Settings] = benchmark.settings(dataset)
-        self._measures = Measures(
-            benchmark.spec.hops, benchmark.spec.spectrum, benchmark.spec.peak_memory
-        )
-        self._models = [model for model in chosen.models if self._applies(model.spec.datasets)]
-        self._conditions: dict[tuple[str, float], AttackChoice] = {}
-        for attack in (attack for attack in chosen.attacks if self._applies(attack.spec.datasets)):
-            for ratio in filter(None, attack.spec.ratio):
-                if self._conditions.setdefault((attack.name, ratio), attack) is not attack:
-                    place = ("attacks", benchmark.attacks.index(attack))
-                    raise benchmark.file.error(
-                        place, f"'{attack.name}' at {ratio:g} is listed twice. Remove one."
-                    )
-        self._clean, self._attacked, self._fit = (
-            cache(self._make_clean),
-            cache(self._make_attacked),
-            cache(self._make_fit),
-        )
+    def __init__(self, benchmark: Benchmark, selection: Selection, dataset: DatasetChoice) -> None:
+        self._benchmark = benchmark
+        self._selection = selection
+        self._dataset = dataset
+        self._settings = benchmark.settings(dataset)
+        spec = benchmark.spec
+        self._measures = Measures(spec.hops, benchmark.scoring, spec.spectrum, spec.peak_memory)
+        self._models = {m.name: m for m in benchmark.models if self._applies(m.spec.datasets)}
+        self._attacks: dict[Condition, AttackChoice] = {}
+        for attack in benchmark.attacks:
+            if self._applies(attack.spec.datasets):
+                self._add_conditions(attack)
+        self._clean = cache(self._make_clean)
+        self._attacked = cache(self._make_attacked)
+        self._fit = cache(self._make_fit)
+        self._audit = cache(self._make_audit)
 
-    def cells(self) -> Iterator[Cell]:
-        for seed in self._seeds:
-            for condition in (None, *self._conditions):
-                for number in range(len(self._models)):
-                    yield self._cell(seed, condition, number)
+    def cells(self) -> Iterator[Cell | Summary]:
+        for seed in self._benchmark.seeds:
+            for condition in (None, *self._attacks):
+                for model in self._models:
+                    yield self._cell(seed, condition, model)
 
     def _applies(self, datasets: Sequence[str] | None) -> bool:
         return datasets is None or any(map(self._dataset.answers_to, datasets))
 
-    def _cell(self, seed: int, condition: tuple[str, float] | None, number: int) -> Cell:
-        model, attack = self._models[number], self._conditions[condition] if condition else None
-        poisoned = attack is not None and attack.threat == "poisoning"
-        fit, twin = self._fit(seed, condition if poisoned else None, number), None
-        if poisoned:
-            twin = self._fit(seed, None, number)
-            twin = (
-                Fit(twin.step, model.code, fit)
-                if len(self._settings[model.name].points) > 1
-                else twin
-            )
-        victim = number if attack and attack.aim == "adaptive" else None
-        step = CellStep(self._attacked(seed, condition, victim), fit, twin, self._measures)
+    def _add_conditions(self, attack: AttackChoice) -> None:
+        for ratio in filter(None, attack.spec.ratio):
+            if self._attacks.setdefault(Condition(attack.name, ratio), attack) is not attack:
+                raise self._benchmark.file.error(
+                    self._place_of(attack),
+                    f"'{attack.name}' at {ratio:g} is listed twice. Remove one.",
+                )
+
+    def _place_of(self, attack: AttackChoice) -> tuple[str, int]:
+        return "attacks", self._benchmark.attacks.index(attack)
+
+    def _ratios_of(self, name: str) -> list[float]:
+        return [condition.ratio for condition in self._attacks if condition.attack == name]
+
+    def _identity(self, seed: int, condition: Condition | None, model: str) -> dict[str, Any]:
+        attack = self._attacks[condition] if condition else None
         identity = {
-            "cell": step.key,
             "dataset_name": self._dataset.name,
             "attack_name": attack and attack.name,
-            "model_name": model.name,
+            "model_name": model,
             "seed": seed,
             "dataset": self._dataset.base,
             "method": attack and attack.base,
             "threat": attack and attack.threat,
             "aim": attack and attack.aim,
-            "ratio": condition and condition[1],
-            "model": model.base,
+            "ratio": condition and condition.ratio,
+            "model": self._models[model].base,
+            "metric": self._benchmark.scoring.metric,
         }
-        return Cell(identity, step, _known_obstacle(model, attack.threat if attack else None))
+        return identity | ({"optional": True} if self._dataset.spec.optional else {})
+
+    def _cell(self, seed: int, condition: Condition | None, model: str) -> Cell | Summary:
+        identity = self._identity(seed, condition, model)
+        skipped = _known_obstacle(self._models[model], identity["threat"])
+        if condition and self._attacks[condition].audit:
+            key, parts, combine = self._audit(seed, condition.attack, model)[condition.ratio]
+            return Summary({"cell": key, **identity}, parts, combine, skipped)
+        aimed = identity["aim"] == "adaptive"
+        graph = self._attacked(seed, condition, model if aimed else None)
+        fit = self._fit(seed, condition if identity["threat"] == "poisoning" else None, model)
+        return Cell.at(identity, CellStep(graph, fit, self._measures, aimed), skipped)
+
+    def _make_audit(self, seed: int, name: str, model: str) -> Mapping[float, Any]:
+        suite = next(attack.audit for attack in self._attacks.values() if attack.name == name)
+        assert suite
+        place = self._identity(seed, None, model)
+        target = Target(self._clean(seed), self._fit(seed, None, model), seed, seed, place)
+        return audit_summaries(target, suite, sorted(self._ratios_of(name)), self._measures)
 
     def _make_clean(self, seed: int) -> Product:
         dataset = self._dataset
-        return GraphStep(
+        step = GraphStep(
             dataset.base, dataset.options, dataset.content, seed, dataset.spec.optional
-        ).product
+        )
+        return step.product
 
-    def _make_attacked(
-        self, seed: int, condition: tuple[str, float] | None, victim: int | None
-    ) -> Product:
+    def _make_attacked(self, seed: int, condition: Condition | None, victim: str | None) -> Product:
         if condition is None:
             return self._clean(seed)
-        attack, ratio = self._conditions[condition], condition[1]
+        attack = self._attacks[condition]
         if attack.code is None:
-            return self._adopted(attack, ratio, seed)
-        ratios = (
-            [each for (_, each), other in self._conditions.items() if other is attack]
-            if attack.greedy
-            else [ratio]
-        )
+            return self._adopted(attack, condition, seed)
+        ratios = self._ratios_of(attack.name) if attack.greedy else [condition.ratio]
         options = {
             "threat": attack.threat,
             "seed": seed,
@@ -161,60 +139,93 @@ class _DatasetPlan:
             "backend": attack.spec.backend,
         }
         aimed_at = None if victim is None else self._fit(seed, None, victim)
-        step = AttackStep(self._clean(seed), attack.code, ratios, options, aimed_at)
-        return Product(step.outputs[ratios.index(ratio)], step)
+        starts = [
+            self._attacked(seed, start, victim if self._attacks[start].aim == "adaptive" else None)
+            for start in self._starts(condition)
+        ]
+        step = AttackStep(self._clean(seed), attack.code, ratios, options, aimed_at, starts)
+        return Product(step.outputs[ratios.index(condition.ratio)], step)
 
-    def _adopted(self, attack: AttackChoice, ratio: float, seed: int) -> Product:
-        benchmark = self._benchmark
-        run = benchmark.seeds.index(seed) if seed in benchmark.seeds else "{run}"
-        values = {"dataset": self._dataset.base, "ratio": f"{ratio:g}", "seed": seed, "run": run}
-        name = re.sub(
-            r"\{(\w+)\}",
-            lambda match: str(values.get(match[1], match[0])),
-            str(attack.spec.from_file),
-        )
-        with benchmark.file.at("attacks", benchmark.attacks.index(attack), "from"):
-            file = user_input(name, benchmark.folder)
+    def _starts(self, condition: Condition) -> Iterator[Condition]:
+        """Of each attack that it starts from, the largest ratio that is within its own."""
+        for name in self._benchmark.starts_of(self._attacks[condition]):
+            within = [Condition(name, r) for r in self._ratios_of(name) if r <= condition.ratio]
+            if others := [other for other in within if other != condition]:
+                yield max(others)
+
+    def _adopted(self, attack: AttackChoice, condition: Condition, seed: int) -> Product:
+        place = (*self._place_of(attack), "from")
+        wanted = self._selection.has(self._dataset.name, attack.name, None, seed)
+        file = self._file(str(attack.spec.from_file), place, seed, condition, wanted=wanted)
         options = {
             "threat": attack.threat,
             "method": attack.base,
-            "ratio": ratio,
+            "ratio": condition.ratio,
             "holds": attack.spec.from_holds,
         }
         return AdoptStep(self._clean(seed), file, options).product
 
-    def _make_fit(self, seed: int, poisoning: tuple[str, float] | None, number: int) -> Fit:
-        model = self._models[number]
-        settings, graph = self._settings[model.name], self._attacked(seed, poisoning, None)
-        weights = CopyStep("checkpoints", model.weights).product if model.weights else None
+    def _make_fit(self, seed: int, poisoning: Condition | None, name: str) -> Fit:
+        model, settings = self._models[name], self._settings[name]
+        has_twin = poisoning is not None and not model.spec.weights
         step = TrainStep(
-            graph, model.code, seed, settings.params, settings.points, settings.tune, weights
+            self._attacked(seed, poisoning, None),
+            model.recipe,
+            seed,
+            settings.params,
+            settings.points,
+            settings.tune,
+            self._weights(seed, poisoning, model),
+            model.claims,
+            self._fit(seed, None, name) if has_twin else None,
         )
-        once = (
-            self._benchmark.spec.tune_on == "first-seed"
-            and len(settings.points) > 1
-            and seed != self._seeds[0]
-        )
-        return Fit(step, model.code, self._fit(self._seeds[0], poisoning, number) if once else None)
+        first_seed = self._benchmark.seeds[0]
+        tuned_once = self._benchmark.spec.tune_on == "first-seed" and len(settings.points) > 1
+        if tuned_once and seed != first_seed:
+            return Fit(step, model.recipe, self._fit(first_seed, poisoning, name))
+        return Fit(step, model.recipe)
+
+    def _weights(
+        self, seed: int, poisoning: Condition | None, model: ModelChoice
+    ) -> WeightsStep | None:
+        if model.spec.weights is None:
+            return None
+        place = ("models", self._benchmark.models.index(model), "weights")
+        attack = poisoning.attack if poisoning else None
+        wanted = self._selection.has(self._dataset.name, attack, model.name, seed)
+        wanted = wanted and not _known_obstacle(model, poisoning and "poisoning")
+        return WeightsStep(self._file(model.spec.weights, place, seed, poisoning, wanted=wanted))
+
+    def _file(
+        self,
+        template: str,
+        place: Sequence[str | int],
+        seed: int,
+        condition: Condition | None,
+        *,
+        wanted: bool,
+    ) -> Input:
+        """The file whose name has this cell's values filled in."""
+        benchmark = self._benchmark
+        values: dict[str, object] = {"dataset": self._dataset.base, "seed": seed}
+        if seed in benchmark.spec.seeds:
+            values["run"] = benchmark.seeds.index(seed)
+        if condition:
+            values |= {"attack": condition.attack, "ratio": f"{condition.ratio:g}"}
+        name = re.sub(r"\{(\w+)\}", lambda match: str(values.get(match[1], match[0])), template)
+        try:
+            return user_input(name, benchmark.folder)
+        except InputError as error:
+            if wanted and not self._dataset.spec.optional:
+                raise benchmark.file.error(place, error) from error
+            return Input(benchmark.folder / name, f"absent: {name}")
 
 
 def _known_obstacle(model: ModelChoice, threat: str | None) -> str | None:
+    if model.spec.trained_on_poisoned and threat != "poisoning":
+        return f"The weights of {model.name} were trained on a poisoned graph, and need that one."
     try:
         model.entry.require_threat(threat)
     except NotApplicableError as error:
         return str(error)
     return None
-
-
-def manifest_of(benchmark: Benchmark, cells: Sequence[Cell], results: Path) -> Manifest:
-    spec, versions = benchmark.spec, component_versions() | machine()
-    gates, identities = benchmark.gates(results), [cell.identity for cell in cells]
-    return Manifest(
-        benchmark.name,
-        spec.description.strip(),
-        spec.metric,
-        gates,
-        benchmark.file.text,
-        versions,
-        identities,
-    )

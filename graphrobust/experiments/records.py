@@ -1,40 +1,202 @@
-"""The keys that each stage adds to a record."""
+"""The record: one experiment as plain values, with the keys that each stage adds."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import ConfigDict, TypeAdapter, with_config
+from typing_extensions import TypedDict
 
 if TYPE_CHECKING:
     from graphrobust.graphs.graph import Graph
     from graphrobust.training.checkpoint import TrainedModel, TrainingInfo
 
 RECORD_VERSION = 1
+LEAST_SPENT = 0.9  # of the flips that an attack could have made
 
-Record = dict[str, Any]
+Row = Mapping[str, Any]  # a record, to code that only reads it or picks its keys by name
+
+
+class Doubt(TypedDict):
+    """A soundness warning: a reason why a figure may be too good."""
+
+    code: str
+    message: str
+
+
+class GraphKeys(TypedDict, total=False):
+    graph: str | None
+    dataset: str
+    split_seed: int
+    nodes: int
+    edges: int
+    features: int
+    classes: int
+    inductive: bool
+    graph_params: dict[str, Any]
+    default_graph: bool
+
+
+class AttackKeys(TypedDict, total=False):
+    method: str | None
+    threat: str | None
+    ratio: float | None
+    actual_ratio: float | None
+    budget: int
+    added: int
+    removed: int
+    injected: int
+    single_arcs: bool
+    unspent: bool
+    attack_seed: int
+    attack_params: dict[str, Any]
+    backend: str
+    aim: str | None
+    aimed_at: str | None
+    victim: str | None
+    knows_test_labels: bool | None
+    levelled_off: bool | None
+    attack_seconds: float | None
+
+
+class TrainingKeys(TypedDict, total=False):
+    model: str | None
+    checkpoint: str | None
+    train_seed: int | None
+    params: dict[str, Any]
+    tuning: list[dict[str, Any]] | None
+    epochs_run: int | None
+    val_accuracy: float | None
+    train_seconds: float
+    procedure: str | None
+    graph_input: str | None
+    train_path: str | None
+    kept_ignored: list[str]
+
+
+class EvaluationKeys(TypedDict, total=False):
+    accuracy: float | None
+    balanced_accuracy: float | None
+    macro_f1: float | None
+    roc_auc: float | None
+    recall: float | None
+    precision: float | None
+    f1: float | None
+    average_precision: float | None
+    recall_at_precision: float | None
+    clean_accuracy: float | None
+    clean_balanced_accuracy: float | None
+    clean_macro_f1: float | None
+    clean_roc_auc: float | None
+    clean_recall: float | None
+    clean_precision: float | None
+    clean_f1: float | None
+    clean_average_precision: float | None
+    clean_recall_at_precision: float | None
+    accuracy_drop: float | None
+    majority_rate: float
+    positive: str | None
+    threshold: float | None
+    at_precision: float | None
+    edgeless_accuracy: float | None
+    edgeless_scores: dict[str, float | None] | None
+    at_chance: bool | None
+    ignores_edges: bool | None
+    homophily: list[dict[str, Any]]
+    reached: bool | None
+    warnings: list[Doubt]
+    metric: str
+    passed: bool | None
+    missed: list[str]
+    predictions: str
+    spectrum: dict[str, Any] | None
+
+
+class AuditKeys(TypedDict, total=False):
+    audit_suite: int
+    effort: str | None
+    attack_ratio: float | None
+    worst_attack: str | None
+    transfer_score: float
+    mlp_accuracy: float | None
+    mlp_score: float | None
+    edgeless_score: float | None
+    rauc: float | None
+    rauc_transfer: float | None
+    damage: dict[str, Any] | None
+    plot: str
+    results: str
+
+
+class CellKeys(TypedDict, total=False):
+    cell: str
+    dataset_name: str
+    attack_name: str | None
+    model_name: str
+    seed: int
+    optional: bool
+    tuning_seed: int | None
+    device: str
+    threads: int
+    peak_memory: int
+
+
+class ExportKeys(TypedDict, total=False):
+    format: str
+    files: list[str]
+
+
+@with_config(ConfigDict(extra="allow", strict=True, allow_inf_nan=False))
+class Record(
+    GraphKeys,
+    AttackKeys,
+    TrainingKeys,
+    EvaluationKeys,
+    AuditKeys,
+    CellKeys,
+    ExportKeys,
+    total=False,
+):
+    """What a stage prints, a cell stores and a Python call returns. Users may add keys."""
+
+    record_version: int
+    status: Literal["ok", "failed", "skipped"]
+    reason: str | None
+    index: int
+    total: int
+
+
+SOUND: Record = {"record_version": RECORD_VERSION, "status": "ok", "reason": None}
 
 # A stage that changes the graph or the model drops these, so that no stale result travels on.
+ATTACK_KEYS = tuple(AttackKeys.__annotations__)
 EVALUATION_KEYS = (
-    "accuracy", "clean_accuracy", "accuracy_drop", "balanced_accuracy", "majority_rate", "roc_auc",
-    "clean_balanced_accuracy", "clean_roc_auc", "homophily", "passed", "predictions", "spectrum", "plot", "results",
-    "audit_suite", "mlp_accuracy", "rauc", "rauc_transfer", "warnings", "attack_ratio", "attack_name", "cell",
-)  # fmt: skip
-ATTACK_KEYS = (
-    "method", "threat", "ratio", "actual_ratio", "budget", "added", "removed", "attack_seed", "attack_params",
-    "backend", "aim", "knows_test_labels", "attack_seconds", "injected", "victim",
-)  # fmt: skip
+    *EvaluationKeys.__annotations__,
+    *AuditKeys.__annotations__,
+    "attack_name",
+    "cell",
+)
+
+_adapter = cache(TypeAdapter)
 
 
-def without(record: Record, keys: tuple[str, ...]) -> Record:
+def parse_record(text: str | bytes) -> Record:
+    """Raises pydantic's `ValidationError`, a `ValueError`, for JSON that is no record."""
+    return _adapter(Record).validate_json(text)
+
+
+def without(record: Row, keys: Iterable[str]) -> dict[str, Any]:
     return {key: value for key, value in record.items() if key not in keys}
 
 
 def graph_fields(graph: "Graph", tested: "TrainedModel | None" = None) -> Record:
-    """The keys of `generate` and, for an attacked graph, those of `attack`.
-
-    An attack that was aimed at another model than the `tested` one is a transfer.
-    """
+    """The keys of `generate` and, for an attacked graph, those of `attack`."""
     injected = graph.perturbation.injected if graph.perturbation else 0
-    added = int(graph.added.sum()) if graph.perturbation else 0
-    removed = len(graph.perturbation.flips) - added if graph.perturbation else 0
-    edges = graph.num_edges - added + removed
+    flips = len(graph.perturbation.flips) if graph.perturbation else 0
+    added = int(graph.added.sum()) if flips else 0
+    removed = flips - added
+    single_arcs = graph.perturbation and graph.perturbation.single_arcs
+    edges = graph.clean.num_edges if single_arcs else graph.num_edges - added + removed
     fields: Record = {
         "dataset": graph.origin.dataset,
         "split_seed": graph.origin.seed,
@@ -46,28 +208,38 @@ def graph_fields(graph: "Graph", tested: "TrainedModel | None" = None) -> Record
         "graph_params": graph.origin.settings,
         "default_graph": graph.origin.default_graph,
     }
-    if graph.perturbation:
-        attack = graph.perturbation.attack
-        fields |= {
-            "method": attack.method,
-            "threat": attack.threat,
-            "ratio": attack.ratio,
-            "actual_ratio": (added + removed) / edges if edges else None,
-            "budget": attack.budget,
-            "added": added,
-            "removed": removed,
-            "injected": injected,
-            "attack_seed": attack.seed,
-            "attack_params": attack.params,
-            "backend": attack.backend,
-            "aim": "transfer"
-            if attack.victim and tested and tested.digest != attack.victim
-            else attack.aim,
-            "victim": attack.victim,
-            "knows_test_labels": attack.knows_test_labels,
-            "attack_seconds": attack.seconds,
-        }
-    return fields
+    if not graph.perturbation:
+        return fields
+    attack = graph.perturbation.attack
+    aimed_elsewhere = attack.victim and tested and tested.digest != attack.victim
+    flippable = len(graph.clean.arcs.pairs) if single_arcs and graph.clean.arcs else edges
+    possible = attack.budget if attack.possible is None else attack.possible
+    return {
+        **fields,
+        "method": attack.method,
+        "threat": attack.threat,
+        "ratio": attack.ratio,
+        "actual_ratio": flips / flippable if flippable else None,
+        "budget": attack.budget,
+        "added": added,
+        "removed": removed,
+        "injected": injected,
+        "single_arcs": bool(single_arcs),
+        "unspent": is_unspent(flips, possible, attack.budget),
+        "attack_seed": attack.seed,
+        "attack_params": attack.params,
+        "backend": attack.backend,
+        "aim": "transfer" if aimed_elsewhere else attack.aim,
+        "victim": attack.victim,
+        "knows_test_labels": attack.knows_test_labels,
+        "levelled_off": attack.levelled_off,
+        "attack_seconds": attack.seconds,
+    }
+
+
+def is_unspent(flips: int, possible: int, budget: int) -> bool:
+    """An attack that found no room for any flip has tested nothing either."""
+    return flips < LEAST_SPENT * possible - 1e-9 or flips == 0 < budget
 
 
 def training_fields(info: "TrainingInfo") -> Record:
@@ -79,4 +251,8 @@ def training_fields(info: "TrainingInfo") -> Record:
         "epochs_run": info.epochs_run,
         "val_accuracy": info.val_accuracy,
         "train_seconds": info.seconds,
+        "procedure": info.procedure,
+        "graph_input": info.graph_input,
+        "train_path": info.path,
+        "kept_ignored": list(info.kept_ignored),
     }

@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphrobust.analysis.statistics import Estimate, estimate
-from graphrobust.experiments.records import Record
+from graphrobust.experiments import soundness
+from graphrobust.experiments.records import Doubt, Row
 from graphrobust.experiments.store import Manifest, Store, place_of
 from graphrobust.support.errors import InputError
+
+_MISSING = {"status": "missing", "reason": "It has not been run.", "accuracy": None}
 
 
 class Place(NamedTuple):
@@ -22,13 +25,9 @@ class Place(NamedTuple):
     model: str
 
     @staticmethod
-    def of(record: Record) -> "Place":
-        return Place(
-            record["dataset_name"],
-            record["attack_name"],
-            record["ratio"] or 0,
-            record["model_name"],
-        )
+    def of(record: Row) -> "Place":
+        ratio = record["ratio"] or 0
+        return Place(record["dataset_name"], record["attack_name"], ratio, record["model_name"])
 
     @property
     def condition(self) -> str:
@@ -43,14 +42,19 @@ class Group:
     """The cells that differ only in their seed."""
 
     place: Place
-    records: list[Record]
+    records: list[Row]
 
     @cached_property
-    def done(self) -> list[Record]:
+    def done(self) -> list[Row]:
         return [record for record in self.records if record["status"] == "ok"]
 
+    @property
+    def doubts(self) -> list[Doubt]:
+        return [each for record in self.done for each in record.get("warnings", ())]
+
     def by_seed(self, key: str) -> dict[int, float]:
-        return {record["seed"]: record[key] for record in self.done if record.get(key) is not None}
+        measured = (record for record in self.done if record.get(key) is not None)
+        return {record["seed"]: record[key] for record in measured}
 
     def estimate(self, key: str) -> Estimate | None:
         return estimate_of(self.by_seed(key).values())
@@ -61,43 +65,52 @@ class Results:
     """A record for each planned cell. One that no folder has gets the status 'missing'."""
 
     manifest: Manifest
-    records: list[Record]
+    records: list[Row]
     folder: Path
 
     @staticmethod
-    def of(manifest: Manifest, found: Iterable[Record], folder: Path) -> "Results":
-        best: dict[str, Record] = {}
+    def of(manifest: Manifest, found: Iterable[Row], folder: Path) -> "Results":
+        best: dict[str, Row] = {}
         for record in found:
             if best.get(record["cell"], {}).get("status") != "ok":
                 best[record["cell"]] = record
-        absent = {"status": "missing", "reason": "It has not been run.", "accuracy": None}
         records = [
-            cell | best.get(cell["cell"], absent) | place_of(cell) for cell in manifest.cells
+            {**cell, **best.get(cell["cell"], _MISSING), **place_of(cell)}
+            for cell in manifest.cells
         ]
-        return Results(manifest, records, folder)
+        _add_doubts(manifest, records)
+        return Results(manifest, list(records), folder)
 
     @staticmethod
     def load(folders: Sequence[Path]) -> "Results":
         """The folders of one spec's shards, or of runs of its parts, as one."""
-        stores = [Store(folder) for folder in folders]
-        manifests = [store.manifest() for store in stores]
-        cells: dict[tuple[Place, int], Record] = {}
-        for store, manifest in zip(stores, manifests, strict=True):
-            clash = any(
-                cells.setdefault((Place.of(c), c["seed"]), c)["cell"] != c["cell"]
-                for c in manifest.cells
-            )
-            if clash or manifest.spec != manifests[0].spec:
+        first = Store(folders[0]).manifest()
+        cells: dict[tuple[Place, int], dict[str, Any]] = {}
+        found: list[Row] = []
+        for store in map(Store, folders):
+            manifest = store.manifest()
+            known = [cells.setdefault((Place.of(c), c["seed"]), c) for c in manifest.cells]
+            pairs = zip(known, manifest.cells, strict=True)
+            if manifest.spec != first.spec or any(a["cell"] != b["cell"] for a, b in pairs):
                 raise InputError(
-                    f"{store.folder} is from another spec, other inputs or other versions than {folders[0]}. "
-                    "Report them one at a time."
+                    f"{store.folder} is from another spec, other inputs or other versions than "
+                    f"{folders[0]}. Report them one at a time."
                 )
-        found = [
-            record
-            for store, manifest in zip(stores, manifests, strict=True)
-            for record in (*store.listed(), *filter(None, map(store.record, manifest.cells)))
-        ]
-        return Results.of(replace(manifests[0], cells=list(cells.values())), found, folders[0])
+            found += store.records(manifest)
+        return Results.of(replace(first, cells=list(cells.values())), found, folders[0])
+
+    @property
+    def tried(self) -> list[Row]:
+        return [record for record in self.records if record["status"] != "missing"]
+
+    @cached_property
+    def done(self) -> list[Row]:
+        return [record for record in self.records if record["status"] == "ok"]
+
+    @cached_property
+    def planned(self) -> dict[Place, Row]:
+        """What was asked for at each place, which a record may have turned into something else."""
+        return {Place.of(cell): cell for cell in self.manifest.cells}
 
     @property
     def metric(self) -> str:
@@ -105,10 +118,8 @@ class Results:
 
     @cached_property
     def groups(self) -> dict[Place, Group]:
-        return {
-            place: Group(place, records)
-            for place, records in grouped(self.records, Place.of).items()
-        }
+        by_place = grouped(self.records, Place.of)
+        return {place: Group(place, records) for place, records in by_place.items()}
 
     @cached_property
     def datasets(self) -> list[str]:
@@ -121,19 +132,19 @@ class Results:
     @cached_property
     def mlp(self) -> str | None:
         """The name of the model that is the floor."""
-        return next(
-            (record["model_name"] for record in self.records if record["model"] == "mlp"), None
-        )
+        floors = (record for record in self.records if record["model"] == soundness.FLOOR_MODEL)
+        return next((record["model_name"] for record in floors), None)
 
     @cached_property
     def panels(self) -> list["Panel"]:
-        """One for each dataset and attack, or for a dataset without attacks one for its clean graph."""
-        found = grouped(self.groups.values(), lambda group: group.place[:2])
-        attacked = {dataset for dataset, attack in found if attack}
+        """One for each dataset and attack that was tried, or else for a dataset's clean graph."""
+        tried = {Place.of(record)[:2] for record in self.tried}
+        attacked = {dataset for dataset, attack in tried if attack}
+        by_attack = grouped(self.groups.values(), lambda group: group.place[:2])
         return [
-            Panel(name, attack, groups)
-            for (name, attack), groups in found.items()
-            if attack or name not in attacked
+            Panel(dataset, attack, groups)
+            for (dataset, attack), groups in by_attack.items()
+            if (dataset, attack) in tried and (attack or dataset not in attacked)
         ]
 
     def group(self, dataset: str, attack: str | None, ratio: float, model: str) -> Group:
@@ -146,7 +157,7 @@ class Results:
 
 @dataclass(frozen=True)
 class Panel:
-    """What can be compared: all models on one dataset under one attack, and so under one threat model."""
+    """What can be compared: all models on one dataset under one attack and threat model."""
 
     dataset: str
     attack: str | None
@@ -164,15 +175,45 @@ class Panel:
     def attacker(self) -> str:
         """The threat model and the attacker's knowledge, to stand beside every figure."""
         done = [record for group in self.groups for record in group.done]
-        aims = sorted({record["aim"] for record in done if record["aim"]})
-        knows = any(record.get("knows_test_labels") for record in done)
-        return ", ".join(
-            [
-                self.threat or "no attack",
-                *filter(None, [" or ".join(aims)]),
-                *["knows test labels"] * knows,
-            ]
-        )
+        aims = {"worst case" if "audit_suite" in record else record["aim"] for record in done}
+        parts = [self.threat or "no attack", " or ".join(sorted(filter(None, aims)))]
+        if any(record.get("knows_test_labels") for record in done):
+            parts.append("knows test labels")
+        return ", ".join(filter(None, parts))
+
+
+def _add_doubts(manifest: Manifest, records: list[dict[str, Any]]) -> None:
+    """Those that only other cells reveal, and those that release 0.1 did not store."""
+    metric = manifest.metric
+    done = [
+        (record, cell["aim"] == "adaptive")
+        for record, cell in zip(records, manifest.cells, strict=True)
+        if record["status"] == "ok" and record.get(metric) is not None
+    ]
+    floors = {
+        (record["dataset_name"], record["seed"]): record[metric]
+        for record, _ in done
+        if record["model"] == soundness.FLOOR_MODEL and not record["threat"]
+    }
+    evasions = grouped((record for record, _ in done if record["threat"] == "evasion"), _subject)
+    for record, aimed in done:
+        if "audit_suite" in record:  # it has compared its own members
+            continue
+        doubts = record.get("warnings")
+        if doubts is None:
+            doubts = soundness.of_budget(record)
+            if aimed and (obstacles := soundness.of_aim(record, None)):
+                doubts, record["reached"] = doubts + obstacles, False
+        if aimed:
+            floor = floors.get((record["dataset_name"], record["seed"]))
+            compared = soundness.of_comparison(record, evasions[_subject(record)], metric)
+            doubts = doubts + compared + soundness.of_floor(record, floor, metric)
+        if doubts:
+            record["warnings"] = soundness.distinct(doubts)
+
+
+def _subject(record: Row) -> tuple[str, str, int]:
+    return record["dataset_name"], record["model_name"], record["seed"]
 
 
 def grouped(items: Iterable[Any], key: Callable[[Any], Any]) -> dict[Any, list[Any]]:

@@ -1,25 +1,30 @@
-"""The results folder. Files are named by content and written atomically, so runs can share it or die at any time."""
+"""The results folder.
+
+Files are named by content and written atomically, so runs can share it or die at any time.
+"""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from graphrobust.experiments.records import RECORD_VERSION, Record
+from graphrobust.experiments.records import SOUND, Row, parse_record
 from graphrobust.support.errors import InputError
-from graphrobust.support.files import portable, write_atomically
+from graphrobust.support.files import portable, sweep_parts, write_atomically
 from graphrobust.support.header import Format
 
 FORMAT = Format("graphrobust results", 1)
 
+PATH_KEYS = ("graph", "checkpoint")
 _PLACE = ("cell", "dataset_name", "attack_name", "model_name", "seed", "model", "method")
+_IN_EVERY_RESULT = ("accuracy", "balanced_accuracy", "homophily", "params", *PATH_KEYS)
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """`run.json`: what was asked for. `cells` are the identities of all cells, those of other shards too."""
+    """`run.json`: what was asked for. `cells` are the identities of all cells, run yet or not."""
 
     name: str
     description: str
@@ -27,7 +32,7 @@ class Manifest:
     gates: list[dict[str, Any]]
     spec: str
     versions: dict[str, str]
-    cells: list[Record]
+    cells: list[dict[str, Any]]
 
 
 class Store:
@@ -42,71 +47,93 @@ class Store:
             )
         return FORMAT.read(str(path), path.read_text("utf-8", "replace"), Manifest)
 
-    def record(self, identity: Record) -> Record | None:
-        """The cell's result, or else why it has none; None if it has not been tried."""
+    def stored(self, identity: Row) -> dict[str, Any] | None:
+        """The cell's result, or else why it has none; None if it has not been tried.
+
+        Its paths start from the folder. A damaged file is as good as none.
+        """
         for kind in ("cells", "failures"):
-            with suppress(OSError, ValueError):  # a damaged file is as good as none
-                stored = json.loads((self.folder / kind / f"{identity['cell']}.json").read_bytes())
-                paths = {
-                    key: portable(self.folder / stored[key])
-                    for key in ("graph", "checkpoint")
-                    if key in stored
-                }
-                blank = {
-                    "record_version": RECORD_VERSION,
-                    "status": "ok",
-                    "reason": None,
-                    **identity,
-                }
-                return (
-                    blank
-                    | {"accuracy": None, "clean_accuracy": None}
-                    | stored
-                    | paths
-                    | place_of(identity)
-                )
+            with suppress(OSError, ValueError):
+                found = parse_record(self._path(kind, identity).read_bytes())
+                blank = {**SOUND, **identity, "accuracy": None, "clean_accuracy": None}
+                record = {**blank, **found, **place_of(identity)}
+                if _is_whole(record) and (record["status"] == "ok") == (kind == "cells"):
+                    return record
         return None
 
-    def listed(self) -> list[Record]:
-        """The records in `results.jsonl`, which with `run.json` is all that a report needs."""
-        path = self.folder / "results.jsonl"
+    def record(self, identity: Row) -> Row | None:
+        """As `stored`, with paths that start from the working folder."""
+        record = self.stored(identity)
+        if record is None:
+            return None
+        return record | {k: portable(self.folder / record[k]) for k in PATH_KEYS if k in record}
+
+    def records(self, manifest: Manifest, *, strict: bool = True) -> list[Row]:
+        """All that the folder knows of the manifest's cells. A cell's own file comes first."""
+        listed = {}
         try:
-            records = [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
-            return [record for record in records if record["cell"] and record["status"]]
-        except FileNotFoundError:
-            return []
-        except (ValueError, KeyError, TypeError) as error:
-            raise InputError(
-                f"{path} is damaged. Run the spec again, which writes it anew."
-            ) from error
+            listed = {record["cell"]: record for record in self._listed()}
+        except InputError:
+            if strict:
+                raise
+        found = (self.record(cell) or listed.get(cell["cell"]) for cell in manifest.cells)
+        return [record for record in found if record]
 
-    def note_failure(self, identity: Record, status: str, reason: str) -> None:
-        write_atomically(self._failure(identity), json.dumps({"status": status, "reason": reason}))
+    def keep(self, identity: Row, record: Row) -> None:
+        write_atomically(self._path("cells", identity), json.dumps(record, allow_nan=False))
 
-    def forget_failure(self, identity: Record) -> None:
-        self._failure(identity).unlink(missing_ok=True)
+    def forget(self, kind: str, identity: Row) -> None:
+        self._path(kind, identity).unlink(missing_ok=True)
+
+    def note_failure(self, identity: Row, status: str, reason: str) -> None:
+        failure = json.dumps({"status": status, "reason": reason})
+        write_atomically(self._path("failures", identity), failure)
+        self.forget("cells", identity)
+
+    def sweep(self) -> None:
+        for folder in (self.folder, *self.folder.glob("*/")):
+            sweep_parts(folder)
 
     @contextmanager
-    def publishing(
-        self, manifest: Manifest, records: Sequence[Record], total: int
-    ) -> Iterator[None]:
-        """Write the files that describe the whole run. The block adds others before another run gets its turn."""
+    def locked(self) -> Iterator[None]:
+        """For the files that describe the whole run, which runs that share the folder all write."""
         from filelock import FileLock
 
         self.folder.mkdir(parents=True, exist_ok=True)
         with FileLock(self.folder / ".lock"):
-            write_atomically(self.folder / "run.json", FORMAT.write(manifest))
-            lines = (
-                json.dumps(record | {"index": index, "total": total})
-                for index, record in enumerate(records, 1)
-            )
-            write_atomically(self.folder / "results.jsonl", "".join(f"{line}\n" for line in lines))
             yield
 
-    def _failure(self, identity: Record) -> Path:
-        return self.folder / "failures" / f"{identity['cell']}.json"
+    def publish(self, manifest: Manifest, records: list[Row]) -> None:
+        total = len(manifest.cells)  # so that a stage that is piped an incomplete file refuses it
+        numbered = ({**each, "index": k, "total": total} for k, each in enumerate(records, 1))
+        write_atomically(self.folder / "run.json", FORMAT.write(manifest))
+        lines = "".join(f"{json.dumps(record)}\n" for record in numbered)
+        write_atomically(self.folder / "results.jsonl", lines)
+
+    def _listed(self) -> list[Row]:
+        """The records in `results.jsonl`, which with `run.json` is all that a report needs."""
+        path = self.folder / "results.jsonl"
+        damaged = InputError(f"{path} is damaged. Run the spec again, which writes it anew.")
+        try:
+            lines = [line for line in path.read_bytes().splitlines() if line.strip()]
+            records: list[Row] = [parse_record(line) for line in lines]
+        except FileNotFoundError:
+            return []
+        except ValueError as error:
+            raise damaged from error
+        if not all("cell" in record and _is_whole(record) for record in records):
+            raise damaged
+        return records
+
+    def _path(self, kind: str, identity: Row) -> Path:
+        return self.folder / kind / f"{identity['cell']}.json"
 
 
-def place_of(identity: Record) -> Record:
+def _is_whole(record: Row) -> bool:
+    needed = _IN_EVERY_RESULT if record.get("status") == "ok" else ("status", "reason")
+    return all(record.get(key) is not None for key in needed)
+
+
+def place_of(identity: Row) -> dict[str, Any]:
     """The keys that belong to the spec and not to the work, so that renaming recomputes nothing."""
     return {key: identity[key] for key in _PLACE}

@@ -82,6 +82,3 @@ def recall_at_precision(ranking: np.ndarray, actual: np.ndarray, least: float) -
 
     precisions, recalls, _ = precision_recall_curve(actual, ranking)
     return float(recalls[precisions >= least].max())
-
-
-METRICS = {"accuracy": accuracy, "balanced_accuracy": balanced_accuracy, "roc_auc": roc_auc}

@@ -1,186 +1,157 @@
 """The tables behind the scores: homophily, spectra, cost, what went wrong, and the settings."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from operator import itemgetter
 
 from graphrobust.analysis.statistics import Estimate
 from graphrobust.experiments.gates.checks import Check
-from graphrobust.experiments.records import Record
+from graphrobust.experiments.records import Row
 from graphrobust.experiments.results import Place, Results, estimate_of, grouped
 from graphrobust.reports.scores import about_means, usual_n
-from graphrobust.reports.table import Figure, Table
-
-Rows = list[list[Figure | str]]
+from graphrobust.reports.table import Figure, Rows, Table
 
 
-def _done(results: Results) -> list[Record]:
-    return [record for record in results.records if record["status"] == "ok"]
+def _once_per(key: str, records: Iterable[Row]) -> list[Row]:
+    return list({record[key]: record for record in records}.values())
 
 
-def _once_per_graph(records: Sequence[Record]) -> list[Record]:
-    return list({record["graph"]: record for record in records}.values())
+def _setting(record: Row) -> tuple[str, str]:
+    return record["dataset_name"], Place.of(record).condition
 
 
-def _over_seeds(
-    records: Sequence[Record], measure: Callable[[Record], float | None]
-) -> Estimate | None:
+def _over_seeds(records: Sequence[Row], measure: Callable[[Row], float | None]) -> Estimate | None:
     """The graphs aimed at several models share their seed's split, so they count once together."""
-    by_seed = [
-        estimate_of(map(measure, own)) for own in grouped(records, itemgetter("seed")).values()
-    ]
-    return estimate_of(each.mean for each in by_seed if each)
+    by_seed = grouped(records, itemgetter("seed")).values()
+    means = [estimate_of(map(measure, own)) for own in by_seed]
+    return estimate_of(each.mean for each in means if each)
 
 
-def _homophily(at: int, part: str) -> Callable[[Record], float | None]:
-    return lambda record: record["homophily"][at][part]
+def _homophily(position: int, part: str, record: Row) -> float | None:
+    return record["homophily"][position][part]
 
 
 def homophily_table(results: Results) -> Table:
-    done = _once_per_graph(_done(results))
-    hops = [each["hops"] for each in done[0]["homophily"]] if done else []
+    hops = [each["hops"] for each in results.done[0]["homophily"]] if results.done else []
     columns = [(at, part) for at in range(len(hops)) for part in ("train", "test", "gap")]
     rows: Rows = []
-    for (dataset, condition), own in grouped(
-        _done(results), lambda r: (r["dataset_name"], Place.of(r).condition)
-    ).items():
-        means = [_over_seeds(_once_per_graph(own), _homophily(at, part)) for at, part in columns]
-        figures = [Figure.of(mean, 1, 3, usual_n(results)) for mean in means]
-        rows.append([dataset, condition, *figures])
+    for setting, own in grouped(results.done, _setting).items():
+        graphs = _once_per("graph", own)
+        means = [_over_seeds(graphs, partial(_homophily, *column)) for column in columns]
+        rows.append([*setting, *(Figure.of(mean, 1, 3, usual_n(results)) for mean in means)])
     note = (
         "The share of k-hop walks from training and from test nodes that end on the same label. "
         f"The gap is test minus train. {about_means(results)}"
     )
-    return Table(
-        "Homophily gaps",
-        note,
-        ["Dataset", "Attack", *(f"{hops[at]}-hop {part}" for at, part in columns)],
-        rows,
-        2,
-    )
+    header = ["Dataset", "Attack", *(f"{hops[at]}-hop {part}" for at, part in columns)]
+    return Table("Homophily gaps", note, header, rows, 2)
 
 
 def spectral_table(results: Results) -> Table:
-    columns = [
-        (measure, phase)
-        for measure in ("filtered_homophily", "regression_loss")
-        for phase in ("train", "test")
-    ]
+    measures = {"filtered_homophily": "Homophily", "regression_loss": "Loss"}
+    columns = [(measure, phase) for measure in measures for phase in ("train", "test")]
     rows: Rows = []
     for place, group in results.groups.items():
         if views := [record["spectrum"] for record in group.done if record.get("spectrum")]:
-            means = [
-                estimate_of(view[measure][phase] for view in views) for measure, phase in columns
-            ]
-            rows.append(
-                [
-                    place.dataset,
-                    place.condition,
-                    place.model,
-                    *(Figure.of(m, 1, 3, usual_n(results)) for m in means),
-                ]
-            )
+            means = [estimate_of(view[name][phase] for view in views) for name, phase in columns]
+            figures = [Figure.of(mean, 1, 3, usual_n(results)) for mean in means]
+            rows.append([place.dataset, place.condition, place.model, *figures])
     note = (
-        "On the graphs that training and testing see: the homophily that the filter leaves one hop away, with its "
-        f"coefficients scaled to an absolute sum of 1, and the spectral regression loss. {about_means(results)}"
+        "On the graphs that training and testing see: the homophily that the filter leaves one "
+        "hop away, with its coefficients scaled to an absolute sum of 1, and the spectral "
+        f"regression loss. {about_means(results)}"
     )
-    header = [
-        "Dataset",
-        "Attack",
-        "Model",
-        "Homophily, train",
-        "Homophily, test",
-        "Loss, train",
-        "Loss, test",
-    ]
+    header = ["Dataset", "Attack", "Model", *(f"{measures[m]}, {phase}" for m, phase in columns)]
     return Table("Learned filters", note, header, rows, 3)
 
 
 def training_table(results: Results) -> Table:
-    done = list({record["checkpoint"]: record for record in _done(results)}.values())
-    memory = any("peak_memory" in record for record in done)
+    fits = _once_per("checkpoint", results.done)
+    with_memory = any("peak_memory" in record for record in fits)
     rows: Rows = []
-    for names, own in grouped(
-        done, lambda record: (record["dataset_name"], record["model_name"])
-    ).items():
+    for names, own in grouped(fits, itemgetter("dataset_name", "model_name")).items():
+        paths = " or ".join(dict.fromkeys(record.get("train_path") or "–" for record in own))
+        seconds = estimate_of(record["train_seconds"] for record in own)
         per_epoch = estimate_of(
             r["train_seconds"] / r["epochs_run"] for r in own if r["epochs_run"]
         )
-        rows.append(
-            [
-                *names,
-                Figure.of(estimate_of(r["train_seconds"] for r in own), 1),
-                Figure.of(per_epoch, 1000),
-            ]
-        )
-        rows[-1] += [
-            Figure.of(estimate_of(r.get("peak_memory") for r in own), 1e-6, 0)
-        ] * memory + [str(len(own))]
-    header = ["Dataset", "Model", "Seconds", "ms per epoch", *["Peak MB"] * memory, "n"]
-    note = "One training with the chosen settings, validation included. Means with 95% intervals."
-    return Table(
-        "Training time",
-        note + " Memory is that of a whole process, torch included." * memory,
-        header,
-        rows,
-        2,
+        row = [*names, paths, Figure.of(seconds, 1), Figure.of(per_epoch, 1000)]
+        if with_memory:
+            row.append(Figure.of(estimate_of(record.get("peak_memory") for record in own), 1e-6, 0))
+        rows.append([*row, str(len(own))])
+    header = ["Dataset", "Model", "Path", "Seconds", "ms per epoch"]
+    note = (
+        "One training with the chosen settings, validation included. Means with 95% intervals. "
+        "On the fast path sparse features stay sparse."
     )
+    if with_memory:
+        header.append("Peak MB")
+        note += " Memory is that of a whole process, torch included."
+    return Table("Training time", note, [*header, "n"], rows, 3)
 
 
 def attack_table(results: Results) -> Table:
-    attacked = _once_per_graph([record for record in _done(results) if record["attack_name"]])
-    rows: Rows = [
-        [
-            *names,
-            Figure.of(_over_seeds(own, itemgetter("attack_seconds")), 1, 2),
-            *(
-                Figure.of(_over_seeds(own, itemgetter(key)), 1, 0)
-                for key in ("budget", "added", "removed")
-            ),
-            str(len({record["seed"] for record in own})),
-        ]
-        for names, own in grouped(
-            attacked, lambda r: (r["dataset_name"], Place.of(r).condition)
-        ).items()
-    ]
+    attacked = (r for r in results.done if r["attack_name"] and "audit_suite" not in r)
+    rows: Rows = []
+    for setting, own in grouped(_once_per("graph", attacked), _setting).items():
+        seconds = Figure.of(_over_seeds(own, itemgetter("attack_seconds")), 1, 2)
+        counts = [_over_seeds(own, itemgetter(key)) for key in ("budget", "added", "removed")]
+        n = str(len({record["seed"] for record in own}))
+        rows.append([*setting, seconds, *(Figure.of(count, 1, 0) for count in counts), n])
     header = ["Dataset", "Attack", "Seconds", "Budget", "Added", "Removed", "n"]
     return Table("Attack time and flips", "Means with 95% intervals.", header, rows, 2)
+
+
+def audit_table(results: Results) -> Table:
+    rows: Rows = []
+    for place, group in results.groups.items():
+        if audits := [record for record in group.done if "audit_suite" in record]:
+            suite = f"{audits[0]['audit_suite']}, {audits[0]['effort']}"
+            winners = ", ".join(dict.fromkeys(r["worst_attack"] or "none" for r in audits))
+            searched = [r["levelled_off"] for r in audits if r["levelled_off"] is not None]
+            levelled = f"{sum(searched)} of {len(searched)}" if searched else "–"
+            rows.append([place.dataset, place.condition, place.model, suite, winners, levelled])
+    note = "Where the search had not levelled off, more effort would find a lower score."
+    header = ["Dataset", "Attack", "Model", "Suite", "Strongest member", "Levelled off"]
+    return Table("Audits", note, header, rows, 5)
+
+
+def _named(records: Sequence[Row]) -> list[str]:
+    """The datasets, the attacks and the models of these cells."""
+    places = [Place.of(record) for record in records]
+    parts = ("dataset", "condition", "model")
+    return [", ".join(dict.fromkeys(getattr(place, part) for place in places)) for part in parts]
 
 
 def problem_table(results: Results) -> Table:
     undone = [record for record in results.records if record["status"] != "ok"]
     rows: Rows = [
-        [
-            status,
-            *(", ".join(dict.fromkeys(name(r) for r in own)) for name in _NAMERS),
-            reason,
-            str(len(own)),
-        ]
-        for (status, reason), own in grouped(
-            undone, lambda record: (record["status"], record["reason"])
-        ).items()
+        [status, *_named(own), reason, str(len(own))]
+        for (status, reason), own in grouped(undone, itemgetter("status", "reason")).items()
     ]
-    return Table(
-        "Cells without a result",
-        "",
-        ["Status", "Datasets", "Attacks", "Models", "Reason", "Cells"],
-        rows,
-        5,
-    )
+    header = ["Status", "Datasets", "Attacks", "Models", "Reason", "Cells"]
+    return Table("Cells without a result", "", header, rows, 5)
 
 
-_NAMERS = (lambda r: r["dataset_name"], lambda r: Place.of(r).condition, lambda r: r["model_name"])
+def warning_table(results: Results) -> Table:
+    found = [(each, record) for record in results.done for each in record.get("warnings", ())]
+    by_cause = grouped(found, lambda pair: (pair[0]["code"], pair[1]["model_name"]))
+    rows: Rows = []
+    for (code, _), pairs in by_cause.items():
+        records = _once_per("cell", (record for _, record in pairs))
+        rows.append([code, *_named(records), pairs[0][0]["message"], str(len(records))])
+    note = "These figures may be too good. Each record has its own warnings in full."
+    header = ["Warning", "Datasets", "Attacks", "Model", "For example", "Cells"]
+    return Table("Soundness warnings", note, header, rows, 5)
 
 
 def gate_table(checks: Sequence[Check]) -> Table:
-    rows = [
-        [
-            "skipped" if check.skipped else "passed" if check.passed else "MISSED",
-            check.gate,
-            check.subject,
-            check.detail,
-        ]
-        for check in checks
-    ]
+    def result(check: Check) -> str:
+        if check.skipped:
+            return "skipped"
+        return "passed" if check.passed else "MISSED"
+
+    rows = [[result(check), check.gate, check.subject, check.detail] for check in checks]
     return Table("Gates", "", ["Result", "Gate", "On", "Detail"], rows, 4)
 
 
@@ -191,34 +162,21 @@ def settings_table(results: Results) -> Table:
         ("attack", "attack_params"),
         ("model", "params"),
     ):
-        for name, own in grouped(
-            [r for r in _done(results) if r.get(key)], itemgetter(f"{kind}_name")
-        ).items():
-            values = {
-                setting: dict.fromkeys(str(r[key].get(setting)) for r in own)
-                for setting in own[0][key]
-                if setting != "cleaning"
-            }
-            rows.append(
-                [
-                    kind,
-                    name,
-                    ", ".join(
-                        f"{setting} = {' or '.join(seen)}" for setting, seen in values.items()
-                    ),
-                ]
-            )
-    used = dict.fromkeys(
-        f"{record['device']}, threads = {record['threads']}" for record in _done(results)
-    )
-    rows.append(
-        [
-            "run",
-            "seeds",
-            ", ".join(dict.fromkeys(str(record["seed"]) for record in results.records)),
-        ]
-    )
-    rows.append(["run", "devices", "; ".join(used)])
+        records = [record for record in results.done if record.get(key)]
+        for name, own in grouped(records, itemgetter(f"{kind}_name")).items():
+            rows.append([kind, name, _settings([record[key] for record in own])])
+    seeds = dict.fromkeys(str(record["seed"]) for record in results.tried)
+    devices = dict.fromkeys(f"{r['device']}, threads = {r['threads']}" for r in results.done)
+    rows += [["run", "seeds", ", ".join(seeds)], ["run", "devices", "; ".join(devices)]]
     rows += [["version", name, version] for name, version in results.manifest.versions.items()]
-    note = "Several values mean that the datasets or validation differed. results.jsonl has each cell's own."
+    note = (
+        "Several values mean that the datasets or validation differed. "
+        "results.jsonl has each cell's own."
+    )
     return Table("Settings and versions", note, ["Kind", "Name", "Settings"], rows, 3)
+
+
+def _settings(used: Sequence[Row]) -> str:
+    keys = [key for key in used[0] if key not in ("cleaning", "start")]
+    values = {key: dict.fromkeys(str(each.get(key)) for each in used) for key in keys}
+    return ", ".join(f"{key} = {' or '.join(seen)}" for key, seen in values.items())

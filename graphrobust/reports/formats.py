@@ -1,11 +1,12 @@
 """Writing a report in a format."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from graphrobust.reports import text
 from graphrobust.reports.document import Report
+from graphrobust.reports.latex import latex
 from graphrobust.reports.page import write_page
 from graphrobust.support.errors import InputError, choose
 from graphrobust.support.files import readable_name, write_atomically
@@ -20,7 +21,7 @@ FILE_NAMES = {
 }
 TEXTS: dict[str, Callable[[Report], str]] = {
     "markdown": text.markdown,
-    "latex": text.latex,
+    "latex": latex,
     "csv": lambda report: text.csv_text(report.results.records),
     "junit": text.junit,
 }
@@ -31,8 +32,23 @@ def format_named(word: str) -> str:
     return BY_SUFFIX.get(f".{word.lower()}") or choose("format", word, ("table", *FILE_NAMES))
 
 
+def formats_for(words: Sequence[str], out: Path | None) -> list[str]:
+    """Those asked for; else that of the suffix of `out`, a page for a folder, or a table."""
+    of_file = BY_SUFFIX.get(out.suffix.lower()) if out else None
+    kinds = [format_named(word) for word in words] or [of_file or ("html" if out else "table")]
+    if (of_file and kinds != [of_file]) or (out and kinds == ["table"]):
+        raise InputError(
+            f"--out {out} does not suit --format {','.join(kinds)}. "
+            "Give a folder and a file format."
+        )
+    return kinds
+
+
 def write_report(report: Report, kind: str, out: Path) -> list[Path]:
-    """`out` is a file if it has the format's suffix, and else a folder, where each figure gets a PDF of its own."""
+    """`out` is a file if it has the format's suffix, and else a folder.
+
+    In a folder each figure gets a PDF of its own.
+    """
     is_file = BY_SUFFIX.get(out.suffix.lower()) == kind
     path = out if is_file else out / FILE_NAMES[kind]
     if kind == "pdf":
@@ -60,10 +76,8 @@ def _write_figures(report: Report, out: Path, *, is_file: bool) -> list[Path]:
                 pages.savefig(picture.figure)
         write_atomically(out, buffer.getvalue())
         return [out]
-    paths = [
-        out / "figures" / f"{readable_name(p.title.split(), str(k))}.pdf"
-        for k, p in enumerate(pictures, 1)
-    ]
-    for picture, path in zip(pictures, paths, strict=True):
-        plots.save(picture.figure, path)
+    paths = []
+    for number, picture in enumerate(pictures, 1):
+        paths.append(out / "figures" / f"{readable_name(picture.title.split(), str(number))}.pdf")
+        plots.save(picture.figure, paths[-1])
     return paths

@@ -1,6 +1,7 @@
 """The report as one HTML page that needs no network."""
 
 from base64 import b64encode
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,13 +18,10 @@ def page(report: Report) -> str:
     from graphrobust.reports import figures, plots
 
     results = report.results
-    pictures = {
-        name: [
-            (title, b64encode(plots.encoded(figure, "svg")).decode())
-            for title, figure in draw(results)
-        ]
-        for name, draw in (("curves", figures.curves), ("spectra", figures.spectra))
-    }
+
+    def embedded(pictures: Iterable[figures.Picture]) -> list[tuple[str, str]]:
+        return [(p.title, b64encode(plots.encoded(p.figure, "svg")).decode()) for p in pictures]
+
     templates = Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,
@@ -35,11 +33,10 @@ def page(report: Report) -> str:
         manifest=results.manifest,
         fingerprint=_fingerprint(report),
         comparisons=filled(scores.comparison_table(report.verdicts)),
-        gates=filled(details.gate_table(report.checks or ())),
-        problems=filled(details.problem_table(results)),
         settings=details.settings_table(results),
         most_figures=figures.MOST_FIGURES,
-        **pictures,
+        curves=embedded(figures.curves(results)),
+        spectra=embedded(figures.spectra(results)),
     )
 
 
@@ -52,6 +49,5 @@ def write_page(report: Report, path: Path) -> None:
 
 
 def _fingerprint(report: Report) -> str:
-    return digest(
-        [__version__, vars(report.results.manifest), report.results.records, report.checks]
-    )
+    results = report.results
+    return digest([__version__, vars(results.manifest), results.records, report.checks])

@@ -58,12 +58,10 @@ def drawing(figures: list[Figure], panels: int = 1) -> Iterator[list[Any]]:
         yield axes
         for each in axes:
             marks = [mark for mark in (*each.lines, *each.patches) if mark.get_gid()]
+            labels = [mark.get_label() for mark in marks]
+            columns = 3 if max(map(len, labels), default=0) < 13 else 2
             each.legend(
-                marks,
-                [mark.get_label() for mark in marks],
-                loc="upper center",
-                bbox_to_anchor=(0.5, -0.2),
-                ncols=3 if max((len(m.get_label()) for m in marks), default=0) < 13 else 2,
+                marks, labels, loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=columns
             )
             for mark in marks:
                 mark.set_gid(None)
@@ -78,33 +76,27 @@ def line(axes: Any, name: str, x: Any, y: Any, **look: Any) -> None:
 def draw_filters(
     axes: Any, filters: Sequence[tuple[str, int, list[dict[str, Any]]]], title: str
 ) -> None:
-    """Each filter is a name, the number of its style and its terms. Those with one name share an entry."""
-    eigenvalues, seen = np.linspace(0, 2, 201), set()
+    """Each is a name, the number of its style and its terms. Namesakes share a legend's entry."""
+    eigenvalues = np.linspace(0, 2, 201)
+    seen = set()
     for name, number, terms in filters:
-        values, look = (
-            response(coefficients_of(terms), eigenvalues),
-            style(number) | {"marker": None},
-        )
+        values = response(coefficients_of(terms), eigenvalues)
         values /= abs(values).max() or 1
-        axes.plot(eigenvalues, values, **look, alpha=0.3) if name in seen else line(
-            axes, name, eigenvalues, values, **look
-        )
+        look = style(number) | {"marker": None}
+        if name in seen:
+            axes.plot(eigenvalues, values, **look, alpha=0.3)
+        else:
+            line(axes, name, eigenvalues, values, **look)
         seen.add(name)
     axes.set(title=title, xlabel="Eigenvalue λ", ylabel="g(λ), scaled to a peak of 1", xlim=(0, 2))
 
 
 def draw_energies(axes: Any, energies: Mapping[str, Sequence[float]], title: str) -> None:
+    centres = (np.arange(BANDS) + 0.5) * 2 / BANDS
     for number, (name, bands) in enumerate(energies.items()):
-        line(
-            axes, name, (np.arange(BANDS) + 0.5) * 2 / BANDS, 100 * np.array(bands), **style(number)
-        )
-    axes.set(
-        title=title,
-        xlabel="Eigenvalue λ, in bands of 0.2",
-        ylabel="The labels' energy (%)",
-        xlim=(0, 2),
-        ylim=0,
-    )
+        line(axes, name, centres, 100 * np.array(bands), **style(number))
+    axes.set(title=title, xlabel="Eigenvalue λ, in bands of 0.2", xlim=(0, 2))
+    axes.set(ylabel="The labels' energy (%)", ylim=0)
 
 
 def encoded(figure: Figure, kind: str) -> bytes:

@@ -2,24 +2,34 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 
-from graphrobust.analysis.statistics import RAUC_BUDGET, rauc
-from graphrobust.experiments.results import Group, Panel, Results, estimate_of, grouped
-from graphrobust.reports.table import Figure, Table, with_best
+from graphrobust.experiments.records import Row
+from graphrobust.experiments.results import Group, Panel, Place, Results, estimate_of, grouped
+from graphrobust.metrics.metric import OF_ONE_CLASS
+from graphrobust.reports.table import Figure, Rows, Table, with_best
 from graphrobust.reports.verdicts import LEVEL, Verdict
 
-METRIC_NAMES = {
-    "accuracy": "Accuracy",
-    "balanced_accuracy": "Balanced accuracy",
-    "roc_auc": "ROC-AUC",
-}
-
+_METRIC_NAMES = {"roc_auc": "ROC-AUC", "macro_f1": "Macro-F1", "f1": "F1"}
 _MOST_COLUMNS = 9
+
+
+def metric_title(metric: str, records: Sequence[Row]) -> str:
+    """With the class and the threshold that it is about."""
+    title = _METRIC_NAMES.get(metric, metric.replace("_", " ").capitalize())
+    if metric in OF_ONE_CLASS and records:
+        first = records[0]
+        if metric == "recall_at_precision":
+            title += f" {first['at_precision']:g}"
+        title += f" of {first['positive']}"
+        if first["threshold"] and metric in ("recall", "precision", "f1"):
+            title += f" at threshold {first['threshold']:g}"
+    return title
 
 
 def usual_n(results: Results) -> int:
     counts = Counter(len(group.done) for group in results.groups.values() if group.done)
-    return max(counts, key=counts.__getitem__, default=0)
+    return max(counts, key=lambda n: (counts[n], n), default=0)
 
 
 def about_means(results: Results) -> str:
@@ -29,146 +39,115 @@ def about_means(results: Results) -> str:
     )
 
 
+def about_models(records: Sequence[Row]) -> list[str]:
+    """What makes a comparison of these records less than fair."""
+    notes = []
+    tuned = {record["model_name"] for record in records if record.get("tuning")}
+    untuned = dict.fromkeys(r["model_name"] for r in records if r["model_name"] not in tuned)
+    if tuned and untuned:
+        notes.append(f"Not tuned, unlike the others: {', '.join(untuned)}.")
+    if any(record.get("tuning_seed") not in (None, record["seed"]) for record in records):
+        notes.append(
+            "Tuned on the first seed alone, which leaks: "
+            "its validation nodes may be test nodes of the other seeds."
+        )
+    if simple := dict.fromkeys(r["model_name"] for r in records if r.get("kept_ignored")):
+        notes.append(f"Shown the edges without all that the graph keeps: {', '.join(simple)}.")
+    return notes
+
+
 def score_tables(results: Results) -> Iterator[Table]:
     """A table for each threat model, or where that is too wide for each of its datasets."""
-    for threat, panels in grouped(results.panels, lambda panel: panel.threat).items():
-        by_dataset = grouped(panels, lambda panel: panel.dataset)
-        together = (
-            threat is None or len(by_dataset) + sum(len(p.ratios) for p in panels) <= _MOST_COLUMNS
-        )
-        for part in [panels] if together else by_dataset.values():
+    for threat, panels in grouped(results.panels, attrgetter("threat")).items():
+        by_dataset = grouped(panels, attrgetter("dataset"))
+        width = len(by_dataset) + sum(len(panel.ratios) for panel in panels)
+        for part in [panels] if threat is None or width <= _MOST_COLUMNS else by_dataset.values():
             yield _score_table(results, part)
 
 
 def _score_table(results: Results, panels: Sequence[Panel]) -> Table:
-    columns: dict[tuple[str, str | None, float], None] = {}
-    for dataset, own in grouped(panels, lambda panel: panel.dataset).items():
-        conditions = [
-            (dataset, panel.attack, ratio)
-            for panel in own
-            if panel.attack
-            for ratio in panel.ratios
-        ]
-        if any(group.records[0]["aim"] == "adaptive" for panel in own for group in panel.groups):
-            conditions.sort(
-                key=lambda condition: condition[2]
-            )  # transferred and adaptive side by side
-        columns |= dict.fromkeys([(dataset, None, 0.0), *conditions])
-    datasets, threat, n = (
-        list(dict.fromkeys(column[0] for column in columns)),
-        panels[0].threat,
-        usual_n(results),
-    )
-    header = ["Model"]
-    for column in columns:
-        condition = results.group(*column, "").place.condition
-        header.append(
-            condition
-            if len(datasets) == 1
-            else f"{column[0]}, {condition}"
-            if threat
-            else column[0]
-        )
-    rows: list[list[Figure | str]] = []
+    threat, n = panels[0].threat, usual_n(results)
+    by_dataset = grouped(panels, attrgetter("dataset"))
+    columns = [place for own in by_dataset.values() for place in _columns(results, own)]
+    floors = list(by_dataset) if threat == "evasion" else []
+    floors = [
+        name for name in floors if any(r.get("edgeless_scores") for r in _done(by_dataset[name]))
+    ]
+
+    def heading(dataset: str, condition: str) -> str:
+        if len(by_dataset) == 1:
+            return condition
+        return f"{dataset}, {condition}" if threat else dataset
+
+    rows: Rows = []
     for model in results.models:
-        groups = [results.group(*column, model) for column in columns]
-        if any(group.records for group in groups):
-            rows.append([model, *(_score(group, results.metric, n) for group in groups)])
-    where = f" on {datasets[0]}" if len(datasets) == 1 else ""
-    attackers = dict.fromkeys(
-        f"{panel.attack}: {panel.attacker}."
-        for panel in panels
-        if any(g.done for g in panel.groups)
-    )
-    title = f"{METRIC_NAMES[results.metric]} (%){where} {f'under {threat}' if threat else 'without attack'}"
-    return Table(
-        title,
-        " ".join([about_means(results), *(attackers if threat else ())]),
-        header,
-        with_best(rows),
-    )
+        groups = [results.group(*column._replace(model=model)) for column in columns]
+        if any(record["status"] != "missing" for group in groups for record in group.records):
+            scores = [_score(group, results.metric, n) for group in groups]
+            edgeless = [_edgeless(by_dataset[name], model, results.metric, n) for name in floors]
+            rows.append([model, *scores, *edgeless])
+    header = ["Model", *(heading(column.dataset, column.condition) for column in columns)]
+    header += [heading(dataset, "no edges") for dataset in floors]
+
+    title = f"{metric_title(results.metric, results.done)} (%)"
+    title += f" on {panels[0].dataset}" if len(by_dataset) == 1 else ""
+    title += f" under {threat}" if threat else " without attack"
+    notes = [about_means(results)]
+    notes += dict.fromkeys(f"{p.attack}: {p.attacker}." for p in panels if threat and _done([p]))
+    if floors:
+        notes.append("No edges: the trained model given none, which no evasion can lower.")
+    notes += about_models(_done(panels))
+    return Table(title, " ".join(notes), header, with_best(rows, 1 + len(columns)))
+
+
+def _done(panels: Sequence[Panel]) -> list[Row]:
+    return [record for panel in panels for group in panel.groups for record in group.done]
+
+
+def _columns(results: Results, panels: Sequence[Panel]) -> list[Place]:
+    """For one dataset's panels, as places without a model."""
+    dataset = panels[0].dataset
+    attacked = [panel for panel in panels if panel.attack]
+    places = [Place(dataset, p.attack, ratio, "") for p in attacked for ratio in p.ratios]
+    if any(results.planned[panel.groups[0].place]["aim"] == "adaptive" for panel in panels):
+        places.sort(key=attrgetter("ratio"))  # transferred and adaptive side by side
+    return [Place(dataset, None, 0, ""), *places]
 
 
 def _score(group: Group, metric: str, n: int) -> Figure | str:
     if group.records and not group.done:
         return group.records[0]["status"]
-    return Figure.of(group.estimate(metric), usual_n=n)
+    flags = [each["code"] for each in group.doubts]
+    return Figure.of(group.estimate(metric), usual_n=n, flags=flags)
 
 
-def aim_tables(results: Results) -> Iterator[Table]:
-    """The worst case without adaptive attacks, beside the worst case with them."""
-    evasion = [
-        record
-        for record in results.records
-        if record["threat"] == "evasion" and record["status"] == "ok"
-    ]
-    for dataset, records in grouped(evasion, lambda record: record["dataset_name"]).items():
-        if not any(record["aim"] == "adaptive" for record in records):
-            continue
-        largest = max(record["ratio"] for record in records)
-        floors = results.group(dataset, None, 0, results.mlp or "").by_seed(results.metric)
-        with_area = bool(floors) and largest >= RAUC_BUDGET
-        rows: list[list[Figure | str]] = []
-        for model, own in grouped(records, lambda record: record["model_name"]).items():
-            sides = [
-                _worst_curves([r for r in own if r["aim"] != "adaptive"], results.metric),
-                _worst_curves(own, results.metric),
-            ]
-            ends = [
-                [min(curve.values()) for curve in side.values() if largest in curve]
-                for side in sides
-            ]
-            areas = [
-                [rauc(curve, floors[seed]) for seed, curve in side.items() if seed in floors]
-                for side in sides
-            ]
-            n = usual_n(results)
-            rows.append([model, *(Figure.of(estimate_of(each), usual_n=n) for each in ends)])
-            rows[-1] += [Figure.of(estimate_of(each), 1, 3, n) for each in areas if with_area]
-        header = [
-            "Model",
-            f"transferred {largest:g}",
-            f"adaptive {largest:g}",
-            *["RAUC transferred", "RAUC adaptive"] * with_area,
-        ]
-        note = (
-            "The lowest score (%) under any evasion attack up to that ratio. Transferred covers the attacks that do "
-            "not know the model, and adaptive covers all. "
-        )
-        yield Table(
-            f"Transferred and adaptive attacks on {dataset}",
-            note + about_means(results),
-            header,
-            with_best(rows),
-        )
+def edgeless_by_seed(panels: Sequence[Panel], model: str, metric: str) -> dict[int, float]:
+    own = [r for r in _done(panels) if r["model_name"] == model and r.get("edgeless_scores")]
+    return {record["seed"]: record["edgeless_scores"].get(metric) for record in own}
 
 
-def _worst_curves(records: Sequence[dict], metric: str) -> dict[int, dict[float, float]]:
-    """For each seed, the lowest score at each ratio."""
-    curves: dict[int, dict[float, float]] = {}
-    for record in (record for record in records if record[metric] is not None):
-        curve = curves.setdefault(record["seed"], {0: record[f"clean_{metric}"]})
-        curve[record["ratio"]] = min(record[metric], curve.get(record["ratio"], 1))
-    return curves
+def _edgeless(panels: Sequence[Panel], model: str, metric: str, n: int) -> Figure | str:
+    return Figure.of(estimate_of(edgeless_by_seed(panels, model, metric).values()), usual_n=n)
 
 
 def comparison_table(found: Sequence[Verdict]) -> Table:
-    rows: list[list[Figure | str]] = [
+    rows: Rows = [
         [
-            verdict.setting, verdict.best, rival.model, Figure.of(rival.lead), str(rival.lead.n),
-            "–" if rival.p is None else f"{rival.p:.2g}", "yes" if rival.beaten else "no",
+            verdict.setting,
+            verdict.best,
+            rival.model,
+            Figure.of(rival.lead),
+            str(rival.lead.n),
+            "–" if rival.p is None else f"{rival.p:.2g}",
+            "yes" if rival.beaten else "no",
         ]
         for verdict in found
         for rival in verdict.rivals
-    ]  # fmt: skip
+    ]
     note = (
-        "Points of lead with their 95% interval, averaged over the ratios and paired by seed. p is from a paired "
-        f"t-test, with Holm's correction for all pairs of models in that setting, and counts below {LEVEL}."
+        "Points of lead with their 95% interval, averaged over the ratios and paired by seed. "
+        "p is from a paired t-test, with Holm's correction for all pairs of models in that "
+        f"setting, and counts below {LEVEL}."
     )
-    return Table(
-        "Comparisons",
-        note,
-        ["Setting", "Best", "Against", "Lead", "n", "p", "More than noise"],
-        rows,
-        3,
-    )
+    header = ["Setting", "Best", "Against", "Lead", "n", "p", "More than noise"]
+    return Table("Comparisons", note, header, rows, 3)

@@ -41,3 +41,8 @@ def exits_as_failures() -> Iterator[None]:
         ) from error
     finally:
         os._exit = hard_exit
+
+
+def was_interrupted(error: BaseException) -> bool:
+    """An interrupted import can surface as any error."""
+    return isinstance(error.__context__, KeyboardInterrupt)

@@ -19,6 +19,7 @@ from graphrobust.support.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
+DEFAULT_OUT = Path("graphrobust-out")
 MAX_EXPANDED_BYTES = 8 * 2**30
 MAX_GZIP_RATIO = 500
 

@@ -49,4 +49,5 @@ def _takers(key: str, entries: Mapping[str, Entry]) -> Sequence[str]:
     if takers := naming or [name for name, entry in entries.items() if entry.accepts_any()]:
         return takers
     known = dict.fromkeys(name for entry in entries.values() for name in entry.keys)
-    raise unknown_name(f"{' or '.join(entries)} parameter", key, known)
+    kind = f"{next(iter(entries))} parameter" if len(entries) == 1 else "parameter"
+    raise unknown_name(kind, key, known)

@@ -9,10 +9,12 @@ from tests.helpers import cli
 GENERATE = "generate --nodes 200"
 ATTACK = f"{GENERATE} | attack - --method dice --ratio 0.8"
 TRAIN = f"{ATTACK} | train - --model gcn --set epochs=20"
-KEYS = """record_version status index total graph dataset split_seed nodes edges features classes method threat ratio
-actual_ratio budget added removed attack_seed attack_params backend aim knows_test_labels attack_seconds model
-checkpoint train_seed params epochs_run val_accuracy train_seconds accuracy clean_accuracy balanced_accuracy
-majority_rate roc_auc homophily"""
+KEYS = """
+record_version status index total graph dataset split_seed nodes edges features classes method
+threat ratio actual_ratio budget added removed attack_seed attack_params backend aim
+knows_test_labels attack_seconds model checkpoint train_seed params epochs_run val_accuracy
+train_seconds accuracy clean_accuracy balanced_accuracy majority_rate roc_auc homophily
+"""
 
 
 def test_the_last_record_describes_the_whole_experiment():
@@ -37,7 +39,8 @@ def test_lists_multiply_seeds_carry_on_and_each_model_is_trained_once(monkeypatc
 
 def test_an_evasion_attack_may_follow_training():
     after = cli(
-        f"{GENERATE} | train - --model gcn --set epochs=20 | attack - --method dice --ratio 0.8 | evaluate -"
+        f"{GENERATE} | train - --model gcn --set epochs=20"
+        f" | attack - --method dice --ratio 0.8 | evaluate -"
     )
     assert after.record["accuracy"] == cli(f"{TRAIN} | evaluate -").record["accuracy"]
 
@@ -60,7 +63,8 @@ def test_gates_set_the_exit_status(gate, code):
 
 def test_a_forgotten_dash_never_passes_a_gate():
     run = cli(
-        "attack --method dice --ratio 0.1 | train - --model mlp --set epochs=1 | evaluate - --min-accuracy 0"
+        "attack --method dice --ratio 0.1"
+        " | train - --model mlp --set epochs=1 | evaluate - --min-accuracy 0"
     )
     assert run.refused("name a graph")
 
@@ -81,7 +85,8 @@ def test_a_failure_passes_down_the_pipe_and_outranks_a_gate():
 
 def test_a_gate_on_a_drop_that_was_not_measured_is_refused():
     run = cli(
-        f"{ATTACK} --threat poisoning | train - --model mlp --no-clean-twin | evaluate - --max-drop 1"
+        f"{ATTACK} --threat poisoning | train - --model mlp --no-clean-twin"
+        f" | evaluate - --max-drop 1"
     )
     assert run.refused("--no-clean-twin")
 

@@ -2,6 +2,9 @@ import json
 from pathlib import Path
 from textwrap import dedent
 
+from graphrobust.experiments.results import Results
+from graphrobust.experiments.store import Manifest
+
 SMALL = "{dataset: csbm, nodes: 120, features: 8, degree: 6}"
 
 OWN_MODEL = """
@@ -18,7 +21,8 @@ class Net(torch.nn.Module):
             if fault == "kill":
                 os.kill(os.getpid(), signal.SIGKILL)
             raise RuntimeError("a passing fault")
-        self.layers = torch.nn.Sequential(torch.nn.Linear(in_channels, HIDDEN), torch.nn.Linear(HIDDEN, out_channels))
+        first, second = torch.nn.Linear(in_channels, HIDDEN), torch.nn.Linear(HIDDEN, out_channels)
+        self.layers = torch.nn.Sequential(first, second)
 
     def forward(self, x, edge_index):
         return self.layers(x.index_add(0, edge_index[1], x[edge_index[0]]))
@@ -65,3 +69,24 @@ def written(folder, *kinds):
     return {
         path: path.stat().st_mtime_ns for kind in kinds for path in Path(folder, kind).glob("[!.]*")
     }
+
+
+def invented(scores, gates=(), metric="accuracy", **keys):
+    """Results under DICE with each model's scores, by seed. A word in their place is a status."""
+    shared = {
+        "dataset_name": "d", "dataset": "d", "attack_name": "dice", "method": "dice",
+        "threat": "evasion", "aim": "blind", "ratio": 0.4, "budget": 10, "added": 10, "removed": 0,
+        "classes": 2, "clean_accuracy": 0.9, "clean_balanced_accuracy": 0.9, "roc_auc": None,
+        "balanced_accuracy": 0.5, "homophily": [], "params": {}, "graph": "g", "checkpoint": "c",
+    } | keys  # fmt: skip
+    records = []
+    for model, own in scores.items():
+        for seed, score in enumerate(own):
+            cell = f"{model}-{shared['attack_name']}-{shared['ratio']}-{seed}"
+            place = {"cell": cell, "model_name": model, "model": model, "seed": seed}
+            outcome = {"status": "ok", "accuracy": score}
+            if isinstance(score, str):
+                outcome = {"status": score, "reason": "Invented.", "accuracy": None}
+            records.append(shared | place | outcome)
+    cells = [dict(record) for record in records]
+    return Results(Manifest("n", "", metric, list(gates), "", {}, cells), records, Path())

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -107,12 +108,62 @@ def test_an_existing_cluster_needs_neither_the_folder_nor_the_files(start, small
     assert measured("results") == expected
 
 
-def test_a_dry_run_and_a_finished_run_import_no_torch():
-    write_own_model()
-    write_spec(models="[gcn, 'net.py:Net', 'torch_geometric.nn.models:GCN']")
+def test_with_built_in_models_a_dry_run_and_a_finished_run_import_no_torch():
+    write_spec(attacks="[{method: audit, ratio: 0.1}]")
     write_spec("done.yaml", seeds="[1]")
     cli("run done.yaml")
     for arguments in ("run spec.yaml --dry-run", "run done.yaml"):
         run = shell(f"{sys.executable} -X importtime -m graphrobust {arguments}")
         imported = {line.rpartition("|")[2].strip() for line in run.err.splitlines()}
         assert run.code == 0 and not {"torch", "matplotlib", "distributed"} & imported
+
+
+FRAGILE = """
+import os, time, torch
+
+class Net(torch.nn.Linear):
+    def __init__(self, in_channels, out_channels):
+        super().__init__(in_channels, out_channels)
+        self.register_buffer("edges", torch.tensor(0))
+
+    def forward(self, x, edge_index):
+        if self.training:
+            self.edges.fill_(edge_index.shape[1])
+        elif 0 < self.edges < edge_index.shape[1] and os.path.exists("crash"):
+            os.kill(os.getpid(), 9)
+        if os.path.exists("hang"):
+            open("hanging", "w").close()
+            time.sleep(600)
+        return super().forward(x.index_add(0, edge_index[1], x[edge_index[0]]))
+"""
+
+
+def test_a_cell_that_kills_its_worker_fails_alone():
+    Path("net.py").write_text(FRAGILE)
+    Path("grow.py").write_text(
+        "def star(task):\n    return [[0, k + 1] for k in range(task.budget)]"
+    )
+    write_spec(
+        models="[net.py:Net, gcn, mlp]", attacks="{method: 'grow.py:star', ratio: 0.2}", seeds="1"
+    )
+    assert cli("run spec.yaml --out results").code == 0
+    for file in written("results", "cells"):  # so that all six share one batch
+        file.unlink()
+    Path("crash").touch()
+    run = shell("graphrobust run spec.yaml --out results --jobs 2")
+    assert [record["status"] for record in run.records] == [*["ok"] * 3, "failed", "ok", "ok"]
+    assert run.code == 3 and "killed its worker" in run.records[3]["reason"]
+
+
+def test_ctrl_c_ends_a_local_cluster_quietly(start):
+    Path("net.py").write_text(FRAGILE)
+    Path("hang").touch()
+    write_spec(models="[net.py:Net]")
+    command = "graphrobust run spec.yaml --jobs 2"
+    process = start(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
+    wait_for(Path("hanging").exists)
+    workers = process.children()
+    os.killpg(process.pid, signal.SIGINT)
+    assert process.stderr.read().splitlines() == ["note: 6 of 6 cells are to be run."]
+    assert process.wait() == 130
+    assert all(each.status() == "zombie" for each in psutil.wait_procs(workers, 1)[1])

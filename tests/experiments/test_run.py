@@ -12,32 +12,7 @@ from tests.helpers import ROOT, cli
 RUN = "run spec.yaml --out results"
 
 
-@pytest.fixture(autouse=True)
-def without_figures(monkeypatch):
-    monkeypatch.setattr("graphrobust.reports.figures.MOST_FIGURES", 0)
-
-
-def test_each_record_is_the_one_that_the_pipeline_gives():
-    write_spec(
-        attacks="[{method: dice, ratio: 0.4}, {method: metattack, ratio: [0.01, 0.02]}]",
-        models="[{model: evennet, tune: {alpha: [0.1, 0.9]}}]",
-        seeds="[4]",
-    )
-    _, *attacked = cli(RUN).records
-    for record in attacked:
-        piped = cli(
-            f"generate --nodes 120 --features 8 --degree 6 --seed 4 | attack - --method {record['method']} "
-            f"--ratio {record['ratio']} | train - --model evennet --set epochs=8 --tune alpha=0.1,0.9 | evaluate -"
-        ).record
-        own = ("graph", "checkpoint", "attack_seconds", "train_seconds", "index", "total", "passed")
-        assert {key: record[key] for key in piped if key not in own} == {
-            k: v for k, v in piped.items() if k not in own
-        }
-        assert record["clean_accuracy"] is not None
-    again = cli("evaluate -", Path("results/results.jsonl").read_text()).records
-    assert [record["accuracy"] for record in again] == [
-        record["accuracy"] for record in stored("results")
-    ]
+pytestmark = pytest.mark.usefixtures("without_figures")
 
 
 def test_shared_work_is_done_once_and_only_new_cells_are_computed():

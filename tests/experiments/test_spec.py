@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graphrobust.experiments import plan
+from graphrobust.experiments.cells import shard
 from graphrobust.experiments.spec.benchmark import Benchmark
 from graphrobust.experiments.spec.schema import PACKAGED, json_schema, packaged_specs
 from graphrobust.experiments.spec.yaml_file import YamlFile
@@ -157,7 +158,7 @@ def test_the_shipped_schema_is_current_and_rejects_an_unknown_key():
 @given(count=st.integers(1, 200))
 def test_shards_divide_the_cells(count):
     cells = cells_of(packaged_specs()["quickstart"])
-    parts = [plan.shard(cells, f"{number}/{count}") for number in range(1, count + 1)]
+    parts = [shard(cells, f"{number}/{count}") for number in range(1, count + 1)]
     assert sorted(cell.step.key for part in parts for cell in part) == sorted(
         cell.step.key for cell in cells
     )

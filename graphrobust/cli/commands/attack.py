@@ -1,68 +1,47 @@
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument
 
-from graphrobust.cli.options import (
-    DEFAULT_OUT,
-    AsJson,
-    Debug,
-    Device,
-    Out,
-    OwnModel,
-    Seeds,
-    Settings,
-    Threads,
+from graphrobust.cli import options
+from graphrobust.cli.options import option
+
+_GRAPH = Argument(
+    metavar="GRAPH",
+    help="A dataset's name, a graph file, or - for records. [default: a cSBM graph]",
 )
+_METHOD = option("--method", "NAME", "The attack; see `graphrobust list attacks`.")
+_RATIO = option("--ratio", "R,...", "Flips as a fraction of the edges: 0.05 is 5%.")
+_THREAT = option(
+    "--threat", "evasion|poisoning", "After or before training. [default: the method's]"
+)
+_BACKEND = option("--backend", "native|deeprobust", "Whose implementation to run.")
+_VICTIM = option("--victim", "CHECKPOINT", "Aim at this model itself; - takes each record's.")
+_START = option("--start", "FILE", "For search: an attacked graph to go on from; repeat for more.")
+_FROM = option("--from", "FILE", "Adopt a perturbation made elsewhere; needs --threat.")
+_HOLDS = option("--from-holds", "flips|edges", "What a list of pairs in --from is.")
 
 
 def attack(
-    graph: Annotated[
-        str | None,
-        Argument(
-            metavar="GRAPH",
-            help="A dataset's name, a graph file, or - for records. [default: a cSBM graph]",
-        ),
-    ] = None,
+    graph: Annotated[str | None, _GRAPH] = None,
     *,
-    method: Annotated[
-        str | None, Option(metavar="NAME", help="The attack; see `graphrobust list attacks`.")
-    ] = None,
-    ratio: Annotated[
-        list[str] | None,
-        Option(metavar="R,...", help="Flips as a fraction of the edges: 0.05 is 5%."),
-    ] = None,
-    threat: Annotated[
-        str | None,
-        Option(
-            metavar="evasion|poisoning", help="After or before training. [default: the method's]"
-        ),
-    ] = None,
-    seed: Seeds = None,
-    settings: Settings = None,
-    backend: Annotated[
-        str, Option(metavar="native|deeprobust", help="Whose implementation to run.")
-    ] = "native",
-    victim: Annotated[
-        str | None,
-        Option(metavar="CHECKPOINT", help="Aim at this model itself; - takes each record's."),
-    ] = None,
-    model: OwnModel = None,
-    from_file: Annotated[
-        str | None,
-        Option(
-            "--from", metavar="FILE", help="Adopt a perturbation made elsewhere; needs --threat."
-        ),
-    ] = None,
-    from_holds: Annotated[
-        str | None, Option(metavar="flips|edges", help="What a list of pairs in --from is.")
-    ] = None,
-    out: Out = DEFAULT_OUT,
-    device: Device = "auto",
-    threads: Threads = None,
-    as_json: AsJson = None,
-    debug: Debug = False,
+    method: Annotated[str | None, _METHOD] = None,
+    ratio: Annotated[list[str] | None, _RATIO] = None,
+    threat: Annotated[str | None, _THREAT] = None,
+    seed: options.Seeds = None,
+    settings: options.Settings = None,
+    backend: Annotated[str, _BACKEND] = "native",
+    victim: Annotated[str | None, _VICTIM] = None,
+    model: options.OwnModel = None,
+    start: Annotated[list[str] | None, _START] = None,
+    from_file: Annotated[str | None, _FROM] = None,
+    from_holds: Annotated[str | None, _HOLDS] = None,
+    out: options.Out = options.DEFAULT_OUT,
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+    as_json: options.AsJson = None,
+    debug: options.Debug = False,
 ) -> None:
     """Write graphs whose edges have been attacked.
 
@@ -76,68 +55,61 @@ def attack(
         from graphrobust.cli.parsing import seed_list
         from graphrobust.cli.sources import Source, default_sources, graph_sources
         from graphrobust.cli.subjects import victim_sources
-        from graphrobust.experiments.records import Record, graph_fields
+        from graphrobust.experiments.records import Row, graph_fields
         from graphrobust.support.digest import digest
         from graphrobust.support.errors import InputError
 
-        unused: dict[str, Any]
         if from_file is None:
-            unused = {"--from-holds": from_holds}
-            plan = method_run(
-                method, ratio, threat, settings, backend=backend, device=device, threads=threads
-            )
+            _refuse({"--from-holds": from_holds}, "without")
+            resources = {"backend": backend, "device": device, "threads": threads}
+            plan = method_run(method, ratio, threat, settings, start, **resources)
         else:
-            unused = {"--set": settings, "--backend": backend != "native", "--victim": victim}
+            of_methods = {"--set": settings, "--victim": victim, "--start": start}
+            _refuse(of_methods | {"--backend": backend != "native"}, "with")
             plan = adoption(graph, from_file, threat, method, ratio, from_holds)
-        if flag := next((flag for flag, value in unused.items() if value), None):
-            raise InputError(
-                f"{flag} has no use {'without' if from_file is None else 'with'} --from. Leave it out."
-            )
+        seeds = seed_list(seed)
         if victim is not None:
-            sources = victim_sources(victim, graph, model, seed_list(seed))
+            sources = victim_sources(victim, graph, model, seeds)
         elif model is not None:
-            raise InputError(
-                "--model names the class of a --victim. Add that, or leave --model out."
-            )
+            raise InputError("--model names a --victim's class. Add that, or leave --model out.")
         else:
-            sources = (
-                default_sources(seed_list(seed))
-                if graph is None
-                else graph_sources(graph, seed_list(seed))
-            )
-        destination = Destination(out, ".npz", len(sources) * len(plan.records))
+            sources = default_sources(seeds) if graph is None else graph_sources(graph, seeds)
+        total = len(sources) * len(plan.records)
+        destination = Destination(out, ".npz", total)
         # A folder for each command, so that one that ends never removes another's progress.
-        work = digest(
-            graph,
-            [(each.record.get("graph"), each.seed) for each in sources],
-            plan.records,
-            threat,
-            settings,
-        )
+        inputs = [(source.record.get("graph"), source.seed) for source in sources]
+        work = digest(graph, inputs, plan.records, threat, settings)
         resume = destination.folder / f".resume-{work[:12]}"
 
-        def results(source: Source) -> Iterator[Record]:
+        def results(source: Source) -> Iterator[Row]:
             for attacked in plan.run(source, resume):
                 yield {"graph": destination.save_graph(attacked), **graph_fields(attacked)}
 
-        with output.records(len(sources) * len(plan.records), _table):
+        with output.records(total, _table):
             for source in sources:
-                output.attempt(
-                    [source.record | planned for planned in plan.records], results(source)
-                )
+                planned = [{**source.record, **each} for each in plan.records]
+                output.attempt(planned, results(source))
         shutil.rmtree(resume, ignore_errors=True)
 
 
-def _table(records: Sequence[dict[str, Any]]) -> Any:
+def _refuse(flags: Mapping[str, Any], with_or_without: str) -> None:
+    from graphrobust.support.errors import InputError
+
+    for flag, value in flags.items():
+        if value:
+            raise InputError(f"{flag} has no use {with_or_without} --from. Leave it out.")
+
+
+def _table(records: Sequence[Mapping[str, Any]]) -> Any:
     from graphrobust.cli.tables import stage_table
 
-    counts = ("edges", "budget", "added", "removed")
     rows = [
         {
-            **{key: r.get(key) for key in counts},
-            "new nodes": r.get("injected") or None,
-            "seconds": r.get("attack_seconds"),
+            **{key: record.get(key) for key in ("edges", "budget", "added", "removed")},
+            "new nodes": record.get("injected") or None,
+            "levelled off": record.get("levelled_off"),
+            "seconds": record.get("attack_seconds"),
         }
-        for r in records
+        for record in records
     ]
     return stage_table(records, rows, "graph")

@@ -1,161 +1,153 @@
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from graphrobust.cli import options
+from graphrobust.cli.options import option
 
-from graphrobust.cli.options import (
-    DEFAULT_OUT,
-    AsJson,
-    CheckpointArgument,
-    Debug,
-    Device,
-    Jobs,
-    MaxDrop,
-    MinAccuracy,
-    OwnModel,
-    Scheduler,
-    TestedGraph,
-    Threads,
+_RATIO = option(
+    "--ratio", "R,...", "Budgets, as fractions of the edges. [default: 0.02,0.05,0.1,0.15]"
+)
+_SUITE = option("--suite", "1|2", "Which attacks to run.")
+_EFFORT = option(
+    "--effort", "quick|standard|thorough", "Trades time for strength. [default: standard]"
+)
+_TRUE = option("--true-labels", None, "The attacks read the test labels, as in suite 2 by default.")
+_PREDICTED = option("--predicted-labels", None, "They use predictions, as in suite 1 by default.")
+_ATTACK = option("--attack", "FILE.py:FUNCTION,...", "Your own attacks, to join the suite.")
+_SEED = option("--seed", "N", "The attacks' seed. [default: the model's]")
+_PLOT = option("--plot", "FILE", "A .png, .pdf or .svg. [default: with the results]")
+_OUT = option("--out", "DIR", "Each audit gets a folder in this one.", readable=False)
+
+_NOT_FOR_THE_LIBRARY = (
+    "checkpoint",
+    "graph",
+    "model",
+    "attack",
+    "predicted_labels",
+    "as_json",
+    "debug",
 )
 
 
 def audit(
-    checkpoint: CheckpointArgument,
-    graph: TestedGraph = None,
-    model: OwnModel = None,
-    ratio: Annotated[
-        list[str] | None,
-        Option(
-            metavar="R,...",
-            help="Budgets, as fractions of the edges. [default: 0.02,0.05,0.1,0.15]",
-        ),
-    ] = None,
-    true_labels: Annotated[
-        bool,
-        Option(
-            "--true-labels", help="Let the gradient attacks read the test labels, which is harsher."
-        ),
-    ] = False,
-    seed: Annotated[
-        int | None, Option(metavar="N", help="The attacks' seed. [default: the model's]")
-    ] = None,
-    min_accuracy: MinAccuracy = None,
-    max_drop: MaxDrop = None,
-    plot: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="A .png, .pdf or .svg. [default: with the results]"),
-    ] = None,
-    out: Annotated[
-        Path, Option(metavar="DIR", help="Each audit gets a folder in this one.", readable=False)
-    ] = DEFAULT_OUT,
-    jobs: Jobs = 1,
-    scheduler: Scheduler = None,
-    device: Device = "auto",
-    threads: Threads = None,
-    as_json: AsJson = None,
-    debug: Debug = False,
+    checkpoint: options.CheckpointArgument,
+    graph: options.TestedGraph = None,
+    model: options.OwnModel = None,
+    ratio: Annotated[list[str] | None, _RATIO] = None,
+    suite: Annotated[int, _SUITE] = 2,
+    effort: Annotated[str | None, _EFFORT] = None,
+    true_labels: Annotated[bool, _TRUE] = False,
+    predicted_labels: Annotated[bool, _PREDICTED] = False,
+    attack: Annotated[list[str] | None, _ATTACK] = None,
+    seed: Annotated[int | None, _SEED] = None,
+    metric: options.Metric = "accuracy",
+    positive: options.Positive = None,
+    threshold: options.Threshold = None,
+    at_precision: options.AtPrecision = None,
+    min_accuracy: options.MinAccuracy = None,
+    max_drop: options.MaxDrop = None,
+    allow_unspent: options.AllowUnspent = False,
+    plot: Annotated[Path | None, _PLOT] = None,
+    out: Annotated[Path, _OUT] = options.DEFAULT_OUT,
+    jobs: options.Jobs = 1,
+    scheduler: options.Scheduler = None,
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+    as_json: options.AsJson = None,
+    debug: options.Debug = False,
 ) -> None:
-    """Find a model's worst accuracy under a suite of evasion attacks.
+    """Find a model's worst score under a suite of evasion attacks.
 
     The result is an upper bound on robustness, and no certificate: a stronger attack may exist.
     """
+    given = dict(locals())
     from graphrobust.cli.boundary import command
 
     with command(as_json, debug) as output:
-        from graphrobust.cli.gating import gated, ungated
+        from graphrobust import api
+        from graphrobust.cli.gating import announced
         from graphrobust.cli.output import say
         from graphrobust.cli.parsing import comma_list
         from graphrobust.cli.subjects import Subject, subjects
-        from graphrobust.experiments.audit import suite
-        from graphrobust.experiments.audit.findings import Findings
-        from graphrobust.experiments.execution.runner import Resources, execute
-        from graphrobust.experiments.execution.steps import Runtime
-        from graphrobust.experiments.gates.limits import Gates
-        from graphrobust.experiments.records import Record
-        from graphrobust.experiments.store import Store
-        from graphrobust.reports.plots import check_plot_path
-        from graphrobust.support.digest import digest
+        from graphrobust.experiments.audit.suite import RATIOS
+        from graphrobust.experiments.gates.limits import Limits
+        from graphrobust.experiments.records import Row, without
+        from graphrobust.reports.audit import advice
         from graphrobust.support.errors import InputError
-        from graphrobust.support.files import portable, readable_name, require_writable
-        from graphrobust.support.params import Positive, Seed, checked
+        from graphrobust.support.params import Positive
 
-        gates, resources = (
-            Gates(min_accuracy, max_drop),
-            Resources(Runtime(device, threads), jobs, scheduler),
-        )
-        ratios = sorted(comma_list("--ratio", ratio, Positive)) or list(suite.RATIOS)
-        require_writable(out)
-        if plot:
-            check_plot_path(plot)
-        from graphrobust.experiments.audit.plan import plan_audit
+        limits = Limits(metric, min_accuracy, max_drop)
+        ratios = sorted(comma_list("--ratio", ratio, Positive)) or RATIOS
+        if true_labels and predicted_labels:
+            raise InputError("Give either --true-labels or --predicted-labels, not both.")
+        arguments = without(given, _NOT_FOR_THE_LIBRARY) | {
+            "ratio": ratios,
+            "attacks": comma_list("--attack", attack),
+            "true_labels": true_labels if true_labels or predicted_labels else None,
+        }
 
-        def results(subject: Subject) -> Iterator[Record]:
-            trained, clean, record = subject.load()
-            attack_seed = trained.info.seed if seed is None else checked("--seed", seed, Seed)
-            planned = plan_audit(
-                trained, clean, ratios, attack_seed, resources.runtime, true_labels=true_labels
-            )
-            words = ["audit", clean.origin.dataset, record["model"]]
-            store = Store(out / readable_name(words, digest(trained.digest, clean.digest)))
-            findings = Findings(
-                execute(planned.cells, planned.manifest, store, resources), planned.gradient
-            )
-            worst, picture = findings.worst_cases(), plot or store.folder / "audit.png"
-            findings.draw(picture)
-            for warning in worst[0]["warnings"]:
-                say("warning", f"{record['model']}: {warning['message']}")
-            for case in worst:
-                yield gated(
-                    record | case | {"results": portable(store.folder), "plot": portable(picture)},
-                    gates,
-                    output,
-                )
+        def results(subject: Subject) -> Iterator[Row]:
+            result = api.audit(*subject.load(), **arguments)
+            for sentence in advice(result.records) if output.as_json else ():
+                say("note", f"{result[0]['model']}: {sentence}")
+            yield from (announced(record, output) for record in result)
 
         found = subjects(checkpoint, graph, model)
         if plot and len(found) > 1:
             raise InputError(
                 f"--plot is one file, but there are {len(found)} records. Leave it out."
             )
-        with output.records(len(found) * len(ratios), _table):
+        with output.records(len(found) * len(ratios), _tables):
             for subject in found:
-                output.attempt(
-                    [ungated(subject.record, gates) | {"ratio": each} for each in ratios],
-                    results(subject),
-                )
+                planned = [limits.unmeasured(subject.record) | {"ratio": each} for each in ratios]
+                output.attempt(planned, results(subject))
 
 
-def _table(records: Sequence[dict[str, Any]]) -> Any:
+def _tables(records: Sequence[Mapping[str, Any]]) -> Any:
     from rich.console import Group
 
-    from graphrobust.cli.tables import cell, grid, percent
     from graphrobust.experiments.results import grouped
+    from graphrobust.reports.audit import UPPER_BOUND
 
-    parts: list[Any] = []
-    for own in grouped(records, lambda record: record.get("results")).values():
-        first = own[0]
-        rows = [
-            {
-                "ratio": r["ratio"], "worst accuracy": percent(r["accuracy"]), "attack": r.get("attack_name"),
-                "knows test labels": r.get("knows_test_labels"), "passed": r["passed"], "reason": r["reason"],
-            }
-            for r in own
-        ]  # fmt: skip
-        about = {
-            "dataset": first.get("dataset"), "model": first.get("model"), "threat": "evasion",
-            "clean": percent(first["clean_accuracy"]), "MLP": percent(first.get("mlp_accuracy")),
-            "RAUC": first.get("rauc"), "RAUC without adaptive attacks": first.get("rauc_transfer"),
-        }  # fmt: skip
-        parts += [
-            ", ".join(f"{key}: {cell(value)}" for key, value in about.items() if value is not None),
-            "",
-            grid(rows),
-            "",
-        ]
-        if first.get("plot"):
-            parts += [
-                *(cell(f"Worst graph at {r['ratio']:g}: {r['graph']}") for r in own),
-                cell(f"Plot: {first['plot']}"),
-                "",
-            ]
-    return Group(*parts, "These accuracies are upper bounds: a stronger attack may exist.")
+    audits = grouped(records, lambda record: record.get("results")).values()
+    return Group(*(part for own in audits for part in _summary(own)), UPPER_BOUND)
+
+
+def _summary(records: Sequence[Mapping[str, Any]]) -> Iterator[Any]:
+    from graphrobust.cli.tables import cell, grid, heading, percent, warning_codes
+    from graphrobust.reports.audit import advice
+
+    first = records[0]
+    metric = first.get("metric", "accuracy")
+    about = {
+        "dataset": first.get("dataset"),
+        "model": first.get("model"),
+        "threat": "evasion",
+        "suite": first.get("audit_suite"),
+        "effort": first.get("effort"),
+        "positive": first.get("positive"),
+        "clean": percent(first.get(f"clean_{metric}")),
+        "MLP": percent(first.get("mlp_score")),
+        "no edges": percent(first.get("edgeless_score")),
+        "RAUC": first.get("rauc"),
+        "RAUC without adaptive attacks": first.get("rauc_transfer"),
+    }
+    rows = [
+        {
+            "ratio": record["ratio"],
+            f"worst {metric}": percent(record.get(metric)),
+            "attack": record.get("attack_name"),
+            "knows test labels": record.get("knows_test_labels"),
+            "levelled off": record.get("levelled_off"),
+            "warnings": warning_codes(record),
+            "passed": record["passed"],
+            "reason": record["reason"],
+        }
+        for record in records
+    ]
+    yield from (heading(about), "", grid(rows), "")
+    if first.get("plot"):
+        yield from (*map(cell, advice(records)), "")
+        yield from (cell(f"Worst graph at {each['ratio']:g}: {each['graph']}") for each in records)
+        yield from (cell(f"Plot: {first['plot']}"), "")

@@ -1,90 +1,90 @@
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from graphrobust.cli import options
 
-from graphrobust.cli.options import (
-    AsJson,
-    CheckpointArgument,
-    Debug,
-    Device,
-    Hops,
-    MaxDrop,
-    MinAccuracy,
-    OwnModel,
-    TestedGraph,
-    Threads,
-)
+_PREDICTIONS = options.option("--predictions", "FILE", "Write each node's prediction as CSV.")
 
 
 def evaluate(
-    checkpoint: CheckpointArgument,
-    graph: TestedGraph = None,
-    model: OwnModel = None,
-    hops: Hops = None,
-    min_accuracy: MinAccuracy = None,
-    max_drop: MaxDrop = None,
-    predictions: Annotated[
-        Path | None, Option(metavar="FILE", help="Write each node's prediction as CSV.")
-    ] = None,
-    device: Device = "auto",
-    threads: Threads = None,
-    as_json: AsJson = None,
-    debug: Debug = False,
+    checkpoint: options.CheckpointArgument,
+    graph: options.TestedGraph = None,
+    model: options.OwnModel = None,
+    hops: options.Hops = None,
+    metric: options.Metric = "accuracy",
+    positive: options.Positive = None,
+    threshold: options.Threshold = None,
+    at_precision: options.AtPrecision = None,
+    min_accuracy: options.MinAccuracy = None,
+    max_drop: options.MaxDrop = None,
+    allow_unspent: options.AllowUnspent = False,
+    predictions: Annotated[Path | None, _PREDICTIONS] = None,
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+    as_json: options.AsJson = None,
+    debug: options.Debug = False,
 ) -> None:
-    """Measure accuracy and homophily gaps, and apply gates."""
+    """Measure accuracy, other metrics and homophily gaps, and apply gates."""
     from graphrobust.cli.boundary import command
 
     with command(as_json, debug) as output:
-        from graphrobust.cli.gating import gated, ungated
+        from graphrobust.cli.gating import announced
         from graphrobust.cli.parsing import hop_list
         from graphrobust.cli.subjects import Subject, subjects
         from graphrobust.compute.runtime import check_runtime
-        from graphrobust.experiments.gates.limits import Gates
-        from graphrobust.experiments.records import Record
+        from graphrobust.experiments.execution.steps import Runtime
+        from graphrobust.experiments.gates.limits import Limits
+        from graphrobust.experiments.measurement import Scoring, measured, warn_if_lopsided
+        from graphrobust.experiments.records import Row
         from graphrobust.support.errors import InputError
-
-        gates, lengths = Gates(min_accuracy, max_drop), hop_list(hops)
-        check_runtime(device, threads)
-        from graphrobust.analysis.evaluation import evaluate as evaluate_model
-        from graphrobust.analysis.predictions import write_predictions
         from graphrobust.support.files import portable
 
-        def results(subject: Subject) -> Iterator[Record]:
-            trained, tested, record = subject.load()
-            record |= asdict(
-                evaluate_model(trained, tested, hops=lengths, device=device, threads=threads)
-            )
+        scoring = Scoring.of(metric, positive, threshold, at_precision)
+        limits = Limits(scoring.metric, min_accuracy, max_drop, allow_unspent)
+        lengths, runtime = hop_list(hops), Runtime(device, threads)
+        check_runtime(*runtime)
+        # torch loads here, while the earlier stages are still at work.
+        from graphrobust.analysis.predictions import write_predictions
+
+        def results(subject: Subject) -> Iterator[Row]:
+            trained, tested = subject.load()
+            aimed = subject.record.get("aimed_at") == trained.digest
+            record = measured(trained, tested, scoring, runtime, hops=lengths, aimed=aimed)
+            warn_if_lopsided(record, scoring.metric)
             if predictions:
-                write_predictions(trained, tested, predictions, device, threads)
+                write_predictions(trained, tested, predictions, scoring.on(tested), *runtime)
                 record["predictions"] = portable(predictions)
-            yield gated(record, gates, output)
+            yield announced(limits.applied(record), output)
 
         found = subjects(checkpoint, graph, model)
         if predictions and len(found) > 1:
             raise InputError(
-                f"--predictions is one file, but there are {len(found)} records. Evaluate one at a time."
+                f"--predictions is one file, but there are {len(found)} records. "
+                "Evaluate one at a time."
             )
         with output.records(len(found), _table):
             for subject in found:
-                output.attempt([ungated(subject.record, gates)], results(subject))
+                output.attempt([limits.unmeasured(subject.record)], results(subject))
 
 
-def _table(records: Sequence[dict[str, Any]]) -> Any:
-    from graphrobust.cli.tables import percent, stage_table
+def _table(records: Sequence[Mapping[str, Any]]) -> Any:
+    from graphrobust.cli.tables import percent, stage_table, warning_codes
 
-    rows = [
-        {
+    rows = []
+    for record in records:
+        metric = record.get("metric", "accuracy")
+        row: dict[str, Any] = {
             "clean": percent(record.get("clean_accuracy")),
             "accuracy": percent(record.get("accuracy")),
-            **{
-                f"{each['hops']}-hop gap": None if each["gap"] is None else f"{each['gap']:+.3f}"
-                for each in record.get("homophily") or ()
-            },
-            "passed": record.get("passed"),
         }
-        for record in records
-    ]
+        of_class = ["recall", "precision"] if record.get("positive") else []
+        for name in dict.fromkeys([metric, *of_class]):
+            if name != "accuracy":
+                row[f"clean {name}"] = percent(record.get(f"clean_{name}"))
+                row[name] = percent(record.get(name))
+        row["no edges"] = percent((record.get("edgeless_scores") or {}).get(metric))
+        for each in record.get("homophily") or ():
+            row[f"{each['hops']}-hop gap"] = None if each["gap"] is None else f"{each['gap']:+.3f}"
+        rows.append(row | {"warnings": warning_codes(record), "passed": record.get("passed")})
     return stage_table(records, rows)

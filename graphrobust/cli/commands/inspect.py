@@ -1,33 +1,24 @@
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument
 
-from graphrobust.cli.options import AsJson, Debug, Hops
+from graphrobust.cli.options import AsJson, Debug, Hops, option
+
+_TARGET = Argument(
+    metavar="GRAPH|CHECKPOINT",
+    help="A dataset's name, a graph or checkpoint file, or - for records.",
+)
+_GRAPH = option("--graph", "GRAPH", "For a checkpoint: the graph to measure its filter on.")
+_PLOT = option("--plot", "FILE", "Draw the filters and the labels' spectrum as .png, .pdf or .svg.")
 
 
 def inspect(
-    target: Annotated[
-        str,
-        Argument(
-            metavar="GRAPH|CHECKPOINT",
-            help="A dataset's name, a graph or checkpoint file, or - for records.",
-        ),
-    ],
-    graph: Annotated[
-        str | None,
-        Option(
-            "--graph", metavar="GRAPH", help="For a checkpoint: the graph to measure its filter on."
-        ),
-    ] = None,
+    target: Annotated[str, _TARGET],
+    graph: Annotated[str | None, _GRAPH] = None,
     hops: Hops = None,
-    plot: Annotated[
-        Path | None,
-        Option(
-            metavar="FILE", help="Draw the filters and the labels' spectrum as .png, .pdf or .svg."
-        ),
-    ] = None,
+    plot: Annotated[Path | None, _PLOT] = None,
     as_json: AsJson = None,
     debug: Debug = False,
 ) -> None:
@@ -44,8 +35,8 @@ def inspect(
         from graphrobust.support.errors import InputError
         from graphrobust.support.files import portable
 
-        def results(source: Source) -> Iterator[dict[str, Any]]:
-            loaded, checkpoint = source.load(), source.record.get("checkpoint")
+        def results(source: Source, checkpoint: str | None) -> Iterator[dict[str, Any]]:
+            loaded = source.load()
             trained = load(checkpoint) if checkpoint else None
             about = describe_model(trained) if trained else {}
             if trained and about["filter"]:
@@ -70,35 +61,33 @@ def inspect(
             with output.records(1, details):
                 output.emit({"checkpoint": portable(target), **describe_model(load(target))})
         else:
-            sources = graph_sources(
-                graph or target, [load(target).info.split_seed] if is_checkpoint else []
-            )
+            named = {"checkpoint": portable(target)} if is_checkpoint else {}
+            seeds = [load(target).info.split_seed] if is_checkpoint else []
+            sources = graph_sources(graph or target, seeds)
             with output.records(len(sources), details):
                 for source in sources:
-                    source.record.update({"checkpoint": portable(target)} if is_checkpoint else {})
-                    output.attempt([source.record], results(source))
+                    record = {**source.record, **named}
+                    output.attempt([record], results(source, record.get("checkpoint")))
         if plot:
             _draw(output.emitted, plot)
 
 
-def _draw(records: Sequence[dict[str, Any]], path: Path) -> None:
+def _draw(records: Sequence[Mapping[str, Any]], path: Path) -> None:
     from graphrobust.cli.output import say
     from graphrobust.reports import plots
     from graphrobust.support.errors import InputError
 
-    models = list(dict.fromkeys(record["model"] for record in records if record.get("filter")))
+    with_filter = [record for record in records if record.get("filter")]
+    models = list(dict.fromkeys(record["model"] for record in with_filter))
     filters = {
-        r["checkpoint"]: (r["model"], models.index(r["model"]), r["filter"])
-        for r in records
-        if r.get("filter")
+        record["checkpoint"]: (record["model"], models.index(record["model"]), record["filter"])
+        for record in with_filter
     }
-    energies = {
-        f"{r['dataset']}, {r['method']} {r['ratio']:g}"
-        if name == "attacked"
-        else f"{r['dataset']}, {name}": bands
-        for r in records
-        for name, bands in r.get("label_energy", {}).items()
-    }
+    energies = {}
+    for record in records:
+        for name, bands in record.get("label_energy", {}).items():
+            state = f"{record['method']} {record['ratio']:g}" if name == "attacked" else name
+            energies[f"{record['dataset']}, {state}"] = bands
     if not filters and not energies:
         raise InputError(
             "There is nothing to draw: only evennet, evenreg and gprgnn have a filter. Add --graph."

@@ -1,4 +1,4 @@
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
 from typer import Argument
@@ -6,12 +6,12 @@ from typer import Argument
 from graphrobust.cli.options import AsJson, Debug
 
 _KINDS = ("datasets", "attacks", "models", "specs")
+_COLUMNS = ("summary", "threat", "split", "largest_component", "normalize_features", "grid")
+_KIND = Argument(metavar="KIND", help="Only datasets, attacks, models or specs.")
 
 
 def listing(
-    kind: Annotated[
-        str | None, Argument(metavar="KIND", help="Only datasets, attacks, models or specs.")
-    ] = None,
+    kind: Annotated[str | None, _KIND] = None,
     as_json: AsJson = None,
     debug: Debug = False,
 ) -> None:
@@ -37,42 +37,31 @@ def _catalogue() -> Iterator[dict[str, Any]]:
     from graphrobust.models import MODELS
     from graphrobust.support.params import Param
 
-    def item(
-        kind: str, name: str, summary: str, params: Sequence[Param], **more: Any
-    ) -> dict[str, Any]:
-        defaults, meanings = {p.name: p.default for p in params}, {p.name: p.help for p in params}
+    def item(kind: str, name: str, summary: str, params: Sequence[Param], **more: Any) -> Any:
         return {
             "kind": kind,
             "name": name,
             "summary": summary,
             **more,
-            "params": defaults,
-            "param_help": meanings,
+            "params": {param.name: param.default for param in params},
+            "param_help": {param.name: param.help for param in params},
         }
 
-    yield item(
-        "dataset", "csbm", "Synthetic, with homophily set by φ", csbm.PARAMS, split="10/10/80"
-    )
+    summary = "Synthetic, with homophily set by φ"
+    yield item("dataset", "csbm", summary, csbm.PARAMS, split="10/10/80")
     for dataset in DATASETS.values():
-        yield item(
-            "dataset",
-            dataset.name,
-            dataset.summary,
-            (),
-            citation=dataset.citation,
-            **vars(dataset.preparation),
-        )
+        about = {"citation": dataset.citation, **vars(dataset.preparation)}
+        yield item("dataset", dataset.name, dataset.summary, (), **about)
     for attack in ATTACKS:
         yield item("attack", attack.name, attack.summary, attack.params, threat=attack.threat)
     for model in MODELS:
         yield item("model", model.name, model.summary, model.params, grid=dict(model.grid))
     for name, path in packaged_specs().items():
-        yield item(
-            "spec", name, YamlFile.read(path).value["description"].strip(), (), path=str(path)
-        )
+        description = YamlFile.read(path).value["description"].strip()
+        yield item("spec", name, description, (), path=str(path))
 
 
-def _tables(records: Sequence[dict[str, Any]]) -> Any:
+def _tables(records: Sequence[Mapping[str, Any]]) -> Any:
     from rich.console import Group
 
     from graphrobust.cli.tables import grid
@@ -82,29 +71,15 @@ def _tables(records: Sequence[dict[str, Any]]) -> Any:
         own = [record for record in records if record["kind"] == kind]
         rows = [
             {
-                kind: r["name"],
-                **{
-                    k: r.get(k)
-                    for k in (
-                        "summary",
-                        "threat",
-                        "split",
-                        "largest_component",
-                        "normalize_features",
-                        "grid",
-                    )
-                },
-                "defaults": r["params"] or None,
+                kind: record["name"],
+                **{column: record.get(column) for column in _COLUMNS},
+                "defaults": record["params"] or None,
             }
-            for r in own
+            for record in own
         ]
-        meanings = {
-            name: meaning for record in own for name, meaning in record["param_help"].items()
-        }
         parts += [grid(rows), ""]
+        meanings = {name: text for record in own for name, text in record["param_help"].items()}
         if meanings:
-            parts += [
-                grid([{"parameter": name, "meaning": text} for name, text in meanings.items()]),
-                "",
-            ]
+            explained = [{"parameter": name, "meaning": text} for name, text in meanings.items()]
+            parts += [grid(explained), ""]
     return Group(*parts[:-1])

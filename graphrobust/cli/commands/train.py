@@ -1,54 +1,54 @@
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
-from typer import Option
+from graphrobust.cli import options
+from graphrobust.cli.options import option
 
-from graphrobust.cli.options import (
-    DEFAULT_OUT,
-    AsJson,
-    Debug,
-    Device,
-    GraphArgument,
-    Out,
-    Seeds,
-    Settings,
-    Threads,
+_MODEL = option(
+    "--model",
+    "NAME,...",
+    "Names from `graphrobust list models`, or your own as file.py:Class or module:Class.",
+)
+_TUNE = option(
+    "--tune", "KEY=A,B,...", "Values to choose from by validation, or `default` for each grid."
+)
+_PROCEDURE = option("--procedure", "FILE.py:FUNCTION", "Your own training, for each model.")
+_GRAPH_INPUT = option(
+    "--graph-input",
+    "dense|sparse",
+    "Give your model a matrix in place of edge_index; add -normalized for a GCN's matrix.",
+)
+_WEIGHTS = option("--weights", "FILE", "Use these trained weights, and fit nothing.")
+_ON_SPLIT = option("--trained-on-split", None, "The weights were trained on this random split.")
+_ON_POISONED = option("--trained-on-poisoned", None, "They were trained on this poisoned graph.")
+_TWIN = option(
+    "--clean-twin/--no-clean-twin",
+    None,
+    "Under poisoning, also train on the clean graph, for clean_accuracy.",
 )
 
 
 def train(
-    graph: GraphArgument,
-    model: Annotated[
-        list[str],
-        Option(
-            metavar="NAME,...",
-            help="Names from `graphrobust list models`, or your own as file.py:Class or module:Class.",
-        ),
-    ],
-    seed: Seeds = None,
-    settings: Settings = None,
-    tune: Annotated[
-        list[str] | None,
-        Option(
-            metavar="KEY=A,B,...",
-            help="Values to choose from by validation, or `default` for each model's grid.",
-        ),
-    ] = None,
-    weights: Annotated[
-        str | None, Option(metavar="FILE", help="Use these trained weights, and fit nothing.")
-    ] = None,
-    clean_twin: Annotated[
-        bool, Option(help="Under poisoning, also train on the clean graph, for clean_accuracy.")
-    ] = True,
-    out: Out = DEFAULT_OUT,
-    device: Device = "auto",
-    threads: Threads = None,
-    as_json: AsJson = None,
-    debug: Debug = False,
+    graph: options.GraphArgument,
+    model: Annotated[list[str], _MODEL],
+    seed: options.Seeds = None,
+    settings: options.Settings = None,
+    tune: Annotated[list[str] | None, _TUNE] = None,
+    procedure: Annotated[str | None, _PROCEDURE] = None,
+    graph_input: Annotated[str | None, _GRAPH_INPUT] = None,
+    weights: Annotated[str | None, _WEIGHTS] = None,
+    trained_on_split: Annotated[bool, _ON_SPLIT] = False,
+    trained_on_poisoned: Annotated[bool, _ON_POISONED] = False,
+    clean_twin: Annotated[bool, _TWIN] = True,
+    out: options.Out = options.DEFAULT_OUT,
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+    as_json: options.AsJson = None,
+    debug: options.Debug = False,
 ) -> None:
     """Train models and write their checkpoints.
 
-    Given an evasion graph this trains on the clean graph inside it; given a poisoned graph, on that.
+    On an evasion graph it trains on the clean graph inside; on a poisoned graph, on that one.
     `--set order=4` applies to each model that has the key, and `--set evennet.order=4` to one.
     """
     from graphrobust.cli.boundary import command
@@ -58,23 +58,17 @@ def train(
         from graphrobust.cli.parsing import assignments, comma_list, seed_list, tuning_grids
         from graphrobust.cli.sources import Source, graph_sources
         from graphrobust.compute.runtime import check_runtime
-        from graphrobust.experiments.records import Record, graph_fields, training_fields
-        from graphrobust.models import MODELS
-        from graphrobust.models.entry import TRAINER
-        from graphrobust.support.errors import InputError
+        from graphrobust.experiments.records import Row, graph_fields, training_fields
+        from graphrobust.models import model_entry
         from graphrobust.support.files import portable
 
-        entries = list(
-            {MODELS[name].name: MODELS[name] for name in comma_list("--model", model)}.values()
-        )
-        given = assignments("--set", settings, entries)
-        grids = tuning_grids(tune, entries, given)
-        if weights and len(entries) > 1:
-            raise InputError("--weights belongs to one model. Give one --model.")
-        if weights and (unused := [p.name for p in TRAINER if p.name in given[entries[0].name]]):
-            raise InputError(
-                f"With --weights nothing is fitted, so '{unused[0]}' has no use. Leave it out."
-            )
+        names = comma_list("--model", model)
+        listed = [model_entry(name, procedure=procedure, graph_input=graph_input) for name in names]
+        entries = {entry.name: entry for entry in listed}
+        given = assignments("--set", settings, [*entries.values()])
+        grids = tuning_grids(tune, [*entries.values()], given)
+        if weights:
+            _require_one_model_without_training(given)
         check_runtime(device, threads)
         # torch loads here, while the earlier stages are still at work.
         from graphrobust.training.fitting import train as train_model
@@ -83,16 +77,27 @@ def train(
         destination = Destination(out, ".safetensors", len(sources) * len(entries))
         cache: dict[str, Any] = {}
 
-        def results(source: Source, name: str) -> Iterator[Record]:
+        def results(source: Source, name: str) -> Iterator[Row]:
             loaded = source.load()
             trained = train_model(
-                loaded, name, seed=source.seed, params=given[name], tune=grids[name], weights=weights,
-                clean_twin=clean_twin, device=device, threads=threads, cache=cache,
-            )  # fmt: skip
+                loaded,
+                entries[name],
+                seed=source.seed,
+                params=given[name],
+                tune=grids[name],
+                weights=weights,
+                trained_on_split=trained_on_split,
+                trained_on_poisoned=trained_on_poisoned,
+                clean_twin=clean_twin,
+                device=device,
+                threads=threads,
+                cache=cache,
+            )
             path = destination.path(file_name(loaded.for_training, trained.digest, name))
             trained.save(path)
+            graph_path = source.record.get("graph")
             yield {
-                "graph": source.record.get("graph")
+                "graph": graph_path
                 or Destination(destination.folder, ".npz", 1).save_graph(loaded),
                 **graph_fields(loaded, trained),
                 "checkpoint": portable(path),
@@ -101,24 +106,39 @@ def train(
 
         with output.records(len(sources) * len(entries), _table):
             for source in sources:
-                for name in given:
-                    output.attempt(
-                        [source.record | {"model": name, "checkpoint": None}], results(source, name)
-                    )
+                for name in entries:
+                    planned = {**source.record, "model": name, "checkpoint": None}
+                    output.attempt([planned], results(source, name))
 
 
-def _table(records: Sequence[dict[str, Any]]) -> Any:
+def _require_one_model_without_training(given: Mapping[str, Mapping[str, str]]) -> None:
+    from graphrobust.models.entry import TRAINER
+    from graphrobust.support.errors import InputError
+
+    if len(given) > 1:
+        raise InputError("--weights belongs to one model. Give one --model.")
+    (params,) = given.values()
+    if unused := [param.name for param in TRAINER if param.name in params]:
+        raise InputError(
+            f"With --weights nothing is fitted, so '{unused[0]}' has no use. Leave it out."
+        )
+
+
+def _table(records: Sequence[Mapping[str, Any]]) -> Any:
     from graphrobust.cli.tables import percent, stage_table
+
+    def chosen(record: Mapping[str, Any]) -> dict[str, Any] | None:
+        varied = record["tuning"][0]["params"] if record.get("tuning") else ()
+        return {key: record["params"][key] for key in varied} or None
 
     rows = [
         {
-            "epochs": r.get("epochs_run"),
-            "validation": percent(r.get("val_accuracy")),
-            "chosen": {key: r["params"][key] for key in r["tuning"][0]["params"]}
-            if r.get("tuning")
-            else None,
-            "seconds": r.get("train_seconds"),
+            "epochs": record.get("epochs_run"),
+            "validation": percent(record.get("val_accuracy")),
+            "chosen": chosen(record),
+            "seconds": record.get("train_seconds"),
+            "path": record.get("train_path"),
         }
-        for r in records
+        for record in records
     ]
     return stage_table(records, rows, "checkpoint")

@@ -1,159 +1,123 @@
 """An audit's outcome: the worst case at each budget, and the signs that it is too good to trust."""
 
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
+from functools import cached_property
+from operator import itemgetter
 
 from graphrobust.analysis.statistics import rauc
-from graphrobust.experiments.audit import suite
-from graphrobust.experiments.records import Record
+from graphrobust.experiments import soundness
+from graphrobust.experiments.audit.suite import Suite
+from graphrobust.experiments.records import Doubt, Record, Row
 from graphrobust.experiments.results import grouped
-from graphrobust.support.errors import WorkError
-
-NOISE = 0.02  # smaller differences between attacks' accuracies come from their random draws
-LEAST_SPENT = 0.9
-LEAST_GRADIENT = 1e-4  # a sound model's largest is near 1
+from graphrobust.support.errors import InputError, NotApplicableError, WorkError
 
 
 class Findings:
     """`records` are the model's clean cell, the MLP's, and then the attacks'."""
 
-    def __init__(self, records: Sequence[Record], gradient: float | None) -> None:
-        self._clean, self._floor, *attacked = records
-        self._gradient, self._ratios = gradient, sorted({record["ratio"] for record in attacked})
-        self._done = [record for record in attacked if record["status"] == "ok"]
-        self._undone = [record for record in records if record["status"] != "ok"]
-
-    def worst_cases(self) -> list[Record]:
-        """For each ratio, the record of the strongest attack within it."""
-        if failed := [
-            record
-            for record in self._undone
-            if record["status"] == "failed" or not record["method"]
-        ]:
+    def __init__(self, records: Sequence[Row], suite: Suite, metric: str) -> None:
+        self.clean, self._floor, *attacked = records
+        self.metric = metric
+        self.ratios = sorted({record["ratio"] for record in attacked})
+        self.done = [record for record in attacked if record["status"] == "ok"]
+        self._suite = suite
+        self._skipped = [record for record in attacked if record["status"] == "skipped"]
+        self._adaptive = [record for record in self.done if record["aim"] == "adaptive"]
+        self._transferred = [record for record in self.done if record["aim"] != "adaptive"]
+        if self.clean["status"] == "skipped":
+            raise NotApplicableError(self.clean["reason"])
+        if failed := [record for record in records if record["status"] == "failed"]:
             raise WorkError(f"The audit is incomplete: {failed[0]['reason']}")
-        unattacked = self._clean | {"accuracy_drop": 0.0}
-        worst = {
-            ratio: min(
-                [*(r for r in self._done if r["ratio"] <= ratio), unattacked],
-                key=lambda r: r["accuracy"],
-            )
-            for ratio in self._ratios
-        }
-        shared = {
-            "audit_suite": suite.VERSION,
+        if self.clean.get(metric) is None:
+            raise InputError(f"The test nodes' labels leave {metric} undefined. Choose another.")
+
+    @property
+    def floor(self) -> float | None:
+        """The MLP's score."""
+        return self._floor.get(self.metric)
+
+    @property
+    def edgeless(self) -> float | None:
+        """The model's own score without any edge."""
+        return self._edgeless_scores.get(self.metric)
+
+    @cached_property
+    def worst_cases(self) -> list[Row]:
+        """For each ratio, the record of the strongest attack within it."""
+        shared: Record = {
+            "threat": "evasion",
+            "audit_suite": self._suite.number,
+            "effort": self._suite.effort,
+            "metric": self.metric,
             "mlp_accuracy": self._floor["accuracy"],
-            "rauc": self._area(self._done),
-            "rauc_transfer": self._area(
-                [record for record in self._done if record["aim"] != "adaptive"]
-            ),
-            "warnings": [{"code": code, "message": message} for code, message in self._warnings()],
+            "mlp_score": self.floor,
+            "edgeless_accuracy": self._edgeless_scores.get("accuracy"),
+            "edgeless_scores": self._edgeless_scores or None,
+            "edgeless_score": self.edgeless,
+            "rauc": self._area(self.done),
+            "rauc_transfer": self._area(self._transferred),
+            "warnings": self._doubts(),
         }
-        return [
-            record | {"ratio": ratio, "attack_ratio": record["ratio"]} | shared
-            for ratio, record in worst.items()
+        return [{**self._worst_within(ratio), **shared} for ratio in self.ratios]
+
+    def lowest(self, records: Sequence[Row]) -> dict[float, float]:
+        """The curve of these attacks, from the clean score on."""
+        by_ratio = grouped(records, itemgetter("ratio"))
+        scores = {ratio: min(r[self.metric] for r in by_ratio[ratio]) for ratio in sorted(by_ratio)}
+        return {0: self.clean[self.metric], **scores}
+
+    @property
+    def _edgeless_scores(self) -> dict[str, float | None]:
+        return (self.done[0].get("edgeless_scores") if self.done else None) or {}
+
+    def _worst_within(self, ratio: float) -> Row:
+        within = [record for record in self.done if record["ratio"] <= ratio]
+        unattacked = {**self.clean, "accuracy_drop": 0.0, "damage": None}
+        worst = min([*within, unattacked], key=itemgetter(self.metric))
+        here = [record for record in within if record["ratio"] == ratio]
+        searches = [r["levelled_off"] for r in here if r.get("levelled_off") is not None]
+        transfers = self.lowest(self._transferred)
+        found: Record = {
+            "ratio": ratio,
+            "attack_ratio": worst["ratio"],
+            "worst_attack": worst["attack_name"],
+            "transfer_score": min(transfers[each] for each in transfers if each <= ratio),
+            "unspent": all(map(soundness.left_unspent, here)),
+            "reached": any(record.get("reached") for record in here),
+            "levelled_off": all(searches) if searches else None,
+        }
+        return {**worst, **found}
+
+    def _area(self, records: Sequence[Row]) -> float | None:
+        return None if self.floor is None else rauc(self.lowest(records), self.floor)
+
+    def _doubts(self) -> list[Doubt]:
+        # A member's obstacles are the audit's only if no other member got past them.
+        reached = any(record.get("reached") for record in self._adaptive)
+        passing = ("budget-unspent", "no-gradient") if reached else ("budget-unspent",)
+        stored = [
+            each for record in (self.clean, *self.done) for each in record.get("warnings", ())
         ]
+        doubts = [each for each in stored if each["code"] not in passing]
+        if not self._adaptive:
+            doubts += soundness.of_aim({**self.clean, "aim": "transfer"}, None)
+        for ratio in self.ratios:
+            doubts += self._doubts_at(ratio)
+        doubts += soundness.of_floor(self.clean, self.floor, self.metric)
+        for record in self._skipped:
+            message = f"An attack was skipped. {record['reason']}"
+            doubts.append(soundness.doubt("attack-skipped", message))
+        return soundness.distinct(doubts)
 
-    def _area(self, records: Sequence[Record]) -> float | None:
-        return rauc({0: self._clean["accuracy"], **_lowest(records)}, self._floor["accuracy"])
-
-    def _warnings(self) -> Iterator[tuple[str, str]]:
-        own = [record for record in self._done if record["aim"] == "adaptive"]
-        adaptive = _lowest(own)
-        if self._gradient is None:
-            yield (
-                "no-gradient",
-                "The model gives no gradient for the edges, so only transferred attacks were tried.",
-            )
-        elif self._gradient < LEAST_GRADIENT:
-            yield (
-                "gradients-vanish",
-                f"The model's gradient for the edges vanishes (at most {self._gradient:.1g}).",
-            )
-        for code, what, records in (
-            (
-                "random-beats-adaptive",
-                "Random flips beat",
-                [r for r in self._done if r["method"] == "random"],
-            ),
-            (
-                "transfer-beats-adaptive",
-                "A transferred attack beats",
-                [r for r in self._done if r["aim"] == "transfer"],
-            ),
-        ):
-            if ratios := [
-                r
-                for r, accuracy in _lowest(records).items()
-                if accuracy < adaptive.get(r, 0) - NOISE
-            ]:
-                yield (
-                    code,
-                    f"{what} the adaptive ones at {_listed(ratios)}, so the gradients may be masked.",
-                )
-        curve = {0: self._clean["accuracy"], **(adaptive or _lowest(self._done))}
-        if ratios := [
-            r for r in curve if any(curve[r] > curve[less] + NOISE for less in curve if less < r)
-        ]:
-            yield (
-                "accuracy-rises",
-                f"Accuracy rises with the budget at {_listed(ratios)}, so the attacks are not converging.",
-            )
-        if ratios := [
-            r["ratio"] for r in own if r["added"] + r["removed"] < int(LEAST_SPENT * r["budget"])
-        ]:
-            yield (
-                "budget-unspent",
-                f"An adaptive attack left over a tenth of its budget unspent at {_listed(ratios)}.",
-            )
-        if self._clean["accuracy"] <= self._floor["accuracy"]:
-            yield (
-                "no-better-than-mlp",
-                "Without any attack the model is no better than an MLP, which no edge can move.",
-            )
-        for reason in dict.fromkeys(record["reason"] for record in self._undone):
-            yield "attack-skipped", f"An attack was skipped. {reason}"
-
-    def draw(self, path: Path) -> None:
-        from graphrobust.reports import plots
-
-        clean, figures = {0: self._clean["accuracy"]}, list[plots.Figure]()
-        kinds = grouped(
-            self._done,
-            lambda record: record["method"] if record["aim"] == "blind" else record["aim"],
-        )
-        worst = {record["ratio"]: record["accuracy"] for record in self.worst_cases()}
-        with plots.drawing(figures) as (axes,):
-            curves = [("worst case", worst, {"color": "#dddddd", "linewidth": 7})]
-            curves += [
-                (kind, _lowest(own), plots.style(number))
-                for number, (kind, own) in enumerate(kinds.items())
-            ]
-            for name, curve, look in curves:
-                plots.line(
-                    axes,
-                    name,
-                    list(clean | curve),
-                    [100 * value for value in (clean | curve).values()],
-                    **look,
-                )
-            plots.line(
-                axes,
-                "mlp (floor)",
-                [0, self._ratios[-1]],
-                [100 * self._floor["accuracy"]] * 2,
-                **plots.FLOOR,
-            )
-            title = f"{self._clean['model_name']} on {self._clean['dataset']}, evasion"
-            axes.set(title=title, xlabel="Flips as a fraction of the edges", ylabel="Accuracy (%)")
-        plots.save(figures[0], path)
-
-
-def _lowest(records: Sequence[Record]) -> dict[float, float]:
-    by_ratio = grouped(records, lambda record: record["ratio"])
-    return {
-        ratio: min(record["accuracy"] for record in by_ratio[ratio]) for ratio in sorted(by_ratio)
-    }
-
-
-def _listed(ratios: Sequence[float]) -> str:
-    return ", ".join(f"{ratio:g}" for ratio in sorted(set(ratios)))
+    def _doubts_at(self, ratio: float) -> list[Doubt]:
+        doubts = []
+        adaptive = [record for record in self._adaptive if record["ratio"] == ratio]
+        if adaptive:
+            strongest = min(adaptive, key=itemgetter(self.metric))
+            doubts += soundness.of_comparison(strongest, self.done, self.metric)
+        members = adaptive or [record for record in self.done if record["ratio"] == ratio]
+        if all(map(soundness.left_unspent, members)):
+            which = "adaptive attack" if adaptive else "attack"
+            message = f"No {which} made nine tenths of its flips at {ratio:g}."
+            doubts.append(soundness.doubt("budget-unspent", message))
+        return doubts

@@ -1,130 +1,103 @@
-"""The cells of an audit: one trained model under the suite, and an MLP as its floor."""
+"""The cells of an audit: one model under each member of the suite, and an MLP as its floor."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any
 
-from graphrobust.analysis.homophily import DEFAULT_HOPS
-from graphrobust.attacks import ATTACKS
-from graphrobust.attacks.gradient.probe import edge_gradient_size
-from graphrobust.attacks.run import budget_of, require_clean
-from graphrobust.attacks.task import AttackTask
-from graphrobust.experiments.audit import suite
+from graphrobust.experiments.audit.findings import Findings
+from graphrobust.experiments.audit.suite import Member, Reach, Suite
+from graphrobust.experiments.cells import Cell
 from graphrobust.experiments.execution.cell import CellStep, Measures
 from graphrobust.experiments.execution.code import Code
-from graphrobust.experiments.execution.steps import (
-    AttackStep,
-    Fit,
-    Product,
-    Runtime,
-    Step,
-    TrainStep,
-    component_versions,
-    machine,
-    stored_name,
-)
-from graphrobust.experiments.plan import Cell
-from graphrobust.experiments.store import Manifest
-from graphrobust.graphs.graph import Graph
-from graphrobust.graphs.views import visible_nodes
+from graphrobust.experiments.execution.graph_steps import AttackStep
+from graphrobust.experiments.execution.model_steps import Fit, Recipe, TrainStep
+from graphrobust.experiments.execution.steps import Product
+from graphrobust.experiments.measurement import Scoring
+from graphrobust.experiments.records import Row
+from graphrobust.experiments.soundness import FLOOR_MODEL
 from graphrobust.models import MODELS
-from graphrobust.models.entry import UserEntry
-from graphrobust.support.errors import InputError
-from graphrobust.training.checkpoint import TrainedModel
+from graphrobust.support.digest import digest
 
 FLOOR = "mlp floor"
 
 
-@dataclass(frozen=True, eq=False)
-class _SaveStep(Step):
-    reads_user_files = True
-
-    path: str
-    save: Callable[[Path], None]
-
-    @property
-    def outputs(self) -> Sequence[str]:
-        return [self.path]
-
-    def run(self, folder: Path, runtime: Runtime) -> None:
-        self.save(folder / self.path)
-
-
 @dataclass(frozen=True)
-class Audit:
-    """`gradient` is the size of the model's gradient for the edges, if it has one."""
+class Target:
+    """A model on a clean graph. `place` is the identity of its clean cell.
 
-    manifest: Manifest
-    cells: list[Cell]
-    gradient: float | None
+    The MLP is fitted with `train_seed`, on `floor_graph` if there is one.
+    """
+
+    graph: Product
+    fit: Fit
+    attack_seed: int
+    train_seed: int
+    place: Row
+    floor_graph: Product | None = None
 
 
-def plan_audit(
-    trained: TrainedModel,
-    graph: Graph,
-    ratios: Sequence[float],
-    seed: int,
-    runtime: Runtime,
-    *,
-    true_labels: bool,
-) -> Audit:
-    entry, dataset = trained.model_entry(), graph.origin.dataset
-    require_clean(graph)
-    entry.require_threat("evasion")
-    trained.require_match(graph)
-    if not budget_of(min(ratios), graph):
-        raise InputError(
-            f"Ratio {min(ratios):g} of {graph.num_edges} edges is less than one flip. Raise --ratio."
-        )
-    nodes = visible_nodes(graph, "test")
-    gradient = edge_gradient_size(
-        AttackTask(graph, 0, "evasion", nodes, seed, *runtime, victim=trained)
-    )
-    all_pairs = not isinstance(entry, UserEntry) and entry.load().linear_in_edges
-    attacks = suite.suite(
-        len(nodes), all_pairs=all_pairs, adaptive=gradient is not None, true_labels=true_labels
-    )
-
-    content = (graph.digest, vars(graph.origin), vars(graph.names))
-    clean = _SaveStep(stored_name("graphs", ".npz", [dataset], content), graph.save).product
-    saved = _SaveStep(
-        stored_name("checkpoints", ".safetensors", [entry.name], trained.digest), trained.save
-    )
-    audited, mlp = Fit(saved, Code.named(entry.name, Path(), MODELS.__getitem__)), MODELS["mlp"]
-    mlp_code = Code(mlp.name, mlp.target)
-    floor = Fit(TrainStep(clean, mlp_code, trained.info.seed, {}, [mlp.resolve()]), mlp_code)
-
-    def cell(
-        name: str,
-        fit: Fit,
-        tested: Product,
-        attack: suite.SuiteAttack | None = None,
-        ratio: float | None = None,
-    ) -> Cell:
-        step = CellStep(tested, fit, None, Measures(DEFAULT_HOPS))
-        identity = {
-            "cell": step.key, "dataset_name": dataset, "attack_name": attack and attack.name, "model_name": name,
-            "seed": seed, "dataset": dataset, "method": attack and attack.method, "threat": attack and "evasion",
-            "aim": attack and attack.aim, "ratio": ratio, "model": fit.code.name,
-        }  # fmt: skip
-        return Cell(identity, step)
-
-    cells = [cell(entry.name, audited, clean), cell(FLOOR, floor, clean)]
-    for attack in attacks:
-        method = ATTACKS[attack.method]
-        options = {"threat": "evasion", "seed": seed, "params": method.resolve(attack.params)}
+def audit_cells(
+    target: Target, suite: Suite, reach: Reach, ratios: Sequence[float], measures: Measures
+) -> list[Cell]:
+    """The model's clean cell, the MLP's, and then the attacks' at the rising `ratios`."""
+    measures = replace(measures, spectrum=False, peak_memory=False)
+    cells = [Cell.at(target.place, CellStep(target.graph, target.fit, measures))]
+    cells.append(_floor_cell(target, measures))
+    explained = replace(measures, damage=True)
+    earlier: dict[float, list[Product]] = {ratio: [] for ratio in ratios}
+    for member in suite.members(reach):
+        options = {
+            "threat": "evasion",
+            "seed": target.attack_seed,
+            "params": _params(member, suite, measures.scoring),
+            "backend": "native",
+        }
+        aimed = member.aim == "adaptive"
+        about = {"attack_name": member.name, "method": member.code.name, "aim": member.aim}
+        smaller: list[Product] = []
         for ratio in ratios:
-            victim = audited if attack.aim == "adaptive" else None
-            step = AttackStep(clean, Code(method.name, method.target), [ratio], options, victim)
-            cells.append(cell(entry.name, audited, step.product, attack, ratio))
-    about, identities = f"Audit suite {suite.VERSION}", [each.identity for each in cells]
-    manifest = Manifest(
-        f"audit of {entry.name}",
-        about,
-        "accuracy",
-        [],
-        "",
-        component_versions() | machine(),
-        identities,
-    )
-    return Audit(manifest, cells, gradient)
+            starts = [*earlier[ratio], *smaller] if member.goes_on else []
+            victim = target.fit if aimed else None
+            graph = AttackStep(target.graph, member.code, [ratio], options, victim, starts).product
+            place = {**target.place, **about, "threat": "evasion", "ratio": ratio}
+            cells.append(Cell.at(place, CellStep(graph, target.fit, explained, aimed)))
+            smaller = [graph]
+            if member.code.attack().follows_gradients:
+                earlier[ratio].append(graph)
+    return cells
+
+
+def audit_summaries(
+    target: Target, suite: Suite, ratios: Sequence[float], measures: Measures
+) -> dict[float, tuple[str, list[Cell], Callable[[Sequence[Row]], Row]]]:
+    """An audit within a spec. For each ratio: a cell's key, its parts, and what joins them."""
+    reach = Reach(uses_edges=target.place["model"] != FLOOR_MODEL)
+    parts = audit_cells(target, suite, reach, ratios, measures)
+    metric = measures.scoring.metric
+    content = [[part.step.key for part in parts], suite.number, suite.effort, metric]
+
+    def worst_at(ratio: float, records: Sequence[Row]) -> Row:
+        worst = Findings(records, suite, metric).worst_cases[ratios.index(ratio)]
+        return {**worst, "aim": "adaptive"}
+
+    return {r: (digest(content, r)[:20], parts, partial(worst_at, r)) for r in ratios}
+
+
+def _floor_cell(target: Target, measures: Measures) -> Cell:
+    mlp = MODELS.builtin[FLOOR_MODEL]
+    recipe = Recipe(Code.of(mlp))
+    graph = target.floor_graph or target.graph
+    fit = Fit(TrainStep(graph, recipe, target.train_seed, {}, [mlp.resolve()]), recipe)
+    place = {**target.place, "model_name": FLOOR, "model": FLOOR_MODEL}
+    return Cell.at(place, CellStep(graph, fit, measures))
+
+
+def _params(member: Member, suite: Suite, scoring: Scoring) -> dict[str, Any]:
+    """With the suite's knowledge of labels and its metric, for a member that takes them."""
+    entry = member.code.attack()
+    offered: dict[str, Any] = {"true_labels": suite.true_labels}
+    if scoring.metric != "accuracy":
+        offered |= {key: value for key, value in asdict(scoring).items() if value is not None}
+    taken = {key: value for key, value in offered.items() if entry.accepts(key)}
+    return entry.resolve(taken | member.params)

@@ -1,34 +1,117 @@
-"""The audit's attacks. A change to anything here is a new suite, with a new `VERSION`."""
+"""The audit's attacks. A change to them is a new suite, with a new number."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-VERSION = 1
+from graphrobust.attacks import ATTACKS
+from graphrobust.experiments.execution.code import Code
+from graphrobust.support.errors import InputError, choose
+from graphrobust.support.params import Param, checked
+
+LATEST = 2
 RATIOS = (0.02, 0.05, 0.1, 0.15)
 MOST_NODES_FOR_ALL_PAIRS = 10_000
 
 
-class SuiteAttack(NamedTuple):
-    method: str
-    aim: Literal["blind", "transfer", "adaptive"]
-    params: dict[str, Any]
-
-    @property
-    def name(self) -> str:
-        return f"{self.method} ({self.aim}, {self.params['loss']})" if self.params else self.method
+class Effort(NamedTuple):
+    prbcd_steps: int
+    search_passes: int
 
 
-def suite(nodes: int, *, all_pairs: bool, adaptive: bool, true_labels: bool) -> list[SuiteAttack]:
-    """`all_pairs` says whether the model's gradient can be had for every pair, and `adaptive` whether it has one."""
-    attacks = [SuiteAttack("random", "blind", {}), SuiteAttack("dice", "blind", {})]
-    aims: list[Any] = ["transfer", "adaptive"] if adaptive else ["transfer"]
-    for aim in aims:
-        dense = nodes <= MOST_NODES_FOR_ALL_PAIRS and (all_pairs or aim == "transfer")
-        for method, loss in (
-            ("prbcd", "probability-margin"),
-            ("pgd" if dense else "prbcd", "tanh-margin"),
-            ("grbcd", "masked-cross-entropy"),
-        ):
-            attacks.append(
-                SuiteAttack(method, aim, {"loss": loss, "steps": 100, "true_labels": true_labels})
-            )
-    return attacks
+EFFORTS = {"quick": Effort(25, 400), "standard": Effort(100, 2000), "thorough": Effort(400, 10_000)}
+
+PARAMS = (
+    Param("suite", Literal[2], LATEST, "the suite's number, to keep it when a later one comes"),
+    Param("effort", str, "standard", "quick, standard or thorough"),
+    Param("true_labels", bool, True, "let the attacks read the test labels"),
+)
+
+
+@dataclass(frozen=True)
+class Member:
+    """One that `goes_on` starts from the earlier members' flips, and from its own smaller ones."""
+
+    name: str
+    code: Code
+    aim: str
+    params: dict[str, Any] = field(default_factory=dict)
+    goes_on: bool = False
+
+
+@dataclass(frozen=True)
+class Reach:
+    """What is known of the model and the graph before the audit.
+
+    `all_pairs` says whether the model's gradient can be had for every pair at once.
+    """
+
+    uses_edges: bool = True
+    has_gradient: bool = True
+    all_pairs: bool = False
+    nodes: int = 0
+
+
+@dataclass(frozen=True)
+class Suite:
+    """`own` are a user's attacks, which join the others."""
+
+    number: int
+    effort: str | None
+    true_labels: bool
+    own: Sequence[Code] = ()
+
+    @staticmethod
+    def of(
+        number: int, effort: str | None, true_labels: bool | None, own: Sequence[Code]
+    ) -> "Suite":
+        """None stands for the suite's own default."""
+        number = checked("suite", number, Literal[1, 2])
+        for code in own:
+            if code.attack().injects:
+                raise InputError(f"An audit's budget is in flips, so {code.name} cannot join it.")
+        if number == 1:
+            if effort is not None:
+                raise InputError("Suite 1 has a fixed effort. Leave out --effort, or use suite 2.")
+            return Suite(number, None, bool(true_labels), own)
+        effort = choose("effort", effort or "standard", EFFORTS)
+        return Suite(number, effort, true_labels is not False, own)
+
+    def members(self, reach: Reach) -> list[Member]:
+        own = [_own_member(code) for code in self.own]
+        if self.number == 1:
+            return [*_first_suite(reach), *own]
+        steps, passes = EFFORTS[self.effort or "standard"]
+        members = [_member("random", "blind"), *own]
+        if reach.uses_edges:
+            members.append(_member("prbcd", "transfer", steps=steps))
+            if reach.has_gradient:
+                members.append(_member("prbcd", "adaptive", steps=steps))
+            members.append(_member("search", "adaptive", passes=passes))
+        return members
+
+
+def _first_suite(reach: Reach) -> list[Member]:
+    members = [_member("random", "blind"), _member("dice", "blind")]
+    for aim in ["transfer", "adaptive"] if reach.has_gradient else ["transfer"]:
+        is_small = reach.nodes <= MOST_NODES_FOR_ALL_PAIRS
+        all_pairs = is_small and (reach.all_pairs or aim == "transfer")
+        method, plain = ("pgd", {"sharpen": False}) if all_pairs else ("prbcd", {})
+        members += [
+            _member("prbcd", aim, loss="probability-margin", steps=100),
+            _member(method, aim, loss="tanh-margin", steps=100, **plain),
+            _member("grbcd", aim, loss="masked-cross-entropy", steps=100),
+        ]
+    return members
+
+
+def _member(method: str, aim: str, **params: Any) -> Member:
+    entry = ATTACKS.builtin[method]
+    about = ", ".join([aim, params["loss"]] if "loss" in params else [aim])
+    name = method if aim == "blind" else f"{method} ({about})"
+    return Member(name, Code.of(entry), aim, params, entry.takes_starts)
+
+
+def _own_member(code: Code) -> Member:
+    entry = code.attack()
+    return Member(code.name, code, "adaptive" if entry.aimable else entry.aim)

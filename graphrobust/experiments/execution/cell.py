@@ -1,48 +1,49 @@
 """The last step of a cell: test the model, and write the record."""
 
 import json
-import subprocess
-import sys
-import tempfile
-import time
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-import psutil
-
+from graphrobust.analysis.homophily import DEFAULT_HOPS
+from graphrobust.experiments.execution.model_steps import Fit, stored_training
+from graphrobust.experiments.execution.peak_memory import peak_memory
 from graphrobust.experiments.execution.steps import (
-    Fit,
     Product,
     Runtime,
     Step,
     component_versions,
     open_graph,
-    stored_training,
 )
-from graphrobust.experiments.records import Record, graph_fields, training_fields
+from graphrobust.experiments.measurement import Scoring, measured
+from graphrobust.experiments.records import Record
 from graphrobust.support.digest import digest
-from graphrobust.support.errors import WorkError
 from graphrobust.support.files import write_atomically
 
 
 @dataclass(frozen=True)
 class Measures:
-    hops: Sequence[int]
+    hops: Sequence[int] = DEFAULT_HOPS
+    scoring: Scoring = field(default_factory=Scoring)
     spectrum: bool = False
     peak_memory: bool = False
+    damage: bool = False
+
+    @cached_property
+    def key(self) -> str:
+        """Every metric is measured, so the choice of one recomputes nothing."""
+        return digest(asdict(self) | {"scoring": self.scoring.options})
 
 
 @dataclass(frozen=True, eq=False)
 class CellStep(Step):
-    """`twin` is the same model trained without the poisoning."""
+    """`aimed` says that the graph's attack was asked to aim at this model."""
 
     graph: Product
     fit: Fit
-    twin: Fit | None
     measures: Measures
+    aimed: bool = False
 
     @property
     def quick(self) -> bool:
@@ -50,66 +51,38 @@ class CellStep(Step):
 
     @cached_property
     def key(self) -> str:
-        return digest([component_versions(), self.graph.path, self.fit.key, vars(self.measures)])[
-            :20
-        ]
+        return digest([component_versions(), self.graph.path, self.fit.key, self.measures.key])[:20]
 
     @property
     def outputs(self) -> Sequence[str]:
         return [f"cells/{self.key}.json"]
 
     def needs(self, folder: Path) -> list[Product]:
-        return [
-            self.graph,
-            *self.fit.needs(folder),
-            *(self.twin.needs(folder) if self.twin else []),
-        ]
+        return [self.graph, *self.fit.needs(folder)]
 
     def run(self, folder: Path, runtime: Runtime) -> None:
-        from graphrobust.analysis.evaluation import evaluate
+        from graphrobust.analysis.damage import damage
         from graphrobust.analysis.filters import spectral_view
 
-        graph, trained = open_graph(folder / self.graph.path), self.fit.load(folder)
-        if self.twin:
-            trained = replace(trained, twin_weights=self.twin.load(folder).weights)
-        checkpoints = [product.path for product in self.fit.needs(folder)]
-        tuned = stored_training(folder / checkpoints[0])
+        graph = open_graph(folder, self.graph)
+        trained = self.fit.load(folder)
+        checkpoints = self.fit.needs(folder)
+        tuned = stored_training(folder, checkpoints[0])
+        scoring, hops = self.measures.scoring, self.measures.hops
         record: Record = {
             "graph": self.graph.path,
-            **graph_fields(graph, trained),
-            "checkpoint": checkpoints[-1],
-            **training_fields(trained.info),
+            "checkpoint": checkpoints[-1].path,
+            **measured(trained, graph, scoring, runtime, hops=hops, aimed=self.aimed),
             "tuning": tuned["tuning"],
             "tuning_seed": tuned["seed"] if tuned["tuning"] else None,
-            **asdict(evaluate(trained, graph, hops=self.measures.hops, **runtime._asdict())),
             "device": trained.info.device,
             "threads": trained.info.threads,
         }
         if self.measures.spectrum:
             record["spectrum"] = spectral_view(trained, graph)
+        if self.measures.damage and graph.threat == "evasion":
+            record["damage"] = damage(trained, graph, scoring.on(graph), *runtime)
         if self.measures.peak_memory:
-            record["peak_memory"] = self._peak_memory(folder, record, runtime)
+            recipe = self.fit.recipe
+            record["peak_memory"] = peak_memory(folder / self.graph.path, recipe, trained.info)
         write_atomically(folder / self.outputs[0], json.dumps(record, allow_nan=False))
-
-    def _peak_memory(self, folder: Path, record: Record, runtime: Runtime) -> int:
-        """Resident bytes of `graphrobust train`. In this process, what earlier work freed would hide them."""
-        code, peak = self.fit.code, 0
-        with tempfile.TemporaryDirectory() as scratch:
-            command = [
-                sys.executable, "-m", "graphrobust", "train", str(folder / self.graph.path), "--no-clean-twin",
-                f"--model={code.local_target() if code.files else code.name}", f"--out={scratch}",
-                f"--device={runtime.device}", f"--threads={record['threads']}", f"--seed={record['train_seed']}",
-                *(f"--set={key}={value}" for key, value in record["params"].items()),
-            ]  # fmt: skip
-            with psutil.Popen(
-                command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-            ) as process:
-                while process.poll() is None:
-                    with suppress(psutil.NoSuchProcess):
-                        peak = max(peak, process.memory_info().rss)
-                    time.sleep(0.005)
-        if process.returncode:
-            raise WorkError(
-                f"The training that measures memory ended with status {process.returncode}."
-            )
-        return peak

@@ -1,200 +1,151 @@
-"""Steps on Dask distributed: a local cluster that shares the folder, or an existing one that is sent the files."""
+"""Steps on Dask: a local cluster that shares the folder, or an existing one that is sent files."""
 
 import logging
-import pickle
-import sys
-import tempfile
-import threading
 import time
 import uuid
-from contextlib import ExitStack, redirect_stdout
-from itertools import cycle
-from logging.handlers import BufferingHandler
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import cloudpickle
 import dask
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster, as_completed, get_worker
+from distributed import Client, KilledWorker, as_completed
 
-from graphrobust.experiments.execution.steps import Runtime, Step, component_versions
-from graphrobust.experiments.execution.workers import Failure, Workers, attempt
+from graphrobust.experiments.execution.local_cluster import local_cluster
+from graphrobust.experiments.execution.remote import Job, Result, work
+from graphrobust.experiments.execution.steps import (
+    DamagedError,
+    Runtime,
+    Step,
+    component_versions,
+    reading,
+)
+from graphrobust.experiments.execution.workers import Failure, Workers
 from graphrobust.support.errors import InputError, describe_failure
 from graphrobust.support.files import write_atomically
 
 log = logging.getLogger(__name__)
 
 _CONNECT_SECONDS = 15
-_STEPS_PER_WORKER = 4
+_TASKS_PER_WORKER = 4
 _BATCH = 10
 _QUIET = {"distributed.admin.large-graph-warning-threshold": "1TB"}
-_LOCAL = {
-    # Dask's own value makes malloc hand memory back after each tensor, which slows training severalfold.
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
-    "distributed.worker.profile.enabled": False,
-}
+_KILLED = "This step killed its worker: it crashed, ran out of memory or ended the process."
 
-# torch's seed and thread count belong to the process, so a worker with many threads still runs one step.
-_ONE_STEP = threading.Lock()
-
-
-class _Job(NamedTuple):
-    """`folder` is None where the worker does not share the disk, and then `files` are the step's needs."""
-
-    step: Step
-    runtime: Runtime
-    folder: Path | None
-    files: dict[str, bytes]
-
-
-class _Result(NamedTuple):
-    failure: Failure | None
-    files: dict[str, bytes]
-    notices: list[tuple[int, str]]
+Task = list[tuple[Step, Path]]
 
 
 class DaskWorkers(Workers):
+    """When a worker dies, each step that it held runs again alone, so only the culprit fails."""
+
     def __init__(self, runtime: Runtime, jobs: int, scheduler: str | None) -> None:
-        self._stack, self._shares_disk = ExitStack(), scheduler is None
-        self._stack.enter_context(dask.config.set(_QUIET | (_LOCAL if scheduler is None else {})))
         if scheduler is None:
             runtime = runtime._replace(threads=max(1, (runtime.threads or CPU_COUNT) // jobs))
         super().__init__(runtime)
-        self._workers, self._recount_at = 0, 0.0
-        self._client = self._stack.enter_context(
-            self._connect(scheduler) if scheduler else self._start(jobs)
-        )
-        self._futures, self._running = (
-            as_completed(loop=self._client.loop),
-            dict[str, list[tuple[Step, Path]]](),
-        )
-        self._batch: list[tuple[Step, Path]] = []
+        self._shares_disk = scheduler is None
+        with ExitStack() as stack:
+            stack.enter_context(dask.config.set(_QUIET))
+            cluster = scheduler or stack.enter_context(local_cluster(jobs))
+            self._client = stack.enter_context(_connected(cluster))
+            self._stack = stack.pop_all()
+        self._futures = as_completed(loop=self._client.loop)
+        self._worker_count = 0
+        self._recount_at = 0.0
+        self._running: dict[str, Task] = {}
+        self._batch: Task = []
+        self._suspects: Task = []
+        self._on_trial = False
         self._ended: list[tuple[Step, Failure | None]] = []
-
-    def _start(self, jobs: int) -> Any:
-        cluster = LocalCluster(
-            n_workers=jobs, threads_per_worker=1, host="127.0.0.1", memory_limit=0, silence_logs=logging.CRITICAL,
-            dashboard_address=None, scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        )  # fmt: skip
-        return Client(self._stack.enter_context(cluster), set_as_default=False)
-
-    def _connect(self, address: str) -> Any:
-        try:
-            client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-        except (OSError, ValueError) as error:
-            self.close()
-            raise InputError(
-                f"Cannot reach a Dask scheduler at {address}: {error}. Check the address."
-            ) from error
-        if not client.nthreads():
-            log.info("The scheduler has no workers yet. Waiting for one.")
-        return client
 
     @property
     def busy(self) -> bool:
-        return bool(self._running or self._batch or self._ended)
+        return bool(self._running or self._batch or self._suspects or self._ended)
 
     @property
     def has_room(self) -> bool:
-        """A few steps wait behind each that runs, so no worker idles. More would only hold their files in memory."""
-        if (
-            time.monotonic() > self._recount_at
-        ):  # asking costs a round trip, as much as a small step
-            self._workers, self._recount_at = len(self._client.nthreads()), time.monotonic() + 2
-        return len(self._running) < _STEPS_PER_WORKER * max(1, self._workers)
+        """A few tasks wait behind each that runs, so no worker idles. More would waste memory."""
+        if self._suspects or self._on_trial:
+            return False
+        if time.monotonic() > self._recount_at:  # asking costs as much as a small step
+            self._worker_count = len(self._client.nthreads())
+            self._recount_at = time.monotonic() + 2
+        return len(self._running) < _TASKS_PER_WORKER * max(1, self._worker_count)
 
     def start(self, step: Step, folder: Path) -> None:
-        """Quick steps wait for others of their kind, since a task of Dask's costs as much as one of them."""
+        """Quick steps wait for others, since a task of Dask's costs as much as one of them."""
         if not (step.quick and self._shares_disk):
             return self._submit([(step, folder)])
         self._batch.append((step, folder))
         if len(self._batch) == _BATCH:
             self._submit_batch()
 
+    def next_ended(self) -> tuple[Step, Failure | None]:
+        while not self._ended:
+            self._submit_batch()
+            if not self._running:
+                self._submit([self._suspects.pop(0)])
+                self._on_trial = bool(self._running)
+            if self._running:
+                self._collect(next(self._futures))
+        return self._ended.pop(0)
+
+    def close(self) -> None:
+        self._stack.close()
+
     def _submit_batch(self) -> None:
         if self._batch:
             self._submit(self._batch)
             self._batch = []
 
-    def _submit(self, steps: list[tuple[Step, Path]]) -> None:
-        jobs, key = (
-            [self._job(*each) for each in steps],
-            f"{type(steps[0][0]).__name__}-{uuid.uuid4().hex}",
-        )
+    def _submit(self, task: Task) -> None:
+        try:
+            jobs = [self._job(step, folder) for step, folder in task]
+        except DamagedError as error:
+            self._ended += [(step, Failure("failed", str(error), error.path)) for step, _ in task]
+            return
+        key = f"{type(task[0][0]).__name__}-{uuid.uuid4().hex}"
         # As bytes, since Dask would search the jobs for tasks.
-        self._futures.add(
-            self._client.submit(_work, component_versions(), pickle.dumps(jobs), key=key)
-        )
-        self._running[key] = steps
+        pickled = cloudpickle.dumps(jobs)
+        self._futures.add(self._client.submit(work, component_versions(), pickled, key=key))
+        self._running[key] = task
 
-    def _job(self, step: Step, folder: Path) -> _Job:
+    def _job(self, step: Step, folder: Path) -> Job:
         if self._shares_disk:
-            return _Job(step, self.runtime, folder.absolute(), {})
-        files = {need.path: (folder / need.path).read_bytes() for need in step.needs(folder)}
-        return _Job(step, self.runtime, None, files)
-
-    def next_ended(self) -> tuple[Step, Failure | None]:
-        if not self._ended:
-            self._submit_batch()
-            self._collect(next(self._futures))
-        return self._ended.pop(0)
+            return Job(step, self.runtime, folder.absolute(), {})
+        files = {}
+        for need in step.needs(folder):
+            with reading(folder, need) as path:
+                files[need.path] = path.read_bytes()
+        return Job(step, self.runtime, None, files)
 
     def _collect(self, future: Any) -> None:
-        steps = self._running.pop(future.key)
+        task = self._running.pop(future.key)
+        was_on_trial, self._on_trial = self._on_trial, False
         try:
             results = future.result()
-        except (
-            Exception
-        ) as error:  # the task killed one worker after another, or the scheduler is gone
-            results = [_Result(Failure("failed", describe_failure(error)), {}, [])]
-        for (step, folder), result in zip(steps, cycle(results)):
+        except KilledWorker:
+            if not was_on_trial:
+                self._suspects += task
+                return
+            results = [Result(Failure("failed", _KILLED), {}, [])]
+        except Exception as error:  # another version is installed, or the scheduler is gone
+            results = [Result(Failure("failed", describe_failure(error)), {}, [])] * len(task)
+        for (step, folder), result in zip(task, results, strict=True):
             for level, notice in result.notices:
                 log.log(level, "%s", notice)
-            for path in step.outputs:
-                if path in result.files:
-                    write_atomically(folder / path, result.files[path])
+            for path in set(step.outputs).intersection(result.files):
+                write_atomically(folder / path, result.files[path])
             self._ended.append((step, result.failure))
 
-    def close(self) -> None:
-        self._stack.close()
 
-
-def _work(versions: dict[str, str], pickled: bytes) -> list[_Result]:
-    if versions != component_versions():
-        reason = f"A worker has {component_versions()}, and this machine {versions}. Install the same on both."
-        # Another version's steps may not even unpickle, so one answer stands for them all.
-        return [_Result(Failure("failed", reason), {}, [])]
-    return [_run(job) for job in pickle.loads(pickled)]
-
-
-def _run(job: _Job) -> _Result:
-    worker, logger, notices = (
-        get_worker(),
-        logging.getLogger("graphrobust"),
-        BufferingHandler(sys.maxsize),
-    )
-    with _ONE_STEP, tempfile.TemporaryDirectory() as scratch, redirect_stdout(sys.stderr):
-        folder, runtime = job.folder or Path(scratch), job.runtime
-        for path, content in job.files.items():
-            write_atomically(folder / path, content)
-        if job.folder and runtime.device != "cpu":
-            _take_gpu(int(worker.name))
-        logger.setLevel(logging.DEBUG)
-        logger.handlers, logger.propagate = [notices], False
-        failure = attempt(
-            job.step, folder, runtime._replace(threads=runtime.threads or worker.state.nthreads)
-        )
-        written = (
-            [] if job.folder else [path for path in job.step.outputs if (folder / path).exists()]
-        )
-        files = {path: (folder / path).read_bytes() for path in written}
-    return _Result(
-        failure, files, [(notice.levelno, notice.getMessage()) for notice in notices.buffer]
-    )
-
-
-def _take_gpu(worker_number: int) -> None:
-    import torch
-
-    if torch.cuda.is_available():
-        torch.cuda.set_device(worker_number % torch.cuda.device_count())
+def _connected(cluster: Any) -> Any:
+    try:
+        client = Client(cluster, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"Cannot reach a Dask scheduler at {cluster}: {error}. Check the address."
+        ) from error
+    if not client.nthreads():
+        log.info("The scheduler has no workers yet. Waiting for one.")
+    return client

@@ -1,86 +1,97 @@
-"""A model's or attack's code: what identifies it, and how the user's own reaches a worker without the disk."""
+"""A model's or attack's code: what identifies it, and how a user's own reaches a worker."""
 
 import tempfile
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from importlib.util import find_spec
-from modulefinder import ModuleFinder
 from pathlib import Path
+from typing import Any
 
-from graphrobust.support.digest import digest, file_digest
-from graphrobust.support.errors import InputError
+from graphrobust.attacks import ATTACKS, AttackEntry, attack_entry
+from graphrobust.models import MODELS, model_entry
+from graphrobust.models.entry import ModelEntry
+from graphrobust.support.digest import digest
 from graphrobust.support.files import existing_file, write_atomically
 from graphrobust.support.registry import Entry
+from graphrobust.support.sources import (
+    Sources,
+    are_unchanged,
+    code_digest,
+    sources_digest,
+    sources_of,
+)
 
 
 @dataclass(frozen=True)
 class Code:
-    """`files` are a `file.py:Name` and the neighbours that it imports, by their paths from its folder."""
+    """`files` are those of a 'file.py:Name'. `given` is an object that Python passed as it is."""
 
     name: str
     target: str
-    files: tuple[tuple[str, bytes], ...] = ()
+    files: Sources = ()
+    given: Any = field(default=None, compare=False)
 
     @staticmethod
-    def named(name: str, folder: Path, entry_of: Callable[[str], Entry]) -> "Code":
-        place, _, attribute = name.strip().rpartition(":")
+    def of(entry: Entry) -> "Code":
+        if (given := getattr(entry, "given", None)) is not None:
+            return Code(entry.name, entry.target, given=given)
+        return Code._at(entry.name, entry.target, Path())
+
+    @staticmethod
+    def named(
+        name: str,
+        folder: Path,
+        objects: Mapping[str, Any],
+        look_up: Callable[[str], Entry] | None = None,
+    ) -> "Code":
+        """By a name in a spec, whose paths start from `folder`. It imports nothing."""
+        name = name.strip()
+        if name in objects:
+            return Code(name, name, given=objects[name])
+        if look_up is None or name.rpartition(":")[0].endswith(".py"):
+            return Code._at(name, name, folder)
+        return Code.of(look_up(name))
+
+    @staticmethod
+    def _at(name: str, target: str, folder: Path) -> "Code":
+        place, _, attribute = target.rpartition(":")
         if not place.endswith(".py"):
-            entry = entry_of(name)
-            return Code(entry.name, entry.target)
+            return Code(name, target)
         file = existing_file(folder / place).resolve()
-        finder = ModuleFinder([str(file.parent)])
-        try:
-            finder.run_script(str(file))
-        except (SyntaxError, ValueError) as error:
-            raise InputError(f"Cannot load {name}: {error}. Correct the file.") from error
-        paths = sorted(
-            {Path(path) for module in finder.modules.values() if (path := vars(module)["__file__"])}
-        )
-        files = tuple(
-            (path.relative_to(file.parent).as_posix(), path.read_bytes()) for path in paths
-        )
-        return Code(name.strip(), f"{file}:{attribute}", files)
+        return Code(name, f"{file}:{attribute}", sources_of(file))
 
     @cached_property
     def digest(self) -> str:
-        """The built-in ones are covered by graphrobust's version."""
-        place = self.target.rpartition(":")[0]
         if self.files:
-            return digest(self.name, [(path, source.hex()) for path, source in self.files])
-        package = place.partition(".")[0]
-        return digest(self.name, None if package == "graphrobust" else _package_digest(package))
+            return digest(self.name, sources_digest(self.files))
+        if self.given is not None:
+            return digest(self.name, code_digest(self.given))
+        return digest(self.name, self.target, code_digest(self.target))
 
-    def local_target(self) -> str:
-        """The target as this machine can load it: the user's files themselves if they are here unchanged."""
+    def local(self) -> Any:
+        """The object, or a target that loads here: the user's own files, if they are here."""
+        if self.given is not None:
+            return self.given
         place, _, attribute = self.target.rpartition(":")
-        folder = Path(place).parent
-        if all(
-            (folder / path).is_file() and (folder / path).read_bytes() == source
-            for path, source in self.files
-        ):
+        if are_unchanged(Path(place).parent, self.files):
             return self.target
         return f"{Path(_unpacked(self.files).name) / Path(place).name}:{attribute}"
 
+    def attack(self) -> AttackEntry:
+        return self._entry(ATTACKS.builtin, attack_entry)
+
+    def model(self) -> ModelEntry:
+        return self._entry(MODELS.builtin, model_entry)
+
+    def _entry(self, builtin: Mapping[str, Any], outside: Callable[[Any], Any]) -> Any:
+        if self.name in builtin and builtin[self.name].target == self.target:
+            return builtin[self.name]
+        return replace(outside(self.local()), name=self.name)
+
 
 @cache
-def _unpacked(files: tuple[tuple[str, bytes], ...]) -> tempfile.TemporaryDirectory[str]:
+def _unpacked(files: Sources) -> tempfile.TemporaryDirectory[str]:
     folder = tempfile.TemporaryDirectory(prefix="graphrobust-")
     for path, source in files:
         write_atomically(Path(folder.name) / path, source)
     return folder
-
-
-@cache
-def _package_digest(package: str) -> str:
-    """Of its source, which is found without importing it."""
-    spec = find_spec(package) if package.isidentifier() else None
-    if spec is None:
-        raise InputError(
-            f"There is no package '{package}'. Write package.module:Name or file.py:Name."
-        )
-    folders = [Path(folder) for folder in spec.submodule_search_locations or ()]
-    files = [file for folder in folders for file in sorted(folder.rglob("*.py"))] or [
-        Path(str(spec.origin))
-    ]
-    return digest([file_digest(file) for file in files])

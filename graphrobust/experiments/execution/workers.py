@@ -5,28 +5,31 @@ import traceback
 from pathlib import Path
 from typing import NamedTuple
 
-from graphrobust.experiments.execution.steps import Runtime, Step
+from graphrobust.experiments.execution.steps import DamagedError, Runtime, Step
 from graphrobust.support.errors import NotApplicableError, describe_failure
+from graphrobust.support.exits import exits_as_failures, was_interrupted
 
 log = logging.getLogger(__name__)
 
 
 class Failure(NamedTuple):
-    """`status` is 'failed' or 'skipped'."""
+    """`status` is 'failed' or 'skipped'. `damaged` is a file that the step could not read."""
 
     status: str
     reason: str
+    damaged: str | None = None
 
 
 def attempt(step: Step, folder: Path, runtime: Runtime) -> Failure | None:
     try:
-        step.run(folder, runtime)
+        with exits_as_failures():
+            step.run(folder, runtime)
+    except DamagedError as error:
+        return Failure("failed", str(error), error.path)
     except NotApplicableError as error:
         return Failure("skipped", str(error))
-    except (Exception, SystemExit) as error:
-        if isinstance(
-            error.__context__, KeyboardInterrupt
-        ):  # an interrupted import can surface as any error
+    except Exception as error:
+        if was_interrupted(error):
             raise
         log.debug("%s", traceback.format_exc())
         return Failure("failed", describe_failure(error))
@@ -51,7 +54,8 @@ class Workers:
 
     def next_ended(self) -> tuple[Step, Failure | None]:
         assert self._held
-        (step, folder), self._held = self._held, None
+        step, folder = self._held
+        self._held = None
         return step, attempt(step, folder, self.runtime)
 
     def close(self) -> None:

@@ -1,22 +1,24 @@
-"""A spec's gates on stored results. Where anything is in doubt, a gate does not pass."""
+"""A spec's gates on stored results: which cells each one names, and its baseline."""
 
 import statistics
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from graphrobust.experiments.gates.limits import ROUNDING, is_empty_attack
-from graphrobust.experiments.records import Record
-from graphrobust.experiments.results import Group, Place, Results
+from graphrobust.experiments.gates.limits import ROUNDING, Limits, Outcome
+from graphrobust.experiments.records import Row
+from graphrobust.experiments.results import Group, Results
+from graphrobust.models import MODELS
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import portable
 
+Gate = Mapping[str, Any]
+
+_LISTS = ("dataset", "method", "model", "ratio")
+
 
 class Check(NamedTuple):
-    """One gate on one group. `unusable` marks a gate on a figure that does not exist, which is bad input.
-
-    A `skipped` one is on cells that do not apply. It is shown, and decides nothing.
-    """
+    """One gate on one group. A `skipped` one is on cells that cannot exist, and decides nothing."""
 
     gate: str
     subject: str
@@ -27,124 +29,108 @@ class Check(NamedTuple):
 
 
 def apply_gates(results: Results) -> list[Check]:
-    checks = []
-    # An adaptive attack on a model without gradients becomes a transfer, which must not take it out of a gate.
-    planned = {Place.of(cell): cell for cell in results.manifest.cells}
-    for number, gate in enumerate(results.manifest.gates, 1):
-        name = f"gate {number}"
-        groups = [
-            g
-            for g in results.groups.values()
-            if _matches(gate, planned[g.place]) or _matches(gate, g.records[0])
-        ]
-        tested = [
-            group
-            for group in groups
-            if any(record["status"] != "skipped" for record in group.records)
-        ]
-        try:
-            baseline = (
-                Results.load([baseline_folder(results.folder, gate)])
-                if "baseline" in gate
-                else None
-            )
-        except InputError as error:
-            checks.append(Check(name, "baseline", False, str(error), unusable=True))
-            continue
-        found = [
-            Check(name, str(g.place), *outcome)
-            for g in tested
-            for outcome in _test(gate, g, results, baseline)
-        ]
-        if "max_drop" in gate and found and not any(group.place.attack for group in tested):
-            found.append(Check(name, "max_drop", False, "it matches no attacked cell"))
-        checks += found or [Check(name, "no cell", False, "it matches no cell that it can test")]
-        checks += [
-            _skipped(name, gate, g)
-            for g in groups
-            if all(r["status"] == "skipped" for r in g.records)
-        ]
-    return checks
+    gates = enumerate(results.manifest.gates, 1)
+    return [check for number, gate in gates for check in _checks(f"gate {number}", gate, results)]
 
 
-def _skipped(name: str, gate: Mapping[str, Any], group: Group) -> Check:
-    """A gate that names the model wants it tested."""
-    excused = "model" not in gate
-    return Check(
-        name,
-        str(group.place),
-        excused,
-        f"it was skipped ({group.records[0].get('reason')})",
-        skipped=excused,
-    )
-
-
-def baseline_folder(results: Path, gate: Mapping[str, Any]) -> Path:
+def baseline_folder(results: Path, gate: Gate) -> Path:
     return Path(portable((results / gate["baseline"]).resolve()))
 
 
-def _matches(gate: Mapping[str, Any], record: Record) -> bool:
+def _checks(name: str, gate: Gate, results: Results) -> Iterator[Check]:
+    baseline = None
+    if "baseline" in gate:
+        try:
+            baseline = Results.load([baseline_folder(results.folder, gate)])
+        except InputError as error:
+            yield Check(name, "baseline", False, str(error).rstrip("."), unusable=True)
+            return
+    tested = []
+    for group in results.groups.values():
+        # An adaptive attack that became a transfer must not leave the gate on adaptive ones.
+        if not any(_matches(gate, row) for row in (results.planned[group.place], *group.done)):
+            continue
+        if _cannot_exist(group, gate):
+            detail = f"it was skipped ({group.records[0].get('reason')})"
+            yield Check(name, str(group.place), True, detail, skipped=True)
+        elif outcomes := _outcomes(gate, group, results.metric, baseline):
+            tested.append(group)
+            yield from (Check(name, str(group.place), *outcome) for outcome in outcomes)
+    for subject in _untested(gate, tested):
+        yield Check(name, subject, False, "it matches no cell that the gate can test")
+
+
+def _cannot_exist(group: Group, gate: Gate) -> bool:
+    """Skipped by the spec's own design, and not by chance, as for want of memory.
+
+    A gate that names the model or the dataset wants it tested all the same.
+    """
+    first = group.records[0]
+    if any(record["status"] != "skipped" for record in group.records):
+        return False
+    if first.get("optional") and "dataset" not in gate:
+        return "is optional" in first["reason"]
+    entry = MODELS.builtin.get(first["model"])
+    refuses_evasion = entry is not None and entry.learns_its_graph
+    return refuses_evasion and first["threat"] == "evasion" and "model" not in gate
+
+
+def _untested(gate: Gate, tested: Sequence[Group]) -> list[str]:
+    """What the gate names, but found nothing to test on."""
+    if not tested:
+        return ["no cell"]
+    if "max_drop" in gate and not any(group.place.attack for group in tested):
+        return ["max_drop"]
+    return [
+        f"{key} {entry}"
+        for key in _LISTS
+        for entry in gate.get(key, ())
+        if not any(_matches({key: [entry]}, group.records[0]) for group in tested)
+    ]
+
+
+def _matches(gate: Gate, record: Row) -> bool:
     names = {
         "dataset": (record["dataset_name"], record["dataset"]),
         "method": (record["attack_name"] or "clean", record["method"] or "clean"),
         "model": (record["model_name"], record["model"], record["model"].rpartition(":")[2]),
     }
-    return (
-        all(
-            {w.lower() for w in gate[key]} & {n.lower() for n in own}
-            for key, own in names.items()
-            if key in gate
-        )
-        and all(gate[key] == record[key] for key in ("threat", "aim") if key in gate)
-        and ("ratio" not in gate or (record["ratio"] or 0) in gate["ratio"])
-    )
-
-
-def _test(
-    gate: Mapping[str, Any], group: Group, results: Results, baseline: Results | None
-) -> Iterator[tuple[bool, str, bool]]:
-    metric, scores = results.metric, group.by_seed(results.metric)
-    if undone := len(group.records) - len(group.done):
-        yield False, f"{undone} of its {len(group.records)} seeds have no result", False
-        return
-    if len(scores) < len(group.done):
-        yield False, f"it has no {metric}, which needs two classes among the test nodes", True
-        return
-    if any(map(is_empty_attack, group.done)):
-        yield False, "its ratio is less than one flip. Raise it.", True
-        return
-    first = group.done[0]
-    if gate.get("aim") == "adaptive" and first["aim"] != "adaptive" and first["model"] != "mlp":
-        yield (
-            False,
-            "it gives no gradient for the edges, so it got only a transferred attack",
-            False,
-        )
-    mean = statistics.fmean(scores.values())
-    if (least := gate.get("min_accuracy")) is not None:
-        yield (
-            mean >= least - ROUNDING,
-            f"{metric} is {mean:.4f}, and may be no less than {least:g}",
-            False,
-        )
-    if (most := gate.get("max_drop")) is not None and group.place.attack:
-        drop = statistics.fmean(group.by_seed(f"clean_{metric}").values()) - mean
-        yield (
-            drop <= most + ROUNDING,
-            f"the drop is {drop:.4f}, and may be no more than {most:g}",
-            False,
-        )
-    if baseline is not None:
-        earlier, tolerance = baseline.group(*group.place), gate.get("tolerance", 0)
-        before = earlier.by_seed(metric)
-        if any(
-            record[key] != first[key] for record in earlier.done for key in ("method", "threat")
+    for key, own in names.items():
+        if key in gate and {word.strip().lower() for word in gate[key]}.isdisjoint(
+            map(str.lower, own)
         ):
-            yield False, "the baseline has another method or threat model under this name", False
-            return
-        if not (seeds := scores.keys() & before.keys()):
-            yield False, "the baseline has no result for it with any of these seeds", False
-            return
-        change = statistics.fmean(scores[seed] - before[seed] for seed in seeds)
-        detail = f"{metric} is {change:+.4f} from the baseline over {len(seeds)} seeds, and may fall by {tolerance:g}"
-        yield change >= -tolerance - ROUNDING, detail, False
+            return False
+    if "ratio" in gate and (record["ratio"] or 0) not in gate["ratio"]:
+        return False
+    return all(gate[key] == record[key] for key in ("threat", "aim") if key in gate)
+
+
+def _outcomes(gate: Gate, group: Group, metric: str, baseline: Results | None) -> list[Outcome]:
+    max_drop = gate.get("max_drop") if group.place.attack else None
+    limits = Limits(metric, gate.get("min_accuracy"), max_drop, gate.get("allow_unspent", False))
+    if not limits and baseline is None:
+        return []
+    if obstacles := limits.obstacles(group.records):
+        return obstacles
+    outcomes = list(limits.outcomes(group.records))
+    if baseline is not None:
+        earlier = baseline.group(*group.place)
+        outcomes.append(_against(earlier, group, metric, gate.get("tolerance", 0)))
+    return outcomes
+
+
+def _against(earlier: Group, group: Group, metric: str, tolerance: float) -> Outcome:
+    for key in ("method", "threat", "positive", "threshold", "at_precision"):
+        if any(record.get(key) != group.done[0].get(key) for record in earlier.done):
+            what = "method or threat model" if key in ("method", "threat") else key
+            return Outcome(False, f"the baseline has another {what} under this name")
+    before, now = earlier.by_seed(metric), group.by_seed(metric)
+    seeds = now.keys() & before.keys()
+    if not seeds:
+        return Outcome(False, "the baseline has no result for it with any of these seeds")
+    change = statistics.fmean(now[seed] - before[seed] for seed in seeds)
+    detail = (
+        f"{metric} is {change:+.4f} from the baseline over {len(seeds)} seeds, "
+        f"and may fall by {tolerance:g}"
+    )
+    return Outcome(change >= -tolerance - ROUNDING, detail)

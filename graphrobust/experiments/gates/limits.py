@@ -1,23 +1,34 @@
-"""Thresholds that decide the exit status. A mistake is an error, and never a pass."""
+"""The one gate. It passes only if everything that it names was really measured."""
 
-from collections.abc import Mapping
+import statistics
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+from graphrobust.experiments import soundness
+from graphrobust.experiments.records import Row
+from graphrobust.metrics.metric import OF_ONE_CLASS
 from graphrobust.support.errors import InputError
 
 ROUNDING = 1e-12  # 0.9 - 0.8 must not miss a limit of 0.1
 
 
-def is_empty_attack(record: Mapping[str, Any]) -> bool:
-    """An attack that was asked for, at a ratio too small for one flip."""
-    return bool(record.get("ratio")) and record.get("budget") == 0
+class Outcome(NamedTuple):
+    """`unusable` marks a gate on a figure that cannot exist, which is bad input."""
+
+    passed: bool
+    detail: str
+    unusable: bool = False
 
 
 @dataclass(frozen=True)
-class Gates:
+class Limits:
+    """On the mean of `metric` over records that differ only in their seed."""
+
+    metric: str = "accuracy"
     min_accuracy: float | None = None
     max_drop: float | None = None
+    allow_unspent: bool = False
 
     def __post_init__(self) -> None:
         for flag, limit in (("--min-accuracy", self.min_accuracy), ("--max-drop", self.max_drop)):
@@ -29,29 +40,90 @@ class Gates:
     def __bool__(self) -> bool:
         return self.min_accuracy is not None or self.max_drop is not None
 
-    def missed(self, record: Mapping[str, Any]) -> list[str]:
-        """A sentence for each gate that an `evaluate` record misses."""
-        if self and record.get("default_graph"):
-            raise InputError(
-                "A gate refuses the built-in graph that `attack` uses when it is given none: "
-                "name a graph, or add `-` after `attack`."
+    def applied(self, record: Row) -> dict[str, Any]:
+        """A single record, with the gate's keys."""
+        if not self:
+            return {**record, "metric": self.metric, "passed": None}
+        outcomes = self.obstacles([record]) or list(self.outcomes([record]))
+        for outcome in outcomes:
+            if outcome.unusable:
+                raise InputError(f"A gate cannot test {subject_of(record)}: {outcome.detail}.")
+        missed = [outcome.detail for outcome in outcomes if not outcome.passed]
+        return {**record, "metric": self.metric, "passed": not missed, "missed": missed}
+
+    def unmeasured(self, record: Row) -> dict[str, Any]:
+        """The record as it stands if the work fails."""
+        if self and record.get("status") == "skipped":
+            raise InputError(f"A gate cannot test a skipped record ({record.get('reason')}).")
+        passed = False if self else None
+        return {**record, "accuracy": None, "clean_accuracy": None, "passed": passed}
+
+    def obstacles(self, records: Sequence[Row]) -> list[Outcome]:
+        """Why these records are no evidence. Only without any can their scores be tested."""
+        if undone := [record for record in records if record["status"] != "ok"]:
+            counted = f"{len(undone)} of its {len(records)} seeds have no result"
+            return [Outcome(False, f"{counted} ({undone[0]['status']})")]
+        found = (obstacle for record in records for obstacle in self._obstacles(record))
+        return list(dict.fromkeys(found))
+
+    def outcomes(self, records: Sequence[Row]) -> Iterator[Outcome]:
+        mean = statistics.fmean(record[self.metric] for record in records)
+        if (least := self.min_accuracy) is not None:
+            detail = f"{self.metric} is {mean:.4f}, and may be no less than {least:g}"
+            yield Outcome(mean >= least - ROUNDING, detail)
+        if (most := self.max_drop) is not None:
+            drop = statistics.fmean(record[f"clean_{self.metric}"] for record in records) - mean
+            detail = f"the drop in {self.metric} is {drop:.4f}, and may be no more than {most:g}"
+            yield Outcome(drop <= most + ROUNDING, detail)
+
+    def _obstacles(self, record: Row) -> Iterator[Outcome]:
+        if fault := self._fault(record):
+            yield Outcome(False, fault, unusable=True)
+            return
+        if soundness.left_unspent(record) and not self.allow_unspent:
+            yield Outcome(
+                False,
+                "the attack left over a tenth of its budget unspent. To accept that, "
+                "add --allow-unspent, or allow_unspent: true in a spec",
             )
-        if self and is_empty_attack(record):
-            raise InputError(
-                f"A gate refuses ratio {record['ratio']:g}, which is less than one flip. Raise it."
+        if record.get("reached") is False and record["model"] != soundness.FLOOR_MODEL:
+            codes = ", ".join(dict.fromkeys(each["code"] for each in record["warnings"]))
+            yield Outcome(False, f"no adaptive attack reached the model ({codes})")
+        if self.max_drop is not None and _has_nothing_to_lose(record, self.metric):
+            yield Outcome(
+                False,
+                "on the clean graph the model is no better than chance (balanced accuracy "
+                f"{record['clean_balanced_accuracy']:.3f}), so a small drop shows nothing. Check "
+                "its training, or that its weights and the graph number the classes alike",
             )
-        misses = []
-        if self.min_accuracy is not None and record["accuracy"] < self.min_accuracy - ROUNDING:
-            misses.append(f"accuracy {record['accuracy']:.4f} is below {self.min_accuracy:g}")
-        if self.max_drop is not None:
-            drop = record["accuracy_drop"]
-            if drop is None:
-                remedy = (
-                    "Train without --no-clean-twin"
-                    if record.get("method")
-                    else "Add an `attack` stage"
-                )
-                raise InputError(f"--max-drop has no drop in accuracy to test. {remedy}.")
-            if drop > self.max_drop + ROUNDING:
-                misses.append(f"the drop of {drop:.4f} is above {self.max_drop:g}")
-        return misses
+
+    def _fault(self, record: Row) -> str | None:
+        if record.get("default_graph"):
+            return (
+                "this is the built-in graph that `attack` uses when it is given none: "
+                "name a graph, or add `-` after `attack`"
+            )
+        if record.get("ratio") and record.get("budget") == 0:
+            return "its ratio is less than one flip. Raise it"
+        if record.get(self.metric) is None:
+            needs = "its class" if self.metric in OF_ONE_CLASS else "exactly two classes"
+            return f"it has no {self.metric}, which needs {needs} among the test nodes"
+        if self.max_drop is not None and not record.get("threat"):
+            return "there is no drop to test. Add an `attack` stage"
+        if self.max_drop is not None and record.get(f"clean_{self.metric}") is None:
+            return "there is no clean score to take a drop from. Train without --no-clean-twin"
+        return None
+
+
+def _has_nothing_to_lose(record: Row, metric: str) -> bool:
+    at_chance = record.get("at_chance")
+    if at_chance is None and "classes" in record:  # a record of release 0.1
+        at_chance = record["clean_balanced_accuracy"] <= 1 / record["classes"] + ROUNDING
+    return bool(at_chance) or record[f"clean_{metric}"] == 0
+
+
+def subject_of(record: Row) -> str:
+    attack = ""
+    if record.get("threat"):
+        attack = f" under {record['method'] or 'attack'} {record['ratio']:g} ({record['threat']})"
+    return f"{record['model']} on {record['dataset']}{attack}, seed {record['train_seed']}"

@@ -8,14 +8,22 @@ from typing import Any, Literal
 from pydantic import Field
 
 from graphrobust.attacks import ATTACKS, reference
+from graphrobust.experiments.audit.suite import PARAMS as AUDIT_PARAMS
+from graphrobust.experiments.audit.suite import Suite
 from graphrobust.experiments.execution.code import Code
-from graphrobust.experiments.spec.choices import Choice
+from graphrobust.experiments.measurement import Scoring
+from graphrobust.experiments.spec.choices import Choice, Objects
 from graphrobust.experiments.spec.parts import Name, Names, Part, Ratios, ThreatName, word
 from graphrobust.support.errors import InputError
+from graphrobust.support.params import resolve
+from graphrobust.support.registry import BUILT_IN
+from graphrobust.support.routing import route_to
+
+AUDIT = "audit"
 
 
 class AttackSpec(Part):
-    """An attack to run, or with `from` to adopt."""
+    """An attack to run, `audit` for the worst case of many, or with `from` one to adopt."""
 
     method: Name | None = None
     name: Name | None = None
@@ -25,8 +33,12 @@ class AttackSpec(Part):
     """`adaptive` attacks each trained model itself."""
     params: dict[str, Any] = {}
     backend: word(Literal["native", "deeprobust"]) = "native"  # type: ignore[valid-type]
+    start: Names | None = None
+    """For `search`: attacks listed before it to go on from, or itself for its smaller ratio."""
+    attacks: Names | None = None
+    """For `audit`: your own attacks, which join the suite."""
     from_file: str | None = Field(None, alias="from")
-    """A perturbation made elsewhere. It may name {dataset}, {ratio}, {seed} and {run}, the seed's position from 0."""
+    """A perturbation made elsewhere. It may name {dataset}, {ratio}, {seed} and {run}."""
     from_holds: Literal["flips", "edges"] | None = None
     datasets: Names | None = None
     """Only on these."""
@@ -34,35 +46,71 @@ class AttackSpec(Part):
 
 @dataclass(frozen=True)
 class AttackChoice(Choice):
-    """`code` is None for an adopted one."""
+    """`code` is None for an adopted one and for an audit."""
 
-    code: Code | None
-    threat: str
-    aim: str | None
-    params: Mapping[str, Any]
-    greedy: bool
     spec: AttackSpec
+    threat: str
+    aim: str | None = None
+    code: Code | None = None
+    params: Mapping[str, Any] | None = None
+    greedy: bool = False
+    audit: Suite | None = None
 
 
-def attack_choice(spec: AttackSpec, folder: Path) -> AttackChoice:
+def attack_choice(
+    spec: AttackSpec, folder: Path, objects: Objects, scoring: Scoring
+) -> AttackChoice:
     if spec.from_file is not None:
-        if spec.threat is None or spec.params or spec.aim or spec.backend != "native":
-            raise InputError("With 'from', give the 'threat', and no 'params', 'aim' or 'backend'.")
-        method = (spec.method or "adopted").strip().lower()
-        traits = {"threat": spec.threat, "backend": "adopted"}
-        return AttackChoice(
-            spec.name or "", method, traits, None, spec.threat, None, {}, False, spec
-        )
+        return _adopted(spec)
     if spec.method is None or spec.from_holds:
         raise InputError("Give a 'method' to run, or a file to adopt in 'from'.")
-    code = Code.named(spec.method, folder, ATTACKS.__getitem__)
-    entry = ATTACKS[code.target if code.files else code.name]
-    params, threat = entry.resolve(spec.params), spec.threat or entry.threat
-    if spec.aim == "adaptive":
+    method = spec.method.strip().lower()
+    if method == BUILT_IN + AUDIT or (method == AUDIT and AUDIT not in ATTACKS.installed()):
+        return _audit(spec, folder, objects)
+    if spec.attacks:
+        raise InputError("'attacks' joins attacks to an audit. Leave it out, or use method: audit.")
+    code = Code.named(spec.method, folder, objects, ATTACKS.__getitem__)
+    entry = code.attack()
+    given = route_to(entry, spec.params)
+    if entry.takes_metric and given.get(
+        "metric"
+    ):  # the spec's class serves unless it names another
+        given = {key: value for key, value in scoring.options.items() if value is not None} | given
+    params = entry.resolve(given)
+    threat = spec.threat or entry.threat
+    aim = "adaptive" if spec.aim == "adaptive" else entry.aim
+    if aim == "adaptive":
         entry.require_aimable(threat, spec.backend)
     if spec.backend == "deeprobust":
         reference.check(entry, params)
-    aim = "adaptive" if spec.aim == "adaptive" else entry.aim
-    traits = {"threat": threat, "aim": aim, "backend": spec.backend, **params}
+    if spec.start and not entry.takes_starts:
+        raise InputError(f"{entry.name} cannot go on from another attack. Leave out 'start'.")
+    traits = {"threat": threat, "aim": aim, "backend": spec.backend, **params, "start": spec.start}
     greedy = entry.greedy and spec.backend == "native"
-    return AttackChoice(spec.name or "", code.name, traits, code, threat, aim, params, greedy, spec)
+    return AttackChoice(spec.name or "", code.name, traits, spec, threat, aim, code, params, greedy)
+
+
+def _adopted(spec: AttackSpec) -> AttackChoice:
+    unused = spec.params or spec.aim or spec.start or spec.attacks or spec.backend != "native"
+    if spec.threat is None or unused:
+        raise InputError(
+            "With 'from', give the 'threat', and no 'params', 'aim', 'start' or 'backend'."
+        )
+    method = (spec.method or "adopted").strip().lower()
+    traits = {"threat": spec.threat, "backend": "adopted"}
+    return AttackChoice(spec.name or "", method, traits, spec, spec.threat)
+
+
+def _audit(spec: AttackSpec, folder: Path, objects: Objects) -> AttackChoice:
+    if (
+        spec.threat == "poisoning"
+        or spec.aim == "transfer"
+        or spec.start
+        or spec.backend != "native"
+    ):
+        raise InputError("An audit chooses its own evasion attacks. Give it 'ratio' and 'params'.")
+    params = resolve(AUDIT, AUDIT_PARAMS, spec.params)
+    own = [Code.named(name, folder, objects, ATTACKS.__getitem__) for name in spec.attacks or ()]
+    suite = Suite.of(params["suite"], params["effort"], params["true_labels"], own)
+    traits = {**params, "attacks": spec.attacks}
+    return AttackChoice(spec.name or "", AUDIT, traits, spec, "evasion", "adaptive", audit=suite)

@@ -1,32 +1,56 @@
-"""A spec read and checked as a whole. Every fault is found here, before any work, and named with its line."""
+"""A spec read and checked as a whole. Each fault is found before any work, and named by line."""
 
+import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from graphrobust.attacks import ATTACKS
 from graphrobust.data.datasets import NAMES
-from graphrobust.experiments.spec import choices
-from graphrobust.experiments.spec.attacks import AttackChoice, attack_choice
-from graphrobust.experiments.spec.choices import C, matching
+from graphrobust.experiments.measurement import Scoring
+from graphrobust.experiments.records import Row
+from graphrobust.experiments.spec.attacks import AUDIT, AttackChoice, attack_choice
+from graphrobust.experiments.spec.choices import C, Choice, Objects, matching, named
 from graphrobust.experiments.spec.datasets import DatasetChoice, dataset_choice
-from graphrobust.experiments.spec.models import ModelChoice, model_choice, params_by_model
+from graphrobust.experiments.spec.models import ModelChoice, model_choice
 from graphrobust.experiments.spec.schema import PACKAGED, GateSpec, Spec, parse_spec
 from graphrobust.experiments.spec.yaml_file import YamlFile
 from graphrobust.models import MODELS
 from graphrobust.support.errors import InputError
+from graphrobust.support.routing import route, route_to
 from graphrobust.training.tuning import candidates
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Settings:
-    """Of one model on one dataset. `points` are the resolved settings that validation chooses from."""
+    """Of one model on one dataset. Validation chooses among the resolved `points`."""
 
     params: Mapping[str, Any]
     tune: Mapping[str, Sequence[Any]]
     points: Sequence[Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The names and seeds that are to be run now."""
+
+    datasets: set[str]
+    attacks: set[str]
+    models: set[str]
+    seeds: set[int]
+
+    def has(self, dataset: str, attack: str | None, model: str | None, seed: int) -> bool:
+        """None stands for no attack, and for any model."""
+        if dataset not in self.datasets or seed not in self.seeds:
+            return False
+        return attack in (None, *self.attacks) and model in (None, *self.models)
+
+    def covers(self, cell: Row) -> bool:
+        return self.has(cell["dataset_name"], cell["attack_name"], cell["model_name"], cell["seed"])
 
 
 @dataclass(frozen=True)
@@ -37,6 +61,7 @@ class Benchmark:
     spec: Spec
     file: YamlFile
     folder: Path
+    scoring: Scoring
     datasets: list[DatasetChoice]
     attacks: list[AttackChoice]
     models: list[ModelChoice]
@@ -44,84 +69,76 @@ class Benchmark:
 
     @staticmethod
     def read(path: Path) -> "Benchmark":
-        return Benchmark.of(
-            YamlFile.read(path), path.stem, Path() if path.parent == PACKAGED else path.parent
-        )
+        folder = Path() if path.parent == PACKAGED else path.parent
+        return Benchmark.of(YamlFile.read(path), path.stem, folder)
 
     @staticmethod
-    def of(file: YamlFile, default_name: str, folder: Path) -> "Benchmark":
+    def of(
+        file: YamlFile, default_name: str, folder: Path, objects: Objects | None = None
+    ) -> "Benchmark":
         spec = parse_spec(file)
+        with file.at("metric"):
+            scoring = Scoring.of(spec.metric, spec.positive, spec.threshold, spec.at_precision)
 
-        def resolved(key: str, choose: Callable[[Any, Path], C]) -> list[C]:
+        def resolved(key: str, choose: Callable[..., C], *context: Any) -> list[C]:
             found = []
             for number, part in enumerate(getattr(spec, key)):
                 with file.at(key, number):
-                    found.append(choose(part, folder))
-            return choices.named(found)
+                    found.append(choose(part, folder, *context))
+            return named(found)
 
-        datasets, attacks = (
-            resolved("datasets", dataset_choice),
-            resolved("attacks", attack_choice),
-        )
-        models, seeds = resolved("models", model_choice), list(dict.fromkeys(spec.seeds))
         benchmark = Benchmark(
-            spec.name or default_name, spec, file, folder, datasets, attacks, models, seeds
+            spec.name or default_name,
+            spec,
+            file,
+            folder,
+            scoring,
+            resolved("datasets", dataset_choice),
+            resolved("attacks", attack_choice, objects or {}, scoring),
+            resolved("models", model_choice, objects or {}),
+            list(dict.fromkeys(spec.seeds)),
         )
         benchmark._check()
         return benchmark
 
-    def narrowed(
-        self, only: Sequence[str], without: Sequence[str], seeds: Sequence[int]
-    ) -> "Benchmark":
-        """The same benchmark with fewer datasets, attacks or models, or with other seeds."""
-        matching(
-            [*only, *without],
-            [*self.datasets, *self.attacks, *self.models],
-            "dataset, attack or model",
-        )
+    def selection(
+        self, only: Sequence[str] = (), without: Sequence[str] = (), seeds: Sequence[int] = ()
+    ) -> Selection:
+        everything = [*self.datasets, *self.attacks, *self.models]
+        matching([*only, *without], everything, "dataset, attack or model")
 
-        def kept(listed: list[C]) -> list[C]:
+        def kept(listed: Sequence[Choice]) -> set[str]:
             wanted = [choice for choice in listed if any(map(choice.answers_to, only))] or listed
-            return [choice for choice in wanted if not any(map(choice.answers_to, without))]
+            return {choice.name for choice in wanted if not any(map(choice.answers_to, without))}
 
-        return replace(
-            self,
-            datasets=kept(self.datasets),
-            attacks=kept(self.attacks),
-            models=kept(self.models),
-            seeds=list(seeds or self.seeds),
-        )
+        chosen_seeds = set(seeds or self.seeds)
+        return Selection(kept(self.datasets), kept(self.attacks), kept(self.models), chosen_seeds)
+
+    def starts_of(self, attack: AttackChoice) -> list[str]:
+        """The names of the attacks that it goes on from."""
+        if not attack.spec.start:
+            return []
+        usable = [
+            other
+            for other in self.attacks[: self.attacks.index(attack) + 1]
+            if not other.audit and (other.aim != "adaptive" or attack.aim == "adaptive")
+        ]
+        found = matching(attack.spec.start, usable, "earlier attack")
+        return list(dict.fromkeys(other.name for other in found))
 
     def settings(self, dataset: DatasetChoice) -> dict[str, Settings]:
         """By model name. The dataset's parameters outrank the model's, and those the spec's."""
         with self.file.at("params"):
-            shared = params_by_model(self.spec.params, self.models)
+            shared = self._routed(self.spec.params)
         with self.file.at("datasets", self.datasets.index(dataset), "params"):
-            own = params_by_model(dataset.spec.params, self.models)
+            on_dataset = self._routed(dataset.spec.params)
         found = {}
         for number, model in enumerate(self.models):
-            params, tune = (
-                {**shared[model.name], **model.spec.params, **own[model.name]},
-                model.spec.tune,
-            )
-            by_default = tune is None and self.spec.tune and model.entry.grid and not model.weights
+            fixed = on_dataset[model.name]
+            params = {**shared[model.name], **model.params, **fixed}
             with self.file.at("models", number, "tune"):
-                if by_default or str(tune).lower() == "default":
-                    candidates(model.entry, params, True)
-                    tune = {
-                        key: values
-                        for key, values in model.entry.grid.items()
-                        if key not in map(str.lower, params)
-                    }
-                elif tune not in (None, False) and not isinstance(tune, dict):
-                    raise InputError(
-                        "'tune' takes lists of values, as in {lr: [0.01, 0.05]}, or default."
-                    )
-                tune = {
-                    key: values
-                    for key, values in (tune or {}).items()
-                    if key not in own[model.name]
-                }
+                grid = self._grid(model, params)
+                tune = {key: values for key, values in grid.items() if key not in fixed}
                 found[model.name] = Settings(params, tune, candidates(model.entry, params, tune))
         return found
 
@@ -129,48 +146,76 @@ class Benchmark:
         """As a results folder stores them: with each baseline's path starting from that folder."""
         gates = [gate.model_dump(exclude_none=True) for gate in self.spec.gates]
         for number, gate in enumerate(gates):
+            if self.spec.allow_unspent:
+                gate.setdefault("allow_unspent", True)
             if "baseline" in gate:
                 baseline = (self.folder / gate["baseline"]).resolve()
                 if baseline == results.resolve():
-                    raise self.file.error(
-                        ("gates", number, "baseline"),
-                        "The baseline is --out itself. Copy it first.",
-                    )
+                    place = ("gates", number, "baseline")
+                    raise self.file.error(place, "The baseline is --out itself. Copy it first.")
                 gate["baseline"] = Path(os.path.relpath(baseline, results.resolve())).as_posix()
         return gates
 
+    def _routed(self, given: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+        routed = route(given, {model.name: model.entry for model in self.models})
+        for model in self.models:
+            model.entry.resolve(routed[model.name])
+        return routed
+
+    def _grid(self, model: ModelChoice, params: Mapping[str, Any]) -> dict[str, Any]:
+        tune = model.spec.tune
+        if isinstance(tune, dict):
+            return route_to(model.entry, tune)
+        if tune is None and self.spec.tune and not model.spec.weights:
+            if not model.entry.grid:
+                log.warning(
+                    "%s has no default grid, so `tune: default` leaves it untuned. To treat it "
+                    "like the others, give it a `tune` of its own, as in {lr: [0.01, 0.001]}.",
+                    model.name,
+                )
+        elif str(tune).lower() == "default":
+            candidates(model.entry, params, True)
+        elif tune in (None, False):
+            return {}
+        else:
+            raise InputError("'tune' takes lists of values, as in {lr: [0.01, 0.05]}, or default.")
+        return {key: values for key, values in model.entry.grid.items() if key not in params}
+
     def _check(self) -> None:
-        listed: dict[str, list[Any]] = {
-            "datasets": self.datasets,
-            "attacks": self.attacks,
-            "models": self.models,
-        }
-        for key, parts in listed.items():
-            seen: dict[str, Any] = {}
-            for number, part in enumerate(parts):
-                with self.file.at(key, number, "datasets"):
-                    matching(getattr(part.spec, "datasets", None), self.datasets, "dataset")
-                earlier = seen.setdefault(part.name.lower(), part)
-                # One attack may be listed again for other ratios or datasets.
-                if earlier is not part and (
-                    key != "attacks" or (earlier.base, earlier.traits) != (part.base, part.traits)
-                ):
-                    raise self.file.error(
-                        (key, number), f"'{part.name}' is listed twice. Remove one, or rename it."
-                    )
+        self._check_names("datasets", self.datasets)
+        self._check_names("attacks", self.attacks)
+        self._check_names("models", self.models)
+        for number, attack in enumerate(self.attacks):
+            with self.file.at("attacks", number, "start"):
+                self.starts_of(attack)
         for number, gate in enumerate(self.spec.gates):
+            if blank := [key for key in gate.model_fields_set if getattr(gate, key) is None]:
+                message = f"There is nothing in '{blank[0]}'. Give a value, or leave it out."
+                raise self.file.error(("gates", number, blank[0]), message)
             with self.file.at("gates", number):
                 self._check_gate(gate)
+
+    def _check_names(self, key: str, choices: Sequence[Any]) -> None:
+        seen: dict[str, Choice] = {}
+        for number, choice in enumerate(choices):
+            with self.file.at(key, number, "datasets"):
+                matching(getattr(choice.spec, "datasets", None), self.datasets, "dataset")
+            earlier = seen.setdefault(choice.name.lower(), choice)
+            # One attack may be listed again for other ratios or datasets.
+            is_same = (earlier.base, earlier.traits) == (choice.base, choice.traits)
+            if earlier is not choice and not (key == "attacks" and is_same):
+                message = f"'{choice.name}' is listed twice. Remove one, or rename it."
+                raise self.file.error((key, number), message)
 
     def _check_gate(self, gate: GateSpec) -> None:
         if gate.min_accuracy is None and gate.max_drop is None and gate.baseline is None:
             raise InputError("This gate has no limit. Give min_accuracy, max_drop or baseline.")
         if gate.tolerance is not None and gate.baseline is None:
             raise InputError("'tolerance' needs a 'baseline'.")
-        # A real name that the spec does not use is no typing error. Its gate matches nothing, and fails.
-        for kind, words, parts, real in (
+        # A real name that the spec does not use is no typing error. Its gate is missed.
+        for kind, words, choices, real in (
             ("dataset", gate.dataset, self.datasets, NAMES),
-            ("attack", gate.method, self.attacks, (*ATTACKS.builtin, "clean")),
+            ("attack", gate.method, self.attacks, (*ATTACKS.builtin, "clean", AUDIT)),
             ("model", gate.model, self.models, MODELS.builtin),
         ):
-            matching([word for word in words or () if word.lower() not in real], parts, kind)
+            matching([word for word in words or () if word.lower() not in real], choices, kind)

@@ -20,43 +20,37 @@ class Choice:
     traits: Mapping[str, Any]
 
     def answers_to(self, word: str) -> bool:
-        return word.strip().lower() in (
-            self.name.lower(),
-            self.base.lower(),
-            self.base.rpartition(":")[2].lower(),
-        )
+        spellings = (self.name, self.base, self.base.rpartition(":")[2])
+        return word.strip().lower() in map(str.lower, spellings)
 
 
+Objects = Mapping[str, Any]  # the classes and functions in a mapping, by the names that they got
 C = TypeVar("C", bound=Choice)
 
 
 def user_input(text: str, folder: Path) -> Input:
-    path, published = folder / Path(text).expanduser(), published_files().get(text)
+    path = folder / Path(text).expanduser()
+    published = published_files().get(text)
     if published and not path.exists():
         return Input(Path(text), published.sha256)
     return Input(path.absolute(), digest(path.name, file_digest(path)))
 
 
 def named(choices: Sequence[C]) -> list[C]:
-    """Those that the user did not name get their base name, and what tells them from others of that base."""
-    names = []
-    for choice in choices:
-        others = [other.traits for other in choices if other.base == choice.base and not other.name]
-        apart = [
-            str(value) if key in ("threat", "aim", "backend") else f"{key}={value}"
-            for key, value in choice.traits.items()
-            if (key, value) == ("aim", "adaptive")
-            or (
-                value is not None
-                and any(
-                    traits.get(key, value if key == "aim" else None) != value for traits in others
-                )
-            )
-        ]
-        names.append(
-            choice.name or (f"{choice.base} ({', '.join(apart)})" if apart else choice.base)
-        )
-    return [replace(choice, name=name) for choice, name in zip(choices, names, strict=True)]
+    """Those without a name get their base's, and what tells them from others of that base."""
+    unnamed = [choice for choice in choices if not choice.name]
+    return [replace(choice, name=choice.name or _name_among(choice, unnamed)) for choice in choices]
+
+
+def _name_among(choice: Choice, unnamed: Sequence[Choice]) -> str:
+    siblings = [other.traits for other in unnamed if other.base == choice.base]
+    apart = []
+    for key, value in choice.traits.items():
+        absent = value if key == "aim" else None  # an adopted attack has no aim to differ in
+        differs = value is not None and any(other.get(key, absent) != value for other in siblings)
+        if differs or (key, value) == ("aim", "adaptive"):
+            apart.append(str(value) if key in ("threat", "aim", "backend") else f"{key}={value}")
+    return f"{choice.base} ({', '.join(apart)})" if apart else choice.base
 
 
 def matching(words: Sequence[str] | None, choices: Sequence[C], kind: str) -> list[C]:

@@ -1,17 +1,19 @@
 """A spec's models: their keys, and what they resolve to."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from graphrobust.experiments.execution.code import Code
-from graphrobust.experiments.execution.steps import Input, entry_of
-from graphrobust.experiments.spec.choices import Choice, matching, user_input
+from graphrobust.experiments.execution.model_steps import Recipe
+from graphrobust.experiments.spec.choices import Choice, Objects
 from graphrobust.experiments.spec.parts import Name, Names, Part
 from graphrobust.models import MODELS
 from graphrobust.models.entry import ModelEntry
-from graphrobust.support.errors import InputError, unknown_name
+from graphrobust.support.errors import InputError
+from graphrobust.support.routing import route_to
+
+_CLAIMS = ("trained_on_split", "trained_on_poisoned")
 
 
 class ModelSpec(Part):
@@ -23,59 +25,48 @@ class ModelSpec(Part):
     name: Name | None = None
     params: dict[str, Any] = {}
     tune: Any = None
-    """Lists of values to choose from by validation, `default` for the model's own grid, or false."""
+    """Lists of values to choose from by validation, `default` for its own grid, or false."""
+    procedure: Name | None = None
+    """Your own training, as file.py:function or module:function."""
+    graph_input: Name | None = None
+    """dense, sparse, dense-normalized or sparse-normalized, for a model that takes a matrix."""
     weights: str | None = None
-    """Trained weights to use. Nothing is fitted."""
+    """Trained weights to use, with nothing fitted. It may name {dataset} and {seed}."""
+    trained_on_split: bool = False
+    """The weights were trained on exactly this graph's split, though it is a random one."""
+    trained_on_poisoned: bool = False
+    """The weights were trained on the poisoned graph. They may name {attack} and {ratio}."""
     datasets: Names | None = None
     """Only on these."""
 
 
 @dataclass(frozen=True)
 class ModelChoice(Choice):
-    code: Code
+    """`params` are the model's own, as its entry spells them."""
+
+    recipe: Recipe
     entry: ModelEntry
-    weights: Input | None
+    params: dict[str, Any]
     spec: ModelSpec
 
+    @property
+    def claims(self) -> dict[str, bool]:
+        return {claim: True for claim in _CLAIMS if getattr(self.spec, claim)}
 
-def model_choice(spec: ModelSpec, folder: Path) -> ModelChoice:
-    code = Code.named(spec.model, folder, MODELS.__getitem__)
-    entry, weights = entry_of(code), user_input(spec.weights, folder) if spec.weights else None
-    if weights and spec.tune:
-        raise InputError("With 'weights' nothing is fitted, so there is nothing to tune.")
-    resolved = {
-        key: value
-        for key, value in entry.resolve(spec.params).items()
-        if key in map(str.lower, spec.params)
-    }
+
+def model_choice(spec: ModelSpec, folder: Path, objects: Objects) -> ModelChoice:
+    if spec.weights and (spec.tune or spec.procedure):
+        raise InputError("With 'weights' nothing is fitted, so leave out 'tune' and 'procedure'.")
+    if not spec.weights and (claims := [claim for claim in _CLAIMS if getattr(spec, claim)]):
+        raise InputError(f"'{claims[0]}' is about given weights. Add 'weights', or leave it out.")
+    code = Code.named(spec.model, folder, objects, MODELS.__getitem__)
+    procedure = Code.named(spec.procedure, folder, objects) if spec.procedure else None
+    recipe = Recipe(code, procedure, spec.graph_input)
+    entry = recipe.entry()
+    params = route_to(entry, spec.params)
+    resolved = entry.resolve(params)
     traits = {
-        **(spec.params if ":" in entry.name else resolved),
-        "tune": spec.tune,
-        "weights": spec.weights,
+        **{key: value for key, value in resolved.items() if key in params},
+        **spec.model_dump(include={"tune", "weights", "procedure", "graph_input"}),
     }
-    return ModelChoice(spec.name or "", code.name, traits, code, entry, weights, spec)
-
-
-def params_by_model(
-    given: Mapping[str, Any], models: Sequence[ModelChoice]
-) -> dict[str, dict[str, Any]]:
-    """`key` is for each model that declares it, and `model.key`, which outranks it, for one."""
-    found: dict[str, dict[str, Any]] = {model.name: {} for model in models}
-    for text, value in sorted(given.items(), key=lambda item: "." in item[0]):
-        owner, _, key = text.rpartition(".")
-        declared = {model.name: [param.name for param in model.entry.params] for model in models}
-        takers = (
-            matching([owner], models, "model")
-            if owner
-            else [m for m in models if key.lower() in declared[m.name]]
-        )
-        if not takers:
-            raise unknown_name(
-                "parameter",
-                key,
-                dict.fromkeys(name for names in declared.values() for name in names),
-            )
-        for model in takers:
-            model.entry.resolve({key: value})
-            found[model.name][key.lower() if key.lower() in declared[model.name] else key] = value
-    return found
+    return ModelChoice(spec.name or "", code.name, traits, recipe, entry, params, spec)

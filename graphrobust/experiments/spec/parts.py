@@ -8,6 +8,7 @@ from pydantic_core import PydanticCustomError
 
 from graphrobust.analysis.homophily import Hops
 from graphrobust.experiments.spec.yaml_file import plain_key
+from graphrobust.metrics.metric import METRICS
 from graphrobust.support.errors import unknown_name
 from graphrobust.support.params import Ratio, Seed, Share
 
@@ -23,18 +24,21 @@ def number(kind: Any) -> Any:
 
 
 def word(kind: Any, spell: Callable[[str], str] = str.lower) -> Any:
-    return Annotated[
-        kind, BeforeValidator(lambda value: spell(value) if isinstance(value, str) else value)
-    ]
+    def spelt(value: Any) -> Any:
+        return spell(value) if isinstance(value, str) else value
+
+    return Annotated[kind, BeforeValidator(spelt)]
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def one_or_more(kind: Any, written: Any = None) -> Any:
     """One or more, where one needs no brackets."""
     one = written or kind
     several: Any = Annotated[list[one], Field(min_length=1)]  # type: ignore[valid-type]
-    wrap = BeforeValidator(
-        lambda v: v if isinstance(v, list) else [v], json_schema_input_type=several | one
-    )
+    wrap = BeforeValidator(_listed, json_schema_input_type=several | one)
     return Annotated[list[kind], Field(min_length=1), wrap]
 
 
@@ -45,7 +49,7 @@ Ratios: Any = one_or_more(number(Ratio))
 Seeds: Any = one_or_more(number(Seed))
 Lengths: Any = one_or_more(number(Hops))
 ThreatName: Any = word(Literal["evasion", "poisoning"])
-Metric: Any = word(Literal["accuracy", "balanced_accuracy", "roc_auc"], plain_key)
+Metric: Any = word(Literal[METRICS], plain_key)
 
 
 class Part(BaseModel):
@@ -61,9 +65,8 @@ class Part(BaseModel):
         if isinstance(given, str) and cls.bare:
             return {cls.bare: given}
         if not isinstance(given, dict):
-            raise PydanticCustomError(
-                "wrong", f"Input should be {'a name or ' * bool(cls.bare)}keys with values"
-            )
+            wanted = "a name or keys with values" if cls.bare else "keys with values"
+            raise PydanticCustomError("wrong", f"Input should be {wanted}")
         known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in given:
             if plain_key(key) not in known:

@@ -23,7 +23,7 @@ from graphrobust.experiments.spec.parts import (
     word,
 )
 from graphrobust.experiments.spec.yaml_file import YamlFile
-from graphrobust.support.errors import unknown_name
+from graphrobust.support.errors import InputError, unknown_name
 from graphrobust.support.params import DEFAULT_SEED
 
 PACKAGED = Path(__file__).parents[2] / "specs"
@@ -44,6 +44,8 @@ class GateSpec(Part):
     baseline: str | None = None
     """An earlier results folder, whose means must not be undercut by more than `tolerance`."""
     tolerance: Fraction | None = None
+    allow_unspent: bool | None = None
+    """Accept an attack that made under 90% of the flips that it could have."""
 
 
 class Spec(Part):
@@ -63,6 +65,14 @@ class Spec(Part):
     tune_on: word(Literal["every-seed", "first-seed"]) = "every-seed"  # type: ignore[valid-type]
     metric: Metric = "accuracy"
     """What the tables and the gates use."""
+    positive: Name | None = None
+    """The class that recall, precision and their kin are about."""
+    threshold: Fraction | None = None
+    """The probability from which a node counts as positive."""
+    at_precision: Fraction | None = None
+    """The precision that `recall_at_precision` must reach."""
+    allow_unspent: bool = False
+    """For every gate that does not say otherwise."""
     hops: Lengths = list(DEFAULT_HOPS)
     spectrum: bool = False
     """Add the spectral view of each learned filter."""
@@ -88,26 +98,22 @@ def parse_spec(file: YamlFile) -> Spec:
     try:
         return Spec.model_validate(file.value)
     except ValidationError as error:
-        first = error.errors()[0]
-        place, kind = first["loc"], first["type"]
-        key = next((f"'{step}'" for step in reversed(place) if isinstance(step, str)), "the spec")
-        if kind == "unknown_key":
-            raise file.error((*place, first["ctx"]["key"]), first["msg"]) from None
-        if kind == "missing":
-            raise file.error(place, f"{key} is missing. Add it.") from None
-        if kind == "too_short" or first["input"] is None:
-            raise file.error(
-                place, f"There is nothing in {key}. Give a value, or leave it out."
-            ) from None
-        problem = first["msg"].replace("Input should", "it should")
-        problem = (
-            "it should be text without control characters"
-            if kind == "string_pattern_mismatch"
-            else problem
-        )
-        raise file.error(
-            place, f"Cannot use {str(first['input'])[:60]} in {key}: {problem}."
-        ) from None
+        raise _explained(error.errors()[0], file) from None
+
+
+def _explained(fault: Any, file: YamlFile) -> InputError:
+    place, kind = fault["loc"], fault["type"]
+    key = next((f"'{step}'" for step in reversed(place) if isinstance(step, str)), "the spec")
+    if kind == "unknown_key":
+        return file.error((*place, fault["ctx"]["key"]), fault["msg"])
+    if kind == "missing":
+        return file.error(place, f"{key} is missing. Add it.")
+    if kind == "too_short" or fault["input"] is None:
+        return file.error(place, f"There is nothing in {key}. Give a value, or leave it out.")
+    problem = fault["msg"].replace("Input should", "it should")
+    if kind == "string_pattern_mismatch":
+        problem = "it should be text without control characters"
+    return file.error(place, f"Cannot use {str(fault['input'])[:60]} in {key}: {problem}.")
 
 
 def json_schema() -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """YAML as plain values that remember their lines.
 
-PyYAML only parses here. Its constructors would read `5e-4` as text and `no` as false, and drop duplicate keys.
+PyYAML only parses here. Its constructors would read `5e-4` as text and `no` as false, and drop
+duplicate keys.
 """
 
 import re
@@ -44,23 +45,22 @@ class YamlFile:
             raise InputError(
                 f"{path} is larger than a spec may be, {MAX_BYTES // 1024} KiB. Split it."
             )
-        file, content = YamlFile(str(path)), path.read_bytes()
+        content = path.read_bytes()
         try:
             root = yaml.compose(content, yaml.BaseLoader)
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             cause = ", ".join(filter(None, [error.context, error.problem]))
-            hint = " It has no-break spaces: replace them with plain ones." * (
-                "\xa0".encode() in content
-            )
-            raise InputError(
-                f"{path}, line {line}: this is not valid YAML ({cause}).{hint}"
-            ) from None
+            message = f"{path}, line {line}: this is not valid YAML ({cause})."
+            if "\xa0".encode() in content:
+                message += " It has no-break spaces: replace them with plain ones."
+            raise InputError(message) from None
         except yaml.YAMLError:
             raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
         except RecursionError:
             raise InputError(f"{path} nests deeper than the limit of {MAX_DEPTH} levels.") from None
-        file.text = content.decode(yaml.BaseLoader(content).encoding or "utf-8").lstrip("\ufeff")
+        text = content.decode(yaml.BaseLoader(content).encoding or "utf-8")
+        file = YamlFile(str(path), text.lstrip("\ufeff"))
         file.value = None if root is None else file._convert(root, ())
         return file
 
@@ -70,8 +70,10 @@ class YamlFile:
         found: Place = ()
         for key in keys:  # shorthand leaves out levels, such as the list around a single value
             found = (*found, key) if (*found, key) in self._lines else found
-        line = f", line {self._lines[found]}" if found in self._lines else ""
-        return InputError(f"{self.source}{line}: {message}")
+        if found in self._lines:
+            return InputError(f"{self.source}, line {self._lines[found]}: {message}")
+        where = f", at {'.'.join(map(str, place))}" if place else ""  # a mapping has no lines
+        return InputError(f"{self.source}{where}: {message}")
 
     @contextmanager
     def at(self, *place: str | int) -> Iterator[None]:
@@ -79,7 +81,7 @@ class YamlFile:
         try:
             yield
         except InputError as error:
-            if str(error).startswith(f"{self.source}, line"):
+            if str(error).startswith(f"{self.source}, "):
                 raise
             raise self.error(place, error) from error
 
@@ -100,13 +102,9 @@ class YamlFile:
             return node.value
         if text in _WORDS:
             return _WORDS[text]
-        return (
-            int(text)
-            if _INTEGER.fullmatch(text)
-            else float(text)
-            if _FLOAT.fullmatch(text)
-            else node.value
-        )
+        if _INTEGER.fullmatch(text):
+            return int(text)
+        return float(text) if _FLOAT.fullmatch(text) else node.value
 
     def _mapping(self, node: yaml.MappingNode, place: Place) -> dict[str, Any]:
         merged: dict[str, Any] = {}

@@ -1,0 +1,139 @@
+"""The audit of a model that is already trained, in a results folder of its own."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from graphrobust.attacks.run import budget_of, require_clean
+from graphrobust.experiments.audit.findings import Findings
+from graphrobust.experiments.audit.plan import Target, audit_cells
+from graphrobust.experiments.audit.suite import RATIOS, Reach, Suite
+from graphrobust.experiments.execution.cell import Measures
+from graphrobust.experiments.execution.code import Code
+from graphrobust.experiments.execution.model_steps import Fit, Recipe
+from graphrobust.experiments.execution.runner import Resources, execute
+from graphrobust.experiments.execution.steps import (
+    Product,
+    Runtime,
+    Step,
+    all_versions,
+    stored_name,
+)
+from graphrobust.experiments.measurement import Scoring, edge_gradient, warn_if_lopsided
+from graphrobust.experiments.soundness import FLOOR_MODEL
+from graphrobust.experiments.store import Manifest, Store
+from graphrobust.graphs.graph import Graph
+from graphrobust.graphs.views import visible_nodes
+from graphrobust.models.entry import UserEntry
+from graphrobust.support.digest import digest
+from graphrobust.support.errors import InputError
+from graphrobust.support.files import readable_name, require_writable
+from graphrobust.support.params import Positive, Seed, checked
+
+if TYPE_CHECKING:
+    from graphrobust.training.checkpoint import TrainedModel
+
+_HELD_OUT_EVERY = 5
+
+
+@dataclass(frozen=True, eq=False)
+class _SaveStep(Step):
+    reads_user_files = True
+
+    path: str
+    save: Callable[[Path], None]
+
+    @property
+    def outputs(self) -> Sequence[str]:
+        return [self.path]
+
+    def run(self, folder: Path, runtime: Runtime) -> None:
+        self.save(folder / self.path)
+
+
+@dataclass(frozen=True)
+class Audit:
+    """What to do to each model. A `seed` of None stands for the model's own."""
+
+    suite: Suite
+    ratios: Sequence[float]
+    scoring: Scoring
+    seed: int | None
+    out: Path
+    resources: Resources
+
+    def __post_init__(self) -> None:
+        require_writable(self.out)
+        if self.seed is not None:
+            checked("seed", self.seed, Seed)
+        ratios = sorted({checked("ratio", ratio, Positive) for ratio in self.ratios})
+        object.__setattr__(self, "ratios", ratios or RATIOS)
+
+    def of(self, trained: "TrainedModel", graph: Graph) -> tuple[Findings, Path]:
+        """The findings, and the folder that has each attack's result."""
+        self._require_possible(trained, graph)
+        target = self._target(trained, graph)
+        reach = self._reach(trained, graph)
+        cells = audit_cells(target, self.suite, reach, self.ratios, Measures(scoring=self.scoring))
+        model, metric = target.place["model"], self.scoring.metric
+        identities = [cell.identity for cell in cells]
+        content = digest([cell.step.key for cell in cells], metric)
+        store = Store(self.out / readable_name(["audit", graph.origin.dataset, model], content))
+        about = ", ".join(filter(None, [f"Audit suite {self.suite.number}", self.suite.effort]))
+        manifest = Manifest(f"audit of {model}", about, metric, [], "", all_versions(), identities)
+        records = execute(cells, manifest, store, self.resources)
+        findings = Findings(records, self.suite, metric)
+        warn_if_lopsided(findings.clean, metric)
+        return findings, store.folder
+
+    def _require_possible(self, trained: "TrainedModel", graph: Graph) -> None:
+        require_clean(graph)
+        trained.model_entry().require_threat("evasion")
+        trained.require_match(graph)
+        self.scoring.on(graph)
+        if not budget_of(self.ratios[0], graph):
+            raise InputError(
+                f"Ratio {self.ratios[0]:g} of {graph.num_edges} edges is less than one flip. "
+                "Raise --ratio."
+            )
+
+    def _target(self, trained: "TrainedModel", graph: Graph) -> Target:
+        entry, dataset = trained.model_entry(), graph.origin.dataset
+        path = stored_name("checkpoints", ".safetensors", [entry.name], trained.digest)
+        fit = Fit(_SaveStep(path, trained.save), Recipe(Code.of(entry)))
+        seed = trained.info.seed if self.seed is None else self.seed
+        place = {
+            "dataset_name": dataset,
+            "model_name": entry.name,
+            "seed": seed,
+            "dataset": dataset,
+            "model": entry.name,
+        }
+        floor_graph = None if len(graph.split.val) else _saved(_with_validation(graph))
+        return Target(_saved(graph), fit, seed, trained.info.seed, place, floor_graph)
+
+    def _reach(self, trained: "TrainedModel", graph: Graph) -> Reach:
+        entry = trained.model_entry()
+        return Reach(
+            uses_edges=entry.name != FLOOR_MODEL,
+            has_gradient=edge_gradient(trained, graph, self.resources.runtime) is not None,
+            all_pairs=not isinstance(entry, UserEntry) and entry.load().linear_in_edges,
+            nodes=len(visible_nodes(graph, "test")),
+        )
+
+
+def _saved(graph: Graph) -> Product:
+    content = (graph.digest, asdict(graph.origin), vars(graph.names))
+    path = stored_name("graphs", ".npz", [graph.origin.dataset], content)
+    return _SaveStep(path, graph.save).product
+
+
+def _with_validation(graph: Graph) -> Graph:
+    """Imported weights need no validation nodes, but the MLP does. It gets some of each class."""
+    train = graph.split["train"]
+    held_out = train[np.argsort(graph.y[train], kind="stable")][1::_HELD_OUT_EVERY]
+    split = replace(graph.split, train=np.setdiff1d(train, held_out), val=held_out)
+    return replace(graph, split=split)

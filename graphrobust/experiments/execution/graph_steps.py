@@ -1,0 +1,125 @@
+"""The steps that write graphs."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from graphrobust.attacks.adopt import adopt
+from graphrobust.attacks.run import attack_series, require_clean
+from graphrobust.data.generation import generate
+from graphrobust.data.graph_file import is_graph_file, load_graph
+from graphrobust.experiments.execution.code import Code
+from graphrobust.experiments.execution.model_steps import Fit
+from graphrobust.experiments.execution.steps import (
+    Input,
+    Product,
+    Runtime,
+    Step,
+    backend_versions,
+    open_graph,
+    stored_name,
+)
+from graphrobust.support.errors import InputError, NotApplicableError
+
+
+@dataclass(frozen=True, eq=False)
+class GraphStep(Step):
+    """`options` are those of `generate`, and `content` identifies them and their files."""
+
+    reads_user_files = True
+
+    dataset: str
+    options: Mapping[str, Any]
+    content: str
+    seed: int
+    optional: bool = False
+
+    @cached_property
+    def outputs(self) -> Sequence[str]:
+        words = [self.dataset, f"s{self.seed}"]
+        return [stored_name("graphs", ".npz", words, self.content, self.seed)]
+
+    def run(self, folder: Path, runtime: Runtime) -> None:
+        source = self.options.get("source")
+        try:
+            if len(self.options) == 1 and isinstance(source, Path) and is_graph_file(source):
+                require_clean(graph := load_graph(source))
+            else:
+                graph = generate(seed=self.seed, **self.options)
+        except InputError as error:
+            if self.optional:
+                reason = f"{self.dataset} is optional, and was not loaded. {error}"
+                raise NotApplicableError(reason) from error
+            raise
+        graph.save(folder / self.outputs[0])
+
+
+@dataclass(frozen=True, eq=False)
+class AdoptStep(Step):
+    """`options` are those of `adopt`."""
+
+    reads_user_files = True
+
+    graph: Product
+    file: Input
+    options: Mapping[str, Any]
+
+    @cached_property
+    def outputs(self) -> Sequence[str]:
+        words = [self.graph.label, self.options["method"], self.options["ratio"]]
+        content = (self.graph.path, self.file.digest, self.options)
+        return [stored_name("graphs", ".npz", words, *content)]
+
+    def needs(self, folder: Path) -> list[Product]:
+        return [self.graph]
+
+    def run(self, folder: Path, runtime: Runtime) -> None:
+        attacked = adopt(open_graph(folder, self.graph), self.file.path, **self.options)
+        attacked.save(folder / self.outputs[0])
+
+
+@dataclass(frozen=True, eq=False)
+class AttackStep(Step):
+    """A graph for each ratio. `options` are those of `attack`, and `starts` attacked graphs."""
+
+    graph: Product
+    code: Code
+    ratios: Sequence[float]
+    options: Mapping[str, Any]
+    victim: Fit | None = None
+    starts: Sequence[Product] = ()
+
+    @cached_property
+    def outputs(self) -> Sequence[str]:
+        content = [self.graph.path, self.code.digest, self.options, self.victim and self.victim.key]
+        content += [start.path for start in self.starts]
+        if self.options.get("backend") == "deeprobust":
+            content.append(backend_versions())
+        words = [self.graph.label, self.code.name]
+        return [stored_name("graphs", ".npz", [*words, r], r, *content) for r in self.ratios]
+
+    def needs(self, folder: Path) -> list[Product]:
+        return [self.graph, *(self.victim.needs(folder) if self.victim else []), *self.starts]
+
+    def run(self, folder: Path, runtime: Runtime) -> None:
+        paths = dict(zip(self.ratios, (folder / path for path in self.outputs), strict=True))
+        missing = [ratio for ratio, path in paths.items() if not path.exists()]
+        if not missing:
+            return
+        resume = folder / f".resume-{Path(self.outputs[0]).stem}"
+        graphs = attack_series(
+            open_graph(folder, self.graph),
+            self.code.attack(),
+            missing,
+            victim=self.victim.load(folder) if self.victim else None,
+            start=[open_graph(folder, start) for start in self.starts] or None,
+            resume=resume,
+            **self.options,
+            **runtime._asdict(),
+        )
+        for ratio, graph in zip(missing, graphs, strict=True):
+            graph.save(paths[ratio])
+        shutil.rmtree(resume, ignore_errors=True)

@@ -1,0 +1,170 @@
+"""The steps that write checkpoints."""
+
+import json
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import safetensors
+
+from graphrobust.experiments.execution.code import Code
+from graphrobust.experiments.execution.steps import (
+    DamagedError,
+    Input,
+    Product,
+    Runtime,
+    Step,
+    open_graph,
+    reading,
+    stored_name,
+)
+from graphrobust.models import model_entry
+from graphrobust.models.entry import ModelEntry
+from graphrobust.models.procedure import Procedure
+from graphrobust.support.digest import file_digest
+from graphrobust.support.errors import InputError
+from graphrobust.support.files import atomic_path
+
+if TYPE_CHECKING:
+    from graphrobust.training.checkpoint import TrainedModel
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A model, and the code that trains it."""
+
+    code: Code
+    procedure: Code | None = None
+    graph_input: str | None = None
+
+    @property
+    def key(self) -> list[Any]:
+        return [self.code.digest, self.procedure and self.procedure.digest, self.graph_input]
+
+    def entry(self) -> ModelEntry:
+        procedure = None
+        if self.procedure:
+            procedure = replace(Procedure.of(self.procedure.local()), name=self.procedure.name)
+        return model_entry(self.code.model(), procedure=procedure, graph_input=self.graph_input)
+
+
+@dataclass(frozen=True, eq=False)
+class WeightsStep(Step):
+    """Copies a user's weights into the folder, where a worker can get them."""
+
+    reads_user_files = True
+
+    file: Input
+
+    @cached_property
+    def content(self) -> str:
+        return file_digest(self.file.path) if self.file.path.exists() else self.file.digest
+
+    @cached_property
+    def outputs(self) -> Sequence[str]:
+        return [stored_name("checkpoints", self.file.path.suffix.lower(), ["given"], self.content)]
+
+    def run(self, folder: Path, runtime: Runtime) -> None:
+        with atomic_path(folder / self.outputs[0]) as temporary:
+            shutil.copyfile(self.file.path, temporary)
+
+
+@dataclass(frozen=True, eq=False)
+class TrainStep(Step):
+    """`points` are the resolved settings that `params` and `tune` give.
+
+    `claims` are what the user states of given `weights`. On a poisoned graph, `on_clean` is the
+    same model's fit without the attack, which serves as the twin if it has the same settings.
+    """
+
+    graph: Product
+    recipe: Recipe
+    seed: int
+    params: Mapping[str, Any]
+    points: Sequence[Mapping[str, Any]]
+    tune: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    weights: WeightsStep | None = None
+    claims: Mapping[str, Any] = field(default_factory=dict)
+    on_clean: "Fit | None" = None
+
+    @cached_property
+    def outputs(self) -> Sequence[str]:
+        weights = self.weights and self.weights.outputs
+        content = (self.graph.path, self.recipe.key, self.seed, self.points, weights, self.claims)
+        words = [self.graph.label, self.recipe.code.name]
+        return [stored_name("checkpoints", ".safetensors", words, *content)]
+
+    def needs(self, folder: Path) -> list[Product]:
+        weights = [self.weights.product] if self.weights else []
+        return [self.graph, *weights, *(self.on_clean.needs(folder) if self.on_clean else [])]
+
+    def run(self, folder: Path, runtime: Runtime) -> None:
+        from graphrobust.training.fitting import train, with_clean_twin
+
+        graph = open_graph(folder, self.graph)
+        trained = train(
+            graph,
+            self.recipe.entry(),
+            seed=self.seed,
+            params=self.params,
+            tune=self.tune,
+            weights=self._weights_file(folder),
+            clean_twin=False,
+            **self.claims,
+            **runtime._asdict(),
+        )
+        if self.on_clean:
+            known = self.on_clean.load(folder)
+            trained = with_clean_twin(trained, graph, known=known, **runtime._asdict())
+        trained.save(folder / self.outputs[0])
+
+    def _weights_file(self, folder: Path) -> Path | None:
+        if self.weights is None:
+            return None
+        with reading(folder, self.weights.product) as path:
+            if file_digest(path) != self.weights.content:
+                raise InputError("The copy differs from its original.")
+        return path
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A checkpoint to be: `step`'s own, or one trained with the settings that `tuner` chooses."""
+
+    step: Step
+    recipe: Recipe
+    tuner: "Fit | None" = None
+
+    @property
+    def key(self) -> list[Any]:
+        return [self.step.outputs[0], self.recipe.key, self.tuner and self.tuner.key]
+
+    def needs(self, folder: Path) -> list[Product]:
+        """The checkpoint comes last, once the tuner's exists."""
+        if self.tuner is None:
+            return [self.step.product]
+        before = self.tuner.needs(folder)
+        if not all((folder / product.path).exists() for product in before):
+            return before
+        assert isinstance(self.step, TrainStep)
+        chosen = stored_training(folder, before[-1])["params"]
+        return [*before, replace(self.step, params=chosen, points=[chosen], tune={}).product]
+
+    def load(self, folder: Path) -> "TrainedModel":
+        from graphrobust.training.checkpoint import load_checkpoint
+
+        entry = self.recipe.entry()
+        with reading(folder, self.needs(folder)[-1]) as path:
+            return load_checkpoint(path, entry)
+
+
+def stored_training(folder: Path, checkpoint: Product) -> dict[str, Any]:
+    """A checkpoint's `TrainingInfo` as plain values, read without torch."""
+    try:
+        with safetensors.safe_open(folder / checkpoint.path, framework="numpy") as opened:
+            return json.loads(opened.metadata()["graphrobust"])["training"]
+    except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
+        raise DamagedError(checkpoint.path) from error

@@ -1,0 +1,114 @@
+"""From a model and a graph to their record. A stage, a cell and a Python call all come here."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any, cast
+
+from graphrobust.analysis.homophily import DEFAULT_HOPS
+from graphrobust.attacks import ATTACKS
+from graphrobust.attacks.task import AttackTask
+from graphrobust.experiments import soundness
+from graphrobust.experiments.execution.steps import Runtime
+from graphrobust.experiments.records import SOUND, Record, Row, graph_fields, training_fields
+from graphrobust.graphs.graph import Graph
+from graphrobust.graphs.views import visible_nodes
+from graphrobust.metrics.metric import Metric, checked_metric
+
+if TYPE_CHECKING:
+    from graphrobust.training.checkpoint import TrainedModel
+
+log = logging.getLogger(__name__)
+
+LOPSIDED = 0.75  # the largest class's share of the test nodes
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """The user's metric, before there is a graph to say which class `positive` names."""
+
+    metric: str = "accuracy"
+    positive: str | None = None
+    threshold: float | None = None
+    at_precision: float | None = None
+
+    @staticmethod
+    def of(
+        metric: str | None, positive: Any, threshold: float | None, at_precision: float | None
+    ) -> "Scoring":
+        """Checked as far as it can be without a graph."""
+        name = None if positive is None else str(positive)
+        valid = checked_metric([name or ""], metric, name, threshold, at_precision)
+        return Scoring(valid.name, name, valid.threshold, valid.at_precision)
+
+    def on(self, graph: Graph) -> Metric:
+        return checked_metric(graph.class_names, self.metric, **self.options)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The arguments of `evaluate`, which measures every metric that they allow."""
+        return {key: value for key, value in vars(self).items() if key != "metric"}
+
+
+def measured(
+    trained: "TrainedModel",
+    graph: Graph,
+    scoring: Scoring,
+    runtime: Runtime,
+    *,
+    hops: Sequence[int] | int = DEFAULT_HOPS,
+    aimed: bool = False,
+) -> Record:
+    """`aimed` says that the attack was asked to aim at this model, whatever came of that."""
+    from graphrobust.analysis.evaluation import evaluate
+
+    evaluation = asdict(evaluate(trained, graph, hops=hops, **scoring.options, **runtime._asdict()))
+    evaluation["homophily"] = list(evaluation["homophily"])
+    record: Record = {
+        **SOUND,
+        **graph_fields(graph, trained),
+        **training_fields(trained.info),
+        **cast(Record, evaluation),
+        "model": trained.model_entry().name,
+    }
+    doubts = soundness.of_model(record, trained.info.warnings)
+    if graph.perturbation:
+        record["aimed_at"] = trained.digest if aimed or record["aim"] == "adaptive" else None
+        doubts += soundness.of_budget(record)
+    if record.get("aimed_at"):
+        obstacles = soundness.of_aim(record, _followed_gradient(record, trained, graph, runtime))
+        record["reached"] = not obstacles and not record["ignores_edges"]
+        doubts += obstacles
+    record["warnings"] = doubts
+    return record
+
+
+def edge_gradient(trained: "TrainedModel", clean: Graph, runtime: Runtime) -> float | None:
+    """The size of the model's gradient for the edges, if it has one."""
+    from graphrobust.attacks.gradient.probe import edge_gradient_size
+
+    nodes = visible_nodes(clean, "test")
+    task = AttackTask(clean, 0, "evasion", nodes, trained.info.seed, *runtime, victim=trained)
+    return edge_gradient_size(task)
+
+
+def _followed_gradient(
+    record: Row, trained: "TrainedModel", graph: Graph, runtime: Runtime
+) -> float | None:
+    """None for an attack that needs no gradient."""
+    entry = ATTACKS.builtin.get(record["method"])
+    if entry is None or not entry.follows_gradients:
+        return None
+    return edge_gradient(trained, graph.clean, runtime)
+
+
+def warn_if_lopsided(
+    record: Row, metric: str, option: str = "--metric recall --positive CLASS"
+) -> None:
+    if metric == "accuracy" and (record.get("majority_rate") or 0) >= LOPSIDED:
+        log.warning(
+            "One class has most of the test nodes of %s, so accuracy can hold while a rare class "
+            "falls. To test that class, add %s.",
+            record["dataset"],
+            option,
+        )

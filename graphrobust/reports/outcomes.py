@@ -1,0 +1,162 @@
+"""What `run`, `report` and `audit` give back in Python."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from graphrobust.experiments.audit.findings import Findings
+from graphrobust.experiments.gates.limits import Limits
+from graphrobust.experiments.records import Row, without
+from graphrobust.experiments.results import Place, Results
+from graphrobust.experiments.running import Run
+from graphrobust.reports.audit import UPPER_BOUND, advice, draw_audit
+from graphrobust.reports.document import Report
+from graphrobust.reports.formats import TEXTS, format_named
+from graphrobust.reports.text import printable
+from graphrobust.support.errors import choose
+from graphrobust.support.exits import Status
+from graphrobust.support.files import portable
+
+
+@dataclass(frozen=True)
+class _Records:
+    """It iterates over its records, and is true only if the command would exit with 0."""
+
+    records: list[dict[str, Any]] = field(repr=False)
+    folder: Path
+    exit_status: int
+    passed: bool | None
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return iter(self.records)
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, position: int) -> dict[str, Any]:
+        return self.records[position]
+
+    def __bool__(self) -> bool:
+        return self.exit_status == Status.DONE
+
+
+@dataclass(frozen=True)
+class RunResult(_Records):
+    """The results of a spec. `list(result)` gives its records, and printing it its tables.
+
+    It is true only if `exit_status` is 0, so `assert result` gates a script.
+
+    Attributes:
+        records: A dict for each cell, with the keys that the commands print.
+        folder: The results folder.
+        exit_status: What the command would exit with: 0, or 1 for a missed gate, 2 for a gate
+            on a figure that cannot exist, and 3 for work that failed.
+        passed: Whether the gates passed and no work failed. None if all is well without gates.
+        missed: A sentence for each gate's check that was missed.
+        files: The reports that this call wrote.
+
+    Example:
+        >>> spec = {"datasets": {"dataset": "csbm", "nodes": 100}, "models": "mlp"}
+        >>> result = graphrobust.run(spec | {"gates": {"min_accuracy": 1}}, out="results")
+        >>> result.exit_status, result.passed, [record["model"] for record in result]
+        (1, False, ['mlp'])
+    """
+
+    missed: list[str]
+    files: list[Path]
+    _report: Report = field(repr=False, compare=False)
+
+    @staticmethod
+    def of_report(report: Report, files: list[Path]) -> "RunResult":
+        return RunResult._of(report, report.results.tried, files, failed=not report.is_whole)
+
+    @staticmethod
+    def of_run(report: Report, run: Run, files: list[Path]) -> "RunResult":
+        """Its records are the selected cells'. Only a shard need not answer for the others."""
+        results = report.results
+        by_place = {(Place.of(record), record["seed"]): record for record in results.records}
+        own = [by_place[Place.of(cell.identity), cell.identity["seed"]] for cell in run.cells]
+        failed = any(record["status"] in ("failed", "missing") for record in own)
+        if report.checks is not None:
+            measured = any(record["status"] == "ok" for record in own)
+            failed = failed or not measured or bool(results.count("failed"))
+        return RunResult._of(report, own, files, failed=failed)
+
+    @staticmethod
+    def of_plan(run: Run) -> "RunResult":
+        folder = run.store.folder
+        report = Report(Results.of(run.manifest, [], folder), None)
+        return RunResult._of(report, run.states(), [], failed=False)
+
+    @staticmethod
+    def _of(report: Report, records: list[Row], files: list[Path], *, failed: bool) -> "RunResult":
+        checks = report.checks or ()
+        missed = [f"{c.gate}, {c.subject}: {c.detail}." for c in checks if not c.passed]
+        status = Status.GATE_MISSED if missed else Status.DONE
+        if any(check.unusable for check in checks):
+            status = Status.BAD_INPUT
+        elif failed:
+            status = Status.FAILED
+        passed = status == Status.DONE if checks or status else None
+        own = [without(record, ("index", "total")) for record in records]
+        return RunResult(own, report.results.folder, int(status), passed, missed, files, report)
+
+    def text(self, format: str = "markdown") -> str:
+        """The report as one text.
+
+        Args:
+            format: "latex", "csv", "junit" or the default "markdown".
+
+        Example:
+            >>> spec = {"datasets": {"dataset": "csbm", "nodes": 100}, "models": "mlp"}
+            >>> graphrobust.run(spec, out="results").text("csv")
+            'dataset_name,attack_name,ratio,model_name,seed,status,accuracy,...'
+        """
+        return TEXTS[choose("text format", format_named(format), TEXTS)](self._report)
+
+    def __str__(self) -> str:
+        return self.text()
+
+    _repr_markdown_ = __str__
+
+
+@dataclass(frozen=True)
+class AuditResult(_Records):
+    """A model's worst cases. `list(result)` gives its records, and printing it a summary.
+
+    It is true only if no gate was missed, so `assert result` gates a script.
+
+    Attributes:
+        records: A dict for each ratio, with the keys that `graphrobust audit` prints.
+        folder: The results folder, which has each attack's own record and graph.
+        exit_status: What the command would exit with: 0, or 1 for a missed gate.
+        passed: Whether every record passed the gates. None without gates.
+
+    Example:
+        >>> graph = graphrobust.generate(nodes=100, phi=0.7)
+        >>> trained = graphrobust.train(graph, "gcn")
+        >>> result = graphrobust.audit(trained, graph, ratio=0.1, effort="quick", max_drop=0)
+        >>> result.passed, result[0]["ratio"]
+        (False, 0.1)
+    """
+
+    @staticmethod
+    def of(findings: Findings, limits: Limits, folder: Path, plot: Path) -> "AuditResult":
+        draw_audit(findings, plot)
+        places = {"results": portable(folder), "plot": portable(plot)}
+        records = [limits.applied({**case, **places}) for case in findings.worst_cases]
+        passed = all(record["passed"] for record in records) if limits else None
+        status = Status.GATE_MISSED if passed is False else Status.DONE
+        return AuditResult(records, folder, int(status), passed)
+
+    def __str__(self) -> str:
+        first = self.records[0]
+        metric = first["metric"]
+        lines = [
+            f"{first['model']} on {first['dataset']}: {metric} {first[f'clean_{metric}']:.1%}."
+        ]
+        lines += [f"At ratio {each['ratio']:g}: {each[metric]:.1%}." for each in self.records]
+        lines += [f"Warning: {each['message']}" for each in first["warnings"]]
+        lines += [f"Gate missed: {miss}." for each in self for miss in each.get("missed", ())]
+        return "\n".join(map(printable, [*lines, *advice(self.records), UPPER_BOUND]))
