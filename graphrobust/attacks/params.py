@@ -79,7 +79,7 @@ PGD = (LOSS, TARGETS, STEPS, STEP_SIZE, SHARPEN, TRUE_LABELS, *METRIC)
 PRBCD = (LOSS, TARGETS, STEPS(400), STEP_SIZE, BLOCK_SIZE, TRUE_LABELS, *METRIC)
 GRBCD = (LOSS("masked-cross-entropy"), TARGETS, STEPS(125), BLOCK_SIZE, TRUE_LABELS, *METRIC)
 SEARCH = (
-    Param("passes", Count, 2000, "forward passes of the model"),
+    Param("passes", Count, 1000, "forward passes of the model"),
     TARGETS,
     TRUE_LABELS,
     *METRIC,

@@ -57,14 +57,14 @@ def tiny_graph(seed, nodes=12):
     """Its features tell the classes apart, so that most test nodes are right at first."""
     graph = random_graph(nodes, density=0.25, classes=2, features=2, seed=seed)
     order = np.argsort(graph.y, kind="stable")
-    split = Split(order[[0, -1]], order[[1, -2]], order[2:-2])
-    return replace(graph, x=(graph.x + np.eye(2)[graph.y]).astype("f"), split=split)
+    split = Split(order[[0, 1, -2, -1]], order[[2, -3]], order[3:-3])
+    return replace(graph, x=(graph.x + 0.4 * np.eye(2)[graph.y]).astype("f"), split=split)
 
 
-@pytest.mark.parametrize(("name", "seed"), [("gcn", 0), ("gcn", 1), ("evennet", 2), ("evennet", 3)])
+@pytest.mark.parametrize(("name", "seed"), [("gcn", 0), ("gcn", 1), ("evennet", 0), ("evennet", 2)])
 def test_it_finds_the_optimum_of_up_to_three_flips(name, seed):
     graph = tiny_graph(seed)
-    trained = fitted(graph, name, hidden=8, lr=0.1)
+    trained = fitted(graph, name)
     optima = [lowest_accuracy(name, trained, graph, flips) for flips in (1, 2, 3)]
     found = [accuracy(trained, searched(graph, trained, flips, 500)) for flips in (1, 2, 3)]
     assert found == optima
