@@ -57,7 +57,7 @@ class UserModel(Model):
         self._features: Features | None = None
         self._typical_edge: Tensor | None = None
         self._shown: Callable[[], Inputs | None] = lambda: None
-        self._gives_probability: bool | None = None
+        self._gives_probability: dict[bool, bool] = {}  # in training and in testing
         self._checked_penalty = False
         self._has_worked = False
 
@@ -181,9 +181,10 @@ class UserModel(Model):
         self._has_worked = True
         if scores.shape[1] == self.out_channels:
             return scores
-        if self._gives_probability is None:
-            self._gives_probability = _is_share(scores) and self._stays_a_share(inputs)
-        return two_columns(scores, self._gives_probability)
+        if self.training not in self._gives_probability:
+            is_bounded = _is_share(scores) and self._stays_a_share(inputs)
+            self._gives_probability[self.training] = is_bounded
+        return two_columns(scores, self._gives_probability[self.training])
 
     @torch.no_grad()
     def _stays_a_share(self, inputs: Inputs) -> bool:
@@ -195,9 +196,9 @@ class UserModel(Model):
             for name, parameter in self.module.named_parameters()
             if not is_lazy(parameter)
         }
-        was_training = self.training
-        output = torch.func.functional_call(self.module.eval(), weights, tuple(positional), named)
-        self.train(was_training)
+        weights |= {name: buffer.clone() for name, buffer in self.module.named_buffers()}
+        self.drop_caches()
+        output = torch.func.functional_call(self.module, weights, tuple(positional), named)
         self.drop_caches()
         return _is_share(scores_of(output, self.name, inputs.num_nodes, self.out_channels))
 

@@ -68,7 +68,8 @@ class Fitter:
         sources: list[Any] = [*users_code, *([entry.procedure] if entry.procedure else [])]
         if any(source.given is not None for source in sources):
             return None
-        code = [(source.name, source.target, code_digest(source.target)) for source in sources]
+        # A package that was edited runs as it was until it is reloaded, which its id shows.
+        code = [(each.name, code_digest(each.target), id(each.load())) for each in sources]
         graphs = [self.graph_digest, self.clean_digest]
         runtime = [self.seed, self.device, self.threads]
         return digest(graphs, entry.name, code, entry.graph_input, params, runtime)

@@ -37,8 +37,8 @@ PLACEHOLDERS = {f"graph.num_{size}": size for size in Sizes._fields}
 
 def sized_keywords(keywords: Keywords) -> dict[str, str]:
     """The keywords that are filled in unasked, each with its field of `Sizes`."""
-    # A constructor with both usual names needs no help with its optional arguments.
-    usual = set(_USUAL.values()) <= set(keywords.names)
+    # A constructor that takes both usual names needs no help with its optional arguments.
+    usual = keywords.open or set(_USUAL.values()) <= set(keywords.names)
     filled = {}
     for size, patterns in _SPELLINGS.items():
         names = [
@@ -47,7 +47,8 @@ def sized_keywords(keywords: Keywords) -> dict[str, str]:
             for name in keywords.names
             if re.fullmatch(pattern, name, re.IGNORECASE)
         ]
-        if size in _USUAL and (_USUAL[size] in names or (keywords.open and not names)):
+        through_kwargs = keywords.open and not set(names) & set(keywords.required)
+        if size in _USUAL and (_USUAL[size] in names or through_kwargs):
             filled[_USUAL[size]] = size
         others = [name for name in names if name not in filled]
         stands_alone = not usual and size not in filled.values()
