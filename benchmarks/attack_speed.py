@@ -10,6 +10,7 @@ import io
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -24,7 +25,8 @@ from graphrobust.attacks.task import AttackTask
 
 def step_seconds(attacker: Any, once_a_step: str, run: Callable[[], None], steps: int) -> float:
     """The median time between calls of a method, ending the attack after `steps` of them."""
-    calls, original = [], getattr(attacker, once_a_step)
+    calls = []
+    original = getattr(attacker, once_a_step)
 
     def noted(*arguments: Any) -> Any:
         calls.append(time.perf_counter())
@@ -44,27 +46,20 @@ def step_seconds(attacker: Any, once_a_step: str, run: Callable[[], None], steps
 
 
 def deeprobust_step(method: str, task: AttackTask, device: str) -> float:
-    graph, attacks = task.graph, deeprobust("global_attack")
+    graph = task.graph
+    attacks = deeprobust("global_attack")
     model = fitted_surrogate(task, device, linear=method == "metattack")
-    x, adjacency, train = (
-        sparse.csr_matrix(graph.x),
-        sparse.csr_matrix(graph.adjacency),
-        graph.split.train,
-    )
+    x = sparse.csr_matrix(graph.x)
+    adjacency = sparse.csr_matrix(graph.adjacency)
+    train = graph.split.train
     if method == "minmax":
         minmax = attacks.MinMax(model, nnodes=graph.num_nodes, device=device).to(device)
-        dense = adjacency.toarray()
-        return step_seconds(
-            minmax, "projection", lambda: minmax.attack(x, dense, graph.y, train, task.budget), 7
-        )
+        run = partial(minmax.attack, x, adjacency.toarray(), graph.y, train, task.budget)
+        return step_seconds(minmax, "projection", run, steps=7)
     meta = attacks.Metattack(model, nnodes=graph.num_nodes, lambda_=0, device=device).to(device)
     others = np.setdiff1d(task.nodes, train)
-    return step_seconds(
-        meta,
-        "get_adj_score",
-        lambda: meta.attack(x, adjacency, graph.y, train, others, 9, False),
-        3,
-    )
+    run = partial(meta.attack, x, adjacency, graph.y, train, others, 9, ll_constraint=False)
+    return step_seconds(meta, "get_adj_score", run, steps=3)
 
 
 def main() -> None:
@@ -74,13 +69,12 @@ def main() -> None:
     graph = graphrobust.generate("cora")
     print(f"{device}, {torch.get_num_threads()} threads")
     for method in ("metattack", "minmax"):
-        graphrobust.attack(
-            graph, method, ratio=0.001, device=device
-        )  # compiles, the first time ever
+        graphrobust.attack(graph, method, ratio=0.001, device=device)  # compiles the kernels
         info = graphrobust.attack(graph, method, ratio=0.2, device=device).perturbation.attack
         steps = info.params.get("steps", info.budget)
         task = AttackTask(graph, info.budget, "poisoning", np.arange(graph.num_nodes), 15)
-        ours, theirs = info.seconds / steps, deeprobust_step(method, task, device)
+        ours = info.seconds / steps
+        theirs = deeprobust_step(method, task, device)
         print(
             f"{method:9} {steps} steps in {info.seconds:.1f} s, {ours * 1e3:.1f} ms each; "
             f"DeepRobust {theirs:.2f} s each: {theirs / ours:.0f}× faster"

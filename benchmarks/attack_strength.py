@@ -1,4 +1,4 @@
-"""GCN's accuracy on Cora at ratio 0.2, over five splits: our attacked graphs beside the published ones."""
+"""GCN's accuracy on five splits of Cora at ratio 0.2: our attacked graphs and published ones."""
 
 import numpy as np
 

@@ -1,4 +1,7 @@
-"""PRBCD on our GCN beside PyG's PRBCD on a PyG GCN with the same weights: Cora at 0.1, with the true labels."""
+"""PRBCD on our GCN beside PyG's PRBCD on a PyG GCN with the same weights.
+
+Cora at ratio 0.1, with the true labels. Ours runs at PyG's 125 steps, and at its own default.
+"""
 
 import time
 import warnings
@@ -8,52 +11,59 @@ import torch
 from torch_geometric.nn.models import GCN
 
 import graphrobust
+from graphrobust import Graph, TrainedModel
+from graphrobust.attacks import ATTACKS
+from graphrobust.attacks.run import budget_of
 
-RATIO, BLOCK_SIZE, SEEDS = 0.1, 100_000, (15, 26, 37)
+RATIO = 0.1
+BLOCK_SIZE = 100_000
+SEEDS = (15, 26, 37)
+PYG_STEPS = 125
+OUR_STEPS = (PYG_STEPS, ATTACKS.builtin["prbcd"].resolve()["steps"])
 
 
-def by_pyg(
-    graph: graphrobust.Graph, trained: graphrobust.TrainedModel, budget: int
-) -> tuple[float, float]:
+def by_pyg(graph: Graph, trained: TrainedModel) -> tuple[float, float]:
+    """The accuracy that the attack leaves, and its seconds."""
     with warnings.catch_warnings(action="ignore"):
         from torch_geometric.contrib.nn import PRBCDAttack
-    data, model = (
-        graph.to_pyg(),
-        GCN(graph.num_features, 64, 2, graph.num_classes).eval().requires_grad_(False),
-    )
+    model = GCN(graph.num_features, 64, 2, graph.num_classes).eval().requires_grad_(False)
     for convolution, name in zip(model.convs, ("first", "second"), strict=True):
         convolution.lin.weight.copy_(trained.weights[f"{name}.linear.weight"].T)
         convolution.bias.copy_(trained.weights[f"{name}.bias"])
-    test, started = torch.as_tensor(graph.split.test), time.perf_counter()
-    edges, _ = PRBCDAttack(model, BLOCK_SIZE, log=False).attack(
-        data.x, data.edge_index, data.y, budget, test
-    )
+    data = graph.to_pyg()
+    test = torch.as_tensor(graph.split.test)
+    attacker = PRBCDAttack(model, BLOCK_SIZE, epochs=PYG_STEPS, log=False)
+    started = time.perf_counter()
+    edges, _ = attacker.attack(data.x, data.edge_index, data.y, budget_of(RATIO, graph), test)
     elapsed = time.perf_counter() - started
-    return float((model(data.x, edges).argmax(1) == data.y)[test].float().mean()), elapsed
+    right = model(data.x, edges).argmax(1) == data.y
+    return float(right[test].float().mean()), elapsed
+
+
+def by_us(graph: Graph, trained: TrainedModel, steps: int) -> tuple[float, float]:
+    params = {"true_labels": True, "block_size": BLOCK_SIZE, "steps": steps}
+    attacked = graphrobust.attack(
+        graph, "prbcd", ratio=RATIO, victim=trained, params=params, device="cpu"
+    )
+    return graphrobust.evaluate(trained, attacked).accuracy, attacked.perturbation.attack.seconds
 
 
 def main() -> None:
-    results: dict[str, list[tuple[float, float]]] = {"graphrobust": [], "PyG": []}
+    theirs = []
+    ours: dict[int, list[tuple[float, float]]] = {steps: [] for steps in OUR_STEPS}
     for seed in SEEDS:
         torch.manual_seed(seed)
         graph = graphrobust.generate("cora", seed=seed)
-        trained, params = (
-            graphrobust.train(graph, "gcn", device="cpu"),
-            {"true_labels": True, "block_size": BLOCK_SIZE},
-        )
-        attacked = graphrobust.attack(
-            graph, "prbcd", ratio=RATIO, victim=trained, params=params, device="cpu"
-        )
-        info = attacked.perturbation.attack
-        results["graphrobust"].append(
-            (graphrobust.evaluate(trained, attacked).accuracy, info.seconds)
-        )
-        results["PyG"].append(by_pyg(graph, trained, info.budget))
-    ours, theirs = (np.mean(rows, axis=0) for rows in results.values())
-    print(f"PyG         accuracy {theirs[0]:.1%}, {theirs[1]:5.1f} s")
-    print(
-        f"graphrobust accuracy {ours[0]:.1%}, {ours[1]:5.1f} s: {theirs[1] / ours[1]:.1f}× faster"
-    )
+        trained = graphrobust.train(graph, "gcn", device="cpu")
+        theirs.append(by_pyg(graph, trained))
+        for steps, runs in ours.items():
+            runs.append(by_us(graph, trained, steps))
+    their_accuracy, their_seconds = np.mean(theirs, axis=0)
+    print(f"PyG,         {PYG_STEPS} steps: accuracy {their_accuracy:.1%}, {their_seconds:5.1f} s")
+    for steps, runs in ours.items():
+        accuracy, seconds = np.mean(runs, axis=0)
+        speed = f"{seconds:5.1f} s, {their_seconds / seconds:.1f}× faster"
+        print(f"graphrobust, {steps} steps: accuracy {accuracy:.1%}, {speed}")
 
 
 if __name__ == "__main__":
