@@ -16,7 +16,7 @@ from graphrobust.metrics.scores import are_probabilities
 OF_THE_RANKING = ("roc_auc", "average_precision", "recall_at_precision")
 
 _CURVE_POINTS = 48
-_BLUR = 0.25  # of the scores' standard deviation
+_BLUR = 0.6  # of the scores' standard deviation
 _TINY = 1e-12
 
 

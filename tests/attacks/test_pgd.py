@@ -76,3 +76,14 @@ def test_inspect_says_where_the_flips_went(small_file):
     assert (added["cross_class"], removed["same_class"]) == (record["added"], record["removed"])
     assert added["train_train"] == 0 < added["train_test"] < added["test_test"]
     assert added["train_test"] + added["test_test"] + added["other_sets"] == added["flips"]
+
+
+def test_default_pgd_harms_cora_about_as_much_as_prbcd(datasets):
+    graph = graphrobust.generate("cora")
+    victim = graphrobust.train(graph, "gcn")
+
+    def drop(method, **params):
+        attacked = graphrobust.attack(graph, method, ratio=0.05, victim=victim, params=params)
+        return graphrobust.evaluate(victim, attacked).accuracy_drop
+
+    assert drop("pgd") > 0.85 * drop("prbcd", steps=125)

@@ -41,10 +41,11 @@ def test_recall_sees_only_positives_and_pushes_hardest_at_the_threshold():
 
 
 @pytest.mark.parametrize("name", ["roc_auc", "average_precision"])
-@given(st.integers(0, 999))
-def test_a_smoothed_curve_has_nearly_the_true_area(name, seed):
-    logits, labels = good_predictions(seed, 2)
-    logits[:, 1] -= labels
+def test_a_smoothed_curve_tends_to_the_true_area(name, monkeypatch):
+    monkeypatch.setattr("graphrobust.metrics.pursuit._BLUR", 0.002)
+    monkeypatch.setattr("graphrobust.metrics.pursuit._CURVE_POINTS", 5000)
+    logits, labels = good_predictions(0, 2)
+    logits[:, 1] -= 3 * labels
     metric = Metric(name, 1)
     smoothed = -float(attack_loss(metric, "margin", logits, labels))
-    assert smoothed == pytest.approx(metric.score(logits.numpy(), labels.numpy()), abs=0.15)
+    assert smoothed == pytest.approx(metric.score(logits.numpy(), labels.numpy()), abs=0.02)

@@ -29,41 +29,35 @@ def injection(
     degree: int,
     similarity: float,
 ) -> Injection:
-    """New nodes whose features climb the loss from a random start. A step is a share of each feature's range."""
+    """New nodes whose features climb the loss from a random start, by a share of their range."""
     if not task.graph.num_features:
         raise NotApplicableError(
             f"{task.graph.origin.dataset} has no features for new nodes to carry. Attack its edges."
         )
+    rng = task.rng()
     with task.running() as device, track(f"injection, {task.budget:,} edges", steps) as advance:
-        objective, rng, seen = Objective.of(task, device, targets, loss), task.rng(), task.view
+        objective = Objective.of(task, device, targets, loss)
         ends, owners = _links(objective, task.budget, degree, rng)
-        nodes, count = len(task.nodes), int(owners[-1]) + 1
-        require_memory(
-            80 * count * task.graph.num_features,
-            f"Injecting {count:,} nodes",
-            "Raise degree.",
-            device,
-        )
-        pairs = np.concatenate(
-            [edge_pairs(seen.adjacency), np.stack([ends, nodes + owners], axis=1)]
-        )
-        grown = adjacency_from_keys(pair_keys(pairs, nodes + count), nodes + count)
+        count = int(owners[-1]) + 1
+        needed = 80 * count * task.graph.num_features
+        require_memory(needed, f"Injecting {count:,} nodes", "Raise degree.", device)
+        grown = _with_links(task.view.adjacency, ends, owners)
         adjacency = SparseMatrix.from_scipy(grown, device, symmetric=True)
         objective = replace(objective, prepare=objective.model.preparer_near(adjacency))
+        joined = _joiner(task.view.x, count, device)
+        neighbours = _directions(task.view.x, ends, owners).to(device)
+        if task.metric.name != "accuracy":
+            # Only the linked nodes' part of the loss can move. The reward must not outweigh it.
+            similarity *= min(len(ends) / len(objective.nodes), 1)
+
         low, high = (torch.as_tensor(bound, device=device) for bound in feature_range(task.graph.x))
-        x = low + (high - low) * torch.as_tensor(
-            rng.random((count, len(low)), np.float32), device=device
-        )
-        joined, neighbours = (
-            _joiner(seen.x, count, device),
-            _directions(seen.x, ends, owners).to(device),
-        )
+        shares = torch.as_tensor(rng.random((count, len(low)), np.float32), device=device)
+        x = low + (high - low) * shares
         for _ in range(steps):
             x.requires_grad_()
             alike = (normalize(x) * neighbours).sum() / len(ends)
-            (gradient,) = torch.autograd.grad(
-                replace(objective, x=joined(x))(adjacency) + similarity * alike, x
-            )
+            harm = replace(objective, x=joined(x))(adjacency)
+            (gradient,) = torch.autograd.grad(harm + similarity * alike, x)
             x = (x.detach() + step_size * (high - low) * gradient.sign()).clamp_(low, high)
             advance(1)
     flips = np.stack([task.nodes[ends], task.graph.num_nodes + owners], axis=1)
@@ -73,25 +67,33 @@ def injection(
 def _links(
     objective: Objective, budget: int, degree: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each edge's attacked node and new node. A new node's neighbours share a class, so it can mislead them all."""
-    nodes, labels = objective.nodes.cpu().numpy(), objective.labels.cpu().numpy()
+    """Each edge's attacked node and new node.
+
+    A new node's neighbours share a class, so that it can mislead them all.
+    """
+    nodes = objective.nodes.cpu().numpy()
+    labels = objective.labels.cpu().numpy()
     order = rng.permutation(len(nodes))
     if objective.metric.name not in ("accuracy", "precision"):  # a rare class's nodes count most
-        order = order[np.argsort(np.bincount(labels)[labels[order]], kind="stable")]
+        class_sizes = np.bincount(labels)[labels[order]]
+        order = order[np.argsort(class_sizes, kind="stable")]
     chosen = order[:budget]
-    ends = np.resize(nodes[chosen[np.argsort(labels[chosen], kind="stable")]], budget)
-    return ends, np.arange(budget) // min(degree, len(chosen))
+    by_class = chosen[np.argsort(labels[chosen], kind="stable")]
+    return np.resize(nodes[by_class], budget), np.arange(budget) // min(degree, len(chosen))
+
+
+def _with_links(clean: sparse.csr_array, ends: np.ndarray, owners: np.ndarray) -> sparse.csr_array:
+    new_nodes = clean.shape[0] + owners
+    pairs = np.concatenate([edge_pairs(clean), np.stack([ends, new_nodes], axis=1)])
+    size = int(new_nodes[-1]) + 1
+    return adjacency_from_keys(pair_keys(pairs, size), size)
 
 
 def _directions(x: Features, ends: np.ndarray, owners: np.ndarray) -> Tensor:
     """For each new node, the sum of its neighbours' features at length 1."""
-    lengths = np.sqrt((x * x).sum(axis=1))[ends]
-    sums = (
-        sparse.csr_array(
-            (1 / np.maximum(lengths, 1e-12), (owners, ends)), (owners[-1] + 1, x.shape[0])
-        )
-        @ x
-    )
+    lengths = np.maximum(np.sqrt((x * x).sum(axis=1))[ends], 1e-12)
+    gather = sparse.csr_array((1 / lengths, (owners, ends)), (owners[-1] + 1, x.shape[0]))
+    sums = gather @ x
     return torch.as_tensor(sums.toarray() if sparse.issparse(sums) else sums, dtype=torch.float32)
 
 
@@ -100,7 +102,6 @@ def _joiner(x: Features, count: int, device: torch.device) -> Callable[[Tensor],
     if not sparse.issparse(x):
         own = torch.as_tensor(x, device=device)
         return lambda new: torch.cat([own, new])
-    whole = SparseMatrix.from_scipy(
-        sparse.vstack([x, np.ones((count, x.shape[1]), np.float32)], "csr"), device
-    )
+    full_rows = np.ones((count, x.shape[1]), np.float32)
+    whole = SparseMatrix.from_scipy(sparse.vstack([x, full_rows], "csr"), device)
     return lambda new: whole.with_values(torch.cat([whole.values[: x.nnz], new.flatten()]))

@@ -32,4 +32,8 @@ def pgd(
 def _steady_step(task: AttackTask, objective: Objective) -> float:
     """Short of overshooting. The loss is a mean over nodes, and curves as 1 / degree² at each."""
     degrees = np.diff(task.view.adjacency.indptr)[objective.nodes.cpu().numpy()] + 1
-    return STEADY_STEP * len(degrees) / float(np.mean(1 / degrees.astype(float) ** 2))
+    count = len(degrees)
+    if objective.metric.name != "accuracy":  # the nodes of the rarest class weigh most
+        class_sizes = objective.labels.unique(return_counts=True)[1]
+        count = len(class_sizes) * int(class_sizes.min())
+    return STEADY_STEP * count / float(np.mean(1 / degrees.astype(float) ** 2))
