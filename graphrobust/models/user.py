@@ -49,6 +49,7 @@ class UserModel(Model):
         self.out_channels = out_channels
         self.nodes = nodes
         self.calling = Calling(name, self.module, graph_input)
+        # Whether an attack's weights reach the layers. If not, it may scale their messages.
         self.takes_weights = self.calling.takes("edge_weight")
         # For training and for testing, whether the module needs its features dense.
         self.needs_dense = dict.fromkeys((True, False), _is_compiled(self.module))
@@ -74,9 +75,9 @@ class UserModel(Model):
         """`arcs` take the place of `adjacency`, which is their simple view."""
         if self._features is None or self._features.stored is not x:
             self._features = Features(x)
-        takes_features = self.calling.takes("edge_attr")
         if arcs is not None:
-            inputs = Inputs.of_arcs(self._features, arcs, self.takes_weights, takes_features)
+            takes = self.calling.takes
+            inputs = Inputs.of_arcs(self._features, arcs, takes("edge_weight"), takes("edge_attr"))
             if inputs.edge_attr is not None:
                 self._typical_edge = typical_edge(arcs)
             return inputs

@@ -10,7 +10,7 @@ from torch import Tensor
 from graphrobust.data.kept import Keep
 from graphrobust.metrics.metric import Metric
 from graphrobust.models.base import Model
-from graphrobust.models.own.soundness import check_soundness, reads_kept
+from graphrobust.models.own.soundness import check_soundness, ignores_weights, reads_kept
 from graphrobust.models.user import UserModel
 from graphrobust.support.errors import InputError, WorkError
 from graphrobust.training.checkpoint import TrainedModel
@@ -44,6 +44,7 @@ class FinalCheck:
         used: list[str] = []
         if isinstance(model, UserModel):
             found["ignores_edges"] = check_soundness(model, self.prepared)
+            found["ignores_weights"] = ignores_weights(model, self.prepared)
             used = [each for each in kept if reads_kept(model, self.prepared, each)]
         ignored = [each for each in kept if each not in used]
         if ignored:

@@ -20,6 +20,7 @@ class TrainingInfo:
             `trained_on_split` and `trained_on_poisoned`.
         warnings: Reasons to distrust the model's figures.
         ignores_edges: Whether a user's module gave the same output for other edges.
+        ignores_weights: Whether a module that takes a `Data` left its `edge_weight` unread.
         kept_used: Which of the graph's directions, weights and edge features the model reads.
             The others are in `kept_ignored`.
         graph_parts: Digests of the parts of the clean graph, to tell what another one changes.
@@ -54,6 +55,7 @@ class TrainingInfo:
     trained_on_poisoned: bool = False
     warnings: list[str] = field(default_factory=list)
     ignores_edges: bool = False
+    ignores_weights: bool = False
     kept_used: list[str] = field(default_factory=list)
     kept_ignored: list[str] = field(default_factory=list)
     graph_parts: dict[str, str] = field(default_factory=dict)

@@ -13,6 +13,7 @@ from graphrobust.compute.runtime import running_on
 from graphrobust.models.base import Model
 from graphrobust.models.entry import UserEntry
 from graphrobust.models.own.sizes import Sizes
+from graphrobust.models.user import UserModel
 from graphrobust.training.weights import Weights, load_weights
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ def restore_model(trained: "TrainedModel", device: torch.device) -> Model:
         _make_room(model.owner, trained.weights)
     else:
         model = entry.construct(arguments, sizes)
+    if info.ignores_weights and isinstance(model, UserModel):
+        model.takes_weights = False
     load_weights(model.owner, trained.weights)
     return model.to(device).eval()
 

@@ -16,7 +16,7 @@ from graphrobust.compute.sparse import Pattern, SparseMatrix
 from graphrobust.models.own.inputs import Inputs
 from graphrobust.models.own.rows import sparse_product
 
-_REPLACEABLE = ("forward", "propagate", "message", "aggregate", "update")
+_REPLACEABLE = ("propagate", "message", "aggregate", "update")
 
 
 class FusedConvolutions:
@@ -30,7 +30,7 @@ class FusedConvolutions:
 
     @contextmanager
     def on(self, inputs: Inputs) -> Iterator[None]:
-        layers = [layer for layer in self._layers if _is_plain(layer)]
+        layers = [layer for layer in self._layers if "forward" not in vars(layer)]
         for layer in layers:
             vars(layer)["forward"] = partial(self._forward, layer, inputs)
         try:
@@ -42,7 +42,7 @@ class FusedConvolutions:
     def _forward(
         self, layer: Any, inputs: Inputs, x: Any, edge_index: Any, edge_weight: Any = None
     ) -> Tensor:
-        if _are_untouched(inputs, x, edge_index, edge_weight):
+        if _is_plain(layer) and _are_untouched(inputs, x, edge_index, edge_weight):
             edges, operator = self._operator(layer, inputs, edge_weight)
             if layer._cached_edge_index is None or layer._cached_edge_index is edges:
                 layer._cached_edge_index = edges if layer.cached else None
@@ -67,6 +67,7 @@ class FusedConvolutions:
 
 
 def _is_plain(layer: Any) -> bool:
+    """Asked at each call, since its module may hook or mask it on the way."""
     attributes = vars(layer)
     is_hooked = any(
         value

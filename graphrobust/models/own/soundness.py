@@ -45,3 +45,12 @@ def reads_kept(model: UserModel, inputs: Inputs, kept: str) -> bool:
         return True
     shuffled = values[torch.randperm(len(values), generator=torch.Generator().manual_seed(0))]
     return not torch.equal(model.eval()(inputs), model(replace(inputs, **{field: shuffled})))
+
+
+@torch.no_grad()
+def ignores_weights(model: UserModel, inputs: Inputs) -> bool:
+    """Whether a module that is given a whole `Data` leaves its `edge_weight` unread."""
+    if "data" not in model.calling.roles:
+        return False
+    ramp = inputs.features.beside(torch.linspace(0.1, 2, inputs.edge_index.shape[1]))
+    return torch.equal(model.eval()(inputs), model(replace(inputs, edge_weight=ramp)))
