@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from graphrobust.data.pyg import as_graph
 from graphrobust.graphs.graph import Graph
 from graphrobust.models import model_entry
-from graphrobust.support.errors import InputError, WorkError
+from graphrobust.support.errors import InputError, NotApplicableError, WorkError
 from graphrobust.support.files import PathLike
 from graphrobust.support.params import Seed, checked
 from graphrobust.support.routing import route_to
@@ -140,7 +140,7 @@ def _best_of(fitter: Fitter, points: list[dict[str, Any]]) -> TrainedModel:
     if len(points) == 1:
         return fitter.fit(points[0])
     if not len(fitter.graph.split.val):
-        raise InputError("Tuning chooses by validation, and this graph has no validation set.")
+        raise NotApplicableError("Tuning needs validation, and this graph has no validation set.")
     varied = [key for key in points[0] if any(point[key] != points[0][key] for point in points)]
     fits: list[TrainedModel] = []
     trials: list[dict[str, Any]] = []

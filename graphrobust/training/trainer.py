@@ -11,7 +11,7 @@ from graphrobust.compute.optim import Adam
 from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.views import view
 from graphrobust.models.base import Model
-from graphrobust.support.errors import InputError, WorkError
+from graphrobust.support.errors import NotApplicableError, WorkError
 from graphrobust.support.progress import track
 from graphrobust.training.restoring import restore_model
 from graphrobust.training.targets import Targets, class_weights, stopping_metric
@@ -27,7 +27,7 @@ class Trainer:
         self, model: Model, graph: Graph, params: Mapping[str, Any], device: torch.device
     ) -> None:
         if not len(graph.split.val):
-            raise InputError(
+            raise NotApplicableError(
                 "This graph has no validation set, which training needs for stopping. Give it "
                 "one, or give --weights or a --procedure."
             )

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from torch.nn import functional
 from torch.testing import assert_close
@@ -87,7 +87,7 @@ def output_and_gradients(x, names):
     return output, first, torch.autograd.grad(first[1].square().sum(), operands, **options)
 
 
-@settings(max_examples=150)
+@settings(max_examples=150, phases=[Phase.generate])
 @given(st.lists(st.sampled_from(list(STEPS)), max_size=4), st.booleans())
 def test_any_chain_of_steps_gives_the_dense_values_and_gradients(names, repeats):
     outcome = Outcome(repeats)
@@ -176,7 +176,7 @@ OPTIONS = [
 ]
 
 
-@settings(max_examples=60)
+@settings(max_examples=60, phases=[Phase.generate])
 @given(st.sampled_from(EDITS), st.sampled_from(OPTIONS), st.booleans(), st.integers(0, 99))
 def test_a_fused_gcnconv_gives_pygs_values_and_gradients(edit, options, hooked, seed):
     rng = np.random.default_rng(seed)

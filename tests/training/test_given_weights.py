@@ -95,7 +95,7 @@ def test_no_validation_set_is_needed_unless_something_is_fitted():
     assert_is_the_module(trained, graph)
     right = trained.predict(graph) == graph.y
     assert graphrobust.evaluate(trained, graph).accuracy == right[split.test].mean()
-    with pytest.raises(InputError, match="no validation set"):
+    with pytest.raises(NotApplicableError, match="no validation set"):
         graphrobust.train(graph, "gcn")
 
 
