@@ -21,10 +21,10 @@ def public():
 
 
 OFFERED_METHODS = {
-    "AttackTask": ["rng"],
+    "AttackTask": ["rng", "scores", "edge_gradients"],
     "Graph": ["save", "to_pyg", "from_pyg", "from_scipy", "from_networkx"],
     "RunResult": ["text"],
-    "TrainedModel": ["save"],
+    "TrainedModel": ["save", "scores", "predict"],
 }
 
 

@@ -19,7 +19,7 @@ class Effort(NamedTuple):
     search_passes: int
 
 
-EFFORTS = {"quick": Effort(25, 400), "standard": Effort(100, 2000), "thorough": Effort(400, 10_000)}
+EFFORTS = {"quick": Effort(25, 200), "standard": Effort(100, 1000), "thorough": Effort(400, 5000)}
 
 PARAMS = (
     Param("suite", Literal[2], LATEST, "the suite's number, to keep it when a later one comes"),

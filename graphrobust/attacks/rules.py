@@ -1,0 +1,59 @@
+"""Which flips a threat model allows. Attacks ask here, and so does the verifier."""
+
+import copy
+
+import numpy as np
+
+from graphrobust.graphs.threat_model import ThreatModel
+
+UNLIMITED = 2**31 - 1
+
+
+class Rules:
+    """For one graph, or one target's copy of it. Its arrays have an entry for each node.
+
+    A flip needs an end that is `controlled`, and uses up one of the `flips_left` at both ends.
+    A removal also uses up one of their `removals_left`. No addition earns one back, so flips
+    that are allowed together are allowed in any order, and so is any part of them.
+    """
+
+    def __init__(self, threat_model: ThreatModel, degrees: np.ndarray) -> None:
+        """`degrees` count each node's neighbours in the clean graph."""
+        self.additions = threat_model.flips != "remove"
+        self.removals = threat_model.flips != "add"
+        self.controlled = np.full(len(degrees), threat_model.controlled is None)
+        self.controlled[list(threat_model.controlled_nodes)] = True
+        self.flips_left = np.full(len(degrees), UNLIMITED)
+        if isinstance(threat_model.local_budget, float):
+            self.flips_left[:] = np.floor(threat_model.local_budget * degrees + 1e-9)
+        elif threat_model.local_budget is not None:
+            self.flips_left[:] = threat_model.local_budget
+        if threat_model.controlled_budget is not None:
+            capped = np.minimum(self.flips_left, threat_model.controlled_budget)
+            self.flips_left = np.where(self.controlled, capped, self.flips_left)
+        self.removals_left = np.full(len(degrees), UNLIMITED)
+        if threat_model.min_degree:
+            self.removals_left[:] = np.maximum(degrees - threat_model.min_degree, 0)
+
+    @property
+    def unrestricted(self) -> bool:
+        no_limits = min(self.flips_left.min(), self.removals_left.min()) > UNLIMITED // 2
+        return bool(self.additions and self.removals and self.controlled.all() and no_limits)
+
+    def among(self, nodes: np.ndarray) -> "Rules":
+        """A copy for the subgraph whose node i is `nodes[i]`."""
+        part = copy.copy(self)
+        for name in ("controlled", "flips_left", "removals_left"):
+            setattr(part, name, getattr(self, name)[nodes])
+        return part
+
+    def allowed(self, pairs: np.ndarray, present: np.ndarray) -> np.ndarray:
+        """For each of k × 2 pairs, whether it could be the next flip. `present` marks the edges."""
+        removable = self.removals & (self.removals_left[pairs] > 0).all(axis=1)
+        within_budgets = (self.flips_left[pairs] > 0).all(axis=1)
+        by_the_attacker = self.controlled[pairs].any(axis=1)
+        return within_budgets & by_the_attacker & np.where(present, removable, self.additions)
+
+    def spend(self, pairs: np.ndarray, present: np.ndarray) -> None:
+        np.subtract.at(self.flips_left, pairs.ravel(), 1)
+        np.subtract.at(self.removals_left, pairs[present].ravel(), 1)
