@@ -1,4 +1,4 @@
-"""Running an attack that only ever appends flips: one run serves every budget, and it can be resumed."""
+"""Running an attack that only appends flips. One run serves every budget, and can be resumed."""
 
 import logging
 import time
@@ -23,16 +23,15 @@ Steps = Callable[[AttackTask, np.ndarray], Any]
 
 
 class GreedyRun:
-    """The flips so far, and the seconds that each took to reach. `journal` keeps them between processes."""
+    """The flips so far, and the seconds that each took to reach. `journal` keeps them on disk."""
 
     def __init__(self, method: str, journal: Path | None) -> None:
-        self._method, self._journal = method, journal
-        self._flips, self._seconds = np.empty((0, 2), np.int64), np.empty(0)
-        if journal:
-            with (
-                suppress(InputError),
-                open_npz(journal) as saved,
-            ):  # without a sound one, start afresh
+        self._method = method
+        self._journal = journal
+        self._flips = np.empty((0, 2), np.int64)
+        self._seconds = np.empty(0)
+        if journal:  # without a sound one, start afresh
+            with suppress(InputError), open_npz(journal) as saved:
                 self._flips, self._seconds = saved["flips"], saved["seconds"]
                 log.info("Resuming %s after %d flips.", method, len(self._flips))
 

@@ -1,4 +1,4 @@
-"""DeepRobust's own attacks behind the same task, for those who must cite the reference implementation."""
+"""DeepRobust's own attacks behind the same task, for those who must cite that implementation."""
 
 import io
 import logging
@@ -28,7 +28,10 @@ from graphrobust.support.memory import require_memory
 log = logging.getLogger(__name__)
 
 _DIFFERENCES = {
-    "dice": "is not confined to test nodes, and leaves budget unspent when it runs out of edges to remove",
+    "dice": (
+        "is not confined to test nodes, and leaves budget unspent when it runs out of edges "
+        "to remove"
+    ),
     "random": "only adds edges",
     "metattack": "can undo its own flips, and its degree test has a sign error",
     "minmax": "keeps only random draws, which leaves some budget unspent",
@@ -50,13 +53,15 @@ def check(entry: AttackEntry, params: Mapping[str, Any]) -> None:
         )
     if find_spec("deeprobust") is None:
         raise InputError(
-            "The deeprobust backend is an extra. In a clone of graphrobust, run: pip install '.[deeprobust]'"
+            "The deeprobust backend is an extra. "
+            "In a clone of graphrobust, run: pip install '.[deeprobust]'"
         )
     defaults = entry.resolve()
     for name in _FIXED.get(entry.name, ()):
         if params[name] != defaults[name]:
             raise InputError(
-                f"DeepRobust's {entry.name} cannot change {name}. Leave it out, or use --backend native."
+                f"DeepRobust's {entry.name} cannot change {name}. "
+                "Leave it out, or use --backend native."
             )
     if as_run(entry, params).get("loss", "margin") not in _LOSSES:
         raise InputError(
@@ -86,25 +91,19 @@ def deeprobust(module: str) -> ModuleType:
 
 
 def propose(method: str, task: AttackTask, **params: Any) -> np.ndarray:
-    from graphrobust.attacks.surrogate import surrogate_seed
+    blind = method in ("dice", "random")
+    if not blind:  # torch's seed also initialises the surrogate
+        from graphrobust.attacks.surrogate import surrogate_seed
 
-    if method not in ("dice", "random"):  # torch's seed also initialises the surrogate
         task = replace(task, seed=surrogate_seed(task))
     clean = sparse.csr_matrix(task.view.adjacency, copy=True)
     attacks = deeprobust("global_attack")
     with task.running() as device, _global_seed(task.seed), redirect_stdout(io.StringIO()):
-        if method in ("dice", "random"):
-            _require_free_pairs(task, across_classes=method == "dice")
-            attacker = attacks.DICE() if method == "dice" else attacks.Random()
-            attacker.attack(clean, *([task.view.y] if method == "dice" else []), task.budget)
-            modified = attacker.modified_adj
+        if blind:
+            modified = _blind_attack(attacks, method, task, clean)
         else:
-            require_memory(
-                120 * len(task.nodes) ** 2,
-                f"DeepRobust's {method}",
-                "Use --backend native.",
-                device,
-            )
+            needed = 120 * len(task.nodes) ** 2
+            require_memory(needed, f"DeepRobust's {method}", "Use --backend native.", device)
             modified = _gradient_attack(method, task, clean, str(device), params).cpu().numpy()
     changed = sparse.csr_array(sparse.csr_array(modified) != sparse.csr_array(clean))
     return task.nodes[edge_pairs(changed.sorted_indices())]
@@ -112,39 +111,43 @@ def propose(method: str, task: AttackTask, **params: Any) -> np.ndarray:
 
 def fitted_surrogate(task: AttackTask, device: str, *, linear: bool) -> Any:
     """The GCN of DeepRobust's examples, trained without the test labels."""
-    graph, seen = task.graph, view(task.graph, "train")
+    graph = task.graph
+    seen = view(graph, "train")
     shape = {"with_relu": False, "with_bias": False, "dropout": 0.5} if linear else {}
-    model = (
-        deeprobust("defense")
-        .GCN(seen.x.shape[1], 16, graph.num_classes, device=device, **shape)
-        .to(device)
-    )
+    gcn = deeprobust("defense").GCN
+    model = gcn(seen.x.shape[1], 16, graph.num_classes, device=device, **shape).to(device)
+    x, adjacency = sparse.csr_matrix(seen.x), sparse.csr_matrix(seen.adjacency)
     validation = None if graph.split.inductive else graph.split["val"]
-    model.fit(
-        sparse.csr_matrix(seen.x),
-        sparse.csr_matrix(seen.adjacency),
-        seen.y,
-        seen.targets,
-        validation,
-    )
+    model.fit(x, adjacency, seen.y, seen.targets, validation)
     return model
+
+
+def _blind_attack(attacks: ModuleType, method: str, task: AttackTask, clean: Any) -> Any:
+    _require_free_pairs(task, across_classes=method == "dice")
+    if method == "dice":
+        attacker = attacks.DICE()
+        attacker.attack(clean, task.view.y, task.budget)
+    else:
+        attacker = attacks.Random()
+        attacker.attack(clean, task.budget)
+    return attacker.modified_adj
 
 
 def _gradient_attack(
     method: str, task: AttackTask, clean: Any, device: str, params: Mapping[str, Any]
 ) -> Any:
-    attacks, nodes = deeprobust("global_attack"), len(task.nodes)
-    x, known = sparse.csr_matrix(task.view.x), task.view.y
+    attacks = deeprobust("global_attack")
+    nodes = len(task.nodes)
+    x = sparse.csr_matrix(task.view.x)
     model = fitted_surrogate(task, device, linear=method == "metattack")
     predicted = model.predict(x, clean).argmax(1).cpu().numpy()
-    labels = np.where(known == UNLABELLED, predicted, known)
+    labels = np.where(task.view.y == UNLABELLED, predicted, task.view.y)
     targets = task.positions(params.get("targets", "train"))
     if not len(targets) or (method == "metattack" and len(targets) == nodes):
         raise NotApplicableError(f"DeepRobust's {method} does not apply to this inductive split.")
     if method == "metattack":
-        model.output = model.output.new_tensor(
-            labels[:, None] == np.arange(task.graph.num_classes)
-        )  # its pseudo-labels
+        one_hot = labels[:, None] == np.arange(task.graph.num_classes)
+        model.output = model.output.new_tensor(one_hot)  # from which it takes its pseudo-labels
         attacker = attacks.Metattack(
             model,
             nnodes=nodes,
@@ -152,13 +155,13 @@ def _gradient_attack(
             lambda_=params["train_weight"],
             train_iters=params["inner_steps"],
         ).to(device)
-        cutoff, others = params["degree_cutoff"], np.setdiff1d(np.arange(nodes), targets)
+        cutoff = params["degree_cutoff"]
+        others = np.setdiff1d(np.arange(nodes), targets)
         attacker.attack(x, clean, labels, targets, others, task.budget, cutoff is not None, cutoff)
         return attacker.modified_adj
     kind = attacks.MinMax if method == "minmax" else attacks.PGDAttack
-    attacker = kind(model, nnodes=nodes, loss_type=_LOSSES[params["loss"]], device=device).to(
-        device
-    )
+    loss = _LOSSES[params["loss"]]
+    attacker = kind(model, nnodes=nodes, loss_type=loss, device=device).to(device)
     try:
         attacker.attack(x, clean.toarray(), labels, targets, task.budget, epochs=params["steps"])
     except UnboundLocalError as error:
@@ -172,8 +175,10 @@ def _require_free_pairs(task: AttackTask, *, across_classes: bool) -> None:
     """DeepRobust draws until it has enough new edges, for ever if there are too few."""
     groups = task.view.y if across_classes else np.arange(len(task.nodes))
     ends = groups[edge_pairs(task.view.adjacency)]
-    pairs = (len(groups) ** 2 - np.sum(np.unique(groups, return_counts=True)[1] ** 2)) // 2
-    if task.budget > pairs - np.sum(ends[:, 0] != ends[:, 1]):
+    group_sizes = np.unique(groups, return_counts=True)[1]
+    pairs_across = (len(groups) ** 2 - np.sum(group_sizes**2)) // 2
+    edges_across = np.sum(ends[:, 0] != ends[:, 1])
+    if task.budget > pairs_across - edges_across:
         raise NotApplicableError("Too few pairs are free for DeepRobust to add. Lower the ratio.")
 
 

@@ -12,7 +12,8 @@ def entry_products(
     for node in range(len(indptr) - 1):
         row = left[node]
         for entry in range(indptr[node], indptr[node + 1]):
-            column, total = right[indices[entry]], left.dtype.type(0)
+            column = right[indices[entry]]
+            total = left.dtype.type(0)
             for k in range(len(row)):
                 total += row[k] * column[k]
             products[entry] = total

@@ -1,4 +1,4 @@
-"""Fused Adam through torch's functional API. `torch.optim.Adam` spends 2 s importing the compiler."""
+"""Fused Adam through torch's functional API. `torch.optim.Adam` takes 2 s to import a compiler."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,18 +14,22 @@ class ParameterGroup(NamedTuple):
     weight_decay: float
 
 
+class _Moments(NamedTuple):
+    mean: Tensor
+    square: Tensor
+    steps: Tensor
+
+    @staticmethod
+    def at_start(parameter: Tensor) -> "_Moments":
+        steps = torch.zeros((), device=parameter.device)
+        return _Moments(torch.zeros_like(parameter), torch.zeros_like(parameter), steps)
+
+
 class Adam:
     def __init__(self, groups: Sequence[ParameterGroup]) -> None:
         self._groups = groups
-        self._state = {
-            parameter: (
-                torch.zeros_like(parameter),
-                torch.zeros_like(parameter),
-                torch.zeros((), device=parameter.device),
-            )
-            for group in groups
-            for parameter in group.parameters
-        }
+        parameters = [parameter for group in groups for parameter in group.parameters]
+        self._state = {parameter: _Moments.at_start(parameter) for parameter in parameters}
 
     def minimize(self, loss: Tensor) -> None:
         """Take one step down the gradient of `loss`."""
@@ -37,12 +41,22 @@ class Adam:
 
     @torch.no_grad()
     def _update(self, parameters: list[Tensor], group: ParameterGroup) -> None:
-        means, squares, steps = map(list, zip(*(self._state[p] for p in parameters), strict=True))
-        gradients = [p.grad for p in parameters if p.grad is not None]
+        moments = [self._state[parameter] for parameter in parameters]
         adam(
-            parameters, gradients, means, squares, [], steps,
-            fused=True, amsgrad=False, maximize=False,
-            beta1=0.9, beta2=0.999, eps=1e-8, lr=group.lr, weight_decay=group.weight_decay,
-        )  # fmt: skip
+            params=parameters,
+            grads=[parameter.grad for parameter in parameters if parameter.grad is not None],
+            exp_avgs=[each.mean for each in moments],
+            exp_avg_sqs=[each.square for each in moments],
+            max_exp_avg_sqs=[],
+            state_steps=[each.steps for each in moments],
+            fused=True,
+            amsgrad=False,
+            maximize=False,
+            beta1=0.9,
+            beta2=0.999,
+            eps=1e-8,
+            lr=group.lr,
+            weight_decay=group.weight_decay,
+        )
         for parameter in parameters:
             parameter.grad = None

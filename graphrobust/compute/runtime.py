@@ -40,9 +40,11 @@ def running_on(device: str, threads: int | None, seed: int) -> Iterator["torch.d
     import torch
 
     check_runtime(device, threads)
-    chosen, before = pick_device(device), torch.get_num_threads()
+    chosen = pick_device(device)
+    before = torch.get_num_threads()
     on_gpu = chosen.type == "cuda"
-    # Freeing one large block makes glibc reuse smaller ones, where it would map and fault them in at each epoch.
+    # Freeing one large block makes glibc reuse smaller ones. Otherwise it would map them and fault
+    # them in at each epoch.
     torch.empty(31 * 2**20, dtype=torch.uint8)
     with torch.random.fork_rng(devices=[chosen] if on_gpu else []):
         torch.default_generator.manual_seed(seed)

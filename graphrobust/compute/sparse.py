@@ -60,19 +60,16 @@ class Pattern:
 
     @cached_property
     def with_diagonal(self) -> tuple["Pattern", Tensor]:
-        """The pattern with a loop after each row's entries, and the order in which it stores entries and loops."""
+        """The pattern with a loop last in each row, and its order of the entries and the loops."""
         count = len(self.indices)
-        nodes, entries = (
-            torch.arange(self.height + 1).to(self.indices),
-            torch.arange(count).to(self.indices),
-        )
+        nodes = torch.arange(self.height + 1).to(self.indices)
+        entries = torch.arange(count).to(self.indices)
         indptr = self.indptr + nodes
         order = self.indices.new_empty(count + self.height)
         order[entries + self.rows] = entries
         order[indptr[1:] - 1] = count + nodes[:-1]
-        return Pattern(
-            indptr, torch.cat([self.indices, nodes[:-1]]).index_select(0, order), self.width
-        ), order
+        indices = torch.cat([self.indices, nodes[:-1]]).index_select(0, order)
+        return Pattern(indptr, indices, self.width), order
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,22 +95,18 @@ class SparseMatrix:
 
     @staticmethod
     def from_pairs(pairs: np.ndarray, weights: Tensor, nodes: int) -> "SparseMatrix":
-        """The symmetric matrix with a weight for each of k × 2 distinct pairs, differentiable in the weights."""
-        ends = pairs.astype(np.int32 if max(2 * len(pairs), nodes) < 2**31 else np.int64).ravel()
-        # Entry e of this matrix sits in row e at column ends[e], so its transpose lists each node's entries.
-        steps = np.arange(len(ends) + 1, dtype=ends.dtype)
-        by_node = sparse.csr_array(
-            (ends.reshape(-1, 2)[:, ::-1].ravel(), ends, steps), (len(ends), nodes)
-        ).tocsc()
-        indptr, indices, source = (
-            torch.as_tensor(array, device=weights.device)
-            for array in (by_node.indptr, by_node.data, by_node.indices // 2)
-        )
-        return SparseMatrix(
-            Pattern(indptr.to(indices), indices, nodes),
-            weights.index_select(0, source),
-            symmetric=True,
-        )
+        """The symmetric matrix of k × 2 distinct pairs, differentiable in their weights."""
+        index_type = np.int32 if max(2 * len(pairs), nodes) < 2**31 else np.int64
+        ends = pairs.astype(index_type).ravel()
+        other_ends = ends.reshape(-1, 2)[:, ::-1].ravel()
+        # Row e of this matrix has one entry, in column ends[e]. So its columns list each node's.
+        one_each = np.arange(len(ends) + 1, dtype=index_type)
+        by_node = sparse.csr_array((other_ends, ends, one_each), (len(ends), nodes)).tocsc()
+        indices = torch.as_tensor(by_node.data, device=weights.device)
+        indptr = torch.as_tensor(by_node.indptr).to(indices)
+        pair_of_entry = torch.as_tensor(by_node.indices // 2, device=weights.device)
+        values = weights.index_select(0, pair_of_entry)
+        return SparseMatrix(Pattern(indptr, indices, nodes), values, symmetric=True)
 
     @property
     def constant(self) -> bool:
@@ -137,34 +130,28 @@ class SparseMatrix:
         return SparseMatrix(self.pattern, values, symmetric)
 
     def to_scipy(self) -> sparse.csr_array:
-        arrays = (self.values.detach(), self.pattern.indices, self.pattern.indptr)
-        return sparse.csr_array(
-            tuple(array.cpu().numpy() for array in arrays), self.shape, copy=True
-        )
+        tensors = (self.values.detach(), self.pattern.indices, self.pattern.indptr)
+        arrays = tuple(tensor.cpu().numpy() for tensor in tensors)
+        return sparse.csr_array(arrays, self.shape, copy=True)
 
     def repeated(self, count: int) -> "SparseMatrix":
         """`count` copies along the diagonal."""
-        pattern, entries = self.pattern, len(self.values)
-        steps = torch.arange(count, dtype=torch.int32 if count * entries < 2**31 else torch.int64)[
-            :, None
-        ]
-        steps = steps.to(self.values.device)
-        indptr = torch.cat([pattern.indptr[:1], (pattern.indptr[1:] + steps * entries).flatten()])
-        indices = (pattern.indices + steps * pattern.width).flatten()
-        return SparseMatrix(
-            Pattern(indptr, indices, count * pattern.width),
-            self.values.repeat(count),
-            self.symmetric,
-        )
+        pattern = self.pattern
+        entries = len(self.values)
+        index_type = torch.int32 if count * entries < 2**31 else torch.int64
+        copies = torch.arange(count, dtype=index_type, device=self.values.device)[:, None]
+        indptr = torch.cat([pattern.indptr[:1], (pattern.indptr[1:] + copies * entries).flatten()])
+        indices = (pattern.indices + copies * pattern.width).flatten()
+        whole = Pattern(indptr, indices, count * pattern.width)
+        return SparseMatrix(whole, self.values.repeat(count), self.symmetric)
 
     def multiply(self, dense: Tensor) -> Tensor:
         """The product outside autograd."""
-        pattern, weights = self.pattern, self.values
-        if (
-            weights.requires_grad or dense.requires_grad
-        ):  # or the kernel would prepare its own backward pass
+        pattern = self.pattern
+        weights = self.values
+        if weights.requires_grad or dense.requires_grad:  # or the kernel prepares a backward pass
             weights, dense = weights.detach(), dense.detach()
-        # Positional arguments: no frequency scaling, mode "sum", dense gradient, weights, CSR offsets.
+        # By position: no frequency scaling, mode "sum", dense gradient, weights, CSR offsets.
         return torch.embedding_bag(
             dense.contiguous(), pattern.indices, pattern.indptr, False, 0, False, weights, True
         )[0]
@@ -182,9 +169,8 @@ class SparseMatrix:
 
     def plus_diagonal(self, diagonal: Tensor) -> "SparseMatrix":
         pattern, order = self.pattern.with_diagonal
-        return SparseMatrix(
-            pattern, torch.cat([self.values, diagonal]).index_select(0, order), self.symmetric
-        )
+        values = torch.cat([self.values, diagonal]).index_select(0, order)
+        return SparseMatrix(pattern, values, self.symmetric)
 
     def normalized(self, power: float = -0.5) -> "SparseMatrix":
         """D^power · M · D^power, with D the row sums."""
@@ -194,7 +180,7 @@ class SparseMatrix:
 
 
 def degree_power(degrees: Tensor, power: float) -> Tensor:
-    """degrees^power, and 0 where a degree is not positive. Masking first keeps the gradient finite."""
+    """degrees^power, or 0 where a degree is not positive. Masking first keeps gradients finite."""
     positive = degrees > 0
     return torch.where(positive, degrees, 1.0).pow(power) * positive
 
@@ -202,14 +188,11 @@ def degree_power(degrees: Tensor, power: float) -> Tensor:
 def row_products(left: Tensor, rows: Tensor, right: Tensor, columns: Tensor) -> Tensor:
     """(left · rightᵀ) at the given entries only."""
     step = max(1, _GATHER_ELEMENTS // left.shape[1])
-    return torch.cat(
-        [
-            torch.linalg.vecdot(
-                left.index_select(0, some_rows), right.index_select(0, some_columns)
-            )
-            for some_rows, some_columns in zip(rows.split(step), columns.split(step), strict=True)
-        ]
-    )
+    chunks = [
+        torch.linalg.vecdot(left.index_select(0, some_rows), right.index_select(0, some_columns))
+        for some_rows, some_columns in zip(rows.split(step), columns.split(step), strict=True)
+    ]
+    return torch.cat(chunks)
 
 
 class _Product(torch.autograd.Function):
@@ -233,11 +216,12 @@ class _Product(torch.autograd.Function):
 
 
 class _Gather(torch.autograd.Function):
-    """Its backward pass sums in a fixed order. `index_select`'s does not on a GPU, so runs would not repeat."""
+    """Its backward pass sums in a fixed order. On a GPU `index_select`'s does not, and varies."""
 
     @staticmethod
     def forward(ctx: Any, pattern: Pattern, by_row: bool, per_node: Tensor) -> Tensor:
-        ctx.pattern, ctx.by_row = pattern, by_row
+        ctx.pattern = pattern
+        ctx.by_row = by_row
         return per_node.contiguous().index_select(0, pattern.rows if by_row else pattern.indices)
 
     @staticmethod
@@ -254,20 +238,16 @@ class _EntryProducts(torch.autograd.Function):
         ctx.save_for_backward(left, right)
         if left.device.type != "cpu":
             return row_products(left, pattern.rows, right, pattern.indices)
-        from graphrobust.compute.kernels import (
-            entry_products,  # Numba takes half a second to import
-        )
+        # Numba takes half a second to import.
+        from graphrobust.compute.kernels import entry_products
 
-        arrays = (
-            pattern.indptr,
-            pattern.indices,
-            left.detach().contiguous(),
-            right.detach().contiguous(),
-        )
-        return torch.from_numpy(entry_products(*(array.numpy() for array in arrays)))
+        factors = (factor.detach().contiguous().numpy() for factor in (left, right))
+        products = entry_products(pattern.indptr.numpy(), pattern.indices.numpy(), *factors)
+        return torch.from_numpy(products)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[None, Tensor, Tensor]:
-        matrix, (left, right) = SparseMatrix(ctx.pattern, upstream.contiguous()), ctx.saved_tensors
+        left, right = ctx.saved_tensors
+        matrix = SparseMatrix(ctx.pattern, upstream.contiguous())
         return None, matrix.multiply(right), matrix.T.multiply(left)

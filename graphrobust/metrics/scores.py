@@ -1,6 +1,6 @@
 """Scores of predictions.
 
-Those in every record are written out, since importing scikit-learn would cost each `evaluate` 2 s.
+Those in every record are written out, since importing scikit-learn would cost `evaluate` 2 s.
 """
 
 import numpy as np

@@ -47,32 +47,24 @@ def test_every_model_falls_further_to_an_adaptive_attack_than_to_random_flips(na
 def test_the_taped_gradient_of_a_block_is_autograds(name, small, monkeypatch):
     trained = graphrobust.train(small, name, params={"epochs": 3})
     task = AttackTask(small, 5, "evasion", np.arange(200), 0, "cpu", victim=trained)
-    objective, flips = (
-        Objective.of(task, CPU, "test", "cross-entropy"),
-        SoftFlips.none(small.adjacency),
-    )
+    objective = Objective.of(task, CPU, "test", "cross-entropy")
+    flips = SoftFlips.none(small.adjacency)
     non_edges = np.argwhere(np.triu(dense(small.adjacency) == 0, 1))[::50]
     taped = objective.gradient_at(flips, non_edges)
     monkeypatch.setattr(objective.model, "linear_in_edges", False)
-    np.testing.assert_allclose(
-        taped, objective.gradient_at(flips, non_edges), atol=1e-4 * abs(taped).max()
-    )
+    by_autograd = objective.gradient_at(flips, non_edges)
+    np.testing.assert_allclose(taped, by_autograd, atol=1e-4 * abs(taped).max())
 
 
 def test_svds_stand_in_is_exact_on_its_own_graph_and_follows_an_edge_to_a_hub():
     graph = random_graph(nodes=60, density=0.4)
-    model, x = (
-        MODELS["gcn-svd"].build({"hidden": 8, "dropout": 0.0, "rank": 1}, 5, 3),
-        torch.tensor(graph.x),
-    )
+    model = MODELS["gcn-svd"].build({"hidden": 8, "dropout": 0.0, "rank": 1}, 5, 3)
+    x = torch.tensor(graph.x)
+    attacked = graphrobust.attack(graph, "random", ratio=0.01)
     clean = SparseMatrix.from_scipy(graph.adjacency, CPU, symmetric=True)
-    changed = SparseMatrix.from_scipy(
-        graphrobust.attack(graph, "random", ratio=0.01).adjacency, CPU, symmetric=True
-    )
-    near, before, after = (
-        model.preparer_near(clean),
-        *(model(model.prepare(x, a)) for a in (clean, changed)),
-    )
+    changed = SparseMatrix.from_scipy(attacked.adjacency, CPU, symmetric=True)
+    near = model.preparer_near(clean)
+    before, after = (model(model.prepare(x, adjacency)) for adjacency in (clean, changed))
     torch.testing.assert_close(model(near(x, clean)), before)
     assert (model(near(x, changed)) - after).norm() < 0.3 * (before - after).norm()
 
@@ -88,9 +80,8 @@ def test_against_a_filter_only_edges_that_pass_it_are_added(small):
 
 
 def test_records_say_whether_the_attack_knew_the_tested_model(small_file):
-    aimed = cli(
-        f"train {small_file} --model gcn | attack - --victim - --method prbcd --ratio 0.05 --set steps=5"
-    )
+    attack = "attack - --victim - --method prbcd --ratio 0.05 --set steps=5"
+    aimed = cli(f"train {small_file} --model gcn | {attack}")
     assert cli("evaluate -", aimed.out).record["aim"] == "adaptive"
     assert cli("train - --model evennet | evaluate -", aimed.out).record["aim"] == "transfer"
     by_file = f"attack {small_file} --victim {aimed.record['checkpoint']} --ratio 0.05"
@@ -136,26 +127,20 @@ def test_injected_nodes_pass_through_files_pyg_and_export(small, sparse_features
     x = as_features(small.x > 0.3) if sparse_features else small.x
     clean = replace(small, x=x, names=Names(nodes=["injected-1", *map(str, range(199))]))
     attacked = graphrobust.attack(clean, "injection", ratio=0.1, params={"steps": 3})
-    flips, new_x = attacked.perturbation.flips, dense(attacked.x)[200:]
-    assert (
-        np.bincount(flips[:, 1])[200:-1].tolist() == [20] * (len(new_x) - 1)
-        and np.isin(flips[:, 0], small.split.test).all()
-    )
+    flips = attacked.perturbation.flips
+    new_x = dense(attacked.x)[200:]
+    assert np.bincount(flips[:, 1])[200:-1].tolist() == [20] * (len(new_x) - 1)
+    assert np.isin(flips[:, 0], small.split.test).all()
     assert (dense(x).min(0) <= new_x).all() and (new_x <= dense(x).max(0)).all()
     attacked.save("g.npz")
     for copy in (graphrobust.load("g.npz"), Graph.from_pyg(attacked.to_pyg())):
-        assert (copy.digest, copy.clean.digest, copy.clean.names) == (
-            attacked.digest,
-            clean.digest,
-            clean.names,
-        )
+        assert (copy.digest, copy.clean.digest) == (attacked.digest, clean.digest)
+        assert copy.clean.names == clean.names
     record = cli("train g.npz --model h2gcn --set epochs=2 | evaluate - --predictions p.csv").record
     assert (record["nodes"], record["injected"], record["added"]) == (200, len(new_x), len(flips))
     graphrobust.export(attacked, "g.csv")
-    assert (
-        graphrobust.generate(edges="g-edges.csv", node_table="g-nodes.csv").digest
-        == attacked.digest
-    )
+    from_tables = graphrobust.generate(edges="g-edges.csv", node_table="g-nodes.csv")
+    assert from_tables.digest == attacked.digest
 
 
 def test_injection_needs_features(small):
@@ -166,7 +151,8 @@ def test_injection_needs_features(small):
 def test_a_step_keeps_nothing_of_its_graph(small):
     task = AttackTask(small, 10, "evasion", np.arange(small.num_nodes), 1)
     adjacency = SoftFlips.none(small.adjacency).adjacency(CPU)
-    values, objective = weakref.ref(adjacency.values), Objective.of(task, CPU, "test", "margin")
+    values = weakref.ref(adjacency.values)
+    objective = Objective.of(task, CPU, "test", "margin")
     looped = []
     spy = replace(objective, prepare=lambda x, a: note(objective.prepare(x, a), looped))
     spy.pair_gradient(adjacency)

@@ -11,7 +11,9 @@ from tests.helpers import graphs, random_graph
 
 @given(graphs, st.sampled_from([0.3, 1.0, 50.0]), st.sampled_from(["evasion", "poisoning"]))
 def test_dice_draws_from_its_allowed_pairs_until_none_is_left(graph, ratio, threat):
-    a, y, test = graph.adjacency.toarray(), graph.y, set(graph.split.test)
+    a = graph.adjacency.toarray()
+    y = graph.y
+    test = set(graph.split.test)
     allowed = {
         (i, j)
         for i in range(len(y))
@@ -25,14 +27,12 @@ def test_dice_draws_from_its_allowed_pairs_until_none_is_left(graph, ratio, thre
 
 @pytest.mark.parametrize("method", ["dice", "random"])
 def test_the_coin_is_fair(method):
-    assert graphrobust.attack(
-        graphrobust.generate(), method, ratio=0.4
-    ).added.mean() == pytest.approx(0.5, abs=0.03)
+    attacked = graphrobust.attack(graphrobust.generate(), method, ratio=0.4)
+    assert attacked.added.mean() == pytest.approx(0.5, abs=0.03)
 
 
 def test_random_reaches_every_pair_and_says_when_the_budget_is_left(caplog):
     attacked = graphrobust.attack(random_graph(), "random", ratio=100)
-    np.testing.assert_array_equal(
-        attacked.adjacency.toarray() + attacked.clean.adjacency.toarray(), 1 - np.eye(12)
-    )
+    both = attacked.adjacency + attacked.clean.adjacency
+    np.testing.assert_array_equal(both.toarray(), 1 - np.eye(12))
     assert "made 66 of" in caplog.text

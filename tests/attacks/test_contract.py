@@ -16,9 +16,8 @@ NAMES = [entry.name for entry in ATTACKS]
 
 
 def flips(graph, name, **options):
-    return graphrobust.attack(
-        graph, name, ratio=0.05, **{"device": "cpu", **options}
-    ).perturbation.flips
+    attacked = graphrobust.attack(graph, name, ratio=0.05, device="cpu", **options)
+    return attacked.perturbation.flips
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -29,22 +28,16 @@ class TestEveryAttack:
         after = attacked.adjacency.toarray()
         before = np.pad(small.adjacency.toarray(), (0, len(after) - small.num_nodes))
         assert (after == after.T).all() and not after.diagonal().any() and set(after.flat) == {0, 1}
-        assert (
-            sorted(attacked.perturbation.flips.tolist())
-            == np.argwhere(np.triu(before != after)).tolist()
-        )
-        assert (
-            0.8 * (small.num_edges // 20)
-            <= len(attacked.perturbation.flips)
-            <= small.num_edges // 20
-        )
+        changed = np.argwhere(np.triu(before != after)).tolist()
+        assert sorted(attacked.perturbation.flips.tolist()) == changed
+        assert len(changed) == attacked.perturbation.attack.possible == small.num_edges // 20
 
     def test_repeats_for_a_seed_and_leaves_random_state_alone(self, name, small):
-        state, numpy_state = torch.get_rng_state(), np.random.get_state()[1].copy()  # noqa: NPY002
+        state = torch.get_rng_state()
+        numpy_state = np.random.get_state()[1].copy()  # noqa: NPY002
         first = flips(small, name, seed=5)
-        other_labels = (
-            small if ATTACKS[name].knows_test_labels else with_shuffled_test_labels(small)
-        )
+        knows_labels = ATTACKS[name].knows_test_labels
+        other_labels = small if knows_labels else with_shuffled_test_labels(small)
         np.testing.assert_array_equal(first, flips(other_labels, name, seed=5))
         assert not np.array_equal(first, flips(small, name, seed=6))
         assert torch.equal(state, torch.get_rng_state())

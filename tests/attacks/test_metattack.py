@@ -26,23 +26,26 @@ from tests.helpers import CPU, cli, dense, graphs, normalized, random_graph
 
 
 def our_gradient(graph, weights, train_weight, steps, kernel_form=True):
-    train, nodes = graph.split["train"], graph.num_nodes
+    train = graph.split["train"]
+    nodes = graph.num_nodes
     node_weights = np.full(nodes, (1 - train_weight) / (nodes - len(train)))
     node_weights[train] = train_weight / len(train)
-    meta = MetaGradient(
-        graph.x, np.eye(graph.num_classes)[graph.y], train, node_weights, steps, CPU
-    )
+    one_hot = np.eye(graph.num_classes)[graph.y]
+    meta = MetaGradient(graph.x, one_hot, train, node_weights, steps, CPU)
     meta.kernel_form = kernel_form
     return meta(graph.adjacency, *weights).at(all_pairs(nodes))
 
 
 @given(graphs, st.sampled_from([0, 0.3, 1]), st.booleans())
 def test_the_gradient_equals_dense_autograds(graph, train_weight, kernel_form):
-    start, train = initial_weights(task_for(graph), 0), graph.split["train"]
+    start = initial_weights(task_for(graph), 0)
+    train = graph.split["train"]
     a = torch.tensor(graph.adjacency.toarray(), dtype=torch.double, requires_grad=True)
-    y, others = torch.tensor(graph.y), np.setdiff1d(np.arange(len(a)), train)
+    y = torch.tensor(graph.y)
+    others = np.setdiff1d(np.arange(len(a)), train)
     h = normalized(a + torch.eye(len(a))).matrix_power(2) @ torch.tensor(dense(graph.x)).double()
-    weights, velocities = [torch.tensor(w).double().requires_grad_() for w in start], [0, 0]
+    weights = [torch.tensor(w).double().requires_grad_() for w in start]
+    velocities = [0, 0]
     for _ in range(8):
         loss = cross_entropy(h[train] @ weights[0] @ weights[1], y[train])
         gradients = torch.autograd.grad(loss, weights, create_graph=True)
@@ -50,38 +53,38 @@ def test_the_gradient_equals_dense_autograds(graph, train_weight, kernel_form):
         weights = [w - 0.1 * v for w, v in zip(weights, velocities, strict=True)]
     losses = cross_entropy(h @ weights[0] @ weights[1], y, reduction="none")
     (train_weight * losses[train].mean() + (1 - train_weight) * losses[others].mean()).backward()
-    assert_near(
-        our_gradient(graph, start, train_weight, 8, kernel_form),
-        (a.grad + a.grad.T)[*all_pairs(len(a)).T],
-    )
+    expected = (a.grad + a.grad.T)[*all_pairs(len(a)).T]
+    assert_near(our_gradient(graph, start, train_weight, 8, kernel_form), expected)
 
 
 @pytest.mark.parametrize("train_weight", [0, 0.5, 1])
 def test_the_gradient_and_the_first_flips_equal_deeprobusts(small, train_weight):
     small = replace(small, x=(small.x > 0).astype(np.float32))  # which no surrogate rescales
-    task, nodes, train = task_for(small), small.num_nodes, small.split["train"]
+    task = task_for(small)
+    nodes = small.num_nodes
+    train = small.split["train"]
     model = fitted_surrogate(task, "cpu", linear=True)
     model.output = torch.eye(2)[assumed_labels(task, surrogate(task, CPU), CPU)]
     theirs = deeprobust("global_attack").Metattack(model, nnodes=nodes, lambda_=train_weight)
-    gradients, score = [], theirs.get_adj_score
+    gradients = []
+    score = theirs.get_adj_score
 
     def start_from_our_weights():
         theirs.weights = [torch.tensor(w) for w in initial_weights(task, len(gradients))]
         theirs.w_velocities = [torch.zeros_like(w) for w in theirs.weights]
 
-    theirs._initialize = start_from_our_weights
-    theirs.get_adj_score = lambda gradient, *rest: (
-        gradients.append(gradient) or score(gradient, *rest)
-    )
-    others = np.setdiff1d(np.arange(nodes), train)
-    theirs.attack(
-        small.x, sparse.csr_matrix(small.adjacency), small.y, train, others, 6, ll_constraint=False
-    )
+    def note_and_score(gradient, *rest):
+        gradients.append(gradient)
+        return score(gradient, *rest)
 
-    assert_near(
-        our_gradient(small, initial_weights(task, 0), train_weight, 100),
-        gradients[0][*all_pairs(nodes).T],
-    )
+    theirs._initialize = start_from_our_weights
+    theirs.get_adj_score = note_and_score
+    others = np.setdiff1d(np.arange(nodes), train)
+    adjacency = sparse.csr_matrix(small.adjacency)
+    theirs.attack(small.x, adjacency, small.y, train, others, 6, ll_constraint=False)
+
+    first_gradient = our_gradient(small, initial_weights(task, 0), train_weight, 100)
+    assert_near(first_gradient, gradients[0][*all_pairs(nodes).T])
     params = {"train_weight": train_weight, "true_labels": True}
     ours = graphrobust.attack(
         small, "metattack", ratio=6.5 / small.num_edges, seed=0, params=params, device="cpu"
@@ -123,16 +126,12 @@ def test_no_node_is_isolated_and_the_degree_test_holds(flips_per_step):
 
 
 def test_memory_is_flat(small):
-    params = {
-        name: value
-        for name, value in ATTACKS["metattack"].resolve().items()
-        if name != "true_labels"
-    }
+    params = ATTACKS["metattack"].resolve()
+    del params["true_labels"]
+    steps = metattack(task_for(small), np.empty((0, 2), int), **params)
     held = []
     tracemalloc.start()
-    for count, _ in zip(
-        range(200), metattack(task_for(small), np.empty((0, 2), int), **params), strict=False
-    ):
+    for count, _ in zip(range(200), steps, strict=False):
         if count in (10, 199):
             held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
@@ -157,9 +156,5 @@ def test_a_killed_run_resumes_to_the_same_flips(small_file):
         process.kill()
     resumed, undisturbed = cli(command), cli(f"{command} --out other")
     assert "Resuming" in resumed.err and not list(Path().glob("graphrobust-out/.resume-*"))
-    np.testing.assert_array_equal(
-        *(
-            graphrobust.load(run.record["graph"]).perturbation.flips
-            for run in (resumed, undisturbed)
-        )
-    )
+    results = [graphrobust.load(run.record["graph"]) for run in (resumed, undisturbed)]
+    np.testing.assert_array_equal(*(graph.perturbation.flips for graph in results))

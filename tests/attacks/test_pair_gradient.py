@@ -24,9 +24,8 @@ def random_gradient(seed, mixed, device="cpu"):
     mix = sparse.random_array((NODES, 5), density=0.1, format="csr", dtype=np.float32, rng=rng)
     one_sided = left @ right.T + mixed * (mix @ table.T)
     left, right, table = (torch.tensor(each, device=device) for each in (left, right, table))
-    return PairGradient(left, right, [MixedRows(mix, table)] * mixed), (one_sided + one_sided.T)[
-        *PAIRS.T
-    ]
+    expected = (one_sided + one_sided.T)[*PAIRS.T]
+    return PairGradient(left, right, [MixedRows(mix, table)] * mixed), expected
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
@@ -42,7 +41,8 @@ def test_the_search_finds_what_brute_force_finds(device, seed, mixed, count):
         lambda pairs, change: pairs.sum(1) % 5 > 0,
         count,
     )
-    scores, usable = np.where(is_edge, -dense, dense), ~barred & (PAIRS.sum(1) % 5 > 0)
+    scores = np.where(is_edge, -dense, dense)
+    usable = ~barred & (PAIRS.sum(1) % 5 > 0)
     assert len(set(found)) == len(found) and set(found) <= set(keys[usable])
     assert_near(scores[np.searchsorted(keys, found)], np.sort(scores[usable])[::-1][:count])
 

@@ -15,20 +15,20 @@ from tests.helpers import CPU, cli, normalized, reordered
 
 @pytest.mark.parametrize(("loss", "their_name"), [("cross-entropy", "CE"), ("margin", "CW")])
 def test_gradients_and_projected_steps_equal_deeprobusts(small, loss, their_name):
-    objective, nodes = Objective.of(task_for(small), CPU, "test", loss), small.num_nodes
+    objective = Objective.of(task_for(small), CPU, "test", loss)
+    nodes = small.num_nodes
     model = deeprobust("defense").GCN(16, 16, 2, device="cpu").eval()
     for layer, ours in ((model.gc1, objective.model.first), (model.gc2, objective.model.second)):
         layer.load_state_dict({"weight": ours.linear.weight, "bias": ours.bias})
     theirs = deeprobust("global_attack").PGDAttack(model, nnodes=nodes, loss_type=their_name)
-    clean, flips = torch.tensor(small.adjacency.toarray()), SoftFlips.none(small.adjacency)
+    clean = torch.tensor(small.adjacency.toarray())
+    flips = SoftFlips.none(small.adjacency)
     pairs = np.stack(np.tril_indices(nodes, -1), axis=1)
     for _ in range(4):
-        output = model(
-            torch.tensor(small.x), normalized(theirs.get_modified_adj(clean) + torch.eye(nodes))
-        )
-        (expected,) = torch.autograd.grad(
-            theirs._loss(output[objective.nodes], objective.labels), theirs.adj_changes
-        )
+        operator = normalized(theirs.get_modified_adj(clean) + torch.eye(nodes))
+        output = model(torch.tensor(small.x), operator)
+        their_loss = theirs._loss(output[objective.nodes], objective.labels)
+        (expected,) = torch.autograd.grad(their_loss, theirs.adj_changes)
         gradient = objective.pair_gradient(flips.adjacency(CPU))
         assert_near(gradient.at(pairs) * (1 - 2 * clean.numpy()[*pairs.T]), expected)
 
@@ -37,10 +37,9 @@ def test_gradients_and_projected_steps_equal_deeprobusts(small, loss, their_name
         flips = projected_step(flips, flips.adjacency(CPU).pattern, gradient, 100, 30)
         weights = np.zeros((nodes, nodes), np.float32)
         weights[*flips.pairs.T] = flips.weights
-        np.testing.assert_allclose(
-            (weights + weights.T)[*pairs.T], theirs.adj_changes.data, atol=1e-4
-        )
-        theirs.adj_changes.data = torch.tensor((weights + weights.T)[*pairs.T])
+        by_pair = (weights + weights.T)[*pairs.T]
+        np.testing.assert_allclose(by_pair, theirs.adj_changes.data, atol=1e-4)
+        theirs.adj_changes.data = torch.tensor(by_pair)
 
 
 @given(st.lists(st.floats(-2, 5), max_size=30), st.integers(1, 10))

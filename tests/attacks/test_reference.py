@@ -7,7 +7,8 @@ from tests.helpers import cli
 
 @pytest.mark.parametrize("method", ["dice", "random", "metattack", "minmax", "pgd"])
 def test_deeprobusts_attacks_give_ordinary_records_and_repeat(method):
-    command = f"generate --nodes 60 --degree 4 | attack - --method {method} --ratio 0.05 --backend deeprobust"
+    attack = f"attack - --method {method} --ratio 0.05 --backend deeprobust"
+    command = f"generate --nodes 60 --degree 4 | {attack}"
     run = cli(command)
     assert run.record["backend"] == "deeprobust" and f"DeepRobust's {method}" in run.err
     assert 0 < len(graphrobust.load(run.record["graph"]).perturbation.flips) <= run.record["budget"]
@@ -33,7 +34,6 @@ def test_the_cora_split_is_deeprobusts(datasets, seed):
     expected = deeprobust("utils").get_train_val_test(
         graph.num_nodes, 0.1, 0.8, stratify=graph.y, seed=seed
     )
-    assert [part.tolist() for part in expected] == [
-        getattr(graph.split, p).tolist() for p in ("train", "val", "test")
-    ]
+    ours = [graph.split.train, graph.split.val, graph.split.test]
+    assert [part.tolist() for part in expected] == [part.tolist() for part in ours]
     assert [len(part) for part in expected] == [247, 249, 1988]

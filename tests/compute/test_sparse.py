@@ -11,12 +11,12 @@ from tests.helpers import CPU, graphs, normalized, random_graph
 
 @given(graphs)
 def test_normalised_products_equal_dense_ones(graph):
-    a, x = torch.tensor(graph.adjacency.toarray()), torch.randn(graph.num_nodes, 3)
+    a = torch.tensor(graph.adjacency.toarray())
+    x = torch.randn(graph.num_nodes, 3)
     matrix = SparseMatrix.from_scipy(graph.adjacency, CPU)
     torch.testing.assert_close(matrix.normalized() @ x, normalized(a) @ x)
-    torch.testing.assert_close(
-        matrix.plus_identity().normalized() @ x, normalized(a + torch.eye(len(a))) @ x
-    )
+    with_loops = a + torch.eye(len(a))
+    torch.testing.assert_close(matrix.plus_identity().normalized() @ x, normalized(with_loops) @ x)
 
 
 def test_product_passes_gradcheck_on_a_matrix_that_is_not_square():
@@ -41,8 +41,7 @@ def test_cleaning_counts_what_it_changes(arcs):
 def test_a_pair_space_holds_each_of_its_pairs_once(nodes):
     y, anchor = np.array([n[0] for n in nodes], int), np.array([n[1] for n in nodes], bool)
     space = PairSpace.across(y, np.flatnonzero(anchor), np.flatnonzero(~anchor))
-    drawn = sorted(
-        tuple(sorted(pair)) for pair in space.sample(space.size, np.random.default_rng(0))
-    )
+    sample = space.sample(space.size, np.random.default_rng(0))
+    drawn = sorted(tuple(sorted(pair)) for pair in sample)
     pairs = [(i, j) for i in range(len(y)) for j in range(i + 1, len(y))]
     assert drawn == [(i, j) for i, j in pairs if y[i] != y[j] and (anchor[i] or anchor[j])]

@@ -14,10 +14,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 @st.composite
-def predictions(draw, classes=st.integers(2, 4)):
+def predictions(draw, most_classes=4):
     """Logits or probabilities with repeated rows, labels in which class 1 occurs, probabilities."""
     rng = np.random.default_rng(draw(st.integers(0, 9999)))
-    count = draw(classes)
+    count = draw(st.integers(2, most_classes))
     logits = rng.choice(rng.normal(size=(12, count)), 30)
     labels = rng.choice(count, 30, p=rng.dirichlet(np.ones(count)))
     labels[:2] = 0, 1
@@ -64,7 +64,7 @@ def test_the_metrics_of_the_ranking(case, least):
     assert found == pytest.approx(max(recalls, default=0))
 
 
-@given(predictions(classes=st.just(2)))
+@given(predictions(most_classes=2))
 def test_roc_auc(case):
     outputs, labels, probabilities = case
     expected = sklearn.roc_auc_score(labels, probabilities[:, 1])

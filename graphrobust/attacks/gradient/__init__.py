@@ -1,1 +1,1 @@
-"""What the gradient attacks share: a model under attack, and the gradient of its loss for every node pair."""
+"""What the gradient attacks share: a model's loss, and its gradient for every node pair."""

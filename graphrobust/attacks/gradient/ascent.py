@@ -25,12 +25,8 @@ SHARPENING = 14
 
 def require_room(task: AttackTask, method: str, device: torch.device) -> None:
     pairs = task.graph.num_edges + 50 * task.budget + 2 * MOST_NEW_PAIRS
-    require_memory(
-        150 * pairs + 4000 * len(task.nodes),
-        f"{method} on this graph",
-        "Use prbcd instead.",
-        device,
-    )
+    needed = 150 * pairs + 4000 * len(task.nodes)
+    require_memory(needed, f"{method} on this graph", "Use prbcd instead.", device)
 
 
 def ascend(
@@ -71,48 +67,55 @@ def ascend(
 def projected_step(
     flips: SoftFlips, pattern: Pattern, gradient: PairGradient, size: float, budget: int
 ) -> SoftFlips:
-    """One step for every pair, then the projection. `pattern` is that of the adjacency of `flips`.
+    """One step for every pair, then the projection. `pattern` is that of the flips' adjacency."""
+    stepped = flips.weights + size * flips.signs * gradient.at(flips.pairs)
+    newcomers = _Newcomers(stepped, size, budget)
+    present = Neighbours(pattern.indptr.cpu().numpy(), pattern.indices.cpu().numpy())
+    gradient.search(newcomers.least_gradient, newcomers.collect, present)
+    newcomers.settle()
+    values = np.concatenate([stepped, *newcomers.steps])
+    return flips.with_weights(np.clip(values - newcomers.shift, 0, 1), *newcomers.pairs)
 
-    A pair at 0 stays there unless its step exceeds the projection's shift. The pairs seen so far give a
-    lower bound on that shift, which is the floor of the search for the others.
+
+class _Newcomers:
+    """The pairs of weight 0 whose step exceeds the projection's shift. All others stay at 0.
+
+    The pairs seen so far give a lower bound on that shift, which is the floor of the search for
+    more. `pairs` and `steps` hold a settled batch, and then those found since.
     """
-    values = flips.weights + size * flips.signs * gradient.at(flips.pairs)
-    shift = floor = projection_shift(values, budget)
-    found_pairs, found_values, pending = [flips.pairs[:0]], [values[:0]], 0
 
-    def settle() -> None:
-        nonlocal found_pairs, found_values, pending, shift, floor
-        pairs, steps = np.concatenate(found_pairs), np.concatenate(found_values)
-        shift = projection_shift(np.concatenate([values, steps]), budget, shift)
-        least = (
-            np.partition(steps, -MOST_NEW_PAIRS)[-MOST_NEW_PAIRS]
-            if len(steps) > MOST_NEW_PAIRS
-            else 0
-        )
-        floor = max(floor, shift, float(least))
-        found_pairs, found_values, pending = (
-            [pairs.compress(steps > floor, axis=0)],
-            [steps.compress(steps > floor)],
-            0,
-        )
+    def __init__(self, stepped: np.ndarray, size: float, budget: int) -> None:
+        self._stepped = stepped
+        self._size = size
+        self._budget = budget
+        self.shift = self._floor = projection_shift(stepped, budget)
+        self.pairs = [np.empty((0, 2), np.int64)]
+        self.steps = [stepped[:0]]
+        self._unsettled = 0
 
-    def collect(pairs: np.ndarray, gradients: np.ndarray) -> float:
-        nonlocal pending
-        found_pairs.append(pairs)
-        found_values.append(size * gradients)
-        pending += len(pairs)
-        if (
-            pending > (len(values) + len(found_values[0])) // 3
-        ):  # settling costs a pass over them all
-            settle()
-        return floor / size
+    @property
+    def least_gradient(self) -> float:
+        return self._floor / self._size
 
-    gradient.search(
-        floor / size,
-        collect,
-        Neighbours(pattern.indptr.cpu().numpy(), pattern.indices.cpu().numpy()),
-    )
-    settle()
-    return flips.with_weights(
-        np.clip(np.concatenate([values, *found_values]) - shift, 0, 1), *found_pairs
-    )
+    def collect(self, pairs: np.ndarray, gradients: np.ndarray) -> float:
+        self.pairs.append(pairs)
+        self.steps.append(self._size * gradients)
+        self._unsettled += len(pairs)
+        settled = len(self._stepped) + len(self.steps[0])
+        if self._unsettled > settled // 3:  # settling costs a pass over them all
+            self.settle()
+        return self.least_gradient
+
+    def settle(self) -> None:
+        """Raise the shift and the floor, and forget the pairs that fall below."""
+        pairs, steps = np.concatenate(self.pairs), np.concatenate(self.steps)
+        values = np.concatenate([self._stepped, steps])
+        self.shift = projection_shift(values, self._budget, self.shift)
+        self._floor = max(self._floor, self.shift)
+        if len(steps) > MOST_NEW_PAIRS:
+            least_kept = np.partition(steps, -MOST_NEW_PAIRS)[-MOST_NEW_PAIRS]
+            self._floor = max(self._floor, float(least_kept))
+        above = steps > self._floor
+        self.pairs = [pairs.compress(above, axis=0)]
+        self.steps = [steps.compress(above)]
+        self._unsettled = 0

@@ -21,16 +21,15 @@ def best_flips(
 
     `allowed(pairs, change)` is asked about additions with 1 and about removals with −1.
     """
-    keys, scores = barred[:0], np.empty(0, np.float32)
+    keys = barred[:0]
+    scores = np.empty(0, np.float32)
 
     def offer(pairs: np.ndarray, new_scores: np.ndarray, change: int = 1) -> float:
         nonlocal keys, scores
         new_keys = pair_keys(pairs, adjacency.shape[0])
         usable = allowed(pairs, change) & ~contains(barred, new_keys)
-        keys, scores = (
-            np.concatenate([keys, new_keys[usable]]),
-            np.concatenate([scores, new_scores[usable]]),
-        )
+        keys = np.concatenate([keys, new_keys[usable]])
+        scores = np.concatenate([scores, new_scores[usable]])
         if len(keys) < count:
             return -np.inf
         kept = np.argpartition(-scores, count - 1)[:count]
@@ -38,9 +37,6 @@ def best_flips(
         return float(scores.min())
 
     edges = edge_pairs(adjacency)
-    gradient.search(
-        offer(edges, -gradient.at(edges), -1),
-        offer,
-        Neighbours(adjacency.indptr, adjacency.indices),
-    )
+    floor = offer(edges, -gradient.at(edges), change=-1)
+    gradient.search(floor, offer, skipped=Neighbours(adjacency.indptr, adjacency.indices))
     return keys[np.argsort(-scores, kind="stable")]

@@ -1,4 +1,4 @@
-"""Picking entries out of a factored pair gradient: fused loops for a CPU, and gathers for any other device."""
+"""Picking entries out of a factored pair gradient: loops for a CPU, and gathers for any device."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -24,8 +24,8 @@ class Neighbours(NamedTuple):
 class Kernels(NamedTuple):
     """`thin` gives rows_i · columns_j, and `mixed` gives mix_i · table_j + mix_j · table_i.
 
-    `scan` gives the pairs right of a tile's diagonal that exceed a floor and are not skipped, with their
-    values. The tile's row or column i is `nodes[i]`.
+    `scan` gives the pairs right of a tile's diagonal that exceed a floor and are not skipped, with
+    their values. The tile's row or column i is `nodes[i]`.
     """
 
     thin: Callable[[Tensor, Tensor, np.ndarray], np.ndarray]
@@ -37,7 +37,8 @@ class Kernels(NamedTuple):
 def _thin_loop(rows: np.ndarray, columns: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     values = np.empty(len(pairs), np.float32)
     for at in range(len(pairs)):
-        row, column, total = rows[pairs[at, 0]], columns[pairs[at, 1]], np.float32(0)
+        row, column = rows[pairs[at, 0]], columns[pairs[at, 1]]
+        total = np.float32(0)
         for k in range(len(row)):
             total += row[k] * column[k]
         values[at] = total
@@ -68,16 +69,16 @@ def _scan_loop(
     height, width = tile.shape
     counts = np.zeros(height, np.int64)
     for i in range(height):
-        row, count = tile[i, i + 1 :], 0
+        row = tile[i, i + 1 :]
+        count = 0
         for j in range(len(row)):
             count += row[j] > floor
         counts[i] = count
-    pairs, values, found = (
-        np.empty((counts.sum(), 2), np.int64),
-        np.empty(counts.sum(), np.float32),
-        0,
-    )
-    skipped_by, above = np.full(len(skipped.indptr), -1), np.empty(width, np.int64)
+    pairs = np.empty((counts.sum(), 2), np.int64)
+    values = np.empty(counts.sum(), np.float32)
+    found = 0
+    skipped_by = np.full(len(skipped.indptr), -1)
+    above = np.empty(width, np.int64)
     for i in range(height):
         if not counts[i]:
             continue
@@ -88,7 +89,8 @@ def _scan_loop(
             count += tile[i, j] > floor
         for j in above[:count]:
             if skipped_by[nodes[j]] != i:
-                pairs[found, 0], pairs[found, 1], values[found] = nodes[i], nodes[j], tile[i, j]
+                pairs[found, 0], pairs[found, 1] = nodes[i], nodes[j]
+                values[found] = tile[i, j]
                 found += 1
     return pairs[:found], values[:found]
 
@@ -97,14 +99,12 @@ def _scan_gather(
     tile: Tensor, floor: float, nodes: np.ndarray, skipped: Neighbours
 ) -> tuple[np.ndarray, np.ndarray]:
     size = len(skipped.indptr) - 1
-    barred = sparse.csr_array(
-        (np.ones(len(skipped.indices)), skipped.indices, skipped.indptr), (size, size)
-    )
+    ones = np.ones(len(skipped.indices))
+    barred = sparse.csr_array((ones, skipped.indices, skipped.indptr), (size, size))
+    barred_in_tile = barred[nodes[: len(tile)]][:, nodes].tocoo()
+    rows, columns = (torch.as_tensor(each, device=tile.device) for each in barred_in_tile.coords)
     above = (tile > floor).triu_(1)
-    rows, columns = barred[nodes[: len(tile)]][:, nodes].tocoo().coords
-    above[
-        torch.as_tensor(rows, device=tile.device), torch.as_tensor(columns, device=tile.device)
-    ] = False
+    above[rows, columns] = False
     return nodes[above.nonzero().cpu().numpy()], tile[above].cpu().numpy()
 
 

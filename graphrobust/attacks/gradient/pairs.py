@@ -1,7 +1,7 @@
 """The gradient of a loss for every node pair, kept as thin factors and searched a tile at a time.
 
-A pair's gradient is F_ij + F_ji, where F = left · rightᵀ + Σ mix · tableᵀ. A ceiling on each row of F
-rules out most pairs unseen, so the search is exact, and far cheaper than n².
+A pair's gradient is F_ij + F_ji, where F = left · rightᵀ + Σ mix · tableᵀ. A ceiling on each row
+of F rules out most pairs unseen, so the search is exact, and far cheaper than n².
 """
 
 from collections.abc import Callable, Sequence
@@ -18,24 +18,22 @@ from graphrobust.support.errors import WorkError
 
 _TILE_ENTRIES = {"cpu": 2**18, "cuda": 2**24}  # on a CPU, what stays in its cache until the scan
 _LEAST_FULL_HEIGHT = 32
-_ROUNDING = (
-    1e-5  # of the largest ceiling: float32 error must not rule out a pair that just qualifies
-)
+# A share of the largest ceiling: float32 error must not rule out a pair that just qualifies.
+_ROUNDING = 1e-5
 
 Collector = Callable[[np.ndarray, np.ndarray], float]
 
 
 @dataclass(frozen=True, eq=False)
 class MixedRows:
-    """A term mix · tableᵀ whose `mix` is sparse and not negative, so that its width costs little."""
+    """A term mix · tableᵀ whose `mix` is sparse and not negative, so its width costs little."""
 
     mix: sparse.csr_array
     table: Tensor
 
     def ceilings(self) -> Tensor:
-        return torch.as_tensor(
-            self.mix @ self.table.amax(0).cpu().numpy(), device=self.table.device
-        )
+        highest = self.table.amax(0).cpu().numpy()
+        return torch.as_tensor(self.mix @ highest, device=self.table.device)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,40 +55,47 @@ class PairGradient:
         return PairGradient(left, right, self.mixed)
 
     def search(self, floor: float, collect: Collector, skipped: entries.Neighbours) -> None:
-        """Give `collect` each pair outside `skipped` whose gradient exceeds the floor, with that gradient.
+        """Give `collect` each pair outside `skipped` whose gradient exceeds the floor.
 
-        It gets them in batches, the most promising first, and answers with the floor from then on.
+        It gets the pairs and their gradients in batches, the most promising first, and answers
+        with the floor from then on.
         """
-        left, right = self.left, self.right
-        if self.mixed:  # the tiles then hold upper bounds, and `at` settles the pairs that pass
-            left, right = _with_node_terms(
-                left, right, torch.stack([term.ceilings() for term in self.mixed]).sum(0)
-            )
-        ranked, order = torch.sort(_row_ceilings(left, right), descending=True, stable=True)
-        left, right = left.index_select(0, order), right.index_select(0, order)
-        rows, columns = torch.cat([left, right], 1), torch.cat([right, left], 1)
-        ceilings, nodes = ranked.cpu().numpy(), order.cpu().numpy()
-        if not np.isfinite(ceilings).all():
-            raise WorkError("The attack's gradient is not finite. Rescale the features.")
+        rows, columns, ceilings, nodes = self._by_falling_ceiling()
         slack = _ROUNDING * float(abs(ceilings).max())
-        start, height = 0, 2  # the first tiles are small, since the floor rises fastest then
-        while (
-            stop := int(np.count_nonzero(ceilings > floor - slack - ceilings[start]))
-        ) > start + 1:
-            height = min(
-                height, max(_LEAST_FULL_HEIGHT, _TILE_ENTRIES[rows.device.type] // (stop - start))
-            )
+        start = 0
+        height = 2  # the first tiles are small, since the floor rises fastest then
+        while True:
+            stop = int(np.count_nonzero(ceilings > floor - slack - ceilings[start]))
+            if stop <= start + 1:
+                return
+            full_height = _TILE_ENTRIES[rows.device.type] // (stop - start)
+            height = min(height, max(_LEAST_FULL_HEIGHT, full_height))
             end = min(stop - 1, start + height)
             tile = rows[start:end] @ columns[start:stop].T
-            pairs, values = self._kernels.scan(
-                tile, floor - slack if self.mixed else floor, nodes[start:stop], skipped
-            )
-            if self.mixed:
+            tile_floor = floor - slack if self.mixed else floor
+            pairs, values = self._kernels.scan(tile, tile_floor, nodes[start:stop], skipped)
+            if self.mixed:  # the tile held upper bounds
                 values = self.at(pairs)
                 pairs, values = pairs[values > floor], values[values > floor]
             if len(values):
                 floor = collect(pairs, values)
-            start, height = end, 4 * height
+            start = end
+            height *= 4
+
+    def _by_falling_ceiling(self) -> tuple[Tensor, Tensor, np.ndarray, np.ndarray]:
+        """The two factors of the tiles, with each row's ceiling and node."""
+        left, right = self.left, self.right
+        if self.mixed:
+            mixed_ceilings = torch.stack([term.ceilings() for term in self.mixed]).sum(0)
+            left, right = _with_node_terms(left, right, mixed_ceilings)
+        ceilings, order = torch.sort(_row_ceilings(left, right), descending=True, stable=True)
+        if not ceilings.isfinite().all():
+            raise WorkError(
+                "The attack's gradient is not finite. Use search, which needs no gradient."
+            )
+        left, right = left.index_select(0, order), right.index_select(0, order)
+        rows, columns = torch.cat([left, right], 1), torch.cat([right, left], 1)
+        return rows, columns, ceilings.cpu().numpy(), order.cpu().numpy()
 
     @property
     def _kernels(self) -> entries.Kernels:
@@ -106,10 +111,11 @@ def _with_node_terms(left: Tensor, right: Tensor, terms: Tensor) -> tuple[Tensor
 
 
 def _row_ceilings(left: Tensor, right: Tensor) -> Tensor:
-    """At least max_j left_i · right_j: the lower of what a ball and a box around the rows of `right` give."""
+    """At least max_j left_i · right_j, by a ball or a box around `right`, whichever is tighter."""
     centre = right.mean(0)
     spread = right - centre
     low, high = spread.amin(0), spread.amax(0)
     reach = torch.maximum(high, -low)
     ball = (left * reach).norm(dim=1) * (spread / reach.clamp_min(1e-30)).norm(dim=1).max()
-    return left @ centre + torch.minimum(ball, torch.maximum(left * low, left * high).sum(1))
+    box = torch.maximum(left * low, left * high).sum(1)
+    return left @ centre + torch.minimum(ball, box)

@@ -1,4 +1,4 @@
-"""Flips as weights from 0 to 1 whose sum is within the budget: projection onto them, and rounding."""
+"""Flips as weights from 0 to 1 whose sum is within the budget: their projection and rounding."""
 
 import math
 from collections.abc import Callable
@@ -18,7 +18,7 @@ CHECK_EVERY = 5  # steps between offers to `Best`, each of which costs a forward
 
 @dataclass(frozen=True, eq=False)
 class SoftFlips:
-    """A weight for each of `pairs`, which start with all of the clean graph's `edges`. Other pairs have 0."""
+    """A weight for each of `pairs`, which start with the clean graph's `edges`. Others have 0."""
 
     nodes: int
     edges: int
@@ -49,7 +49,7 @@ class SoftFlips:
         return np.concatenate([1 - self.weights[: self.edges], self.weights[self.edges :]])
 
     def with_weights(self, weights: np.ndarray, *new_pairs: np.ndarray) -> "SoftFlips":
-        """`weights` cover the present pairs and then the new ones. Non-edges of weight 0 are forgotten."""
+        """`weights` cover the present pairs, then the new. Non-edges of weight 0 are forgotten."""
         kept = weights > 0
         kept[: self.edges] = True
         pairs = np.concatenate([self.pairs, *new_pairs]).compress(kept, axis=0)
@@ -57,14 +57,15 @@ class SoftFlips:
 
     def adjacency(self, device: torch.device) -> SparseMatrix:
         """It has an entry for each of `pairs`, even where that is 0."""
-        return SparseMatrix.from_pairs(
-            self.pairs, torch.as_tensor(self.edge_weights, device=device), self.nodes
-        )
+        weights = torch.as_tensor(self.edge_weights, device=device)
+        return SparseMatrix.from_pairs(self.pairs, weights, self.nodes)
 
     def largest(self, count: int) -> np.ndarray:
         """A mask of the `count` largest weights, without any that are 0."""
-        positive, chosen = np.flatnonzero(self.weights), np.zeros(len(self.pairs), dtype=bool)
-        chosen[positive[np.argsort(-self.weights[positive], kind="stable")[:count]]] = True
+        positive = np.flatnonzero(self.weights)
+        largest_first = positive[np.argsort(-self.weights[positive], kind="stable")]
+        chosen = np.zeros(len(self.pairs), dtype=bool)
+        chosen[largest_first[:count]] = True
         return chosen
 
     def rounded(
@@ -93,16 +94,20 @@ class Best:
 
 
 def projection_shift(values: np.ndarray, budget: int, at_least: float = 0.0) -> float:
-    """The least μ ≥ `at_least` with Σ clip(values − μ, 0, 1) ≤ budget. More values can only raise it.
+    """The least μ ≥ `at_least` with Σ clip(values − μ, 0, 1) ≤ budget. More values only raise it.
 
     The sum is piecewise linear in μ, so Newton's method ends in a few passes. Bisection guards it.
     """
-    shift, low, high = at_least, at_least, float(values.max(initial=at_least))
+    shift = low = at_least
+    high = float(values.max(initial=at_least))
     while True:
         total, slope = _clipped_sum(values, shift)
         if abs(total - budget) < 1e-7 * budget or (total < budget and shift == at_least):
             return shift
-        low, high = (shift, high) if total > budget else (low, shift)
+        if total > budget:
+            low = shift
+        else:
+            high = shift
         if high - low <= 1e-12 * max(1, high):
             return high
         newton = shift + (total - budget) / slope if slope else high
@@ -111,7 +116,8 @@ def projection_shift(values: np.ndarray, budget: int, at_least: float = 0.0) -> 
 
 @njit(cache=True, fastmath=True, nogil=True)
 def _clipped_sum(values: np.ndarray, shift: float) -> tuple[float, int]:
-    total, inside = 0.0, 0
+    total = 0.0
+    inside = 0
     for at in range(len(values)):
         weight = values[at] - shift
         total += min(max(weight, 0.0), 1.0)

@@ -1,6 +1,7 @@
 """The gradient for all pairs, for any model that uses the adjacency only through products.
 
-Each product O = A·V adds the thin term (∂loss/∂O)·Vᵀ to ∂loss/∂A. The degrees are such a product too.
+Each product O = A·V adds the thin term (∂loss/∂O)·Vᵀ to ∂loss/∂A. The degrees are such a
+product too.
 """
 
 from dataclasses import dataclass, field, replace
@@ -14,7 +15,7 @@ from graphrobust.compute.sparse import SparseMatrix, degree_power
 
 @dataclass(frozen=True, eq=False)
 class TapedMatrix(SparseMatrix):
-    """diag(scale) · M · diag(scale), noting each product with M on a tape that derived matrices share."""
+    """diag(scale) · M · diag(scale), noting its products on a tape that derived matrices share."""
 
     tape: list[tuple[Tensor, Tensor]] = field(default_factory=list)
     scale: Tensor | None = None
@@ -27,9 +28,9 @@ class TapedMatrix(SparseMatrix):
         operand = dense if self.scale is None else self.scale * dense
         product = super().__matmul__(operand).requires_grad_()
         self.tape.append((product, operand.detach()))
-        return (
-            product.clone() if self.scale is None else self.scale * product
-        )  # callers may work in place
+        if self.scale is None:
+            return product.clone()  # callers may work in place
+        return self.scale * product
 
     def plus_identity(self) -> "TapedMatrix":
         assert self.scale is None
@@ -42,7 +43,7 @@ class TapedMatrix(SparseMatrix):
 
     def pair_gradient(self, loss: Tensor) -> PairGradient:
         products, operands = zip(*self.tape, strict=True)
-        # A product's autograd node holds this matrix, and so the tape. The collector cannot see that cycle.
+        # A product's autograd node holds this matrix and so the tape: a cycle that is never freed.
         self.tape.clear()
         upstream = torch.autograd.grad(loss, products, materialize_grads=True)
         return PairGradient(torch.cat(upstream, 1), torch.cat(operands, 1))

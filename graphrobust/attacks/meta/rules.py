@@ -1,4 +1,4 @@
-"""Which flips Metattack may make: none that isolates a node and, if asked, none that shows in the degrees."""
+"""Which flips Metattack may make: none isolates a node or, if asked, shows in the degrees."""
 
 import numpy as np
 
@@ -10,7 +10,8 @@ class FlipRules:
         self, degrees: np.ndarray, *, allow_singletons: bool, degree_cutoff: float | None
     ) -> None:
         self._degrees = degrees.astype(np.int64)
-        self._allow_singletons, self._cutoff = allow_singletons, degree_cutoff
+        self._allow_singletons = allow_singletons
+        self._cutoff = degree_cutoff
         self._clean = self._current = _tail(self._degrees).sum(-1)
 
     def allowed(self, pairs: np.ndarray, change: int) -> np.ndarray:
@@ -27,11 +28,11 @@ class FlipRules:
         self._degrees[pair] += change
 
     def likelihood_ratio(self, pairs: np.ndarray, change: int) -> np.ndarray:
-        """Twice the log-likelihood that separate power laws for the clean and the new degrees gain over one."""
-        clean, changed = self._clean[:, None], self._after(pairs, change)
-        return 2 * (
-            _log_likelihood(clean) + _log_likelihood(changed) - _log_likelihood(clean + changed)
-        )
+        """Twice the log-likelihood that a power law each for clean and new degrees gains on one."""
+        clean = self._clean[:, None]
+        changed = self._after(pairs, change)
+        separate = _log_likelihood(clean) + _log_likelihood(changed)
+        return 2 * (separate - _log_likelihood(clean + changed))
 
     def _after(self, pairs: np.ndarray, change: int) -> np.ndarray:
         ends = self._degrees[pairs]

@@ -1,8 +1,8 @@
 """Metattack's inner training of the linear model H·W₁·W₂, and the reverse pass through it.
 
 Momentum descent keeps W₁ = W₁⁰ + Hᵀ·B, so the loop follows Z = H·W₁ and meets H only in K = H·Hᵀ.
-`gram` holds K (the kernel form) or its two factors (the primal form). Nodes run along the last axis.
-The steps are small and sequential, so they run compiled on the CPU whatever the device.
+`gram` holds K (the kernel form) or its two factors (the primal form). Nodes run along the last
+axis. The steps are small and sequential, so they run compiled on the CPU whatever the device.
 """
 
 from typing import NamedTuple
@@ -26,9 +26,9 @@ class Trajectory(NamedTuple):
 
 def lasting_effects(steps: int) -> np.ndarray:
     """What a step's gradient has added to the weights by the end, through the momentum."""
-    return (-LEARNING_RATE * (1 - MOMENTUM ** np.arange(steps, 0, -1)) / (1 - MOMENTUM)).astype(
-        np.float32
-    )
+    steps_left = np.arange(steps, 0, -1)
+    effects = -LEARNING_RATE * (1 - MOMENTUM**steps_left) / (1 - MOMENTUM)
+    return effects.astype(np.float32)
 
 
 @njit(cache=True, fastmath=True, nogil=True)
@@ -65,7 +65,8 @@ def _blend(out: np.ndarray, keep: np.float32, other: np.ndarray, take: np.float3
 def _residual(logits: np.ndarray, one_hot: np.ndarray, out: np.ndarray) -> None:
     """(softmax − one_hot) / nodes."""
     classes, nodes = logits.shape
-    top, total = logits[0].copy(), np.zeros(nodes, np.float32)
+    top = logits[0].copy()
+    total = np.zeros(nodes, np.float32)
     for c in range(1, classes):
         for i in range(nodes):
             top[i] = max(top[i], logits[c, i])
@@ -83,7 +84,8 @@ def _residual(logits: np.ndarray, one_hot: np.ndarray, out: np.ndarray) -> None:
 def _through_softmax(upstream: np.ndarray, residual: np.ndarray, one_hot: np.ndarray) -> None:
     """From the gradient for R to that for the logits, in place."""
     classes, nodes = upstream.shape
-    count, mean = np.float32(nodes), np.zeros(nodes, np.float32)
+    count = np.float32(nodes)
+    mean = np.zeros(nodes, np.float32)
     for c in range(classes):
         for i in range(nodes):
             mean[i] += (residual[c, i] * count + one_hot[c, i]) * upstream[c, i]
@@ -95,7 +97,8 @@ def _through_softmax(upstream: np.ndarray, residual: np.ndarray, one_hot: np.nda
 @njit(cache=True, fastmath=True, nogil=True)
 def train(gram: tuple[np.ndarray, ...], one_hot: np.ndarray, path: Trajectory) -> None:
     """Fill in `path` from its first `hidden` and `weights`. The rest of it is zero at first."""
-    hidden_velocity, weight_velocity = np.zeros_like(path.hidden[0]), np.zeros_like(path.weights[0])
+    hidden_velocity = np.zeros_like(path.hidden[0])
+    weight_velocity = np.zeros_like(path.weights[0])
     for t in range(len(path.residuals)):
         z, w, r = path.hidden[t], path.weights[t], path.residuals[t]
         _residual(w.T @ z, one_hot, r)
@@ -113,9 +116,11 @@ def reverse(
     for_b: np.ndarray,
     for_w: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """From the gradients for the final B and W₂ to those for the first Z and for each step's R·K."""
+    """From the gradients for the final B and W₂ to those for the first Z and each step's R·K."""
     one = np.float32(1)
-    for_z, for_w, for_smoothed = np.zeros_like(for_b), for_w.copy(), np.empty_like(path.smoothed)
+    for_z = np.zeros_like(for_b)
+    for_w = for_w.copy()
+    for_smoothed = np.empty_like(path.smoothed)
     for_z_velocity, for_w_velocity = np.zeros_like(for_z), np.zeros_like(for_w)
     for t in range(len(effects) - 1, -1, -1):
         z, w, r = path.hidden[t], path.weights[t], path.residuals[t]

@@ -27,20 +27,18 @@ def metattack(
     allow_singletons: bool,
     degree_cutoff: float | None,
 ) -> Iterator[np.ndarray]:
-    """Zügner and Günnemann (ICLR 2019): the flips after `done`, a step's at a time. None is ever undone."""
-    clean, nodes = task.view.adjacency, len(task.nodes)
-    clean_edges, flipped = edge_keys(clean), pair_keys(np.searchsorted(task.nodes, done), nodes)
-    rules = FlipRules(
-        np.diff(clean.indptr), allow_singletons=allow_singletons, degree_cutoff=degree_cutoff
-    )
+    """Zügner and Günnemann (ICLR 2019): the flips after `done`, a step's at a time, for good."""
+    nodes = len(task.nodes)
+    clean_edges = edge_keys(task.view.adjacency)
+    flipped = pair_keys(np.searchsorted(task.nodes, done), nodes)
+    degrees = np.diff(task.view.adjacency.indptr)
+    rules = FlipRules(degrees, allow_singletons=allow_singletons, degree_cutoff=degree_cutoff)
 
     def make(keys: np.ndarray) -> np.ndarray:
         """Those of the flips that are still allowed when their turn comes."""
         made = []
-        for key, pair, present in zip(
-            keys, key_pairs(keys, nodes), contains(clean_edges, keys), strict=True
-        ):
-            change = -1 if present else 1
+        changes = np.where(contains(clean_edges, keys), -1, 1)
+        for key, pair, change in zip(keys, key_pairs(keys, nodes), changes, strict=True):
             if rules.allowed(pair[None], change)[0]:
                 rules.apply(pair, change)
                 made.append(key)
@@ -51,13 +49,11 @@ def metattack(
     with task.running() as device, threadpool_limits(1, "blas"):
         gradient_at = _meta_gradient(task, device, train_weight, inner_steps)
         while True:
-            adjacency = adjacency_from_keys(
-                np.setxor1d(clean_edges, flipped, assume_unique=True), nodes
-            )
+            edges = np.setxor1d(clean_edges, flipped, assume_unique=True)
+            adjacency = adjacency_from_keys(edges, nodes)
             gradient = gradient_at(adjacency, *initial_weights(task, len(flipped)))
-            chosen = make(
-                best_flips(gradient, adjacency, np.sort(flipped), rules.allowed, flips_per_step)
-            )
+            best = best_flips(gradient, adjacency, np.sort(flipped), rules.allowed, flips_per_step)
+            chosen = make(best)
             del gradient  # or two would be held during the next step
             if not len(chosen):
                 return
@@ -75,11 +71,9 @@ def initial_weights(task: AttackTask, flips_made: int) -> list[np.ndarray]:
 def _meta_gradient(
     task: AttackTask, device: torch.device, train_weight: float, steps: int
 ) -> MetaGradient:
-    labelled, (nodes, features), classes = (
-        task.positions("train"),
-        task.view.x.shape,
-        task.graph.num_classes,
-    )
+    labelled = task.positions("train")
+    nodes, features = task.view.x.shape
+    classes = task.graph.num_classes
     if not len(labelled):
         raise NotApplicableError(
             "The part of the graph under attack has no training node. Use pgd, or poisoning."
@@ -99,6 +93,5 @@ def _meta_gradient(
     node_weights = np.full(nodes, (1 - train_weight) / max(nodes - len(labelled), 1))
     node_weights[labelled] = train_weight / len(labelled)
     labels = assumed_labels(task, surrogate(task, device), device)
-    return MetaGradient(
-        task.view.x, labels[:, None] == np.arange(classes), labelled, node_weights, steps, device
-    )
+    one_hot = labels[:, None] == np.arange(classes)
+    return MetaGradient(task.view.x, one_hot, labelled, node_weights, steps, device)

@@ -10,7 +10,7 @@ from graphrobust.compute.sparse import SparseMatrix
 def minmax(
     task: AttackTask, *, loss: str, targets: str, steps: int, step_size: float
 ) -> np.ndarray:
-    """Xu et al. (IJCAI 2019): PGD against a surrogate that takes a training step before each of the attack's."""
+    """Xu et al. (IJCAI 2019): PGD against a surrogate that trains between the attack's steps."""
     with task.running() as device:
         require_room(task, "minmax", device)
         objective = Objective.of(task, device, targets, loss)
