@@ -18,8 +18,9 @@ MISSING = -1  # in place of a category's number
 
 
 def folded(text: str) -> str:
-    """Alike for spellings that differ only in letter case, spaces or the encoding of accents."""
-    return " ".join(normalize("NFKC", text).casefold().split())
+    """Alike for spellings that differ only in case, spaces, a full stop or encoded accents."""
+    words = " ".join(normalize("NFKC", text).casefold().split())
+    return words.removesuffix(".") or words
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +110,7 @@ class Encoding:
     edges: list[ColumnEncoding] = field(default_factory=list)
     standardize: bool = False
     options: dict[str, str] = field(default_factory=dict)
+    normalize_features: bool = False
 
     def as_json(self) -> dict[str, Any]:
         return TypeAdapter(Encoding).dump_python(self, mode="json", exclude_defaults=True)

@@ -35,7 +35,7 @@ class Like:
         graph = load_graph(given) if isinstance(given, str | os.PathLike) else given
         if not isinstance(graph, Graph):
             raise InputError(f"`like` is a Graph or a graph file, not a {type(graph).__name__}.")
-        normalized = bool(graph.origin.settings.get("normalize_features"))
+        normalized = bool((graph.encoding or graph.origin.settings).get("normalize_features"))
         keep = kept_by(graph.arcs)
         return Like(graph.class_names, keep, normalized, graph.num_features, _encoding(graph))
 

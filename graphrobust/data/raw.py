@@ -104,7 +104,8 @@ class RawGraph:
         """Each row's magnitudes sum to 1, unless all are 0."""
         totals = abs(self.x).sum(axis=1)
         scale = sparse.diags_array(1 / np.where(totals > 0, totals, 1))
-        return replace(self, x=as_features(scale @ self.x))
+        encoding = self.encoding and self.encoding | {"normalize_features": True}
+        return replace(self, x=as_features(scale @ self.x), encoding=encoding)
 
 
 def mask_splits(source: str, masks: dict[str, Any], nodes: int) -> tuple[Split, ...]:

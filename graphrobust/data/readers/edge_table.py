@@ -87,7 +87,8 @@ def _starts_with_header(table: Table, ids: Sequence[str], request: Request) -> b
     if table.separator is None or not (rows := table.first_rows(1)):
         return False
     chosen = [getattr(request.columns, option) or "" for option in _END_OPTIONS]
-    places = [int(name) - 1 if name.isdecimal() else k for k, name in enumerate(chosen)]
+    first = int(table.width > 2 and not rows[0][0])  # pandas gives its index no name
+    places = [int(name) - 1 if name.isdecimal() else k for k, name in enumerate(chosen, first)]
     cells = [rows[0][place] for place in places if 0 <= place < table.width]
     are_words = all(any(map(str.isalpha, cell)) and not is_number(cell) for cell in cells)
     return are_words and not any_is_node(cells, ids)
@@ -199,7 +200,8 @@ def _weights(table: Table, place: int, request: Request, problems: Problems) -> 
 
 def _features(table: Table, rest: list[int], request: Request, problems: Problems) -> list[Column]:
     columns = request.columns
-    kinds: dict[int, Kind] = dict.fromkeys(table.find_all(columns.category_columns), "category")
+    by_name = [name for name in columns.category_columns or () if not name.isdecimal()]
+    kinds: dict[int, Kind] = dict.fromkeys(table.find_all(by_name), "category")
     if request.like:
         names = {place: table.name(place) for place in rest}
         wanted = wanted_like(str(table.path), names, request.like.edges, problems)

@@ -1,6 +1,7 @@
 """A given split: lists or masks in JSON, an `.npz` or a mapping, or a table of ids and sets."""
 
 import json
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,12 +13,14 @@ from graphrobust.data.npz import open_npz
 from graphrobust.data.raw import as_indices
 from graphrobust.data.readers.npz import stored_recipe, stored_splits
 from graphrobust.data.splits import DRAWN_AS, stated_recipe
-from graphrobust.data.tables.cells import plain
+from graphrobust.data.tables.cells import plain, shown
 from graphrobust.data.tables.columns import ID_NAMES, SET_NUMBERS, split_of
 from graphrobust.data.tables.table import Table, open_table
 from graphrobust.graphs.graph import Split
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import existing_file
+
+log = logging.getLogger(__name__)
 
 _SET_NAMES = ("split", "set")
 
@@ -34,6 +37,7 @@ def read_split(path: Path, nodes: int, ids: Sequence[str] | None) -> GivenSplit:
     if path.suffix.lower() == ".npz":
         with open_npz(path) as arrays:
             if splits := stored_splits(arrays, nodes):
+                _warn_of_row_order(path, ids)
                 return GivenSplit(splits[0], stored_recipe(arrays))
         raise InputError(
             f"{path} has no split. Store it as idx_train, idx_val and idx_test, "
@@ -82,6 +86,16 @@ def recipe_in(table: Table) -> tuple[str | None, list[int]]:
     return stated_recipe(next(filter(None, table.texts(column)), None)), [column]
 
 
+def _warn_of_row_order(path: Path, ids: Sequence[str] | None) -> None:
+    numbers = [str(node) for node in range(len(ids or ()))]
+    if ids and list(ids) != numbers and set(ids) == set(numbers):
+        log.warning(
+            "%s counts the nodes by their rows, and the node table is not in the order of its ids. "
+            "If the split means the ids, sort the table by them.",
+            path,
+        )
+
+
 def _set_number(key: Any) -> int | None:
     return SET_NUMBERS.get(plain(str(key)).replace("idx", "").removesuffix("mask"))
 
@@ -112,7 +126,7 @@ def _from_table(path: Path, ids: Sequence[str]) -> GivenSplit:
         if (positions < 0).any():
             row = int(positions.argmin())
             text = table.cell(row, node)
-            problem = f"the graph has no node '{text}'" if text else "the id is missing"
+            problem = f"the graph has no node {shown(text)}" if text else "the id is missing"
             raise table.error(row, f"{problem}. Correct it, or remove the row.")
         rows = split_of(table.texts(1 if named is None else named), table.error)
         sets = Split(positions[rows.train], positions[rows.val], positions[rows.test])

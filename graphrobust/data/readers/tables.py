@@ -27,6 +27,8 @@ from graphrobust.graphs.graph import UNLABELLED, Names
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import PathLike
 
+_IN_NODE_TABLE = "columns_before_feature_file"
+
 
 @dataclass(frozen=True)
 class Files:
@@ -75,27 +77,37 @@ def read_tables(files: Files, request: Request) -> RawGraph:
 
 def _read_nodes(files: Files, request: Request, edges: Table | None, problems: Problems) -> Nodes:
     path = files.labelled
-    like = request.like
-    in_feature_file = request.earlier("feature_file_columns")
-    own = request
-    if files.feature_file is not None:  # whose columns come last, and are the ones to choose from
-        columns = replace(request.columns, feature_columns=None, ignore_columns=None)
-        start = len(like.nodes) - int(in_feature_file or len(like.nodes)) if like else 0
-        own = Request(columns, request.keep, like and replace(like, nodes=like.nodes[:start]))
-        request = replace(request, like=like and replace(like, nodes=like.nodes[start:]))
-    as_table = own if files.label_file is None else labels_with_ids(path, own)
+    for_labels, for_features = _requests(files, request)
+    as_table = for_labels if files.label_file is None else labels_with_ids(path, for_labels)
     if as_table:
         named = {cell for row in edges.first_rows(20) for cell in row} if edges is not None else ()
         with open_table(path, node_table.header_test(as_table)) as table:
             nodes = node_table.read_nodes(table, as_table, named, problems)
     else:
-        nodes = read_label_file(path, own)
+        nodes = read_label_file(path, for_labels)
     if files.feature_file is not None:
+        nodes.options[_IN_NODE_TABLE] = str(len(nodes.columns))
         with problems.noting():
-            found = read_feature_file(Path(files.feature_file), nodes.ids, request, problems)
-            nodes.columns += found
-            nodes.options["feature_file_columns"] = str(len(found))
+            file = Path(files.feature_file)
+            nodes.columns += read_feature_file(file, nodes.ids, for_features, problems)
     return nodes
+
+
+def _requests(files: Files, request: Request) -> tuple[Request, Request]:
+    """For the file with the labels, and for the feature file, whose columns come after its own.
+
+    The options that choose columns are for the node table, if there is one.
+    """
+    if files.feature_file is None:
+        return request, request
+    unchosen = replace(request.columns, feature_columns=None, ignore_columns=None)
+    first = request if files.node_table else replace(request, columns=unchosen)
+    second = replace(request, columns=unchosen) if files.node_table else request
+    if like := request.like:
+        boundary = int(request.earlier(_IN_NODE_TABLE) or 0)
+        first = replace(first, like=replace(like, nodes=like.nodes[:boundary]))
+        second = replace(second, like=replace(like, nodes=like.nodes[boundary:]))
+    return first, second
 
 
 def _edges_in_npy(path: Path, ids: list[str]) -> Edges:

@@ -8,6 +8,7 @@ from unicodedata import normalize
 
 import numpy as np
 
+from graphrobust.data.encoding import folded
 from graphrobust.data.tables.cells import shown
 from graphrobust.data.tables.dates import ORDERS
 from graphrobust.data.tables.problems import and_others
@@ -112,7 +113,7 @@ def split_of(sets: Sequence[str | None], error: Callable[[int, str], InputError]
     """From the name of each node's set, which may be empty."""
 
     def number_of(name: str | None) -> int:
-        word = (name or "").strip().lower()
+        word = folded(name or "")
         return _NO_SET if not word or word in _MAYBE_MISSING else SET_NUMBERS.get(word, _WRONG_SET)
 
     by_name = {name: number_of(name) for name in set(sets)}

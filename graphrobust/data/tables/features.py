@@ -8,7 +8,7 @@ import numpy as np
 
 from graphrobust.data.encoding import Column, ColumnEncoding, Kind
 from graphrobust.data.tables.cells import plain, shown
-from graphrobust.data.tables.kinds import Cells, Reading
+from graphrobust.data.tables.kinds import Cells, Reading, is_gap
 from graphrobust.data.tables.lists import stated_length
 from graphrobust.data.tables.numbers import plain_numbers, table_marks
 from graphrobust.data.tables.problems import Problems
@@ -75,15 +75,22 @@ def table_columns(
     ]
     marks = table_marks(table, numeric, decimal)
     numbers = plain_numbers(table, numeric, marks)
-    complete = np.isfinite(numbers).all(axis=0)
+    facts = [fact for proven in marks.proven for fact in proven]
     ready = {}
     for at, place in enumerate(numeric):
         earlier = wanted.like[place].spelling if place in wanted.like else ()
-        if complete[at] and "thousands ." not in earlier:
-            facts = [fact for proven in marks.proven for fact in proven]
+        if "thousands ." not in earlier and _is_read(table, place, numbers[:, at]):
             ready[place] = Column(table.name(place), "number", numbers[:, at : at + 1], (), facts)
     reading = Reading(table.error, marks, date_order)
     return read_columns(str(table.path), wanted, ready, table.name, table.texts, reading, problems)
+
+
+def _is_read(table: Table, place: int, numbers: np.ndarray) -> bool:
+    """Whether the column has plain numbers, and only gaps besides."""
+    unread = np.flatnonzero(~np.isfinite(numbers))
+    if not len(unread):
+        return True
+    return len(unread) < len(numbers) and all(map(is_gap, table.distinct_texts(place, unread)))
 
 
 def read_columns(
@@ -121,7 +128,11 @@ def _read_or_left_out(source: str, cells: Cells, wanted: Wanted) -> list[Column]
         log.warning("%s: %s is empty%s.", source, name, "" if used else ", so it is not used")
         if not used:
             return []
-    if kind == "category" and not cells.reading.kind and cells.is_free_text():
+    is_guessed = kind == "category" and not cells.reading.kind
+    if is_guessed and cells.is_constant() and not wanted.chosen:
+        log.info("%s: %s has the same text in every row, so it is not used.", source, name)
+        return []
+    if is_guessed and cells.is_free_text():
         example = shown(cells.distinct[cells.filled[0]])
         fact = (
             f"{source}: {name} has a different text in nearly every row, such as {example}, "
@@ -129,7 +140,7 @@ def _read_or_left_out(source: str, cells: Cells, wanted: Wanted) -> list[Column]
         )
         if wanted.chosen:
             raise InputError(f"{fact}. Leave it out, or insist with --category-columns.")
-        log.warning("%s and is not used. %s says so beforehand.", fact, wanted.flag)
+        log.warning("%s and is not used. If it is one, name it in --category-columns.", fact)
         return []
     return [cells.read(kind)]
 

@@ -14,7 +14,7 @@ from graphrobust.data.tables.problems import and_others
 from graphrobust.support.errors import InputError
 from graphrobust.support.memory import require_memory
 
-_GAPS = {"n/a", "#n/a", "n.a.", "<na>", "nan", "nat", "null", "(null)", "\\n", "?", "."}
+_GAPS = {"n/a", "#n/a", "n.a.", "n.a", "<na>", "nan", "nat", "null", "(null)", "\\n", "?", "."}
 _GAPS |= {"-", "--", "–", "—"}
 _GAPS_OR_WORDS = {"na", "none"}  # Namibia, or a plan
 _GAPS_AMONG_VALUES = _GAPS | _GAPS_OR_WORDS | {"nil", "missing", "unknown"}
@@ -84,6 +84,9 @@ class Cells:
         }
         likeliest = max(shares, key=shares.__getitem__)
         return likeliest if shares[likeliest] >= 0.5 else "category"
+
+    def is_constant(self) -> bool:
+        return len(self.distinct) == 1 and self.counts[0] == len(self.codes)
 
     def is_free_text(self) -> bool:
         """Whether nearly every row has a value of its own, as names and notes have."""

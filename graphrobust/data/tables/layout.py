@@ -15,7 +15,8 @@ from graphrobust.support.errors import InputError
 from graphrobust.support.files import is_gzip
 
 WHITESPACE = " "
-COMMENT = r"\s*[#%]+(\s|$)"  # with the space, so that '#tag' is always an id
+# With the space, so that '#tag' is always an id. The backticks come along from a pasted table.
+COMMENT = r"\s*([#%]+(\s|$)|```)"
 MAX_COLUMNS = 20_000
 MAX_LINE_BYTES = 2**21
 

@@ -9,6 +9,8 @@ import numpy as np
 from graphrobust.data.tables.table import Table
 
 _SPACES = " \u00a0\u202f\u2009'’"  # marks that can only stand between thousands
+_FULL_WIDTH = 0xFEE0  # added to an ASCII character's code
+_AS_ASCII = {ord(sign): ord("-") for sign in "−–"} | {k + _FULL_WIDTH: k for k in range(33, 127)}
 _CURRENCY = "[A-Z]{0,2}[$€£¥₹₩₽]|USD|EUR|GBP|JPY|CNY|CHF|CAD|AUD|INR|SEK|NOK|DKK|PLN|BRL|kr|zł"
 _WRITTEN = re.compile(
     rf"""(?P<before>[-+(]?) \s* (?P<unit>{_CURRENCY})? \s* (?P<sign>[-+(]?)
@@ -74,7 +76,7 @@ def proven_by(texts: Sequence[str]) -> frozenset[str]:
 
 def read_number(text: str, marks: Marks) -> tuple[float, str]:
     """The value and its currency, if it has one. Raises `ValueError` for what is no number."""
-    text = text.replace("−", "-").replace("–", "-")
+    text = text if text.isascii() else text.translate(_AS_ASCII)
     written = _WRITTEN.fullmatch(text)
     if not written:
         truth = {"true": 1.0, "false": 0.0}.get(text.lower())

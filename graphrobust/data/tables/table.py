@@ -209,6 +209,12 @@ class Table:
         found = self.query(f"SELECT {text_of(f'c{column}')} AS text FROM cells").fetchnumpy()
         return found["text"].tolist()
 
+    def distinct_texts(self, column: int, rows: np.ndarray) -> list[str | None]:
+        self.database.register("chosen", {"row": rows})
+        chosen = "FROM cells WHERE rowid IN (SELECT row FROM chosen)"
+        found = self.query(f"SELECT DISTINCT trim(c{column}) AS text {chosen}").fetchnumpy()
+        return found["text"].tolist()
+
     def is_empty(self, column: int) -> bool:
         return not self.query(f"SELECT 1 FROM cells WHERE trim(c{column}) <> '' LIMIT 1").fetchall()
 
