@@ -155,6 +155,11 @@ def test_free_text_is_no_category_unless_it_is_called_one(caplog):
     assert cli(f"{GENERATE} --category-columns zap").refused("'zap'", "'zip'")
 
 
+def test_a_column_that_says_nothing_is_left_out():
+    write_columns(empty=["", "NA"] * 3, same=["checked"] * 6, kind=["web", "Web.", "ｗｅｂ"] * 2)
+    assert list(features(from_tables())) == ["kind=web"]
+
+
 def test_all_problems_are_in_one_short_message():
     write_columns(
         id="abcdee",
@@ -253,9 +258,10 @@ def test_a_spec_takes_the_same_options():
     options = {"standardize": True, "class_order": ["true", "false"], "keep": "directions"}
     from_tables(**options).save("first.npz")
     tables = "edges: edges.csv, node_table: nodes.csv"
+    keys = "standardize: true, class_order: [true, false], keep: directions"
     Path("spec.yaml").write_text(
         f"datasets:\n"
-        f"- {{name: a, {tables}, standardize: true, class_order: [true, false], keep: directions}}\n"
+        f"- {{name: a, {tables}, {keys}}}\n"
         f"- {{name: b, {tables}, like: first.npz}}\n"
         "models: [mlp]\nseeds: [15]\nparams: {epochs: 1}\n"
     )

@@ -13,9 +13,8 @@ def test_edges_and_features_follow_the_model(phi):
     strength = math.sqrt(4.25) * math.sin(phi * math.pi / 2)
     assert np.bincount(graph.y).tolist() == [3000, 3000]
     assert 2 * graph.num_edges / 6000 == pytest.approx(5, rel=0.03)
-    assert edge_homophily(graph.adjacency, graph.y)[0] == pytest.approx(
-        (1 + strength / math.sqrt(5)) / 2, abs=0.015
-    )
+    homophily = edge_homophily(graph.adjacency, graph.y)[0]
+    assert homophily == pytest.approx((1 + strength / math.sqrt(5)) / 2, abs=0.015)
     mu = math.sqrt(6000 / 400 * 4.25) * math.cos(phi * math.pi / 2)
     signal = np.sum(((2 * graph.y - 1) @ graph.x / 6000) ** 2) - 1 / 6000  # less the noise's share
     assert signal == pytest.approx(mu / 6000, rel=0.25)

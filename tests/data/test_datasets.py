@@ -16,12 +16,24 @@ from graphrobust.data.published import published_files
 from tests.helpers import cli
 
 SIZES = {
-    "cora": (2485, 5069), "citeseer": (2110, 3668), "cora-ml": (2810, 7981), "polblogs": (1222, 16714),
-    "acm": (3025, 13128), "pubmed": (19717, 44324), "cora-planetoid": (2708, 5278), "citeseer-planetoid": (3327, 4552),
-    "actor": (7600, 26659), "chameleon": (2277, 31371), "chameleon-filtered": (890, 8854), "squirrel": (5201, 198353),
-    "squirrel-filtered": (2223, 46998), "texas": (183, 279), "cornell": (183, 277), "wisconsin": (251, 450),
+    "cora": (2485, 5069),
+    "citeseer": (2110, 3668),
+    "cora-ml": (2810, 7981),
+    "polblogs": (1222, 16714),
+    "acm": (3025, 13128),
+    "pubmed": (19717, 44324),
+    "cora-planetoid": (2708, 5278),
+    "citeseer-planetoid": (3327, 4552),
+    "actor": (7600, 26659),
+    "chameleon": (2277, 31371),
+    "chameleon-filtered": (890, 8854),
+    "squirrel": (5201, 198353),
+    "squirrel-filtered": (2223, 46998),
+    "texas": (183, 279),
+    "cornell": (183, 277),
+    "wisconsin": (251, 450),
     "minesweeper": (10000, 39402),
-}  # fmt: skip
+}
 SEEDS = (15, 26, 37, 48, 59)
 
 
@@ -40,17 +52,15 @@ def test_the_urls_and_checksums_are_those_of_the_manifest(datasets):
     if not (datasets / "manifest.tsv").exists():
         pytest.skip("needs manifest.tsv")
     rows = [line.split("\t") for line in (datasets / "manifest.tsv").read_text().splitlines()[1:]]
-    assert {r[0]: (r[2], r[3]) for r in rows} == {
-        k: (f.sha256, f.url) for k, f in published_files().items()
-    }
+    listed = {row[0]: (row[2], row[3]) for row in rows}
+    assert listed == {name: (file.sha256, file.url) for name, file in published_files().items()}
 
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", ["cora", "citeseer"])
 def test_the_planetoid_reader_agrees_with_pygs(datasets, name):
-    ours = graphrobust.generate(
-        f"{name}-planetoid", split="public", normalize_features=False
-    ).to_pyg()
+    graph = graphrobust.generate(f"{name}-planetoid", split="public", normalize_features=False)
+    ours = graph.to_pyg()
     theirs = read_planetoid_data(str(datasets / "planetoid"), name)
     assert all(ours[key].equal(theirs[key]) for key in ("x", "train_mask", "val_mask", "test_mask"))
     assert ours.y.clamp(min=0).equal(theirs.y)
@@ -86,9 +96,8 @@ def test_prognns_graphs_are_adopted_at_their_ratio(datasets, name, caplog):
     published = json.loads((datasets / f"pro-gnn/{name}_prognn_splits.json").read_text())
     assert graph.split.train.tolist() == published["idx_train"]
     for ratio in (0.05, 0.1, 0.15, 0.2, 0.25):
-        attacked = graphrobust.adopt(
-            graph, f"pro-gnn/{name}_meta_adj_{ratio}.npz", threat="poisoning", ratio=ratio
-        )
+        file = f"pro-gnn/{name}_meta_adj_{ratio}.npz"
+        attacked = graphrobust.adopt(graph, file, threat="poisoning", ratio=ratio)
         assert len(attacked.perturbation.flips) / graph.num_edges == pytest.approx(ratio, abs=0.01)
     assert "another split" not in caplog.text
 

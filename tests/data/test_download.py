@@ -33,10 +33,10 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def server():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
-        running.requests, running.both_asked = [], threading.Barrier(2)
-        running.file = lambda path: RemoteFile(
-            "source/a.npz", SHA256, f"http://127.0.0.1:{running.server_port}/{path}"
-        )
+        running.requests = []
+        running.both_asked = threading.Barrier(2)
+        address = f"http://127.0.0.1:{running.server_port}"
+        running.file = lambda path: RemoteFile("source/a.npz", SHA256, f"{address}/{path}")
         threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
         yield running
         running.shutdown()

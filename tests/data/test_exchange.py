@@ -20,9 +20,8 @@ from graphrobust.attacks.reference import deeprobust
 from graphrobust.graphs.graph import Names
 from tests.helpers import cli, graphs, reordered
 
-texts = st.text("07aZé =+-@#%'\",;|<&\t\n", min_size=1, max_size=5) | st.sampled_from(
-    ["id", "label", "source", "NULL"]
-)
+awkward_texts = st.text("07aZé =+-@#%'\",;|<&\t\n", min_size=1, max_size=5)
+texts = awkward_texts | st.sampled_from(["id", "label", "source", "NULL"])
 
 
 @given(
@@ -31,20 +30,16 @@ texts = st.text("07aZé =+-@#%'\",;|<&\t\n", min_size=1, max_size=5) | st.sample
     st.sampled_from(["csv", "tsv", "graphml", "npz"]),
 )
 def test_export_then_import_is_lossless(graph, words, suffix):
-    graph = replace(
-        graph, names=Names(words[: graph.num_nodes], words[: graph.num_classes], words[:5])
-    )
+    names = Names(words[: graph.num_nodes], words[: graph.num_classes], words[:5])
+    graph = replace(graph, names=names)
     with tempfile.TemporaryDirectory() as folder:
         files = graphrobust.export(graph, Path(folder, f"g.{suffix}"))
-        source = (
-            {"node_table": files[0], "edges": files[1]} if len(files) > 1 else {"source": files[0]}
-        )
+        source = {"node_table": files[0], "edges": files[1]} if files[1:] else {"source": files[0]}
         back = graphrobust.generate(**source)
         for file in files if suffix == "csv" else ():
             with file.open(newline="") as opened:
-                assert not any(
-                    cell.startswith(tuple("=+-@\t")) for row in csv.reader(opened) for cell in row
-                )
+                cells = [cell for row in csv.reader(opened) for cell in row]
+            assert not any(cell.startswith(tuple("=+-@\t")) for cell in cells)
     assert back.node_ids == graph.node_ids
     assert [back.class_names[k] for k in back.y] == [graph.class_names[k] for k in graph.y]
     assert replace(back, y=graph.y).digest == graph.digest
@@ -56,11 +51,8 @@ def test_deeprobusts_loader_reads_an_exported_attack(small_file):
     loader = deeprobust("data").Dataset.__new__(deeprobust("data").Dataset)
     adjacency, x, y = loader.load_npz("cora.npz")
     graph = graphrobust.load(attack.record["graph"])
-    assert (
-        (adjacency != graph.adjacency).nnz == 0
-        and (x.toarray() == graph.x).all()
-        and (y == graph.y).all()
-    )
+    assert (adjacency != graph.adjacency).nnz == 0
+    assert (x.toarray() == graph.x).all() and (y == graph.y).all()
 
 
 def test_scipy_networkx_and_pyg_give_the_same_graph(small):
@@ -70,11 +62,8 @@ def test_scipy_networkx_and_pyg_give_the_same_graph(small):
     data = small.to_pyg()
     del data.graphrobust
     assert Graph.from_scipy(small.adjacency, small.x, small.y, split=split).digest == small.digest
-    assert (
-        Graph.from_networkx(network, split=split).digest
-        == Graph.from_pyg(data).digest
-        == small.digest
-    )
+    assert Graph.from_networkx(network, split=split).digest == small.digest
+    assert Graph.from_pyg(data).digest == small.digest
     del network.nodes[3]["x"]
     with pytest.raises(InputError, match="node '3': 'x' is missing"):
         Graph.from_networkx(network)
@@ -89,9 +78,13 @@ def test_bad_files_are_refused(small):
     Path("unknown.graphml").write_text(text.replace('source="0"', 'source="x"'))
     Path("cut.graphml").write_text(text[:900])
     causes = {
-        "range.npz": "node 9", "pickled.npz": "pickle", "graph.pkl": "Pickles",
-        "twice.graphml": "second time", "unknown.graphml": "'x'", "cut.graphml": "not valid",
-    }  # fmt: skip
+        "range.npz": "node 9",
+        "pickled.npz": "pickle",
+        "graph.pkl": "Pickles",
+        "twice.graphml": "second time",
+        "unknown.graphml": "'x'",
+        "cut.graphml": "not valid",
+    }
     assert all(cli(f"generate {name}").refused(name, cause) for name, cause in causes.items())
 
 
@@ -125,13 +118,10 @@ def test_each_form_of_a_perturbation_is_adopted(small, small_file, file):
     np.save("a.npy", attacked.perturbation.flips)
     graphrobust.export(attacked, "a.csv")
     run = cli(f"attack {small_file} --from {file} --threat poisoning")
-    assert (
-        graphrobust.load(run.record["graph"]).digest == attacked.digest and "warning" not in run.err
-    )
-    assert (
-        run.record["actual_ratio"] == pytest.approx(0.2, abs=0.002)
-        and run.record["knows_test_labels"] is None
-    )
+    assert graphrobust.load(run.record["graph"]).digest == attacked.digest
+    assert "warning" not in run.err
+    assert run.record["actual_ratio"] == pytest.approx(0.2, abs=0.002)
+    assert run.record["knows_test_labels"] is None
 
 
 def test_a_perturbation_that_does_not_fit_is_refused_or_warned_of(small, small_file):

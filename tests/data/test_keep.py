@@ -127,3 +127,13 @@ def test_batches_and_typed_graphs_are_refused_for_what_they_are(data):
             with pytest.raises(InputError, match=word):
                 call(graph)
     assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("file", ["a-flips.csv", "a-edges.csv", "a.npz"])
+def test_an_exported_attack_on_single_arcs_is_adopted_as_it_was(data, file):
+    graph = graphrobust.generate(data, keep=ALL)
+    attacked = graphrobust.attack(graph, "dice", ratio=0.5)
+    graphrobust.export(attacked, "a.csv")
+    graphrobust.export(attacked, "a.npz")
+    holds = "flips" if "flips" in file else "edges"
+    assert graphrobust.adopt(graph, file, threat="evasion", holds=holds).digest == attacked.digest

@@ -9,6 +9,7 @@ import pytest
 
 import graphrobust
 from graphrobust import InputError
+from graphrobust.graphs.views import training_digest
 from graphrobust.support.files import atomic_path
 from tests.helpers import ROOT, cli
 
@@ -24,24 +25,43 @@ def rewrite(path, **changes):
 def test_version_1_graphs_checkpoints_and_records_give_their_recorded_results():
     shutil.copytree(FIXTURES / "v1", ".", dirs_exist_ok=True)
     stored = Path("records.jsonl").read_text()
-    for before, now in zip(
-        map(json.loads, stored.splitlines()), cli("evaluate -", stored).records, strict=True
-    ):
+    recorded = map(json.loads, stored.splitlines())
+    for before, now in zip(recorded, cli("evaluate -", stored).records, strict=True):
         assert now["roc_auc"] == pytest.approx(before.pop("roc_auc"), abs=0.01)
         assert {key: now[key] for key in before} == before
+
+
+def test_version_2_graphs_open_with_their_recorded_digests():
+    recorded = json.loads((FIXTURES / "v2" / "digests.json").read_text())
+    assert sorted(recorded) == sorted(path.name for path in FIXTURES.glob("v2/*.npz"))
+    for name, digests in recorded.items():
+        graph = graphrobust.load(FIXTURES / "v2" / name)
+        assert [graph.digest, graph.clean.digest, training_digest(graph)] == digests
+
+
+def test_a_version_2_graphs_encoding_gives_the_same_graph_again():
+    folder = FIXTURES / "v2"
+    tables = {"edges": folder / "transfers.csv", "node_table": folder / "accounts.csv"}
+    again = graphrobust.generate(**tables, like=folder / "accounts.npz")
+    assert again.digest == graphrobust.load(folder / "accounts.npz").digest
+
+
+@pytest.mark.parametrize("key", ["arc_weights", "removed_arc_features", "arc_index", "flips"])
+@pytest.mark.parametrize("change", [lambda array: array[::-1] + 1, lambda array: array[1:]])
+def test_a_changed_version_2_file_is_refused(key, change):
+    shutil.copyfile(FIXTURES / "v2" / "single-arcs.npz", "g.npz")
+    with np.load("g.npz") as stored:
+        changed = change(stored[key])
+    rewrite("g.npz", **{key: changed})
+    with pytest.raises(InputError, match=r"g\.npz"):
+        graphrobust.load("g.npz")
 
 
 def test_a_graph_file_has_deeprobusts_keys_and_no_pickle(small):
     graphrobust.attack(small, "dice", ratio=0.1).save("graph.npz")
     with np.load("graph.npz", allow_pickle=False) as stored:
-        assert {
-            "adj_data",
-            "adj_indices",
-            "adj_indptr",
-            "adj_shape",
-            "attr_matrix",
-            "labels",
-        } < set(stored)
+        assert {"adj_data", "adj_indices", "adj_indptr", "adj_shape"} < set(stored)
+        assert {"attr_matrix", "labels"} < set(stored)
         assert {"idx_train", "idx_val", "idx_test", "flips"} < set(stored)
         assert json.loads(str(stored["meta"]))["clean_digest"] == small.digest
 

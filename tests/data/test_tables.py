@@ -37,11 +37,8 @@ def assert_expected(graph, fourth="#tag"):
     assert (graph.class_names, graph.y.tolist()) == (["café", "chat"], [1, 0, 1, 0, -1, 1])
     assert dense(graph.x).T.tolist() == [[1, 2, 3, 4, 5, 6], [0.5, -1.25, 1000, 2.5, 0, 7]]
     assert np.argwhere(np.triu(graph.adjacency.toarray())).tolist() == [[0, 1], [1, 2], [3, 4]]
-    assert [graph.split[phase].tolist() for phase in ("train", "val", "test")] == [
-        [0, 1],
-        [2],
-        [3, 5],
-    ]
+    sets = [graph.split[phase].tolist() for phase in ("train", "val", "test")]
+    assert sets == [[0, 1], [2], [3, 5]]
 
 
 def with_header(text, change):
@@ -73,6 +70,8 @@ SAVED_AS = {
         text.replace("ë", "e\u0308") if text == EDGES else text.replace("é", "e\u0301", 1)
     ),
     "typographic minus": lambda text: text.replace("-", "−"),
+    "pasted with its fence": lambda text: f"```csv\n{text}```\n",
+    "full-width digits": lambda text: text.replace("2.5", "２．５"),
     "gzip": lambda text: gzip.compress(text.encode()),
 }
 
@@ -105,35 +104,24 @@ def test_parquet():
 
 
 def test_columns_can_be_named_and_cleaning_is_counted():
-    nodes = with_header(
-        NODES.replace("\n", ",note\n").replace("anon,,", "anon,NA,"),
-        lambda _: "who,Kind,fold,a,b,note",
-    )
+    with_notes = NODES.replace("\n", ",note\n").replace("anon,,", "anon,NA,")
+    nodes = with_header(with_notes, lambda _: "who,Kind,fold,a,b,note")
     write(nodes, "b,a,weight\n007,7,2\n7,zoë,1\n#tag,anon,1\n7,7,1\n007,7,1\n")
     run = cli(
-        f"{GENERATE} --id-column who --label-column kind --split-column 3 --ignore-columns note --unlabelled NA"
-        " --source-column a --target-column b"
+        f"{GENERATE} --id-column who --label-column kind --split-column 3 --ignore-columns note"
+        " --unlabelled NA --source-column a --target-column b"
     )
     assert_expected(graphrobust.load(run.record["graph"]))
-    assert all(
-        f"{step}: 1" in run.err
-        for step in ("loops removed", "duplicate edges merged", "weights set to 1")
-    )
+    for step in ("loops removed", "duplicate edges merged", "weights set to 1"):
+        assert f"{step}: 1" in run.err
 
 
 def test_a_graph_without_features_trains_and_predicts_under_its_own_ids():
     write(re.sub(r"(,[^,\n]*){2}\n", "\n", NODES).replace("alone", "=1+1"))
     record = cli(f"{GENERATE} | train - --model gcn | evaluate - --predictions p.csv").record
     rows = [line.split(",") for line in Path("p.csv").read_text().splitlines()]
-    assert record["features"] == 0 and [row[0] for row in rows] == [
-        "id",
-        "007",
-        "7",
-        "zoë",
-        "'#tag",
-        "anon",
-        "'=1+1",
-    ]
+    assert record["features"] == 0
+    assert [row[0] for row in rows] == ["id", "007", "7", "zoë", "'#tag", "anon", "'=1+1"]
     assert record["accuracy"] == np.mean([row[2] == row[3] for row in rows if row[1] == "test"])
 
 
