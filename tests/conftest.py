@@ -13,7 +13,12 @@ import graphrobust
 from tests.helpers import ROOT
 
 hypothesis.settings.register_profile(
-    "quick", max_examples=30, deadline=None, derandomize=True, database=None
+    "quick",
+    max_examples=30,
+    deadline=None,
+    derandomize=True,
+    database=None,
+    phases=["explicit", "generate"],  # shrinking a case that trains a model takes minutes
 )
 hypothesis.settings.load_profile("quick")
 

@@ -153,11 +153,11 @@ def attack_series(
         largest = aimed(largest, entry, graph, victim)
     elif entry.aim == "adaptive":
         raise InputError(f"{entry.name} is adaptive, so it needs a model. Name one with --victim.")
-    aimed_at = largest.victim.digest if largest.victim else None
+    reached = largest.victim.digest if largest.victim else None
     if graph.arcs is not None and not knows_arcs:
         log.info("%s flips node pairs of the simple undirected view of this graph.", entry.name)
     scaling = None
-    if entry.built_in and entry.aim == "transfer" and not aimed_at:
+    if entry.built_in and entry.aim == "transfer" and not reached:
         largest, scaling = on_common_scale(largest)
     propose = proposer(entry, settings, backend, largest, resume)
 
@@ -175,13 +175,14 @@ def attack_series(
             seed=seed,
             params={**settings, "start": [*map(describe, starts)]} if starts else settings,
             backend=backend,
-            aim="adaptive" if aimed_at else entry.aim,
+            aim="adaptive" if reached else entry.aim,
             knows_test_labels=knowledge(knows_labels, starts),
             seconds=proposal.seconds,
-            victim=aimed_at,
+            victim=reached,
             possible=proposal.possible,
             levelled_off=proposal.levelled_off,
             simple_view=graph.arcs is not None and not knows_arcs,
+            aimed_at=victim.digest if victim else None,
         )
         _note_unspent(info, len(flips), edge_count(graph, single_arcs))
         new_x = None

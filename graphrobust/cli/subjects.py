@@ -94,8 +94,7 @@ def victim_sources(
             return subject.record
         trained, clean = load(subject)
         about = {**graph_fields(clean), **training_fields(trained.info)}
-        aim = {"model": trained.model_entry().name, "aimed_at": trained.digest}
-        return {**subject.record, **about, **aim}
+        return {**subject.record, **about, "model": trained.model_entry().name}
 
     def graph_of(subject: Subject) -> Graph:
         return load(subject).graph

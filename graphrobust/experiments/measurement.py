@@ -57,9 +57,7 @@ def measured(
     runtime: Runtime,
     *,
     hops: Sequence[int] | int = DEFAULT_HOPS,
-    aimed: bool = False,
 ) -> Record:
-    """`aimed` says that the attack was asked to aim at this model, whatever came of that."""
     from graphrobust.analysis.evaluation import evaluate
 
     evaluation = asdict(evaluate(trained, graph, hops=hops, **scoring.options, **runtime._asdict()))
@@ -73,7 +71,6 @@ def measured(
     }
     doubts = soundness.of_model(record, trained.info.warnings)
     if graph.perturbation:
-        record["aimed_at"] = trained.digest if aimed or record["aim"] == "adaptive" else None
         doubts += soundness.of_budget(record)
     if record.get("aimed_at"):
         obstacles = soundness.of_aim(record, _followed_gradient(record, trained, graph, runtime))

@@ -109,7 +109,7 @@ class _DatasetPlan:
         aimed = identity["aim"] == "adaptive"
         graph = self._attacked(seed, condition, model if aimed else None)
         fit = self._fit(seed, condition if identity["threat"] == "poisoning" else None, model)
-        return Cell.at(identity, CellStep(graph, fit, self._measures, aimed), skipped)
+        return Cell.at(identity, CellStep(graph, fit, self._measures), skipped)
 
     def _make_audit(self, seed: int, name: str, model: str) -> Mapping[float, Any]:
         suite = next(attack.audit for attack in self._attacks.values() if attack.name == name)

@@ -47,6 +47,7 @@ class AttackKeys(TypedDict, total=False):
     removed: int
     injected: int
     single_arcs: bool
+    simple_view: bool
     unspent: bool
     attack_seed: int
     attack_params: dict[str, Any]
@@ -211,7 +212,8 @@ def graph_fields(graph: "Graph", tested: "TrainedModel | None" = None) -> Record
     if not graph.perturbation:
         return fields
     attack = graph.perturbation.attack
-    aimed_elsewhere = attack.victim and tested and tested.digest != attack.victim
+    named = attack.aimed_at or attack.victim
+    aimed_elsewhere = named and tested and tested.digest != named
     flippable = len(graph.clean.arcs.pairs) if single_arcs and graph.clean.arcs else edges
     possible = attack.budget if attack.possible is None else attack.possible
     return {
@@ -225,11 +227,13 @@ def graph_fields(graph: "Graph", tested: "TrainedModel | None" = None) -> Record
         "removed": removed,
         "injected": injected,
         "single_arcs": bool(single_arcs),
+        "simple_view": attack.simple_view,
         "unspent": is_unspent(flips, possible, attack.budget),
         "attack_seed": attack.seed,
         "attack_params": attack.params,
         "backend": attack.backend,
         "aim": "transfer" if aimed_elsewhere else attack.aim,
+        "aimed_at": None if aimed_elsewhere else named,
         "victim": attack.victim,
         "knows_test_labels": attack.knows_test_labels,
         "levelled_off": attack.levelled_off,

@@ -15,10 +15,10 @@ THREATS: tuple[Threat, ...] = ("evasion", "poisoning")
 class AttackInfo:
     """What an attack was asked to do and what it knew. None stands for not known.
 
-    `victim` is the digest of the checkpoint that an adaptive attack was aimed at. `possible`
-    counts the flips of the budget that the graph had room for. `levelled_off` says whether a
-    search had stopped gaining. `simple_view` says that the graph has kept arcs, and that the
-    attack flipped pairs of its simple undirected view.
+    `aimed_at` is the digest of the checkpoint that the user named, and `victim` the same if the
+    attack could reach that model. `possible` counts the flips of the budget that the graph had
+    room for. `levelled_off` says whether a search had stopped gaining. `simple_view` says that
+    the graph has kept arcs, and that the attack flipped pairs of its simple undirected view.
     """
 
     method: str
@@ -35,6 +35,7 @@ class AttackInfo:
     possible: int | None = None
     levelled_off: bool | None = None
     simple_view: bool = False
+    aimed_at: str | None = None
 
 
 @dataclass(frozen=True, eq=False)

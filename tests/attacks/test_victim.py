@@ -10,7 +10,7 @@ from graphrobust.attacks.victim import Victim
 from graphrobust.graphs.graph import Perturbation
 from graphrobust.graphs.views import visible_nodes
 from graphrobust.models import MODELS
-from tests.attacks.search.support import PlainGCN, ReadsEverything, Sage, csbm, fitted, searched
+from tests.attacks.search.support import PlainGCN, ReadsEverything, Sage, csbm, fitted
 from tests.attacks.support import all_pairs, assert_near
 from tests.graphs.test_arcs import INFO, kept_graph, some_flips
 from tests.helpers import CPU, dense, normalized, random_graph, with_shuffled_test_labels

@@ -49,8 +49,7 @@ def evaluate(
 
         def results(subject: Subject) -> Iterator[Row]:
             trained, tested = subject.load()
-            aimed = subject.record.get("aimed_at") == trained.digest
-            record = measured(trained, tested, scoring, runtime, hops=lengths, aimed=aimed)
+            record = measured(trained, tested, scoring, runtime, hops=lengths)
             warn_if_lopsided(record, scoring.metric)
             if predictions:
                 write_predictions(trained, tested, predictions, scoring.on(tested), *runtime)

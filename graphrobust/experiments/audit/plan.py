@@ -61,7 +61,7 @@ def audit_cells(
             victim = target.fit if aimed else None
             graph = AttackStep(target.graph, member.code, [ratio], options, victim, starts).product
             place = {**target.place, **about, "threat": "evasion", "ratio": ratio}
-            cells.append(Cell.at(place, CellStep(graph, target.fit, explained, aimed)))
+            cells.append(Cell.at(place, CellStep(graph, target.fit, explained)))
             smaller = [graph]
             if member.code.attack().follows_gradients:
                 earlier[ratio].append(graph)

@@ -38,12 +38,9 @@ class Measures:
 
 @dataclass(frozen=True, eq=False)
 class CellStep(Step):
-    """`aimed` says that the graph's attack was asked to aim at this model."""
-
     graph: Product
     fit: Fit
     measures: Measures
-    aimed: bool = False
 
     @property
     def quick(self) -> bool:
@@ -72,7 +69,7 @@ class CellStep(Step):
         record: Record = {
             "graph": self.graph.path,
             "checkpoint": checkpoints[-1].path,
-            **measured(trained, graph, scoring, runtime, hops=hops, aimed=self.aimed),
+            **measured(trained, graph, scoring, runtime, hops=hops),
             "tuning": tuned["tuning"],
             "tuning_seed": tuned["seed"] if tuned["tuning"] else None,
             "device": trained.info.device,
