@@ -11,27 +11,35 @@ from graphrobust.analysis.statistics import Estimate, estimate
 from graphrobust.experiments import soundness
 from graphrobust.experiments.records import Doubt, Row
 from graphrobust.experiments.store import Manifest, Store, place_of
+from graphrobust.graphs.threat_model import TARGET_ACCURACY
 from graphrobust.support.errors import InputError
 
 _MISSING = {"status": "missing", "reason": "It has not been run.", "accuracy": None}
 
 
 class Place(NamedTuple):
-    """A clean one has no attack, and ratio 0."""
+    """A clean one has no attack, and ratio 0. So is the ratio where the budget is `per_target`."""
 
     dataset: str
     attack: str | None
     ratio: float
     model: str
+    per_target: int | str | None = None
 
     @staticmethod
     def of(record: Row) -> "Place":
-        ratio = record["ratio"] or 0
-        return Place(record["dataset_name"], record["attack_name"], ratio, record["model_name"])
+        per_target = record.get("flips_per_target")
+        ratio = (record["ratio"] or 0) if per_target is None else 0
+        dataset, attack, model = (record[f"{key}_name"] for key in ("dataset", "attack", "model"))
+        return Place(dataset, attack, ratio, model, per_target)
+
+    @property
+    def budget(self) -> str:
+        return f"{self.ratio:g}" if self.per_target is None else f"{self.per_target} per target"
 
     @property
     def condition(self) -> str:
-        return f"{self.attack} {self.ratio:g}" if self.attack else "clean"
+        return f"{self.attack} {self.budget}" if self.attack else "clean"
 
     def __str__(self) -> str:
         return f"{self.model} on {self.dataset}, {self.condition}"
@@ -147,8 +155,11 @@ class Results:
             if (dataset, attack) in tried and (attack or dataset not in attacked)
         ]
 
-    def group(self, dataset: str, attack: str | None, ratio: float, model: str) -> Group:
-        place = Place(dataset, attack if ratio else None, ratio, model)
+    def group(self, *parts: Any) -> Group:
+        """At the place that has these parts."""
+        place = Place(*parts)
+        if not place.ratio and place.per_target is None:
+            place = place._replace(attack=None)
         return self.groups.get(place) or Group(place, [])
 
     def count(self, status: str) -> int:
@@ -210,6 +221,11 @@ def _add_doubts(manifest: Manifest, records: list[dict[str, Any]]) -> None:
             doubts = doubts + compared + soundness.of_floor(record, floor, metric)
         if doubts:
             record["warnings"] = soundness.distinct(doubts)
+
+
+def metric_of(record: Row, metric: str) -> str:
+    """The key that scores this cell or record. An attack on targets is scored on them alone."""
+    return TARGET_ACCURACY if "target_nodes" in (record.get("threat_model") or {}) else metric
 
 
 def _subject(record: Row) -> tuple[str, str, int]:

@@ -15,6 +15,7 @@ from graphrobust.experiments.plan import plan
 from graphrobust.experiments.records import Row
 from graphrobust.experiments.results import Results
 from graphrobust.experiments.spec.benchmark import Benchmark
+from graphrobust.experiments.spec.yaml_file import is_same_work
 from graphrobust.experiments.store import Manifest, Store
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import DEFAULT_OUT, readable_name, require_writable
@@ -57,6 +58,7 @@ class Run:
             benchmark.file.text,
             all_versions(),
             identities,
+            benchmark.sweeps,
         )
         if shard is not None:
             return Run(manifest, all_cells.shard(cells, shard), store)
@@ -90,7 +92,7 @@ def _seeds_to_keep(benchmark: Benchmark, chosen: Sequence[int], store: Store) ->
     earlier: list[int] = []
     with suppress(InputError):
         manifest = store.manifest()
-        if chosen or manifest.spec == benchmark.file.text:
+        if chosen or is_same_work(manifest.spec, benchmark.file.text):
             earlier = [cell["seed"] for cell in manifest.cells]
     known = dict.fromkeys([*own, *earlier])
     return [seed for seed in dict.fromkeys([*benchmark.seeds, *known]) if seed in known]

@@ -6,11 +6,12 @@ Files are named by content and written atomically, so runs can share it or die a
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from graphrobust.experiments.records import SOUND, Row, parse_record
+from graphrobust.experiments.spec.sweeps import Sweep
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import portable, sweep_parts, write_atomically
 from graphrobust.support.header import Format
@@ -33,6 +34,8 @@ class Manifest:
     spec: str
     versions: dict[str, str]
     cells: list[dict[str, Any]]
+    sweeps: list[Sweep] = field(default_factory=list)
+    report: dict[str, Any] | None = None
 
 
 class Store:

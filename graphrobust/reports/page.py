@@ -3,6 +3,7 @@
 from base64 import b64encode
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 
 from graphrobust.reports import details, scores
@@ -50,4 +51,4 @@ def write_page(report: Report, path: Path) -> None:
 
 def _fingerprint(report: Report) -> str:
     results = report.results
-    return digest([__version__, vars(results.manifest), results.records, report.checks])
+    return digest([__version__, asdict(results.manifest), results.records, report.checks])

@@ -65,6 +65,27 @@ def resolve(
     return values
 
 
+def refuse_lists(owner: str, declared: Sequence[Param], given: Mapping[str, Any]) -> None:
+    """Several values for a setting that takes one are meant as a sweep or as a grid."""
+    kinds = {param.name: param.kind for param in declared}
+    for key, value in given.items():
+        kind = kinds.get(key.strip().lower())
+        if kind and isinstance(value, list | tuple) and not _takes(kind, value, [1, 1], ["a"]):
+            raise InputError(
+                f"Cannot use {owner}.{key} = {value}: it takes one value. To compare several, "
+                "list them under `sweep` in a spec. To let validation choose one for a model, "
+                "list them under `tune`."
+            )
+
+
+def _takes(kind: Any, *values: Any) -> bool:
+    for value in values:
+        with suppress(InputError):
+            checked("", value, kind)
+            return True
+    return False
+
+
 def literal(value: Any) -> Any:
     """Text that spells a number, a truth value, None or a list as that; anything else as it is."""
     if isinstance(value, str):

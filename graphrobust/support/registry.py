@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from graphrobust.support.errors import InputError, choose
-from graphrobust.support.params import Param, resolve
+from graphrobust.support.params import Param, refuse_lists, resolve
 from graphrobust.support.plugins import load_target
 
 log = logging.getLogger(__name__)
@@ -45,6 +45,7 @@ class Entry:
         return False
 
     def resolve(self, given: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        refuse_lists(self.name, self.params, given or {})
         return resolve(self.name, self.params, given)
 
 

@@ -32,6 +32,8 @@ class AttackSpec(Part):
     aim: word(Literal["transfer", "adaptive"]) | None = None  # type: ignore[valid-type]
     """`adaptive` attacks each trained model itself."""
     params: dict[str, Any] = {}
+    sweep: dict[str, Any] = {}
+    """Lists of values for parameters. Each combination is an attack of its own."""
     backend: word(Literal["native", "deeprobust"]) = "native"  # type: ignore[valid-type]
     start: Names | None = None
     """For `search`: attacks listed before it to go on from, or itself for its smaller ratio."""

@@ -12,10 +12,20 @@ from graphrobust.data.datasets import NAMES
 from graphrobust.experiments.measurement import Scoring
 from graphrobust.experiments.records import Row
 from graphrobust.experiments.spec.attacks import AUDIT, AttackChoice, attack_choice
-from graphrobust.experiments.spec.choices import C, Choice, Objects, matching, named
+from graphrobust.experiments.spec.choices import C, Choice, Objects, matching
 from graphrobust.experiments.spec.datasets import DatasetChoice, dataset_choice
 from graphrobust.experiments.spec.models import ModelChoice, model_choice
-from graphrobust.experiments.spec.schema import PACKAGED, GateSpec, Spec, parse_spec
+from graphrobust.experiments.spec.schema import PACKAGED, GateSpec, Spec, parse_spec, parsed
+from graphrobust.experiments.spec.sweeps import (
+    Point,
+    Sweep,
+    at_point,
+    for_variants,
+    named_variants,
+    points_of,
+    sweeps_among,
+    with_variants,
+)
 from graphrobust.experiments.spec.yaml_file import YamlFile
 from graphrobust.models import MODELS
 from graphrobust.support.errors import InputError
@@ -81,11 +91,21 @@ class Benchmark:
             scoring = Scoring.of(spec.metric, spec.positive, spec.threshold, spec.at_precision)
 
         def resolved(key: str, choose: Callable[..., C], *context: Any) -> list[C]:
-            found = []
+            found: list[C] = []
+            points: list[Point] = []
             for number, part in enumerate(getattr(spec, key)):
-                with file.at(key, number):
-                    found.append(choose(part, folder, *context))
-            return named(found)
+                file.origins[key, len(found)] = (key, number)
+                with file.at(key, len(found), "sweep"):
+                    points += (own := points_of(part))
+                for point in own:
+                    place = (key, len(found))
+                    file.origins[place] = (key, number)
+                    variant = (
+                        parsed(type(part), at_point(part, point), file, place) if point else part
+                    )
+                    with file.at(*place):
+                        found.append(choose(variant, folder, *context))
+            return named_variants(found, points)
 
         benchmark = Benchmark(
             spec.name or default_name,
@@ -100,6 +120,10 @@ class Benchmark:
         )
         benchmark._check()
         return benchmark
+
+    @property
+    def sweeps(self) -> list[Sweep]:
+        return [*sweeps_among("model", self.models), *sweeps_among("attack", self.attacks)]
 
     def selection(
         self, only: Sequence[str] = (), without: Sequence[str] = (), seeds: Sequence[int] = ()
@@ -127,17 +151,19 @@ class Benchmark:
         return list(dict.fromkeys(other.name for other in found))
 
     def settings(self, dataset: DatasetChoice) -> dict[str, Settings]:
-        """By model name. The dataset's parameters outrank the model's, and those the spec's."""
+        """By model name. Swept values rank first, then the dataset's, model's and spec's."""
         with self.file.at("params"):
             shared = self._routed(self.spec.params)
         with self.file.at("datasets", self.datasets.index(dataset), "params"):
             on_dataset = self._routed(dataset.spec.params)
         found = {}
         for number, model in enumerate(self.models):
-            fixed = on_dataset[model.name]
+            fixed = on_dataset[model.name] | route_to(model.entry, model.point)
             params = {**shared[model.name], **model.params, **fixed}
             with self.file.at("models", number, "tune"):
                 grid = self._grid(model, params)
+                if both := grid.keys() & route_to(model.entry, model.point).keys():
+                    raise InputError(f"'{min(both)}' is both swept and tuned. Leave out one.")
                 tune = {key: values for key, values in grid.items() if key not in fixed}
                 found[model.name] = Settings(params, tune, candidates(model.entry, params, tune))
         return found
@@ -148,6 +174,9 @@ class Benchmark:
         for number, gate in enumerate(gates):
             if self.spec.allow_unspent:
                 gate.setdefault("allow_unspent", True)
+            for key, choices in (("model", self.models), ("method", self.attacks)):
+                if key in gate:
+                    gate[key] = with_variants(gate[key], choices)
             if "baseline" in gate:
                 baseline = (self.folder / gate["baseline"]).resolve()
                 if baseline == results.resolve():
@@ -157,7 +186,8 @@ class Benchmark:
         return gates
 
     def _routed(self, given: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-        routed = route(given, {model.name: model.entry for model in self.models})
+        entries = {model.name: model.entry for model in self.models}
+        routed = route(for_variants(given, self.models), entries)
         for model in self.models:
             model.entry.resolve(routed[model.name])
         return routed

@@ -1,7 +1,7 @@
 """What a spec's datasets, attacks and models share: their names and their files."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,14 +13,19 @@ from graphrobust.support.errors import unknown_name
 
 @dataclass(frozen=True)
 class Choice:
-    """`name` is what reports call it: the user's, or `base` with the `traits` that set it apart."""
+    """`name` is what reports call it: the user's, or `base` with the `traits` that set it apart.
+
+    A variant of a sweep has the swept values in `point`, and the sweep's name as its `family`.
+    """
 
     name: str
     base: str
     traits: Mapping[str, Any]
+    family: str = field(default="", kw_only=True)
+    point: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
 
     def answers_to(self, word: str) -> bool:
-        spellings = (self.name, self.base, self.base.rpartition(":")[2])
+        spellings = (self.name, self.family or self.name, self.base, self.base.rpartition(":")[2])
         return word.strip().lower() in map(str.lower, spellings)
 
 

@@ -26,6 +26,8 @@ class ModelSpec(Part):
     params: dict[str, Any] = {}
     tune: Any = None
     """Lists of values to choose from by validation, `default` for its own grid, or false."""
+    sweep: dict[str, Any] = {}
+    """Lists of values for parameters. Each combination is a model of its own."""
     procedure: Name | None = None
     """Your own training, as file.py:function or module:function."""
     graph_input: Name | None = None

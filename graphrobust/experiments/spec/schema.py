@@ -1,7 +1,7 @@
 """The shape of a spec, which is also the source of its JSON Schema."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from pydantic import ValidationError
 
@@ -22,11 +22,13 @@ from graphrobust.experiments.spec.parts import (
     one_or_more,
     word,
 )
-from graphrobust.experiments.spec.yaml_file import YamlFile
+from graphrobust.experiments.spec.yaml_file import Place, YamlFile
 from graphrobust.support.errors import InputError, unknown_name
 from graphrobust.support.params import DEFAULT_SEED
 
 PACKAGED = Path(__file__).parents[2] / "specs"
+
+P = TypeVar("P", bound=Part)
 
 
 class GateSpec(Part):
@@ -95,14 +97,19 @@ def find_spec(text: str) -> Path:
 
 
 def parse_spec(file: YamlFile) -> Spec:
+    return parsed(Spec, file.value, file)
+
+
+def parsed(kind: type[P], value: Any, file: YamlFile, within: Place = ()) -> P:
+    """`value`, which is at `within` in the file, as a valid part."""
     try:
-        return Spec.model_validate(file.value)
+        return kind.model_validate(value)
     except ValidationError as error:
-        raise _explained(error.errors()[0], file) from None
+        raise _explained(error.errors()[0], file, within) from None
 
 
-def _explained(fault: Any, file: YamlFile) -> InputError:
-    place, kind = fault["loc"], fault["type"]
+def _explained(fault: Any, file: YamlFile, within: Place) -> InputError:
+    place, kind = (*within, *fault["loc"]), fault["type"]
     key = next((f"'{step}'" for step in reversed(place) if isinstance(step, str)), "the spec")
     if kind == "unknown_key":
         return file.error((*place, fault["ctx"]["key"]), fault["msg"])
@@ -112,7 +119,9 @@ def _explained(fault: Any, file: YamlFile) -> InputError:
         return file.error(place, f"There is nothing in {key}. Give a value, or leave it out.")
     problem = fault["msg"].replace("Input should", "it should")
     if kind == "string_pattern_mismatch":
-        problem = "it should be text without control characters"
+        is_plain = "A-Za-z" in fault["ctx"]["pattern"]
+        wanted = "plain letters, digits, - and _" if is_plain else "text without control characters"
+        problem = f"it should be {wanted}"
     return file.error(place, f"Cannot use {str(fault['input'])[:60]} in {key}: {problem}.")
 
 

@@ -31,11 +31,27 @@ def plain_key(key: str) -> str:
     return re.sub(r"[- ]", "_", key.strip().lower())
 
 
+def is_same_work(one: str, other: str) -> bool:
+    """Whether the texts of two specs differ at most in their layout and their `report`."""
+
+    def work(text: str) -> Any:
+        keys = yaml.load(text, yaml.BaseLoader)
+        return {key: value for key, value in keys.items() if plain_key(key) != "report"}
+
+    try:
+        return one == other or work(one) == work(other)
+    except (yaml.YAMLError, AttributeError):  # an audit's folder has no spec
+        return False
+
+
 @dataclass
 class YamlFile:
+    """`origins` leads from an entry's place, once sweeps are written out, to that in the file."""
+
     source: str
     text: str = ""
     value: Any = None
+    origins: dict[Place, Place] = field(default_factory=dict)
     _lines: dict[Place, int] = field(default_factory=dict)
     _count: int = 0
 
@@ -66,6 +82,7 @@ class YamlFile:
 
     def error(self, place: Sequence[str | int], message: object) -> InputError:
         """At the line of the value at `place`, or of the nearest one that holds it."""
+        place = (*self.origins.get(tuple(place[:2]), place[:2]), *place[2:])
         keys = tuple(plain_key(step) if isinstance(step, str) else step for step in place)
         found: Place = ()
         for key in keys:  # shorthand leaves out levels, such as the list around a single value
