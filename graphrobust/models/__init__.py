@@ -62,6 +62,35 @@ PROGNN = (
         "shrink the eigenvalues only every so many epochs, and that much more: faster",
     ),
 )
+APPNP = (
+    Param("order", Depth, 10, "K, the steps of propagation"),
+    Param("alpha", Share, 0.1, "α, the weight of a node's own prediction in every step"),
+)
+SOFT_MEDIAN = (
+    Param("teleport", Annotated[float, Field(ge=0.01, le=1)], 0.15, "PageRank's chance to restart"),
+    Param("neighbours", Depth, 64, "entries to keep in each row of the PageRank matrix"),
+    Param("temperature", Positive, 0.5, "T: near 0 gives the median, and a large one the mean"),
+    Param(
+        "tolerance",
+        Annotated[float, Field(ge=1e-12, le=0.1)],
+        3e-4,
+        "PageRank's error for each edge of a node: smaller is slower",
+    ),
+)
+GRAND = (
+    HIDDEN(32),
+    Param("order", Depth, 8, "K, the highest power in the mean"),
+    Param("node_dropout", Rate, 0.5, "the share of nodes whose features a draw drops"),
+    Param("draws", Depth, 4, "S, the random draws in each epoch"),
+    Param("consistency", NonNegative, 1.0, "λ, on the draws' distance to their sharpened mean"),
+    Param("temperature", Positive, 0.5, "T: the lower, the more that mean is sharpened"),
+)
+RUNG = (
+    LAYERS(10),
+    LR(0.05),
+    Param("fidelity", Positive, 1 / 9, "λ, the weight of a node's own prediction in every step"),
+    Param("gamma", Positive, 6.0, "γ, the distance between its ends at which an edge is cut"),
+)
 
 _ALPHAS = {"alpha": (0.1, 0.2, 0.5, 0.9)}
 _REGULARISATION = {"weight_decay": (5e-4, 5e-3), "dropout": (0.5, 0.8)}
@@ -133,6 +162,28 @@ MODELS = Registry(
         *PROGNN,
         grid={"low_rank": (1.5, 2.5), "smoothness": (1e-3, 0.0)},
         learns_its_graph=True,
+    ),
+    _builtin("appnp", "APPNP", "An MLP spread by personalised PageRank", *APPNP, grid=_ALPHAS),
+    _builtin(
+        "soft-median",
+        "SoftMedian",
+        "GCN on PageRank that discounts outlying neighbours",
+        *SOFT_MEDIAN,
+        grid={"temperature": (0.5, 0.2, 1.0, 5.0)},
+    ),
+    _builtin(
+        "grand",
+        "GRAND",
+        "Random propagation, trained for consistency",
+        *GRAND,
+        grid={"order": (8, 2), "consistency": (1.0, 0.5)},
+    ),
+    _builtin(
+        "rung",
+        "RUNG",
+        "Smoothing that cuts edges between distant predictions",
+        *RUNG,
+        grid={"gamma": (6.0, 3.0), "fidelity": (1 / 9, 1 / 4)},
     ),
 )
 
