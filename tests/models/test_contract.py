@@ -8,11 +8,11 @@ import pytest
 import torch
 
 import graphrobust
-from graphrobust.analysis.evaluation import predict
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.graph import as_features
 from graphrobust.graphs.views import view
 from graphrobust.models import MODELS
+from graphrobust.training.inference import logits_of
 from tests.helpers import CPU, dense, needs_cuda, random_graph, reordered, with_shuffled_test_labels
 from tests.models.support import build
 
@@ -30,7 +30,7 @@ def trained(name):
 
 
 def predictions(model, graph=GRAPH, device=CPU):
-    return predict(model, view(graph, "test"), device)
+    return logits_of(model, view(graph, "test"), device)
 
 
 @pytest.mark.parametrize("name", NAMES)

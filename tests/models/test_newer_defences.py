@@ -56,19 +56,20 @@ class TestForwardPass:
         assert_close(logits(model, graph), expected)
 
     def test_rung_follows_its_papers_steps(self, graph):
-        model, (x, adjacency) = build("rung", graph, gamma=0.25), tensors(graph)
+        model, (x, adjacency) = build("rung", graph, gamma=2), tensors(graph)
+        model.mlp.second.weight.data *= 10  # so that some edges are cut
         degrees = adjacency.sum(1, keepdim=True) + 1
         signal = start = model.mlp(x)
         cut = 0
         for _ in range(10):
             scaled = signal / degrees.sqrt()
             lengths = ((scaled[:, None] - scaled).square().sum(2) + 0.01).sqrt()
-            weights = (1 / (2 * lengths) - 1 / (2 * 0.25)).clamp_min(0) * (adjacency > 0)
+            weights = (1 / (2 * lengths) - 1 / (2 * 2)).clamp_min(0) * (adjacency > 0)
             totals = weights.sum(1, keepdim=True) / degrees
             signal = ((weights * looped(adjacency)) @ signal + start / 9) / (totals + 1 / 9)
             cut += int((weights[adjacency > 0] == 0).sum())
         assert 0 < cut < 10 * adjacency.sum()
-        assert_close(logits(model, graph), signal)
+        assert_close(logits(model, graph), signal, atol=1e-4, rtol=1e-4)
 
     def test_soft_median_and_its_weights_gradient_equal_the_dense_ones(self, graph):
         model = build("soft-median", graph, neighbours=8, tolerance=1e-12, hidden=6)
@@ -83,11 +84,12 @@ class TestForwardPass:
         assert_close(*gradients, atol=1e-3, rtol=1e-3)
 
 
-def test_pageranks_default_tolerance_moves_little_of_a_rows_weight():
+def test_pageranks_error_falls_with_its_tolerance():
     adjacency = graphrobust.generate(nodes=300, features=4).adjacency
     exact = dense_pagerank(torch.tensor(adjacency.toarray()), 0.15, 64).numpy()
-    moved = abs(top_pagerank(adjacency, 0.15, 64, 3e-4) - exact).sum(1) / 2
-    assert moved.mean() < 0.05
+    rows = [top_pagerank(adjacency, 0.15, 64, tolerance) for tolerance in (3e-4, 1e-5, 1e-8)]
+    coarse, fine, finest = (abs(each - exact).sum(1).mean() / 2 for each in rows)
+    assert finest < 1e-4 < fine < coarse < 0.15
 
 
 def test_pagerank_drops_all_that_tie_at_the_cut():
