@@ -56,15 +56,15 @@ class TestForwardPass:
         assert_close(logits(model, graph), expected)
 
     def test_rung_follows_its_papers_steps(self, graph):
-        model, (x, adjacency) = build("rung", graph, gamma=2), tensors(graph)
-        model.mlp.second.weight.data *= 10  # so that some edges are cut
+        model, (x, adjacency) = build("rung", graph, gamma=0.5), tensors(graph)
+        model.mlp.second.weight.data *= 20  # so that some edges are cut
         degrees = adjacency.sum(1, keepdim=True) + 1
         signal = start = model.mlp(x)
         cut = 0
         for _ in range(10):
             scaled = signal / degrees.sqrt()
             lengths = ((scaled[:, None] - scaled).square().sum(2) + 0.01).sqrt()
-            weights = (1 / (2 * lengths) - 1 / (2 * 2)).clamp_min(0) * (adjacency > 0)
+            weights = (1 / (2 * lengths) - 1 / (2 * 0.5)).clamp_min(0) * (adjacency > 0)
             totals = weights.sum(1, keepdim=True) / degrees
             signal = ((weights * looped(adjacency)) @ signal + start / 9) / (totals + 1 / 9)
             cut += int((weights[adjacency > 0] == 0).sum())
