@@ -15,9 +15,10 @@ if TYPE_CHECKING:
     from graphrobust.api import audit, load, measure, report, run
     from graphrobust.attacks.adopt import adopt
     from graphrobust.attacks.run import attack
-    from graphrobust.attacks.task import AttackTask
+    from graphrobust.attacks.task import AttackTask, Found
     from graphrobust.data.export import export
     from graphrobust.data.generation import generate
+    from graphrobust.graphs.edits import Edits
     from graphrobust.graphs.graph import Graph
     from graphrobust.reports.outcomes import AuditResult, RunResult
     from graphrobust.training.checkpoint import TrainedModel
@@ -26,7 +27,9 @@ if TYPE_CHECKING:
 __all__ = [
     "AttackTask",
     "AuditResult",
+    "Edits",
     "Evaluation",
+    "Found",
     "Graph",
     "GraphrobustError",
     "InputError",
@@ -51,7 +54,9 @@ __all__ = [
 _HOMES = {
     "AttackTask": "attacks.task",
     "AuditResult": "reports.outcomes",
+    "Edits": "graphs.edits",
     "Evaluation": "analysis.evaluation",
+    "Found": "attacks.task",
     "Graph": "graphs.graph",
     "RunResult": "reports.outcomes",
     "TrainedModel": "training.checkpoint",

@@ -4,6 +4,7 @@ from typing import Any
 
 from graphrobust.attacks import params
 from graphrobust.attacks.entry import AttackEntry, users_own
+from graphrobust.graphs.threat_model import EDGE_RULES, EVERYTHING, GOAL
 from graphrobust.support.params import Param
 from graphrobust.support.registry import Registry
 
@@ -26,9 +27,14 @@ ATTACKS = Registry(
         knows_test_labels=True,
         knows_arcs=True,
         room=f"{__name__}.methods.dice:room",
+        honours=(*GOAL, *EDGE_RULES),
     ),
     _builtin(
-        "random", "Remove and add edges blindly: the control", threat="poisoning", knows_arcs=True
+        "random",
+        "Remove and add edges blindly: the control",
+        threat="poisoning",
+        knows_arcs=True,
+        honours=EVERYTHING,
     ),
     _builtin(
         "metattack", "Greedy flips by meta-gradient", params.METATTACK, greedy=True, **_POISONS

@@ -61,7 +61,8 @@ def on_common_scale(task: AttackTask) -> tuple[AttackTask, Scaling | None]:
     if not task.graph.num_features:
         return task, None
     scaling = Scaling.of(task.graph.x)
-    return replace(task, graph=replace(task.graph, x=scaling.apply(task.graph.x))), scaling
+    scaled = replace(task.graph, x=scaling.apply(task.graph.x))
+    return replace(task, graph=scaled, memo={}), scaling
 
 
 def restored(new_x: np.ndarray, scaling: Scaling | None, graph: Graph) -> np.ndarray:

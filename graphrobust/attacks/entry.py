@@ -1,11 +1,12 @@
 """What the registry knows of an attack, built in or a user's own."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from graphrobust.graphs.graph import THREATS, Threat
+from graphrobust.graphs.threat_model import EVERYTHING
 from graphrobust.metrics.metric import metric_name
 from graphrobust.support.errors import InputError, choose
 from graphrobust.support.params import Param, checked
@@ -33,6 +34,9 @@ class AttackEntry(Entry):
         takes_starts: It goes on from the task's `starts`.
         room: Names a function from a task to the number of pairs that the attack's rules allow,
             if that is not all of them.
+        honours: The parts of a threat model that it can keep. Any other is refused.
+        reference_honours: The same for its DeepRobust backend.
+        one_target: It attacks one node at a time, so it needs targets with a budget each.
         built_in: It is graphrobust's own code.
         given: The function itself, where the user passed that and not its name.
     """
@@ -49,6 +53,9 @@ class AttackEntry(Entry):
     room: str | None = None
     built_in: bool = False
     given: Any = None
+    honours: tuple[str, ...] = ()
+    reference_honours: tuple[str, ...] = ()
+    one_target: bool = False
 
     def load(self) -> Any:
         return self.given or super().load()
@@ -66,6 +73,11 @@ class AttackEntry(Entry):
             settings["positive"] = None if positive is None else str(positive).strip()
             settings["metric"] = metric_name(settings["metric"])
         return settings
+
+    def unhonoured(self, words: Collection[str], backend: str = "native") -> list[str]:
+        """The parts of a threat model with these words that it cannot keep."""
+        kept = self.honours if backend == "native" else self.reference_honours
+        return [word for word in EVERYTHING if word in words and word not in kept]
 
     def require_aimable(self, threat: str, backend: str) -> None:
         if not self.aimable and not self.built_in:
@@ -112,6 +124,7 @@ def users_own(name: str, target: str, given: Any = None) -> AttackEntry:
         knows_test_labels=checked(f"{name}.knows_test_labels", knows, bool),
         aimable=aim == "adaptive",
         given=given,
+        honours=EVERYTHING,  # the verifier sees to that
     )
 
 

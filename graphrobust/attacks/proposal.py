@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from graphrobust.attacks.entry import AttackEntry
 from graphrobust.attacks.greedy import GreedyRun
 from graphrobust.attacks.params import METRIC, TRUE_LABELS
 from graphrobust.attacks.task import AttackTask, Found
+from graphrobust.graphs.edits import NO_EDITS
 from graphrobust.support.digest import digest
 from graphrobust.support.files import PathLike
 from graphrobust.support.plugins import load_target
@@ -25,6 +27,8 @@ class Proposal(NamedTuple):
     seconds: float
     possible: int
     levelled_off: bool | None = None
+    edits: Any = NO_EDITS
+    exhausted: bool = False
 
 
 NOTHING = Proposal([], 0.0, 0)
@@ -43,6 +47,8 @@ def proposer(
         method = partial(reference.propose, entry.name, **arguments)
         return partial(_at_once, method, _count_pairs)
     method = partial(entry.load(), **arguments)
+    if entry.greedy and largest.threat_model.flips_per_target is not None:
+        return partial(_greedily, entry.name, method)
     if entry.greedy:
         run = GreedyRun(entry.name, _journal(entry, settings, largest, resume))
         run.extend(largest, method)
@@ -78,14 +84,23 @@ def _at_once(
     proposed = method(task)
     seconds = time.perf_counter() - started
     if isinstance(proposed, Found):
-        return Proposal(proposed.flips, seconds, possible, bool(proposed.levelled_off))
+        levelled_off = None if proposed.levelled_off is None else bool(proposed.levelled_off)
+        flips, _, edits, exhausted = proposed
+        return Proposal(flips, seconds, possible, levelled_off, edits, exhausted)
     return Proposal(proposed, seconds, possible)
 
 
 def _first_of(run: GreedyRun, task: AttackTask) -> Proposal:
     """A greedy attack stops short only when its rules allow no further flip."""
     flips, seconds = run.first(task.budget)
-    return Proposal(flips, seconds, len(flips))
+    return Proposal(flips, seconds, len(flips), exhausted=True)
+
+
+def _greedily(name: str, method: Any, task: AttackTask) -> Proposal:
+    """One target's few flips need no journal."""
+    run = GreedyRun(name, None)
+    run.extend(task, method)
+    return _first_of(run, task)
 
 
 def _journal(
@@ -93,5 +108,7 @@ def _journal(
 ) -> Path | None:
     if folder is None:
         return None
-    conditions = (task.threat, task.seed, task.device, task.threads, __version__)
+    conditions: list[Any] = [task.threat, task.seed, task.device, task.threads, __version__]
+    if task.threat_model.words:
+        conditions.append(asdict(task.threat_model))
     return Path(folder) / f"{digest(task.graph.digest, entry.name, settings, *conditions)}.npz"

@@ -1,28 +1,34 @@
 """`attack`: set the budget, hide what the attacker may not know, run it and check its flips."""
 
-import copy
 import logging
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from fractions import Fraction
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
 from graphrobust.attacks import attack_entry, reference
-from graphrobust.attacks.aiming import aimed, metric_of, on_common_scale, restored
+from graphrobust.attacks.aiming import aimed, metric_of, on_common_scale
+from graphrobust.attacks.budgets import budget_of, edge_count, total_budget
 from graphrobust.attacks.entry import AttackEntry
+from graphrobust.attacks.outcome import Attacker
 from graphrobust.attacks.params import TRUE_LABELS
-from graphrobust.attacks.proposal import NOTHING, proposer
+from graphrobust.attacks.proposal import proposer
 from graphrobust.attacks.starts import checked_starts, describe, knowledge
-from graphrobust.attacks.task import AttackTask, Injection, attacked_phase
-from graphrobust.attacks.verify import verified
+from graphrobust.attacks.task import AttackTask, attacked_phase
+from graphrobust.attacks.threats import (
+    Words,
+    checked_words,
+    require_honoured,
+    threat_model_for,
+    with_budget,
+)
 from graphrobust.compute.runtime import check_runtime
 from graphrobust.data.pyg import as_graph
 from graphrobust.graphs.graph import THREATS, UNLABELLED, AttackInfo, Graph, Perturbation, Threat
+from graphrobust.graphs.threat_model import CLASS, WORDS, ThreatModel
 from graphrobust.graphs.views import visible_nodes
-from graphrobust.support.errors import InputError, choose
+from graphrobust.support.errors import InputError, NotApplicableError, choose
 from graphrobust.support.files import PathLike
 from graphrobust.support.params import Ratio, Seed, checked
 from graphrobust.support.routing import route_to
@@ -31,6 +37,8 @@ if TYPE_CHECKING:
     from torch_geometric.data import Data
 
     from graphrobust.training.checkpoint import TrainedModel
+
+__all__ = ["attack", "attack_series", "budget_of", "edge_count", "require_clean"]
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +51,7 @@ def attack(
     graph: G,
     method: str | Callable[..., Any],
     *,
-    ratio: float,
+    ratio: float | None = None,
     threat: str | None = None,
     seed: int | None = None,
     params: Mapping[str, Any] | None = None,
@@ -53,6 +61,17 @@ def attack(
     resume: PathLike | None = None,
     device: str = "auto",
     threads: int | None = None,
+    target_nodes: Any = None,
+    flips_per_target: int | str | None = None,
+    joint: bool = False,
+    controlled: Any = None,
+    controlled_budget: int | None = None,
+    local_budget: int | float | None = None,
+    flips: str = "both",
+    min_degree: int = 0,
+    feature_budget: int = 0,
+    feature_change: float = 1.0,
+    fixed_columns: str | Sequence[str] = (),
 ) -> G:
     """Flip up to ⌊ratio · edges⌋ node pairs of a clean graph. A flip adds or removes an edge.
 
@@ -60,7 +79,8 @@ def attack(
         graph: The clean graph. A PyG `Data` in gives a `Data` out.
         method: An attack's name, 'file.py:function', or your own function.
         ratio: The budget, as a fraction of the edges. On a directed graph `random`, `dice` and
-            `search` flip single arcs, and it is a fraction of those.
+            `search` flip single arcs, and it is a fraction of those. The default, None, leaves
+            the budget to the threat model.
         threat: "evasion" or "poisoning". The default is the method's own.
         seed: A whole number that fixes the attack's random choices. The default is the graph's.
         params: The method's settings by name. Those left out keep their default.
@@ -73,6 +93,22 @@ def attack(
             again. By default nothing is kept.
         device: "auto" (the default), "cpu" or "cuda".
         threads: The number of CPU threads. The default is torch's.
+        target_nodes: The nodes to turn: node numbers, ids, a mask, a file of ids, a class, or
+            "nettack", "pro-gnn" or "gab". By default the attack wants all test nodes wrong.
+        flips_per_target: Each target's flips: a count, or "degree" (the default without a ratio)
+            for its degree plus 2.
+        joint: Put all targets' flips on one graph. By default each target has its own copy.
+        controlled: The nodes of which every flip must touch one, given as `target_nodes` are but
+            for the recipes. By default all.
+        controlled_budget: The most flips at each controlled node. By default there is no limit.
+        local_budget: The most flips at any node: a count, or as a float a share of its degree.
+            By default there is no limit.
+        flips: "add", "remove" or "both" (the default).
+        min_degree: No removal may leave a node with fewer neighbours. The default is 0.
+        feature_budget: The most columns to edit at each controlled node. The default is 0.
+        feature_change: How far a number may move, as a share of its column's range in the data.
+            The default is 1.
+        fixed_columns: The names of the columns that cannot be edited. By default none.
 
     Returns:
         The attacked graph. Its `perturbation` holds the flips and says how they were made.
@@ -85,6 +121,7 @@ def attack(
         >>> attacked.threat
         'evasion'
     """
+    words = {word: value for word, value in locals().items() if word in WORDS}
     (attacked,) = attack_series(
         as_graph(graph),
         method,
@@ -98,6 +135,7 @@ def attack(
         resume=resume,
         device=device,
         threads=threads,
+        threat_model=words,
     )
     return attacked if isinstance(graph, Graph) else attacked.to_pyg()
 
@@ -105,7 +143,7 @@ def attack(
 def attack_series(
     graph: Graph,
     method: str | Callable[..., Any] | AttackEntry,
-    ratios: Sequence[float],
+    ratios: Sequence[float | None],
     *,
     threat: str | None = None,
     seed: int | None = None,
@@ -116,10 +154,12 @@ def attack_series(
     resume: PathLike | None = None,
     device: str = "auto",
     threads: int | None = None,
+    threat_model: Words | ThreatModel | None = None,
 ) -> Iterator[Graph]:
     """One attacked graph for each ratio, each the same as `attack` alone would give.
 
     Each start must be within the largest budget. A smaller budget gets the starts that fit it.
+    The one ratio None leaves the budget to `threat_model`, which may be the user's words.
     """
     entry = attack_entry(method)
     settings = entry.resolve(route_to(entry, params))
@@ -132,20 +172,24 @@ def attack_series(
         settings = reference.as_run(entry, settings)
     check_runtime(device, threads)
     require_clean(graph)
+    allowed = _threat_model(graph, entry, threat_model, None not in ratios, seed, backend)
 
     knows_labels = bool(entry.knows_test_labels or settings.get(TRUE_LABELS.name))
     knows_arcs = entry.knows_arcs and backend == "native"
     single_arcs = knows_arcs and graph.directed
-    known = graph if knows_labels else _without_test_labels(graph)
+    budgets = [total_budget(ratio, allowed, graph, single_arcs) for ratio in ratios]
+    told = _named_by_class(allowed)
     largest = AttackTask(
-        graph=known,
-        budget=budget_of(max(ratios), graph, single_arcs),
+        graph=graph if knows_labels else _without_test_labels(graph, told),
+        budget=max(budgets),
         threat=kind,
-        nodes=_reachable(graph, kind),
+        nodes=_reachable(graph, kind, allowed),
         seed=seed,
         device=device,
         threads=threads,
         metric=metric_of(entry, settings, graph),
+        threat_model=allowed,
+        goal=np.array(allowed.targets) if allowed.targets else None,
     )
     all_starts = checked_starts(start, entry, graph, largest)
     if victim is not None:
@@ -160,46 +204,68 @@ def attack_series(
     if entry.built_in and entry.aim == "transfer" and not reached:
         largest, scaling = on_common_scale(largest)
     propose = proposer(entry, settings, backend, largest, resume)
+    attacker = Attacker(entry, propose, graph, scaling, single_arcs)
+    edges = edge_count(graph, single_arcs)
 
-    for ratio in ratios:
-        budget = budget_of(ratio, graph, single_arcs)
+    for ratio, budget in zip(ratios, budgets, strict=True):
         starts = [each for each in all_starts if len(each.flips) <= budget]
-        task = replace(largest, budget=budget, starts=tuple(each.flips for each in starts))
-        proposal = propose(task if entry.built_in else _own_copy(task)) if budget else NOTHING
-        flips = verified(entry.name, proposal.proposed, task, single_arcs)
+        outcome = attacker.run(replace(largest, budget=budget), starts)
         info = AttackInfo(
             method=entry.name,
             threat=kind,
-            ratio=ratio,
+            ratio=budget / max(edges, 1) if ratio is None else ratio,
             budget=budget,
             seed=seed,
             params={**settings, "start": [*map(describe, starts)]} if starts else settings,
             backend=backend,
             aim="adaptive" if reached else entry.aim,
-            knows_test_labels=knowledge(knows_labels, starts),
-            seconds=proposal.seconds,
+            knows_test_labels=knowledge(knows_labels or bool(told), starts),
+            seconds=outcome.seconds,
             victim=reached,
-            possible=proposal.possible,
-            levelled_off=proposal.levelled_off,
+            possible=outcome.possible,
+            levelled_off=outcome.levelled_off,
             simple_view=graph.arcs is not None and not knows_arcs,
             aimed_at=victim.digest if victim else None,
+            threat_model=allowed,
         )
-        _note_unspent(info, len(flips), edge_count(graph, single_arcs))
-        new_x = None
-        if isinstance(proposal.proposed, Injection):
-            new_x = restored(proposal.proposed.x, scaling, graph)
-        injected = 0 if new_x is None else len(new_x)
-        yield graph.perturbed(Perturbation(flips, info, injected, single_arcs), new_x)
+        _note_unspent(info, len(outcome.flips), edges)
+        done = Perturbation(
+            outcome.flips,
+            info,
+            injected=0 if outcome.new_x is None else len(outcome.new_x),
+            single_arcs=single_arcs,
+            edits=outcome.edits,
+            owners=outcome.owners,
+            edit_owners=outcome.edit_owners,
+        )
+        yield graph.perturbed(done, outcome.new_x)
 
 
-def edge_count(graph: Graph, single_arcs: bool) -> int:
-    """What a ratio is a fraction of: the undirected edges, or the arcs where a flip is one arc."""
-    return len(graph.arcs.pairs) if single_arcs and graph.arcs else graph.num_edges
+def _threat_model(
+    graph: Graph,
+    entry: AttackEntry,
+    given: Words | ThreatModel | None,
+    has_ratio: bool,
+    seed: int,
+    backend: str,
+) -> ThreatModel:
+    """What can be refused is refused first: a recipe trains a surrogate."""
+    is_resolved = isinstance(given, ThreatModel)
+    words = given.words if isinstance(given, ThreatModel) else checked_words(given)
+    words = with_budget(words, has_ratio)
+    require_honoured(entry, words, backend)
+    resolved = threat_model_for(graph, given if is_resolved else words, seed)
+    implied = {word: words[word] for word in ("joint", "flips_per_target") if word in words}
+    return replace(resolved, **implied)
 
 
-def budget_of(ratio: float, graph: Graph, single_arcs: bool = False) -> int:
-    """⌊ratio · m⌋ for the ratio as written: in floating point 0.29 · 100 is below 29."""
-    return math.floor(Fraction(repr(ratio)) * edge_count(graph, single_arcs))
+def _named_by_class(threat_model: ThreatModel) -> tuple[int, ...]:
+    """Whoever names nodes by their class knows their labels."""
+    named = {
+        threat_model.target_nodes: threat_model.targets,
+        threat_model.controlled: threat_model.controlled_nodes,
+    }
+    return sum((nodes for word, nodes in named.items() if (word or "").startswith(CLASS)), ())
 
 
 def require_clean(graph: Graph) -> None:
@@ -210,38 +276,39 @@ def require_clean(graph: Graph) -> None:
         )
 
 
-def _checked_ratios(given: Sequence[float]) -> list[float]:
+def _checked_ratios(given: Sequence[float | None]) -> Sequence[float | None]:
+    if list(given) == [None]:
+        return given
     ratios = [checked("ratio", ratio, Ratio) for ratio in given]
     if (most := max(ratios)) > 2:
         log.warning("A ratio is a fraction of the edges, so %g is %g%% of them.", most, 100 * most)
     return ratios
 
 
-def _own_copy(task: AttackTask) -> AttackTask:
-    """Whatever a user's code does to its task must reach neither the check nor the result."""
-    victim = task.victim and replace(task.victim, weights=copy.deepcopy(task.victim.weights))
-    return replace(task, graph=copy.deepcopy(task.graph), nodes=task.nodes.copy(), victim=victim)
-
-
 def _note_unspent(info: AttackInfo, made: int, edges: int) -> None:
     if made < info.budget:
-        level = logging.WARNING if made < 0.95 * info.budget else logging.INFO
+        room = (info.possible or 0) if info.threat_model.words else info.budget
+        level = logging.WARNING if made < 0.95 * room else logging.INFO
         message = "%s at ratio %g made %d of %d flips."
         log.log(level, message, info.method, info.ratio, made, info.budget)
     elif info.ratio > 0 and not info.budget:
         log.warning("Ratio %g of %d edges is less than one flip.", info.ratio, edges)
 
 
-def _without_test_labels(graph: Graph) -> Graph:
-    known = np.concatenate([graph.split.train, graph.split.val])
+def _without_test_labels(graph: Graph, told: Sequence[int] = ()) -> Graph:
+    known = np.concatenate([graph.split.train, graph.split.val, np.array(told, np.int64)])
     y = np.full_like(graph.y, UNLABELLED)
     y[known] = graph.y[known]
     return replace(graph, y=y)
 
 
-def _reachable(graph: Graph, threat: Threat) -> np.ndarray:
+def _reachable(graph: Graph, threat: Threat, threat_model: ThreatModel) -> np.ndarray:
     """The part of the graph that the attacked phase sees. Separate graphs are never joined."""
     nodes = visible_nodes(graph, attacked_phase(threat))
+    if not np.isin(threat_model.targets, nodes).all():
+        raise NotApplicableError(
+            "The split is inductive, so poisoning cannot reach the targets. Use --threat evasion."
+        )
     if len(nodes) < graph.num_nodes:
         log.warning(
             "The split is inductive, so the flips stay among the %d nodes that %s sees. "

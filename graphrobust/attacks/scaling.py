@@ -26,7 +26,7 @@ class Scaling:
     @staticmethod
     def of(x: Features) -> "Scaling":
         offset = _medians(x)
-        offset[_is_zero_or_one(x)] = 0
+        offset[is_zero_or_one(x)] = 0
         centred = _minus(x, offset)
         low, high = feature_range(centred)
         reach = np.maximum(high, -low)
@@ -71,7 +71,7 @@ def _medians(x: Features) -> np.ndarray:
     return medians
 
 
-def _is_zero_or_one(x: Features) -> np.ndarray:
+def is_zero_or_one(x: Features) -> np.ndarray:
     return _count(x, np.equal, 1) == _count(x, np.not_equal, 0)
 
 

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from graphrobust.attacks.task import AttackTask
+from graphrobust.attacks.task import AttackTask, attacked_phase
 from graphrobust.graphs.graph import UNLABELLED
+from graphrobust.graphs.views import view
 from graphrobust.metrics.metric import OF_ONE_CLASS
 from graphrobust.metrics.scores import log_odds
 from graphrobust.models.base import Model
@@ -24,15 +25,20 @@ def surrogate_seed(task: AttackTask) -> int:
 def surrogate(task: AttackTask, device: torch.device) -> Model:
     """The attacker's own GCN, trained on the clean graph."""
     params = {"hidden": SURROGATE_HIDDEN}
-    simple = replace(task.graph, arcs=None)
-    trained = train(simple, "gcn", seed=surrogate_seed(task), params=params, device=device.type)
+    simple = replace(task.clean, arcs=None)
+    seed = surrogate_seed(task)
+    trained = task.shared(
+        ("surrogate", seed),
+        lambda: train(simple, "gcn", seed=seed, params=params, device=device.type),
+    )
     return restore_model(trained, device).requires_grad_(False)
 
 
 def assumed_labels(task: AttackTask, model: Model, device: torch.device) -> np.ndarray:
     """The labels that the attacker knows, and the model's predictions for the other nodes."""
+    clean = view(task.clean, attacked_phase(task.threat)) if task.earlier else task.view
     with torch.no_grad():
-        outputs = model(model.prepare_view(task.view, device)).cpu().numpy()
+        outputs = model(model.prepare_view(clean, device)).cpu().numpy()
     predicted = outputs.argmax(axis=1)
     if task.metric.name in OF_ONE_CLASS:
         predicted = _with_suspects(task, outputs)

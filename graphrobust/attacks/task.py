@@ -2,23 +2,30 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from graphrobust.attacks.feature_rules import FeatureRules
+from graphrobust.attacks.rules import UNLIMITED, Rules
 from graphrobust.compute.runtime import running_on
+from graphrobust.graphs.edges import distinct, pair_keys, toggle
+from graphrobust.graphs.edits import NO_EDITS, Edits, edited, joined
 from graphrobust.graphs.graph import Graph, Phase, Threat
+from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.graphs.views import View, view
 from graphrobust.metrics.metric import Metric
-from graphrobust.support.errors import InputError
+from graphrobust.support.errors import InputError, NotApplicableError
 
 if TYPE_CHECKING:
     import torch
 
     from graphrobust.attacks.victim import Victim
     from graphrobust.training.checkpoint import TrainedModel
+
+T = TypeVar("T")
 
 
 class Injection(NamedTuple):
@@ -29,10 +36,37 @@ class Injection(NamedTuple):
 
 
 class Found(NamedTuple):
-    """A search's flips, and whether it had stopped gaining when its passes ran out."""
+    """What an attack returns if it has more to say than its flips.
+
+    Attributes:
+        flips: The pairs to flip, k × 2.
+        levelled_off: Whether a search had stopped gaining at its end. The default is None.
+        edits: Changes to the features of the task's graph. By default there are none.
+        exhausted: Whether a built-in method's own rules allow no more flips. The default is False.
+
+    Example:
+        >>> def raise_one(task):
+        ...     clean, low, high = task.feature_rules.bounds(task.goal)
+        ...     return graphrobust.Found([], edits=graphrobust.Edits(task.goal, [0], high[:, 0]))
+        >>> graph = graphrobust.generate(nodes=100, features=8, seed=1)
+        >>> goal = {"target_nodes": graph.split.test[:2], "flips_per_target": 0}
+        >>> graphrobust.attack(graph, raise_one, feature_budget=1, **goal).perturbation.edits.count
+        2
+    """
 
     flips: np.ndarray
-    levelled_off: bool
+    levelled_off: bool | None = None
+    edits: Edits = NO_EDITS
+    exhausted: bool = False
+
+
+class Earlier(NamedTuple):
+    """What a joint attack has done to the `clean` graph for the targets before this one."""
+
+    clean: Graph
+    flips: np.ndarray
+    present: np.ndarray
+    edits: Edits
 
 
 def attacked_phase(threat: Threat) -> Phase:
@@ -55,6 +89,13 @@ class AttackTask:
         victim: The trained model that the attack is aimed at. The default is None.
         starts: Earlier attacks' flips to go on from, each k × 2. By default there are none.
         metric: What the attack should lower. The default is accuracy.
+        threat_model: What the attacker wants and may do. The default may flip any pair. `rules`
+            says which flips it allows, and `feature_rules` which edits.
+        goal: The nodes to turn: one, if each target has its own budget. The default is None.
+        start_edits: The feature edits of each of `starts`. By default there are none.
+        earlier: In a joint attack, the earlier targets' changes, which `graph` already has.
+            The default is None.
+        memo: What `shared` keeps. By default it is empty.
 
     Example:
         >>> def star(task):
@@ -74,6 +115,73 @@ class AttackTask:
     victim: "TrainedModel | None" = None
     starts: tuple[np.ndarray, ...] = ()
     metric: Metric = Metric()  # noqa: RUF009 (frozen)
+    threat_model: ThreatModel = ThreatModel()  # noqa: RUF009 (frozen)
+    goal: np.ndarray | None = None
+    start_edits: tuple[Edits, ...] = ()
+    earlier: Earlier | None = None
+    memo: dict[Any, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def clean(self) -> Graph:
+        """`graph` without the earlier targets' changes."""
+        return self.earlier.clean if self.earlier else self.graph
+
+    def shared(self, key: Any, make: Callable[[], T]) -> T:
+        """`make()`, computed once for all targets and budgets. It may depend only on `clean`."""
+        if key not in self.memo:
+            self.memo[key] = make()
+        return self.memo[key]
+
+    @cached_property
+    def rules(self) -> Rules:
+        """For the graph's own node numbers. The attack may spend them as it goes."""
+        return self.fresh_rules()
+
+    def fresh_rules(self) -> Rules:
+        rules = Rules(self.threat_model, np.diff(self.clean.adjacency.indptr))
+        if self.earlier:
+            rules.spend(self.earlier.flips, self.earlier.present)
+            rules.barred = distinct(pair_keys(self.earlier.flips, self.graph.num_nodes))
+        return rules
+
+    @cached_property
+    def feature_rules(self) -> FeatureRules | None:
+        """None without a feature budget. With no controlled nodes, it is one for each target."""
+        threat_model = self.threat_model
+        if not threat_model.feature_budget:
+            return None
+        rules = self.shared(FeatureRules, lambda: FeatureRules(threat_model, self.clean))
+        editable = self.mask(self.nodes)
+        if self.earlier:
+            editable[self.earlier.edits.nodes] = False
+        if self.goal is None or threat_model.controlled is not None:
+            return rules.narrowed(editable, UNLIMITED)
+        return rules.narrowed(editable, rules.budget * len(self.goal))
+
+    def after(self, flips: np.ndarray, edits: Edits, single_arcs: bool = False) -> "AttackTask":
+        """The task on the graph with these changes, which count against its rules."""
+        graph = self.graph
+        arcs = graph.arcs and graph.arcs.flipped(flips, single_arcs)
+        adjacency = arcs.simple(graph.num_nodes) if arcs else toggle(graph.adjacency, flips)
+        so_far = self.earlier or Earlier(graph, flips[:0], np.empty(0, bool), NO_EDITS)
+        earlier = Earlier(
+            so_far.clean,
+            np.concatenate([so_far.flips, flips]),
+            np.concatenate([so_far.present, graph.has(flips, single_arcs)]),
+            joined(so_far.edits, edits),
+        )
+        changed = replace(graph, adjacency=adjacency, arcs=arcs, x=edited(graph.x, edits))
+        return replace(self, graph=changed, earlier=earlier)
+
+    def goal_positions(self, targets: str = "test") -> np.ndarray:
+        """Where the `goal` is in `view`, or for want of one the set `targets`."""
+        if self.goal is not None:
+            return np.searchsorted(self.nodes, np.sort(self.goal))
+        if not len(positions := self.positions(targets)):
+            raise NotApplicableError(
+                f"The part of the graph under attack has no {targets} node. Set other targets."
+            )
+        return positions
 
     @cached_property
     def view(self) -> View:
@@ -204,7 +312,7 @@ class AttackTask:
 
         device = self._victim.device
         tests = self.positions("test")  # none when an inductive split is poisoned
-        scored = tests if len(tests) else self.positions("all")
+        scored = self.goal_positions("test" if len(tests) else "all")
         labels = assumed_labels(self, self._victim.model, device)[scored]
         rows, wanted = (torch.as_tensor(each, device=device) for each in (scored, labels))
         return lambda outputs: attack_loss(self.metric, "probability-margin", outputs[rows], wanted)

@@ -11,6 +11,7 @@ from scipy import sparse
 from graphrobust.data.graph_header import GraphHeader, arc_arrays, stored_arcs
 from graphrobust.data.npz import Arrays, open_npz
 from graphrobust.data.raw import RawGraph, as_indices, as_labels, checked_features
+from graphrobust.data.stored_changes import change_arrays
 from graphrobust.graphs.edges import adjacency_from_keys, distinct, edge_keys
 from graphrobust.graphs.graph import PHASES, Graph, Names, Split
 from graphrobust.support.errors import InputError
@@ -35,6 +36,7 @@ def graph_arrays(graph: Graph) -> dict[str, Any]:
     if graph.perturbation:
         arrays["flips"] = graph.perturbation.flips
         arrays |= arc_arrays(REMOVED_ARCS, graph.perturbation.removed_arcs)
+        arrays |= change_arrays(graph.perturbation)
     if graph.names != Names():
         arrays["names"] = _json_bytes(vars(graph.names))
     if graph.encoding:
@@ -83,7 +85,7 @@ def load_graph(path: PathLike) -> Graph:
         arcs = removed = None
         if header.arcs:
             arcs = stored_arcs(source, ARCS, arrays, header.arcs, nodes)
-        if header.arcs and header.attack:
+        if header.arcs and header.has_removed_arcs:
             removed = stored_arcs(source, REMOVED_ARCS, arrays, header.arcs, nodes)
         raw = RawGraph(
             adjacency,
@@ -94,7 +96,7 @@ def load_graph(path: PathLike) -> Graph:
             arcs=arcs,
             encoding=arrays.encoding(),
         )
-        return header.restore(source, raw, arrays["flips"] if header.attack else None, removed)
+        return header.restore(source, raw, arrays, removed)
 
 
 def _json_bytes(value: Any) -> np.ndarray:

@@ -7,8 +7,10 @@ import numpy as np
 
 from graphrobust.data.kept import Keep, kept_by
 from graphrobust.data.raw import RawGraph, as_indices
+from graphrobust.data.stored_changes import changes_digest, with_changes
 from graphrobust.graphs.arcs import ArcForm, Arcs, arc_keys
 from graphrobust.graphs.edges import distinct
+from graphrobust.graphs.edits import values_before
 from graphrobust.graphs.graph import PHASES, AttackInfo, Graph, Origin, Perturbation, Split
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
@@ -30,10 +32,12 @@ class GraphHeader:
     arcs: ArcForm | None = None
     kept: Keep = ()
     single_arcs: bool = False
+    changes_digest: str | None = None
 
     @staticmethod
     def of(graph: Graph) -> "GraphHeader":
         perturbation = graph.perturbation
+        has_threat_model = perturbation and graph.threat_model.words
         return GraphHeader(
             origin=graph.origin,
             attack=perturbation.attack if perturbation else None,
@@ -45,7 +49,14 @@ class GraphHeader:
             arcs=graph.arcs.form if graph.arcs else None,
             kept=kept_by(graph.arcs),
             single_arcs=bool(perturbation and perturbation.single_arcs),
+            changes_digest=changes_digest(perturbation)
+            if perturbation and has_threat_model
+            else None,
         )
+
+    @property
+    def has_removed_arcs(self) -> bool:
+        return bool(self.arcs and self.attack and not self.attack.threat_model.separate)
 
     @staticmethod
     def read(source: str, text: str) -> "GraphHeader":
@@ -53,16 +64,19 @@ class GraphHeader:
 
     def text(self) -> str:
         """As format 1 where that holds the graph, so that earlier releases open it too."""
-        return (FORMAT if self.arcs else _SIMPLE_FORMAT).write(self)
+        return (FORMAT if self.arcs or self.changes_digest else _SIMPLE_FORMAT).write(self)
 
-    def restore(self, source: str, raw: RawGraph, flips: Any, removed: Arcs | None) -> Graph:
+    def restore(self, source: str, raw: RawGraph, arrays: Any, removed: Arcs | None) -> Graph:
         """The graph of this header and these arrays, which must be those it was written for."""
         nodes = len(raw.y)
         perturbation = None
         if self.attack:
-            checked = self._checked_flips(source, flips, nodes)
+            checked = self._checked_flips(source, arrays.get("flips"), nodes)
             injected = max(nodes - self.clean_nodes, 0)
             perturbation = Perturbation(checked, self.attack, injected, self.single_arcs, removed)
+            if self.attack.threat_model.words or self.changes_digest:
+                expected = self.changes_digest or ""
+                perturbation = with_changes(source, perturbation, arrays, expected, raw.x.shape)
         graph = Graph(
             adjacency=raw.adjacency,
             x=raw.x,
@@ -85,10 +99,12 @@ class GraphHeader:
 
     def _matches(self, graph: Graph) -> bool:
         arcs = graph.arcs
-        done = graph.perturbation
+        done = None if graph.separate else graph.perturbation
         if arcs and done and not _hold_the_same_kinds(arcs, done.removed_arcs):
             return False
         clean = graph.clean
+        if done and not np.array_equal(values_before(graph.x, done.edits), done.edits.values):
+            return False
         if clean.digest != self.clean_digest or self.classes <= graph.y.max():
             return False
         if not (arcs and clean.arcs):
@@ -102,7 +118,8 @@ class GraphHeader:
         if flips.ndim == 2 and flips.shape[1] == 2:
             first, second = flips.T
             ordered = first != second if self.single_arcs else first < second
-            if ordered.all() and len(distinct(arc_keys(flips))) == len(flips):
+            may_repeat = self.attack and self.attack.threat_model.separate
+            if ordered.all() and (may_repeat or len(distinct(arc_keys(flips))) == len(flips)):
                 return flips
         wanted = "arcs" if self.single_arcs else "pairs i < j"
         raise InputError(f"{source}: the flips are not distinct {wanted}. Run the attack again.")

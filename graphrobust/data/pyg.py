@@ -1,6 +1,7 @@
 """To and from PyG's `Data`. The threat model travels in its `graphrobust` and `flips` keys."""
 
 import json
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -14,11 +15,14 @@ from graphrobust.data.graph_header import GraphHeader, arc_arrays, stored_arcs
 from graphrobust.data.kept import as_keep, kept_by, report_edges
 from graphrobust.data.raw import RawGraph
 from graphrobust.data.readers.pyg import SOURCE, as_array, is_pyg, read_pyg
+from graphrobust.data.stored_changes import KEYS, change_arrays
 from graphrobust.graphs.graph import PHASES, Graph, Names
 from graphrobust.support.errors import InputError
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
+
+log = logging.getLogger(__name__)
 
 
 def as_graph(graph: "Graph | Data") -> Graph:
@@ -36,6 +40,11 @@ def to_pyg(graph: Graph) -> "Data":
     import torch
     from torch_geometric.data import Data
 
+    if graph.separate:
+        log.warning(
+            "Each target has its own copy of this graph, so the Data holds the clean edges. "
+            "`evaluate` knows that. For your own code, take Graph.from_pyg(data).copy_for(k)."
+        )
     arcs = graph.arcs
     index = arcs.index if arcs else np.stack(graph.adjacency.tocoo().coords)
     arrays = {
@@ -50,6 +59,7 @@ def to_pyg(graph: Graph) -> "Data":
     if graph.perturbation:
         arrays["flips"] = graph.perturbation.flips
         arrays |= arc_arrays(REMOVED_ARCS, graph.perturbation.removed_arcs)
+        arrays |= change_arrays(graph.perturbation)
     tensors = {key: torch.tensor(array) for key, array in arrays.items() if array is not None}
     data = Data(**tensors, graphrobust=GraphHeader.of(graph).text())
     if graph.names != Names():
@@ -86,14 +96,15 @@ def _restored(data: "Data", raw: RawGraph, header: GraphHeader) -> Graph:
     removed = None
     if raw.arcs and header.arcs:
         raw = replace(raw, arcs=replace(raw.arcs, form=header.arcs))
-    if header.arcs and header.attack:
-        arrays = {key: as_array(value) for key, value in data if key.startswith(REMOVED_ARCS)}
+    own_keys = ("flips", REMOVED_ARCS, *KEYS)
+    arrays = {key: as_array(value) for key, value in data if key.startswith(own_keys)}
+    if header.arcs and header.has_removed_arcs:
         removed = stored_arcs(SOURCE, REMOVED_ARCS, arrays, header.arcs, len(raw.y))
     raw = replace(
         raw,
         names=Names(**json.loads(getattr(data, "graphrobust_names", "{}"))),
         encoding=json.loads(getattr(data, "graphrobust_encoding", "null")),
     )
-    graph = header.restore(SOURCE, raw, as_array(getattr(data, "flips", None)), removed)
+    graph = header.restore(SOURCE, raw, arrays, removed)
     report_edges(SOURCE, raw.listed, keep, raw.cleaning, None)
     return graph

@@ -58,6 +58,10 @@ class AttackKeys(TypedDict, total=False):
     knows_test_labels: bool | None
     levelled_off: bool | None
     attack_seconds: float | None
+    threat_model: dict[str, Any]
+    flips_per_target: int | str | None
+    targets: int
+    edits: int
 
 
 class TrainingKeys(TypedDict, total=False):
@@ -95,6 +99,8 @@ class EvaluationKeys(TypedDict, total=False):
     clean_average_precision: float | None
     clean_recall_at_precision: float | None
     accuracy_drop: float | None
+    target_accuracy: float | None
+    clean_target_accuracy: float | None
     majority_rate: float
     positive: str | None
     threshold: float | None
@@ -110,6 +116,7 @@ class EvaluationKeys(TypedDict, total=False):
     passed: bool | None
     missed: list[str]
     predictions: str
+    margins: str
     spectrum: dict[str, Any] | None
 
 
@@ -197,7 +204,11 @@ def graph_fields(graph: "Graph", tested: "TrainedModel | None" = None) -> Record
     added = int(graph.added.sum()) if flips else 0
     removed = flips - added
     single_arcs = graph.perturbation and graph.perturbation.single_arcs
-    edges = graph.clean.num_edges if single_arcs else graph.num_edges - added + removed
+    edges = (
+        graph.clean.num_edges
+        if single_arcs or graph.separate
+        else graph.num_edges - added + removed
+    )
     fields: Record = {
         "dataset": graph.origin.dataset,
         "split_seed": graph.origin.seed,
@@ -220,7 +231,7 @@ def graph_fields(graph: "Graph", tested: "TrainedModel | None" = None) -> Record
         **fields,
         "method": attack.method,
         "threat": attack.threat,
-        "ratio": attack.ratio,
+        "ratio": attack.ratio if attack.threat_model.flips_per_target is None else None,
         "actual_ratio": flips / flippable if flippable else None,
         "budget": attack.budget,
         "added": added,
@@ -238,7 +249,24 @@ def graph_fields(graph: "Graph", tested: "TrainedModel | None" = None) -> Record
         "knows_test_labels": attack.knows_test_labels,
         "levelled_off": attack.levelled_off,
         "attack_seconds": attack.seconds,
+        **_threat_fields(graph),
     }
+
+
+def _threat_fields(graph: "Graph") -> Record:
+    """None at all for an attack that may flip any pair."""
+    threat_model = graph.threat_model
+    if not (graph.perturbation and threat_model.words):
+        return {}
+    fields: Record = {"threat_model": threat_model.words}
+    if threat_model.targets:
+        fields["targets"] = len(threat_model.targets)
+        fields["flips_per_target"] = threat_model.flips_per_target
+    if threat_model.feature_budget:
+        fields["edits"] = graph.perturbation.edits.count
+        if not fields["edits"]:
+            fields["unspent"] = True
+    return fields
 
 
 def is_unspent(flips: int, possible: int, budget: int) -> bool:

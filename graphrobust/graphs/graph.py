@@ -10,10 +10,12 @@ import numpy as np
 from scipy import sparse
 
 from graphrobust.graphs.arcs import Arcs
-from graphrobust.graphs.edges import contains, edge_keys, pair_keys, toggle
+from graphrobust.graphs.edges import toggle
+from graphrobust.graphs.edits import edited, values_before
 from graphrobust.graphs.features import Features, as_features, with_rows
 from graphrobust.graphs.perturbation import THREATS, AttackInfo, Perturbation, Threat
 from graphrobust.graphs.split import PHASES, UNLABELLED, Phase, Split
+from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import PathLike
@@ -64,7 +66,8 @@ class Graph:
     """A graph with features, labels and a split. Treat its arrays as read-only.
 
     Get one from `generate`, `load` or a `from_` method. An attacked graph holds the perturbed
-    edges, and its `clean` is the graph before the attack.
+    edges, and its `clean` is the graph before the attack. If each of its `targets` was attacked
+    on a `separate` copy, it holds the clean edges, and `copy_for` gives each copy.
 
     Attributes:
         adjacency: The n × n SciPy CSR array of the simple graph: symmetric, 0/1 and loop-free.
@@ -134,6 +137,37 @@ class Graph:
         return self.perturbation.attack.threat if self.perturbation else None
 
     @property
+    def threat_model(self) -> ThreatModel:
+        return self.perturbation.attack.threat_model if self.perturbation else ThreatModel()
+
+    @property
+    def targets(self) -> np.ndarray:
+        """The nodes that the attack was aimed at. Empty if it was aimed at all test nodes."""
+        return np.array(self.threat_model.targets, np.int64)
+
+    @property
+    def separate(self) -> bool:
+        """Whether this stands for a copy of the graph for each target."""
+        return self.threat_model.separate
+
+    def copy_for(self, index: int) -> "Graph":
+        """The attacked graph on which one target is scored: its own copy, or else this graph.
+
+        Args:
+            index: The target's place in `targets`, from 0.
+
+        Example:
+            >>> graph = graphrobust.generate(nodes=100, features=8, seed=1)
+            >>> goal = {"target_nodes": graph.split.test[:3], "flips_per_target": 2}
+            >>> attacked = graphrobust.attack(graph, "dice", **goal)
+            >>> len(attacked.perturbation.flips), len(attacked.copy_for(0).perturbation.flips)
+            (6, 2)
+        """
+        target = self.threat_model.targets[index]
+        assert self.perturbation
+        return self.clean.perturbed(self.perturbation.part_for(target)) if self.separate else self
+
+    @property
     def seed(self) -> int:
         """The seed of the last stage, which the next one uses unless given its own."""
         return self.perturbation.attack.seed if self.perturbation else self.origin.seed
@@ -147,6 +181,8 @@ class Graph:
     def _restored(self) -> "Graph":
         done = self.perturbation
         assert done
+        if self.separate:
+            return replace(self, perturbation=None)
         if self.arcs and done.removed_arcs:
             untouched = self.arcs.select(~self.arcs.touched_by(done.flips, done.single_arcs))
             before = untouched.joined(done.removed_arcs)
@@ -154,6 +190,9 @@ class Graph:
             restored = replace(self, adjacency=arcs.simple(self.num_nodes), arcs=arcs)
         else:
             restored = replace(self, adjacency=toggle(self.adjacency, done.flips))
+        if done.old_values is not None:
+            before_edits = edited(self.x, done.edits._replace(values=done.old_values))
+            restored = replace(restored, x=before_edits)
         if not done.injected:
             return replace(restored, perturbation=None)
         own = slice(self.num_nodes - done.injected)
@@ -176,6 +215,9 @@ class Graph:
         """Of the edges, features, labels and split, as they are now."""
         sets = [self.split[phase] for phase in PHASES]
         kept = self.arcs.content if self.arcs else []
+        if self.perturbation and self.separate:
+            done = self.perturbation
+            kept = [*kept, self.targets, done.flips, done.owners, *done.edits, done.edit_owners]
         return digest(self.adjacency, self.x, self.y, *sets, self.split.inductive, *kept)
 
     @cached_property
@@ -184,9 +226,16 @@ class Graph:
         if not self.perturbation:
             return np.empty(0, dtype=bool)
         flips = self.perturbation.flips
-        if self.arcs:
-            return self.arcs.has(flips)
-        return contains(edge_keys(self.adjacency), pair_keys(flips, self.num_nodes))
+        present = self.has(flips, self.perturbation.single_arcs)
+        return ~present if self.separate else present
+
+    def has(self, pairs: np.ndarray, single_arcs: bool = False) -> np.ndarray:
+        """For each of k × 2 pairs, whether it is an edge, or with `single_arcs` an arc."""
+        if self.arcs and single_arcs:
+            return self.arcs.has(pairs)
+        if not len(pairs):
+            return np.empty(0, dtype=bool)
+        return self.adjacency[pairs[:, 0], pairs[:, 1]] != 0
 
     def with_nodes(self, x: np.ndarray) -> "Graph":
         """With a new node, unlabelled and isolated, for each row of features."""
@@ -210,7 +259,15 @@ class Graph:
         if single and not self.directed:
             raise InputError("Single arcs can be flipped only on a graph with --keep directions.")
         grown = self if injected_x is None else self.with_nodes(injected_x)
-        if self.arcs:
+        separate = perturbation.attack.threat_model.separate
+        if perturbation.edits.count and not separate:
+            grown = replace(grown, x=edited(self.x, perturbation.edits))
+            old_values = values_before(self.x, perturbation.edits)
+            perturbation = replace(perturbation, old_values=old_values)
+        arcs: Arcs | None
+        if separate:
+            arcs, adjacency = self.arcs, self.adjacency
+        elif self.arcs:
             arcs = self.arcs.flipped(flips, single)
             adjacency = arcs.simple(grown.num_nodes)
             removed = self.arcs.select(self.arcs.touched_by(flips, single))

@@ -1,11 +1,13 @@
 """What an attack did to a graph, and what it knew."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
 from graphrobust.graphs.arcs import Arcs
+from graphrobust.graphs.edits import NO_EDITS, Edits, selected
+from graphrobust.graphs.threat_model import ThreatModel
 
 Threat = Literal["evasion", "poisoning"]
 THREATS: tuple[Threat, ...] = ("evasion", "poisoning")
@@ -19,6 +21,7 @@ class AttackInfo:
     attack could reach that model. `possible` counts the flips of the budget that the graph had
     room for. `levelled_off` says whether a search had stopped gaining. `simple_view` says that
     the graph has kept arcs, and that the attack flipped pairs of its simple undirected view.
+    Where the `threat_model` sets the budget, `ratio` is that budget's share of the edges.
     """
 
     method: str
@@ -36,6 +39,7 @@ class AttackInfo:
     levelled_off: bool | None = None
     simple_view: bool = False
     aimed_at: str | None = None
+    threat_model: ThreatModel = ThreatModel()  # noqa: RUF009 (frozen)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +48,9 @@ class Perturbation:
 
     With `single_arcs` each flip is one arc (source, target) of a directed graph instead. The attack
     made the last `injected` nodes. `Graph.perturbed` fills in `removed_arcs`, whose weights and
-    features the clean graph needs back.
+    features the clean graph needs back, and `old_values`, which the `edits` replaced.
+    Where each target had its own budget, `owners` and `edit_owners` hold the target of each flip
+    and edit. Separate copies may then have the same flip.
     """
 
     flips: np.ndarray
@@ -52,3 +58,18 @@ class Perturbation:
     injected: int = 0
     single_arcs: bool = False
     removed_arcs: Arcs | None = None
+    edits: Edits = NO_EDITS
+    old_values: np.ndarray | None = None
+    owners: np.ndarray | None = None
+    edit_owners: np.ndarray | None = None
+
+    def part_for(self, target: int) -> "Perturbation":
+        """What was done for one target, as an attack on one graph with that target alone."""
+        assert self.owners is not None and self.edit_owners is not None
+        alone = replace(self.attack.threat_model, targets=(target,), joint=True)
+        return Perturbation(
+            self.flips[self.owners == target],
+            replace(self.attack, threat_model=alone),
+            single_arcs=self.single_arcs,
+            edits=selected(self.edits, self.edit_owners == target),
+        )

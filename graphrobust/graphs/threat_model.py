@@ -1,9 +1,18 @@
 """What an attacker wants and may do, as one value. Flags, specs, Python and files use its words."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 TARGET_ACCURACY = "target_accuracy"
+CLASS = "class:"  # in front of a class's name, where that stands for its nodes
+LISTED = "listed"  # for nodes that were given one by one
+
+# What an attack can honour. The other words only qualify one of these.
+GOAL = ("target_nodes",)
+EDGE_RULES = ("controlled", "controlled_budget", "local_budget", "flips", "min_degree")
+FEATURES = ("feature_budget",)
+EVERYTHING = (*GOAL, *EDGE_RULES, *FEATURES)
 
 
 @dataclass(frozen=True)
@@ -52,5 +61,30 @@ class ThreatModel:
         """Whether each target has its own copy of the graph."""
         return bool(self.targets) and not self.joint
 
+    @property
+    def limits(self) -> list[str]:
+        """Those of its `words` that constrain the flips."""
+        return [word for word in EDGE_RULES if word in self.words]
+
+    @property
+    def bounds_each_node(self) -> bool:
+        """Whether the nodes' own budgets limit the flips, so that no ratio is needed."""
+        return self.local_budget is not None or self.controlled_budget is not None
+
 
 WORDS = tuple(each.name for each in fields(ThreatModel) if each.repr)
+
+
+def caption(words: Mapping[str, Any] | None) -> str:
+    """A record's `threat_model` in one line, as in 'controlled class:fraud, flips add'."""
+
+    def phrase(word: str, value: Any) -> str:
+        name = word.replace("_", " ")
+        if word == "local_budget" and isinstance(value, float):
+            return f"{name} {value:g} of the degree"
+        if isinstance(value, list | tuple):
+            return f"{name} {' and '.join(map(str, value))}"
+        return name if value is True else f"{name} {value}"
+
+    given = words or {}
+    return ", ".join(phrase(word, given[word]) for word in WORDS if word in given)

@@ -37,11 +37,7 @@ class Objective:
 
     @staticmethod
     def of(task: AttackTask, device: torch.device, targets: str, loss: str) -> "Objective":
-        nodes = task.positions(targets)
-        if not len(nodes):
-            raise NotApplicableError(
-                f"The part of the graph under attack has no {targets} node. Set other targets."
-            )
+        nodes = task.goal_positions(targets)
         if task.victim:
             model = restore_model(task.victim, device).requires_grad_(False)
         else:

@@ -11,6 +11,7 @@ from graphrobust.attacks.gradient.objective import Objective, gradient_of
 from graphrobust.attacks.gradient.relaxation import SoftFlips
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.sparse import SparseMatrix
+from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.metrics.metric import Metric
 from graphrobust.models.base import tensors_of
 from graphrobust.training.trainer import restore_model
@@ -64,7 +65,8 @@ def needs_kept_arcs(task: AttackTask) -> bool:
 
 
 def _margins(task: AttackTask, device: torch.device) -> Objective:
-    return Objective.of(replace(task, metric=Metric()), device, "test", "probability-margin")
+    untargeted = replace(task, metric=Metric(), goal=None, threat_model=ThreatModel())
+    return Objective.of(untargeted, device, "test", "probability-margin")
 
 
 def _usable(gradient: np.ndarray | None) -> TypeGuard[np.ndarray]:

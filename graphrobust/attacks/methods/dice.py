@@ -1,18 +1,30 @@
 import numpy as np
 
 from graphrobust.attacks.methods.coin import Choices, coin_flips, flippable_edges
-from graphrobust.attacks.task import AttackTask
+from graphrobust.attacks.room import drawn_within_rules
+from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.graphs.graph import UNLABELLED
 from graphrobust.graphs.pairs import PairSpace
 
 
-def dice(task: AttackTask) -> np.ndarray:
+def dice(task: AttackTask) -> np.ndarray | Found:
     """Delete internally, connect externally. Under evasion every flip touches a test node."""
+    y = task.graph.y
+
+    def suits(pairs: np.ndarray, present: bool) -> np.ndarray:
+        same_class = y[pairs[:, 0]] == y[pairs[:, 1]]
+        return (y[pairs] != UNLABELLED).all(axis=1) & (same_class == present)
+
+    if task.threat_model.words:
+        anchors = task.graph.split.test if task.threat == "evasion" else task.nodes
+        return drawn_within_rules(task, anchors, suits)
     return coin_flips(task, _choices(task))
 
 
 def room(task: AttackTask) -> int:
     """The flips that DICE can make before both kinds run out."""
+    if task.threat_model.words:
+        return task.budget  # it says itself when it has run out
     choices = _choices(task)
     return len(choices.removable) + choices.addable
 

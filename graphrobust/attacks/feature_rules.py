@@ -1,0 +1,121 @@
+"""Which feature edits a threat model allows. Attacks ask here, and so does the verifier."""
+
+import copy
+
+import numpy as np
+
+from graphrobust.attacks.rules import UNLIMITED
+from graphrobust.attacks.scaling import feature_range, is_zero_or_one
+from graphrobust.data.column_layout import column_layout
+from graphrobust.graphs.edits import Edits, dense_rows
+from graphrobust.graphs.graph import Graph
+from graphrobust.graphs.threat_model import ThreatModel
+
+
+class FeatureRules:
+    """Each `editable` node may change `budget` columns, and all of them together `total`.
+
+    These have an entry for each feature. `column` numbers the user's column that it came from,
+    which the features of a category share. Those are `one_hot`: after an edit exactly one of them
+    is 1. A `binary` feature is 0 or 1. Any other may take each value within its `bounds`.
+    """
+
+    def __init__(self, threat_model: ThreatModel, graph: Graph) -> None:
+        """`graph` is clean."""
+        self._x = graph.x
+        self._layout = column_layout(graph)
+        self.budget = threat_model.feature_budget
+        self.total = UNLIMITED
+        self.editable = np.full(graph.num_nodes, threat_model.controlled is None)
+        self.editable[list(threat_model.controlled_nodes)] = True
+        self.column = self._layout.column
+        self.one_hot = self._layout.one_hot
+        self.binary = is_zero_or_one(graph.x)
+        self._low, self._high = feature_range(graph.x)
+        share = np.where(self.binary, 1, threat_model.feature_change).astype(np.float32)
+        self._reach = share * (self._high - self._low)
+        self._reach[self._layout.named(threat_model.fixed_columns) | self._layout.frozen] = 0
+
+    def narrowed(self, editable: np.ndarray, total: int) -> "FeatureRules":
+        """A copy for those of its nodes that the mask `editable` has."""
+        part = copy.copy(self)
+        part.editable = self.editable & editable
+        part.total = total
+        return part
+
+    def bounds(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The clean, least and greatest value of each feature at these nodes, as dense rows."""
+        clean = dense_rows(self._x, nodes)
+        reach = self._reach * self.editable[nodes, None]
+        flags = self._layout.gap_flag
+        has_flag = flags >= 0
+        reach[:, has_flag] *= clean[:, flags[has_flag]] == 0  # a gap has no value to change
+        return clean, np.maximum(clean - reach, self._low), np.minimum(clean + reach, self._high)
+
+    def best(self, nodes: np.ndarray, gains: np.ndarray, least: float = 0.0) -> Edits:
+        """The allowed edits of these nodes that gain most, if gains add up.
+
+        `gains` has a row for each node: what raising a feature by 1 gains, such as a gradient.
+        A column is changed only if that gains more than `least`.
+        """
+        clean, low, high = self.bounds(nodes)
+        wanted = np.where(gains > 0, high, low)
+        for column in np.unique(self.column[self.one_hot]):
+            own = np.flatnonzero(self.column == column)
+            wanted[:, own] = _best_category(clean[:, own], high[:, own], gains[:, own])
+        starts = np.flatnonzero(np.diff(self.column, prepend=-1))
+        gained = np.add.reduceat((wanted - clean) * gains, starts, axis=1)
+        gained[~np.logical_or.reduceat(wanted != clean, starts, axis=1)] = -np.inf
+        taken = np.zeros(gained.shape, dtype=bool)
+        np.put_along_axis(taken, np.argsort(-gained, kind="stable")[:, : self.budget], True, 1)
+        taken &= gained > least
+        places = np.flatnonzero(taken)
+        by_gain = places[np.argsort(-gained.flat[places], kind="stable")]
+        taken.flat[by_gain[self.total :]] = False
+        rows, features = np.nonzero(taken[:, self.column] & (wanted != clean))
+        return Edits(nodes[rows], features, wanted[rows, features])
+
+    def clipped(self, edits: Edits) -> Edits:
+        """Within their bounds again, after a change of units has rounded them."""
+        nodes, rows = np.unique(edits.nodes, return_inverse=True)
+        _, low, high = self.bounds(nodes)
+        places = (rows, edits.features)
+        return edits._replace(values=np.clip(edits.values, low[places], high[places]))
+
+    def changed_columns(self, edits: Edits) -> np.ndarray:
+        """The node of each distinct (node, column) that the edits touch."""
+        width = len(self.column)
+        return np.unique(edits.nodes * width + self.column[edits.features]) // width
+
+    def fault(self, edits: Edits) -> str | None:
+        """What is wrong with these edits of distinct entries, if anything is."""
+        if not self.editable[edits.nodes].all():
+            return "a feature edit at a node that it does not control"
+        changed = self.changed_columns(edits)
+        if (most := np.bincount(changed).max()) > self.budget:
+            return f"edits of {most} columns at one node on a feature_budget of {self.budget}"
+        if len(changed) > self.total:
+            return f"edits of {len(changed)} columns where the feature_budget allows {self.total}"
+        nodes, rows = np.unique(edits.nodes, return_inverse=True)
+        after, low, high = self.bounds(nodes)
+        places = (rows, edits.features)
+        if (low[places] == high[places]).any():
+            return "an edit of a column that is fixed"
+        if not ((low[places] <= edits.values) & (edits.values <= high[places])).all():
+            return "a feature beyond the data's range or the feature_change"
+        if not np.isin(edits.values[self.binary[edits.features]], (0, 1)).all():
+            return "a value other than 0 and 1 for a binary feature"
+        after[places] = edits.values
+        columns = self.column[edits.features]
+        for column in np.unique(columns[self.one_hot[edits.features]]):
+            if (after[rows[columns == column]][:, self.column == column].sum(axis=1) != 1).any():
+                return "a column of categories with none or several of them set"
+        return None
+
+
+def _best_category(clean: np.ndarray, high: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    """For each row, the best category other than its own. It keeps that if there is no other."""
+    others = (high == 1) & (clean == 0)
+    best = np.where(others, gains, -np.inf).argmax(axis=1)
+    switched = np.arange(clean.shape[1]) == best[:, None]
+    return np.where(others.any(axis=1, keepdims=True), switched, clean)

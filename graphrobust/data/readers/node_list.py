@@ -1,0 +1,93 @@
+"""Some of a graph's nodes, as people save them: a table, a line of ids, JSON or an array."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphrobust.data.npz import open_npz
+from graphrobust.data.tables.cells import plain, shown
+from graphrobust.data.tables.columns import ID_NAMES
+from graphrobust.data.tables.table import open_table
+from graphrobust.support.errors import InputError
+from graphrobust.support.files import existing_file
+
+PRO_GNN_KEY = "attacked_test_nodes"
+_LIST_NAMES = (plain(PRO_GNN_KEY), "targetnodes", "targets", "target", "controlled", "nodes", "ids")
+_COLUMN_NAMES = (*ID_NAMES, *_LIST_NAMES)
+
+
+def read_nodes(path: Path, ids: Sequence[str]) -> np.ndarray:
+    """The numbers of the nodes that the file names by their `ids`, in its order."""
+    suffix = existing_file(path).suffix.lower()
+    if suffix == ".json":
+        try:
+            given = json.loads(path.read_bytes())
+        except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise InputError(f"{path} is not valid JSON ({error}). Correct it.") from error
+    elif suffix == ".npz":
+        with open_npz(path) as arrays:
+            given = {key: arrays[key] for key in (PRO_GNN_KEY, *_LIST_NAMES) if key in arrays}
+    elif suffix == ".npy":
+        given = _array(path)
+    else:
+        return _from_table(path, ids)
+    return nodes_by_id(str(path), _the_list(path, given), ids)
+
+
+def nodes_by_id(source: str, given: Any, ids: Sequence[str]) -> np.ndarray:
+    """From ids, or from a mask with a truth value for each node."""
+    values = np.asarray(given, dtype=object).ravel().tolist()
+    if len(values) == len(ids) and all(isinstance(value, bool) for value in values):
+        return np.flatnonzero(values)
+    positions = {name: number for number, name in enumerate(ids)}
+
+    def number(name: str) -> int:
+        for spelling in (name, name.strip(), re.sub(r"\.0+$", "", name)):
+            if spelling in positions:
+                return positions[spelling]
+        raise InputError(f"{source}: the graph has no node {shown(name)}. Correct or remove it.")
+
+    return np.array([number(str(value)) for value in values], np.int64)
+
+
+def _array(path: Path) -> np.ndarray:
+    try:
+        return np.load(path, allow_pickle=False)
+    except (ValueError, EOFError) as error:
+        raise InputError(f"{path} is not a plain NumPy array. Save the ids as text.") from error
+
+
+def _the_list(path: Path, given: Any) -> Any:
+    if isinstance(given, Mapping):
+        by_name = {plain(key): value for key, value in given.items()}
+        usual = [by_name[name] for name in _LIST_NAMES if name in by_name]
+        candidates = usual[:1] or list(given.values())
+        given = candidates[0] if len(candidates) == 1 else None
+    if not isinstance(given, list | np.ndarray):
+        raise InputError(f"{path} needs one list of nodes, alone or under the key 'nodes'.")
+    return given
+
+
+def _from_table(path: Path, ids: Sequence[str]) -> np.ndarray:
+    known = set(ids)
+
+    def is_header(cells: Sequence[str]) -> bool:
+        return cells[0] not in known and any(plain(cell) in _COLUMN_NAMES for cell in cells)
+
+    with open_table(path, is_header) as table:
+        column = table.find("the ids", None, _COLUMN_NAMES) or 0
+        table.drop_comments(table.names_nodes([column], ids))
+        is_one_line = table.header is None and len(table) == 1
+        columns = range(table.width) if is_one_line else [column]
+        filled = [each for each in columns if not table.is_empty(each)]
+        found = table.lookup(filled, ids)
+        for each, nodes in zip(filled, found, strict=True):
+            if (nodes < 0).any():
+                row = int(nodes.argmin())
+                problem = f"the graph has no node {shown(table.cell(row, each))}"
+                raise table.error(row, f"{problem}. Correct or remove it. Call a header 'id'.")
+    return np.concatenate([np.empty(0, np.int64), *found])
