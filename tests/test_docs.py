@@ -2,6 +2,7 @@
 
 import doctest
 import json
+import os
 import re
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from graphrobust.attacks import ATTACKS
 from graphrobust.experiments.records import ATTACK_KEYS, EVALUATION_KEYS
 from graphrobust.models import MODELS
 from tests.helpers import ROOT, shell
+from tests.warm_start import warm_commands
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -49,8 +51,15 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
+@pytest.fixture(scope="session")
+def commands():
+    with warm_commands() as folder:
+        yield folder
+
+
 @pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
-def test_examples_give_what_the_page_says(page, request):
+def test_examples_give_what_the_page_says(page, request, commands, monkeypatch):
+    monkeypatch.setenv("PATH", str(commands), prepend=os.pathsep)
     for example, expectation in examples(page):
         if title := re.search(r'title="(.+)"', example.info):
             Path(title[1]).write_text(example.content)
