@@ -1,7 +1,8 @@
-"""A CSR matrix for torch whose product is fast and differentiable in both operands.
+"""A CSR matrix for torch whose product is fast and twice differentiable in both operands.
 
 The kernel is `embedding_bag`, which exists for CPU and CUDA and needs nothing compiled. Its own
 backward pass is over ten times slower than a second call on the transpose, so we supply that.
+Each backward pass here is made of the same three functions, so it can be differentiated in turn.
 """
 
 from dataclasses import dataclass
@@ -12,7 +13,6 @@ import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 _GATHER_ELEMENTS = 2**22  # bounds the temporaries of a gradient for the stored values
 
@@ -119,10 +119,16 @@ class SparseMatrix:
 
     @property
     def T(self) -> "SparseMatrix":
-        return self if self.symmetric else self._transposed
+        if self.symmetric:
+            return self
+        # One that was kept might have been made without gradients.
+        return self._transposed if self.constant else self._transpose()
 
     @cached_property
     def _transposed(self) -> "SparseMatrix":
+        return self._transpose()
+
+    def _transpose(self) -> "SparseMatrix":
         pattern, order = self.pattern.transposed
         return SparseMatrix(pattern, self.values.index_select(0, order))
 
@@ -204,14 +210,13 @@ class _Product(torch.autograd.Function):
         return matrix.multiply(dense)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[None, Tensor | None, Tensor | None]:
         _, for_values, for_dense = ctx.needs_input_grad
         pattern = ctx.matrix.pattern
         return (
             None,
             pattern.products(upstream, ctx.saved_tensors[0]) if for_values else None,
-            ctx.matrix.T.multiply(upstream) if for_dense else None,
+            ctx.matrix.T @ upstream if for_dense else None,
         )
 
 
@@ -225,7 +230,6 @@ class _Gather(torch.autograd.Function):
         return per_node.contiguous().index_select(0, pattern.rows if by_row else pattern.indices)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[None, None, Tensor]:
         matrix = SparseMatrix(ctx.pattern, upstream.contiguous())
         return None, None, (matrix if ctx.by_row else matrix.T).row_sums()
@@ -246,8 +250,7 @@ class _EntryProducts(torch.autograd.Function):
         return torch.from_numpy(products)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[None, Tensor, Tensor]:
         left, right = ctx.saved_tensors
         matrix = SparseMatrix(ctx.pattern, upstream.contiguous())
-        return None, matrix.multiply(right), matrix.T.multiply(left)
+        return None, matrix @ right, matrix.T @ left

@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 NodeFeatures = Tensor | SparseMatrix
 Preparer = Callable[[NodeFeatures, SparseMatrix], Any]
 Loss = Callable[[Tensor], Tensor]
+Propagation = Callable[[Tensor], Tensor]
 
 
 class Model(nn.Module):
@@ -74,6 +75,19 @@ class Model(nn.Module):
 
     def admits(self, x: NodeFeatures, pattern: Pattern) -> Tensor | None:
         """Which of these edges pass the model's filter, if it has one. Attacks add no others."""
+        return None
+
+    def edge_strengths(self, x: NodeFeatures, pattern: Pattern) -> Tensor | None:
+        """What the model's filter, if it has one, makes of each of these edges: 0 to 1."""
+        passed = self.admits(x, pattern)
+        return None if passed is None else passed.float()
+
+    def propagation(self, x: NodeFeatures, adjacency: SparseMatrix) -> Propagation | None:
+        """How the model spreads a signal, without its weights and non-linearities, if it can say.
+
+        Metattack aims at the model through this. `adjacency` is already multiplied by
+        `edge_strengths`, and may meet only `@`, `row_sums`, `normalized` and `plus_identity`.
+        """
         return None
 
     def begin_training(self, x: NodeFeatures, adjacency: SparseMatrix) -> None:

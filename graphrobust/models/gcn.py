@@ -4,12 +4,16 @@ import torch
 from torch import Tensor, nn
 
 from graphrobust.compute.sparse import SparseMatrix
-from graphrobust.models.base import Model, NodeFeatures
+from graphrobust.models.base import Model, NodeFeatures, Propagation
 from graphrobust.models.layers import Dropout, Linear
 
 
 class Operator(Protocol):
     def __matmul__(self, dense: Tensor) -> Tensor: ...
+
+
+def twice(operator: Operator) -> Propagation:
+    return lambda signal: operator @ (operator @ signal)
 
 
 class Convolution(nn.Module):
@@ -37,6 +41,9 @@ class GCN(Model):
         self, x: NodeFeatures, adjacency: SparseMatrix
     ) -> tuple[NodeFeatures, SparseMatrix]:
         return x, adjacency.plus_identity().normalized()
+
+    def propagation(self, x: NodeFeatures, adjacency: SparseMatrix) -> Propagation | None:
+        return twice(adjacency.plus_identity().normalized())
 
     def forward(self, prepared: tuple[NodeFeatures, Operator]) -> Tensor:
         x, operator = prepared

@@ -1,3 +1,4 @@
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -6,9 +7,9 @@ from scipy.sparse.linalg import eigsh
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
-from graphrobust.compute.sparse import SparseMatrix, degree_power
-from graphrobust.models.base import NodeFeatures, Preparer
-from graphrobust.models.gcn import GCN
+from graphrobust.compute.sparse import Pattern, SparseMatrix, degree_power
+from graphrobust.models.base import NodeFeatures, Preparer, Propagation
+from graphrobust.models.gcn import GCN, twice
 
 
 class _LowRank:
@@ -32,7 +33,7 @@ class GCNSVD(GCN):
         self.rank = rank
 
     def prepare(self, x: NodeFeatures, adjacency: SparseMatrix) -> Any:
-        basis = self._basis(adjacency)
+        basis = _basis(adjacency.pattern, adjacency.values, self.rank)
         return x, _LowRank(basis @ (basis.T @ (adjacency @ basis)), basis)
 
     def preparer_near(self, adjacency: SparseMatrix) -> Preparer:
@@ -41,18 +42,26 @@ class GCNSVD(GCN):
         ΠA′Π alone would miss how an edge to a hub moves a node within the eigenvectors, which is
         the weak spot.
         """
-        basis = self._basis(adjacency)
+        basis = _basis(adjacency.pattern, adjacency.values, self.rank)
+        return lambda x, changed: (x, _near(basis, changed))
 
-        def prepare(x: NodeFeatures, changed: SparseMatrix) -> Any:
-            image = changed @ basis
-            outside = image - basis @ (basis.T @ image)
-            return x, _LowRank(torch.cat([basis, outside], 1), torch.cat([image, basis], 1))
+    def propagation(self, x: NodeFeatures, adjacency: SparseMatrix) -> Propagation:
+        basis = _latest_basis(adjacency.pattern, adjacency.values, self.rank)
+        return twice(_near(basis, adjacency))
 
-        return prepare
 
-    def _basis(self, adjacency: SparseMatrix) -> Tensor:
-        vectors = _leading_eigenvectors(adjacency.to_scipy().astype(np.float64), self.rank)
-        return torch.as_tensor(vectors).to(adjacency.values).contiguous()
+def _near(basis: Tensor, adjacency: SparseMatrix) -> _LowRank:
+    image = adjacency @ basis
+    outside = image - basis @ (basis.T @ image)
+    return _LowRank(torch.cat([basis, outside], 1), torch.cat([image, basis], 1))
+
+
+def _basis(pattern: Pattern, values: Tensor, rank: int) -> Tensor:
+    matrix = SparseMatrix(pattern, values).to_scipy().astype(np.float64)
+    return torch.as_tensor(_leading_eigenvectors(matrix, rank)).to(values).contiguous()
+
+
+_latest_basis = lru_cache(maxsize=1)(_basis)  # a step of Metattack asks twice for the same
 
 
 def _leading_eigenvectors(matrix: Any, count: int) -> np.ndarray:

@@ -5,8 +5,10 @@ from torch import Tensor, nn
 
 from graphrobust.compute.optim import ParameterGroup
 from graphrobust.compute.sparse import SparseMatrix
-from graphrobust.models.base import Model, NodeFeatures
+from graphrobust.models.base import Model, NodeFeatures, Propagation
 from graphrobust.models.layers import Dropout, Linear
+
+_NEGLIGIBLE = 0.1  # the share of the signal that is left for the deeper layers
 
 
 class GCNII(Model):
@@ -40,6 +42,20 @@ class GCNII(Model):
         self, x: NodeFeatures, adjacency: SparseMatrix
     ) -> tuple[NodeFeatures, SparseMatrix]:
         return x, adjacency.plus_identity().normalized()
+
+    def propagation(self, x: NodeFeatures, adjacency: SparseMatrix) -> Propagation:
+        """With the identity for each layer's weights, it is personalised PageRank."""
+        operator = self.prepare(x, adjacency)[1]
+        kept = 1 - self.residual
+        layers = max(1, sum(kept**layer > _NEGLIGIBLE for layer in range(len(self.strengths))))
+
+        def spread(signal: Tensor) -> Tensor:
+            hidden = signal
+            for _ in range(layers):
+                hidden = (operator @ hidden).lerp(signal, self.residual)
+            return hidden
+
+        return spread
 
     def forward(self, prepared: tuple[NodeFeatures, SparseMatrix]) -> Tensor:
         x, operator = prepared

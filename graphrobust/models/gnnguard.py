@@ -2,8 +2,9 @@ from typing import Any
 
 from torch import Tensor
 
+from graphrobust.compute.held import held
 from graphrobust.compute.sparse import Pattern, SparseMatrix
-from graphrobust.models.base import NodeFeatures
+from graphrobust.models.base import NodeFeatures, Propagation
 from graphrobust.models.gcn import GCN
 from graphrobust.models.similarity import check_filter, cosine
 
@@ -32,6 +33,21 @@ class GNNGuard(GCN):
     def admits(self, x: NodeFeatures, pattern: Pattern) -> Tensor:
         return cosine(x, pattern) >= self.threshold
 
+    def edge_strengths(self, x: NodeFeatures, pattern: Pattern) -> Tensor:
+        similarity = cosine(x, pattern)
+        return similarity * (similarity >= self.threshold)
+
+    def propagation(self, x: NodeFeatures, adjacency: SparseMatrix) -> Propagation:
+        """The first layer's operator serves for both."""
+        kept = adjacency.with_values((adjacency.values > 0).to(adjacency.values))
+        own = 1 / (kept.row_sums()[:, None] + 1)
+        totals = adjacency.row_sums().clamp_min(max(self.threshold, 1e-12))[:, None]
+
+        def layer(signal: Tensor) -> Tensor:
+            return (adjacency @ signal) / totals + own * signal
+
+        return lambda signal: layer(layer(signal))
+
     def prepare(self, x: NodeFeatures, adjacency: SparseMatrix) -> Any:
         kept, by_features = self._guarded(x, adjacency)
         return x, kept if self.carry_cuts else adjacency, by_features
@@ -39,7 +55,7 @@ class GNNGuard(GCN):
     def forward(self, prepared: Any) -> Tensor:
         x, edges, by_features = prepared
         hidden = self.first(x, by_features).relu_()
-        _, by_hidden = self._guarded(hidden.detach() if self.training else hidden, edges)
+        _, by_hidden = self._guarded(held(hidden) if self.training else hidden, edges)
         return self.second(self.dropout.unscaled(hidden), by_hidden, self.dropout.scale)
 
     def _guarded(

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.models.base import NodeFeatures
@@ -94,6 +93,5 @@ class _Masked(torch.autograd.Function):
         return _multiply(values.detach(), kept, out=torch.empty_like(values))
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
-        return _multiply(upstream.detach(), ctx.kept, out=torch.empty_like(upstream)), None
+        return _Masked.apply(upstream, ctx.kept), None

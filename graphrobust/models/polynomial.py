@@ -1,6 +1,7 @@
 """Models that pass an MLP's output through a learned polynomial of one propagation matrix."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -9,7 +10,7 @@ from torch.autograd.function import once_differentiable
 
 from graphrobust.compute.optim import ParameterGroup
 from graphrobust.compute.sparse import SparseMatrix
-from graphrobust.models.base import Model, NodeFeatures
+from graphrobust.models.base import Model, NodeFeatures, Propagation
 from graphrobust.models.layers import Dropout
 from graphrobust.models.mlp import MLP
 
@@ -51,7 +52,12 @@ class PolynomialModel(Model):
 
     def forward(self, prepared: tuple[NodeFeatures, SparseMatrix]) -> Tensor:
         x, operator = prepared
-        signal = self.dropout(self.mlp(x))
+        return self._filtered(operator, self.dropout(self.mlp(x)))
+
+    def propagation(self, x: NodeFeatures, adjacency: SparseMatrix) -> Propagation:
+        return partial(self._filtered, self.prepare(x, adjacency)[1])
+
+    def _filtered(self, operator: SparseMatrix, signal: Tensor) -> Tensor:
         if not operator.constant:
             powers = _powers(operator.__matmul__, signal, self.stride, len(self.coefficients))
             return torch.stack(list(powers), dim=-1) @ self.coefficients

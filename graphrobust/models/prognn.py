@@ -76,6 +76,9 @@ class ProGNN(GCN):
     def prepare(self, x: NodeFeatures, adjacency: SparseMatrix) -> Any:
         return _Observed(x, adjacency)
 
+    def propagation(self, x: NodeFeatures, adjacency: SparseMatrix) -> None:
+        """It is over the learned structure, and not over the graph."""
+
     def begin_training(self, x: NodeFeatures, adjacency: SparseMatrix) -> None:
         nodes = adjacency.shape[0]
         remedy = "Use gcn-svd or gcn-jaccard instead."

@@ -4,7 +4,8 @@ from torch.nn.functional import elu
 
 from graphrobust.compute.optim import Adam
 from graphrobust.compute.sparse import SparseMatrix
-from graphrobust.models.base import Loss, Model, NodeFeatures
+from graphrobust.models.base import Loss, Model, NodeFeatures, Propagation
+from graphrobust.models.gcn import twice
 from graphrobust.models.layers import Dropout, Linear
 
 Prepared = tuple[NodeFeatures, SparseMatrix, SparseMatrix]
@@ -47,6 +48,10 @@ class RobustGCN(Model):
     def prepare(self, x: NodeFeatures, adjacency: SparseMatrix) -> Prepared:
         looped = adjacency.plus_identity()
         return x, looped.normalized(), looped.normalized(-1.0)
+
+    def propagation(self, x: NodeFeatures, adjacency: SparseMatrix) -> Propagation:
+        """That of the means, with even attention."""
+        return twice(adjacency.plus_identity().normalized())
 
     def forward(self, prepared: Prepared) -> Tensor:
         _, (mean, _) = self._layers(prepared)

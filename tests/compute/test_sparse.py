@@ -45,3 +45,15 @@ def test_a_pair_space_holds_each_of_its_pairs_once(nodes):
     drawn = sorted(tuple(sorted(pair)) for pair in sample)
     pairs = [(i, j) for i in range(len(y)) for j in range(i + 1, len(y))]
     assert drawn == [(i, j) for i, j in pairs if y[i] != y[j] and (anchor[i] or anchor[j])]
+
+
+def test_every_operation_has_second_derivatives():
+    matrix = SparseMatrix.from_scipy(random_graph().adjacency, CPU)
+    values = torch.rand(len(matrix.values), dtype=torch.double).add_(0.5).requires_grad_()
+    x = torch.randn(12, 2, dtype=torch.double, requires_grad=True)
+
+    def attended(values, x):
+        weighted = matrix.with_values(values * matrix.pattern.products(x, x).sigmoid())
+        return weighted.plus_identity().normalized() @ x
+
+    assert torch.autograd.gradgradcheck(attended, (values, x), fast_mode=True)
