@@ -4,13 +4,15 @@ from typing import Any
 
 from graphrobust.attacks import params
 from graphrobust.attacks.entry import AttackEntry, users_own
-from graphrobust.graphs.threat_model import EDGE_RULES, EVERYTHING, GOAL
+from graphrobust.graphs.threat_model import EDGE_RULES, EVERYTHING, FEATURES, GOAL
 from graphrobust.support.params import Param
 from graphrobust.support.registry import Registry
 
 _POISONS: dict[str, Any] = {"threat": "poisoning", "aim": "transfer"}
 _AIMABLE: dict[str, Any] = {"aim": "transfer", "aimable": True}
 _BY_GRADIENT: dict[str, Any] = {**_AIMABLE, "follows_gradients": True}
+_IN_BLOCKS: dict[str, Any] = {**_BY_GRADIENT, "honours": EVERYTHING}
+_BY_PAIR = ("controlled", "flips", "min_degree")  # a search of all pairs has one budget for all
 
 
 def _builtin(name: str, summary: str, own: tuple[Param, ...] = (), **traits: Any) -> AttackEntry:
@@ -39,12 +41,22 @@ ATTACKS = Registry(
     _builtin(
         "metattack", "Greedy flips by meta-gradient", params.METATTACK, greedy=True, **_POISONS
     ),
-    _builtin("minmax", "PGD against a model that keeps training", params.MINMAX, **_POISONS),
-    _builtin("pgd", "Projected ascent over all pairs", params.PGD, **_BY_GRADIENT),
     _builtin(
-        "prbcd", "Projected ascent over a random block of pairs", params.PRBCD, **_BY_GRADIENT
+        "minmax",
+        "PGD against a model that keeps training",
+        params.MINMAX,
+        honours=_BY_PAIR,
+        **_POISONS,
     ),
-    _builtin("grbcd", "Greedy flips from a random block of pairs", params.GRBCD, **_BY_GRADIENT),
+    _builtin(
+        "pgd",
+        "Projected ascent over all pairs",
+        params.PGD,
+        honours=(*GOAL, *_BY_PAIR, *FEATURES),
+        **_BY_GRADIENT,
+    ),
+    _builtin("prbcd", "Projected ascent over a random block of pairs", params.PRBCD, **_IN_BLOCKS),
+    _builtin("grbcd", "Greedy flips from a random block of pairs", params.GRBCD, **_IN_BLOCKS),
     _builtin(
         "search",
         "Local search by forward passes",
@@ -58,6 +70,7 @@ ATTACKS = Registry(
         "New nodes with optimised features",
         params.INJECTION,
         injects=True,
+        honours=GOAL,
         **_BY_GRADIENT,
     ),
 )

@@ -51,7 +51,7 @@ def _obstacle(task: AttackTask, entry: AttackEntry) -> str | None:
 
     if probe.needs_kept_arcs(task):
         return "reads the kept directions, weights or edge features, which a gradient attack lacks"
-    if entry.injects:
+    if entry.injects or (task.threat_model.feature_budget and not task.budget):
         return None if probe.feature_gradient_size(task) else "gives no gradient for the features"
     return None if probe.edge_gradient_size(task) else "gives no gradient for the edges"
 

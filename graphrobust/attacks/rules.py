@@ -44,6 +44,10 @@ class Rules:
         any_pair = self.controlled.all() and not len(self.barred)
         return bool(self.additions and self.removals and any_pair and no_limits)
 
+    @property
+    def limits_each_node(self) -> bool:
+        return bool(self.flips_left[self.controlled].max(initial=0) < UNLIMITED // 2)
+
     def among(self, nodes: np.ndarray) -> "Rules":
         """A copy for the subgraph whose node i is `nodes[i]`. They ascend."""
         part = copy.copy(self)

@@ -7,7 +7,7 @@ import torch
 
 from graphrobust.attacks.task import AttackTask, attacked_phase
 from graphrobust.graphs.graph import UNLABELLED
-from graphrobust.graphs.views import view
+from graphrobust.graphs.views import view, with_validation
 from graphrobust.metrics.metric import OF_ONE_CLASS
 from graphrobust.metrics.scores import log_odds
 from graphrobust.models.base import Model
@@ -25,7 +25,7 @@ def surrogate_seed(task: AttackTask) -> int:
 def surrogate(task: AttackTask, device: torch.device) -> Model:
     """The attacker's own GCN, trained on the clean graph."""
     params = {"hidden": SURROGATE_HIDDEN}
-    simple = replace(task.clean, arcs=None)
+    simple = with_validation(replace(task.clean, arcs=None))
     seed = surrogate_seed(task)
     trained = task.shared(
         ("surrogate", seed),

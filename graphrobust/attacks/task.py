@@ -137,6 +137,11 @@ class AttackTask:
         """For the graph's own node numbers. The attack may spend them as it goes."""
         return self.fresh_rules()
 
+    def view_rules(self) -> Rules | None:
+        """Unspent, and for the nodes as `view` numbers them. None if any flip is allowed."""
+        is_bound = self.threat_model.limits or self.earlier
+        return self.fresh_rules().among(self.nodes) if is_bound else None
+
     def fresh_rules(self) -> Rules:
         rules = Rules(self.threat_model, np.diff(self.clean.adjacency.indptr))
         if self.earlier:

@@ -84,6 +84,11 @@ def require_honoured(entry: AttackEntry, words: Words, backend: str = "native") 
         raise NotApplicableError(
             f"{who} cannot honour {' or '.join(map(flag, refused))}. {remedy} that out."
         )
+    if entry.injects and "flips_per_target" in words:
+        raise NotApplicableError(
+            f"{entry.name} cannot honour --flips-per-target: its new nodes serve all targets. "
+            "Give --ratio."
+        )
     if entry.one_target and "flips_per_target" not in words:
         raise InputError(
             f"{entry.name} attacks one node at a time. Give --target-nodes and "

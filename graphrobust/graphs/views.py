@@ -1,6 +1,6 @@
 """What training, validation and testing each get to see of a graph."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -8,6 +8,8 @@ from scipy import sparse
 from graphrobust.graphs.arcs import Arcs
 from graphrobust.graphs.graph import PHASES, Features, Graph, Phase
 from graphrobust.support.digest import digest
+
+_HELD_OUT_EVERY = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,3 +62,13 @@ def training_digest(graph: Graph) -> str:
     if train.arcs and val.arcs:
         parts += train.arcs.content + val.arcs.content
     return digest(*parts, graph.split["test"], graph.num_classes)
+
+
+def with_validation(graph: Graph) -> Graph:
+    """Imported weights need no validation nodes, but a model of ours gets some of each class."""
+    if len(graph.split.val):
+        return graph
+    train = graph.split["train"]
+    held_out = train[np.argsort(graph.y[train], kind="stable")][1::_HELD_OUT_EVERY]
+    split = replace(graph.split, train=np.setdiff1d(train, held_out), val=held_out)
+    return replace(graph, split=split)

@@ -12,6 +12,7 @@ from graphrobust.attacks.gradient.filling import filled
 from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.attacks.gradient.pairs import PairGradient
 from graphrobust.attacks.gradient.relaxation import CHECK_EVERY, Best, SoftFlips, projection_shift
+from graphrobust.attacks.rules import Rules
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.sparse import Pattern, SparseMatrix
 from graphrobust.support.memory import require_memory
@@ -46,7 +47,7 @@ def ascend(
     projection, which then moves the budget from the small weights to the large ones. The step
     then keeps its size, so that a weight can still catch up.
     """
-    flips = SoftFlips.none(task.view.adjacency)
+    flips = SoftFlips.none(task.view.adjacency, task.view_rules())
     best = Best(flips, task.budget, objective.exact)
     with track(f"{method}, {task.budget:,} flips", steps) as advance:
         for step in range(1, steps + 1):
@@ -69,11 +70,16 @@ def projected_step(
 ) -> SoftFlips:
     """One step for every pair, then the projection. `pattern` is that of the flips' adjacency."""
     stepped = flips.weights + size * flips.signs * gradient.at(flips.pairs)
-    newcomers = _Newcomers(stepped, size, budget)
+    if flips.rules:
+        stepped *= flips.rules.allowed(flips.pairs, flips.signs < 0)
+    newcomers = _Newcomers(stepped, size, budget, flips.rules)
     present = Neighbours(pattern.indptr.cpu().numpy(), pattern.indices.cpu().numpy())
-    gradient.search(newcomers.least_gradient, newcomers.collect, present)
+    if flips.rules is None or flips.rules.additions:
+        gradient.search(newcomers.least_gradient, newcomers.collect, present)
     newcomers.settle()
     values = np.concatenate([stepped, *newcomers.steps])
+    if flips.rules:
+        return flips.projected(values, np.concatenate(newcomers.pairs), budget)
     return flips.with_weights(np.clip(values - newcomers.shift, 0, 1), *newcomers.pairs)
 
 
@@ -84,7 +90,8 @@ class _Newcomers:
     more. `pairs` and `steps` hold a settled batch, and then those found since.
     """
 
-    def __init__(self, stepped: np.ndarray, size: float, budget: int) -> None:
+    def __init__(self, stepped: np.ndarray, size: float, budget: int, rules: Rules | None) -> None:
+        self._rules = rules
         self._stepped = stepped
         self._size = size
         self._budget = budget
@@ -98,6 +105,9 @@ class _Newcomers:
         return self._floor / self._size
 
     def collect(self, pairs: np.ndarray, gradients: np.ndarray) -> float:
+        if self._rules:
+            allowed = self._rules.allowed(pairs, np.zeros(len(pairs), dtype=bool))
+            pairs, gradients = pairs[allowed], gradients[allowed]
         self.pairs.append(pairs)
         self.steps.append(self._size * gradients)
         self._unsettled += len(pairs)

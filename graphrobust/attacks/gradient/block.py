@@ -6,6 +6,7 @@ from scipy import sparse
 
 from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.attacks.gradient.relaxation import SoftFlips
+from graphrobust.attacks.rules import Rules
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.edges import contains, distinct, key_pairs, pair_keys
@@ -40,14 +41,16 @@ def gains_of(
 class Block:
     """Pairs with an attacked node at one end. If the model filters edges, only those that pass."""
 
-    def __init__(self, task: AttackTask, objective: Objective, size: int | None) -> None:
+    def __init__(
+        self, task: AttackTask, objective: Objective, size: int | None, rules: Rules | None = None
+    ) -> None:
         self.size = size or max(_LEAST_SIZE, 20 * task.budget)
         self._objective = objective
         self._rng = task.rng(1)
         self._nodes = len(task.nodes)
-        self._anchors = objective.nodes.cpu().numpy()
-        self._space = len(self._anchors) * self._nodes
-        needed = 200 * (min(self.size, self._space) + task.graph.num_edges)
+        self._products = _products(objective.nodes.cpu().numpy(), self._nodes, rules)
+        space = sum(len(anchors) * len(partners) for anchors, partners in self._products)
+        needed = 200 * (min(self.size, space) + task.graph.num_edges)
         require_memory(needed, f"A block of {self.size:,} pairs", "Set a smaller block_size.")
         self._pool = None
         has_filter = self._admitted(np.arange(1, 2)) is not None
@@ -65,13 +68,15 @@ class Block:
 
     def _any(self, count: int) -> np.ndarray:
         """Sorted keys. A space no larger than the block is taken whole."""
-        if count >= self._space:
-            numbers = np.arange(self._space)
-        else:
-            numbers = self._rng.integers(self._space, size=count)
-        anchors, others = np.divmod(numbers, self._nodes)
-        pairs = np.stack([self._anchors[anchors], others], axis=1)
-        return distinct(pair_keys(pairs, self._nodes)[pairs[:, 0] != others])
+        keys = [np.empty(0, np.int64)]
+        for anchors, partners in self._products:
+            space = len(anchors) * len(partners)
+            share = -(-count // len(self._products))
+            numbers = np.arange(space) if share >= space else self._rng.integers(space, size=share)
+            rows, columns = np.divmod(numbers, len(partners))
+            pairs = np.stack([anchors[rows], partners[columns]], axis=1)
+            keys.append(pair_keys(pairs, self._nodes)[pairs[:, 0] != pairs[:, 1]])
+        return distinct(np.concatenate(keys))
 
     def _from_pool(self, count: int) -> np.ndarray:
         assert self._pool is not None
@@ -87,3 +92,18 @@ class Block:
             pattern = SparseMatrix.from_scipy(upper, self._objective.nodes.device).pattern
             passed = self._objective.model.admits(self._objective.x, pattern)
         return None if passed is None else keys[passed.cpu().numpy()]
+
+
+def _products(
+    attacked: np.ndarray, nodes: int, rules: Rules | None
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Sets of pairs to draw from, each as the nodes of one end and those of the other."""
+    if rules is None:
+        return [(attacked, np.arange(nodes))]
+    is_attacked = np.isin(np.arange(nodes), attacked)
+    free = (rules.flips_left > 0) & rules.additions
+    own = free & rules.controlled
+    masks = [(own & is_attacked, free), (free & ~own & is_attacked, own)]
+    if not rules.controlled.all():  # a controlled node can mislead its neighbours
+        masks.append((own & ~is_attacked, free))
+    return [(np.flatnonzero(a), np.flatnonzero(b)) for a, b in masks if a.any() and b.any()]

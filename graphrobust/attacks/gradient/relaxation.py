@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from numba import njit
 from scipy import sparse
 
+from graphrobust.attacks.gradient.projection import within_rules
+from graphrobust.attacks.rules import Rules
 from graphrobust.compute.sparse import SparseMatrix
-from graphrobust.graphs.edges import edge_pairs
+from graphrobust.graphs.edges import edge_pairs, pair_keys
 
 _DRAWS = 20
 CHECK_EVERY = 5  # steps between offers to `Best`, each of which costs a forward pass
@@ -18,17 +20,23 @@ CHECK_EVERY = 5  # steps between offers to `Best`, each of which costs a forward
 
 @dataclass(frozen=True, eq=False)
 class SoftFlips:
-    """A weight for each of `pairs`, which start with the clean graph's `edges`. Others have 0."""
+    """A weight for each of `pairs`, which start with the clean graph's `edges`. Others have 0.
+
+    With `rules`, which are never spent, projecting and rounding keep to them.
+    """
 
     nodes: int
     edges: int
     pairs: np.ndarray
     weights: np.ndarray
+    rules: Rules | None = None
 
     @staticmethod
-    def none(adjacency: sparse.csr_array) -> "SoftFlips":
+    def none(adjacency: sparse.csr_array, rules: Rules | None = None) -> "SoftFlips":
         pairs = edge_pairs(adjacency)
-        return SoftFlips(adjacency.shape[0], len(pairs), pairs, np.zeros(len(pairs), np.float32))
+        weights = np.zeros(len(pairs), np.float32)
+        binding = None if rules is None or rules.unrestricted else rules
+        return SoftFlips(adjacency.shape[0], len(pairs), pairs, weights, binding)
 
     @property
     def non_edges(self) -> int:
@@ -53,17 +61,48 @@ class SoftFlips:
         kept = weights > 0
         kept[: self.edges] = True
         pairs = np.concatenate([self.pairs, *new_pairs]).compress(kept, axis=0)
-        return SoftFlips(self.nodes, self.edges, pairs, weights.compress(kept).astype(np.float32))
+        return replace(self, pairs=pairs, weights=weights.compress(kept).astype(np.float32))
+
+    def with_whole(self, flips: np.ndarray) -> "SoftFlips":
+        """With the weight 1 for these pairs i < j too."""
+        keys, own = pair_keys(flips, self.nodes), pair_keys(self.pairs, self.nodes)
+        new = flips[~np.isin(keys, own)]
+        weights = np.where(np.isin(own, keys), 1, self.weights)
+        return self.with_weights(np.concatenate([weights, np.ones(len(new))]), new)
+
+    def projected(self, values: np.ndarray, new: np.ndarray, budget: int) -> "SoftFlips":
+        """With weights near `values`, which cover the present pairs and then the `new`."""
+        if self.rules is None:
+            return self.with_weights(np.clip(values - projection_shift(values, budget), 0, 1), new)
+        pairs = np.concatenate([self.pairs, new])
+        present = np.arange(len(pairs)) < self.edges
+        if not self.rules.limits_each_node:
+            values = values * self.rules.allowed(pairs, present)
+            values = values - projection_shift(values, budget)
+        return self.with_weights(within_rules(self.rules, pairs, present, values, budget), new)
+
+    def rules_left(self) -> Rules | None:
+        """What these whole flips have left of the rules."""
+        if self.rules is None:
+            return None
+        rules = self.rules.copy()
+        made = np.flatnonzero(self.weights)
+        rules.spend(self.pairs[made], made < self.edges)
+        return rules
 
     def adjacency(self, device: torch.device) -> SparseMatrix:
         """It has an entry for each of `pairs`, even where that is 0."""
         weights = torch.as_tensor(self.edge_weights, device=device)
         return SparseMatrix.from_pairs(self.pairs, weights, self.nodes)
 
-    def largest(self, count: int) -> np.ndarray:
+    def largest(self, count: int, by_the_rules: bool = True) -> np.ndarray:
         """A mask of the `count` largest weights, without any that are 0."""
         positive = np.flatnonzero(self.weights)
         largest_first = positive[np.argsort(-self.weights[positive], kind="stable")]
+        if self.rules and by_the_rules:
+            present = largest_first < self.edges
+            taken = self.rules.copy().take(self.pairs[largest_first], present, count)
+            largest_first = largest_first[taken]
         chosen = np.zeros(len(self.pairs), dtype=bool)
         chosen[largest_first[:count]] = True
         return chosen
@@ -73,6 +112,8 @@ class SoftFlips:
     ) -> "SoftFlips":
         """The best of the largest weights and of some random draws that are within the budget."""
         draws = [rng.random(len(self.pairs)) < self.weights for _ in range(_DRAWS)]
+        if self.rules:
+            draws = [replace(self, weights=self.weights * draw).largest(budget) for draw in draws]
         candidates = [self.largest(budget), *(draw for draw in draws if draw.sum() <= budget)]
         return max(map(self.with_weights, candidates), key=loss)
 
@@ -85,10 +126,13 @@ class Best:
         self._budget = budget
         self._loss = loss
         self._reached = -math.inf
+        self.offers_since = 0
 
     def offer(self, flips: SoftFlips) -> None:
         reached = self._loss(flips.with_weights(flips.largest(self._budget)))
+        self.offers_since += 1
         if reached > self._reached:
+            self.offers_since = 0
             self.flips = flips
             self._reached = reached
 

@@ -1,24 +1,32 @@
 import math
+from functools import partial
 
 import numpy as np
 
 from graphrobust.attacks.gradient.block import Block
+from graphrobust.attacks.gradient.features import with_edits
 from graphrobust.attacks.gradient.filling import filled, with_best
 from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.attacks.gradient.relaxation import SoftFlips
-from graphrobust.attacks.task import AttackTask
+from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.support.progress import track
 
 
 def grbcd(
     task: AttackTask, *, loss: str, targets: str, steps: int, block_size: int | None
-) -> np.ndarray:
+) -> np.ndarray | Found:
     """Geisler et al. (NeurIPS 2021): each step makes the best flips of a new block, for good."""
-    steps = min(steps, task.budget)
-    flips = SoftFlips.none(task.view.adjacency)
-    with task.running() as device, track(f"grbcd, {task.budget:,} flips", steps) as advance:
-        objective = Objective.of(task, device, targets, loss)
-        block = Block(task, objective, block_size)
+    with task.running() as device:
+        greedy = partial(_greedy, task, min(steps, task.budget), block_size)
+        return with_edits(task, Objective.of(task, device, targets, loss), greedy)
+
+
+def _greedy(
+    task: AttackTask, steps: int, block_size: int | None, objective: Objective
+) -> np.ndarray:
+    flips = SoftFlips.none(task.view.adjacency, task.view_rules())
+    with track(f"grbcd, {task.budget:,} flips", steps) as advance:
+        block = Block(task, objective, block_size, flips.rules)
         for left in range(steps, 0, -1):
             share = math.ceil((task.budget - flips.count) / left)
             flips = with_best(flips, *block.gains(flips, block.size), share)

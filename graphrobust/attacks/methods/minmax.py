@@ -1,15 +1,11 @@
-import numpy as np
-
 from graphrobust.attacks.gradient.ascent import ascend, require_room
 from graphrobust.attacks.gradient.objective import Objective
-from graphrobust.attacks.task import AttackTask
+from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.compute.optim import Adam
 from graphrobust.compute.sparse import SparseMatrix
 
 
-def minmax(
-    task: AttackTask, *, loss: str, targets: str, steps: int, step_size: float
-) -> np.ndarray:
+def minmax(task: AttackTask, *, loss: str, targets: str, steps: int, step_size: float) -> Found:
     """Xu et al. (IJCAI 2019): PGD against a surrogate that trains between the attack's steps."""
     with task.running() as device:
         require_room(task, "minmax", device)
@@ -22,4 +18,5 @@ def minmax(
             optimizer.minimize(objective(adjacency))
             model.eval().requires_grad_(False)
 
-        return ascend(task, objective, "minmax", steps, step_size, before_step=retrain)
+        flips = ascend(task, objective, "minmax", steps, step_size, before_step=retrain)
+        return Found(flips, exhausted=bool(task.threat_model.limits))

@@ -1,11 +1,13 @@
 import logging
+from functools import partial
 
 import numpy as np
 
 from graphrobust.attacks.gradient.ascent import ascend, require_room
+from graphrobust.attacks.gradient.features import with_edits
 from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.attacks.methods.prbcd import ascend_in_blocks
-from graphrobust.attacks.task import AttackTask
+from graphrobust.attacks.task import AttackTask, Found
 
 log = logging.getLogger(__name__)
 
@@ -15,18 +17,24 @@ PLAIN_STEP_FOR_EACH_FLIP = 0.1
 
 def pgd(
     task: AttackTask, *, loss: str, targets: str, steps: int, step_size: float | None, sharpen: bool
-) -> np.ndarray:
+) -> np.ndarray | Found:
     """Xu et al. (IJCAI 2019), against a fixed model."""
     with task.running() as device:
         require_room(task, "pgd", device)
-        objective = Objective.of(task, device, targets, loss)
-        if not objective.model.linear_in_edges:
-            log.info("This model has no gradient for all pairs at once, so pgd samples them.")
-            return ascend_in_blocks(task, objective, steps, step_size, None)
-        if step_size is None:
-            plain_step = PLAIN_STEP_FOR_EACH_FLIP * task.budget
-            step_size = _steady_step(task, objective) if sharpen else plain_step
-        return ascend(task, objective, "pgd", steps, step_size, sharpen=sharpen)
+        ascent = partial(_ascent, task, steps, step_size, sharpen)
+        return with_edits(task, Objective.of(task, device, targets, loss), ascent)
+
+
+def _ascent(
+    task: AttackTask, steps: int, step_size: float | None, sharpen: bool, objective: Objective
+) -> np.ndarray:
+    if not objective.model.linear_in_edges:
+        log.info("This model has no gradient for all pairs at once, so pgd samples them.")
+        return ascend_in_blocks(task, objective, steps, step_size, None)
+    if step_size is None:
+        plain_step = PLAIN_STEP_FOR_EACH_FLIP * task.budget
+        step_size = _steady_step(task, objective) if sharpen else plain_step
+    return ascend(task, objective, "pgd", steps, step_size, sharpen=sharpen)
 
 
 def _steady_step(task: AttackTask, objective: Objective) -> float:
