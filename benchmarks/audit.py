@@ -1,22 +1,62 @@
-"""The whole `audit` command on Cora."""
+"""The standard audit on Cora, seed 15: its worst cases, and its time beside suite 1's.
 
-import json
+    python -m benchmarks.audit [suites] [graphsage] [twins]
+
+All audits run in one process, after a small one has loaded the compiled code.
+"""
+
+import sys
 import tempfile
+import time
+from typing import Any
 
-from benchmarks.measure import run_command
+import graphrobust
+from benchmarks.search_models import MaskedGCN, NoGradGCN, PlainGCN, RoundedGCN, graphsage
+from graphrobust import Graph, TrainedModel
+
+
+def audited(name: str, trained: TrainedModel, graph: Graph, **options: Any) -> float:
+    """Prints the worst accuracy at each ratio, and gives the seconds."""
+    with tempfile.TemporaryDirectory() as folder:
+        started, cpu_started = time.perf_counter(), time.process_time()
+        worst = graphrobust.audit(trained, graph, out=folder, device="cpu", **options)
+        elapsed, cpu = time.perf_counter() - started, time.process_time() - cpu_started
+    figures = ", ".join(f"{each['accuracy']:.1%} at {each['ratio']:g}" for each in worst)
+    print(f"{name:18} {elapsed:5.1f} s ({cpu:5.1f} s of CPU): {figures}", flush=True)
+    return elapsed
+
+
+def suites(graph: Graph) -> None:
+    for model in ("gcn", "evennet"):
+        trained = graphrobust.train(graph, model)
+        first, second = (audited(f"{model}, suite {n}", trained, graph, suite=n) for n in (1, 2))
+        print(f"{model}: suite 2 takes {second / first:.2f} times as long as suite 1")
+
+
+def users_model(graph: Graph) -> None:
+    audited("GraphSAGE", graphsage(graph), graph)
+
+
+def twins(graph: Graph) -> None:
+    """One GCN's weights, behind three ways of hiding its gradient."""
+    plain = graphrobust.train(graph, PlainGCN)
+    audited("plain", plain, graph, ratio=0.1)
+    for model in (MaskedGCN, RoundedGCN, NoGradGCN):
+        weights = plain.module.state_dict()
+        twin = graphrobust.train(graph, model, weights=weights, trained_on_split=True)
+        audited(model.__name__, twin, graph, ratio=0.1)
+
+
+PARTS = {"suites": suites, "graphsage": users_model, "twins": twins}
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        for model in ("gcn", "evennet"):
-            run_command("train", "cora", "--model", model, "--out", "model.safetensors", cwd=folder)
-            elapsed, _, output = run_command(
-                "audit", "model.safetensors", "--graph", "cora", cwd=folder
-            )
-            record = json.loads(output.splitlines()[-1])
-            print(
-                f"{model:8} {elapsed:4.0f} s, RAUC {record['rauc']:.3f}, {len(record['warnings'])} warnings"
-            )
+    small = graphrobust.generate(nodes=200, features=8)
+    for suite in (1, 2):
+        audited("warming up", graphrobust.train(small, "gcn"), small, ratio=0.05, suite=suite)
+    graph = graphrobust.generate("cora", seed=15)
+    for part in sys.argv[1:] or PARTS:
+        PARTS[part](graph)
 
 
 if __name__ == "__main__":

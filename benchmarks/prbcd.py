@@ -22,7 +22,7 @@ PYG_STEPS = 125
 OUR_STEPS = (PYG_STEPS, ATTACKS.builtin["prbcd"].resolve()["steps"])
 
 
-def by_pyg(graph: Graph, trained: TrainedModel) -> tuple[float, float]:
+def by_pyg(graph: Graph, trained: TrainedModel, steps: int = PYG_STEPS) -> tuple[float, float]:
     """The accuracy that the attack leaves, and its seconds."""
     with warnings.catch_warnings(action="ignore"):
         from torch_geometric.contrib.nn import PRBCDAttack
@@ -32,7 +32,7 @@ def by_pyg(graph: Graph, trained: TrainedModel) -> tuple[float, float]:
         convolution.bias.copy_(trained.weights[f"{name}.bias"])
     data = graph.to_pyg()
     test = torch.as_tensor(graph.split.test)
-    attacker = PRBCDAttack(model, BLOCK_SIZE, epochs=PYG_STEPS, log=False)
+    attacker = PRBCDAttack(model, BLOCK_SIZE, epochs=steps, log=False)
     started = time.perf_counter()
     edges, _ = attacker.attack(data.x, data.edge_index, data.y, budget_of(RATIO, graph), test)
     elapsed = time.perf_counter() - started

@@ -17,7 +17,6 @@ from graphrobust.attacks.search.pools import Sampler, alike_nodes
 
 _ROUNDS_WITHOUT_EFFECT = 20  # after which a model is taken to ignore the edges
 _FILTERED_SHARE = 0.15  # of new edges without any effect, from which a filter is suspected
-S, S2 = [], []
 
 
 class Annealer:
@@ -68,7 +67,6 @@ class Annealer:
         keep, price = auction(credit - luck, moves.spending, room)
         self._price += 0.1 * (price - self._price)
         self._flips = self._with(moves.only(keep))
-        S2.append((len(keep), keep.sum(), price, len(self._flips), self._ledger.lowest))
 
     def _state(self, softness: float) -> State:
         scores = self._ledger.scores(self._flips)
@@ -106,7 +104,6 @@ class Annealer:
             claim_all(taken, state.graph, listed[-1].ends)
             examples.append(_examples(state, moves, tried - state.scores, owners))
             self._uses_edges = self._uses_edges or bool(credit.any())
-            S.append((len(good), good.sum()))
         if examples:
             self._learn(state, Examples(*map(np.concatenate, zip(*examples, strict=True))))
         return Moves.joined(listed), np.concatenate(lucks)
