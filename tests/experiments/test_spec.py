@@ -84,7 +84,10 @@ def test_a_spec_as_people_type_it_plans_the_same_cells():
         "datasets: [cora]\nattacks: [{method: dice, ratio: [0.5]}]\nseeds: [3]\n"
         "models: [{model: gcn, params: {weight_decay: 0.0005}}]\n"
     )
-    typed = "# mine\r\n\r\nDatasets: Cora\r\nSEEDS: 3\r\nAttacks:\r\n  Method: DICE\r\n  ratio: '5E-1'\r\nmodels: GCN\r\n"
+    typed = (
+        "# mine\r\n\r\nDatasets: Cora\r\nSEEDS: 3\r\n"
+        "Attacks:\r\n  Method: DICE\r\n  ratio: '5E-1'\r\nmodels: GCN\r\n"
+    )
     Path("typed.yaml").write_bytes(typed.encode("utf-8-sig"))
     assert [cell.identity for cell in cells_of("typed.yaml")] == [
         cell.identity for cell in cells_of("clean.yaml")

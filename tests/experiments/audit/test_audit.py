@@ -152,7 +152,8 @@ def test_a_masked_model_is_flagged_in_a_run_and_never_leads():
 def test_a_spec_starts_the_search_from_another_attack_and_a_smaller_budget():
     attacks = """
       - {method: dice, ratio: 0.1}
-      - {method: search, aim: adaptive, ratio: [0.05, 0.1], start: [dice, search], params: {passes: 9}}"""
+      - {method: search, aim: adaptive, ratio: [0.05, 0.1], start: [dice, search],
+         params: {passes: 9}}"""
     write_spec(datasets="graph.npz", attacks=attacks, models="gcn", seeds="1")
     _, dice, small, large = cli("run spec.yaml").records
     assert "start" not in small["attack_params"] and len(large["attack_params"]["start"]) == 2
