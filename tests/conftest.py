@@ -3,6 +3,9 @@ import os
 # Before anything loads a maths library: parallel test workers must not fight over the cores.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
 
+# The tests start many processes, and each would compile the whole package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 import sys
 from pathlib import Path
 
@@ -12,6 +15,7 @@ import pytest
 import graphrobust
 from tests.helpers import ROOT
 
+sys.dont_write_bytecode = False
 hypothesis.settings.register_profile(
     "quick",
     max_examples=30,

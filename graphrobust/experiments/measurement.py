@@ -38,7 +38,8 @@ class Scoring:
     ) -> "Scoring":
         """Checked as far as it can be without a graph."""
         name = None if positive is None else str(positive)
-        valid = checked_metric([name or ""], metric, name, threshold, at_precision)
+        two_classes = [name or "", f"not {name}"]  # which every metric can be measured on
+        valid = checked_metric(two_classes, metric, name, threshold, at_precision)
         return Scoring(valid.name, name, valid.threshold, valid.at_precision)
 
     def on(self, graph: Graph) -> Metric:

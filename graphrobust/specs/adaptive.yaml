@@ -1,9 +1,8 @@
 description: >
-  Transferred against adaptive evasion on Cora-ML, for every model that evasion applies to.
-  The attacker knows the test labels.
-datasets: [cora-ml]
+  Every model that evasion applies to, ranked by its audit on Cora: the worst case over transferred
+  and adaptive attacks. The attacker knows the test labels.
+datasets: [cora]
 attacks:
-  - {method: prbcd, ratio: [0.02, 0.05, 0.1, 0.15], params: {true_labels: true, steps: 125}}
-  - {method: prbcd, ratio: [0.02, 0.05, 0.1, 0.15], params: {true_labels: true, steps: 125}, aim: adaptive}
-models: [mlp, gcn, gat, gcnii, h2gcn, fagcn, gprgnn, robustgcn, gcn-svd, gcn-jaccard, gnnguard, evenreg, evennet]
+  - {method: audit, ratio: [0.02, 0.05, 0.1, 0.15], params: {suite: 2, effort: standard}}
+models: [mlp, gcn, gat, gcnii, h2gcn, fagcn, appnp, gprgnn, robustgcn, gcn-svd, gcn-jaccard, gnnguard, soft-median, grand, rung, evenreg, evennet]
 seeds: [15, 26, 37]

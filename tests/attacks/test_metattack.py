@@ -100,7 +100,8 @@ def test_the_form_is_chosen_by_cost():
 
 def test_the_likelihood_ratio_equals_a_hand_computed_one():
     # Joining the nodes of degree 1 and 3 turns the degrees from 2 up from (2, 3) into (2, 2, 4).
-    # Clean:  α = 1 + 2/(ln 6 − 2 ln 1.5) = 3.03909,   ℓ = 2 ln α + 2α ln 2 − (α + 1) ln 6 = −0.80089
+    # Clean:  α = 1 + 2/(ln 6 − 2 ln 1.5) = 3.03909,
+    #         ℓ = 2 ln α + 2α ln 2 − (α + 1) ln 6 = −0.80089
     # New:    α = 1 + 3/(ln 16 − 3 ln 1.5) = 2.92778,  ℓ = −1.57924
     # Pooled: α = 1 + 5/(ln 96 − 5 ln 1.5) = 2.97081,  ℓ = −2.38394
     rules = FlipRules(np.array([1, 2, 3]), allow_singletons=False, degree_cutoff=0.004)

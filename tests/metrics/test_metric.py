@@ -114,3 +114,14 @@ def test_a_class_is_found_by_its_name(classes, positive, number):
 def test_a_wrong_choice_names_its_remedy(given, words):
     with pytest.raises(InputError, match=words):
         checked_metric(["legit", "fraud", "spam"], **given)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_a_gate_tests_the_metric_that_is_named(metric, small):
+    attacked = graphrobust.attack(small, "dice", ratio=0.5)
+    trained = graphrobust.train(attacked, "gcn", params={"epochs": 20})
+    options = {"metric": metric, "positive": 1, "at_precision": 0.5}
+    score = graphrobust.measure(trained, attacked, **options)[metric]
+    for limit, passes in ((score, True), (min(score + 1e-6, 1), score == 1)):
+        record = graphrobust.measure(trained, attacked, **options, min_accuracy=limit)
+        assert (record["metric"], record["passed"]) == (metric, passes)
