@@ -21,5 +21,7 @@ $(BIN)/python:
 	touch $@
 
 .venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev,deeprobust]'
+	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e '.[dev,deeprobust]'
+	@# pip would compile on one core. Some packages ship files for another Python, which fail.
+	@$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests?/' .venv/lib || true
 	touch $@ .venv/.installed

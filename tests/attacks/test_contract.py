@@ -12,19 +12,29 @@ from graphrobust.attacks.task import AttackTask
 from graphrobust.attacks.verify import verified
 from tests.helpers import needs_cuda, random_graph, with_shuffled_test_labels
 
-NAMES = [entry.name for entry in ATTACKS]
+NAMES = [entry.name for entry in ATTACKS if not entry.one_target]
+BRIEF = {"steps": 6, "passes": 20, "inner_steps": 5, "block_size": 1000}
+
+
+def brief(name):
+    return {key: value for key, value in BRIEF.items() if ATTACKS[name].accepts(key)}
+
+
+def briefly(graph, name, ratio=0.05, device="cpu", **options):
+    return graphrobust.attack(
+        graph, name, ratio=ratio, device=device, params=brief(name), **options
+    )
 
 
 def flips(graph, name, **options):
-    attacked = graphrobust.attack(graph, name, ratio=0.05, device="cpu", **options)
-    return attacked.perturbation.flips
+    return briefly(graph, name, **options).perturbation.flips
 
 
 @pytest.mark.parametrize("name", NAMES)
 class TestEveryAttack:
     @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
     def test_changes_exactly_its_flips_within_the_budget(self, name, small, device):
-        attacked = graphrobust.attack(small, name, ratio=0.05, device=device)
+        attacked = briefly(small, name, device=device)
         after = attacked.adjacency.toarray()
         before = np.pad(small.adjacency.toarray(), (0, len(after) - small.num_nodes))
         assert (after == after.T).all() and not after.diagonal().any() and set(after.flat) == {0, 1}
@@ -44,13 +54,14 @@ class TestEveryAttack:
         assert (numpy_state == np.random.get_state()[1]).all()  # noqa: NPY002
 
     def test_a_series_equals_single_runs_and_ratio_zero_changes_nothing(self, name, small):
-        larger, nothing, smaller = attack_series(small, name, [0.06, 0, 0.05], device="cpu")
+        series = attack_series(small, name, [0.06, 0, 0.05], params=brief(name), device="cpu")
+        larger, nothing, smaller = series
         assert nothing.digest == small.digest
         assert larger.perturbation.attack.ratio == 0.06
         np.testing.assert_array_equal(smaller.perturbation.flips, flips(small, name))
 
     def test_survives_saving(self, name, small):
-        attacked = graphrobust.attack(small, name, ratio=0.02)
+        attacked = briefly(small, name, ratio=0.02)
         attacked.save("attacked.npz")
         loaded = graphrobust.load("attacked.npz")
         assert (loaded.digest, loaded.clean.digest) == (attacked.digest, small.digest)

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 from sklearn import metrics as sklearn
 
+import graphrobust
 from graphrobust import InputError
-from graphrobust.metrics.metric import OF_ONE_CLASS, Metric, checked_metric
+from graphrobust.metrics.metric import METRICS, OF_ONE_CLASS, Metric, checked_metric
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
