@@ -7,10 +7,10 @@ import numpy as np
 from graphrobust.analysis.predictions import decisions
 from graphrobust.compute.runtime import running_on
 from graphrobust.graphs.graph import Graph
-from graphrobust.graphs.views import view, visible_nodes
+from graphrobust.graphs.views import visible_nodes
 from graphrobust.metrics.metric import Metric
 from graphrobust.training.checkpoint import TrainedModel
-from graphrobust.training.inference import logits_of
+from graphrobust.training.inference import tested_logits
 
 _DEGREE_BANDS = {"0-1": 0, "2": 2, "3-5": 3, "6-10": 6, "11+": 11}  # each with its least degree
 _MOST_IDS = 20
@@ -19,14 +19,14 @@ _MOST_IDS = 20
 def damage(
     trained: TrainedModel, attacked: Graph, metric: Metric, device: str, threads: int | None
 ) -> dict[str, Any]:
-    """A node *fell* if it is a test node that was right on the clean graph, and is now wrong."""
+    """A test node, or else a target, *fell* if it was right on the clean graph and is now wrong."""
     clean = attacked.clean
     with running_on(device, threads, trained.info.seed) as chosen:
         before, after = (
-            _predicted(logits_of(trained, view(graph, "test"), chosen), graph, metric)
+            _predicted(tested_logits(trained, graph, chosen), graph, metric)
             for graph in (clean, attacked)
         )
-    test = clean.split["test"]
+    test = attacked.targets if len(attacked.targets) else clean.split["test"]
     was_right = test[before[test] == clean.y[test]]
     has_fallen = after[was_right] != clean.y[was_right]
     fallen = was_right[has_fallen]

@@ -10,16 +10,19 @@ import torch
 from scipy import sparse
 
 from graphrobust.analysis.homophily import DEFAULT_HOPS, HopHomophily, homophily_gaps
+from graphrobust.analysis.predictions import decisions
+from graphrobust.analysis.targets import TargetOutcome, of_targets, target_outcomes
 from graphrobust.compute.runtime import running_on
 from graphrobust.data.pyg import as_graph
 from graphrobust.graphs.graph import Graph
+from graphrobust.graphs.threat_model import TARGET_ACCURACY
 from graphrobust.graphs.views import View, view
 from graphrobust.metrics import scores
 from graphrobust.metrics.metric import METRICS, OF_ALL_CLASSES, Metric, checked_metric
 from graphrobust.models.entry import UserEntry
 from graphrobust.support.errors import InputError
 from graphrobust.training.checkpoint import TrainedModel, as_trained
-from graphrobust.training.inference import logits_of
+from graphrobust.training.inference import logits_of, tested_logits
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -34,7 +37,8 @@ class Evaluation:
     """What `evaluate` measured on the test nodes. Scores are fractions; None was not measured.
 
     Attributes:
-        accuracy: The share of the test nodes that the model gets right.
+        accuracy: The share of the test nodes that the model gets right. Where each target has
+            its own copy of the graph, this and the other scores of all test nodes are None.
         clean_accuracy: The same for the model trained and tested without the attack.
         accuracy_drop: `clean_accuracy` less `accuracy`, on an attacked graph.
         balanced_accuracy: The mean recall of the classes.
@@ -62,6 +66,11 @@ class Evaluation:
         edgeless_scores: The same for every metric that was measured, by its name.
         at_chance: Whether the clean balanced accuracy is no better than chance.
         ignores_edges: Under evasion, whether the model's output is the same without any edge.
+        target_accuracy: The share of the attack's targets that the model gets right. `recall` is
+            then among the targets too.
+        clean_target_accuracy: `target_accuracy` without the attack.
+        target_outcomes: For each target its `id`, `label`, `degree` and `flips`, and what is
+            `predicted` and its `margin`, each also with `clean_` in front.
 
     Example:
         >>> graph = graphrobust.generate(nodes=200, phi=0.7)
@@ -70,10 +79,10 @@ class Evaluation:
         (True, None)
     """
 
-    accuracy: float
+    accuracy: float | None
     clean_accuracy: float | None
     accuracy_drop: float | None
-    balanced_accuracy: float
+    balanced_accuracy: float | None
     majority_rate: float
     roc_auc: float | None
     homophily: tuple[HopHomophily, ...]
@@ -98,6 +107,9 @@ class Evaluation:
     edgeless_scores: Scores | None = field(default=None, hash=False)
     at_chance: bool | None = None
     ignores_edges: bool | None = None
+    target_accuracy: float | None = None
+    clean_target_accuracy: float | None = None
+    target_outcomes: tuple[TargetOutcome, ...] = field(default=(), repr=False)
 
 
 def evaluate(
@@ -140,7 +152,7 @@ def evaluate(
     with running_on(device, threads, info.seed) as chosen:
         if isinstance(trained.model_entry(), UserEntry) and info.val_accuracy is not None:
             _require_same_model(trained, view(graph.for_training, "val"), chosen)
-        outputs = logits_of(trained, tested, chosen)
+        outputs = tested_logits(trained, graph, chosen)
         clean_outputs: np.ndarray | None = None
         if not graph.perturbation:
             clean_outputs = outputs
@@ -154,21 +166,24 @@ def evaluate(
         edgeless = _edgeless_outputs(trained, before, chosen) if is_evasion else None
 
     found: dict[str, Any] = dict.fromkeys(["accuracy_drop", *(f"clean_{m}" for m in METRICS)])
-    found |= _scores(outputs, tested, metric)
+    attacked = _scores(outputs, tested, metric)
+    found |= dict.fromkeys(attacked) if graph.separate else attacked
     if clean_outputs is not None:
         clean = _scores(clean_outputs, before, metric)
         found |= {f"clean_{name}": score for name, score in clean.items()}
         found["at_chance"] = _is_at_chance(clean_outputs[before.targets], before.labels, metric)
-        if graph.perturbation:
+        if graph.perturbation and not graph.separate:
             found["accuracy_drop"] = found["clean_accuracy"] - found["accuracy"]
     if edgeless is not None and clean_outputs is not None:
         found["edgeless_scores"] = _scores(edgeless, before, metric)
         found["edgeless_accuracy"] = found["edgeless_scores"]["accuracy"]
         found["ignores_edges"] = np.array_equal(edgeless, clean_outputs)
+    if len(graph.targets):
+        found |= _on_targets(graph, metric, outputs, clean_outputs, edgeless, found)
     return Evaluation(
         **found,
         majority_rate=scores.majority_rate(tested.labels),
-        homophily=homophily,
+        homophily=() if graph.separate else homophily,
         positive=None if metric.positive is None else graph.class_names[metric.positive],
         threshold=metric.threshold,
         at_precision=metric.at_precision,
@@ -195,6 +210,37 @@ def _scores(outputs: np.ndarray, seen: View, metric: Metric) -> Scores:
     ]
     tested = outputs[seen.targets]
     return {name: replace(metric, name=name).score(tested, seen.labels) for name in names}
+
+
+def _on_targets(
+    graph: Graph,
+    metric: Metric,
+    outputs: np.ndarray,
+    clean_outputs: np.ndarray | None,
+    edgeless: np.ndarray | None,
+    so_far: dict[str, Any],
+) -> dict[str, Any]:
+    """The fields that an attack's targets add or replace."""
+    after = of_targets(outputs, graph, graph.targets)
+    found: dict[str, Any] = _target_scores(after, graph, metric)
+    before = None
+    if clean_outputs is not None:
+        before = of_targets(clean_outputs, graph.clean, graph.targets)
+        clean = _target_scores(before, graph, metric)
+        found |= {f"clean_{name}": score for name, score in clean.items()}
+    if edgeless is not None and "edgeless_scores" in so_far:
+        floor = _target_scores(of_targets(edgeless, graph.clean, graph.targets), graph, metric)
+        found["edgeless_scores"] = so_far["edgeless_scores"] | floor
+    return found | {"target_outcomes": target_outcomes(graph, before, after, metric)}
+
+
+def _target_scores(outputs: np.ndarray, graph: Graph, metric: Metric) -> Scores:
+    """From the targets' own rows. Other nodes of the class would dilute the recall."""
+    labels = graph.y[graph.targets]
+    found: Scores = {TARGET_ACCURACY: float(np.mean(decisions(outputs, metric) == labels))}
+    if metric.positive is not None:
+        found["recall"] = replace(metric, name="recall").score(outputs, labels)
+    return found
 
 
 def _is_at_chance(outputs: np.ndarray, labels: np.ndarray, metric: Metric) -> bool:

@@ -8,11 +8,11 @@ import numpy as np
 from graphrobust.compute.runtime import running_on
 from graphrobust.data.export import guarded, set_names, write_tables
 from graphrobust.graphs.graph import Graph
-from graphrobust.graphs.views import view, visible_nodes
+from graphrobust.graphs.views import visible_nodes
 from graphrobust.metrics.metric import Metric
 from graphrobust.metrics.scores import probabilities
 from graphrobust.training.checkpoint import TrainedModel
-from graphrobust.training.inference import logits_of
+from graphrobust.training.inference import tested_logits
 
 
 def decisions(outputs: np.ndarray, metric: Metric) -> np.ndarray:
@@ -32,9 +32,12 @@ def write_predictions(
     device: str,
     threads: int | None,
 ) -> None:
-    """A row for each node that testing sees, the unlabelled ones included."""
+    """A row for each node that testing sees, the unlabelled ones included.
+
+    Of separate copies only the targets are listed, each as on its own copy.
+    """
     with running_on(device, threads, trained.info.seed) as chosen:
-        logits = logits_of(trained, view(graph, "test"), chosen)
+        logits = tested_logits(trained, graph, chosen)
     ids = guarded(graph.node_ids)
     sets = set_names(graph)
     classes = [*guarded(graph.class_names), ""]  # an unlabelled node's −1 picks the blank
@@ -45,5 +48,8 @@ def write_predictions(
 
     header = ["id", "split", "label", "predicted", *(f"p({name})" for name in graph.class_names)]
     nodes = visible_nodes(graph, "test")
+    if graph.separate:
+        is_target = np.isin(nodes, graph.targets)
+        nodes, logits = nodes[is_target], logits[is_target]
     rows = map(row, nodes, decisions(logits, metric), probabilities(logits))
     write_tables({path: chain([header], rows)})

@@ -3,22 +3,32 @@
 import logging
 import math
 import os
+import re
+from dataclasses import replace
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
-from graphrobust.attacks.run import budget_of, require_clean
+from graphrobust.attacks.budgets import budget_of, total_budget
+from graphrobust.attacks.run import require_clean
+from graphrobust.attacks.task import AttackTask
+from graphrobust.attacks.threats import checked_words, threat_model_for
+from graphrobust.attacks.verify import require_obeyed
 from graphrobust.data.published import local_or_published
 from graphrobust.data.pyg import as_graph
 from graphrobust.data.readers.perturbation import read_perturbation
+from graphrobust.data.readers.split_file import read_split
 from graphrobust.graphs.edges import contains, edge_keys, key_pairs
 from graphrobust.graphs.graph import THREATS, AttackInfo, Graph, Perturbation, Threat
+from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.support.errors import InputError, choose
 from graphrobust.support.files import PathLike
 from graphrobust.support.params import Ratio, checked
 
 log = logging.getLogger(__name__)
+
+_PRO_GNN_NETTACK = re.compile(r"(.+)_nettack_adj_(\d+)(?:\.0)?\.npz")
 
 
 def adopt(
@@ -29,6 +39,7 @@ def adopt(
     method: str = "adopted",
     ratio: float | None = None,
     holds: str | None = None,
+    **threat_model: Any,
 ) -> Graph:
     """Apply to a clean graph an attack that was made elsewhere.
 
@@ -42,6 +53,9 @@ def adopt(
             flips shows as unspent. The default is the share that the file really flips.
         holds: Whether a list of pairs is the "flips" or all "edges" of the attacked graph. By
             default a list is taken for flips, and refused if it could be either.
+        **threat_model: Those of `attack`, such as `target_nodes`, which are then scored on this
+            one graph, or `controlled`, which the flips must obey. Pro-GNN's Nettack graphs get
+            the targets in the `*_nettacked_nodes.json` beside them.
 
     Returns:
         The attacked graph.
@@ -62,8 +76,12 @@ def adopt(
     kind = cast(Threat, choose("threat", threat, THREATS))
     path = local_or_published(file)
     flips, other_order = _read_flips(path, graph, holds)
-    stated, budget = _ratio_and_budget(path, graph, len(flips), ratio)
-    if kind == "poisoning" and not other_order:
+    allowed = _threat_model(path, graph, threat_model, has_ratio=ratio is not None)
+    stated, budget = _ratio_and_budget(path, graph, len(flips), ratio, allowed)
+    # Flips that are aimed at targets gather there, and not on the training nodes.
+    if allowed.targets:
+        _check_targets(path, flips, allowed)
+    elif kind == "poisoning" and not (other_order or _PRO_GNN_NETTACK.fullmatch(path.name)):
         _check_split(path, graph, flips)
     info = AttackInfo(
         method=method.strip().lower(),
@@ -77,8 +95,51 @@ def adopt(
         knows_test_labels=None,
         seconds=None,
         possible=min(budget, math.comb(graph.num_nodes, 2)),
+        threat_model=allowed,
     )
-    return graph.perturbed(Perturbation(flips, info))
+    done = Perturbation(flips, info)
+    task = AttackTask(graph, budget, kind, np.arange(graph.num_nodes), graph.seed)
+    require_obeyed(str(path), done, replace(task, threat_model=allowed))
+    return graph.perturbed(done)
+
+
+def _threat_model(path: Path, graph: Graph, given: dict[str, Any], has_ratio: bool) -> ThreatModel:
+    if published := _PRO_GNN_NETTACK.fullmatch(path.name):
+        listed = path.with_name(f"{published[1]}_nettacked_nodes.json")
+        if listed.is_file():
+            _check_published_split(listed, graph)
+        if given.get("target_nodes") is None and listed.is_file():
+            per_target = None if has_ratio else int(published[2])
+            given = {"flips_per_target": per_target, **checked_words(given), "target_nodes": listed}
+        elif given.get("target_nodes") is None:
+            raise InputError(
+                f"{path.name} is an attack on a few targets, which all test nodes would hide. "
+                f"Put {listed.name} beside it, or give --target-nodes."
+            )
+    words = checked_words(given)
+    if "feature_budget" in words:
+        raise InputError("Only edges can be adopted. Leave out --feature-budget.")
+    if has_ratio and "flips_per_target" in words:
+        raise InputError("--ratio and --flips-per-target each state the budget. Give one.")
+    return threat_model_for(graph, {**words, "joint": "target_nodes" in words})
+
+
+def _check_published_split(listed: Path, graph: Graph) -> None:
+    try:
+        published = read_split(listed, graph.num_nodes, None).sets
+    except InputError:  # a list of targets need not hold a split
+        return
+    if set(published.train) != set(graph.split.train):
+        log.warning(
+            "The attack was made for another split, and may look harmless on this one. "
+            "Generate the graph with --split %s.",
+            listed,
+        )
+
+
+def _check_targets(path: Path, flips: np.ndarray, threat_model: ThreatModel) -> None:
+    if len(flips) and not np.isin(flips, threat_model.targets).any():
+        log.warning("No flip in %s touches a target. Are these the attack's targets?", path.name)
 
 
 def _read_flips(path: Path, graph: Graph, holds: str | None) -> tuple[np.ndarray, bool]:
@@ -101,11 +162,19 @@ def _read_flips(path: Path, graph: Graph, holds: str | None) -> tuple[np.ndarray
 
 
 def _ratio_and_budget(
-    path: Path, graph: Graph, flips: int, ratio: float | None
-) -> tuple[float, int]:
+    path: Path, graph: Graph, flips: int, ratio: float | None, threat_model: ThreatModel
+) -> tuple[float | None, int]:
     actual = flips / max(graph.num_edges, 1)
     if not flips and ratio != 0:
         log.warning("%s changes no edge of the graph.", path.name)
+    if threat_model.flips_per_target is not None:
+        budget = total_budget(None, threat_model, graph)
+        if flips > budget:
+            raise InputError(
+                f"{path} has {flips:,} flips, but --flips-per-target allows {budget:,} in all. "
+                "Check the graph and its node order, or leave that out."
+            )
+        return None, budget
     if ratio is None:  # an attack had one flip at least, so a file with none is unspent
         return actual, max(flips, 1)
     stated = checked("ratio", ratio, Ratio)

@@ -15,7 +15,7 @@ from graphrobust.attacks.proposal import NOTHING, Proposal
 from graphrobust.attacks.room import further_flips
 from graphrobust.attacks.scaling import Scaling
 from graphrobust.attacks.task import AttackTask, Injection
-from graphrobust.attacks.verify import verified, verified_edits
+from graphrobust.attacks.verify import require_obeyed, verified, verified_edits
 from graphrobust.graphs.edits import Edits, joined
 from graphrobust.graphs.graph import Graph, Perturbation
 from graphrobust.support.progress import track
@@ -76,6 +76,8 @@ class Attacker:
 
     def _starting(self, task: AttackTask, starts: list[Perturbation]) -> AttackTask:
         fitting = [start for start in starts if len(start.flips) <= task.budget]
+        for start in fitting if task.earlier is None else ():
+            require_obeyed("The start", start, self._in_own_units(task))
         return replace(
             task,
             starts=tuple(start.flips for start in fitting),
@@ -88,13 +90,7 @@ class Attacker:
         if task.budget or task.threat_model.feature_budget:
             proposal = self.propose(task if self.entry.built_in else _own_copy(task))
         flips = verified(name, proposal.proposed, task, self.single_arcs)
-        in_own_units = replace(
-            task,
-            graph=self.graph,
-            earlier=task.earlier and task.earlier._replace(clean=self.graph),
-            memo=self._memo,
-        )
-        edits = verified_edits(name, proposal.edits, in_own_units, self.scaling)
+        edits = verified_edits(name, proposal.edits, self._in_own_units(task), self.scaling)
         new_x = None
         possible = proposal.possible
         if isinstance(proposal.proposed, Injection):
@@ -104,6 +100,10 @@ class Attacker:
         elif task.threat_model.words:
             possible = len(flips) + further_flips(task, flips, self.single_arcs)
         return Outcome(flips, edits, proposal.seconds, possible, proposal.levelled_off, new_x)
+
+    def _in_own_units(self, task: AttackTask) -> AttackTask:
+        earlier = task.earlier and task.earlier._replace(clean=self.graph)
+        return replace(task, graph=self.graph, earlier=earlier, memo=self._memo)
 
     @cached_property
     def _memo(self) -> dict[object, object]:

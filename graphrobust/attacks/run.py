@@ -208,12 +208,13 @@ def attack_series(
     edges = edge_count(graph, single_arcs)
 
     for ratio, budget in zip(ratios, budgets, strict=True):
-        starts = [each for each in all_starts if len(each.flips) <= budget]
+        per_target = allowed.flips_per_target is not None
+        starts = [each for each in all_starts if per_target or len(each.flips) <= budget]
         outcome = attacker.run(replace(largest, budget=budget), starts)
         info = AttackInfo(
             method=entry.name,
             threat=kind,
-            ratio=budget / max(edges, 1) if ratio is None else ratio,
+            ratio=ratio,
             budget=budget,
             seed=seed,
             params={**settings, "start": [*map(describe, starts)]} if starts else settings,
@@ -289,9 +290,10 @@ def _note_unspent(info: AttackInfo, made: int, edges: int) -> None:
     if made < info.budget:
         room = (info.possible or 0) if info.threat_model.words else info.budget
         level = logging.WARNING if made < 0.95 * room else logging.INFO
-        message = "%s at ratio %g made %d of %d flips."
-        log.log(level, message, info.method, info.ratio, made, info.budget)
-    elif info.ratio > 0 and not info.budget:
+        message = "%s made %d of %d flips."
+        at = "" if info.ratio is None else f" at ratio {info.ratio:g}"
+        log.log(level, message, info.method + at, made, info.budget)
+    elif info.ratio and not info.budget:
         log.warning("Ratio %g of %d edges is less than one flip.", info.ratio, edges)
 
 

@@ -41,7 +41,12 @@ def _perturbation_of(start: Graph, graph: Graph, largest: AttackTask) -> Perturb
             "The start was made from another graph or split than the one to attack. "
             "Start from an attack on this graph."
         )
-    if len(made.flips) > largest.budget:
+    per_target = largest.threat_model.flips_per_target is not None
+    if per_target and made.owners is None:
+        raise InputError("The start has no flips for each target. Make it with --flips-per-target.")
+    if start.separate and not per_target:
+        raise InputError("The start has a copy of the graph for each target. Make it with --joint.")
+    if len(made.flips) > largest.budget and not per_target:
         raise InputError(
             f"The start has {len(made.flips):,} flips, but the budget is {largest.budget:,}. "
             "Raise the ratio, or start from a smaller attack."
@@ -69,7 +74,7 @@ def _one_arc_each(pairs: np.ndarray, graph: Graph) -> np.ndarray:
 
 def describe(start: Perturbation) -> str:
     """For a record, as in 'prbcd 0.1 5f3a09c1'."""
-    return f"{start.attack.method} {start.attack.ratio:g} {digest(start.flips)[:8]}"
+    return f"{start.attack.method} {start.attack.strength} {digest(start.flips)[:8]}"
 
 
 def knowledge(own: bool, starts: Sequence[Perturbation]) -> bool | None:

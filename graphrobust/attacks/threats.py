@@ -118,6 +118,17 @@ def threat_model_for(
     return ThreatModel(**known)
 
 
+def as_recorded(words: Words) -> dict[str, Any]:
+    """Checked words as plain values, much as a record will have them."""
+
+    def shown_as(name: str, value: Any) -> Any:
+        if name not in ("target_nodes", "controlled") or isinstance(value, str):
+            return list(value) if isinstance(value, tuple) else value
+        return value.name if isinstance(value, Path) else LISTED
+
+    return {name: shown_as(name, value) for name, value in words.items()}
+
+
 def flag(word: str) -> str:
     return "--" + word.replace("_", "-")
 

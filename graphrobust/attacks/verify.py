@@ -11,7 +11,8 @@ from graphrobust.attacks.task import AttackTask, Injection
 from graphrobust.graphs.arcs import arc_keys
 from graphrobust.graphs.edges import contains, distinct, pair_keys
 from graphrobust.graphs.edits import NO_EDITS, Edits, selected, values_before
-from graphrobust.support.errors import WorkError
+from graphrobust.graphs.perturbation import Perturbation
+from graphrobust.support.errors import InputError, WorkError
 
 
 def verified(method: str, proposed: Any, task: AttackTask, single_arcs: bool = False) -> np.ndarray:
@@ -72,6 +73,16 @@ def verified_edits(method: str, proposed: Any, task: AttackTask, scaling: Scalin
     fault = rules.fault(edits) if edits.count else None
     require(fault is None, fault)
     return edits
+
+
+def require_obeyed(what: str, given: Perturbation, task: AttackTask) -> None:
+    """For changes that were made earlier or elsewhere, where a breach is the user's mistake."""
+    _, fault = _under_rules(given.flips, task, given.single_arcs)
+    if given.edits.count and not fault:
+        rules = task.feature_rules
+        fault = rules.fault(given.edits) if rules else "feature edits without a feature_budget"
+    if fault:
+        raise InputError(f"{what} has {fault}. Give the threat model that it was made under.")
 
 
 def _under_rules(

@@ -1,19 +1,20 @@
 """The two things that `attack` can do to each graph, checked before any graph is read."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.adopt import adopt
-from graphrobust.attacks.run import attack_series
+from graphrobust.attacks.run import BACKENDS, attack_series, require_clean
+from graphrobust.attacks.threats import Words, require_honoured, threat_model_for, with_budget
 from graphrobust.cli.parsing import assignments, comma_list
 from graphrobust.cli.sources import Source
 from graphrobust.data.graph_file import load_graph
 from graphrobust.experiments.records import Row
 from graphrobust.graphs.graph import Graph
-from graphrobust.support.errors import InputError
+from graphrobust.support.errors import InputError, choose
 from graphrobust.support.params import Ratio
 
 
@@ -31,33 +32,46 @@ def method_run(
     threat: str | None,
     settings: Sequence[str] | None,
     start: Sequence[str] | None,
+    words: Sequence[Words],
     **options: Any,
 ) -> AttackPlan:
-    if method is None or not ratio:
+    """`words` state the threat model, once for each number of flips per target."""
+    if method is None or not (ratio or any(words)):
         raise InputError(
             "Give --method and --ratio, as in --method dice --ratio 0.4, "
             "or adopt a graph with --from."
         )
     entry = ATTACKS[method]
-    ratios = comma_list("--ratio", ratio, Ratio)
+    ratios = comma_list("--ratio", ratio, Ratio) or [None]
+    words = [with_budget(each, bool(ratio)) for each in words]
+    require_honoured(entry, words[0], choose("backend", options["backend"], BACKENDS))
     starts = [load_graph(file) for file in start or ()]
     params = entry.resolve(assignments("--set", settings, [entry])[entry.name])
 
     def run(source: Source, resume: Path) -> Iterable[Graph]:
-        return attack_series(
-            source.load(),
-            entry,
-            ratios,
-            threat=threat,
-            seed=source.seed,
-            params=params,
-            victim=source.victim(),
-            start=starts or None,
-            resume=resume,
-            **options,
-        )
+        graph = source.load()
+        require_clean(graph)
+        resolved = threat_model_for(graph, words[0], source.seed)
+        for each in words:
+            yield from attack_series(
+                graph,
+                entry,
+                ratios,
+                threat=threat,
+                seed=source.seed,
+                params=params,
+                victim=source.victim(),
+                start=starts or None,
+                resume=resume,
+                threat_model=replace(resolved, flips_per_target=each.get("flips_per_target")),
+                **options,
+            )
 
-    return AttackPlan([{"method": entry.name, "ratio": each} for each in ratios], run)
+    counts = [{key: each[key] for key in each if key == "flips_per_target"} for each in words]
+    planned = [
+        {"method": entry.name, "ratio": each, **count} for count in counts for each in ratios
+    ]
+    return AttackPlan(planned, run)
 
 
 def adoption(
@@ -67,6 +81,7 @@ def adoption(
     method: str | None,
     ratio: Sequence[str] | None,
     holds: str | None,
+    words: Sequence[Words],
 ) -> AttackPlan:
     ratios = comma_list("--ratio", ratio, Ratio) or [None]
     name = method or "adopted"
@@ -76,9 +91,11 @@ def adoption(
         )
     if len(ratios) > 1:
         raise InputError("With --from, --ratio states the file's one ratio. Give one, or none.")
+    if len(words) > 1:
+        raise InputError("With --from, --flips-per-target states the file's one count. Give one.")
 
     def run(source: Source, resume: Path) -> Iterable[Graph]:
-        clean = source.load()
-        return [adopt(clean, file, threat=threat, method=name, ratio=ratios[0], holds=holds)]
+        stated: dict[str, Any] = {"method": name, "ratio": ratios[0], "holds": holds, **words[0]}
+        return [adopt(source.load(), file, threat=threat, **stated)]
 
     return AttackPlan([{"method": name}], run)

@@ -1,5 +1,6 @@
 """Where `--out` puts files, and what they are called."""
 
+from dataclasses import asdict
 from pathlib import Path
 
 from graphrobust.graphs.graph import Graph
@@ -31,7 +32,7 @@ class Destination:
         return self._file or self.folder / f"{name}{self._suffix}"
 
     def save_graph(self, graph: Graph) -> str:
-        attack = graph.perturbation and {**vars(graph.perturbation.attack), "seconds": None}
+        attack = graph.perturbation and {**asdict(graph.perturbation.attack), "seconds": None}
         content = digest(graph.digest, vars(graph.origin), attack, vars(graph.names))
         path = self.path(file_name(graph, content))
         graph.save(path)
@@ -41,6 +42,6 @@ class Destination:
 def file_name(graph: Graph, content_digest: str, *words: str) -> str:
     """Readable, and unique to the content."""
     attack = graph.perturbation.attack if graph.perturbation else None
-    about_attack = [attack.method, f"{attack.ratio:g}", attack.threat] if attack else []
+    about_attack = [attack.method, attack.strength, attack.threat] if attack else []
     parts = [graph.origin.dataset, f"s{graph.origin.seed}", *about_attack, *words]
     return readable_name(parts, content_digest)

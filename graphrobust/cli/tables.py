@@ -7,7 +7,8 @@ from rich import box
 from rich.console import Group
 from rich.table import Table
 
-from graphrobust.experiments.records import Row
+from graphrobust.experiments.records import Row, without
+from graphrobust.graphs.threat_model import budget_label, caption
 
 
 def cell(value: Any) -> str:
@@ -96,9 +97,12 @@ def _identity(record: Row) -> dict[str, Any]:
     seeds = [record[key] for key in stages if record.get(key) is not None]
     shown_seeds = seeds[:1] if len(set(seeds)) == 1 else seeds
     ratio = record.get("ratio")
+    per_target = record.get("flips_per_target")
     if record.get("unspent"):
         flips = record["added"] + record["removed"]
-        ratio = f"{ratio:g} (unspent: {flips:,} of {record['budget']:,} flips)"
+        unspent = f"(unspent: {flips:,} of {record['budget']:,} flips)"
+        ratio = f"{budget_label(ratio, per_target)} {unspent}"
+    words = without(record.get("threat_model") or {}, ["flips_per_target"])
     return {
         "dataset": record.get("dataset"),
         "seed": "/".join(map(str, shown_seeds)) or None,
@@ -106,6 +110,8 @@ def _identity(record: Row) -> dict[str, Any]:
         "threat": record.get("threat"),
         "aim": record.get("aim"),
         "knows test labels": record.get("knows_test_labels"),
+        "threat model": caption(words) or None,
         "ratio": ratio,
+        "flips per target": per_target,
         "model": record.get("model"),
     }

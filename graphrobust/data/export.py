@@ -21,6 +21,7 @@ from graphrobust.data.tables.cells import NEEDS_GUARD, plain
 from graphrobust.data.tables.layout import MAX_COLUMNS
 from graphrobust.graphs.arcs import Arcs
 from graphrobust.graphs.edges import edge_pairs
+from graphrobust.graphs.edits import values_before
 from graphrobust.graphs.graph import PHASES, Graph
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError, choose
@@ -52,7 +53,8 @@ def export(graph: Graph, path: PathLike, format: str | None = None) -> list[Path
     Args:
         graph: A `Graph` or a PyG `Data`.
         path: The file. As tables, `out/g.csv` stands for `out/g-nodes.csv`, `out/g-edges.csv` and,
-            after an attack, `out/g-flips.csv`.
+            after an attack, `out/g-flips.csv` and any `out/g-edits.csv`. Where each target has
+            its own copy, the nodes and edges are the clean graph's.
         format: 'csv', 'tsv', 'deeprobust' or 'graphml'. By default the path's suffix says which,
             `.npz` being DeepRobust's, and a path without a suffix gets CSV.
 
@@ -74,6 +76,11 @@ def export(graph: Graph, path: PathLike, format: str | None = None) -> list[Path
         tables = {file.with_name(f"{file.stem}-{name}.{kind}"): rows for name, rows in named}
         write_tables(tables)
         return list(tables)
+    if graph.separate:
+        raise InputError(
+            f"Each target has its own copy of this graph, which one {kind} file cannot hold. "
+            "Use --format csv, or attack with --joint."
+        )
     write = _write_graphml if kind == "graphml" else _write_deeprobust
     with atomic_path(file) as temporary, temporary.open("wb") as opened:
         write(graph, opened)
@@ -156,9 +163,35 @@ def _tables(graph: Graph) -> dict[str, Rows]:
         "edges": chain([["source", "target", *guarded(values)]], edges),
     }
     if graph.perturbation:
-        changes = np.where(graph.added, "added", "removed")
-        flips = np.column_stack([ids[graph.perturbation.flips], changes])
-        tables["flips"] = chain([["source", "target", "change"]], flips)
+        tables |= _change_tables(graph, ids)
+    return tables
+
+
+def _change_tables(graph: Graph, ids: np.ndarray) -> dict[str, Rows]:
+    done = graph.perturbation
+    assert done
+
+    def table(columns: dict[str, Any], owners: np.ndarray | None) -> Rows:
+        columns |= {} if owners is None else {"aimed_at": ids[owners]}
+        return chain([list(columns)], zip(*columns.values(), strict=True))
+
+    sources, targets = ids[done.flips].T
+    changes = np.where(graph.added, "added", "removed")
+    tables = {
+        "flips": table({"source": sources, "target": targets, "change": changes}, done.owners)
+    }
+    if done.edits.count:
+        edits = {
+            "id": ids[done.edits.nodes],
+            "feature": np.array(guarded(_feature_names(graph)), object)[done.edits.features],
+            "before": values_before(graph.clean.x, done.edits),
+            "after": done.edits.values,
+        }
+        tables["edits"] = table(edits, done.edit_owners)
+    if graph.separate:
+        log.warning(
+            "Each target has its own copy: apply its rows of the changes to the clean tables."
+        )
     return tables
 
 

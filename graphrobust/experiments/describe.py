@@ -23,7 +23,7 @@ def describe_graph(
     gaps = homophily_gaps(graph, hops)
     degrees = homophily_degrees(graph.adjacency, graph.y, max(hops))
     class_sizes = np.bincount(graph.y[graph.y != UNLABELLED], minlength=graph.num_classes)
-    return {
+    about = {
         **graph_fields(graph, tested),
         "split_sizes": {phase: len(graph.split[phase]) for phase in PHASES},
         "class_sizes": class_sizes.tolist(),
@@ -37,6 +37,12 @@ def describe_graph(
         "flip_counts": flip_counts(graph) if graph.perturbation else None,
         "clean_digest": graph.clean.digest,
     }
+    if len(graph.targets):
+        ids = graph.node_ids
+        about["target_ids"] = [ids[node] for node in graph.targets]
+    if graph.separate:  # the figures above are the clean graph's, and no attacked one is whole
+        about["label_energy"] = label_energy(graph.clean)
+    return about
 
 
 def flip_counts(graph: Graph) -> list[dict[str, Any]]:
@@ -69,7 +75,7 @@ def describe_model(trained: "TrainedModel") -> dict[str, Any]:
         "dataset": info.dataset,
         "split_seed": info.split_seed,
         **training_fields(info),
-        "trained_on_poisoned": info.graph_digest != info.clean_digest,
+        "trained_on_poisoned": info.graph_digest != info.clean_digest or bool(info.copies_digest),
         "has_clean_twin": trained.twin_weights is not None,
         "weights": sum(tensor.numel() for tensor in trained.weights.values()),
         "filter": filter_terms(trained),

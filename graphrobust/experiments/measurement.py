@@ -3,17 +3,28 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from graphrobust.analysis.homophily import DEFAULT_HOPS
 from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.task import AttackTask
+from graphrobust.data.tables.cells import plain
 from graphrobust.experiments import soundness
 from graphrobust.experiments.execution.steps import Runtime
-from graphrobust.experiments.records import SOUND, Record, Row, graph_fields, training_fields
+from graphrobust.experiments.records import (
+    SOUND,
+    Record,
+    Row,
+    graph_fields,
+    training_fields,
+    without,
+)
 from graphrobust.graphs.graph import Graph
+from graphrobust.graphs.threat_model import TARGET_ACCURACY
 from graphrobust.graphs.views import visible_nodes
 from graphrobust.metrics.metric import Metric, checked_metric
+from graphrobust.support.errors import InputError
 
 if TYPE_CHECKING:
     from graphrobust.training.checkpoint import TrainedModel
@@ -37,6 +48,8 @@ class Scoring:
         metric: str | None, positive: Any, threshold: float | None, at_precision: float | None
     ) -> "Scoring":
         """Checked as far as it can be without a graph."""
+        if plain(metric or "") == plain(TARGET_ACCURACY):
+            metric = "accuracy"  # which stands for that wherever there are targets
         name = None if positive is None else str(positive)
         two_classes = [name or "", f"not {name}"]  # which every metric can be measured on
         valid = checked_metric(two_classes, metric, name, threshold, at_precision)
@@ -58,10 +71,19 @@ def measured(
     runtime: Runtime,
     *,
     hops: Sequence[int] | int = DEFAULT_HOPS,
+    margins: Path | None = None,
 ) -> Record:
+    """`margins` is a table to write, with a row for each target."""
     from graphrobust.analysis.evaluation import evaluate
+    from graphrobust.analysis.targets import write_margins
 
-    evaluation = asdict(evaluate(trained, graph, hops=hops, **scoring.options, **runtime._asdict()))
+    if margins and not len(graph.targets):
+        raise InputError("--margins lists an attack's targets. Attack with --target-nodes.")
+    result = evaluate(trained, graph, hops=hops, **scoring.options, **runtime._asdict())
+    if margins:
+        write_margins(result.target_outcomes, margins)
+    of_targets = [] if len(graph.targets) else [TARGET_ACCURACY, f"clean_{TARGET_ACCURACY}"]
+    evaluation = without(asdict(result), ["target_outcomes", *of_targets])
     evaluation["homophily"] = list(evaluation["homophily"])
     record: Record = {
         **SOUND,
@@ -75,7 +97,7 @@ def measured(
         doubts += soundness.of_budget(record)
     if record.get("aimed_at"):
         obstacles = soundness.of_aim(record, _followed_gradient(record, trained, graph, runtime))
-        record["reached"] = not obstacles and not record["ignores_edges"]
+        record["reached"] = not obstacles and not soundness.misses_for_want_of_edges(record)
         doubts += obstacles
     record["warnings"] = doubts
     return record
@@ -95,7 +117,7 @@ def _followed_gradient(
 ) -> float | None:
     """None for an attack that needs no gradient."""
     entry = ATTACKS.builtin.get(record["method"])
-    if entry is None or not entry.follows_gradients:
+    if entry is None or not entry.follows_gradients or soundness.edits_only(record):
         return None
     return edge_gradient(trained, graph.clean, runtime)
 
@@ -103,7 +125,11 @@ def _followed_gradient(
 def warn_if_lopsided(
     record: Row, metric: str, option: str = "--metric recall --positive CLASS"
 ) -> None:
-    if metric == "accuracy" and (record.get("majority_rate") or 0) >= LOPSIDED:
+    if (
+        metric == "accuracy"
+        and not record.get("targets")
+        and (record.get("majority_rate") or 0) >= LOPSIDED
+    ):
         log.warning(
             "One class has most of the test nodes of %s, so accuracy can hold while a rare class "
             "falls. To test that class, add %s.",

@@ -1,10 +1,12 @@
 """From a benchmark to its cells. Steps with the same content have the same outputs and run once."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
+from graphrobust.attacks.threats import Words, as_recorded
 from graphrobust.experiments.audit.plan import Target, audit_summaries
 from graphrobust.experiments.cells import Cell, Summary
 from graphrobust.experiments.execution.cell import CellStep, Measures
@@ -16,6 +18,7 @@ from graphrobust.experiments.spec.benchmark import Benchmark, Selection
 from graphrobust.experiments.spec.choices import user_input
 from graphrobust.experiments.spec.datasets import DatasetChoice
 from graphrobust.experiments.spec.models import ModelChoice
+from graphrobust.graphs.threat_model import budget_label
 from graphrobust.support.errors import InputError, NotApplicableError
 
 MAX_CELLS = 200_000
@@ -23,7 +26,15 @@ MAX_CELLS = 200_000
 
 class Condition(NamedTuple):
     attack: str
-    ratio: float
+    ratio: float | None
+    per_target: int | str | None = None
+
+    @property
+    def size(self) -> float:
+        """For ordering one attack's budgets."""
+        return (
+            math.inf if self.per_target == "degree" else float(self.per_target or self.ratio or 0)
+        )
 
 
 def plan(benchmark: Benchmark, selection: Selection | None = None) -> list[Cell | Summary]:
@@ -31,7 +42,7 @@ def plan(benchmark: Benchmark, selection: Selection | None = None) -> list[Cell 
 
     Only the cells of the `selection` need their files to be there.
     """
-    conditions = 1 + sum(len(attack.spec.ratio) for attack in benchmark.attacks)
+    conditions = 1 + sum(len(attack.budgets) for attack in benchmark.attacks)
     size = len(benchmark.datasets) * conditions * len(benchmark.models) * len(benchmark.seeds)
     if size > MAX_CELLS:
         raise benchmark.file.error(
@@ -52,6 +63,7 @@ class _DatasetPlan:
         self._measures = Measures(spec.hops, benchmark.scoring, spec.spectrum, spec.peak_memory)
         self._models = {m.name: m for m in benchmark.models if self._applies(m.spec.datasets)}
         self._attacks: dict[Condition, AttackChoice] = {}
+        self._words: dict[Condition, Words] = {}
         for attack in benchmark.attacks:
             if self._applies(attack.spec.datasets):
                 self._add_conditions(attack)
@@ -70,18 +82,21 @@ class _DatasetPlan:
         return datasets is None or any(map(self._dataset.answers_to, datasets))
 
     def _add_conditions(self, attack: AttackChoice) -> None:
-        for ratio in filter(None, attack.spec.ratio):
-            if self._attacks.setdefault(Condition(attack.name, ratio), attack) is not attack:
+        for ratio, words in attack.budgets:
+            condition = Condition(attack.name, ratio, words.get("flips_per_target"))
+            self._words[condition] = words
+            if self._attacks.setdefault(condition, attack) is not attack:
+                budget = budget_label(ratio, condition.per_target)
                 raise self._benchmark.file.error(
                     self._place_of(attack),
-                    f"'{attack.name}' at {ratio:g} is listed twice. Remove one.",
+                    f"'{attack.name}' at {budget} is listed twice. Remove one.",
                 )
 
     def _place_of(self, attack: AttackChoice) -> tuple[str, int]:
         return "attacks", self._benchmark.attacks.index(attack)
 
     def _ratios_of(self, name: str) -> list[float]:
-        return [condition.ratio for condition in self._attacks if condition.attack == name]
+        return [c.ratio for c in self._attacks if c.attack == name and c.ratio is not None]
 
     def _identity(self, seed: int, condition: Condition | None, model: str) -> dict[str, Any]:
         attack = self._attacks[condition] if condition else None
@@ -98,6 +113,9 @@ class _DatasetPlan:
             "model": self._models[model].base,
             "metric": self._benchmark.scoring.metric,
         }
+        if condition and (words := self._words[condition]):
+            identity["threat_model"] = as_recorded(words)
+            identity["flips_per_target"] = condition.per_target
         return identity | ({"optional": True} if self._dataset.spec.optional else {})
 
     def _cell(self, seed: int, condition: Condition | None, model: str) -> Cell | Summary:
@@ -131,13 +149,17 @@ class _DatasetPlan:
         attack = self._attacks[condition]
         if attack.code is None:
             return self._adopted(attack, condition, seed)
-        ratios = self._ratios_of(attack.name) if attack.greedy else [condition.ratio]
+        ratios: list[float | None] = [condition.ratio]
+        if attack.greedy and condition.ratio is not None:
+            ratios = [*self._ratios_of(attack.name)]
         options = {
             "threat": attack.threat,
             "seed": seed,
             "params": attack.params,
             "backend": attack.spec.backend,
         }
+        if words := self._words[condition]:
+            options["threat_model"] = words
         aimed_at = None if victim is None else self._fit(seed, None, victim)
         starts = [
             self._attacked(seed, start, victim if self._attacks[start].aim == "adaptive" else None)
@@ -147,11 +169,11 @@ class _DatasetPlan:
         return Product(step.outputs[ratios.index(condition.ratio)], step)
 
     def _starts(self, condition: Condition) -> Iterator[Condition]:
-        """Of each attack that it starts from, the largest ratio that is within its own."""
+        """Of each attack that it starts from, the largest budget that is within its own."""
         for name in self._benchmark.starts_of(self._attacks[condition]):
-            within = [Condition(name, r) for r in self._ratios_of(name) if r <= condition.ratio]
+            within = [c for c in self._attacks if c.attack == name and c.size <= condition.size]
             if others := [other for other in within if other != condition]:
-                yield max(others)
+                yield max(others, key=lambda other: other.size)
 
     def _adopted(self, attack: AttackChoice, condition: Condition, seed: int) -> Product:
         place = (*self._place_of(attack), "from")
@@ -162,6 +184,7 @@ class _DatasetPlan:
             "method": attack.base,
             "ratio": condition.ratio,
             "holds": attack.spec.from_holds,
+            **self._words[condition],
         }
         return AdoptStep(self._clean(seed), file, options).product
 
@@ -211,7 +234,8 @@ class _DatasetPlan:
         if seed in benchmark.spec.seeds:
             values["run"] = benchmark.seeds.index(seed)
         if condition:
-            values |= {"attack": condition.attack, "ratio": f"{condition.ratio:g}"}
+            values |= {"attack": condition.attack, "ratio": f"{condition.ratio or 0:g}"}
+            values["flips_per_target"] = condition.per_target
         name = re.sub(r"\{(\w+)\}", lambda match: str(values.get(match[1], match[0])), template)
         try:
             return user_input(name, benchmark.folder)

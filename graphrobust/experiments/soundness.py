@@ -15,10 +15,18 @@ def doubt(code: str, message: str) -> Doubt:
 
 def of_model(record: Row, from_training: Sequence[str]) -> list[Doubt]:
     doubts = [doubt("unsound-model", message) for message in from_training]
-    if record.get("ignores_edges") and record["model"] != FLOOR_MODEL:
+    if misses_for_want_of_edges(record) and record["model"] != FLOOR_MODEL:
         message = "The model gives the same output without any edge, so no attack can reach it."
         doubts.append(doubt("ignores-edges", message))
     return doubts
+
+
+def edits_only(record: Row) -> bool:
+    return bool(record.get("edits")) and not record["budget"]
+
+
+def misses_for_want_of_edges(record: Row) -> bool:
+    return bool(record.get("ignores_edges")) and not edits_only(record)
 
 
 def left_unspent(record: Row) -> bool:
@@ -31,6 +39,8 @@ def left_unspent(record: Row) -> bool:
 def of_budget(record: Row) -> list[Doubt]:
     if not left_unspent(record):
         return []
+    if record.get("edits") == 0:
+        return [doubt("budget-unspent", "The attack edited no feature.")]
     flips = record["added"] + record["removed"]
     return [doubt("budget-unspent", f"The attack made {flips:,} of {record['budget']:,} flips.")]
 

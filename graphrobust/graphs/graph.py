@@ -207,8 +207,11 @@ class Graph:
 
     @property
     def for_training(self) -> "Graph":
-        """The graph that a model is fitted on: an evasion attack comes after training."""
-        return self.clean if self.threat == "evasion" else self
+        """The graph that a model is fitted on: an evasion attack comes after training.
+
+        Separate copies that are poisoned each get a fit of their own besides.
+        """
+        return self.clean if self.threat == "evasion" or self.separate else self
 
     @cached_property
     def digest(self) -> str:
@@ -281,7 +284,7 @@ class Graph:
 
     def __repr__(self) -> str:
         attack = self.perturbation.attack if self.perturbation else None
-        state = f"{attack.method} {attack.ratio:g} {attack.threat}" if attack else "clean"
+        state = f"{attack.method} {attack.strength} {attack.threat}" if attack else "clean"
         size = f"{self.num_nodes} nodes, {self.num_edges} edges"
         return f"<Graph {self.origin.dataset}: {size}, {state}>"
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphrobust.graphs.arcs import Arcs
 from graphrobust.graphs.edits import NO_EDITS, Edits, selected
-from graphrobust.graphs.threat_model import ThreatModel
+from graphrobust.graphs.threat_model import ThreatModel, budget_label
 
 Threat = Literal["evasion", "poisoning"]
 THREATS: tuple[Threat, ...] = ("evasion", "poisoning")
@@ -21,12 +21,12 @@ class AttackInfo:
     attack could reach that model. `possible` counts the flips of the budget that the graph had
     room for. `levelled_off` says whether a search had stopped gaining. `simple_view` says that
     the graph has kept arcs, and that the attack flipped pairs of its simple undirected view.
-    Where the `threat_model` sets the budget, `ratio` is that budget's share of the edges.
+    Where the `threat_model` sets the budget, `ratio` is None.
     """
 
     method: str
     threat: Threat
-    ratio: float
+    ratio: float | None
     budget: int
     seed: int
     params: dict[str, Any]
@@ -40,6 +40,10 @@ class AttackInfo:
     simple_view: bool = False
     aimed_at: str | None = None
     threat_model: ThreatModel = ThreatModel()  # noqa: RUF009 (frozen)
+
+    @property
+    def strength(self) -> str:
+        return budget_label(self.ratio, self.threat_model.flips_per_target)
 
 
 @dataclass(frozen=True, eq=False)

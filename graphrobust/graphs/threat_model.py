@@ -88,3 +88,10 @@ def caption(words: Mapping[str, Any] | None) -> str:
 
     given = words or {}
     return ", ".join(phrase(word, given[word]) for word in WORDS if word in given)
+
+
+def budget_label(ratio: float | None, flips_per_target: int | str | None) -> str:
+    """What set an attack's budget: '0.1', '3 per target', or 'by node'."""
+    if flips_per_target is not None:
+        return f"{flips_per_target} per target"
+    return "by node" if ratio is None else f"{ratio:g}"

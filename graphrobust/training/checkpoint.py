@@ -2,7 +2,7 @@
 
 import hashlib
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from torch_geometric.data import Data
 
 SUFFIX = ".safetensors"
-FORMAT = Format("graphrobust checkpoint", 1)
+FORMAT = Format("graphrobust checkpoint", 2)
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,8 @@ class TrainedModel:
         twin_weights: Under poisoning, those of the same model, settings and seed trained on the
             clean graph. By default None.
         entry: Where the model's code is. By default it is looked up by `info.model`.
+        target_weights: Where each target's copy was poisoned, the weights fitted on each.
+            `weights` are then those of the clean graph. By default there are none.
         module: The torch module with these weights, on the CPU and in eval mode. A built-in one
             is called as `module(x, edge_index)`. Changing it does not change `weights`.
 
@@ -63,6 +65,7 @@ class TrainedModel:
     weights: Weights
     twin_weights: Weights | None = None
     entry: ModelEntry | None = None
+    target_weights: tuple[Weights, ...] = ()
 
     @cached_property
     def module(self) -> torch.nn.Module:
@@ -118,7 +121,8 @@ class TrainedModel:
         """
         if Path(path).suffix.lower() != SUFFIX:
             raise InputError(f"Cannot save a checkpoint as {path}. End its name in {SUFFIX}.")
-        metadata = {"graphrobust": FORMAT.write(_Header(self.info, self.digest))}
+        oldest = replace(FORMAT, format_version=self._format_version)
+        metadata = {"graphrobust": oldest.write(_Header(self.info, self.digest))}
         with atomic_path(path) as temporary:
             temporary.write_bytes(safetensors.torch.save(self._tensors(), metadata))
 
@@ -146,11 +150,19 @@ class TrainedModel:
         }
         options = [info.procedure, info.graph_input, info.kept_used]
         extra = options if any(options) else []
+        extra += [info.copies_digest] if info.copies_digest else []
         return digest(info.model, info.params, info.seed, info.graph_digest, content, *extra)
+
+    @property
+    def _format_version(self) -> int:
+        """1 where that holds the model, so that earlier releases open it too."""
+        return 2 if self.target_weights else 1
 
     def _tensors(self) -> Weights:
         tensors = {}
-        for part, weights in {"model.": self.weights, "twin.": self.twin_weights or {}}.items():
+        parts = {"model.": self.weights, "twin.": self.twin_weights or {}}
+        parts |= {f"target.{index}.": each for index, each in enumerate(self.target_weights)}
+        for part, weights in parts.items():
             prefix = part + weights.PREFIX if isinstance(weights, ModuleWeights) else part
             for name, tensor in weights.items():
                 tensors[prefix + name] = tensor.clone(memory_format=torch.contiguous_format)
@@ -181,7 +193,9 @@ def load_checkpoint(path: PathLike, model: Any = None) -> TrainedModel:
     if entry and ":" not in name and entry.name != name:
         raise InputError(f"{file} holds {name}, not {entry.name}. Leave the model's name out.")
     twin = _part(tensors, "twin.") or None
-    trained = TrainedModel(header.training, _part(tensors, "model."), twin, entry)
+    copies = len({key.split(".")[1] for key in tensors if key.startswith("target.")})
+    for_targets = tuple(_part(tensors, f"target.{index}.") for index in range(copies))
+    trained = TrainedModel(header.training, _part(tensors, "model."), twin, entry, for_targets)
     if trained.digest != header.digest:
         raise InputError(
             f"{file} is damaged: its contents do not match its digest. Train it again."

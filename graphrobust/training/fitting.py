@@ -11,10 +11,12 @@ from graphrobust.models import model_entry
 from graphrobust.support.errors import InputError, NotApplicableError, WorkError
 from graphrobust.support.files import PathLike
 from graphrobust.support.params import Seed, checked
+from graphrobust.support.progress import track
 from graphrobust.support.routing import route_to
 from graphrobust.training.checkpoint import TrainedModel
 from graphrobust.training.fit import Fitter
 from graphrobust.training.given import given_weights, require_fair_test
+from graphrobust.training.matching import copies_digest
 from graphrobust.training.tuning import Tune, candidates
 from graphrobust.training.weights import Weights
 
@@ -85,6 +87,12 @@ def train(
     entry.require_applicable(graph, graph.threat)
     run_seed = graph.seed if seed is None else checked("seed", seed, Seed)
     fitter = Fitter(graph.for_training, entry, run_seed, device, threads, cache)
+    fits_copies = graph.separate and graph.threat == "poisoning"
+    if fits_copies and weights is not None:
+        raise NotApplicableError(
+            "Each target's copy is poisoned, so a model must be trained on each, and given "
+            "weights cannot be. Attack with --threat evasion."
+        )
     stated = {"trained_on_split": trained_on_split, "trained_on_poisoned": trained_on_poisoned}
     if weights is not None:
         if len(points) > 1:
@@ -97,6 +105,8 @@ def train(
     for name in filter(stated.get, stated):
         raise InputError(f"{name} is a statement about given weights. Give them, or leave it out.")
     trained = _best_of(fitter, points)
+    if fits_copies:
+        return _with_copies(trained, graph, fitter)
     if not clean_twin:
         return trained
     return with_clean_twin(trained, graph, device=device, threads=threads, cache=cache)
@@ -127,6 +137,19 @@ def with_clean_twin(
         raise InputError(f"The clean twin needs the procedure {info.procedure}. Name it again.")
     twin = Fitter(graph.clean, entry, info.seed, device, threads, cache).fit(info.params)
     return replace(trained, twin_weights=twin.weights)
+
+
+def _with_copies(trained: TrainedModel, graph: Graph, clean: Fitter) -> TrainedModel:
+    """The clean fit, with one of the same settings and seed on each target's poisoned copy."""
+    fits = []
+    with track(f"{clean.entry.name}, a fit for each target", len(graph.targets)) as advance:
+        for index in range(len(graph.targets)):
+            fitter = replace(clean, graph=graph.copy_for(index), cache=None)
+            fits.append(fitter.fit(trained.info.params))
+            advance(1)
+    seconds = trained.info.seconds + sum(fit.info.seconds for fit in fits)
+    info = replace(trained.info, copies_digest=copies_digest(graph), seconds=seconds)
+    return replace(trained, info=info, target_weights=tuple(fit.weights for fit in fits))
 
 
 def _is_twin(known: TrainedModel, trained: TrainedModel) -> bool:

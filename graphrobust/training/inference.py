@@ -14,6 +14,7 @@ from graphrobust.graphs.views import View, view, visible_nodes
 from graphrobust.models.standalone import Standalone
 from graphrobust.models.user import UserModel
 from graphrobust.support.errors import WorkError
+from graphrobust.support.progress import track
 from graphrobust.training.info import TrainingInfo
 from graphrobust.training.matching import require_same_inputs
 from graphrobust.training.restoring import restore_model
@@ -41,6 +42,27 @@ def logits_of(trained: "TrainedModel", seen: View, device: torch.device) -> np.n
     return logits
 
 
+def tested_logits(trained: "TrainedModel", graph: Graph, device: torch.device) -> np.ndarray:
+    """For all that testing sees. Of separate copies, each target's row is from its own copy."""
+    logits = logits_of(trained, view(graph, "test"), device)
+    if not graph.separate:
+        return logits
+    is_poisoned = graph.threat == "poisoning"
+    if is_poisoned:
+        trained.require_match(graph)
+    rows = np.searchsorted(visible_nodes(graph, "test"), graph.targets)
+    with track(f"{trained.info.model}, each target's copy", len(rows)) as advance:
+        for index, target in enumerate(graph.targets):
+            own = graph.copy_for(index)
+            fit = (
+                replace(trained, weights=trained.target_weights[index]) if is_poisoned else trained
+            )
+            row = np.searchsorted(visible_nodes(own, "test"), target)
+            logits[rows[index]] = logits_of(fit, view(own, "test"), device)[row]
+            advance(1)
+    return logits
+
+
 def scores_on(trained: "TrainedModel", given: Any, device: str, threads: int | None) -> np.ndarray:
     info = trained.info
     if trained.model_entry().learns_its_graph:
@@ -52,7 +74,7 @@ def scores_on(trained: "TrainedModel", given: Any, device: str, threads: int | N
     if not info.kept:
         graph = replace(graph, arcs=None)
     with running_on(device, threads, info.seed) as chosen:
-        tested = logits_of(trained, view(graph, "test"), chosen)
+        tested = tested_logits(trained, graph, chosen)
         if len(tested) == graph.num_nodes:
             return tested
         # An inductive test leaves some components out, and its own nodes keep its scores.

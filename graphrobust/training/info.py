@@ -25,6 +25,7 @@ class TrainingInfo:
             The others are in `kept_ignored`.
         graph_parts: Digests of the parts of the clean graph, to tell what another one changes.
         feature_meanings: Digests of the features' names and encoding.
+        copies_digest: Of the changes on the poisoned copies, if each target's had its own fit.
     """
 
     model: str
@@ -60,6 +61,7 @@ class TrainingInfo:
     kept_ignored: list[str] = field(default_factory=list)
     graph_parts: dict[str, str] = field(default_factory=dict)
     feature_meanings: dict[str, str] = field(default_factory=dict)
+    copies_digest: str | None = None
 
     @property
     def kept(self) -> list[str]:

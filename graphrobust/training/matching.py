@@ -1,6 +1,7 @@
 """Whether a graph is the one that a model was trained on, and if not, what differs."""
 
 from graphrobust.data.kept import kept_by
+from graphrobust.data.stored_changes import changes_digest
 from graphrobust.graphs.graph import PHASES, Graph
 from graphrobust.graphs.views import training_digest, view
 from graphrobust.support.digest import digest
@@ -51,8 +52,15 @@ def require_same_inputs(info: TrainingInfo, graph: Graph) -> None:
         )
 
 
+def copies_digest(graph: Graph) -> str:
+    assert graph.perturbation
+    return changes_digest(graph.perturbation)
+
+
 def require_trained_on(info: TrainingInfo, graph: Graph) -> None:
-    if info.graph_digest == training_digest(graph.for_training):
+    needs_copies = graph.separate and graph.threat == "poisoning"
+    has_all_fits = not needs_copies or info.copies_digest == copies_digest(graph)
+    if has_all_fits and info.graph_digest == training_digest(graph.for_training):
         return
     if info.clean_digest != training_digest(graph.clean):
         raise InputError(

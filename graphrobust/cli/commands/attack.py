@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from typer import Argument
 
 from graphrobust.cli import options
+from graphrobust.cli import threat_options as threats
 from graphrobust.cli.options import option
 
 _GRAPH = Argument(
@@ -37,16 +38,28 @@ def attack(
     start: Annotated[list[str] | None, _START] = None,
     from_file: Annotated[str | None, _FROM] = None,
     from_holds: Annotated[str | None, _HOLDS] = None,
+    target_nodes: threats.TargetNodes = None,
+    flips_per_target: threats.FlipsPerTarget = None,
+    joint: threats.Joint = False,
+    controlled: threats.Controlled = None,
+    controlled_budget: threats.ControlledBudget = None,
+    local_budget: threats.LocalBudget = None,
+    flips: threats.Flips = None,
+    min_degree: threats.MinDegree = None,
+    feature_budget: threats.FeatureBudget = None,
+    feature_change: threats.FeatureChange = None,
+    fixed_columns: threats.FixedColumns = None,
     out: options.Out = options.DEFAULT_OUT,
     device: options.Device = "auto",
     threads: options.Threads = None,
     as_json: options.AsJson = None,
     debug: options.Debug = False,
 ) -> None:
-    """Write graphs whose edges have been attacked.
+    """Write graphs whose edges or features have been attacked.
 
     An interrupted Metattack goes on from where it was when the same command is run again.
     """
+    arguments = dict(locals())
     from graphrobust.cli.boundary import command
 
     with command(as_json, debug) as output:
@@ -59,14 +72,15 @@ def attack(
         from graphrobust.support.digest import digest
         from graphrobust.support.errors import InputError
 
+        words = threats.threat_words(arguments)
         if from_file is None:
             _refuse({"--from-holds": from_holds}, "without")
             resources = {"backend": backend, "device": device, "threads": threads}
-            plan = method_run(method, ratio, threat, settings, start, **resources)
+            plan = method_run(method, ratio, threat, settings, start, words, **resources)
         else:
             of_methods = {"--set": settings, "--victim": victim, "--start": start}
             _refuse(of_methods | {"--backend": backend != "native"}, "with")
-            plan = adoption(graph, from_file, threat, method, ratio, from_holds)
+            plan = adoption(graph, from_file, threat, method, ratio, from_holds, words)
         seeds = seed_list(seed)
         if victim is not None:
             sources = victim_sources(victim, graph, model, seeds)
@@ -78,7 +92,7 @@ def attack(
         destination = Destination(out, ".npz", total)
         # A folder for each command, so that one that ends never removes another's progress.
         inputs = [(source.record.get("graph"), source.seed) for source in sources]
-        work = digest(graph, inputs, plan.records, threat, settings)
+        work = digest(graph, inputs, plan.records, threat, settings, words)
         resume = destination.folder / f".resume-{work[:12]}"
 
         def results(source: Source) -> Iterator[Row]:
@@ -106,6 +120,8 @@ def _table(records: Sequence[Mapping[str, Any]]) -> Any:
     rows = [
         {
             **{key: record.get(key) for key in ("edges", "budget", "added", "removed")},
+            "targets": record.get("targets"),
+            "edits": record.get("edits"),
             "new nodes": record.get("injected") or None,
             "levelled off": record.get("levelled_off"),
             "seconds": record.get("attack_seconds"),

@@ -5,6 +5,9 @@ from typing import Annotated, Any
 from graphrobust.cli import options
 
 _PREDICTIONS = options.option("--predictions", "FILE", "Write each node's prediction as CSV.")
+_MARGINS = options.option(
+    "--margins", "FILE", "Write each target's margin before and after as CSV."
+)
 
 
 def evaluate(
@@ -20,6 +23,7 @@ def evaluate(
     max_drop: options.MaxDrop = None,
     allow_unspent: options.AllowUnspent = False,
     predictions: Annotated[Path | None, _PREDICTIONS] = None,
+    margins: Annotated[Path | None, _MARGINS] = None,
     device: options.Device = "auto",
     threads: options.Threads = None,
     as_json: options.AsJson = None,
@@ -49,7 +53,9 @@ def evaluate(
 
         def results(subject: Subject) -> Iterator[Row]:
             trained, tested = subject.load()
-            record = measured(trained, tested, scoring, runtime, hops=lengths)
+            record = measured(trained, tested, scoring, runtime, hops=lengths, margins=margins)
+            if margins:
+                record["margins"] = portable(margins)
             warn_if_lopsided(record, scoring.metric)
             if predictions:
                 write_predictions(trained, tested, predictions, scoring.on(tested), *runtime)
@@ -57,9 +63,10 @@ def evaluate(
             yield announced(limits.applied(record), output)
 
         found = subjects(checkpoint, graph, model)
-        if predictions and len(found) > 1:
+        if (predictions or margins) and len(found) > 1:
             raise InputError(
-                f"--predictions is one file, but there are {len(found)} records. "
+                f"--{'margins' if margins else 'predictions'} is one file, "
+                f"but there are {len(found)} records. "
                 "Evaluate one at a time."
             )
         with output.records(len(found), _table):
@@ -77,8 +84,11 @@ def _table(records: Sequence[Mapping[str, Any]]) -> Any:
             "clean": percent(record.get("clean_accuracy")),
             "accuracy": percent(record.get("accuracy")),
         }
+        if record.get("targets"):
+            metric = "target_accuracy" if metric == "accuracy" else metric
+            row = {"targets": record["targets"]}
         of_class = ["recall", "precision"] if record.get("positive") else []
-        for name in dict.fromkeys([metric, *of_class]):
+        for name in dict.fromkeys([metric, *of_class, "target_accuracy"]):
             if name != "accuracy":
                 row[f"clean {name}"] = percent(record.get(f"clean_{name}"))
                 row[name] = percent(record.get(name))

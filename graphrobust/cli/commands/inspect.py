@@ -74,6 +74,7 @@ def inspect(
 
 def _draw(records: Sequence[Mapping[str, Any]], path: Path) -> None:
     from graphrobust.cli.output import say
+    from graphrobust.graphs.threat_model import budget_label
     from graphrobust.reports import plots
     from graphrobust.support.errors import InputError
 
@@ -86,7 +87,8 @@ def _draw(records: Sequence[Mapping[str, Any]], path: Path) -> None:
     energies = {}
     for record in records:
         for name, bands in record.get("label_energy", {}).items():
-            state = f"{record['method']} {record['ratio']:g}" if name == "attacked" else name
+            budget = budget_label(record.get("ratio"), record.get("flips_per_target"))
+            state = f"{record['method']} {budget}" if name == "attacked" else name
             energies[f"{record['dataset']}, {state}"] = bands
     if not filters and not energies:
         raise InputError(

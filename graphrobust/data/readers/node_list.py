@@ -1,6 +1,7 @@
 """Some of a graph's nodes, as people save them: a table, a line of ids, JSON or an array."""
 
 import json
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,9 +16,12 @@ from graphrobust.data.tables.table import open_table
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import existing_file
 
+log = logging.getLogger(__name__)
+
 PRO_GNN_KEY = "attacked_test_nodes"
 _LIST_NAMES = (plain(PRO_GNN_KEY), "targetnodes", "targets", "target", "controlled", "nodes", "ids")
 _COLUMN_NAMES = (*ID_NAMES, *_LIST_NAMES)
+_DIGIT = re.compile(r"\d")
 
 
 def read_nodes(path: Path, ids: Sequence[str]) -> np.ndarray:
@@ -76,14 +80,28 @@ def _from_table(path: Path, ids: Sequence[str]) -> np.ndarray:
     known = set(ids)
 
     def is_header(cells: Sequence[str]) -> bool:
-        return cells[0] not in known and any(plain(cell) in _COLUMN_NAMES for cell in cells)
+        is_named = any(plain(cell) in _COLUMN_NAMES for cell in cells)
+        return cells[0] not in known and (is_named or not cells[0])  # pandas' index has no name
 
     with open_table(path, is_header) as table:
-        column = table.find("the ids", None, _COLUMN_NAMES) or 0
+        first = table.first_rows(1)
+        # Where every id has a digit, a cell without any is no misspelt id.
+        is_word = first and not _DIGIT.search(first[0][0]) and all(map(_DIGIT.search, ids))
+        if table.header is None and is_word:
+            table.take_first_row_as_header()
+        named = [each for each in range(table.width) if not table.is_nameless(each)] or [0]
+        usual = table.find("the ids", None, _COLUMN_NAMES)
+        column = named[0] if usual is None else usual
         table.drop_comments(table.names_nodes([column], ids))
-        is_one_line = table.header is None and len(table) == 1
-        columns = range(table.width) if is_one_line else [column]
-        filled = [each for each in columns if not table.is_empty(each)]
+        filled = [each for each in named if not table.is_empty(each)]
+        if table.header is None and len(filled) > 1 and len(table) > 1:
+            raise InputError(
+                f"{path} has several rows and columns. Give one id a line, or call their column "
+                "'id' in a header."
+            )
+        if table.header and (unused := [table.name(each) for each in filled if each != column]):
+            log.info("%s: every row counts; not used: %s.", path, shown(", ".join(unused)))
+            filled = [column]
         found = table.lookup(filled, ids)
         for each, nodes in zip(filled, found, strict=True):
             if (nodes < 0).any():

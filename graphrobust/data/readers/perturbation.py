@@ -106,6 +106,11 @@ def _load(path: Path, suffix: str) -> Any:
         return as_array(tensor)
     try:
         with open_npz(path) as arrays:
+            if "edit_nodes" in arrays or ("flip_owners" in arrays and "meta" in arrays):
+                raise InputError(
+                    f"{path} has feature edits or flips for each target, which adopting would "
+                    "lose. Use the file itself as the graph."
+                )
             if "adj_data" in arrays:
                 return arrays.csr("adj_")
             if "flips" in arrays:

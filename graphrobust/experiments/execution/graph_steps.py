@@ -22,6 +22,8 @@ from graphrobust.experiments.execution.steps import (
     open_graph,
     stored_name,
 )
+from graphrobust.graphs.threat_model import budget_label
+from graphrobust.support.digest import file_digest
 from graphrobust.support.errors import InputError, NotApplicableError
 
 
@@ -70,7 +72,7 @@ class AdoptStep(Step):
     @cached_property
     def outputs(self) -> Sequence[str]:
         words = [self.graph.label, self.options["method"], self.options["ratio"]]
-        content = (self.graph.path, self.file.digest, self.options)
+        content = (self.graph.path, self.file.digest, _by_content(self.options))
         return [stored_name("graphs", ".npz", words, *content)]
 
     def needs(self, folder: Path) -> list[Product]:
@@ -87,19 +89,29 @@ class AttackStep(Step):
 
     graph: Product
     code: Code
-    ratios: Sequence[float]
+    ratios: Sequence[float | None]
     options: Mapping[str, Any]
     victim: Fit | None = None
     starts: Sequence[Product] = ()
 
+    @property
+    def reads_user_files(self) -> bool:  # type: ignore[override]
+        words = self.options.get("threat_model", {})
+        return any(isinstance(value, Path) for value in words.values())
+
     @cached_property
     def outputs(self) -> Sequence[str]:
-        content = [self.graph.path, self.code.digest, self.options, self.victim and self.victim.key]
+        options = _by_content(self.options)
+        content = [self.graph.path, self.code.digest, options, self.victim and self.victim.key]
         content += [start.path for start in self.starts]
         if self.options.get("backend") == "deeprobust":
             content.append(backend_versions())
         words = [self.graph.label, self.code.name]
-        return [stored_name("graphs", ".npz", [*words, r], r, *content) for r in self.ratios]
+        per_target = self.options.get("threat_model", {}).get("flips_per_target")
+        labels = {r: budget_label(r, per_target) if r is None else r for r in self.ratios}
+        return [
+            stored_name("graphs", ".npz", [*words, labels[r]], r, *content) for r in self.ratios
+        ]
 
     def needs(self, folder: Path) -> list[Product]:
         return [self.graph, *(self.victim.needs(folder) if self.victim else []), *self.starts]
@@ -123,3 +135,10 @@ class AttackStep(Step):
         for ratio, graph in zip(missing, graphs, strict=True):
             graph.save(paths[ratio])
         shutil.rmtree(resume, ignore_errors=True)
+
+
+def _by_content(value: Any) -> Any:
+    """Options in which a file of nodes is known by what it holds, so that an edit is noticed."""
+    if isinstance(value, Mapping):
+        return {key: _by_content(each) for key, each in value.items()}
+    return [value.name, file_digest(value)] if isinstance(value, Path) else value

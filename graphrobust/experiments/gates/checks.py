@@ -14,7 +14,7 @@ from graphrobust.support.files import portable
 
 Gate = Mapping[str, Any]
 
-_LISTS = ("dataset", "method", "model", "ratio")
+_LISTS = ("dataset", "method", "model", "ratio", "flips_per_target")
 
 
 class Check(NamedTuple):
@@ -100,7 +100,12 @@ def _matches(gate: Gate, record: Row) -> bool:
             map(str.lower, own)
         ):
             return False
-    if "ratio" in gate and (record["ratio"] or 0) not in gate["ratio"]:
+    if "ratio" in gate and (record["ratio"] if record["attack_name"] else 0) not in gate["ratio"]:
+        return False
+    if (
+        "flips_per_target" in gate
+        and record.get("flips_per_target") not in gate["flips_per_target"]
+    ):
         return False
     return all(gate[key] == record[key] for key in ("threat", "aim") if key in gate)
 
@@ -115,14 +120,15 @@ def _outcomes(gate: Gate, group: Group, metric: str, baseline: Results | None) -
     outcomes = list(limits.outcomes(group.records))
     if baseline is not None:
         earlier = baseline.group(*group.place)
-        outcomes.append(_against(earlier, group, metric, gate.get("tolerance", 0)))
+        for name in limits.metrics_for(group.records[0]):
+            outcomes.append(_against(earlier, group, name, gate.get("tolerance", 0)))
     return outcomes
 
 
 def _against(earlier: Group, group: Group, metric: str, tolerance: float) -> Outcome:
-    for key in ("method", "threat", "positive", "threshold", "at_precision"):
+    for key in ("method", "threat", "threat_model", "positive", "threshold", "at_precision"):
         if any(record.get(key) != group.done[0].get(key) for record in earlier.done):
-            what = "method or threat model" if key in ("method", "threat") else key
+            what = "method or threat model" if key.startswith(("method", "threat")) else key
             return Outcome(False, f"the baseline has another {what} under this name")
     before, now = earlier.by_seed(metric), group.by_seed(metric)
     seeds = now.keys() & before.keys()

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from graphrobust.experiments import soundness
 from graphrobust.experiments.records import Row
+from graphrobust.graphs.threat_model import TARGET_ACCURACY, budget_label
 from graphrobust.metrics.metric import OF_ONE_CLASS
 from graphrobust.support.errors import InputError
 
@@ -23,7 +24,11 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Limits:
-    """On the mean of `metric` over records that differ only in their seed."""
+    """On the mean of `metric` over records that differ only in their seed.
+
+    An attack on targets is tested on `target_accuracy`: in place of accuracy, and beside any other
+    metric, which the untouched nodes could hold up.
+    """
 
     metric: str = "accuracy"
     min_accuracy: float | None = None
@@ -40,16 +45,25 @@ class Limits:
     def __bool__(self) -> bool:
         return self.min_accuracy is not None or self.max_drop is not None
 
+    def metrics_for(self, record: Row) -> list[str]:
+        """Those that are tested. The first is the record's `metric`."""
+        if not record.get("targets"):
+            return [self.metric]
+        return [
+            name for name in dict.fromkeys([self.metric, TARGET_ACCURACY]) if name != "accuracy"
+        ]
+
     def applied(self, record: Row) -> dict[str, Any]:
         """A single record, with the gate's keys."""
+        metric = self.metrics_for(record)[0]
         if not self:
-            return {**record, "metric": self.metric, "passed": None}
+            return {**record, "metric": metric, "passed": None}
         outcomes = self.obstacles([record]) or list(self.outcomes([record]))
         for outcome in outcomes:
             if outcome.unusable:
                 raise InputError(f"A gate cannot test {subject_of(record)}: {outcome.detail}.")
         missed = [outcome.detail for outcome in outcomes if not outcome.passed]
-        return {**record, "metric": self.metric, "passed": not missed, "missed": missed}
+        return {**record, "metric": metric, "passed": not missed, "missed": missed}
 
     def unmeasured(self, record: Row) -> dict[str, Any]:
         """The record as it stands if the work fails."""
@@ -67,13 +81,17 @@ class Limits:
         return list(dict.fromkeys(found))
 
     def outcomes(self, records: Sequence[Row]) -> Iterator[Outcome]:
-        mean = statistics.fmean(record[self.metric] for record in records)
+        for metric in self.metrics_for(records[0]):
+            yield from self._outcomes(records, metric)
+
+    def _outcomes(self, records: Sequence[Row], metric: str) -> Iterator[Outcome]:
+        mean = statistics.fmean(record[metric] for record in records)
         if (least := self.min_accuracy) is not None:
-            detail = f"{self.metric} is {mean:.4f}, and may be no less than {least:g}"
+            detail = f"{metric} is {mean:.4f}, and may be no less than {least:g}"
             yield Outcome(mean >= least - ROUNDING, detail)
         if (most := self.max_drop) is not None:
-            drop = statistics.fmean(record[f"clean_{self.metric}"] for record in records) - mean
-            detail = f"the drop in {self.metric} is {drop:.4f}, and may be no more than {most:g}"
+            drop = statistics.fmean(record[f"clean_{metric}"] for record in records) - mean
+            detail = f"the drop in {metric} is {drop:.4f}, and may be no more than {most:g}"
             yield Outcome(drop <= most + ROUNDING, detail)
 
     def _obstacles(self, record: Row) -> Iterator[Outcome]:
@@ -89,7 +107,7 @@ class Limits:
         if record.get("reached") is False and record["model"] != soundness.FLOOR_MODEL:
             codes = ", ".join(dict.fromkeys(each["code"] for each in record["warnings"]))
             yield Outcome(False, f"no adaptive attack reached the model ({codes})")
-        if self.max_drop is not None and _has_nothing_to_lose(record, self.metric):
+        if self.max_drop is not None and _has_nothing_to_lose(record, self.metrics_for(record)[0]):
             yield Outcome(
                 False,
                 "on the clean graph the model is no better than chance (balanced accuracy "
@@ -105,12 +123,18 @@ class Limits:
             )
         if record.get("ratio") and record.get("budget") == 0:
             return "its ratio is less than one flip. Raise it"
-        if record.get(self.metric) is None:
-            needs = "its class" if self.metric in OF_ONE_CLASS else "exactly two classes"
-            return f"it has no {self.metric}, which needs {needs} among the test nodes"
+        is_empty = record.get("budget") == 0 and record.get("edits") is None
+        if is_empty and record.get("ratio") is None and record.get("flips_per_target") != 0:
+            return "its threat model allows no flip. Raise the nodes' budgets"
+        metric = self.metrics_for(record)[0]
+        if record.get(metric) is None and record.get("targets"):
+            return f"it has no {metric} on its targets. Test accuracy, or the recall of their class"
+        if record.get(metric) is None:
+            needs = "its class" if metric in OF_ONE_CLASS else "exactly two classes"
+            return f"it has no {metric}, which needs {needs} among the test nodes"
         if self.max_drop is not None and not record.get("threat"):
             return "there is no drop to test. Add an `attack` stage"
-        if self.max_drop is not None and record.get(f"clean_{self.metric}") is None:
+        if self.max_drop is not None and record.get(f"clean_{metric}") is None:
             return "there is no clean score to take a drop from. Train without --no-clean-twin"
         return None
 
@@ -125,5 +149,6 @@ def _has_nothing_to_lose(record: Row, metric: str) -> bool:
 def subject_of(record: Row) -> str:
     attack = ""
     if record.get("threat"):
-        attack = f" under {record['method'] or 'attack'} {record['ratio']:g} ({record['threat']})"
+        budget = budget_label(record["ratio"], record.get("flips_per_target"))
+        attack = f" under {record['method'] or 'attack'} {budget} ({record['threat']})"
     return f"{record['model']} on {record['dataset']}{attack}, seed {record['train_seed']}"

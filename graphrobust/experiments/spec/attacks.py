@@ -1,19 +1,21 @@
 """A spec's attacks: their keys, and what they resolve to."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
 
 from graphrobust.attacks import ATTACKS, reference
+from graphrobust.attacks.threats import Words, as_recorded, require_honoured, with_budget
 from graphrobust.experiments.audit.suite import PARAMS as AUDIT_PARAMS
 from graphrobust.experiments.audit.suite import Suite
 from graphrobust.experiments.execution.code import Code
 from graphrobust.experiments.measurement import Scoring
 from graphrobust.experiments.spec.choices import Choice, Objects
-from graphrobust.experiments.spec.parts import Name, Names, Part, Ratios, ThreatName, word
+from graphrobust.experiments.spec.parts import Name, Names, Ratios, ThreatName, word
+from graphrobust.experiments.spec.threats import ThreatKeys
 from graphrobust.support.errors import InputError
 from graphrobust.support.params import resolve
 from graphrobust.support.registry import BUILT_IN
@@ -22,12 +24,13 @@ from graphrobust.support.routing import route_to
 AUDIT = "audit"
 
 
-class AttackSpec(Part):
+class AttackSpec(ThreatKeys):
     """An attack to run, `audit` for the worst case of many, or with `from` one to adopt."""
 
     method: Name | None = None
     name: Name | None = None
-    ratio: Ratios
+    ratio: Ratios | None = None
+    """Flips as a fraction of the edges. Budgets for targets or nodes make it needless."""
     threat: ThreatName | None = None
     aim: word(Literal["transfer", "adaptive"]) | None = None  # type: ignore[valid-type]
     """`adaptive` attacks each trained model itself."""
@@ -40,7 +43,7 @@ class AttackSpec(Part):
     attacks: Names | None = None
     """For `audit`: your own attacks, which join the suite."""
     from_file: str | None = Field(None, alias="from")
-    """A perturbation made elsewhere. It may name {dataset}, {ratio}, {seed} and {run}."""
+    """Made elsewhere. It may name {dataset}, {ratio}, {flips_per_target}, {seed} and {run}."""
     from_holds: Literal["flips", "edges"] | None = None
     datasets: Names | None = None
     """Only on these."""
@@ -48,7 +51,10 @@ class AttackSpec(Part):
 
 @dataclass(frozen=True)
 class AttackChoice(Choice):
-    """`code` is None for an adopted one and for an audit."""
+    """`code` is None for an adopted one and for an audit.
+
+    `threat_words` state the threat model, once for each number of flips per target.
+    """
 
     spec: AttackSpec
     threat: str
@@ -57,11 +63,41 @@ class AttackChoice(Choice):
     params: Mapping[str, Any] | None = None
     greedy: bool = False
     audit: Suite | None = None
+    threat_words: Sequence[Words] = ({},)
+
+    @property
+    def budgets(self) -> list[tuple[float | None, Words]]:
+        """Each ratio, or None, with its threat model. With no budget the graph is the clean one."""
+        every = [
+            (ratio, words) for ratio in self.spec.ratio or [None] for words in self.threat_words
+        ]
+        return [
+            (ratio, words)
+            for ratio, words in every
+            if "feature_budget" in words or 0 not in (ratio, words.get("flips_per_target"))
+        ]
 
 
 def attack_choice(
     spec: AttackSpec, folder: Path, objects: Objects, scoring: Scoring
 ) -> AttackChoice:
+    words = spec.threat_words(folder)
+    if spec.ratio is None and not any(words):
+        raise InputError("Give a 'ratio', or a budget for targets or nodes.")
+    if spec.from_file is None:
+        words = [with_budget(each, spec.ratio is not None) for each in words]
+    elif "target_nodes" in words[0]:
+        words = [{**each, "joint": True} for each in words]
+    choice = _choice(spec, folder, objects, scoring)
+    if choice.audit and any(words):
+        raise InputError("In a spec an audit takes no threat model.")
+    if choice.code:
+        require_honoured(choice.code.attack(), words[0], spec.backend)
+    shared = {key: v for key, v in as_recorded(words[0]).items() if key != "flips_per_target"}
+    return replace(choice, traits={**choice.traits, **shared}, threat_words=words)
+
+
+def _choice(spec: AttackSpec, folder: Path, objects: Objects, scoring: Scoring) -> AttackChoice:
     if spec.from_file is not None:
         return _adopted(spec)
     if spec.method is None or spec.from_holds:

@@ -8,6 +8,7 @@ from pydantic_core import PydanticCustomError
 
 from graphrobust.analysis.homophily import Hops
 from graphrobust.experiments.spec.yaml_file import plain_key
+from graphrobust.graphs.threat_model import TARGET_ACCURACY
 from graphrobust.metrics.metric import METRICS
 from graphrobust.support.errors import unknown_name
 from graphrobust.support.params import Ratio, Seed, Share
@@ -49,7 +50,7 @@ Ratios: Any = one_or_more(number(Ratio))
 Seeds: Any = one_or_more(number(Seed))
 Lengths: Any = one_or_more(number(Hops))
 ThreatName: Any = word(Literal["evasion", "poisoning"])
-Metric: Any = word(Literal[METRICS], plain_key)
+Metric: Any = word(Literal[(*METRICS, TARGET_ACCURACY)], plain_key)
 
 
 class Part(BaseModel):

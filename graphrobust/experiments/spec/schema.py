@@ -22,6 +22,7 @@ from graphrobust.experiments.spec.parts import (
     one_or_more,
     word,
 )
+from graphrobust.experiments.spec.threats import Counts
 from graphrobust.experiments.spec.yaml_file import Place, YamlFile
 from graphrobust.support.errors import InputError, unknown_name
 from graphrobust.support.params import DEFAULT_SEED
@@ -40,6 +41,7 @@ class GateSpec(Part):
     threat: ThreatName | None = None
     aim: word(Literal["blind", "transfer", "adaptive"]) | None = None  # type: ignore[valid-type]
     ratio: Ratios | None = None
+    flips_per_target: Counts | None = None
     model: Names | None = None
     min_accuracy: Fraction | None = None
     max_drop: Fraction | None = None

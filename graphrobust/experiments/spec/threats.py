@@ -1,5 +1,6 @@
 """The keys that state a threat model, for any part of a spec that has one."""
 
+import re
 from pathlib import Path
 from typing import Any, Literal
 
@@ -8,6 +9,9 @@ from pydantic import StrictFloat, StrictInt
 from graphrobust.attacks.threats import checked_words, is_recipe
 from graphrobust.experiments.spec.parts import Name, Names, Part, number, one_or_more, word
 from graphrobust.graphs.threat_model import WORDS
+from graphrobust.support.files import existing_file
+
+_FILE_NAME = re.compile(r"(?i)\.(csv|tsv|txt|json|npy|npz|parquet|gz)$")
 
 Count: Any = number(int)
 Counts: Any = one_or_more(Count | word(Literal["degree"]))
@@ -41,7 +45,9 @@ class ThreatKeys(Part):
         given = {key: getattr(self, key) for key in WORDS}
         for key in ("target_nodes", "controlled"):
             name = given[key]
-            if isinstance(name, str) and not is_recipe(name) and (folder / name).is_file():
-                given[key] = folder / name
+            if isinstance(name, str) and not is_recipe(name):
+                path = folder / Path(name).expanduser()
+                if path.is_file() or _FILE_NAME.search(name):
+                    given[key] = existing_file(path).absolute()
         counts = dict.fromkeys(self.flips_per_target or [None])
         return [checked_words({**given, "flips_per_target": count}) for count in counts]
