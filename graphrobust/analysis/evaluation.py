@@ -147,6 +147,8 @@ def evaluate(
     trained.require_match(graph)
     metric = checked_metric(graph.class_names, None, positive, threshold, at_precision)
     homophily = homophily_gaps(graph, [hops] if isinstance(hops, int) else hops)
+    if graph.separate:  # there is no one attacked graph to measure
+        homophily = tuple(replace(each, train=None, test=None, gap=None) for each in homophily)
     tested = view(graph, "test")
     before = view(graph.clean, "test") if graph.perturbation else tested
     with running_on(device, threads, info.seed) as chosen:
@@ -183,7 +185,7 @@ def evaluate(
     return Evaluation(
         **found,
         majority_rate=scores.majority_rate(tested.labels),
-        homophily=() if graph.separate else homophily,
+        homophily=homophily,
         positive=None if metric.positive is None else graph.class_names[metric.positive],
         threshold=metric.threshold,
         at_precision=metric.at_precision,

@@ -6,18 +6,18 @@ import os
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from graphrobust.attacks.budgets import budget_of, total_budget
+from graphrobust.attacks.budgets import budget_of, edge_count, total_budget
 from graphrobust.attacks.run import require_clean
 from graphrobust.attacks.task import AttackTask
 from graphrobust.attacks.threats import checked_words, threat_model_for
 from graphrobust.attacks.verify import require_obeyed
 from graphrobust.data.published import local_or_published
 from graphrobust.data.pyg import as_graph
-from graphrobust.data.readers.perturbation import read_perturbation
+from graphrobust.data.readers.perturbation import read_arcs, read_perturbation
 from graphrobust.data.readers.split_file import read_split
 from graphrobust.graphs.edges import contains, edge_keys, key_pairs
 from graphrobust.graphs.graph import THREATS, AttackInfo, Graph, Perturbation, Threat
@@ -46,7 +46,8 @@ def adopt(
     Args:
         graph: The clean graph, with the node order and the split that the attack was made for.
         file: The path of a SciPy adjacency (.npz), an `edge_index` (.pt), or a list of pairs
-            (a table or .npy). It may also name a published graph.
+            (a table or .npy). It may also name a published graph. On a directed graph each pair
+            is one arc, unless the file is a symmetric adjacency.
         threat: "evasion" or "poisoning".
         method: The attack's name in records. The default is "adopted".
         ratio: The budget that the attack had, as a fraction of the edges. A file with far fewer
@@ -75,9 +76,10 @@ def adopt(
         )
     kind = cast(Threat, choose("threat", threat, THREATS))
     path = local_or_published(file)
-    flips, other_order = _read_flips(path, graph, holds)
+    read = _read_flips(path, graph, holds)
+    flips, single_arcs, other_order = read
     allowed = _threat_model(path, graph, threat_model, has_ratio=ratio is not None)
-    stated, budget = _ratio_and_budget(path, graph, len(flips), ratio, allowed)
+    stated, budget = _ratio_and_budget(path, graph, read, ratio, allowed)
     # Flips that are aimed at targets gather there, and not on the training nodes.
     if allowed.targets:
         _check_targets(path, flips, allowed)
@@ -94,10 +96,11 @@ def adopt(
         aim=None,
         knows_test_labels=None,
         seconds=None,
-        possible=min(budget, math.comb(graph.num_nodes, 2)),
+        possible=min(budget, math.comb(graph.num_nodes, 2) * (1 + single_arcs)),
+        simple_view=graph.arcs is not None and not single_arcs,
         threat_model=allowed,
     )
-    done = Perturbation(flips, info)
+    done = Perturbation(flips, info, single_arcs=single_arcs)
     task = AttackTask(graph, budget, kind, np.arange(graph.num_nodes), graph.seed)
     require_obeyed(str(path), done, replace(task, threat_model=allowed))
     return graph.perturbed(done)
@@ -142,29 +145,47 @@ def _check_targets(path: Path, flips: np.ndarray, threat_model: ThreatModel) -> 
         log.warning("No flip in %s touches a target. Are these the attack's targets?", path.name)
 
 
-def _read_flips(path: Path, graph: Graph, holds: str | None) -> tuple[np.ndarray, bool]:
-    """The flips, and whether the file seems to number the nodes in another order."""
-    edges = edge_keys(graph.adjacency)
-    keys, form = read_perturbation(path, graph)
+class _Flips(NamedTuple):
+    """`other_order` says that the file seems to number the nodes in another order."""
+
+    pairs: np.ndarray
+    single_arcs: bool
+    other_order: bool = False
+
+
+def _read_flips(path: Path, graph: Graph, holds: str | None) -> _Flips:
+    nodes = graph.num_nodes
+    stated = None if holds is None else choose("content", holds, ("edges", "flips"))
+    single_arcs = graph.directed
+    if graph.arcs and single_arcs:
+        arcs, form = read_arcs(path, graph)
+        keys, edges = arcs @ [nodes, 1], graph.arcs.pairs @ [nodes, 1]
+        # Another tool may have attacked the undirected view.
+        is_symmetric = np.array_equal(keys, np.sort(arcs @ [1, nodes]))
+        single_arcs = not (is_symmetric and (stated or form) == "edges")
+    if not single_arcs:
+        (keys, form), edges = read_perturbation(path, graph), edge_keys(graph.adjacency)
     kept = contains(keys, edges).mean() if len(edges) else 0.0
-    content = form if holds is None else choose("content", holds, ("edges", "flips"))
+    content = stated or form
     if content is None and kept > 0.5:
         raise InputError(
             f"{path} lists {kept:.0%} of the graph's edges. Say whether it is the whole attacked "
             "graph or only the changes: --from-holds edges or --from-holds flips."
         )
     if content != "edges":
-        return key_pairs(keys, graph.num_nodes), False
+        return _Flips(key_pairs(keys, nodes), single_arcs)
     if other_order := bool(kept < 0.1):
         message = "%s has only %.0f%% of the graph's edges. Its node order is probably another."
         log.warning(message, path.name, 100 * kept)
-    return key_pairs(np.setxor1d(keys, edges, assume_unique=True), graph.num_nodes), other_order
+    changed = np.setxor1d(keys, edges, assume_unique=True)
+    return _Flips(key_pairs(changed, nodes), single_arcs, other_order)
 
 
 def _ratio_and_budget(
-    path: Path, graph: Graph, flips: int, ratio: float | None, threat_model: ThreatModel
+    path: Path, graph: Graph, read: _Flips, ratio: float | None, threat_model: ThreatModel
 ) -> tuple[float | None, int]:
-    actual = flips / max(graph.num_edges, 1)
+    flips = len(read.pairs)
+    actual = flips / max(edge_count(graph, read.single_arcs), 1)
     if not flips and ratio != 0:
         log.warning("%s changes no edge of the graph.", path.name)
     if threat_model.flips_per_target is not None:
@@ -178,7 +199,7 @@ def _ratio_and_budget(
     if ratio is None:  # an attack had one flip at least, so a file with none is unspent
         return actual, max(flips, 1)
     stated = checked("ratio", ratio, Ratio)
-    budget = budget_of(stated, graph)
+    budget = budget_of(stated, graph, read.single_arcs)
     if flips > budget:
         raise InputError(
             f"{path} has {flips:,} flips, a ratio of {actual:.4g}, but ratio {stated:g} allows "

@@ -101,7 +101,7 @@ class AttackTask:
         >>> def star(task):
         ...     return [(0, node) for node in range(1, task.budget + 1)]
         >>> graph = graphrobust.generate(nodes=100, features=8, seed=1)
-        >>> graphrobust.attack(graph, star, ratio=0.01).perturbation.flips.tolist()
+        >>> graphrobust.attack(graph, star, ratio=0.004).perturbation.flips.tolist()
         [[0, 1], [0, 2]]
     """
 

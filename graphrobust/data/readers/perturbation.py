@@ -111,6 +111,8 @@ def _load(path: Path, suffix: str) -> Any:
                     f"{path} has feature edits or flips for each target, which adopting would "
                     "lose. Use the file itself as the graph."
                 )
+            if "arc_index" in arrays and "meta" in arrays:  # its adjacency has no directions
+                return arrays["arc_index"]
             if "adj_data" in arrays:
                 return arrays.csr("adj_")
             if "flips" in arrays:

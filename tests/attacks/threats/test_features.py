@@ -77,7 +77,7 @@ def test_the_best_edits_for_a_gradient_are_those_of_brute_force(accounts):
     "words",
     [
         {"local_budget": 0.5},
-        {"target_nodes": "1", "controlled": "0", "ratio": 0.2},
+        {"target_nodes": "1", "controlled": "0", "ratio": 0.6},
         {"target_nodes": "gab", "flips_per_target": 2, "joint": True},
         {"feature_budget": 2, "controlled": "1"},
     ],
