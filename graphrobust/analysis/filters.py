@@ -8,6 +8,7 @@ from graphrobust.analysis import spectrum
 from graphrobust.graphs.graph import UNLABELLED, Graph
 from graphrobust.graphs.views import View, view
 from graphrobust.models import MODELS
+from graphrobust.models.hardening import CERTIFIABLE
 
 if TYPE_CHECKING:
     from graphrobust.training.checkpoint import TrainedModel
@@ -18,7 +19,7 @@ def filter_terms(trained: "TrainedModel") -> list[dict[str, float]] | None:
     from graphrobust.models.polynomial import PolynomialModel
 
     entry = MODELS.builtin.get(trained.info.model)
-    if entry is None:
+    if entry is None or trained.info.harden in CERTIFIABLE:
         return None
     model = entry.load()
     if not issubclass(model, PolynomialModel):

@@ -16,8 +16,7 @@ from graphrobust.compute.sparse import Pattern, SparseMatrix
 from graphrobust.graphs.edges import contains, edge_keys, key_pairs
 from graphrobust.graphs.views import View
 from graphrobust.models.base import Model, node_features
-from graphrobust.models.layers import Linear
-from graphrobust.models.mlp import MLP
+from graphrobust.models.remembering import remember
 from graphrobust.models.user import UserModel
 from graphrobust.training.trainer import restore_model
 
@@ -44,9 +43,9 @@ class Victim:
         self.links = empty.toggled(self.edges)
         self._clean_adjacency = self._adjacency(self.edges[:0])  # arcs take its place
         if not isinstance(model, UserModel):
-            for layer in model.modules():
-                if isinstance(layer, Linear | MLP):
-                    layer.forward = _once_for(self._x, layer.forward)  # type: ignore[method-assign]
+            remember(model, self._x)
+        if view.arcs is not None and model.wraps:
+            model.prepare_view(view, device)  # a wrapped module learns what a new edge carries
 
     @staticmethod
     def of(task: AttackTask, device: torch.device, single_arcs: bool = False) -> "Victim":
@@ -54,7 +53,7 @@ class Victim:
         if task.victim is None:
             model = surrogate(task, device)
         else:
-            model = restore_model(task.victim, device).requires_grad_(False)
+            model = restore_model(task.victim, device).requires_grad_(False).for_attack()
         return Victim(model, task.view, device, single_arcs)
 
     @torch.no_grad()
@@ -100,10 +99,11 @@ class Victim:
 
     def _prepared(self, flips: np.ndarray) -> Any:
         arcs = self.view.arcs
-        if arcs is None or not isinstance(self.model, UserModel):
+        if arcs is None or not self.model.uses_arcs:
             return self.model.prepare(self._x, self._adjacency(flips))
         flipped = arcs.flipped(key_pairs(flips, self.links.nodes), single=self.links.directed)
-        return self.model.prepare(self._x, self._clean_adjacency, flipped)
+        reader: Any = self.model
+        return reader.prepare(self._x, self._clean_adjacency, flipped)
 
     def _adjacency(self, flips: np.ndarray) -> SparseMatrix:
         starts, neighbours = self.links.toggled(flips).simple()
@@ -111,20 +111,6 @@ class Victim:
         indices = torch.as_tensor(neighbours, device=self.device)
         ones = torch.ones(len(indices), device=self.device)
         return SparseMatrix(Pattern(indptr, indices, self.links.nodes), ones, symmetric=True)
-
-
-def _once_for(features: Any, forward: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """A layer that is applied to the features themselves gives the same on every graph."""
-    results: dict[tuple[Any, ...], Tensor] = {}
-
-    def remembering(x: Any, *options: Any, **named: Any) -> Tensor:
-        if x is not features or named:
-            return forward(x, *options, **named)
-        if options not in results:
-            results[options] = forward(x, *options)
-        return results[options].clone()  # the next layer may work in place
-
-    return remembering
 
 
 def _for_each_edge(edge_index: Tensor, links: Links, keys: np.ndarray, factors: Tensor) -> Tensor:

@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from graphrobust.compute.sparse import Pattern, SparseMatrix
 
@@ -38,12 +37,11 @@ class _SquaredDistances(torch.autograd.Function):
         return torch.from_numpy(distances)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[None, Tensor, Tensor]:
         left, right = ctx.saved_tensors
         pull = SparseMatrix(ctx.pattern, 2 * upstream.contiguous())
         return (
             None,
-            pull.row_sums()[:, None] * left - pull.multiply(right),
-            pull.T.row_sums()[:, None] * right - pull.T.multiply(left),
+            pull.row_sums()[:, None] * left - pull @ right,
+            pull.T.row_sums()[:, None] * right - pull.T @ left,
         )

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import ConfigDict, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
+from graphrobust.metrics.metric import METRICS
+
 if TYPE_CHECKING:
     from graphrobust.graphs.graph import Graph
     from graphrobust.training.checkpoint import TrainedModel, TrainingInfo
@@ -77,6 +79,8 @@ class TrainingKeys(TypedDict, total=False):
     graph_input: str | None
     train_path: str | None
     kept_ignored: list[str]
+    harden: str | None
+    trained_against: dict[str, Any] | None
 
 
 class EvaluationKeys(TypedDict, total=False):
@@ -136,6 +140,18 @@ class AuditKeys(TypedDict, total=False):
     results: str
 
 
+class CertificateKeys(TypedDict, total=False):
+    radius: int
+    certified_accuracy: float | None
+    confidence: float | None
+    samples: int | None
+    holds_for: list[str]
+    statement: str
+    above_floor: bool | None
+    radii: str
+    certificate: dict[str, Any] | None
+
+
 class CellKeys(TypedDict, total=False):
     cell: str
     dataset_name: str
@@ -161,6 +177,7 @@ class Record(
     TrainingKeys,
     EvaluationKeys,
     AuditKeys,
+    CertificateKeys,
     CellKeys,
     ExportKeys,
     total=False,
@@ -181,6 +198,8 @@ ATTACK_KEYS = tuple(AttackKeys.__annotations__)
 EVALUATION_KEYS = (
     *EvaluationKeys.__annotations__,
     *AuditKeys.__annotations__,
+    *CertificateKeys.__annotations__,
+    *(f"certified_{name}" for name in METRICS),
     "attack_name",
     "cell",
 )
@@ -287,4 +306,6 @@ def training_fields(info: "TrainingInfo") -> Record:
         "graph_input": info.graph_input,
         "train_path": info.path,
         "kept_ignored": list(info.kept_ignored),
+        "harden": info.harden,
+        "trained_against": info.trained_against,
     }

@@ -26,11 +26,18 @@ class View:
     def labels(self) -> np.ndarray:
         return self.y[self.targets]
 
+    def without_edges(self) -> "View":
+        """Kept loops stay, since no flip touches them."""
+        no_edges = sparse.csr_array(self.adjacency.shape, dtype=np.float32)
+        loops = self.arcs and self.arcs.select(self.arcs.loops)
+        return replace(self, adjacency=no_edges, arcs=loops)
+
 
 def visible_nodes(graph: Graph, phase: Phase) -> np.ndarray:
     """All nodes, unless the split is inductive.
 
     Then the later phases' nodes are left out, and so are components without a node of this phase.
+    An evasion attack hides no node from testing, so that the nodes keep their numbers in its view.
     """
     nodes = np.arange(graph.num_nodes)
     if not graph.split.inductive:
@@ -40,7 +47,10 @@ def visible_nodes(graph: Graph, phase: Phase) -> np.ndarray:
     for later in PHASES[PHASES.index(phase) + 1 :]:
         nodes = np.setdiff1d(nodes, graph.split[later], assume_unique=True)
     _, component = connected_components(graph.adjacency[nodes][:, nodes], directed=False)
-    return nodes[np.isin(component, component[np.searchsorted(nodes, graph.split[phase])])]
+    reached = nodes[np.isin(component, component[np.searchsorted(nodes, graph.split[phase])])]
+    if phase == "test" and graph.threat == "evasion":
+        return np.union1d(reached, visible_nodes(graph.clean, phase))
+    return reached
 
 
 def view(graph: Graph, phase: Phase) -> View:

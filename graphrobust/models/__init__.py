@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from graphrobust.models.entry import GRAPH_INPUTS, ModelEntry, UserEntry
+from graphrobust.models.hardening import Hardening
 from graphrobust.models.procedure import Procedure
 from graphrobust.models.settings import EPOCHS, LR, PATIENCE, WEIGHT_DECAY
 from graphrobust.support.errors import choose
@@ -188,7 +189,9 @@ MODELS = Registry(
 )
 
 
-def model_entry(model: Any, procedure: Any = None, graph_input: str | None = None) -> ModelEntry:
+def model_entry(
+    model: Any, procedure: Any = None, graph_input: str | None = None, harden: Any = None
+) -> ModelEntry:
     """For a name, or the user's own class, factory or module. Built-ins ignore `graph_input`."""
     if isinstance(model, str):
         entry = MODELS[model]
@@ -202,4 +205,6 @@ def model_entry(model: Any, procedure: Any = None, graph_input: str | None = Non
         graph_input = choose("graph input", spelling, GRAPH_INPUTS)
         if isinstance(entry, UserEntry):
             entry = replace(entry, graph_input=graph_input)
+    if harden is not None:
+        entry = entry.hardened_by(Hardening.of(harden))
     return entry if procedure is None else entry.trained_by(Procedure.of(procedure))

@@ -1,8 +1,19 @@
 from typing import Any
 
+from torch import Tensor
+
 from graphrobust.compute.optim import ParameterGroup
+from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.models.base import Model
 from graphrobust.models.gprgnn import GPRGNN
+
+
+def spread(walk: SparseMatrix, teleport: float, steps: int, signal: Tensor) -> Tensor:
+    """Steps towards personalised PageRank."""
+    result = signal
+    for _ in range(steps):
+        result = (walk @ result).lerp(signal, teleport)
+    return result
 
 
 class APPNP(GPRGNN):

@@ -31,6 +31,8 @@ class Model(nn.Module):
     keeps_best_accuracy: ClassVar[bool] = False
     # Whether it reads a graph's kept arcs, and not only the simple undirected view.
     uses_arcs = False
+    # Whether it is made of other models, which it shows versions of the graph.
+    wraps: ClassVar[bool] = False
 
     def __init__(self) -> None:
         super().__init__()
@@ -72,6 +74,10 @@ class Model(nn.Module):
     def preparer_near(self, adjacency: SparseMatrix) -> Preparer:
         """`prepare` for an attack on this graph. It may freeze what has no gradient."""
         return self.prepare
+
+    def for_attack(self) -> "Model":
+        """The model as an attacker runs it, which differs only if it draws random numbers."""
+        return self
 
     def admits(self, x: NodeFeatures, pattern: Pattern) -> Tensor | None:
         """Which of these edges pass the model's filter, if it has one. Attacks add no others."""

@@ -8,6 +8,7 @@ from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
 
 from graphrobust.graphs.graph import Graph
+from graphrobust.models.hardening import Hardening
 from graphrobust.models.own.keywords import Keywords, keywords_of, mentions
 from graphrobust.models.own.sizes import PLACEHOLDERS, Sizes, size_arguments, sized_keywords
 from graphrobust.models.procedure import Procedure
@@ -36,9 +37,11 @@ class ModelEntry(Entry):
     learns_its_graph: bool = False
     procedure: Procedure | None = None
     graph_input: str | None = None
+    hardening: Hardening | None = None
 
     def __post_init__(self) -> None:
-        by_name = {param.name: param for param in TRAINER + self.params}
+        of_hardening = self.hardening.entry.params if self.hardening else ()
+        by_name = {param.name: param for param in TRAINER + self.params + of_hardening}
         replaced = TRAINER_KEYS if self.procedure else ()
         params = tuple(param for name, param in by_name.items() if name not in replaced)
         object.__setattr__(self, "params", params)
@@ -51,6 +54,22 @@ class ModelEntry(Entry):
         entry = replace(self, procedure=procedure)
         grid = {key: values for key, values in self.grid.items() if entry.accepts(key)}
         return replace(entry, grid=grid)
+
+    def hardened_by(self, hardening: Hardening | None) -> "ModelEntry":
+        """In place of any earlier hardening."""
+        if hardening is None and self.hardening is None:
+            return self
+        if hardening and self.learns_its_graph:
+            raise NotApplicableError(
+                f"{self.name} learns a structure that belongs to its training graph, so it cannot "
+                "be hardened. Choose another model."
+            )
+        own = tuple(param for param in self.params if param.name not in self._hardening_keys)
+        return replace(self, params=own, hardening=hardening)
+
+    @property
+    def _hardening_keys(self) -> list[str]:
+        return self.hardening.entry.keys if self.hardening else []
 
     def _users_keywords(self) -> Keywords:
         """What the user's own code takes."""
@@ -105,16 +124,24 @@ class ModelEntry(Entry):
         """Refuse resolved settings that lack an argument of the user's code."""
         if self.procedure:
             _require_given(self.procedure.name, self.procedure.keywords().required, params)
+        if self.hardening:
+            if shared := [k for k in self._hardening_keys if k in self._users_keywords().names]:
+                raise InputError(
+                    f"'{shared[0]}' is a setting of --harden {self.hardening.method}, and an "
+                    f"argument of {self.name} too. Rename the argument."
+                )
+            self.hardening.check(params, "a procedure" if self.procedure else None)
 
     def model_arguments(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """The part of the resolved settings that the constructor gets."""
-        own = [param.name for param in self.params if param.name not in TRAINER_KEYS]
+        others = (*TRAINER_KEYS, *self._hardening_keys)
+        own = [param.name for param in self.params if param.name not in others]
         return {key: value for key, value in {**self.implied, **params}.items() if key in own}
 
     def procedure_arguments(self, params: Mapping[str, Any]) -> dict[str, Any]:
         assert self.procedure
         takes = self.procedure.keywords()
-        taken = self._constructor_keys()
+        taken = (*self._constructor_keys(), *self._hardening_keys)
         return {
             key: value
             for key, value in params.items()
@@ -192,6 +219,8 @@ class UserEntry(ModelEntry):
         others = self.procedure.keywords().names if self.procedure else TRAINER_KEYS
 
         def gets(key: str) -> bool:
+            if key in self._hardening_keys:
+                return False
             if self.procedure is None and key in TRAINER_KEYS and key not in OPTIONAL_KEYS:
                 return key in takes.required
             return key in takes.names or (takes.open and key not in others)

@@ -1,9 +1,12 @@
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
+from graphrobust.compute.held import held
 from graphrobust.compute.optim import Adam
 from graphrobust.compute.sparse import SparseMatrix
-from graphrobust.models.base import Loss, Model, NodeFeatures
+from graphrobust.models.base import Loss, Model, NodeFeatures, Propagation
 from graphrobust.models.layers import Dropout, Linear
 
 Prepared = tuple[NodeFeatures, SparseMatrix]
@@ -44,15 +47,21 @@ class GRAND(Model):
 
     def forward(self, prepared: Prepared) -> Tensor:
         x, operator = prepared
-        power = self.first(self.dropout.unscaled(x), self.dropout.scale)
+        signal = self.first(self.dropout.unscaled(x), self.dropout.scale)
         if self.training:
-            power = power * self.node_dropout(power.new_ones(len(power), 1))
-        total = power
-        for _ in range(self.order):
-            power = operator @ power
-            total = total + power
-        hidden = torch.add(self.bias, total, alpha=1 / (self.order + 1))
+            signal = signal * self.node_dropout(signal.new_ones(len(signal), 1))
+        hidden = self._mean_of_powers(operator, signal) + self.bias
         return self.second(self.dropout.relu_unscaled_(hidden), self.dropout.scale)
+
+    def propagation(self, x: NodeFeatures, adjacency: SparseMatrix) -> Propagation:
+        return partial(self._mean_of_powers, self.prepare(x, adjacency)[1])
+
+    def _mean_of_powers(self, operator: SparseMatrix, signal: Tensor) -> Tensor:
+        total = signal
+        for _ in range(self.order):
+            signal = operator @ signal
+            total = total + signal
+        return total / (self.order + 1)
 
     def train_epoch(self, prepared: Prepared, loss_of: Loss, optimizer: Adam) -> None:
         draws = [self(prepared) for _ in range(self.draws)]
@@ -62,5 +71,5 @@ class GRAND(Model):
     def disagreement(self, logits: Tensor) -> Tensor:
         """The mean squared distance of the draws' probabilities to their sharpened mean."""
         probabilities = logits.softmax(-1)
-        sharpened = (probabilities.detach().mean(0).log() / self.temperature).softmax(-1)
+        sharpened = (held(probabilities).mean(0).log() / self.temperature).softmax(-1)
         return (probabilities - sharpened).square().sum(-1).mean()

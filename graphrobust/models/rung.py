@@ -1,10 +1,13 @@
+from functools import partial
 from typing import NamedTuple
 
 from torch import Tensor
 
 from graphrobust.compute.distances import squared_distances
+from graphrobust.compute.held import held
 from graphrobust.compute.sparse import SparseMatrix
-from graphrobust.models.base import Model, NodeFeatures
+from graphrobust.models.appnp import spread
+from graphrobust.models.base import Model, NodeFeatures, Propagation
 from graphrobust.models.mlp import MLP
 
 _SOFTENING = 0.01  # keeps the weight of two equal nodes finite
@@ -53,10 +56,15 @@ class RUNG(Model):
         anchor_weights = self.fidelity * degrees
         anchors = anchor_weights * signal
         for _ in range(self.steps):
-            weighted = self._reweighted(edges, signal.detach() if self.training else signal)
+            weighted = self._reweighted(edges, held(signal) if self.training else signal)
             totals = weighted.row_sums()[:, None] + anchor_weights
             signal = (weighted @ signal + anchors) / totals
         return signal * roots
+
+    def propagation(self, x: NodeFeatures, adjacency: SparseMatrix) -> Propagation:
+        """With equal weights on all edges it is close to personalised PageRank."""
+        teleport = self.fidelity / (1 + self.fidelity)
+        return partial(spread, adjacency.plus_identity().normalized(), teleport, self.steps)
 
     def _reweighted(self, edges: SparseMatrix, signal: Tensor) -> SparseMatrix:
         inverse = (squared_distances(edges.pattern, signal, signal) + _SOFTENING).rsqrt()

@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,7 +10,8 @@ from graphrobust.compute.distances import squared_distances
 from graphrobust.compute.medians import median_nodes
 from graphrobust.compute.pagerank import top_pagerank
 from graphrobust.compute.sparse import SparseMatrix, degree_power
-from graphrobust.models.base import NodeFeatures
+from graphrobust.models.appnp import spread
+from graphrobust.models.base import NodeFeatures, Propagation
 from graphrobust.models.gcn import GCN
 from graphrobust.support.memory import require_memory
 
@@ -42,9 +44,7 @@ class _Aggregation:
         result = (shares @ dense) / shares.row_sums()[:, None]
         if self.walk is None:
             return result
-        mean = start = dense.detach()
-        for _ in range(_STAND_IN_HOPS):
-            mean = torch.lerp(self.walk @ mean, start, self.teleport)
+        mean = spread(self.walk, self.teleport, _STAND_IN_HOPS, dense.detach())
         return result + (mean - mean.detach())
 
 
@@ -72,6 +72,12 @@ class SoftMedian(GCN):
         nodes = adjacency.shape[0]
         needed = 120 * nodes * min(self.neighbours, nodes)
         require_memory(needed, "soft-median's PageRank matrix", "Set fewer neighbours.")
+
+    def propagation(self, x: NodeFeatures, adjacency: SparseMatrix) -> Propagation:
+        layer = partial(
+            spread, adjacency.plus_identity().normalized(), self.teleport, _STAND_IN_HOPS
+        )
+        return lambda signal: layer(layer(signal))
 
     def prepare(self, x: NodeFeatures, adjacency: SparseMatrix) -> Any:
         rows = top_pagerank(adjacency.to_scipy(), self.teleport, self.neighbours, self.tolerance)

@@ -43,7 +43,7 @@ class TrainedModel:
 
     Attributes:
         info: How it was trained: `model`, `params`, `seed`, `epochs_run`, `val_accuracy`,
-            `tuning`, `procedure`, `path` and `warnings`.
+            `tuning`, `procedure`, `harden`, `path` and `warnings`.
         weights: The state dict, which `module` and a new instance of your class both accept.
         twin_weights: Under poisoning, those of the same model, settings and seed trained on the
             clean graph. By default None.
@@ -51,7 +51,8 @@ class TrainedModel:
         target_weights: Where each target's copy was poisoned, the weights fitted on each.
             `weights` are then those of the clean graph. By default there are none.
         module: The torch module with these weights, on the CPU and in eval mode. A built-in one
-            is called as `module(x, edge_index)`. Changing it does not change `weights`.
+            is called as `module(x, edge_index)`, and so is any that votes or is smoothed. Changing
+            it does not change `weights`.
 
     Example:
         >>> graph = graphrobust.generate(nodes=200, features=16)
@@ -134,7 +135,8 @@ class TrainedModel:
                 "code, name it again: --model on the command line, or load(path, model=...) in "
                 "Python."
             )
-        return model_entry(self.entry or MODELS[self.info.model], None, self.info.graph_input)
+        entry = model_entry(self.entry or MODELS[self.info.model], None, self.info.graph_input)
+        return entry.hardened_by(self.info.hardening)
 
     def require_match(self, graph: Graph) -> None:
         """Refuse a graph that this model cannot be tested on."""
@@ -149,14 +151,15 @@ class TrainedModel:
             for name, tensor in self._tensors().items()
         }
         options = [info.procedure, info.graph_input, info.kept_used]
-        extra = options if any(options) else []
+        extra: list[Any] = options if any(options) else []
         extra += [info.copies_digest] if info.copies_digest else []
+        extra += [info.harden, info.trained_against] if info.harden else []
         return digest(info.model, info.params, info.seed, info.graph_digest, content, *extra)
 
     @property
     def _format_version(self) -> int:
         """1 where that holds the model, so that earlier releases open it too."""
-        return 2 if self.target_weights else 1
+        return 2 if self.target_weights or self.info.harden else 1
 
     def _tensors(self) -> Weights:
         tensors = {}

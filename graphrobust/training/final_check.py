@@ -22,15 +22,17 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class FinalCheck:
-    """`prepared` is the validation graph, or if there is no `validation` set the test graph."""
+    """`prepared` is the validation graph, or if there is no `validation` set the test graph.
+
+    `scores` and `traits` give fields of `TrainingInfo`.
+    """
 
     prepared: Any
     validation: Targets | None
     metric: Metric | None = None
 
     @torch.no_grad()
-    def findings(self, model: Model, name: str, kept: Keep) -> dict[str, Any]:
-        """Fields of `TrainingInfo`."""
+    def scores(self, model: Model) -> dict[str, Any]:
         logits = model.eval()(self.prepared)
         if not logits.isfinite().all():
             raise WorkError(
@@ -41,11 +43,17 @@ class FinalCheck:
             found["val_accuracy"] = self.validation.accuracy(logits)
             found["val_loss"] = float(self.validation.loss(logits))
             found["val_score"] = self.metric and self.validation.score(self.metric, logits)
+        return found
+
+    @torch.no_grad()
+    def traits(self, model: Model, name: str, kept: Keep, shown: bool = True) -> dict[str, Any]:
+        """`shown` says whether the model is ever given what is `kept`."""
+        found: dict[str, Any] = {}
         used: list[str] = []
         if isinstance(model, UserModel):
             found["ignores_edges"] = check_soundness(model, self.prepared)
             found["ignores_weights"] = ignores_weights(model, self.prepared)
-            used = [each for each in kept if reads_kept(model, self.prepared, each)]
+            used = [each for each in kept if shown and reads_kept(model, self.prepared, each)]
         ignored = [each for each in kept if each not in used]
         if ignored:
             log.info("%s does not read the edges' kept %s.", name, " or ".join(ignored))

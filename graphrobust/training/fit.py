@@ -1,10 +1,11 @@
 """One fit: a model with one set of settings on one graph, by whichever procedure it has."""
 
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -20,14 +21,21 @@ from graphrobust.models.user import UserModel
 from graphrobust.support.digest import digest
 from graphrobust.support.sources import code_digest
 from graphrobust.training.checkpoint import TrainedModel
+from graphrobust.training.defence import Defence
 from graphrobust.training.final_check import FinalCheck
 from graphrobust.training.info import TrainingInfo
 from graphrobust.training.matching import graph_parts, meanings
 from graphrobust.training.own_procedure import run_procedure
 from graphrobust.training.restoring import other_generators_seeded
 from graphrobust.training.targets import Targets
-from graphrobust.training.trainer import Trainer
 from graphrobust.training.weights import ModuleWeights, copy_weights, load_weights
+
+
+class _Member(NamedTuple):
+    model: Model
+    check: FinalCheck | None
+    epochs: int
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -72,24 +80,35 @@ class Fitter:
         code = [(each.name, code_digest(each.target), id(each.load())) for each in sources]
         graphs = [self.graph_digest, self.clean_digest]
         runtime = [self.seed, self.device, self.threads]
-        return digest(graphs, entry.name, code, entry.graph_input, params, runtime)
+        hardening = entry.hardening and entry.hardening.key
+        return digest(graphs, entry.name, code, entry.graph_input, hardening, params, runtime)
 
     def _run(self, params: dict[str, Any], weights: Any = None) -> TrainedModel:
-        graph = self.graph
-        with (
-            running_on(self.device, self.threads, self.seed) as device,
-            other_generators_seeded(self.seed),
-        ):
-            arguments = self.entry.model_arguments(params)
-            sizes = Sizes(graph.inputs.shape[1], graph.num_classes, graph.clean.num_nodes)
-            model = self.entry.construct(arguments, sizes)
+        graph, entry = self.graph, self.entry
+        defence = Defence.of(entry, params, self.seed)
+        defence.require_applicable(graph)
+        sizes = Sizes(graph.inputs.shape[1], graph.num_classes, graph.clean.num_nodes)
+        with self._seeded(self.seed) as device:
+            fits = [
+                self._member(defence, own_graph, seed, sizes, is_given=weights is not None)
+                for own_graph, seed in zip(
+                    defence.training_graphs(graph), defence.member_seeds, strict=True
+                )
+            ]
             started = time.perf_counter()
-            if weights is None:
-                epochs_run, check = self._train(model, params, device)
-            else:
-                epochs_run, check = 0, self._load(model, weights, device)
+            members = [fit.model for fit in fits]
+            model = defence.wrapped(members)
+            if weights is not None:
+                load_weights(model.owner, weights)
+            check = of_member = fits[0].check or _check(members[0], graph, device)
+            if model.wraps:
+                check = replace(_check(model, graph, device), metric=check.metric)
+                of_member = _check(members[0], graph, device)
+            kept = kept_by(graph.arcs)
+            findings = check.scores(model)
+            findings |= of_member.traits(members[0], entry.name, kept, model.uses_arcs)
             info = TrainingInfo(
-                model=self.entry.name,
+                model=entry.name,
                 params=params,
                 seed=self.seed,
                 dataset=graph.origin.dataset,
@@ -99,33 +118,56 @@ class Fitter:
                 num_nodes=sizes.nodes,
                 graph_digest=self.graph_digest,
                 clean_digest=self.clean_digest,
-                epochs_run=epochs_run,
-                **check.findings(model, self.entry.name, kept_by(graph.arcs)),
-                seconds=time.perf_counter() - started,
+                epochs_run=None if entry.procedure else sum(fit.epochs for fit in fits),
+                **findings,
+                seconds=sum(fit.seconds for fit in fits) + time.perf_counter() - started,
                 device=device.type,
                 threads=torch.get_num_threads(),
                 torch_version=str(torch.__version__),
                 path=model.path,
-                procedure=self.entry.procedure.name if self.entry.procedure else None,
-                model_arguments=arguments if self.entry.procedure else None,
-                graph_input=self.entry.graph_input,
+                procedure=entry.procedure.name if entry.procedure else None,
+                model_arguments=entry.model_arguments(params) if entry.procedure else None,
+                graph_input=entry.graph_input,
                 imported=weights is not None,
-                warnings=model.warnings,
+                warnings=list(dict.fromkeys(text for each in members for text in each.warnings)),
                 graph_parts=graph_parts(graph.clean),
                 feature_meanings=meanings(graph),
+                harden=entry.hardening.method if entry.hardening else None,
             )
             state = {name: tensor.cpu() for name, tensor in copy_weights(model.owner).items()}
-            is_users = isinstance(model, UserModel)
-            trained = TrainedModel(
-                info, ModuleWeights(state) if is_users else state, None, self.entry
-            )
-            if is_users and self.entry.procedure:
+            is_users = isinstance(members[0], UserModel)
+            trained = TrainedModel(info, ModuleWeights(state) if is_users else state, None, entry)
+            if is_users and entry.procedure:
                 check.require_saved(model, trained, device)
         return trained
 
-    def _train(
-        self, model: Model, params: Mapping[str, Any], device: torch.device
-    ) -> tuple[int | None, FinalCheck]:
+    @contextmanager
+    def _seeded(self, seed: int) -> Iterator[torch.device]:
+        with running_on(self.device, self.threads, seed) as device, other_generators_seeded(seed):
+            yield device
+
+    def _member(
+        self, defence: Defence, graph: Graph, seed: int, sizes: Sizes, *, is_given: bool
+    ) -> _Member:
+        """Trained, or if its weights are given, ready for them."""
+        entry = self.entry
+        with self._seeded(seed) as device:
+            model = entry.construct(entry.model_arguments(defence.params), sizes)
+            started = time.perf_counter()
+            epochs, check = 0, None
+            if is_given:
+                model.to(device).begin_training(*tensors_of(view(graph, "train"), device))
+            elif entry.procedure:
+                self._draw_afresh(model)
+                run_procedure(entry, model, graph, defence.params, seed, device)
+            else:
+                self._draw_afresh(model)
+                trainer = defence.trainer(model, graph, device)
+                epochs = trainer.fit(f"Training {entry.name}")
+                check = trainer.final_check()
+        return _Member(model, check, epochs, time.perf_counter() - started)
+
+    def _draw_afresh(self, model: Model) -> None:
         entry = self.entry
         is_built = isinstance(entry, UserEntry) and entry.is_built()
         if is_built and (left := reinitialize(model.owner)):
@@ -133,20 +175,10 @@ class Fitter:
                 f"{entry.name} starts from the same {', '.join(left[:3])} for every seed, since "
                 "no reset_parameters() draws them. Add that method, or pass the class."
             )
-        if entry.procedure:
-            run_procedure(entry, model, self.graph, params, self.seed, device)
-            return None, self._check(model, device)
-        trainer = Trainer(model, self.graph, params, device)
-        epochs_run = trainer.fit(f"Training {entry.name}")
-        return epochs_run, FinalCheck(trainer.validation_input, trainer.validation, trainer.metric)
 
-    def _load(self, model: Model, weights: Any, device: torch.device) -> FinalCheck:
-        model.to(device).begin_training(*tensors_of(view(self.graph, "train"), device))
-        load_weights(model.owner, weights)
-        return self._check(model, device)
 
-    def _check(self, model: Model, device: torch.device) -> FinalCheck:
-        has_validation = len(self.graph.split.val) > 0
-        seen = view(self.graph, "val" if has_validation else "test")
-        validation = Targets(seen, device) if has_validation else None
-        return FinalCheck(model.to(device).prepare_view(seen, device), validation)
+def _check(model: Model, graph: Graph, device: torch.device) -> FinalCheck:
+    has_validation = len(graph.split.val) > 0
+    seen = view(graph, "val" if has_validation else "test")
+    validation = Targets(seen, device) if has_validation else None
+    return FinalCheck(model.to(device).prepare_view(seen, device), validation)

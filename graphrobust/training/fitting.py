@@ -42,6 +42,7 @@ def train(
     graph_input: str | None = None,
     trained_on_split: bool = False,
     trained_on_poisoned: bool = False,
+    harden: str | None = None,
 ) -> TrainedModel:
     """Fit a model on the clean graph inside an evasion graph, or on a poisoned graph as it is.
 
@@ -69,6 +70,8 @@ def train(
             is otherwise refused. By default False.
         trained_on_poisoned: States that `weights` were trained on this poisoned graph. By default
             False.
+        harden: "vote" or "smooth" wraps the model so that `certify` can bound its accuracy from
+            below. Their settings go in `params`. By default the model stays plain.
 
     Returns:
         The model with its weights, and what is known of its training.
@@ -80,7 +83,7 @@ def train(
         (20, 8)
     """
     graph = as_graph(graph)
-    entry = model_entry(model, procedure, graph_input)
+    entry = model_entry(model, procedure, graph_input, harden)
     if isinstance(tune, Mapping):
         tune = route_to(entry, tune)
     points = candidates(entry, route_to(entry, params), tune)
@@ -153,7 +156,7 @@ def _with_copies(trained: TrainedModel, graph: Graph, clean: Fitter) -> TrainedM
 
 
 def _is_twin(known: TrainedModel, trained: TrainedModel) -> bool:
-    same = ("model", "params", "seed", "procedure", "graph_input", "imported")
+    same = ("model", "params", "seed", "procedure", "graph_input", "imported", "hardening")
     is_alike = all(getattr(known.info, name) == getattr(trained.info, name) for name in same)
     return is_alike and known.info.graph_digest == trained.info.clean_digest
 

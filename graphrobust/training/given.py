@@ -14,6 +14,8 @@ from graphrobust.training.matching import require_same_inputs
 
 def given_weights(weights: Any, entry: ModelEntry, params: Mapping[str, Any], graph: Graph) -> Any:
     """A checkpoint says what its weights mean, so it is held to that. Anything else passes."""
+    if entry.hardening:
+        entry.hardening.check(params, "given weights")
     if isinstance(weights, str | Path) and is_checkpoint(weights):
         weights = load_checkpoint(weights)
     if not isinstance(weights, TrainedModel):

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from graphrobust.models.hardening import Hardening
+
 
 @dataclass(frozen=True)
 class TrainingInfo:
@@ -26,6 +28,8 @@ class TrainingInfo:
         graph_parts: Digests of the parts of the clean graph, to tell what another one changes.
         feature_meanings: Digests of the features' names and encoding.
         copies_digest: Of the changes on the poisoned copies, if each target's had its own fit.
+        harden: "adversarial", "vote" or "smooth", or None for a plain model.
+        trained_against: The threat model of adversarial training, with its `ratio`.
     """
 
     model: str
@@ -62,6 +66,12 @@ class TrainingInfo:
     graph_parts: dict[str, str] = field(default_factory=dict)
     feature_meanings: dict[str, str] = field(default_factory=dict)
     copies_digest: str | None = None
+    harden: str | None = None
+    trained_against: dict[str, Any] | None = None
+
+    @property
+    def hardening(self) -> Hardening | None:
+        return Hardening.of(self.harden, self.trained_against) if self.harden else None
 
     @property
     def kept(self) -> list[str]:

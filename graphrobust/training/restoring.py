@@ -14,6 +14,7 @@ from graphrobust.models.base import Model
 from graphrobust.models.entry import UserEntry
 from graphrobust.models.own.sizes import Sizes
 from graphrobust.models.user import UserModel
+from graphrobust.training.defence import Defence
 from graphrobust.training.weights import Weights, load_weights
 
 if TYPE_CHECKING:
@@ -27,15 +28,21 @@ def restore_model(trained: "TrainedModel", device: torch.device) -> Model:
     if arguments is None:
         arguments = entry.model_arguments(info.params)
     sizes = Sizes(info.in_channels, info.out_channels, info.num_nodes)
-    if isinstance(entry, UserEntry):
+
+    def member(seed: int) -> Model:
+        if not isinstance(entry, UserEntry):
+            return entry.construct(arguments, sizes)
         # What a constructor draws and does not save comes out as it did in training.
-        with running_on("cpu", None, info.seed), other_generators_seeded(info.seed):
-            model = entry.construct(arguments, sizes)
+        with running_on("cpu", None, seed), other_generators_seeded(seed):
+            built = entry.construct(arguments, sizes)
+        if info.ignores_weights and isinstance(built, UserModel):
+            built.takes_weights = False
+        return built
+
+    defence = Defence.of(entry, info.params, info.seed)
+    model = defence.wrapped([member(seed) for seed in defence.member_seeds])
+    if isinstance(entry, UserEntry):
         _make_room(model.owner, trained.weights)
-    else:
-        model = entry.construct(arguments, sizes)
-    if info.ignores_weights and isinstance(model, UserModel):
-        model.takes_weights = False
     load_weights(model.owner, trained.weights)
     return model.to(device).eval()
 

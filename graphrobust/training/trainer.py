@@ -13,6 +13,7 @@ from graphrobust.graphs.views import view
 from graphrobust.models.base import Model
 from graphrobust.support.errors import NotApplicableError, WorkError
 from graphrobust.support.progress import track
+from graphrobust.training.final_check import FinalCheck
 from graphrobust.training.restoring import restore_model
 from graphrobust.training.targets import Targets, class_weights, stopping_metric
 from graphrobust.training.weights import copy_weights
@@ -46,10 +47,19 @@ class Trainer:
 
     def epoch(self) -> Tensor:
         """Train for one epoch, and give the logits for validation."""
+        prepared = self.training_input()
         self.model.train()
-        self.model.train_epoch(self._train_input, self._train.loss, self._optimizer)
+        self.model.train_epoch(prepared, self._train.loss, self._optimizer)
+        self.model.eval()
         with torch.no_grad():
-            return self.model.eval()(self.validation_input)
+            return self.validation_logits()
+
+    def training_input(self) -> Any:
+        """For the next epoch."""
+        return self._train_input
+
+    def validation_logits(self) -> Tensor:
+        return self.model(self.validation_input)
 
     def fit(self, description: str) -> int:
         """Leaves the model with the weights of its best epoch, and gives the epochs run."""
@@ -73,6 +83,9 @@ class Trainer:
                     break
         self.model.load_state_dict(best_weights, strict=False)
         return epoch
+
+    def final_check(self) -> FinalCheck:
+        return FinalCheck(self.validation_input, self.validation, self.metric)
 
     def _is_new_best(self, logits: Tensor, loss: float) -> bool:
         before = self._best

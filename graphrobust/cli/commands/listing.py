@@ -5,9 +5,9 @@ from typer import Argument
 
 from graphrobust.cli.options import AsJson, Debug
 
-_KINDS = ("datasets", "attacks", "models", "specs")
+_KINDS = ("datasets", "attacks", "models", "defences", "specs")
 _COLUMNS = ("summary", "threat", "split", "largest_component", "normalize_features", "grid")
-_KIND = Argument(metavar="KIND", help="Only datasets, attacks, models or specs.")
+_KIND = Argument(metavar="KIND", help="Only datasets, attacks, models, defences or specs.")
 
 
 def listing(
@@ -15,7 +15,7 @@ def listing(
     as_json: AsJson = None,
     debug: Debug = False,
 ) -> None:
-    """List datasets, attacks, models and packaged specs, with their parameters."""
+    """List datasets, attacks, models, defences and packaged specs, with their parameters."""
     from graphrobust.cli.boundary import command
 
     with command(as_json, debug) as output:
@@ -35,6 +35,7 @@ def _catalogue() -> Iterator[dict[str, Any]]:
     from graphrobust.experiments.spec.schema import packaged_specs
     from graphrobust.experiments.spec.yaml_file import YamlFile
     from graphrobust.models import MODELS
+    from graphrobust.models.hardening import METHODS
     from graphrobust.support.params import Param
 
     def item(kind: str, name: str, summary: str, params: Sequence[Param], **more: Any) -> Any:
@@ -56,6 +57,8 @@ def _catalogue() -> Iterator[dict[str, Any]]:
         yield item("attack", attack.name, attack.summary, attack.params, threat=attack.threat)
     for model in MODELS:
         yield item("model", model.name, model.summary, model.params, grid=dict(model.grid))
+    for method in METHODS.values():
+        yield item("defence", method.name, method.summary, method.params)
     for name, path in packaged_specs().items():
         description = YamlFile.read(path).value["description"].strip()
         yield item("spec", name, description, (), path=str(path))

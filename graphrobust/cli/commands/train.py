@@ -21,6 +21,11 @@ _GRAPH_INPUT = option(
 _WEIGHTS = option("--weights", "FILE", "Use these trained weights, and fit nothing.")
 _ON_SPLIT = option("--trained-on-split", None, "The weights were trained on this random split.")
 _ON_POISONED = option("--trained-on-poisoned", None, "They were trained on this poisoned graph.")
+_HARDEN = option(
+    "--harden",
+    "vote|smooth",
+    "Wrap the model so that `certify` applies. `graphrobust list defences` has the settings.",
+)
 _TWIN = option(
     "--clean-twin/--no-clean-twin",
     None,
@@ -40,6 +45,7 @@ def train(
     trained_on_split: Annotated[bool, _ON_SPLIT] = False,
     trained_on_poisoned: Annotated[bool, _ON_POISONED] = False,
     clean_twin: Annotated[bool, _TWIN] = True,
+    harden: Annotated[str | None, _HARDEN] = None,
     out: options.Out = options.DEFAULT_OUT,
     device: options.Device = "auto",
     threads: options.Threads = None,
@@ -63,7 +69,7 @@ def train(
         from graphrobust.support.files import portable
 
         names = comma_list("--model", model)
-        listed = [model_entry(name, procedure=procedure, graph_input=graph_input) for name in names]
+        listed = [model_entry(name, procedure, graph_input, harden) for name in names]
         entries = {entry.name: entry for entry in listed}
         given = assignments("--set", settings, [*entries.values()])
         grids = tuning_grids(tune, [*entries.values()], given)
@@ -133,6 +139,7 @@ def _table(records: Sequence[Mapping[str, Any]]) -> Any:
 
     rows = [
         {
+            "hardened": record.get("harden"),
             "epochs": record.get("epochs_run"),
             "validation": percent(record.get("val_accuracy")),
             "chosen": chosen(record),

@@ -23,6 +23,7 @@ from graphrobust.experiments.execution.steps import (
 )
 from graphrobust.models import model_entry
 from graphrobust.models.entry import ModelEntry
+from graphrobust.models.hardening import Hardening
 from graphrobust.models.procedure import Procedure
 from graphrobust.support.digest import file_digest
 from graphrobust.support.errors import InputError
@@ -39,16 +40,18 @@ class Recipe:
     code: Code
     procedure: Code | None = None
     graph_input: str | None = None
+    hardening: Hardening | None = None
 
     @property
     def key(self) -> list[Any]:
-        return [self.code.digest, self.procedure and self.procedure.digest, self.graph_input]
+        plain = [self.code.digest, self.procedure and self.procedure.digest, self.graph_input]
+        return [*plain, self.hardening.key] if self.hardening else plain
 
     def entry(self) -> ModelEntry:
         procedure = None
         if self.procedure:
             procedure = replace(Procedure.of(self.procedure.local()), name=self.procedure.name)
-        return model_entry(self.code.model(), procedure=procedure, graph_input=self.graph_input)
+        return model_entry(self.code.model(), procedure, self.graph_input, self.hardening)
 
 
 @dataclass(frozen=True, eq=False)

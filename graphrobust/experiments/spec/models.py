@@ -10,6 +10,7 @@ from graphrobust.experiments.spec.choices import Choice, Objects
 from graphrobust.experiments.spec.parts import Name, Names, Part
 from graphrobust.models import MODELS
 from graphrobust.models.entry import ModelEntry
+from graphrobust.models.hardening import Hardening
 from graphrobust.support.errors import InputError
 from graphrobust.support.routing import route_to
 
@@ -32,6 +33,8 @@ class ModelSpec(Part):
     """Your own training, as file.py:function or module:function."""
     graph_input: Name | None = None
     """dense, sparse, dense-normalized or sparse-normalized, for a model that takes a matrix."""
+    harden: Name | None = None
+    """vote or smooth, whose settings go in `params`."""
     weights: str | None = None
     """Trained weights to use, with nothing fitted. It may name {dataset} and {seed}."""
     trained_on_split: bool = False
@@ -63,12 +66,15 @@ def model_choice(spec: ModelSpec, folder: Path, objects: Objects) -> ModelChoice
         raise InputError(f"'{claims[0]}' is about given weights. Add 'weights', or leave it out.")
     code = Code.named(spec.model, folder, objects, MODELS.__getitem__)
     procedure = Code.named(spec.procedure, folder, objects) if spec.procedure else None
-    recipe = Recipe(code, procedure, spec.graph_input)
+    recipe = Recipe(
+        code, procedure, spec.graph_input, Hardening.of(spec.harden) if spec.harden else None
+    )
     entry = recipe.entry()
     params = route_to(entry, spec.params)
     resolved = entry.resolve(params)
     traits = {
         **{key: value for key, value in resolved.items() if key in params},
         **spec.model_dump(include={"tune", "weights", "procedure", "graph_input"}),
+        "harden": recipe.hardening and recipe.hardening.method,
     }
     return ModelChoice(spec.name or "", code.name, traits, recipe, entry, params, spec)

@@ -1,0 +1,1 @@
+"""What hardens any model, and the certificates that voting and smoothing give."""

@@ -1,0 +1,95 @@
+"""Voting: a hash puts each pair of nodes in one part, so a flip changes one vote at most."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from graphrobust.defences.ensemble import Ensemble, VersionsTrainer, Whole
+from graphrobust.defences.guarantee import Guarantee
+from graphrobust.defences.hashing import pair_hashes
+from graphrobust.graphs.arcs import Arcs
+from graphrobust.graphs.edges import adjacency_from_keys, edge_pairs, pair_keys
+from graphrobust.graphs.graph import Graph
+from graphrobust.models.base import Model
+from graphrobust.models.hardening import OWN_PART, TRAIN_ON
+from graphrobust.training.defence import Defence
+from graphrobust.training.trainer import Trainer
+
+
+class Voters(Ensemble):
+    """Version k is the graph with the edges of part k."""
+
+    def version(self, whole: Whole, number: int) -> Any:
+        parts = len(self.versions)
+        adjacency = whole.adjacency(np.flatnonzero(whole.hashes % parts == number))
+        member: Any = self.member(number)
+        if whole.arcs is None:
+            return member.prepare(whole.x, adjacency)
+        return member.prepare(whole.x, adjacency, _arcs_of(whole.arcs, number, parts, whole.seed))
+
+
+def _arcs_of(arcs: Arcs, part: int, parts: int, seed: int) -> Arcs:
+    """All arcs between two nodes share a part. No flip touches a loop, so every part has those."""
+    return arcs.select((pair_hashes(arcs.index.T, seed) % parts == part) | arcs.loops)
+
+
+class Voting(Defence):
+    @property
+    def members(self) -> int:  # type: ignore[override]
+        return self.params["parts"] if self.params[TRAIN_ON] == OWN_PART else 1
+
+    def training_graphs(self, graph: Graph) -> Iterator[Graph]:
+        if self.members == 1:
+            yield graph
+            return
+        pairs = edge_pairs(graph.adjacency)
+        parts = pair_hashes(pairs, self.seed) % self.members
+        for part in range(self.members):
+            keys = pair_keys(pairs[parts == part], graph.num_nodes)
+            arcs = graph.arcs and _arcs_of(graph.arcs, part, self.members, self.seed)
+            adjacency = adjacency_from_keys(keys, graph.num_nodes)
+            yield replace(graph, adjacency=adjacency, arcs=arcs, perturbation=None)
+
+    def trainer(self, member: Model, graph: Graph, device: torch.device) -> Trainer:
+        if self.params[TRAIN_ON] != "parts":
+            return super().trainer(member, graph, device)
+        return VersionsTrainer(self.wrapped([member]), graph, self.params, device)
+
+    def wrapped(self, members: Sequence[Model]) -> Voters:
+        return Voters(members, range(self.params["parts"]), self.seed)
+
+
+@dataclass(frozen=True, eq=False)
+class VoteCertificate:
+    """`votes` has a count for each node and class."""
+
+    votes: np.ndarray
+
+    @cached_property
+    def predicted(self) -> np.ndarray:
+        return self.votes.argmax(axis=1)
+
+    @cached_property
+    def _against(self) -> np.ndarray:
+        """The most flips after which each rival still loses. A lower class wins a tie."""
+        is_lower = np.arange(self.votes.shape[1]) < self.predicted[:, None]
+        return (self.votes.max(axis=1, keepdims=True) - self.votes - is_lower) // 2
+
+    @cached_property
+    def radii(self) -> np.ndarray:
+        is_winner = np.arange(self.votes.shape[1]) == self.predicted[:, None]
+        return np.where(is_winner, self.votes.max(), self._against).min(axis=1)
+
+    def at(self, radius: int) -> Guarantee:
+        parts = int(self.votes[0].sum())
+
+        def shares(votes: np.ndarray) -> np.ndarray:
+            return votes.clip(0, parts).astype(np.float32) / np.float32(parts)
+
+        possible = self._against < radius
+        possible[np.arange(len(possible)), self.predicted] = True
+        return Guarantee(possible, shares(self.votes - radius), shares(self.votes + radius))

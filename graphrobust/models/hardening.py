@@ -1,0 +1,94 @@
+"""The ways to harden any model, by name. As with models, the code is imported only to be run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from graphrobust.support.errors import InputError, choose
+from graphrobust.support.params import Param, Rate
+from graphrobust.support.registry import Entry
+
+TRAIN_ON = "train_on"
+WHOLE = "graph"  # the value of `train_on` that leaves training as it is
+OWN_PART = "own-part"
+
+_VOTE = (
+    Param("parts", Annotated[int, Field(ge=2, le=1024)], 12, "the parts of the edges that vote"),
+    Param(
+        TRAIN_ON,
+        Literal["graph", "parts", "own-part"],
+        WHOLE,
+        "train one model on the graph or on its parts, or a model for each part on its own-part",
+    ),
+)
+_SMOOTH = (
+    Param("p_add", Rate, 0.0, "the chance that the noise adds a missing edge"),
+    Param("p_remove", Annotated[float, Field(gt=0, lt=1)], 0.9, "the chance that it removes one"),
+    Param(
+        "noise_samples",
+        Annotated[int, Field(ge=1, le=10**6)],
+        1000,
+        "the noisy graphs that vote on a prediction",
+    ),
+    Param(TRAIN_ON, Literal["graph", "noise"], WHOLE, "train on the graph, or on noise"),
+)
+METHODS = {
+    entry.name: entry
+    for entry in (
+        Entry(
+            "vote",
+            "graphrobust.defences.voting:Voting",
+            "A majority over disjoint parts of the edges, with an exact certificate",
+            _VOTE,
+        ),
+        Entry(
+            "smooth",
+            "graphrobust.defences.smoothing:Smoothing",
+            "A majority over random noise on the edges, with a probable certificate",
+            _SMOOTH,
+        ),
+    )
+}
+CERTIFIABLE = ("vote", "smooth")
+
+
+@dataclass(frozen=True)
+class Hardening:
+    """Its settings are among the model's own, where `--set` and `--tune` reach them.
+
+    `against` is the threat model of adversarial training, in its words and with its `ratio`.
+    """
+
+    method: str
+    against: Mapping[str, Any] = field(default_factory=dict)
+
+    @staticmethod
+    def of(given: Any, against: Mapping[str, Any] | None = None) -> "Hardening":
+        if isinstance(given, Hardening):
+            return given
+        if not isinstance(given, str):
+            raise InputError(f"Cannot harden by {given!r}. Name one of: {', '.join(METHODS)}.")
+        return Hardening(choose("way to harden", given, METHODS), against or {})
+
+    @property
+    def entry(self) -> Entry:
+        return METHODS[self.method]
+
+    @property
+    def key(self) -> list[Any]:
+        return [self.method, dict(self.against)]
+
+    def check(self, params: Mapping[str, Any], fixed_by: str | None) -> None:
+        """`fixed_by` names what takes the trainer's place, if anything does."""
+        if self.method == "smooth" and params["p_add"] + params["p_remove"] >= 1:
+            raise InputError(
+                "p_add and p_remove must sum to less than 1, or the noise leaves nothing of the "
+                "graph. Lower one, as in --set p_add=0.001 --set p_remove=0.6."
+            )
+        if fixed_by and params.get(TRAIN_ON) not in (WHOLE, OWN_PART):
+            raise InputError(
+                f"{TRAIN_ON}={params[TRAIN_ON]} needs the built-in trainer, and not {fixed_by}. "
+                "Leave one of them out."
+            )

@@ -1,0 +1,52 @@
+"""What training asks of a way to harden a model. `graphrobust.defences` has the answers."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from graphrobust.graphs.graph import Graph
+from graphrobust.models.base import Model
+from graphrobust.models.entry import ModelEntry
+
+if TYPE_CHECKING:
+    from graphrobust.training.trainer import Trainer
+
+
+class Defence:
+    """This one does nothing. A hardened model is one or more members, each a plain model."""
+
+    members = 1
+
+    def __init__(self, entry: ModelEntry, params: Mapping[str, Any], seed: int) -> None:
+        self.entry = entry
+        self.params = params
+        self.seed = seed
+
+    @staticmethod
+    def of(entry: ModelEntry, params: Mapping[str, Any], seed: int) -> "Defence":
+        kind = entry.hardening.entry.load() if entry.hardening else Defence
+        return kind(entry, params, seed)
+
+    @property
+    def member_seeds(self) -> list[int]:
+        """A member's random numbers must not depend on how long another one trained."""
+        if self.members == 1:
+            return [self.seed]
+        return np.random.SeedSequence(self.seed).generate_state(self.members).tolist()
+
+    def require_applicable(self, graph: Graph) -> None:
+        """Refuse the graph before any work, if need be."""
+
+    def training_graphs(self, graph: Graph) -> Iterator[Graph]:
+        """One for each member."""
+        yield graph
+
+    def trainer(self, member: Model, graph: Graph, device: torch.device) -> "Trainer":
+        from graphrobust.training.trainer import Trainer
+
+        return Trainer(member, graph, self.params, device)
+
+    def wrapped(self, members: Sequence[Model]) -> Model:
+        return members[0]
