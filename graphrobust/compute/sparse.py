@@ -216,7 +216,8 @@ class _Product(torch.autograd.Function):
         return (
             None,
             pattern.products(upstream, ctx.saved_tensors[0]) if for_values else None,
-            ctx.matrix.T @ upstream if for_dense else None,
+            # Not by `@`, to which a subclass may add a scale of its own.
+            SparseMatrix.__matmul__(ctx.matrix.T, upstream) if for_dense else None,
         )
 
 
