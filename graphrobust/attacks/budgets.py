@@ -9,8 +9,6 @@ from graphrobust.attacks.rules import Rules
 from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.threat_model import ThreatModel
 
-BEYOND_THE_DEGREE = 2  # Nettack's authors give a target its degree and this many flips
-
 
 def edge_count(graph: Graph, single_arcs: bool) -> int:
     """What a ratio is a fraction of: the undirected edges, or the arcs where a flip is one arc."""
@@ -24,9 +22,8 @@ def budget_of(ratio: float, graph: Graph, single_arcs: bool = False) -> int:
 
 def target_budgets(threat_model: ThreatModel, graph: Graph) -> np.ndarray:
     """For each target, in their order."""
-    if threat_model.flips_per_target == "degree":
-        return np.diff(graph.adjacency.indptr)[list(threat_model.targets)] + BEYOND_THE_DEGREE
-    return np.full(len(threat_model.targets), threat_model.flips_per_target)
+    degrees = np.diff(graph.adjacency.indptr)[list(threat_model.targets)]
+    return np.array([threat_model.flips_for(degree) for degree in degrees.tolist()], np.int64)
 
 
 def total_budget(

@@ -10,6 +10,7 @@ from graphrobust.data.column_layout import column_layout
 from graphrobust.graphs.edits import Edits, dense_rows
 from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.threat_model import ThreatModel
+from graphrobust.support.memory import require_memory
 
 
 class FeatureRules:
@@ -42,6 +43,11 @@ class FeatureRules:
         part.editable = self.editable & editable
         part.total = total
         return part
+
+    def require_room(self, nodes: int) -> None:
+        """For work on the dense rows of so many nodes."""
+        needed = 80 * nodes * len(self.column)
+        require_memory(needed, f"Editing {nodes:,} nodes", "Name fewer with --controlled.")
 
     def bounds(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The clean, least and greatest value of each feature at these nodes, as dense rows."""

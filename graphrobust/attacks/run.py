@@ -173,6 +173,11 @@ def attack_series(
     check_runtime(device, threads)
     require_clean(graph)
     allowed = _threat_model(graph, entry, threat_model, None not in ratios, seed, backend)
+    usual = entry.resolve().get("targets") if entry.built_in else None
+    if allowed.targets and usual and settings["targets"] != usual:
+        raise InputError(
+            "--set targets= and --target-nodes each choose the goal. Give one of them."
+        )
 
     knows_labels = bool(entry.knows_test_labels or settings.get(TRUE_LABELS.name))
     knows_arcs = entry.knows_arcs and backend == "native"

@@ -164,8 +164,14 @@ class Graph:
             (6, 2)
         """
         target = self.threat_model.targets[index]
-        assert self.perturbation
-        return self.clean.perturbed(self.perturbation.part_for(target)) if self.separate else self
+        done = self.perturbation
+        if not (done and self.separate):
+            return self
+        part = done.part_for(target)
+        budget = self.threat_model.flips_for(self.adjacency[[target]].nnz)
+        had_room = len(done.flips) < (done.attack.possible or 0)
+        own = replace(part.attack, budget=budget, possible=budget if had_room else len(part.flips))
+        return self.clean.perturbed(replace(part, attack=own))
 
     @property
     def seed(self) -> int:

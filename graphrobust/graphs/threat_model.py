@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 TARGET_ACCURACY = "target_accuracy"
+BEYOND_THE_DEGREE = 2  # Nettack's authors give a target its degree and this many flips
 CLASS = "class:"  # in front of a class's name, where that stands for its nodes
 LISTED = "listed"  # for nodes that were given one by one
 
@@ -60,6 +61,12 @@ class ThreatModel:
     def separate(self) -> bool:
         """Whether each target has its own copy of the graph."""
         return bool(self.targets) and not self.joint
+
+    def flips_for(self, degree: int) -> int:
+        """The budget of a target with this degree."""
+        assert self.flips_per_target is not None
+        by_degree = self.flips_per_target == "degree"
+        return degree + BEYOND_THE_DEGREE if by_degree else int(self.flips_per_target)
 
     @property
     def limits(self) -> list[str]:

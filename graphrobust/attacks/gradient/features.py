@@ -13,7 +13,6 @@ from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.edits import NO_EDITS, Edits, dense_rows, edited
 from graphrobust.models.base import node_features
-from graphrobust.support.memory import require_memory
 
 _ROUNDS = 8
 
@@ -49,13 +48,11 @@ class _Editor:
         self._device = objective.nodes.device
         editable = self._rules.editable
         if task.goal is not None and task.threat_model.controlled is None:
-            editable = editable & task.mask(
-                np.append(task.goal, task.graph.adjacency[task.goal].indices)
-            )
+            neighbours = task.graph.adjacency[task.goal].indices
+            editable = editable & task.mask(np.append(task.goal, neighbours))
         self._nodes = np.flatnonzero(editable)
         self._rows = np.searchsorted(task.nodes, self._nodes)
-        needed = 80 * len(self._nodes) * task.graph.num_features
-        require_memory(needed, f"Editing {len(self._nodes):,} nodes", "Control fewer nodes.")
+        self._rules.require_room(len(self._nodes))
 
     def objective_after(self, edits: Edits) -> Objective:
         return replace(self._objective, x=node_features(self._x(edits), self._device))

@@ -24,6 +24,7 @@ def _random_edits(task: AttackTask) -> Edits:
     nodes = np.flatnonzero(rules.editable)
     if task.goal is not None and task.threat_model.controlled is None:
         nodes = np.intersect1d(nodes, task.goal)
+    rules.require_room(len(nodes))
     gains = task.rng(4).standard_normal((len(nodes), task.graph.num_features), np.float32)
     _, low, high = rules.bounds(nodes)
     return rules.best(nodes, gains / np.where(high > low, high - low, 1), least=-np.inf)

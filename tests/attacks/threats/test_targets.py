@@ -12,7 +12,7 @@ from scipy import sparse
 import graphrobust
 from graphrobust.attacks.threats import threat_model_for
 from graphrobust.graphs.graph import Names
-from tests.helpers import cli, dense, random_graph
+from tests.helpers import ROOT, cli, dense, random_graph
 
 QUICK = {"epochs": 30, "hidden": 8}
 
@@ -75,6 +75,7 @@ def test_the_recipes_choose_as_their_authors_do(graph):
         ("--target-nodes t.txt", ["line 2", "'n999'"]),
         ("--target-nodes fraud --ratio 0.1 --flips-per-target 1", ["Give one"]),
         ("--flips-per-target 2", ["--target-nodes"]),
+        ("--target-nodes fraud --method prbcd --set targets=train", ["Give one"]),
         ("--flips add", ["no budget"]),
         ("--local-budget -1", ["local_budget"]),
         ("--local-budget 2.5", ["local_budget"]),
@@ -196,3 +197,10 @@ def test_a_spec_sweeps_the_flips_and_notices_an_edited_file(graph, without_figur
     assert run.code == 1 and "target_accuracy is" in run.err
     Path("t.txt").write_text(f"n{graph.split.test[0]}")
     assert [each.get("targets") for each in cli("run spec.yaml").records] == [None, 1, 1, None]
+
+
+def test_a_stored_checkpoint_with_a_fit_for_each_copy_gives_its_recorded_margins():
+    stem = ROOT / "tests" / "fixtures" / "v2" / "separate-copies"
+    stored = [graphrobust.load(stem.with_suffix(suffix)) for suffix in (".safetensors", ".npz")]
+    margins = [each.margin for each in graphrobust.evaluate(*stored).target_outcomes]
+    assert margins == pytest.approx([0.010436, 0.154324], abs=1e-4)
