@@ -19,6 +19,7 @@ from graphrobust.experiments.execution.runner import Resources
 from graphrobust.experiments.execution.steps import Runtime
 from graphrobust.experiments.gates.checks import apply_gates
 from graphrobust.experiments.gates.limits import Limits
+from graphrobust.experiments.joining import checks_of, joined
 from graphrobust.experiments.measurement import Scoring, measured, warn_if_lopsided
 from graphrobust.experiments.results import Results
 from graphrobust.experiments.running import Run
@@ -29,6 +30,7 @@ from graphrobust.graphs.graph import Graph
 from graphrobust.reports.document import Report
 from graphrobust.reports.formats import formats_for, write_report
 from graphrobust.reports.outcomes import AuditResult, RunResult
+from graphrobust.reports.request import artefacts_of
 from graphrobust.support.errors import InputError
 from graphrobust.support.exits import exits_as_failures
 from graphrobust.support.files import DEFAULT_OUT, PathLike
@@ -40,6 +42,8 @@ if TYPE_CHECKING:
     from graphrobust.training.checkpoint import TrainedModel
 
 Attack = str | Callable[..., Any]
+
+_ALWAYS = ("csv", "html")  # what every run writes, the page last
 
 
 def load(path: PathLike, *, model: Any = None) -> Any:
@@ -237,12 +241,16 @@ def run(
             seeds=[checked("seed", each, Seed) for each in _listed(seed)],
             shard=shard,
         )
+        with benchmark.file.at("report"):  # its choices are checked before any work
+            artefacts_of(Results.of(planned.manifest, [], planned.store.folder))
         if dry_run:
             return RunResult.of_plan(planned)
         results = planned.execute(resources)
-    made = Report(results, apply_gates(results) if shard is None else None)
+    made = Report(artefacts_of(results), apply_gates(results) if shard is None else None)
+    asked = made.artefacts.section.formats if shard is None else []
+    more = [kind for kind in asked if kind not in _ALWAYS and (kind != "pdf" or made.charts)]
     with planned.store.locked():
-        files = _written(made, ["csv", "html"], results.folder)
+        files = _written(made, [*more, *_ALWAYS], results.folder)
     return RunResult.of_run(made, planned, files)
 
 
@@ -251,30 +259,62 @@ def report(
     *,
     format: Iterable[str] | str = (),
     out: PathLike | None = None,
+    spec: PathLike | Mapping[str, Any] | None = None,
+    show: Iterable[str] | str = (),
+    rows: Iterable[str] | str = (),
+    columns: Iterable[str] | str = (),
+    datasets: Iterable[str] | str = (),
+    metric: str | None = None,
+    spread: str | None = None,
+    reference: str | None = None,
+    names: Mapping[str, Any] | None = None,
+    label: str | None = None,
+    width: float | None = None,
 ) -> RunResult:
     """Read stored results, apply their gates, and write tables and figures. It computes nothing.
 
-    As for `report --check`, the result is false if a cell has failed or is missing.
+    As for `report --check`, the result is false if a cell has failed or is missing. The
+    arguments from `rows` on outrank the spec's `report` section, and none narrows the gates.
 
     Args:
-        folder: A results folder, or those of a spec's shards.
-        format: What to write: "html", "markdown", "latex", "csv", "junit" or "pdf". By default
-            what the suffix of `out` stands for, a page if that is a folder, and else nothing.
+        folder: A results folder, or several: a spec's shards, or specs that do not conflict.
+        format: What to write: "html", "markdown", "latex", "csv", "junit", "pdf" or "paper". By
+            default what the suffix of `out` stands for; for a folder a page and the section's
+            formats; and else nothing.
         out: A folder, or one file with the format's suffix. By default the first `folder`.
+        spec: A YAML file or a mapping whose `report` section is used. By default the stored one.
+        show: The only tables and figures to make, by name or kind. By default all.
+        rows: The models to show, in this order. By default all.
+        columns: In this order: attacks, alone or with a budget as in "dice 0.4", "clean" and
+            "no edges". By default all.
+        datasets: The datasets to show, in this order. By default all.
+        metric: The metric to show. By default the spec's.
+        spread: What follows ±: "sd", "none" or by default "ci", the 95% interval.
+        reference: The model to test against each other one. By default none.
+        names: Display names, each a text or {"latex": text}. By default the spec's own.
+        label: The LaTeX label, numbered from the second table on. By default each one's name.
+        width: In inches, of a figure and of the page that a table must fit. By default 5.5.
 
     Example:
         >>> spec = {"datasets": {"dataset": "csbm", "nodes": 100}, "models": "mlp"}
         >>> _ = graphrobust.run(spec, out="results")
         >>> [file.name for file in graphrobust.report("results", format="latex").files]
         ['tables.tex']
+        >>> print(graphrobust.report("results", names={"mlp": "Floor"}, show="scores"))
+        # benchmark...| Floor |...
     """
     folders = [Path(each) for each in _listed(folder)]
     if not folders:
         raise InputError("There is no folder to report. Name one that `run` wrote.")
     destination = None if out is None else Path(out)
-    kinds = formats_for(_listed(format), destination)
-    results = Results.load(folders)
-    made = Report(results, apply_gates(results))
+    results = joined(folders)
+    options = {"rows": _listed(rows), "columns": _listed(columns), "datasets": _listed(datasets)}
+    others = {"metric": metric, "spread": spread, "reference": reference, "names": names}
+    source = Path(spec) if isinstance(spec, str | os.PathLike) else spec
+    given = {**options, **others, "label": label, "width": width}
+    artefacts = artefacts_of(results, source, given, _listed(show))
+    kinds = formats_for(_listed(format), destination, artefacts.section.formats)
+    made = Report(artefacts, checks_of(results))
     return RunResult.of_report(made, _written(made, kinds, destination or folders[0]))
 
 

@@ -8,6 +8,8 @@ import numpy as np
 from scipy.special import stdtr, stdtrit  # scipy.stats takes a second to import
 
 RAUC_BUDGET = 0.15
+LEVEL = 0.05
+LEAST_SEEDS = 3  # for a test: the spread of two differences says next to nothing
 
 
 class Estimate(NamedTuple):
@@ -16,6 +18,28 @@ class Estimate(NamedTuple):
     mean: float
     margin: float | None
     n: int
+
+    def times(self, factor: float) -> "Estimate":
+        return Estimate(factor * self.mean, self.margin and factor * self.margin, self.n)
+
+    def spread(self, kind: str) -> float | None:
+        """The margin for "ci", the sample's standard deviation for "sd", and else nothing."""
+        if kind == "sd" and self.margin is not None:
+            return float(self.margin * math.sqrt(self.n) / stdtrit(self.n - 1, 0.975))
+        return self.margin if kind == "ci" else None
+
+
+class PairedTest(NamedTuple):
+    """`difference` is the mean lead over the reference, on the `n` seeds that both have."""
+
+    difference: float
+    n: int
+    p: float
+    p_holm: float
+
+    @property
+    def significant(self) -> bool:
+        return self.p_holm < LEVEL
 
 
 def estimate(values: Sequence[float]) -> Estimate:
@@ -46,6 +70,23 @@ def holm(p_values: Sequence[float]) -> list[float]:
     scaled = np.take(p_values, order) * np.arange(len(order), 0, -1)
     adjusted[order] = np.maximum.accumulate(scaled)
     return np.minimum(adjusted, 1).tolist()
+
+
+def paired_tests(
+    reference: Mapping[int, float], others: Mapping[str, Mapping[int, float]]
+) -> dict[str, PairedTest]:
+    """Scores by seed. Only those that share enough seeds with the reference get a test."""
+    gaps = {
+        name: [own[seed] - reference[seed] for seed in own if seed in reference]
+        for name, own in others.items()
+    }
+    gaps = {name: own for name, own in gaps.items() if len(own) >= LEAST_SEEDS}
+    p_values = {name: p for name, own in gaps.items() if (p := paired_p(own)) is not None}
+    corrected = holm(list(p_values.values())) if p_values else []
+    return {
+        name: PairedTest(float(np.mean(gaps[name])), len(gaps[name]), p, p_holm)
+        for (name, p), p_holm in zip(p_values.items(), corrected, strict=True)
+    }
 
 
 def rauc(accuracies: Mapping[float, float], floor: float) -> float | None:

@@ -1,7 +1,9 @@
 """What `run` and `report` print."""
 
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -10,10 +12,12 @@ from rich.console import Group
 from rich.text import Text
 
 from graphrobust.cli.output import Output, say
+from graphrobust.cli.parsing import comma_list
 from graphrobust.cli.tables import cell, empty_table, grid
 from graphrobust.experiments.records import Row
-from graphrobust.experiments.results import grouped
+from graphrobust.experiments.results import Place, grouped
 from graphrobust.reports.outcomes import RunResult
+from graphrobust.reports.splitting import parts
 from graphrobust.reports.table import Figure, Table
 from graphrobust.support.errors import InputError
 from graphrobust.support.exits import Status
@@ -21,6 +25,24 @@ from graphrobust.support.files import portable
 
 _STATES = ("done", "to run", "skipped")
 _MOST_WARNINGS = 20
+_BRACKETS = re.compile(r"\([^()]*\)")
+_RENAMING = re.compile(r"((?:[^=()]|\([^()]*\))+)=(.+)")  # the = of a variant is within brackets
+_TEXT_SHARE = 0.85  # a terminal sets the spaces around ± that a page does not
+
+
+def name_list(given: Sequence[str] | None, flag: str) -> list[str]:
+    """As `comma_list`, but a comma within brackets belongs to the name, as in a variant's."""
+    hidden = [_BRACKETS.sub(lambda part: part[0].replace(",", "\0"), text) for text in given or ()]
+    return [name.replace("\0", ",") for name in comma_list(flag, hidden)]
+
+
+def display_names(flag: str, form: str, given: Sequence[str] | None) -> dict[str, dict[str, str]]:
+    names = {}
+    for text in given or ():
+        if not (match := _RENAMING.fullmatch(text)):
+            raise InputError(f"Cannot use {flag} {text}. Write it as in {flag} gcn=GCN.")
+        names[match[1].strip()] = {form: match[2].strip()}
+    return names
 
 
 def show_plan(output: Output, result: RunResult) -> None:
@@ -29,17 +51,18 @@ def show_plan(output: Output, result: RunResult) -> None:
         return {
             "dataset": own[0]["dataset_name"],
             "attack": own[0]["attack_name"] or "clean",
-            "ratios": list(dict.fromkeys(r["ratio"] for r in own if r["ratio"])) or None,
+            "budgets": list(dict.fromkeys(Place.of(r).budget for r in own if r["attack_name"]))
+            or None,
             "models": len({record["model_name"] for record in own}),
             "seeds": len({record["seed"] for record in own}),
             **{state: states[state] for state in _STATES},
         }
 
     def render(records: Sequence[Row]) -> Any:
-        parts = grouped(records, itemgetter("dataset_name", "attack_name")).values()
+        attacks = grouped(records, itemgetter("dataset_name", "attack_name")).values()
         tally = ", ".join(f"{row(records)[state]:,} {state}" for state in _STATES)
         summary = f"{len(records):,} cells in {portable(result.folder)}: {tally}."
-        return Group(grid([row(own) for own in parts]), "", cell(summary))
+        return Group(grid([row(own) for own in attacks]), "", cell(summary))
 
     with output.records(len(result), render):
         for record in result:
@@ -50,16 +73,16 @@ def show_report(output: Output, result: RunResult, page: Path | None) -> None:
     report = result._report
 
     def render(_: Sequence[Row]) -> Any:
-        parts: list[Any] = []
+        blocks: list[Any] = []
         for table in (*report.scores, *report.outcomes):
-            parts += [_drawn(table), ""]
+            blocks += [_Drawn(table), ""]
         for verdict in report.verdicts:
             setting = (cell(verdict.setting), "bold")
-            parts += [Text.assemble(setting, ": ", cell(verdict.sentence)), ""]
-        parts.append(report.tally)
+            blocks += [Text.assemble(setting, ": ", cell(verdict.sentence)), ""]
+        blocks.append(f"{report.tally} {report.omission}".strip())
         if page:
-            parts.append(Text(cell(f"Report: {portable(page)}"), overflow="ignore", no_wrap=True))
-        return Group(*parts)
+            blocks.append(Text(cell(f"Report: {portable(page)}"), overflow="ignore", no_wrap=True))
+        return Group(*blocks)
 
     with output.records(len(result), render):
         for record in result:
@@ -97,7 +120,21 @@ def enforce(output: Output, result: RunResult) -> None:
         say("failed", report.tally if measured else f"Nothing was measured. {report.tally}")
 
 
-def _drawn(table: Table) -> Group:
+@dataclass(frozen=True)
+class _Drawn:
+    """A table in as many parts as the terminal's width needs."""
+
+    table: Table
+
+    def __rich_console__(self, console: Any, options: Any) -> Iterator[Any]:
+        table = self.table
+        yield Text(cell(table.title), style="bold")
+        if table.note:
+            yield Text(cell(table.note), style="dim")
+        yield from map(_grid, parts(table, _TEXT_SHARE * options.max_width))
+
+
+def _grid(table: Table) -> Any:
     def shown(each: Figure | str) -> Text:
         return Text(cell(str(each)), style="bold" if getattr(each, "best", False) else "")
 
@@ -107,5 +144,4 @@ def _drawn(table: Table) -> Group:
         drawn.add_column(cell(name), justify=side, overflow="fold")
     for row in table.rows:
         drawn.add_row(*map(shown, row))
-    note = [Text(cell(table.note), style="dim")] if table.note else []
-    return Group(Text(cell(table.title), style="bold"), *note, drawn)
+    return drawn

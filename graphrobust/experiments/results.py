@@ -1,24 +1,56 @@
 """The records of one or more results folders, grouped over seeds."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphrobust.analysis.statistics import Estimate, estimate
 from graphrobust.experiments import soundness
+from graphrobust.experiments.doubts import add_doubts, metric_of, threat_model_of
 from graphrobust.experiments.records import Doubt, Row
+from graphrobust.experiments.spec.yaml_file import is_same_work
 from graphrobust.experiments.store import Manifest, Store, place_of
 from graphrobust.graphs.threat_model import TARGET_ACCURACY
+from graphrobust.metrics.metric import OF_ONE_CLASS
 from graphrobust.support.errors import InputError
 
 _MISSING = {"status": "missing", "reason": "It has not been run.", "accuracy": None}
 
 
+class Budget(NamedTuple):
+    """A ratio, or the flips for each target. With neither, only the constraints set a limit."""
+
+    ratio: float
+    per_target: int | str | None = None
+
+    @property
+    def amount(self) -> float | None:
+        """Its place on an axis, if it has one."""
+        amount = self.ratio or self.per_target
+        return None if isinstance(amount, str) else amount
+
+    @property
+    def order(self) -> tuple[bool, float]:
+        return self.per_target is not None, math.inf if self.amount is None else self.amount
+
+    def within(self, other: "Budget") -> bool:
+        if self.amount is None or other.amount is None:
+            return self == other
+        return self.order[0] == other.order[0] and self.amount <= other.amount
+
+    def __str__(self) -> str:
+        if self.per_target is not None:
+            return str(self.per_target)
+        return f"{self.ratio:g}" if self.ratio else "by node"
+
+
 class Place(NamedTuple):
-    """A clean one has no attack, and ratio 0. So is the ratio where the budget is `per_target`."""
+    """A clean one has no attack. The ratio is 0 where none was given."""
 
     dataset: str
     attack: str | None
@@ -28,14 +60,18 @@ class Place(NamedTuple):
 
     @staticmethod
     def of(record: Row) -> "Place":
-        per_target = record.get("flips_per_target")
-        ratio = (record["ratio"] or 0) if per_target is None else 0
+        ratio = record["ratio"] or 0
+        per_target = None if ratio else record.get("flips_per_target")
         dataset, attack, model = (record[f"{key}_name"] for key in ("dataset", "attack", "model"))
         return Place(dataset, attack, ratio, model, per_target)
 
     @property
+    def size(self) -> Budget:
+        return Budget(self.ratio, self.per_target)
+
+    @property
     def budget(self) -> str:
-        return f"{self.ratio:g}" if self.per_target is None else f"{self.per_target} per target"
+        return str(self.size) if self.per_target is None else f"{self.per_target} per target"
 
     @property
     def condition(self) -> str:
@@ -70,11 +106,15 @@ class Group:
 
 @dataclass(frozen=True)
 class Results:
-    """A record for each planned cell. One that no folder has gets the status 'missing'."""
+    """A record for each planned cell. One that no folder has gets the status 'missing'.
+
+    Where the folders of several specs are joined, `parts` has each spec's own.
+    """
 
     manifest: Manifest
     records: list[Row]
     folder: Path
+    parts: Sequence["Results"] = ()
 
     @staticmethod
     def of(manifest: Manifest, found: Iterable[Row], folder: Path) -> "Results":
@@ -86,7 +126,7 @@ class Results:
             {**cell, **best.get(cell["cell"], _MISSING), **place_of(cell)}
             for cell in manifest.cells
         ]
-        _add_doubts(manifest, records)
+        add_doubts(manifest.cells, records, manifest.metric)
         return Results(manifest, list(records), folder)
 
     @staticmethod
@@ -99,7 +139,8 @@ class Results:
             manifest = store.manifest()
             known = [cells.setdefault((Place.of(c), c["seed"]), c) for c in manifest.cells]
             pairs = zip(known, manifest.cells, strict=True)
-            if manifest.spec != first.spec or any(a["cell"] != b["cell"] for a, b in pairs):
+            differs = any(a["cell"] != b["cell"] for a, b in pairs)
+            if differs or not is_same_work(manifest.spec, first.spec):
                 raise InputError(
                     f"{store.folder} is from another spec, other inputs or other versions than "
                     f"{folders[0]}. Report them one at a time."
@@ -150,86 +191,89 @@ class Results:
         attacked = {dataset for dataset, attack in tried if attack}
         by_attack = grouped(self.groups.values(), lambda group: group.place[:2])
         return [
-            Panel(dataset, attack, groups)
+            Panel(dataset, attack, groups, self.planned[groups[0].place])
             for (dataset, attack), groups in by_attack.items()
             if (dataset, attack) in tried and (attack or dataset not in attacked)
         ]
 
+    def panels_on(self, dataset: str) -> list["Panel"]:
+        return [panel for panel in self.panels if panel.dataset == dataset]
+
     def group(self, *parts: Any) -> Group:
         """At the place that has these parts."""
         place = Place(*parts)
-        if not place.ratio and place.per_target is None:
-            place = place._replace(attack=None)
         return self.groups.get(place) or Group(place, [])
+
+    def in_metric(self, metric: str) -> "Results":
+        """For display. It keeps its warnings, and gains those that this metric reveals."""
+        if metric == self.metric:
+            return self
+        if self.done and all(record.get(metric) is None for record in self.done):
+            needs = "`positive: CLASS` in the spec" if metric in OF_ONE_CLASS else "two classes"
+            raise InputError(f"These results have no {metric}, which needs {needs}, or a new run.")
+        records = [dict(record) for record in self.records]
+        add_doubts(self.manifest.cells, records, metric)
+        return replace(self, manifest=replace(self.manifest, metric=metric), records=list(records))
 
     def count(self, status: str) -> int:
         return sum(record["status"] == status for record in self.records)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Panel:
-    """What can be compared: all models on one dataset under one attack and threat model."""
+    """What can be compared: all models on one dataset under one attack and threat model.
+
+    `planned` is one of its cells as it was asked for.
+    """
 
     dataset: str
     attack: str | None
     groups: list[Group]
+    planned: Row
 
     @cached_property
-    def ratios(self) -> list[float]:
-        return sorted({group.place.ratio for group in self.groups})
+    def budgets(self) -> list[Budget]:
+        sizes = {group.place.size for group in self.groups if group.place.attack}
+        return sorted(sizes, key=attrgetter("order"))
+
+    @cached_property
+    def done(self) -> list[Row]:
+        return [record for group in self.groups for record in group.done]
+
+    @cached_property
+    def _done_by_model(self) -> dict[str, list[Row]]:
+        return grouped(self.done, itemgetter("model_name"))
+
+    def done_by(self, model: str) -> list[Row]:
+        return self._done_by_model.get(model, [])
+
+    def place(self, budget: Budget, model: str) -> Place:
+        return Place(self.dataset, self.attack, budget.ratio, model, budget.per_target)
 
     @property
     def threat(self) -> str | None:
-        return self.groups[0].records[0]["threat"]
+        return self.planned["threat"]
+
+    @property
+    def threat_model(self) -> tuple[Any, ...]:
+        return threat_model_of(self.planned)
+
+    @property
+    def has_targets(self) -> bool:
+        return metric_of(self.planned, "") == TARGET_ACCURACY
+
+    @property
+    def edits_features(self) -> bool:
+        """Then a model is not safe without its edges, and nor is an MLP."""
+        return bool((self.planned.get("threat_model") or {}).get("feature_budget"))
+
+    @property
+    def is_adaptive(self) -> bool:
+        return self.planned["aim"] == "adaptive"
 
     @cached_property
-    def attacker(self) -> str:
-        """The threat model and the attacker's knowledge, to stand beside every figure."""
-        done = [record for group in self.groups for record in group.done]
-        aims = {"worst case" if "audit_suite" in record else record["aim"] for record in done}
-        parts = [self.threat or "no attack", " or ".join(sorted(filter(None, aims)))]
-        if any(record.get("knows_test_labels") for record in done):
-            parts.append("knows test labels")
-        return ", ".join(filter(None, parts))
-
-
-def _add_doubts(manifest: Manifest, records: list[dict[str, Any]]) -> None:
-    """Those that only other cells reveal, and those that release 0.1 did not store."""
-    metric = manifest.metric
-    done = [
-        (record, cell["aim"] == "adaptive")
-        for record, cell in zip(records, manifest.cells, strict=True)
-        if record["status"] == "ok" and record.get(metric) is not None
-    ]
-    floors = {
-        (record["dataset_name"], record["seed"]): record[metric]
-        for record, _ in done
-        if record["model"] == soundness.FLOOR_MODEL and not record["threat"]
-    }
-    evasions = grouped((record for record, _ in done if record["threat"] == "evasion"), _subject)
-    for record, aimed in done:
-        if "audit_suite" in record:  # it has compared its own members
-            continue
-        doubts = record.get("warnings")
-        if doubts is None:
-            doubts = soundness.of_budget(record)
-            if aimed and (obstacles := soundness.of_aim(record, None)):
-                doubts, record["reached"] = doubts + obstacles, False
-        if aimed:
-            floor = floors.get((record["dataset_name"], record["seed"]))
-            compared = soundness.of_comparison(record, evasions[_subject(record)], metric)
-            doubts = doubts + compared + soundness.of_floor(record, floor, metric)
-        if doubts:
-            record["warnings"] = soundness.distinct(doubts)
-
-
-def metric_of(record: Row, metric: str) -> str:
-    """The key that scores this cell or record. An attack on targets is scored on them alone."""
-    return TARGET_ACCURACY if "target_nodes" in (record.get("threat_model") or {}) else metric
-
-
-def _subject(record: Row) -> tuple[str, str, int]:
-    return record["dataset_name"], record["model_name"], record["seed"]
+    def is_audit(self) -> bool:
+        return any("audit_suite" in record for record in self.done)
 
 
 def grouped(items: Iterable[Any], key: Callable[[Any], Any]) -> dict[Any, list[Any]]:

@@ -59,6 +59,7 @@ class Run:
             all_versions(),
             identities,
             benchmark.sweeps,
+            spec.report and spec.report.model_dump(exclude_unset=True),
         )
         if shard is not None:
             return Run(manifest, all_cells.shard(cells, shard), store)

@@ -2,100 +2,173 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from operator import itemgetter
+from operator import attrgetter
 
 from graphrobust.analysis.statistics import RAUC_BUDGET, rauc
 from graphrobust.experiments.records import Row
-from graphrobust.experiments.results import Place, Results, estimate_of, grouped
-from graphrobust.reports.scores import about_means, about_models, usual_n
-from graphrobust.reports.table import Figure, Rows, Table, with_best
+from graphrobust.experiments.results import Budget, Panel, Results, grouped, metric_of
+from graphrobust.reports import captions
+from graphrobust.reports.columns import CLEAN, Column
+from graphrobust.reports.layout import Layout
+from graphrobust.reports.marks import Marked, Sample
+from graphrobust.reports.scores import attacks_of, on_datasets, ranked_table
+from graphrobust.reports.table import Heading, Table
+from graphrobust.reports.wording import Text
 
-Curves = dict[int, dict[float, float]]  # for each seed, the lowest score within each ratio
-
-_NOTE = (
-    "The lowest score (%) under any evasion attack up to that ratio. Transferred covers the "
-    "attacks that do not know the model, and adaptive covers all."
+TRANSFERRED, ADAPTIVE = "transferred", "adaptive"
+ABOUT_SIDES = (
+    "The lowest score under any of these attacks up to that budget. Transferred covers those "
+    "that do not know the model, and adaptive covers all."
 )
+_ABOUT_RAUC = f"RAUC is the area above the MLP's score up to {RAUC_BUDGET}, as a share of its most."
 
 
 @dataclass(frozen=True)
-class _Side:
-    """A column's attacks. It has a figure only at the `ratios` where its own kind was run."""
+class Side:
+    """One dataset's attacks under one threat model. It has `budgets` where its own kind ran."""
 
     name: str
-    ratios: list[float]
-    records: Sequence[Row]
-    metric: str
+    panels: Sequence[Panel]
+    budgets: Sequence[Budget]
+    results: Results
 
-    def curves(self, model: str) -> Curves:
-        own = [record for record in self.records if record["model_name"] == model]
-        by_seed = {seed: self._curve(r) for seed, r in grouped(own, itemgetter("seed")).items()}
-        return {seed: curve for seed, curve in by_seed.items() if curve}
+    @property
+    def clean(self) -> Column:
+        return Column(self.panels[0], CLEAN)
 
-    def flags(self, model: str, most: float) -> list[str]:
-        own = (r for r in self.records if r["model_name"] == model and r["ratio"] <= most)
-        counted = (r for r in own if self.name == "adaptive" or "audit_suite" not in r)
-        return [each["code"] for record in counted for each in record.get("warnings", ())]
+    def sample(self, model: str, most: Budget) -> Sample:
+        """A seed that lacks one of the attacks has no score: that one may have been the worst."""
+        within = [
+            (panel, size) for panel in self.panels for size in panel.budgets if size.within(most)
+        ]
+        samples = [self._sample(panel, size, model) for panel, size in within]
+        seeds = set.intersection(*(set(sample.by_seed) for sample in samples))
+        lowest = {seed: min(sample.by_seed[seed] for sample in samples) for seed in sorted(seeds)}
+        flags = dict.fromkeys(code for sample in samples for code in sample.flags)
+        return Sample(lowest, tuple(flags))
 
-    def _curve(self, records: Sequence[Row]) -> dict[float, float]:
-        """It ends before an attack that has no result, since that one may have been the worst."""
-        curve: dict[float, float] = {}
-        for ratio in self.ratios:
-            scores = [self._score(record) for record in records if record["ratio"] <= ratio]
-            if None in scores or not scores:
-                break
-            curve.setdefault(0, min(records, key=itemgetter("ratio"))[f"clean_{self.metric}"])
-            curve[ratio] = min(score for score in scores if score is not None)
-        return curve
+    def area(self, model: str, floors: dict[int, float]) -> Sample:
+        last = next(size for size in self.budgets if size.ratio >= RAUC_BUDGET)
+        points = {
+            size.ratio: self.sample(model, size) for size in self.budgets if size.within(last)
+        }
+        points[0] = self.clean.sample(self.results, model)
+        areas = {}
+        for seed in floors.keys() & set.intersection(*(set(p.by_seed) for p in points.values())):
+            curve = {ratio: point.by_seed[seed] for ratio, point in points.items()}
+            if (area := rauc(curve, floors[seed])) is not None:
+                areas[seed] = area
+        return Sample(areas, points[last.ratio].flags)
 
-    def _score(self, record: Row) -> float | None:
-        if self.name == "transferred" and "transfer_score" in record:
-            return record["transfer_score"]
-        return record.get(self.metric)
-
-
-def aim_tables(results: Results) -> Iterator[Table]:
-    evasions = [record for record in results.records if record["threat"] == "evasion"]
-    for dataset, planned in grouped(evasions, itemgetter("dataset_name")).items():
-        tried = {record["attack_name"] for record in planned if record["status"] == "ok"}
-        records = [record for record in planned if record["attack_name"] in tried]
-        aimed = [r for r in records if results.planned[Place.of(r)]["aim"] == "adaptive"]
-        if not aimed:
-            continue
-        audits = {record["attack_name"] for record in aimed if "transfer_score" in record}
-        aimed_only = {record["attack_name"] for record in aimed} - audits
-        transfers = [record for record in records if record["attack_name"] not in aimed_only]
-        sides = [_Side("adaptive", _ratios(aimed), records, results.metric)]
-        if transfers:
-            sides.insert(0, _Side("transferred", _ratios(transfers), transfers, results.metric))
-        yield _table(results, dataset, sides)
+    def _sample(self, panel: Panel, size: Budget, model: str) -> Sample:
+        if self.name == TRANSFERRED and panel.is_adaptive:
+            return transfers_in_audit(self.results, panel, size, model)
+        return Column(panel, size).sample(self.results, model)
 
 
-def _ratios(records: Sequence[Row]) -> list[float]:
-    return sorted({record["ratio"] for record in records})
+def transfers_in_audit(results: Results, panel: Panel, size: Budget, model: str) -> Sample:
+    records = results.group(*panel.place(size, model)).done
+    own = [record for record in records if _audited(record, "transfer_score", results.metric)]
+    return Sample({record["seed"]: record["transfer_score"] for record in own})
 
 
-def _table(results: Results, dataset: str, sides: Sequence[_Side]) -> Table:
-    done = [record for record in sides[-1].records if record["status"] == "ok"]
-    common = set.intersection(*(set(side.ratios) for side in sides))
-    ends = [(side, max(common or side.ratios)) for side in sides]
-    floors = {r["seed"]: r["mlp_score"] for r in done if r.get("mlp_score") is not None}
-    floors |= results.group(dataset, None, 0, results.mlp or "").by_seed(results.metric)
-    with_area = [side for side in sides if floors and side.ratios[-1] >= RAUC_BUDGET]
-    n = usual_n(results)
-    rows: Rows = []
-    for model in dict.fromkeys(record["model_name"] for record in done):
-        row: list[Figure | str] = [model]
-        for side, ratio in ends:
-            scores = [curve.get(ratio) for curve in side.curves(model).values()]
-            row.append(Figure.of(estimate_of(scores), 100, 1, n, side.flags(model, ratio)))
-        for side in with_area:
-            curves = side.curves(model)
-            areas = [rauc(curves[seed], floors[seed]) for seed in curves.keys() & floors.keys()]
-            last = min(ratio for ratio in side.ratios if ratio >= RAUC_BUDGET)
-            row.append(Figure.of(estimate_of(areas), 1, 3, n, side.flags(model, last)))
-        rows.append(row)
-    header = ["Model", *(f"{side.name} {ratio:g}" for side, ratio in ends)]
-    header += [f"RAUC {side.name}" for side in with_area]
-    note = " ".join([_NOTE, about_means(results), *about_models(done)])
-    return Table(f"Transferred and adaptive attacks on {dataset}", note, header, with_best(rows))
+def _audited(record: Row, key: str, metric: str) -> bool:
+    """An audit's own scores are in the metric that it lowered."""
+    return record.get(key) is not None and record.get("metric") in (
+        metric,
+        metric_of(record, metric),
+    )
+
+
+def comparisons(layout: Layout) -> Iterator[dict[str, list[Side]]]:
+    """For each threat model that has an adaptive attack, each dataset's sides.
+
+    A choice of columns picks threat models and budgets, but no attack leaves the worst case.
+    """
+    results = layout.results
+    wanted = {column.panel.threat_model for column in layout.attacked}
+    for threat_model, panels in grouped(results.panels, attrgetter("threat_model")).items():
+        by_dataset = grouped(filter(_was_run, panels), attrgetter("dataset"))
+        sides = {name: _sides(by_dataset.get(name, []), results) for name in layout.datasets}
+        if threat_model in wanted and any(sides.values()):
+            yield {dataset: own for dataset, own in sides.items() if own}
+
+
+def _was_run(panel: Panel) -> bool:
+    return any(r["status"] in ("ok", "failed") for group in panel.groups for r in group.records)
+
+
+def _sides(panels: Sequence[Panel], results: Results) -> list[Side]:
+    def budgets(own: Sequence[Panel]) -> list[Budget]:
+        return sorted({size for panel in own for size in panel.budgets}, key=attrgetter("order"))
+
+    aimed = [panel for panel in panels if panel.is_adaptive]
+    transfers = [panel for panel in panels if panel.is_audit or not panel.is_adaptive]
+    sides = [
+        Side(TRANSFERRED, transfers, budgets(transfers), results),
+        Side(ADAPTIVE, panels, budgets(aimed), results),
+    ]
+    return [side for side in sides if side.budgets] if aimed else []
+
+
+def aim_tables(layout: Layout) -> Iterator[Table]:
+    for by_dataset in comparisons(layout):
+        marked: list[Marked] = []
+        for dataset, sides in by_dataset.items():
+            shown = layout.names(dataset) if len(by_dataset) > 1 else ""
+            marked += [*_worst_cases(layout, shown, sides), *_areas(layout, shown, sides)]
+        sources = sources_of(by_dataset)
+        panels, first = attacks_of(sources), sources[0].panel
+        notes = [
+            ABOUT_SIDES,
+            *captions.about_attacks(panels, layout.names),
+            *captions.about_budgets(panels),
+        ]
+        notes += [_ABOUT_RAUC] if any(column.scale == 1 for column in marked) else []
+        metric = captions.metric_title(metric_of(first.planned, layout.metric), layout.results.done)
+        title = Text(
+            "Transferred and adaptive attacks",
+            on_datasets(layout, sources),
+            f": {metric} (%) under {first.threat}",
+        )
+        if marked:
+            yield ranked_table(layout, marked, title, notes, sources, f"adaptive-{first.threat}")
+
+
+def sources_of(by_dataset: dict[str, list[Side]]) -> list[Column]:
+    panels = [panel for sides in by_dataset.values() for panel in sides[-1].panels]
+    return [Column(panel, size) for panel in panels for size in panel.budgets]
+
+
+def chosen_budgets(layout: Layout, side: Side) -> list[Budget]:
+    first = side.panels[0]
+    own = (
+        c
+        for c in layout.attacked
+        if (c.dataset, c.panel.threat_model) == (first.dataset, first.threat_model)
+    )
+    wanted = {column.budget for column in own}
+    return [size for size in side.budgets if size in wanted]
+
+
+def _worst_cases(layout: Layout, dataset: str, sides: Sequence[Side]) -> Iterator[Marked]:
+    """Unless the user chose budgets, at the largest that both sides have."""
+    common = [size for size in sides[0].budgets if size in sides[-1].budgets]
+    for side in sides:
+        for size in (
+            chosen_budgets(layout, side) if layout.wanted else (common or side.budgets)[-1:]
+        ):
+            samples = {model: side.sample(model, size) for model in layout.compared}
+            yield Marked(Heading.of(dataset, side.name, str(size)), samples)
+
+
+def _areas(layout: Layout, dataset: str, sides: Sequence[Side]) -> Iterator[Marked]:
+    results, first = layout.results, sides[-1].panels[0]
+    done = [record for panel in sides[-1].panels for record in panel.done]
+    floors = {r["seed"]: r["mlp_score"] for r in done if _audited(r, "mlp_score", layout.metric)}
+    floors |= results.group(first.dataset, None, 0, results.mlp or "").by_seed(layout.metric)
+    for side in sides:
+        ratios = [size.ratio for size in side.budgets]
+        if floors and not first.has_targets and min(ratios) <= RAUC_BUDGET <= max(ratios):
+            samples = {model: side.area(model, floors) for model in layout.compared}
+            yield Marked(Heading.of(dataset, "RAUC", side.name), samples, scale=1, digits=3)

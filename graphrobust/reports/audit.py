@@ -6,7 +6,7 @@ from pathlib import Path
 from graphrobust.experiments.audit.findings import Findings
 from graphrobust.experiments.records import Row
 from graphrobust.experiments.results import grouped
-from graphrobust.reports.scores import metric_title
+from graphrobust.reports.captions import metric_title
 
 UPPER_BOUND = "These scores are upper bounds: a stronger attack may exist."
 _MOST = 0.8  # of the flips, for a trait to be worth filtering on

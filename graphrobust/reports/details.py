@@ -1,4 +1,4 @@
-"""The tables behind the scores: homophily, spectra, cost, what went wrong, and the settings."""
+"""The tables behind the scores: homophily, learned filters, audits, and what went wrong."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -8,109 +8,88 @@ from graphrobust.analysis.statistics import Estimate
 from graphrobust.experiments.gates.checks import Check
 from graphrobust.experiments.records import Row
 from graphrobust.experiments.results import Place, Results, estimate_of, grouped
-from graphrobust.reports.scores import about_means, usual_n
-from graphrobust.reports.table import Figure, Rows, Table
+from graphrobust.reports.captions import about_means
+from graphrobust.reports.layout import Layout
+from graphrobust.reports.marks import Sample, usual_n
+from graphrobust.reports.table import Figure, Heading, Rows, Table
+from graphrobust.reports.wording import Text
 
 
-def _once_per(key: str, records: Iterable[Row]) -> list[Row]:
+def once_per(key: str, records: Iterable[Row]) -> list[Row]:
     return list({record[key]: record for record in records}.values())
 
 
-def _setting(record: Row) -> tuple[str, str]:
-    return record["dataset_name"], Place.of(record).condition
+def setting(layout: Layout, record: Row) -> tuple[str, str]:
+    """The dataset, and the attack with its budget, as they are displayed."""
+    place = Place.of(record)
+    attack = Text(layout.names(place.attack), f" {place.budget}") if place.attack else "clean"
+    return layout.names(place.dataset), attack
 
 
-def _over_seeds(records: Sequence[Row], measure: Callable[[Row], float | None]) -> Estimate | None:
+def over_seeds(records: Sequence[Row], measure: Callable[[Row], float | None]) -> Estimate | None:
     """The graphs aimed at several models share their seed's split, so they count once together."""
     by_seed = grouped(records, itemgetter("seed")).values()
     means = [estimate_of(map(measure, own)) for own in by_seed]
     return estimate_of(each.mean for each in means if each)
 
 
-def _homophily(position: int, part: str, record: Row) -> float | None:
-    return record["homophily"][position][part]
+def _usual_n(results: Results) -> int:
+    return usual_n(Sample(group.by_seed("seed")) for group in results.groups.values())
 
 
-def homophily_table(results: Results) -> Table:
-    hops = [each["hops"] for each in results.done[0]["homophily"]] if results.done else []
-    columns = [(at, part) for at in range(len(hops)) for part in ("train", "test", "gap")]
+def _homophily(hops: int, part: str, record: Row) -> float | None:
+    return next((each[part] for each in record["homophily"] if each["hops"] == hops), None)
+
+
+def homophily_table(layout: Layout) -> Table:
+    done = [record for record in layout.shown.done if record.get("homophily")]
+    lengths = dict.fromkeys(each["hops"] for record in done for each in record["homophily"])
+    columns = [(hops, part) for hops in lengths for part in ("train", "test", "gap")]
+    n = _usual_n(layout.shown)
     rows: Rows = []
-    for setting, own in grouped(results.done, _setting).items():
-        graphs = _once_per("graph", own)
-        means = [_over_seeds(graphs, partial(_homophily, *column)) for column in columns]
-        rows.append([*setting, *(Figure.of(mean, 1, 3, usual_n(results)) for mean in means)])
+    for labels, own in grouped(done, partial(setting, layout)).items():
+        graphs = once_per("graph", own)
+        means = [over_seeds(graphs, partial(_homophily, *column)) for column in columns]
+        rows.append([*labels, *(Figure.of(mean, layout.spread, 1, 3, n) for mean in means)])
     note = (
         "The share of k-hop walks from training and from test nodes that end on the same label. "
-        f"The gap is test minus train. {about_means(results)}"
+        f"The gap is test minus train. {about_means(n, layout.spread)}"
     )
-    header = ["Dataset", "Attack", *(f"{hops[at]}-hop {part}" for at, part in columns)]
-    return Table("Homophily gaps", note, header, rows, 2)
+    header = ["Dataset", "Attack", *(Heading.of("", f"{hops}-hop", part) for hops, part in columns)]
+    return Table("Homophily gaps", note, header, rows, 2, "homophily")
 
 
-def spectral_table(results: Results) -> Table:
+def spectral_table(layout: Layout) -> Table:
     measures = {"filtered_homophily": "Homophily", "regression_loss": "Loss"}
     columns = [(measure, phase) for measure in measures for phase in ("train", "test")]
+    n = _usual_n(layout.shown)
     rows: Rows = []
-    for place, group in results.groups.items():
+    for place, group in layout.shown.groups.items():
         if views := [record["spectrum"] for record in group.done if record.get("spectrum")]:
             means = [estimate_of(view[name][phase] for view in views) for name, phase in columns]
-            figures = [Figure.of(mean, 1, 3, usual_n(results)) for mean in means]
-            rows.append([place.dataset, place.condition, place.model, *figures])
+            figures = [Figure.of(mean, layout.spread, 1, 3, n) for mean in means]
+            rows.append([*setting(layout, group.done[0]), layout.names(place.model), *figures])
     note = (
         "On the graphs that training and testing see: the homophily that the filter leaves one "
         "hop away, with its coefficients scaled to an absolute sum of 1, and the spectral "
-        f"regression loss. {about_means(results)}"
+        f"regression loss. {about_means(n, layout.spread)}"
     )
-    header = ["Dataset", "Attack", "Model", *(f"{measures[m]}, {phase}" for m, phase in columns)]
-    return Table("Learned filters", note, header, rows, 3)
-
-
-def training_table(results: Results) -> Table:
-    fits = _once_per("checkpoint", results.done)
-    with_memory = any("peak_memory" in record for record in fits)
-    rows: Rows = []
-    for names, own in grouped(fits, itemgetter("dataset_name", "model_name")).items():
-        paths = " or ".join(dict.fromkeys(record.get("train_path") or "–" for record in own))
-        seconds = estimate_of(record["train_seconds"] for record in own)
-        per_epoch = estimate_of(
-            r["train_seconds"] / r["epochs_run"] for r in own if r["epochs_run"]
-        )
-        row = [*names, paths, Figure.of(seconds, 1), Figure.of(per_epoch, 1000)]
-        if with_memory:
-            row.append(Figure.of(estimate_of(record.get("peak_memory") for record in own), 1e-6, 0))
-        rows.append([*row, str(len(own))])
-    header = ["Dataset", "Model", "Path", "Seconds", "ms per epoch"]
-    note = (
-        "One training with the chosen settings, validation included. Means with 95% intervals. "
-        "On the fast path sparse features stay sparse."
+    headings = [Heading.of("", measures[measure], phase) for measure, phase in columns]
+    return Table(
+        "Learned filters", note, ["Dataset", "Attack", "Model", *headings], rows, 3, "filters"
     )
-    if with_memory:
-        header.append("Peak MB")
-        note += " Memory is that of a whole process, torch included."
-    return Table("Training time", note, [*header, "n"], rows, 3)
 
 
-def attack_table(results: Results) -> Table:
-    attacked = (r for r in results.done if r["attack_name"] and "audit_suite" not in r)
+def audit_table(layout: Layout) -> Table:
     rows: Rows = []
-    for setting, own in grouped(_once_per("graph", attacked), _setting).items():
-        seconds = Figure.of(_over_seeds(own, itemgetter("attack_seconds")), 1, 2)
-        counts = [_over_seeds(own, itemgetter(key)) for key in ("budget", "added", "removed")]
-        n = str(len({record["seed"] for record in own}))
-        rows.append([*setting, seconds, *(Figure.of(count, 1, 0) for count in counts), n])
-    header = ["Dataset", "Attack", "Seconds", "Budget", "Added", "Removed", "n"]
-    return Table("Attack time and flips", "Means with 95% intervals.", header, rows, 2)
-
-
-def audit_table(results: Results) -> Table:
-    rows: Rows = []
-    for place, group in results.groups.items():
+    for place, group in layout.shown.groups.items():
         if audits := [record for record in group.done if "audit_suite" in record]:
             suite = f"{audits[0]['audit_suite']}, {audits[0]['effort']}"
             winners = ", ".join(dict.fromkeys(r["worst_attack"] or "none" for r in audits))
-            searched = [r["levelled_off"] for r in audits if r["levelled_off"] is not None]
+            searched = [r["levelled_off"] for r in audits if r.get("levelled_off") is not None]
             levelled = f"{sum(searched)} of {len(searched)}" if searched else "–"
-            rows.append([place.dataset, place.condition, place.model, suite, winners, levelled])
+            labels = [*setting(layout, audits[0]), layout.names(place.model)]
+            rows.append([*labels, suite, winners, levelled])
     note = "Where the search had not levelled off, more effort would find a lower score."
     header = ["Dataset", "Attack", "Model", "Suite", "Strongest member", "Levelled off"]
     return Table("Audits", note, header, rows, 5)
@@ -138,7 +117,7 @@ def warning_table(results: Results) -> Table:
     by_cause = grouped(found, lambda pair: (pair[0]["code"], pair[1]["model_name"]))
     rows: Rows = []
     for (code, _), pairs in by_cause.items():
-        records = _once_per("cell", (record for _, record in pairs))
+        records = once_per("cell", (record for _, record in pairs))
         rows.append([code, *_named(records), pairs[0][0]["message"], str(len(records))])
     note = "These figures may be too good. Each record has its own warnings in full."
     header = ["Warning", "Datasets", "Attacks", "Model", "For example", "Cells"]
@@ -153,30 +132,3 @@ def gate_table(checks: Sequence[Check]) -> Table:
 
     rows = [[result(check), check.gate, check.subject, check.detail] for check in checks]
     return Table("Gates", "", ["Result", "Gate", "On", "Detail"], rows, 4)
-
-
-def settings_table(results: Results) -> Table:
-    rows: Rows = []
-    for kind, key in (
-        ("dataset", "graph_params"),
-        ("attack", "attack_params"),
-        ("model", "params"),
-    ):
-        records = [record for record in results.done if record.get(key)]
-        for name, own in grouped(records, itemgetter(f"{kind}_name")).items():
-            rows.append([kind, name, _settings([record[key] for record in own])])
-    seeds = dict.fromkeys(str(record["seed"]) for record in results.tried)
-    devices = dict.fromkeys(f"{r['device']}, threads = {r['threads']}" for r in results.done)
-    rows += [["run", "seeds", ", ".join(seeds)], ["run", "devices", "; ".join(devices)]]
-    rows += [["version", name, version] for name, version in results.manifest.versions.items()]
-    note = (
-        "Several values mean that the datasets or validation differed. "
-        "results.jsonl has each cell's own."
-    )
-    return Table("Settings and versions", note, ["Kind", "Name", "Settings"], rows, 3)
-
-
-def _settings(used: Sequence[Row]) -> str:
-    keys = [key for key in used[0] if key not in ("cleaning", "start")]
-    values = {key: dict.fromkeys(str(each.get(key)) for each in used) for key in keys}
-    return ", ".join(f"{key} = {' or '.join(seen)}" for key, seen in values.items())

@@ -6,21 +6,36 @@ from functools import cached_property
 
 from graphrobust.experiments.gates.checks import Check
 from graphrobust.experiments.results import Place, Results
-from graphrobust.reports import aims, details, scores
+from graphrobust.reports import details
+from graphrobust.reports.artefacts import OF_SCORES, Artefacts
+from graphrobust.reports.chart import Chart
+from graphrobust.reports.layout import Layout
 from graphrobust.reports.table import Table
 from graphrobust.reports.verdicts import Verdict, verdicts
 
 
 @dataclass(frozen=True)
 class Report:
-    """`checks` is None where the gates are deferred, as in a shard."""
+    """`checks` is None where the gates are deferred, as in a shard.
 
-    results: Results
+    The choices of `artefacts` narrow what is shown, but never the gates, the tally, the warnings
+    or the cells without a result.
+    """
+
+    artefacts: Artefacts
     checks: Sequence[Check] | None
+
+    @property
+    def results(self) -> Results:
+        return self.artefacts.results
+
+    @property
+    def layout(self) -> Layout:
+        return self.artefacts.layout
 
     @cached_property
     def verdicts(self) -> list[Verdict]:
-        return verdicts(self.results)
+        return verdicts(self.layout.shown, self.layout.names)
 
     @property
     def is_whole(self) -> bool:
@@ -32,7 +47,7 @@ class Report:
     def warnings(self) -> list[str]:
         """A sentence for each kind of soundness warning on each model, dataset and attack."""
         first: dict[tuple[object, ...], str] = {}
-        for record in self.results.done:
+        for record in self.layout.results.done:
             place = Place.of(record)
             for each in record.get("warnings", ()):
                 kind = (place.dataset, place.attack, place.model, each["code"])
@@ -41,7 +56,7 @@ class Report:
 
     @property
     def tally(self) -> str:
-        results = self.results
+        results = self.layout.results
         counts = {status: results.count(status) for status in ("failed", "skipped", "missing")}
         parts = [f"{results.count('ok'):,} of {len(results.records):,} cells done"]
         parts += [f"{count:,} {status}" for status, count in counts.items() if count]
@@ -51,9 +66,24 @@ class Report:
             parts.append(f"{sum(check.passed for check in made)} of {len(made)} gate checks passed")
         return ", ".join(parts) + "."
 
-    @cached_property
+    @property
+    def omission(self) -> str:
+        """So that a lead among the chosen models is not taken for one among all."""
+        shown, every = len(self.layout.models), len(self.results.models)
+        return f"Only {shown} of the {every} models are compared here." if shown < every else ""
+
+    @property
+    def tables(self) -> list[Table]:
+        """What a paper would print."""
+        return [table for _, table in self.artefacts.tables]
+
+    @property
     def scores(self) -> list[Table]:
-        return filled(*scores.score_tables(self.results), *aims.aim_tables(self.results))
+        return [table for kind, table in self.artefacts.tables if kind in OF_SCORES]
+
+    @property
+    def charts(self) -> list[Chart]:
+        return [chart for _, chart in self.artefacts.charts]
 
     @cached_property
     def outcomes(self) -> list[Table]:
@@ -65,28 +95,11 @@ class Report:
 
     @cached_property
     def doubts(self) -> list[Table]:
-        return filled(details.warning_table(self.results), details.audit_table(self.results))
+        return filled(details.warning_table(self.layout.results), details.audit_table(self.layout))
 
     @cached_property
     def problems(self) -> list[Table]:
         return filled(details.problem_table(self.results))
-
-    @cached_property
-    def homophily(self) -> list[Table]:
-        return filled(details.homophily_table(self.results))
-
-    @cached_property
-    def spectral(self) -> list[Table]:
-        return filled(details.spectral_table(self.results))
-
-    @cached_property
-    def costs(self) -> list[Table]:
-        return filled(details.training_table(self.results), details.attack_table(self.results))
-
-    @property
-    def figures_in_tables(self) -> list[Table]:
-        """What a paper would print."""
-        return [*self.scores, *self.homophily, *self.spectral, *self.costs]
 
 
 def filled(*tables: Table) -> list[Table]:

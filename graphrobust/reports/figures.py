@@ -1,84 +1,197 @@
-"""The report's figures."""
+"""The figures of a score against the attack's budget, and against the certified radius."""
 
-from collections.abc import Iterator
-from textwrap import fill
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from operator import attrgetter
 
-import numpy as np
-from matplotlib.figure import Figure
+from graphrobust.experiments.results import Budget, Panel, grouped, metric_of
+from graphrobust.reports import aims, captions
+from graphrobust.reports.certificates import Certified
+from graphrobust.reports.chart import (
+    DASHED,
+    DOTTED,
+    GREY,
+    NO_LINE,
+    SOLID,
+    Chart,
+    Look,
+    Plot,
+    Series,
+    floor_position,
+)
+from graphrobust.reports.columns import CLEAN, NO_EDGES, Column
+from graphrobust.reports.layout import Layout
+from graphrobust.reports.marks import Sample
+from graphrobust.reports.palette import Palette, charts_of, has_points
+from graphrobust.reports.scores import attacks_of, on_datasets, records_behind
+from graphrobust.reports.wording import Text, joined
 
-from graphrobust.experiments.results import Panel, Results, estimate_of
-from graphrobust.reports import plots
-from graphrobust.reports.scores import edgeless_by_seed, metric_title
-from graphrobust.reports.table import FLAG
-
-MOST_FIGURES = 60  # of each kind, since each takes a fifth of a second
-_EDGELESS: dict[str, Any] = {"marker": "<", "linestyle": "", "clip_on": False}
-
-
-class Picture(NamedTuple):
-    title: str
-    figure: Figure
-
-
-def curves(results: Results) -> Iterator[Picture]:
-    """The score against the ratio in each panel, with 95% bands and the MLP as the floor."""
-    attacked = (panel for panel in results.panels if panel.attack)
-    panels = [panel for panel in attacked if any(group.done for group in panel.groups)]
-    for panel in panels[:MOST_FIGURES]:
-        figures: list[Figure] = []
-        with plots.drawing(figures) as (axes,):
-            for number, model in enumerate(results.models):
-                _draw_curve(axes, results, panel, model, number)
-            if any(r.get("edgeless_scores") for group in panel.groups for r in group.done):
-                plots.line(axes, "no edges (floor)", [], [], **_EDGELESS, color="#777777")
-            title = f"{panel.dataset} under {panel.attack}"
-            axes.set_title(f"{fill(title, 50)}\n{panel.attacker}")
-            axes.set_xlabel("Flips as a fraction of the edges")
-            axes.set_ylabel(f"{metric_title(results.metric, results.done)} (%)")
-        yield Picture(title, figures[0])
+MOST_FIGURES = 60  # of each kind, unless the spec lists them
 
 
-def _draw_curve(axes: Any, results: Results, panel: Panel, model: str, number: int) -> None:
-    groups = [results.group(panel.dataset, panel.attack, r, model) for r in (0, *panel.ratios)]
-    found = {g.place.ratio: value for g in groups if (value := g.estimate(results.metric))}
-    if len(found) < 2:
-        return
-    means = 100 * np.array([value.mean for value in found.values()])
-    margins = 100 * np.array([value.margin or 0 for value in found.values()])
-    is_floor = model == results.mlp
-    look = plots.FLOOR if is_floor else plots.style(number)
-    name = f"{model} (floor)" if is_floor else model
-    flagged = [group.place.ratio for group in groups if group.doubts and group.place.ratio in found]
-    plots.line(axes, f"{name} {FLAG} flagged" if flagged else name, list(found), means, **look)
-    for ratio in flagged:
-        point = (ratio, 100 * found[ratio].mean)
-        axes.annotate(FLAG, point, (0, 4), textcoords="offset points", color=look["color"])
-    low, high = np.clip([means - margins, means + margins], 0, 100)
-    axes.fill_between(list(found), low, high, color=look["color"], alpha=0.12, linewidth=0)
-    edgeless = estimate_of(edgeless_by_seed([panel], model, results.metric).values())
-    if edgeless and not is_floor:
-        axes.plot(1.04 * panel.ratios[-1], 100 * edgeless.mean, **_EDGELESS, color=look["color"])
+@dataclass(frozen=True)
+class _Curve:
+    """A line for each model, whose scores `sample` gives by model and budget."""
+
+    kind: str
+    line: str
+    budgets: Sequence[Budget]
+    sample: Callable[[str, Budget], Sample]
 
 
-def spectra(results: Results) -> Iterator[Picture]:
-    """For each panel at its largest ratio: the learned filters, and the labels' energy."""
-    for panel in results.panels[:MOST_FIGURES]:
-        groups = [group for group in panel.groups if group.place.ratio == panel.ratios[-1]]
-        records = [record for group in groups for record in group.done if record.get("spectrum")]
-        views = [(record["model_name"], record["spectrum"]) for record in records]
-        if not views:
+def score_charts(layout: Layout, *, as_one: bool = False) -> Iterator[Chart]:
+    """A figure for each attack, or `as_one` for all, with a panel for each dataset."""
+    columns = [column for column in layout.attacked if _amount(column) is not None]
+    if not layout.wanted:  # a sweep has a figure of its own
+        columns = [column for column in columns if not layout.names.sweep_of(column.attack or "")]
+    overlays = _overlays(attacks_of(columns))
+    for together in [overlays] if as_one and overlays else [[each] for each in overlays]:
+        plots, sources = [], []
+        for dataset in layout.datasets:
+            for attacks in together:
+                own = [c for c in columns if c.dataset == dataset and c.attack in attacks]
+                if own:
+                    named = layout.names.listed(attacks) if len(together) > 1 else ""
+                    title = joined(", ", [layout.names(dataset), named])
+                    plots.append(_plot(layout, title, own[0].panel, _curves(layout, own)))
+                    sources += own
+        attacks = [attack for overlay in together for attack in overlay]
+        title = Text(_metric(layout, sources), on_datasets(layout, sources), " under ")
+        title = Text(title, layout.names.listed(attacks))
+        yield from charts_of(layout, title, _notes(layout, sources, plots), plots, attacks[0])
+
+
+def aim_charts(layout: Layout) -> Iterator[Chart]:
+    for by_dataset in aims.comparisons(layout):
+        plots = []
+        for dataset, sides in by_dataset.items():
+            curves = []
+            for side in sides:
+                line = SOLID if side.name == aims.ADAPTIVE else DASHED
+                budgets = [size for size in aims.chosen_budgets(layout, side) if size.amount]
+                curves += [_Curve(side.name, line, budgets, side.sample)] if budgets else []
+            if curves:
+                plots.append(_plot(layout, layout.names(dataset), sides[-1].panels[0], curves))
+        sources = aims.sources_of(by_dataset)
+        threat = sources[0].panel.threat
+        title = Text(_metric(layout, sources), on_datasets(layout, sources))
+        title = Text(title, f" under transferred and adaptive {threat}")
+        notes = [aims.ABOUT_SIDES, *_notes(layout, sources, plots)]
+        yield from charts_of(layout, title, notes, plots, f"adaptive-{threat}")
+
+
+def certificate_charts(layout: Layout) -> Iterator[Chart]:
+    palette = Palette(layout)
+    for certified in Certified.among(layout):
+        plots = []
+        for dataset in certified.datasets:
+            radii, series = certified.radii(dataset), []
+            for model in certified.models:
+                sample = partial(certified.sample, dataset, model)
+                points = [palette.point(r, str(r), sample(r)) for r in radii]
+                floor = palette.point(floor_position(radii[-1] or 1), NO_EDGES, sample(NO_EDGES))
+                series.append(palette.series(model, [point for point in points if point.n]))
+                series.append(palette.series(model, [floor], NO_EDGES, NO_LINE))
+            mlp = max(
+                (certified.sample(dataset, m, "MLP") for m in certified.models),
+                key=lambda s: len(s.by_seed),
+            )
+            level = [palette.point(r, str(r), mlp) for r in (radii[0], radii[-1])]
+            series.append(Series("MLP (floor)", Look(GREY, "", DOTTED), level))
+            plots.append(
+                Plot(
+                    layout.names(dataset), "Radius, in flips", certified.metric, has_points(series)
+                )
+            )
+        title = Text(certified.metric, " on ", layout.names.listed(certified.datasets))
+        yield from charts_of(layout, title, certified.notes(), plots, "certificates")
+
+
+def _amount(column: Column) -> float | None:
+    return column.budget.amount if isinstance(column.budget, Budget) else None
+
+
+def _overlays(panels: Sequence[Panel]) -> list[list[str]]:
+    """An adaptive attack joins the transfer of its own method, or else the only one there is."""
+    attacks = {panel.attack: panel for panel in panels if panel.attack}
+    overlays = {name: [name] for name in attacks}
+    for name, aimed in attacks.items():
+        if not aimed.is_adaptive or aimed.is_audit:
             continue
-        setting = f"{panel.dataset}, {groups[0].place.condition}" if panel.attack else panel.dataset
-        filters = [(model, results.models.index(model), view["filter"]) for model, view in views]
-        energies = {
-            name: np.mean([view["label_energy"][name] for _, view in views], axis=0).tolist()
-            for name in views[0][1]["label_energy"]
-        }
-        figures: list[Figure] = []
-        titles = [f"Filters, a line for each seed: {setting}", f"Labels: {setting}"]
-        with plots.drawing(figures) as (axes,):
-            plots.draw_filters(axes, filters, fill(titles[0], 50))
-        with plots.drawing(figures) as (axes,):
-            plots.draw_energies(axes, energies, fill(titles[1], 50))
-        yield from map(Picture, titles, figures)
+        transfers = [
+            other
+            for other, panel in attacks.items()
+            if (panel.planned["aim"], panel.threat_model) == ("transfer", aimed.threat_model)
+            and panel.budgets[0].order[0] == aimed.budgets[0].order[0]
+        ]
+        method = aimed.planned["method"]
+        partners = [each for each in transfers if attacks[each].planned["method"] == method]
+        if len(partners := partners or transfers) == 1:
+            overlays[name].insert(0, partners[0])
+            overlays.pop(partners[0], None)
+    return list(overlays.values())
+
+
+def _curves(layout: Layout, columns: Sequence[Column]) -> list[_Curve]:
+    results = layout.results
+    by_panel = grouped(columns, attrgetter("panel"))
+    curves = []
+    for panel, own in by_panel.items():
+        budgets = sorted((column.budget for column in own), key=attrgetter("order"))
+
+        def sample(model: str, size: Budget, panel: Panel = panel) -> Sample:
+            return Column(panel, size).sample(results, model)
+
+        def transfers(model: str, size: Budget, panel: Panel = panel) -> Sample:
+            return aims.transfers_in_audit(results, panel, size, model)
+
+        if panel.is_audit:
+            curves.append(_Curve(f"{panel.attack}, transfers", DASHED, budgets, transfers))
+        line = DASHED if len(by_panel) > 1 and not panel.is_adaptive else SOLID
+        curves.append(_Curve(panel.attack, line, budgets, sample))
+    return curves
+
+
+def _plot(layout: Layout, title: str, panel: Panel, curves: Sequence[_Curve]) -> Plot:
+    results, palette = layout.results, Palette(layout)
+    largest = max(size.amount or 0 for curve in curves for size in curve.budgets)
+    series = []
+    for model in layout.models:
+        clean = palette.point(0, "0", Column(panel, CLEAN).sample(results, model))
+        lines = []
+        for curve in curves:
+            points = [
+                palette.point(size.amount or 0, str(size), curve.sample(model, size))
+                for size in curve.budgets
+            ]
+            if any(point.n for point in points):
+                lines.append(palette.series(model, [clean, *points], curve.kind, curve.line))
+        if (
+            lines
+            and panel.threat == "evasion"
+            and not panel.edits_features
+            and model != palette.mlp
+        ):
+            edgeless = Column(panel, NO_EDGES).sample(results, model)
+            floor = palette.point(floor_position(largest), NO_EDGES, edgeless)
+            lines.append(palette.series(model, [floor], NO_EDGES, NO_LINE))
+        series += lines
+    is_ratio = curves[0].budgets[0].per_target is None
+    x_label = "Flips, as a share of the edges" if is_ratio else "Flips for each target"
+    return Plot(title, x_label, _metric(layout, [Column(panel, CLEAN)]), has_points(series))
+
+
+def _metric(layout: Layout, columns: Sequence[Column]) -> str:
+    metrics = dict.fromkeys(metric_of(column.panel.planned, layout.metric) for column in columns)
+    return (
+        " and ".join(captions.metric_title(each, layout.results.done) for each in metrics) + " (%)"
+    )
+
+
+def _notes(layout: Layout, sources: Sequence[Column], plots: Sequence[Plot]) -> list[str]:
+    notes = captions.about_attacks(attacks_of(sources), layout.names)
+    if any(series.kind == NO_EDGES for plot in plots for series in plot.series):
+        notes.append(captions.ABOUT_NO_EDGES)
+    records = records_behind(layout.results, sources, layout.models)
+    return notes + captions.about_models(records, layout.names)

@@ -1,15 +1,14 @@
 """Writing a report in a format."""
 
-import io
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from graphrobust.reports import text
+from graphrobust.reports import paper, spreadsheets, text
 from graphrobust.reports.document import Report
 from graphrobust.reports.latex import latex
-from graphrobust.reports.page import write_page
+from graphrobust.reports.page import page
 from graphrobust.support.errors import InputError, choose
-from graphrobust.support.files import readable_name, write_atomically
+from graphrobust.support.files import write_atomically
 
 FILE_NAMES = {
     "html": "report.html",
@@ -18,25 +17,31 @@ FILE_NAMES = {
     "csv": "results.csv",
     "junit": "gates.xml",
     "pdf": "figures.pdf",
+    "paper": "evaluation.tex",
 }
 TEXTS: dict[str, Callable[[Report], str]] = {
     "markdown": text.markdown,
     "latex": latex,
-    "csv": lambda report: text.csv_text(report.results.records),
+    "csv": spreadsheets.of_cells,
     "junit": text.junit,
 }
-BY_SUFFIX = {Path(name).suffix: kind for kind, name in FILE_NAMES.items()}
+BY_SUFFIX = {Path(name).suffix: kind for kind, name in FILE_NAMES.items() if kind != "paper"}
 
 
 def format_named(word: str) -> str:
     return BY_SUFFIX.get(f".{word.lower()}") or choose("format", word, ("table", *FILE_NAMES))
 
 
-def formats_for(words: Sequence[str], out: Path | None) -> list[str]:
-    """Those asked for; else that of the suffix of `out`, a page for a folder, or a table."""
+def formats_for(words: Sequence[str], out: Path | None, stored: Sequence[str] = ()) -> list[str]:
+    """Those asked for; else that of the suffix of `out`, or a table without one.
+
+    A folder gets the page, and the formats that a `report` section has `stored`.
+    """
     of_file = BY_SUFFIX.get(out.suffix.lower()) if out else None
-    kinds = [format_named(word) for word in words] or [of_file or ("html" if out else "table")]
-    if (of_file and kinds != [of_file]) or (out and kinds == ["table"]):
+    usual = [of_file] if of_file else [*stored, "html"] if out else ["table"]
+    kinds = list(dict.fromkeys([format_named(word) for word in words] or usual))
+    suits_file = kinds == [of_file] or (kinds, of_file) == (["paper"], "latex")
+    if (of_file and not suits_file) or (out and kinds == ["table"]):
         raise InputError(
             f"--out {out} does not suit --format {','.join(kinds)}. "
             "Give a folder and a file format."
@@ -49,35 +54,13 @@ def write_report(report: Report, kind: str, out: Path) -> list[Path]:
 
     In a folder each figure gets a PDF of its own.
     """
-    is_file = BY_SUFFIX.get(out.suffix.lower()) == kind
+    is_file = out.suffix.lower() == Path(FILE_NAMES[kind]).suffix
     path = out if is_file else out / FILE_NAMES[kind]
+    if kind == "paper":
+        return paper.write_paper(report, path)
     if kind == "pdf":
-        return _write_figures(report, out, is_file=is_file)
-    if kind == "html":
-        write_page(report, path)
-    else:
-        write_atomically(path, TEXTS[kind](report))
-    return [path]
-
-
-def _write_figures(report: Report, out: Path, *, is_file: bool) -> list[Path]:
-    from matplotlib.backends.backend_pdf import PdfPages
-
-    from graphrobust.reports import figures, plots
-
-    pictures = [*figures.curves(report.results), *figures.spectra(report.results)]
-    if not pictures:
-        raise InputError(
-            "These results have no figure, since they have no attack and no spectral view."
+        return (
+            paper.write_figure_pages(report, out) if is_file else paper.write_figures(report, out)
         )
-    if is_file:
-        with plots.styled(), PdfPages(buffer := io.BytesIO()) as pages:
-            for picture in pictures:
-                pages.savefig(picture.figure)
-        write_atomically(out, buffer.getvalue())
-        return [out]
-    paths = []
-    for number, picture in enumerate(pictures, 1):
-        paths.append(out / "figures" / f"{readable_name(picture.title.split(), str(number))}.pdf")
-        plots.save(picture.figure, paths[-1])
-    return paths
+    write_atomically(path, page(report) if kind == "html" else TEXTS[kind](report))
+    return [path]

@@ -1,59 +1,158 @@
-"""The report's tables as LaTeX, with booktabs. Users' names stay text."""
+"""The report's tables as LaTeX, with booktabs. Users' names stay text unless marked as LaTeX."""
 
-from collections.abc import Sequence
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from graphrobust.reports.document import Report
-from graphrobust.reports.table import FLAG, Figure, Table
-from graphrobust.reports.text import printable
+from graphrobust.reports.splitting import CHARACTERS_PER_INCH, parts
+from graphrobust.reports.table import ABOVE, BELOW, FLAG, Figure, Span, Table
+from graphrobust.reports.wording import Text, pieces_of, printable
 
-_PREAMBLE = "% Needs \\usepackage{booktabs} and \\usepackage{graphicx}.\n"
-# In TeX's default font encoding these would print as other characters.
-_SPELT_OUT = {"|": r"\textbar", "<": r"\textless", ">": r"\textgreater", "–": "--", FLAG: r"\dag"}
+_NEEDS = "% Needs \\usepackage{booktabs} and \\usepackage{graphicx}.\n"
+_MARKS = {FLAG: r"\dagger", BELOW: r"\downarrow", ABOVE: r"\uparrow"}
+# In TeX's default font encoding these would print as other characters, or not at all.
+_SPELT_OUT = {
+    **{sign: f"\\ensuremath{{{name}}}" for sign, name in _MARKS.items()},
+    "|": r"\textbar",
+    "<": r"\textless",
+    ">": r"\textgreater",
+    "–": "--",
+    '"': "''",
+    "±": r"\ensuremath{\pm}",
+}
+# Latin, Greek and common symbols have commands. Any other script is left to the paper's own fonts.
+OTHER_SCRIPTS = re.compile(
+    r"([^\x00-\u017f\u0391-\u03c9\u2010-\u2026\u2190-\u2193\u2212\u2264\u2265])"
+)
+_LINES_ON_A_PAGE = 44
+_PARAGRAPH = 0.6  # of the page's width, for a last column of running text
 
 
 def latex(report: Report) -> str:
-    return _PREAMBLE + "\n".join(map(_table, report.figures_in_tables))
+    return _NEEDS + "\n".join(map(floats, report.tables))
 
 
-def _table(table: Table) -> str:
-    columns = "l" * table.labels + "r" * (len(table.header) - table.labels)
-    caption = _text(f"{table.title}. {table.note}")
-    lines = [
-        r"\begin{table}[htbp]",
-        r"\centering",
-        rf"\caption{{{caption}}}",
-        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-        rf"\begin{{tabular}}{{{columns}}}",
-        r"\toprule",
-        _row(table.header),
-        r"\midrule",
-        *map(_row, table.rows),
-        r"\bottomrule",
-        r"\end{tabular}}",
-        r"\end{table}",
-    ]
+def table_file(table: Table) -> str:
+    return _NEEDS + floats(table)
+
+
+def floats(table: Table) -> str:
+    """The parts of a wide table stand one above the other, for as long as a page holds them."""
+    full = caption(table.title, table.note)
+    continued = f"Continued. {caption(table.title, _flags(table))}"
+    lines = []
+    for number, page in enumerate(_pages(table), 1):
+        first = [rf"\caption{{{full}}}", rf"\label{{{table.label}}}"]
+        later = [r"\addtocounter{table}{-1}", rf"\caption{{{continued}}}"]
+        lines += [
+            r"\begin{table}[htbp]",
+            r"\centering",
+            *(first if number == 1 else later),
+            r"\small\setlength{\tabcolsep}{4pt}",
+            *(line for part in page for line in _tabular(part)),
+            r"\end{table}",
+        ]
     return "\n".join(lines) + "\n"
 
 
-def _row(cells: Sequence[Figure | str]) -> str:
-    shown = (_text(cell) if isinstance(cell, str) else _figure(cell) for cell in cells)
-    return " & ".join(shown) + r" \\"
+def caption(title: str, note: str) -> str:
+    stop = "" if title.rstrip().endswith((".", "!", "?")) else "."
+    return escaped(Text(title, stop, " " if note else "", note))
 
 
-def _figure(figure: Figure) -> str:
-    mean = rf"\mathbf{{{figure.mean}}}" if figure.best else figure.mean
-    margin = rf" \pm {figure.margin}" if figure.margin else ""
-    flag = r"^\dagger" if figure.flags else ""
-    n = f" ($n = {figure.n}$)" if figure.n else ""
-    return f"${mean}{margin}{flag}${n}"
-
-
-def _text(text: str) -> str:
-    encoded = _encoder().unicode_to_latex(printable(text))
+def escaped(text: str) -> str:
+    encoded = "".join(
+        piece.latex or _encoded("".join(run.text for run in piece.runs))
+        for piece in pieces_of(text)
+    )
     would_be_an_argument = encoded.startswith(("[", "*"))  # of the \\ before it
     return f"{{}}{encoded}" if would_be_an_argument else encoded
+
+
+def _flags(table: Table) -> str:
+    return f"{FLAG} may be too good." if table.note != table.about else ""
+
+
+def _pages(table: Table) -> list[list[Table]]:
+    characters = table.width * CHARACTERS_PER_INCH
+    pages: list[list[Table]] = [[]]
+    room = _LINES_ON_A_PAGE - len(table.note) / characters
+    for part in parts(table):
+        heights = [math.ceil(len(str(row[-1])) / (_PARAGRAPH * characters)) for row in part.rows]
+        head = len(part.groups) + 3
+        if pages[-1] and head + sum(heights) > room:
+            pages.append([])
+            room = _LINES_ON_A_PAGE
+        room -= head
+        rows: list[Any] = []
+        for row, height in zip(part.rows, heights, strict=True):
+            if rows and height > room:
+                pages[-1].append(replace(part, rows=rows))
+                pages.append([])
+                rows, room = [], _LINES_ON_A_PAGE - head
+            rows.append(row)
+            room -= height
+        pages[-1].append(replace(part, rows=rows))
+    return pages
+
+
+def _tabular(table: Table) -> Iterator[str]:
+    columns = "l" * table.labels + "r" * (len(table.header) - table.labels)
+    # Splitting goes by an estimate. This mends what it misses, and enlarges nothing.
+    yield r"\par\smallskip\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+    yield rf"\begin{{tabular}}{{{columns}}}"
+    yield r"\toprule"
+    for spans in table.groups:
+        yield _row([_span(span) for span in spans])
+        ruled = ((span.first + 1, span.first + span.columns) for span in spans if span.text)
+        yield " ".join(rf"\cmidrule(lr){{{first}-{last}}}" for first, last in ruled)
+    yield _row([escaped(leaf) for leaf in table.leaves])
+    yield r"\midrule"
+    digits = [max(map(_margin_length, column)) for column in zip(*table.rows, strict=True)]
+    for row in table.rows:
+        cells = [_cell(cell, most) for cell, most in zip(row, digits, strict=True)]
+        if table.labels == len(row):
+            cells[-1] = rf"\parbox[t]{{{_PARAGRAPH}\linewidth}}{{\raggedright {cells[-1]}\strut}}"
+        yield _row(cells)
+    yield r"\bottomrule"
+    yield r"\end{tabular}}"
+
+
+def _row(cells: Sequence[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def _span(span: Span) -> str:
+    if not span.text:
+        return " & ".join([""] * span.columns)
+    return rf"\multicolumn{{{span.columns}}}{{c}}{{{escaped(span.text)}}}"
+
+
+def _margin_length(cell: Figure | str) -> int:
+    return len(cell.margin or "") if isinstance(cell, Figure) else 0
+
+
+def _cell(cell: Figure | str, margin_length: int) -> str:
+    """Shorter spreads are padded and marks take no room, so that the means line up."""
+    if isinstance(cell, str):
+        return escaped(cell)
+    mean = rf"\mathbf{{{cell.mean}}}" if cell.best else cell.mean
+    padding = "0" * (margin_length - _margin_length(cell))
+    padding = padding and rf"\phantom{{{padding}}}"
+    margin = rf"{{\scriptstyle\,\pm {cell.margin}{padding}}}" if cell.margin else ""
+    n = rf" {{\scriptsize($n = {cell.n}$)}}" if cell.n else ""
+    mark = rf"\rlap{{$^{{{_MARKS[cell.mark]}}}$}}" if cell.mark else ""
+    return f"${mean}{margin}${n}{mark}"
+
+
+def _encoded(text: str) -> str:
+    stretches = OTHER_SCRIPTS.split(printable(text))
+    stretches[::2] = map(_encoder().unicode_to_latex, stretches[::2])
+    return "".join(stretches)
 
 
 @cache

@@ -13,7 +13,8 @@ from graphrobust.experiments.running import Run
 from graphrobust.reports.audit import UPPER_BOUND, advice, draw_audit
 from graphrobust.reports.document import Report
 from graphrobust.reports.formats import TEXTS, format_named
-from graphrobust.reports.text import printable
+from graphrobust.reports.request import artefacts_of
+from graphrobust.reports.wording import printable
 from graphrobust.support.errors import choose
 from graphrobust.support.exits import Status
 from graphrobust.support.files import portable
@@ -85,8 +86,7 @@ class RunResult(_Records):
 
     @staticmethod
     def of_plan(run: Run) -> "RunResult":
-        folder = run.store.folder
-        report = Report(Results.of(run.manifest, [], folder), None)
+        report = Report(artefacts_of(Results.of(run.manifest, [], run.store.folder)), None)
         return RunResult._of(report, run.states(), [], failed=False)
 
     @staticmethod

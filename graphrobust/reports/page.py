@@ -1,27 +1,38 @@
 """The report as one HTML page that needs no network."""
 
-from base64 import b64encode
-from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import asdict
-from pathlib import Path
+from functools import cache
+from typing import Any
 
-from graphrobust.reports import details, scores
+from graphrobust.reports import svg
+from graphrobust.reports.artefacts import OF_SCORES
 from graphrobust.reports.document import Report, filled
-from graphrobust.support.digest import digest
-from graphrobust.support.files import write_atomically
-from graphrobust.support.version import __version__
+from graphrobust.reports.splitting import parts
+from graphrobust.reports.verdicts import comparison_table
+from graphrobust.reports.wording import runs_of, scripts
+
+_TAGS = {"": "i", "_": "sub", "^": "sup"}
 
 
 def page(report: Report) -> str:
+    from graphrobust.reports.figures import MOST_FIGURES
+
+    charts = report.artefacts.charts
+    own = report.results.parts or [report.results]
+    return _template().render(
+        report=report,
+        manifest=report.results.manifest,
+        specs=[part.manifest.spec for part in own if part.manifest.spec],
+        comparisons=filled(comparison_table(report.verdicts)),
+        unlisted=report.artefacts.unlisted,
+        most_figures=MOST_FIGURES,
+        curves=[chart for kind, chart in charts if kind in OF_SCORES],
+        spectra=[chart for kind, chart in charts if kind not in OF_SCORES],
+    )
+
+
+@cache
+def _template() -> Any:
     from jinja2 import Environment, PackageLoader, StrictUndefined
-
-    from graphrobust.reports import figures, plots
-
-    results = report.results
-
-    def embedded(pictures: Iterable[figures.Picture]) -> list[tuple[str, str]]:
-        return [(p.title, b64encode(plots.encoded(p.figure, "svg")).decode()) for p in pictures]
 
     templates = Environment(
         loader=PackageLoader(__package__, "."),
@@ -29,26 +40,18 @@ def page(report: Report) -> str:
         undefined=StrictUndefined,
         trim_blocks=True,
     )
-    return templates.get_template("page.html").render(
-        report=report,
-        manifest=results.manifest,
-        fingerprint=_fingerprint(report),
-        comparisons=filled(scores.comparison_table(report.verdicts)),
-        settings=details.settings_table(results),
-        most_figures=figures.MOST_FIGURES,
-        curves=embedded(figures.curves(results)),
-        spectra=embedded(figures.spectra(results)),
-    )
+    templates.filters["worded"] = _worded
+    templates.globals.update(parts=parts, svg=svg)
+    return templates.get_template("page.html")
 
 
-def write_page(report: Report, path: Path) -> None:
-    """Drawing takes seconds, so a page that shows these very results is left as it is."""
-    with suppress(OSError), path.open("rb") as existing:
-        if _fingerprint(report).encode() in existing.read(1024):
-            return
-    write_atomically(path, page(report))
+def _worded(text: str) -> Any:
+    """Escaped, with the maths of a name that is marked as LaTeX in italics and scripts."""
+    from markupsafe import Markup
 
-
-def _fingerprint(report: Report) -> str:
-    results = report.results
-    return digest([__version__, asdict(results.manifest), results.records, report.checks])
+    shown = Markup()
+    for run in runs_of(text):
+        for level, part in scripts(run.maths) if run.maths else ():
+            shown += Markup("<{0}>{1}</{0}>").format(_TAGS[level], part)
+        shown += "" if run.maths else str(run.text)
+    return shown

@@ -10,13 +10,12 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from graphrobust.analysis.filters import coefficients_of
-from graphrobust.analysis.spectrum import BANDS, response
+from graphrobust.reports.chart import GREY, Look
+from graphrobust.reports.fonts import legible
+from graphrobust.reports.spectra import BAND_CENTRES, ENERGY_AXES, FILTER_AXES, scaled_response
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import require_writable, write_atomically
 
-# Okabe and Ito's colours, which most colour-blind readers can tell apart.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _STYLE: Any = {
     "text.parse_math": False,  # users' names stay text
     "font.size": 10,
@@ -31,7 +30,8 @@ _STYLE: Any = {
     "pdf.fonttype": 42,
     "svg.hashsalt": "graphrobust",
 }
-FLOOR: dict[str, Any] = {"color": "#777777", "linestyle": "--"}
+FLOOR: dict[str, Any] = {"color": GREY, "linestyle": "--"}
+UNDATED: dict[str, Any] = {"svg": {"Date": None, "Creator": None}, "pdf": {"CreationDate": None}}
 _SUFFIXES = (".png", ".pdf", ".svg")
 
 
@@ -40,13 +40,8 @@ def styled() -> AbstractContextManager[None]:
 
 
 def style(number: int) -> dict[str, Any]:
-    lap, colour = divmod(number, len(_COLOURS))
-    return {
-        "color": _COLOURS[colour],
-        "linestyle": ("-", "-.", ":")[lap % 3],
-        "marker": "os^Dv"[number % 5],
-        "markersize": 4,
-    }
+    look = Look.numbered(number)
+    return {"color": look.colour, "linestyle": look.line, "marker": look.marker, "markersize": 4}
 
 
 @contextmanager
@@ -80,30 +75,27 @@ def draw_filters(
     eigenvalues = np.linspace(0, 2, 201)
     seen = set()
     for name, number, terms in filters:
-        values = response(coefficients_of(terms), eigenvalues)
-        values /= abs(values).max() or 1
+        values = scaled_response(terms, eigenvalues)
         look = style(number) | {"marker": None}
         if name in seen:
             axes.plot(eigenvalues, values, **look, alpha=0.3)
         else:
             line(axes, name, eigenvalues, values, **look)
         seen.add(name)
-    axes.set(title=title, xlabel="Eigenvalue λ", ylabel="g(λ), scaled to a peak of 1", xlim=(0, 2))
+    axes.set(title=title, xlabel=FILTER_AXES[0], ylabel=FILTER_AXES[1], xlim=(0, 2))
 
 
 def draw_energies(axes: Any, energies: Mapping[str, Sequence[float]], title: str) -> None:
-    centres = (np.arange(BANDS) + 0.5) * 2 / BANDS
     for number, (name, bands) in enumerate(energies.items()):
-        line(axes, name, centres, 100 * np.array(bands), **style(number))
-    axes.set(title=title, xlabel="Eigenvalue λ, in bands of 0.2", xlim=(0, 2))
-    axes.set(ylabel="The labels' energy (%)", ylim=0)
+        line(axes, name, BAND_CENTRES, 100 * np.array(bands), **style(number))
+    axes.set(title=title, xlabel=ENERGY_AXES[0], xlim=(0, 2))
+    axes.set(ylabel=ENERGY_AXES[1], ylim=0)
 
 
 def encoded(figure: Figure, kind: str) -> bytes:
     buffer = io.BytesIO()
-    undated = {"svg": {"Date": None, "Creator": None}, "pdf": {"CreationDate": None}}.get(kind)
     with styled():
-        figure.savefig(buffer, format=kind, dpi=160, metadata=undated)
+        legible(figure).savefig(buffer, format=kind, dpi=160, metadata=UNDATED.get(kind))
     return buffer.getvalue()
 
 

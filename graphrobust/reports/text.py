@@ -1,36 +1,38 @@
-"""The report as Markdown, CSV and JUnit XML. Users' names stay text in each."""
+"""The report as Markdown and as JUnit XML. Users' names stay text in each."""
 
-import csv
-import io
-import json
 import re
-from collections.abc import Sequence
-from typing import Any
 from xml.etree import ElementTree
 
-from graphrobust.data.export import guarded
 from graphrobust.experiments.gates.checks import Check
-from graphrobust.experiments.records import Row, without
 from graphrobust.reports.document import Report
+from graphrobust.reports.splitting import parts
 from graphrobust.reports.table import Figure, Table
+from graphrobust.reports.verdicts import Verdict
+from graphrobust.reports.wording import printable, runs_of
 
-_PLACE_COLUMNS = ("dataset_name", "attack_name", "ratio", "model_name", "seed")
-_FIRST_COLUMNS = (*_PLACE_COLUMNS, "status", "accuracy", "clean_accuracy", "warnings")
-
-
-def printable(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
+_IN_MATHS = str.maketrans({"|": r"\vert ", "<": r"\lt ", ">": r"\gt ", "*": r"\ast "})
 
 
 def markdown(report: Report) -> str:
-    answers = [f"- **{_escaped(v.setting)}**: {_escaped(v.sentence)}" for v in report.verdicts]
-    parts = [f"# {_escaped(report.results.manifest.name)}", report.tally, "\n".join(answers)]
-    for table in (*report.outcomes, *report.figures_in_tables):
-        parts += [f"## {_escaped(table.title)}", _escaped(table.note), markdown_table(table)]
-    return "\n\n".join(filter(None, parts)) + "\n"
+    blocks = [
+        f"# {_escaped(report.results.manifest.name)}",
+        f"{report.tally} {report.omission}".strip(),
+    ]
+    blocks.append("\n".join(map(_answer, report.verdicts)))
+    for table in (*report.outcomes, *report.tables):
+        blocks += [f"## {_escaped(table.title)}", _escaped(table.note)]
+        blocks += map(markdown_table, parts(table) if table.name else [table])
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _answer(verdict: Verdict) -> str:
+    attacker = f" ({_escaped(verdict.attacker)})" if verdict.attacker else ""
+    return f"- **{_escaped(verdict.setting)}**{attacker}: {_escaped(verdict.sentence)}"
 
 
 def markdown_table(table: Table) -> str:
+    """It has one row of headings, so each names its column's groups too."""
+
     def shown(cell: Figure | str) -> str:
         if isinstance(cell, str):
             return _escaped(cell)
@@ -42,32 +44,12 @@ def markdown_table(table: Table) -> str:
 
 
 def _escaped(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&~$#@])", r"\\\1", printable(text))
-
-
-def csv_text(records: Sequence[Row]) -> str:
-    """A row for each cell, and a column for each homophily figure. Other nested values are JSON."""
-    rows = [_flat(record) for record in records]
-    header = list(dict.fromkeys([*_FIRST_COLUMNS, *(key for row in rows for key in row)]))
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(header)
-    writer.writerows([_csv_cell(row.get(key)) for key in header] for row in rows)
-    return text.getvalue()
-
-
-def _flat(record: Row) -> Row:
-    flat = without(record, ("homophily", "index", "total"))
-    for each in record.get("homophily") or ():
-        for part in ("train", "test", "gap"):
-            flat[f"homophily_{each['hops']}_{part}"] = each[part]
-    return flat
-
-
-def _csv_cell(value: Any) -> Any:
-    if isinstance(value, str):
-        return guarded([value])[0]
-    return json.dumps(value) if isinstance(value, dict | list) else value
+    return "".join(
+        f"${printable(run.maths).translate(_IN_MATHS).strip()}$"
+        if run.maths
+        else re.sub(r"([\\`*_\[\]<>|&~$#@])", r"\\\1", printable(run.text))
+        for run in runs_of(text)
+    )
 
 
 def junit(report: Report) -> str:

@@ -1,15 +1,16 @@
 """Which model is best in each panel, and whether its lead is more than noise."""
 
 import statistics
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 
-from graphrobust.analysis.statistics import Estimate, estimate, holm, paired_p
-from graphrobust.experiments.results import Panel, Results, grouped
-
-LEVEL = 0.05
+from graphrobust.analysis.statistics import LEAST_SEEDS, LEVEL, Estimate, estimate, holm, paired_p
+from graphrobust.experiments.results import Panel, Results, grouped, metric_of
+from graphrobust.reports.table import Figure, Rows, Table
+from graphrobust.reports.threats import attacker
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Rival:
 
 @dataclass(frozen=True)
 class Verdict:
-    """`score` is the mean over the panel's ratios.
+    """`score` is the mean over the panel's budgets.
 
     The models that are `left_out` lack results, and the `flagged` ones have soundness warnings.
     """
@@ -42,24 +43,23 @@ class Verdict:
     left_out: list[str]
     flagged: list[str]
     is_mlp: bool
+    setting: str
 
     @property
     def clear(self) -> bool:
         return bool(self.rivals) and all(rival.beaten for rival in self.rivals)
 
     @property
-    def setting(self) -> str:
-        panel = self.panel
-        if not panel.attack:
-            return f"{panel.dataset}, clean"
-        ratios = ", ".join(f"{ratio:g}" for ratio in panel.ratios)
-        return f"{panel.dataset}, {panel.attack} at {ratios} ({panel.attacker})"
+    def attacker(self) -> str:
+        return attacker(self.panel) if self.panel.attack else ""
 
     @property
     def sentence(self) -> str:
         score = f"{100 * self.score.mean:.1f}%"
-        if len(self.panel.ratios) > 1:
-            score += " averaged over the ratios"
+        if self.panel.has_targets:
+            score += " on the targets"
+        if len(self.panel.budgets) > 1:
+            score += " averaged over the budgets"
         parts = (
             self._lead(score)
             if self.rivals
@@ -77,7 +77,7 @@ class Verdict:
         parts = [f"{self.best} leads with {score}, {ahead}."]
         level = [rival.model for rival in self.rivals if not rival.beaten]
         if second.p is None:
-            parts.append("One seed cannot tell that from noise.")
+            parts.append("Fewer than three seeds cannot tell that from noise.")
         elif level:
             parts.append(f"Its lead over {', '.join(level)} is within noise (n = {n}).")
         else:
@@ -87,20 +87,33 @@ class Verdict:
         return parts
 
 
-def verdicts(results: Results) -> list[Verdict]:
-    return [verdict for panel in results.panels if (verdict := _verdict(panel, results))]
+def verdicts(results: Results, shown: Callable[[str], str] = str) -> list[Verdict]:
+    """`shown` gives a name as it is displayed."""
+    return [verdict for panel in results.panels if (verdict := _verdict(panel, results, shown))]
 
 
-def _verdict(panel: Panel, results: Results) -> Verdict | None:
+def _setting(panel: Panel, shown: Callable[[str], str]) -> str:
+    if not panel.attack:
+        return f"{shown(panel.dataset)}, clean"
+    budgets = ", ".join(map(str, panel.budgets))
+    unit = "" if panel.budgets[-1].per_target is None else " per target"
+    return f"{shown(panel.dataset)}, {shown(panel.attack)} at {budgets}{unit}"
+
+
+def _verdict(panel: Panel, results: Results, shown: Callable[[str], str]) -> Verdict | None:
+    metric = metric_of(panel.planned, results.metric)
     scores: dict[str, dict[int, float]] = {}
     flagged = []
-    for model, groups in grouped(panel.groups, lambda group: group.place.model).items():
-        by_ratio = [group.by_seed(results.metric) for group in groups]
-        seeds = set.intersection(*map(set, by_ratio))
+    for name, groups in grouped(panel.groups, lambda group: group.place.model).items():
+        by_budget = [group.by_seed(metric) for group in groups]
+        has_every_budget = len(groups) >= len(panel.budgets)
+        seeds = set.intersection(*map(set, by_budget)) if has_every_budget else set()
         if any(group.doubts for group in groups):
-            flagged.append(model)
+            flagged.append(shown(name))
         else:
-            scores[model] = {s: statistics.fmean(each[s] for each in by_ratio) for s in seeds}
+            scores[shown(name)] = {
+                s: statistics.fmean(each[s] for each in by_budget) for s in seeds
+            }
     # Only models that have the same seeds are ranked, so that no lead comes from an easier split.
     seeds = max(map(set, scores.values()), key=len, default=set())
     if not seeds:
@@ -109,11 +122,35 @@ def _verdict(panel: Panel, results: Results) -> Verdict | None:
     paired = {model: [own[seed] for seed in sorted(seeds)] for model, own in complete.items()}
     ranked = sorted(paired, key=lambda model: -statistics.fmean(paired[model]))
     gaps = [np.subtract(paired[a], paired[b]).tolist() for a, b in combinations(ranked, 2)]
-    p_values = [p for gap in gaps if (p := paired_p(gap)) is not None]
+    p_values = [p for gap in gaps if len(gap) >= LEAST_SEEDS and (p := paired_p(gap)) is not None]
     corrected = holm(p_values) if p_values else [None] * len(gaps)
     best, *others = ranked
     # The first pairs are those of the best model.
     rivals = [Rival(model, estimate(gaps[k]), corrected[k]) for k, model in enumerate(others)]
     left_out = [model for model in scores if model not in complete]
-    is_mlp = best == results.mlp and not flagged and not left_out
-    return Verdict(panel, best, estimate(paired[best]), rivals, left_out, flagged, is_mlp)
+    is_mlp = best == shown(results.mlp or "") and not flagged and not left_out
+    score = estimate(paired[best])
+    return Verdict(panel, best, score, rivals, left_out, flagged, is_mlp, _setting(panel, shown))
+
+
+def comparison_table(found: Sequence[Verdict]) -> Table:
+    rows: Rows = [
+        [
+            verdict.setting,
+            verdict.best,
+            rival.model,
+            Figure.of(rival.lead),
+            str(rival.lead.n),
+            "–" if rival.p is None else f"{rival.p:.2g}",
+            "yes" if rival.beaten else "no",
+        ]
+        for verdict in found
+        for rival in verdict.rivals
+    ]
+    note = (
+        "Points of lead with their 95% interval, averaged over the budgets and paired by seed. "
+        "p is from a paired t-test, with Holm's correction for all pairs of models in that "
+        f"setting, and counts below {LEVEL}."
+    )
+    header = ["Setting", "Best", "Against", "Lead", "n", "p", "More than noise"]
+    return Table("Comparisons", note, header, rows, 3)

@@ -130,7 +130,7 @@ def test_shards_defer_their_gates_and_the_report_merges_them():
         record["accuracy"] for record in measured("results")
     ]
     assert cli("run spec.yaml --shard 0/3").refused("from 1")
-    cli(f"run {write_spec('other.yaml', seeds='[9]')} --out other")
+    cli(f"run {write_spec('other.yaml', seeds='1', params='{epochs: 2}')} --out other")
     assert cli("report s1 other").refused("another spec")
 
 

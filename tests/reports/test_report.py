@@ -21,13 +21,14 @@ NAMES = ["=SUM(A1) <b>&amp;_50%", "_$x^{2}$ | #φ\\ ~", "[red]*x*"]
 class Page(HTMLParser):
     def __init__(self, html):
         super().__init__()
-        self.texts, self.links = [], []
+        self.texts, self.links, self.tags = [], [], []
         self.feed(html)
 
     def handle_data(self, data):
         self.texts.append(data)
 
     def handle_starttag(self, tag, attrs):
+        self.tags.append(tag)
         self.links += [value for key, value in attrs if key in ("src", "href")]
 
 
@@ -57,9 +58,10 @@ def results(tmp_path_factory):
 def test_the_page_is_self_contained_and_keeps_names_as_text(results):
     page = Page((results / "report.html").read_text())
     assert set(NAMES) <= set(page.texts)
-    assert len(page.links) == 6 and all(link.startswith("data:image/svg") for link in page.links)
-    titles = [text for text in page.texts if text.startswith("ROC-AUC (%)")]
-    assert titles == ["ROC-AUC (%) on csbm under evasion", "ROC-AUC (%) on csbm under poisoning"]
+    assert page.links == [] and page.tags.count("figure") == 4
+    titles = [text for text in page.texts if text.startswith("ROC-AUC (%) on")]
+    under = ["dice", "random", "evasion", "poisoning"]
+    assert titles == [f"ROC-AUC (%) on csbm under {each}" for each in under]
 
 
 def test_markdown_and_the_terminal_keep_names_as_text(results):
@@ -105,5 +107,5 @@ def test_latex_escapes_names_and_compiles(results):
 
 def test_figures_as_pdf(results):
     assert cli(f"report {results} --out all.pdf").code == 0
-    assert len(re.findall(rb"/Type /Page\b", Path("all.pdf").read_bytes())) == 6
+    assert len(re.findall(rb"/Type /Page\b", Path("all.pdf").read_bytes())) == 4
     assert cli(f"report {results} --format latex --out all.pdf").refused("does not suit")

@@ -1,31 +1,12 @@
 """Who leads, which figure is bold, and what a column's heading promises."""
 
-from dataclasses import replace
-from pathlib import Path
-
 import pytest
 from scipy.stats import binomtest
 
 from graphrobust.analysis.statistics import paired_p
-from graphrobust.experiments.results import Results
-from graphrobust.reports.aims import aim_tables
-from graphrobust.reports.scores import score_tables
 from graphrobust.reports.verdicts import verdicts
 from tests.experiments.support import invented
-
-
-def joined(*parts):
-    cells = [cell for part in parts for cell in part.manifest.cells]
-    records = [record for part in parts for record in part.records]
-    return Results.of(replace(parts[0].manifest, cells=cells), records, Path())
-
-
-def attacked(scores, aim, ratio, **keys):
-    return invented(scores, attack_name=aim, method="prbcd", aim=aim, ratio=ratio, **keys)
-
-
-def columns(table):
-    return {name: [str(row[k]) for row in table.rows] for k, name in enumerate(table.header)}
+from tests.reports.support import attacked, columns, joined, tables_of
 
 
 def test_a_lead_counts_only_if_it_survives_pairing_and_correction():
@@ -53,33 +34,35 @@ def test_equal_differences_get_the_sign_test(n):
 
 def test_two_equal_leads_of_one_node_are_within_noise():
     (verdict,) = verdicts(invented({"a": [30 / 47, 40 / 47], "b": [31 / 47, 41 / 47]}))
-    assert not verdict.clear and "within noise" in verdict.sentence
+    assert not verdict.clear and "cannot tell that from noise" in verdict.sentence
 
 
 def test_the_seeds_that_survived_are_not_bold():
-    (table,) = score_tables(invented({"a": [0.5, 0.9], "b": [0.5, 0.8], "c": ["failed", 0.9]}))
+    scores = {"a": [0.5, 0.9, 0.7], "b": [0.3, 0.71, 0.5], "c": ["failed", 0.9, 0.9]}
+    (table,) = tables_of(invented(scores))
     assert [row[2].best for row in table.rows] == [True, False, False]
 
 
 def test_a_figure_that_a_transfer_beats_is_flagged_and_neither_bold_nor_leading():
     results = joined(
-        attacked({"masked": [0.70], "plain": [0.70]}, "transfer", 0.1),
-        attacked({"masked": [0.79], "plain": [0.65]}, "adaptive", 0.1),
+        attacked({"masked": [0.70] * 3, "plain": [0.70] * 3}, "transfer", 0.1),
+        attacked({"masked": [0.79] * 3, "plain": [0.65] * 3}, "adaptive", 0.1),
     )
-    (table,) = score_tables(results)
+    (table,) = tables_of(results)
     masked, plain = (row[table.header.index("adaptive 0.1")] for row in table.rows)
-    assert (str(masked), masked.best, plain.best) == ("79.0 †", False, True)
+    assert (str(masked), masked.best, plain.best) == ("79.0 ± 0.0 †", False, True)
     assert "masked: transfer-beats-adaptive (adaptive 0.1)" in table.note
     assert (verdicts(results)[1].best, verdicts(results)[1].flagged) == ("plain", ["masked"])
 
 
 def test_an_adaptive_column_is_headed_by_a_ratio_at_which_an_adaptive_attack_ran():
-    (table,) = aim_tables(
+    (table,) = tables_of(
         joined(
             attacked({"gcn": [0.8]}, "transfer", 0.1),
             attacked({"gcn": [0.75]}, "transfer", 0.4),
             attacked({"gcn": [0.7]}, "adaptive", 0.1),
-        )
+        ),
+        "adaptive",
     )
     assert columns(table) == {
         "Model": ["gcn"],
@@ -92,11 +75,38 @@ def test_a_failed_adaptive_attack_leaves_no_figure_and_a_transfer_in_its_place_i
     transfer = attacked({"a": [0.8], "b": [0.8]}, "transfer", 0.1)
     adaptive = attacked({"a": ["failed"], "b": [0.8]}, "adaptive", 0.1)
     adaptive.records[1]["aim"] = "transfer"
-    (table,) = aim_tables(joined(transfer, adaptive))
+    (table,) = tables_of(joined(transfer, adaptive), "adaptive")
     assert columns(table)["adaptive 0.1"] == ["–", "80.0 †"] and "no-gradient" in table.note
 
 
 def test_a_table_says_what_makes_its_tuning_unfair():
     tuned = invented({"gcn": [0.8, 0.8]}, tuning=[{}], tuning_seed=0)
-    (table,) = score_tables(joined(tuned, invented({"own": [0.7, 0.7]})))
+    (table,) = tables_of(joined(tuned, invented({"own": [0.7, 0.7]})))
     assert "leaks" in table.note and "Not tuned, unlike the others: own" in table.note
+
+
+def test_a_model_that_met_only_some_of_the_attacks_has_no_worst_case_and_no_lead():
+    results = joined(
+        attacked({"a": [0.8], "spared": [0.9]}, "transfer", 0.1),
+        attacked({"a": [0.7]}, "transfer", 0.2),
+        attacked({"a": [0.7]}, "adaptive", 0.1),
+    )
+    (table,) = tables_of(results, "adaptive")
+    assert columns(table)["adaptive 0.1"] == ["70.0", "–"]
+    assert (verdicts(results)[0].best, verdicts(results)[0].left_out) == ("a", ["spared"])
+
+
+def test_no_choice_of_columns_takes_an_attack_out_of_the_worst_case():
+    strong = invented({"a": [0.4]}, attack_name="strong", aim="adaptive", ratio=0.1)
+    weak = attacked({"a": [0.7]}, "adaptive", 0.1)
+    (table,) = tables_of(joined(strong, weak), "adaptive", columns="adaptive")
+    assert columns(table)["adaptive 0.1"] == ["40.0"]
+
+
+def test_an_audit_is_no_worst_case_in_another_metric():
+    keys = {"audit_suite": 2, "metric": "accuracy", "transfer_score": 0.8, "warnings": []}
+    audit = attacked({"a": [0.7]}, "adaptive", 0.1)
+    audit.records[0].update(keys)
+    (table,) = tables_of(audit, "adaptive", metric="balanced_accuracy")
+    assert columns(table) == {"Model": ["a"], "transferred 0.1": ["–"], "adaptive 0.1": ["50.0 †"]}
+    assert "other-metric" in table.note

@@ -55,13 +55,13 @@ def run(
     with command(as_json, debug) as output:
         from graphrobust import api
         from graphrobust.cli import reporting
-        from graphrobust.cli.parsing import comma_list, seed_list
+        from graphrobust.cli.parsing import seed_list
 
         result = api.run(
             spec,
             out=out,
-            only=comma_list("--only", only),
-            without=comma_list("--without", without),
+            only=reporting.name_list(only, "--only"),
+            without=reporting.name_list(without, "--without"),
             seed=seed_list(seed),
             shard=shard,
             dry_run=dry_run,

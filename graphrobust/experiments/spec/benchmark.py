@@ -218,6 +218,10 @@ class Benchmark:
         for number, attack in enumerate(self.attacks):
             with self.file.at("attacks", number, "start"):
                 self.starts_of(attack)
+        if report := self.spec.report:
+            for choices in (report, *report.tables, *report.figures):
+                with self.file.at("report"):
+                    Scoring.of(choices.metric, **self.scoring.options)
         for number, gate in enumerate(self.spec.gates):
             if blank := [key for key in gate.model_fields_set if getattr(gate, key) is None]:
                 message = f"There is nothing in '{blank[0]}'. Give a value, or leave it out."

@@ -22,6 +22,7 @@ from graphrobust.experiments.spec.parts import (
     one_or_more,
     word,
 )
+from graphrobust.experiments.spec.report import ReportSpec
 from graphrobust.experiments.spec.threats import Counts
 from graphrobust.experiments.spec.yaml_file import Place, YamlFile
 from graphrobust.support.errors import InputError, unknown_name
@@ -83,6 +84,7 @@ class Spec(Part):
     peak_memory: bool = False
     """Train each model once more, in a process of its own, to measure its memory."""
     gates: one_or_more(GateSpec) = []  # type: ignore[valid-type]
+    report: ReportSpec | None = None
 
 
 def packaged_specs() -> dict[str, Path]:

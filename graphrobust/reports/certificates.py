@@ -1,0 +1,94 @@
+"""Certified scores against the radius, beside the floors that make them worth anything."""
+
+from collections.abc import Iterator, Sequence
+from operator import itemgetter
+
+from graphrobust.experiments.records import Row
+from graphrobust.experiments.results import grouped
+from graphrobust.reports import captions
+from graphrobust.reports.columns import NO_EDGES
+from graphrobust.reports.layout import Layout
+from graphrobust.reports.marks import Marked, Sample, usual_n
+from graphrobust.reports.table import Heading, Rows, Table
+from graphrobust.reports.wording import Text
+
+FLOORS = {NO_EDGES: "edgeless_score", "MLP": "mlp_score"}
+
+_ABOUT = (
+    "A lower bound: the score on which no attack with that many flips has any effect. A model "
+    "without edges is certified at every radius, so a certificate counts only above the floors."
+)
+
+
+class Certified:
+    """The certificates in one metric, of the chosen models and datasets."""
+
+    def __init__(self, layout: Layout, records: Sequence[Row]) -> None:
+        self._layout = layout
+        self._records = records
+        self._by_subject = grouped(records, itemgetter("dataset_name", "model_name"))
+        self.datasets = list(dict.fromkeys(dataset for dataset, _ in self._by_subject))
+        self.models = list(dict.fromkeys(model for _, model in self._by_subject))
+        metric = captions.metric_title(records[0]["certificate"]["metric"], records)
+        self.metric = f"Certified {metric[0].lower()}{metric[1:]} (%)"
+
+    @staticmethod
+    def among(layout: Layout) -> list["Certified"]:
+        records = [r for r in layout.shown.done if r.get("certificate") and not r["attack_name"]]
+        by_metric = grouped(records, lambda record: record["certificate"]["metric"])
+        return [Certified(layout, own) for own in by_metric.values()]
+
+    def radii(self, dataset: str) -> list[int]:
+        own = (record for record in self._records if record["dataset_name"] == dataset)
+        return sorted({each["radius"] for r in own for each in r["certificate"]["certified"]})
+
+    def sample(self, dataset: str, model: str, at: int | str) -> Sample:
+        """At a radius, or of a floor."""
+        records = self._by_subject.get((dataset, model), [])
+        scores = {record["seed"]: _score(record["certificate"], at) for record in records}
+        codes = (each["code"] for record in records for each in record.get("warnings", ()))
+        flags = () if at in FLOORS else tuple(dict.fromkeys(codes))
+        return Sample({seed: score for seed, score in scores.items() if score is not None}, flags)
+
+    def notes(self) -> list[str]:
+        names = self._layout.names
+        notes: list[str] = [_ABOUT]
+        statements = grouped(self._records, lambda record: record["certificate"]["statement"])
+        for statement, own in statements.items():
+            notes.append(Text(names.listed(r["model_name"] for r in own), f": {statement}"))
+        if idle := [record["model_name"] for record in self._records if _is_idle(record)]:
+            lead = "Never above the floor beyond radius 0, on some seed: "
+            notes.append(Text(lead, names.listed(idle), "."))
+        return [*notes, *captions.about_models(self._records, names)]
+
+
+def _score(certificate: Row, at: int | str) -> float | None:
+    if isinstance(at, str):
+        return certificate.get(FLOORS[at])
+    return next((each["score"] for each in certificate["certified"] if each["radius"] == at), None)
+
+
+def _is_idle(record: Row) -> bool:
+    beyond = [each for each in record["certificate"]["certified"] if each["radius"]]
+    return bool(beyond) and all(each["above_floor"] is False for each in beyond)
+
+
+def certificate_tables(layout: Layout) -> Iterator[Table]:
+    """Nothing is bold, since certificates differ in their threat model and their confidence."""
+    for certified in Certified.among(layout):
+        models, marked = certified.models, []
+        for dataset in certified.datasets:
+            shown = layout.names(dataset) if len(certified.datasets) > 1 else ""
+            columns: list[int | str] = [*certified.radii(dataset), *FLOORS]
+            for at in columns:
+                samples = {model: certified.sample(dataset, model, at) for model in models}
+                heading = Heading.of(shown, "floor" if at in FLOORS else "radius", str(at))
+                marked.append(Marked(heading, samples, ranked=False))
+        n = usual_n(sample for column in marked for sample in column.samples.values())
+        cells = [column.cells(models, None, layout.spread, n) for column in marked]
+        rows: Rows = [[layout.names(m), *own] for m, *own in zip(models, *cells, strict=True)]
+        about = captions.caption(captions.about_means(n, layout.spread), *certified.notes())
+        first, *others = certified.datasets
+        title = Text(certified.metric, *([] if others else [" on ", layout.names(first)]))
+        header = ["Model", *(column.heading for column in marked)]
+        yield Table(title, about, header, rows, name="certificates")

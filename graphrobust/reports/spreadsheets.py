@@ -1,0 +1,128 @@
+"""The numbers as CSV: of every cell, of a table, and of a figure. No text reads as a formula."""
+
+import csv
+import io
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from graphrobust.analysis.statistics import PairedTest
+from graphrobust.data.export import guarded
+from graphrobust.experiments.records import Row, without
+from graphrobust.experiments.results import Place, grouped, metric_of
+from graphrobust.reports.chart import Chart
+from graphrobust.reports.document import Report
+from graphrobust.reports.layout import Layout
+from graphrobust.reports.marks import Sample, against
+from graphrobust.reports.table import Figure, Table
+
+_PLACE_COLUMNS = ("dataset_name", "attack_name", "ratio", "model_name", "seed")
+_FIRST_COLUMNS = (*_PLACE_COLUMNS, "status", "accuracy", "clean_accuracy", "warnings")
+
+
+def of_cells(report: Report) -> str:
+    """A row for each cell, whatever was chosen. With a reference, it has its model's test."""
+    layout = report.layout
+    rows = [_flat(record) for record in layout.results.records]
+    if layout.reference:
+        tests = dict(_tests(layout))
+        about = {"reference": layout.reference}
+        rows = [{**row, **about, **_of_test(tests.get(Place.of(row)))} for row in rows]
+    return _written(rows, _FIRST_COLUMNS)
+
+
+def of_table(table: Table) -> str:
+    """A row for each figure, unrounded and on the table's scale."""
+    labels = [str(heading).lower() for heading in table.header[: table.labels]]
+    rows = []
+    for row in table.rows:
+        named = dict(zip(labels, row, strict=False))
+        cells = zip(table.header[table.labels :], row[table.labels :], strict=True)
+        rows += [{**named, "column": heading, **_of_cell(cell)} for heading, cell in cells] or [
+            named
+        ]
+    return _written(rows, labels)
+
+
+def of_charts(charts: Sequence[Chart]) -> str:
+    """A row for each point. `spread` is half its band's height."""
+    rows = [
+        {
+            "figure": chart.name,
+            "panel": plot.title,
+            "name": series.name,
+            "line": series.kind,
+            "x_label": plot.x_label,
+            "x": _number(point.at),
+            "y_label": plot.y_label,
+            "y": point.y,
+            "spread": point.spread,
+            "n": point.n,
+            "warnings": " ".join(point.flags),
+        }
+        for chart in charts
+        for plot in chart.plots
+        for series in plot.series
+        for point in series.points
+    ]
+    return _written(rows, ["figure"])
+
+
+def _tests(layout: Layout) -> Iterator[tuple[Place, PairedTest]]:
+    results = layout.results
+    for column, places in grouped(results.groups, lambda place: place._replace(model="")).items():
+        metric = metric_of(results.planned[places[0]], layout.metric)
+        groups = {model: results.group(*column._replace(model=model)) for model in layout.compared}
+        samples = {model: Sample.of(group, metric) for model, group in groups.items()}
+        for model, test in against(layout.reference, samples).items():
+            yield groups[model].place, test
+
+
+def _of_test(test: PairedTest | None) -> Row:
+    return {
+        "p_value": test and test.p,
+        "p_holm": test and test.p_holm,
+        "paired_n": test and test.n,
+        "significant": test and test.significant,
+    }
+
+
+def _of_cell(cell: Figure | str) -> Row:
+    if isinstance(cell, str):
+        return {"text": cell}
+    value = cell.value
+    spreads = {"sd": value.spread("sd"), "ci95": value.margin}
+    marks = {"bold": cell.best, "warnings": " ".join(cell.flags)}
+    return {"mean": value.mean, **spreads, "n": value.n, **marks, **_of_test(cell.test)}
+
+
+def _number(text: str) -> Any:
+    """So that a negative one is not guarded as text."""
+    try:
+        return json.loads(text) if text.startswith("-") else text
+    except ValueError:
+        return text
+
+
+def _flat(record: Row) -> Row:
+    """With a column for each homophily figure. Other nested values become JSON."""
+    flat = without(record, ("homophily", "index", "total"))
+    for each in record.get("homophily") or ():
+        for part in ("train", "test", "gap"):
+            flat[f"homophily_{each['hops']}_{part}"] = each[part]
+    return flat
+
+
+def _written(rows: Sequence[Row], first: Sequence[str]) -> str:
+    header = list(dict.fromkeys([*first, *(key for row in rows for key in row)]))
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(guarded(header))
+    writer.writerows([_cell(row.get(key)) for key in header] for row in rows)
+    return text.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str):
+        return guarded([str(value)])[0]
+    return json.dumps(value) if isinstance(value, dict | list) else value
