@@ -15,6 +15,7 @@ import numpy as np
 from scipy import sparse
 
 from graphrobust.data.graph_file import REMOVED_ARCS, csr_arrays, graph_arrays
+from graphrobust.data.graphml_writer import Edges, Node, graphml_lines
 from graphrobust.data.pyg import as_graph
 from graphrobust.data.splits import DRAWN_AS, recipe_statement
 from graphrobust.data.tables.cells import NEEDS_GUARD, plain
@@ -130,11 +131,10 @@ def _feature_rows(graph: Graph) -> Iterator[np.ndarray]:
         yield from block.toarray() if sparse.issparse(block) else block
 
 
-def _edges(graph: Graph) -> tuple[np.ndarray, dict[str, np.ndarray], bool]:
-    """The k × 2 pairs, their values by name, and whether each pair stands for one direction."""
+def _edges(graph: Graph) -> Edges:
     arcs = graph.arcs
     if arcs is None:
-        return edge_pairs(graph.adjacency), {}, False
+        return Edges(edge_pairs(graph.adjacency), {}, False)
     one_way = arcs.directed or not _is_symmetric(arcs)
     if not one_way:
         arcs = arcs.select(arcs.index[0] <= arcs.index[1])
@@ -142,7 +142,7 @@ def _edges(graph: Graph) -> tuple[np.ndarray, dict[str, np.ndarray], bool]:
     if arcs.features is not None:
         names = _distinct_names(arcs.form.feature_names, arcs.features.shape[1], _EDGE_COLUMNS)
         values |= zip(names, arcs.features.T, strict=True)
-    return arcs.index.T, values, one_way
+    return Edges(arcs.index.T, values, one_way)
 
 
 def _is_symmetric(arcs: Arcs) -> bool:
@@ -223,31 +223,19 @@ def _write_deeprobust(graph: Graph, file: Any) -> None:
 
 
 def _write_graphml(graph: Graph, file: Any) -> None:
-    import networkx
-
     ids = graph.node_ids
-    classes = graph.class_names
+    labels = [*graph.class_names, ""]
     features = _feature_names(graph)
-    pairs, values, one_way = _edges(graph)
-    if unfit := next(filter(_NOT_XML.search, chain(ids, classes, features, values)), None):
+    edges = _edges(graph)
+    if unfit := next(filter(_NOT_XML.search, chain(ids, labels, features, edges.values)), None):
         raise InputError(
             f"GraphML cannot hold the control character in {unfit!r}. Use --format csv."
         )
-    with_arcs = networkx.MultiDiGraph if one_way else networkx.MultiGraph
-    written: Any = with_arcs() if graph.arcs else networkx.Graph()
-    written.graph["node_default"] = dict.fromkeys(features, 0.0)
-    if statement := recipe_statement(graph.origin):
-        written.graph[DRAWN_AS] = statement
-    nodes = zip(ids, graph.y, set_names(graph).tolist(), _feature_rows(graph), strict=True)
-    for node, label, name, row in nodes:
-        about = {"label": classes[label] if label >= 0 else "", "split": name}
-        # Zeros are left to the keys' default. The first node's declare the keys in their order.
-        stated = np.flatnonzero(row) if len(written) else range(len(row))
-        attributes: dict[str, Any] = {key: text for key, text in about.items() if text}
-        attributes |= {features[k]: float(row[k]) for k in stated}
-        written.add_nodes_from([(node, attributes)])
-    for number, (source, target) in enumerate(pairs):
-        key = [number] if graph.arcs else []  # it becomes the edge's id, which must be unique
-        own = {name: float(column[number]) for name, column in values.items()}
-        written.add_edges_from([(ids[source], ids[target], *key, own)])
-    networkx.write_graphml_xml(written, file)
+    rows = zip(graph.y, set_names(graph).tolist(), _feature_rows(graph), strict=True)
+    nodes = (Node((labels[label], name), row) for label, name, row in rows)
+    statement = recipe_statement(graph.origin)
+    about = {DRAWN_AS: statement} if statement else {}
+    lines = graphml_lines(
+        ids, nodes, edges, text_names=("label", "split"), feature_names=features, about=about
+    )
+    file.writelines(line.encode() for line in lines)
