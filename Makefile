@@ -1,5 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet -c constraints.txt
+
+# PyPI's torch for Linux brings about 3 GB of CUDA libraries. TORCH=cpu or TORCH=gpu decides.
+TORCH ?= $(if $(shell command -v nvidia-smi),gpu,cpu)
+CPU_INDEX ?= https://download.pytorch.org/whl/cpu
+# Where that index cannot be reached, the next step takes PyPI's build.
+cpu_build = $(if $(filter cpu-Linux,$(TORCH)-$(shell uname -s)),$(PIP) --no-deps --retries 0 \
+	--timeout 15 --index-url $(CPU_INDEX) $(1) 2>/dev/null || echo "Taking $(lastword $(1)) from PyPI." >&2)
 
 .PHONY: demo test
 
@@ -17,11 +25,14 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e .
+	@$(call cpu_build,torch)
+	$(PIP) -e .
 	touch $@
 
 .venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e '.[dev,deeprobust]'
+	@$(call cpu_build,--no-compile torch)
+	@$(call cpu_build,torchvision)
+	$(PIP) --no-compile -e '.[dev,deeprobust]'
 	@# pip would compile on one core. Some packages ship files for another Python, which fail.
 	@$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests?/' .venv/lib || true
 	touch $@ .venv/.installed

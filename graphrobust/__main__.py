@@ -20,7 +20,8 @@ def main() -> None:
 def _reserve_standard_output() -> None:
     """Records get a descriptor of their own, so that nothing written to number 1 is among them."""
     with suppress(OSError, AttributeError):  # one of the streams is closed
-        own = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors=sys.stdout.errors)
+        # A pipe on Windows is in cp1252, which has no φ.
+        own = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace")
         os.dup2(2, 1)
         sys.stdout = own
 

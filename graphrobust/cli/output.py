@@ -1,5 +1,6 @@
 """What a command prints: records on standard output, and everything else on standard error."""
 
+import io
 import json
 import sys
 import traceback
@@ -47,6 +48,9 @@ class Output:
                 console.print(render(self.emitted))
 
     def write(self, text: str) -> None:
+        """Into a file or pipe as UTF-8, which a report says that it is, whatever the locale."""
+        if isinstance(self._stream, io.TextIOWrapper) and not self._stream.isatty():
+            self._stream.reconfigure(encoding="utf-8", errors=self._stream.errors)
         self._stream.write(text)
         self._stream.flush()
 

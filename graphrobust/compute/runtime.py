@@ -3,8 +3,10 @@
 torch is imported late, so that checking the options costs nothing where torch is not needed.
 """
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import TYPE_CHECKING
 
 from graphrobust.support.errors import InputError, choose
@@ -12,6 +14,8 @@ from graphrobust.support.params import Depth, checked
 
 if TYPE_CHECKING:
     import torch
+
+log = logging.getLogger(__name__)
 
 DEVICES = ("auto", "cpu", "cuda")
 
@@ -31,7 +35,26 @@ def pick_device(name: str) -> "torch.device":
         raise InputError(
             "CUDA was asked for, but torch finds no GPU here. Use --device cpu or auto."
         )
-    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+    if name == "cpu" or not torch.cuda.is_available():
+        return torch.device("cpu")
+    if fault := _gpu_fault():
+        if name == "cuda":
+            raise InputError(f"{fault} Install another build of torch, or use --device cpu.")
+        log.warning("%s The CPU is used.", fault)
+        return torch.device("cpu")
+    return torch.device("cuda")
+
+
+@cache
+def _gpu_fault() -> str | None:
+    """torch finds a card even if its build has no kernels for it. Only running one tells."""
+    import torch
+
+    try:
+        torch.ones(1, device="cuda").add_(1).item()
+    except RuntimeError as error:
+        return f"This torch cannot use the GPU ({str(error).splitlines()[0]})."
+    return None
 
 
 @contextmanager

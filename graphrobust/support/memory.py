@@ -24,7 +24,9 @@ def available_bytes(device: "torch.device | None" = None) -> int:
     if device is not None and device.type == "cuda":
         import torch
 
-        return torch.cuda.mem_get_info(device)[0]
+        # What torch has cached is taken in the driver's eyes, but is free for our tensors.
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
     # psutil reports the host's memory, whatever a container, a batch job or `ulimit` allows.
     limits = [psutil.virtual_memory().available, *_left_by_rlimits(), *_left_by_cgroups()]
     return max(0, min(limits))

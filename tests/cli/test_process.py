@@ -14,12 +14,18 @@ from tests.helpers import ROOT, shell
 
 
 @pytest.mark.parametrize(
-    "arguments", ["--help", "list", "generate", "attack --method dice --ratio 0.8"]
+    "arguments", ["--help", "list", "generate --nodes 50", "attack --method dice --ratio 0.8"]
 )
 def test_light_commands_do_not_import_torch(arguments):
     run = shell(f"{sys.executable} -X importtime -m graphrobust {arguments}")
     imported = {line.rpartition("|")[2].strip() for line in run.err.splitlines()}
     assert run.code == 0 and "typer" in imported and "torch" not in imported
+
+
+def test_a_pipe_in_an_encoding_without_greek_letters_is_no_fault():
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    run = shell("graphrobust list --table", env=environment, encoding="cp1252")
+    assert run.code == 0 and "\\u03b1" in run.out
 
 
 def test_a_closed_pipe_ends_quietly():
