@@ -9,6 +9,7 @@ from graphrobust.support.params import Param
 from graphrobust.support.registry import Registry
 
 _POISONS: dict[str, Any] = {"threat": "poisoning", "aim": "transfer"}
+_THROUGH_FIT: dict[str, Any] = {**_POISONS, "aimable": True, "honours": (*GOAL, *EDGE_RULES)}
 _AIMABLE: dict[str, Any] = {"aim": "transfer", "aimable": True}
 _BY_GRADIENT: dict[str, Any] = {**_AIMABLE, "follows_gradients": True}
 _IN_BLOCKS: dict[str, Any] = {**_BY_GRADIENT, "honours": EVERYTHING}
@@ -16,7 +17,8 @@ _BY_PAIR = ("controlled", "flips", "min_degree")  # a search of all pairs has on
 
 
 def _builtin(name: str, summary: str, own: tuple[Param, ...] = (), **traits: Any) -> AttackEntry:
-    target = f"{__name__}.methods.{name}:{name}"
+    function = name.replace("-", "_")
+    target = f"{__name__}.methods.{function}:{function}"
     return AttackEntry(name, target, summary, own, built_in=True, **traits)
 
 
@@ -39,7 +41,16 @@ ATTACKS = Registry(
         honours=EVERYTHING,
     ),
     _builtin(
-        "metattack", "Greedy flips by meta-gradient", params.METATTACK, greedy=True, **_POISONS
+        "metattack", "Greedy flips by meta-gradient", params.METATTACK, greedy=True, **_THROUGH_FIT
+    ),
+    _builtin(
+        "meta-pgd",
+        "Projected ascent through a model's own training",
+        params.META_PGD,
+        follows_gradients=True,
+        takes_starts=True,
+        resumes=True,
+        **_THROUGH_FIT,
     ),
     _builtin(
         "minmax",
@@ -61,6 +72,7 @@ ATTACKS = Registry(
         "search",
         "Local search by forward passes",
         params.SEARCH,
+        outlasts_training=True,
         takes_starts=True,
         knows_arcs=True,
         **_AIMABLE,

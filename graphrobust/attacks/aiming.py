@@ -13,6 +13,7 @@ from graphrobust.attacks.scaling import Scaling, feature_range
 from graphrobust.attacks.task import AttackTask
 from graphrobust.graphs.graph import Graph
 from graphrobust.metrics.metric import Metric, checked_metric
+from graphrobust.training.settings_digest import settings_digest
 
 if TYPE_CHECKING:
     from graphrobust.training.checkpoint import TrainedModel
@@ -30,8 +31,12 @@ def aimed(task: AttackTask, entry: AttackEntry, graph: Graph, victim: "TrainedMo
     """The task with its victim, or as it is if the attack has no way to reach that model."""
     from graphrobust.training.checkpoint import as_trained
 
-    as_trained(victim).model_entry().require_threat("evasion")
+    as_trained(victim).model_entry().require_threat(task.threat)
     victim.require_match(graph)
+    if task.threat == "poisoning":
+        from graphrobust.attacks.meta.reach import aimed_at_training
+
+        return aimed_at_training(task, entry, victim)
     with_victim = replace(task, victim=victim)
     obstacle = _obstacle(with_victim, entry) if entry.follows_gradients else None
     if obstacle is None:
@@ -43,6 +48,11 @@ def aimed(task: AttackTask, entry: AttackEntry, graph: Graph, victim: "TrainedMo
         entry.name,
     )
     return task
+
+
+def named(victim: "TrainedModel", threat: str) -> str:
+    """What the attack is meant for: these weights, or under poisoning any fit with the settings."""
+    return settings_digest(victim.info) if threat == "poisoning" else victim.digest
 
 
 def _obstacle(task: AttackTask, entry: AttackEntry) -> str | None:

@@ -32,6 +32,8 @@ class AttackEntry(Entry):
         injects: It returns an `Injection`.
         knows_arcs: It works on kept arcs, and flips single ones if they are directed.
         takes_starts: It goes on from the task's `starts`.
+        resumes: The target is a function `(task, journal, **params)`, and keeps its progress there.
+        outlasts_training: Under poisoning too it can be aimed, at a copy of the trained victim.
         room: Names a function from a task to the number of pairs that the attack's rules allow,
             if that is not all of them.
         honours: The parts of a threat model that it can keep. Any other is refused.
@@ -56,6 +58,8 @@ class AttackEntry(Entry):
     honours: tuple[str, ...] = ()
     reference_honours: tuple[str, ...] = ()
     one_target: bool = False
+    resumes: bool = False
+    outlasts_training: bool = False
 
     def load(self) -> Any:
         return self.given or super().load()
@@ -88,11 +92,18 @@ class AttackEntry(Entry):
         if not self.aimable or backend != "native":
             raise InputError(
                 f"{self.name} cannot be aimed at a model. "
-                "Use the native search, pgd, prbcd, grbcd or injection."
+                "Use the native search, pgd, prbcd, grbcd or injection, or to poison it "
+                "metattack or meta-pgd."
             )
-        if threat != "evasion":
+        if threat == "poisoning" != self.threat and not self.outlasts_training:
             raise InputError(
-                "A trained model can be attacked only after its training. Use evasion."
+                f"{self.name} attacks a trained model only after its training. Use evasion, or "
+                "to poison that model metattack, meta-pgd or search."
+            )
+        if threat == "evasion" != self.threat and self.built_in:
+            raise InputError(
+                f"{self.name} is aimed at a model's training, which evasion leaves alone. "
+                "Use poisoning, or search."
             )
 
 

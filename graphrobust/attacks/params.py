@@ -56,7 +56,7 @@ METATTACK = (
         "inner_steps",
         Annotated[int, Field(ge=1, le=10_000)],
         100,
-        "training steps to differentiate through",
+        "training steps to differentiate through; aimed, the most steps of a linear solve",
     ),
     Param("flips_per_step", Count, 1, "flips to take from each meta-gradient"),
     Param("allow_singletons", bool, False, "allow a flip to isolate a node"),
@@ -67,6 +67,21 @@ METATTACK = (
         "limit on the degrees' likelihood ratio; its authors use 0.004",
     ),
     TRUE_LABELS,
+    *METRIC,
+)
+META_PGD = (
+    LOSS("tanh-margin"),
+    STEPS(40),
+    STEP_SIZE,
+    Param(
+        "epochs",
+        Annotated[int, Field(ge=1, le=10_000)],
+        30,
+        "the most epochs to differentiate through; the learning rate rises to fit them",
+    ),
+    BLOCK_SIZE,
+    TRUE_LABELS,
+    *METRIC,
 )
 MINMAX = (
     LOSS("cross-entropy"),

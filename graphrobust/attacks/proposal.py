@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from graphrobust.attacks import reference
 from graphrobust.attacks.entry import AttackEntry
 from graphrobust.attacks.greedy import GreedyRun
+from graphrobust.attacks.journal import Journal
 from graphrobust.attacks.params import METRIC, TRUE_LABELS
 from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.graphs.edits import NO_EDITS
@@ -53,6 +54,8 @@ def proposer(
         run = GreedyRun(entry.name, _journal(entry, settings, largest, resume))
         run.extend(largest, method)
         return partial(_first_of, run)
+    if entry.resumes:
+        return partial(_resumed, method, partial(_journal, entry, settings, folder=resume))
     if entry.injects:
         return partial(_at_once, method, lambda task: task.budget)
     if entry.room:
@@ -90,6 +93,14 @@ def _at_once(
     return Proposal(proposed, seconds, possible)
 
 
+def _resumed(
+    method: Callable[..., Any], path_for: Callable[[AttackTask], Path | None], task: AttackTask
+) -> Proposal:
+    journal = Journal(path_for(task))
+    proposal = _at_once(lambda task: method(task, journal), _count_pairs, task)
+    return proposal._replace(seconds=proposal.seconds + journal.earlier_seconds)
+
+
 def _first_of(run: GreedyRun, task: AttackTask) -> Proposal:
     """A greedy attack stops short only when its rules allow no further flip."""
     flips, seconds = run.first(task.budget)
@@ -111,4 +122,8 @@ def _journal(
     conditions: list[Any] = [task.threat, task.seed, task.device, task.threads, __version__]
     if task.threat_model.words:
         conditions.append(asdict(task.threat_model))
+    if task.victim:
+        conditions.append(task.victim.digest)
+    if entry.resumes:  # its steps depend on these, where a greedy attack's do not
+        conditions += [task.budget, task.goal, *task.starts]
     return Path(folder) / f"{digest(task.graph.digest, entry.name, settings, *conditions)}.npz"

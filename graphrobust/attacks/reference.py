@@ -38,7 +38,7 @@ _DIFFERENCES = {
     "pgd": "has the margin loss and a fixed step size, which are weak, and keeps only random draws",
 }
 _FIXED = {
-    "metattack": ("flips_per_step", "allow_singletons"),
+    "metattack": ("flips_per_step", "allow_singletons", "metric"),
     "minmax": ("steps", "step_size"),
     "pgd": ("step_size", "metric"),
 }

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import numpy as np
 
 from graphrobust.attacks import attack_entry, reference
-from graphrobust.attacks.aiming import aimed, metric_of, on_common_scale
+from graphrobust.attacks.aiming import aimed, metric_of, named, on_common_scale
 from graphrobust.attacks.budgets import budget_of, edge_count, total_budget
 from graphrobust.attacks.entry import AttackEntry
 from graphrobust.attacks.outcome import Attacker
@@ -86,11 +86,11 @@ def attack(
         params: The method's settings by name. Those left out keep their default.
         backend: "native" (the default) or "deeprobust".
         victim: A trained model to aim the attack at. By default an attack that needs a model
-            trains a surrogate.
+            trains a surrogate. Poisoning is aimed at its model and settings, and not its weights.
         start: One or more attacked versions of `graph`, within the budget, whose flips `search`
             goes on from. By default it starts from the clean graph.
-        resume: A folder in which Metattack keeps its progress, to go on from there when called
-            again. By default nothing is kept.
+        resume: A folder in which metattack and meta-pgd keep their progress, to go on from there
+            when called again. By default nothing is kept.
         device: "auto" (the default), "cpu" or "cuda".
         threads: The number of CPU threads. The default is torch's.
         target_nodes: The nodes to turn: node numbers, ids, a mask, a file of ids, a class, or
@@ -202,7 +202,7 @@ def attack_series(
         largest = aimed(largest, entry, graph, victim)
     elif entry.aim == "adaptive":
         raise InputError(f"{entry.name} is adaptive, so it needs a model. Name one with --victim.")
-    reached = largest.victim.digest if largest.victim else None
+    reached = victim.digest if victim and largest.victim else None
     if graph.arcs is not None and not knows_arcs:
         log.info("%s flips node pairs of the simple undirected view of this graph.", entry.name)
     scaling = None
@@ -231,7 +231,7 @@ def attack_series(
             possible=outcome.possible,
             levelled_off=outcome.levelled_off,
             simple_view=graph.arcs is not None and not knows_arcs,
-            aimed_at=victim.digest if victim else None,
+            aimed_at=named(victim, kind) if victim else None,
             threat_model=allowed,
         )
         _note_unspent(info, len(outcome.flips), edges)
@@ -267,11 +267,11 @@ def _threat_model(
 
 def _named_by_class(threat_model: ThreatModel) -> tuple[int, ...]:
     """Whoever names nodes by their class knows their labels."""
-    named = {
+    by_word = {
         threat_model.target_nodes: threat_model.targets,
         threat_model.controlled: threat_model.controlled_nodes,
     }
-    return sum((nodes for word, nodes in named.items() if (word or "").startswith(CLASS)), ())
+    return sum((nodes for word, nodes in by_word.items() if (word or "").startswith(CLASS)), ())
 
 
 def require_clean(graph: Graph) -> None:

@@ -19,6 +19,7 @@ from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.meta.gradient import MetaGradient, kernel_form_is_cheaper
 from graphrobust.attacks.meta.rules import FlipRules
 from graphrobust.attacks.methods.metattack import initial_weights, metattack
+from graphrobust.attacks.params import METRIC, TRUE_LABELS
 from graphrobust.attacks.reference import deeprobust, fitted_surrogate
 from graphrobust.attacks.surrogate import assumed_labels, surrogate
 from tests.attacks.support import all_pairs, assert_near, task_for
@@ -127,8 +128,8 @@ def test_no_node_is_isolated_and_the_degree_test_holds(flips_per_step):
 
 
 def test_memory_is_flat(small):
-    params = ATTACKS["metattack"].resolve()
-    del params["true_labels"]
+    in_the_task = [param.name for param in (TRUE_LABELS, *METRIC)]
+    params = {k: v for k, v in ATTACKS["metattack"].resolve().items() if k not in in_the_task}
     steps = metattack(task_for(small), np.empty((0, 2), int), **params)
     held = []
     tracemalloc.start()

@@ -1,1 +1,1 @@
-"""The parts of Metattack."""
+"""Meta-gradients: those of Metattack, transferred and aimed, and of Meta-PGD."""

@@ -1,20 +1,32 @@
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
+from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from graphrobust.attacks.gradient.best import best_flips
+from graphrobust.attacks.gradient.pairs import PairGradient
+from graphrobust.attacks.meta.goal import Goal
 from graphrobust.attacks.meta.gradient import MetaGradient
+from graphrobust.attacks.meta.linear import LinearVictim
+from graphrobust.attacks.meta.memory import require_room_for_linear
+from graphrobust.attacks.meta.replica import Replica
 from graphrobust.attacks.meta.rules import FlipRules
 from graphrobust.attacks.surrogate import SURROGATE_HIDDEN, assumed_labels, surrogate
 from graphrobust.attacks.task import AttackTask
+from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.edges import adjacency_from_keys, contains, edge_keys, key_pairs, pair_keys
 from graphrobust.support.errors import NotApplicableError
 from graphrobust.support.memory import require_memory
 
 log = logging.getLogger(__name__)
+
+# The gradient on a graph after so many flips, and the factor that a filter puts on each pair's.
+Route = tuple[
+    Callable[[sparse.csr_array, int], PairGradient], Callable[[np.ndarray], np.ndarray | None]
+]
 
 
 def metattack(
@@ -28,18 +40,25 @@ def metattack(
     degree_cutoff: float | None,
 ) -> Iterator[np.ndarray]:
     """Zügner and Günnemann (ICLR 2019): the flips after `done`, a step's at a time, for good."""
+    if not len(task.positions("train")):
+        raise NotApplicableError(
+            "The part of the graph under attack has no training node. Use pgd, or poisoning."
+        )
     nodes = len(task.nodes)
     clean_edges = edge_keys(task.view.adjacency)
     flipped = pair_keys(np.searchsorted(task.nodes, done), nodes)
     degrees = np.diff(task.view.adjacency.indptr)
     rules = FlipRules(degrees, allow_singletons=allow_singletons, degree_cutoff=degree_cutoff)
+    limits = task.view_rules()
 
     def make(keys: np.ndarray) -> np.ndarray:
         """Those of the flips that are still allowed when their turn comes."""
         made = []
         changes = np.where(contains(clean_edges, keys), -1, 1)
         for key, pair, change in zip(keys, key_pairs(keys, nodes), changes, strict=True):
-            if rules.allowed(pair[None], change)[0]:
+            if not rules.allowed(pair[None], change)[0]:
+                continue
+            if limits is None or len(limits.take(pair[None], np.array([change < 0]), 1)):
                 rules.apply(pair, change)
                 made.append(key)
         return np.array(made, np.int64)
@@ -47,12 +66,17 @@ def metattack(
     make(flipped)
     # BLAS serves only the small inner steps. Its idle threads would spin against torch's.
     with task.running() as device, threadpool_limits(1, "blas"):
-        gradient_at = _meta_gradient(task, device, train_weight, inner_steps)
+        is_plain = task.victim is None and task.metric.name == "accuracy"
+        route = _through_gcn if is_plain else _through_own_propagation
+        gradient_at, strengths = route(task, device, train_weight, inner_steps)
         while True:
             edges = np.setxor1d(clean_edges, flipped, assume_unique=True)
             adjacency = adjacency_from_keys(edges, nodes)
-            gradient = gradient_at(adjacency, *initial_weights(task, len(flipped)))
-            best = best_flips(gradient, adjacency, np.sort(flipped), rules.allowed, flips_per_step)
+            gradient = gradient_at(adjacency, len(flipped))
+            barred = np.sort(flipped)
+            best = best_flips(
+                gradient, adjacency, barred, rules.allowed, flips_per_step, limits, strengths
+            )
             chosen = make(best)
             del gradient  # or two would be held during the next step
             if not len(chosen):
@@ -68,16 +92,30 @@ def initial_weights(task: AttackTask, flips_made: int) -> list[np.ndarray]:
     return [(2 * rng.random(shape, np.float32) - 1) * shape[1] ** -0.5 for shape in shapes]
 
 
+def _through_own_propagation(
+    task: AttackTask, device: torch.device, train_weight: float, steps: int
+) -> Route:
+    require_room_for_linear(task, device)
+    replica = Replica.of(task, device)
+    linear = LinearVictim(task, replica, Goal(task, replica, "tanh-margin"), train_weight, steps)
+
+    def gradient_at(adjacency: sparse.csr_array, flips_made: int) -> PairGradient:
+        return linear.gradient(SparseMatrix.from_scipy(adjacency, device, symmetric=True))
+
+    return gradient_at, linear.strengths
+
+
+def _through_gcn(task: AttackTask, device: torch.device, train_weight: float, steps: int) -> Route:
+    meta = _meta_gradient(task, device, train_weight, steps)
+    return lambda adjacency, made: meta(adjacency, *initial_weights(task, made)), lambda pairs: None
+
+
 def _meta_gradient(
     task: AttackTask, device: torch.device, train_weight: float, steps: int
 ) -> MetaGradient:
     labelled = task.positions("train")
     nodes, features = task.view.x.shape
     classes = task.graph.num_classes
-    if not len(labelled):
-        raise NotApplicableError(
-            "The part of the graph under attack has no training node. Use pgd, or poisoning."
-        )
     floats_per_label = 2.2 * nodes + 5 * features + steps * (SURROGATE_HIDDEN + 4 * classes)
     require_memory(
         4 * len(labelled) * floats_per_label + 200 * task.graph.num_edges,
@@ -92,6 +130,9 @@ def _meta_gradient(
         train_weight = 1
     node_weights = np.full(nodes, (1 - train_weight) / max(nodes - len(labelled), 1))
     node_weights[labelled] = train_weight / len(labelled)
+    if task.goal is not None:
+        node_weights[np.setdiff1d(np.arange(nodes), labelled)] = 0
+        node_weights[task.goal_positions()] += (1 - train_weight) / len(task.goal)
     labels = assumed_labels(task, surrogate(task, device), device)
     one_hot = labels[:, None] == np.arange(classes)
     return MetaGradient(task.view.x, one_hot, labelled, node_weights, steps, device)

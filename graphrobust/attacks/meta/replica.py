@@ -1,0 +1,96 @@
+"""The attacker's own copy of the victim: the same model and settings, but never its weights.
+
+Whoever trains on the poisoned graph therefore does so from a seed that the attack has not seen.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from graphrobust.attacks.surrogate import SURROGATE_HIDDEN, surrogate_seed
+from graphrobust.attacks.task import AttackTask
+from graphrobust.compute.runtime import running_on
+from graphrobust.graphs.views import view, with_validation
+from graphrobust.models import MODELS
+from graphrobust.models.base import Model
+from graphrobust.models.entry import UserEntry
+from graphrobust.models.own.sizes import Sizes
+from graphrobust.models.own.state import reinitialize
+from graphrobust.models.settings import TRAINER
+from graphrobust.models.user import UserModel
+from graphrobust.support.errors import InputError
+from graphrobust.support.params import checked
+from graphrobust.training.restoring import other_generators_seeded
+from graphrobust.training.targets import class_weights
+from graphrobust.training.trainer import Trainer
+
+
+class Replica:
+    """Of the task's victim, or for want of one of a small GCN. It sees the simple graph."""
+
+    def __init__(self, task: AttackTask, device: torch.device) -> None:
+        self.device = device
+        self._graph = replace(task.clean, arcs=None)
+        self.seed = surrogate_seed(task)
+        self._victim = task.victim
+        if task.victim is None:
+            self._entry = MODELS.builtin["gcn"]
+            params = self._entry.resolve({"hidden": SURROGATE_HIDDEN})
+            stored = None
+        else:
+            self._entry = task.victim.model_entry()
+            params, stored = task.victim.info.params, task.victim.info.model_arguments
+        self._arguments = self._entry.model_arguments(params) if stored is None else stored
+        self.settings = _trainer_settings(params)
+
+    @staticmethod
+    def of(task: AttackTask, device: torch.device) -> "Replica":
+        return task.shared((Replica, task.victim is None), lambda: Replica(task, device))
+
+    def untrained(self, seed: int) -> Model:
+        graph, entry = self._graph, self._entry
+        sizes = Sizes(graph.inputs.shape[1], graph.num_classes, graph.num_nodes)
+        with running_on(self.device.type, None, seed), other_generators_seeded(seed):
+            model = entry.construct(self._arguments, sizes).to(self.device)
+            if isinstance(entry, UserEntry) and entry.is_built():
+                reinitialize(model.owner)
+            if isinstance(model, UserModel) and self._victim and self._victim.info.ignores_weights:
+                model.takes_weights = False
+            model.warn = lambda text: None  # type: ignore[method-assign] # its training told them
+            model.prepare_training(view(graph, "train"), self.device)
+        return model
+
+    @property
+    def trained(self) -> Model:
+        """On the clean graph."""
+        return self._fit[0]
+
+    @property
+    def best_epoch(self) -> int:
+        return self._fit[1]
+
+    @cached_property
+    def class_weights(self) -> list[float] | None:
+        return class_weights(self.trained, self.settings, self._graph)
+
+    @cached_property
+    def _fit(self) -> tuple[Model, int]:
+        model = self.untrained(self.seed)
+        with running_on(self.device.type, None, self.seed), other_generators_seeded(self.seed):
+            trainer = Trainer(model, with_validation(self._graph), self.settings, self.device)
+            epochs_run = trainer.fit(f"Training a copy of {self._entry.name}")
+        stopped_early = epochs_run < self.settings["epochs"]
+        best_epoch = epochs_run - self.settings["patience"] if stopped_early else epochs_run
+        return model.eval().requires_grad_(False), best_epoch
+
+
+def _trainer_settings(params: dict[str, Any]) -> dict[str, Any]:
+    """The default trainer's. A user's procedure may lack some, or give a name another meaning."""
+    settings = {param.name: param.default for param in TRAINER}
+    for param in TRAINER:
+        with suppress(KeyError, InputError):
+            settings[param.name] = checked(param.name, params[param.name], param.kind)
+    return settings
