@@ -5,4 +5,4 @@ from graphrobust.training.info import TrainingInfo
 
 
 def settings_digest(info: TrainingInfo) -> str:
-    return digest(info.model, info.params, info.procedure, info.graph_input)
+    return digest(info.model, info.params, info.procedure, info.graph_input, info.harden)
