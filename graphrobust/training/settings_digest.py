@@ -5,4 +5,5 @@ from graphrobust.training.info import TrainingInfo
 
 
 def settings_digest(info: TrainingInfo) -> str:
-    return digest(info.model, info.params, info.procedure, info.graph_input, info.harden)
+    hardening = [info.harden, info.trained_against]
+    return digest(info.model, info.params, info.procedure, info.graph_input, hardening)

@@ -13,7 +13,7 @@ from graphrobust.attacks.verify import verified
 from tests.helpers import needs_cuda, random_graph, with_shuffled_test_labels
 
 NAMES = [entry.name for entry in ATTACKS if not entry.one_target]
-BRIEF = {"steps": 6, "passes": 20, "inner_steps": 5, "block_size": 1000}
+BRIEF = {"epochs": 2, "steps": 6, "passes": 20, "inner_steps": 5, "block_size": 1000}
 
 
 def brief(name):

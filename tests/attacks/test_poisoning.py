@@ -107,7 +107,7 @@ class TestBothRoutes:
     def test_refuse_what_will_not_fit_or_cannot_apply(self, method, jaccard, monkeypatch):
         with pytest.raises(InputError, match="aimed at a model's training"):
             poisoned(GRAPH, method, jaccard, threat="evasion")
-        with pytest.raises((InputError, NotApplicableError), match="feature.budget"):
+        with pytest.raises((InputError, NotApplicableError), match=r"feature.budget"):
             poisoned(GRAPH, method, jaccard, feature_budget=1)
         monkeypatch.setattr("graphrobust.support.memory.available_bytes", lambda device: 1000)
         with pytest.raises(NotApplicableError, match="needs about"):

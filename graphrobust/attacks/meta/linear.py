@@ -17,8 +17,8 @@ from graphrobust.graphs.views import View
 from graphrobust.models.base import Model, NodeFeatures, Propagation, node_features, tensors_of
 from graphrobust.models.gcn import twice
 
-# Times the mean squared size of a training node's propagated features. So strong a penalty stands in
-# for early stopping.
+# Times the mean squared size of a training node's propagated features. So strong a penalty
+# stands in for early stopping.
 PENALTY = 3e-3
 _ROWS_AT_ONCE = 256
 
