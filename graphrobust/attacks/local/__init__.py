@@ -1,0 +1,1 @@
+"""What Nettack, FGA and SGA share: two-layer surrogates, worked out near one target."""
