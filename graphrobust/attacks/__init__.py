@@ -13,6 +13,7 @@ _THROUGH_FIT: dict[str, Any] = {**_POISONS, "aimable": True, "honours": (*GOAL, 
 _AIMABLE: dict[str, Any] = {"aim": "transfer", "aimable": True}
 _BY_GRADIENT: dict[str, Any] = {**_AIMABLE, "follows_gradients": True}
 _IN_BLOCKS: dict[str, Any] = {**_BY_GRADIENT, "honours": EVERYTHING}
+_LOCAL: dict[str, Any] = {"aim": "transfer", "one_target": True}
 _BY_PAIR = ("controlled", "flips", "min_degree")  # a search of all pairs has one budget for all
 
 
@@ -76,6 +77,29 @@ ATTACKS = Registry(
         takes_starts=True,
         knows_arcs=True,
         **_AIMABLE,
+    ),
+    _builtin(
+        "nettack",
+        "Greedy flips and edits by one target's exact margin",
+        params.NETTACK,
+        honours=EVERYTHING,
+        reference_honours=GOAL,
+        **_LOCAL,
+    ),
+    _builtin(
+        "fga",
+        "Greedy flips by the gradient of one target's loss",
+        params.FGA,
+        honours=(*GOAL, *EDGE_RULES),
+        reference_honours=GOAL,
+        **_LOCAL,
+    ),
+    _builtin(
+        "sga",
+        "The same on a linear model, towards the runner-up class",
+        params.SGA,
+        honours=(*GOAL, *EDGE_RULES),
+        **_LOCAL,
     ),
     _builtin(
         "injection",

@@ -47,6 +47,19 @@ METRIC = (
     Param("at_precision", Precision | None, None, "the precision for recall_at_precision"),
 )
 SHARPEN = Param("sharpen", bool, True, "drive the weights towards 0 and 1 before they are rounded")
+ALLOW_SINGLETONS = Param("allow_singletons", bool, False, "allow a flip to isolate a node")
+DEGREE_CUTOFF = Param(
+    "degree_cutoff",
+    Positive | None,
+    None,
+    "limit on the degrees' likelihood ratio; its authors use 0.004",
+)
+INFLUENCERS = Param(
+    "influencers",
+    Annotated[int, Field(ge=0, le=10**6)],
+    0,
+    "attack through this many of the target's neighbours; 0 is a direct attack",
+)
 
 METATTACK = (
     Param(
@@ -59,13 +72,8 @@ METATTACK = (
         "training steps to differentiate through; aimed, the most steps of a linear solve",
     ),
     Param("flips_per_step", Count, 1, "flips to take from each meta-gradient"),
-    Param("allow_singletons", bool, False, "allow a flip to isolate a node"),
-    Param(
-        "degree_cutoff",
-        Positive | None,
-        None,
-        "limit on the degrees' likelihood ratio; its authors use 0.004",
-    ),
+    ALLOW_SINGLETONS,
+    DEGREE_CUTOFF,
     TRUE_LABELS,
     *METRIC,
 )
@@ -99,6 +107,15 @@ SEARCH = (
     TRUE_LABELS,
     *METRIC,
 )
+NETTACK = (
+    INFLUENCERS,
+    DEGREE_CUTOFF(0.004),
+    ALLOW_SINGLETONS,
+    Param("cooccurrence", bool, True, "switch a feature on only if it goes with the node's others"),
+    TRUE_LABELS,
+)
+FGA = (TRUE_LABELS,)
+SGA = (INFLUENCERS, TRUE_LABELS)
 INJECTION = (
     LOSS("cross-entropy"),
     TARGETS,

@@ -36,11 +36,14 @@ _DIFFERENCES = {
     "metattack": "can undo its own flips, and its degree test has a sign error",
     "minmax": "keeps only random draws, which leaves some budget unspent",
     "pgd": "has the margin loss and a fixed step size, which are weak, and keeps only random draws",
+    "nettack": "can undo its own flips, and in a joint attack tests each target's degrees alone",
+    "fga": "can undo its own flips, and loses its gradient for a target of which it is sure",
 }
 _FIXED = {
     "metattack": ("flips_per_step", "allow_singletons", "metric"),
     "minmax": ("steps", "step_size"),
     "pgd": ("step_size", "metric"),
+    "nettack": ("allow_singletons",),
 }
 _LOSSES = {"cross-entropy": "CE", "margin": "CW"}
 
@@ -83,14 +86,19 @@ def as_run(entry: AttackEntry, params: Mapping[str, Any]) -> dict[str, Any]:
 @cache
 def deeprobust(module: str) -> ModuleType:
     """A module of `deeprobust.graph`."""
-    # Without torch_sparse its PRBCD fails to import and takes the other attacks with it.
-    placeholder: Any = SimpleNamespace(PRBCD=None)
+    # Without torch_sparse and torch_scatter these fail to import, and take the others with them.
+    placeholder: Any = SimpleNamespace(PRBCD=None, SGAttack=None)
+    sys.modules.setdefault("deeprobust.graph.targeted_attack.sga", placeholder)
     sys.modules.setdefault("deeprobust.graph.global_attack.prbcd", placeholder)
     with redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
         return import_module(f"deeprobust.graph.{module}")
 
 
 def propose(method: str, task: AttackTask, **params: Any) -> np.ndarray:
+    if method in ("nettack", "fga"):
+        from graphrobust.attacks.local import deeprobust as targeted
+
+        return targeted.propose(method, task, **params)
     blind = method in ("dice", "random")
     if not blind:  # torch's seed also initialises the surrogate
         from graphrobust.attacks.surrogate import surrogate_seed
@@ -105,7 +113,12 @@ def propose(method: str, task: AttackTask, **params: Any) -> np.ndarray:
             needed = 120 * len(task.nodes) ** 2
             require_memory(needed, f"DeepRobust's {method}", "Use --backend native.", device)
             modified = _gradient_attack(method, task, clean, str(device), params).cpu().numpy()
-    changed = sparse.csr_array(sparse.csr_array(modified) != sparse.csr_array(clean))
+    return changed_pairs(task, modified)
+
+
+def changed_pairs(task: AttackTask, modified: Any) -> np.ndarray:
+    """The flips that turn the task's view into this adjacency matrix."""
+    changed = sparse.csr_array(sparse.csr_array(modified) != task.view.adjacency)
     return task.nodes[edge_pairs(changed.sorted_indices())]
 
 

@@ -40,14 +40,14 @@ class Margins:
         state = (graph.rows, graph.sums, graph.degrees, self._near, self._reach, self._total)
         return _after_flips(*state, graph.linked(anchor), anchor, self._target, self._label)
 
-    def influence(self, nodes: np.ndarray) -> np.ndarray:
+    def influence(self, nodes: int | slice) -> np.ndarray:
         """The target's entries of Â² for these nodes."""
         scales = self._graph.scales
         return scales[self._target] * self._reach[nodes] * scales[nodes]
 
     def after_shifts(self, node: int, changes: np.ndarray) -> np.ndarray:
         """For each of the `changes`, the margin if it is added to the node's row of XW."""
-        return self._margin(self.logits + self.influence(np.array(node)) * changes)
+        return self._margin(self.logits + self.influence(node) * changes)
 
     def _margin(self, logits: np.ndarray) -> np.ndarray:
         return logits[..., self._label] - np.delete(logits, self._label, axis=-1).max(axis=-1)

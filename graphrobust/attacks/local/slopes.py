@@ -2,7 +2,7 @@
 
 The target u has the logits Σ_k Â_uk V_k, with V_k = act((Â · rows)_k + b₁) W₂ + b₂. So the
 gradient G by Â has rows only for u's closed neighbourhood, and the gradient by the pair (i, j) is
-(G_ij + G_ji) s_i s_j + r_i + r_j, where r_i = −Σ_k (G_ik + G_ki) Â_ik / 2d_i comes from the degrees.
+(G_ij + G_ji) s_i s_j + r_i + r_j, where the degrees give r_i = −Σ_k (G_ik + G_ki) Â_ik / 2d_i.
 """
 
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Which flips Metattack may make: none isolates a node or, if asked, shows in the degrees."""
+"""Which flips Metattack and Nettack may make: none isolates a node or shows in the degrees."""
 
 import numpy as np
 
@@ -7,12 +7,19 @@ _LEAST_DEGREE = 2  # where the power law starts
 
 class FlipRules:
     def __init__(
-        self, degrees: np.ndarray, *, allow_singletons: bool, degree_cutoff: float | None
+        self,
+        degrees: np.ndarray,
+        *,
+        allow_singletons: bool,
+        degree_cutoff: float | None,
+        clean_degrees: np.ndarray | None = None,
     ) -> None:
+        """`clean_degrees` are needed only if some flips have been made."""
         self._degrees = degrees.astype(np.int64)
         self._allow_singletons = allow_singletons
         self._cutoff = degree_cutoff
-        self._clean = self._current = _tail(self._degrees).sum(-1)
+        self._current = _tail(self._degrees).sum(-1)
+        self._clean = self._current if clean_degrees is None else _tail(clean_degrees).sum(-1)
 
     def allowed(self, pairs: np.ndarray, change: int) -> np.ndarray:
         """For each pair, whether it alone may be added (`change` 1) or removed (−1)."""
