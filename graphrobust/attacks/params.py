@@ -107,15 +107,17 @@ SEARCH = (
     TRUE_LABELS,
     *METRIC,
 )
+# As published. Against a wrong prediction they would push the target towards its true class.
+_KNOWS_TARGET = TRUE_LABELS(True)
 NETTACK = (
     INFLUENCERS,
     DEGREE_CUTOFF(0.004),
     ALLOW_SINGLETONS,
     Param("cooccurrence", bool, True, "switch a feature on only if it goes with the node's others"),
-    TRUE_LABELS,
+    _KNOWS_TARGET,
 )
-FGA = (TRUE_LABELS,)
-SGA = (INFLUENCERS, TRUE_LABELS)
+FGA = (_KNOWS_TARGET,)
+SGA = (INFLUENCERS, _KNOWS_TARGET)
 INJECTION = (
     LOSS("cross-entropy"),
     TARGETS,

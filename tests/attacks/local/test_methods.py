@@ -64,7 +64,7 @@ def test_it_picks_deeprobusts_flips(words, method, params, monkeypatch):
 
 
 def test_each_edit_is_the_best_that_brute_force_finds(words):
-    params = {"cooccurrence": False, "true_labels": True}
+    params = {"cooccurrence": False}
     found = attacked(words, count=1, flips_per_target=0, feature_budget=3, params=params)
     (target,), edits = found.targets, found.perturbation.edits
     weights = surrogates.linear_surrogate(task_for(words))
@@ -122,10 +122,11 @@ def test_what_only_the_degree_test_holds_back_counts_as_unspent():
 
 
 @pytest.mark.parametrize(("method", "joint"), list(product(METHODS, (False, True))))
-def test_a_direct_attack_spends_its_budget_at_the_target_without_its_label(small, method, joint):
-    found = flips_of(small, method, joint=joint)
+def test_a_direct_attack_spends_its_budget_at_the_target_and_needs_no_label(small, method, joint):
+    options = {"joint": joint, "params": {"true_labels": False}}
+    found = flips_of(small, method, **options)
     assert len(found) == 9 and all(owner in pair for owner, pair in found)
-    assert found == flips_of(with_shuffled_test_labels(small), method, joint=joint)
+    assert found == flips_of(with_shuffled_test_labels(small), method, **options)
 
 
 @pytest.mark.parametrize("method", ["nettack", "sga"])
