@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from graphrobust.data.generation import generate
     from graphrobust.graphs.edits import Edits
     from graphrobust.graphs.graph import Graph
+    from graphrobust.reports.certified import CertifyResult, certify
     from graphrobust.reports.outcomes import AuditResult, RunResult
     from graphrobust.training.checkpoint import TrainedModel
     from graphrobust.training.fitting import train
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AttackTask",
     "AuditResult",
+    "CertifyResult",
     "Edits",
     "Evaluation",
     "Found",
@@ -41,6 +43,7 @@ __all__ = [
     "adopt",
     "attack",
     "audit",
+    "certify",
     "evaluate",
     "export",
     "generate",
@@ -54,6 +57,7 @@ __all__ = [
 _HOMES = {
     "AttackTask": "attacks.task",
     "AuditResult": "reports.outcomes",
+    "CertifyResult": "reports.certified",
     "Edits": "graphs.edits",
     "Evaluation": "analysis.evaluation",
     "Found": "attacks.task",
@@ -63,6 +67,7 @@ _HOMES = {
     "adopt": "attacks.adopt",
     "attack": "attacks.run",
     "audit": "api",
+    "certify": "reports.certified",
     "evaluate": "analysis.evaluation",
     "export": "data.export",
     "generate": "data.generation",

@@ -5,6 +5,7 @@ import typer
 from graphrobust.cli.commands import (
     attack,
     audit,
+    certify,
     evaluate,
     export,
     generate,
@@ -29,6 +30,7 @@ app.command()(train.train)
 app.command()(evaluate.evaluate)
 app.command()(inspect.inspect)
 app.command()(audit.audit)
+app.command()(certify.certify)
 app.command()(run.run)
 app.command()(report.report)
 app.command()(export.export)

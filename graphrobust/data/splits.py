@@ -14,7 +14,11 @@ from graphrobust.support.errors import InputError
 # The setting, column, attribute or key that says by which percentages a split was once drawn.
 DRAWN_AS = "split_drawn_as"
 
-_PERCENTAGES = re.compile(r"(stratified:)?" + r"\s*/\s*".join([r"(\d*\.?\d+)%?"] * 3))
+_SHARE = r"(\d*\.?\d+)%?"
+# A fourth share is that of the nodes in no set, whose labels nothing is fitted or scored on.
+_PERCENTAGES = re.compile(
+    rf"(stratified:)?{_SHARE}\s*/\s*{_SHARE}\s*/\s*{_SHARE}(?:\s*/\s*{_SHARE})?"
+)
 _PUBLIC = re.compile(r"public(?::(\d+))?")
 
 
@@ -50,11 +54,12 @@ def check_recipe(recipe: str) -> None:
 
 def _percentages(recipe: str) -> list[float]:
     match = _PERCENTAGES.fullmatch(recipe)
-    percentages = [float(part) for part in match.groups()[1:]] if match else []
+    percentages = [float(part) for part in match.groups()[1:] if part] if match else []
     if not match or min(percentages) == 0 or abs(sum(percentages) - 100) > 1e-6:
         raise InputError(
             f"Cannot use split '{recipe}'. "
-            "Give three percentages that sum to 100, as in 10/10/80, public or a file."
+            "Give three percentages that sum to 100, as in 10/10/80, public or a file. "
+            "A fourth is for the nodes in no set, as in 10/10/10/70."
         )
     return percentages
 
@@ -76,7 +81,9 @@ def named_split(recipe: str, raw: RawGraph, name: str, seed: int) -> Split:
         if percentages == [60, 20, 20] and not recipe.startswith("stratified"):
             parts = _class_balanced(y, rng)
         else:
-            parts = _stratified(y, percentages[1] / 100, percentages[2] / 100, rng)
+            parts = _stratified(y, percentages[1] / 100, sum(percentages[2:]) / 100, rng)
+        if len(percentages) == 4:
+            parts[2] = _share_of(parts[2], y, percentages[2] / sum(percentages[2:]), rng)
     except ValueError as error:
         classes, sizes = np.unique(y, return_counts=True)
         smallest = classes[sizes.argmin()]
@@ -88,6 +95,14 @@ def named_split(recipe: str, raw: RawGraph, name: str, seed: int) -> Split:
         ) from error
     train, val, test = (labelled[part] for part in parts)
     return Split(train, val, test)
+
+
+def _share_of(
+    nodes: np.ndarray, y: np.ndarray, share: float, rng: np.random.RandomState
+) -> np.ndarray:
+    from sklearn.model_selection import train_test_split
+
+    return train_test_split(nodes, train_size=share, stratify=y[nodes], random_state=rng)[0]
 
 
 def _class_balanced(y: np.ndarray, rng: np.random.RandomState) -> list[np.ndarray]:

@@ -127,7 +127,8 @@ class _DatasetPlan:
         aimed = identity["aim"] == "adaptive"
         graph = self._attacked(seed, condition, model if aimed else None)
         fit = self._fit(seed, condition if identity["threat"] == "poisoning" else None, model)
-        return Cell.at(identity, CellStep(graph, fit, self._measures), skipped)
+        certification = None if condition else self._models[model].certification
+        return Cell.at(identity, CellStep(graph, fit, self._measures, certification), skipped)
 
     def _make_audit(self, seed: int, name: str, model: str) -> Mapping[float, Any]:
         suite = next(attack.audit for attack in self._attacks.values() if attack.name == name)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import ConfigDict, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
+from graphrobust.graphs.threat_model import LISTED
 from graphrobust.metrics.metric import METRICS
 
 if TYPE_CHECKING:
@@ -293,6 +294,12 @@ def is_unspent(flips: int, possible: int, budget: int) -> bool:
     return flips < LEAST_SPENT * possible - 1e-9 or flips == 0 < budget
 
 
+def _with_nodes_as_a_word(words: Row) -> dict[str, Any]:
+    return (
+        {**words, "controlled": LISTED} if isinstance(words.get("controlled"), list) else {**words}
+    )
+
+
 def training_fields(info: "TrainingInfo") -> Record:
     return {
         "model": info.model,
@@ -307,5 +314,5 @@ def training_fields(info: "TrainingInfo") -> Record:
         "train_path": info.path,
         "kept_ignored": list(info.kept_ignored),
         "harden": info.harden,
-        "trained_against": info.trained_against,
+        "trained_against": info.trained_against and _with_nodes_as_a_word(info.trained_against),
     }

@@ -1,19 +1,28 @@
 """The ways to harden any model, by name. As with models, the code is imported only to be run."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from graphrobust.graphs.threat_model import WORDS
+from graphrobust.support.digest import file_digest
 from graphrobust.support.errors import InputError, choose
-from graphrobust.support.params import Param, Rate
+from graphrobust.support.params import Depth, Param, Rate
 from graphrobust.support.registry import Entry
 
 TRAIN_ON = "train_on"
 WHOLE = "graph"  # the value of `train_on` that leaves training as it is
 OWN_PART = "own-part"
 
+_ADVERSARIAL = (
+    Param("attack_steps", Depth, 20, "PRBCD's steps in each epoch"),
+    Param("warm_up", Annotated[int, Field(ge=0, le=10**6)], 10, "epochs before the first attack"),
+    Param("self_training", bool, True, "train on a plain model's labels for the other nodes too"),
+)
 _VOTE = (
     Param("parts", Annotated[int, Field(ge=2, le=1024)], 12, "the parts of the edges that vote"),
     Param(
@@ -37,6 +46,12 @@ _SMOOTH = (
 METHODS = {
     entry.name: entry
     for entry in (
+        Entry(
+            "adversarial",
+            "graphrobust.defences.adversarial:Adversarial",
+            "Training on a graph that is attacked afresh in each epoch",
+            _ADVERSARIAL,
+        ),
         Entry(
             "vote",
             "graphrobust.defences.voting:Voting",
@@ -72,13 +87,36 @@ class Hardening:
             raise InputError(f"Cannot harden by {given!r}. Name one of: {', '.join(METHODS)}.")
         return Hardening(choose("way to harden", given, METHODS), against or {})
 
+    @staticmethod
+    def asked_for(harden: Any, words: Mapping[str, Any]) -> "Hardening | None":
+        """`words` are `ratio` and those of a threat model, with None for one that was left out."""
+        for word in words:
+            choose("argument", word, ("ratio", *WORDS))
+        against = {word: value for word, value in words.items() if value is not None}
+        hardening = None if harden is None else Hardening.of(harden, against)
+        if against and (hardening is None or hardening.method != "adversarial"):
+            raise InputError(
+                f"--{next(iter(against)).replace('_', '-')} states what adversarial training is "
+                "against. Add --harden adversarial, or leave it out."
+            )
+        return hardening
+
     @property
     def entry(self) -> Entry:
         return METHODS[self.method]
 
     @property
     def key(self) -> list[Any]:
-        return [self.method, dict(self.against)]
+        def content(value: Any) -> Any:
+            if isinstance(value, str | Path) and os.path.isfile(value):  # noqa: PTH113 (any text)
+                return file_digest(Path(value))
+            return value.tolist() if hasattr(value, "tolist") else value
+
+        return [self.method, {word: content(value) for word, value in self.against.items()}]
+
+    @property
+    def reads_files(self) -> bool:
+        return any(isinstance(value, Path) for value in self.against.values())
 
     def check(self, params: Mapping[str, Any], fixed_by: str | None) -> None:
         """`fixed_by` names what takes the trainer's place, if anything does."""
@@ -88,7 +126,9 @@ class Hardening:
                 "graph. Lower one, as in --set p_add=0.001 --set p_remove=0.6."
             )
         if fixed_by and params.get(TRAIN_ON) not in (WHOLE, OWN_PART):
+            what = (
+                f"{TRAIN_ON}={params[TRAIN_ON]}" if TRAIN_ON in params else "--harden adversarial"
+            )
             raise InputError(
-                f"{TRAIN_ON}={params[TRAIN_ON]} needs the built-in trainer, and not {fixed_by}. "
-                "Leave one of them out."
+                f"{what} needs the built-in trainer, and not {fixed_by}. Leave one of them out."
             )

@@ -39,6 +39,10 @@ class Defence:
     def require_applicable(self, graph: Graph) -> None:
         """Refuse the graph before any work, if need be."""
 
+    def threat_model(self, graph: Graph) -> dict[str, Any] | None:
+        """What it trains against, as checked and plain values."""
+        return None
+
     def training_graphs(self, graph: Graph) -> Iterator[Graph]:
         """One for each member."""
         yield graph

@@ -30,6 +30,7 @@ class FinalCheck:
     prepared: Any
     validation: Targets | None
     metric: Metric | None = None
+    score_under_attack: float | None = None
 
     @torch.no_grad()
     def scores(self, model: Model) -> dict[str, Any]:
@@ -43,6 +44,8 @@ class FinalCheck:
             found["val_accuracy"] = self.validation.accuracy(logits)
             found["val_loss"] = float(self.validation.loss(logits))
             found["val_score"] = self.metric and self.validation.score(self.metric, logits)
+        if self.score_under_attack is not None:  # which tuning then goes by
+            found["val_score"] = self.score_under_attack
         return found
 
     @torch.no_grad()

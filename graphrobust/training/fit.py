@@ -87,6 +87,7 @@ class Fitter:
         graph, entry = self.graph, self.entry
         defence = Defence.of(entry, params, self.seed)
         defence.require_applicable(graph)
+        trained_against = defence.threat_model(graph)
         sizes = Sizes(graph.inputs.shape[1], graph.num_classes, graph.clean.num_nodes)
         with self._seeded(self.seed) as device:
             fits = [
@@ -133,6 +134,7 @@ class Fitter:
                 graph_parts=graph_parts(graph.clean),
                 feature_meanings=meanings(graph),
                 harden=entry.hardening.method if entry.hardening else None,
+                trained_against=trained_against,
             )
             state = {name: tensor.cpu() for name, tensor in copy_weights(model.owner).items()}
             is_users = isinstance(members[0], UserModel)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from graphrobust.data.pyg import as_graph
 from graphrobust.graphs.graph import Graph
 from graphrobust.models import model_entry
+from graphrobust.models.hardening import Hardening
 from graphrobust.support.errors import InputError, NotApplicableError, WorkError
 from graphrobust.support.files import PathLike
 from graphrobust.support.params import Seed, checked
@@ -43,6 +44,7 @@ def train(
     trained_on_split: bool = False,
     trained_on_poisoned: bool = False,
     harden: str | None = None,
+    **threat_model: Any,
 ) -> TrainedModel:
     """Fit a model on the clean graph inside an evasion graph, or on a poisoned graph as it is.
 
@@ -70,8 +72,11 @@ def train(
             is otherwise refused. By default False.
         trained_on_poisoned: States that `weights` were trained on this poisoned graph. By default
             False.
-        harden: "vote" or "smooth" wraps the model so that `certify` can bound its accuracy from
-            below. Their settings go in `params`. By default the model stays plain.
+        harden: "adversarial" trains on attacked graphs. "vote" and "smooth" wrap the model so that
+            `certify` applies. Their settings go in `params`. By default the model stays plain.
+        **threat_model: What adversarial training is against, in the arguments of `attack`:
+            `ratio`, `local_budget`, `controlled` and the others. By default a ratio of 0.05 with
+            a local budget of half the degree.
 
     Returns:
         The model with its weights, and what is known of its training.
@@ -83,7 +88,7 @@ def train(
         (20, 8)
     """
     graph = as_graph(graph)
-    entry = model_entry(model, procedure, graph_input, harden)
+    entry = model_entry(model, procedure, graph_input, Hardening.asked_for(harden, threat_model))
     if isinstance(tune, Mapping):
         tune = route_to(entry, tune)
     points = candidates(entry, route_to(entry, params), tune)

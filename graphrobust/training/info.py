@@ -15,7 +15,8 @@ class TrainingInfo:
         clean_digest: The same before any attack.
         epochs_run: 0 for given weights, and None under a user's procedure.
         val_accuracy: None without a validation set, as is `val_loss`.
-        val_score: The value of the `stop_on` metric, unless that is the loss.
+        val_score: The value of the `stop_on` metric, unless that is the loss. After adversarial
+            training it is that metric, or else the accuracy, under the training's own attack.
         path: "fast", or "dense" if a user's module worked on the dense features.
         model_arguments: Under a procedure, the part of `params` that the constructor got.
         imported: Whether the weights were given. Their owner may have stated

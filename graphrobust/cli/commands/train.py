@@ -1,7 +1,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
-from graphrobust.cli import options
+from graphrobust.cli import options, threat_options
 from graphrobust.cli.options import option
 
 _MODEL = option(
@@ -23,9 +23,11 @@ _ON_SPLIT = option("--trained-on-split", None, "The weights were trained on this
 _ON_POISONED = option("--trained-on-poisoned", None, "They were trained on this poisoned graph.")
 _HARDEN = option(
     "--harden",
-    "vote|smooth",
-    "Wrap the model so that `certify` applies. `graphrobust list defences` has the settings.",
+    "adversarial|vote|smooth",
+    "Train on attacked graphs, or wrap the model so that `certify` applies. "
+    "`graphrobust list defences` has the settings.",
 )
+_RATIO = option("--ratio", "R", "For adversarial training: the budget, as for `attack`.")
 _TWIN = option(
     "--clean-twin/--no-clean-twin",
     None,
@@ -46,6 +48,17 @@ def train(
     trained_on_poisoned: Annotated[bool, _ON_POISONED] = False,
     clean_twin: Annotated[bool, _TWIN] = True,
     harden: Annotated[str | None, _HARDEN] = None,
+    ratio: Annotated[float | None, _RATIO] = None,
+    target_nodes: threat_options.TargetNodes = None,
+    flips_per_target: threat_options.FlipsPerTarget = None,
+    controlled: threat_options.Controlled = None,
+    controlled_budget: threat_options.ControlledBudget = None,
+    local_budget: threat_options.LocalBudget = None,
+    flips: threat_options.Flips = None,
+    min_degree: threat_options.MinDegree = None,
+    feature_budget: threat_options.FeatureBudget = None,
+    feature_change: threat_options.FeatureChange = None,
+    fixed_columns: threat_options.FixedColumns = None,
     out: options.Out = options.DEFAULT_OUT,
     device: options.Device = "auto",
     threads: options.Threads = None,
@@ -56,7 +69,9 @@ def train(
 
     On an evasion graph it trains on the clean graph inside; on a poisoned graph, on that one.
     `--set order=4` applies to each model that has the key, and `--set evennet.order=4` to one.
+    With `--harden adversarial`, `--ratio` and the options after it state the threat model.
     """
+    arguments = dict(locals())
     from graphrobust.cli.boundary import command
 
     with command(as_json, debug) as output:
@@ -66,10 +81,16 @@ def train(
         from graphrobust.compute.runtime import check_runtime
         from graphrobust.experiments.records import Row, graph_fields, training_fields
         from graphrobust.models import model_entry
+        from graphrobust.models.hardening import Hardening
+        from graphrobust.support.errors import InputError
         from graphrobust.support.files import portable
 
         names = comma_list("--model", model)
-        listed = [model_entry(name, procedure, graph_input, harden) for name in names]
+        words, *more = threat_options.threat_words(arguments)
+        if more:
+            raise InputError("A model is trained against one budget. Give one --flips-per-target.")
+        hardening = Hardening.asked_for(harden, {"ratio": ratio, **words})
+        listed = [model_entry(name, procedure, graph_input, hardening) for name in names]
         entries = {entry.name: entry for entry in listed}
         given = assignments("--set", settings, [*entries.values()])
         grids = tuning_grids(tune, [*entries.values()], given)

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from graphrobust.analysis.homophily import DEFAULT_HOPS
+from graphrobust.experiments.certification import Certification
 from graphrobust.experiments.execution.model_steps import Fit, stored_training
 from graphrobust.experiments.execution.peak_memory import peak_memory
 from graphrobust.experiments.execution.steps import (
@@ -41,14 +42,18 @@ class CellStep(Step):
     graph: Product
     fit: Fit
     measures: Measures
+    certification: Certification | None = None
 
     @property
     def quick(self) -> bool:
-        return not self.measures.peak_memory
+        return not (self.measures.peak_memory or self.certification)
 
     @cached_property
     def key(self) -> str:
-        return digest([component_versions(), self.graph.path, self.fit.key, self.measures.key])[:20]
+        content = [component_versions(), self.graph.path, self.fit.key, self.measures.key]
+        if self.certification:
+            content += [vars(self.certification), self.measures.scoring.metric]
+        return digest(content)[:20]
 
     @property
     def outputs(self) -> Sequence[str]:
@@ -75,6 +80,8 @@ class CellStep(Step):
             "device": trained.info.device,
             "threads": trained.info.threads,
         }
+        if self.certification:
+            record["certificate"] = self.certification.of(trained, graph, scoring, runtime).summary
         if self.measures.spectrum:
             record["spectrum"] = spectral_view(trained, graph)
         if self.measures.damage and graph.threat == "evasion":

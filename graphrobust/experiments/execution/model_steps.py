@@ -93,6 +93,10 @@ class TrainStep(Step):
     claims: Mapping[str, Any] = field(default_factory=dict)
     on_clean: "Fit | None" = None
 
+    @property
+    def reads_user_files(self) -> bool:  # type: ignore[override]
+        return bool(self.recipe.hardening and self.recipe.hardening.reads_files)
+
     @cached_property
     def outputs(self) -> Sequence[str]:
         weights = self.weights and self.weights.outputs

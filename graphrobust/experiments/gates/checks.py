@@ -38,6 +38,9 @@ def baseline_folder(results: Path, gate: Gate) -> Path:
 
 
 def _checks(name: str, gate: Gate, results: Results) -> Iterator[Check]:
+    if "radius" in gate:
+        yield from _certified_checks(name, gate, results)
+        return
     baseline = None
     if "baseline" in gate:
         try:
@@ -58,6 +61,36 @@ def _checks(name: str, gate: Gate, results: Results) -> Iterator[Check]:
             yield from (Check(name, str(group.place), *outcome) for outcome in outcomes)
     for subject in _untested(gate, tested):
         yield Check(name, subject, False, "it matches no cell that the gate can test")
+
+
+def _certified_checks(name: str, gate: Gate, results: Results) -> Iterator[Check]:
+    """A model that is known to have no certificate is passed over, unless the gate names it."""
+    limits = Limits(results.metric, gate.get("min_accuracy"), gate.get("max_drop"))
+    tested = []
+    for group in results.groups.values():
+        if group.place.attack or not _matches(gate, results.planned[group.place]):
+            continue
+        is_plain = group.done and not any(record.get("certificate") for record in group.done)
+        if is_plain or _cannot_exist(group, gate):
+            continue
+        tested.append(group)
+        for radius in gate["radius"]:
+            records = [_at_radius(record, radius, results.metric) for record in group.records]
+            outcomes = limits.obstacles(records) or list(limits.outcomes(records))
+            yield from (Check(name, f"{group.place} at radius {radius}", *o) for o in outcomes)
+    for subject in _untested({key: gate[key] for key in _LISTS if key in gate}, tested):
+        yield Check(name, subject, False, "it matches no cell with a certificate")
+
+
+def _at_radius(record: Row, radius: int, metric: str) -> Row:
+    """The clean record with the certified score in its place."""
+    if record["status"] != "ok":
+        return record
+    certificate = record.get("certificate") or {"certified": []}
+    for each in certificate["certified"]:
+        if each["radius"] == radius:
+            return {**record, metric: each["score"], "threat": certificate["threat"]}
+    return {**record, "status": "not certified at this radius"}
 
 
 def _cannot_exist(group: Group, gate: Gate) -> bool:

@@ -148,7 +148,9 @@ def _has_nothing_to_lose(record: Row, metric: str) -> bool:
 
 def subject_of(record: Row) -> str:
     attack = ""
-    if record.get("threat"):
+    if "radius" in record:
+        attack = f" certified at radius {record['radius']} ({record['threat']})"
+    elif record.get("threat"):
         budget = budget_label(record["ratio"], record.get("flips_per_target"))
         attack = f" under {record['method'] or 'attack'} {budget} ({record['threat']})"
     return f"{record['model']} on {record['dataset']}{attack}, seed {record['train_seed']}"

@@ -244,6 +244,17 @@ class Benchmark:
     def _check_gate(self, gate: GateSpec) -> None:
         if gate.min_accuracy is None and gate.max_drop is None and gate.baseline is None:
             raise InputError("This gate has no limit. Give min_accuracy, max_drop or baseline.")
+        of_attacks = gate.model_fields_set - {
+            "radius",
+            "dataset",
+            "model",
+            "min_accuracy",
+            "max_drop",
+        }
+        if gate.radius and of_attacks:
+            raise InputError(
+                f"A gate on a 'radius' tests no attack. Leave out '{min(of_attacks)}'."
+            )
         if gate.tolerance is not None and gate.baseline is None:
             raise InputError("'tolerance' needs a 'baseline'.")
         # A real name that the spec does not use is no typing error. Its gate is missed.

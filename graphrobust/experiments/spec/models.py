@@ -2,22 +2,63 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+from pydantic import BeforeValidator
+
+from graphrobust.experiments.certification import (
+    CONFIDENCE,
+    RADII,
+    SAMPLES,
+    Certification,
+    Radius,
+    require_certifiable,
+)
 from graphrobust.experiments.execution.code import Code
 from graphrobust.experiments.execution.model_steps import Recipe
 from graphrobust.experiments.spec.choices import Choice, Objects
-from graphrobust.experiments.spec.parts import Name, Names, Part
+from graphrobust.experiments.spec.parts import (
+    Fraction,
+    Name,
+    Names,
+    Part,
+    ThreatName,
+    number,
+    one_or_more,
+)
+from graphrobust.experiments.spec.threats import Count, ThreatKeys
 from graphrobust.models import MODELS
 from graphrobust.models.entry import ModelEntry
 from graphrobust.models.hardening import Hardening
 from graphrobust.support.errors import InputError
+from graphrobust.support.params import Positive
 from graphrobust.support.routing import route_to
 
 _CLAIMS = ("trained_on_split", "trained_on_poisoned")
 
+Radii: Any = one_or_more(number(Radius))
 
-class ModelSpec(Part):
+
+class CertifySpec(Part):
+    """Certified scores of a voting or smoothed model, which join its clean cell."""
+
+    radius: Radii = list(RADII)
+    samples: Count = SAMPLES
+    confidence: Fraction = CONFIDENCE
+    threat: ThreatName = "evasion"
+    flips: Name = "both"
+
+
+def _as_keys(given: Any) -> Any:
+    return given if isinstance(given, dict) else {"radius": given}
+
+
+_Certify: Any = Annotated[
+    CertifySpec, BeforeValidator(_as_keys, json_schema_input_type=CertifySpec | Radii)
+]
+
+
+class ModelSpec(ThreatKeys):
     """A built-in model, or your own as file.py:Class or module:Class."""
 
     bare = "model"
@@ -34,7 +75,11 @@ class ModelSpec(Part):
     graph_input: Name | None = None
     """dense, sparse, dense-normalized or sparse-normalized, for a model that takes a matrix."""
     harden: Name | None = None
-    """vote or smooth, whose settings go in `params`."""
+    """adversarial, vote or smooth, whose settings go in `params`."""
+    ratio: number(Positive) | None = None  # type: ignore[valid-type]
+    """For adversarial training: the budget, beside the other keys of a threat model."""
+    certify: _Certify | None = None
+    """The radii at which to certify a voting or smoothed model."""
     weights: str | None = None
     """Trained weights to use, with nothing fitted. It may name {dataset} and {seed}."""
     trained_on_split: bool = False
@@ -53,6 +98,7 @@ class ModelChoice(Choice):
     entry: ModelEntry
     params: dict[str, Any]
     spec: ModelSpec
+    certification: Certification | None = None
 
     @property
     def claims(self) -> dict[str, bool]:
@@ -66,15 +112,25 @@ def model_choice(spec: ModelSpec, folder: Path, objects: Objects) -> ModelChoice
         raise InputError(f"'{claims[0]}' is about given weights. Add 'weights', or leave it out.")
     code = Code.named(spec.model, folder, objects, MODELS.__getitem__)
     procedure = Code.named(spec.procedure, folder, objects) if spec.procedure else None
-    recipe = Recipe(
-        code, procedure, spec.graph_input, Hardening.of(spec.harden) if spec.harden else None
-    )
+    words, *more = spec.threat_words(folder)
+    if more:
+        raise InputError("A model is trained against one budget. Give one flips_per_target.")
+    hardening = Hardening.asked_for(spec.harden, {"ratio": spec.ratio, **words})
+    certification = None
+    if spec.certify:
+        require_certifiable(code.name, hardening and hardening.method)
+        settings = spec.certify.model_dump()
+        certification = Certification(settings.pop("radius"), **settings)
+    recipe = Recipe(code, procedure, spec.graph_input, hardening)
     entry = recipe.entry()
     params = route_to(entry, spec.params)
     resolved = entry.resolve(params)
     traits = {
         **{key: value for key, value in resolved.items() if key in params},
         **spec.model_dump(include={"tune", "weights", "procedure", "graph_input"}),
-        "harden": recipe.hardening and recipe.hardening.method,
+        "harden": hardening and hardening.method,
+        **{word: getattr(spec, word) for word in (hardening.against if hardening else ())},
     }
-    return ModelChoice(spec.name or "", code.name, traits, recipe, entry, params, spec)
+    return ModelChoice(
+        spec.name or "", code.name, traits, recipe, entry, params, spec, certification
+    )

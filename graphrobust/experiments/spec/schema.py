@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from graphrobust.analysis.homophily import DEFAULT_HOPS
 from graphrobust.experiments.spec.attacks import AttackSpec
 from graphrobust.experiments.spec.datasets import DatasetSpec
-from graphrobust.experiments.spec.models import ModelSpec
+from graphrobust.experiments.spec.models import ModelSpec, Radii
 from graphrobust.experiments.spec.parts import (
     Fraction,
     Lengths,
@@ -43,6 +43,8 @@ class GateSpec(Part):
     aim: word(Literal["blind", "transfer", "adaptive"]) | None = None  # type: ignore[valid-type]
     ratio: Ratios | None = None
     flips_per_target: Counts | None = None
+    radius: Radii | None = None
+    """Test the certified scores at these radii, of the models that have `certify`."""
     model: Names | None = None
     min_accuracy: Fraction | None = None
     max_drop: Fraction | None = None

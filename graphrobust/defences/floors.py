@@ -1,0 +1,44 @@
+"""Scores that hold at every radius, because no edge is read. A certificate has to beat them."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from graphrobust.compute.runtime import running_on
+from graphrobust.graphs.graph import Graph
+from graphrobust.graphs.views import view, with_validation
+from graphrobust.metrics.metric import Metric
+from graphrobust.training.checkpoint import TrainedModel
+from graphrobust.training.fitting import train
+from graphrobust.training.inference import logits_of
+from graphrobust.training.restoring import restore_model
+
+log = logging.getLogger(__name__)
+
+
+def edgeless_score(
+    trained: TrainedModel, graph: Graph, metric: Metric, device: str, threads: int | None
+) -> float | None:
+    """Of the model inside, which then needs no noise and no votes. Several members still vote."""
+    seen = view(graph, "test").without_edges()
+    with running_on(device, threads, trained.info.seed) as chosen, torch.no_grad():
+        wrapped: Any = restore_model(trained, chosen)
+        model = wrapped.member(0) if len(wrapped.members) == 1 else wrapped
+        try:
+            outputs = model(model.prepare_view(seen, chosen)).cpu().numpy()
+        except Exception as error:  # a user's model need not cope with an empty graph
+            log.info("The model cannot run without edges (%s), so that floor is left out.", error)
+            return None
+    return metric.score(outputs[seen.targets], seen.labels)
+
+
+def mlp_score(
+    graph: Graph, metric: Metric, seed: int, device: str, threads: int | None
+) -> float | None:
+    graph = with_validation(replace(graph, arcs=None))
+    mlp = train(graph, "graphrobust:mlp", seed=seed, device=device, threads=threads)
+    seen = view(graph, "test")
+    with running_on(device, threads, seed) as chosen:
+        return metric.score(logits_of(mlp, seen, chosen)[seen.targets], seen.labels)
