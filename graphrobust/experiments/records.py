@@ -164,6 +164,9 @@ class CellKeys(TypedDict, total=False):
     device: str
     threads: int
     peak_memory: int
+    parameters: int
+    inference_seconds: float
+    default_params: dict[str, Any]
 
 
 class ExportKeys(TypedDict, total=False):

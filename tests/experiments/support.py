@@ -56,7 +56,7 @@ def stored(folder):
 
 def measured(folder):
     """The records without what may differ between equal runs: times, and the folder's name."""
-    unsteady = ("attack_seconds", "train_seconds", "graph", "checkpoint")
+    unsteady = ("attack_seconds", "train_seconds", "inference_seconds", "graph", "checkpoint")
     return [
         {key: value for key, value in record.items() if key not in unsteady}
         for record in stored(folder)
@@ -82,7 +82,9 @@ def invented(scores, gates=(), metric="accuracy", **keys):
     records = []
     for model, own in scores.items():
         for seed, score in enumerate(own):
-            cell = f"{model}-{shared['attack_name']}-{shared['ratio']}-{seed}"
+            cell = repr(
+                [model, seed, *(shared[k] for k in ("dataset_name", "attack_name", "ratio"))]
+            )
             place = {"cell": cell, "model_name": model, "model": model, "seed": seed}
             outcome = {"status": "ok", "accuracy": score}
             if isinstance(score, str):

@@ -38,3 +38,19 @@ def report_of(results, **section):
 
 def tables_of(results, kind="scores", **section):
     return report_of(results, tables=kind, **section).tables
+
+
+def grid(datasets=("x",), ratios=(0.1, 0.2)):
+    """Three models and seeds. Each step of the ratio costs 10 points, and aiming 10 more."""
+    clean = {"attack_name": None, "method": None, "threat": None, "aim": None, "ratio": None}
+    parts = []
+    for dataset in datasets:
+        conditions = [(clean, 0)]
+        for aim, more in (("transfer", 0), ("adaptive", 0.1)):
+            about = {"attack_name": aim, "method": "prbcd", "aim": aim}
+            conditions += [(about | {"ratio": ratio}, ratio + more) for ratio in ratios]
+        for keys, drop in conditions:
+            levels = {"a": 0.8, "b": 0.85, "c": 0.7}
+            scores = {m: [level - drop + k / 100 for k in range(3)] for m, level in levels.items()}
+            parts.append(invented(scores, dataset_name=dataset, **keys))
+    return joined(*parts)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from graphrobust.analysis.homophily import DEFAULT_HOPS
 from graphrobust.experiments.certification import Certification
+from graphrobust.experiments.execution.cost import cost_fields, default_params
 from graphrobust.experiments.execution.model_steps import Fit, stored_training
 from graphrobust.experiments.execution.peak_memory import peak_memory
 from graphrobust.experiments.execution.steps import (
@@ -79,7 +80,10 @@ class CellStep(Step):
             "tuning_seed": tuned["seed"] if tuned["tuning"] else None,
             "device": trained.info.device,
             "threads": trained.info.threads,
+            **cost_fields(trained, graph, runtime),
         }
+        if defaults := default_params(self.fit.recipe.entry(), trained.info.params):
+            record["default_params"] = defaults
         if self.certification:
             record["certificate"] = self.certification.of(trained, graph, scoring, runtime).summary
         if self.measures.spectrum:

@@ -10,7 +10,7 @@ import re
 import textwrap
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -25,15 +25,18 @@ class Keywords:
     names: tuple[str, ...] = ()
     required: tuple[str, ...] = ()
     open: bool = False
+    defaults: dict[str, Any] = field(default_factory=dict, compare=False)
 
     def __or__(self, other: "Keywords") -> "Keywords":
         names = tuple(dict.fromkeys(self.names + other.names))
-        return Keywords(names, self.required, self.open or other.open)
+        passed_on = {key: value for key, value in other.defaults.items() if key not in self.names}
+        return Keywords(names, self.required, self.open or other.open, self.defaults | passed_on)
 
     def without(self, taken: set[str]) -> "Keywords":
         names = tuple(name for name in self.names if name not in taken)
         required = tuple(name for name in self.required if name not in taken)
-        return Keywords(names, required, self.open)
+        defaults = {name: value for name, value in self.defaults.items() if name not in taken}
+        return Keywords(names, required, self.open, defaults)
 
 
 _UNKNOWN = Keywords(open=True)
@@ -93,6 +96,7 @@ def _of_function(
     found = Keywords(
         names=tuple(p.name for p in named),
         required=tuple(p.name for p in named if p.default is p.empty),
+        defaults={p.name: p.default for p in named if p.default is not p.empty},
     )
     if not parameters or parameters[-1].kind is not inspect.Parameter.VAR_KEYWORD:
         return found
