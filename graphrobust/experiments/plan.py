@@ -192,8 +192,9 @@ class _DatasetPlan:
     def _make_fit(self, seed: int, poisoning: Condition | None, name: str) -> Fit:
         model, settings = self._models[name], self._settings[name]
         has_twin = poisoning is not None and not model.spec.weights
+        is_aimed = poisoning is not None and self._attacks[poisoning].aim == "adaptive"
         step = TrainStep(
-            self._attacked(seed, poisoning, None),
+            self._attacked(seed, poisoning, name if is_aimed else None),
             model.recipe,
             seed,
             settings.params,
@@ -203,6 +204,8 @@ class _DatasetPlan:
             model.claims,
             self._fit(seed, None, name) if has_twin else None,
         )
+        if is_aimed and len(settings.points) > 1:  # it keeps the settings that were aimed at
+            return Fit(step, model.recipe, self._fit(seed, None, name))
         first_seed = self._benchmark.seeds[0]
         tuned_once = self._benchmark.spec.tune_on == "first-seed" and len(settings.points) > 1
         if tuned_once and seed != first_seed:

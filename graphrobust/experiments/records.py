@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 
 from graphrobust.graphs.threat_model import LISTED
 from graphrobust.metrics.metric import METRICS
+from graphrobust.training.settings_digest import settings_digest
 
 if TYPE_CHECKING:
     from graphrobust.graphs.graph import Graph
@@ -247,7 +248,9 @@ def graph_fields(graph: "Graph", tested: "TrainedModel | None" = None) -> Record
         return fields
     attack = graph.perturbation.attack
     named = attack.aimed_at or attack.victim
-    aimed_elsewhere = named and tested and tested.digest != named
+    aimed_elsewhere = (
+        named and tested and named not in (tested.digest, settings_digest(tested.info))
+    )
     flippable = len(graph.clean.arcs.pairs) if single_arcs and graph.clean.arcs else edges
     possible = attack.budget if attack.possible is None else attack.possible
     return {
