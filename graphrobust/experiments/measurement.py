@@ -98,7 +98,7 @@ def measured(
     if record.get("aimed_at"):
         obstacles = soundness.of_aim(record, _followed_gradient(record, trained, graph, runtime))
         record["reached"] = not obstacles and not soundness.misses_for_want_of_edges(record)
-        doubts += obstacles
+        doubts += obstacles + soundness.of_training(record)
     record["warnings"] = doubts
     return record
 

@@ -7,6 +7,7 @@ from graphrobust.experiments.records import Doubt, Row, is_unspent
 NOISE = 0.02  # smaller differences between attacks' scores come from their random draws
 LEAST_GRADIENT = 1e-4  # a sound model's largest is near 1
 FLOOR_MODEL = "mlp"  # it is meant to ignore the edges
+THROUGH_TRAINING = ("metattack", "meta-pgd")
 
 
 def doubt(code: str, message: str) -> Doubt:
@@ -59,6 +60,15 @@ def of_aim(record: Row, gradient: float | None) -> list[Doubt]:
         message = f"The model's gradient for the edges vanishes (at most {gradient:.1g})."
         doubts.append(doubt("gradients-vanish", message))
     return doubts
+
+
+def of_training(record: Row) -> list[Doubt]:
+    """Poisoning by meta-gradients unrolls the default trainer, whatever really trains the model."""
+    real = record.get("procedure") or (record.get("harden") and f"--harden {record['harden']}")
+    if not real or record["aim"] != "adaptive" or record["method"] not in THROUGH_TRAINING:
+        return []
+    message = f"The attack followed the default training, and not that of {real}."
+    return [doubt("other-training", message)]
 
 
 def of_comparison(record: Row, others: Sequence[Row], metric: str) -> list[Doubt]:

@@ -43,7 +43,7 @@ class Objective:
         else:
             model = surrogate(task, device)
         labels = assumed_labels(task, model, device)
-        nodes = _those_that_count(task, nodes, labels, targets)
+        nodes = those_that_count(task, nodes, labels, targets)
         x, adjacency = tensors_of(task.view, device)
         return Objective(
             model=model,
@@ -98,7 +98,7 @@ def gradient_of(loss: Tensor, variable: Tensor) -> Tensor | None:
     return torch.autograd.grad(loss, variable, allow_unused=True)[0]
 
 
-def _those_that_count(
+def those_that_count(
     task: AttackTask, nodes: np.ndarray, labels: np.ndarray, targets: str
 ) -> np.ndarray:
     metric = task.metric

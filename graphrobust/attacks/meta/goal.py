@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from graphrobust.attacks.gradient.objective import _those_that_count
+from graphrobust.attacks.gradient.objective import those_that_count
 from graphrobust.attacks.meta.replica import Replica
 from graphrobust.attacks.surrogate import assumed_labels
 from graphrobust.attacks.task import AttackTask
@@ -30,7 +30,7 @@ class Goal:
             task = replace(task, threat="evasion", nodes=visible_nodes(task.graph, "test"))
             self.elsewhere = task.view
         labels = assumed_labels(task, replica.trained, replica.device)
-        self.nodes: np.ndarray = _those_that_count(task, task.goal_positions(), labels, "test")
+        self.nodes: np.ndarray = those_that_count(task, task.goal_positions(), labels, "test")
         self._rows = torch.as_tensor(self.nodes, device=replica.device)
         self._labels = torch.as_tensor(labels[self.nodes], device=replica.device).long()
         self._metric = task.metric
