@@ -10,12 +10,10 @@ import torch
 from scipy import sparse
 
 from graphrobust.analysis.homophily import DEFAULT_HOPS, HopHomophily, homophily_gaps
-from graphrobust.analysis.predictions import decisions
-from graphrobust.analysis.targets import TargetOutcome, of_targets, target_outcomes
+from graphrobust.analysis.targets import TargetOutcome, of_targets, target_fields, target_scores
 from graphrobust.compute.runtime import running_on
 from graphrobust.data.pyg import as_graph
 from graphrobust.graphs.graph import Graph
-from graphrobust.graphs.threat_model import TARGET_ACCURACY
 from graphrobust.graphs.views import View, view
 from graphrobust.metrics import scores
 from graphrobust.metrics.metric import METRICS, OF_ALL_CLASSES, Metric, checked_metric
@@ -181,7 +179,10 @@ def evaluate(
         found["edgeless_accuracy"] = found["edgeless_scores"]["accuracy"]
         found["ignores_edges"] = np.array_equal(edgeless, clean_outputs)
     if len(graph.targets):
-        found |= _on_targets(graph, metric, outputs, clean_outputs, edgeless, found)
+        found |= target_fields(graph, metric, outputs, clean_outputs)
+        if edgeless is not None and clean_outputs is not None:
+            floor = of_targets(edgeless, graph.clean, graph.targets)
+            found["edgeless_scores"] |= target_scores(floor, graph, metric)
     return Evaluation(
         **found,
         majority_rate=scores.majority_rate(tested.labels),
@@ -212,37 +213,6 @@ def _scores(outputs: np.ndarray, seen: View, metric: Metric) -> Scores:
     ]
     tested = outputs[seen.targets]
     return {name: replace(metric, name=name).score(tested, seen.labels) for name in names}
-
-
-def _on_targets(
-    graph: Graph,
-    metric: Metric,
-    outputs: np.ndarray,
-    clean_outputs: np.ndarray | None,
-    edgeless: np.ndarray | None,
-    so_far: dict[str, Any],
-) -> dict[str, Any]:
-    """The fields that an attack's targets add or replace."""
-    after = of_targets(outputs, graph, graph.targets)
-    found: dict[str, Any] = _target_scores(after, graph, metric)
-    before = None
-    if clean_outputs is not None:
-        before = of_targets(clean_outputs, graph.clean, graph.targets)
-        clean = _target_scores(before, graph, metric)
-        found |= {f"clean_{name}": score for name, score in clean.items()}
-    if edgeless is not None and "edgeless_scores" in so_far:
-        floor = _target_scores(of_targets(edgeless, graph.clean, graph.targets), graph, metric)
-        found["edgeless_scores"] = so_far["edgeless_scores"] | floor
-    return found | {"target_outcomes": target_outcomes(graph, before, after, metric)}
-
-
-def _target_scores(outputs: np.ndarray, graph: Graph, metric: Metric) -> Scores:
-    """From the targets' own rows. Other nodes of the class would dilute the recall."""
-    labels = graph.y[graph.targets]
-    found: Scores = {TARGET_ACCURACY: float(np.mean(decisions(outputs, metric) == labels))}
-    if metric.positive is not None:
-        found["recall"] = replace(metric, name="recall").score(outputs, labels)
-    return found
 
 
 def _is_at_chance(outputs: np.ndarray, labels: np.ndarray, metric: Metric) -> bool:

@@ -46,7 +46,7 @@ def label_energy(graph: Graph) -> dict[str, list[float]]:
         signal = spectrum.label_signal(seen.y, graph.num_classes)
         return spectrum.band_energies(spectrum.propagation(seen.adjacency), signal)
 
-    if graph.perturbation:
+    if graph.perturbation and not graph.separate:
         return {"clean": bands(view(graph.clean, "test")), "attacked": bands(view(graph, "test"))}
     if graph.split.inductive:
         return {"train": bands(view(graph, "train")), "test": bands(view(graph, "test"))}

@@ -1,8 +1,9 @@
 """What an attack did to each of its targets."""
 
-from dataclasses import astuple, dataclass, fields
+from dataclasses import astuple, dataclass, fields, replace
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from graphrobust.analysis.predictions import decisions
 from graphrobust.attacks.recipes import margins
 from graphrobust.data.export import guarded, write_tables
 from graphrobust.graphs.graph import Graph
+from graphrobust.graphs.threat_model import TARGET_ACCURACY
 from graphrobust.graphs.views import visible_nodes
 from graphrobust.metrics.metric import Metric
 
@@ -42,6 +44,29 @@ class TargetOutcome:
 def of_targets(outputs: np.ndarray, graph: Graph, targets: np.ndarray) -> np.ndarray:
     """Their rows among the outputs for all that testing sees of the graph."""
     return outputs[np.searchsorted(visible_nodes(graph, "test"), targets)]
+
+
+def target_scores(outputs: np.ndarray, graph: Graph, metric: Metric) -> dict[str, Any]:
+    """From the targets' own rows. Other nodes of the class would dilute the recall."""
+    labels = graph.y[graph.targets]
+    found: dict[str, Any] = {TARGET_ACCURACY: float(np.mean(decisions(outputs, metric) == labels))}
+    if metric.positive is not None:
+        found["recall"] = replace(metric, name="recall").score(outputs, labels)
+    return found
+
+
+def target_fields(
+    graph: Graph, metric: Metric, outputs: np.ndarray, clean_outputs: np.ndarray | None
+) -> dict[str, Any]:
+    """Those of an `Evaluation` that an attack's targets add or replace."""
+    after = of_targets(outputs, graph, graph.targets)
+    found = target_scores(after, graph, metric)
+    before = None
+    if clean_outputs is not None:
+        before = of_targets(clean_outputs, graph.clean, graph.targets)
+        clean = target_scores(before, graph, metric)
+        found |= {f"clean_{name}": score for name, score in clean.items()}
+    return found | {"target_outcomes": target_outcomes(graph, before, after, metric)}
 
 
 def target_outcomes(

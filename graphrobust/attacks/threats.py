@@ -1,8 +1,6 @@
 """From the user's words to a `ThreatModel` for one graph. Flags, specs and Python all come here."""
 
-import logging
-import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,18 +9,12 @@ from pydantic import Field
 
 from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.entry import AttackEntry
-from graphrobust.attacks.recipes import RECIPES, chosen_by
+from graphrobust.attacks.naming import controlled_named, targets_named
 from graphrobust.data.column_layout import column_layout
-from graphrobust.data.raw import as_indices
-from graphrobust.data.readers.node_list import nodes_by_id, read_nodes
-from graphrobust.data.tables.cells import plain, shown
-from graphrobust.graphs.graph import UNLABELLED, Graph
-from graphrobust.graphs.threat_model import CLASS, LISTED, WORDS, ThreatModel
-from graphrobust.graphs.views import visible_nodes
+from graphrobust.graphs.graph import Graph
+from graphrobust.graphs.threat_model import LISTED, WORDS, ThreatModel, flag
 from graphrobust.support.errors import InputError, NotApplicableError, choose
 from graphrobust.support.params import checked
-
-log = logging.getLogger(__name__)
 
 Words = Mapping[str, Any]
 Flips = Annotated[int, Field(ge=0, le=10**6)]
@@ -105,10 +97,11 @@ def threat_model_for(
     known = checked_words(words)
     if "target_nodes" in known:
         own_seed = graph.seed if seed is None else seed
-        known["target_nodes"], known["targets"] = _targets(graph, known["target_nodes"], own_seed)
+        word, nodes = targets_named(graph, known["target_nodes"], own_seed)
+        known |= {"target_nodes": word, "targets": nodes}
     if "controlled" in known:
-        word, nodes = _nodes(graph, "controlled", known["controlled"])
-        known["controlled"], known["controlled_nodes"] = word, _some("controlled", word, nodes)
+        word, nodes = controlled_named(graph, known["controlled"])
+        known |= {"controlled": word, "controlled_nodes": nodes}
     if "feature_budget" in known:
         if not graph.num_features:
             raise NotApplicableError(
@@ -129,14 +122,6 @@ def as_recorded(words: Words) -> dict[str, Any]:
     return {name: shown_as(name, value) for name, value in words.items()}
 
 
-def flag(word: str) -> str:
-    return "--" + word.replace("_", "-")
-
-
-def is_recipe(given: Any) -> bool:
-    return isinstance(given, str) and plain(given) in map(plain, RECIPES)
-
-
 def _checked(name: str, value: Any) -> Any:
     text = value.strip().lower() if isinstance(value, str) else None
     if name == "flips":
@@ -151,64 +136,8 @@ def _checked(name: str, value: Any) -> Any:
     is_fraction = isinstance(value, float | np.floating) or "." in (text or "")
     if name in ("local_budget", "feature_change") and text and text.endswith("%"):
         return checked(name, checked(name, text[:-1], float) / 100, _Share)
-    if name == "feature_change" or (name == "local_budget" and is_fraction):
+    if name == "feature_change":
         return checked(name, value, _Share)
+    if name == "local_budget" and is_fraction:
+        return checked("local_budget (with a decimal point, a share of the degree)", value, _Share)
     return checked(name, value, Flips)
-
-
-def _targets(graph: Graph, given: Any, seed: int) -> tuple[str, tuple[int, ...]]:
-    if is_recipe(given):
-        (word,) = (recipe for recipe in RECIPES if plain(recipe) == plain(given))
-        return word, _some("target_nodes", word, chosen_by(word, graph, seed))
-    word, nodes = _nodes(graph, "target_nodes", given)
-    tested = np.isin(nodes, graph.split.test)
-    if word.startswith(CLASS):
-        return word, _some("target_nodes", word, nodes[tested])
-    unscored = nodes[(graph.y[nodes] == UNLABELLED) | ~np.isin(nodes, visible_nodes(graph, "test"))]
-    if len(unscored):
-        raise InputError(
-            f"The target {shown(graph.node_ids[unscored[0]])} has no label, or testing does not "
-            "see it, so it cannot be scored. Remove it from the targets."
-        )
-    if not tested.all():
-        notice = "%d of the %d targets are not test nodes. A model may know their labels."
-        log.warning(notice, np.sum(~tested), len(nodes))
-    return word, _some("target_nodes", word, nodes)
-
-
-def _nodes(graph: Graph, name: str, given: Any) -> tuple[str, np.ndarray]:
-    """The word to record, and the nodes."""
-    if isinstance(given, os.PathLike):
-        return Path(given).name, read_nodes(Path(given), graph.node_ids)
-    if isinstance(given, Iterable) and not isinstance(given, str):
-        listed = np.asarray(given.tolist() if hasattr(given, "tolist") else list(given))
-        if listed.dtype.kind in "iu":
-            return LISTED, as_indices(name, "the nodes", listed, graph.num_nodes).ravel()
-        return LISTED, nodes_by_id(name, listed, graph.node_ids)
-    text = str(given).strip()
-    label = _class_called(text.removeprefix(CLASS).strip(), graph.class_names)
-    if label is not None:
-        return CLASS + graph.class_names[label], np.flatnonzero(graph.y == label)
-    if os.access(text, os.F_OK):
-        return _nodes(graph, name, Path(text))
-    if "," in text:
-        return LISTED, nodes_by_id(flag(name), text.strip(",").split(","), graph.node_ids)
-    classes = ", ".join(graph.class_names[:12]) + ", …" * (graph.num_classes > 12)
-    recipes = f", a recipe ({', '.join(RECIPES)})" if name == "target_nodes" else ""
-    raise InputError(
-        f"{flag(name)} {shown(text)} is neither a file nor a class. Give a file of ids, "
-        f"a class ({classes}){recipes}, or ids with a comma after each."
-    )
-
-
-def _class_called(name: str, classes: list[str]) -> int | None:
-    if name in classes:
-        return classes.index(name)
-    alike = [label for label, each in enumerate(classes) if each.casefold() == name.casefold()]
-    return alike[0] if len(alike) == 1 else None
-
-
-def _some(name: str, word: str, nodes: np.ndarray) -> tuple[int, ...]:
-    if not len(nodes):
-        raise InputError(f"{flag(name)} {shown(word)} gives no node on this graph. Choose others.")
-    return tuple(dict.fromkeys(nodes.tolist()))

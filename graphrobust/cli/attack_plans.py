@@ -22,7 +22,7 @@ from graphrobust.support.params import Ratio
 class AttackPlan:
     """`run` takes a source and a folder for progress, and gives a graph for each of `records`."""
 
-    records: list[Row]
+    records: Sequence[Row]
     run: Callable[[Source, Path], Iterable[Graph]]
 
 

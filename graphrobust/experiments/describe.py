@@ -40,8 +40,6 @@ def describe_graph(
     if len(graph.targets):
         ids = graph.node_ids
         about["target_ids"] = [ids[node] for node in graph.targets]
-    if graph.separate:  # the figures above are the clean graph's, and no attacked one is whole
-        about["label_energy"] = label_energy(graph.clean)
     return about
 
 

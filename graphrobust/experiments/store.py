@@ -133,7 +133,9 @@ class Store:
 
 
 def _is_whole(record: Row) -> bool:
-    needed = _IN_EVERY_RESULT if record.get("status") == "ok" else ("status", "reason")
+    needed: tuple[str, ...] = (
+        _IN_EVERY_RESULT if record.get("status") == "ok" else ("status", "reason")
+    )
     if record.get("status") == "ok" and record.get("targets"):
         needed = ("target_accuracy", "params", *PATH_KEYS)
     return all(record.get(key) is not None for key in needed)

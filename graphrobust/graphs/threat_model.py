@@ -102,3 +102,7 @@ def budget_label(ratio: float | None, flips_per_target: int | str | None) -> str
     if flips_per_target is not None:
         return f"{flips_per_target} per target"
     return "by node" if ratio is None else f"{ratio:g}"
+
+
+def flag(word: str) -> str:
+    return "--" + word.replace("_", "-")

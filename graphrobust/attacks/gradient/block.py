@@ -1,5 +1,7 @@
 """Random blocks of non-edges, and the gain of flipping each: what PRBCD and GRBCD search."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from scipy import sparse
@@ -55,7 +57,7 @@ class Block:
         self._pool = None
         has_filter = self._admitted(np.arange(1, 2)) is not None
         if has_filter:
-            passed = [self._admitted(self._any(self.size)) for _ in range(_POOL_BLOCKS)]
+            passed: Any = [self._admitted(self._any(self.size)) for _ in range(_POOL_BLOCKS)]
             self._pool = self._rng.permutation(distinct(np.concatenate(passed)))
 
     def gains(self, flips: SoftFlips, room: int) -> tuple[np.ndarray, np.ndarray]:

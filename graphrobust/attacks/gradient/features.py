@@ -12,7 +12,7 @@ from graphrobust.attacks.gradient.relaxation import SoftFlips
 from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.edits import NO_EDITS, Edits, dense_rows, edited
-from graphrobust.models.base import node_features
+from graphrobust.models.base import NodeFeatures, node_features
 
 _ROUNDS = 8
 
@@ -82,6 +82,7 @@ class _Editor:
         """By the editable rows, zeros included. It is 0 where the model gives none."""
         x = self._x(edits)
         rows = torch.as_tensor(dense_rows(x, self._rows), device=self._device).requires_grad_()
+        varied: NodeFeatures
         if sparse.issparse(x):
             widened, places = _with_full_rows(x, self._rows)
             whole = SparseMatrix.from_scipy(widened, self._device)

@@ -54,7 +54,14 @@ def _catalogue() -> Iterator[dict[str, Any]]:
         about = {"citation": dataset.citation, **vars(dataset.preparation)}
         yield item("dataset", dataset.name, dataset.summary, (), **about)
     for attack in ATTACKS:
-        yield item("attack", attack.name, attack.summary, attack.params, threat=attack.threat)
+        yield item(
+            "attack",
+            attack.name,
+            attack.summary,
+            attack.params,
+            threat=attack.threat,
+            honours=list(attack.honours),
+        )
     for model in MODELS:
         yield item("model", model.name, model.summary, model.params, grid=dict(model.grid))
     for method in METHODS.values():

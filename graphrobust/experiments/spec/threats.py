@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 from pydantic import StrictFloat, StrictInt
 
-from graphrobust.attacks.threats import checked_words, is_recipe
+from graphrobust.attacks.naming import is_recipe
+from graphrobust.attacks.threats import checked_words
 from graphrobust.experiments.spec.parts import Name, Names, Part, number, one_or_more, word
 from graphrobust.graphs.threat_model import WORDS
 from graphrobust.support.files import existing_file

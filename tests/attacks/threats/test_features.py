@@ -91,5 +91,5 @@ def test_prbcd_beats_random_changes_under_the_same_threat_model(words):
     aimed = graphrobust.attack(graph, "prbcd", victim=trained, params=params, **words)
     blind = graphrobust.attack(graph, "random", threat="evasion", **words)
     strong, weak = (graphrobust.measure(trained, each) for each in (aimed, blind))
-    assert strong[strong["metric"]] < weak[weak["metric"]] - 0.05
+    assert strong[strong["metric"]] < weak[weak["metric"]] - 0.1
     assert not strong["unspent"]

@@ -1,0 +1,88 @@
+"""The nodes that a file, a class, a recipe or a list stands for."""
+
+import logging
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphrobust.attacks.recipes import RECIPES, chosen_by
+from graphrobust.data.raw import as_indices
+from graphrobust.data.readers.node_list import nodes_by_id, read_nodes
+from graphrobust.data.tables.cells import plain, shown
+from graphrobust.graphs.graph import UNLABELLED, Graph
+from graphrobust.graphs.threat_model import CLASS, LISTED, flag
+from graphrobust.graphs.views import visible_nodes
+from graphrobust.support.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+def is_recipe(given: Any) -> bool:
+    return isinstance(given, str) and plain(given) in map(plain, RECIPES)
+
+
+def targets_named(graph: Graph, given: Any, seed: int) -> tuple[str, tuple[int, ...]]:
+    """The word to record, and the nodes. `seed` serves a recipe."""
+    if is_recipe(given):
+        (word,) = (recipe for recipe in RECIPES if plain(recipe) == plain(given))
+        return word, _some("target_nodes", word, chosen_by(word, graph, seed))
+    word, nodes = _nodes(graph, "target_nodes", given)
+    tested = np.isin(nodes, graph.split.test)
+    if word.startswith(CLASS):
+        return word, _some("target_nodes", word, nodes[tested])
+    unscored = nodes[(graph.y[nodes] == UNLABELLED) | ~np.isin(nodes, visible_nodes(graph, "test"))]
+    if len(unscored):
+        raise InputError(
+            f"The target {shown(graph.node_ids[unscored[0]])} has no label, or testing does not "
+            "see it, so it cannot be scored. Remove it from the targets."
+        )
+    if not tested.all():
+        notice = "%d of the %d targets are not test nodes. A model may know their labels."
+        log.warning(notice, np.sum(~tested), len(nodes))
+    return word, _some("target_nodes", word, nodes)
+
+
+def controlled_named(graph: Graph, given: Any) -> tuple[str, tuple[int, ...]]:
+    word, nodes = _nodes(graph, "controlled", given)
+    return word, _some("controlled", word, nodes)
+
+
+def _nodes(graph: Graph, name: str, given: Any) -> tuple[str, np.ndarray]:
+    """The word to record, and the nodes."""
+    if isinstance(given, os.PathLike):
+        return Path(given).name, read_nodes(Path(given), graph.node_ids)
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        listed = np.asarray(given.tolist() if hasattr(given, "tolist") else list(given))
+        if listed.dtype.kind in "iu":
+            return LISTED, as_indices(name, "the nodes", listed, graph.num_nodes).ravel()
+        return LISTED, nodes_by_id(name, listed, graph.node_ids)
+    text = str(given).strip()
+    label = _class_called(text.removeprefix(CLASS).strip(), graph.class_names)
+    if label is not None:
+        return CLASS + graph.class_names[label], np.flatnonzero(graph.y == label)
+    if os.access(text, os.F_OK):
+        return _nodes(graph, name, Path(text))
+    if "," in text:
+        return LISTED, nodes_by_id(flag(name), text.strip(",").split(","), graph.node_ids)
+    classes = ", ".join(graph.class_names[:12]) + ", …" * (graph.num_classes > 12)
+    recipes = f", a recipe ({', '.join(RECIPES)})" if name == "target_nodes" else ""
+    raise InputError(
+        f"{flag(name)} {shown(text)} is neither a file nor a class. Give a file of ids, "
+        f"a class ({classes}){recipes}, or ids with a comma after each."
+    )
+
+
+def _class_called(name: str, classes: list[str]) -> int | None:
+    if name in classes:
+        return classes.index(name)
+    alike = [label for label, each in enumerate(classes) if each.casefold() == name.casefold()]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _some(name: str, word: str, nodes: np.ndarray) -> tuple[int, ...]:
+    if not len(nodes):
+        raise InputError(f"{flag(name)} {shown(word)} gives no node on this graph. Choose others.")
+    return tuple(dict.fromkeys(nodes.tolist()))
