@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphrobust.reports.document import Report
 from graphrobust.reports.splitting import CHARACTERS_PER_INCH, parts
@@ -22,6 +22,8 @@ _SPELT_OUT = {
     ">": r"\textgreater",
     "–": "--",
     '"': "''",
+    "\u2011": "-",
+    "\u0149": "'n",
     "±": r"\ensuremath{\pm}",
 }
 # Latin, Greek and common symbols have commands. Any other script is left to the paper's own fonts.
@@ -101,7 +103,9 @@ def _pages(table: Table) -> list[list[Table]]:
 
 
 def _tabular(table: Table) -> Iterator[str]:
-    columns = "l" * table.labels + "r" * (len(table.header) - table.labels)
+    cells = list(zip(table.leaves, *table.rows, strict=True))
+    widths = [_Widths.of(column) for column in cells]
+    columns = "l" * table.labels + "".join("c" if w.mean else "r" for w in widths[table.labels :])
     # Splitting goes by an estimate. This mends what it misses, and enlarges nothing.
     yield r"\par\smallskip\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
     yield rf"\begin{{tabular}}{{{columns}}}"
@@ -112,12 +116,11 @@ def _tabular(table: Table) -> Iterator[str]:
         yield " ".join(rf"\cmidrule(lr){{{first}-{last}}}" for first, last in ruled)
     yield _row([escaped(leaf) for leaf in table.leaves])
     yield r"\midrule"
-    digits = [max(map(_margin_length, column)) for column in zip(*table.rows, strict=True)]
     for row in table.rows:
-        cells = [_cell(cell, most) for cell, most in zip(row, digits, strict=True)]
+        shown = [_cell(cell, own) for cell, own in zip(row, widths, strict=True)]
         if table.labels == len(row):
-            cells[-1] = rf"\parbox[t]{{{_PARAGRAPH}\linewidth}}{{\raggedright {cells[-1]}\strut}}"
-        yield _row(cells)
+            shown[-1] = rf"\parbox[t]{{{_PARAGRAPH}\linewidth}}{{\raggedright {shown[-1]}\strut}}"
+        yield _row(shown)
     yield r"\bottomrule"
     yield r"\end{tabular}}"
 
@@ -132,18 +135,31 @@ def _span(span: Span) -> str:
     return rf"\multicolumn{{{span.columns}}}{{c}}{{{escaped(span.text)}}}"
 
 
-def _margin_length(cell: Figure | str) -> int:
-    return len(cell.margin or "") if isinstance(cell, Figure) else 0
+class _Widths(NamedTuple):
+    """The most characters in a column's means, and in its spreads."""
+
+    mean: int
+    margin: int
+
+    @staticmethod
+    def of(column: Sequence[Figure | str]) -> "_Widths":
+        figures = [cell for cell in column if isinstance(cell, Figure)]
+        mean = max((len(figure.mean) for figure in figures), default=0)
+        return _Widths(mean, max((len(figure.margin or "") for figure in figures), default=0))
 
 
-def _cell(cell: Figure | str, margin_length: int) -> str:
-    """Shorter spreads are padded and marks take no room, so that the means line up."""
+def _padding(text: str, width: int) -> str:
+    return rf"\phantom{{{'0' * (width - len(text))}}}" if len(text) < width else ""
+
+
+def _cell(cell: Figure | str, widths: _Widths) -> str:
+    """Shorter numbers are padded and marks take no room, so that the digits line up."""
     if isinstance(cell, str):
         return escaped(cell)
-    mean = rf"\mathbf{{{cell.mean}}}" if cell.best else cell.mean
-    padding = "0" * (margin_length - _margin_length(cell))
-    padding = padding and rf"\phantom{{{padding}}}"
-    margin = rf"{{\scriptstyle\,\pm {cell.margin}{padding}}}" if cell.margin else ""
+    mean = _padding(cell.mean, widths.mean)
+    mean += rf"\mathbf{{{cell.mean}}}" if cell.best else cell.mean
+    spread = cell.margin and cell.margin + _padding(cell.margin, widths.margin)
+    margin = rf"{{\scriptstyle\,\pm {spread}}}" if spread else ""
     n = rf" {{\scriptsize($n = {cell.n}$)}}" if cell.n else ""
     mark = rf"\rlap{{$^{{{_MARKS[cell.mark]}}}$}}" if cell.mark else ""
     return f"${mean}{margin}${n}{mark}"

@@ -16,8 +16,12 @@ from graphrobust.support.files import write_atomically
 _DOCUMENT = Template(r"""% Written by graphrobust. The next report replaces it.
 \documentclass{article}
 \usepackage[textwidth=${WIDTH}in,vmargin=1in]{geometry}
-\usepackage{booktabs,graphicx}
-${STAND_INS}\sloppy
+\usepackage{booktabs,graphicx,iftex}
+\ifPDFTeX
+\IfFileExists{lmodern.sty}{\usepackage{lmodern}}{}
+\usepackage[T1]{fontenc}
+${STAND_INS}\fi
+\sloppy
 \begin{document}
 \section*{$TITLE}
 $BODY
@@ -118,5 +122,4 @@ def _document(
 def _stand_ins(latex: str) -> str:
     """pdfLaTeX stops at a script that it has no font for, so it gets the characters' numbers."""
     others = sorted({ord(character) for character in latex if not character.isascii()})
-    lines = [rf"\DeclareUnicodeCharacter{{{each:04X}}}{{{{}}[U+{each:04X}]}}" for each in others]
-    return "\n".join([r"\ifdefined\DeclareUnicodeCharacter", *lines, "\\fi\n"]) if lines else ""
+    return "".join(f"\\DeclareUnicodeCharacter{{{k:04X}}}{{{{}}[U+{k:04X}]}}\n" for k in others)

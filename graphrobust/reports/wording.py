@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from graphrobust.experiments.spec.report import Wording
@@ -84,6 +85,7 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
 
+@lru_cache(maxsize=1024)
 def _plain(latex: str, maths: str = "text") -> str:
     from pylatexenc.latex2text import LatexNodes2Text
 
