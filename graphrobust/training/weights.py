@@ -2,12 +2,14 @@
 
 import logging
 import textwrap
+from collections import OrderedDict
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, SupportsIndex
 
 import safetensors.torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
+from torch.serialization import DEFAULT_PROTOCOL
 
 from graphrobust.data.tensors import load_training_state
 from graphrobust.support.errors import InputError
@@ -32,6 +34,12 @@ class ModuleWeights(Weights):
         if not key.startswith(self.PREFIX):
             raise KeyError(key)
         return self[key.removeprefix(self.PREFIX)]
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """`torch.save` gets a plain state dict, which opens without unpickling this class."""
+        if protocol == DEFAULT_PROTOCOL:
+            return OrderedDict(self).__reduce_ex__(protocol)
+        return super().__reduce_ex__(protocol)
 
 
 def copy_weights(module: nn.Module) -> Weights:

@@ -159,3 +159,11 @@ def test_a_checkpoint_serves_on_another_graph_whose_features_mean_the_same():
     reordered = replace(later, names=Names(features=list("bacde")))
     with pytest.raises(InputError, match="--like"):
         trained.scores(reordered)
+
+
+def test_a_users_weights_saved_by_torch_are_a_plain_state_dict(small):
+    name, params = "torch_geometric.nn.models:GCN", {"hidden_channels": 4, "num_layers": 2}
+    trained = graphrobust.train(small, name, params=params | {"epochs": 2})
+    torch.save(trained.weights, "own.pt")
+    again = graphrobust.train(small, name, params=params, weights="own.pt", trained_on_split=True)
+    assert (again.scores(small) == trained.scores(small)).all()

@@ -46,4 +46,5 @@ class TapedMatrix(SparseMatrix):
         # A product's autograd node holds this matrix and so the tape: a cycle that is never freed.
         self.tape.clear()
         upstream = torch.autograd.grad(loss, products, materialize_grads=True)
-        return PairGradient(torch.cat(upstream, 1), torch.cat(operands, 1))
+        # Before torch 2.10, the zeros for an unused product come with a gradient of their own.
+        return PairGradient(torch.cat(upstream, 1).detach(), torch.cat(operands, 1))
