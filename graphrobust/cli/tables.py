@@ -109,7 +109,7 @@ def _identity(record: Row) -> dict[str, Any]:
         "attack": record.get("method"),
         "threat": record.get("threat"),
         "aim": record.get("aim"),
-        "knows test labels": record.get("knows_test_labels"),
+        "reads the test nodes' true labels": record.get("knows_test_labels"),
         "threat model": caption(words) or None,
         "ratio": ratio,
         "flips per target": per_target,

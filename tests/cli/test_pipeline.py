@@ -93,7 +93,7 @@ def test_a_gate_on_a_drop_that_was_not_measured_is_refused():
 
 def test_tables_show_the_threat_model_beside_the_figures():
     table = cli(f"{TRAIN} | evaluate - --table").out
-    assert all(word in table for word in ("evasion", "knows test labels: yes", "2-hop gap", "%"))
+    assert all(word in table for word in ("evasion", "true labels: yes", "2-hop gap", "%"))
 
 
 def test_inspect_describes_graphs_and_filters():
