@@ -12,8 +12,9 @@ from graphrobust.analysis.homophily import DEFAULT_HOPS
 from graphrobust.attacks import attack_entry
 from graphrobust.data.graph_file import load_graph
 from graphrobust.data.pyg import as_graph
+from graphrobust.experiments.audit.levels import levels_of
 from graphrobust.experiments.audit.standalone import Audit
-from graphrobust.experiments.audit.suite import LATEST, RATIOS, Suite
+from graphrobust.experiments.audit.suite import LATEST, Suite
 from graphrobust.experiments.execution.code import Code
 from graphrobust.experiments.execution.runner import Resources
 from graphrobust.experiments.execution.steps import Runtime
@@ -27,6 +28,7 @@ from graphrobust.experiments.spec.benchmark import Benchmark
 from graphrobust.experiments.spec.mapping import benchmark_of
 from graphrobust.experiments.spec.schema import find_spec
 from graphrobust.graphs.graph import Graph
+from graphrobust.graphs.threat_model import WORDS
 from graphrobust.reports.document import Report
 from graphrobust.reports.formats import formats_for, write_report
 from graphrobust.reports.outcomes import AuditResult, RunResult
@@ -119,7 +121,7 @@ def audit(
     trained: "TrainedModel",
     graph: "Graph | Data",
     *,
-    ratio: Iterable[float] | float = RATIOS,
+    ratio: Iterable[float] | float | None = None,
     suite: int = LATEST,
     effort: str | None = None,
     true_labels: bool | None = None,
@@ -138,6 +140,18 @@ def audit(
     scheduler: str | None = None,
     device: str = "auto",
     threads: int | None = None,
+    min_flips: int | None = None,
+    target_nodes: Any = None,
+    flips_per_target: Iterable[int | str] | int | str | None = None,
+    joint: bool = False,
+    controlled: Any = None,
+    controlled_budget: int | None = None,
+    local_budget: int | float | None = None,
+    flips: str = "both",
+    min_degree: int = 0,
+    feature_budget: int = 0,
+    feature_change: float = 1.0,
+    fixed_columns: str | Sequence[str] = (),
 ) -> AuditResult:
     """Find a model's worst score under a suite of evasion attacks: an upper bound on robustness.
 
@@ -146,7 +160,8 @@ def audit(
     Args:
         trained: The model, from `train` or `load`.
         graph: The clean `Graph` or PyG `Data` that it was trained on.
-        ratio: The budgets, as fractions of the edges. By default 0.02, 0.05, 0.1 and 0.15.
+        ratio: The budgets, as fractions of the edges. By default 0.02, 0.05, 0.1 and 0.15,
+            unless targets, nodes or features have budgets of their own.
         suite: The suite's number, 1 or the default 2.
         effort: For suite 2: "quick", "thorough" or the default "standard".
         true_labels: Whether the attacks read the test labels. By default suite 2's do.
@@ -159,13 +174,28 @@ def audit(
         min_accuracy: A gate: the least score in `metric`, as a fraction. By default none.
         max_drop: A gate: the most that an attack may cost, as a fraction. By default none.
         allow_unspent: Let it pass though no attack made 90% of its flips. By default not.
-        seed: The attacks' seed. By default the model's.
+        seed: The attacks' seed. By default the model's, or with targets the graph's.
         out: The folder in which the audit makes its own. By default "graphrobust-out".
         plot: A .png, .pdf or .svg file for the curves. By default one in that folder.
         jobs: The number of worker processes. By default 1.
         scheduler: The address of a Dask scheduler to use in their place. By default none.
         device: "cpu", "cuda" or the default "auto".
         threads: The number of CPU threads in all. By default all cores.
+        min_flips: A gate: no target that was right may turn with fewer flips. By default none.
+        target_nodes: The nodes to turn, as for `attack`. By default all test nodes count.
+        flips_per_target: One or more budgets for each target: counts, or "degree" for its degree
+            plus 2. By default `min_flips`, or else "degree".
+        joint: Put all targets' flips on one graph. By default each target has its own copy.
+        controlled: The nodes of which every flip must touch one, as for `attack`. By default all.
+        controlled_budget: The most flips at each controlled node. By default there is no limit.
+        local_budget: The most flips at any node: a count, or as a float a share of its degree.
+            By default there is no limit.
+        flips: "add", "remove" or "both" (the default).
+        min_degree: No removal may leave a node with fewer neighbours. The default is 0.
+        feature_budget: The most columns to edit at each controlled node. The default is 0.
+        feature_change: How far a number may move, as a share of its column's range in the data.
+            The default is 1.
+        fixed_columns: The names of the columns that cannot be edited. By default none.
 
     Example:
         >>> graph = graphrobust.generate(nodes=100, phi=0.7)
@@ -174,15 +204,17 @@ def audit(
         >>> worst["accuracy"] < worst["clean_accuracy"], worst["audit_suite"]
         (True, 2)
     """
+    words = {word: value for word, value in locals().items() if word in WORDS}
     from graphrobust.reports.plots import check_plot_path
     from graphrobust.training.checkpoint import as_trained
 
     scoring = Scoring.of(metric, positive, threshold, at_precision)
-    limits = Limits(scoring.metric, min_accuracy, max_drop, allow_unspent)
+    limits = Limits(scoring.metric, min_accuracy, max_drop, allow_unspent, min_flips)
+    levels = levels_of(_listed(ratio), _listed(flips_per_target), words, limits.min_flips)
     own = [Code.of(attack_entry(each)) for each in _listed(attacks)]
     chosen = Suite.of(suite, effort, true_labels, own)
     resources = Resources(Runtime(device, threads), jobs, scheduler)
-    planned = Audit(chosen, _listed(ratio), scoring, seed, Path(out), resources)
+    planned = Audit(chosen, levels, scoring, seed, Path(out), resources)
     if plot is not None:
         check_plot_path(Path(plot))
     findings, folder = planned.of(as_trained(trained), as_graph(graph))

@@ -52,6 +52,10 @@ def damage(
     }
 
 
+def degree_band(degree: int) -> str:
+    return [name for name, least in _DEGREE_BANDS.items() if least <= degree][-1]
+
+
 def _predicted(outputs: np.ndarray, graph: Graph, metric: Metric) -> np.ndarray:
     """A class for each node of the graph, and -1 for those that testing does not see."""
     classes = np.full(graph.num_nodes, -1)

@@ -35,7 +35,7 @@ def add_doubts(cells: Sequence[Row], records: Sequence[dict[str, Any]], metric: 
     }
     rivals = defaultdict(list)
     for cell, record in done:
-        rivals[_subject(cell)].append(_with_amount(record))
+        rivals[_subject(cell)].append(with_amount(record))
     for cell, record in done:
         own_metric = metric_of(cell, metric)
         doubts = _stored(cell, record)
@@ -45,7 +45,7 @@ def add_doubts(cells: Sequence[Row], records: Sequence[dict[str, Any]], metric: 
                 doubts.append(soundness.doubt("other-metric", message))
         elif cell["aim"] == "adaptive" and record.get(f"clean_{own_metric}") is not None:
             others = rivals[_subject(cell)]
-            doubts += soundness.of_comparison(_with_amount(record), others, own_metric)
+            doubts += soundness.of_comparison(with_amount(record), others, own_metric)
             if own_metric == metric:
                 floor = floors.get((record["dataset_name"], record["seed"]))
                 doubts += soundness.of_floor(record, floor, metric)
@@ -69,7 +69,7 @@ def _subject(cell: Row) -> tuple[Any, ...]:
     return cell["dataset_name"], cell["model_name"], cell["seed"], threat_model_of(cell), budget
 
 
-def _with_amount(record: Row) -> Row:
+def with_amount(record: Row) -> Row:
     """With a number as its ratio, by which budgets are compared."""
     per_target = record.get("flips_per_target")
     amount = record["ratio"] or (per_target if isinstance(per_target, int) else 0)

@@ -7,12 +7,14 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from graphrobust.attacks.threats import Words, as_recorded
+from graphrobust.experiments.audit.levels import Level
 from graphrobust.experiments.audit.plan import Target, audit_summaries
 from graphrobust.experiments.cells import Cell, Summary
 from graphrobust.experiments.execution.cell import CellStep, Measures
 from graphrobust.experiments.execution.graph_steps import AdoptStep, AttackStep, GraphStep
 from graphrobust.experiments.execution.model_steps import Fit, TrainStep, WeightsStep
 from graphrobust.experiments.execution.steps import Input, Product
+from graphrobust.experiments.results import Budget
 from graphrobust.experiments.spec.attacks import AttackChoice
 from graphrobust.experiments.spec.benchmark import Benchmark, Selection
 from graphrobust.experiments.spec.choices import user_input
@@ -122,7 +124,8 @@ class _DatasetPlan:
         identity = self._identity(seed, condition, model)
         skipped = _known_obstacle(self._models[model], identity["threat"])
         if condition and self._attacks[condition].audit:
-            key, parts, combine = self._audit(seed, condition.attack, model)[condition.ratio]
+            size = Level(condition.ratio, self._words[condition]).size
+            key, parts, combine = self._audit(seed, condition.attack, model)[size]
             return Summary({"cell": key, **identity}, parts, combine, skipped)
         aimed = identity["aim"] == "adaptive"
         graph = self._attacked(seed, condition, model if aimed else None)
@@ -130,12 +133,13 @@ class _DatasetPlan:
         certification = None if condition else self._models[model].certification
         return Cell.at(identity, CellStep(graph, fit, self._measures, certification), skipped)
 
-    def _make_audit(self, seed: int, name: str, model: str) -> Mapping[float, Any]:
+    def _make_audit(self, seed: int, name: str, model: str) -> Mapping[Budget, Any]:
         suite = next(attack.audit for attack in self._attacks.values() if attack.name == name)
         assert suite
         place = self._identity(seed, None, model)
         target = Target(self._clean(seed), self._fit(seed, None, model), seed, seed, place)
-        return audit_summaries(target, suite, sorted(self._ratios_of(name)), self._measures)
+        levels = [Level(c.ratio, words) for c, words in self._words.items() if c.attack == name]
+        return audit_summaries(target, suite, levels, self._measures)
 
     def _make_clean(self, seed: int) -> Product:
         dataset = self._dataset

@@ -140,6 +140,9 @@ class AuditKeys(TypedDict, total=False):
     rauc: float | None
     rauc_transfer: float | None
     damage: dict[str, Any] | None
+    left_out: list[str]
+    fewest_flips: list[dict[str, Any]]
+    flips_by_degree: list[dict[str, Any]]
     plot: str
     results: str
 

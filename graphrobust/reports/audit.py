@@ -1,63 +1,65 @@
-"""What an audit shows: its plot, and what its user should do next."""
+"""What an audit tells its user, and what to do next."""
 
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 
-from graphrobust.experiments.audit.findings import Findings
 from graphrobust.experiments.records import Row
-from graphrobust.experiments.results import grouped
-from graphrobust.reports.captions import metric_title
 
 UPPER_BOUND = "These scores are upper bounds: a stronger attack may exist."
 _MOST = 0.8  # of the flips, for a trait to be worth filtering on
 
 
-def draw_audit(findings: Findings, path: Path) -> None:
-    from graphrobust.reports import plots
-
-    def kind(record: Row) -> str:
-        return record["method"] if record["aim"] == "blind" else record["aim"]
-
-    clean, worst = findings.clean, findings.worst_cases
-    curves = [("worst case", findings.lowest(worst), {"color": "#dddddd", "linewidth": 7})]
-    for number, (name, own) in enumerate(grouped(findings.done, kind).items()):
-        curves.append((name, findings.lowest(own), plots.style(number)))
-    for name, floor, look in (
-        ("mlp (floor)", findings.floor, plots.FLOOR),
-        ("no edges (floor)", findings.edgeless, plots.FLOOR | {"linestyle": ":"}),
-    ):
-        if floor is not None:
-            curves.append((name, {0: floor, findings.ratios[-1]: floor}, look))
-    title = f"{clean['model_name']} on {clean['dataset']}, evasion"
-    if codes := dict.fromkeys(each["code"] for each in worst[0]["warnings"]):
-        title += f"\nMay be too good: {', '.join(codes)}"
-    figures: list[plots.Figure] = []
-    with plots.drawing(figures) as (axes,):
-        for name, curve, look in curves:
-            plots.line(axes, name, list(curve), [100 * score for score in curve.values()], **look)
-        ylabel = f"{metric_title(findings.metric, [clean])} (%)"
-        axes.set(title=title, xlabel="Flips as a fraction of the edges", ylabel=ylabel)
-    plots.save(figures[0], path)
+def budget_of(case: Row) -> str:
+    """What follows 'at' in a sentence."""
+    if case["ratio"] is not None:
+        return f"ratio {case['ratio']:g}"
+    count = case.get("flips_per_target")
+    if count is None:
+        return "the nodes' own budgets"
+    return f"{'degree + 2' if count == 'degree' else count} flip{'s' * (count != 1)} per target"
 
 
 def advice(worst_cases: Sequence[Row]) -> list[str]:
     """Sentences on one audit. They describe the smallest budget that did any damage."""
     hurt = [case for case in worst_cases if (case.get("damage") or {}).get("fell")]
-    sentences = [*_on_nodes(hurt[0]), *_on_flips(hurt[0])] if hurt else []
+    sentences = [*_on_targets(worst_cases[0])]
+    if hurt and not sentences:
+        sentences += _on_nodes(hurt[0])
+    if hurt and hurt[0]["damage"]["flips"]:
+        sentences += _on_flips(hurt[0])
+    if "feature_budget" not in worst_cases[0].get("threat_model", {}):  # edits move a floor too
+        sentences += _on_floors(worst_cases)
+    if unfinished := [budget_of(c) for c in worst_cases if c["levelled_off"] is False]:
+        more = "" if worst_cases[0]["effort"] == "thorough" else " Raise --effort to see how much."
+        sentences.append(f"The search was still gaining at {', '.join(unfinished)}.{more}")
+    return sentences
+
+
+def _on_floors(worst_cases: Sequence[Row]) -> Iterator[str]:
     metric = worst_cases[0]["metric"]
     for key, floor in (
         ("edgeless_score", "the same model given no edges"),
         ("mlp_score", "an MLP"),
     ):
         if below := [case for case in worst_cases if case[metric] < (case[key] or 0)]:
-            sentences.append(
-                f"From ratio {below[0]['ratio']:g} on, {floor} does better ({below[0][key]:.1%}), "
+            yield (
+                f"From {budget_of(below[0])} on, {floor} does better ({below[0][key]:.1%}), "
                 "and no flip can lower that."
             )
-    if unfinished := [f"{c['ratio']:g}" for c in worst_cases if c["levelled_off"] is False]:
-        more = "" if worst_cases[0]["effort"] == "thorough" else " Raise --effort to see how much."
-        sentences.append(f"The search was still gaining at {', '.join(unfinished)}.{more}")
-    return sentences
+
+
+def _on_targets(case: Row) -> Iterator[str]:
+    if "fewest_flips" not in case:
+        return
+    targets = case["fewest_flips"]
+    right = sum(target["right"] for target in targets)
+    yield f"Of the {len(targets):,} targets, {right:,} are right without an attack."
+    for band in case["flips_by_degree"]:
+        found = f"Degree {band['degree']}: {band['turned']:,} of {band['targets']:,} turned"
+        if band["turned"]:
+            found += f"; the fewest flips were {band['least']}"
+        if band["median"] is not None:
+            found += f", and {band['median']} turned half of them"
+        yield f"{found}."
 
 
 def _on_nodes(case: Row) -> list[str]:
@@ -69,8 +71,9 @@ def _on_nodes(case: Row) -> list[str]:
             groups = sorted(groups, key=lambda group: -group["fell"] / group["right"])[:8]
         return "; ".join(f"{group[key]}: {group['fell']} of {group['right']}" for group in groups)
 
+    nodes = "targets" if case.get("targets") else "test nodes"
     return [
-        f"At ratio {case['ratio']:g}, {damage['fell']:,} of the {damage['right']:,} test nodes "
+        f"At {budget_of(case)}, {damage['fell']:,} of the {damage['right']:,} {nodes} "
         "that were right fell.",
         f"By degree, {shares('degree')}.",
         f"By class, {shares('class')}.",

@@ -10,7 +10,9 @@ from graphrobust.experiments.gates.limits import Limits
 from graphrobust.experiments.records import Row, without
 from graphrobust.experiments.results import Place, Results
 from graphrobust.experiments.running import Run
-from graphrobust.reports.audit import UPPER_BOUND, advice, draw_audit
+from graphrobust.graphs.threat_model import caption
+from graphrobust.reports.audit import UPPER_BOUND, advice, budget_of
+from graphrobust.reports.audit_files import draw_audit, write_fewest_flips
 from graphrobust.reports.document import Report
 from graphrobust.reports.formats import TEXTS, format_named
 from graphrobust.reports.request import artefacts_of
@@ -128,7 +130,7 @@ class AuditResult(_Records):
     It is true only if no gate was missed, so `assert result` gates a script.
 
     Attributes:
-        records: A dict for each ratio, with the keys that `graphrobust audit` prints.
+        records: A dict for each budget, with the keys that `graphrobust audit` prints.
         folder: The results folder, which has each attack's own record and graph.
         exit_status: What the command would exit with: 0, or 1 for a missed gate.
         passed: Whether every record passed the gates. None without gates.
@@ -144,6 +146,7 @@ class AuditResult(_Records):
     @staticmethod
     def of(findings: Findings, limits: Limits, folder: Path, plot: Path) -> "AuditResult":
         draw_audit(findings, plot)
+        write_fewest_flips(findings, folder / "targets.csv")
         places = {"results": portable(folder), "plot": portable(plot)}
         records = [limits.applied({**case, **places}) for case in findings.worst_cases]
         passed = all(record["passed"] for record in records) if limits else None
@@ -156,7 +159,9 @@ class AuditResult(_Records):
         lines = [
             f"{first['model']} on {first['dataset']}: {metric} {first[f'clean_{metric}']:.1%}."
         ]
-        lines += [f"At ratio {each['ratio']:g}: {each[metric]:.1%}." for each in self.records]
+        lines += [f"At {budget_of(each)}: {each[metric]:.1%}." for each in self.records]
+        if threat_model := caption(without(first.get("threat_model", {}), ["flips_per_target"])):
+            lines.insert(1, f"Threat model: {threat_model}.")
         lines += [f"Warning: {each['message']}" for each in first["warnings"]]
         lines += [f"Gate missed: {miss}." for each in self for miss in each.get("missed", ())]
         return "\n".join(map(printable, [*lines, *advice(self.records), UPPER_BOUND]))

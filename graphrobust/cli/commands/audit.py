@@ -3,10 +3,13 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from graphrobust.cli import options
+from graphrobust.cli import threat_options as threats
 from graphrobust.cli.options import option
 
 _RATIO = option(
-    "--ratio", "R,...", "Budgets, as fractions of the edges. [default: 0.02,0.05,0.1,0.15]"
+    "--ratio",
+    "R,...",
+    "Fractions of the edges. [default: 0.02,0.05,0.1,0.15, or the threat model's budget]",
 )
 _SUITE = option("--suite", "1|2", "Which attacks to run.")
 _EFFORT = option(
@@ -16,6 +19,7 @@ _TRUE = option("--true-labels", None, "The attacks read the test labels, as in s
 _PREDICTED = option("--predicted-labels", None, "They use predictions, as in suite 1 by default.")
 _ATTACK = option("--attack", "FILE.py:FUNCTION,...", "Your own attacks, to join the suite.")
 _SEED = option("--seed", "N", "The attacks' seed. [default: the model's]")
+_MIN_FLIPS = option("--min-flips", "N", "Gate: exit 1 if fewer flips turn a target that was right.")
 _PLOT = option("--plot", "FILE", "A .png, .pdf or .svg. [default: with the results]")
 _OUT = option("--out", "DIR", "Each audit gets a folder in this one.", readable=False)
 
@@ -47,7 +51,19 @@ def audit(
     at_precision: options.AtPrecision = None,
     min_accuracy: options.MinAccuracy = None,
     max_drop: options.MaxDrop = None,
+    min_flips: Annotated[int | None, _MIN_FLIPS] = None,
     allow_unspent: options.AllowUnspent = False,
+    target_nodes: threats.TargetNodes = None,
+    flips_per_target: threats.FlipsPerTarget = None,
+    joint: threats.Joint = False,
+    controlled: threats.Controlled = None,
+    controlled_budget: threats.ControlledBudget = None,
+    local_budget: threats.LocalBudget = None,
+    flips: threats.Flips = None,
+    min_degree: threats.MinDegree = None,
+    feature_budget: threats.FeatureBudget = None,
+    feature_change: threats.FeatureChange = None,
+    fixed_columns: threats.FixedColumns = None,
     plot: Annotated[Path | None, _PLOT] = None,
     out: Annotated[Path, _OUT] = options.DEFAULT_OUT,
     jobs: options.Jobs = 1,
@@ -70,22 +86,31 @@ def audit(
         from graphrobust.cli.output import say
         from graphrobust.cli.parsing import comma_list
         from graphrobust.cli.subjects import Subject, subjects
-        from graphrobust.experiments.audit.suite import RATIOS
+        from graphrobust.experiments.audit.levels import levels_of
         from graphrobust.experiments.gates.limits import Limits
         from graphrobust.experiments.records import Row, without
+        from graphrobust.graphs.threat_model import WORDS
         from graphrobust.reports.audit import advice
         from graphrobust.support.errors import InputError
         from graphrobust.support.params import Positive
 
-        limits = Limits(metric, min_accuracy, max_drop)
-        ratios = sorted(comma_list("--ratio", ratio, Positive)) or RATIOS
+        limits = Limits(metric, min_accuracy, max_drop, min_flips=min_flips)
+        ratios = comma_list("--ratio", ratio, Positive)
+        counts = comma_list("--flips-per-target", flips_per_target)
+        words = threats.threat_words(given)[0]
+        levels = levels_of(ratios, counts, words, min_flips)
         if true_labels and predicted_labels:
             raise InputError("Give either --true-labels or --predicted-labels, not both.")
-        arguments = without(given, _NOT_FOR_THE_LIBRARY) | {
-            "ratio": ratios,
-            "attacks": comma_list("--attack", attack),
-            "true_labels": true_labels if true_labels or predicted_labels else None,
-        }
+        arguments = (
+            without(given, (*_NOT_FOR_THE_LIBRARY, *WORDS))
+            | words
+            | {
+                "ratio": ratios,
+                "flips_per_target": counts,
+                "attacks": comma_list("--attack", attack),
+                "true_labels": true_labels if true_labels or predicted_labels else None,
+            }
+        )
 
         def results(subject: Subject) -> Iterator[Row]:
             result = api.audit(*subject.load(), **arguments)
@@ -98,9 +123,9 @@ def audit(
             raise InputError(
                 f"--plot is one file, but there are {len(found)} records. Leave it out."
             )
-        with output.records(len(found) * len(ratios), _tables):
+        with output.records(len(found) * len(levels), _tables):
             for subject in found:
-                planned = [limits.unmeasured(subject.record) | {"ratio": each} for each in ratios]
+                planned = [limits.unmeasured(subject.record) | each.place for each in levels]
                 output.attempt(planned, results(subject))
 
 
@@ -116,7 +141,9 @@ def _tables(records: Sequence[Mapping[str, Any]]) -> Any:
 
 def _summary(records: Sequence[Mapping[str, Any]]) -> Iterator[Any]:
     from graphrobust.cli.tables import cell, grid, heading, percent, warning_codes
-    from graphrobust.reports.audit import advice
+    from graphrobust.experiments.records import without
+    from graphrobust.graphs.threat_model import caption
+    from graphrobust.reports.audit import advice, budget_of
 
     first = records[0]
     metric = first.get("metric", "accuracy")
@@ -124,6 +151,9 @@ def _summary(records: Sequence[Mapping[str, Any]]) -> Iterator[Any]:
         "dataset": first.get("dataset"),
         "model": first.get("model"),
         "threat": "evasion",
+        "threat model": caption(without(first.get("threat_model", {}), ["flips_per_target"]))
+        or None,
+        "targets": first.get("targets"),
         "suite": first.get("audit_suite"),
         "effort": first.get("effort"),
         "positive": first.get("positive"),
@@ -136,6 +166,7 @@ def _summary(records: Sequence[Mapping[str, Any]]) -> Iterator[Any]:
     rows = [
         {
             "ratio": record["ratio"],
+            "flips per target": record.get("flips_per_target"),
             f"worst {metric}": percent(record.get(metric)),
             "attack": record.get("attack_name"),
             "knows test labels": record.get("knows_test_labels"),
@@ -149,5 +180,5 @@ def _summary(records: Sequence[Mapping[str, Any]]) -> Iterator[Any]:
     yield from (heading(about), "", grid(rows), "")
     if first.get("plot"):
         yield from (*map(cell, advice(records)), "")
-        yield from (cell(f"Worst graph at {each['ratio']:g}: {each['graph']}") for each in records)
+        yield from (cell(f"Worst graph at {budget_of(each)}: {each['graph']}") for each in records)
         yield from (cell(f"Plot: {first['plot']}"), "")

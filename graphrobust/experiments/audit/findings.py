@@ -2,39 +2,66 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 
 from graphrobust.analysis.statistics import rauc
 from graphrobust.experiments import soundness
 from graphrobust.experiments.audit.suite import Suite
+from graphrobust.experiments.audit.targets import FEWEST, target_fields
+from graphrobust.experiments.doubts import with_amount
+from graphrobust.experiments.gates.limits import Limits
 from graphrobust.experiments.records import Doubt, Record, Row
-from graphrobust.experiments.results import grouped
+from graphrobust.experiments.results import Budget, grouped
+from graphrobust.graphs.threat_model import budget_label
 from graphrobust.support.errors import InputError, NotApplicableError, WorkError
+
+_OF_THE_THREAT = ("ratio", "flips_per_target", "threat_model")
 
 
 class Findings:
-    """`records` are the model's clean cell, the MLP's, and then the attacks'."""
+    """`records` are the model's clean cell, the MLP's, and then the attacks'.
 
-    def __init__(self, records: Sequence[Row], suite: Suite, metric: str) -> None:
+    `left_out` names the members that could not honour the threat model.
+    """
+
+    def __init__(
+        self, records: Sequence[Row], suite: Suite, metric: str, left_out: Sequence[str] = ()
+    ) -> None:
         self.clean, self._floor, *attacked = records
-        self.metric = metric
-        self.ratios = sorted({record["ratio"] for record in attacked})
+        self.budgets = sorted(set(map(size_of, attacked)), key=attrgetter("order"))
         self.done = [record for record in attacked if record["status"] == "ok"]
         self._suite = suite
+        self._left_out = list(left_out)
+        self._planned = {size_of(record): record for record in attacked}
         self._skipped = [record for record in attacked if record["status"] == "skipped"]
-        self._adaptive = [record for record in self.done if record["aim"] == "adaptive"]
-        self._transferred = [record for record in self.done if record["aim"] != "adaptive"]
+        # Each target's worst attack is put together from the members', so it is no evidence.
+        self._members = [record for record in self.done if record["method"] != FEWEST]
+        self._adaptive = [record for record in self._members if record["aim"] == "adaptive"]
+        self._transferred = [record for record in self._members if record["aim"] != "adaptive"]
         if self.clean["status"] == "skipped":
             raise NotApplicableError(self.clean["reason"])
         if failed := [record for record in records if record["status"] == "failed"]:
             raise WorkError(f"The audit is incomplete: {failed[0]['reason']}")
-        if self.clean.get(metric) is None:
+        if not self.done:
+            raise NotApplicableError(self._skipped[0]["reason"])
+        self.threat_model = self.done[0].get("threat_model") or {}
+        self.has_targets = "target_nodes" in self.threat_model
+        self._metrics = Limits(metric).metrics_for(self.done[0])
+        self.metric = self._metrics[0]
+        if self.clean_score is None:
             raise InputError(f"The test nodes' labels leave {metric} undefined. Choose another.")
 
     @property
+    def clean_score(self) -> float:
+        """Only an attacked graph names the targets."""
+        if self.has_targets:
+            return self.done[0][f"clean_{self.metric}"]
+        return self.clean.get(self.metric)  # type: ignore[return-value]
+
+    @property
     def floor(self) -> float | None:
-        """The MLP's score."""
-        return self._floor.get(self.metric)
+        """The MLP's score, without any attack."""
+        return self._floor.get(f"clean_{self.metric}" if self.has_targets else self.metric)
 
     @property
     def edgeless(self) -> float | None:
@@ -43,13 +70,13 @@ class Findings:
 
     @cached_property
     def worst_cases(self) -> list[Row]:
-        """For each ratio, the record of the strongest attack within it."""
+        """For each budget, the record of the strongest attack within it."""
         shared: Record = {
             "threat": "evasion",
             "audit_suite": self._suite.number,
             "effort": self._suite.effort,
             "metric": self.metric,
-            "mlp_accuracy": self._floor["accuracy"],
+            "mlp_accuracy": self._floor.get("clean_accuracy" if self.has_targets else "accuracy"),
             "mlp_score": self.floor,
             "edgeless_accuracy": self._edgeless_scores.get("accuracy"),
             "edgeless_scores": self._edgeless_scores or None,
@@ -57,67 +84,85 @@ class Findings:
             "rauc": self._area(self.done),
             "rauc_transfer": self._area(self._transferred),
             "warnings": self._doubts(),
+            "left_out": self._left_out,
+            **target_fields(self.done),
         }
-        return [{**self._worst_within(ratio), **shared} for ratio in self.ratios]
+        return [{**self._worst_within(budget), **shared} for budget in self.budgets]
 
     def lowest(self, records: Sequence[Row]) -> dict[float, float]:
-        """The curve of these attacks, from the clean score on."""
-        by_ratio = grouped(records, itemgetter("ratio"))
-        scores = {ratio: min(r[self.metric] for r in by_ratio[ratio]) for ratio in sorted(by_ratio)}
-        return {0: self.clean[self.metric], **scores}
+        """The curve of these attacks from the clean score on, at the budgets that are numbers."""
+        by_amount = grouped(records, lambda record: size_of(record).amount)
+        amounts = sorted(amount for amount in by_amount if amount is not None)
+        scores = {amount: min(r[self.metric] for r in by_amount[amount]) for amount in amounts}
+        return {0: self.clean_score, **scores}
 
     @property
     def _edgeless_scores(self) -> dict[str, float | None]:
-        return (self.done[0].get("edgeless_scores") if self.done else None) or {}
+        return self.done[0].get("edgeless_scores") or {}
 
-    def _worst_within(self, ratio: float) -> Row:
-        within = [record for record in self.done if record["ratio"] <= ratio]
-        unattacked = {**self.clean, "accuracy_drop": 0.0, "damage": None}
-        worst = min([*within, unattacked], key=itemgetter(self.metric))
-        here = [record for record in within if record["ratio"] == ratio]
+    def _worst_within(self, budget: Budget) -> Row:
+        within = [record for record in self.done if size_of(record).within(budget)]
+        # Of equals the last is named, which for targets is the graph with the fewest flips.
+        candidates = within[::-1]
+        if not self.has_targets:
+            candidates = [*within, {**self.clean, "accuracy_drop": 0.0, "damage": None}]
+        worst = min(candidates, key=itemgetter(*self._metrics))
+        here = [record for record in self._members if size_of(record) == budget]
         searches = [r["levelled_off"] for r in here if r.get("levelled_off") is not None]
-        transfers = self.lowest(self._transferred)
+        transfers = [r[self.metric] for r in self._transferred if size_of(r).within(budget)]
         found: Record = {
-            "ratio": ratio,
             "attack_ratio": worst["ratio"],
             "worst_attack": worst["attack_name"],
-            "transfer_score": min(transfers[each] for each in transfers if each <= ratio),
+            "transfer_score": min([self.clean_score, *transfers]),
             "unspent": all(map(soundness.left_unspent, here)),
             "reached": any(record.get("reached") for record in here),
             "levelled_off": all(searches) if searches else None,
         }
-        return {**worst, **found}
+        asked = here[0] if here else self._planned[budget]
+        return {**worst, **{key: asked[key] for key in _OF_THE_THREAT if key in asked}, **found}
 
     def _area(self, records: Sequence[Row]) -> float | None:
-        return None if self.floor is None else rauc(self.lowest(records), self.floor)
+        """An MLP is the floor only for flips, and the area is over ratios."""
+        has_floor = self.floor is not None and "feature_budget" not in self.threat_model
+        if self.has_targets or not has_floor or not self.budgets[0].ratio:
+            return None
+        return rauc(self.lowest(records), self.floor or 0)
 
     def _doubts(self) -> list[Doubt]:
         # A member's obstacles are the audit's only if no other member got past them.
         reached = any(record.get("reached") for record in self._adaptive)
         passing = ("budget-unspent", "no-gradient") if reached else ("budget-unspent",)
         stored = [
-            each for record in (self.clean, *self.done) for each in record.get("warnings", ())
+            each for record in (self.clean, *self._members) for each in record.get("warnings", ())
         ]
         doubts = [each for each in stored if each["code"] not in passing]
         if not self._adaptive:
             doubts += soundness.of_aim({**self.clean, "aim": "transfer"}, None)
-        for ratio in self.ratios:
-            doubts += self._doubts_at(ratio)
-        doubts += soundness.of_floor(self.clean, self.floor, self.metric)
+        for budget in self.budgets:
+            doubts += self._doubts_at(budget)
+        if not self.has_targets:
+            doubts += soundness.of_floor(self.clean, self.floor, self.metric)
         for record in self._skipped:
             message = f"An attack was skipped. {record['reason']}"
             doubts.append(soundness.doubt("attack-skipped", message))
         return soundness.distinct(doubts)
 
-    def _doubts_at(self, ratio: float) -> list[Doubt]:
+    def _doubts_at(self, budget: Budget) -> list[Doubt]:
         doubts = []
-        adaptive = [record for record in self._adaptive if record["ratio"] == ratio]
+        adaptive = [record for record in self._adaptive if size_of(record) == budget]
         if adaptive:
             strongest = min(adaptive, key=itemgetter(self.metric))
-            doubts += soundness.of_comparison(strongest, self.done, self.metric)
-        members = adaptive or [record for record in self.done if record["ratio"] == ratio]
+            rivals = [record for record in self._members if size_of(record).within(budget)]
+            compared = [*map(with_amount, rivals)]
+            doubts += soundness.of_comparison(with_amount(strongest), compared, self.metric)
+        members = adaptive or [record for record in self._members if size_of(record) == budget]
         if all(map(soundness.left_unspent, members)):
             which = "adaptive attack" if adaptive else "attack"
-            message = f"No {which} made nine tenths of its flips at {ratio:g}."
+            label = budget_label(budget.ratio or None, budget.per_target)
+            message = f"No {which} made nine tenths of its flips at {label}."
             doubts.append(soundness.doubt("budget-unspent", message))
         return doubts
+
+
+def size_of(record: Row) -> Budget:
+    return Budget(record["ratio"] or 0, record.get("flips_per_target"))

@@ -1,12 +1,15 @@
 """The cells of an audit: one model under each member of the suite, and an MLP as its floor."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
 from graphrobust.experiments.audit.findings import Findings
+from graphrobust.experiments.audit.levels import Level, rising
 from graphrobust.experiments.audit.suite import Member, Reach, Suite
+from graphrobust.experiments.audit.targets import FEWEST, FewestCellStep, FewestStep
 from graphrobust.experiments.cells import Cell
 from graphrobust.experiments.execution.cell import CellStep, Measures
 from graphrobust.experiments.execution.code import Code
@@ -15,11 +18,15 @@ from graphrobust.experiments.execution.model_steps import Fit, Recipe, TrainStep
 from graphrobust.experiments.execution.steps import Product
 from graphrobust.experiments.measurement import Scoring
 from graphrobust.experiments.records import Row
+from graphrobust.experiments.results import Budget
 from graphrobust.experiments.soundness import FLOOR_MODEL
 from graphrobust.models import MODELS
 from graphrobust.support.digest import digest
 
 FLOOR = "mlp floor"
+
+_RUNGS = (0, 1, 2, 3, 4, 5, 7, 10, 15, 20, 30, 50)
+_MOST_RUNG_BY_DEGREE = 10
 
 
 @dataclass(frozen=True)
@@ -38,58 +45,118 @@ class Target:
 
 
 def audit_cells(
-    target: Target, suite: Suite, reach: Reach, ratios: Sequence[float], measures: Measures
+    target: Target, suite: Suite, reach: Reach, levels: Sequence[Level], measures: Measures
 ) -> list[Cell]:
-    """The model's clean cell, the MLP's, and then the attacks' at the rising `ratios`."""
+    """The model's clean cell, the MLP's, and then the attacks' at the rising `levels`."""
     measures = replace(measures, spectrum=False, peak_memory=False)
-    cells = [Cell.at(target.place, CellStep(target.graph, target.fit, measures))]
-    cells.append(_floor_cell(target, measures))
     explained = replace(measures, damage=True)
-    earlier: dict[float, list[Product]] = {ratio: [] for ratio in ratios}
-    for member in suite.members(reach):
-        options = {
-            "threat": "evasion",
-            "seed": target.attack_seed,
-            "params": _params(member, suite, measures.scoring),
-            "backend": "native",
-        }
-        aimed = member.aim == "adaptive"
-        about = {"attack_name": member.name, "method": member.code.name, "aim": member.aim}
-        smaller: list[Product] = []
-        for ratio in ratios:
-            starts = [*earlier[ratio], *smaller] if member.goes_on else []
-            victim = target.fit if aimed else None
-            graph = AttackStep(target.graph, member.code, [ratio], options, victim, starts).product
-            place = {**target.place, **about, "threat": "evasion", "ratio": ratio}
+    members = suite.members(reach, levels[0].words)
+    attacks = _Attacks(target, suite, measures.scoring, levels)
+    cells = [Cell.at(target.place, CellStep(target.graph, target.fit, measures))]
+    cells.append(_floor_cell(attacks, members[0], measures))
+    by_member = [attacks.run(member) for member in members]
+    for member, graphs in zip(members, by_member, strict=True):
+        for level, graph in zip(levels, graphs, strict=True):
+            place = attacks.place(member.name, member.code.name, member.aim, level)
             cells.append(Cell.at(place, CellStep(graph, target.fit, explained)))
-            smaller = [graph]
-            if member.code.attack().follows_gradients:
-                earlier[ratio].append(graph)
+    if levels[0].separate:
+        step = FewestStep(target.graph, target.fit, attacks.made, by_member[0], measures.scoring)
+        for level, path in zip(levels, step.outputs, strict=True):
+            place = attacks.place(FEWEST, FEWEST, "adaptive", level)
+            cells.append(Cell.at(place, FewestCellStep(Product(path, step), target.fit, explained)))
     return cells
 
 
 def audit_summaries(
-    target: Target, suite: Suite, ratios: Sequence[float], measures: Measures
-) -> dict[float, tuple[str, list[Cell], Callable[[Sequence[Row]], Row]]]:
-    """An audit within a spec. For each ratio: a cell's key, its parts, and what joins them."""
+    target: Target, suite: Suite, levels: Sequence[Level], measures: Measures
+) -> dict[Budget, tuple[str, list[Cell], Callable[[Sequence[Row]], Row]]]:
+    """An audit within a spec. For each budget: a cell's key, its parts, and what joins them."""
     reach = Reach(uses_edges=target.place["model"] != FLOOR_MODEL)
-    parts = audit_cells(target, suite, reach, ratios, measures)
+    levels = rising(levels)
+    parts = audit_cells(target, suite, reach, levels, measures)
     metric = measures.scoring.metric
     content = [[part.step.key for part in parts], suite.number, suite.effort, metric]
+    left_out = suite.left_out(reach, levels[0].words)
 
-    def worst_at(ratio: float, records: Sequence[Row]) -> Row:
-        worst = Findings(records, suite, metric).worst_cases[ratios.index(ratio)]
+    def worst_at(position: int, records: Sequence[Row]) -> Row:
+        worst = Findings(records, suite, metric, left_out).worst_cases[position]
         return {**worst, "aim": "adaptive"}
 
-    return {r: (digest(content, r)[:20], parts, partial(worst_at, r)) for r in ratios}
+    return {
+        level.size: (digest(content, level.ratio or k)[:20], parts, partial(worst_at, k))
+        for k, level in enumerate(levels)
+    }
 
 
-def _floor_cell(target: Target, measures: Measures) -> Cell:
+class _Attacks:
+    """The members' attacked graphs. `made` has all that were planned so far."""
+
+    def __init__(
+        self, target: Target, suite: Suite, scoring: Scoring, levels: Sequence[Level]
+    ) -> None:
+        self.target = target
+        self.levels = levels
+        self.made: list[Product] = []
+        self._suite = suite
+        self._scoring = scoring
+        self._earlier: dict[Budget, list[Product]] = defaultdict(list)
+
+    def run(self, member: Member) -> list[Product]:
+        """Its graph at each level."""
+        entry = member.code.attack()
+        own: dict[Budget, Product] = {}
+        for level in _with_rungs(self.levels) if member.goes_on else self.levels:
+            smaller = [*own.values()]
+            if level.per_target != "degree":  # where the largest does not fit every target
+                smaller = smaller[-1:]
+            starts = [*self._earlier[level.size], *smaller] if member.goes_on else []
+            own[level.size] = self.graph(member, level, self.target.graph, starts)
+            if entry.follows_gradients or entry.one_target:
+                self._earlier[level.size].append(own[level.size])
+        self.made += own.values()
+        return [own[level.size] for level in self.levels]
+
+    def graph(
+        self, member: Member, level: Level, clean: Product, starts: Sequence[Product] = ()
+    ) -> Product:
+        options = {
+            "threat": "evasion",
+            "seed": self.target.attack_seed,
+            "params": _params(member, self._suite, self._scoring),
+            "backend": "native",
+            **level.options,
+        }
+        victim = self.target.fit if member.aim == "adaptive" else None
+        return AttackStep(clean, member.code, [level.ratio], options, victim, starts).product
+
+    def place(self, name: str, method: str, aim: str, level: Level) -> Row:
+        about = {"attack_name": name, "method": method, "aim": aim, "threat": "evasion"}
+        return {**self.target.place, **about, **level.place}
+
+
+def _with_rungs(levels: Sequence[Level]) -> Sequence[Level]:
+    """With smaller budgets for each target, at which a search looks for the fewest flips."""
+    largest = levels[-1]
+    if not largest.separate:
+        return levels
+    counts = [level.per_target for level in levels if isinstance(level.per_target, int)]
+    most = max([*counts, _MOST_RUNG_BY_DEGREE]) if largest.per_target == "degree" else counts[-1]
+    least = 0 if "feature_budget" in largest.words else 1
+    return rising([*levels, *(largest.with_flips(k) for k in _RUNGS if least <= k <= most)])
+
+
+def _floor_cell(attacks: _Attacks, control: Member, measures: Measures) -> Cell:
+    """Only an attacked graph names targets, so the MLP is scored on them beside the `control`."""
+    target, level = attacks.target, attacks.levels[0]
     mlp = MODELS.builtin[FLOOR_MODEL]
     recipe = Recipe(Code.of(mlp))
     graph = target.floor_graph or target.graph
     fit = Fit(TrainStep(graph, recipe, target.train_seed, {}, [mlp.resolve()]), recipe)
-    place = {**target.place, "model_name": FLOOR, "model": FLOOR_MODEL}
+    place = target.place
+    if "target_nodes" in level.words:
+        graph = attacks.graph(control, level, graph)
+        place = attacks.place(control.name, control.code.name, control.aim, level)
+    place = {**place, "model_name": FLOOR, "model": FLOOR_MODEL}
     return Cell.at(place, CellStep(graph, fit, measures))
 
 
@@ -97,7 +164,7 @@ def _params(member: Member, suite: Suite, scoring: Scoring) -> dict[str, Any]:
     """With the suite's knowledge of labels and its metric, for a member that takes them."""
     entry = member.code.attack()
     offered: dict[str, Any] = {"true_labels": suite.true_labels}
-    if scoring.metric != "accuracy":
+    if scoring.metric != "accuracy" or scoring.threshold is not None:
         offered |= {key: value for key, value in asdict(scoring).items() if value is not None}
     taken = {key: value for key, value in offered.items() if entry.accepts(key)}
     return entry.resolve(taken | member.params)

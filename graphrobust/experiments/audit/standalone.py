@@ -1,16 +1,18 @@
 """The audit of a model that is already trained, in a results folder of its own."""
 
+import logging
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from graphrobust.attacks.run import budget_of, require_clean
+from graphrobust.attacks.budgets import total_budget
+from graphrobust.attacks.run import require_clean
+from graphrobust.attacks.threats import threat_model_for
 from graphrobust.experiments.audit.findings import Findings
+from graphrobust.experiments.audit.levels import Level, pinned, require_scorable
 from graphrobust.experiments.audit.plan import Target, audit_cells
-from graphrobust.experiments.audit.suite import RATIOS, Reach, Suite
+from graphrobust.experiments.audit.suite import Reach, Suite
 from graphrobust.experiments.execution.cell import Measures
 from graphrobust.experiments.execution.code import Code
 from graphrobust.experiments.execution.model_steps import Fit, Recipe
@@ -26,17 +28,17 @@ from graphrobust.experiments.measurement import Scoring, edge_gradient, warn_if_
 from graphrobust.experiments.soundness import FLOOR_MODEL
 from graphrobust.experiments.store import Manifest, Store
 from graphrobust.graphs.graph import Graph
-from graphrobust.graphs.views import visible_nodes
+from graphrobust.graphs.views import visible_nodes, with_validation
 from graphrobust.models.entry import UserEntry
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import readable_name, require_writable
-from graphrobust.support.params import Positive, Seed, checked
+from graphrobust.support.params import Seed, checked
 
 if TYPE_CHECKING:
     from graphrobust.training.checkpoint import TrainedModel
 
-_HELD_OUT_EVERY = 5
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,10 +58,14 @@ class _SaveStep(Step):
 
 @dataclass(frozen=True)
 class Audit:
-    """What to do to each model. A `seed` of None stands for the model's own."""
+    """What to do to each model. The `levels` rise.
+
+    A `seed` of None stands for the model's own, or with targets the graph's: a recipe then gives
+    every model the targets that it gives `attack`.
+    """
 
     suite: Suite
-    ratios: Sequence[float]
+    levels: Sequence[Level]
     scoring: Scoring
     seed: int | None
     out: Path
@@ -69,15 +75,18 @@ class Audit:
         require_writable(self.out)
         if self.seed is not None:
             checked("seed", self.seed, Seed)
-        ratios = sorted({checked("ratio", ratio, Positive) for ratio in self.ratios})
-        object.__setattr__(self, "ratios", ratios or RATIOS)
+        require_scorable(self.levels[0], self.scoring.metric)
 
     def of(self, trained: "TrainedModel", graph: Graph) -> tuple[Findings, Path]:
         """The findings, and the folder that has each attack's result."""
         self._require_possible(trained, graph)
         target = self._target(trained, graph)
+        levels = self._levels_on(graph, target.attack_seed)
         reach = self._reach(trained, graph)
-        cells = audit_cells(target, self.suite, reach, self.ratios, Measures(scoring=self.scoring))
+        cells = audit_cells(target, self.suite, reach, levels, Measures(scoring=self.scoring))
+        left_out = self.suite.left_out(reach, levels[0].words)
+        for reason in left_out:
+            log.warning("%s, so the audit leaves it out.", reason)
         model, metric = target.place["model"], self.scoring.metric
         identities = [cell.identity for cell in cells]
         content = digest([cell.step.key for cell in cells], metric)
@@ -85,8 +94,8 @@ class Audit:
         about = ", ".join(filter(None, [f"Audit suite {self.suite.number}", self.suite.effort]))
         manifest = Manifest(f"audit of {model}", about, metric, [], "", all_versions(), identities)
         records = execute(cells, manifest, store, self.resources)
-        findings = Findings(records, self.suite, metric)
-        warn_if_lopsided(findings.clean, metric)
+        findings = Findings(records, self.suite, metric, left_out)
+        warn_if_lopsided(findings.clean, findings.metric)
         return findings, store.folder
 
     def _require_possible(self, trained: "TrainedModel", graph: Graph) -> None:
@@ -94,17 +103,26 @@ class Audit:
         trained.model_entry().require_threat("evasion")
         trained.require_match(graph)
         self.scoring.on(graph)
-        if not budget_of(self.ratios[0], graph):
+
+    def _levels_on(self, graph: Graph, seed: int) -> list[Level]:
+        """What is wrong with the threat model on this graph is refused before any work."""
+        ratio, words = self.levels[0]
+        resolved = threat_model_for(graph, words, seed)
+        has_flips = total_budget(ratio, resolved, graph) > 0
+        if ratio and not has_flips:
             raise InputError(
-                f"Ratio {self.ratios[0]:g} of {graph.num_edges} edges is less than one flip. "
-                "Raise --ratio."
+                f"Ratio {ratio:g} of {graph.num_edges} edges is less than one flip. Raise --ratio."
             )
+        if not (has_flips or resolved.feature_budget):
+            raise InputError("This threat model allows no flip. Raise the nodes' budgets.")
+        return [pinned(level, resolved) for level in self.levels]
 
     def _target(self, trained: "TrainedModel", graph: Graph) -> Target:
         entry, dataset = trained.model_entry(), graph.origin.dataset
         path = stored_name("checkpoints", ".safetensors", [entry.name], trained.digest)
         fit = Fit(_SaveStep(path, trained.save), Recipe(Code.of(entry)))
-        seed = trained.info.seed if self.seed is None else self.seed
+        usual_seed = graph.seed if "target_nodes" in self.levels[0].words else trained.info.seed
+        seed = usual_seed if self.seed is None else self.seed
         place = {
             "dataset_name": dataset,
             "model_name": entry.name,
@@ -112,7 +130,7 @@ class Audit:
             "dataset": dataset,
             "model": entry.name,
         }
-        floor_graph = None if len(graph.split.val) else _saved(_with_validation(graph))
+        floor_graph = None if len(graph.split.val) else _saved(with_validation(graph))
         return Target(_saved(graph), fit, seed, trained.info.seed, place, floor_graph)
 
     def _reach(self, trained: "TrainedModel", graph: Graph) -> Reach:
@@ -129,11 +147,3 @@ def _saved(graph: Graph) -> Product:
     content = (graph.digest, asdict(graph.origin), vars(graph.names))
     path = stored_name("graphs", ".npz", [graph.origin.dataset], content)
     return _SaveStep(path, graph.save).product
-
-
-def _with_validation(graph: Graph) -> Graph:
-    """Imported weights need no validation nodes, but the MLP does. It gets some of each class."""
-    train = graph.split["train"]
-    held_out = train[np.argsort(graph.y[train], kind="stable")][1::_HELD_OUT_EVERY]
-    split = replace(graph.split, train=np.setdiff1d(train, held_out), val=held_out)
-    return replace(graph, split=split)

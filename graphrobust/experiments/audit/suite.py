@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from graphrobust.attacks import ATTACKS
+from graphrobust.attacks.threats import Words, flag, require_honoured
 from graphrobust.experiments.execution.code import Code
 from graphrobust.support.errors import InputError, choose
 from graphrobust.support.params import Param, checked
 
 LATEST = 2
-RATIOS = (0.02, 0.05, 0.1, 0.15)
 MOST_NODES_FOR_ALL_PAIRS = 10_000
 
 
@@ -77,18 +77,47 @@ class Suite:
         effort = choose("effort", effort or "standard", EFFORTS)
         return Suite(number, effort, true_labels is not False, own)
 
-    def members(self, reach: Reach) -> list[Member]:
+    def members(self, reach: Reach, words: Words | None = None) -> list[Member]:
+        """Those that can honour the threat model. A user's choice is refused, not left out."""
+        words = words or {}
+        for code in self.own:
+            require_honoured(code.attack(), words)
+        every = self._every_member(reach, words)
+        able = [member for member in every if not member.code.attack().unhonoured(words)]
+        if _any_adaptive(every) and not _any_adaptive(able):
+            raise InputError(
+                f"No adaptive attack of suite {self.number} remains: "
+                f"{'; '.join(self.left_out(reach, words))}. Use another suite, or add --attack."
+            )
+        return able
+
+    def left_out(self, reach: Reach, words: Words) -> list[str]:
+        """For each member that cannot honour the threat model, its name and the reason."""
+        return [
+            f"{member.name} cannot honour {' or '.join(map(flag, refused))}"
+            for member in self._every_member(reach, words)
+            if (refused := member.code.attack().unhonoured(words))
+        ]
+
+    def _every_member(self, reach: Reach, words: Words) -> list[Member]:
         own = [_own_member(code) for code in self.own]
         if self.number == 1:
             return [*_first_suite(reach), *own]
         steps, passes = EFFORTS[self.effort or "standard"]
         members = [_member("random", "blind"), *own]
-        if reach.uses_edges:
+        if not (reach.uses_edges or "feature_budget" in words):
+            return members
+        if "flips_per_target" in words:  # PRBCD would take all of its steps for each target
+            members.append(_member("nettack", "transfer"))
+        else:
             members.append(_member("prbcd", "transfer", steps=steps))
-            if reach.has_gradient:
+            if reach.has_gradient and reach.uses_edges:
                 members.append(_member("prbcd", "adaptive", steps=steps))
-            members.append(_member("search", "adaptive", passes=passes))
-        return members
+        return [*members, _member("search", "adaptive", passes=passes)]
+
+
+def _any_adaptive(members: Sequence[Member]) -> bool:
+    return any(member.aim == "adaptive" for member in members)
 
 
 def _first_suite(reach: Reach) -> list[Member]:

@@ -64,6 +64,10 @@ class CellStep(Step):
         return [self.graph, *self.fit.needs(folder)]
 
     def run(self, folder: Path, runtime: Runtime) -> None:
+        record = self.record(folder, runtime)
+        write_atomically(folder / self.outputs[0], json.dumps(record, allow_nan=False))
+
+    def record(self, folder: Path, runtime: Runtime) -> Record:
         from graphrobust.analysis.damage import damage
         from graphrobust.analysis.filters import spectral_view
 
@@ -93,4 +97,4 @@ class CellStep(Step):
         if self.measures.peak_memory:
             recipe = self.fit.recipe
             record["peak_memory"] = peak_memory(folder / self.graph.path, recipe, trained.info)
-        write_atomically(folder / self.outputs[0], json.dumps(record, allow_nan=False))
+        return record

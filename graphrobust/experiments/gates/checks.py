@@ -114,12 +114,21 @@ def _untested(gate: Gate, tested: Sequence[Group]) -> list[str]:
         return ["no cell"]
     if "max_drop" in gate and not any(group.place.attack for group in tested):
         return ["max_drop"]
+    if "min_flips" in gate and not any(map(_counts_flips, tested)):
+        return ["min_flips"]
     return [
         f"{key} {entry}"
         for key in _LISTS
         for entry in gate.get(key, ())
         if not any(_matches({key: [entry]}, group.records[0]) for group in tested)
     ]
+
+
+def _counts_flips(group: Group) -> bool:
+    """Whether it is an audit of targets that each have their own copy, with a result or not."""
+    first = group.records[0]
+    is_separate = group.place.per_target is not None and "joint" not in first["threat_model"]
+    return is_separate and first["method"] == "audit"
 
 
 def _matches(gate: Gate, record: Row) -> bool:
@@ -145,7 +154,9 @@ def _matches(gate: Gate, record: Row) -> bool:
 
 def _outcomes(gate: Gate, group: Group, metric: str, baseline: Results | None) -> list[Outcome]:
     max_drop = gate.get("max_drop") if group.place.attack else None
-    limits = Limits(metric, gate.get("min_accuracy"), max_drop, gate.get("allow_unspent", False))
+    min_flips = gate.get("min_flips") if _counts_flips(group) else None
+    allow_unspent = gate.get("allow_unspent", False)
+    limits = Limits(metric, gate.get("min_accuracy"), max_drop, allow_unspent, min_flips)
     if not limits and baseline is None:
         return []
     if obstacles := limits.obstacles(group.records):

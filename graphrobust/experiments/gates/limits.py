@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from graphrobust.experiments import soundness
+from graphrobust.experiments.gates.flips import needs_flips
 from graphrobust.experiments.records import Row
 from graphrobust.graphs.threat_model import TARGET_ACCURACY, budget_label
 from graphrobust.metrics.metric import OF_ONE_CLASS
 from graphrobust.support.errors import InputError
+from graphrobust.support.params import Count, checked
 
 ROUNDING = 1e-12  # 0.9 - 0.8 must not miss a limit of 0.1
 
@@ -27,13 +29,15 @@ class Limits:
     """On the mean of `metric` over records that differ only in their seed.
 
     An attack on targets is tested on `target_accuracy`: in place of accuracy, and beside any other
-    metric, which the untouched nodes could hold up.
+    metric, which the untouched nodes could hold up. `min_flips` holds for each target of each
+    record, and not for a mean.
     """
 
     metric: str = "accuracy"
     min_accuracy: float | None = None
     max_drop: float | None = None
     allow_unspent: bool = False
+    min_flips: int | None = None
 
     def __post_init__(self) -> None:
         for flag, limit in (("--min-accuracy", self.min_accuracy), ("--max-drop", self.max_drop)):
@@ -41,9 +45,11 @@ class Limits:
                 raise InputError(
                     f"{flag} is {limit:g}, but it is a fraction from 0 to 1: write 60% as 0.6."
                 )
+        if self.min_flips is not None:
+            object.__setattr__(self, "min_flips", checked("--min-flips", self.min_flips, Count))
 
     def __bool__(self) -> bool:
-        return self.min_accuracy is not None or self.max_drop is not None
+        return any(each is not None for each in (self.min_accuracy, self.max_drop, self.min_flips))
 
     def metrics_for(self, record: Row) -> list[str]:
         """Those that are tested. The first is the record's `metric`."""
@@ -83,6 +89,9 @@ class Limits:
     def outcomes(self, records: Sequence[Row]) -> Iterator[Outcome]:
         for metric in self.metrics_for(records[0]):
             yield from self._outcomes(records, metric)
+        if self.min_flips is not None:
+            targets = [target for record in records for target in record["fewest_flips"]]
+            yield Outcome(*needs_flips(targets, self.min_flips))
 
     def _outcomes(self, records: Sequence[Row], metric: str) -> Iterator[Outcome]:
         mean = statistics.fmean(record[metric] for record in records)
@@ -126,6 +135,8 @@ class Limits:
         is_empty = record.get("budget") == 0 and record.get("edits") is None
         if is_empty and record.get("ratio") is None and record.get("flips_per_target") != 0:
             return "its threat model allows no flip. Raise the nodes' budgets"
+        if self.min_flips is not None and not record.get("fewest_flips"):
+            return "the audit has no fewest flips for its targets, since an attack was skipped"
         metric = self.metrics_for(record)[0]
         if record.get(metric) is None and record.get("targets"):
             return f"it has no {metric} on its targets. Test accuracy, or the recall of their class"

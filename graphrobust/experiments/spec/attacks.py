@@ -9,8 +9,9 @@ from pydantic import Field
 
 from graphrobust.attacks import ATTACKS, reference
 from graphrobust.attacks.threats import Words, as_recorded, require_honoured, with_budget
+from graphrobust.experiments.audit.levels import Level, require_scorable
 from graphrobust.experiments.audit.suite import PARAMS as AUDIT_PARAMS
-from graphrobust.experiments.audit.suite import Suite
+from graphrobust.experiments.audit.suite import Reach, Suite
 from graphrobust.experiments.execution.code import Code
 from graphrobust.experiments.measurement import Scoring
 from graphrobust.experiments.spec.choices import Choice, Objects
@@ -89,8 +90,9 @@ def attack_choice(
     elif "target_nodes" in words[0]:
         words = [{**each, "joint": True} for each in words]
     choice = _choice(spec, folder, objects, scoring)
-    if choice.audit and any(words):
-        raise InputError("In a spec an audit takes no threat model.")
+    if choice.audit:
+        choice.audit.members(Reach(), words[0])
+        require_scorable(Level(None, words[0]), scoring.metric)
     if choice.code:
         require_honoured(choice.code.attack(), words[0], spec.backend)
     shared = {key: v for key, v in as_recorded(words[0]).items() if key != "flips_per_target"}

@@ -242,8 +242,10 @@ class Benchmark:
                 raise self.file.error((key, number), message)
 
     def _check_gate(self, gate: GateSpec) -> None:
-        if gate.min_accuracy is None and gate.max_drop is None and gate.baseline is None:
-            raise InputError("This gate has no limit. Give min_accuracy, max_drop or baseline.")
+        if gate.model_fields_set.isdisjoint(("min_accuracy", "max_drop", "min_flips", "baseline")):
+            raise InputError(
+                "This gate has no limit. Give min_accuracy, max_drop, min_flips or baseline."
+            )
         of_attacks = gate.model_fields_set - {
             "radius",
             "dataset",

@@ -19,6 +19,7 @@ from graphrobust.experiments.spec.parts import (
     Ratios,
     Seeds,
     ThreatName,
+    number,
     one_or_more,
     word,
 )
@@ -26,7 +27,7 @@ from graphrobust.experiments.spec.report import ReportSpec
 from graphrobust.experiments.spec.threats import Counts
 from graphrobust.experiments.spec.yaml_file import Place, YamlFile
 from graphrobust.support.errors import InputError, unknown_name
-from graphrobust.support.params import DEFAULT_SEED
+from graphrobust.support.params import DEFAULT_SEED, Count
 
 PACKAGED = Path(__file__).parents[2] / "specs"
 
@@ -48,6 +49,8 @@ class GateSpec(Part):
     model: Names | None = None
     min_accuracy: Fraction | None = None
     max_drop: Fraction | None = None
+    min_flips: number(Count) | None = None  # type: ignore[valid-type]
+    """For an audit of targets: none that was right may turn with fewer flips."""
     baseline: str | None = None
     """An earlier results folder, whose means must not be undercut by more than `tolerance`."""
     tolerance: Fraction | None = None

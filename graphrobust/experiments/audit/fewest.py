@@ -1,0 +1,135 @@
+"""The fewest flips that turn each target. Each has its own copy, so each gets its worst attack."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from graphrobust.analysis.predictions import decisions
+from graphrobust.analysis.targets import of_targets
+from graphrobust.attacks import ATTACKS
+from graphrobust.attacks.budgets import target_budgets
+from graphrobust.attacks.recipes import margins
+from graphrobust.attacks.starts import knowledge
+from graphrobust.graphs.edits import NO_EDITS, joined
+from graphrobust.graphs.graph import Graph, Perturbation
+from graphrobust.graphs.views import view
+from graphrobust.metrics.metric import Metric
+from graphrobust.training.checkpoint import TrainedModel
+from graphrobust.training.inference import logits_of
+
+
+class _Trial(NamedTuple):
+    """One target's part of an attack, and what the model then says of that target."""
+
+    part: Perturbation
+    turned: bool
+    margin: float
+
+
+class Fewest:
+    """Every count comes from a pass of the real model over a graph with just those flips."""
+
+    def __init__(
+        self,
+        trained: TrainedModel,
+        clean: Graph,
+        attacks: Sequence[Perturbation],
+        metric: Metric,
+        device: torch.device,
+    ) -> None:
+        """The `attacks` have the same targets, and flips for each."""
+        self._trained = trained
+        self._clean = clean
+        self._metric = metric
+        self._device = device
+        # Where a flip is one arc, the search has already gone on from the attacks on pairs.
+        self._attacks = [each for each in attacks if each.single_arcs == clean.directed]
+        self._knows_test_labels = knowledge(False, attacks)
+        self._clean_outputs = self._outputs(clean)
+        self._trials: dict[int, list[_Trial]] = {}
+
+    def try_on(self, target: int) -> None:
+        """The smallest attacks first, until one turns the target. Then it is cut down."""
+        blank = replace(self._attacks[0].part_for(target), edits=NO_EDITS)
+        blank = replace(blank, flips=blank.flips[:0])
+        trials = self._trials[target] = [self._judged(blank, self._clean, self._clean_outputs)]
+        parts = {_content(part): part for part in self._parts_for(target)}
+        for part in sorted(parts.values(), key=lambda part: len(part.flips)):
+            if trials[-1].turned:
+                break
+            trials.append(self._tried(part))
+        if trials[-1].turned:
+            trials.append(self._pruned(trials[-1]))
+
+    def within(self, like: Perturbation, method: str) -> Graph:
+        """On the budget of `like`: the fewest flips that turn, or else the most harmful."""
+        threat_model = like.attack.threat_model
+        parts = []
+        budgets = target_budgets(threat_model, self._clean)
+        for target, budget in zip(threat_model.targets, budgets, strict=True):
+            fitting = [each for each in self._trials[target] if len(each.part.flips) <= budget]
+            parts.append(min(fitting, key=_order).part)
+        flips = np.concatenate([part.flips for part in parts])
+        info = replace(
+            like.attack,
+            method=method,
+            params={},
+            aim="adaptive",
+            knows_test_labels=self._knows_test_labels,
+            seconds=None,
+            victim=self._trained.digest,
+            aimed_at=self._trained.digest,
+            possible=len(flips),
+            levelled_off=None,
+            simple_view=any(part.attack.simple_view for part in parts),
+        )
+        done = Perturbation(
+            flips,
+            info,
+            single_arcs=self._clean.directed,
+            edits=joined(*(part.edits for part in parts)),
+            owners=np.repeat(threat_model.targets, [len(part.flips) for part in parts]),
+            edit_owners=np.repeat(threat_model.targets, [part.edits.count for part in parts]),
+        )
+        return self._clean.perturbed(done)
+
+    def _parts_for(self, target: int) -> Iterator[Perturbation]:
+        """A greedy attack's first flips are what it does on a smaller budget."""
+        for attack in self._attacks:
+            part = attack.part_for(target)
+            yield part
+            entry = ATTACKS.builtin.get(attack.attack.method)
+            if entry and entry.one_target:
+                yield from (replace(part, flips=part.flips[:k]) for k in range(len(part.flips)))
+
+    def _pruned(self, trial: _Trial) -> _Trial:
+        """Without the flips that it does not need. Any part of allowed flips is allowed."""
+        for place in reversed(range(len(trial.part.flips))):
+            fewer = replace(trial.part, flips=np.delete(trial.part.flips, place, axis=0))
+            if (shorter := self._tried(fewer)).turned:
+                trial = shorter
+        return trial
+
+    def _tried(self, part: Perturbation) -> _Trial:
+        graph = self._clean.perturbed(part)
+        return self._judged(part, graph, self._outputs(graph))
+
+    def _outputs(self, graph: Graph) -> np.ndarray:
+        return logits_of(self._trained, view(graph, "test"), self._device)
+
+    def _judged(self, part: Perturbation, graph: Graph, outputs: np.ndarray) -> _Trial:
+        target = np.array(part.attack.threat_model.targets)
+        own, label = of_targets(outputs, graph, target), graph.y[target]
+        turned = decisions(own, self._metric) != label
+        return _Trial(part, bool(turned[0]), float(margins(own, label)[0]))
+
+
+def _content(part: Perturbation) -> bytes:
+    return b"|".join(array.tobytes() for array in (part.flips, *part.edits))
+
+
+def _order(trial: _Trial) -> tuple[bool, float]:
+    return not trial.turned, len(trial.part.flips) if trial.turned else trial.margin

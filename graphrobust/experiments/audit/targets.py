@@ -1,0 +1,117 @@
+"""The steps that find each target's fewest flips, and the record's keys that report them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from graphrobust.attacks.budgets import target_budgets
+from graphrobust.experiments.execution.cell import CellStep
+from graphrobust.experiments.execution.model_steps import Fit
+from graphrobust.experiments.execution.steps import Product, Runtime, Step, open_graph, stored_name
+from graphrobust.experiments.measurement import Scoring
+from graphrobust.experiments.records import Record, Row
+from graphrobust.experiments.results import grouped
+from graphrobust.support.progress import track
+
+FEWEST = "fewest flips"  # the method of the graphs that have each target's worst attack
+
+
+@dataclass(frozen=True, eq=False)
+class FewestStep(Step):
+    """From all `attacked` graphs, one for the budget of each of those in `like`."""
+
+    graph: Product
+    victim: Fit
+    attacked: Sequence[Product]
+    like: Sequence[Product]
+    scoring: Scoring
+
+    @cached_property
+    def outputs(self) -> Sequence[str]:
+        content = [[each.path for each in self.attacked], self.victim.key, self.scoring.options]
+        words = [self.graph.label, FEWEST]
+        return [stored_name("graphs", ".npz", words, each.path, *content) for each in self.like]
+
+    def needs(self, folder: Path) -> list[Product]:
+        return [self.graph, *self.victim.needs(folder), *self.attacked]
+
+    def run(self, folder: Path, runtime: Runtime) -> None:
+        from graphrobust.compute.runtime import running_on
+        from graphrobust.experiments.audit.fewest import Fewest
+
+        trained, clean = self.victim.load(folder), open_graph(folder, self.graph)
+        opened = ((each.path, open_graph(folder, each).perturbation) for each in self.attacked)
+        attacks = {path: done for path, done in opened if done}
+        likes = [attacks[each.path] for each in self.like]
+        targets = likes[0].attack.threat_model.targets
+        with (
+            running_on(*runtime, trained.info.seed) as device,
+            track(f"{FEWEST}, {len(targets):,} targets", len(targets)) as advance,
+        ):
+            fewest = Fewest(trained, clean, [*attacks.values()], self.scoring.on(clean), device)
+            for target in targets:
+                fewest.try_on(target)
+                advance(1)
+        for like, path in zip(likes, self.outputs, strict=True):
+            fewest.within(like, FEWEST).save(folder / path)
+
+
+@dataclass(frozen=True, eq=False)
+class FewestCellStep(CellStep):
+    """Its record lists the targets as `evaluate` finds them on the stored graph."""
+
+    def record(self, folder: Path, runtime: Runtime) -> Record:
+        from graphrobust.analysis.evaluation import evaluate
+
+        graph, options = open_graph(folder, self.graph), self.measures.scoring.options
+        result = evaluate(self.fit.load(folder), graph, **options, **runtime._asdict())
+        budgets = target_budgets(graph.threat_model, graph.clean).tolist()
+        fewest = [
+            {
+                "id": each.id,
+                "degree": each.degree,
+                "right": each.clean_right,
+                "flips": None if each.right else each.flips,
+                "budget": budget,
+            }
+            for each, budget in zip(result.target_outcomes, budgets, strict=True)
+        ]
+        return {**super().record(folder, runtime), "fewest_flips": fewest}
+
+
+def target_fields(records: Sequence[Row]) -> Record:
+    """From the cells of all budgets. There are none unless each target had its own copy."""
+    lists = [record["fewest_flips"] for record in records if record.get("fewest_flips")]
+    if not lists:
+        return {}
+    fewest = [_over_budgets(rows) for rows in zip(*lists, strict=True)]
+    return {"fewest_flips": fewest, "flips_by_degree": _by_degree(fewest)}
+
+
+def _over_budgets(rows: Sequence[Row]) -> dict[str, Any]:
+    counts = [row["flips"] for row in rows if row["flips"] is not None]
+    budget = max(row["budget"] for row in rows)
+    return {**rows[0], "flips": min(counts, default=None), "budget": budget}
+
+
+def _by_degree(fewest: Sequence[Row]) -> list[dict[str, Any]]:
+    """Of the targets that were right. A median is None if it lies among those that held."""
+    from graphrobust.analysis.damage import degree_band
+
+    right = sorted((row for row in fewest if row["right"]), key=lambda row: row["degree"])
+    bands = []
+    for band, rows in grouped(right, lambda row: degree_band(row["degree"])).items():
+        counts = sorted(row["flips"] for row in rows if row["flips"] is not None)
+        middle = (len(rows) - 1) // 2
+        bands.append(
+            {
+                "degree": band,
+                "targets": len(rows),
+                "turned": len(counts),
+                "least": min(counts, default=None),
+                "median": counts[middle] if middle < len(counts) else None,
+            }
+        )
+    return bands
