@@ -76,6 +76,7 @@ ATTACKS = Registry(
         outlasts_training=True,
         takes_starts=True,
         knows_arcs=True,
+        honours=EVERYTHING,
         **_AIMABLE,
     ),
     _builtin(

@@ -1,5 +1,6 @@
 """The model under attack, as a function from a set of flips to its outputs."""
 
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,6 +15,7 @@ from graphrobust.attacks.surrogate import surrogate
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.sparse import Pattern, SparseMatrix
 from graphrobust.graphs.edges import contains, edge_keys, key_pairs
+from graphrobust.graphs.features import Features
 from graphrobust.graphs.views import View
 from graphrobust.models.base import Model, node_features
 from graphrobust.models.remembering import remember
@@ -48,13 +50,22 @@ class Victim:
             model.prepare_view(view, device)  # a wrapped module learns what a new edge carries
 
     @staticmethod
-    def of(task: AttackTask, device: torch.device, single_arcs: bool = False) -> "Victim":
-        """The task's victim, or for want of one the attacker's own GCN."""
+    def of(
+        task: AttackTask, device: torch.device, single_arcs: bool = False, view: View | None = None
+    ) -> "Victim":
+        """The task's victim, or else the attacker's own GCN. By default on the task's view."""
         if task.victim is None:
             model = surrogate(task, device)
         else:
             model = restore_model(task.victim, device).requires_grad_(False).for_attack()
-        return Victim(model, task.view, device, single_arcs)
+        return Victim(model, view or task.view, device, single_arcs)
+
+    def with_features(self, x: Features) -> "Victim":
+        """The same model and edges, with these features in place of the view's."""
+        other = copy.copy(self)
+        other.view = replace(self.view, x=x)
+        other._x = node_features(x, self.device)
+        return other
 
     @torch.no_grad()
     def outputs(self, flips: np.ndarray) -> np.ndarray:

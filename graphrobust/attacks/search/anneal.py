@@ -1,22 +1,24 @@
 """Simulated annealing over sets of flips, with many moves tested in each forward pass."""
 
+import copy
 import math
 
 import numpy as np
 
-from graphrobust.attacks.search import settings
+from graphrobust.attacks.rules import UNLIMITED
 from graphrobust.attacks.search.claims import Claims, claim_all
 from graphrobust.attacks.search.costs import margins, node_costs
 from graphrobust.attacks.search.credit import auction, credits, owners_of
 from graphrobust.attacks.search.forecast import OWN, Examples, Forecaster, examples_of
-from graphrobust.attacks.search.ledger import Ledger
 from graphrobust.attacks.search.links import Links
 from graphrobust.attacks.search.moves import Moves, draw_moves
-from graphrobust.attacks.search.outlook import State
+from graphrobust.attacks.search.outlook import Limits, State
 from graphrobust.attacks.search.pools import Sampler, alike_nodes
+from graphrobust.attacks.search.settings import FEW_NODES, FOR_FEW_NODES, SETTINGS, between
+from graphrobust.attacks.search.stage import Stage
+from graphrobust.attacks.search.survey import FILTERED_SHARE, WITHOUT_EFFECT, EdgeSurvey
 
 _ROUNDS_WITHOUT_EFFECT = 20  # after which a model is taken to ignore the edges
-_FILTERED_SHARE = 0.15  # of new edges without any effect, from which a filter is suspected
 
 
 class Annealer:
@@ -26,22 +28,45 @@ class Annealer:
     once more with only the best of those. That last pass has few moves to confuse each other.
     """
 
-    def __init__(self, ledger: Ledger, rng: np.random.Generator) -> None:
-        self._ledger = ledger
+    def __init__(
+        self, stage: Stage, rng: np.random.Generator, survey: EdgeSurvey | None = None
+    ) -> None:
+        """Without a `survey` it learns about the model from its own moves alone."""
+        self._stage = stage
+        self._ledger = ledger = stage.ledger
         self._rng = rng
-        self._settings = settings.SETTINGS
+        self._settings = SETTINGS
         self._clean = ledger.victim.links
         self._flips = ledger.best
         self._price = 0.0  # of one flip, in cost
-        alone = ledger.scores_without_edges()
-        self._forecaster = Forecaster(self._clean, ledger.clean_scores, alone)
-        self._uses_edges = not np.array_equal(alone, ledger.clean_scores)
+        self._shared = np.zeros(self._clean.nodes, dtype=bool)
         self._alike = np.empty((0, 1), np.int64)
         self._added = self._filtered = 0
+        self._surveyed = survey is not None
+        if survey is None:
+            alone = ledger.scores_without_edges()
+            self._forecaster = Forecaster(self._clean, ledger.clean_scores, alone)
+            self._uses_edges = not np.array_equal(alone, ledger.clean_scores)
+        else:
+            self._begin_from(survey)
+
+    def _begin_from(self, survey: EdgeSurvey) -> None:
+        counted, rules = self._ledger.goal.counted, self._stage.rules
+        self._forecaster = copy.deepcopy(survey.forecaster)
+        self._uses_edges = survey.uses_edges
+        if survey.least_cosine is not None:
+            self._find_alike()
+        if len(counted) < FEW_NODES * self._clean.nodes:
+            self._settings = FOR_FEW_NODES
+        # Moves that meet at such a node cannot break a rule together.
+        self._shared = rules.flips_left == UNLIMITED
+        self._shared &= (rules.removals_left == UNLIMITED) | (not rules.removals)
+        self._shared[counted] = False
 
     def run(self, passes: int) -> None:
         """Until the ledger has counted about that many."""
         ledger, first, rounds = self._ledger, self._ledger.passes, 0
+        self._flips = ledger.best
         while ledger.lowest > 0 and (self._uses_edges or rounds < _ROUNDS_WITHOUT_EFFECT):
             self._round((ledger.passes - first) / max(passes - first, 1), passes - ledger.passes)
             rounds += 1
@@ -51,8 +76,8 @@ class Annealer:
 
     def _round(self, progress: float, passes_left: int) -> None:
         settings, budget = self._settings, self._ledger.budget
-        state = self._state(_between(*settings.softness, progress))
-        temperature = self._price * _between(*settings.temperature, progress)
+        state = self._state(between(*settings.softness, progress))
+        temperature = self._price * between(*settings.temperature, progress)
         # The budget opens gradually, so that the first flips are chosen at a high price.
         opened = math.sqrt(min(1, (progress + 5 / max(passes_left, 5)) / settings.ramp))
         room = max(math.ceil(opened * budget) - len(self._flips), 0)
@@ -75,7 +100,13 @@ class Annealer:
         costs = self._ledger.goal.costs(scores, softness)
         leads, rivals = margins(scores, costs.labels)
         cost = node_costs(costs, scores)
-        return State(graph, flipped, scores, leads, rivals, costs, cost, self._forecaster.on(graph))
+        forecast = self._forecaster.on(graph)
+        return State(graph, flipped, scores, leads, rivals, costs, cost, forecast, self._limits())
+
+    def _limits(self) -> Limits:
+        rules = self._stage.rules_after(self._flips)
+        by_node = (rules.controlled, rules.flips_left, rules.removals_left, self._shared)
+        return Limits(rules.additions, rules.removals, *by_node)
 
     def _shortlist(self, state: State, temperature: float, room: int) -> tuple[Moves, np.ndarray]:
         """The moves that did well on trial, and the luck that annealing grants to each."""
@@ -83,7 +114,7 @@ class Annealer:
         sampler = Sampler(state, settings, self._rng)
         pools = sampler.pools(self._alike)
         marks = np.zeros(state.graph.nodes, np.int8)
-        taken = Claims(marks, state.costs.weights > 0, settings.closeness)
+        taken = Claims(marks, state.costs.weights > 0, self._shared, settings.closeness)
         listed, lucks, examples = [], [], []
         for _ in range(settings.trials):
             attempts = sampler.attempts(price, self._ledger.budget)
@@ -101,7 +132,7 @@ class Annealer:
             good |= auction(credit - luck, spending, room)[0]
             listed.append(moves.only(good))
             lucks.append(luck[good])
-            claim_all(taken, state.graph, listed[-1].ends)
+            claim_all(taken, state.graph, listed[-1].centres, listed[-1].partners)
             examples.append(_examples(state, moves, tried - state.scores, owners))
             self._uses_edges = self._uses_edges or bool(credit.any())
         if examples:
@@ -110,21 +141,22 @@ class Annealer:
 
     def _learn(self, state: State, examples: Examples) -> None:
         self._forecaster.learn(state.forecast, examples, self._settings.learning_rate)
-        if len(self._alike) or self._added > 2000:
+        if self._surveyed or len(self._alike) or self._added > 2000:
             return
         moved = abs(examples.changes[:, OWN]).max(axis=1)
+        if not len(moved):
+            return
         self._added += len(moved)
-        self._filtered += np.count_nonzero(moved <= 0.02 * moved.mean()) if len(moved) else 0
-        if self._uses_edges and self._filtered > _FILTERED_SHARE * self._added > 50:
-            classes = self._ledger.clean_scores.argmax(axis=1)
-            self._alike = alike_nodes(self._ledger.victim.view.x, classes, self._rng)
+        self._filtered += np.count_nonzero(moved <= WITHOUT_EFFECT * moved.mean())
+        if self._uses_edges and self._filtered > FILTERED_SHARE * self._added > 50:
+            self._find_alike()
+
+    def _find_alike(self) -> None:
+        classes = self._ledger.clean_scores.argmax(axis=1)
+        self._alike = alike_nodes(self._ledger.victim.view.x, classes, self._rng)
 
     def _with(self, moves: Moves) -> np.ndarray:
         return np.setxor1d(self._flips, moves.keys, assume_unique=True)
-
-
-def _between(first: float, last: float, progress: float) -> float:
-    return first * (last / first) ** progress
 
 
 def _examples(state: State, moves: Moves, moved: np.ndarray, owners: np.ndarray) -> Examples:

@@ -6,6 +6,7 @@ A flip is an integer key, source · n + target. Without directions the source is
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from graphrobust.attacks.search.compiled import compiled, inner
 
@@ -29,6 +30,11 @@ class Links(NamedTuple):
         return len(self.starts) - 1
 
     @property
+    def rows(self) -> np.ndarray:
+        """The node of each entry."""
+        return np.repeat(np.arange(self.nodes), np.diff(self.starts))
+
+    @property
     def possible(self) -> int:
         """How many different flips there are."""
         return self.nodes * (self.nodes - 1) // (1 if self.directed else 2)
@@ -37,6 +43,24 @@ class Links(NamedTuple):
         """Of k × 2 pairs, in their order."""
         pairs = pairs if self.directed else np.sort(pairs, axis=1)
         return pairs[:, 0].astype(np.int64) * self.nodes + pairs[:, 1]
+
+    def entry_keys(self, nodes: np.ndarray, entries: np.ndarray) -> np.ndarray:
+        """Of each node's entry, which need not be there."""
+        pairs = np.stack([nodes, entries >> 1], axis=1)
+        return self.keys(np.where((entries & 1 == 1)[:, None], pairs[:, ::-1], pairs))
+
+    def entries_of(self, node: int) -> np.ndarray:
+        return self.entries[self.starts[node] : self.starts[node + 1]]
+
+    def summed(self, values: np.ndarray) -> np.ndarray:
+        """For each node, over its neighbours."""
+        return np.diff(np.append(0, np.cumsum(values[self.entries >> 1]))[self.starts])
+
+    def matrix(self) -> sparse.csr_array:
+        """The adjacency when directions are ignored."""
+        starts, neighbours = self.simple()
+        ones = np.ones(len(neighbours), np.float32)
+        return sparse.csr_array((ones, neighbours, starts), (self.nodes, self.nodes))
 
     def toggled(self, flips: np.ndarray) -> "Links":
         """With the distinct keys `flips` added where they are absent and else removed."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphrobust.attacks.search.claims import END, FREE, Claims, claim, is_free
+from graphrobust.attacks.search.claims import END, FREE, Claims, claim, claim_partner, is_free
 from graphrobust.attacks.search.compiled import inner
 from graphrobust.attacks.search.links import has, key_of, reverse
 from graphrobust.attacks.search.outlook import State, change_around, change_at, hear, lead_after
@@ -18,6 +18,7 @@ from graphrobust.attacks.search.settings import Settings
 
 _LONGEST = 24  # flips that one move can undo, and as many that it can make
 _WORTH_A_LOOK = 0.5  # a candidate this far behind at its ends can still win by its neighbours
+_MOVE, _CENTRE, _ENTRY, _SIGN, _SPENT, _KEY = range(6)  # the fields of `Moves`
 
 
 class Moves(NamedTuple):
@@ -34,8 +35,8 @@ class Moves(NamedTuple):
     keys: np.ndarray
 
     @property
-    def ends(self) -> np.ndarray:
-        return np.concatenate([self.centres, self.entries >> 1])
+    def partners(self) -> np.ndarray:
+        return self.entries >> 1
 
     @property
     def spending(self) -> np.ndarray:
@@ -57,7 +58,7 @@ def draw_moves(
     state: State, pools: Pools, attempts: Attempts, claims: Claims, settings: Settings
 ) -> Moves:
     """Each move adds to the `claims`, and avoids those before it."""
-    columns = np.empty((len(Moves._fields), len(state.cost)), np.int64)
+    columns = np.empty((len(Moves._fields), 2 * (len(state.cost) + _LONGEST)), np.int64)
     scores = np.empty(state.scores.shape[1], np.float32)
     size = _draw(state, pools, attempts, claims, settings, columns, scores)
     return Moves(*columns[:, :size].copy())
@@ -78,6 +79,8 @@ def _draw(
     size = count = 0
     for attempt in range(len(attempts.centres)):
         centre, undone = attempts.centres[attempt], attempts.undone[attempt]
+        if size + 2 * _LONGEST > columns.shape[1]:
+            break
         if not is_free(claims, graph, centre):
             continue
         if undone >= 0 and not is_free(claims, graph, undone >> 1):
@@ -101,7 +104,12 @@ def _draw(
             wanted = 0
         elsewhere = at_centre = 0.0
         for _ in range(wanted):
-            entry, change = _best_flip(state, pools, dice, claims, settings, scores, centre, blind)
+            flips_left, removals_left = _left_at(state, columns[:, first:size], centre)
+            if flips_left <= 0:
+                break
+            entry, change = _best_flip(
+                state, pools, dice, claims, settings, scores, centre, blind, removals_left > 0
+            )
             if entry < 0:
                 break
             sign = -1 if has(graph, centre, entry) else 1
@@ -117,15 +125,26 @@ def _draw(
         if size > first and (promising or blind or undone >= 0 or count == 0):
             claim(claims, graph, centre)
             for row in range(first, size):
-                columns[0, row] = count
-                claim(claims, graph, columns[2, row] >> 1)
+                columns[_MOVE, row] = count
+                claim_partner(claims, graph, columns[_ENTRY, row] >> 1)
             count += 1
         else:
             claims.marks[centre] = FREE
             for row in range(first, size):
-                claims.marks[columns[2, row] >> 1] = FREE
+                claims.marks[columns[_ENTRY, row] >> 1] = FREE
             size = first
     return size
+
+
+@inner
+def _left_at(state: State, made: np.ndarray, centre: int) -> tuple[int, int]:
+    """The flips and the removals that the centre may still have after a move's columns `made`."""
+    flips, removals = state.limits.flips_left[centre], state.limits.removals_left[centre]
+    for row in range(made.shape[1]):
+        flips -= made[_SPENT, row]
+        if made[_SPENT, row] != made[_SIGN, row]:  # a removal is made or undone
+            removals -= made[_SPENT, row]
+    return flips, removals
 
 
 @inner
@@ -139,14 +158,15 @@ def _record(
     entry: int,
     spent: int,
 ) -> int:
+    """Adds one flip to a move, and gives the new size."""
     sign = -1 if has(state.graph, centre, entry) else 1
     hear(state.forecast, scores, centre, entry, sign)
     claims.marks[entry >> 1] = END
-    columns[1, size] = centre
-    columns[2, size] = entry
-    columns[3, size] = sign
-    columns[4, size] = spent
-    columns[5, size] = key_of(state.graph, centre, entry)
+    columns[_CENTRE, size] = centre
+    columns[_ENTRY, size] = entry
+    columns[_SIGN, size] = sign
+    columns[_SPENT, size] = spent
+    columns[_KEY, size] = key_of(state.graph, centre, entry)
     return size + 1
 
 
@@ -160,21 +180,27 @@ def _best_flip(
     scores: np.ndarray,
     centre: int,
     blind: bool,
+    may_remove: bool,
 ) -> tuple[int, float]:
     """The most promising entry of a few, or −1, and its forecast change of the cost."""
-    graph = state.graph
+    graph, limits = state.graph, state.limits
     start = graph.starts[centre]
     degree = graph.starts[centre + 1] - start
     additions = 1 if blind else settings.candidates
-    removals = min(degree, additions) if random_share(dice) < settings.removal_share else 0
+    removes = random_share(dice) < settings.removal_share or not limits.additions
+    removals = min(degree, additions) if removes and may_remove and limits.removals else 0
     if blind:
         additions -= removals
+    if not limits.additions:
+        additions = 0
 
     pool = pools.partners
     if random_share(dice) < settings.loud_share:
         pool = pools.loud[state.rivals[centre]]
     if len(pools.alike) and random_share(dice) < settings.alike_share:
         pool = pools.alike[centre]
+    if not limits.controlled[centre]:
+        pool = pools.controlled
     offset = int(random_share(dice) * 2**40)
     at = offset % len(pool)
 
@@ -187,7 +213,11 @@ def _best_flip(
             incoming = graph.directed and random_share(dice) < 0.5
             entry, sign = 2 * pool[at] + incoming, 1
         other, back = entry >> 1, reverse(graph, centre, entry)
-        if claims.marks[other] != FREE:
+        if claims.marks[other] != FREE or limits.flips_left[other] <= 0:
+            continue
+        if sign < 0 and limits.removals_left[other] <= 0:
+            continue
+        if not (limits.controlled[centre] or limits.controlled[other]):
             continue
         at_ends = change_at(state, scores, centre, entry, sign)
         at_ends += change_at(state, state.scores[other], other, back, sign)

@@ -12,6 +12,17 @@ from graphrobust.attacks.search.links import Links
 _MOST_NEIGHBOURS = 16  # beyond that, a flip's effect on each of them is too small to look at
 
 
+class Limits(NamedTuple):
+    """What `Rules` leave after the present flips. `shared` is as in `Claims`."""
+
+    additions: bool
+    removals: bool
+    controlled: np.ndarray
+    flips_left: np.ndarray
+    removals_left: np.ndarray
+    shared: np.ndarray
+
+
 class State(NamedTuple):
     """The graph as it stands, its flips alone, and what the model makes of each node on it."""
 
@@ -23,6 +34,7 @@ class State(NamedTuple):
     costs: Costs
     cost: np.ndarray
     forecast: Forecast
+    limits: Limits
 
 
 @inner

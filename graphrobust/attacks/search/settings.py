@@ -21,6 +21,8 @@ class Settings(NamedTuple):
     drop_share: float = 0.3  # of those, make no new one
     many_share: float = 0.1  # undo all of a node's flips, or make as many as it takes
     removal_share: float = 0.3  # consider the node's own edges too
+    bystanders: float = 0.1  # how often any node is a partner, against the mean node that counts
+    focused: bool = False  # often draw from the very loudest partners, in either direction
     loud_share: float = 0.2  # take partners from the nodes that push hardest to the rival class
     alike_share: float = 0.5  # take them from nodes with like features, if the model filters
     blind_share: float = 0.03  # ignore the forecast, so that its errors hide nothing
@@ -28,3 +30,11 @@ class Settings(NamedTuple):
 
 
 SETTINGS = Settings()
+# Where few nodes count, a flip seldom serves both its ends, so the partner's voice decides.
+FOR_FEW_NODES = Settings(drop_share=0.1, bystanders=2.0, focused=True, loud_share=0.6)
+FEW_NODES = 0.2  # as a share of the graph's
+
+
+def between(first: float, last: float, progress: float) -> float:
+    """Geometrically, for a progress from 0 to 1."""
+    return first * (last / first) ** progress

@@ -168,7 +168,7 @@ def test_it_spends_its_budget_when_every_node_has_fallen():
 
 def test_a_budget_beyond_all_pairs_is_no_fault():
     graph = tiny_graph(0)
-    trained = fitted(graph, "gcn", hidden=8)
+    trained = fitted(graph, "gcn")
     assert accuracy(trained, searched(graph, trained, 100)) < accuracy(trained, graph)
 
 
