@@ -65,13 +65,13 @@ def _nodes(graph: Graph, name: str, given: Any) -> tuple[str, np.ndarray]:
         return CLASS + graph.class_names[label], np.flatnonzero(graph.y == label)
     if os.access(text, os.F_OK):
         return _nodes(graph, name, Path(text))
-    if "," in text:
+    if "," in text or text in graph.node_ids:
         return LISTED, nodes_by_id(flag(name), text.strip(",").split(","), graph.node_ids)
     classes = ", ".join(graph.class_names[:12]) + ", …" * (graph.num_classes > 12)
     recipes = f", a recipe ({', '.join(RECIPES)})" if name == "target_nodes" else ""
     raise InputError(
-        f"{flag(name)} {shown(text)} is neither a file nor a class. Give a file of ids, "
-        f"a class ({classes}){recipes}, or ids with a comma after each."
+        f"{flag(name)} {shown(text)} is no file, class or id. Give a file of ids, "
+        f"a class ({classes}){recipes}, or ids with commas between them."
     )
 
 

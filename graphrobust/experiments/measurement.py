@@ -94,7 +94,7 @@ def measured(
     }
     doubts = soundness.of_model(record, trained.info.warnings)
     if graph.perturbation:
-        doubts += soundness.of_budget(record)
+        doubts += soundness.of_budget(record) + soundness.of_targets(record)
     if record.get("aimed_at"):
         obstacles = soundness.of_aim(record, _followed_gradient(record, trained, graph, runtime))
         record["reached"] = not obstacles and not soundness.misses_for_want_of_edges(record)

@@ -46,6 +46,15 @@ def of_budget(record: Row) -> list[Doubt]:
     return [doubt("budget-unspent", f"The attack made {flips:,} of {record['budget']:,} flips.")]
 
 
+def of_targets(record: Row) -> list[Doubt]:
+    before, after = record.get("clean_target_accuracy"), record.get("target_accuracy")
+    guessed = record["aim"] in ("transfer", "adaptive") and record["knows_test_labels"] is False
+    if not guessed or before is None or after is None or after <= before + NOISE:
+        return []
+    message = "The attack guessed the targets' labels, and put some right. Set true_labels=true."
+    return [doubt("accuracy-rises", message)]
+
+
 def of_aim(record: Row, gradient: float | None) -> list[Doubt]:
     """What kept an attack that was aimed at the model from reaching it."""
     if record["model"] == FLOOR_MODEL:

@@ -108,16 +108,21 @@ def run(name, victim, **words):
 
 
 @pytest.mark.parametrize("name", ATTACKS.builtin)
-@settings(max_examples=12, deadline=None, derandomize=True)
-@given(data=st.data())
-def test_a_result_obeys_the_threat_model_or_is_refused_by_name(name, victim, data):
-    words = data.draw(threat_models(ATTACKS[name]))
-    try:
-        attacked = run(name, victim, **words)
-    except graphrobust.InputError as error:
-        assert name in str(error) and any(flag(word) in str(error) for word in words)
-    else:
-        check_obeyed(attacked, words)
+def test_a_result_obeys_the_threat_model_or_is_refused_by_name(name, victim):
+    entry = ATTACKS[name]
+    trains_models = entry.threat == "poisoning" and entry.aim != "blind"
+
+    @settings(max_examples=4 if trains_models else 10)
+    @given(threat_models(entry))
+    def check(words):
+        try:
+            attacked = run(name, victim, **words)
+        except graphrobust.InputError as error:
+            assert name in str(error) and any(flag(word) in str(error) for word in words)
+        else:
+            check_obeyed(attacked, words)
+
+    check()
 
 
 @pytest.mark.parametrize("name", ATTACKS.builtin)
@@ -188,3 +193,17 @@ def test_a_start_must_keep_to_the_threat_model(victim):
     if "flips" in ATTACKS["search"].honours:
         with pytest.raises(graphrobust.InputError, match="The start has an addition"):
             run("search", victim, ratio=0.2, flips="remove", start=start)
+
+
+@pytest.mark.parametrize("joint", [False, True])
+def test_on_a_directed_graph_the_budgets_count_arcs(joint):
+    data = GRAPH.to_pyg()
+    data.edge_index = data.edge_index[:, ::3]
+    graph = graphrobust.generate(data, keep="directions")
+    words = {"target_nodes": TESTS[:3], "controlled": TESTS[:3], "controlled_budget": 2}
+    graphrobust.attack(graph, "random", flips_per_target=3, joint=joint, **words).save("a.npz")
+    attacked = graphrobust.load("a.npz")
+    before = {*map(tuple, graph.arcs.pairs)}
+    for index, target in enumerate(TESTS[:3]):
+        changed = before ^ {*map(tuple, attacked.copy_for(index).arcs.pairs)}
+        assert sum(target in arc for arc in changed) == 2

@@ -71,7 +71,7 @@ def test_the_recipes_choose_as_their_authors_do(graph):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ("--target-nodes absent.csv", ["neither a file nor a class", "Fraud"]),
+        ("--target-nodes absent.csv", ["no file, class or id", "Fraud"]),
         ("--target-nodes t.txt", ["line 2", "'n999'"]),
         ("--target-nodes fraud --ratio 0.1 --flips-per-target 1", ["Give one"]),
         ("--flips-per-target 2", ["--target-nodes"]),
@@ -204,3 +204,11 @@ def test_a_stored_checkpoint_with_a_fit_for_each_copy_gives_its_recorded_margins
     stored = [graphrobust.load(stem.with_suffix(suffix)) for suffix in (".safetensors", ".npz")]
     margins = [each.margin for each in graphrobust.evaluate(*stored).target_outcomes]
     assert margins == pytest.approx([0.010436, 0.154324], abs=1e-4)
+
+
+def test_an_attack_that_puts_targets_right_draws_a_warning(graph, trained):
+    wrong = np.intersect1d(graph.split.test, np.flatnonzero(trained.predict(graph) != graph.y))
+    attacked = graphrobust.attack(graph, "grbcd", victim=trained, target_nodes=wrong[:2])
+    record = graphrobust.measure(trained, attacked)
+    assert record["target_accuracy"] > record["clean_target_accuracy"] == 0
+    assert "true_labels" in record["warnings"][0]["message"]
