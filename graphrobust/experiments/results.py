@@ -49,6 +49,9 @@ class Budget(NamedTuple):
         return f"{self.ratio:g}" if self.ratio else "by node"
 
 
+BY_NODE = Budget(0)
+
+
 class Place(NamedTuple):
     """A clean one has no attack. The ratio is 0 where none was given."""
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from graphrobust.analysis.statistics import LEAST_SEEDS, LEVEL
 from graphrobust.experiments.records import Row
-from graphrobust.experiments.results import Budget, Panel, grouped
+from graphrobust.experiments.results import BY_NODE, Budget, Panel, grouped
 from graphrobust.graphs.threat_model import TARGET_ACCURACY
 from graphrobust.metrics.metric import OF_ONE_CLASS
 from graphrobust.reports.layout import Layout
@@ -23,7 +23,7 @@ _METRIC_NAMES = {
 }
 _BUDGETS = {
     Budget(0, "degree"): "Degree: the target's degree plus 2.",
-    Budget(0): "By node: only the nodes' own budgets set a limit.",
+    BY_NODE: "By node: only the nodes' own budgets set a limit.",
 }
 _SPREADS = {"ci": "Mean ± 95% interval", "sd": "Mean ± standard deviation", "none": "Mean"}
 
@@ -54,7 +54,7 @@ def about_attacks(panels: Iterable[Panel], names: Names) -> list[str]:
     for threat, own in grouped(attacks, attacker).items():
         sentences.append(Text(names.listed(panel.attack for panel in own), f": {threat}."))
     if any(panel.edits_features for panel in attacks):
-        sentences.append("Edited features also reach a model without edges, so no floor holds.")
+        sentences.append("No floor holds against edited features.")
     return sentences
 
 

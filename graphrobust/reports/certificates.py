@@ -10,13 +10,13 @@ from graphrobust.reports.columns import NO_EDGES
 from graphrobust.reports.layout import Layout
 from graphrobust.reports.marks import Marked, Sample, usual_n
 from graphrobust.reports.table import Heading, Rows, Table
-from graphrobust.reports.wording import Text
+from graphrobust.reports.wording import Text, joined
 
 FLOORS = {NO_EDGES: "edgeless_score", "MLP": "mlp_score"}
 
 _ABOUT = (
-    "A lower bound: the score on which no attack with that many flips has any effect. A model "
-    "without edges is certified at every radius, so a certificate counts only above the floors."
+    "A lower bound on the score under any attack with that many flips. A model without edges "
+    "is certified at every radius, so a certificate counts only above the floors."
 )
 
 
@@ -56,9 +56,13 @@ class Certified:
         statements = grouped(self._records, lambda record: record["certificate"]["statement"])
         for statement, own in statements.items():
             notes.append(Text(names.listed(r["model_name"] for r in own), f": {statement}"))
-        if idle := [record["model_name"] for record in self._records if _is_idle(record)]:
-            lead = "Never above the floor beyond radius 0, on some seed: "
-            notes.append(Text(lead, names.listed(idle), "."))
+        idle = []
+        for (dataset, model), own in self._by_subject.items():
+            if radii := ", ".join(map(str, _below_a_floor(own))):
+                where = Text(" on ", names(dataset)) if len(self.datasets) > 1 else ""
+                idle.append(Text(names(model), where, f" at radius {radii}"))
+        if idle:
+            notes.append(Text("Not above the floors on some seed: ", joined("; ", idle), "."))
         return [*notes, *captions.about_models(self._records, names)]
 
 
@@ -68,9 +72,9 @@ def _score(certificate: Row, at: int | str) -> float | None:
     return next((each["score"] for each in certificate["certified"] if each["radius"] == at), None)
 
 
-def _is_idle(record: Row) -> bool:
-    beyond = [each for each in record["certificate"]["certified"] if each["radius"]]
-    return bool(beyond) and all(each["above_floor"] is False for each in beyond)
+def _below_a_floor(records: Sequence[Row]) -> list[int]:
+    certified = (each for record in records for each in record["certificate"]["certified"])
+    return sorted({each["radius"] for each in certified if not each["above_floor"]})
 
 
 def certificate_tables(layout: Layout) -> Iterator[Table]:

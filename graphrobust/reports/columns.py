@@ -52,7 +52,9 @@ class Column:
         metric = metric_of(panel.planned, results.metric)
         if self.is_attacked or (self.budget == CLEAN and not panel.has_targets):
             return Sample.of(results.group(*self.place(model)), metric)
+        flags: tuple[str, ...] = ()
         if self.budget == CLEAN:
+            flags = Sample.of(results.group(*self.place(model)), metric).flags
             found = {r["seed"]: r.get(f"clean_{metric}") for r in panel.done_by(model)}
         else:
             plain = [each for each in results.panels_on(self.dataset) if not each.has_targets]
@@ -62,7 +64,7 @@ class Column:
                 record for record in records if metric in (record.get("edgeless_scores") or {})
             ]
             found = {record["seed"]: record["edgeless_scores"][metric] for record in floors}
-        return Sample({seed: score for seed, score in found.items() if score is not None})
+        return Sample({seed: score for seed, score in found.items() if score is not None}, flags)
 
 
 class Wanted(NamedTuple):

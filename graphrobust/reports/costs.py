@@ -7,6 +7,7 @@ from graphrobust.experiments.results import estimate_of, grouped
 from graphrobust.reports.details import once_per, over_seeds, setting
 from graphrobust.reports.layout import Layout
 from graphrobust.reports.table import Figure, Heading, Rows, Table
+from graphrobust.reports.wording import extent
 
 _SPREADS = {"ci": " ± 95% interval", "sd": " ± standard deviation", "none": ""}
 
@@ -20,12 +21,12 @@ def cost_table(layout: Layout) -> Table:
         fits = once_per("checkpoint", own)
         fitted = [record for record in fits if record["epochs_run"] != 0]  # not given weights
         timed = once_per("checkpoint", (r for r in own if r.get("inference_seconds") is not None))
-        counts = sorted({r["parameters"] for r in own if r.get("parameters") is not None})
+        counts = [r["parameters"] for r in own if r.get("parameters") is not None]
         per_epoch = (r["train_seconds"] / r["epochs_run"] for r in fitted if r["epochs_run"])
         row: list[Figure | str] = [
             *map(layout.names, names),
             " or ".join(dict.fromkeys(record.get("train_path") or "–" for record in fits)),
-            " to ".join(f"{count:,}" for count in counts[:1] + counts[1:][-1:]) or "–",
+            extent(counts) or "–",
             figure(estimate_of(record["train_seconds"] for record in fitted), scale=1, digits=2),
             figure(estimate_of(per_epoch), scale=1000),
             figure(estimate_of(record["inference_seconds"] for record in timed), scale=1000),

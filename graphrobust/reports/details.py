@@ -42,7 +42,10 @@ def _homophily(hops: int, part: str, record: Row) -> float | None:
 
 
 def homophily_table(layout: Layout) -> Table:
-    done = [record for record in layout.shown.done if record.get("homophily")]
+    # Where each target has its own copy, there is no one graph to measure.
+    done = [
+        r for r in layout.shown.done if any(each["test"] is not None for each in r["homophily"])
+    ]
     lengths = dict.fromkeys(each["hops"] for record in done for each in record["homophily"])
     columns = [(hops, part) for hops in lengths for part in ("train", "test", "gap")]
     n = _usual_n(layout.shown)

@@ -154,7 +154,7 @@ def _curves(layout: Layout, columns: Sequence[Column]) -> list[_Curve]:
 
 
 def _plot(layout: Layout, title: str, panel: Panel, curves: Sequence[_Curve]) -> Plot:
-    results, palette = layout.results, Palette(layout)
+    results, palette = layout.results, Palette(layout, has_floor=not panel.edits_features)
     largest = max(size.amount or 0 for curve in curves for size in curve.budgets)
     series = []
     for model in layout.models:

@@ -8,7 +8,7 @@ from graphrobust.reports.chart import DASHED, DOTTED, GREY, SOLID, Chart, Look, 
 from graphrobust.reports.layout import Layout
 from graphrobust.reports.marks import Sample
 from graphrobust.reports.table import FLAG
-from graphrobust.reports.wording import Text, joined
+from graphrobust.reports.wording import Text, extent, joined
 
 MOST_PLOTS = 9  # in one figure, which must fit a page
 
@@ -18,8 +18,9 @@ _BANDS = {"ci": "Bands are 95% intervals", "sd": "Bands are standard deviations"
 class Palette:
     """Looks follow the order of all the results' models, so no choice of rows changes one."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, *, has_floor: bool = True) -> None:
         self._layout = layout
+        self._as_floor = " (floor)" if has_floor else ""
         self.mlp = layout.results.mlp
         models = [model for model in layout.results.models if model != self.mlp]
         sweeps = [layout.names.sweep_of(model) for model in models]
@@ -39,7 +40,7 @@ class Palette:
             return Series(name, look._replace(line=line), points, kind)
         is_one_point = len(points) == 1
         look = look._replace(marker="_") if is_one_point else look
-        return Series(Text(name, " (floor)"), look, points, kind)
+        return Series(Text(name, self._as_floor), look, points, kind)
 
     def point(self, x: float, at: str, sample: Sample) -> Point:
         if (value := sample.estimate) is None:
@@ -58,9 +59,8 @@ def charts_of(
     """Of scores: with n, the flagged points and the kinds of line explained."""
     charts = []
     for own in in_pages([plot for plot in plots if plot.series]):
-        counts = sorted({point.n for plot in own for point in plot.points})
-        n = " to ".join(map(str, counts[:1] + counts[1:][-1:]))
-        means = f"{_BANDS[layout.spread]} over the seeds, n = {n}." if counts[-1] > 1 else "n = 1."
+        n = extent(point.n for plot in own for point in plot.points)
+        means = f"{_BANDS[layout.spread]} over the seeds, n = {n}." if n != "1" else "n = 1."
         every = [series for plot in own for series in plot.series]
         note = captions.caption(means, *notes, _about_flags(every))
         keys = [("transferred", Look("#000000", "", DASHED)), ("adaptive", Look("#000000"))]

@@ -14,27 +14,37 @@ _LONGEST_LABEL = 45  # past that, splitting would leave one figure in each part
 def parts(table: Table, characters: float | None = None) -> list[Table]:
     """It is cut between datasets if that is enough, else between attacks, else anywhere."""
     columns = range(table.labels, len(table.header))
-    ruler = _Ruler(table, characters or table.width * CHARACTERS_PER_INCH)
-    return [_narrowed(table, own) for own in ruler.packed(columns, 1)] or [table]
+    ruler = _Ruler(table)
+    room = (characters or table.width * CHARACTERS_PER_INCH) - ruler.labels
+    packed = ruler.packed(columns, 1, room)
+    # Less room evens the parts out, for as long as that costs no further cut.
+    for share in (0.9, 0.8, 0.7, 0.6, 0.5) if len(packed) > 1 else ():
+        if ruler.cuts(evener := ruler.packed(columns, 1, share * room)) == ruler.cuts(packed):
+            packed = evener
+    return [_narrowed(table, own) for own in packed] or [table]
 
 
 class _Ruler:
-    def __init__(self, table: Table, characters: float) -> None:
+    def __init__(self, table: Table) -> None:
         self._paths = [levels_of(heading) for heading in table.header]
         cells = zip(table.leaves, *table.rows, strict=True)
         self._widths = [max(map(_length, column)) + _GAP for column in cells]
-        self._room = characters - min(sum(self._widths[: table.labels]), _LONGEST_LABEL)
+        self.labels = min(sum(self._widths[: table.labels]), _LONGEST_LABEL)
 
-    def packed(self, columns: Sequence[int], depth: int) -> list[list[int]]:
+    def packed(self, columns: Sequence[int], depth: int, room: float) -> list[list[int]]:
         found: list[list[int]] = [[]]
         for group in self._groups(columns, depth):
-            if self._width(group, 1) > self._room and len(group) > 1:
-                found += [*self.packed(group, depth + 1), []]
-            elif self._width([*found[-1], *group], 1) > self._room:
+            if self._width(group, 1) > room and len(group) > 1:
+                found += [*self.packed(group, depth + 1, room), []]
+            elif self._width([*found[-1], *group], 1) > room:
                 found.append(group)
             else:
                 found[-1] += group
         return [each for each in found if each]
+
+    def cuts(self, packed: Sequence[Sequence[int]]) -> list[int]:
+        """How many pieces the table is in, and how many its datasets and its attacks are."""
+        return [sum(len(self._groups(part, depth)) for part in packed) for depth in (0, 1, 2)]
 
     def _groups(self, columns: Sequence[int], depth: int) -> list[list[int]]:
         if depth > 2:

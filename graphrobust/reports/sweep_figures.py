@@ -14,7 +14,13 @@ from graphrobust.reports.layout import Layout
 from graphrobust.reports.marks import Sample
 from graphrobust.reports.palette import Palette, charts_of, has_points
 from graphrobust.reports.scores import attacks_of, on_datasets, records_behind
-from graphrobust.reports.sweeps import chosen_sweeps, sweep_name, swept_panels, with_variants
+from graphrobust.reports.sweeps import (
+    at_budget,
+    chosen_sweeps,
+    sweep_name,
+    swept_panels,
+    with_variants,
+)
 from graphrobust.reports.wording import Text, joined
 
 
@@ -41,7 +47,7 @@ def sweep_charts(layout: Layout, word: str | None = None) -> Iterator[Chart]:
         title = Text(
             layout.names(sweep.name), " by ", layout.names(along.key), on_datasets(layout, columns)
         )
-        if len(plots) == 1:
+        if len(plots) == 1 and plots[0].title != layout.names(sweep.name):
             title = Text(title, ": ", plots[0].title)
         yield from charts_of(layout, title, notes, plots, sweep_name(sweep))
 
@@ -50,7 +56,9 @@ class _Along:
     """The first swept parameter, or the one that was asked for, is the axis."""
 
     def __init__(self, layout: Layout, sweep: Sweep, word: str | None) -> None:
-        self._layout, self._sweep, self._palette = layout, sweep, Palette(layout)
+        has_floor = not any(panel.edits_features for panel in swept_panels(layout, sweep))
+        self._layout, self._sweep = layout, sweep
+        self._palette = Palette(layout, has_floor=has_floor)
         asked = (word or "").rpartition(".")[2].strip().lower()
         self.key = next((key for key in sweep.keys if key.lower() == asked), sweep.keys[0])
         self._positions = _positions([point[self.key] for point in sweep.variants.values()])
@@ -71,7 +79,7 @@ class _Along:
                 level = dict.fromkeys(variants, column.sample(layout.results, model))
                 series.append(palette.series(model, self._points(level)))
         attack = layout.names(column.attack) if column.attack else ""
-        return self._plot(column, joined(" ", [attack, str(column.budget)]), series)
+        return self._plot(column, at_budget(attack, column), series)
 
     def attacks(self, columns: Sequence[Column]) -> Iterator[Plot]:
         """Of one dataset and budget."""
@@ -82,7 +90,7 @@ class _Along:
                 own = (name for name in variants if name in by_attack)
                 samples = {name: by_attack[name].sample(layout.results, model) for name in own}
                 series.append(self._palette.series(model, self._points(samples)))
-            attack = Text(layout.names(self._sweep.name), f" {columns[0].budget}")
+            attack = at_budget(layout.names(self._sweep.name), columns[0])
             yield self._plot(columns[0], joined(", ", [attack, others]), series)
 
     def _others(self, variant: str) -> str:

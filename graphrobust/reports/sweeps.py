@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from graphrobust.experiments.results import Panel
+from graphrobust.experiments.results import BY_NODE, Panel
 from graphrobust.experiments.spec.sweeps import Sweep
 from graphrobust.reports.columns import NO_EDGES, Column
 from graphrobust.reports.layout import Layout
 from graphrobust.reports.scores import score_table, sections
 from graphrobust.reports.table import Heading, Table
-from graphrobust.reports.wording import Text
+from graphrobust.reports.wording import Text, joined
 from graphrobust.support.errors import InputError, unknown_name
 
 
@@ -45,6 +45,10 @@ def sweep_name(sweep: Sweep) -> str:
     return "-".join(["sweep", sweep.name, *sweep.keys])
 
 
+def at_budget(attack: str, column: Column) -> str:
+    return attack if column.budget == BY_NODE else joined(" ", [attack, str(column.budget)])
+
+
 def sweep_tables(layout: Layout, word: str | None = None) -> Iterator[Table]:
     for sweep in chosen_sweeps(layout, word):
         keys = layout.names.listed(sweep.keys)
@@ -74,7 +78,7 @@ def _of_an_attack(layout: Layout, sweep: Sweep, columns: Sequence[Column]) -> Ta
         dataset = layout.names(column.dataset) if several_datasets else ""
         if not column.attack:
             return Heading.of(dataset, "", str(column.budget))
-        attack = Text(layout.names(sweep.name), f" {column.budget}")
+        attack = at_budget(layout.names(sweep.name), column)
         return Heading.of(dataset, attack, layout.names.settings(sweep.variants[column.attack]))
 
     def position(column: Column) -> tuple[int, int]:

@@ -4,6 +4,7 @@ from graphrobust.experiments.records import Row, without
 from graphrobust.experiments.results import Panel
 from graphrobust.experiments.soundness import FLOOR_MODEL
 from graphrobust.graphs.threat_model import caption
+from graphrobust.reports.wording import extent
 
 _WHEN = {"evasion": "evasion (after training)", "poisoning": "poisoning (before training)"}
 _HARDENINGS = {"adversarial": "adversarial training", "vote": "voting", "smooth": "smoothing"}
@@ -24,13 +25,16 @@ def attacker(panel: Panel) -> str:
     if any(record.get("knows_test_labels") for record in records):
         knowledge += f"{', and' if knowledge else ''} reads the true labels of the test nodes"
     limits = ["by adding nodes"] if any(record.get("injected") for record in records) else []
+    if counts := [record["targets"] for record in records if record.get("targets")]:
+        limits.append(f"{extent(counts)} targets")
     limits.append(caption(without(records[0].get("threat_model") or {}, ["flips_per_target"])))
     threat = ", ".join(filter(None, [_WHEN.get(panel.threat or "", "no attack"), *limits]))
     return f"{threat}; the attacker {knowledge.strip()}" if knowledge else threat
 
 
 def hardening(record: Row) -> str:
-    against = record.get("trained_against")
-    limits = caption(against) if isinstance(against, dict) else against
+    against = record.get("trained_against") or {}
+    ratio = f"ratio {against['ratio']:g}" if against.get("ratio") else ""
+    limits = ", ".join(filter(None, [ratio, caption(against)]))
     how = _HARDENINGS.get(record["harden"], record["harden"])
     return f"{how} ({limits})" if limits else how

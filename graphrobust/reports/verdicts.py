@@ -8,7 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from graphrobust.analysis.statistics import LEAST_SEEDS, LEVEL, Estimate, estimate, holm, paired_p
-from graphrobust.experiments.results import Panel, Results, grouped, metric_of
+from graphrobust.experiments.results import BY_NODE, Panel, Results, grouped, metric_of
 from graphrobust.reports.table import Figure, Rows, Table
 from graphrobust.reports.threats import attacker
 
@@ -95,6 +95,8 @@ def verdicts(results: Results, shown: Callable[[str], str] = str) -> list[Verdic
 def _setting(panel: Panel, shown: Callable[[str], str]) -> str:
     if not panel.attack:
         return f"{shown(panel.dataset)}, clean"
+    if panel.budgets == [BY_NODE]:
+        return f"{shown(panel.dataset)}, {shown(panel.attack)}"
     budgets = ", ".join(map(str, panel.budgets))
     unit = "" if panel.budgets[-1].per_target is None else " per target"
     return f"{shown(panel.dataset)}, {shown(panel.attack)} at {budgets}{unit}"
