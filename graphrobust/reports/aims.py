@@ -74,10 +74,7 @@ def transfers_in_audit(results: Results, panel: Panel, size: Budget, model: str)
 
 def _audited(record: Row, key: str, metric: str) -> bool:
     """An audit's own scores are in the metric that it lowered."""
-    return record.get(key) is not None and record.get("metric") in (
-        metric,
-        metric_of(record, metric),
-    )
+    return record.get(key) is not None and record.get("metric") == metric_of(record, metric)
 
 
 def comparisons(layout: Layout) -> Iterator[dict[str, list[Side]]]:
@@ -167,8 +164,9 @@ def _areas(layout: Layout, dataset: str, sides: Sequence[Side]) -> Iterator[Mark
     done = [record for panel in sides[-1].panels for record in panel.done]
     floors = {r["seed"]: r["mlp_score"] for r in done if _audited(r, "mlp_score", layout.metric)}
     floors |= results.group(first.dataset, None, 0, results.mlp or "").by_seed(layout.metric)
+    has_area = not (first.has_targets or first.edits_features)
     for side in sides:
         ratios = [size.ratio for size in side.budgets]
-        if floors and not first.has_targets and min(ratios) <= RAUC_BUDGET <= max(ratios):
+        if floors and has_area and min(ratios) <= RAUC_BUDGET <= max(ratios):
             samples = {model: side.area(model, floors) for model in layout.compared}
             yield Marked(Heading.of(dataset, "RAUC", side.name), samples, scale=1, digits=3)

@@ -15,6 +15,7 @@ from graphrobust.reports import (
     certificates,
     costs,
     details,
+    fewest_flips,
     figures,
     scores,
     settings,
@@ -33,12 +34,13 @@ log = logging.getLogger(__name__)
 
 Made = TypeVar("Made", Table, Chart)
 
-OF_SCORES = ("scores", "adaptive", "sweep", "certificates")
+OF_SCORES = ("scores", "adaptive", "sweep", "fewest-flips", "certificates")
 
 TABLES: dict[str, Callable[..., Iterable[Table]]] = {
     "scores": scores.score_tables,
     "adaptive": aims.aim_tables,
     "sweep": sweeps.sweep_tables,
+    "fewest-flips": fewest_flips.fewest_tables,
     "certificates": certificates.certificate_tables,
     "homophily": lambda layout: [details.homophily_table(layout)],
     "filters": lambda layout: [details.spectral_table(layout)],

@@ -92,6 +92,8 @@ def audit_table(layout: Layout) -> Table:
             searched = [r["levelled_off"] for r in audits if r.get("levelled_off") is not None]
             levelled = f"{sum(searched)} of {len(searched)}" if searched else "–"
             labels = [*setting(layout, audits[0]), layout.names(place.model)]
+            if left_out := audits[0].get("left_out"):
+                suite += f", without {', '.join(left_out)}"
             rows.append([*labels, suite, winners, levelled])
     note = "Where the search had not levelled off, more effort would find a lower score."
     header = ["Dataset", "Attack", "Model", "Suite", "Strongest member", "Levelled off"]

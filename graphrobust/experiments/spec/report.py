@@ -12,6 +12,7 @@ TABLE_KINDS = (
     "scores",
     "adaptive",
     "sweep",
+    "fewest-flips",
     "certificates",
     "cost",
     "attack-cost",
