@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from graphrobust.attacks.naming import is_recipe
 from graphrobust.attacks.threats import (
     Words,
     as_recorded,
     checked_words,
-    is_recipe,
     with_budget,
 )
 from graphrobust.experiments.results import Budget
