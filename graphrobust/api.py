@@ -13,8 +13,9 @@ from graphrobust.attacks import attack_entry
 from graphrobust.data.graph_file import load_graph
 from graphrobust.data.pyg import as_graph
 from graphrobust.experiments.audit.levels import levels_of
+from graphrobust.experiments.audit.poisoning import suite_for
 from graphrobust.experiments.audit.standalone import Audit
-from graphrobust.experiments.audit.suite import LATEST, Suite
+from graphrobust.experiments.audit.suite import LATEST
 from graphrobust.experiments.execution.code import Code
 from graphrobust.experiments.execution.runner import Resources
 from graphrobust.experiments.execution.steps import Runtime
@@ -152,8 +153,10 @@ def audit(
     feature_budget: int = 0,
     feature_change: float = 1.0,
     fixed_columns: str | Sequence[str] = (),
+    threat: str = "evasion",
+    procedure: str | Callable[..., Any] | None = None,
 ) -> AuditResult:
-    """Find a model's worst score under a suite of evasion attacks: an upper bound on robustness.
+    """Find a model's worst score under a suite of attacks: an upper bound on robustness.
 
     An attack that fails raises `WorkError`, so a result always has all of its evidence.
 
@@ -196,6 +199,10 @@ def audit(
         feature_change: How far a number may move, as a share of its column's range in the data.
             The default is 1.
         fixed_columns: The names of the columns that cannot be edited. By default none.
+        threat: "poisoning" trains the model afresh on each attacked graph, with its settings and
+            new seeds. The default is "evasion".
+        procedure: For poisoning, the function that trained a model which came from `load`. By
+            default the model's own, or Adam with early stopping.
 
     Example:
         >>> graph = graphrobust.generate(nodes=100, phi=0.7)
@@ -212,9 +219,11 @@ def audit(
     limits = Limits(scoring.metric, min_accuracy, max_drop, allow_unspent, min_flips)
     levels = levels_of(_listed(ratio), _listed(flips_per_target), words, limits.min_flips)
     own = [Code.of(attack_entry(each)) for each in _listed(attacks)]
-    chosen = Suite.of(suite, effort, true_labels, own)
+    chosen = suite_for(threat, suite, effort, true_labels, own)
+    if min_flips is not None and chosen.threat == "poisoning":
+        raise InputError("Only an evasion audit counts the fewest flips. Use --min-accuracy.")
     resources = Resources(Runtime(device, threads), jobs, scheduler)
-    planned = Audit(chosen, levels, scoring, seed, Path(out), resources)
+    planned = Audit(chosen, levels, scoring, seed, Path(out), resources, procedure)
     if plot is not None:
         check_plot_path(Path(plot))
     findings, folder = planned.of(as_trained(trained), as_graph(graph))

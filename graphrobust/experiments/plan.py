@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from graphrobust.attacks.threats import Words, as_recorded
 from graphrobust.experiments.audit.levels import Level
 from graphrobust.experiments.audit.plan import Target, audit_summaries
+from graphrobust.experiments.audit.refits import GIVEN_WEIGHTS
 from graphrobust.experiments.cells import Cell, Summary
 from graphrobust.experiments.execution.cell import CellStep, Measures
 from graphrobust.experiments.execution.graph_steps import AdoptStep, AttackStep, GraphStep
@@ -124,6 +125,8 @@ class _DatasetPlan:
         identity = self._identity(seed, condition, model)
         skipped = _known_obstacle(self._models[model], identity["threat"])
         if condition and self._attacks[condition].audit:
+            if identity["threat"] == "poisoning" and self._models[model].spec.weights:
+                skipped = GIVEN_WEIGHTS
             size = Level(condition.ratio, self._words[condition]).size
             key, parts, combine = self._audit(seed, condition.attack, model)[size]
             return Summary({"cell": key, **identity}, parts, combine, skipped)

@@ -132,7 +132,6 @@ class AuditKeys(TypedDict, total=False):
     attack_ratio: float | None
     worst_attack: str | None
     train_seeds: list[int]
-    seed_scores: list[float | None]
     transfer_score: float
     mlp_accuracy: float | None
     mlp_score: float | None

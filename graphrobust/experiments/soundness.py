@@ -63,7 +63,7 @@ def of_aim(record: Row, gradient: float | None) -> list[Doubt]:
     if record["aim"] != "adaptive":
         message = "The model gives no gradient for the edges, so it got only a transferred attack."
         if record.get("threat") == "poisoning":
-            message = "The attack could not follow this model's training, so it is a transfer."
+            message = "No attack could follow this model's training, so stronger ones may exist."
         doubts.append(doubt("no-gradient", message))
     if gradient is not None and gradient < LEAST_GRADIENT:
         message = f"The model's gradient for the edges vanishes (at most {gradient:.1g})."

@@ -46,7 +46,7 @@ def draw_audit(findings: Findings, path: Path) -> None:
 
 def _title(findings: Findings) -> str:
     clean = findings.clean
-    lines = [f"{clean['model_name']} on {clean['dataset']}, evasion"]
+    lines = [f"{clean['model_name']} on {clean['dataset']}, {findings.threat}"]
     lines.append(caption(without(findings.threat_model, ["flips_per_target"])))
     if codes := dict.fromkeys(each["code"] for each in findings.worst_cases[0]["warnings"]):
         lines.append(f"May be too good: {', '.join(codes)}")

@@ -11,6 +11,10 @@ _RATIO = option(
     "R,...",
     "Fractions of the edges. [default: 0.02,0.05,0.1,0.15, or the threat model's budget]",
 )
+_THREAT = option("--threat", "evasion|poisoning", "Attack after training, or before it.")
+_PROCEDURE = option(
+    "--procedure", "FILE.py:FUNCTION", "For poisoning: what trained the CHECKPOINT."
+)
 _SUITE = option("--suite", "1|2", "Which attacks to run.")
 _EFFORT = option(
     "--effort", "quick|standard|thorough", "Trades time for strength. [default: standard]"
@@ -39,6 +43,8 @@ def audit(
     graph: options.TestedGraph = None,
     model: options.OwnModel = None,
     ratio: Annotated[list[str] | None, _RATIO] = None,
+    threat: Annotated[str, _THREAT] = "evasion",
+    procedure: Annotated[str | None, _PROCEDURE] = None,
     suite: Annotated[int, _SUITE] = 2,
     effort: Annotated[str | None, _EFFORT] = None,
     true_labels: Annotated[bool, _TRUE] = False,
@@ -73,7 +79,7 @@ def audit(
     as_json: options.AsJson = None,
     debug: options.Debug = False,
 ) -> None:
-    """Find a model's worst score under a suite of evasion attacks.
+    """Find a model's worst score under a suite of attacks.
 
     The result is an upper bound on robustness, and no certificate: a stronger attack may exist.
     """
@@ -89,9 +95,10 @@ def audit(
         from graphrobust.experiments.audit.levels import levels_of
         from graphrobust.experiments.gates.limits import Limits
         from graphrobust.experiments.records import Row, without
+        from graphrobust.graphs.perturbation import THREATS
         from graphrobust.graphs.threat_model import WORDS
         from graphrobust.reports.audit import advice
-        from graphrobust.support.errors import InputError
+        from graphrobust.support.errors import InputError, choose
         from graphrobust.support.params import Positive
 
         limits = Limits(metric, min_accuracy, max_drop, min_flips=min_flips)
@@ -113,7 +120,9 @@ def audit(
         )
 
         def results(subject: Subject) -> Iterator[Row]:
-            result = api.audit(*subject.load(), **arguments)
+            repeats_record = checkpoint == "-" and choose("threat", threat, THREATS) == "poisoning"
+            loop = procedure or (subject.record.get("procedure") if repeats_record else None)
+            result = api.audit(*subject.load(), **arguments | {"procedure": loop})
             for sentence in advice(result.records) if output.as_json else ():
                 say("note", f"{result[0]['model']}: {sentence}")
             yield from (announced(record, output) for record in result)
@@ -150,7 +159,7 @@ def _summary(records: Sequence[Mapping[str, Any]]) -> Iterator[Any]:
     about = {
         "dataset": first.get("dataset"),
         "model": first.get("model"),
-        "threat": "evasion",
+        "threat": first.get("threat"),
         "threat model": caption(without(first.get("threat_model", {}), ["flips_per_target"]))
         or None,
         "targets": first.get("targets"),

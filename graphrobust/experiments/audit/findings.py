@@ -6,6 +6,7 @@ from operator import attrgetter, itemgetter
 
 from graphrobust.analysis.statistics import rauc
 from graphrobust.experiments import soundness
+from graphrobust.experiments.audit.refits import over_fits
 from graphrobust.experiments.audit.suite import Suite
 from graphrobust.experiments.audit.targets import FEWEST, target_fields
 from graphrobust.experiments.doubts import with_amount
@@ -27,7 +28,10 @@ class Findings:
     def __init__(
         self, records: Sequence[Row], suite: Suite, metric: str, left_out: Sequence[str] = ()
     ) -> None:
-        self.clean, self._floor, *attacked = records
+        self.threat = suite.threat
+        self.clean, self._floor, *attacked = (
+            over_fits(records) if self.threat == "poisoning" else records
+        )
         self.budgets = sorted(set(map(size_of, attacked)), key=attrgetter("order"))
         self.done = [record for record in attacked if record["status"] == "ok"]
         self._suite = suite
@@ -72,7 +76,7 @@ class Findings:
     def worst_cases(self) -> list[Row]:
         """For each budget, the record of the strongest attack within it."""
         shared: Record = {
-            "threat": "evasion",
+            "threat": self.threat,
             "audit_suite": self._suite.number,
             "effort": self._suite.effort,
             "metric": self.metric,
@@ -136,8 +140,9 @@ class Findings:
             each for record in (self.clean, *self._members) for each in record.get("warnings", ())
         ]
         doubts = [each for each in stored if each["code"] not in passing]
-        if not self._adaptive:
-            doubts += soundness.of_aim({**self.clean, "aim": "transfer"}, None)
+        if not self._adaptive or (self.threat == "poisoning" and not reached):
+            unreached = {**self.clean, "aim": "transfer", "threat": self.threat}
+            doubts += soundness.of_aim(unreached, None)
         for budget in self.budgets:
             doubts += self._doubts_at(budget)
         if not self.has_targets:

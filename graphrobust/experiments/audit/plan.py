@@ -8,6 +8,8 @@ from typing import Any
 
 from graphrobust.experiments.audit.findings import Findings
 from graphrobust.experiments.audit.levels import Level, rising
+from graphrobust.experiments.audit.poisoning import PoisoningSuite, poisoning_reach
+from graphrobust.experiments.audit.refits import refit_cells
 from graphrobust.experiments.audit.suite import Member, Reach, Suite
 from graphrobust.experiments.audit.targets import FEWEST, FewestCellStep, FewestStep
 from graphrobust.experiments.cells import Cell
@@ -47,19 +49,28 @@ class Target:
 def audit_cells(
     target: Target, suite: Suite, reach: Reach, levels: Sequence[Level], measures: Measures
 ) -> list[Cell]:
-    """The model's clean cell, the MLP's, and then the attacks' at the rising `levels`."""
+    """The model's clean cell, the MLP's, and then the attacks' at the rising `levels`.
+
+    Under poisoning all but the MLP's come once for each fresh training.
+    """
     measures = replace(measures, spectrum=False, peak_memory=False)
     explained = replace(measures, damage=True)
     members = suite.members(reach, levels[0].words)
     attacks = _Attacks(target, suite, measures.scoring, levels)
-    cells = [Cell.at(target.place, CellStep(target.graph, target.fit, measures))]
+
+    def scored(place: Row, graph: Product, in_evasion: Measures) -> list[Cell]:
+        if isinstance(suite, PoisoningSuite):
+            return refit_cells(place, graph, target.graph, target.fit, suite.fits, measures)
+        return [Cell.at(place, CellStep(graph, target.fit, in_evasion))]
+
+    cells = scored(target.place, target.graph, measures)
     cells.append(_floor_cell(attacks, members[0], measures))
     by_member = [attacks.run(member) for member in members]
     for member, graphs in zip(members, by_member, strict=True):
         for level, graph in zip(levels, graphs, strict=True):
             place = attacks.place(member.name, member.code.name, member.aim, level)
-            cells.append(Cell.at(place, CellStep(graph, target.fit, explained)))
-    if levels[0].separate:
+            cells += scored(place, graph, explained)
+    if levels[0].separate and suite.threat == "evasion":
         step = FewestStep(target.graph, target.fit, attacks.made, by_member[0], measures.scoring)
         for level, path in zip(levels, step.outputs, strict=True):
             place = attacks.place(FEWEST, FEWEST, "adaptive", level)
@@ -72,6 +83,8 @@ def audit_summaries(
 ) -> dict[Budget, tuple[str, list[Cell], Callable[[Sequence[Row]], Row]]]:
     """An audit within a spec. For each budget: a cell's key, its parts, and what joins them."""
     reach = Reach(uses_edges=target.place["model"] != FLOOR_MODEL)
+    if suite.threat == "poisoning":
+        reach = poisoning_reach(target.fit.recipe.entry())
     levels = rising(levels)
     parts = audit_cells(target, suite, reach, levels, measures)
     metric = measures.scoring.metric
@@ -104,8 +117,14 @@ class _Attacks:
     def run(self, member: Member) -> list[Product]:
         """Its graph at each level."""
         entry = member.code.attack()
+        if entry.greedy and self.levels[0].ratio:  # one run serves every ratio
+            first = self.graph(member, self.levels[0], self.target.graph).step
+            assert isinstance(first, AttackStep)
+            step = replace(first, ratios=[level.ratio for level in self.levels])
+            return [Product(path, step) for path in step.outputs]
         own: dict[Budget, Product] = {}
-        for level in _with_rungs(self.levels) if member.goes_on else self.levels:
+        climbs = member.goes_on and self._suite.threat == "evasion"
+        for level in _with_rungs(self.levels) if climbs else self.levels:
             smaller = [*own.values()]
             if level.per_target != "degree":  # where the largest does not fit every target
                 smaller = smaller[-1:]
@@ -117,10 +136,15 @@ class _Attacks:
         return [own[level.size] for level in self.levels]
 
     def graph(
-        self, member: Member, level: Level, clean: Product, starts: Sequence[Product] = ()
+        self,
+        member: Member,
+        level: Level,
+        clean: Product,
+        starts: Sequence[Product] = (),
+        threat: str | None = None,
     ) -> Product:
         options = {
-            "threat": "evasion",
+            "threat": threat or self._suite.threat,
             "seed": self.target.attack_seed,
             "params": _params(member, self._suite, self._scoring),
             "backend": "native",
@@ -130,7 +154,7 @@ class _Attacks:
         return AttackStep(clean, member.code, [level.ratio], options, victim, starts).product
 
     def place(self, name: str, method: str, aim: str, level: Level) -> Row:
-        about = {"attack_name": name, "method": method, "aim": aim, "threat": "evasion"}
+        about = {"attack_name": name, "method": method, "aim": aim, "threat": self._suite.threat}
         return {**self.target.place, **about, **level.place}
 
 
@@ -154,7 +178,7 @@ def _floor_cell(attacks: _Attacks, control: Member, measures: Measures) -> Cell:
     fit = Fit(TrainStep(graph, recipe, target.train_seed, {}, [mlp.resolve()]), recipe)
     place = target.place
     if "target_nodes" in level.words:
-        graph = attacks.graph(control, level, graph)
+        graph = attacks.graph(control, level, graph, threat="evasion")
         place = attacks.place(control.name, control.code.name, control.aim, level)
     place = {**place, "model_name": FLOOR, "model": FLOOR_MODEL}
     return Cell.at(place, CellStep(graph, fit, measures))

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from graphrobust.attacks.budgets import total_budget
 from graphrobust.attacks.run import require_clean
@@ -12,6 +12,8 @@ from graphrobust.attacks.threats import threat_model_for
 from graphrobust.experiments.audit.findings import Findings
 from graphrobust.experiments.audit.levels import Level, pinned, require_scorable
 from graphrobust.experiments.audit.plan import Target, audit_cells
+from graphrobust.experiments.audit.poisoning import poisoning_reach
+from graphrobust.experiments.audit.refits import recipe_to_repeat
 from graphrobust.experiments.audit.suite import Reach, Suite
 from graphrobust.experiments.execution.cell import Measures
 from graphrobust.experiments.execution.code import Code
@@ -61,7 +63,7 @@ class Audit:
     """What to do to each model. The `levels` rise.
 
     A `seed` of None stands for the model's own, or with targets the graph's: a recipe then gives
-    every model the targets that it gives `attack`.
+    every model the targets that it gives `attack`. A poisoning audit trains by `procedure`.
     """
 
     suite: Suite
@@ -70,9 +72,12 @@ class Audit:
     seed: int | None
     out: Path
     resources: Resources
+    procedure: Any = None
 
     def __post_init__(self) -> None:
         require_writable(self.out)
+        if self.procedure is not None and self.suite.threat == "evasion":
+            raise InputError("An evasion audit trains nothing. Leave --procedure out.")
         if self.seed is not None:
             checked("seed", self.seed, Seed)
         require_scorable(self.levels[0], self.scoring.metric)
@@ -100,7 +105,7 @@ class Audit:
 
     def _require_possible(self, trained: "TrainedModel", graph: Graph) -> None:
         require_clean(graph)
-        trained.model_entry().require_threat("evasion")
+        trained.model_entry().require_threat(self.suite.threat)
         trained.require_match(graph)
         self.scoring.on(graph)
 
@@ -120,7 +125,10 @@ class Audit:
     def _target(self, trained: "TrainedModel", graph: Graph) -> Target:
         entry, dataset = trained.model_entry(), graph.origin.dataset
         path = stored_name("checkpoints", ".safetensors", [entry.name], trained.digest)
-        fit = Fit(_SaveStep(path, trained.save), Recipe(Code.of(entry)))
+        recipe = Recipe(Code.of(entry))
+        if self.suite.threat == "poisoning":
+            recipe = recipe_to_repeat(trained, self.procedure)
+        fit = Fit(_SaveStep(path, trained.save), recipe)
         usual_seed = graph.seed if "target_nodes" in self.levels[0].words else trained.info.seed
         seed = usual_seed if self.seed is None else self.seed
         place = {
@@ -135,6 +143,8 @@ class Audit:
 
     def _reach(self, trained: "TrainedModel", graph: Graph) -> Reach:
         entry = trained.model_entry()
+        if self.suite.threat == "poisoning":
+            return poisoning_reach(entry, graph.split.inductive)
         return Reach(
             uses_edges=entry.name != FLOOR_MODEL,
             has_gradient=edge_gradient(trained, graph, self.resources.runtime) is not None,

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.threats import Words, flag, require_honoured
 from graphrobust.experiments.execution.code import Code
+from graphrobust.graphs.perturbation import Threat
 from graphrobust.support.errors import InputError, choose
 from graphrobust.support.params import Param, checked
 
@@ -43,18 +44,24 @@ class Member:
 class Reach:
     """What is known of the model and the graph before the audit.
 
-    `all_pairs` says whether the model's gradient can be had for every pair at once.
+    `all_pairs` says whether the model's gradient can be had for every pair at once, and
+    `has_propagation` whether Metattack can be aimed at it.
     """
 
     uses_edges: bool = True
     has_gradient: bool = True
     all_pairs: bool = False
     nodes: int = 0
+    has_propagation: bool = False
+    learns_its_graph: bool = False
+    inductive: bool = False
 
 
 @dataclass(frozen=True)
 class Suite:
     """`own` are a user's attacks, which join the others."""
+
+    threat: ClassVar[Threat] = "evasion"
 
     number: int
     effort: str | None
@@ -100,20 +107,20 @@ class Suite:
         ]
 
     def _every_member(self, reach: Reach, words: Words) -> list[Member]:
-        own = [_own_member(code) for code in self.own]
+        own = [own_member(code) for code in self.own]
         if self.number == 1:
             return [*_first_suite(reach), *own]
         steps, passes = EFFORTS[self.effort or "standard"]
-        members = [_member("random", "blind"), *own]
+        members = [builtin_member("random", "blind"), *own]
         if not (reach.uses_edges or "feature_budget" in words):
             return members
         if "flips_per_target" in words:  # PRBCD would take all of its steps for each target
-            members.append(_member("nettack", "transfer"))
+            members.append(builtin_member("nettack", "transfer"))
         else:
-            members.append(_member("prbcd", "transfer", steps=steps))
+            members.append(builtin_member("prbcd", "transfer", steps=steps))
             if reach.has_gradient and reach.uses_edges:
-                members.append(_member("prbcd", "adaptive", steps=steps))
-        return [*members, _member("search", "adaptive", passes=passes)]
+                members.append(builtin_member("prbcd", "adaptive", steps=steps))
+        return [*members, builtin_member("search", "adaptive", passes=passes)]
 
 
 def _any_adaptive(members: Sequence[Member]) -> bool:
@@ -121,26 +128,26 @@ def _any_adaptive(members: Sequence[Member]) -> bool:
 
 
 def _first_suite(reach: Reach) -> list[Member]:
-    members = [_member("random", "blind"), _member("dice", "blind")]
+    members = [builtin_member("random", "blind"), builtin_member("dice", "blind")]
     for aim in ["transfer", "adaptive"] if reach.has_gradient else ["transfer"]:
         is_small = reach.nodes <= MOST_NODES_FOR_ALL_PAIRS
         all_pairs = is_small and (reach.all_pairs or aim == "transfer")
         method, plain = ("pgd", {"sharpen": False}) if all_pairs else ("prbcd", {})
         members += [
-            _member("prbcd", aim, loss="probability-margin", steps=100),
-            _member(method, aim, loss="tanh-margin", steps=100, **plain),
-            _member("grbcd", aim, loss="masked-cross-entropy", steps=100),
+            builtin_member("prbcd", aim, loss="probability-margin", steps=100),
+            builtin_member(method, aim, loss="tanh-margin", steps=100, **plain),
+            builtin_member("grbcd", aim, loss="masked-cross-entropy", steps=100),
         ]
     return members
 
 
-def _member(method: str, aim: str, **params: Any) -> Member:
+def builtin_member(method: str, aim: str, **params: Any) -> Member:
     entry = ATTACKS.builtin[method]
     about = ", ".join([aim, params["loss"]] if "loss" in params else [aim])
     name = method if aim == "blind" else f"{method} ({about})"
     return Member(name, Code.of(entry), aim, params, entry.takes_starts)
 
 
-def _own_member(code: Code) -> Member:
+def own_member(code: Code) -> Member:
     entry = code.attack()
     return Member(code.name, code, "adaptive" if entry.aimable else entry.aim)

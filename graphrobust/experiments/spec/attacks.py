@@ -10,6 +10,7 @@ from pydantic import Field
 from graphrobust.attacks import ATTACKS, reference
 from graphrobust.attacks.threats import Words, as_recorded, require_honoured, with_budget
 from graphrobust.experiments.audit.levels import Level, require_scorable
+from graphrobust.experiments.audit.poisoning import suite_for
 from graphrobust.experiments.audit.suite import PARAMS as AUDIT_PARAMS
 from graphrobust.experiments.audit.suite import Reach, Suite
 from graphrobust.experiments.execution.code import Code
@@ -142,15 +143,14 @@ def _adopted(spec: AttackSpec) -> AttackChoice:
 
 
 def _audit(spec: AttackSpec, folder: Path, objects: Objects) -> AttackChoice:
-    if (
-        spec.threat == "poisoning"
-        or spec.aim == "transfer"
-        or spec.start
-        or spec.backend != "native"
-    ):
-        raise InputError("An audit chooses its own evasion attacks. Give it 'ratio' and 'params'.")
+    if spec.aim == "transfer" or spec.start or spec.backend != "native":
+        raise InputError(
+            "An audit chooses its own attacks. Give it 'ratio', 'threat' and 'params'."
+        )
     params = resolve(AUDIT, AUDIT_PARAMS, spec.params)
     own = [Code.named(name, folder, objects, ATTACKS.__getitem__) for name in spec.attacks or ()]
-    suite = Suite.of(params["suite"], params["effort"], params["true_labels"], own)
-    traits = {**params, "attacks": spec.attacks}
-    return AttackChoice(spec.name or "", AUDIT, traits, spec, "evasion", "adaptive", audit=suite)
+    suite = suite_for(
+        spec.threat or "evasion", params["suite"], params["effort"], params["true_labels"], own
+    )
+    traits = {"threat": suite.threat, **params, "attacks": spec.attacks}
+    return AttackChoice(spec.name or "", AUDIT, traits, spec, suite.threat, "adaptive", audit=suite)
