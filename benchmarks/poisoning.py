@@ -16,7 +16,7 @@ import graphrobust
 from benchmarks.measure import peak_gb
 from graphrobust import Graph
 
-LINEAR = ("gcn", "gcn-jaccard", "gcn-svd", "gnnguard", "evennet", "gprgnn")
+LINEAR = ("gcn", "gnnguard", "evennet")  # of which GNNGuard is the slowest
 ROUTES = [("gcn", "meta-pgd"), *((model, "metattack") for model in LINEAR)]
 AUDITED = ("gcn", "gat", "gcnii")
 FRESH_SEED = 1015
