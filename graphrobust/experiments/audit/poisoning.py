@@ -22,7 +22,7 @@ class Effort(NamedTuple):
 
 EFFORTS = {
     "quick": Effort(1, 20, 8, 200),
-    "standard": Effort(2, 5, 20, 1000),
+    "standard": Effort(2, 1, 20, 1000),
     "thorough": Effort(3, 1, 40, 5000),
 }
 
@@ -43,12 +43,7 @@ class PoisoningSuite(Suite):
         is_thorough = self.effort == "thorough"
         per_target = "flips_per_target" in words
         batch = 1 if per_target else effort.flips_per_step
-        # The usual baseline takes one flip at a time.
-        members.append(
-            builtin_member(
-                "metattack", "transfer", flips_per_step=batch if self.effort == "quick" else 1
-            )
-        )
+        members.append(builtin_member("metattack", "transfer", flips_per_step=batch))
         if per_target:
             members.append(builtin_member("nettack", "transfer"))
         elif is_thorough:
