@@ -1,10 +1,11 @@
 """Compiled loops for what torch would do on a CPU by gathering a row for each edge."""
 
 import numpy as np
-from numba import njit
+
+from graphrobust.compute.jit import jit
 
 
-@njit(cache=True, fastmath=True, nogil=True)
+@jit(fastmath=True, nogil=True)
 def entry_products(
     indptr: np.ndarray, indices: np.ndarray, left: np.ndarray, right: np.ndarray
 ) -> np.ndarray:
@@ -20,7 +21,7 @@ def entry_products(
     return products
 
 
-@njit(cache=True, fastmath=True, nogil=True)
+@jit(fastmath=True, nogil=True)
 def entry_distances(
     indptr: np.ndarray, indices: np.ndarray, left: np.ndarray, right: np.ndarray
 ) -> np.ndarray:

@@ -1,8 +1,9 @@
 """Each row's weighted median of its neighbours, a dimension at a time."""
 
 import numpy as np
-from numba import njit
 from scipy import sparse
+
+from graphrobust.compute.jit import jit
 
 _HALF = 0.5 - 1e-9  # a sum that is one half but for rounding counts as that
 
@@ -18,7 +19,7 @@ def median_nodes(weights: sparse.csc_array, x: np.ndarray) -> np.ndarray:
     return _sweep(indptr, rows, weights.data, orders).T
 
 
-@njit(cache=True, nogil=True)
+@jit(nogil=True)
 def _sweep(
     indptr: np.ndarray, rows: np.ndarray, weights: np.ndarray, orders: np.ndarray
 ) -> np.ndarray:

@@ -1,8 +1,9 @@
 """The largest entries of each row of the personalised PageRank matrix, never n × n."""
 
 import numpy as np
-from numba import njit
 from scipy import sparse
+
+from graphrobust.compute.jit import jit
 
 _TIE = 1 + 1e-9
 
@@ -26,7 +27,7 @@ def top_pagerank(
     return sparse.csr_array(rows, adjacency.shape)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@jit(nogil=True, error_model="numpy")
 def _rows(
     indptr: np.ndarray,
     indices: np.ndarray,
@@ -77,7 +78,7 @@ def _rows(
     return values[: starts[-1]], columns[: starts[-1]], starts
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@jit(nogil=True, error_model="numpy")
 def _keep(
     nodes: np.ndarray, found: np.ndarray, most: int, columns: np.ndarray, values: np.ndarray
 ) -> int:

@@ -2,9 +2,9 @@
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
+from graphrobust.compute.jit import jit
 from graphrobust.compute.sparse import Pattern, SparseMatrix, degree_power
 from graphrobust.models.base import Model, NodeFeatures
 from graphrobust.support.errors import NotApplicableError
@@ -63,7 +63,7 @@ def _sparse_products(x: SparseMatrix, pattern: Pattern) -> Tensor:
     return torch.as_tensor(_products_loop(x.shape[1], *arrays)).to(x.values)
 
 
-@njit(cache=True, nogil=True)
+@jit(nogil=True)
 def _products_loop(width: int, *arrays: np.ndarray) -> np.ndarray:
     indptr, indices, x_indptr, x_indices, x_values = arrays
     products = np.zeros(len(indices))

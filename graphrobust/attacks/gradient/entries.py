@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numba import njit
 from scipy import sparse
 from torch import Tensor
 
+from graphrobust.compute.jit import jit
 from graphrobust.compute.sparse import SparseMatrix, row_products
 
 _CHUNK = 2**16
@@ -33,7 +33,7 @@ class Kernels(NamedTuple):
     scan: Callable[[Tensor, float, np.ndarray, Neighbours], tuple[np.ndarray, np.ndarray]]
 
 
-@njit(cache=True, fastmath=True, nogil=True)
+@jit(fastmath=True, nogil=True)
 def _thin_loop(rows: np.ndarray, columns: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     values = np.empty(len(pairs), np.float32)
     for at in range(len(pairs)):
@@ -45,7 +45,7 @@ def _thin_loop(rows: np.ndarray, columns: np.ndarray, pairs: np.ndarray) -> np.n
     return values
 
 
-@njit(cache=True, nogil=True)
+@jit(nogil=True)
 def _mixed_loop(
     indptr: np.ndarray,
     indices: np.ndarray,
@@ -62,7 +62,7 @@ def _mixed_loop(
     return values
 
 
-@njit(cache=True, nogil=True)
+@jit(nogil=True)
 def _scan_loop(
     tile: np.ndarray, floor: np.float32, nodes: np.ndarray, skipped: Neighbours
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numba import njit
+
+from graphrobust.compute.jit import jit
 
 if TYPE_CHECKING:
     from graphrobust.attacks.rules import Rules
@@ -31,7 +32,7 @@ def shares_in_order(
     return _shares(ends, present, wanted, float(budget), flips_left, removals_left)
 
 
-@njit(cache=True, nogil=True)
+@jit(nogil=True)
 def _shares(
     pairs: np.ndarray,
     present: np.ndarray,

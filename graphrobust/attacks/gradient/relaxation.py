@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from numba import njit
 from scipy import sparse
 
 from graphrobust.attacks.gradient.projection import within_rules
 from graphrobust.attacks.rules import Rules
+from graphrobust.compute.jit import jit
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.edges import edge_pairs, pair_keys
 
@@ -158,7 +158,7 @@ def projection_shift(values: np.ndarray, budget: int, at_least: float = 0.0) -> 
         shift = newton if low < newton < high else (low + high) / 2
 
 
-@njit(cache=True, fastmath=True, nogil=True)
+@jit(fastmath=True, nogil=True)
 def _clipped_sum(values: np.ndarray, shift: float) -> tuple[float, int]:
     total = 0.0
     inside = 0

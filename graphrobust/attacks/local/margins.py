@@ -6,9 +6,9 @@ only by what those two nodes send. Node v's message counts q_v times: the sum of
 """
 
 import numpy as np
-from numba import njit
 
 from graphrobust.attacks.local.neighbourhoods import Neighbourhoods
+from graphrobust.compute.jit import jit
 
 
 class Margins:
@@ -53,7 +53,7 @@ class Margins:
         return logits[..., self._label] - np.delete(logits, self._label, axis=-1).max(axis=-1)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@jit(nogil=True, error_model="numpy")
 def _after_flips(
     rows: np.ndarray,
     sums: np.ndarray,

@@ -2,12 +2,12 @@
 
 import numpy as np
 import torch
-from numba import njit
 from scipy import sparse
 from torch import Tensor
 
 from graphrobust.attacks.gradient.pairs import MixedRows, PairGradient
 from graphrobust.attacks.meta import unrolled
+from graphrobust.compute.jit import jit
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.edges import edge_pairs
 from graphrobust.graphs.graph import Features
@@ -137,7 +137,7 @@ def _dense_product(rows: sparse.csr_array, x: Features) -> np.ndarray:
     return product
 
 
-@njit(cache=True, nogil=True)
+@jit(nogil=True)
 def _accumulate(*arrays: np.ndarray) -> None:
     indptr, indices, weights, x_indptr, x_indices, x_values, out = arrays
     for row in range(len(out)):

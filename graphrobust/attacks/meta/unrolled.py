@@ -8,7 +8,8 @@ axis. The steps are small and sequential, so they run compiled on the CPU whatev
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+
+from graphrobust.compute.jit import jit
 
 LEARNING_RATE = np.float32(0.1)
 MOMENTUM = np.float32(0.9)
@@ -31,7 +32,7 @@ def lasting_effects(steps: int) -> np.ndarray:
     return effects.astype(np.float32)
 
 
-@njit(cache=True, fastmath=True, nogil=True)
+@jit(fastmath=True, nogil=True)
 def _times_gram(rows: np.ndarray, gram: tuple[np.ndarray, ...]) -> np.ndarray:
     for factor in gram:
         # BLAS first repacks a large operand, which for so few rows takes longer than the product.
@@ -43,7 +44,7 @@ def _times_gram(rows: np.ndarray, gram: tuple[np.ndarray, ...]) -> np.ndarray:
     return rows
 
 
-@njit(cache=True, fastmath=True, nogil=True)
+@jit(fastmath=True, nogil=True)
 def _descend(
     value: np.ndarray, velocity: np.ndarray, gradient: np.ndarray, out: np.ndarray
 ) -> None:
@@ -53,7 +54,7 @@ def _descend(
             out[i, j] = value[i, j] - LEARNING_RATE * velocity[i, j]
 
 
-@njit(cache=True, fastmath=True, nogil=True)
+@jit(fastmath=True, nogil=True)
 def _blend(out: np.ndarray, keep: np.float32, other: np.ndarray, take: np.float32) -> None:
     """out ← keep · out + take · other."""
     for i in range(out.shape[0]):
@@ -61,7 +62,7 @@ def _blend(out: np.ndarray, keep: np.float32, other: np.ndarray, take: np.float3
             out[i, j] = keep * out[i, j] + take * other[i, j]
 
 
-@njit(cache=True, fastmath=True, nogil=True, error_model="numpy")
+@jit(fastmath=True, nogil=True, error_model="numpy")
 def _residual(logits: np.ndarray, one_hot: np.ndarray, out: np.ndarray) -> None:
     """(softmax − one_hot) / nodes."""
     classes, nodes = logits.shape
@@ -80,7 +81,7 @@ def _residual(logits: np.ndarray, one_hot: np.ndarray, out: np.ndarray) -> None:
             out[c, i] = (out[c, i] / total[i] - one_hot[c, i]) / np.float32(nodes)
 
 
-@njit(cache=True, fastmath=True, nogil=True)
+@jit(fastmath=True, nogil=True)
 def _through_softmax(upstream: np.ndarray, residual: np.ndarray, one_hot: np.ndarray) -> None:
     """From the gradient for R to that for the logits, in place."""
     classes, nodes = upstream.shape
@@ -94,7 +95,7 @@ def _through_softmax(upstream: np.ndarray, residual: np.ndarray, one_hot: np.nda
             upstream[c, i] = (residual[c, i] + one_hot[c, i] / count) * (upstream[c, i] - mean[i])
 
 
-@njit(cache=True, fastmath=True, nogil=True)
+@jit(fastmath=True, nogil=True)
 def train(gram: tuple[np.ndarray, ...], one_hot: np.ndarray, path: Trajectory) -> None:
     """Fill in `path` from its first `hidden` and `weights`. The rest of it is zero at first."""
     hidden_velocity = np.zeros_like(path.hidden[0])
@@ -107,7 +108,7 @@ def train(gram: tuple[np.ndarray, ...], one_hot: np.ndarray, path: Trajectory) -
         _descend(w, weight_velocity, z @ r.T, path.weights[t + 1])
 
 
-@njit(cache=True, fastmath=True, nogil=True)
+@jit(fastmath=True, nogil=True)
 def reverse(
     gram: tuple[np.ndarray, ...],
     one_hot: np.ndarray,
