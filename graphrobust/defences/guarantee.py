@@ -20,6 +20,17 @@ class Guarantee:
     def among(self, nodes: np.ndarray) -> "Guarantee":
         return Guarantee(self.possible[nodes], self.lowest[nodes], self.highest[nodes])
 
+    def stays_right(self, metric: Metric, labels: np.ndarray) -> np.ndarray:
+        """For each node. A threshold alone decides for or against the positive class."""
+        is_own = np.arange(self.possible.shape[1]) == labels[:, None]
+        wins = (self.possible == is_own).all(axis=1)
+        if metric.threshold is None:
+            return wins
+        assert metric.positive is not None
+        actual = labels == metric.positive
+        flagged = self._worst_shares(metric.positive, actual) >= metric.threshold
+        return np.where(actual, flagged, ~flagged & (wins | (self.possible.shape[1] == 2)))
+
     def least_score(self, metric: Metric, labels: np.ndarray) -> float | None:
         """Each node does its worst at once, as if it had the whole radius to itself."""
         if metric.score(self.lowest, labels) is None:

@@ -109,6 +109,25 @@ class Certification:
             records.append(_record(common, radius, scores))
         return Certified(records, certificate, graph)
 
+    def of_targets(
+        self, trained: "TrainedModel", graph: Graph, scoring: Scoring, runtime: Runtime
+    ) -> dict[str, Any]:
+        """For an attacked graph's targets: the most flips after which each is surely right."""
+        clean, metric = graph.clean, scoring.on(graph)
+        certificate = self.certificate(trained, clean, runtime)
+        places = np.searchsorted(visible_nodes(clean, "test"), graph.targets)
+        radii = np.full(len(places), -1)
+        for radius in range(graph.num_nodes):
+            holds = certificate.at(radius).among(places).stays_right(metric, clean.y[graph.targets])
+            if not holds.any():
+                break
+            radii[holds] = radius
+        return {
+            "statement": self._statement(trained, clean, ["evasion"]),
+            "confidence": None if trained.info.harden == "vote" else self.confidence,
+            "radii": [None if radius < 0 else radius for radius in radii.tolist()],
+        }
+
     def certificate(self, trained: "TrainedModel", graph: Graph, runtime: Runtime) -> "Certificate":
         from graphrobust.compute.runtime import running_on
         from graphrobust.defences.certificates import certificate_of

@@ -28,6 +28,7 @@ def advice(worst_cases: Sequence[Row]) -> list[str]:
         sentences += _on_flips(hurt[0])
     if "feature_budget" not in worst_cases[0].get("threat_model", {}):  # edits move a floor too
         sentences += _on_floors(worst_cases)
+    sentences += _on_the_certificate(worst_cases[-1])
     if unfinished := [budget_of(c) for c in worst_cases if c["levelled_off"] is False]:
         more = "" if worst_cases[0]["effort"] == "thorough" else " Raise --effort to see how much."
         sentences.append(f"The search was still gaining at {', '.join(unfinished)}.{more}")
@@ -45,6 +46,25 @@ def _on_floors(worst_cases: Sequence[Row]) -> Iterator[str]:
                 f"From {budget_of(below[0])} on, {floor} does better ({below[0][key]:.1%}), "
                 "and no flip can lower that."
             )
+
+
+def _on_the_certificate(case: Row) -> Iterator[str]:
+    if not (certificate := case.get("certificate")):
+        return
+    shares = {each["radius"]: each["score"] for each in certificate["certified"][1:]}
+    listed = [f"{share:.1%} against {count}" for count, share in shares.items() if share]
+    yield f"Of the targets, certified to stay right: {', '.join(listed[:10]) or 'none'}."
+    floor = max(case["edgeless_score"] or 0, case["mlp_score"] or 0)
+    if below := [count for count, share in shares.items() if share <= floor]:
+        yield f"From radius {below[0]} on, that is not above the floors ({floor:.1%})."
+    turned = [each for each in case["fewest_flips"] if each["flips"] is not None]
+    broken = sum(each["flips"] <= (each["certified"] or 0) > 0 for each in turned)
+    if broken:
+        yield (
+            f"{broken:,} of them turned within their radius. The certificate is for the exact "
+            "majority, so raise noise_samples, from which the model estimates that."
+        )
+    yield certificate["statement"]
 
 
 def _on_targets(case: Row) -> Iterator[str]:

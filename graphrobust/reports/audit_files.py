@@ -17,6 +17,7 @@ from graphrobust.reports.captions import metric_title
 
 _TITLE_WIDTH = 60  # characters
 _WORST: dict[str, Any] = {"color": "#dddddd", "linewidth": 7}
+_CERTIFIED: dict[str, Any] = {"color": "#000000", "marker": "x", "markersize": 5}
 
 
 def write_fewest_flips(findings: Findings, path: Path) -> None:
@@ -68,6 +69,11 @@ def _draw_curves(axes: Any, findings: Findings) -> None:
     for number, (name, own) in enumerate(_by_kind(findings.done).items()):
         if any(size_of(record).amount is not None for record in own):
             curves.append((name, findings.lowest(own), plots.style(number)))
+    if certificate := findings.worst_cases[0].get("certificate"):
+        level = certificate["confidence"]
+        shown = [each for each in certificate["certified"] if each["radius"] <= max(worst)]
+        certified = {each["radius"]: each["score"] for each in shown}
+        curves.append((f"certified at {level:g}" if level else "certified", certified, _CERTIFIED))
     for name, curve, look in curves:
         plots.line(axes, name, list(curve), [100 * score for score in curve.values()], **look)
     _draw_floors(axes, findings, (0, max(worst)))

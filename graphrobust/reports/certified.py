@@ -20,8 +20,8 @@ from graphrobust.experiments.gates.limits import Limits
 from graphrobust.experiments.measurement import Scoring, warn_if_lopsided
 from graphrobust.experiments.records import Row
 from graphrobust.graphs.graph import Graph
+from graphrobust.reports.captions import metric_title
 from graphrobust.reports.outcomes import _Records
-from graphrobust.reports.scores import metric_title
 from graphrobust.reports.text import printable
 from graphrobust.support.digest import digest
 from graphrobust.support.exits import Status, exits_as_failures

@@ -237,3 +237,27 @@ def test_a_spec_certifies_as_python_does_and_gates_on_a_radius(undrawn):
     assert "not certified" in unknown and "radius 3" in too_low and "no cell" in plain
     with pytest.raises(graphrobust.InputError, match="plain model"):
         graphrobust.run(spec | {"models": {"model": "gcn", "certify": 1}}, out="other")
+
+
+@pytest.mark.parametrize("threshold", [None, 0.7])
+def test_a_targeted_audit_has_both_sides_and_they_never_cross(threshold, monkeypatch):
+    names = []
+    monkeypatch.setattr(
+        "graphrobust.reports.plots.line", lambda _, name, *a, **k: names.append(name)
+    )
+    monkeypatch.setattr("graphrobust.reports.plots.save", lambda *_: None)
+    graph, targets = easy_graph(), easy_graph().split.test[:3]
+    goal = {"target_nodes": targets, "flips_per_target": 1, "positive": 1, "threshold": threshold}
+    result = graphrobust.audit(voting(), graph, effort="quick", **goal)
+    (record,) = result
+    clean, one = (each["score"] for each in record["certificate"]["certified"])
+    assert 0 < one <= record["target_accuracy"] <= clean == record["clean_target_accuracy"]
+    assert {"worst case", "certified", "mlp (floor)", "no edges (floor)"} <= set(names)
+    assert "wrapped model" in str(result)
+    if threshold is None:
+        radii = graphrobust.certify(voting(), graph).radii[targets]
+        own = [each["certified"] for each in record["fewest_flips"]]
+        assert own == [
+            r if each["right"] else None
+            for r, each in zip(radii, record["fewest_flips"], strict=True)
+        ]

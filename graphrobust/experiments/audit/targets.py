@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from graphrobust.attacks.budgets import target_budgets
+from graphrobust.experiments.certification import Certification
 from graphrobust.experiments.execution.cell import CellStep
 from graphrobust.experiments.execution.model_steps import Fit
 from graphrobust.experiments.execution.steps import Product, Runtime, Step, open_graph, stored_name
 from graphrobust.experiments.measurement import Scoring
-from graphrobust.experiments.records import Record, Row
+from graphrobust.experiments.records import Record, Row, without
 from graphrobust.experiments.results import grouped
+from graphrobust.models.hardening import CERTIFIABLE
 from graphrobust.support.progress import track
 
 FEWEST = "fewest flips"  # the method of the graphs that have each target's worst attack
@@ -66,7 +68,8 @@ class FewestCellStep(CellStep):
         from graphrobust.analysis.evaluation import evaluate
 
         graph, options = open_graph(folder, self.graph), self.measures.scoring.options
-        result = evaluate(self.fit.load(folder), graph, **options, **runtime._asdict())
+        trained = self.fit.load(folder)
+        result = evaluate(trained, graph, **options, **runtime._asdict())
         budgets = target_budgets(graph.threat_model, graph.clean).tolist()
         fewest = [
             {
@@ -78,7 +81,14 @@ class FewestCellStep(CellStep):
             }
             for each, budget in zip(result.target_outcomes, budgets, strict=True)
         ]
-        return {**super().record(folder, runtime), "fewest_flips": fewest}
+        record: Record = {**super().record(folder, runtime), "fewest_flips": fewest}
+        threat_model = graph.threat_model
+        is_covered = trained.info.harden in CERTIFIABLE and not threat_model.feature_budget
+        if is_covered and self.graph.path == self.graph.step.outputs[-1]:  # once for all budgets
+            certification = Certification(flips=threat_model.flips)
+            scoring = self.measures.scoring
+            record["certificate"] = certification.of_targets(trained, graph, scoring, runtime)
+        return record
 
 
 def target_fields(records: Sequence[Row]) -> Record:
@@ -87,7 +97,23 @@ def target_fields(records: Sequence[Row]) -> Record:
     if not lists:
         return {}
     fewest = [_over_budgets(rows) for rows in zip(*lists, strict=True)]
-    return {"fewest_flips": fewest, "flips_by_degree": _by_degree(fewest)}
+    certificate = next((r["certificate"] for r in records if r.get("certificate")), None)
+    fields: Record = {"fewest_flips": fewest, "flips_by_degree": _by_degree(fewest)}
+    if certificate:
+        for target, radius in zip(fewest, certificate["radii"], strict=True):
+            target["certified"] = radius
+        fields["certificate"] = {**without(certificate, ["radii"]), "certified": _shares(fewest)}
+    return fields
+
+
+def _shares(fewest: Sequence[Row]) -> list[dict[str, Any]]:
+    """Of the targets that surely stay right, at each count of flips within the audit's budget."""
+    radii = [-1 if target["certified"] is None else target["certified"] for target in fewest]
+    most = max(target["budget"] for target in fewest)
+    return [
+        {"radius": count, "score": sum(radius >= count for radius in radii) / len(radii)}
+        for count in range(most + 1)
+    ]
 
 
 def _over_budgets(rows: Sequence[Row]) -> dict[str, Any]:
