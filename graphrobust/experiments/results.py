@@ -35,13 +35,17 @@ class Budget(NamedTuple):
         return None if isinstance(amount, str) else amount
 
     @property
+    def is_per_target(self) -> bool:
+        return self.per_target is not None
+
+    @property
     def order(self) -> tuple[bool, float]:
-        return self.per_target is not None, math.inf if self.amount is None else self.amount
+        return self.is_per_target, math.inf if self.amount is None else self.amount
 
     def within(self, other: "Budget") -> bool:
         if self.amount is None or other.amount is None:
             return self == other
-        return self.order[0] == other.order[0] and self.amount <= other.amount
+        return self.is_per_target == other.is_per_target and self.amount <= other.amount
 
     def __str__(self) -> str:
         if self.per_target is not None:

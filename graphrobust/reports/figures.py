@@ -66,10 +66,11 @@ def aim_charts(layout: Layout) -> Iterator[Chart]:
     for by_dataset in aims.comparisons(layout):
         plots = []
         for dataset, sides in by_dataset.items():
-            curves = []
+            curves, unit = [], sides[-1].budgets[0].is_per_target
             for side in sides:
                 line = SOLID if side.name == aims.ADAPTIVE else DASHED
-                budgets = [size for size in aims.chosen_budgets(layout, side) if size.amount]
+                on_axis = (size for size in aims.chosen_budgets(layout, side) if size.amount)
+                budgets = [size for size in on_axis if size.is_per_target == unit]
                 curves += [_Curve(side.name, line, budgets, side.sample)] if budgets else []
             if curves:
                 plots.append(_plot(layout, layout.names(dataset), sides[-1].panels[0], curves))
@@ -123,7 +124,7 @@ def _overlays(panels: Sequence[Panel]) -> list[list[str]]:
             other
             for other, panel in attacks.items()
             if (panel.planned["aim"], panel.threat_model) == ("transfer", aimed.threat_model)
-            and panel.budgets[0].order[0] == aimed.budgets[0].order[0]
+            and panel.budgets[0].is_per_target == aimed.budgets[0].is_per_target
         ]
         method = aimed.planned["method"]
         partners = [each for each in transfers if attacks[each].planned["method"] == method]
@@ -177,7 +178,7 @@ def _plot(layout: Layout, title: str, panel: Panel, curves: Sequence[_Curve]) ->
             floor = palette.point(floor_position(largest), NO_EDGES, edgeless)
             lines.append(palette.series(model, [floor], NO_EDGES, NO_LINE))
         series += lines
-    is_ratio = curves[0].budgets[0].per_target is None
+    is_ratio = not curves[0].budgets[0].is_per_target
     x_label = "Flips, as a share of the edges" if is_ratio else "Flips for each target"
     return Plot(title, x_label, _metric(layout, [Column(panel, CLEAN)]), has_points(series))
 

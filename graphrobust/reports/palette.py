@@ -22,7 +22,7 @@ class Palette:
         self._layout = layout
         self._as_floor = " (floor)" if has_floor else ""
         self.mlp = layout.results.mlp
-        models = [model for model in layout.results.models if model != self.mlp]
+        models = sorted(layout.results.models, key=lambda model: model == self.mlp)
         sweeps = [layout.names.sweep_of(model) for model in models]
         families = [
             each.name if each else model for model, each in zip(models, sweeps, strict=True)

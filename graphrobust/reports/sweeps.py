@@ -54,7 +54,9 @@ def sweep_tables(layout: Layout, word: str | None = None) -> Iterator[Table]:
         keys = layout.names.listed(sweep.keys)
         for columns in sections(layout, swept_panels(layout, sweep)):
             make = _of_a_model if sweep.kind == "model" else _of_an_attack
-            table = make(layout, sweep, [each for each in columns if each.budget != NO_EDGES])
+            if not (columns := [each for each in columns if each.budget != NO_EDGES]):
+                continue
+            table = make(layout, sweep, columns)
             title = Text(layout.names(sweep.name), " by ", keys, ": ", table.title)
             yield replace(table, title=title, name=sweep_name(sweep))
 
