@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from operator import attrgetter
 
 from graphrobust.analysis.statistics import RAUC_BUDGET, rauc
+from graphrobust.experiments.places import Budget
 from graphrobust.experiments.records import Row
-from graphrobust.experiments.results import Budget, Panel, Results, grouped, metric_of
+from graphrobust.experiments.results import Panel, Results, grouped, metric_of
 from graphrobust.reports import captions
 from graphrobust.reports.columns import CLEAN, Column
 from graphrobust.reports.layout import Layout

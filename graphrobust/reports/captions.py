@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from graphrobust.analysis.statistics import LEAST_SEEDS, LEVEL
+from graphrobust.experiments.places import BY_NODE, Budget
 from graphrobust.experiments.records import Row
-from graphrobust.experiments.results import BY_NODE, Budget, Panel, grouped
+from graphrobust.experiments.results import Panel, grouped
 from graphrobust.graphs.threat_model import TARGET_ACCURACY
 from graphrobust.metrics.metric import OF_ONE_CLASS
 from graphrobust.reports.layout import Layout
@@ -50,7 +51,7 @@ def about_means(n: int, spread: str) -> str:
 def about_attacks(panels: Iterable[Panel], names: Names) -> list[str]:
     """A sentence for each threat model, which names its attacks."""
     attacks = [panel for panel in panels if panel.attack]
-    sentences = []
+    sentences: list[str] = []
     for threat, own in grouped(attacks, attacker).items():
         sentences.append(Text(names.listed(panel.attack for panel in own), f": {threat}."))
     if any(panel.edits_features for panel in attacks):

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from graphrobust.experiments.results import Budget, Panel, Place, Results, metric_of
+from graphrobust.experiments.places import Budget, Place
+from graphrobust.experiments.results import Panel, Results, metric_of
 from graphrobust.reports.marks import Sample
 
 CLEAN, NO_EDGES = "clean", "no edges"
@@ -92,7 +93,8 @@ def split_budget(word: str) -> tuple[str | None, str] | None:
 
 def columns_of(panels: Sequence[Panel], metric: str) -> list[Column]:
     """For one dataset: the clean score, each attack's budgets together, and then the floor."""
-    columns, floors = [], []
+    columns: list[Column] = []
+    floors: list[Column] = []
     for panel in panels:
         own_metric = metric_of(panel.planned, metric)
         columns += [Column(panel, CLEAN), *(Column(panel, budget) for budget in panel.budgets)]

@@ -6,8 +6,9 @@ from operator import itemgetter
 
 from graphrobust.analysis.statistics import Estimate
 from graphrobust.experiments.gates.checks import Check
+from graphrobust.experiments.places import Place
 from graphrobust.experiments.records import Row
-from graphrobust.experiments.results import Place, Results, estimate_of, grouped
+from graphrobust.experiments.results import Results, estimate_of, grouped
 from graphrobust.reports.captions import about_means
 from graphrobust.reports.layout import Layout
 from graphrobust.reports.marks import Sample, usual_n

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from graphrobust.experiments.gates.checks import Check
-from graphrobust.experiments.results import Place, Results
+from graphrobust.experiments.places import Place
+from graphrobust.experiments.results import Results
 from graphrobust.reports import details
 from graphrobust.reports.artefacts import OF_SCORES, Artefacts
 from graphrobust.reports.chart import Chart

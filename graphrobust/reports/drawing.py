@@ -78,13 +78,13 @@ class _Legend:
         if not self._entries:
             return
         handles = [Line2D([], [], **_style(look)) for _, look in self._entries]
-        spacing = {
+        spacing: dict[str, Any] = {
             "columnspacing": 1.2,
             "handletextpad": 0.5,
             "labelspacing": 0.3,
             "borderaxespad": 0,
         }
-        place = {"loc": "lower center", "ncols": self._columns, "fontsize": _POINTS}
+        place: dict[str, Any] = {"loc": "lower center", "ncols": self._columns, "fontsize": _POINTS}
         # A label that starts with an underscore would be left out, so each is written afterwards.
         legend = figure.legend(handles, ["name"] * len(handles), **place, **spacing)
         for text, (name, _) in zip(legend.get_texts(), self._entries, strict=True):

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
 
-from graphrobust.experiments.results import Budget, Panel, grouped, metric_of
+from graphrobust.experiments.places import Budget
+from graphrobust.experiments.results import Panel, grouped, metric_of
 from graphrobust.reports import aims, captions
 from graphrobust.reports.certificates import Certified
 from graphrobust.reports.chart import (

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from graphrobust.experiments.results import Panel, Place, Results
+from graphrobust.experiments.places import Place
+from graphrobust.experiments.results import Panel, Results
 from graphrobust.experiments.spec.report import Choices
 from graphrobust.reports.columns import (
     CLEAN,

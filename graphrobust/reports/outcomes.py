@@ -7,8 +7,9 @@ from typing import Any
 
 from graphrobust.experiments.audit.findings import Findings
 from graphrobust.experiments.gates.limits import Limits
+from graphrobust.experiments.places import Place
 from graphrobust.experiments.records import Row, without
-from graphrobust.experiments.results import Place, Results
+from graphrobust.experiments.results import Results
 from graphrobust.experiments.running import Run
 from graphrobust.graphs.threat_model import caption
 from graphrobust.reports.audit import UPPER_BOUND, advice, budget_of

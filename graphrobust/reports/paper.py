@@ -110,8 +110,9 @@ def _document(
     for number, file in enumerate(files, 1):
         body += [rf"\input{{{file}}}", *([] if number % _FLOATS_AT_ONCE else [r"\clearpage"])]
     body += [r"\clearpage", *(rf"\input{{tables/{table.name}}}" for table in appendix)]
+    widths = [table.width for table in (*tables, *appendix)] + [c.width for c in report.charts]
     parts = {
-        "WIDTH": f"{max(each.width for each in (*tables, *appendix, *report.charts)):g}",
+        "WIDTH": f"{max(widths):g}",
         "TITLE": escaped(manifest.name),
         "BODY": "\n".join(body),
     }

@@ -45,7 +45,8 @@ def label_charts(layout: Layout) -> Iterator[Chart]:
         Look("#000000", "o", DASHED),
         Look("#000000", "s", DASHED),
     )
-    plots, names = [], {}
+    plots = []
+    names: dict[str, Look] = {}
     for title, records in _settings(layout):
         energies = [record["spectrum"]["label_energy"] for record in records]
         series = []

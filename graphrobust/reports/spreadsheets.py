@@ -8,8 +8,9 @@ from typing import Any
 
 from graphrobust.analysis.statistics import PairedTest
 from graphrobust.data.export import guarded
+from graphrobust.experiments.places import Place
 from graphrobust.experiments.records import Row, without
-from graphrobust.experiments.results import Place, grouped, metric_of
+from graphrobust.experiments.results import grouped, metric_of
 from graphrobust.reports.chart import Chart
 from graphrobust.reports.document import Report
 from graphrobust.reports.layout import Layout

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from graphrobust.experiments.results import BY_NODE, Panel
+from graphrobust.experiments.places import BY_NODE
+from graphrobust.experiments.results import Panel
 from graphrobust.experiments.spec.sweeps import Sweep
 from graphrobust.reports.columns import NO_EDGES, Column
 from graphrobust.reports.layout import Layout

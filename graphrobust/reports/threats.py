@@ -36,5 +36,5 @@ def hardening(record: Row) -> str:
     against = record.get("trained_against") or {}
     ratio = f"ratio {against['ratio']:g}" if against.get("ratio") else ""
     limits = ", ".join(filter(None, [ratio, caption(against)]))
-    how = _HARDENINGS.get(record["harden"], record["harden"])
+    how = _HARDENINGS.get(record["harden"]) or record["harden"]
     return f"{how} ({limits})" if limits else how

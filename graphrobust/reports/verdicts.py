@@ -8,7 +8,8 @@ from itertools import combinations
 import numpy as np
 
 from graphrobust.analysis.statistics import LEAST_SEEDS, LEVEL, Estimate, estimate, holm, paired_p
-from graphrobust.experiments.results import BY_NODE, Panel, Results, grouped, metric_of
+from graphrobust.experiments.places import BY_NODE
+from graphrobust.experiments.results import Panel, Results, grouped, metric_of
 from graphrobust.reports.table import Figure, Rows, Table
 from graphrobust.reports.threats import attacker
 

@@ -88,7 +88,7 @@ def sweeps_among(kind: Literal["model", "attack"], choices: Sequence[Any]) -> li
 
 def for_variants(params: Mapping[str, Any], choices: Sequence[Any]) -> dict[str, Any]:
     """With each `family.key` spelt out for the variants of that sweep."""
-    spelt = {}
+    spelt: dict[str, Any] = {}
     for text, value in params.items():
         owner, _, key = text.strip().rpartition(".")
         if any(choice.point and choice.family.lower() == owner.lower() for choice in choices):
