@@ -130,6 +130,14 @@ def test_a_model_out_of_reach_gets_a_transfer_and_is_told_so(method, fault, reas
     assert attack.aim == "transfer" and attack.aimed_at and reason in caplog.text
 
 
+def test_as_an_evasion_transfer_it_still_trains_on_the_training_nodes():
+    flips = [
+        poisoned(GRAPH, "meta-pgd", None, threat=threat).perturbation.flips
+        for threat in ("evasion", "poisoning")
+    ]
+    np.testing.assert_array_equal(*flips)
+
+
 def test_an_interrupted_meta_pgd_resumes_to_the_same_flips(jaccard, monkeypatch):
     undisturbed = poisoned(GRAPH, "meta-pgd", jaccard).perturbation.flips
     real, calls = ModelGradient.__call__, []

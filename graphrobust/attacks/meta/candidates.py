@@ -11,7 +11,7 @@ from graphrobust.attacks.gradient.block import not_among
 from graphrobust.attacks.gradient.relaxation import SoftFlips
 from graphrobust.attacks.meta.goal import Goal
 from graphrobust.attacks.meta.linear import LinearVictim, strengths_of
-from graphrobust.attacks.meta.replica import Replica
+from graphrobust.attacks.meta.replica import Replica, training_view
 from graphrobust.attacks.task import AttackTask
 from graphrobust.graphs.edges import distinct, pair_keys
 from graphrobust.models.base import node_features
@@ -24,7 +24,7 @@ class Candidates:
         self._model = replica.trained
         self._device = replica.device
         self._x = node_features(task.view.x, replica.device)
-        labelled = task.view.targets
+        labelled = training_view(task).targets
         self._anchors = [labelled] if goal.elsewhere else [labelled, goal.nodes]
         is_small = len(labelled) * len(task.nodes) <= _MOST_GUIDED
         self._guide = LinearVictim(task, replica, goal) if is_small else None
@@ -61,6 +61,8 @@ class Candidates:
         anchors = self._anchors
         if flips.rules and not flips.rules.controlled.all():
             anchors, partners = [*anchors, everyone], np.flatnonzero(flips.rules.controlled)
+        if not len(partners):
+            return partners
         share = -(-count // len(anchors))
         firsts = np.concatenate([rng.choice(each, share) for each in anchors])
         pairs = np.stack([firsts, rng.choice(partners, len(firsts))], axis=1)

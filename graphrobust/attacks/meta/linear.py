@@ -8,7 +8,7 @@ from torch.nn.functional import cross_entropy
 from graphrobust.attacks.gradient.pairs import PairGradient
 from graphrobust.attacks.gradient.tape import TapedMatrix
 from graphrobust.attacks.meta.goal import Goal
-from graphrobust.attacks.meta.replica import Replica
+from graphrobust.attacks.meta.replica import Replica, training_view
 from graphrobust.attacks.meta.ridge import Ridge
 from graphrobust.attacks.scaling import Scaling
 from graphrobust.attacks.task import AttackTask
@@ -47,7 +47,7 @@ class LinearVictim:
         train_weight: float = 0.0,
         steps: int = 100,
     ) -> None:
-        seen, device = task.view, replica.device
+        seen, device = training_view(task), replica.device
         self._model = replica.trained
         self._goal = goal
         self._train_weight = train_weight

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 
 from graphrobust.attacks.meta.linear import LinearVictim
-from graphrobust.attacks.meta.replica import Replica
+from graphrobust.attacks.meta.replica import Replica, training_view
 from graphrobust.attacks.task import AttackTask
 from graphrobust.models.base import tensors_of
 from graphrobust.support.memory import require_memory
@@ -38,9 +38,10 @@ def require_room(task: AttackTask, replica: Replica, epochs: int, block_size: in
 
 
 def require_room_for_linear(task: AttackTask, device: torch.device) -> None:
+    seen = training_view(task)
     require_memory(
-        LinearVictim.bytes_needed(task.view) + 200 * task.graph.num_edges,
-        f"metattack on {len(task.nodes):,} nodes, {len(task.view.targets):,} of them for training,",
+        LinearVictim.bytes_needed(seen) + 200 * task.graph.num_edges,
+        f"metattack on {len(task.nodes):,} nodes, {len(seen.targets):,} of them for training,",
         "Use meta-pgd or prbcd instead.",
         device,
     )

@@ -13,7 +13,7 @@ import torch
 from graphrobust.attacks.surrogate import SURROGATE_HIDDEN, surrogate_seed
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.runtime import running_on
-from graphrobust.graphs.views import view, with_validation
+from graphrobust.graphs.views import View, view, with_validation
 from graphrobust.models import MODELS
 from graphrobust.models.base import Model
 from graphrobust.models.entry import UserEntry
@@ -21,7 +21,7 @@ from graphrobust.models.own.sizes import Sizes
 from graphrobust.models.own.state import reinitialize
 from graphrobust.models.settings import TRAINER
 from graphrobust.models.user import UserModel
-from graphrobust.support.errors import InputError
+from graphrobust.support.errors import InputError, NotApplicableError
 from graphrobust.support.params import checked
 from graphrobust.training.restoring import other_generators_seeded
 from graphrobust.training.targets import class_weights
@@ -85,6 +85,16 @@ class Replica:
         stopped_early = epochs_run < self.settings["epochs"]
         best_epoch = epochs_run - self.settings["patience"] if stopped_early else epochs_run
         return model.eval().requires_grad_(False), best_epoch
+
+
+def training_view(task: AttackTask) -> View:
+    """The part of the graph under attack, with its training nodes as the targets."""
+    labelled = task.positions("train")
+    if not len(labelled):
+        raise NotApplicableError(
+            "The part of the graph under attack has no training node. Use pgd, or poisoning."
+        )
+    return task.view if task.threat == "poisoning" else replace(task.view, targets=labelled)
 
 
 def _trainer_settings(params: dict[str, Any]) -> dict[str, Any]:

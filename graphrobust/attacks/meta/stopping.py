@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from graphrobust.attacks.meta.goal import Goal
-from graphrobust.attacks.meta.replica import Replica
+from graphrobust.attacks.meta.replica import Replica, training_view
 from graphrobust.attacks.meta.training import UnrolledTraining
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.sparse import SparseMatrix
@@ -43,7 +43,7 @@ class ModelGradient:
         self._epochs = epochs
         self._speed_up = min(max(2 * replica.best_epoch / epochs, 1), _MOST_SPEED_UP)
         self._x, clean = tensors_of(task.view, device)
-        self._training = Targets(task.view, device, replica.class_weights)
+        self._training = Targets(training_view(task), device, replica.class_weights)
         validated = view(task.graph, "val") if len(task.graph.split.val) else None
         self._validation = validated and Targets(validated, device, replica.class_weights)
         self._validated_elsewhere = validated if task.graph.split.inductive else None

@@ -12,13 +12,12 @@ from graphrobust.attacks.meta.goal import Goal
 from graphrobust.attacks.meta.gradient import MetaGradient
 from graphrobust.attacks.meta.linear import LinearVictim
 from graphrobust.attacks.meta.memory import require_room_for_linear
-from graphrobust.attacks.meta.replica import Replica
+from graphrobust.attacks.meta.replica import Replica, training_view
 from graphrobust.attacks.meta.rules import FlipRules
 from graphrobust.attacks.surrogate import SURROGATE_HIDDEN, assumed_labels, surrogate
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.edges import adjacency_from_keys, contains, edge_keys, key_pairs, pair_keys
-from graphrobust.support.errors import NotApplicableError
 from graphrobust.support.memory import require_memory
 
 log = logging.getLogger(__name__)
@@ -40,10 +39,6 @@ def metattack(
     degree_cutoff: float | None,
 ) -> Iterator[np.ndarray]:
     """Zügner and Günnemann (ICLR 2019): the flips after `done`, a step's at a time, for good."""
-    if not len(task.positions("train")):
-        raise NotApplicableError(
-            "The part of the graph under attack has no training node. Use pgd, or poisoning."
-        )
     nodes = len(task.nodes)
     clean_edges = edge_keys(task.view.adjacency)
     flipped = pair_keys(np.searchsorted(task.nodes, done), nodes)
@@ -113,7 +108,7 @@ def _through_gcn(task: AttackTask, device: torch.device, train_weight: float, st
 def _meta_gradient(
     task: AttackTask, device: torch.device, train_weight: float, steps: int
 ) -> MetaGradient:
-    labelled = task.positions("train")
+    labelled = np.sort(training_view(task).targets)
     nodes, features = task.view.x.shape
     classes = task.graph.num_classes
     floats_per_label = 2.2 * nodes + 5 * features + steps * (SURROGATE_HIDDEN + 4 * classes)

@@ -19,7 +19,7 @@ _THREAT = option(
 )
 _BACKEND = option("--backend", "native|deeprobust", "Whose implementation to run.")
 _VICTIM = option("--victim", "CHECKPOINT", "Aim at this model itself; - takes each record's.")
-_START = option("--start", "FILE", "For search: an attacked graph to go on from; repeat for more.")
+_START = option("--start", "FILE", "An attacked graph for search or meta-pgd to go on from.")
 _FROM = option("--from", "FILE", "Adopt a perturbation made elsewhere; needs --threat.")
 _HOLDS = option("--from-holds", "flips|edges", "What a list of pairs in --from is.")
 
@@ -57,7 +57,7 @@ def attack(
 ) -> None:
     """Write graphs whose edges or features have been attacked.
 
-    An interrupted Metattack goes on from where it was when the same command is run again.
+    An interrupted metattack or meta-pgd goes on when the same command is run again.
     """
     arguments = dict(locals())
     from graphrobust.cli.boundary import command
