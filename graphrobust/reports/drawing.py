@@ -14,13 +14,14 @@ from matplotlib.text import Text
 
 from graphrobust.reports import plots
 from graphrobust.reports.chart import Chart, Look, Plot, Series
+from graphrobust.reports.fonts import is_covered
 from graphrobust.reports.table import FLAG
 from graphrobust.reports.wording import printable, runs_of
 
 _POINTS = 7.5
 # In inches.
 _CHARACTER, _LINE = 0.064, 0.135
-_LEFT, _RIGHT, _BELOW, _ABOVE = 0.46, 0.12, 0.46, 0.06
+_LEFT, _RIGHT, _BELOW, _ABOVE = 0.46, 0.15, 0.46, 0.06
 _LEAST_PANEL, _LEGEND_KEY = 1.75, 0.48
 
 
@@ -148,7 +149,7 @@ def _wrapped(text: str, letters: int) -> str:
 def _maths(text: str) -> str | None:
     """For matplotlib, if the text has LaTeX maths and matplotlib can set it."""
     runs = runs_of(text)
-    if not any(run.maths for run in runs):
+    if not any(run.maths for run in runs) or not is_covered(text):
         return None
     mixed = "".join(f"${run.maths}$" if run.maths else run.text.replace("$", r"\$") for run in runs)
     try:

@@ -26,6 +26,11 @@ def legible(figure: Figure) -> Figure:
     return figure
 
 
+def is_covered(text: str) -> bool:
+    """Whether matplotlib's own font has it all, which it must beside maths."""
+    return all(each.isascii() or _family(each) == _OWN for each in text)
+
+
 @cache
 def _family(character: str) -> str | None:
     if font_manager.get_font(font_manager.findfont(_OWN)).get_char_index(ord(character)):

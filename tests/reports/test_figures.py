@@ -60,7 +60,8 @@ def test_a_failed_budget_breaks_the_line_and_a_flagged_point_is_marked():
 
 def test_names_in_any_script_draw_without_a_warning(caplog):
     names = ["图卷积", "모델 🙂", "نموذج", "Сеть", "मॉडल", "_$x^{$"]
-    displayed = {"Сеть": {"latex": r"Сеть $\alpha_1$"}, "मॉडल": {"latex": r"मॉडल $\nosuch$"}}
+    displayed = {"Сеть": {"latex": r"Сеть $\alpha_1$"}, "मॉडल": {"latex": r"मॉडल $\beta$"}}
+    displayed["نموذج"] = {"latex": r"نموذج $\nosuch$"}
     (chart,) = report_of(invented(dict.fromkeys(names, (0.5,))), names=displayed).charts
     with warnings.catch_warnings(action="error"), caplog.at_level(logging.WARNING):
         plots.encoded(figure := drawing.drawn(chart), "pdf")
