@@ -12,7 +12,7 @@ from graphrobust.experiments.audit.findings import Findings, size_of
 from graphrobust.experiments.audit.targets import FEWEST
 from graphrobust.experiments.records import Row, without
 from graphrobust.experiments.results import grouped
-from graphrobust.graphs.threat_model import caption
+from graphrobust.graphs.threat_model import TARGET_ACCURACY, caption
 from graphrobust.reports.captions import metric_title
 
 _TITLE_WIDTH = 60  # characters
@@ -34,7 +34,7 @@ def draw_audit(findings: Findings, path: Path) -> None:
     targets = findings.worst_cases[0].get("fewest_flips")
     figures: list[plots.Figure] = []
     with plots.drawing(figures, 2 if targets else 1) as panels:
-        if targets or all(budget.amount is not None for budget in findings.budgets):
+        if _has_counts(findings) or all(budget.amount is not None for budget in findings.budgets):
             _draw_curves(panels[0], findings)
         else:
             _draw_bars(panels[0], findings)
@@ -63,7 +63,7 @@ def _draw_curves(axes: Any, findings: Findings) -> None:
     from graphrobust.reports import plots
 
     worst = findings.lowest(findings.worst_cases)
-    if findings.budgets[-1].amount is None:
+    if _has_counts(findings):
         worst = _share_left(findings) | worst
     curves = [("worst case", dict(sorted(worst.items())), _WORST)]
     for number, (name, own) in enumerate(_by_kind(findings.done).items()):
@@ -82,6 +82,11 @@ def _draw_curves(axes: Any, findings: Findings) -> None:
     else:
         axes.set(xlabel="Flips per target")
         axes.locator_params(axis="x", integer=True)
+
+
+def _has_counts(findings: Findings) -> bool:
+    """Whether the fewest flips give the score at every budget."""
+    return "fewest_flips" in findings.worst_cases[0] and findings.metric == TARGET_ACCURACY
 
 
 def _share_left(findings: Findings) -> dict[float, float]:

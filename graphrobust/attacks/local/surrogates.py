@@ -6,24 +6,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from graphrobust.attacks.local.linear import linear_weights
 from graphrobust.attacks.local.neighbourhoods import Neighbourhoods
 from graphrobust.attacks.local.slopes import Head
 from graphrobust.attacks.surrogate import (
-    SURROGATE_HIDDEN,
     assumed_labels,
     surrogate,
     surrogate_seed,
 )
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.runtime import running_on
-from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.graph import Features
 from graphrobust.graphs.views import with_validation
-from graphrobust.models import MODELS
-from graphrobust.models.base import Model, NodeFeatures
 from graphrobust.models.gcn import GCN
-from graphrobust.models.layers import Linear
-from graphrobust.training.trainer import Trainer
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,11 +49,8 @@ def linear_surrogate(task: AttackTask) -> Surrogate:
     def fit() -> Surrogate:
         graph = with_validation(replace(task.clean, arcs=None))
         with running_on(task.device, task.threads, surrogate_seed(task)) as device:
-            model = _LinearGCN(graph.inputs.shape[1], graph.num_classes)
-            trainer = Trainer(model, graph, MODELS.builtin["gcn"].resolve(), device)
-            trainer.fit("Training the linear surrogate")
-        first, constant, second = map(_array, model.parameters())
-        return Surrogate(first @ second, constant @ second, Head.identity(graph.num_classes))
+            weights = _array(linear_weights(graph, device))
+        return Surrogate(weights[:-1], weights[-1], Head.identity(graph.num_classes))
 
     return task.shared(linear_surrogate, fit)
 
@@ -86,24 +78,6 @@ def labels_of(task: AttackTask) -> np.ndarray:
             return assumed_labels(task, surrogate(task, device), device)
 
     return task.shared(labels_of, predict)
-
-
-class _LinearGCN(Model):
-    def __init__(self, in_channels: int, out_channels: int) -> None:
-        super().__init__()
-        self.first = Linear(in_channels, SURROGATE_HIDDEN, glorot=True)
-        self.second = Linear(SURROGATE_HIDDEN, out_channels, bias=False, glorot=True)
-
-    def prepare(
-        self, x: NodeFeatures, adjacency: SparseMatrix
-    ) -> tuple[NodeFeatures, SparseMatrix]:
-        return x, adjacency.plus_identity().normalized()
-
-    def forward(self, prepared: tuple[NodeFeatures, SparseMatrix]) -> Tensor:
-        x, operator = prepared
-        second = self.second.weight
-        rows = x @ (self.first.weight @ second) + self.first.bias @ second
-        return operator @ (operator @ rows)
 
 
 def _array(weights: Tensor) -> np.ndarray:

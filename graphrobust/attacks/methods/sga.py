@@ -4,8 +4,9 @@ import numpy as np
 
 from graphrobust.attacks.local.attempt import Attempt
 from graphrobust.attacks.local.slopes import Slopes
-from graphrobust.attacks.local.surrogates import labels_of, linear_surrogate
+from graphrobust.attacks.local.surrogates import linear_surrogate
 from graphrobust.attacks.task import AttackTask, Found
+from graphrobust.graphs.graph import UNLABELLED
 
 
 def sga(task: AttackTask, *, influencers: int) -> Found:
@@ -21,7 +22,7 @@ def sga(task: AttackTask, *, influencers: int) -> Found:
     at_first = current_slopes()
     if influencers:
         attempt.go_through_neighbours(influencers, at_first.of_flips)
-    is_rival = labels_of(task) == runner_up
+    is_rival = _classes(attempt) == runner_up
     partners = {
         anchor: _partners(attempt, anchor, at_first.of_flips(anchor), is_rival)
         for anchor in attempt.anchors
@@ -33,6 +34,14 @@ def sga(task: AttackTask, *, influencers: int) -> Found:
     while attempt.has_budget and (flip := attempt.cheapest(partial(costs, current_slopes()))):
         attempt.make(flip)
     return attempt.found()
+
+
+def _classes(attempt: Attempt) -> np.ndarray:
+    """The labels that are known, and else the surrogate's. Ask before any flip."""
+    graph, seen = attempt.graph, attempt.task.view
+    sent = graph.scales[:, None] ** 2 * graph.sums
+    predicted = (seen.adjacency @ sent + sent).argmax(axis=1)
+    return np.where(seen.y == UNLABELLED, predicted, seen.y)
 
 
 def _partners(attempt: Attempt, anchor: int, costs: np.ndarray, is_rival: np.ndarray) -> np.ndarray:

@@ -178,7 +178,7 @@ def _summary(records: Sequence[Mapping[str, Any]]) -> Iterator[Any]:
             "flips per target": record.get("flips_per_target"),
             f"worst {metric}": percent(record.get(metric)),
             "attack": record.get("attack_name"),
-            "knows test labels": record.get("knows_test_labels"),
+            "reads the test nodes' true labels": record.get("knows_test_labels"),
             "levelled off": record.get("levelled_off"),
             "warnings": warning_codes(record),
             "passed": record["passed"],

@@ -73,7 +73,7 @@ def levels_of(
     """From the user's ratios, flips per target and other words. Any of them may be empty."""
     has_targets = given.get("target_nodes") is not None
     if min_flips is not None and has_targets and not (counts or ratios):
-        counts = [min_flips]
+        counts = [max(min_flips - 1, 1)]  # the budget that decides the gate
     every = [checked_words({**given, "flips_per_target": count}) for count in counts or [None]]
     sizes: list[float | None] = [checked("ratio", ratio, Positive) for ratio in ratios]
     if not sizes:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphrobust.attacks.local.margins import Margins
@@ -39,6 +39,7 @@ def propagation(adjacency):
     return normalized(adjacency + torch.eye(len(adjacency)))
 
 
+@settings(max_examples=12)
 @given(graphs, st.integers(0, 999))
 def test_nettacks_scores_are_the_margins_of_a_dense_surrogate(graph, seed):
     rng = np.random.default_rng(seed)

@@ -10,7 +10,7 @@ from scipy import sparse
 
 import graphrobust
 from graphrobust import InputError
-from graphrobust.attacks.local import surrogates
+from graphrobust.attacks.local import linear, surrogates
 from graphrobust.attacks.local.cooccurrence import Cooccurrence
 from graphrobust.attacks.meta.rules import FlipRules
 from graphrobust.attacks.reference import deeprobust
@@ -24,13 +24,13 @@ METHODS = ("nettack", "fga", "sga")
 @pytest.fixture(autouse=True)
 def brief_training(monkeypatch):
     """Each surrogate is trained for a few epochs, since these tests need it fixed and not good."""
-    fit = surrogates.Trainer.fit
+    fit = linear.Trainer.fit
 
     def briefly(trainer, description):
         trainer.params = {**trainer.params, "epochs": 8}
         return fit(trainer, description)
 
-    monkeypatch.setattr(surrogates.Trainer, "fit", briefly)
+    monkeypatch.setattr(linear.Trainer, "fit", briefly)
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +61,16 @@ def test_it_picks_deeprobusts_flips(words, method, params, monkeypatch):
     options = {"params": params, "count": 2}
     ours = flips_of(words, method, **options)
     assert len(ours) == 6 and ours == flips_of(words, method, backend="deeprobust", **options)
+
+
+@pytest.mark.parametrize("inductive", [False, True])
+def test_propagating_first_trains_the_same_surrogate(words, inductive, monkeypatch):
+    task = task_for(replace(words, split=replace(words.split, inductive=inductive)))
+    quick = surrogates.linear_surrogate(task)
+    monkeypatch.setattr(linear, "MOST_PROPAGATED", 0)
+    plain = surrogates.linear_surrogate(replace(task, memo={}))
+    assert quick is not plain
+    np.testing.assert_allclose(quick.weights, plain.weights, atol=1e-4)
 
 
 def test_each_edit_is_the_best_that_brute_force_finds(words):
