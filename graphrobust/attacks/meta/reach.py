@@ -81,7 +81,7 @@ def _obstacle_in_training(task: AttackTask, replica: Replica) -> str | None:
     unrolled = UnrolledTraining(model, groups, Targets(task.view, replica.device).loss, 0)
     try:
         gradients = unrolled.gradients(prepared, 0, create_graph=True)
-        size = sum(each.square().sum() for each in gradients)
+        size = torch.stack([each.square().sum() for each in gradients]).sum()
         if _is_cut_short(size):
             return "has a layer without a second derivative"
         (gradient,) = torch.autograd.grad(size, weights, materialize_grads=True)

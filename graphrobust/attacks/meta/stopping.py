@@ -45,7 +45,9 @@ class ModelGradient:
         self._x, clean = tensors_of(task.view, device)
         self._training = Targets(training_view(task), device, replica.class_weights)
         validated = view(task.graph, "val") if len(task.graph.split.val) else None
-        self._validation = validated and Targets(validated, device, replica.class_weights)
+        self._validation = (
+            None if validated is None else Targets(validated, device, replica.class_weights)
+        )
         self._validated_elsewhere = validated if task.graph.split.inductive else None
         model = replica.untrained(replica.seed)
         sizes = self._unrolled(model, replica.seed).gradient_sizes(model.prepare(self._x, clean))
@@ -63,7 +65,8 @@ class ModelGradient:
         forward = varying if isinstance(model, UserModel) else prepare(self._x, fixed)
 
         unrolled = self._unrolled(model, seed)
-        scores = partial(self._scores, model, *self._other_graphs(model))
+        tested, validated = self._other_graphs(model)
+        scores = partial(self._scores, model, tested, validated)
         record = self._train(unrolled, forward, scores)
 
         def mixed(shares: tuple[float, float]) -> Tensor:

@@ -45,7 +45,9 @@ def recipe_to_repeat(trained: "TrainedModel", procedure: Any = None) -> Recipe:
     if given and not info.procedure:
         raise InputError("This model was not trained by a procedure. Leave --procedure out.")
     code = replace(Code.of(entry), name=info.model)
-    loop = given and replace(Code.of(given), name=info.procedure or "")  # type: ignore[arg-type]
+    loop = None
+    if given and info.procedure:
+        loop = replace(Code.of(given), name=info.procedure)  # type: ignore[arg-type]
     return Recipe(code, loop, info.graph_input, info.hardening)
 
 
