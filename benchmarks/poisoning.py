@@ -16,7 +16,7 @@ import graphrobust
 from benchmarks.measure import peak_gb
 from graphrobust import Graph
 
-LINEAR = ("gcn", "gnnguard", "evennet")  # of which GNNGuard is the slowest
+LINEAR = ("gcn", "gnnguard", "evennet")
 ROUTES = [("gcn", "meta-pgd"), *((model, "metattack") for model in LINEAR)]
 AUDITED = ("gcn", "gat", "gcnii")
 FRESH_SEED = 1015

@@ -61,9 +61,8 @@ def meta_pgd(
             drawn = replace(flips, weights=whole)
             new = candidates.draw(drawn, size, rng)
             values = np.pad(drawn.edge_weights, (0, len(new)))
-            gains = gradient_at(
-                np.concatenate([flips.pairs, new]), values, int(rng.integers(2**32))
-            )
+            pairs = np.concatenate([flips.pairs, new])
+            gains = gradient_at(pairs, values, int(rng.integers(2**32)))
             if not np.isfinite(gains).all():
                 raise WorkError("The meta-gradient is not finite. Set more epochs.")
             gains[: flips.edges] *= -1

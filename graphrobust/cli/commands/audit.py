@@ -108,7 +108,7 @@ def audit(
         levels = levels_of(ratios, counts, words, min_flips)
         if true_labels and predicted_labels:
             raise InputError("Give either --true-labels or --predicted-labels, not both.")
-        arguments = (
+        arguments: dict[str, Any] = (
             without(given, (*_NOT_FOR_THE_LIBRARY, *WORDS))
             | words
             | {
@@ -122,7 +122,7 @@ def audit(
         def results(subject: Subject) -> Iterator[Row]:
             repeats_record = checkpoint == "-" and choose("threat", threat, THREATS) == "poisoning"
             loop = procedure or (subject.record.get("procedure") if repeats_record else None)
-            result = api.audit(*subject.load(), **arguments | {"procedure": loop})
+            result = api.audit(*subject.load(), **without(arguments, ["procedure"]), procedure=loop)
             for sentence in advice(result.records) if output.as_json else ():
                 say("note", f"{result[0]['model']}: {sentence}")
             yield from (announced(record, output) for record in result)
