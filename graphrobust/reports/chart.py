@@ -15,6 +15,7 @@ MARKERS = "os^DvP*X<>ph"
 GREY = "#777777"
 SOLID, DASHED, DOTTED, NO_LINE = "-", "--", ":", ""
 
+_LEAST_REACH = 8  # points beyond the means, for which an axis always makes room
 _FLOOR_GAP = 0.2  # of the axis, between the largest budget and the scores without edges
 
 
@@ -107,8 +108,11 @@ class Plot:
 
     @cached_property
     def y_axis(self) -> Axis:
-        ends = [end for point in self.points for end in point.band] or [0, 100]
-        low, high = min(ends), max(ends)
+        """The wide bands of few seeds are cut off, or they would flatten the lines."""
+        means = [point.y or 0 for point in self.points] or [0, 100]
+        ends = [end for point in self.points for end in point.band] or means
+        reach = max((max(means) - min(means)) / 2, _LEAST_REACH)
+        low, high = max(min(ends), min(means) - reach), min(max(ends), max(means) + reach)
         room = 0.06 * (high - low) or 1
         return Axis(low - room, high + room, round_ticks(low - room, min(high + room, 100)))
 

@@ -24,6 +24,11 @@ def attacker(panel: Panel) -> str:
     knowledge = " or ".join(words for aim, words in _AIMS.items() if aim in aims)
     if any(record.get("knows_test_labels") for record in records):
         knowledge += f"{', and' if knowledge else ''} reads the true labels of the test nodes"
+    if fits := extent(
+        len(record["train_seeds"]) for record in records if record.get("train_seeds")
+    ):
+        source = "comes from a training" if fits == "1" else f"is the mean of {fits} trainings"
+        knowledge += f"; a score {source} that the attack never saw"
     limits = ["by adding nodes"] if any(record.get("injected") for record in records) else []
     if counts := [record["targets"] for record in records if record.get("targets")]:
         limits.append(f"{extent(counts)} targets")
