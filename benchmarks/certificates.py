@@ -15,7 +15,7 @@ from benchmarks.measure import seconds
 from graphrobust import CertifyResult, Graph, TrainedModel
 
 RADII = (0, 1, 2, 3, 5, 10)
-TARGETS = 20
+TARGETS = 10
 
 
 def certified(trained: TrainedModel, graph: Graph) -> CertifyResult:

@@ -13,7 +13,7 @@ from graphrobust.defences.adversary import Adversary
 from graphrobust.graphs.graph import UNLABELLED, Graph, Phase
 from graphrobust.graphs.threat_model import CLASS
 from graphrobust.graphs.views import view, visible_nodes
-from graphrobust.models.base import Model
+from graphrobust.models.base import Loss, Model
 from graphrobust.support.errors import InputError
 from graphrobust.support.params import Positive, checked
 from graphrobust.training.defence import Defence
@@ -88,6 +88,10 @@ class AdversarialTrainer(Trainer):
         for _ in range(self.params["warm_up"]):
             self.model.train().train_epoch(self._train_input, self._train.loss, self._optimizer)
         return self.params["warm_up"] + super().fit(description)
+
+    def loss_on(self, targets: Targets) -> Loss:
+        """An attack leaves some nodes far wrong, and their cross-entropy would drown the rest."""
+        return targets.margin_loss if self.params["margin_loss"] else targets.loss
 
     def training_input(self) -> Any:
         return self._attacked("train", self._next_seed())

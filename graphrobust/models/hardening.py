@@ -21,6 +21,7 @@ OWN_PART = "own-part"
 _ADVERSARIAL = (
     Param("attack_steps", Depth, 20, "PRBCD's steps in each epoch"),
     Param("warm_up", Annotated[int, Field(ge=0, le=10**6)], 10, "epochs before the first attack"),
+    Param("margin_loss", bool, True, "under attack, learn by −tanh(margin) and not cross-entropy"),
     Param("self_training", bool, True, "train on a plain model's labels for the other nodes too"),
 )
 _VOTE = (

@@ -10,6 +10,7 @@ from torch.nn.functional import cross_entropy
 
 from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.views import View
+from graphrobust.metrics.losses import NODE_LOSSES
 from graphrobust.metrics.metric import Metric
 from graphrobust.models.base import Model
 from graphrobust.models.settings import CLASS_WEIGHTS, STOP_ON
@@ -28,6 +29,14 @@ class Targets:
     def loss(self, logits: Tensor) -> Tensor:
         weights = None if self._weights is None else self._weights.to(logits.dtype)
         return cross_entropy(logits.index_select(0, self.nodes), self.labels, weights)
+
+    def margin_loss(self, logits: Tensor) -> Tensor:
+        """−tanh of each node's margin, so that a node that is lost anyway stops pulling."""
+        losses = NODE_LOSSES["tanh-margin"](logits.index_select(0, self.nodes), self.labels)
+        if self._weights is None:
+            return losses.mean()
+        weights = self._weights[self.labels]
+        return (losses * weights).sum() / weights.sum()
 
     def accuracy(self, logits: Tensor) -> float:
         right = logits.index_select(0, self.nodes).argmax(1) == self.labels

@@ -10,7 +10,7 @@ from torch import Tensor
 from graphrobust.compute.optim import Adam
 from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.views import view
-from graphrobust.models.base import Model
+from graphrobust.models.base import Loss, Model
 from graphrobust.support.errors import NotApplicableError, WorkError
 from graphrobust.support.progress import track
 from graphrobust.training.final_check import FinalCheck
@@ -49,10 +49,13 @@ class Trainer:
         """Train for one epoch, and give the logits for validation."""
         prepared = self.training_input()
         self.model.train()
-        self.model.train_epoch(prepared, self._train.loss, self._optimizer)
+        self.model.train_epoch(prepared, self.loss_on(self._train), self._optimizer)
         self.model.eval()
         with torch.no_grad():
             return self.validation_logits()
+
+    def loss_on(self, targets: Targets) -> Loss:
+        return targets.loss
 
     def training_input(self) -> Any:
         """For the next epoch."""
@@ -69,7 +72,7 @@ class Trainer:
         with track(description, self.params["epochs"]) as advance:
             for epoch in range(1, self.params["epochs"] + 1):
                 logits = self.epoch()
-                loss = float(self.validation.loss(logits))
+                loss = float(self.loss_on(self.validation)(logits))
                 if not math.isfinite(loss):
                     raise WorkError(
                         f"Training diverged: the loss is {loss} at epoch {epoch}. "

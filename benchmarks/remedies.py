@@ -1,0 +1,60 @@
+"""What each remedy costs and gains, on Cora split inductively, under local budgets.
+
+    python -m benchmarks.remedies [ROW ...]
+
+Times are CPU seconds, so run it with OMP_NUM_THREADS=1.
+"""
+
+import sys
+import tempfile
+import time
+from typing import Any
+
+import graphrobust
+from graphrobust import Graph
+
+THREAT = {"ratio": 0.01, "local_budget": 0.5}
+_TRAINING_THREAT = {"harden": "adversarial", "ratio": 0.04, "local_budget": 0.5}
+_BRIEF = {"attack_steps": 10, "epochs": 80}
+ROWS: dict[str, dict[str, Any]] = {
+    "plain": {},
+    "adversarial": {**_TRAINING_THREAT, "params": {**_BRIEF, "alpha": 0.9, "weight_decay": 1e-3}},
+    "adversarial-decay": {**_TRAINING_THREAT, "params": {**_BRIEF, "weight_decay": 5e-3}},
+    "alpha": {"params": {"alpha": 0.9}},
+    "vote": {"harden": "vote", "params": {"parts": 5}},
+    "rung": {"model": "rung"},
+    "evennet": {"model": "evennet"},
+    "smooth": {"harden": "smooth", "params": {"p_remove": 0.7}},
+    "adversarial-default": {"harden": "adversarial"},
+}
+_TOO_SLOW_TO_AUDIT = ("smooth",)
+
+
+def measure(name: str, graph: Graph) -> None:
+    started = time.process_time()
+    trained = graphrobust.train(graph, **{"model": "gprgnn", **ROWS[name]})
+    trained_at = time.process_time()
+    trained.scores(graph)
+    predicted_at = time.process_time()
+    clean = graphrobust.evaluate(trained, graph).accuracy
+    figures = f"clean {clean:.1%}"
+    if name not in _TOO_SLOW_TO_AUDIT:
+        with tempfile.TemporaryDirectory() as folder:
+            (worst,) = graphrobust.audit(trained, graph, out=folder, **THREAT)
+        figures += (
+            f", audited {worst['accuracy']:.1%} by {worst['worst_attack']}, "
+            f"no edges {worst['edgeless_accuracy']:.1%}, MLP {worst['mlp_accuracy']:.1%}"
+        )
+    times = f"training {trained_at - started:.1f} s, prediction {predicted_at - trained_at:.3f} s"
+    print(f"{name}: {figures}; {times}", flush=True)
+
+
+def main() -> None:
+    graph = graphrobust.generate("cora", split="10/10/10/70", inductive=True)
+    graphrobust.train(graph, "rung", params={"epochs": 1})  # loads the compiled code
+    for name in sys.argv[1:] or ROWS:
+        measure(name, graph)
+
+
+if __name__ == "__main__":
+    main()
