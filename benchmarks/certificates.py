@@ -3,6 +3,7 @@
 python -m benchmarks.certificates [time] [scores] [attacks]
 """
 
+import itertools
 import sys
 import tempfile
 import time
@@ -16,6 +17,7 @@ from graphrobust import CertifyResult, Graph, TrainedModel
 
 RADII = (0, 1, 2, 3, 5, 10)
 TARGETS = 10
+EFFORT = {"nettack": {}, "prbcd": {"steps": 10, "block_size": 2500}, "search": {"passes": 40}}
 
 
 def certified(trained: TrainedModel, graph: Graph) -> CertifyResult:
@@ -70,33 +72,30 @@ def scores() -> None:
 
 
 def attacks() -> None:
-    """Targets whose radius is exactly the budget, and then those with one flip more."""
+    """On targets whose radius is 1. Voting also gets one flip more, to show that attacks work."""
     graph = graphrobust.generate("cora")
     test = graph.split.test
-    for harden, params in (("vote", {"parts": 7}), ("smooth", {"p_remove": 0.7})):
+    for harden, params, budgets, methods in (
+        ("vote", {"parts": 7}, (1, 2), ("nettack", "prbcd", "search")),
+        ("smooth", {"p_remove": 0.7, "noise_samples": 300}, (1,), ("nettack", "search")),
+    ):
         trained = hardened(graph, harden, **params)
         radii = certified(trained, graph).radii
         right = test[trained.predict(graph)[test] == graph.y[test]]
         targets = right[radii[right] == 1][:TARGETS]
-        for method, settings in (
-            ("nettack", {}),
-            ("prbcd", {"steps": 10, "block_size": 2500, "true_labels": True}),
-            ("search", {"passes": 40, "true_labels": True}),
-        ):
-            aimed = {} if method == "nettack" else {"victim": trained}
-            for flips in (1, 2):
-                attacked = graphrobust.attack(
-                    graph,
-                    method,
-                    threat="evasion",
-                    target_nodes=targets,
-                    flips_per_target=flips,
-                    params=settings,
-                    **aimed,
-                )
-                turned = np.sum(trained.predict(attacked)[targets] != graph.y[targets])
-                about = f"{harden}, {method}, {flips} flips at radius 1"
-                print(f"{about}: {turned} of {len(targets)} turned", flush=True)
+        for method, flips in itertools.product(methods, budgets):
+            attacked = graphrobust.attack(
+                graph,
+                method,
+                threat="evasion",
+                target_nodes=targets,
+                flips_per_target=flips,
+                params={"true_labels": True, **EFFORT[method]},
+                victim=None if method == "nettack" else trained,
+            )
+            turned = np.sum(trained.predict(attacked)[targets] != graph.y[targets])
+            about = f"{harden}, {method}, {flips} flips at radius 1"
+            print(f"{about}: {turned} of {len(targets)} turned", flush=True)
 
 
 PARTS = {"time": timing, "scores": scores, "attacks": attacks}

@@ -1,6 +1,6 @@
 """What each remedy costs and gains, on Cora split inductively, under local budgets.
 
-    python -m benchmarks.remedies [ROW ...]
+    python -m benchmarks.remedies [ROW ...] [SEED ...]
 
 Times are CPU seconds, so run it with OMP_NUM_THREADS=1.
 """
@@ -46,14 +46,16 @@ def measure(name: str, graph: Graph) -> None:
             f"no edges {worst['edgeless_accuracy']:.1%}, MLP {worst['mlp_accuracy']:.1%}"
         )
     times = f"training {trained_at - started:.1f} s, prediction {predicted_at - trained_at:.3f} s"
-    print(f"{name}: {figures}; {times}", flush=True)
+    print(f"{name}, seed {graph.seed}: {figures}; {times}", flush=True)
 
 
 def main() -> None:
-    graph = graphrobust.generate("cora", split="10/10/10/70", inductive=True)
-    graphrobust.train(graph, "rung", params={"epochs": 1})  # loads the compiled code
-    for name in sys.argv[1:] or ROWS:
-        measure(name, graph)
+    names = [word for word in sys.argv[1:] if not word.isdigit()]
+    for seed in [int(word) for word in sys.argv[1:] if word.isdigit()] or [15]:
+        graph = graphrobust.generate("cora", split="10/10/10/70", inductive=True, seed=seed)
+        graphrobust.train(graph, "rung", params={"epochs": 1})  # loads the compiled code
+        for name in names or ROWS:
+            measure(name, graph)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from scipy import sparse
 
 from graphrobust.analysis.homophily import DEFAULT_HOPS, HopHomophily, homophily_gaps
 from graphrobust.analysis.targets import TargetOutcome, of_targets, target_fields, target_scores
@@ -194,10 +193,8 @@ def evaluate(
 
 
 def _edgeless_outputs(trained: TrainedModel, seen: View, device: torch.device) -> np.ndarray | None:
-    no_edges = sparse.csr_array(seen.adjacency.shape, dtype=np.float32)
-    loops = seen.arcs and seen.arcs.select(seen.arcs.index[0] == seen.arcs.index[1])
     try:
-        return logits_of(trained, replace(seen, adjacency=no_edges, arcs=loops), device)
+        return logits_of(trained, seen.without_edges(), device)
     except Exception as error:  # a user's model need not cope with an empty graph
         notice = "%s cannot run without edges (%s), so that floor is left out."
         log.info(notice, trained.info.model, error)

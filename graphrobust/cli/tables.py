@@ -114,4 +114,5 @@ def _identity(record: Row) -> dict[str, Any]:
         "ratio": ratio,
         "flips per target": per_target,
         "model": record.get("model"),
+        "hardened": record.get("harden"),
     }

@@ -239,25 +239,26 @@ def test_a_spec_certifies_as_python_does_and_gates_on_a_radius(undrawn):
         graphrobust.run(spec | {"models": {"model": "gcn", "certify": 1}}, out="other")
 
 
-@pytest.mark.parametrize("threshold", [None, 0.7])
-def test_a_targeted_audit_has_both_sides_and_they_never_cross(threshold, monkeypatch):
+def test_a_targeted_audit_has_both_sides_and_they_never_cross(monkeypatch):
     names = []
     monkeypatch.setattr(
         "graphrobust.reports.plots.line", lambda _, name, *a, **k: names.append(name)
     )
     monkeypatch.setattr("graphrobust.reports.plots.save", lambda *_: None)
-    graph, targets = easy_graph(), easy_graph().split.test[:3]
-    goal = {"target_nodes": targets, "flips_per_target": 1, "positive": 1, "threshold": threshold}
+    graph, targets = easy_graph(), easy_graph().split.test[:2]
+    goal = {"target_nodes": targets, "flips_per_target": 1}
     result = graphrobust.audit(voting(), graph, effort="quick", **goal)
     (record,) = result
     clean, one = (each["score"] for each in record["certificate"]["certified"])
     assert 0 < one <= record["target_accuracy"] <= clean == record["clean_target_accuracy"]
     assert {"worst case", "certified", "mlp (floor)", "no edges (floor)"} <= set(names)
     assert "wrapped model" in str(result)
-    if threshold is None:
-        radii = graphrobust.certify(voting(), graph).radii[targets]
-        own = [each["certified"] for each in record["fewest_flips"]]
-        assert own == [
-            r if each["right"] else None
-            for r, each in zip(radii, record["fewest_flips"], strict=True)
-        ]
+    right = voting().predict(graph) == graph.y
+    radii = np.where(right, graphrobust.certify(voting(), graph).radii, None)[targets]
+    assert [each["certified"] for each in record["fewest_flips"]] == radii.tolist()
+
+
+def test_with_a_threshold_a_node_stays_right_while_its_share_stays_on_its_side():
+    guarantee = VoteCertificate(np.array([[7, 3], [6, 4], [9, 1], [8, 2]])).at(1)
+    holds = guarantee.stays_right(Metric("recall", 1, 0.25), np.array([1, 1, 0, 0]))
+    assert holds.tolist() == [False, True, True, False]

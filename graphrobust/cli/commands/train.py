@@ -160,7 +160,6 @@ def _table(records: Sequence[Mapping[str, Any]]) -> Any:
 
     rows = [
         {
-            "hardened": record.get("harden"),
             "epochs": record.get("epochs_run"),
             "validation": percent(record.get("val_accuracy")),
             "chosen": chosen(record),
