@@ -19,7 +19,7 @@ from graphrobust.graphs.views import view, visible_nodes
 from graphrobust.training.restoring import restore_model
 from tests.attacks.search.support import PlainGCN, ReadsEverything, Sage
 from tests.graphs.test_arcs import INFO, kept_graph, some_flips
-from tests.helpers import CPU, cli, random_graph
+from tests.helpers import CPU, ROOT, cli, random_graph
 
 GRAPH = random_graph(20, seed=2)
 FEW = {"vote": {"parts": 3}, "smooth": {"noise_samples": 5, "p_remove": 0.5, "p_add": 0.1}}
@@ -144,3 +144,13 @@ def test_what_cannot_be_hardened_is_refused():
     assert cli("train csbm --model gcn --harden voting").refused("vote")
     assert cli("train csbm --model gcn --set parts=3").refused("parts")
     assert cli("train csbm --model gcn --harden smooth --set p_add=0.2").refused("sum to less")
+
+
+@pytest.mark.parametrize("harden", ["vote", "smooth", "adversarial"])
+def test_a_stored_model_keeps_its_parts_and_its_noise(harden):
+    folder = ROOT / "tests/fixtures/hardened"
+    trained = graphrobust.load(folder / f"{harden}.safetensors")
+    scores = trained.scores(graphrobust.load(folder / "graph.npz"))
+    expected = json.loads((folder / "scores.json").read_text())[harden]
+    assert trained.info.harden == harden
+    np.testing.assert_allclose(scores[:, 1], expected, atol=1e-3)
