@@ -20,7 +20,7 @@ class APPNP(GPRGNN):
     """Gasteiger et al. (ICLR 2019): Z ← (1 − α)ÂZ + α·MLP(X), which is GPRGNN's first filter."""
 
     def __init__(self, in_channels: int, out_channels: int, **params: Any) -> None:
-        unused = {"propagation_dropout": 0.0, "filter_lr": 0.0}
+        unused: dict[str, Any] = {"propagation_dropout": 0.0, "filter_lr": 0.0}
         super().__init__(in_channels, out_channels, **unused, **params)
         fixed = self.coefficients.detach()
         del self.coefficients

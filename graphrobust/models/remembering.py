@@ -14,7 +14,7 @@ from graphrobust.models.mlp import MLP
 def remember(model: nn.Module, features: NodeFeatures) -> None:
     """For a model in eval mode whose weights no longer change."""
     for layer in _layers(model):
-        layer.forward = _once_for(features, layer.forward)  # type: ignore[method-assign]
+        layer.forward = _once_for(features, layer.forward)
 
 
 @contextmanager
@@ -27,7 +27,7 @@ def remembering(model: nn.Module, features: NodeFeatures) -> Iterator[None]:
         for layer, forward in before.items():
             del layer.forward
             if forward is not None:
-                layer.forward = forward  # type: ignore[method-assign]
+                layer.forward = forward
 
 
 def _layers(model: nn.Module) -> list[nn.Module]:

@@ -63,10 +63,11 @@ def certify(
         limits = Limits(metric, min_accuracy, max_drop)
         listed = comma_list("--radius", radius, Radius)
         asked = Certification(listed, samples, confidence, threat, flips).radii
-        arguments = without(given, _NOT_FOR_THE_LIBRARY) | {"radius": asked}
+        arguments: dict[str, Any] = without(given, _NOT_FOR_THE_LIBRARY) | {"radius": asked}
 
         def results(subject: Subject) -> Iterator[Row]:
-            for record in certify_model(*subject.load(), **arguments):
+            trained, clean = subject.load()
+            for record in certify_model(trained, clean, **arguments):
                 yield announced(record, output)
 
         if checkpoint != "-" and graph is None:  # the checkpoint's own fault comes first

@@ -118,7 +118,7 @@ def model_choice(spec: ModelSpec, folder: Path, objects: Objects) -> ModelChoice
     hardening = Hardening.asked_for(spec.harden, {"ratio": spec.ratio, **words})
     certification = None
     if spec.certify:
-        require_certifiable(code.name, hardening and hardening.method)
+        require_certifiable(code.name, hardening.method if hardening else None)
         settings = spec.certify.model_dump()
         certification = Certification(settings.pop("radius"), **settings)
     recipe = Recipe(code, procedure, spec.graph_input, hardening)
