@@ -1,6 +1,6 @@
 """The standard audit on Cora, seed 15: its worst cases, and its time beside suite 1's.
 
-    python -m benchmarks.audit [suites] [graphsage] [twins]
+    python -m benchmarks.audit [gcn] [evennet] [graphsage] [twins]
 
 All audits run in one process, after a small one has loaded the compiled code.
 """
@@ -8,6 +8,7 @@ All audits run in one process, after a small one has loaded the compiled code.
 import sys
 import tempfile
 import time
+from functools import partial
 from typing import Any
 
 import graphrobust
@@ -26,11 +27,10 @@ def audited(name: str, trained: TrainedModel, graph: Graph, **options: Any) -> f
     return elapsed
 
 
-def suites(graph: Graph) -> None:
-    for model in ("gcn", "evennet"):
-        trained = graphrobust.train(graph, model)
-        first, second = (audited(f"{model}, suite {n}", trained, graph, suite=n) for n in (1, 2))
-        print(f"{model}: suite 2 takes {second / first:.2f} times as long as suite 1")
+def suites(model: str, graph: Graph) -> None:
+    trained = graphrobust.train(graph, model)
+    first, second = (audited(f"{model}, suite {n}", trained, graph, suite=n) for n in (1, 2))
+    print(f"{model}: suite 2 takes {second / first:.2f} times as long as suite 1")
 
 
 def users_model(graph: Graph) -> None:
@@ -47,7 +47,12 @@ def twins(graph: Graph) -> None:
         audited(model.__name__, twin, graph, ratio=0.1)
 
 
-PARTS = {"suites": suites, "graphsage": users_model, "twins": twins}
+PARTS = {
+    "gcn": partial(suites, "gcn"),
+    "evennet": partial(suites, "evennet"),
+    "graphsage": users_model,
+    "twins": twins,
+}
 
 
 def main() -> None:

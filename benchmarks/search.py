@@ -96,16 +96,11 @@ def compare(title: str, graph: Graph, trained: TrainedModel, ratio: float) -> No
 
 
 def scale() -> None:
-    """The search gets as many passes as fit into PRBCD's time, by a short trial's pace."""
     graph = graphrobust.generate(nodes=100_000, features=64, feature_strength=10, seed=15)
     trained = graphrobust.train(graph, "gcn", params={"epochs": 30})
     print(f"100,000 nodes: clean {graphrobust.evaluate(trained, graph).accuracy:.1%}")
-    trial = attacked(graph, trained, "search", 0.05, passes=30)
-    for steps in (25, 100):
-        rival = attacked(graph, trained, "prbcd", 0.05, steps=steps)
-        passes = int(0.9 * 30 * rival.seconds / trial.seconds)
-        ours = attacked(graph, trained, "search", 0.05, passes=passes)
-        print(f"prbcd, {steps} steps: {rival}; search, {passes} passes: {ours}", flush=True)
+    for method, params in (("prbcd", {"steps": 25}), ("search", {"passes": 30})):
+        print(method, params, attacked(graph, trained, method, 0.05, **params), flush=True)
 
 
 PARTS = {"curve": curve, "graphs": graphs, "scale": scale}

@@ -147,7 +147,7 @@ class Annealer:
         if not len(moved):
             return
         self._added += len(moved)
-        self._filtered += np.count_nonzero(moved <= WITHOUT_EFFECT * moved.mean())
+        self._filtered += int(np.sum(moved <= WITHOUT_EFFECT * moved.mean()))
         if self._uses_edges and self._filtered > FILTERED_SHARE * self._added > 50:
             self._find_alike()
 

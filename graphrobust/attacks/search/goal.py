@@ -1,4 +1,4 @@
-"""What the search lowers: a metric of many nodes, or the margin of one."""
+"""What the search lowers: a metric, the targets that are right, or one target's margin."""
 
 import logging
 
@@ -48,15 +48,34 @@ class Goal:
         return costs_for(self._metric, scores, self.labels, self.nodes, softness)
 
 
-class Target:
-    """One node, which is wrong once its `value` is not above 0. `labels` are the scale's."""
+class Targets:
+    """The share of `nodes` that are right, as evaluation counts it. `labels` are the scale's."""
 
-    def __init__(self, scale: Scale, labels: np.ndarray, node: int) -> None:
+    def __init__(self, scale: Scale, labels: np.ndarray, nodes: np.ndarray) -> None:
         self._scale = scale
         self.labels = labels
+        self.nodes = self.counted = nodes
+
+    def value(self, outputs: np.ndarray) -> float:
+        return float(np.mean(self._rows(outputs).argmax(axis=1) == self.labels[self.nodes]))
+
+    def scores(self, outputs: np.ndarray) -> np.ndarray:
+        return self._scale.scores(outputs, self.labels)
+
+    def costs(self, scores: np.ndarray, softness: float) -> Costs:
+        return costs_for(Metric(), scores, self.labels, self.nodes, softness)
+
+    def _rows(self, outputs: np.ndarray) -> np.ndarray:
+        return self._scale.scores(outputs[self.nodes], self.labels[self.nodes])
+
+
+class Target(Targets):
+    """One node, which is wrong once its `value` is not above 0."""
+
+    def __init__(self, scale: Scale, labels: np.ndarray, node: int) -> None:
+        super().__init__(scale, labels, np.array([node]))
         self.node = node
         self.label = int(labels[node])
-        self.nodes = self.counted = np.array([node])
 
     def value(self, outputs: np.ndarray) -> float:
         """Its margin."""
@@ -65,10 +84,4 @@ class Target:
         return max(margin, _BARELY) if scores.argmax() == self.label else margin
 
     def own_scores(self, outputs: np.ndarray) -> np.ndarray:
-        return self._scale.scores(outputs[self.nodes], self.labels[self.nodes])[0]
-
-    def scores(self, outputs: np.ndarray) -> np.ndarray:
-        return self._scale.scores(outputs, self.labels)
-
-    def costs(self, scores: np.ndarray, softness: float) -> Costs:
-        return costs_for(Metric(), scores, self.labels, self.nodes, softness)
+        return self._rows(outputs)[0]

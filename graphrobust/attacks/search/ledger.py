@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 
-from graphrobust.attacks.search.goal import Goal, Target
+from graphrobust.attacks.search.goal import Goal, Targets
 from graphrobust.attacks.victim import Victim
 from graphrobust.graphs.edits import NO_EDITS, Edits, edited
 from graphrobust.support.progress import Advance
@@ -22,7 +22,7 @@ class Ledger:
     """
 
     def __init__(
-        self, victim: Victim, goal: Goal | Target, clean: np.ndarray, budget: int, advance: Advance
+        self, victim: Victim, goal: Goal | Targets, clean: np.ndarray, budget: int, advance: Advance
     ) -> None:
         """`clean` has the model's outputs without any flip."""
         self.victim = victim

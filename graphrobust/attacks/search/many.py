@@ -8,7 +8,7 @@ from graphrobust.attacks.search import few
 from graphrobust.attacks.search.anneal import Annealer
 from graphrobust.attacks.search.editor import Editor
 from graphrobust.attacks.search.fill import among_bystanders, fill, within_rules
-from graphrobust.attacks.search.goal import Goal
+from graphrobust.attacks.search.goal import Goal, Targets
 from graphrobust.attacks.search.ledger import Ledger
 from graphrobust.attacks.search.scene import Scene
 from graphrobust.attacks.search.stage import Stage, starts_of
@@ -23,7 +23,11 @@ _TURNS = ((0.15, 0.5), (0.75, 1.0))
 def search_for_many(task: AttackTask, scene: Scene, nodes: np.ndarray, passes: int) -> Found:
     """`nodes` are positions in the task's view."""
     rng = task.rng()
-    goal = Goal(task.metric, nodes, scene.truth, scene.clean)
+    goal: Goal | Targets
+    if task.goal is None:
+        goal = Goal(task.metric, nodes, scene.truth, scene.clean)
+    else:
+        goal = Targets(scene.scale_for_targets, scene.scale_for_targets.labels, nodes)
     with track(f"search, {task.budget:,} flips", passes) as advance:
         ledger = Ledger(scene.victim, goal, scene.clean, task.budget, advance)
         stage = Stage(task, task.nodes, ledger)

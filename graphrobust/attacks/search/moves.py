@@ -228,5 +228,5 @@ def _best_flip(
         if change >= best_change or has(state.flipped, centre, entry):
             continue
         if has(graph, centre, entry) == (sign < 0) and is_free(claims, graph, other):
-            best, best_change, best_at_ends = entry, change, at_ends
+            best, best_change, best_at_ends = int(entry), change, at_ends
     return best, best_change

@@ -75,6 +75,8 @@ class OneTarget:
                 editor.run(ledger.passes + int(_EDITS_SHARE * self._passes))
             if ledger.lowest <= 0:
                 return True
+            if not waves and editor and editor.levelled_off:
+                break
         return levelled_off and (editor is None or editor.levelled_off)
 
     def _in_a_crop(self, whole: Stage) -> bool | None:
@@ -99,7 +101,8 @@ class OneTarget:
             places = around(whole.ledger.victim.view.adjacency, node, ends, hops)
             if len(places) > len(whole.nodes) // 2:
                 return None
-            target = Target(self._scale, self._scale.labels[places], np.searchsorted(places, node))
+            labels = self._scale.labels[places]
+            target = Target(self._scale, labels, int(np.searchsorted(places, node)))
             try:
                 victim = self._victim_on(whole.nodes[places])
                 clean = victim.outputs(NO_FLIPS)

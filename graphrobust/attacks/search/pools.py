@@ -66,7 +66,7 @@ class Sampler:
 
         count = max(int(settings.attempts * nodes), 8)
         self._undoing = min(int(count * settings.undo_share), 2 * len(self._flipped))
-        self._adding = min(count - self._undoing, 8 * np.count_nonzero(weights))
+        self._adding = min(count - self._undoing, 8 * int(np.count_nonzero(weights)))
 
     def pools(self, alike: np.ndarray) -> Pools:
         loud = self._loudest()

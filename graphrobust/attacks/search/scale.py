@@ -58,6 +58,7 @@ class Scale:
         return outputs if self._floor is None else np.log(np.maximum(outputs, self._floor))
 
     def _positive_lead(self, outputs: np.ndarray) -> np.ndarray:
+        assert self._positive is not None
         by_class = self._logarithms(outputs).T
         rest = np.delete(by_class, self._positive, axis=0)
         by_odds = self._metric.name in RANKINGS or self._metric.threshold is not None

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from graphrobust.attacks.search.goal import Goal, Target
+from graphrobust.attacks.search.goal import Goal, Targets
 from graphrobust.attacks.search.ledger import Ledger
 from graphrobust.attacks.search.scale import Scale
 from graphrobust.attacks.search.survey import EdgeSurvey, Slopes, survey_features
@@ -50,18 +50,18 @@ class Scene:
             deciding = Metric("recall", metric.positive, metric.threshold)
         return Scale(deciding, np.arange(len(self.truth)), self.truth, self.clean)
 
-    def edge_survey(self, goal: Goal | Target) -> EdgeSurvey:
+    def edge_survey(self, goal: Goal | Targets) -> EdgeSurvey:
         """On the scale of `goal`, which is the same for all of a run's goals."""
         return self._task.shared(
             (EdgeSurvey, self),
             lambda: EdgeSurvey(self._ledger(goal), self._survey_passes, self._task.rng(1)),
         )
 
-    def slopes(self, goal: Goal | Target) -> Slopes:
+    def slopes(self, goal: Goal | Targets) -> Slopes:
         return self._task.shared(
             (Slopes, self),
             lambda: survey_features(self._ledger(goal), self._survey_passes, self._task.rng(2)),
         )
 
-    def _ledger(self, goal: Goal | Target) -> Ledger:
+    def _ledger(self, goal: Goal | Targets) -> Ledger:
         return Ledger(self.victim, goal, self.clean, 0, lambda passes: None)

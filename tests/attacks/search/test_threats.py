@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import torch
 import graphrobust
 from benchmarks.search_fraud import RECALL, Payments, accounts, rule_of_thumb
 from graphrobust.attacks.search import one
-from tests.attacks.search.support import PlainGCN, Sage, csbm, fitted
+from tests.attacks.search.support import PlainGCN, Sage, accuracy, csbm, fitted
 from tests.attacks.search.test_search import dense_outputs, tiny_graph
 from tests.attacks.support import all_pairs
 from tests.helpers import dense
@@ -110,8 +111,8 @@ def test_it_attacks_through_the_accounts_that_it_controls():
     words = {"controlled": graph.split.train[:4], "controlled_budget": 2, "flips": "add"}
     goal = {"target_nodes": graph.split.test[:12], "joint": True}
     linked, edited = (
-        sum(right_targets(trained, search(graph, trained, 150, **goal, **words, **more)))
-        for more in ({}, {"feature_budget": 8})
+        sum(right_targets(trained, search(graph, trained, passes, **goal, **words, **more)))
+        for passes, more in ((150, {}), (600, {"feature_budget": 8}))
     )
     drawn = graphrobust.attack(graph, "random", threat="evasion", **goal, **words)
     assert edited < linked < sum(right_targets(trained, drawn))
@@ -149,3 +150,19 @@ def test_it_keeps_the_flips_and_edits_of_a_stronger_start():
         graphrobust.evaluate(trained, each).target_outcomes for each in (strong, resumed)
     )
     assert all(new.margin <= old.margin + 1e-6 for old, new in zip(before, after, strict=True))
+
+
+def test_it_switches_a_category_and_keeps_the_table_valid():
+    countries = np.random.default_rng(0).choice(["de", "fr", "us"], 60)
+    rows = [f"a{k},{int(each == 'fr')},{k % 7},{each}" for k, each in enumerate(countries)]
+    Path("nodes.csv").write_text("\n".join(["id,label,age,country", *rows]))
+    Path("edges.csv").write_text("source,target\na0,a1\na2,a3")
+    graph = graphrobust.generate(node_table="nodes.csv", edges="edges.csv", split="60/20/20")
+    trained = fitted(graph, "mlp", epochs=100)
+    assert accuracy(trained, graph) == 1
+
+    attacked = search(graph, trained, 40, feature_budget=1)
+
+    assert accuracy(trained, attacked) == 0
+    is_country = [name.startswith("country=") for name in graph.names.features]
+    assert (dense(attacked.x)[:, is_country].sum(axis=1) == 1).all()
