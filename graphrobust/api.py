@@ -22,7 +22,12 @@ from graphrobust.experiments.execution.steps import Runtime
 from graphrobust.experiments.gates.checks import apply_gates
 from graphrobust.experiments.gates.limits import Limits
 from graphrobust.experiments.joining import checks_of, joined
-from graphrobust.experiments.measurement import Scoring, measured, warn_if_lopsided
+from graphrobust.experiments.measurement import (
+    Scoring,
+    measured,
+    require_targets_for,
+    warn_if_lopsided,
+)
 from graphrobust.experiments.results import Results
 from graphrobust.experiments.running import Run
 from graphrobust.experiments.spec.benchmark import Benchmark
@@ -113,6 +118,7 @@ def measure(
     limits = Limits(scoring.metric, min_accuracy, max_drop, allow_unspent)
     runtime = Runtime(device, threads)
     record = measured(trained, as_graph(graph), scoring, runtime, hops=_listed(hops))
+    require_targets_for(metric, "targets" in record)
     warn_if_lopsided(record, scoring.metric)
     return limits.applied(record)
 
@@ -217,6 +223,7 @@ def audit(
 
     scoring = Scoring.of(metric, positive, threshold, at_precision)
     limits = Limits(scoring.metric, min_accuracy, max_drop, allow_unspent, min_flips)
+    require_targets_for(metric, target_nodes is not None)
     levels = levels_of(_listed(ratio), _listed(flips_per_target), words, limits.min_flips)
     own = [Code.of(attack_entry(each)) for each in _listed(attacks)]
     chosen = suite_for(threat, suite, effort, true_labels, own)

@@ -12,6 +12,7 @@ from graphrobust.attacks.params import METRIC
 from graphrobust.attacks.scaling import Scaling, feature_range
 from graphrobust.attacks.task import AttackTask
 from graphrobust.graphs.graph import Graph
+from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.metrics.metric import Metric, checked_metric
 from graphrobust.training.settings_digest import settings_digest
 
@@ -21,10 +22,16 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def metric_of(entry: AttackEntry, settings: Mapping[str, Any], graph: Graph) -> Metric:
+def metric_of(
+    entry: AttackEntry, settings: Mapping[str, Any], graph: Graph, threat_model: ThreatModel
+) -> Metric:
     if not entry.takes_metric:
         return Metric()
-    return checked_metric(graph.class_names, *(settings[param.name] for param in METRIC))
+    metric = checked_metric(graph.class_names, *(settings[param.name] for param in METRIC))
+    if not threat_model.targets:
+        return metric
+    labels = graph.y[list(threat_model.targets)]
+    return metric.for_targets(labels, one_at_a_time=threat_model.flips_per_target is not None)
 
 
 def aimed(task: AttackTask, entry: AttackEntry, graph: Graph, victim: "TrainedModel") -> AttackTask:

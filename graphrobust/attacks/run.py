@@ -192,7 +192,7 @@ def attack_series(
         seed=seed,
         device=device,
         threads=threads,
-        metric=metric_of(entry, settings, graph),
+        metric=metric_of(entry, settings, graph, allowed),
         threat_model=allowed,
         goal=np.array(allowed.targets) if allowed.targets else None,
     )

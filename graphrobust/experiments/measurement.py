@@ -64,6 +64,15 @@ class Scoring:
         return {key: value for key, value in vars(self).items() if key != "metric"}
 
 
+def require_targets_for(metric: str | None, has_targets: bool) -> None:
+    """`Scoring` takes this name for accuracy, which is another figure where there are none."""
+    if plain(metric or "") == plain(TARGET_ACCURACY) and not has_targets:
+        raise InputError(
+            f"There are no targets, so there is no {TARGET_ACCURACY}. "
+            "Attack with --target-nodes, or choose another metric."
+        )
+
+
 def measured(
     trained: "TrainedModel",
     graph: Graph,

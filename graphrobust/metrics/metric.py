@@ -25,13 +25,15 @@ class Metric:
 
     `positive` is a class's number. With a `threshold`, a node counts as positive from that
     probability on, and else if no class scores higher. `at_precision` is the precision that
-    `recall_at_precision` must reach.
+    `recall_at_precision` must reach. An accuracy that is `of_flags` asks only whether each node
+    is rightly flagged or not.
     """
 
     name: str = "accuracy"
     positive: int | None = None
     threshold: float | None = None
     at_precision: float | None = None
+    of_flags: bool = False
 
     def __post_init__(self) -> None:
         if self.name in OF_ONE_CLASS and self.positive is None:
@@ -39,8 +41,24 @@ class Metric:
         if self.name == "recall_at_precision" and self.at_precision is None:
             raise InputError("recall_at_precision needs the precision, as in --at-precision 0.9.")
 
+    @property
+    def has_two_sides(self) -> bool:
+        """Whether it sees only the positive class and the rest."""
+        return self.name in OF_ONE_CLASS or self.of_flags
+
+    def for_targets(self, labels: np.ndarray, one_at_a_time: bool) -> "Metric":
+        """What an attack on targets with these labels pursues.
+
+        It is to turn them. A few nodes, perhaps of one class, leave other metrics flat.
+        """
+        if self.name == "recall" and self.positive in labels and not one_at_a_time:
+            return self
+        return Metric("accuracy", self.positive, self.threshold, None, self.threshold is not None)
+
     def score(self, outputs: np.ndarray, labels: np.ndarray) -> float | None:
         """Of a model's outputs for these nodes. None if their labels leave it undefined."""
+        if self.of_flags:
+            return float(np.mean(self.flagged(outputs) == (labels == self.positive)))
         if self.name in OF_ALL_CLASSES:
             return getattr(scores, self.name)(outputs, labels)
         assert self.positive is not None

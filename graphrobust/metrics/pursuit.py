@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from graphrobust.metrics.losses import LOSSES, NODE_LOSSES
-from graphrobust.metrics.metric import OF_ONE_CLASS, Metric
+from graphrobust.metrics.metric import Metric
 from graphrobust.metrics.scores import are_probabilities
 
 OF_THE_RANKING = ("roc_auc", "average_precision", "recall_at_precision")
@@ -22,15 +22,17 @@ _TINY = 1e-12
 
 def attack_loss(metric: Metric, loss: str, outputs: Tensor, labels: Tensor) -> Tensor:
     """It rises as the metric falls. `loss` names the loss of one node, where there is one."""
-    if metric.name == "accuracy":
+    if metric.name == "accuracy" and not metric.of_flags:
         return LOSSES[loss](outputs, labels)
     logits = _as_logits(outputs)
     if metric.name in OF_THE_RANKING:
         positive = 1 if metric.name == "roc_auc" else metric.positive
         assert positive is not None
         return -_smoothed(metric.name, _log_odds(logits, positive), labels == positive)
-    if metric.name in OF_ONE_CLASS:
+    if metric.has_two_sides:
         logits, labels = _as_two_classes(metric, logits), (labels == metric.positive).long()
+    if metric.of_flags:
+        return LOSSES[loss](logits, labels)
     weights = _stakes(metric.name, logits.detach(), labels)
     return (NODE_LOSSES[loss](logits, labels) * weights).sum() / weights.sum().clamp_min(_TINY)
 

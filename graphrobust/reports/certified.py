@@ -17,7 +17,7 @@ from graphrobust.experiments.certification import (
 )
 from graphrobust.experiments.execution.steps import Runtime
 from graphrobust.experiments.gates.limits import Limits
-from graphrobust.experiments.measurement import Scoring, warn_if_lopsided
+from graphrobust.experiments.measurement import Scoring, require_targets_for, warn_if_lopsided
 from graphrobust.experiments.records import Row
 from graphrobust.graphs.graph import Graph
 from graphrobust.reports.captions import metric_title
@@ -95,6 +95,7 @@ def certify(
     from graphrobust.reports.plots import check_plot_path
     from graphrobust.training.checkpoint import as_trained
 
+    require_targets_for(metric, has_targets=False)
     scoring = Scoring.of(metric, positive, threshold, at_precision)
     limits = Limits(scoring.metric, min_accuracy, max_drop)
     is_several = isinstance(radius, Iterable) and not isinstance(radius, str)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import logit
 
 from graphrobust.attacks.search.costs import RANKINGS, margins
-from graphrobust.metrics.metric import OF_ONE_CLASS, Metric
+from graphrobust.metrics.metric import Metric
 from graphrobust.metrics.scores import are_probabilities
 
 _TYPICAL_MARGIN = 2.5  # scores are scaled so that a scored node's margin is this on average
@@ -22,7 +22,7 @@ class Scale:
         self, metric: Metric, nodes: np.ndarray, truth: np.ndarray, clean: np.ndarray
     ) -> None:
         self._metric = metric
-        self._positive = metric.positive if metric.name in OF_ONE_CLASS else None
+        self._positive = metric.positive if metric.has_two_sides else None
         if metric.name == "roc_auc":
             self._positive = 1
         own = truth[nodes] if self._positive is None else truth[nodes] == self._positive

@@ -39,7 +39,12 @@ def evaluate(
         from graphrobust.compute.runtime import check_runtime
         from graphrobust.experiments.execution.steps import Runtime
         from graphrobust.experiments.gates.limits import Limits
-        from graphrobust.experiments.measurement import Scoring, measured, warn_if_lopsided
+        from graphrobust.experiments.measurement import (
+            Scoring,
+            measured,
+            require_targets_for,
+            warn_if_lopsided,
+        )
         from graphrobust.experiments.records import Row
         from graphrobust.support.errors import InputError
         from graphrobust.support.files import portable
@@ -53,6 +58,7 @@ def evaluate(
 
         def results(subject: Subject) -> Iterator[Row]:
             trained, tested = subject.load()
+            require_targets_for(metric, bool(len(tested.targets)))
             record = measured(trained, tested, scoring, runtime, hops=lengths, margins=margins)
             if margins:
                 record["margins"] = portable(margins)

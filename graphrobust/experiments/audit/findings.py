@@ -123,7 +123,10 @@ class Findings:
             "levelled_off": all(searches) if searches else None,
         }
         asked = here[0] if here else self._planned[budget]
-        return {**worst, **{key: asked[key] for key in _OF_THE_THREAT if key in asked}, **found}
+        threat = {key: asked[key] for key in _OF_THE_THREAT if key in asked}
+        # A gate tests each of these, and the attack that is worst in one may spare the other.
+        lowest = {name: min(record[name] for record in candidates) for name in self._metrics}
+        return {**worst, **lowest, **threat, **found}
 
     def _area(self, records: Sequence[Row]) -> float | None:
         """An MLP is the floor only for flips, and the area is over ratios."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from graphrobust.attacks import ATTACKS
 from graphrobust.data.datasets import NAMES
-from graphrobust.experiments.measurement import Scoring
+from graphrobust.experiments.measurement import Scoring, require_targets_for
 from graphrobust.experiments.records import Row
 from graphrobust.experiments.spec.attacks import AUDIT, AttackChoice, attack_choice
 from graphrobust.experiments.spec.choices import C, Choice, Objects, matching
@@ -218,6 +218,10 @@ class Benchmark:
         for number, attack in enumerate(self.attacks):
             with self.file.at("attacks", number, "start"):
                 self.starts_of(attack)
+        with self.file.at("metric"):  # a published file can bring its own targets
+            specs = [attack.spec for attack in self.attacks]
+            has_targets = any(each.target_nodes or each.from_file for each in specs)
+            require_targets_for(self.spec.metric, has_targets)
         if report := self.spec.report:
             for choices in (report, *report.tables, *report.figures):
                 with self.file.at("report"):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 import graphrobust
 from graphrobust import InputError
@@ -144,3 +145,38 @@ def test_the_gate_passes_only_on_evidence():
     assert needs_flips([target(3), target(None, budget=2), wrong], 3)[0]
     for targets in ([target(2)], [target(None, budget=1)], [wrong]):
         assert not needs_flips(targets, 3)[0]
+
+
+def test_targets_that_share_a_budget_are_turned_whatever_the_metric(graph, trained, undrawn):
+    tests = graph.split.test
+    targets = tests[(graph.y[tests] == 1) & (trained.predict(graph)[tests] == 1)][:2]
+    aim = {"target_nodes": targets, "ratio": 0.1, "positive": "1", "min_accuracy": 0.1}
+    result = graphrobust.audit(trained, graph, metric="average_precision", **aim)
+    members = graphrobust.report(result.folder).records
+    adaptive = [each["target_accuracy"] for each in members if each["aim"] == "adaptive"]
+    assert adaptive == [0, 0] and result[0]["target_accuracy"] == 0 and not result.passed
+
+
+@pytest.mark.parametrize("method", ["search", "grbcd"])
+def test_targets_are_pushed_past_the_threshold_that_scores_them(graph, trained, method):
+    """With a threshold this high, a node is not yet flagged when its class turns."""
+    tests = graph.split.test
+    flagged = softmax(trained.scores(graph), axis=1)[tests, 1]
+    negatives = tests[(graph.y[tests] == 0) & (flagged < 0.5)][:3]
+    aim = {"positive": "1", "threshold": 0.8}
+    effort = {"passes": 60} if method == "search" else {}
+    params = {**aim, **effort, "metric": "f1", "true_labels": True}
+    attacked = graphrobust.attack(
+        graph, method, ratio=0.3, target_nodes=negatives, victim=trained, params=params
+    )
+    assert graphrobust.evaluate(trained, attacked, **aim).target_accuracy == 0
+
+
+def test_target_accuracy_is_not_taken_for_accuracy_without_targets(command, graph, trained):
+    gate = "--metric target_accuracy --min-accuracy 0.1"
+    assert cli(f"{command} {gate}").refused("no targets")
+    assert cli(f"evaluate gcn.safetensors --graph graph.npz {gate}").refused("no targets")
+    with pytest.raises(InputError, match="no targets"):
+        graphrobust.measure(trained, graph, metric="target_accuracy")
+    with pytest.raises(InputError, match="no targets"):
+        graphrobust.run({"datasets": "csbm", "models": "gcn", "metric": "target_accuracy"})
