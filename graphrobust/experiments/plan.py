@@ -103,7 +103,7 @@ class _DatasetPlan:
 
     def _identity(self, seed: int, condition: Condition | None, model: str) -> dict[str, Any]:
         attack = self._attacks[condition] if condition else None
-        identity = {
+        identity: dict[str, Any] = {
             "dataset_name": self._dataset.name,
             "attack_name": attack and attack.name,
             "model_name": model,

@@ -59,7 +59,7 @@ class Run:
             all_versions(),
             identities,
             benchmark.sweeps,
-            spec.report and spec.report.model_dump(exclude_unset=True),
+            spec.report.model_dump(exclude_unset=True) if spec.report else None,
         )
         if shard is not None:
             return Run(manifest, all_cells.shard(cells, shard), store)

@@ -30,6 +30,7 @@ def attack_loss(metric: Metric, loss: str, outputs: Tensor, labels: Tensor) -> T
         assert positive is not None
         return -_smoothed(metric.name, _log_odds(logits, positive), labels == positive)
     if metric.has_two_sides:
+        assert metric.positive is not None
         logits, labels = _as_two_classes(metric, logits), (labels == metric.positive).long()
     if metric.of_flags:
         return LOSSES[loss](logits, labels)
