@@ -76,9 +76,9 @@ def _on_targets(case: Row) -> Iterator[str]:
     for band in case["flips_by_degree"]:
         found = f"Degree {band['degree']}: {band['turned']:,} of {band['targets']:,} turned"
         if band["turned"]:
-            found += f"; the fewest flips were {band['least']}"
+            found += f". Flips needed: least {band['least']}"
         if band["median"] is not None:
-            found += f", and {band['median']} turned half of them"
+            found += f", median {band['median']}"
         yield f"{found}."
 
 
