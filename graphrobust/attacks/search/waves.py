@@ -30,16 +30,38 @@ class Waves:
         """Until the ledger has counted about that many. Gives whether it levelled off before."""
         ledger = self._ledger
         self._known.clear()  # the edits may have changed
-        self._seen = self._seen[:0]
-        self._again = ledger.best
-        kept, idle = ledger.best[:0], 0
+        levelled_off = self._from(ledger.best[:0], passes)
+        # Removals may pay only together, which no single candidate shows.
+        cut = self._cutting_off()
+        if ledger.lowest > 0 and len(cut):
+            before = ledger.lowest
+            if len(cut) < ledger.budget:
+                levelled_again = self._from(cut, passes, patience=1)
+                return levelled_again if ledger.lowest < before else levelled_off
+            self._scores(cut)
+        return levelled_off
+
+    def _cutting_off(self) -> np.ndarray:
+        """The allowed removals of the edges into the target, if the budget covers them all."""
+        links, node = self._ledger.victim.links, self._target.node
+        entries = links.entries_of(node)
+        entries = entries[entries & 1 == links.directed]
+        keys = links.entry_keys(np.full(len(entries), node), entries)
+        if len(keys) > self._ledger.budget:
+            return keys[:0]
+        return np.sort(self._stage.allowed_of(keys, keys[:0]))
+
+    def _from(self, kept: np.ndarray, passes: int, patience: int = _PATIENCE) -> bool:
+        ledger = self._ledger
+        self._seen, self._again = kept[:0], ledger.best
+        idle = 0
         while True:
             before, made = ledger.lowest, len(ledger.best)
             self._wave(kept, passes)
             is_full = len(ledger.best) == ledger.budget
             gained = before - ledger.lowest > _PROGRESS * abs(ledger.lowest)
             idle = 0 if gained or len(ledger.best) > made else idle + 1
-            if (is_full and ledger.lowest <= 0) or idle >= _PATIENCE:
+            if (is_full and ledger.lowest <= 0) or idle >= patience:
                 return True
             if ledger.passes >= passes:
                 return ledger.lowest <= 0

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from scipy import sparse
 
 import graphrobust
 from benchmarks.search_fraud import RECALL, Payments, accounts, rule_of_thumb
@@ -166,3 +167,24 @@ def test_it_switches_a_category_and_keeps_the_table_valid():
     assert accuracy(trained, attacked) == 0
     is_country = [name.startswith("country=") for name in graph.names.features]
     assert (dense(attacked.x)[:, is_country].sum(axis=1) == 1).all()
+
+
+class SafeWithAnyOldFriend(FlagsBothExtremes):
+    """Node 0 is of class 1 while it has a neighbour below 4, and each removal seems to help it."""
+
+    def forward(self, x, edge_index):
+        friends = ((edge_index[1] == 0) & (edge_index[0] < 4)).sum()
+        lead = torch.full((len(x), 1), (5.0 - friends) if friends else -1.0)
+        return torch.cat([-lead, lead], 1)
+
+
+@pytest.mark.parametrize("flips", [3, 4])
+def test_it_finds_removals_that_pay_only_together(flips):
+    star = np.zeros((200, 200), "f")
+    star[0, 1:4] = star[1:4, 0] = 1
+    graph = replace(csbm(), adjacency=sparse.csr_array(star))
+    graph = replace(graph, y=np.where(np.arange(200) == 0, 1, graph.y))
+    weights = SafeWithAnyOldFriend(16, 2).state_dict()
+    trained = graphrobust.train(graph, SafeWithAnyOldFriend, weights=weights, trained_on_split=True)
+    attacked = search(graph, trained, target_nodes=[0], flips_per_target=flips)
+    assert right_targets(trained, attacked) == [False]
