@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from graphrobust.attacks.budgets import budget_of, edge_count, total_budget
+from graphrobust.attacks.room import further_flips
 from graphrobust.attacks.run import require_clean
 from graphrobust.attacks.task import AttackTask
 from graphrobust.attacks.threats import checked_words, threat_model_for
@@ -51,7 +52,8 @@ def adopt(
         threat: "evasion" or "poisoning".
         method: The attack's name in records. The default is "adopted".
         ratio: The budget that the attack had, as a fraction of the edges. A file with far fewer
-            flips shows as unspent. The default is the share that the file really flips.
+            flips shows as unspent. The default is what the threat model allows, or else the share
+            that the file really flips.
         holds: Whether a list of pairs is the "flips" or all "edges" of the attacked graph. By
             default a list is taken for flips, and refused if it could be either.
         **threat_model: Those of `attack`, such as `target_nodes`, which are then scored on this
@@ -102,7 +104,11 @@ def adopt(
     )
     done = Perturbation(flips, info, single_arcs=single_arcs)
     task = AttackTask(graph, budget, kind, np.arange(graph.num_nodes), graph.seed)
-    require_obeyed(str(path), done, replace(task, threat_model=allowed))
+    task = replace(task, threat_model=allowed)
+    require_obeyed(str(path), done, task)
+    if allowed.limits and allowed.flips_per_target is None:
+        possible = len(flips) + further_flips(task, flips, single_arcs)
+        done = replace(done, attack=replace(info, possible=possible))
     return graph.perturbed(done)
 
 
@@ -141,8 +147,12 @@ def _check_published_split(listed: Path, graph: Graph) -> None:
 
 
 def _check_targets(path: Path, flips: np.ndarray, threat_model: ThreatModel) -> None:
-    if len(flips) and not np.isin(flips, threat_model.targets).any():
+    touched = np.isin(threat_model.targets, flips)
+    if len(flips) and not touched.any():
         log.warning("No flip in %s touches a target. Are these the attack's targets?", path.name)
+    elif len(flips) and threat_model.flips_per_target and touched.mean() < 0.9:
+        message = "%d of the %d targets have no flip in %s. Are these the attack's targets?"
+        log.warning(message, np.sum(~touched), len(touched), path.name)
 
 
 class _Flips(NamedTuple):
@@ -196,6 +206,8 @@ def _ratio_and_budget(
                 "Check the graph and its node order, or leave that out."
             )
         return None, budget
+    if ratio is None and threat_model.bounds_each_node:
+        return None, total_budget(None, threat_model, graph, read.single_arcs)
     if ratio is None:  # an attack had one flip at least, so a file with none is unspent
         return actual, max(flips, 1)
     stated = checked("ratio", ratio, Ratio)

@@ -77,7 +77,9 @@ class Verdict:
         ahead = f"{100 * second.lead.mean:.1f} points ahead of {second.model}"
         parts = [f"{self.best} leads with {score}, {ahead}."]
         level = [rival.model for rival in self.rivals if not rival.beaten]
-        if second.p is None:
+        if abs(second.lead.mean) < 1e-12:
+            parts = [f"{self.best} and {second.model} tie at {score}."]
+        elif second.p is None:
             parts.append("Fewer than three seeds cannot tell that from noise.")
         elif level:
             parts.append(f"Its lead over {', '.join(level)} is within noise (n = {n}).")

@@ -102,6 +102,7 @@ def train(
             "weights cannot be. Attack with --threat evasion."
         )
     stated = {"trained_on_split": trained_on_split, "trained_on_poisoned": trained_on_poisoned}
+    stated = {name: checked(name, value, bool) for name, value in stated.items()}
     if weights is not None:
         if len(points) > 1:
             raise InputError("With given weights nothing is fitted, so there is nothing to tune.")

@@ -8,6 +8,7 @@ from scipy import sparse
 
 import graphrobust
 from graphrobust.attacks.task import Found
+from graphrobust.experiments.records import graph_fields
 from tests.helpers import random_graph
 
 QUICK = {"metattack": {"inner_steps": 3, "flips_per_step": 20, "allow_singletons": True}}
@@ -70,3 +71,37 @@ def test_an_adopted_file_without_flips_is_unspent(small, caplog):
     sparse.save_npz("same.npz", small.adjacency)
     assert spent(graphrobust.adopt(small, "same.npz", threat="evasion")) == (0, 1)
     assert "changes no edge" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("words", "is_unspent"),
+    [
+        ({"local_budget": 1}, True),
+        ({"controlled": [0], "controlled_budget": 5}, True),
+        ({"controlled": [0], "controlled_budget": 1}, False),
+        ({"controlled": [0, 1], "local_budget": 1, "ratio": 0.5}, False),
+    ],
+)
+def test_an_adopted_file_is_held_to_what_the_nodes_budgets_allow(words, is_unspent):
+    np.save("flips.npy", [[0, 1]])
+    adopted = graphrobust.adopt(random_graph(), "flips.npy", threat="evasion", **words)
+    record = graph_fields(adopted)
+    assert (record["unspent"], record["ratio"]) == (is_unspent, words.get("ratio"))
+
+
+def test_an_adopted_file_that_passes_over_targets_says_so(caplog):
+    graph = random_graph()
+    targets = graph.split.test[:2]
+    np.save("flips.npy", [[targets[0], other] for other in graph.split.train[:2]])
+    goal = {"target_nodes": targets, "flips_per_target": 1}
+    graphrobust.adopt(graph, "flips.npy", threat="evasion", **goal)
+    assert "1 of the 2 targets have no flip" in caplog.text
+
+
+def test_the_text_false_waives_no_guard():
+    graph = graphrobust.generate(nodes=40, features=4)
+    trained = graphrobust.train(graph, "mlp", params={"epochs": 2})
+    idle = graphrobust.attack(graph, lambda task: [], ratio=0.1)
+    assert not graphrobust.measure(trained, idle, min_accuracy=0, allow_unspent="false")["passed"]
+    with pytest.raises(graphrobust.InputError, match="random split"):
+        graphrobust.train(graph, "mlp", weights=trained.weights, trained_on_split="false")

@@ -110,3 +110,8 @@ def test_an_audit_is_no_worst_case_in_another_metric():
     (table,) = tables_of(audit, "adaptive", metric="balanced_accuracy")
     assert columns(table) == {"Model": ["a"], "transferred 0.1": ["–"], "adaptive 0.1": ["50.0 †"]}
     assert "other-metric" in table.note
+
+
+def test_nobody_leads_in_a_tie():
+    (verdict,) = verdicts(invented({"a": [0.5, 0.7, 0.6], "b": [0.7, 0.5, 0.6]}))
+    assert "tie at 60.0%" in verdict.sentence and "lead" not in verdict.sentence

@@ -45,6 +45,9 @@ class Limits:
                 raise InputError(
                     f"{flag} is {limit:g}, but it is a fraction from 0 to 1: write 60% as 0.6."
                 )
+        object.__setattr__(
+            self, "allow_unspent", checked("allow_unspent", self.allow_unspent, bool)
+        )
         if self.min_flips is not None:
             object.__setattr__(self, "min_flips", checked("--min-flips", self.min_flips, Count))
 
