@@ -193,7 +193,7 @@ def audit(
         min_flips: A gate: no target that was right may turn with fewer flips. By default none.
         target_nodes: The nodes to turn, as for `attack`. By default all test nodes count.
         flips_per_target: One or more budgets for each target: counts, or "degree" for its degree
-            plus 2. By default `min_flips`, or else "degree".
+            plus 2. By default one less than `min_flips`, or else "degree".
         joint: Put all targets' flips on one graph. By default each target has its own copy.
         controlled: The nodes of which every flip must touch one, as for `attack`. By default all.
         controlled_budget: The most flips at each controlled node. By default there is no limit.
