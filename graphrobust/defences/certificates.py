@@ -8,7 +8,7 @@ from graphrobust.defences.smoothing import FIRST_CERTIFYING_VERSION, Smoothed
 from graphrobust.defences.smoothing_bounds import SmoothCertificate
 from graphrobust.defences.voting import VoteCertificate
 from graphrobust.graphs.graph import Graph
-from graphrobust.graphs.views import view, visible_nodes
+from graphrobust.graphs.views import view
 from graphrobust.models.hardening import OWN_PART, TRAIN_ON
 from graphrobust.support.errors import NotApplicableError, WorkError
 from graphrobust.support.progress import track
@@ -70,6 +70,6 @@ def poisoning_obstacle(trained: TrainedModel, graph: Graph) -> str | None:
         )
     if info.tuning:
         return "its settings were tuned on all the edges. Train again with --set for --tune"
-    if len(visible_nodes(graph, "test")) < graph.num_nodes:
-        return "testing sees only a part of this graph. Use a transductive split"
+    if graph.split.inductive:  # a node that is cut off leaves the view, which renumbers the rest
+        return "one flip can change which nodes testing sees. Use a transductive split"
     return None

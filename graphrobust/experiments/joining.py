@@ -16,6 +16,7 @@ from graphrobust.experiments.store import PATH_KEYS, Manifest, Store
 from graphrobust.support.errors import InputError
 
 _OF_A_CLASS = ("positive", "threshold", "at_precision")
+_OF_TRAINING = ("procedure", "graph_input", "harden", "trained_against")
 _LIBRARIES = ("graphrobust", "torch", "torch-geometric", "numpy", "scipy", "scikit-learn")
 
 
@@ -139,5 +140,8 @@ def _meanings(results: Results, by_file: bool) -> Iterator[tuple[tuple[Any, ...]
             yield ("attack", attack, dataset), [settings, record.get("backend")]
         grid = [trial["params"] for trial in record.get("tuning") or ()]
         fixed = without(record["params"], grid[0] if grid else ())
-        training = [record.get(key) for key in ("procedure", "graph_input", "harden")]
+        training = [record.get(key) for key in _OF_TRAINING]
         yield ("model", model, dataset), [fixed, grid, training]
+        if not attack and (certificate := record.get("certificate")):
+            claim = [certificate[key] for key in ("statement", "threat", "samples", "metric")]
+            yield ("model", model, dataset, "certificate"), claim

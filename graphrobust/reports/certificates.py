@@ -16,7 +16,8 @@ FLOORS = {NO_EDGES: "edgeless_score", "MLP": "mlp_score"}
 
 _ABOUT = (
     "A lower bound on the score under any attack with that many flips. A model without edges "
-    "is certified at every radius, so a certificate counts only above the floors."
+    "is certified at every radius, so a certificate counts only above the floors. The MLP among "
+    "them has its default settings."
 )
 
 

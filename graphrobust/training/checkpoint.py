@@ -51,8 +51,9 @@ class TrainedModel:
         target_weights: Where each target's copy was poisoned, the weights fitted on each.
             `weights` are then those of the clean graph. By default there are none.
         module: The torch module with these weights, on the CPU and in eval mode. A built-in one
-            is called as `module(x, edge_index)`, and so is any that votes or is smoothed. Changing
-            it does not change `weights`.
+            is called as `module(x, edge_index)`, and so is any that votes or is smoothed, with
+            `edge_weight` and `edge_attr` if the graph kept them. Changing it does not change
+            `weights`.
 
     Example:
         >>> graph = graphrobust.generate(nodes=200, features=16)

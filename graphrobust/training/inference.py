@@ -17,6 +17,7 @@ from graphrobust.support.errors import WorkError
 from graphrobust.support.progress import track
 from graphrobust.training.info import TrainingInfo
 from graphrobust.training.matching import require_same_inputs
+from graphrobust.training.on_arcs import OnArcs
 from graphrobust.training.restoring import restore_model
 
 if TYPE_CHECKING:
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 def module_of(trained: "TrainedModel") -> torch.nn.Module:
     with running_on("cpu", None, trained.info.seed) as device:
         model = restore_model(trained, device)
+    if model.wraps and trained.info.kept:
+        return OnArcs(model, tuple(trained.info.kept))
     return model.module if isinstance(model, UserModel) else Standalone(model)
 
 

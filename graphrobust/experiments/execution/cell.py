@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -89,7 +89,9 @@ class CellStep(Step):
         if defaults := default_params(self.fit.recipe.entry(), trained.info.params):
             record["default_params"] = defaults
         if self.certification:
-            record["certificate"] = self.certification.of(trained, graph, scoring, runtime).summary
+            # Settings that another seed chose were tuned on all the edges too.
+            as_tuned = replace(trained, info=replace(trained.info, tuning=tuned["tuning"]))
+            record["certificate"] = self.certification.of(as_tuned, graph, scoring, runtime).summary
         if self.measures.spectrum:
             record["spectrum"] = spectral_view(trained, graph)
         if self.measures.damage and graph.threat == "evasion":

@@ -9,6 +9,7 @@ from graphrobust.experiments.gates.limits import ROUNDING, Limits, Outcome
 from graphrobust.experiments.records import Row
 from graphrobust.experiments.results import Group, Results
 from graphrobust.models import MODELS
+from graphrobust.models.hardening import CERTIFIABLE
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import portable
 
@@ -64,13 +65,13 @@ def _checks(name: str, gate: Gate, results: Results) -> Iterator[Check]:
 
 
 def _certified_checks(name: str, gate: Gate, results: Results) -> Iterator[Check]:
-    """A model that is known to have no certificate is passed over, unless the gate names it."""
+    """A model that can have no certificate is passed over, unless the gate names it."""
     limits = Limits(results.metric, gate.get("min_accuracy"), gate.get("max_drop"))
     tested = []
     for group in results.groups.values():
         if group.place.attack or not _matches(gate, results.planned[group.place]):
             continue
-        is_plain = group.done and not any(record.get("certificate") for record in group.done)
+        is_plain = group.done and group.done[0].get("harden") not in CERTIFIABLE
         if is_plain or _cannot_exist(group, gate):
             continue
         tested.append(group)
@@ -90,7 +91,7 @@ def _at_radius(record: Row, radius: int, metric: str) -> Row:
     for each in certificate["certified"]:
         if each["radius"] == radius:
             return {**record, metric: each["score"], "threat": certificate["threat"]}
-    return {**record, "status": "not certified at this radius"}
+    return {**record, "status": "not certified at this radius: add it to the model's certify"}
 
 
 def _cannot_exist(group: Group, gate: Gate) -> bool:
