@@ -33,7 +33,7 @@ class Findings:
             over_fits(records) if self.threat == "poisoning" else records
         )
         self.budgets = sorted(set(map(size_of, attacked)), key=attrgetter("order"))
-        self.done = [record for record in attacked if record["status"] == "ok"]
+        self.done = [_as_it_ran(record) for record in attacked if record["status"] == "ok"]
         self._suite = suite
         self._left_out = list(left_out)
         self._planned = {size_of(record): record for record in attacked}
@@ -170,6 +170,13 @@ class Findings:
             message = f"No {which} made nine tenths of its flips at {label}."
             doubts.append(soundness.doubt("budget-unspent", message))
         return doubts
+
+
+def _as_it_ran(record: Row) -> Row:
+    """An attack that could not be aimed at the model must not go by the name of an adaptive one."""
+    if record["aim"] != "transfer":
+        return record
+    return {**record, "attack_name": record["attack_name"].replace("(adaptive", "(transfer")}
 
 
 def size_of(record: Row) -> Budget:

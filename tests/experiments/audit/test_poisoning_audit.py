@@ -80,7 +80,10 @@ def test_each_figure_is_a_mean_of_fresh_trainings_of_the_real_model():
     assert written == {path: path.stat().st_mtime_ns for path in written}
 
 
-def test_a_procedure_is_repeated_and_a_model_out_of_reach_misses_its_gate():
+def test_a_procedure_is_repeated_and_a_model_out_of_reach_misses_its_gate(monkeypatch):
+    done = []
+    monkeypatch.setattr("graphrobust.reports.audit_files._by_kind", lambda r: done.extend(r) or {})
+    monkeypatch.setattr("graphrobust.reports.plots.save", lambda *_: None)
     Path("own.py").write_text(OWN)
     GRAPH.save("graph.npz")
     trained = cli("train graph.npz --model own.py:Sage --procedure own.py:loop")
@@ -88,6 +91,7 @@ def test_a_procedure_is_repeated_and_a_model_out_of_reach_misses_its_gate():
     audited = cli(f"audit - {options}", trained.out)
     (worst,) = audited.records
     assert audited.code == 1 and worst["reached"] is False and "no-gradient" in str(worst["missed"])
+    assert {r["attack_name"] for r in done if r["method"] == "meta-pgd"} == {"meta-pgd (transfer)"}
     fits = [cell for cell in cells_in(worst["results"]) if cell["model"] != "mlp"]
     assert {cell["procedure"] for cell in fits} == {"own.py:loop"}
     from_file = f"audit {trained.record['checkpoint']} --graph graph.npz --model own.py:Sage"
