@@ -126,10 +126,10 @@ def _untested(gate: Gate, tested: Sequence[Group]) -> list[str]:
 
 
 def _counts_flips(group: Group) -> bool:
-    """Whether it is an audit of targets that each have their own copy, with a result or not."""
+    """Whether it is an evasion audit of targets with a copy each, with a result or not."""
     first = group.records[0]
     is_separate = group.place.per_target is not None and "joint" not in first["threat_model"]
-    return is_separate and first["method"] == "audit"
+    return is_separate and (first["method"], first["threat"]) == ("audit", "evasion")
 
 
 def _matches(gate: Gate, record: Row) -> bool:
