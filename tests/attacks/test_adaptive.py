@@ -18,7 +18,7 @@ from graphrobust.models import MODELS
 from tests.helpers import CPU, cli, dense, random_graph
 
 EVADABLE = [name for name in MODELS.builtin if name not in ("mlp", "prognn")]
-SHALLOW = {"gcnii": {"layers": 4}}
+SHALLOW = {"gcnii": {"layers": 4}, "soft-median": {"neighbours": 12}}
 
 
 def accuracy(trained, graph):
@@ -38,6 +38,7 @@ def test_every_model_falls_further_to_an_adaptive_attack_than_to_random_flips(na
     control = accuracy(trained, graphrobust.attack(easy, "random", ratio=0.15, threat="evasion"))
     for method in ("pgd", "grbcd"):
         params = {"steps": 20, "true_labels": True, "loss": "probability-margin"}
+        params |= {"block_size": 2000} if method == "grbcd" else {}
         attacked = graphrobust.attack(easy, method, ratio=0.15, victim=trained, params=params)
         assert attacked.perturbation.attack.aim == "adaptive"
         assert accuracy(trained, attacked) < control - 0.05

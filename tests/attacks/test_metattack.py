@@ -1,6 +1,6 @@
 import math
 import subprocess
-import time
+import sys
 import tracemalloc
 from dataclasses import replace
 from pathlib import Path
@@ -147,15 +147,22 @@ def test_a_graph_that_will_not_fit_is_refused(small, monkeypatch, method):
         graphrobust.attack(small, method, ratio=0.1)
 
 
+KILLED_AT_ITS_FIRST_SAVE = """
+import os
+from graphrobust.__main__ import main
+from graphrobust.attacks import greedy
+
+save = greedy.GreedyRun._save
+greedy.SAVE_EVERY_SECONDS = 0
+greedy.GreedyRun._save = lambda run: (save(run), os.kill(os.getpid(), 9))
+main()
+"""
+
+
 def test_a_killed_run_resumes_to_the_same_flips(small_file):
-    command = (
-        f"attack {small_file} --method metattack --ratio 1.5 --set inner_steps=300 --device cpu"
-    )
-    with subprocess.Popen(["graphrobust", *command.split()], stdout=subprocess.DEVNULL) as process:
-        while not list(Path().glob("graphrobust-out/.resume-*/*.npz")):
-            assert process.poll() is None
-            time.sleep(0.02)
-        process.kill()
+    command = f"attack {small_file} --method metattack --ratio 0.05 --device cpu"
+    killed = subprocess.run([sys.executable, "-c", KILLED_AT_ITS_FIRST_SAVE, *command.split()])
+    assert killed.returncode == -9
     resumed, undisturbed = cli(command), cli(f"{command} --out other")
     assert "Resuming" in resumed.err and not list(Path().glob("graphrobust-out/.resume-*"))
     results = [graphrobust.load(run.record["graph"]) for run in (resumed, undisturbed)]
