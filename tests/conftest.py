@@ -6,6 +6,7 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS
 # The tests start many processes, and each would compile the whole package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
+import gc
 import sys
 from pathlib import Path
 
@@ -27,6 +28,11 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("quick")
 
 DATA = Path(os.environ.get("GRAPHROBUST_DATA") or ROOT.parent / "shared" / "data").absolute()
+
+
+def pytest_collection_finish():
+    """Each full collection of garbage would walk all of torch's and PyG's objects."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -4,6 +4,7 @@ Importing torch and PyG is most of a small example's time. Each command is still
 own, with the caller's streams, folder and environment.
 """
 
+import gc
 import importlib
 import json
 import os
@@ -92,6 +93,7 @@ def serve():
     own = [each.name for each in pkgutil.walk_packages(graphrobust.__path__, "graphrobust.")]
     for name in (*LIBRARIES, *own):
         importlib.import_module(name)
+    gc.freeze()  # or each fork would copy every page to walk it
     server = Server(None, Command, bind_and_activate=False)
     server.socket = socket.socket(fileno=os.dup(0))
     server.serve_forever()

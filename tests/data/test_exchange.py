@@ -45,6 +45,14 @@ def test_export_then_import_is_lossless(graph, words, suffix):
     assert replace(back, y=graph.y).digest == graph.digest
 
 
+def test_line_breaks_in_ids_do_not_make_a_tab_look_like_any_whitespace():
+    Path("edges.tsv").write_text('source\ttarget\n"a\nb"\t"c\nd"\n"a\nb"\te\n"a b\nc d"\te\n')
+    Path("nodes.tsv").write_text(
+        'id\tlabel\tsplit\n"a\nb"\t0\ttrain\n"c\nd"\t1\ttrain\ne\t0\tval\n"a b\nc d"\t1\ttest\n'
+    )
+    assert graphrobust.generate(edges="edges.tsv", node_table="nodes.tsv").num_edges == 3
+
+
 def test_deeprobusts_loader_reads_an_exported_attack(small_file):
     attack = cli(f"attack {small_file} --method dice --ratio 0.3")
     assert cli("export - --out cora.npz", attack.out).record["files"] == ["cora.npz"]

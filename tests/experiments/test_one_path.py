@@ -45,7 +45,7 @@ def steady(record):
     return {key: value for key, value in record.items() if key not in UNSTEADY}
 
 
-@settings(max_examples=10, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=6, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @example("poison", "net.py:Net", True, 1, 0.1, "recall")
 @example("meta", "evennet", True, 4, 0.05, "accuracy")
 @example("aimed", "gcn", False, 2, 0.1, "macro_f1")

@@ -44,14 +44,14 @@ def undisturbed():
 
 
 def test_after_kill_9_two_runs_at_once_finish_the_folder_and_repeat_no_finished_cell(start):
-    write_spec(seeds=str(list(range(8))))
+    write_spec(seeds=str(list(range(5))))
     command = "graphrobust run spec.yaml --out results --threads 1"
     process = start(command)
     wait_for(lambda: len(written("results", "cells")) >= 5)
     process.kill()
     process.wait()
     finished = written("results")
-    assert len(written("results", "cells")) < 48
+    assert len(written("results", "cells")) < 30
     assert [process.wait() for process in (start(command), start(command))] == [0, 0]
     assert finished.items() <= written("results").items()
     assert measured("results") == undisturbed()

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
+from torch.nn.parameter import is_lazy
 
 from graphrobust.attacks.meta.linear import LinearVictim
 from graphrobust.attacks.meta.replica import Replica, training_view
@@ -24,7 +25,7 @@ def require_room(task: AttackTask, replica: Replica, epochs: int, block_size: in
 
     nodes, edges = len(task.nodes), len(clean.values) // 2
     pairs = edges + min(block_size + 20 * task.budget, nodes**2 // 2)
-    weights = sum(each.numel() * each.element_size() for each in model.parameters())
+    weights = sum(each.nbytes for each in model.parameters() if not is_lazy(each))
     varying = clean.with_values(clean.values.clone().requires_grad_(), symmetric=True)
     with saved_tensors_hooks(note, lambda tensor: tensor):
         model.eval()(model.preparer_near(clean)(x, varying))

@@ -131,7 +131,7 @@ def _sample(lines: list[str], separator: str) -> list[Row]:
         return []
 
 
-def _fit(rows: list[Row], separator: str, is_header: HeaderTest) -> tuple[bool, int, int]:
+def _fit(rows: list[Row], separator: str, is_header: HeaderTest) -> tuple[bool, bool, int, int]:
     """Whether the separator reveals a header of the usual width, and how many rows have it.
 
     Rows that may be comments count only where nothing else tells.
@@ -139,4 +139,6 @@ def _fit(rows: list[Row], separator: str, is_header: HeaderTest) -> tuple[bool, 
     split = [cells for _, cells in rows if len(cells) > 1]
     widths = Counter(len(cells) for cells in split if not may_be_comment(cells, separator))
     headed = any(widths[len(cells)] > 1 and is_header(cells) for _, cells in rows[:_HEADER_WITHIN])
-    return headed, max(widths.values(), default=0), len(split) * (not widths)
+    # Whitespace knows no quotes, so it would find more rows where a cell has a line break.
+    fits_all = headed and separator != WHITESPACE and len(widths) == 1 and len(split) == len(rows)
+    return headed, fits_all, max(widths.values(), default=0), len(split) * (not widths)

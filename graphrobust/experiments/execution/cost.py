@@ -27,6 +27,7 @@ def cost_fields(trained: "TrainedModel", graph: Graph, runtime: Runtime) -> Reco
     They are measured once for a model: on the clean graph, unless its weights need another.
     """
     import torch
+    from torch.nn.parameter import is_lazy
 
     from graphrobust.training.restoring import restore_model
 
@@ -41,7 +42,7 @@ def cost_fields(trained: "TrainedModel", graph: Graph, runtime: Runtime) -> Reco
             model(model.prepare_view(seen, device)).cpu()  # the copy waits for a GPU
             seconds.append(time.perf_counter() - started)
     return {
-        "parameters": sum(parameter.numel() for parameter in model.parameters()),
+        "parameters": sum(each.numel() for each in model.parameters() if not is_lazy(each)),
         "inference_seconds": min(seconds),
     }
 

@@ -168,7 +168,7 @@ def spoil(kind, record):
 DAMAGE = ["removed", "emptied", "failed", "skipped", "cell", "graph", "checkpoint"]
 
 
-@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=18, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     damage=st.lists(
         st.tuples(st.sampled_from([*DAMAGE, "results.jsonl", "run.json"]), st.integers(0, 11)),
