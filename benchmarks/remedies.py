@@ -15,12 +15,16 @@ from graphrobust import Graph
 
 THREAT = {"ratio": 0.01, "local_budget": 0.5}
 _TRAINING_THREAT = {"harden": "adversarial", "ratio": 0.04, "local_budget": 0.5}
-_BRIEF = {"attack_steps": 10, "epochs": 80}
+_BRIEF = {"attack_steps": 10, "epochs": 60}
+_OWN_FEATURES = {"alpha": 0.9, "filter_lr": 0.002, "weight_decay": 1e-3}
 ROWS: dict[str, dict[str, Any]] = {
     "plain": {},
-    "adversarial": {**_TRAINING_THREAT, "params": {**_BRIEF, "alpha": 0.9, "weight_decay": 1e-3}},
-    "adversarial-decay": {**_TRAINING_THREAT, "params": {**_BRIEF, "weight_decay": 5e-3}},
-    "alpha": {"params": {"alpha": 0.9}},
+    "own-features": {"params": _OWN_FEATURES},
+    "adversarial": {**_TRAINING_THREAT, "params": _BRIEF | _OWN_FEATURES},
+    "adversarial-decay": {
+        **_TRAINING_THREAT,
+        "params": _BRIEF | {"epochs": 80, "weight_decay": 5e-3},
+    },
     "vote": {"harden": "vote", "params": {"parts": 5}},
     "rung": {"model": "rung"},
     "evennet": {"model": "evennet"},
