@@ -1,8 +1,9 @@
 """A CSR matrix for torch whose product is fast and twice differentiable in both operands.
 
-The kernel is `embedding_bag`, which exists for CPU and CUDA and needs nothing compiled. Its own
-backward pass is over ten times slower than a second call on the transpose, so we supply that.
-Each backward pass here is made of the same three functions, so it can be differentiated in turn.
+The kernel is `embedding_bag`, which exists for CPU and CUDA, or a compiled loop where that is
+faster. Its own backward pass is over ten times slower than a second call on the transpose, so we
+supply that. Each backward pass here is made of the same three functions, so it can be
+differentiated in turn.
 """
 
 from dataclasses import dataclass
@@ -14,7 +15,11 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from graphrobust.compute import compiled
+from graphrobust.compute.held import is_training_differentiated
+
 _GATHER_ELEMENTS = 2**22  # bounds the temporaries of a gradient for the stored values
+_MOST_COMPILED = 2**19  # entries: past the CPU's cache, `embedding_bag`'s threads and prefetch win
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,9 +156,26 @@ class SparseMatrix:
         whole = Pattern(indptr, indices, count * pattern.width)
         return SparseMatrix(whole, self.values.repeat(count), self.symmetric)
 
+    @cached_property
+    def arrays(self) -> tuple[np.ndarray, ...] | None:
+        """What the compiled kernels take, if they suit this matrix."""
+        pattern = self.pattern
+        if not compiled.suits(self.values, max(self.shape)) or len(self.values) > _MOST_COMPILED:
+            return None
+        return pattern.indptr.numpy(), pattern.indices.numpy(), compiled.array(self.values)
+
+    @property
+    def suits_fused_layers(self) -> bool:
+        """Those give no gradient for the entries, and no second derivative."""
+        return self.constant and self.arrays is not None and not is_training_differentiated()
+
     def multiply(self, dense: Tensor) -> Tensor:
         """The product outside autograd."""
         pattern = self.pattern
+        if self.arrays and dense.dtype == torch.float32 and dense.shape[:-1] == (pattern.width,):
+            out = torch.empty(pattern.height, dense.shape[1], dtype=dense.dtype)
+            compiled.kernels().product(self.arrays, compiled.array(dense), out.numpy())
+            return out
         weights = self.values
         if weights.requires_grad or dense.requires_grad:  # or the kernel prepares a backward pass
             weights, dense = weights.detach(), dense.detach()
@@ -243,11 +265,11 @@ class _EntryProducts(torch.autograd.Function):
         ctx.save_for_backward(left, right)
         if left.device.type != "cpu":
             return row_products(left, pattern.rows, right, pattern.indices)
-        # Numba takes half a second to import.
-        from graphrobust.compute.kernels import entry_products
-
-        factors = (factor.detach().contiguous().numpy() for factor in (left, right))
-        products = entry_products(pattern.indptr.numpy(), pattern.indices.numpy(), *factors)
+        kernels = compiled.kernels()
+        is_short = left.shape[1] <= 16 and compiled.suits(left, len(left))
+        kernel = kernels.short_entry_products if is_short else kernels.entry_products
+        factors = compiled.array(left), compiled.array(right)
+        products = kernel(pattern.indptr.numpy(), pattern.indices.numpy(), *factors)
         return torch.from_numpy(products)
 
     @staticmethod

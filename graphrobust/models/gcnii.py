@@ -1,8 +1,12 @@
 import math
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 
+from graphrobust.compute import compiled
 from graphrobust.compute.optim import ParameterGroup
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.models.base import Model, NodeFeatures, Propagation
@@ -65,11 +69,15 @@ class GCNII(Model):
         mappings = identity * (1 - strengths) + strengths * self.weights
         damped = operator.values * ((1 - self.residual) * scale)
         operator = operator.with_values(damped, symmetric=operator.symmetric)
-        start = self.first(self.dropout.unscaled(x), scale).relu_()
+        start = self.first(self.dropout.unscaled_features(x), scale).relu_()
         hidden = self.dropout.unscaled(start)
         residual = self.residual * start
-        for mapping in mappings:
-            hidden = self.dropout.relu_unscaled_((operator @ hidden).add_(residual) @ mapping)
+        if operator.suits_fused_layers and hidden.shape[1] % 64 == 0:
+            masks = np.stack([self.dropout.bit_mask(*hidden.shape) for _ in self.strengths])
+            hidden = _OnFixedGraph.apply(operator, masks, hidden, residual, mappings)
+        else:
+            for mapping in mappings:
+                hidden = self.dropout.relu_unscaled_((operator @ hidden).add_(residual) @ mapping)
         return self.last(hidden, scale)
 
     def parameter_groups(self, lr: float, weight_decay: float) -> list[ParameterGroup]:
@@ -77,3 +85,25 @@ class GCNII(Model):
             ParameterGroup([*self.first.parameters(), *self.last.parameters()], lr, weight_decay),
             ParameterGroup([self.weights], lr, self.layer_weight_decay),
         ]
+
+
+class _OnFixedGraph(torch.autograd.Function):
+    """All the layers by compiled loops."""
+
+    @staticmethod
+    def forward(ctx: Any, operator: SparseMatrix, masks: np.ndarray, *operands: Tensor) -> Tensor:
+        hidden, _, mappings = operands
+        saved_layers = len(mappings) if any(ctx.needs_input_grad) else 0
+        inputs = hidden.new_empty(saved_layers, *hidden.shape).numpy()
+        ctx.saved = operator, compiled.array(mappings.mT), masks, inputs
+        arrays = operator.arrays, *map(compiled.array, operands), masks, inputs
+        return torch.from_numpy(compiled.kernels("deep_kernels").forward(*arrays))
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        operator, *saved = ctx.saved
+        arrays = operator.T.arrays, compiled.array(upstream), *saved
+        gradients = compiled.kernels("deep_kernels").backward(*arrays)
+        for_hidden, for_residual, for_mappings = map(torch.from_numpy, gradients)
+        return None, None, for_hidden, for_residual, for_mappings.mT

@@ -6,8 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from graphrobust.compute import dense, masks
+from graphrobust.compute.masks import BitMask, Mask, MaskedFeatures, masked
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.models.base import NodeFeatures
+
+_SKIPPING_PAYS = 0.55  # the rate of dropout from which a dense product is the slower
 
 
 class Linear(nn.Module):
@@ -22,9 +26,10 @@ class Linear(nn.Module):
         initial = torch.zeros(outputs) if glorot else torch.empty(outputs).uniform_(-bound, bound)
         self.bias = nn.Parameter(initial) if bias else None
 
-    def forward(self, x: NodeFeatures, scale: float = 1.0) -> Tensor:
+    def forward(self, x: NodeFeatures | MaskedFeatures, scale: float = 1.0) -> Tensor:
         """`scale` multiplies x, at the cost of multiplying W."""
-        product = x @ (self.weight if scale == 1 else self.weight * scale)
+        weight = self.weight if scale == 1 else self.weight * scale
+        product = dense.times(x, weight) if isinstance(x, Tensor) else x @ weight
         return product if self.bias is None else product.add_(self.bias)
 
 
@@ -34,10 +39,10 @@ class Dropout(nn.Module):
     def __init__(self, rate: float) -> None:
         super().__init__()
         # One 64-bit draw decides four entries, or eight if a byte can express the rate exactly.
-        self._draw = np.dtype(np.uint8 if (rate * 256).is_integer() else np.uint16)
-        levels = 256**self._draw.itemsize
-        self._threshold = min(round(rate * levels), levels - 1)
-        self._rate = self._threshold / levels
+        draw = np.uint8 if (rate * 256).is_integer() else np.uint16
+        levels = 256 ** np.dtype(draw).itemsize
+        self._threshold = draw(min(round(rate * levels), levels - 1))
+        self._rate = masks.dropped_share(self._threshold)
 
     @property
     def scale(self) -> float:
@@ -47,51 +52,37 @@ class Dropout(nn.Module):
     def forward(self, x: NodeFeatures) -> NodeFeatures:
         if self.scale == 1:
             return x
-        values = x.values if isinstance(x, SparseMatrix) else x
-        dropped = values * self._kept(values).to(values.dtype).mul_(self.scale)
-        return x.with_values(dropped) if isinstance(x, SparseMatrix) else dropped
-
-    def relu_unscaled_(self, hidden: Tensor) -> Tensor:
-        """ReLU and dropout in place, leaving `scale` to the next layer.
-
-        A dropped entry looks inactive to ReLU's backward pass, so dropout needs none of its own.
-        """
-        if self.scale != 1:
-            _multiply(hidden.detach(), self._kept(hidden), out=hidden.detach())
-        return hidden.relu_()
+        if isinstance(x, SparseMatrix):
+            return x.with_values(masked(x.values, self._mask(x)) * self.scale)
+        return masked(x, self._mask(x)) * self.scale
 
     def unscaled(self, x: Any) -> Any:
         """Dropout that leaves `scale` to the next layer, saving two passes over wide features."""
         if self.scale == 1:
             return x
+        if isinstance(x, SparseMatrix):
+            return x.with_values(masked(x.values, self._mask(x)))
+        return masked(x, self._mask(x))
+
+    def unscaled_features(self, x: NodeFeatures) -> Any:
+        """As `unscaled`, for what only a `Linear` will read."""
+        if self.scale == 1 or self._rate < _SKIPPING_PAYS or isinstance(x, SparseMatrix):
+            return self.unscaled(x)
+        mask = self._mask(x)
+        if isinstance(mask, BitMask) and not x.requires_grad:
+            return MaskedFeatures(x, mask)
+        return masked(x, mask)
+
+    def relu_unscaled_(self, hidden: Tensor) -> Tensor:
+        """ReLU and dropout in place, leaving `scale` to the next layer."""
+        return hidden.relu_() if self.scale == 1 else self._mask(hidden).with_relu_(hidden)
+
+    def bit_mask(self, nodes: int, width: int) -> np.ndarray:
+        """The words of a hidden layer's mask, for the compiled loops."""
+        if self.scale == 1:
+            return masks.keep_all(nodes * width)
+        return masks.draw_words(nodes * width, self._threshold)
+
+    def _mask(self, x: NodeFeatures) -> Mask:
         values = x.values if isinstance(x, SparseMatrix) else x
-        kept = self._kept(values)
-        dropped = _Masked.apply(values, kept)
-        return x.with_values(dropped) if isinstance(x, SparseMatrix) else dropped
-
-    def _kept(self, values: Tensor) -> Tensor:
-        if values.device.type != "cpu":
-            return torch.rand_like(values) >= self._rate
-        source = np.random.SFC64(int(torch.randint(2**62, ())))
-        draws = source.random_raw(values.numel() * self._draw.itemsize // 8 + 1).view(self._draw)
-        kept = draws[: values.numel()] >= self._threshold
-        return torch.from_numpy(kept.view(np.uint8)).view(values.shape)
-
-
-def _multiply(values: Tensor, kept: Tensor, *, out: Tensor) -> Tensor:
-    if values.device.type != "cpu":
-        return torch.mul(values, kept, out=out)
-    # torch would first copy the mask as floats.
-    np.multiply(values.numpy(), kept.numpy(), out=out.numpy())
-    return out
-
-
-class _Masked(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, values: Tensor, kept: Tensor) -> Tensor:
-        ctx.kept = kept
-        return _multiply(values.detach(), kept, out=torch.empty_like(values))
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
-        return _Masked.apply(upstream, ctx.kept), None
+        return masks.draw_mask(values, x.shape[0], self._threshold)

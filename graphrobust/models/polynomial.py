@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from graphrobust.compute import compiled
 from graphrobust.compute.optim import ParameterGroup
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.models.base import Model, NodeFeatures, Propagation
@@ -80,6 +81,22 @@ def _powers(
         yield signal
 
 
+def _series(
+    operator: SparseMatrix, stride: int, weights: Tensor, signal: Tensor, other: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The filtered signal, and each power's inner product with `other`."""
+    if operator.arrays:
+        operands = map(compiled.array, (weights, signal, other))
+        total, inner = compiled.kernels().series(operator.arrays, stride, *operands)
+        return torch.from_numpy(total), torch.from_numpy(inner)
+    total, inner = torch.zeros_like(signal), []
+    powers = _powers(operator.multiply, signal, stride, len(weights))
+    for weight, power in zip(weights, powers, strict=True):
+        total.addcmul_(power, weight)
+        inner.append(torch.dot(power.flatten(), other.flatten()))
+    return total, torch.stack(inner)
+
+
 class _FixedGraphFilter(torch.autograd.Function):
     """The filter as one autograd node. ⟨g, Mᵏs⟩ = ⟨(Mᵀ)ᵏg, s⟩, so no power has to be stored."""
 
@@ -90,20 +107,11 @@ class _FixedGraphFilter(torch.autograd.Function):
         ctx.operator = operator
         ctx.stride = stride
         ctx.save_for_backward(weights, signal)
-        total = torch.zeros_like(signal)
-        powers = _powers(operator.multiply, signal, stride, len(weights))
-        for weight, power in zip(weights.tolist(), powers, strict=True):
-            total.add_(power, alpha=weight)
-        return total
+        return _series(operator, stride, weights, signal, signal)[0]
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[None, None, Tensor, Tensor]:
         weights, signal = ctx.saved_tensors
-        for_signal = torch.zeros_like(signal)
-        for_weights = []
-        powers = _powers(ctx.operator.T.multiply, upstream, ctx.stride, len(weights))
-        for weight, power in zip(weights.tolist(), powers, strict=True):
-            for_signal.add_(power, alpha=weight)
-            for_weights.append(torch.dot(power.flatten(), signal.flatten()))
-        return None, None, torch.stack(for_weights), for_signal
+        for_signal, for_weights = _series(ctx.operator.T, ctx.stride, weights, upstream, signal)
+        return None, None, for_weights, for_signal

@@ -5,7 +5,7 @@ one epoch's graph at a time from them, so memory is O(epochs · weights) plus a 
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -98,8 +98,7 @@ class UnrolledTraining:
             self._load([state.value for state in states])
             if epoch >= max(losses):
                 continue
-            with differentiating_training():
-                gradients = self.gradients(prepared, epoch, create_graph=True)
+            gradients = self.gradients(prepared, epoch, create_graph=True)
             parts = zip(gradients, states, for_values, for_means, for_squares, strict=True)
             upstream = [self._step_back(k, epoch, *part) for k, part in enumerate(parts)]
             products = zip(gradients, upstream, strict=True)
@@ -109,9 +108,10 @@ class UnrolledTraining:
     def gradients(self, prepared: Any, epoch: int, create_graph: bool = False) -> list[Tensor]:
         """Of the training loss, at the present weights and with that epoch's dropout."""
         recorder: Any = _Recorder()
-        with self._seeded(epoch):
-            self._model.train().train_epoch(prepared, self._loss_of, recorder)
-        return _grad(recorder.loss, self._parameters, create_graph)
+        with differentiating_training() if create_graph else nullcontext():
+            with self._seeded(epoch):
+                self._model.train().train_epoch(prepared, self._loss_of, recorder)
+            return _grad(recorder.loss, self._parameters, create_graph)
 
     @contextmanager
     def _seeded(self, epoch: int) -> Iterator[None]:

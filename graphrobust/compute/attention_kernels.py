@@ -1,0 +1,91 @@
+"""GAT's attention on a fixed graph as compiled loops, for heads of at most 16 outputs.
+
+`ends` is nodes × 2 × heads: each node's part of a score, as the row and as the column. `shares` and
+`kept` are heads × entries, and `values` nodes × heads × outputs.
+"""
+
+import numpy as np
+
+from graphrobust.compute.jit import jit
+from graphrobust.compute.kernels import Csr
+from graphrobust.compute.lanes import load, store, total, zeros
+
+_SLOPE = np.float32(0.2)
+_HIGHEST = np.float32(20)
+
+
+@jit(nogil=True)
+def exponents(matrix: Csr, ends: np.ndarray) -> np.ndarray:
+    """Each score, less the highest of its row."""
+    indptr, indices, weights = matrix
+    nodes, _, heads = ends.shape
+    scores = np.empty((heads, len(indices)), np.float32)
+    for row in range(nodes):
+        entries = range(np.uint64(indptr[row]), np.uint64(indptr[row + 1]))
+        for head in range(heads):
+            top = np.float32(-np.inf)
+            for entry in entries:
+                score = ends[row, 0, head] + ends[np.uint64(indices[entry]), 1, head]
+                scores[head, entry] = score = max(score, _SLOPE * score)
+                if weights[entry] > 0:
+                    top = max(top, score)
+            for entry in entries:
+                scores[head, entry] = min(scores[head, entry] - top, _HIGHEST)
+    return scores
+
+
+@jit(nogil=True, error_model="numpy")
+def mix(matrix: Csr, shares: np.ndarray, kept: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The rows' means by `shares`, which are left summing to 1."""
+    indptr, indices, _ = matrix
+    nodes, heads, width = values.shape
+    mixed = np.empty_like(values)
+    for row in range(nodes):
+        entries = range(np.uint64(indptr[row]), np.uint64(indptr[row + 1]))
+        for head in range(heads):
+            whole = np.float32(0)
+            for entry in entries:
+                whole += shares[head, entry]
+            sums, inverse = zeros(16), np.float32(1) / whole
+            for entry in entries:
+                shares[head, entry] = share = shares[head, entry] * inverse
+                lanes = load(sums, values, (indices[entry] * heads + head) * width, width)
+                sums += lanes * (share * kept[head, entry])
+            store(sums, mixed, (row * heads + head) * width, width)
+    return mixed
+
+
+@jit(nogil=True)
+def backward(
+    matrix: Csr,
+    ends: np.ndarray,
+    shares: np.ndarray,
+    kept: np.ndarray,
+    values: np.ndarray,
+    mixed: np.ndarray,
+    upstream: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The gradients for `ends`, and for `values` with each head's padded to 16."""
+    indptr, indices, _ = matrix
+    nodes, heads, width = values.shape
+    # Without the padding, a masked store would stall the next head's load.
+    for_ends, for_values = np.zeros_like(ends), np.zeros((nodes, heads, 16), np.float32)
+    for row in range(nodes):
+        for head in range(heads):
+            own = load(zeros(16), upstream, (row * heads + head) * width, width)
+            for_whole = total(own * load(own, mixed, (row * heads + head) * width, width))
+            for_row = np.float32(0)
+            for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+                column = np.uint64(indices[entry])
+                at = indices[entry] * heads + head
+                share, factor = shares[head, entry], kept[head, entry]
+                for_share = factor * total(own * load(own, values, at * width, width))
+                sums = load(own, for_values, at * 16, 16) + own * (share * factor)
+                store(sums, for_values, at * 16, 16)
+                is_positive = ends[row, 0, head] + ends[column, 1, head] > 0
+                slope = _SLOPE + (np.float32(1) - _SLOPE) * np.float32(is_positive)
+                for_score = share * (for_share - for_whole) * slope
+                for_row += for_score
+                for_ends[column, 1, head] += for_score
+            for_ends[row, 0, head] = for_row
+    return for_ends, for_values

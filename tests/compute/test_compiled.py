@@ -1,0 +1,122 @@
+"""The compiled loops give what torch's own operations give, from the same random numbers."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+from torch.testing import assert_close
+
+from graphrobust.compute import compiled, dense
+from graphrobust.compute.held import differentiating_training
+from graphrobust.compute.masks import MaskedFeatures
+from graphrobust.compute.sparse import SparseMatrix
+from graphrobust.graphs.views import view
+from graphrobust.models import MODELS
+from graphrobust.models.base import tensors_of
+from graphrobust.models.layers import Dropout
+from tests.helpers import CPU, random_graph
+
+pytestmark = pytest.mark.skipif(
+    not compiled.suits(torch.zeros(1), compiled.LEAST_NODES), reason="needs AVX2"
+)
+
+
+def both_ways(work):
+    """Without the loops, and with them."""
+    results = []
+    for least in (10**9, 0):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(compiled, "LEAST_NODES", least)
+            torch.manual_seed(0)
+            results.append(work())
+    return results
+
+
+def with_two_derivatives(output, variable):
+    (first,) = torch.autograd.grad(output.sin().sum(), variable, create_graph=True)
+    (plain,) = torch.autograd.grad(output.sin().sum(), variable, retain_graph=True)
+    return output, first, plain, torch.autograd.grad(first.square().sum(), variable)
+
+
+@given(st.integers(1, 150), st.integers(0, 99))
+def test_a_sparse_product_of_any_width_is_scipys(width, seed):
+    matrix = sparse.random_array((23, 17), density=0.2, format="csr", rng=seed, dtype=np.float32)
+    other = torch.tensor(np.random.default_rng(seed).random((17, width), np.float32))
+
+    def product():
+        ours = SparseMatrix.from_scipy(matrix, CPU)
+        return ours @ other, ours.pattern.products(ours @ other, other)
+
+    plain, fast = both_ways(product)
+    assert_close(fast[0], torch.tensor(matrix @ other.numpy()))
+    assert_close(plain, fast)
+
+
+@given(st.sampled_from([0.25, 0.6, 0.75, 0.9]), st.integers(1, 200), st.sampled_from([5, 64, 128]))
+def test_dropped_features_give_the_same_product_and_derivatives(rate, features, width):
+    def work():
+        x, weights = torch.randn(19, features), torch.randn(features, width, requires_grad=True)
+        dropped = Dropout(rate).unscaled_features(x)
+        kinds.append(type(dropped))
+        return with_two_derivatives(dropped @ weights / features, weights)
+
+    kinds = []
+    assert_close(*both_ways(work), rtol=1e-3, atol=1e-4)
+    assert kinds == [torch.Tensor, MaskedFeatures if rate > 0.5 else torch.Tensor]
+
+
+@pytest.mark.parametrize(("features", "width"), [(600, 20), (30, 3)])
+def test_each_form_of_a_dense_product_gives_the_same(features, width):
+    def work():
+        x, weights = torch.randn(9, features), torch.randn(features, width, requires_grad=True)
+        return with_two_derivatives(dense.times(x / features, weights), weights)
+
+    assert_close(*both_ways(work))
+
+
+def test_relu_with_dropout_lets_a_divergence_show():
+    _, fast = both_ways(lambda: Dropout(0.5).relu_unscaled_(torch.full((9, 9), torch.nan)))
+    assert fast.isnan().any()
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize(
+    ("name", "params"),
+    [
+        ("evennet", {"hidden": 20}),
+        ("gprgnn", {"dropout": 0.3}),
+        ("gcn", {}),
+        ("gat", {}),
+        ("gat", {"hidden": 15, "heads": 3}),
+        ("gcnii", {"layers": 3}),
+        ("gcnii", {"layers": 1, "hidden": 128}),
+    ],
+)
+def test_a_model_gives_the_same_output_and_gradients(name, params, training):
+    graph = random_graph(nodes=150, density=0.03, features=70, zeros=0.95)
+
+    def work():
+        entry = MODELS[name]
+        model = entry.build(entry.resolve(params), 70, 3).train(training)
+        x, edges = tensors_of(view(graph, "train"), CPU)
+        # An attack's relaxed graph has weights from 0 to 1.
+        weights = edges.pattern.at_rows(ends := torch.rand(150).round(decimals=1))
+        edges = edges.with_values(weights * edges.pattern.at_columns(ends), symmetric=True)
+        output = model(model.prepare(x, edges))
+        return output, torch.autograd.grad(output.sin().sum(), list(model.parameters()))
+
+    assert_close(*both_ways(work), rtol=1e-3, atol=1e-4)
+
+
+def test_a_training_that_is_differentiated_keeps_its_second_derivative():
+    graph = random_graph(nodes=30, features=20, zeros=0.95)
+
+    def work():
+        model = MODELS["mlp"].build(MODELS["mlp"].resolve(), 20, 3)
+        with differentiating_training():
+            output = model(model.prepare_view(view(graph, "train"), CPU))
+        return with_two_derivatives(output, model.first.weight)
+
+    assert_close(*both_ways(work))
