@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -22,6 +24,7 @@ from graphrobust.experiments.spec.choices import user_input
 from graphrobust.experiments.spec.datasets import DatasetChoice
 from graphrobust.experiments.spec.models import ModelChoice
 from graphrobust.graphs.threat_model import budget_label
+from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError, NotApplicableError
 
 MAX_CELLS = 200_000
@@ -52,12 +55,21 @@ def plan(benchmark: Benchmark, selection: Selection | None = None) -> list[Cell 
             (), f"The grid has {size:,} cells, past the limit of {MAX_CELLS:,}. Split the spec."
         )
     selection = selection or benchmark.selection()
-    plans = [_DatasetPlan(benchmark, selection, dataset) for dataset in benchmark.datasets]
+    trainings: dict[str, list[TrainStep]] = defaultdict(list)
+    plans = [_DatasetPlan(benchmark, selection, each, trainings) for each in benchmark.datasets]
     return [cell for each in plans for cell in each.cells()]
 
 
 class _DatasetPlan:
-    def __init__(self, benchmark: Benchmark, selection: Selection, dataset: DatasetChoice) -> None:
+    def __init__(
+        self,
+        benchmark: Benchmark,
+        selection: Selection,
+        dataset: DatasetChoice,
+        trainings: dict[str, list[TrainStep]],
+    ) -> None:
+        """`trainings` gathers, over all datasets, the steps that can share one."""
+        self._trainings = trainings
         self._benchmark = benchmark
         self._selection = selection
         self._dataset = dataset
@@ -211,6 +223,8 @@ class _DatasetPlan:
             model.claims,
             self._fit(seed, None, name) if has_twin else None,
         )
+        if poisoning is None:
+            step = self._sharing(step, model)
         if is_aimed and len(settings.points) > 1:  # it keeps the settings that were aimed at
             return Fit(step, model.recipe, self._fit(seed, None, name))
         first_seed = self._benchmark.seeds[0]
@@ -218,6 +232,20 @@ class _DatasetPlan:
         if tuned_once and seed != first_seed:
             return Fit(step, model.recipe, self._fit(first_seed, poisoning, name))
         return Fit(step, model.recipe)
+
+    def _sharing(self, step: TrainStep, model: ModelChoice) -> TrainStep:
+        """cSBM's training graph is the same whatever `phi_test` is."""
+        options = self._dataset.options
+        is_plain = step.recipe.is_plain_built_in and len(step.points) == 1 and not step.weights
+        is_wanted = self._selection.has(self._dataset.name, None, model.name, step.seed)
+        if options.get("phi_test") is None or not (is_plain and is_wanted):
+            return step
+        key = digest(repr({**options, "phi_test": None}), step.recipe.key, step.points, step.seed)
+        alike = self._trainings[key]
+        step = replace(step, alike=alike)
+        if all(other.outputs != step.outputs for other in alike):
+            alike.append(step)
+        return step
 
     def _weights(
         self, seed: int, poisoning: Condition | None, model: ModelChoice

@@ -31,7 +31,7 @@ from graphrobust.training.targets import Targets
 from graphrobust.training.weights import ModuleWeights, copy_weights, load_weights
 
 
-class _Member(NamedTuple):
+class Member(NamedTuple):
     model: Model
     check: FinalCheck | None
     epochs: int
@@ -69,6 +69,10 @@ class Fitter:
         """Take these weights, and fit nothing."""
         return self._run(params, weights)
 
+    def describe(self, params: dict[str, Any], fitted: Member) -> TrainedModel:
+        """Take a plain model that was fitted with these settings."""
+        return self._run(params, fitted=fitted)
+
     def _key(self, params: dict[str, Any]) -> str | None:
         """None for code that was passed as an object, which may have changed unseen."""
         entry = self.entry
@@ -83,15 +87,18 @@ class Fitter:
         hardening = entry.hardening and entry.hardening.key
         return digest(graphs, entry.name, code, entry.graph_input, hardening, params, runtime)
 
-    def _run(self, params: dict[str, Any], weights: Any = None) -> TrainedModel:
+    def _run(
+        self, params: dict[str, Any], weights: Any = None, fitted: Member | None = None
+    ) -> TrainedModel:
         graph, entry = self.graph, self.entry
         defence = Defence.of(entry, params, self.seed)
         defence.require_applicable(graph)
         trained_against = defence.threat_model(graph)
-        sizes = Sizes(graph.inputs.shape[1], graph.num_classes, graph.clean.num_nodes)
+        sizes = sizes_of(graph)
         with self._seeded(self.seed) as device:
             fits = [
-                self._member(defence, own_graph, seed, sizes, is_given=weights is not None)
+                fitted
+                or self._member(defence, own_graph, seed, sizes, is_given=weights is not None)
                 for own_graph, seed in zip(
                     defence.training_graphs(graph), defence.member_seeds, strict=True
                 )
@@ -150,7 +157,7 @@ class Fitter:
 
     def _member(
         self, defence: Defence, graph: Graph, seed: int, sizes: Sizes, *, is_given: bool
-    ) -> _Member:
+    ) -> Member:
         """Trained, or if its weights are given, ready for them."""
         entry = self.entry
         with self._seeded(seed) as device:
@@ -167,7 +174,7 @@ class Fitter:
                 trainer = defence.trainer(model, graph, device)
                 epochs = trainer.fit(f"Training {entry.name}")
                 check = trainer.final_check()
-        return _Member(model, check, epochs, time.perf_counter() - started)
+        return Member(model, check, epochs, time.perf_counter() - started)
 
     def _draw_afresh(self, model: Model) -> None:
         entry = self.entry
@@ -177,6 +184,10 @@ class Fitter:
                 f"{entry.name} starts from the same {', '.join(left[:3])} for every seed, since "
                 "no reset_parameters() draws them. Add that method, or pass the class."
             )
+
+
+def sizes_of(graph: Graph) -> Sizes:
+    return Sizes(graph.inputs.shape[1], graph.num_classes, graph.clean.num_nodes)
 
 
 def _check(model: Model, graph: Graph, device: torch.device) -> FinalCheck:

@@ -1,6 +1,5 @@
 """The default procedure: Adam, early stopping by validation, the best weights kept."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,12 +10,12 @@ from graphrobust.compute.optim import Adam
 from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.views import view
 from graphrobust.models.base import Loss, Model
-from graphrobust.support.errors import NotApplicableError, WorkError
+from graphrobust.support.errors import NotApplicableError
 from graphrobust.support.progress import track
 from graphrobust.training.final_check import FinalCheck
 from graphrobust.training.restoring import restore_model
+from graphrobust.training.stopping import Stopping
 from graphrobust.training.targets import Targets, class_weights, stopping_metric
-from graphrobust.training.weights import copy_weights
 
 __all__ = ["Trainer", "restore_model"]
 
@@ -45,12 +44,16 @@ class Trainer:
             self.validation_input = model.prepare_view(val, device)
         self._optimizer = Adam(model.parameter_groups(params["lr"], params["weight_decay"]))
 
-    def epoch(self) -> Tensor:
-        """Train for one epoch, and give the logits for validation."""
+    def step(self) -> None:
+        """Train for one epoch."""
         prepared = self.training_input()
         self.model.train()
         self.model.train_epoch(prepared, self.loss_on(self._train), self._optimizer)
         self.model.eval()
+
+    def epoch(self) -> Tensor:
+        """A step, and then the logits for validation."""
+        self.step()
         with torch.no_grad():
             return self.validation_logits()
 
@@ -66,35 +69,14 @@ class Trainer:
 
     def fit(self, description: str) -> int:
         """Leaves the model with the weights of its best epoch, and gives the epochs run."""
-        self._best = (-math.inf, -math.inf)
-        best_epoch = 0
-        best_weights = {}
+        loss_of = self.loss_on(self.validation)
+        stopping = Stopping(self.model, self.params, self.validation, loss_of, self.metric)
         with track(description, self.params["epochs"]) as advance:
-            for epoch in range(1, self.params["epochs"] + 1):
-                logits = self.epoch()
-                loss = float(self.loss_on(self.validation)(logits))
-                if not math.isfinite(loss):
-                    raise WorkError(
-                        f"Training diverged: the loss is {loss} at epoch {epoch}. "
-                        "Lower lr or rescale the features."
-                    )
-                if self._is_new_best(logits, loss):
-                    best_epoch = epoch
-                    best_weights = copy_weights(self.model)
+            while not stopping.is_over:
+                stopping.note(self.epoch())
                 advance(1)
-                if epoch - best_epoch >= self.params["patience"]:
-                    break
-        self.model.load_state_dict(best_weights, strict=False)
-        return epoch
+        stopping.restore_best()
+        return stopping.epochs
 
     def final_check(self) -> FinalCheck:
         return FinalCheck(self.validation_input, self.validation, self.metric)
-
-    def _is_new_best(self, logits: Tensor, loss: float) -> bool:
-        before = self._best
-        if self.metric:  # the loss breaks its ties
-            self._best = max(before, (self.validation.score(self.metric, logits), -loss))
-        else:
-            accuracy = self.validation.accuracy(logits) if self.model.keeps_best_accuracy else 0.0
-            self._best = (max(before[0], accuracy), max(before[1], -loss))
-        return self._best != before

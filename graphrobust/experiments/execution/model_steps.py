@@ -21,7 +21,7 @@ from graphrobust.experiments.execution.steps import (
     reading,
     stored_name,
 )
-from graphrobust.models import model_entry
+from graphrobust.models import MODELS, model_entry
 from graphrobust.models.entry import ModelEntry
 from graphrobust.models.hardening import Hardening
 from graphrobust.models.procedure import Procedure
@@ -46,6 +46,12 @@ class Recipe:
     def key(self) -> list[Any]:
         plain = [self.code.digest, self.procedure and self.procedure.digest, self.graph_input]
         return [*plain, self.hardening.key] if self.hardening else plain
+
+    @property
+    def is_plain_built_in(self) -> bool:
+        built_in = MODELS.builtin.get(self.code.name)
+        is_built_in = built_in is not None and built_in.target == self.code.target
+        return is_built_in and not (self.procedure or self.hardening)
 
     def entry(self) -> ModelEntry:
         procedure = None
@@ -81,6 +87,7 @@ class TrainStep(Step):
 
     `claims` are what the user states of given `weights`. On a poisoned graph, `on_clean` is the
     same model's fit without the attack, which serves as the twin if it has the same settings.
+    The steps that are `alike`, this one among them, share one training.
     """
 
     graph: Product
@@ -92,6 +99,11 @@ class TrainStep(Step):
     weights: WeightsStep | None = None
     claims: Mapping[str, Any] = field(default_factory=dict)
     on_clean: "Fit | None" = None
+    alike: "Sequence[TrainStep]" = field(default=(), repr=False)
+
+    @property
+    def product(self) -> Product:
+        return Product(self.outputs[0], JointStep(self.alike) if len(self.alike) > 1 else self)
 
     @property
     def reads_user_files(self) -> bool:  # type: ignore[override]
@@ -135,6 +147,32 @@ class TrainStep(Step):
             if file_digest(path) != self.weights.content:
                 raise InputError("The copy differs from its original.")
         return path
+
+
+@dataclass(frozen=True, eq=False)
+class JointStep(Step):
+    """Untuned fits of a built-in model, on graphs of which training sees the same."""
+
+    parts: Sequence[TrainStep]
+
+    @property
+    def outputs(self) -> Sequence[str]:
+        return [part.outputs[0] for part in self.parts]
+
+    def needs(self, folder: Path) -> list[Product]:
+        return [part.graph for part in self.parts]
+
+    def run(self, folder: Path, runtime: Runtime) -> None:
+        from graphrobust.training.together import train_together
+
+        first = self.parts[0]
+        missing = [part for part in self.parts if not (folder / part.outputs[0]).exists()]
+        if not missing:  # another run has written them since
+            return
+        graphs = [open_graph(folder, part.graph) for part in missing]
+        settings = first.recipe.entry(), first.points[0], first.seed, *runtime
+        for part, trained in zip(missing, train_together(graphs, *settings), strict=True):
+            trained.save(folder / part.outputs[0])
 
 
 @dataclass(frozen=True, eq=False)

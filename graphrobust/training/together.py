@@ -1,0 +1,76 @@
+"""One training for several graphs that differ only in what validation and testing see.
+
+Validation draws no random number and moves no weight. So each graph gets what a fit of its own
+would give, when it is allowed to stop at its own epoch.
+"""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from graphrobust.compute.runtime import running_on
+from graphrobust.graphs.graph import Graph
+from graphrobust.graphs.views import view
+from graphrobust.models.base import tensors_of
+from graphrobust.models.entry import ModelEntry
+from graphrobust.models.remembering import remembering
+from graphrobust.support.digest import digest
+from graphrobust.training.checkpoint import TrainedModel
+from graphrobust.training.final_check import FinalCheck
+from graphrobust.training.fit import Fitter, Member, sizes_of
+from graphrobust.training.stopping import Stopping
+from graphrobust.training.targets import Targets, class_weights
+from graphrobust.training.trainer import Trainer
+
+
+def train_together(
+    graphs: Sequence[Graph],
+    entry: ModelEntry,
+    params: Mapping[str, Any],
+    seed: int,
+    device: str,
+    threads: int | None,
+) -> list[TrainedModel]:
+    """For a plain built-in model with resolved `params`, and clean graphs."""
+    if len({_what_training_sees(graph) for graph in graphs}) > 1:
+        return [train_together([each], entry, params, seed, device, threads)[0] for each in graphs]
+    entry.require_applicable(graphs[0], None)
+    with running_on(device, threads, seed) as chosen:
+        model = entry.construct(entry.model_arguments(params), sizes_of(graphs[0]))
+        members = _members(Trainer(model, graphs[0], params, chosen), graphs, chosen)
+        fitters = [Fitter(graph, entry, seed, device, threads) for graph in graphs]
+        pairs = zip(fitters, members, strict=True)
+        return [fitter.describe(dict(params), member) for fitter, member in pairs]
+
+
+def _what_training_sees(graph: Graph) -> str:
+    seen = view(graph, "train")
+    return digest(seen.adjacency, seen.x, seen.targets, seen.labels)
+
+
+def _members(trainer: Trainer, graphs: Sequence[Graph], device: torch.device) -> Iterator[Member]:
+    """They are one model, which holds a member's weights until the next is asked for."""
+    started = time.perf_counter()
+    model, params = trainer.model, trainer.params
+    weights = class_weights(model, params, graphs[0])
+    views = [view(graph, "val") for graph in graphs]
+    shared_x = tensors_of(views[0], device)[0]
+    checks: dict[Stopping, FinalCheck] = {}
+    for seen in views:
+        x, adjacency = tensors_of(seen, device)
+        prepared = model.prepare(shared_x if digest(seen.x) == digest(views[0].x) else x, adjacency)
+        targets = Targets(seen, device, weights)
+        stopping = Stopping(model, params, targets, targets.loss, trainer.metric)
+        checks[stopping] = FinalCheck(prepared, targets, trainer.metric)
+    seconds = {}
+    while running := [stopping for stopping in checks if not stopping.is_over]:
+        trainer.step()
+        with torch.no_grad(), remembering(model, shared_x):
+            for stopping in running:
+                stopping.note(model(checks[stopping].prepared))
+                seconds[stopping] = time.perf_counter() - started
+    for stopping, check in checks.items():
+        stopping.restore_best()
+        yield Member(model, check, stopping.epochs, seconds[stopping])
