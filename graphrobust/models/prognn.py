@@ -7,6 +7,7 @@ from scipy.linalg import eigh
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
+from graphrobust.compute.dense import symmetric_times
 from graphrobust.compute.optim import Adam
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.models.base import Loss, NodeFeatures, as_dense
@@ -15,18 +16,20 @@ from graphrobust.support.memory import require_memory
 
 _MOMENTUM = 0.9
 _INNER_STEPS = 2
+_DEGREE_FLOOR = 1e-3
+_ROWS_AT_ONCE = 64  # so that a temporary stays in the cache
 
 
 @dataclass(frozen=True, eq=False)
 class _Observed:
-    """The graph as given. Only training needs its dense forms."""
+    """The graph as given. Only training needs the features' products."""
 
     x: NodeFeatures
     adjacency: SparseMatrix
 
     @cached_property
-    def dense(self) -> Tensor:
-        return as_dense(self.adjacency)
+    def entries(self) -> tuple[Tensor, Tensor]:
+        return self.adjacency.pattern.rows.long(), self.adjacency.pattern.indices.long()
 
     @cached_property
     def feature_products(self) -> Tensor:
@@ -34,15 +37,22 @@ class _Observed:
 
 
 class _Normalized:
-    """D^-½ (S + I) D^-½ as an operator, since forming it would take passes over n × n."""
+    """D^-½ (S + I) D^-½ as an operator, since forming it would take passes over n × n.
 
-    def __init__(self, structure: Tensor) -> None:
+    It notes each product S·V with its V: the gradient for S is a sum of thin terms in them.
+    """
+
+    def __init__(self, structure: Tensor, degrees: Tensor) -> None:
         self._structure = structure
-        self._scale = (structure.sum(1, keepdim=True) + 1).rsqrt()
+        self._scale = (degrees[:, None] + 1).rsqrt()
+        self.products: list[Tensor] = []
+        self.operands: list[Tensor] = []
 
     def __matmul__(self, dense: Tensor) -> Tensor:
         scaled = self._scale * dense
-        return self._scale * (self._structure @ scaled + scaled)
+        self.operands.append(scaled.detach())
+        self.products.append(symmetric_times(self._structure, scaled))
+        return self._scale * (self.products[-1] + scaled)
 
 
 class ProGNN(GCN):
@@ -92,48 +102,75 @@ class ProGNN(GCN):
         return super().load_state_dict(state_dict, *arguments, **options)
 
     def forward(self, observed: Any) -> Tensor:
-        return self._classify(observed.x, self.structure)
+        return super().forward((observed.x, _Normalized(self.structure, self.structure.sum(1))))
 
     def train_epoch(self, observed: Any, loss_of: Loss, optimizer: Adam) -> None:
         self.eval()
         self._update_structure(observed, loss_of)
         self.train()
+        prepared = observed.x, _Normalized(self.structure, self.structure.sum(1))
         for _ in range(_INNER_STEPS):
-            super().train_epoch(observed, loss_of, optimizer)
-
-    def _classify(self, x: NodeFeatures, structure: Tensor) -> Tensor:
-        return super().forward((x, _Normalized(structure)))
+            optimizer.minimize(loss_of(super().forward(prepared)))
 
     def _update_structure(self, observed: _Observed, loss_of: Loss) -> None:
-        s = self.structure.detach().requires_grad_()
-        distance = (s - observed.dense).norm()
-        loss = distance + self.task_weight * loss_of(self._classify(observed.x, s))
+        """Each part of the gradient goes straight into the velocity, and is symmetric.
+
+        That lets `eigh` stand in for the slower SVD.
+        """
+        degrees = self.structure.sum(1)
+        left, right, for_degrees = self._task_gradient(observed.x, degrees, loss_of)
+        self._velocity.mul_(_MOMENTUM)
+        self._add_distance_gradient(observed)
         if self.smoothness:
-            loss = loss + self.smoothness * _roughness(s, observed.feature_products)
-        (gradient,) = torch.autograd.grad(loss, s)
-        # A symmetric S lets `eigh` stand in for the slower SVD.
-        self._velocity.mul_(_MOMENTUM).add_(gradient + gradient.T, alpha=0.5)
+            for_degrees += self._add_roughness_gradient(observed.feature_products, degrees)
+        left = torch.column_stack([left, for_degrees])
+        right = torch.column_stack([right, torch.ones_like(degrees)])
+        self._velocity.addmm_(torch.cat([left, right], 1), torch.cat([right, left], 1).T, alpha=0.5)
         self.structure.sub_(self._velocity, alpha=self.structure_lr)
         self._updates += 1
         if self._updates % self.shrink_every == 0:
             self._shrink_eigenvalues(self.shrink_every * self.structure_lr * self.low_rank)
         self.structure.sub_(self.structure_lr * self.sparsity).clamp_(0, 1)
 
+    def _task_gradient(
+        self, x: NodeFeatures, degrees: Tensor, loss_of: Loss
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Its two factors at fixed degrees, and the gradient for those."""
+        degrees = degrees.detach().requires_grad_()
+        operator = _Normalized(self.structure, degrees)
+        loss = self.task_weight * loss_of(super().forward((x, operator)))
+        for_degrees, *upstream = torch.autograd.grad(loss, [degrees, *operator.products])
+        return torch.cat(upstream, 1), torch.cat(operator.operands, 1), for_degrees
+
+    def _add_distance_gradient(self, observed: _Observed) -> None:
+        """Of ‖S − A‖. For a moment S holds that difference."""
+        on_edges = self.structure[observed.entries]
+        self.structure[observed.entries] = on_edges - observed.adjacency.values
+        if distance := float(self.structure.norm(dim=1).norm()):
+            self._velocity.add_(self.structure, alpha=1 / distance)
+        self.structure[observed.entries] = on_edges
+
+    def _add_roughness_gradient(self, products: Tensor, degrees: Tensor) -> Tensor:
+        """Of λ·tr(XᵀL̂X) at fixed degrees. Gives the gradient for those."""
+        scale = (degrees + _DEGREE_FLOOR).rsqrt()
+        on_edges = torch.empty_like(degrees)
+        for start in range(0, len(degrees), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            scaled = products[rows] * scale
+            self._velocity[rows].addcmul_(scaled, scale[rows, None], value=-self.smoothness)
+            on_edges[rows] = scaled.mul_(self.structure[rows]).sum(1)
+        on_nodes = _DEGREE_FLOOR * scale * products.diagonal()
+        return self.smoothness * scale**3 * (on_nodes + on_edges)
+
     def _shrink_eigenvalues(self, shrinkage: float) -> None:
         if shrinkage and self.structure.isfinite().all():  # else the trainer reports a divergence
             values, vectors = _eigh(self.structure)
-            # Taking off the small change keeps the rounding error small too.
-            change = values.clamp(-shrinkage, shrinkage)
-            self.structure.addmm_(vectors * change, vectors.T, alpha=-1)
-
-
-def _roughness(structure: Tensor, feature_products: Tensor) -> Tensor:
-    """The trace of XᵀL̂X."""
-    degrees = structure.sum(1)
-    scale = (degrees + 1e-3).rsqrt()
-    on_nodes = (degrees * scale**2) @ feature_products.diagonal()
-    on_edges = scale @ (structure * feature_products) @ scale
-    return on_nodes - on_edges
+            # Taking off the small change keeps the rounding error small too. It is −shrinkage on
+            # about half of the eigenvectors, which the identity then stands for.
+            first = int((values <= -shrinkage).sum())
+            change = values[first:].clamp(max=shrinkage) + shrinkage
+            self.structure.addmm_(vectors[:, first:] * change, vectors[:, first:].T, alpha=-1)
+            self.structure.diagonal().add_(shrinkage)
 
 
 def _eigh(matrix: Tensor) -> tuple[Tensor, Tensor]:
@@ -141,5 +178,5 @@ def _eigh(matrix: Tensor) -> tuple[Tensor, Tensor]:
         return torch.linalg.eigh(matrix)
     # SciPy's LAPACK measures faster than torch's.
     with threadpool_limits(torch.get_num_threads(), "blas"):
-        values, vectors = eigh(matrix.numpy(), driver="evd", check_finite=False)
+        values, vectors = eigh(matrix.numpy().T, driver="evd", check_finite=False)
     return torch.from_numpy(values), torch.from_numpy(vectors)
