@@ -21,6 +21,11 @@ def times(tall: Tensor, weights: Tensor) -> Tensor:
     return tall @ weights
 
 
+def symmetric_times(matrix: Tensor, thin: Tensor) -> Tensor:
+    """For a constant symmetric matrix, whose backward pass is the same product."""
+    return _SymmetricProduct.apply(matrix, thin)
+
+
 def _by_onednn(left: Tensor, right: Tensor) -> Tensor:
     """left · rightᵀ. MKL, which `@` calls, is a quarter slower on AMD's CPUs."""
     return torch.ops.mkldnn._linear_pointwise(left.contiguous(), right, None, "none", [], "")
@@ -38,3 +43,14 @@ class _WideProduct(torch.autograd.Function):
         if torch.is_grad_enabled():  # a second derivative is wanted
             return None, features.T @ upstream
         return None, _by_onednn(upstream.T, features.T).T
+
+
+class _SymmetricProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, matrix: Tensor, thin: Tensor) -> Tensor:
+        ctx.matrix = matrix
+        return times(matrix, thin)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[None, Tensor]:
+        return None, symmetric_times(ctx.matrix, upstream)

@@ -31,6 +31,9 @@ def product(matrix: Csr, dense: np.ndarray, out: np.ndarray) -> None:
     while width - start >= 64:
         _some_columns(zeros(64), matrix, dense, out, start, 64)
         start += 64
+    if width - start > 32:
+        _some_columns(zeros(64), matrix, dense, out, start, width - start)
+        return
     while width - start > 8:
         _some_columns(zeros(16), matrix, dense, out, start, width - start)
         start += 16
@@ -103,3 +106,21 @@ def entry_distances(
                 summed += difference * difference
             distances[entry] = summed
     return distances
+
+
+@jit(nogil=True)
+def both_ways(pairs: np.ndarray, indptr: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Fills in `indptr` from zeros, and gives each entry's column and its pair's position."""
+    for at in range(len(pairs)):
+        indptr[pairs[at, 0] + 1] += 1
+        indptr[pairs[at, 1] + 1] += 1
+    for node in range(1, len(indptr)):
+        indptr[node] += indptr[node - 1]
+    free = indptr.copy()
+    indices, places = np.empty((2, 2 * len(pairs)), indptr.dtype)
+    for at in range(len(pairs)):
+        for side in range(2):
+            node = pairs[at, side]
+            indices[free[node]], places[free[node]] = pairs[at, 1 - side], at
+            free[node] += 1
+    return indices, places

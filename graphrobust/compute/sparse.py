@@ -19,7 +19,9 @@ from graphrobust.compute import compiled
 from graphrobust.compute.held import is_training_differentiated
 
 _GATHER_ELEMENTS = 2**22  # bounds the temporaries of a gradient for the stored values
-_MOST_COMPILED = 2**19  # entries: past the CPU's cache, `embedding_bag`'s threads and prefetch win
+# In entries. Past the CPU's cache, `embedding_bag`'s threads and prefetching win.
+_MOST_COMPILED = 2**19
+_MOST_COMPILED_OPERAND = 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,14 +104,11 @@ class SparseMatrix:
     def from_pairs(pairs: np.ndarray, weights: Tensor, nodes: int) -> "SparseMatrix":
         """The symmetric matrix of k × 2 distinct pairs, differentiable in their weights."""
         index_type = np.int32 if max(2 * len(pairs), nodes) < 2**31 else np.int64
-        ends = pairs.astype(index_type).ravel()
-        other_ends = ends.reshape(-1, 2)[:, ::-1].ravel()
-        # Row e of this matrix has one entry, in column ends[e]. So its columns list each node's.
-        one_each = np.arange(len(ends) + 1, dtype=index_type)
-        by_node = sparse.csr_array((other_ends, ends, one_each), (len(ends), nodes)).tocsc()
-        indices = torch.as_tensor(by_node.data, device=weights.device)
-        indptr = torch.as_tensor(by_node.indptr).to(indices)
-        pair_of_entry = torch.as_tensor(by_node.indices // 2, device=weights.device)
+        bounds = np.zeros(nodes + 1, index_type)
+        arrays = compiled.kernels().both_ways(np.ascontiguousarray(pairs, np.int64), bounds)
+        indptr, indices, pair_of_entry = (
+            torch.as_tensor(each, device=weights.device) for each in (bounds, *arrays)
+        )
         values = weights.index_select(0, pair_of_entry)
         return SparseMatrix(Pattern(indptr, indices, nodes), values, symmetric=True)
 
@@ -172,7 +171,8 @@ class SparseMatrix:
     def multiply(self, dense: Tensor) -> Tensor:
         """The product outside autograd."""
         pattern = self.pattern
-        if self.arrays and dense.dtype == torch.float32 and dense.shape[:-1] == (pattern.width,):
+        fits = dense.shape[:-1] == (pattern.width,) and dense.numel() <= _MOST_COMPILED_OPERAND
+        if self.arrays and fits and dense.dtype == torch.float32:
             out = torch.empty(pattern.height, dense.shape[1], dtype=dense.dtype)
             compiled.kernels().product(self.arrays, compiled.array(dense), out.numpy())
             return out

@@ -7,14 +7,16 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from graphrobust.attacks.gradient.crowded import CrowdedFlips, is_crowded
 from graphrobust.attacks.gradient.entries import Neighbours
 from graphrobust.attacks.gradient.filling import filled
 from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.attacks.gradient.pairs import PairGradient
 from graphrobust.attacks.gradient.relaxation import CHECK_EVERY, Best, SoftFlips, projection_shift
+from graphrobust.attacks.gradient.tape import Taped, TapedMatrix
 from graphrobust.attacks.rules import Rules
 from graphrobust.attacks.task import AttackTask
-from graphrobust.compute.sparse import Pattern, SparseMatrix
+from graphrobust.compute.sparse import Pattern
 from graphrobust.support.memory import require_memory
 from graphrobust.support.progress import track
 
@@ -38,7 +40,7 @@ def ascend(
     step_size: float,
     *,
     sharpen: bool = False,
-    before_step: Callable[[SparseMatrix], None] = lambda adjacency: None,
+    before_step: Callable[[Taped], None] = lambda adjacency: None,
 ) -> np.ndarray:
     """The flips, in the graph's numbering.
 
@@ -49,19 +51,29 @@ def ascend(
     """
     flips = SoftFlips.none(task.view.adjacency, task.view_rules())
     best = Best(flips, task.budget, objective.exact)
+    device = objective.nodes.device
+    may_crowd = not sharpen and task.victim is None and device.type == "cpu"
+    crowd = None
     with track(f"{method}, {task.budget:,} flips", steps) as advance:
         for step in range(1, steps + 1):
-            adjacency = flips.adjacency(objective.nodes.device)
+            adjacency = crowd.taped() if crowd else TapedMatrix.of(flips.adjacency(device))
             before_step(adjacency)
             gradient = objective.pair_gradient(adjacency)
             if sharpen:
                 flips = replace(flips, weights=flips.weights * (1 + SHARPENING * step / steps**2))
             size = step_size if sharpen else step_size / math.sqrt(step)
-            flips = projected_step(flips, adjacency.pattern, gradient, size, task.budget)
+            if isinstance(adjacency, TapedMatrix):
+                stepped = projected_step(flips, adjacency.pattern, gradient, size, task.budget)
+                # The list may have been cut short, so the matrix takes the same step again.
+                if may_crowd and is_crowded(stepped, MOST_NEW_PAIRS - 1):
+                    crowd = CrowdedFlips(flips)
+                flips = stepped
+            if crowd:
+                crowd.step(gradient, size, task.budget)
             if sharpen and (step % CHECK_EVERY == 0 or step == steps):
                 best.offer(flips)
             advance(1)
-    last = best.flips if sharpen else flips
+    last = crowd.listed() if crowd else best.flips if sharpen else flips
     return filled(task, objective, last.rounded(task.budget, objective.exact, task.rng()))
 
 

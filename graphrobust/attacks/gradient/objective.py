@@ -1,6 +1,7 @@
 """A loss as a function of the graph's edges: all that a gradient attack knows of the model."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from graphrobust.attacks.gradient.pairs import PairGradient
 from graphrobust.attacks.gradient.relaxation import SoftFlips
-from graphrobust.attacks.gradient.tape import TapedMatrix
+from graphrobust.attacks.gradient.tape import Taped, TapedMatrix
 from graphrobust.attacks.surrogate import assumed_labels, surrogate
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.sparse import SparseMatrix
@@ -55,7 +56,7 @@ class Objective:
             metric=task.metric,
         )
 
-    def __call__(self, adjacency: SparseMatrix) -> Tensor:
+    def __call__(self, adjacency: SparseMatrix | Taped) -> Tensor:
         logits = self._logits(self.prepare, adjacency)
         return attack_loss(self.metric, self.loss, logits, self.labels)
 
@@ -83,11 +84,11 @@ class Objective:
         gradient = gradient_of(loss, weights)
         return None if gradient is None else gradient.cpu().numpy()
 
-    def pair_gradient(self, adjacency: SparseMatrix) -> PairGradient:
-        taped = TapedMatrix(adjacency.pattern, adjacency.values, symmetric=True)
+    def pair_gradient(self, adjacency: SparseMatrix | Taped) -> PairGradient:
+        taped = adjacency if isinstance(adjacency, Taped) else TapedMatrix.of(adjacency)
         return taped.pair_gradient(self(taped))
 
-    def _logits(self, prepare: Preparer, adjacency: SparseMatrix) -> Tensor:
+    def _logits(self, prepare: Preparer, adjacency: Any) -> Tensor:
         return self.model(prepare(self.x, adjacency)).index_select(0, self.nodes)
 
 

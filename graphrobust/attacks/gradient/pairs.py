@@ -14,6 +14,7 @@ from scipy import sparse
 from torch import Tensor
 
 from graphrobust.attacks.gradient import entries
+from graphrobust.attacks.gradient.ceilings import column_maxima, row_ceilings
 from graphrobust.support.errors import WorkError
 
 _TILE_ENTRIES = {"cpu": 2**18, "cuda": 2**24}  # on a CPU, what stays in its cache until the scan
@@ -32,7 +33,7 @@ class MixedRows:
     table: Tensor
 
     def ceilings(self) -> Tensor:
-        highest = self.table.amax(0).cpu().numpy()
+        highest = column_maxima(self.table).cpu().numpy()
         return torch.as_tensor(self.mix @ highest, device=self.table.device)
 
 
@@ -44,7 +45,7 @@ class PairGradient:
 
     def at(self, pairs: np.ndarray) -> np.ndarray:
         """The gradient of each of k × 2 pairs."""
-        values = self._kernels.thin(*self._factors, pairs)
+        values = self._kernels.thin(*self.factors, pairs)
         for term in self.mixed:
             values += self._kernels.mixed(term.mix, term.table, pairs)
         return values
@@ -88,34 +89,25 @@ class PairGradient:
         if self.mixed:
             mixed_ceilings = torch.stack([term.ceilings() for term in self.mixed]).sum(0)
             left, right = _with_node_terms(left, right, mixed_ceilings)
-        ceilings, order = torch.sort(_row_ceilings(left, right), descending=True, stable=True)
-        if not ceilings.isfinite().all():
+        ceilings = row_ceilings(left, right).cpu().numpy()
+        if not np.isfinite(ceilings).all():
             raise WorkError(
                 "The attack's gradient is not finite. Use search, which needs no gradient."
             )
+        nodes = np.argsort(-ceilings)
+        order = torch.as_tensor(nodes, device=left.device)
         left, right = left.index_select(0, order), right.index_select(0, order)
-        rows, columns = torch.cat([left, right], 1), torch.cat([right, left], 1)
-        return rows, columns, ceilings.cpu().numpy(), order.cpu().numpy()
+        return torch.cat([left, right], 1), torch.cat([right, left], 1), ceilings[nodes], nodes
 
     @property
     def _kernels(self) -> entries.Kernels:
         return entries.ON_CPU if self.left.device.type == "cpu" else entries.ON_ANY_DEVICE
 
     @cached_property
-    def _factors(self) -> tuple[Tensor, Tensor]:
+    def factors(self) -> tuple[Tensor, Tensor]:
+        """Of the thin part, with both directions of a pair."""
         return torch.cat([self.left, self.right], 1), torch.cat([self.right, self.left], 1)
 
 
 def _with_node_terms(left: Tensor, right: Tensor, terms: Tensor) -> tuple[Tensor, Tensor]:
     return torch.column_stack([left, terms]), torch.column_stack([right, torch.ones_like(terms)])
-
-
-def _row_ceilings(left: Tensor, right: Tensor) -> Tensor:
-    """At least max_j left_i · right_j, by a ball or a box around `right`, whichever is tighter."""
-    centre = right.mean(0)
-    spread = right - centre
-    low, high = spread.amin(0), spread.amax(0)
-    reach = torch.maximum(high, -low)
-    ball = (left * reach).norm(dim=1) * (spread / reach.clamp_min(1e-30)).norm(dim=1).max()
-    box = torch.maximum(left * low, left * high).sum(1)
-    return left @ centre + torch.minimum(ball, box)

@@ -137,13 +137,15 @@ class Best:
             self._reached = reached
 
 
-def projection_shift(values: np.ndarray, budget: int, at_least: float = 0.0) -> float:
+def projection_shift(
+    values: np.ndarray, budget: int, at_least: float = 0.0, guess: float = 0.0
+) -> float:
     """The least μ ≥ `at_least` with Σ clip(values − μ, 0, 1) ≤ budget. More values only raise it.
 
     The sum is piecewise linear in μ, so Newton's method ends in a few passes. Bisection guards it.
     """
-    shift = low = at_least
-    high = float(values.max(initial=at_least))
+    low, high = at_least, math.inf
+    shift = max(guess, at_least)
     while True:
         total, slope = _clipped_sum(values, shift)
         if abs(total - budget) < 1e-7 * budget or (total < budget and shift == at_least):
@@ -152,10 +154,15 @@ def projection_shift(values: np.ndarray, budget: int, at_least: float = 0.0) -> 
             low = shift
         else:
             high = shift
-        if high - low <= 1e-12 * max(1, high):
+        if high - low <= 1e-12 * max(1, low):
             return high
-        newton = shift + (total - budget) / slope if slope else high
-        shift = newton if low < newton < high else (low + high) / 2
+        newton = shift + (total - budget) / slope if slope else math.nan
+        if low < newton < high:
+            shift = newton
+        elif guess > at_least == low:  # the answer may be `at_least` itself
+            shift = guess = at_least
+        else:
+            shift = (low + (float(values.max()) if high == math.inf else high)) / 2
 
 
 @jit(fastmath=True, nogil=True)

@@ -1,5 +1,7 @@
 """The exact meta-gradient for all pairs, without an n × n matrix. docs/attacks.md derives it."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from scipy import sparse
@@ -7,11 +9,17 @@ from torch import Tensor
 
 from graphrobust.attacks.gradient.pairs import MixedRows, PairGradient
 from graphrobust.attacks.meta import unrolled
-from graphrobust.compute.jit import jit
+from graphrobust.attacks.meta.rows import FactoredRows, FormedRows, training_rows
+from graphrobust.compute import dense
+from graphrobust.compute.low_rank import thin_factors
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.edges import edge_pairs
 from graphrobust.graphs.graph import Features
 from graphrobust.models.base import node_features
+
+# Past this, the tables of a row for each node and a column for each label are worth avoiding.
+MOST_TABLE_ENTRIES = 2**22
+_LEAST_THREADED_WORK = 5e8  # multiply-adds in a step's dense products
 
 
 def kernel_form_is_cheaper(labelled: int, features: int, classes: int, steps: int) -> bool:
@@ -32,7 +40,7 @@ class MetaGradient:
         steps: int,
         device: torch.device,
     ) -> None:
-        self._x = x
+        self._identity = sparse.eye_array(x.shape[0], dtype=np.float32, format="csr")
         self._labelled = labelled
         self._device = device
         self._features = node_features(x, device)
@@ -42,66 +50,103 @@ class MetaGradient:
         self._effects = unrolled.lasting_effects(steps)
         features, classes = x.shape[1], one_hot.shape[1]
         self.kernel_form = kernel_form_is_cheaper(len(labelled), features, classes, steps)
+        for_each_label = len(labelled) * steps * classes + (0 if sparse.issparse(x) else x.size)
+        self.repays_threads = len(labelled) * for_each_label > _LEAST_THREADED_WORK
 
     def __call__(
         self, adjacency: sparse.csr_array, first: np.ndarray, second: np.ndarray
     ) -> PairGradient:
         """For training that starts from the weights `first` and `second`."""
         nodes = adjacency.shape[0]
-        looped = adjacency + sparse.eye_array(nodes, dtype=np.float32, format="csr")
+        looped = adjacency + self._identity
         counts = np.diff(looped.indptr)
         scale = counts.astype(np.float32) ** -0.5
         row_scale = np.repeat(scale, counts)
         looped.data = row_scale * scale[looped.indices]
         operator = SparseMatrix.from_scipy(looped, self._device, symmetric=True)
         near = looped[self._labelled]
-        h = self._tensor(_dense_product(near @ looped, self._x))
+        must_form = not self.kernel_form
+        h = training_rows(near @ looped, self._features, self._device, must_form=must_form)
         left, right, for_h = self._differentiate(operator, h, self._tensor(first), second)
 
         # Every factor takes D^-½, which turns a gradient for Â into one for A at fixed degrees.
         column = self._tensor(scale)[:, None]
-        table = (self._features @ for_h.T).mul_(column)
-        spread_table = operator.with_values(self._tensor(row_scale**2)) @ table
         count = len(self._labelled)
-        own_entries = (self._labelled, np.arange(count))
-        own = sparse.csr_array((scale[self._labelled], own_entries), (nodes, count))
+        own_entries = (scale[self._labelled], self._labelled, np.arange(count + 1))
+        own = sparse.csc_array(own_entries, (nodes, count)).tocsr()
         near.data *= scale[near.indices]
-        mixed = (MixedRows(own, spread_table), MixedRows(near.T.tocsr(), table))
-        return _through_degrees(PairGradient(left * column, right * column, mixed), adjacency)
+        mixes = own, near.T.tocsr()
+        spreading = operator.with_values(self._tensor(row_scale**2))
+
+        def tables_of(weights: Tensor) -> tuple[Tensor, Tensor]:
+            table = self._times_features(weights).mul_(column)
+            return spreading @ table, table
+
+        left, right = left * column, right * column
+        whole = for_h(slice(None)) if nodes * count > MOST_TABLE_ENTRIES else None
+        if whole is not None and (thin := thin_factors(whole, min(whole.shape) // 3)):
+            mixed = [SparseMatrix.from_scipy(mix, self._device) @ thin[1] for mix in mixes]
+            right = torch.cat([right, *tables_of(thin[0])], 1)
+            return _through_degrees(PairGradient(torch.cat([left, *mixed], 1), right), adjacency)
+        tables = left.new_empty(2, nodes, count)
+        for block in h.blocks:
+            tables[0, :, block], tables[1, :, block] = tables_of(for_h(block))
+        fixed = PairGradient(left, right, list(map(MixedRows, mixes, tables)))
+        return _through_degrees(fixed, adjacency)
 
     def _differentiate(
-        self, operator: SparseMatrix, h: Tensor, first: Tensor, second: np.ndarray
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """The thin factors of the trained model's own gradient for Â, and the gradient for H."""
-        factors = [h @ h.T] if self.kernel_form else [h, h.T]
+        self,
+        operator: SparseMatrix,
+        h: FormedRows | FactoredRows,
+        first: Tensor,
+        second: np.ndarray,
+    ) -> tuple[Tensor, Tensor, Callable[[slice], Tensor]]:
+        """The thin factors of the trained model's own gradient for Â, and columns of that for Hᵀ."""
+        is_primal = not self.kernel_form
+        factors = [h.h, h.h.T] if isinstance(h, FormedRows) and is_primal else [h.kernel()]
         gram = tuple(np.ascontiguousarray(factor.cpu().numpy()) for factor in factors)
-        path = self._start((first.T @ h.T).cpu().numpy(), second)
+        path = self._start(h.times(first).T.cpu().numpy(), second)
         unrolled.train(gram, self._train_one_hot, path)
         residuals = self._tensor(path.residuals).flatten(0, 1)
         lasting = self._tensor(path.weights[:-1] * self._effects[:, None, None])
         b = lasting.transpose(0, 1).flatten(1) @ residuals
-        w1 = first + (b @ h).T
+        w1 = first + h.transposed_times(b.T)
         w2 = self._tensor(path.weights[-1])
 
-        values = self._features @ (w1 @ w2)
+        values = self._times_features(w1 @ w2)
         spread = operator @ values
-        for_logits = ((operator @ spread).softmax(1) - self._one_hot) * self._node_weights
+        # Along the first axis, softmax is several times faster on so few classes.
+        probabilities = (operator @ spread).T.contiguous().softmax(0).T
+        for_logits = ((probabilities - self._one_hot) * self._node_weights).contiguous()
         for_spread = operator @ for_logits
-        for_product = self._features.T @ (operator @ for_spread)
+        for_values, x = operator @ for_spread, self._features
+        for_product = (for_values.T @ x).T if isinstance(x, Tensor) else x.T @ for_values
         for_w1 = for_product @ w2.T
 
-        for_b = (for_w1.T @ h.T).cpu().numpy()
+        for_b = h.times(for_w1).T.contiguous().cpu().numpy()
         for_w2 = (w1.T @ for_product).cpu().numpy()
         backward = unrolled.reverse(gram, self._train_one_hot, path, self._effects, for_b, for_w2)
         for_start = self._tensor(backward[0])
         for_smoothed = self._tensor(backward[1]).flatten(0, 1)
-        if self.kernel_form:
-            for_gram = for_smoothed.T @ residuals
-            for_h = (for_gram + for_gram.T) @ h
+        thin_left, thin_right = torch.cat([first, for_w1], 1), torch.cat([for_start, b])
+        if is_primal:
+            through_h = h.transposed_times(torch.cat([residuals, for_smoothed]).T)
+            thin_left = torch.cat([thin_left, through_h], 1)
+            thin_right = torch.cat([thin_right, for_smoothed, residuals])
         else:
-            for_h = for_smoothed.T @ (residuals @ h) + residuals.T @ (for_smoothed @ h)
-        for_h.addmm_(torch.cat([for_start, b]).T, torch.cat([first, for_w1], 1).T)
+            for_gram = for_smoothed.T @ residuals
+
+        def for_h(labels: slice) -> Tensor:
+            if is_primal:
+                return thin_left @ thin_right[:, labels]
+            through_gram = h.transposed_times(for_gram[:, labels] + for_gram[labels].T)
+            return through_gram.addmm_(thin_left, thin_right[:, labels])
+
         return torch.cat([for_logits, for_spread], 1), torch.cat([spread, values], 1), for_h
+
+    def _times_features(self, weights: Tensor) -> Tensor:
+        x = self._features
+        return dense.times(x, weights) if isinstance(x, Tensor) else x @ weights
 
     def _start(self, hidden: np.ndarray, weights: np.ndarray) -> unrolled.Trajectory:
         steps = len(self._effects)
@@ -126,21 +171,3 @@ def _through_degrees(fixed: PairGradient, adjacency: sparse.csr_array) -> PairGr
     on_edges = np.bincount(edges.ravel(), np.repeat(fixed.at(edges), 2), len(nodes))
     totals = on_loops + on_edges
     return fixed.plus_node_terms(-totals / (2 * (np.diff(adjacency.indptr) + 1)))
-
-
-def _dense_product(rows: sparse.csr_array, x: Features) -> np.ndarray:
-    if not sparse.issparse(x):
-        return rows @ x
-    # SciPy would build the product sparse, ten times slower.
-    product = np.zeros((rows.shape[0], x.shape[1]), np.float32)
-    _accumulate(rows.indptr, rows.indices, rows.data, x.indptr, x.indices, x.data, product)
-    return product
-
-
-@jit(nogil=True)
-def _accumulate(*arrays: np.ndarray) -> None:
-    indptr, indices, weights, x_indptr, x_indices, x_values, out = arrays
-    for row in range(len(out)):
-        for entry in range(indptr[row], indptr[row + 1]):
-            for at in range(x_indptr[indices[entry]], x_indptr[indices[entry] + 1]):
-                out[row, x_indices[at]] += weights[entry] * x_values[at]

@@ -93,7 +93,7 @@ class LinearVictim:
         upstream = torch.cat([for_logits, torch.zeros_like(for_logits)], 1)
         upstream[self._labelled] += for_rows
         signal = self._features @ torch.cat([weights.detach(), solved], 1)[:-1]
-        taped = TapedMatrix(filtered.pattern, filtered.values, symmetric=True)
+        taped = TapedMatrix.of(filtered)
         return taped.pair_gradient((self._propagation(self._x, taped)(signal) * upstream).sum())
 
     def _fit(self, spread: Propagation) -> Ridge:

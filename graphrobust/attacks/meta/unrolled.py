@@ -62,6 +62,17 @@ def _blend(out: np.ndarray, keep: np.float32, other: np.ndarray, take: np.float3
             out[i, j] = keep * out[i, j] + take * other[i, j]
 
 
+@jit(fastmath=True, nogil=True, forceinline=True)
+def _exp(x: np.float32) -> np.float32:
+    """From −30 to 0, as (e^(x/64))⁶⁴ by Taylor's series. libm's would keep the loop scalar."""
+    small, power = np.float64(x) / 64, 1.0
+    for order in range(10, 0, -1):
+        power = 1 + power * small * (1 / order)
+    for _ in range(6):
+        power *= power
+    return np.float32(power)
+
+
 @jit(fastmath=True, nogil=True, error_model="numpy")
 def _residual(logits: np.ndarray, one_hot: np.ndarray, out: np.ndarray) -> None:
     """(softmax − one_hot) / nodes."""
@@ -74,7 +85,7 @@ def _residual(logits: np.ndarray, one_hot: np.ndarray, out: np.ndarray) -> None:
     for c in range(classes):
         for i in range(nodes):
             # The floor keeps denormal numbers, which are very slow, out of the products.
-            out[c, i] = np.exp(max(logits[c, i] - top[i], np.float32(-30)))
+            out[c, i] = _exp(max(logits[c, i] - top[i], np.float32(-30)))
             total[i] += out[c, i]
     for c in range(classes):
         for i in range(nodes):

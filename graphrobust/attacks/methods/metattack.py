@@ -102,6 +102,8 @@ def _through_own_propagation(
 
 def _through_gcn(task: AttackTask, device: torch.device, train_weight: float, steps: int) -> Route:
     meta = _meta_gradient(task, device, train_weight, steps)
+    if not meta.repays_threads:  # they would wait for each other whenever a core is busy
+        torch.set_num_threads(1)
     return lambda adjacency, made: meta(adjacency, *initial_weights(task, made)), lambda pairs: None
 
 

@@ -1,8 +1,8 @@
 from graphrobust.attacks.gradient.ascent import ascend, require_room
 from graphrobust.attacks.gradient.objective import Objective
+from graphrobust.attacks.gradient.tape import Taped
 from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.compute.optim import Adam
-from graphrobust.compute.sparse import SparseMatrix
 
 
 def minmax(task: AttackTask, *, loss: str, targets: str, steps: int, step_size: float) -> Found:
@@ -13,9 +13,9 @@ def minmax(task: AttackTask, *, loss: str, targets: str, steps: int, step_size: 
         model = objective.model
         optimizer = Adam(model.parameter_groups(lr=0.01, weight_decay=0.0))
 
-        def retrain(adjacency: SparseMatrix) -> None:
+        def retrain(adjacency: Taped) -> None:
             model.train().requires_grad_(True)
-            optimizer.minimize(objective(adjacency))
+            optimizer.minimize(objective(adjacency.untaped()))
             model.eval().requires_grad_(False)
 
         flips = ascend(task, objective, "minmax", steps, step_size, before_step=retrain)
