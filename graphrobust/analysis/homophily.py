@@ -57,9 +57,10 @@ def walk_homophily(seen: View, most_hops: int) -> list[float | None]:
     for length in range(1, most_hops + 1):
         # A walk that goes on after stepping out and back has one neighbour fewer to step out to.
         ways_back = degrees if length <= 2 else degrees - 1
-        longer = adjacency @ walks - ways_back * shorter
+        longer = adjacency @ walks
+        longer -= np.multiply(shorter, ways_back, out=shorter)
         shorter, walks = walks, longer
-        total = walks[seen.targets].sum()
+        total = walks.sum(axis=1)[seen.targets].sum()
         to_own_label = walks[seen.targets, seen.labels].sum()
         shares.append(float(to_own_label / total) if total > 0 else None)
     return shares

@@ -3,6 +3,8 @@
 P = D^-½ A D^-½ is the normalised adjacency, and λ an eigenvalue of I − P, from 0 to 2.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.polynomial.polynomial import polyval
 from scipy import sparse
@@ -11,6 +13,7 @@ from graphrobust.graphs.graph import UNLABELLED
 
 BANDS = 10
 _MOMENTS = 128
+_BLOCK = 64
 
 
 def propagation(adjacency: sparse.csr_array, *, loops: bool = False) -> sparse.csr_array:
@@ -66,16 +69,47 @@ def band_energies(operator: sparse.csr_array, signal: np.ndarray) -> list[float]
 
 
 def _chebyshev_moments(operator: sparse.csr_array, signal: np.ndarray) -> np.ndarray:
-    """⟨signal, T_k(P) · signal⟩ for each k below `_MOMENTS`. Each sparse product gives two."""
+    """⟨signal, T_k(P) · signal⟩ for each k below `_MOMENTS`.
+
+    Many columns go in float32, whose rounding is far below the method's blur, and a block at a
+    time, which stays in the CPU's cache.
+    """
+    if signal.ndim == 1 or signal.shape[1] < _BLOCK:
+        return _moments_by((2 * operator).__matmul__, signal)
+    from graphrobust.compute.kernels import product
+
+    doubled = operator.indptr, operator.indices, 2 * operator.data.astype(np.float32)
+
+    def times_doubled(block: np.ndarray) -> np.ndarray:
+        product(doubled, block, out := np.empty_like(block))
+        return out
+
+    starts = range(0, signal.shape[1], _BLOCK)
+    blocks = (signal[:, start : start + _BLOCK].astype(np.float32, "C") for start in starts)
+    return np.sum([_moments_by(times_doubled, block) for block in blocks], axis=0)
+
+
+def _moments_by(
+    times_doubled: Callable[[np.ndarray], np.ndarray], signal: np.ndarray
+) -> np.ndarray:
+    """Each product with 2P gives two."""
+
+    def inner(left: np.ndarray, right: np.ndarray) -> float:
+        if left.dtype == np.float64:
+            return np.vdot(left, right)
+        return np.vecdot(left, right).sum(dtype=np.float64)
+
     moments = np.empty(_MOMENTS)
     previous = signal
-    current = operator @ signal
-    moments[0] = np.vdot(signal, previous)
-    moments[1] = np.vdot(signal, current)
+    current = times_doubled(signal) / 2
+    moments[0] = inner(signal, previous)
+    moments[1] = inner(signal, current)
     for k in range(1, _MOMENTS // 2):
-        previous, current = current, 2 * (operator @ current) - previous
-        moments[2 * k] = 2 * np.vdot(previous, previous) - moments[0]
-        moments[2 * k + 1] = 2 * np.vdot(previous, current) - moments[1]
+        following = times_doubled(current)
+        following -= previous
+        previous, current = current, following
+        moments[2 * k] = 2 * inner(previous, previous) - moments[0]
+        moments[2 * k + 1] = 2 * inner(previous, current) - moments[1]
     return moments
 
 
@@ -92,7 +126,7 @@ def signed_homophily(reached: np.ndarray, y: np.ndarray) -> float:
     """(1/n) Σ_ij M_ij · (+1 for the same label, else −1), given M times the one-hot labels."""
     labelled = np.flatnonzero(y != UNLABELLED)
     to_own_label = reached[labelled, y[labelled]].sum()
-    to_any_label = reached[labelled].sum()
+    to_any_label = reached.sum(axis=1)[labelled].sum()
     return float(2 * to_own_label - to_any_label) / len(labelled)
 
 

@@ -108,3 +108,11 @@ def test_inspect_draws_the_filters_side_by_side(small_file):
     alone = cli(f"inspect {trained.records[0]['checkpoint']} --graph {small_file}").record
     assert alone["regression_loss"] == run.records[0]["regression_loss"]
     assert cli(f"inspect {small_file} --plot filters.docx").refused(".png")
+
+
+def test_many_classes_give_the_same_bands_by_the_compiled_loop(small, monkeypatch):
+    operator = spectrum.propagation(small.adjacency)
+    signal = spectrum.label_signal(np.arange(small.num_nodes) % 90, 90)
+    expected = spectrum.band_energies(operator, signal)
+    monkeypatch.setattr(spectrum, "_BLOCK", 1000)
+    assert spectrum.band_energies(operator, signal) == pytest.approx(expected, abs=1e-6)
