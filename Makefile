@@ -9,16 +9,21 @@ CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 cpu_build = $(if $(filter cpu-Linux,$(TORCH)-$(shell uname -s)),$(PIP) --no-deps --retries 0 \
 	--timeout 15 --index-url $(CPU_INDEX) $(1) 2>/dev/null || echo "Taking $(lastword $(1)) from PyPI." >&2)
 
-.PHONY: demo test
+.PHONY: demo test lint pytest
 
 demo: .venv/.installed
 	@$(BIN)/graphrobust run quickstart --table
 
 test: .venv/.installed-dev
+	@$(MAKE) --no-print-directory -j 2 lint pytest
+
+lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+
+pytest: .venv/.installed-dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 $(BIN)/python:

@@ -56,7 +56,7 @@ def check(entry: AttackEntry, params: Mapping[str, Any]) -> None:
         )
     if find_spec("deeprobust") is None:
         raise InputError(
-            "The deeprobust backend is an extra. "
+            "The deeprobust backend is an extra, for Python 3.13 or older. "
             "In a clone of graphrobust, run: pip install '.[deeprobust]'"
         )
     defaults = entry.resolve()

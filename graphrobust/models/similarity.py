@@ -1,15 +1,18 @@
 """How alike the two ends of each edge are, computed edge by edge and never for n × n."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from graphrobust.compute.jit import jit
 from graphrobust.compute.sparse import Pattern, SparseMatrix, degree_power
-from graphrobust.models.base import Model, NodeFeatures
+from graphrobust.models.base import Model, NodeFeatures, as_dense
 from graphrobust.support.errors import NotApplicableError
 
 _NEARLY_ALL = 0.9
+_MOST_FORMED = 2**26
 
 
 def cosine(x: NodeFeatures, pattern: Pattern) -> Tensor:
@@ -58,6 +61,9 @@ def _are_ids(x: NodeFeatures) -> bool:
 
 
 def _sparse_products(x: SparseMatrix, pattern: Pattern) -> Tensor:
+    if not x.values.is_cpu and math.prod(x.shape) <= _MOST_FORMED:  # sparing a trip to the host
+        formed = as_dense(x).detach()
+        return pattern.products(formed, formed)
     tensors = (pattern.indptr, pattern.indices, x.pattern.indptr, x.pattern.indices, x.values)
     arrays = [tensor.detach().cpu().numpy() for tensor in tensors]
     return torch.as_tensor(_products_loop(x.shape[1], *arrays)).to(x.values)

@@ -5,4 +5,4 @@ attacks:
   - {method: minmax, ratio: 0.2}
 params: {lr: 0.05, propagation_dropout: 0.7, weight_decay: 0}
 models: [mlp, gcn, fagcn, gprgnn, evennet]
-seeds: [15, 26, 37]
+seeds: [15, 26, 37, 48, 59]

@@ -219,3 +219,15 @@ def test_a_built_module_starts_afresh_for_each_seed():
     trained = start(module, 1)
     assert "the same offsets for every seed" in trained.info.warnings[0]
     assert torch.equal(trained.weights["first.lin.weight"], module.first.lin.weight)
+
+
+def test_a_model_that_ignores_the_edges_is_caught_though_its_rounding_varies(small):
+    class Jittery(torch.nn.Linear):
+        def __init__(self, in_channels, out_channels):
+            super().__init__(in_channels, out_channels)
+
+        def forward(self, x, edge_index):
+            scores = super().forward(x)
+            return scores * (1 + 3e-7 * torch.rand_like(scores))  # as a GPU's sums do
+
+    assert graphrobust.train(small, Jittery, params={"epochs": 2}).info.ignores_edges

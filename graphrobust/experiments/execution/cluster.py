@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 _CONNECT_SECONDS = 15
 _TASKS_PER_WORKER = 4
-_BATCH = 10
+_BATCH = 20
 _QUIET = {"distributed.admin.large-graph-warning-threshold": "1TB"}
 _KILLED = "This step killed its worker: it crashed, ran out of memory or ended the process."
 

@@ -16,6 +16,10 @@ _SETTINGS = {
     # With Dask's value malloc hands memory back after each tensor, which slows training a lot.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
     "distributed.worker.profile.enabled": False,
+    # Its monitors would wake fifty times a second in each process, and take the steps' cores.
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.worker.memory.monitor-interval": "10s",
     "distributed.scheduler.allowed-failures": 0,  # `DaskWorkers` finds the step that is to blame
 }
 

@@ -23,7 +23,7 @@ def check_soundness(model: UserModel, inputs: Inputs) -> bool:
     if not len(sources):
         return False
     moved = torch.stack([sources.roll(len(sources) // 2), targets])
-    if not torch.equal(first, model(replace(inputs, edge_index=moved))):
+    if not _alike(first, model(replace(inputs, edge_index=moved))):
         return False
     model.warn(
         f"{model.name} gives the same output when the edges change, so it will look immune to "
@@ -44,7 +44,7 @@ def reads_kept(model: UserModel, inputs: Inputs, kept: str) -> bool:
     if not len(values) or bool((values == values[0]).all()):
         return True
     shuffled = values[torch.randperm(len(values), generator=torch.Generator().manual_seed(0))]
-    return not torch.equal(model.eval()(inputs), model(replace(inputs, **{field: shuffled})))
+    return not _alike(model.eval()(inputs), model(replace(inputs, **{field: shuffled})))
 
 
 @torch.no_grad()
@@ -53,4 +53,9 @@ def ignores_weights(model: UserModel, inputs: Inputs) -> bool:
     if "data" not in model.calling.roles:
         return False
     ramp = inputs.features.beside(torch.linspace(0.1, 2, inputs.edge_index.shape[1]))
-    return torch.equal(model.eval()(inputs), model(replace(inputs, edge_weight=ramp)))
+    return _alike(model.eval()(inputs), model(replace(inputs, edge_weight=ramp)))
+
+
+def _alike(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """Up to rounding, since a GPU sums a node's messages in another order at each call."""
+    return torch.allclose(first, second, rtol=1e-5, atol=1e-5 * float(first.abs().mean()))
