@@ -1,4 +1,4 @@
-"""Metattack and MinMax on Cora at ratio 0.2, beside DeepRobust.
+"""Metattack and MinMax at ratio 0.2, beside DeepRobust.
 
 Ours are whole runs, the surrogate's training included. DeepRobust gets sparse features, its faster
 form, and is timed over a few steps only, after a first one that is not counted.
@@ -8,19 +8,29 @@ import argparse
 import contextlib
 import io
 import statistics
+import subprocess
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import torch
 from scipy import sparse
 
 import graphrobust
+from benchmarks.measure import print_ratio
+from graphrobust import Graph
 from graphrobust.attacks.reference import deeprobust, fitted_surrogate
 from graphrobust.attacks.task import AttackTask
+
+RATIO = 0.2
+WORK = (
+    ("metattack", "cora", "Metattack on Cora, a flip"),
+    ("metattack", "citeseer", "Metattack on Citeseer, a flip"),
+    ("minmax", "cora", "MinMax on Cora, a step"),
+)
 
 
 def step_seconds(attacker: Any, once_a_step: str, run: Callable[[], None], steps: int) -> float:
@@ -55,30 +65,44 @@ def deeprobust_step(method: str, task: AttackTask, device: str) -> float:
     if method == "minmax":
         minmax = attacks.MinMax(model, nnodes=graph.num_nodes, device=device).to(device)
         run = partial(minmax.attack, x, adjacency.toarray(), graph.y, train, task.budget)
-        return step_seconds(minmax, "projection", run, steps=7)
+        return step_seconds(minmax, "projection", run, steps=5)
     meta = attacks.Metattack(model, nnodes=graph.num_nodes, lambda_=0, device=device).to(device)
     others = np.setdiff1d(task.nodes, train)
     run = partial(meta.attack, x, adjacency, graph.y, train, others, 9, ll_constraint=False)
-    return step_seconds(meta, "get_adj_score", run, steps=3)
+    return step_seconds(meta, "get_adj_score", run, steps=2)
+
+
+@contextlib.contextmanager
+def busy_core() -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+def our_run(graph: Graph, method: str, device: str) -> tuple[float, int]:
+    """Its seconds and its steps."""
+    graphrobust.attack(graph, method, ratio=0.001, device=device)  # compiles the kernels
+    info = graphrobust.attack(graph, method, ratio=RATIO, device=device).perturbation.attack
+    return info.seconds, info.params.get("steps", info.budget)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
     device = parser.parse_args().device
-    graph = graphrobust.generate("cora")
-    print(f"{device}, {torch.get_num_threads()} threads")
-    for method in ("metattack", "minmax"):
-        graphrobust.attack(graph, method, ratio=0.001, device=device)  # compiles the kernels
-        info = graphrobust.attack(graph, method, ratio=0.2, device=device).perturbation.attack
-        steps = info.params.get("steps", info.budget)
-        task = AttackTask(graph, info.budget, "poisoning", np.arange(graph.num_nodes), 15)
-        ours = info.seconds / steps
+    for method, dataset, work in WORK:
+        graph = graphrobust.generate(dataset)
+        seconds, steps = our_run(graph, method, device)
+        if (method, dataset) == ("metattack", "cora"):
+            with busy_core():
+                disturbed, _ = our_run(graph, method, device)
+            print_ratio("Metattack on Cora, whole", seconds, disturbed, "With one core kept busy")
+        budget = int(RATIO * graph.num_edges)
+        task = AttackTask(graph, budget, "poisoning", np.arange(graph.num_nodes), 15)
         theirs = deeprobust_step(method, task, device)
-        print(
-            f"{method:9} {steps} steps in {info.seconds:.1f} s, {ours * 1e3:.1f} ms each; "
-            f"DeepRobust {theirs:.2f} s each: {theirs / ours:.0f}× faster"
-        )
+        print_ratio(f"{work} of {steps:,}", seconds / steps, theirs, "DeepRobust")
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
 """The defences on Cora beside DeepRobust: seconds an epoch, preprocessing included.
 
-Both have 16 hidden units. Each is trained for 200 epochs, but ProGNN for 2.
+Both have 16 hidden units, and train for 200 epochs. ProGNN trains for 2 in DeepRobust, and in ours
+for 10, or for 50 where it shrinks only every 25th.
 """
 
 import contextlib
 import io
 import warnings
+from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
 
@@ -13,11 +15,11 @@ import torch
 from scipy import sparse
 
 import graphrobust
-from benchmarks.measure import seconds
+from benchmarks.measure import print_ratio, seconds
 from graphrobust import Graph
 from graphrobust.attacks.reference import deeprobust
 
-EPOCHS = {"robustgcn": 200, "gcn-svd": 200, "gcn-jaccard": 200, "prognn": 2}
+NAMES = {"robustgcn": "RobustGCN", "gcn-svd": "GCN-SVD", "gcn-jaccard": "GCN-Jaccard"}
 PROGNN = {
     "alpha": 5e-4,
     "beta": 1.5,
@@ -55,24 +57,30 @@ def fit_deeprobust(name: str, graph: Graph, epochs: int) -> None:
         defences.ProGNN(defences.GCN(*shape, device="cpu"), settings, "cpu").fit(*dense, *sets)
 
 
-def fit_ours(name: str, graph: Graph, epochs: int) -> None:
-    params = {"hidden": 16, "epochs": epochs, "patience": epochs}
+def fit_ours(name: str, graph: Graph, epochs: int, **params: int) -> None:
+    params |= {"hidden": 16, "epochs": epochs, "patience": epochs}
     graphrobust.train(graph, name, params=params, device="cpu")
+
+
+def epoch_seconds(fit: Callable[[int], None], epochs: int, warm_up: bool = True) -> float:
+    with contextlib.redirect_stdout(io.StringIO()):
+        if warm_up:
+            fit(1)  # imports and compiles
+        return seconds(partial(fit, epochs)) / epochs
 
 
 def main() -> None:
     warnings.simplefilter("ignore")
     graph = graphrobust.generate("cora")
-    for name, epochs in EPOCHS.items():
-        times = []
-        for fit in (fit_ours, fit_deeprobust):
-            with contextlib.redirect_stdout(io.StringIO()):
-                if name != "prognn":
-                    fit(name, graph, 1)  # both sides import and compile
-                times.append(seconds(partial(fit, name, graph, epochs)) / epochs)
-        ours, theirs = times
-        both = f"{ours * 1e3:8.1f} ms; DeepRobust {theirs * 1e3:8.1f} ms"
-        print(f"{name:12} {both}: {theirs / ours:.1f}× faster")
+    for name, shown in NAMES.items():
+        ours = epoch_seconds(partial(fit_ours, name, graph), 200)
+        theirs = epoch_seconds(partial(fit_deeprobust, name, graph), 200)
+        print_ratio(f"{shown}, an epoch", ours, theirs, "DeepRobust")
+    theirs = epoch_seconds(partial(fit_deeprobust, "prognn", graph), 2, warm_up=False)
+    exact = epoch_seconds(partial(fit_ours, "prognn", graph), 10)
+    print_ratio("ProGNN, an epoch", exact, theirs, "DeepRobust")
+    inexact = epoch_seconds(partial(fit_ours, "prognn", graph, shrink_every=25), 50)
+    print_ratio("ProGNN with `shrink_every=25`, an approximation", inexact, theirs, "DeepRobust")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,12 @@
-"""One EvenNet epoch on Cora, with validation, beside a plain PyG EvenNet."""
+"""One EvenNet epoch on Cora, with validation, beside a plain PyG EvenNet.
+
+The second figure is for a list of seeds that `run` spreads over the cores. It is the time that
+longer trainings add to the whole command, divided by the added epochs.
+"""
 
 import argparse
+import tempfile
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -9,9 +15,17 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 import graphrobust
-from benchmarks.measure import interleaved
+from benchmarks.measure import interleaved, print_ratio, run_command
 from graphrobust.models import MODELS
 from graphrobust.training.trainer import Trainer
+
+SEEDS = 20
+SPEC = """
+datasets: [cora]
+models: [evennet]
+params: {{epochs: {epochs}, patience: {epochs}}}
+seeds: {seeds}
+"""
 
 
 class PlainEvenNet(MessagePassing):
@@ -36,6 +50,12 @@ class PlainEvenNet(MessagePassing):
 
     def message(self, x_j: Tensor, weight: Tensor) -> Tensor:
         return weight[:, None] * x_j
+
+
+def seeds_seconds(epochs: int) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "spec.yaml").write_text(SPEC.format(epochs=epochs, seeds=list(range(SEEDS))))
+        return run_command("run", "spec.yaml", "--jobs", torch.get_num_threads(), cwd=folder)[0]
 
 
 def main() -> None:
@@ -65,9 +85,11 @@ def main() -> None:
         return float(trainer.validation.loss(trainer.epoch()))
 
     theirs, ours = interleaved(9, (plain_epoch, 10), (our_epoch, 50))
-    print(f"{device}, {torch.get_num_threads()} threads, K = {params['order']}")
-    print(f"plain PyG    {theirs * 1e3:7.2f} ms an epoch")
-    print(f"graphrobust  {ours * 1e3:7.2f} ms an epoch: {theirs / ours:.1f}× faster")
+    print_ratio("EvenNet, an epoch with validation", ours, theirs, "Plain PyG")
+    if device.type == "cpu":
+        each = (seeds_seconds(1100) - seeds_seconds(100)) / (1000 * SEEDS)
+        work = f"EvenNet, an epoch of each of {SEEDS} seeds with a job for each core"
+        print_ratio(work, each, theirs, "Plain PyG")
 
 
 if __name__ == "__main__":

@@ -24,6 +24,18 @@ def interleaved(rounds: int, *contenders: tuple[Callable[[], object], int]) -> l
     return [statistics.median(column) for column in zip(*samples, strict=True)]
 
 
+def duration(seconds: float) -> str:
+    value, unit = (seconds, "s") if seconds >= 1 else (seconds * 1e3, "ms")
+    return f"{value:,.0f} {unit}" if value >= 100 else f"{value:#.3g} {unit}"
+
+
+def print_ratio(work: str, ours: float, theirs: float, peer: str) -> None:
+    """A row of the table in docs/speed.md."""
+    ratio = theirs / ours
+    shown = f"{ratio:,.0f}" if ratio >= 20 else f"{ratio:.{1 if ratio >= 2 else 2}f}"
+    print(f"| {work} | {duration(ours)} | {peer} | {duration(theirs)} | **{shown}×** |", flush=True)
+
+
 def peak_gb(usage: resource.struct_rusage | None = None) -> float:
     """Peak resident memory, by default this process's."""
     usage = usage or resource.getrusage(resource.RUSAGE_SELF)

@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from benchmarks.measure import run_command
+from benchmarks.measure import print_ratio, run_command
 
 GRID = """
 datasets: [cora, citeseer]
@@ -26,7 +26,7 @@ def main() -> None:
         print(f"planning 10,000 cells {timed(250, '--dry-run'):6.1f} s")
         one = timed(40, "--out one --threads 1")
         two = timed(40, "--out two --jobs 2 --threads 2")
-        print(f"1,600 cells: one job {one:.0f} s, two jobs {two:.0f} s: {one / two:.2f}× faster")
+        print_ratio("1,600 small cells with `--jobs 2`", two, one, "One job on one thread")
 
 
 if __name__ == "__main__":

@@ -19,4 +19,4 @@ models:
   - gprgnn
   - evennet
   - {name: evennet-0.5, model: evennet, params: {alpha: 0.5}}
-seeds: [15, 26, 37]
+seeds: [15, 26, 37, 48, 59]

@@ -5,4 +5,4 @@ datasets: [cora]
 attacks:
   - {method: audit, ratio: [0.02, 0.05, 0.1, 0.15], params: {suite: 2, effort: standard}}
 models: [mlp, gcn, gat, gcnii, h2gcn, fagcn, appnp, gprgnn, robustgcn, gcn-svd, gcn-jaccard, gnnguard, soft-median, grand, rung, evenreg, evennet]
-seeds: [15, 26, 37]
+seeds: [15, 26, 37, 48, 59]

@@ -101,7 +101,7 @@ class MetaGradient:
         first: Tensor,
         second: np.ndarray,
     ) -> tuple[Tensor, Tensor, Callable[[slice], Tensor]]:
-        """The thin factors of the trained model's own gradient for Â, and columns of that for Hᵀ."""
+        """Thin factors of the trained model's own gradient for Â, and columns of that for Hᵀ."""
         is_primal = not self.kernel_form
         factors = [h.h, h.h.T] if isinstance(h, FormedRows) and is_primal else [h.kernel()]
         gram = tuple(np.ascontiguousarray(factor.cpu().numpy()) for factor in factors)
