@@ -20,7 +20,9 @@ def _some_columns(
         sums = none
         for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
             sums += load(none, dense, indices[entry] * width + start, count) * values[entry]
-        store(sums, out, row * width + start, count)
+        at = row * width + start
+        # Whole rows are stored unmasked, which is faster. The next rows overwrite what spills.
+        store(sums, out, at, out.size - at if count == width else count)
 
 
 @jit(nogil=True)
@@ -31,13 +33,14 @@ def product(matrix: Csr, dense: np.ndarray, out: np.ndarray) -> None:
     while width - start >= 64:
         _some_columns(zeros(64), matrix, dense, out, start, 64)
         start += 64
-    if width - start > 32:
-        _some_columns(zeros(64), matrix, dense, out, start, width - start)
-        return
-    while width - start > 8:
+    if width - start >= 32:
+        _some_columns(zeros(32), matrix, dense, out, start, 32)
+        start += 32
+    if width - start > 16:
+        _some_columns(zeros(32), matrix, dense, out, start, width - start)
+    elif width - start > 8:
         _some_columns(zeros(16), matrix, dense, out, start, width - start)
-        start += 16
-    if width > start:
+    elif width > start:
         _some_columns(zeros(8), matrix, dense, out, start, width - start)
 
 

@@ -54,8 +54,13 @@ def load(typing: Any, like: Lanes, array: Any, at: Any, count: Any) -> Any:
 def store(typing: Any, lanes: Lanes, array: Any, at: Any, count: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
         target = _address(context, builder, array, values[1], values[2])
-        operands = values[0], target, _INT(1), _first(builder, values[3], lanes.width)
-        _call(builder, f"llvm.masked.store.v{lanes.width}f32.p0", ir.VoidType(), *operands)
+        whole = builder.icmp_signed(">=", values[3], _WORD(lanes.width))
+        with builder.if_else(whole) as (plain, masked):
+            with plain:  # before Zen 4, AMD's masked stores take many times as long
+                builder.store(values[0], builder.bitcast(target, values[0].type.as_pointer()), 1)
+            with masked:
+                operands = values[0], target, _INT(1), _first(builder, values[3], lanes.width)
+                _call(builder, f"llvm.masked.store.v{lanes.width}f32.p0", ir.VoidType(), *operands)
 
     return types.void(lanes, array, types.intp, types.intp), build
 

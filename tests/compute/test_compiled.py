@@ -120,3 +120,20 @@ def test_a_training_that_is_differentiated_keeps_its_second_derivative():
         return with_two_derivatives(output, model.first.weight)
 
     assert_close(*both_ways(work))
+
+
+@given(st.integers(1, 9), st.integers(1, 70), st.integers(1, 40), st.integers(0, 99))
+def test_a_few_rows_times_a_matrix_is_numpys(height, inner, width, seed):
+    rng = np.random.default_rng(seed)
+    rows, matrix = rng.random((height, inner), np.float32), rng.random((inner, width), np.float32)
+    product = compiled.kernels("thin_kernels").few_rows_times(rows, matrix)
+    assert_close(product, rows @ matrix)
+
+
+@given(st.integers(1, 70))
+def test_a_sparse_product_writes_nothing_past_its_output(width):
+    matrix = sparse.random_array((5, 4), density=0.5, format="csr", rng=0, dtype=np.float32)
+    arrays = matrix.indptr, matrix.indices, matrix.data
+    space = np.full((80, width), 7, np.float32)
+    compiled.kernels().product(arrays, np.ones((4, width), np.float32), space[:5])
+    assert (space[5:] == 7).all()

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from graphrobust.compute.jit import jit
+from graphrobust.compute.thin_kernels import few_rows_times
 
 LEARNING_RATE = np.float32(0.1)
 MOMENTUM = np.float32(0.9)
-_UNPACKED_PRODUCT = 500_000
 
 
 class Trajectory(NamedTuple):
@@ -35,12 +35,7 @@ def lasting_effects(steps: int) -> np.ndarray:
 @jit(fastmath=True, nogil=True)
 def _times_gram(rows: np.ndarray, gram: tuple[np.ndarray, ...]) -> np.ndarray:
     for factor in gram:
-        # BLAS first repacks a large operand, which for so few rows takes longer than the product.
-        step = max(8, _UNPACKED_PRODUCT // (len(rows) * factor.shape[1]))
-        product = np.ascontiguousarray(rows[:, :step]) @ factor[:step]
-        for k in range(step, len(factor), step):
-            product += np.ascontiguousarray(rows[:, k : k + step]) @ factor[k : k + step]
-        rows = product
+        rows = few_rows_times(rows, factor)
     return rows
 
 

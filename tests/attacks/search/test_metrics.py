@@ -1,11 +1,12 @@
 """The search pursues the metric that it is given, on a graph with 3% positives."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
 from scipy import sparse
 
+import graphrobust
 from graphrobust import Graph
 from graphrobust.attacks.task import AttackTask
 from graphrobust.graphs.graph import Origin, Split
@@ -51,16 +52,27 @@ def test_it_hides_more_positives_than_links_to_the_three_most_negative_nodes(mod
     assert found < value(recall, clean, graph)
 
 
+@cache
+def victim(seed):
+    return graphrobust.train(accounts(), "gcn", params={"epochs": 100, "lr": 0.05}, seed=seed)
+
+
+@cache
+def outputs_after_search(seed, **options):
+    return victim(seed).scores(searched(accounts(), victim(seed), 10, 300, **options))
+
+
 @pytest.mark.parametrize("name", [name for name in METRICS if name != "accuracy"])
 def test_each_metric_falls_further_than_under_a_search_for_accuracy(name):
-    graph = accounts()
-    trained = fitted(graph, "gcn", epochs=100, lr=0.05)
     at_precision = 0.5 if name == "recall_at_precision" else None
     metric = Metric(name, 1, None, at_precision)
-
     options = {"metric": name, "positive": "1", "at_precision": at_precision}
-    pursued = value(metric, trained.scores(searched(graph, trained, 10, 100, **options)), graph)
 
-    by_accident = value(metric, trained.scores(searched(graph, trained, 10, 100)), graph)
-    assert pursued <= by_accident
-    assert pursued < value(metric, trained.scores(graph), graph) - 0.02
+    def mean(outputs_of):
+        """Over two models, since one search's path turns on the CPU's rounding."""
+        return np.mean([value(metric, outputs_of(seed), accounts()) for seed in range(2)])
+
+    pursued = mean(partial(outputs_after_search, **options))
+
+    assert pursued <= mean(outputs_after_search)
+    assert pursued < mean(lambda seed: victim(seed).scores(accounts())) - 0.02

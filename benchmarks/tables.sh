@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# Runs what docs/results.md and docs/speed.md show, or only the named specs and benchmarks.
+# It resumes: a spec keeps its finished cells, and a benchmark that has its output is skipped.
+set -euo pipefail
+
+out=${OUT:-graphrobust-out/tables}
+baseline=d22fbda # release 0.1
+specs=(csbm dice injection poisoning poisoning-published spectral clean heterophilic targeted
+    adaptive adaptive-poisoning cost)
+benchmarks=(attack_speed prbcd epoch defence_speed runner revision user_model prognn_shrinking
+    scaling attack_strength filter_sweep)
+
+run_spec() {
+    local jobs=(--jobs "$(nproc)")
+    if [[ $1 == cost ]]; then jobs=(); fi # it measures times
+    graphrobust run "$1" --out "$out/$1" "${jobs[@]}" > /dev/null
+}
+
+run_benchmark() {
+    local arguments=()
+    if [[ $1 == revision ]]; then arguments=("$baseline"); fi
+    if [[ -f $out/$1.md ]]; then return; fi
+    python -m "benchmarks.$1" "${arguments[@]}" | tee "$out/$1.part"
+    mv "$out/$1.part" "$out/$1.md"
+}
+
+mkdir -p "$out"
+if (($# == 0)); then set -- "${benchmarks[@]}" "${specs[@]}"; fi
+for name; do
+    if [[ -f benchmarks/$name.py ]]; then run_benchmark "$name"; else run_spec "$name"; fi
+done
