@@ -4,6 +4,8 @@
 `kept` are heads × entries, and `values` nodes × heads × outputs.
 """
 
+from typing import Any
+
 import numpy as np
 
 from graphrobust.compute.jit import jit
@@ -34,9 +36,18 @@ def exponents(matrix: Csr, ends: np.ndarray) -> np.ndarray:
     return scores
 
 
-@jit(nogil=True, error_model="numpy")
+@jit(nogil=True)
 def mix(matrix: Csr, shares: np.ndarray, kept: np.ndarray, values: np.ndarray) -> np.ndarray:
     """The rows' means by `shares`, which are left summing to 1."""
+    if values.shape[2] <= 8:
+        return _mix(zeros(8), matrix, shares, kept, values)
+    return _mix(zeros(16), matrix, shares, kept, values)
+
+
+@jit(nogil=True, error_model="numpy", forceinline=True)
+def _mix(
+    none: Any, matrix: Csr, shares: np.ndarray, kept: np.ndarray, values: np.ndarray
+) -> np.ndarray:
     indptr, indices, _ = matrix
     nodes, heads, width = values.shape
     mixed = np.empty_like(values)
@@ -46,7 +57,7 @@ def mix(matrix: Csr, shares: np.ndarray, kept: np.ndarray, values: np.ndarray) -
             whole = np.float32(0)
             for entry in entries:
                 whole += shares[head, entry]
-            sums, inverse = zeros(16), np.float32(1) / whole
+            sums, inverse = none, np.float32(1) / whole
             for entry in entries:
                 shares[head, entry] = share = shares[head, entry] * inverse
                 lanes = load(sums, values, (indices[entry] * heads + head) * width, width)
@@ -65,14 +76,31 @@ def backward(
     mixed: np.ndarray,
     upstream: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The gradients for `ends`, and for `values` with each head's padded to 16."""
+    """The gradients for `ends`, and for `values` with each head's padded to 8 or 16."""
+    if values.shape[2] <= 8:
+        return _backward(zeros(8), 8, matrix, ends, shares, kept, values, mixed, upstream)
+    return _backward(zeros(16), 16, matrix, ends, shares, kept, values, mixed, upstream)
+
+
+@jit(nogil=True, forceinline=True)
+def _backward(
+    none: Any,
+    padded: int,
+    matrix: Csr,
+    ends: np.ndarray,
+    shares: np.ndarray,
+    kept: np.ndarray,
+    values: np.ndarray,
+    mixed: np.ndarray,
+    upstream: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
     indptr, indices, _ = matrix
     nodes, heads, width = values.shape
     # Without the padding, a masked store would stall the next head's load.
-    for_ends, for_values = np.zeros_like(ends), np.zeros((nodes, heads, 16), np.float32)
+    for_ends, for_values = np.zeros_like(ends), np.zeros((nodes, heads, padded), np.float32)
     for row in range(nodes):
         for head in range(heads):
-            own = load(zeros(16), upstream, (row * heads + head) * width, width)
+            own = load(none, upstream, (row * heads + head) * width, width)
             for_whole = total(own * load(own, mixed, (row * heads + head) * width, width))
             for_row = np.float32(0)
             for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
@@ -80,8 +108,8 @@ def backward(
                 at = indices[entry] * heads + head
                 share, factor = shares[head, entry], kept[head, entry]
                 for_share = factor * total(own * load(own, values, at * width, width))
-                sums = load(own, for_values, at * 16, 16) + own * (share * factor)
-                store(sums, for_values, at * 16, 16)
+                sums = load(own, for_values, at * padded, padded) + own * (share * factor)
+                store(sums, for_values, at * padded, padded)
                 is_positive = ends[row, 0, head] + ends[column, 1, head] > 0
                 slope = _SLOPE + (np.float32(1) - _SLOPE) * np.float32(is_positive)
                 for_score = share * (for_share - for_whole) * slope
