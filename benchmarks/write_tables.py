@@ -1,0 +1,60 @@
+"""Rewrites the tables in docs/results.md and docs/speed.md from what `tables.sh` has left.
+
+A comment above each table names its source. `<!-- table: {spec: dice, datasets: cora} -->` takes
+the choices of `report`, and `<!-- table: {benchmarks: [epoch]} -->` the rows that those printed.
+"""
+
+import argparse
+import re
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+import graphrobust
+
+PAGES = [Path(__file__).parent.parent / "docs" / name for name in ("results.md", "speed.md")]
+TABLE = r"(?:^\|.*\n)+"
+MARKED = re.compile(rf"(?P<comment><!-- table: (?P<source>.*) -->\n)(?P<table>{TABLE})", re.M)
+UNSPLIT_WIDTH = 40
+
+
+def of_spec(out: Path, spec: str, **choices: Any) -> str | None:
+    if not (out / spec).exists():
+        return None
+    text = str(graphrobust.report(out / spec, width=UNSPLIT_WIDTH, **{"show": "scores"} | choices))
+    tables = re.findall(TABLE, text + "\n", re.M)
+    if len(tables) != 1:
+        raise SystemExit(f"{spec} with {choices} gives {len(tables)} tables, and not one.")
+    print(spec, *re.findall(r".*cells done.*", text))
+    return tables[0]
+
+
+def of_benchmarks(out: Path, old: str, benchmarks: list[str]) -> str | None:
+    files = [out / f"{name}.md" for name in benchmarks]
+    if not all(map(Path.exists, files)):
+        return None
+    header = old.splitlines(keepends=True)[:2]
+    rows = [row for file in files for row in re.findall(TABLE, file.read_text("utf-8"), re.M)]
+    return "".join(header + rows)
+
+
+def renewed(out: Path, marked: re.Match[str]) -> str:
+    source, old = yaml.safe_load(marked["source"]), marked["table"]
+    new = of_spec(out, **source) if "spec" in source else of_benchmarks(out, old, **source)
+    if new is None:
+        print(f"kept as it is, for lack of results: {marked['source']}")
+    return marked["comment"] + (new or old)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default="graphrobust-out/tables")
+    out = parser.parse_args().out
+    for page in PAGES:
+        page.write_text(MARKED.sub(partial(renewed, out), page.read_text("utf-8")), "utf-8")
+
+
+if __name__ == "__main__":
+    main()
