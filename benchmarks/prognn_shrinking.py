@@ -1,14 +1,28 @@
-"""ProGNN's approximation beside the exact one, on a poisoned cSBM graph that is small enough."""
+"""ProGNN's approximation beside the exact one, on a poisoned part of Cora that is small enough."""
 
 import numpy as np
+import torch
+from scipy.sparse.csgraph import breadth_first_order
+from torch_geometric.data import Data
+from torch_geometric.utils import to_scipy_sparse_matrix
 
 import graphrobust
 
 SEEDS = (15, 26, 37)
+NODES = 600
+
+
+def part_of_cora() -> Data:
+    """The nodes nearest to the first."""
+    whole = graphrobust.generate("cora").to_pyg()
+    order, _ = breadth_first_order(to_scipy_sparse_matrix(whole.edge_index).tocsr(), 0)
+    part = whole.subgraph(torch.as_tensor(order[:NODES]).long())
+    return Data(x=part.x, edge_index=part.edge_index, y=part.y)
 
 
 def main() -> None:
-    clean = [graphrobust.generate(nodes=400, features=64, phi=0.4, seed=seed) for seed in SEEDS]
+    part = part_of_cora()
+    clean = [graphrobust.generate(part, seed=seed) for seed in SEEDS]
     graphs = [graphrobust.attack(graph, "metattack", ratio=0.2) for graph in clean]
     exact: list[np.ndarray] = []
     for every in (1, 10, 25):
@@ -20,10 +34,11 @@ def main() -> None:
             structures.append(trained.weights["structure"].numpy())
         exact = exact or structures
         pairs = zip(structures, exact, strict=True)
-        distances = [np.linalg.norm(own - true) / np.linalg.norm(true) for own, true in pairs]
-        print(
-            f"every {every:2}: accuracy {np.round(accuracies, 1)}, S off {np.round(distances, 3)}"
+        distance = np.mean(
+            [np.linalg.norm(own - true) / np.linalg.norm(true) for own, true in pairs]
         )
+        each = ", ".join(f"{accuracy:.1f}" for accuracy in accuracies)
+        print(f"| {every} | {each} | {distance:.1%} |", flush=True)
 
 
 if __name__ == "__main__":
