@@ -17,6 +17,7 @@ import graphrobust
 PAGES = [Path(__file__).parent.parent / "docs" / name for name in ("results.md", "speed.md")]
 TABLE = r"(?:^\|.*\n)+"
 MARKED = re.compile(rf"(?P<comment><!-- table: (?P<source>.*) -->\n)(?P<table>{TABLE})", re.M)
+SKIPPED_CELLS = "| Status |"
 UNSPLIT_WIDTH = 40
 
 
@@ -24,7 +25,10 @@ def of_spec(out: Path, spec: str, **choices: Any) -> str | None:
     if not (out / spec).exists():
         return None
     text = str(graphrobust.report(out / spec, width=UNSPLIT_WIDTH, **{"show": "scores"} | choices))
-    tables = re.findall(TABLE, text + "\n", re.M)
+    if "| failed |" in text:
+        raise SystemExit(f"{spec} has failed cells.")
+    found = re.findall(TABLE, text + "\n", re.M)
+    tables = [table for table in found if not table.startswith(SKIPPED_CELLS)]
     if len(tables) != 1:
         raise SystemExit(f"{spec} with {choices} gives {len(tables)} tables, and not one.")
     print(spec, *re.findall(r".*cells done.*", text))
