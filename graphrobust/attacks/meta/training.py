@@ -174,5 +174,5 @@ def _grad(output: Any, inputs: Sequence[Tensor], create_graph: bool = False) -> 
     found = torch.autograd.grad(
         output, inputs, retain_graph=True, create_graph=create_graph, materialize_grads=True
     )
-    # In torch 2.6 the zeros for an unused input require a gradient themselves.
+    # Before torch 2.10, the zeros for an unused input come with a gradient of their own.
     return [each if create_graph else each.detach() for each in found]
