@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphrobust.compute import kernels, mask_kernels
+from graphrobust.compute import dense_kernels, kernels, mask_kernels
 from graphrobust.compute.jit import jit
 from graphrobust.compute.mask_kernels import TILE
 
@@ -37,7 +37,7 @@ def forward(
             mixed = inputs[layer, top:end] if len(inputs) else scratch[: end - top]
             kernels.product((indptr[top:], indices, values), hidden, mixed)
             _add(mixed, residual[top:end])
-            np.dot(mixed, mappings[layer], following[top:end])
+            dense_kernels.product(mixed, mappings[layer], following[top:end], False, 0)
             mask_kernels.apply_with_relu(masks[layer, top * width // 64 :], following[top:end])
         hidden, following = following, hidden
     return hidden
@@ -68,10 +68,10 @@ def backward(
                 for_hidden = scratch[: end - top]
                 kernels.product((indptr[top:], indices, values), for_later, for_hidden)
             mask, tile = masks[layer, top * width // 64 :], for_mixed[top:end]
-            mask_kernels.product(mask, for_hidden, mappings[layer], tile)
+            mask_kernels.product(mask, for_hidden, mappings[layer], tile, 0, end - top)
             _add(for_residual[top:end], tile)
-            own_inputs = inputs[layer, top:end]
-            mask_kernels.transposed_product(mask, for_hidden, own_inputs, for_mappings[layer])
+            own_inputs, for_mapping = inputs[layer, top:end], for_mappings[layer]
+            mask_kernels.transposed_product(mask, for_hidden, own_inputs, for_mapping, 0, width)
         for_mixed, for_later = for_later, for_mixed
     kernels.product(transposed, for_later, for_mixed)
     return for_mixed, for_residual, for_mappings

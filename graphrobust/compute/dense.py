@@ -1,4 +1,7 @@
-"""A tall dense matrix times a layer's weights, in the form that is fastest on a CPU."""
+"""Dense products, each in the form that is fastest on a CPU.
+
+MKL, which `@` calls, takes up to five times as long on thin operands, above all on AMD's CPUs.
+"""
 
 from typing import Any
 
@@ -9,16 +12,54 @@ from graphrobust.compute import compiled
 
 _NARROW = 16
 _WIDE = 512
+_MOST_COMPILED = 2**22  # in entries. Past the CPU's cache, a library's threads win.
+_MOST_CACHED = 2**17
+_ROWS_AT_ONCE = 256
 
 
 def times(tall: Tensor, weights: Tensor) -> Tensor:
     if not compiled.suits(tall, len(tall)):
         return tall @ weights
-    if weights.shape[1] <= _NARROW:  # MKL takes five times as long the other way round
-        return (weights.T.contiguous() @ tall.T).T.contiguous()
-    if tall.shape[1] >= _WIDE and not tall.requires_grad and torch.backends.mkldnn.is_available():
+    if tall.shape[1] >= _WIDE and not tall.requires_grad and _suits_onednn(tall):
         return _WideProduct.apply(tall, weights)
+    if tall.numel() <= _MOST_COMPILED and tall.shape[1:] == weights.shape[:-1]:
+        is_taped = torch.is_grad_enabled() and (tall.requires_grad or weights.requires_grad)
+        return _SmallProduct.apply(tall, weights) if is_taped else product(tall, weights)
+    if weights.shape[1] <= _NARROW:
+        return (weights.T.contiguous() @ tall.T).T.contiguous()
     return tall @ weights
+
+
+def product(left: Tensor, right: Tensor, columns: slice = slice(None)) -> Tensor:
+    """left · right[:, columns], outside autograd and on one thread, for a `right` in the cache."""
+    if not _suits_loops(left, right) or left.shape[1] != len(right):
+        return left @ right[:, columns]
+    chosen = range(right.shape[1])[columns]
+    out = left.new_empty(len(left), len(chosen))
+    _kernels().product(*map(compiled.array, (left, right, out)), False, chosen.start)
+    return out
+
+
+def transposed_product(left: Tensor, right: Tensor) -> Tensor:
+    """leftᵀ · right, as `product`."""
+    is_large = left.shape[1] * right.shape[1] > _MOST_CACHED
+    if is_large or not _suits_loops(left, right) or len(left) != len(right):
+        return left.T @ right
+    if left.shape[1] > right.shape[1]:
+        return transposed_product(right, left).T
+    out = left.new_zeros(left.shape[1], right.shape[1])
+    _kernels().add_product(compiled.array(left).T, compiled.array(right), out.numpy())
+    return out
+
+
+def add_outer_(square: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    """square += left · rightᵀ, outside autograd."""
+    if not _suits_onednn(square):
+        return square.addmm_(left, right.T)
+    right = right.contiguous()
+    for rows, own in zip(square.split(_ROWS_AT_ONCE), left.split(_ROWS_AT_ONCE), strict=True):
+        rows += _by_onednn(own, right)
+    return square
 
 
 def symmetric_times(matrix: Tensor, thin: Tensor) -> Tensor:
@@ -26,9 +67,38 @@ def symmetric_times(matrix: Tensor, thin: Tensor) -> Tensor:
     return _SymmetricProduct.apply(matrix, thin)
 
 
+def _kernels() -> Any:
+    return compiled.kernels("dense_kernels")
+
+
+def _suits_loops(*operands: Tensor) -> bool:
+    return all(compiled.suits(each, compiled.LEAST_NODES) for each in operands)
+
+
+def _suits_onednn(matrix: Tensor) -> bool:
+    return compiled.suits(matrix, len(matrix)) and torch.backends.mkldnn.is_available()
+
+
 def _by_onednn(left: Tensor, right: Tensor) -> Tensor:
-    """left · rightᵀ. MKL, which `@` calls, is a quarter slower on AMD's CPUs."""
+    """left · rightᵀ."""
     return torch.ops.mkldnn._linear_pointwise(left.contiguous(), right, None, "none", [], "")
+
+
+class _SmallProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, tall: Tensor, weights: Tensor) -> Tensor:
+        ctx.save_for_backward(tall, weights)
+        return product(tall, weights)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        tall, weights = ctx.saved_tensors
+        for_tall = times(upstream, weights.T) if ctx.needs_input_grad[0] else None
+        if not ctx.needs_input_grad[1]:
+            return for_tall, None
+        if torch.is_grad_enabled():  # a second derivative is wanted
+            return for_tall, tall.T @ upstream
+        return for_tall, transposed_product(tall, upstream)
 
 
 class _WideProduct(torch.autograd.Function):

@@ -11,11 +11,15 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 _FLOAT = ir.FloatType()
 _BIT, _INT, _WORD = map(ir.IntType, (1, 32, 64))
+
+# Four sums of this many lanes fill half of the CPU's registers.
+STRIP = 64 if "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features()) else 16
 
 
 class Lanes(types.Type):
@@ -96,22 +100,36 @@ def positive_bits(typing: Any, lanes: Lanes) -> Any:
 
 
 @intrinsic
-def parts_at_least(typing: Any, word: Any, threshold: Any) -> Any:
-    """Cuts the word into numbers of the threshold's type, and sets a bit if one reaches it."""
-    count = 64 // threshold.bitwidth
+def parts_at_least(typing: Any, array: Any, at: Any, threshold: Any) -> Any:
+    """Reads 64 numbers of the threshold's type, and sets a bit for each that reaches it."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        limits = _repeated(builder, values[1], count)
-        reached = builder.icmp_unsigned(">=", builder.bitcast(values[0], limits.type), limits)
-        return builder.zext(builder.bitcast(reached, ir.IntType(count)), _WORD)
+        limits = _repeated(builder, values[2], 64)
+        source = _address(context, builder, array, values[0], values[1])
+        parts = builder.load(builder.bitcast(source, limits.type.as_pointer()), align=1)
+        return builder.bitcast(builder.icmp_unsigned(">=", parts, limits), _WORD)
 
-    return types.uint64(types.uint64, threshold), build
+    return types.uint64(array, types.intp, threshold), build
 
 
 @intrinsic
 def lowest_bit(typing: Any, word: Any) -> Any:
     """Its position, in a word that is not 0."""
     return types.intp(types.uint64), lambda _, builder, __, values: builder.cttz(values[0], _BIT(1))
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, at: Any) -> Any:
+    """Asks the cache for 64 values that a later step will read. They may lie past the array."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        first = _address(context, builder, array, *values)
+        for_reading, to_second_cache, as_data = _INT(0), _INT(2), _INT(1)
+        for line in range(0, 64, 16):
+            operands = builder.gep(first, [_INT(line)]), for_reading, to_second_cache, as_data
+            _call(builder, "llvm.prefetch.p0", ir.VoidType(), *operands)
+
+    return types.void(array, types.intp), build
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:

@@ -1,5 +1,7 @@
 """Compiled loops for a mask that has a bit for each entry of a flattened array."""
 
+from typing import Any
+
 import numpy as np
 
 from graphrobust.compute.jit import jit
@@ -8,29 +10,31 @@ from graphrobust.compute.lanes import (
     lowest_bit,
     parts_at_least,
     positive_bits,
+    prefetch,
     store,
     where_set,
     zeros,
 )
 
 TILE = 64  # rows of a layer to work on at once, so that each tile starts at a whole word
-_ROWS_AT_ONCE = 8  # with 64 columns, they and the weights that they meet stay in the first cache
+_ROWS_AT_ONCE = 16  # with 64 columns, they and the weights that they meet stay in the first cache
+_WORDS_AT_ONCE = 32
 _ONE = np.uint64(1)
 
 
 @jit(nogil=True)
 def draw(state: np.ndarray, threshold: np.integer, words: np.ndarray) -> None:
     """Set the bits whose draws reach the threshold. They are cut from NumPy's SFC64 stream."""
-    each = np.iinfo(np.uint64).bits // np.iinfo(threshold).bits
+    for_a_word = np.iinfo(threshold).bits
+    numbers = np.empty(_WORDS_AT_ONCE * for_a_word, np.uint64)
     a, b, c, counter = state
-    for at in range(len(words)):
-        word = np.uint64(0)
-        for shift in range(0, 64, each):
-            number = a + b + counter
+    for start in range(0, len(words), _WORDS_AT_ONCE):
+        for at in range(len(numbers)):
+            numbers[at] = number = a + b + counter
             a, b, c = b ^ (b >> 11), c + (c << 3), ((c << 24) | (c >> 40)) + number
             counter += _ONE
-            word |= parts_at_least(number, threshold) << shift
-        words[at] = word
+        for at in range(min(_WORDS_AT_ONCE, len(words) - start)):
+            words[start + at] = parts_at_least(numbers, at * for_a_word, threshold)
 
 
 @jit(nogil=True)
@@ -57,41 +61,81 @@ def _window(words: np.ndarray, at: int, count: int) -> np.uint64:
     return word if count >= 64 else word & ((_ONE << count) - _ONE)
 
 
+@jit(nogil=True, forceinline=True)
+def _add_chosen(
+    sums: Any,
+    word: np.uint64,
+    factors: np.ndarray,
+    at: int,
+    step: int,
+    rows: np.ndarray,
+    first: int,
+) -> Any:
+    """For each set bit k, adds factors[at + k·step] times 64 values, k rows on from `first`."""
+    while word:
+        k = lowest_bit(word)
+        sums += load(sums, rows, first + k * rows.shape[1], 64) * factors[np.uint64(at + k * step)]
+        word &= word - _ONE
+    return sums
+
+
 @jit(nogil=True)
-def product(words: np.ndarray, values: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
-    """out ← (masked values) · weights, whose width is a multiple of 64."""
-    (height, inner), width, flat = values.shape, out.shape[1], values.reshape(-1)
-    for top in range(0, height, _ROWS_AT_ONCE):
+def product(
+    words: np.ndarray,
+    values: np.ndarray,
+    weights: np.ndarray,
+    out: np.ndarray,
+    begin: int,
+    end: int,
+) -> None:
+    """out[begin:end] ← those rows of (masked values) · weights. Its width is a multiple of 64."""
+    inner, width, flat = values.shape[1], out.shape[1], values.reshape(-1)
+    for top in range(begin, end, _ROWS_AT_ONCE):
         for column in range(0, width, 64):
             for start in range(0, inner, 64):
-                for row in range(top, min(height, top + _ROWS_AT_ONCE)):
-                    at = row * inner + start
-                    sums = load(zeros(64), out, row * width + column, 64) if start else zeros(64)
+                for row in range(top, min(end, top + _ROWS_AT_ONCE)):
+                    at, place = row * inner + start, row * width + column
+                    prefetch(flat, at + 64)
+                    sums = load(zeros(64), out, place, 64) if start else zeros(64)
                     word = _window(words, at, inner - start)
-                    while word:
-                        k = lowest_bit(word)
-                        lanes = load(sums, weights, (start + k) * width + column, 64)
-                        sums += lanes * flat[np.uint64(at + k)]
-                        word &= word - _ONE
-                    store(sums, out, row * width + column, 64)
+                    sums = _add_chosen(sums, word, flat, at, 1, weights, start * width + column)
+                    store(sums, out, place, 64)
 
 
 @jit(nogil=True)
 def transposed_product(
-    words: np.ndarray, values: np.ndarray, other: np.ndarray, out: np.ndarray
+    words: np.ndarray, values: np.ndarray, other: np.ndarray, out: np.ndarray, begin: int, end: int
 ) -> None:
-    """out += (masked values)ᵀ · other, whose width is a multiple of 64."""
+    """out[begin:end] += those rows of (masked values)ᵀ · other. Its width is a multiple of 64."""
     (height, inner), width, flat = values.shape, out.shape[1], values.reshape(-1)
-    for top in range(0, height, _ROWS_AT_ONCE):
-        for column in range(0, width, 64):
-            for start in range(0, inner, 64):
-                for row in range(top, min(height, top + _ROWS_AT_ONCE)):
-                    at = row * inner + start
-                    lanes = load(zeros(64), other, row * width + column, 64)
-                    word = _window(words, at, inner - start)
-                    while word:
-                        k = lowest_bit(word)
-                        place = (start + k) * width + column
-                        sums = load(lanes, out, place, 64) + lanes * flat[np.uint64(at + k)]
-                        store(sums, out, place, 64)
-                        word &= word - _ONE
+    square = np.empty(64, np.uint64)
+    for top in range(0, height, 64):
+        for start in range(begin, end, 64):
+            at = top * inner + start
+            for row in range(64):
+                is_inside = top + row < height
+                square[row] = _window(words, at + row * inner, 64) if is_inside else np.uint64(0)
+            _transpose_bits(square)
+            for column in range(0, width, 64):
+                for k in range(min(64, end - start)):
+                    prefetch(flat, at + k * inner + 64)
+                    place, first = (start + k) * width + column, top * width + column
+                    prefetch(other, first + (64 + k) * width)
+                    sums = load(zeros(64), out, place, 64)
+                    sums = _add_chosen(sums, square[k], flat, at + k, inner, other, first)
+                    store(sums, out, place, 64)
+
+
+@jit(nogil=True, forceinline=True)
+def _transpose_bits(square: np.ndarray) -> None:
+    """Of 64 × 64, by swapping the corners of ever smaller squares."""
+    size, low = 32, np.uint64(2**32 - 1)
+    while size:
+        for corner in range(0, 64, 2 * size):
+            for row in range(np.uint64(corner), np.uint64(corner + size)):
+                partner = row + np.uint64(size)
+                differences = ((square[row] >> size) ^ square[partner]) & low
+                square[row] ^= differences << size
+                square[partner] ^= differences
+        size //= 2
+        low ^= low << size

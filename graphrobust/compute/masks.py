@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from graphrobust.compute import compiled, dense
+from graphrobust.compute.threads import share_out, spans
 
 Threshold = np.uint8 | np.uint16  # an entry is kept if a draw of this type reaches it
 
@@ -47,7 +48,9 @@ class BitMask:
         """(masked values) · other outside autograd, skipping what is dropped."""
         out = other.new_zeros(values.shape[transposed], other.shape[1])
         kernel = _kernels().transposed_product if transposed else _kernels().product
-        kernel(self.words, compiled.array(values), compiled.array(other), out.numpy())
+        operands = self.words, compiled.array(values), compiled.array(other), out.numpy()
+        threads = torch.get_num_threads()
+        share_out(lambda rows: kernel(*operands, *rows), spans(len(out), threads), threads)
         return out
 
 
@@ -92,7 +95,7 @@ def masked(values: Tensor, mask: Mask) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class MaskedFeatures:
-    """Constant features of which most are dropped. They are multiplied without being formed."""
+    """Constant features, half or more of them dropped. They are multiplied without being formed."""
 
     values: Tensor
     mask: BitMask

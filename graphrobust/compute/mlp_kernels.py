@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphrobust.compute import kernels, mask_kernels
+from graphrobust.compute import dense_kernels, kernels, mask_kernels
 from graphrobust.compute.jit import jit
 from graphrobust.compute.mask_kernels import TILE
 
@@ -29,7 +29,7 @@ def forward(
         kernels.product((indptr[top:], indices, values), first, tile)
         _scale_and_add(tile, scale, first_bias)
         mask_kernels.apply_with_relu(masks[top * width // 64 :], tile)
-        np.dot(tile, second, out[top : top + TILE])
+        dense_kernels.product(tile, second, out[top : top + TILE], False, 0)
     _scale_and_add(out, scale, second_bias)
     return hidden, out
 
@@ -45,8 +45,8 @@ def backward(
     transposed = np.ascontiguousarray(second.T)
     for top in range(0, nodes, TILE):
         own, tile = upstream[top : top + TILE], for_hidden[top : top + TILE]
-        for_second += np.dot(own.T, hidden[top : top + TILE])
-        np.dot(own, transposed, tile)
+        dense_kernels.add_product(own.T, hidden[top : top + TILE], for_second)
+        dense_kernels.product(own, transposed, tile, False, 0)
         mask_kernels.apply(masks[top * width // 64 :], tile, tile)
         for row in range(len(tile)):
             for column in range(width):

@@ -12,14 +12,19 @@ def pair_keys(pairs: np.ndarray, nodes: int) -> np.ndarray:
 
 
 def key_pairs(keys: np.ndarray, nodes: int) -> np.ndarray:
-    return np.stack(np.divmod(keys, nodes), axis=1)
+    return np.stack(_ends(keys, nodes), axis=1)
+
+
+def _ends(keys: np.ndarray, nodes: int) -> tuple[np.ndarray, np.ndarray]:
+    """`np.divmod` takes several times as long."""
+    low = keys // nodes
+    return low, keys - low * nodes
 
 
 def edge_keys(adjacency: sparse.csr_array) -> np.ndarray:
     nodes = adjacency.shape[0]
     rows = np.repeat(np.arange(nodes, dtype=np.int64), np.diff(adjacency.indptr))
-    upper = rows < adjacency.indices
-    return rows[upper] * nodes + adjacency.indices[upper]
+    return (rows * nodes + adjacency.indices).compress(rows < adjacency.indices)
 
 
 def edge_pairs(adjacency: sparse.csr_array) -> np.ndarray:
@@ -45,8 +50,8 @@ def contains(sorted_keys: np.ndarray, keys: np.ndarray) -> np.ndarray:
 
 def adjacency_from_keys(keys: np.ndarray, nodes: int) -> sparse.csr_array:
     """The symmetric 0/1 matrix of distinct, loop-free keys."""
-    low, high = np.divmod(keys, nodes)
-    rows, columns = np.divmod(np.sort(np.concatenate([keys, high * nodes + low])), nodes)
+    low, high = _ends(keys, nodes)
+    rows, columns = _ends(np.sort(np.concatenate([keys, high * nodes + low])), nodes)
     index = np.int32 if max(len(rows), nodes) < 2**31 else np.int64
     indptr = np.searchsorted(rows, np.arange(nodes + 1)).astype(index)
     ones = np.ones(len(rows), np.float32)

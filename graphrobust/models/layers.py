@@ -11,7 +11,7 @@ from graphrobust.compute.masks import BitMask, Mask, MaskedFeatures, masked
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.models.base import NodeFeatures
 
-_SKIPPING_PAYS = 0.55  # the rate of dropout from which a dense product is the slower
+_SKIPPING_PAYS = 0.5  # the rate of dropout from which a dense product is the slower
 
 
 class Linear(nn.Module):

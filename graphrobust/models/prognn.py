@@ -7,7 +7,7 @@ from scipy.linalg import eigh
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
-from graphrobust.compute.dense import symmetric_times
+from graphrobust.compute.dense import add_outer_, symmetric_times
 from graphrobust.compute.optim import Adam
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.models.base import Loss, NodeFeatures, as_dense
@@ -125,7 +125,7 @@ class ProGNN(GCN):
             for_degrees += self._add_roughness_gradient(observed.feature_products, degrees)
         left = torch.column_stack([left, for_degrees])
         right = torch.column_stack([right, torch.ones_like(degrees)])
-        self._velocity.addmm_(torch.cat([left, right], 1), torch.cat([right, left], 1).T, alpha=0.5)
+        add_outer_(self._velocity, torch.cat([left, right], 1) / 2, torch.cat([right, left], 1))
         self.structure.sub_(self._velocity, alpha=self.structure_lr)
         self._updates += 1
         if self._updates % self.shrink_every == 0:
@@ -169,7 +169,7 @@ class ProGNN(GCN):
             # about half of the eigenvectors, which the identity then stands for.
             first = int((values <= -shrinkage).sum())
             change = values[first:].clamp(max=shrinkage) + shrinkage
-            self.structure.addmm_(vectors[:, first:] * change, vectors[:, first:].T, alpha=-1)
+            add_outer_(self.structure, vectors[:, first:] * -change, vectors[:, first:])
             self.structure.diagonal().add_(shrinkage)
 
 

@@ -12,6 +12,7 @@ from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.attacks.gradient.relaxation import SoftFlips, projection_shift
 from graphrobust.attacks.meta import gradient, rows
 from graphrobust.attacks.methods.metattack import initial_weights
+from graphrobust.compute import compiled
 from graphrobust.compute.low_rank import thin_factors
 from tests.attacks.support import all_pairs, assert_near, task_for
 from tests.helpers import CPU, random_graph
@@ -63,6 +64,24 @@ def test_thin_factors_give_the_matrix_or_are_refused(rank, found):
     assert (factors and factors[0].shape[1]) == found
     if factors:
         assert_near((factors[0] @ factors[1].T).numpy(), matrix)
+
+
+@pytest.mark.skipif(not compiled.suits(torch.zeros(1), compiled.LEAST_NODES), reason="needs AVX2")
+def test_the_compiled_chains_give_the_same_meta_gradient_on_any_number_of_threads(monkeypatch):
+    graph = random_graph(nodes=330, density=0.01, classes=3, features=120, zeros=0.97)
+    one_hot, train = np.eye(3)[graph.y], np.random.default_rng(0).permutation(330)[:101]
+
+    def scores(threads):
+        meta = gradient.MetaGradient(graph.x, one_hot, train, np.full(330, 1 / 330), 20, CPU)
+        found = meta(graph.adjacency, *initial_weights(task_for(graph), 0), threads)
+        return found.at(all_pairs(330))
+
+    plain = scores(1)
+    monkeypatch.setattr(compiled, "LEAST_NODES", 0)
+    monkeypatch.setattr(rows.FactoredRows, "kernel", None)
+    monkeypatch.setattr(rows.FormedRows, "kernel", None)
+    assert_near(scores(1), plain)
+    assert np.array_equal(scores(2), scores(1))
 
 
 @pytest.mark.parametrize("kernel_form", [True, False])

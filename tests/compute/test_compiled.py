@@ -10,7 +10,8 @@ from torch.testing import assert_close
 
 from graphrobust.compute import compiled, dense
 from graphrobust.compute.held import differentiating_training
-from graphrobust.compute.masks import MaskedFeatures
+from graphrobust.compute.masks import BitMask, MaskedFeatures, draw_words, masked
+from graphrobust.compute.runtime import running_on
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.views import view
 from graphrobust.models import MODELS
@@ -54,7 +55,7 @@ def test_a_sparse_product_of_any_width_is_scipys(width, seed):
     assert_close(plain, fast)
 
 
-@given(st.sampled_from([0.25, 0.6, 0.75, 0.9]), st.integers(1, 200), st.sampled_from([5, 64, 128]))
+@given(st.sampled_from([0.25, 0.5, 0.75, 0.9]), st.integers(1, 200), st.sampled_from([5, 64, 128]))
 def test_dropped_features_give_the_same_product_and_derivatives(rate, features, width):
     def work():
         x, weights = torch.randn(19, features), torch.randn(features, width, requires_grad=True)
@@ -64,7 +65,7 @@ def test_dropped_features_give_the_same_product_and_derivatives(rate, features, 
 
     kinds = []
     assert_close(*both_ways(work), rtol=1e-3, atol=1e-4)
-    assert kinds == [torch.Tensor, MaskedFeatures if rate > 0.5 else torch.Tensor]
+    assert kinds == [torch.Tensor, MaskedFeatures if rate >= 0.5 else torch.Tensor]
 
 
 @pytest.mark.parametrize(("features", "width"), [(600, 20), (30, 3)])
@@ -72,6 +73,14 @@ def test_each_form_of_a_dense_product_gives_the_same(features, width):
     def work():
         x, weights = torch.randn(9, features), torch.randn(features, width, requires_grad=True)
         return with_two_derivatives(dense.times(x / features, weights), weights)
+
+    assert_close(*both_ways(work))
+
+
+def test_a_dense_product_has_both_derivatives_for_its_tall_operand():
+    def work():
+        x = torch.randn(40, 30, requires_grad=True)
+        return with_two_derivatives(dense.times(x, torch.randn(30, 3) / 30), x)
 
     assert_close(*both_ways(work))
 
@@ -122,12 +131,38 @@ def test_a_training_that_is_differentiated_keeps_its_second_derivative():
     assert_close(*both_ways(work))
 
 
-@given(st.integers(1, 9), st.integers(1, 70), st.integers(1, 40), st.integers(0, 99))
-def test_a_few_rows_times_a_matrix_is_numpys(height, inner, width, seed):
+@given(st.integers(1, 9), st.integers(1, 70), st.integers(1, 150), st.integers(0, 99))
+def test_a_dense_product_of_any_shape_is_numpys(height, inner, width, seed):
     rng = np.random.default_rng(seed)
-    rows, matrix = rng.random((height, inner), np.float32), rng.random((inner, width), np.float32)
-    product = compiled.kernels("thin_kernels").few_rows_times(rows, matrix)
-    assert_close(product, rows @ matrix)
+    left, right = rng.random((height, inner), np.float32), rng.random((inner, width), np.float32)
+    space = np.full((height + 1, width), 7, np.float32)
+    compiled.kernels("dense_kernels").add_product(left, right, space[:height])
+    assert_close(space, np.vstack([7 + left @ right, np.full(width, 7, np.float32)]))
+    assert_close(dense.product(torch.tensor(left), torch.tensor(right)).numpy(), left @ right)
+
+
+@given(st.integers(1, 200), st.integers(1, 200), st.integers(1, 3))
+def test_a_masked_product_is_the_same_on_any_number_of_threads(height, inner, threads):
+    def products(threads):
+        with running_on("cpu", threads, seed=height):
+            x, right, other = (torch.randn(shape) for shape in shapes)
+            mask = BitMask(draw_words(x.numel(), np.uint8(128)))
+            found = mask.product(x, right), mask.product(x, other, transposed=True)
+            return found, (masked(x, mask) @ right, masked(x, mask).T @ other)
+
+    shapes = (height, inner), (inner, 64), (height, 128)
+    found, expected = products(threads)
+    assert_close(found, expected, rtol=1e-4, atol=1e-4)
+    assert_close(found, products(1)[0], rtol=0, atol=0)
+
+
+def test_an_outer_product_is_added_in_place():
+    def work():
+        square = torch.randn(300, 300)
+        dense.add_outer_(square, torch.randn(300, 5), torch.randn(5, 300).T)
+        return square
+
+    assert_close(*both_ways(work))
 
 
 @given(st.integers(1, 70))

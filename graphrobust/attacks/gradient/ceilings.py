@@ -26,6 +26,26 @@ def column_maxima(table: Tensor) -> Tensor:
     return torch.from_numpy(_maxima_loop(array(table))) if table.is_cpu else table.amax(0)
 
 
+def greatest_shares(table: Tensor, highest: Tensor) -> Tensor:
+    """For each row, the least r ≥ 0 with row ≤ r · highest. No column may exceed `highest`."""
+    inverse = highest.clamp_min(_TINY).reciprocal()
+    if not table.is_cpu:
+        return (table.clamp_min(0) * inverse).amax(1)
+    return torch.from_numpy(_shares_loop(array(table), inverse.numpy()))
+
+
+@jit(nogil=True)
+def _shares_loop(table: np.ndarray, inverse: np.ndarray) -> np.ndarray:
+    """Positive floats are ordered as their bits are, and a maximum of integers is vectorised."""
+    shares = np.zeros(len(table), np.int32)
+    for row in range(len(table)):
+        top = np.int32(0)
+        for column in range(len(inverse)):
+            top = max(top, np.float32(table[row, column] * inverse[column]).view(np.int32))
+        shares[row] = top
+    return shares.view(np.float32)
+
+
 @jit(nogil=True)
 def _maxima_loop(table: np.ndarray) -> np.ndarray:
     """A column that holds something other than a number gives that."""

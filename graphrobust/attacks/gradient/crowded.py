@@ -6,6 +6,7 @@ import torch
 from graphrobust.attacks.gradient.pairs import PairGradient
 from graphrobust.attacks.gradient.relaxation import SoftFlips, projection_shift
 from graphrobust.attacks.gradient.tape import TapedDense
+from graphrobust.compute.dense import add_outer_
 from graphrobust.support.memory import available_bytes
 
 _MOST_NODES = 8192
@@ -40,7 +41,7 @@ class CrowdedFlips:
     def step(self, gradient: PairGradient, size: float, budget: int) -> None:
         """For every pair, and then the projection."""
         rows, columns = gradient.factors
-        self._adjacency.addmm_(rows, columns.T, alpha=size).fill_diagonal_(0)
+        add_outer_(self._adjacency, size * rows, columns).fill_diagonal_(0)
         self._swap_edges_and_weights()
         weights = self._adjacency.numpy().reshape(-1)
         self._shift = projection_shift(weights, 2 * budget, guess=self._shift)

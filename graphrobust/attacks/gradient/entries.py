@@ -55,10 +55,12 @@ def _mixed_loop(
 ) -> np.ndarray:
     values = np.zeros(len(pairs), np.float32)
     for at in range(len(pairs)):
+        total = np.float32(0)
         for side in range(2):
-            i, j = pairs[at, side], pairs[at, 1 - side]
-            for entry in range(indptr[i], indptr[i + 1]):
-                values[at] += weights[entry] * table[j, indices[entry]]
+            i, j = pairs[at, side], np.uint64(pairs[at, 1 - side])
+            for entry in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+                total += weights[entry] * table[j, np.uint64(indices[entry])]
+        values[at] = total
     return values
 
 

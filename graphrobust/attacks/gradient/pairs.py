@@ -14,7 +14,8 @@ from scipy import sparse
 from torch import Tensor
 
 from graphrobust.attacks.gradient import entries
-from graphrobust.attacks.gradient.ceilings import column_maxima, row_ceilings
+from graphrobust.attacks.gradient.ceilings import column_maxima, greatest_shares, row_ceilings
+from graphrobust.compute import dense
 from graphrobust.support.errors import WorkError
 
 _TILE_ENTRIES = {"cpu": 2**18, "cuda": 2**24}  # on a CPU, what stays in its cache until the scan
@@ -32,9 +33,11 @@ class MixedRows:
     mix: sparse.csr_array
     table: Tensor
 
-    def ceilings(self) -> Tensor:
-        highest = column_maxima(self.table).cpu().numpy()
-        return torch.as_tensor(self.mix @ highest, device=self.table.device)
+    def bound(self) -> tuple[Tensor, Tensor]:
+        """Two vectors whose outer product is nowhere below the term."""
+        highest = column_maxima(self.table).clamp_min(0)
+        for_rows = torch.as_tensor(self.mix @ highest.cpu().numpy(), device=highest.device)
+        return for_rows, greatest_shares(self.table, highest)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +55,11 @@ class PairGradient:
 
     def plus_node_terms(self, terms: np.ndarray) -> "PairGradient":
         """With terms[i] + terms[j] added to each pair."""
-        left, right = _with_node_terms(self.left, self.right, torch.as_tensor(terms).to(self.left))
-        return PairGradient(left, right, self.mixed)
+        own = torch.as_tensor(terms).to(self.left)
+        left = torch.column_stack([self.left, own])
+        return PairGradient(
+            left, torch.column_stack([self.right, torch.ones_like(own)]), self.mixed
+        )
 
     def search(self, floor: float, collect: Collector, skipped: entries.Neighbours) -> None:
         """Give `collect` each pair outside `skipped` whose gradient exceeds the floor.
@@ -72,7 +78,7 @@ class PairGradient:
             full_height = _TILE_ENTRIES[rows.device.type] // (stop - start)
             height = min(height, max(_LEAST_FULL_HEIGHT, full_height))
             end = min(stop - 1, start + height)
-            tile = rows[start:end] @ columns[start:stop].T
+            tile = dense.product(rows[start:end], columns, slice(start, stop))
             tile_floor = floor - slack if self.mixed else floor
             pairs, values = self._kernels.scan(tile, tile_floor, nodes[start:stop], skipped)
             if self.mixed:  # the tile held upper bounds
@@ -87,8 +93,8 @@ class PairGradient:
         """The two factors of the tiles, with each row's ceiling and node."""
         left, right = self.left, self.right
         if self.mixed:
-            mixed_ceilings = torch.stack([term.ceilings() for term in self.mixed]).sum(0)
-            left, right = _with_node_terms(left, right, mixed_ceilings)
+            lefts, rights = zip(*(term.bound() for term in self.mixed), strict=True)
+            left, right = torch.column_stack([left, *lefts]), torch.column_stack([right, *rights])
         ceilings = row_ceilings(left, right).cpu().numpy()
         if not np.isfinite(ceilings).all():
             raise WorkError(
@@ -97,7 +103,7 @@ class PairGradient:
         nodes = np.argsort(-ceilings)
         order = torch.as_tensor(nodes, device=left.device)
         left, right = left.index_select(0, order), right.index_select(0, order)
-        return torch.cat([left, right], 1), torch.cat([right, left], 1), ceilings[nodes], nodes
+        return torch.cat([left, right], 1), torch.cat([right.T, left.T]), ceilings[nodes], nodes
 
     @property
     def _kernels(self) -> entries.Kernels:
@@ -107,7 +113,3 @@ class PairGradient:
     def factors(self) -> tuple[Tensor, Tensor]:
         """Of the thin part, with both directions of a pair."""
         return torch.cat([self.left, self.right], 1), torch.cat([self.right, self.left], 1)
-
-
-def _with_node_terms(left: Tensor, right: Tensor, terms: Tensor) -> tuple[Tensor, Tensor]:
-    return torch.column_stack([left, terms]), torch.column_stack([right, torch.ones_like(terms)])

@@ -1,7 +1,5 @@
 """The exact meta-gradient for all pairs, without an n × n matrix. docs/attacks.md derives it."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 from scipy import sparse
@@ -9,7 +7,13 @@ from torch import Tensor
 
 from graphrobust.attacks.gradient.pairs import MixedRows, PairGradient
 from graphrobust.attacks.meta import unrolled
-from graphrobust.attacks.meta.rows import FactoredRows, FormedRows, training_rows
+from graphrobust.attacks.meta.rows import (
+    ChainedRows,
+    FactoredRows,
+    FormedRows,
+    RowGradient,
+    training_rows,
+)
 from graphrobust.compute import dense
 from graphrobust.compute.low_rank import thin_factors
 from graphrobust.compute.sparse import SparseMatrix
@@ -42,6 +46,7 @@ class MetaGradient:
     ) -> None:
         self._identity = sparse.eye_array(x.shape[0], dtype=np.float32, format="csr")
         self._labelled = labelled
+        self._own = self._identity[labelled].T.tocsr()
         self._device = device
         self._features = node_features(x, device)
         self._one_hot = self._tensor(one_hot)
@@ -54,9 +59,12 @@ class MetaGradient:
         self.repays_threads = len(labelled) * for_each_label > _LEAST_THREADED_WORK
 
     def __call__(
-        self, adjacency: sparse.csr_array, first: np.ndarray, second: np.ndarray
+        self, adjacency: sparse.csr_array, first: np.ndarray, second: np.ndarray, threads: int = 1
     ) -> PairGradient:
-        """For training that starts from the weights `first` and `second`."""
+        """For training that starts from the weights `first` and `second`.
+
+        `threads` share out the blocks of labels, which changes no result.
+        """
         nodes = adjacency.shape[0]
         looped = adjacency + self._identity
         counts = np.diff(looped.indptr)
@@ -66,14 +74,14 @@ class MetaGradient:
         operator = SparseMatrix.from_scipy(looped, self._device, symmetric=True)
         near = looped[self._labelled]
         must_form = not self.kernel_form
-        h = training_rows(near @ looped, self._features, self._device, must_form=must_form)
+        h = training_rows(near @ looped, self._features, self._device, threads, must_form=must_form)
         left, right, for_h = self._differentiate(operator, h, self._tensor(first), second)
 
         # Every factor takes D^-½, which turns a gradient for Â into one for A at fixed degrees.
         column = self._tensor(scale)[:, None]
         count = len(self._labelled)
-        own_entries = (scale[self._labelled], self._labelled, np.arange(count + 1))
-        own = sparse.csc_array(own_entries, (nodes, count)).tocsr()
+        own = self._own.copy()
+        own.data = scale[self._labelled[own.indices]]
         near.data *= scale[near.indices]
         mixes = own, near.T.tocsr()
         spreading = operator.with_values(self._tensor(row_scale**2))
@@ -83,14 +91,17 @@ class MetaGradient:
             return spreading @ table, table
 
         left, right = left * column, right * column
-        whole = for_h(slice(None)) if nodes * count > MOST_TABLE_ENTRIES else None
+        whole = for_h.columns(h, slice(None)) if nodes * count > MOST_TABLE_ENTRIES else None
         if whole is not None and (thin := thin_factors(whole, min(whole.shape) // 3)):
             mixed = [SparseMatrix.from_scipy(mix, self._device) @ thin[1] for mix in mixes]
             right = torch.cat([right, *tables_of(thin[0])], 1)
             return _through_degrees(PairGradient(torch.cat([left, *mixed], 1), right), adjacency)
-        tables = left.new_empty(2, nodes, count)
-        for block in h.blocks:
-            tables[0, :, block], tables[1, :, block] = tables_of(for_h(block))
+        if isinstance(h, ChainedRows) and spreading.arrays:
+            tables = h.tables(for_h, column[:, 0], spreading)
+        else:
+            tables = left.new_empty(2, nodes, count)
+            for block in h.blocks:
+                tables[0, :, block], tables[1, :, block] = tables_of(for_h.columns(h, block))
         fixed = PairGradient(left, right, list(map(MixedRows, mixes, tables)))
         return _through_degrees(fixed, adjacency)
 
@@ -100,8 +111,8 @@ class MetaGradient:
         h: FormedRows | FactoredRows,
         first: Tensor,
         second: np.ndarray,
-    ) -> tuple[Tensor, Tensor, Callable[[slice], Tensor]]:
-        """Thin factors of the trained model's own gradient for Â, and columns of that for Hᵀ."""
+    ) -> tuple[Tensor, Tensor, RowGradient]:
+        """Thin factors of the trained model's own gradient for Â, and that for Hᵀ."""
         is_primal = not self.kernel_form
         factors = [h.h, h.h.T] if isinstance(h, FormedRows) and is_primal else [h.kernel()]
         gram = tuple(np.ascontiguousarray(factor.cpu().numpy()) for factor in factors)
@@ -109,7 +120,7 @@ class MetaGradient:
         unrolled.train(gram, self._train_one_hot, path)
         residuals = self._tensor(path.residuals).flatten(0, 1)
         lasting = self._tensor(path.weights[:-1] * self._effects[:, None, None])
-        b = lasting.transpose(0, 1).flatten(1) @ residuals
+        b = dense.product(lasting.transpose(0, 1).flatten(1), residuals)
         w1 = first + h.transposed_times(b.T)
         w2 = self._tensor(path.weights[-1])
 
@@ -133,15 +144,11 @@ class MetaGradient:
             through_h = h.transposed_times(torch.cat([residuals, for_smoothed]).T)
             thin_left = torch.cat([thin_left, through_h], 1)
             thin_right = torch.cat([thin_right, for_smoothed, residuals])
+            per_row = None
         else:
-            for_gram = for_smoothed.T @ residuals
-
-        def for_h(labels: slice) -> Tensor:
-            if is_primal:
-                return thin_left @ thin_right[:, labels]
-            through_gram = h.transposed_times(for_gram[:, labels] + for_gram[labels].T)
-            return through_gram.addmm_(thin_left, thin_right[:, labels])
-
+            for_gram = dense.transposed_product(for_smoothed, residuals)
+            per_row = for_gram + for_gram.T
+        for_h = RowGradient(thin_left, thin_right, per_row)
         return torch.cat([for_logits, for_spread], 1), torch.cat([spread, values], 1), for_h
 
     def _times_features(self, weights: Tensor) -> Tensor:
@@ -167,7 +174,6 @@ def _through_degrees(fixed: PairGradient, adjacency: sparse.csr_array) -> PairGr
     """Add what a flip does by changing its ends' degrees, which rescales their entries of Â."""
     nodes = np.arange(adjacency.shape[0])
     edges = edge_pairs(adjacency)
-    on_loops = fixed.at(np.stack([nodes, nodes], axis=1))
-    on_edges = np.bincount(edges.ravel(), np.repeat(fixed.at(edges), 2), len(nodes))
-    totals = on_loops + on_edges
+    on_loops, on_edges = np.split(fixed.at(np.vstack([np.c_[nodes, nodes], edges])), [len(nodes)])
+    totals = on_loops + np.bincount(edges.ravel(), np.repeat(on_edges, 2), len(nodes))
     return fixed.plus_node_terms(-totals / (2 * (np.diff(adjacency.indptr) + 1)))

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphrobust.compute.dense_kernels import add_product
 from graphrobust.compute.jit import jit
-from graphrobust.compute.thin_kernels import few_rows_times
 
 LEARNING_RATE = np.float32(0.1)
 MOMENTUM = np.float32(0.9)
@@ -33,10 +33,12 @@ def lasting_effects(steps: int) -> np.ndarray:
 
 
 @jit(fastmath=True, nogil=True)
-def _times_gram(rows: np.ndarray, gram: tuple[np.ndarray, ...]) -> np.ndarray:
-    for factor in gram:
-        rows = few_rows_times(rows, factor)
-    return rows
+def _add_times_gram(rows: np.ndarray, gram: tuple[np.ndarray, ...], out: np.ndarray) -> None:
+    if len(gram) > 1:
+        halfway = np.zeros((len(rows), gram[0].shape[1]), np.float32)
+        add_product(rows, gram[0], halfway)
+        rows = halfway
+    add_product(rows, gram[-1], out)
 
 
 @jit(fastmath=True, nogil=True)
@@ -106,10 +108,13 @@ def train(gram: tuple[np.ndarray, ...], one_hot: np.ndarray, path: Trajectory) -
     """Fill in `path` from its first `hidden` and `weights`. The rest of it is zero at first."""
     hidden_velocity = np.zeros_like(path.hidden[0])
     weight_velocity = np.zeros_like(path.weights[0])
+    logits = np.empty_like(one_hot)
     for t in range(len(path.residuals)):
         z, w, r = path.hidden[t], path.weights[t], path.residuals[t]
-        _residual(w.T @ z, one_hot, r)
-        _blend(path.smoothed[t], np.float32(1), _times_gram(r, gram), np.float32(1))
+        logits[:] = 0
+        add_product(w.T, z, logits)
+        _residual(logits, one_hot, r)
+        _add_times_gram(r, gram, path.smoothed[t])
         _descend(z, hidden_velocity, w @ path.smoothed[t], path.hidden[t + 1])
         _descend(w, weight_velocity, z @ r.T, path.weights[t + 1])
 
@@ -127,20 +132,21 @@ def reverse(
     one = np.float32(1)
     for_z = np.zeros_like(for_b)
     for_w = for_w.copy()
-    for_smoothed = np.empty_like(path.smoothed)
+    for_smoothed, upstream = np.zeros_like(path.smoothed), np.empty_like(one_hot)
     for_z_velocity, for_w_velocity = np.zeros_like(for_z), np.zeros_like(for_w)
     for t in range(len(effects) - 1, -1, -1):
         z, w, r = path.hidden[t], path.weights[t], path.residuals[t]
         _blend(for_z_velocity, MOMENTUM, for_z, -LEARNING_RATE)
         _blend(for_w_velocity, MOMENTUM, for_w, -LEARNING_RATE)
-        np.dot(w.T, for_z_velocity, for_smoothed[t])
-        upstream = _times_gram(for_smoothed[t], gram)
-        _blend(upstream, one, for_w_velocity.T @ z, one)
-        _blend(upstream, one, w.T @ for_b, effects[t])
+        add_product(w.T, for_z_velocity, for_smoothed[t])
+        upstream[:] = 0
+        _add_times_gram(for_smoothed[t], gram, upstream)
+        add_product(for_w_velocity.T, z, upstream)
+        add_product((w * effects[t]).T, for_b, upstream)
         _through_softmax(upstream, r, one_hot)
         _blend(for_w, one, for_z_velocity @ path.smoothed[t].T, one)
         _blend(for_w, one, for_b @ r.T, effects[t])
         _blend(for_w, one, z @ upstream.T, one)
-        _blend(for_z, one, for_w_velocity @ r, one)
-        _blend(for_z, one, w @ upstream, one)
+        add_product(for_w_velocity, r, for_z)
+        add_product(w, upstream, for_z)
     return for_z, for_smoothed

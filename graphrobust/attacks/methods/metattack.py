@@ -102,9 +102,16 @@ def _through_own_propagation(
 
 def _through_gcn(task: AttackTask, device: torch.device, train_weight: float, steps: int) -> Route:
     meta = _meta_gradient(task, device, train_weight, steps)
-    if not meta.repays_threads:  # they would wait for each other whenever a core is busy
-        torch.set_num_threads(1)
-    return lambda adjacency, made: meta(adjacency, *initial_weights(task, made)), lambda pairs: None
+    threads = 1
+    if not meta.repays_threads and device.type == "cpu":
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)  # torch's would spin for each other whenever a core is busy
+
+    def gradient_at(adjacency: sparse.csr_array, flips_made: int) -> PairGradient:
+        first, second = initial_weights(task, flips_made)
+        return meta(adjacency, first, second, threads)
+
+    return gradient_at, lambda pairs: None
 
 
 def _meta_gradient(
