@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 from scipy import sparse
 
-from graphrobust.analysis.spectrum import one_hot_labels, propagation, signed_homophily
+from graphrobust.analysis.spectrum import compact, one_hot_labels, propagation, signed_homophily
 from graphrobust.graphs.edges import edge_pairs
 from graphrobust.graphs.graph import UNLABELLED, Graph
 from graphrobust.graphs.views import View, view
@@ -52,14 +52,15 @@ def walk_homophily(seen: View, most_hops: int) -> list[float | None]:
     degrees = np.diff(adjacency.indptr)[:, None]
     # walks[i, c] counts the walks from node i that end in class c; `shorter` is one step behind.
     walks = one_hot_labels(seen.y)
-    shorter = np.zeros_like(walks)
+    shorter = None
     shares: list[float | None] = []
     for length in range(1, most_hops + 1):
         # A walk that goes on after stepping out and back has one neighbour fewer to step out to.
         ways_back = degrees if length <= 2 else degrees - 1
         longer = adjacency @ walks
-        longer -= np.multiply(shorter, ways_back, out=shorter)
-        shorter, walks = walks, longer
+        if shorter is not None:
+            longer -= shorter * ways_back
+        shorter, walks = walks, compact(longer)
         total = walks.sum(axis=1)[seen.targets].sum()
         to_own_label = walks[seen.targets, seen.labels].sum()
         shares.append(float(to_own_label / total) if total > 0 else None)
@@ -85,6 +86,6 @@ def homophily_degrees(adjacency: sparse.csr_array, y: np.ndarray, most_hops: int
     reached = one_hot_labels(y)
     found = []
     for _ in range(most_hops):
-        reached = operator @ reached
+        reached = compact(operator @ reached)
         found.append(signed_homophily(reached, y))
     return found

@@ -3,17 +3,23 @@
 P = D^-½ A D^-½ is the normalised adjacency, and λ an eigenvalue of I − P, from 0 to 2.
 """
 
+import os
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.polynomial.polynomial import polyval
 from scipy import sparse
 
+from graphrobust.compute.threads import share_out
 from graphrobust.graphs.graph import UNLABELLED
+
+Table = Any  # nodes × classes, as a NumPy or a CSR array
 
 BANDS = 10
 _MOMENTS = 128
 _BLOCK = 64
+_MOST_THREADS = 4  # each holds four blocks in memory
 
 
 def propagation(adjacency: sparse.csr_array, *, loops: bool = False) -> sparse.csr_array:
@@ -26,15 +32,26 @@ def propagation(adjacency: sparse.csr_array, *, loops: bool = False) -> sparse.c
     return sparse.csr_array(scale @ matrix @ scale)
 
 
-def one_hot_labels(y: np.ndarray) -> np.ndarray:
+def one_hot_labels(y: np.ndarray) -> Table:
     """A row for each node, which is all zeros for an unlabelled one."""
-    return (y[:, None] == np.arange(y.max() + 1)).astype(np.float64)
+    labelled = np.flatnonzero(y != UNLABELLED)
+    ones = np.ones(len(labelled)), (labelled, y[labelled])
+    return compact(sparse.coo_array(ones, (len(y), y.max() + 1)))
+
+
+def compact(table: Table) -> Table:
+    """Sparse for as long as that is faster."""
+    if not sparse.issparse(table):
+        return table
+    is_empty_enough = table.shape[1] >= _BLOCK and table.nnz < np.prod(table.shape) / 4
+    return table.tocsr() if is_empty_enough else table.toarray()
 
 
 def label_signal(y: np.ndarray, classes: int) -> np.ndarray:
     """One-hot rows less their mean, so ±½ for two classes. Unlabelled nodes have 0."""
     centred = (y[:, None] == np.arange(classes)) - 1 / classes
-    return centred * (y != UNLABELLED)[:, None]
+    centred[y == UNLABELLED] = 0
+    return centred
 
 
 def response(coefficients: np.ndarray, eigenvalues: np.ndarray) -> np.ndarray:
@@ -85,8 +102,14 @@ def _chebyshev_moments(operator: sparse.csr_array, signal: np.ndarray) -> np.nda
         return out
 
     starts = range(0, signal.shape[1], _BLOCK)
-    blocks = (signal[:, start : start + _BLOCK].astype(np.float32, "C") for start in starts)
-    return np.sum([_moments_by(times_doubled, block) for block in blocks], axis=0)
+    moments = np.empty((len(starts), _MOMENTS))
+
+    def fill(start: int) -> None:
+        block = signal[:, start : start + _BLOCK].astype(np.float32, "C")
+        moments[start // _BLOCK] = _moments_by(times_doubled, block)
+
+    share_out(fill, starts, min(os.cpu_count() or 1, _MOST_THREADS))
+    return moments.sum(axis=0)
 
 
 def _moments_by(
@@ -122,7 +145,7 @@ def _jackson_damping(orders: np.ndarray) -> np.ndarray:
     return cosine_part + sine_part
 
 
-def signed_homophily(reached: np.ndarray, y: np.ndarray) -> float:
+def signed_homophily(reached: Table, y: np.ndarray) -> float:
     """(1/n) Σ_ij M_ij · (+1 for the same label, else −1), given M times the one-hot labels."""
     labelled = np.flatnonzero(y != UNLABELLED)
     to_own_label = reached[labelled, y[labelled]].sum()

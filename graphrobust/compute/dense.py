@@ -9,11 +9,15 @@ import torch
 from torch import Tensor
 
 from graphrobust.compute import compiled
+from graphrobust.compute.threads import share_out, spans
 
 _NARROW = 16
 _WIDE = 512
-_MOST_COMPILED = 2**22  # in entries. Past the CPU's cache, a library's threads win.
-_MOST_CACHED = 2**17
+# In entries: of a tall operand, of one that is read again and again, and of one that is summed
+# into. Past the CPU's caches, a library's blocking and threads win.
+_MOST_COMPILED = 2**22
+_MOST_READ = 2**19
+_MOST_SUMMED = 2**17
 _ROWS_AT_ONCE = 256
 
 
@@ -31,8 +35,8 @@ def times(tall: Tensor, weights: Tensor) -> Tensor:
 
 
 def product(left: Tensor, right: Tensor, columns: slice = slice(None)) -> Tensor:
-    """left · right[:, columns], outside autograd and on one thread, for a `right` in the cache."""
-    if not _suits_loops(left, right) or left.shape[1] != len(right):
+    """left · right[:, columns], outside autograd."""
+    if right.numel() > _MOST_READ or not _suits_loops(left, right) or left.shape[1] != len(right):
         return left @ right[:, columns]
     chosen = range(right.shape[1])[columns]
     out = left.new_empty(len(left), len(chosen))
@@ -40,15 +44,20 @@ def product(left: Tensor, right: Tensor, columns: slice = slice(None)) -> Tensor
     return out
 
 
-def transposed_product(left: Tensor, right: Tensor) -> Tensor:
-    """leftᵀ · right, as `product`."""
-    is_large = left.shape[1] * right.shape[1] > _MOST_CACHED
+def transposed_product(left: Tensor, right: Tensor, threads: int = 1) -> Tensor:
+    """leftᵀ · right, outside autograd."""
+    is_large = left.shape[1] * right.shape[1] > _MOST_SUMMED
     if is_large or not _suits_loops(left, right) or len(left) != len(right):
         return left.T @ right
     if left.shape[1] > right.shape[1]:
-        return transposed_product(right, left).T
+        return transposed_product(right, left, threads).T
     out = left.new_zeros(left.shape[1], right.shape[1])
-    _kernels().add_product(compiled.array(left).T, compiled.array(right), out.numpy())
+    rows, other, sums = compiled.array(left).T, compiled.array(right), out.numpy()
+
+    def add(span: tuple[int, int]) -> None:
+        _kernels().add_product(rows[slice(*span)], other, sums[slice(*span)])
+
+    share_out(add, spans(len(out), threads), threads)
     return out
 
 

@@ -44,6 +44,7 @@ def zeros(typing: Any, width: Any) -> Any:
 @intrinsic
 def load(typing: Any, like: Lanes, array: Any, at: Any, count: Any) -> Any:
     """The first `count` lanes from the array, and zeros in the others."""
+    assert array.dtype == types.float32
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector = values[0].type
@@ -116,6 +117,11 @@ def parts_at_least(typing: Any, array: Any, at: Any, threshold: Any) -> Any:
 def lowest_bit(typing: Any, word: Any) -> Any:
     """Its position, in a word that is not 0."""
     return types.intp(types.uint64), lambda _, builder, __, values: builder.cttz(values[0], _BIT(1))
+
+
+@intrinsic
+def count_bits(typing: Any, word: Any) -> Any:
+    return types.intp(types.uint64), lambda _, builder, __, values: builder.ctpop(values[0])
 
 
 @intrinsic

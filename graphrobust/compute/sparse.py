@@ -63,17 +63,11 @@ class Pattern:
 
     @cached_property
     def transposed(self) -> tuple["Pattern", Tensor]:
-        if not self.indices.is_cpu:
+        if not self.indices.is_cpu or self.width < compiled.LEAST_NODES:
             return Pattern.from_entries(self.indices, self.rows, (self.width, self.height))
-        # SciPy counts where torch would sort.
-        indices, indptr = self.indices.numpy(), self.indptr.numpy()
-        places = np.arange(len(indices), dtype=indices.dtype)
-        turned = sparse.csr_array((places, indices, indptr), (self.height, self.width)).tocsc()
-        arrays = (
-            each.astype(indices.dtype) for each in (turned.indptr, turned.indices, turned.data)
-        )
-        bounds, rows, order = map(torch.from_numpy, arrays)
-        return Pattern(bounds, rows, self.height), order
+        turned = compiled.kernels().turned(self.indptr.numpy(), self.indices.numpy(), self.width)
+        indptr, rows, order = map(torch.from_numpy, turned)
+        return Pattern(indptr, rows, self.height), order
 
     @cached_property
     def with_diagonal(self) -> tuple["Pattern", Tensor]:

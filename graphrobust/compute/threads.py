@@ -31,7 +31,7 @@ def share_out(work: Callable[[Part], object], parts: Sequence[Part], threads: in
 
 def spans(rows: int, parts: int) -> list[tuple[int, int]]:
     """The bounds of at most `parts` runs of rows, each starting at a multiple of 64."""
-    size = -(-rows // (64 * parts)) * 64
+    size = max(1, -(-rows // (64 * parts))) * 64
     return [(start, min(rows, start + size)) for start in range(0, rows, size)]
 
 

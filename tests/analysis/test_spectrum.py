@@ -10,7 +10,7 @@ from scipy import sparse
 import graphrobust
 from graphrobust.analysis import spectrum
 from graphrobust.analysis.filters import spectral_view
-from graphrobust.analysis.homophily import edge_homophily, homophily_degrees
+from graphrobust.analysis.homophily import edge_homophily, homophily_degrees, walk_homophily
 from graphrobust.graphs.views import view
 from graphrobust.training.inference import logits_of
 from tests.helpers import CPU, cli, graphs
@@ -108,6 +108,20 @@ def test_inspect_draws_the_filters_side_by_side(small_file):
     alone = cli(f"inspect {trained.records[0]['checkpoint']} --graph {small_file}").record
     assert alone["regression_loss"] == run.records[0]["regression_loss"]
     assert cli(f"inspect {small_file} --plot filters.docx").refused(".png")
+
+
+def test_many_classes_give_the_same_homophily_by_sparse_tables(monkeypatch):
+    drawn, y = graphrobust.generate(nodes=1400, features=2, degree=3), np.arange(1400) % 70
+    graph = graphrobust.Graph.from_scipy(drawn.adjacency, drawn.x, y)
+
+    def measured():
+        walks = walk_homophily(view(graph, "test"), 5)
+        return walks + homophily_degrees(graph.adjacency, y, 5)
+
+    assert sparse.issparse(spectrum.one_hot_labels(y))
+    expected = measured()
+    monkeypatch.setattr(spectrum, "_BLOCK", 1000)
+    assert measured() == pytest.approx(expected)
 
 
 def test_many_classes_give_the_same_bands_by_the_compiled_loop(small, monkeypatch):

@@ -48,7 +48,7 @@ def test_a_sparse_product_of_any_width_is_scipys(width, seed):
 
     def product():
         ours = SparseMatrix.from_scipy(matrix, CPU)
-        return ours @ other, ours.pattern.products(ours @ other, other)
+        return ours @ other, ours.pattern.products(ours @ other, other), ours.T @ (ours @ other)
 
     plain, fast = both_ways(product)
     assert_close(fast[0], torch.tensor(matrix @ other.numpy()))

@@ -49,7 +49,13 @@ def best_flips(
         return float(scores.min())
 
     edges = edge_pairs(adjacency)
-    floor = offer(edges, -gradient.at(edges), change=-1)
+    gains = -(gradient.at(edges) if gradient.on_edges is None else gradient.on_edges)
+    # Asking the rules costs more than a score does, so the most promising go first.
+    is_promising = gains > gains.max(initial=0) / 2
+    floor = offer(edges[is_promising], gains[is_promising], change=-1)
+    may_beat = ~is_promising & (gains.clip(min=0) > floor)
+    if may_beat.any():
+        floor = offer(edges[may_beat], gains[may_beat], change=-1)
     ends = None if rules is None else rules.controlled & (rules.flips_left > 0) & rules.additions
     if ends is not None and ends.mean() < _FEW:
         _list_additions(gradient, adjacency, ends, floor, offer)

@@ -8,7 +8,9 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from graphrobust.compute.compiled import array
 from graphrobust.compute.jit import jit
+from graphrobust.compute.lanes import count_bits, load, lowest_bit, positive_bits, total, zeros
 from graphrobust.compute.sparse import SparseMatrix, row_products
 
 _CHUNK = 2**16
@@ -33,15 +35,15 @@ class Kernels(NamedTuple):
     scan: Callable[[Tensor, float, np.ndarray, Neighbours], tuple[np.ndarray, np.ndarray]]
 
 
-@jit(fastmath=True, nogil=True)
+@jit(nogil=True)
 def _thin_loop(rows: np.ndarray, columns: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    values = np.empty(len(pairs), np.float32)
+    values, width = np.empty(len(pairs), np.float32), rows.shape[1]
     for at in range(len(pairs)):
-        row, column = rows[pairs[at, 0]], columns[pairs[at, 1]]
-        total = np.float32(0)
-        for k in range(len(row)):
-            total += row[k] * column[k]
-        values[at] = total
+        row, column, sums = pairs[at, 0] * width, pairs[at, 1] * width, zeros(16)
+        for start in range(0, width, 16):
+            own = load(sums, rows, row + start, width - start)
+            sums += own * load(sums, columns, column + start, width - start)
+        values[at] = total(sums)
     return values
 
 
@@ -55,12 +57,12 @@ def _mixed_loop(
 ) -> np.ndarray:
     values = np.zeros(len(pairs), np.float32)
     for at in range(len(pairs)):
-        total = np.float32(0)
+        value = np.float32(0)
         for side in range(2):
             i, j = pairs[at, side], np.uint64(pairs[at, 1 - side])
             for entry in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
-                total += weights[entry] * table[j, np.uint64(indices[entry])]
-        values[at] = total
+                value += weights[entry] * table[j, np.uint64(indices[entry])]
+        values[at] = value
     return values
 
 
@@ -69,31 +71,28 @@ def _scan_loop(
     tile: np.ndarray, floor: np.float32, nodes: np.ndarray, skipped: Neighbours
 ) -> tuple[np.ndarray, np.ndarray]:
     height, width = tile.shape
-    counts = np.zeros(height, np.int64)
+    above = np.zeros((height, -(-width // 64)), np.uint64)
+    most = 0
     for i in range(height):
-        row = tile[i, i + 1 :]
-        count = 0
-        for j in range(len(row)):
-            count += row[j] > floor
-        counts[i] = count
-    pairs = np.empty((counts.sum(), 2), np.int64)
-    values = np.empty(counts.sum(), np.float32)
+        for start in range(i // 64 * 64, width, 64):
+            lanes = load(zeros(64), tile, i * width + start, width - start)
+            above[i, start // 64] = word = positive_bits(lanes + -floor)
+            most += count_bits(word)
+    pairs, values = np.empty((most, 2), np.int64), np.empty(most, np.float32)
     found = 0
     skipped_by = np.full(len(skipped.indptr), -1)
-    above = np.empty(width, np.int64)
     for i in range(height):
-        if not counts[i]:
-            continue
-        skipped_by[skipped.indices[skipped.indptr[nodes[i]] : skipped.indptr[nodes[i] + 1]]] = i
-        count = 0
-        for j in range(i + 1, width):  # without a branch, which would be mispredicted
-            above[count] = j
-            count += tile[i, j] > floor
-        for j in above[:count]:
-            if skipped_by[nodes[j]] != i:
-                pairs[found, 0], pairs[found, 1] = nodes[i], nodes[j]
-                values[found] = tile[i, j]
-                found += 1
+        for entry in range(skipped.indptr[nodes[i]], skipped.indptr[nodes[i] + 1]):
+            skipped_by[skipped.indices[entry]] = i
+        for start in range(0, width, 64):
+            word = above[i, start // 64]
+            while word:
+                j = start + lowest_bit(word)
+                word &= word - np.uint64(1)
+                if i < j < width and skipped_by[nodes[j]] != i:
+                    pairs[found, 0], pairs[found, 1] = nodes[i], nodes[j]
+                    values[found] = tile[i, j]
+                    found += 1
     return pairs[:found], values[:found]
 
 
@@ -129,8 +128,8 @@ def _mixed_gather(mix: sparse.csr_array, table: Tensor, pairs: np.ndarray) -> np
 
 
 ON_CPU = Kernels(
-    lambda rows, columns, pairs: _thin_loop(rows.numpy(), columns.numpy(), pairs),
+    lambda rows, columns, pairs: _thin_loop(array(rows), array(columns), pairs),
     lambda mix, table, pairs: _mixed_loop(mix.indptr, mix.indices, mix.data, table.numpy(), pairs),
-    lambda tile, floor, nodes, skipped: _scan_loop(tile.numpy(), np.float32(floor), nodes, skipped),
+    lambda tile, floor, nodes, skipped: _scan_loop(array(tile), np.float32(floor), nodes, skipped),
 )
 ON_ANY_DEVICE = Kernels(_thin_gather, _mixed_gather, _scan_gather)

@@ -45,6 +45,7 @@ class PairGradient:
     left: Tensor
     right: Tensor
     mixed: Sequence[MixedRows] = ()
+    on_edges: np.ndarray | None = None  # at the graph's `edge_pairs`, if its maker had them
 
     def at(self, pairs: np.ndarray) -> np.ndarray:
         """The gradient of each of k × 2 pairs."""

@@ -1,5 +1,8 @@
 """The exact meta-gradient for all pairs, without an n × n matrix. docs/attacks.md derives it."""
 
+from copy import copy
+from dataclasses import replace
+
 import numpy as np
 import torch
 from scipy import sparse
@@ -75,12 +78,12 @@ class MetaGradient:
         near = looped[self._labelled]
         must_form = not self.kernel_form
         h = training_rows(near @ looped, self._features, self._device, threads, must_form=must_form)
-        left, right, for_h = self._differentiate(operator, h, self._tensor(first), second)
+        left, right, for_h = self._differentiate(operator, h, self._tensor(first), second, threads)
 
         # Every factor takes D^-½, which turns a gradient for Â into one for A at fixed degrees.
         column = self._tensor(scale)[:, None]
         count = len(self._labelled)
-        own = self._own.copy()
+        own = copy(self._own)
         own.data = scale[self._labelled[own.indices]]
         near.data *= scale[near.indices]
         mixes = own, near.T.tocsr()
@@ -111,6 +114,7 @@ class MetaGradient:
         h: FormedRows | FactoredRows,
         first: Tensor,
         second: np.ndarray,
+        threads: int,
     ) -> tuple[Tensor, Tensor, RowGradient]:
         """Thin factors of the trained model's own gradient for Â, and that for Hᵀ."""
         is_primal = not self.kernel_form
@@ -146,7 +150,7 @@ class MetaGradient:
             thin_right = torch.cat([thin_right, for_smoothed, residuals])
             per_row = None
         else:
-            for_gram = dense.transposed_product(for_smoothed, residuals)
+            for_gram = dense.transposed_product(for_smoothed, residuals, threads)
             per_row = for_gram + for_gram.T
         for_h = RowGradient(thin_left, thin_right, per_row)
         return torch.cat([for_logits, for_spread], 1), torch.cat([spread, values], 1), for_h
@@ -176,4 +180,6 @@ def _through_degrees(fixed: PairGradient, adjacency: sparse.csr_array) -> PairGr
     edges = edge_pairs(adjacency)
     on_loops, on_edges = np.split(fixed.at(np.vstack([np.c_[nodes, nodes], edges])), [len(nodes)])
     totals = on_loops + np.bincount(edges.ravel(), np.repeat(on_edges, 2), len(nodes))
-    return fixed.plus_node_terms(-totals / (2 * (np.diff(adjacency.indptr) + 1)))
+    terms = (-totals / (2 * (np.diff(adjacency.indptr) + 1))).astype(np.float32)
+    on_edges += terms[edges[:, 0]] + terms[edges[:, 1]]
+    return replace(fixed.plus_node_terms(terms), on_edges=on_edges)

@@ -87,7 +87,7 @@ class ChainedRows(FactoredRows):
     def tables(self, for_h: RowGradient, scale: Tensor, spreading: SparseMatrix) -> Tensor:
         """spreading · T and T = diag(scale) · X · for_h."""
         x = self.x
-        scaled = x.with_values(x.values * x.pattern.at_rows(scale))
+        scaled = x.with_values(x.values * scale.index_select(0, x.pattern.rows))
         chain = tuple(matrix.arrays for matrix in (self.reach.T, x.T, scaled, spreading))
         assert for_h.per_row is not None  # the primal form has H itself
         per_row, *thin = map(compiled.array, (for_h.per_row, for_h.left, for_h.right))

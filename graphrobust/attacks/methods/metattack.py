@@ -64,9 +64,9 @@ def metattack(
         is_plain = task.victim is None and task.metric.name == "accuracy"
         route = _through_gcn if is_plain else _through_own_propagation
         gradient_at, strengths = route(task, device, train_weight, inner_steps)
+        edges = np.setxor1d(clean_edges, flipped, assume_unique=True)
+        adjacency = adjacency_from_keys(edges, nodes)
         while True:
-            edges = np.setxor1d(clean_edges, flipped, assume_unique=True)
-            adjacency = adjacency_from_keys(edges, nodes)
             gradient = gradient_at(adjacency, len(flipped))
             barred = np.sort(flipped)
             best = best_flips(
@@ -77,6 +77,7 @@ def metattack(
             if not len(chosen):
                 return
             flipped = np.concatenate([flipped, chosen])
+            adjacency = abs(adjacency - adjacency_from_keys(chosen, nodes))
             yield task.nodes[key_pairs(chosen, nodes)]
 
 
