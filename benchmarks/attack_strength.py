@@ -3,6 +3,7 @@
 import numpy as np
 
 import graphrobust
+from benchmarks.measure import print_row
 from graphrobust import Graph
 
 SPLIT_SEEDS = (15, 26, 37, 48, 59)
@@ -29,8 +30,14 @@ def main() -> None:
         graphs["random, evasion"] = graphrobust.attack(clean, "random", ratio=0.2, threat="evasion")
         for name, graph in graphs.items():
             results.setdefault(name, []).append(100 * accuracy(graph))
-    for name, values in results.items():
-        print(f"{name:21} {np.mean(values):.1f} ± {np.std(values, ddof=1):.1f}")
+    shown = {
+        name: f"{np.mean(values):.1f} ± {np.std(values, ddof=1):.1f}"
+        for name, values in results.items()
+    }
+    print_row("None", shown["clean"], "", "")
+    for method, name in (("metattack", "Metattack"), ("minmax", "MinMax")):
+        print_row(name, shown[method], shown[f"{method}, published"], shown["random, poisoning"])
+    print_row("PGD, evasion", shown["pgd"], "", shown["random, evasion"])
 
 
 if __name__ == "__main__":

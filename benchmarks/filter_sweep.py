@@ -3,6 +3,7 @@
 import numpy as np
 
 import graphrobust
+from benchmarks.measure import print_row
 from graphrobust.analysis.spectrum import filtered_homophily, propagation
 from graphrobust.models.polynomial import PolynomialModel
 
@@ -23,10 +24,10 @@ def main() -> None:
     full = np.array(PolynomialModel.initial_coefficients(order=10, alpha=0.1))
     even = full * (np.arange(len(full)) % 2 == 0)
     graphs = {phi: draw_graphs(phi) for phi in PHIS}
-    print("φ   ", *(f"{phi:6}" for phi in PHIS))
-    for name, weights in (("full", full), ("even", even)):
+    print("φ:", *PHIS, "and the deviation")
+    for name, weights in (("All terms", full), ("Even terms", even)):
         means = [mean_homophily(graphs[phi], weights) for phi in PHIS]
-        print(name, *(f"{mean:6.3f}" for mean in means), f" deviation {np.std(means):.3f}")
+        print_row(name, *(f"{value:z.3f}" for value in (*means, np.std(means))))
 
 
 if __name__ == "__main__":

@@ -29,11 +29,15 @@ def duration(seconds: float) -> str:
     return f"{value:,.0f} {unit}" if value >= 100 else f"{value:#.3g} {unit}"
 
 
+def print_row(*cells: object) -> None:
+    """Of a table in the docs, where `write_tables` puts it."""
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
 def print_ratio(work: str, ours: float, theirs: float, peer: str) -> None:
-    """A row of the table in docs/speed.md."""
     ratio = theirs / ours
     shown = f"{ratio:,.0f}" if ratio >= 20 else f"{ratio:.{1 if ratio >= 2 else 2}f}"
-    print(f"| {work} | {duration(ours)} | {peer} | {duration(theirs)} | **{shown}×** |", flush=True)
+    print_row(work, duration(ours), peer, duration(theirs), f"**{shown}×**")
 
 
 def peak_gb(usage: resource.struct_rusage | None = None) -> float:

@@ -11,6 +11,7 @@ import torch
 from torch_geometric.nn.models import GCN
 
 import graphrobust
+from benchmarks.measure import print_row
 from graphrobust import Graph, TrainedModel
 from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.run import budget_of
@@ -59,11 +60,11 @@ def main() -> None:
         for steps, runs in ours.items():
             runs.append(by_us(graph, trained, steps))
     their_accuracy, their_seconds = np.mean(theirs, axis=0)
-    print(f"PyG,         {PYG_STEPS} steps: accuracy {their_accuracy:.1%}, {their_seconds:5.1f} s")
+    print_row("PyG", PYG_STEPS, f"{their_seconds:.1f}", f"{100 * their_accuracy:.1f}")
     for steps, runs in ours.items():
         accuracy, seconds = np.mean(runs, axis=0)
-        speed = f"{seconds:5.1f} s, {their_seconds / seconds:.1f}× faster"
-        print(f"graphrobust, {steps} steps: accuracy {accuracy:.1%}, {speed}")
+        speed = f"{seconds:.1f} (**{their_seconds / seconds:.1f}×**)"
+        print_row("graphrobust", steps, speed, f"{100 * accuracy:.1f}")
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from torch_geometric.data import Data
 from torch_geometric.utils import to_scipy_sparse_matrix
 
 import graphrobust
+from benchmarks.measure import print_row
 
 SEEDS = (15, 26, 37)
 NODES = 600
@@ -38,7 +39,7 @@ def main() -> None:
             [np.linalg.norm(own - true) / np.linalg.norm(true) for own, true in pairs]
         )
         each = ", ".join(f"{accuracy:.1f}" for accuracy in accuracies)
-        print(f"| {every} | {each} | {distance:.1%} |", flush=True)
+        print_row(every, each, f"{distance:.1%}")
 
 
 if __name__ == "__main__":

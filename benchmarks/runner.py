@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from benchmarks.measure import print_ratio, run_command
+from benchmarks.measure import duration, print_ratio, print_row, run_command
 
 GRID = """
 datasets: [cora, citeseer]
@@ -21,9 +21,10 @@ def main() -> None:
             elapsed, _, _ = run_command("run", "spec.yaml", *options.split(), cwd=folder)
             return elapsed
 
-        print(f"200 cells             {timed(5, '--out grid'):6.1f} s")
-        print(f"the same again        {timed(5, '--out grid'):6.1f} s")
-        print(f"planning 10,000 cells {timed(250, '--dry-run'):6.1f} s")
+        grid = "Cora and Citeseer × DICE at four ratios × four models × five seeds"
+        print_row(grid, duration(timed(5, "--out grid")), "", "", "")
+        print_row("The same again", duration(timed(5, "--out grid")), "", "", "")
+        print_row("Planning 10,000 cells", duration(timed(250, "--dry-run")), "", "", "")
         one = timed(40, "--out one --threads 1")
         two = timed(40, "--out two --jobs 2 --threads 2")
         print_ratio("1,600 small cells with `--jobs 2`", two, one, "One job on one thread")

@@ -7,7 +7,7 @@ import json
 import statistics
 import tempfile
 
-from benchmarks.measure import run_command
+from benchmarks.measure import duration, print_row, run_command
 
 EPOCHS = 5
 STAGES = {
@@ -19,18 +19,17 @@ STAGES = {
 
 
 def main() -> None:
-    before: dict[str, float] = {}
     with tempfile.TemporaryDirectory() as folder:
         help_seconds = [run_command("--help", cwd=folder)[0] for _ in range(9)]
         print(f"--help {statistics.median(help_seconds):.2f} s")
         for nodes in (10_000, 100_000, 1_000_000):
+            cells = []
             for stage, arguments in STAGES.items():
                 elapsed, peak, output = run_command(*arguments.format(nodes).split(), cwd=folder)
                 if stage == "epoch":
                     elapsed = json.loads(output)["train_seconds"] / EPOCHS
-                growth = f"{elapsed / before[stage]:5.1f}×" if stage in before else ""
-                print(f"{nodes:9,} {stage:9} {elapsed:7.3f} s {peak:5.2f} GB {growth}")
-                before[stage] = elapsed
+                cells.append(f"{duration(elapsed)}, {peak:.2f} GB")
+            print_row(f"{nodes:,}", *cells)
 
 
 if __name__ == "__main__":

@@ -8,12 +8,18 @@ baseline=d22fbda # release 0.1
 specs=(csbm dice injection poisoning poisoning-published spectral clean heterophilic targeted
     adaptive adaptive-poisoning cost)
 benchmarks=(attack_speed prbcd epoch defence_speed runner revision user_model prognn_shrinking
-    scaling attack_strength filter_sweep)
+    scaling attack_strength pro_gnn_graphs filter_sweep)
 
 run_spec() {
     local jobs=(--jobs "$(nproc)")
     if [[ $1 == cost ]]; then jobs=(); fi # it measures times
-    graphrobust run "$1" --out "$out/$1" "${jobs[@]}" > /dev/null
+    local run=(graphrobust run "$1" --out "$out/$1" "${jobs[@]}")
+    if [[ $1 == poisoning* || $1 == targeted ]]; then
+        "${run[@]}" --without prognn > /dev/null
+        "${run[@]}" --only prognn --seed 15,26,37 > /dev/null # it takes minutes a cell
+    else
+        "${run[@]}" > /dev/null
+    fi
 }
 
 run_benchmark() {

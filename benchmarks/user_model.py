@@ -16,6 +16,7 @@ from torch_geometric.nn import GCNConv
 from torch_geometric.nn.models import GAT, GIN, GraphSAGE
 
 import graphrobust
+from benchmarks.measure import print_row
 
 EPOCHS = 30
 ROUNDS = 3
@@ -77,7 +78,7 @@ def main() -> None:
         )
         samples = [[*map(milliseconds_an_epoch, contenders)] for _ in range(ROUNDS)]
         ours, dense = map(statistics.median, zip(*samples, strict=True))
-        print(f"{name:30} {ours:6.1f} ms; dense {dense:6.1f} ms: {dense / ours:.1f}× faster")
+        print_row(name, f"{ours:.1f}", f"{dense:.1f}", f"**{dense / ours:.1f}×**")
 
 
 if __name__ == "__main__":

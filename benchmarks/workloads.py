@@ -15,7 +15,7 @@ datasets:
   - {<<: &paper {dataset: csbm, nodes: 3000, features: 2000, degree: 5, feature_strength: 0.385},
      name: same, phi: 0.5, phi_test: 0.5}
   - {<<: *paper, name: opposite, phi: 0.5, phi_test: -0.5}
-params: {epochs: 100, patience: 100}
+params: {epochs: 1000, patience: 200}
 models: [mlp, gcn, gat, gcnii, h2gcn, fagcn, gprgnn, evenreg, evennet]
 seeds: [15]
 """
@@ -70,7 +70,7 @@ WORKLOADS = {
     "squirrel": ("MinMax on Squirrel, whole", minmax_on_squirrel),
     "gcnii": ("GCNII on Cora, an epoch", partial(epoch, "gcnii")),
     "gat": ("GAT on Cora, an epoch", partial(epoch, "gat")),
-    "csbm": ("Two settings of the cSBM spec, 100 epochs a model", csbm_spec),
+    "csbm": ("Two of the cSBM spec's eight settings, on one seed", csbm_spec),
     "graphml": ("`export` of a million edges as GraphML", graphml_export),
     "inspect": ("`inspect` with 500 classes", inspect_many_classes),
 }

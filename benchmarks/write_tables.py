@@ -2,12 +2,15 @@
 
 A comment above each table names its source. `<!-- table: {spec: dice, datasets: cora} -->` takes
 the choices of `report`, and `<!-- table: {benchmarks: [epoch]} -->` the rows that those printed.
+`<!-- table: {gaps: [poisoning]} -->` takes the homophily gaps of those specs' graphs.
 """
 
 import argparse
 import re
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import yaml
@@ -39,14 +42,38 @@ def of_benchmarks(out: Path, old: str, benchmarks: list[str]) -> str | None:
     files = [out / f"{name}.md" for name in benchmarks]
     if not all(map(Path.exists, files)):
         return None
-    header = old.splitlines(keepends=True)[:2]
     rows = [row for file in files for row in re.findall(TABLE, file.read_text("utf-8"), re.M)]
-    return "".join(header + rows)
+    return with_rows(old, rows)
+
+
+def of_gaps(out: Path, old: str, gaps: list[str]) -> str | None:
+    """A row for each attack, and a column for each dataset and number of hops."""
+    if not all((out / spec).exists() for spec in gaps):
+        return None
+    found: dict[str, dict[Any, dict[int, float]]] = defaultdict(lambda: defaultdict(dict))
+    for spec in gaps:
+        for record in graphrobust.report(out / spec):
+            attack = f"{record['attack_name']} {record['ratio']}, `{spec}`"
+            for each in record.get("homophily", ()):
+                column = found[attack if record["method"] else "clean"]
+                column[record["dataset_name"], each["hops"]][record["seed"]] = each["gap"]
+    rows = [
+        [attack, *(f"{fmean(by_seed.values()):z.3f}" for by_seed in columns.values())]
+        for attack, columns in found.items()
+    ]
+    return with_rows(old, [f"| {' | '.join(row)} |\n" for row in rows])
+
+
+def with_rows(old: str, rows: list[str]) -> str:
+    return "".join(old.splitlines(keepends=True)[:2] + rows)
 
 
 def renewed(out: Path, marked: re.Match[str]) -> str:
     source, old = yaml.safe_load(marked["source"]), marked["table"]
-    new = of_spec(out, **source) if "spec" in source else of_benchmarks(out, old, **source)
+    if "spec" in source:
+        new = of_spec(out, **source)
+    else:
+        new = (of_gaps if "gaps" in source else of_benchmarks)(out, old, **source)
     if new is None:
         print(f"kept as it is, for lack of results: {marked['source']}")
     return marked["comment"] + (new or old)
