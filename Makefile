@@ -9,6 +9,9 @@ CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 cpu_build = $(if $(filter cpu-Linux,$(TORCH)-$(shell uname -s)),$(PIP) --no-deps --retries 0 \
 	--timeout 15 --index-url $(CPU_INDEX) $(1) 2>/dev/null || echo "Taking $(lastword $(1)) from PyPI." >&2)
 
+# The tests' packages are installed without bytecode, since they import few of those files.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint pytest
 
 demo: .venv/.installed
@@ -38,6 +41,4 @@ $(BIN)/python:
 	@$(call cpu_build,--no-compile torch)
 	@$(call cpu_build,torchvision)
 	$(PIP) --no-compile -e '.[dev,deeprobust]'
-	@# pip would compile on one core. Some packages ship files for another Python, which fail.
-	@$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests?/' .venv/lib || true
 	touch $@ .venv/.installed

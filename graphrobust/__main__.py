@@ -1,9 +1,13 @@
+import gc
 import os
 import sys
 from contextlib import suppress
 
+_OBJECTS_BETWEEN_COLLECTIONS = 5000  # at Python's 700, collecting is a sixth of importing torch
+
 
 def main() -> None:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     _reserve_standard_output()
     try:
         from graphrobust.cli.app import app

@@ -10,6 +10,8 @@ import gc
 import sys
 from pathlib import Path
 
+gc.set_threshold(5000)  # as the command does
+
 import hypothesis
 import pytest
 
