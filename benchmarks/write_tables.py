@@ -35,7 +35,7 @@ def of_spec(out: Path, spec: str, **choices: Any) -> str | None:
     if len(tables) != 1:
         raise SystemExit(f"{spec} with {choices} gives {len(tables)} tables, and not one.")
     print(spec, *re.findall(r".*cells done.*", text))
-    return tables[0]
+    return None if "| missing |" in tables[0] else tables[0]
 
 
 def of_benchmarks(out: Path, old: str, benchmarks: list[str]) -> str | None:
