@@ -21,18 +21,21 @@ def exponents(matrix: Csr, ends: np.ndarray) -> np.ndarray:
     """Each score, less the highest of its row."""
     indptr, indices, weights = matrix
     nodes, _, heads = ends.shape
-    scores = np.empty((heads, len(indices)), np.float32)
+    scores, tops = np.empty((heads, len(indices)), np.float32), np.empty(heads, np.float32)
     for row in range(nodes):
         entries = range(np.uint64(indptr[row]), np.uint64(indptr[row + 1]))
-        for head in range(heads):
-            top = np.float32(-np.inf)
-            for entry in entries:
-                score = ends[row, 0, head] + ends[np.uint64(indices[entry]), 1, head]
+        tops[:] = -np.inf
+        # The heads go innermost, since the CPU mispredicts the end of each loop over a row.
+        for entry in entries:
+            column, is_present = np.uint64(indices[entry]), weights[entry] > 0
+            for head in range(heads):
+                score = ends[row, 0, head] + ends[column, 1, head]
                 scores[head, entry] = score = max(score, _SLOPE * score)
-                if weights[entry] > 0:
-                    top = max(top, score)
-            for entry in entries:
-                scores[head, entry] = min(scores[head, entry] - top, _HIGHEST)
+                if is_present:
+                    tops[head] = max(tops[head], score)
+        for entry in entries:
+            for head in range(heads):
+                scores[head, entry] = min(scores[head, entry] - tops[head], _HIGHEST)
     return scores
 
 

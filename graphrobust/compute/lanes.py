@@ -48,7 +48,7 @@ def load(typing: Any, like: Lanes, array: Any, at: Any, count: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector = values[0].type
-        source = _address(context, builder, array, values[1], values[2])
+        source = address(context, builder, array, values[1], values[2])
         operands = source, _INT(1), _first(builder, values[3], like.width), vector(None)
         return _call(builder, f"llvm.masked.load.v{like.width}f32.p0", vector, *operands)
 
@@ -58,7 +58,7 @@ def load(typing: Any, like: Lanes, array: Any, at: Any, count: Any) -> Any:
 @intrinsic
 def store(typing: Any, lanes: Lanes, array: Any, at: Any, count: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        target = _address(context, builder, array, values[1], values[2])
+        target = address(context, builder, array, values[1], values[2])
         whole = builder.icmp_signed(">=", values[3], _WORD(lanes.width))
         with builder.if_else(whole) as (plain, masked):
             with plain:  # before Zen 4, AMD's masked stores take many times as long
@@ -106,7 +106,7 @@ def parts_at_least(typing: Any, array: Any, at: Any, threshold: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         limits = _repeated(builder, values[2], 64)
-        source = _address(context, builder, array, values[0], values[1])
+        source = address(context, builder, array, values[0], values[1])
         parts = builder.load(builder.bitcast(source, limits.type.as_pointer()), align=1)
         return builder.bitcast(builder.icmp_unsigned(">=", parts, limits), _WORD)
 
@@ -129,7 +129,7 @@ def prefetch(typing: Any, array: Any, at: Any) -> Any:
     """Asks the cache for 64 values that a later step will read. They may lie past the array."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        first = _address(context, builder, array, *values)
+        first = address(context, builder, array, *values)
         for_reading, to_second_cache, as_data = _INT(0), _INT(2), _INT(1)
         for line in range(0, 64, 16):
             operands = builder.gep(first, [_INT(line)]), for_reading, to_second_cache, as_data
@@ -138,7 +138,7 @@ def prefetch(typing: Any, array: Any, at: Any) -> Any:
     return types.void(array, types.intp), build
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
+def address(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
     assert kind.layout == "C"
     return builder.gep(context.make_array(kind)(context, builder, array).data, [at])
 

@@ -49,7 +49,7 @@ class BitMask:
         out = other.new_zeros(values.shape[transposed], other.shape[1])
         kernel = _kernels().transposed_product if transposed else _kernels().product
         operands = self.words, compiled.array(values), compiled.array(other), out.numpy()
-        threads = torch.get_num_threads()
+        threads = compiled.threads()
         share_out(lambda rows: kernel(*operands, *rows), spans(len(out), threads), threads)
         return out
 

@@ -1,4 +1,5 @@
 import math
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,9 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from graphrobust.compute import compiled
-from graphrobust.compute.optim import ParameterGroup
+from graphrobust.compute.optim import Adam, ParameterGroup
 from graphrobust.compute.sparse import SparseMatrix
-from graphrobust.models.base import Model, NodeFeatures, Propagation
+from graphrobust.models.base import Loss, Model, NodeFeatures, Propagation
 from graphrobust.models.layers import Dropout, Linear
 
 _NEGLIGIBLE = 0.1  # the share of the signal that is left for the deeper layers
@@ -62,7 +63,20 @@ class GCNII(Model):
         return spread
 
     def forward(self, prepared: tuple[NodeFeatures, SparseMatrix]) -> Tensor:
-        x, operator = prepared
+        with self._threads_for(prepared[1]):
+            return self._logits(*prepared)
+
+    def train_epoch(self, prepared: Any, loss_of: Loss, optimizer: Adam) -> None:
+        with self._threads_for(prepared[1]):
+            super().train_epoch(prepared, loss_of, optimizer)
+
+    def _is_fused(self, operator: SparseMatrix) -> bool:
+        return operator.suits_fused_layers and self.weights.shape[1] % 64 == 0
+
+    def _threads_for(self, operator: SparseMatrix) -> AbstractContextManager[None]:
+        return compiled.taking_torchs_threads() if self._is_fused(operator) else nullcontext()
+
+    def _logits(self, x: NodeFeatures, operator: SparseMatrix) -> Tensor:
         scale = self.dropout.scale
         strengths = self.weights.new_tensor(self.strengths)[:, None, None]
         identity = torch.eye(self.weights.shape[1]).to(self.weights)
@@ -72,7 +86,7 @@ class GCNII(Model):
         start = self.first(self.dropout.unscaled_features(x), scale).relu_()
         hidden = self.dropout.unscaled(start)
         residual = self.residual * start
-        if operator.suits_fused_layers and hidden.shape[1] % 64 == 0:
+        if self._is_fused(operator):
             masks = np.stack([self.dropout.bit_mask(*hidden.shape) for _ in self.strengths])
             hidden = _OnFixedGraph.apply(operator, masks, hidden, residual, mappings)
         else:
@@ -97,13 +111,14 @@ class _OnFixedGraph(torch.autograd.Function):
         inputs = hidden.new_empty(saved_layers, *hidden.shape).numpy()
         ctx.saved = operator, compiled.array(mappings.mT), masks, inputs
         arrays = operator.arrays, *map(compiled.array, operands), masks, inputs
-        return torch.from_numpy(compiled.kernels("deep_kernels").forward(*arrays))
+        threads = compiled.threads()
+        return torch.from_numpy(compiled.kernels("deep_kernels").forward(*arrays, threads))
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         operator, *saved = ctx.saved
         arrays = operator.T.arrays, compiled.array(upstream), *saved
-        gradients = compiled.kernels("deep_kernels").backward(*arrays)
+        gradients = compiled.kernels("deep_kernels").backward(*arrays, compiled.threads())
         for_hidden, for_residual, for_mappings = map(torch.from_numpy, gradients)
         return None, None, for_hidden, for_residual, for_mappings.mT

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from graphrobust.compute import compiled
 from graphrobust.compute.optim import Adam
 from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.views import view
@@ -73,7 +74,9 @@ class Trainer:
         stopping = Stopping(self.model, self.params, self.validation, loss_of, self.metric)
         with track(description, self.params["epochs"]) as advance:
             while not stopping.is_over:
-                stopping.note(self.epoch())
+                logits = self.epoch()
+                with compiled.taking_torchs_threads():  # or they would spin into the next epoch
+                    stopping.note(logits)
                 advance(1)
         stopping.restore_best()
         return stopping.epochs

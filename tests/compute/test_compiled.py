@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 from torch.testing import assert_close
 
-from graphrobust.compute import compiled, dense
+from graphrobust.compute import compiled, dense, relay
 from graphrobust.compute.held import differentiating_training
 from graphrobust.compute.masks import BitMask, MaskedFeatures, draw_words, masked
 from graphrobust.compute.runtime import running_on
@@ -117,6 +117,34 @@ def test_a_model_gives_the_same_output_and_gradients(name, params, training):
         return output, torch.autograd.grad(output.sin().sum(), list(model.parameters()))
 
     assert_close(*both_ways(work), rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("threads", [2, 7])
+def test_gcnii_gives_the_same_bits_on_any_number_of_threads(threads):
+    graph = random_graph(nodes=1100, density=0.005, features=20, zeros=0.95)
+    entry = MODELS["gcnii"]
+
+    def on(count):
+        with running_on("cpu", count, seed=0):
+            model = entry.build(entry.resolve({"layers": 9}), 20, 3)
+            prepared = model.prepare(*tensors_of(view(graph, "train"), CPU))
+            with compiled.taking_torchs_threads():
+                assert (torch.get_num_threads(), compiled.threads()) == (1, count)
+                output = model(prepared)
+                gradients = torch.autograd.grad(output.sin().sum(), list(model.parameters()))
+            assert torch.get_num_threads() == count
+        return output, gradients
+
+    assert_close(on(threads), on(1), rtol=0, atol=0)
+
+
+def test_a_thread_leaves_a_stalled_relay_to_the_one_that_it_waits_for():
+    counts = relay.start()
+    assert [relay.take(counts, 2, 2) for _ in range(3)] == [0, 1, -1]
+    relay.finish(counts)
+    assert relay.take(counts, 2, 2) == -1
+    relay.finish(counts)
+    assert [relay.take(counts, 2, 2) for _ in range(3)] == [2, 3, -1]
 
 
 def test_a_training_that_is_differentiated_keeps_its_second_derivative():
