@@ -112,9 +112,19 @@ def adopt(
     return graph.perturbed(done)
 
 
+def published_targets(path: Path) -> Path | None:
+    """The list of targets that `adopt` reads beside one of Pro-GNN's Nettack graphs."""
+    published = _PRO_GNN_NETTACK.fullmatch(path.name)
+    return listed if published and (listed := _beside(path, published)).is_file() else None
+
+
+def _beside(path: Path, published: re.Match[str]) -> Path:
+    return path.with_name(f"{published[1]}_nettacked_nodes.json")
+
+
 def _threat_model(path: Path, graph: Graph, given: dict[str, Any], has_ratio: bool) -> ThreatModel:
     if published := _PRO_GNN_NETTACK.fullmatch(path.name):
-        listed = path.with_name(f"{published[1]}_nettacked_nodes.json")
+        listed = _beside(path, published)
         if listed.is_file():
             _check_published_split(listed, graph)
         if given.get("target_nodes") is None and listed.is_file():

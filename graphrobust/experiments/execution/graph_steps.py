@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from graphrobust.attacks.adopt import adopt
+from graphrobust.attacks.adopt import adopt, published_targets
 from graphrobust.attacks.run import attack_series, require_clean
 from graphrobust.data.generation import generate
 from graphrobust.data.graph_file import is_graph_file, load_graph
@@ -72,7 +72,9 @@ class AdoptStep(Step):
     @cached_property
     def outputs(self) -> Sequence[str]:
         words = [self.graph.label, self.options["method"], self.options["ratio"]]
-        content = (self.graph.path, self.file.digest, _by_content(self.options))
+        content = [self.graph.path, self.file.digest, _by_content(self.options)]
+        if targets := published_targets(self.file.path):
+            content.append(file_digest(targets))
         return [stored_name("graphs", ".npz", words, *content)]
 
     def needs(self, folder: Path) -> list[Product]:

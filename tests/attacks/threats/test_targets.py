@@ -176,6 +176,26 @@ def test_a_published_nettack_graph_is_adopted_with_its_targets(caplog):
         graphrobust.adopt(graph, "toy_nettack_adj_20.0.npz", threat="poisoning", flips="remove")
 
 
+def test_a_spec_notices_edited_targets_beside_a_published_graph(without_figures):
+    graph = random_graph(60, density=0.1)
+    graph.save("g.npz")
+    targets = graph.split.test[:3].tolist()
+    made = graphrobust.attack(graph, "random", target_nodes=targets, flips_per_target=1, joint=True)
+    sparse.save_npz("toy_nettack_adj_2.0.npz", made.adjacency)
+    Path("spec.yaml").write_text(
+        """
+        datasets: g.npz
+        attacks: [{from: toy_nettack_adj_2.0.npz, threat: evasion, ratio: 0.1}]
+        models: [{model: gcn, params: {epochs: 2}}]
+        seeds: 1
+        """
+    )
+    for listed in (targets, graph.split.test[:4].tolist()):
+        Path("toy_nettacked_nodes.json").write_text(json.dumps({"attacked_test_nodes": listed}))
+        [attacked] = [each for each in graphrobust.run("spec.yaml", out="out") if each["method"]]
+        assert attacked["targets"] == len(listed)
+
+
 def test_a_spec_sweeps_the_flips_and_notices_an_edited_file(graph, without_figures):
     graph.save("g.npz")
     Path("t.txt").write_text("\n".join(f"n{node}" for node in graph.split.test[:5]))
