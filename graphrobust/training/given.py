@@ -1,5 +1,6 @@
 """What must hold for weights that were trained elsewhere."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -7,9 +8,12 @@ from typing import Any
 from graphrobust.data.splits import random_recipe
 from graphrobust.graphs.graph import Graph
 from graphrobust.models.entry import ModelEntry
+from graphrobust.models.hardening import CERTIFIABLE
 from graphrobust.support.errors import InputError, NotApplicableError
 from graphrobust.training.checkpoint import TrainedModel, is_checkpoint, load_checkpoint
 from graphrobust.training.matching import require_same_inputs
+
+log = logging.getLogger(__name__)
 
 
 def given_weights(weights: Any, entry: ModelEntry, params: Mapping[str, Any], graph: Graph) -> Any:
@@ -33,6 +37,12 @@ def given_weights(weights: Any, entry: ModelEntry, params: Mapping[str, Any], gr
         needed = [f"--model {info.model}"]
     if needed:
         raise InputError(f"The checkpoint was trained otherwise. Give {' '.join(needed)}.")
+    if info.harden in CERTIFIABLE and not entry.hardening:
+        log.warning(
+            "The checkpoint was hardened, and only the plain model inside it is taken. "
+            "To test it as it was, add --harden %s and its settings.",
+            info.harden,
+        )
     return weights.weights
 
 

@@ -124,6 +124,17 @@ def test_given_weights_and_a_procedure_can_be_wrapped():
             graphrobust.train(GRAPH, Sage, harden="smooth", params={"train_on": "noise"}, **fixed)
 
 
+@pytest.mark.parametrize("harden", FEW)
+def test_a_wrapped_checkpoint_given_as_weights_says_when_it_loses_its_wrapper(harden, caplog):
+    trained = hardened("gcn", harden)
+    given = {"weights": trained, "trained_on_split": True}
+    again = graphrobust.train(GRAPH, "gcn", harden=harden, params=FEW[harden], **given)
+    np.testing.assert_array_equal(again.scores(GRAPH), trained.scores(GRAPH))
+    assert "--harden" not in caplog.text
+    assert graphrobust.train(GRAPH, "gcn", **given).info.harden is None
+    assert f"add --harden {harden}" in caplog.text
+
+
 def test_a_removal_hides_no_node_from_an_inductive_test():
     graph = random_graph(12, density=0.2, seed=5)
     graph = replace(graph, split=replace(graph.split, inductive=True))
