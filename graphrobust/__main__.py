@@ -3,11 +3,14 @@ import os
 import sys
 from contextlib import suppress
 
+from graphrobust.support.teardown import skip_last_collection
+
 _OBJECTS_BETWEEN_COLLECTIONS = 5000  # at Python's 700, collecting is a sixth of importing torch
 
 
 def main() -> None:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    skip_last_collection()
     _reserve_standard_output()
     try:
         from graphrobust.cli.app import app

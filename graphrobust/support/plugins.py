@@ -10,6 +10,7 @@ from typing import Any
 
 from graphrobust.support.errors import InputError
 from graphrobust.support.sources import Sources, source_file, sources_digest, sources_of
+from graphrobust.support.teardown import keep_last_collection
 
 _modules: dict[tuple[Path, Sources], ModuleType] = {}
 _imported: dict[str, tuple[Path, bytes]] = {}  # by module name, the neighbours of those
@@ -17,6 +18,8 @@ _imported: dict[str, tuple[Path, bytes]] = {}  # by module name, the neighbours 
 
 def load_target(target: str) -> Any:
     file = source_file(target)
+    if file or not target.startswith("graphrobust."):
+        keep_last_collection()
     try:
         if file is None:
             return resolve_name(target)

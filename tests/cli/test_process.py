@@ -28,6 +28,17 @@ def test_a_pipe_in_an_encoding_without_greek_letters_is_no_fault():
     assert run.code == 0 and "\\u03b1" in run.out
 
 
+def test_a_file_that_a_users_code_leaves_open_is_flushed(small_file):
+    Path("own.py").write_text(
+        "LOG = open('log.txt', 'w')\n"
+        "def attack(task):\n"
+        "    LOG.write('called')\n"
+        "    return [[0, 1]]\n"
+    )
+    run = shell(f"PYTHONPATH=. graphrobust attack {small_file} --method own:attack --ratio 0.1")
+    assert run.code == 0 and Path("log.txt").read_text() == "called"
+
+
 def test_a_closed_pipe_ends_quietly():
     reader, writer = os.pipe()
     os.close(reader)

@@ -1,10 +1,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument
 
 from graphrobust.cli.options import AsJson, Debug, Hops, option
+
+if TYPE_CHECKING:
+    from graphrobust.training.checkpoint import TrainedModel
 
 _TARGET = Argument(
     metavar="GRAPH|CHECKPOINT",
@@ -27,7 +30,6 @@ def inspect(
 
     with command(as_json, debug) as output:
         from graphrobust.analysis.filters import spectral_view
-        from graphrobust.api import load
         from graphrobust.cli.parsing import hop_list
         from graphrobust.cli.sources import Source, graph_sources
         from graphrobust.cli.tables import details
@@ -37,7 +39,7 @@ def inspect(
 
         def results(source: Source, checkpoint: str | None) -> Iterator[dict[str, Any]]:
             loaded = source.load()
-            trained = load(checkpoint) if checkpoint else None
+            trained = _trained(checkpoint) if checkpoint else None
             about = describe_model(trained) if trained else {}
             if trained and about["filter"]:
                 trained.require_match(loaded)
@@ -59,10 +61,10 @@ def inspect(
                     "--hops applies to a graph, and this is a checkpoint. Add --graph."
                 )
             with output.records(1, details):
-                output.emit({"checkpoint": portable(target), **describe_model(load(target))})
+                output.emit({"checkpoint": portable(target), **describe_model(_trained(target))})
         else:
             named = {"checkpoint": portable(target)} if is_checkpoint else {}
-            seeds = [load(target).info.split_seed] if is_checkpoint else []
+            seeds = [_trained(target).info.split_seed] if is_checkpoint else []
             sources = graph_sources(graph or target, seeds)
             with output.records(len(sources), details):
                 for source in sources:
@@ -70,6 +72,12 @@ def inspect(
                     output.attempt([record], results(source, record.get("checkpoint")))
         if plot:
             _draw(output.emitted, plot)
+
+
+def _trained(checkpoint: str) -> "TrainedModel":
+    from graphrobust.training.checkpoint import load_checkpoint
+
+    return load_checkpoint(checkpoint)
 
 
 def _draw(records: Sequence[Mapping[str, Any]], path: Path) -> None:
