@@ -1,6 +1,7 @@
 """The JSON header that every stored file carries, and the check of its kind and version."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
@@ -10,6 +11,8 @@ from graphrobust.support.version import __version__
 
 H = TypeVar("H")
 
+_adapter: Any = cache(TypeAdapter)  # building one takes longer than loading a small model
+
 
 @dataclass(frozen=True)
 class Format:
@@ -18,12 +21,12 @@ class Format:
     graphrobust_version: str = __version__
 
     def write(self, header: Any) -> str:
-        fields = {**vars(self), **TypeAdapter(type(header)).dump_python(header, mode="json")}
-        return TypeAdapter(dict).dump_json(fields).decode()
+        fields = {**vars(self), **_adapter(type(header)).dump_python(header, mode="json")}
+        return _adapter(dict).dump_json(fields).decode()
 
     def read(self, source: str, text: str, kind: type[H]) -> H:
         try:
-            found = TypeAdapter(Format).validate_json(text)
+            found = _adapter(Format).validate_json(text)
             if found.format != self.format:
                 raise InputError(
                     f"{source} is a {found.format} file, where a {self.format} is needed."
@@ -34,7 +37,7 @@ class Format:
                     f"and this release reads up to {self.format_version}. "
                     f"Upgrade graphrobust to {found.graphrobust_version} or later."
                 )
-            return TypeAdapter(kind).validate_json(text)
+            return _adapter(kind).validate_json(text)
         except ValidationError as error:
             place = ".".join(map(str, error.errors()[0]["loc"])) or "its start"
             raise InputError(
