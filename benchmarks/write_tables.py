@@ -20,7 +20,7 @@ import graphrobust
 PAGES = [Path(__file__).parent.parent / "docs" / name for name in ("results.md", "speed.md")]
 TABLE = r"(?:^\|.*\n)+"
 MARKED = re.compile(rf"(?P<comment><!-- table: (?P<source>.*) -->\n)(?P<table>{TABLE})", re.M)
-SKIPPED_CELLS = "| Status |"
+LISTINGS = ("| Status |", "| Dataset | Attack | Model | Suite |")  # of skipped cells and of audits
 UNSPLIT_WIDTH = 40
 
 
@@ -31,7 +31,7 @@ def of_spec(out: Path, spec: str, **choices: Any) -> str | None:
     if "| failed |" in text:
         raise SystemExit(f"{spec} has failed cells.")
     found = re.findall(TABLE, text + "\n", re.M)
-    tables = [table for table in found if not table.startswith(SKIPPED_CELLS)]
+    tables = [table for table in found if not table.startswith(LISTINGS)]
     if len(tables) != 1:
         raise SystemExit(f"{spec} with {choices} gives {len(tables)} tables, and not one.")
     print(spec, *re.findall(r".*cells done.*", text))
