@@ -6,7 +6,7 @@ It has 169,000 nodes, 1.2 million edges and 128 features.
 import json
 import tempfile
 
-from benchmarks.measure import run_command
+from benchmarks.measure import duration, print_row, run_command
 
 GRAPH = "--nodes 169000 --degree 14.2 --features 128 --feature-strength 10"
 ATTACK = "--method prbcd --ratio 0.05 --set steps=125"
@@ -20,12 +20,15 @@ COMMANDS = (
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        for command in map(str.split, COMMANDS):
-            elapsed, peak, output = run_command(*command, cwd=folder)
-            print(f"{command[0]:9} {elapsed:6.1f} s, peak {peak:.2f} GB")
-    record = json.loads(output)
+        *_, attack, evaluation = [run_command(*each.split(), cwd=folder) for each in COMMANDS]
+    elapsed, peak, _ = attack
+    record = json.loads(evaluation[-1])
     flips = record["added"] + record["removed"]
-    print(f"{flips:,} flips: {record['clean_accuracy']:.1%} to {record['accuracy']:.1%}")
+    work = (
+        f"125 steps of PRBCD at ogbn-arxiv's size. Its {flips:,} flips take a GCN "
+        f"from {record['clean_accuracy']:.1%} to {record['accuracy']:.1%}"
+    )
+    print_row(work, duration(elapsed), f"{peak:.2f} GB")
 
 
 if __name__ == "__main__":

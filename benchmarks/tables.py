@@ -9,7 +9,7 @@ from pathlib import Path
 
 import duckdb
 
-from benchmarks.measure import run_command
+from benchmarks.measure import duration, print_row, run_command
 
 EDGES_PER_NODE = 3
 OPTIONS = "--label-column is_fraud --standardize --keep directions,weights"
@@ -47,17 +47,10 @@ def measure(nodes: int) -> tuple[float, float, float]:
 
 
 def main(largest: int = 1_000_000) -> None:
-    start_seconds, start_peak, _ = measure(2_000)
-    print(f"Starting: {start_seconds:.1f} s, {start_peak:.2f} GB")
-    print("Beyond that, equal figures for a million nodes mean linear growth.")
-    for nodes in (largest // 4, largest // 2, largest):
+    for nodes in (2_000, largest // 4, largest // 2, largest):
         elapsed, peak, megabytes = measure(nodes)
-        millions = nodes / 1e6
-        print(
-            f"{nodes:9,} nodes, {EDGES_PER_NODE * nodes:9,} edges, {megabytes:4.0f} MB: "
-            f"{elapsed:5.1f} s, peak {peak:.2f} GB; for a million nodes "
-            f"{(elapsed - start_seconds) / millions:.1f} s, {(peak - start_peak) / millions:.2f} GB"
-        )
+        work = f"Reading {nodes:,} nodes from {megabytes:.1f} MB of CSV"
+        print_row(work, duration(elapsed), f"{peak:.2f} GB")
 
 
 if __name__ == "__main__":

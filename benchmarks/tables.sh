@@ -8,7 +8,7 @@ baseline=d22fbda # release 0.1
 specs=(csbm dice injection poisoning poisoning-published spectral clean heterophilic targeted
     adaptive adaptive-poisoning cost)
 benchmarks=(attack_speed prbcd epoch defence_speed runner revision user_model prognn_shrinking
-    scaling attack_strength pro_gnn_graphs filter_sweep)
+    scaling prbcd_scale model_memory tables attack_strength pro_gnn_graphs filter_sweep)
 
 run_spec() {
     local jobs=(--jobs "$(nproc)")
