@@ -33,5 +33,6 @@ run_benchmark() {
 mkdir -p "$out"
 if (($# == 0)); then set -- "${benchmarks[@]}" "${specs[@]}"; fi
 for name; do
-    if [[ -f benchmarks/$name.py ]]; then run_benchmark "$name"; else run_spec "$name"; fi
+    # A spec comes first, since some share their name with a benchmark that no table shows.
+    if [[ " ${specs[*]} " == *" $name "* ]]; then run_spec "$name"; else run_benchmark "$name"; fi
 done
