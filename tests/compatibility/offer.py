@@ -16,13 +16,21 @@ import graphrobust
 from graphrobust.cli.app import app
 
 METHODS = (
+    "AttackTask.edge_gradients",
     "AttackTask.rng",
+    "AttackTask.scores",
+    "AttackTask.shared",
+    "Graph.copy_for",
     "Graph.from_networkx",
     "Graph.from_pyg",
     "Graph.from_scipy",
+    "Graph.has",
     "Graph.save",
     "Graph.to_pyg",
+    "RunResult.text",
+    "TrainedModel.predict",
     "TrainedModel.save",
+    "TrainedModel.scores",
 )
 GRAPH_MEMBERS = (
     "adjacency",
@@ -39,7 +47,11 @@ GRAPH_MEMBERS = (
     "class_names",
     "threat",
     "digest",
+    "targets",
+    "separate",
 )
+ARC_MEMBERS = ("index", "weights", "features")
+EDIT_MEMBERS = ("nodes", "features", "values")
 
 
 def python_api():
@@ -94,12 +106,22 @@ def _command(command):
 
 
 def graph_members(graph):
-    described = {member: _plain(attrgetter(member)(graph)) for member in GRAPH_MEMBERS}
+    described = _members(graph, GRAPH_MEMBERS)
+    described["arcs"] = graph.arcs and _members(graph.arcs, ARC_MEMBERS)
     if graph.perturbation:
         described["flips"] = _plain(graph.perturbation.flips)
         described["attack"] = dataclasses.asdict(graph.perturbation.attack)
         described["clean"] = graph_members(graph.clean)
+        described["edits"] = _members(graph.perturbation.edits, EDIT_MEMBERS)
+        described["threat_model"] = dataclasses.asdict(graph.threat_model)
+    if graph.separate:
+        copies = map(graph.copy_for, range(len(graph.targets)))
+        described["copies"] = [_members(copy, ("adjacency", "x")) for copy in copies]
     return described
+
+
+def _members(owner, names):
+    return {name: _plain(attrgetter(name)(owner)) for name in names}
 
 
 def checkpoint_members(trained):
@@ -115,6 +137,7 @@ def checkpoint_members(trained):
         "info": dataclasses.asdict(trained.info),
         "weights": hashed(trained.weights),
         "twin_weights": trained.twin_weights and hashed(trained.twin_weights),
+        "target_weights": [hashed(weights) for weights in trained.target_weights],
     }
 
 

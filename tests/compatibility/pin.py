@@ -27,6 +27,11 @@ TABLES = (
     "--split-column part --source-column payer --target-column payee --ignore-columns note "
     "--unlabelled unknown"
 )
+ARCS = (
+    f"{TABLES.replace('edges.csv', 'payments.csv')} --keep directions,weights,edge-features "
+    "--weight-column share --edge-columns delay --standardize --class-order honest,fraud"
+)
+TARGETS = "--target-nodes 3,4,5 --flips-per-target 2"
 GRAPHS = {
     "clean": f"generate {CSBM}",
     "inductive": f"generate {CSBM} --inductive",
@@ -36,9 +41,20 @@ GRAPHS = {
     "injection": "attack clean.npz --method injection --ratio 0.1 --set steps=5 --set degree=6",
     "named-injection": "attack named.npz --method injection --ratio 0.1 --set degree=6",
     "inductive-evasion": "attack inductive.npz --method random --ratio 0.1 --threat evasion",
+    "arcs": f"generate {ARCS}",
+    "arcs-evasion": "attack arcs.npz --method random --ratio 0.1 --threat evasion",
+    "constrained": (
+        "attack clean.npz --method random --threat evasion --controlled 1 --controlled-budget 1 "
+        "--local-budget 0.5 --flips add --min-degree 1 --feature-budget 2 --feature-change 0.5 "
+        "--fixed-columns 0"
+    ),
+    "separate": f"attack clean.npz --method nettack {TARGETS} --feature-budget 1",
+    "joint": f"attack clean.npz --method fga {TARGETS} --joint",
+    "separate-poisoning": f"attack clean.npz --method sga {TARGETS} --threat poisoning",
 }
 EVADED = (
-    "evennet evenreg gprgnn gcn mlp gat gcnii h2gcn fagcn robustgcn gcn-svd gcn-jaccard gnnguard"
+    "evennet evenreg gprgnn gcn mlp gat gcnii h2gcn fagcn robustgcn gcn-svd gcn-jaccard gnnguard "
+    "appnp soft-median grand rung"
 )
 CHECKPOINTS = {
     **{model: f"evasion.npz --model {model}" for model in EVADED.split()},
@@ -51,9 +67,38 @@ CHECKPOINTS = {
     # The first layer cuts many edges here that the second one lets back in.
     "strict-gnnguard": "evasion.npz --model gnnguard --set threshold=0.5",
     "sparse-gnnguard": "named.npz --model gnnguard",
+    "sparse-grand": "named.npz --model grand --set class_weights=balanced --set stop_on=macro_f1",
+    "sparse-rung": "named.npz --model rung",
+    "own-convolved": "constrained.npz --model own.py:Convolved",
+    "own-matrix": "evasion.npz --model own.py:OnMatrix --graph-input dense-normalized",
+    "own-arcs": "arcs-evasion.npz --model own.py:OnArcs",
+    "own-procedure": "poisoning.npz --model own.py:Net --procedure own.py:loop",
+    "arcs-ignored": "arcs-evasion.npz --model gcn",
+    "separate": "separate.npz --model gcn",
+    "joint": "joint.npz --model gcn",
+    "separate-poisoned": "separate-poisoning.npz --model gcn",
+    "vote": "evasion.npz --model gcn --harden vote --set parts=3",
+    "vote-own-part": (
+        "poisoning.npz --model gcn --harden vote --set parts=3 --set train_on=own-part"
+    ),
+    "smooth": "evasion.npz --model gcn --harden smooth --set noise_samples=20 --set p_add=0.01",
+    "adversarial": (
+        "inductive-evasion.npz --model gcn --harden adversarial --ratio 0.1 --local-budget 0.5 "
+        "--set attack_steps=2"
+    ),
 }
 TRAIN = "train evasion.npz --model evennet --set hidden=8 --set epochs=3"
-AUDIT = "audit gcn.safetensors --graph clean.npz --ratio 0.1 --max-drop 1"
+# Audits have no gate here, since a later release may ask for better evidence.
+AUDIT = "audit gcn.safetensors --graph clean.npz --suite 2 --effort quick"
+AUDITS = {
+    "audit": f"{AUDIT} --ratio 0.1",
+    "audit-of-targets": f"{AUDIT.replace('gcn', 'vote')} {TARGETS}",
+    "audit-of-poisoning": f"{AUDIT} --ratio 0.1 --threat poisoning",
+}
+# For the same reason these are pinned by their type alone, as keys of the stages.
+JUDGEMENTS = ("warnings", "passed", "missed")
+# Users get the other classes from functions, and never build them.
+BUILT_BY_USERS = ("Edits", "Found")
 # These are run again, and must give the same keys with values of the same types.
 STAGES = {
     "generate": f"generate {CSBM}",
@@ -76,7 +121,25 @@ STAGES = {
     "inspect a graph": "inspect evasion.npz",
     "inspect a checkpoint": "inspect evennet.safetensors",
     "inspect both": f"{TRAIN} | inspect -",
-    "audit": AUDIT,
+    "generate with arcs": f"generate {ARCS}",
+    "attack on targets": f"attack clean.npz --method nettack {TARGETS} --feature-budget 1",
+    "attack on features by a user": (
+        "attack clean.npz --method own.py:raise_first --controlled 3,4 --feature-budget 1"
+    ),
+    "attack on a victim by a user": (
+        "attack clean.npz --method own.py:steepest --ratio 0.05 --victim gcn.safetensors"
+    ),
+    "train by a procedure": "train clean.npz --model own.py:Net --procedure own.py:loop",
+    "train from weights": "train named.npz --model own.py:Net --weights shipped.safetensors",
+    "train hardened": f"train {CHECKPOINTS['adversarial']} --set epochs=2 --set warm_up=1",
+    "evaluate at a threshold": (
+        "evaluate sparse-rung.safetensors --graph named.npz --metric recall --positive fraud "
+        "--threshold 0.4 --at-precision 0.5"
+    ),
+    "evaluate targets": "evaluate gcn.safetensors --graph separate.npz --margins margins.csv",
+    "certify voting": "certify vote.safetensors --graph clean.npz --radius 1 --radii radii.csv",
+    "certify smoothing": "certify smooth.safetensors --graph clean.npz --radius 1 --samples 50",
+    **AUDITS,
     "run": "run spec.yaml --out again --seed 1 --without mlp",
     "run --dry-run": "run spec.yaml --out again --dry-run --seed 1",
     "run every key": "run every-key.yaml --dry-run",
@@ -95,12 +158,13 @@ def main(folder):
     with contextlib.chdir(folder / "files"):
         write_tables()
         pinned = {
-            "python": offer.python_api(),
+            "python": python_api(),
             "commands": offer.command_line(),
             "catalogue": catalogue(),
             "spec-keys": spec_keys(),
             "graphs": write_graphs(),
             "checkpoints": write_checkpoints(),
+            "certificates": certificates(),
             "reports": write_results(),
         }
     with contextlib.chdir(folder):
@@ -135,8 +199,24 @@ def write_tables():
     write_csv("nodes.csv", [header, *nodes])
     pairs = zip(*sparse.triu(graph.adjacency).coords, strict=True)
     write_csv("edges.csv", [["payer", "payee"], *([ids[i], ids[j]] for i, j in pairs)])
+    arcs = zip(*sparse.triu(graph.adjacency).coords, strict=True)
+    payments = [[ids[i], ids[j], (1 + i % 4) / 4, j % 7] for i, j in arcs]
+    # With a loop, a parallel arc and one that goes back.
+    extra = [[ids[2], ids[2], 1, 0], [*payments[0][:2], 2, 3], [*payments[1][1::-1], 0.5, 1]]
+    write_csv("payments.csv", [["payer", "payee", "share", "delay"], *payments, *extra])
+    np.savetxt("tiny.edge", np.transpose(sparse.triu(graph.adjacency).coords), fmt="%d")
+    np.savetxt("tiny.feature", marks, fmt="%d")
+    np.savetxt("tiny.label", graph.y, fmt="%d")
     flips = [[ids[k], ids[k + 3]] for k in (3, 9, 15)]
     write_csv("flips-nodes-0.02-1-0.csv", [["source", "target"], *flips])
+
+
+def python_api():
+    described = offer.python_api()
+    for name in graphrobust.__all__:
+        if name[0].isupper() and name not in BUILT_BY_USERS:
+            described[name].pop("parameters", None)
+    return described
 
 
 def catalogue():
@@ -153,6 +233,13 @@ def spec_keys():
     keys = {"spec": list(schema["properties"])}
     for part in ("dataset", "attack", "model", "gate"):
         keys[f"{part}s"] = list(schema["$defs"][f"{part.title()}Spec"]["properties"])
+    for part, name in {
+        "models.certify": "Certify",
+        "report": "Report",
+        "report.tables": "Table",
+        "report.figures": "Figure",
+    }.items():
+        keys[part] = list(schema["$defs"][f"{name}Spec"]["properties"])
     return keys
 
 
@@ -170,11 +257,13 @@ def write_checkpoints():
     for name, arguments in CHECKPOINTS.items():
         path = f"{name}.safetensors"
         trained = succeed(f"train {arguments} --set hidden=8 --set epochs=40 --out {path}")
-        evaluated = succeed(f"evaluate - --predictions predictions/{name}.csv", trained.out).record
+        flag = "--margins" if name.startswith("separate") else "--predictions"
+        evaluated = succeed(f"evaluate - {flag} predictions/{name}.csv", trained.out).record
+        added = [key for key in evaluated if key not in (*trained.record, *JUDGEMENTS)]
         described[name] = {
             "members": offer.checkpoint_members(graphrobust.load(path)),
             "piped": trained.out,
-            "evaluated": {key: evaluated[key] for key in evaluated if key not in trained.record},
+            "evaluated": {key: evaluated[key] for key in added},
         }
     shipped = graphrobust.train(graphrobust.load("named.npz"), "own.py:Net")
     weights = {name.removeprefix("module."): value for name, value in shipped.weights.items()}
@@ -182,21 +271,29 @@ def write_checkpoints():
     return described
 
 
+def certificates():
+    """Each node's radius under voting, which is exact."""
+    trained, graph = graphrobust.load("vote.safetensors"), graphrobust.load("clean.npz")
+    return {"vote": graphrobust.certify(trained, graph, radius=1).radii.tolist()}
+
+
 def write_results():
-    """The folders of a run that passes its gates, of one that misses them, and of an audit."""
+    """The folders of runs that pass their gates, of one that misses them, and of audits."""
     succeed("run spec.yaml --out results")
     assert cli("run missed.yaml --out missed").code == 1
-    Path(succeed(AUDIT).record["results"]).rename("audit")
+    succeed("run paper.yaml --out paper")
+    succeed("run same-cut.yaml --out same-cut")
+    for folder, command in AUDITS.items():
+        Path(succeed(command).record["results"]).rename(folder)
     shutil.rmtree("graphrobust-out")
     for name in ("report.html", "results.csv", "audit.png", ".lock"):
         for path in Path().glob(f"*/{name}"):
             path.unlink()
     # To keep the fixtures small, only `missed` keeps its shared work.
-    for part in ("graphs", "checkpoints"):
-        shutil.rmtree(f"results/{part}")
-        shutil.rmtree(f"audit/{part}")
-    shutil.rmtree("results/cells")
-    asked = [("results", "junit"), ("missed", "junit"), ("audit", "junit"), ("missed", "csv")]
+    for folder in ("results", "paper", "same-cut", *AUDITS):
+        for part in ("graphs", "checkpoints", "cells", "figures"):
+            shutil.rmtree(f"{folder}/{part}", ignore_errors=True)
+    asked = [("results", "junit"), ("missed", "junit"), ("paper", "junit"), ("missed", "csv")]
     return {
         f"{folder} {kind}": succeed(f"report {folder} --format {kind}").out
         for folder, kind in asked

@@ -1,4 +1,4 @@
-"""Scripts and specs that were written for the pinned release still run, and give the same keys."""
+"""Scripts and specs that were written for a pinned release still run, and give the same keys."""
 
 import json
 from pathlib import Path
@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from tests.compatibility import offer
-from tests.compatibility.release import assert_kept, assert_same_shape, each_pinned, pinned
+from tests.compatibility.release import assert_kept, assert_same_shape, each_pinned
 from tests.helpers import cli
 
 # These follow from the command alone, so their values stay. A better method may change the others.
@@ -23,7 +23,7 @@ OF_THE_ATTACK = ["method", "attack_name", "aim", "budget", "knows_test_labels"]
 
 
 @each_pinned("commands")
-def test_a_command_takes_every_argument_and_flag_that_it_took(name, before):
+def test_a_command_takes_every_argument_and_flag_that_it_took(release, name, before):
     now = offer.command_line()[name]
     assert len(now["arguments"]) >= len(before["arguments"])
     assert [spelling for spelling in before["flags"] if spelling not in now["flags"]] == []
@@ -49,24 +49,25 @@ def test_help_and_version_are_shown(command):
 
 
 @each_pinned("stages")
-def test_a_stage_gives_every_key_that_it_gave(old_files, name, before):
+def test_a_stage_gives_every_key_that_it_gave(old_files, release, name, before):
     command, settled = before["command"], SETTLED + OF_THE_ATTACK
-    if name == "audit":
+    is_audit = command.startswith("audit ")
+    if is_audit:
         settled = SETTLED
-        if "--suite" in offer.command_line()["audit"]["flags"]:
+        if "--suite" not in release.pinned("commands")["audit"]["flags"]:
             command += " --suite 1"
     run = cli(command)
     assert run.code == before["code"], run.err
     for old, new in zip(before["records"], run.records, strict=True):
         assert_kept({key: old[key] for key in settled if key in old}, new)
-        if name == "audit":
+        if is_audit:
             old = old | {"attack_params": {}, "victim": None}
         assert_same_shape(old, new)
 
 
-def test_every_dataset_attack_model_and_spec_keeps_its_name_and_parameters():
+def test_every_dataset_attack_model_and_spec_keeps_its_name_and_parameters(release):
     listed = {f"{record['kind']} {record['name']}": record for record in cli("list").records}
-    for name, before in pinned("catalogue").items():
+    for name, before in release.pinned("catalogue").items():
         now = listed[name]
         assert now["params"].keys() >= before["params"].keys(), name
         # A default may be improved, and the grid with it.
@@ -76,10 +77,17 @@ def test_every_dataset_attack_model_and_spec_keeps_its_name_and_parameters():
         assert_kept({key: before[key] for key in preparation if key in before}, now, name)
 
 
-def test_the_spec_that_is_planned_above_has_every_key_and_suits_the_schema(old_files):
+def mappings(value):
+    values = value if isinstance(value, list) else [value]
+    return [each for each in values if isinstance(each, dict)]
+
+
+def test_the_spec_that_is_planned_above_has_every_key_and_suits_the_schema(old_files, release):
     spec = yaml.safe_load(Path("every-key.yaml").read_text())
-    for part, keys in pinned("spec-keys").items():
-        entries = [spec] if part == "spec" else spec[part]
-        used = {key for entry in entries if isinstance(entry, dict) for key in entry}
+    for part, keys in release.pinned("spec-keys").items():
+        entries = [spec]
+        for step in () if part == "spec" else part.split("."):
+            entries = [each for entry in entries for each in mappings(entry.get(step))]
+        used = {key for entry in entries for key in entry}
         assert used == set(keys), part
     jsonschema.validate(spec, json.loads(cli("run --schema").out))

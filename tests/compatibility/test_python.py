@@ -1,4 +1,4 @@
-"""Python that was written for the pinned release still runs."""
+"""Python that was written for a pinned release still runs."""
 
 import dataclasses
 from pathlib import Path
@@ -9,23 +9,31 @@ import pytest
 
 import graphrobust
 from tests.compatibility import offer
-from tests.compatibility.release import each_pinned, pinned
+from tests.compatibility.release import RELEASES, each_pinned
 from tests.helpers import cli
 
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 VARIADIC = ("VAR_POSITIONAL", "VAR_KEYWORD")
 
 
+@pytest.fixture
+def release():
+    """These programs need files, and it does not matter whose."""
+    return RELEASES[-1]
+
+
 @each_pinned("python")
-def test_a_public_name_takes_every_call_that_it_took(name, before):
+def test_a_public_name_takes_every_call_that_it_took(release, name, before):
     now = offer.python_api()[name]
-    assert now.keys() == before.keys()
+    assert now.keys() >= before.keys()
     assert now.get("type") == before.get("type")
     assert set(now.get("caught_by", [])) >= set(before.get("caught_by", []))
+    if "parameters" not in before:
+        return
 
-    parameters = {parameter["name"]: parameter for parameter in now.get("parameters", [])}
+    parameters = {parameter["name"]: parameter for parameter in now["parameters"]}
     order = list(parameters)
-    for position, old in enumerate(before.get("parameters", [])):
+    for position, old in enumerate(before["parameters"]):
         new = parameters.pop(old["name"])
         assert new["kind"] == old["kind"], old["name"]
         if old["kind"] in POSITIONAL:
@@ -109,7 +117,96 @@ def test_a_users_attack_gets_its_task(old_files, knows_test_labels):
     assert attacked.perturbation.flips.tolist() == [[other, 59] for other in range(task.budget)]
 
 
-def test_a_packages_entry_points_name_a_model_and_an_attack(old_files, monkeypatch):
+def test_an_adaptive_attack_asks_its_victim(old_files):
+    graph, trained = graphrobust.load("clean.npz"), graphrobust.load("gcn.safetensors")
+
+    def asking(task):
+        pairs = np.array([[0, 1], [2, 3]])
+        assert task.victim.digest == trained.digest and task.metric is not None
+        assert task.goal is None and task.feature_rules is None
+        assert task.scores(flips=()) == pytest.approx(trained.scores(graph), abs=1e-5)
+        assert not np.allclose(task.scores(pairs), task.scores())
+        slopes = task.edge_gradients(flips=(), pairs=pairs, loss=lambda scores: scores[0, 0])
+        assert slopes.shape == (2,) and slopes[0] != 0
+        return pairs
+
+    asking.aim = "adaptive"
+    attacked = graphrobust.attack(graph, asking, ratio=0.1, victim=trained)
+    assert attacked.perturbation.flips.tolist() == [[0, 1], [2, 3]]
+
+
+def test_an_attack_on_targets_keeps_to_its_rules_and_edits_features(old_files):
+    graph, made = graphrobust.load("clean.npz"), []
+
+    def strangers(task):
+        (target,) = task.goal
+        task.shared(key="once", make=lambda: made.append(target))
+        pairs = np.stack([np.full(len(task.nodes), target), task.nodes], axis=1)
+        pairs = pairs[(task.nodes != target) & ~task.graph.has(pairs)]
+        present = np.zeros(len(pairs), dtype=bool)
+        assert task.rules.allowed(pairs=pairs, present=present).all()
+        taken = task.rules.take(pairs=pairs, present=present, count=task.budget)
+
+        rules = task.feature_rules
+        clean, least, greatest = rules.bounds(nodes=task.goal)
+        assert rules.editable[target] and ((least <= clean) & (clean <= greatest)).all()
+        best = rules.best(nodes=task.goal, gains=np.ones_like(clean))
+        edits = graphrobust.Edits(best.nodes, best.features, best.values)
+        return graphrobust.Found(pairs[taken], edits=edits)
+
+    attacked = graphrobust.attack(
+        graph, strangers, target_nodes=[3, 4], flips_per_target=2, feature_budget=1
+    )
+    assert len(made) == 1 and attacked.separate and list(attacked.targets) == [3, 4]
+    assert attacked.perturbation.edits.nodes.tolist() == [3, 4]
+    assert attacked.threat_model.flips_per_target == 2
+    assert attacked.copy_for(1).num_edges == graph.num_edges + 2
+    result = graphrobust.evaluate(graphrobust.load("gcn.safetensors"), attacked)
+    assert len(result.target_outcomes) == 2 and result.target_accuracy is not None
+
+
+@pytest.mark.parametrize("name", ["rung", "vote", "own-convolved"])
+def test_a_trained_model_gives_its_module_scores_and_predictions(old_files, name):
+    graph = graphrobust.load("clean.npz")
+    model = "own.py:Convolved" if name == "own-convolved" else None
+    trained, data = graphrobust.load(f"{name}.safetensors", model=model), graph.to_pyg()
+    output = trained.module(data.x, data.edge_index)
+    scores = (output[0] if model else output).detach().numpy()
+    assert not trained.module.training
+    assert trained.scores(data) == pytest.approx(scores, abs=1e-4)
+    assert trained.predict(graph).tolist() == scores.argmax(1).tolist()
+    if model:
+        assert trained.info.path in ("fast", "dense")
+        type(trained.module)(8, 2, hidden=8).load_state_dict(trained.weights)
+
+
+def test_whole_experiments_give_their_results(old_files, without_figures):
+    graph, trained = graphrobust.load("clean.npz"), graphrobust.load("vote.safetensors")
+    record = graphrobust.measure(trained, graphrobust.load("evasion.npz"), min_accuracy=1)
+    assert record["passed"] is False and len(record["missed"]) >= 1
+
+    spec = {"datasets": graph, "models": "gcn", "params": {"epochs": 2}}
+    ran = graphrobust.run(spec | {"gates": {"min_accuracy": 1}}, out="ran")
+    reported = graphrobust.report("ran", format="latex")
+    audited = graphrobust.audit(
+        graphrobust.load("gcn.safetensors"), graph, ratio=0.02, effort="quick"
+    )
+    certified = graphrobust.certify(trained, graph, radius=1, min_accuracy=0.1)
+    for result, kind, passed in [
+        (ran, graphrobust.RunResult, False),
+        (audited, graphrobust.AuditResult, None),
+        (certified, graphrobust.CertifyResult, True),
+    ]:
+        assert isinstance(result, kind) and result.folder.is_dir()
+        assert list(result) == result.records == [result[0]]
+        assert (result.passed, result.exit_status) == (passed, int(passed is False))
+        assert bool(result) == (result.exit_status == 0)
+    assert len(ran.missed) == 1 and "| gcn" in ran.text("markdown")
+    assert [file.name for file in reported.files] == ["tables.tex"]
+    assert audited[0]["worst_attack"] and certified.radii.max() == 1
+
+
+def test_a_packages_entry_points_name_a_model_and_an_attack(old_files, release, monkeypatch):
     distribution = Path("site/theirs-1.0.dist-info")
     distribution.mkdir(parents=True)
     (distribution / "METADATA").write_text("Metadata-Version: 2.1\nName: theirs\nVersion: 1.0\n")
@@ -127,4 +224,4 @@ def test_a_packages_entry_points_name_a_model_and_an_attack(old_files, monkeypat
     assert (record["method"], record["attack_params"]["rank"]) == ("their-hub", 1)
     assert (record["model"], record["params"]["hidden"]) == ("their-net", 3)
     listed = {f"{record['kind']} {record['name']}" for record in cli("list").records}
-    assert listed - pinned("catalogue").keys() >= {"model their-net", "attack their-hub"}
+    assert listed - release.pinned("catalogue").keys() >= {"model their-net", "attack their-hub"}

@@ -1,7 +1,8 @@
-"""Results folders that the pinned release wrote are reported, checked and used as baselines.
+"""Results folders that a pinned release wrote are reported, checked and used as baselines.
 
 `results` passes its gates, and has only the two files that a report needs. `missed` has all of its
-files, a skipped cell and a missed gate. `audit` is an audit's folder.
+files, a skipped cell and a missed gate. `paper` has a sweep, audits, certificates and a `report`
+section. The others are audits' folders.
 """
 
 import csv
@@ -14,11 +15,11 @@ from xml.etree import ElementTree
 import pytest
 import yaml
 
-from tests.compatibility.release import assert_kept, pinned
+from tests.compatibility.release import RELEASES, assert_kept, each_entry, each_pinned
 from tests.helpers import cli
 
 pytestmark = pytest.mark.usefixtures("old_files")
-each_folder = pytest.mark.parametrize("folder", ["results", "missed", "audit"])
+each_folder = each_entry(lambda release: release.folders)
 
 
 def stored(folder):
@@ -34,19 +35,19 @@ def outcomes(junit):
     }
 
 
-@pytest.mark.parametrize(("folder", "status"), [("results", 0), ("missed", 1), ("audit", 0)])
-def test_every_stored_value_comes_back_with_the_gates_verdict(folder, status):
-    before = stored(folder)
-    run = cli(f"report {folder} --check")
-    assert run.code == status, run.err
-    for old, new in zip(before, run.records, strict=True):
+@each_folder
+def test_every_stored_value_comes_back_with_the_gates_verdict(name, before):
+    records = stored(name)
+    run = cli(f"report {name}" if before is None else f"report {name} --check")
+    assert run.code == (before or 0), run.err
+    for old, new in zip(records, run.records, strict=True):
         # An audit's folder was moved, and its paths follow it.
         moved = {key: Path(old.pop(key)).name for key in ("graph", "checkpoint") if key in old}
         assert {key: Path(new[key]).name for key in moved} == moved
         assert_kept(old, new)
 
 
-@each_folder
+@pytest.mark.parametrize("folder", ["results", "missed", "audit"])
 @pytest.mark.parametrize("kind", ["markdown", "latex"])
 def test_a_table_has_every_mean_accuracy(folder, kind):
     accuracies = defaultdict(list)
@@ -61,19 +62,28 @@ def test_a_table_has_every_mean_accuracy(folder, kind):
         assert any(model in row and mean in row for row in run.out.splitlines()), (model, attack)
 
 
-@each_folder
-def test_junit_has_every_check_with_its_outcome(folder):
-    before = outcomes(pinned("reports")[f"{folder} junit"])
-    assert_kept(before, outcomes(cli(f"report {folder} --format junit").out))
+def rows(text):
+    return list(csv.DictReader(text.splitlines()))
 
 
-def test_csv_has_every_column_with_its_values():
-    before = list(csv.DictReader(pinned("reports")["missed csv"].splitlines()))
-    now = list(csv.DictReader(cli("report missed --format csv").out.splitlines()))
-    assert_kept(before, now)
+@each_pinned("reports")
+def test_junit_keeps_each_checks_outcome_and_csv_each_columns_values(name, before):
+    folder, kind = name.split()
+    read = {"junit": outcomes, "csv": rows}[kind]
+    assert_kept(read(before), read(cli(f"report {folder} --format {kind}").out))
 
 
-def test_the_page_is_written():
+@pytest.mark.parametrize("release", RELEASES[1:], ids=lambda release: release.name)
+def test_a_stored_report_section_still_chooses_and_names_the_tables():
+    run = cli("report paper --format markdown")
+    assert run.code == 0, run.err
+    assert "Accuracy under DICE" in run.out and "K=4" in run.out
+    (certified,) = [each["certificate"] for each in stored("paper") if each.get("certificate")]
+    shown = f"{100 * certified['certified'][-1]['score']:.1f}"
+    assert any("Voting GCN" in row and shown in row for row in run.out.splitlines())
+
+
+def test_the_page_is_written(without_figures):
     assert cli("report results --out page.html").code == 0
     page = Path("page.html").read_text(encoding="utf-8")
     assert all(words in page for words in ("evennet", "grbcd (adaptive)", "76.7"))
