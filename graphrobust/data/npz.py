@@ -90,6 +90,10 @@ class Arrays:
             )
         return names
 
+    def names_classes(self) -> bool:
+        """Whether the labels are places in a list of names."""
+        return "names" in self or self._texts("class_names") is not None
+
     def encoding(self) -> dict[str, Any] | None:
         """Ours comes with names. Another tool's array of that name may be anything."""
         if "encoding" in self and "names" in self:

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from graphrobust.data.classes import class_list, with_class_order, with_classes
 from graphrobust.data.datasets import NAMES
 from graphrobust.data.fitting import as_columns, with_features
 from graphrobust.data.kept import Keep, kept_by, report_edges
-from graphrobust.data.like import Like, class_list, with_class_order
+from graphrobust.data.like import Like
 from graphrobust.data.published import local_or_published
 from graphrobust.data.raw import RawGraph
 from graphrobust.data.readers.split_file import read_split, split_from_lists
@@ -86,6 +87,8 @@ def prepared(loaded: Loaded, choices: Choices, settings: dict[str, Any]) -> Call
     choices = choices.settled(loaded)
     raw = _with_kept_edges(loaded, choices.keep or ())
     like = choices.like
+    if not loaded.has_classes:
+        raw = with_classes(name, raw, choices.class_order)
     if choices.class_order is not None:
         option = "the graph of --like" if like else "--class-order"
         raw = with_class_order(name, raw, choices.class_order, option)

@@ -165,7 +165,7 @@ def assemble_matrix(source: str, adjacency: Any, x: Any, y: Any) -> RawGraph:
 
 
 def as_indices(source: str, what: str, values: Any, nodes: int) -> np.ndarray:
-    indices = _whole_numbers(source, what, values)
+    indices = whole_numbers(source, what, values)
     if len(outside := indices[(indices < 0) | (indices >= nodes)]):
         raise InputError(
             f"{source}: {what} name node {outside[0]}, but the {nodes:,} nodes are numbered from 0 "
@@ -185,10 +185,11 @@ def as_labels(source: str, y: Any) -> np.ndarray:
         )
     if y.dtype.kind == "f":
         y = np.where(np.isnan(y), UNLABELLED, y)
-    labels = np.maximum(_whole_numbers(source, "the labels", y), UNLABELLED)
+    labels = np.maximum(whole_numbers(source, "the labels", y), UNLABELLED)
     if labels.max() >= MAX_CLASSES:
         raise InputError(
-            f"{source}: label {labels.max()} is past the limit. Number the classes from 0."
+            f"{source}: class number {labels.max():,} is past the limit of {MAX_CLASSES:,} "
+            "classes. Check which are the labels, and number the classes from 0."
         )
     return labels
 
@@ -215,7 +216,7 @@ def checked_features(source: str, x: Any, nodes: int) -> Features:
     return x
 
 
-def _whole_numbers(source: str, what: str, values: Any) -> np.ndarray:
+def whole_numbers(source: str, what: str, values: Any) -> np.ndarray:
     array = np.asarray(values)
     if array.dtype.kind == "f":
         whole = ((array == np.floor(array)) & (abs(array) < 2**53)).all()

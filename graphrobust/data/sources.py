@@ -11,7 +11,7 @@ from graphrobust.data.raw import RawGraph
 from graphrobust.data.readers.attributed import read_networkx
 from graphrobust.data.readers.folder import read_folder, read_zip
 from graphrobust.data.readers.graphml import load_graphml
-from graphrobust.data.readers.npz import read_npz_with_header
+from graphrobust.data.readers.npz import read_stored
 from graphrobust.data.readers.pyg import is_pyg, read_pyg
 from graphrobust.data.readers.tables import Files, read_tables
 from graphrobust.data.splits import random_recipe
@@ -25,13 +25,17 @@ _ONLY_FOR_TABLES = ("id_column", "source_column", "target_column", "unknown_node
 
 @dataclass(frozen=True)
 class Loaded:
-    """`kept` is what a graph that graphrobust made has kept. A `published` one was named."""
+    """`kept` is what a graph that graphrobust made has kept. A `published` one was named.
+
+    One that `has_classes` says itself which they are, where a user's file only has labels.
+    """
 
     name: str
     raw: RawGraph
     defaults: Preparation = Preparation()  # noqa: RUF009 (frozen)
     kept: Keep = ()
     published: bool = False
+    has_classes: bool = False
 
 
 def load_tables(files: Files, request: Request) -> Loaded:
@@ -58,8 +62,8 @@ def load_source(source: Any, request: Request) -> Loaded:
         raw = replace(dataset.read(), names=Names())
         return Loaded(source, raw, dataset.preparation, published=True)
     if path and existing_file(path).suffix.lower() == ".npz":
-        raw, header = read_npz_with_header(path)
-        return Loaded(stem(path), raw, kept=header.kept if header else ())
+        raw, header, has_classes = read_stored(path)
+        return Loaded(stem(path), raw, kept=header.kept if header else (), has_classes=has_classes)
     if isinstance(source, Graph):
         return _from_graph(source.clean)
     if isinstance(source, RawGraph):
@@ -91,4 +95,4 @@ def _from_graph(graph: Graph) -> Loaded:
     )
     if graph.arcs:
         raw = raw.with_edges(EdgeList.of(graph.arcs))
-    return Loaded(graph.origin.dataset, raw, kept=kept_by(graph.arcs))
+    return Loaded(graph.origin.dataset, raw, kept=kept_by(graph.arcs), has_classes=True)

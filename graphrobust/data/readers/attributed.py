@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from graphrobust.data.classes import classes_of
 from graphrobust.data.encoding import Column, Kind
 from graphrobust.data.kept import EDGE_FEATURES, EdgeList
 from graphrobust.data.raw import RawGraph, as_labels
 from graphrobust.data.splits import DRAWN_AS, stated_recipe
 from graphrobust.data.tables.cells import plain, shown
-from graphrobust.data.tables.columns import LABEL_NAMES, SPLIT_NAMES, classes_of, split_of
+from graphrobust.data.tables.columns import LABEL_NAMES, SPLIT_NAMES, split_of
 from graphrobust.data.tables.features import (
     Wanted,
     listing,

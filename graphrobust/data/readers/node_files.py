@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from graphrobust.data.classes import classes_of
 from graphrobust.data.encoding import Column
-from graphrobust.data.raw import as_labels, checked_features
+from graphrobust.data.raw import checked_features
 from graphrobust.data.readers.node_table import Nodes, read_features
 from graphrobust.data.tables.cells import plain, shown, unguarded
-from graphrobust.data.tables.columns import ID_NAMES, LABEL_NAMES, classes_of
+from graphrobust.data.tables.columns import ID_NAMES, LABEL_NAMES
 from graphrobust.data.tables.kinds import is_gap, is_number
 from graphrobust.data.tables.layout import open_text
 from graphrobust.data.tables.loading import is_parquet
@@ -56,12 +57,7 @@ def labels_with_ids(path: Path, request: Request) -> Request | None:
 def read_label_file(path: Path, request: Request) -> Nodes:
     """A label for each node, in their order. The nodes are numbered from 0."""
     labels = load_npy(path) if is_npy(path) else _label_texts(path, request)
-    if labels.ndim == 2 and labels.shape[1] > 1 and _is_one_hot(labels):
-        labels = np.where(labels.any(axis=1), labels.argmax(axis=1), -1)
-    classes = None
-    if labels.dtype.kind in "USO" and labels.ndim == 1:
-        labels, classes = classes_of(str(path), labels.astype(str).tolist(), request.unlabelled)
-    y = as_labels(str(path), labels)
+    y, classes = classes_of(str(path), labels, request.unlabelled)
     return Nodes([str(node) for node in range(len(y))], y, classes)
 
 
@@ -119,10 +115,6 @@ def _label_texts(path: Path, request: Request) -> np.ndarray:
         return np.array([text.split() for text in numbers], np.float64)
     except ValueError:
         return np.array(texts, object)
-
-
-def _is_one_hot(labels: np.ndarray) -> bool:
-    return bool(np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) <= 1).all())
 
 
 def _starts_with_header(table: Table, nodes: int) -> bool:

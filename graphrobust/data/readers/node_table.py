@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 
+from graphrobust.data.classes import classes_of
 from graphrobust.data.encoding import Column, Kind
 from graphrobust.data.raw import mask_splits
 from graphrobust.data.readers.split_file import recipe_in
@@ -16,7 +17,6 @@ from graphrobust.data.tables.columns import (
     LABEL_NAMES,
     SET_NUMBERS,
     SPLIT_NAMES,
-    classes_of,
     split_of,
 )
 from graphrobust.data.tables.features import Wanted, table_columns, wanted_like

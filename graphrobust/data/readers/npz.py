@@ -2,10 +2,11 @@
 
 import logging
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphrobust.data.classes import classes_of
 from graphrobust.data.graph_file import ARCS, stored_header
 from graphrobust.data.graph_header import GraphHeader, stored_arcs
 from graphrobust.data.kept import EdgeList
@@ -13,25 +14,32 @@ from graphrobust.data.npz import Arrays, open_npz
 from graphrobust.data.raw import RawGraph, as_indices, assemble, assemble_matrix, mask_splits
 from graphrobust.data.splits import DRAWN_AS, random_recipe, stated_recipe
 from graphrobust.graphs.arcs import ArcForm
-from graphrobust.graphs.graph import PHASES, Split
+from graphrobust.graphs.graph import PHASES, Names, Split
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import PathLike
 
 log = logging.getLogger(__name__)
 
 
+class Stored(NamedTuple):
+    """A graph file of ours has a `header`. One that names its classes `has_classes` too."""
+
+    raw: RawGraph
+    header: GraphHeader | None
+    has_classes: bool
+
+
 def read_npz(path: PathLike) -> RawGraph:
-    return read_npz_with_header(path)[0]
+    return read_stored(path).raw
 
 
-def read_npz_with_header(path: PathLike) -> tuple[RawGraph, GraphHeader | None]:
-    """The graph, and its header if it is a graph file of ours."""
+def read_stored(path: PathLike) -> Stored:
     with open_npz(path) as arrays:
         header = stored_header(arrays)
         if "adj_data" in arrays:
-            raw = _deeprobust(arrays, header)
+            raw, has_classes = _deeprobust(arrays, header)
         elif "edges" in arrays:
-            raw = _edge_list(arrays)
+            raw, has_classes = _edge_list(arrays), False
         else:
             raise InputError(
                 f"{path} has neither DeepRobust's 'adj_data' nor an 'edges' array. "
@@ -39,7 +47,8 @@ def read_npz_with_header(path: PathLike) -> tuple[RawGraph, GraphHeader | None]:
                 "If it is an attacked adjacency, use `attack GRAPH --from`."
             )
         splits = stored_splits(arrays, len(raw.y))
-        return replace(raw, splits=splits, split_drawn_as=stored_recipe(arrays)), header
+        raw = replace(raw, splits=splits, split_drawn_as=stored_recipe(arrays))
+        return Stored(raw, header, has_classes)
 
 
 def stored_splits(arrays: Arrays, nodes: int) -> tuple[Split, ...]:
@@ -77,20 +86,25 @@ def _edge_list(arrays: Arrays) -> RawGraph:
     def first_of(*keys: str) -> Any:
         return next((arrays[key] for key in keys if key in arrays), None)
 
-    return assemble(
+    y, classes = classes_of(str(arrays.path), arrays["node_labels"])
+    raw = assemble(
         str(arrays.path),
         arrays["edges"].T,
         arrays.get("node_features"),
-        arrays["node_labels"],
+        y,
         first_of("edge_weights", "edge_weight"),
         features=first_of("edge_features", "edge_attr"),
     )
+    return replace(raw, names=Names(classes=classes))
 
 
-def _deeprobust(arrays: Arrays, header: GraphHeader | None) -> RawGraph:
+def _deeprobust(arrays: Arrays, header: GraphHeader | None) -> tuple[RawGraph, bool]:
     source = str(arrays.path)
     adjacency = arrays.csr("adj_")
-    labels = arrays["labels"]
+    labels, classes = arrays["labels"], None
+    has_classes = header is not None or arrays.names_classes()
+    if not has_classes:
+        labels, classes = classes_of(source, labels)
     if "flips" in arrays:
         log.warning("%s is an attacked graph. Its perturbed edges are taken as clean ones.", source)
     x = arrays.features() if "attr_data" in arrays or "attr_matrix" in arrays else None
@@ -100,4 +114,5 @@ def _deeprobust(arrays: Arrays, header: GraphHeader | None) -> RawGraph:
         listed = EdgeList.of(stored_arcs(source, ARCS, arrays, form, len(raw.y)))
         raw = raw.with_edges(listed)
     names = arrays.names(raw.x.shape, int(raw.y.max()) + 1)
-    return replace(raw, names=names, encoding=arrays.encoding())
+    names = replace(names, classes=names.classes or classes)
+    return replace(raw, names=names, encoding=arrays.encoding()), has_classes

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from graphrobust.data.classes import classes_of
 from graphrobust.data.kept import EDGE_FEATURES, Keep
 from graphrobust.data.raw import RawGraph, as_indices, assemble
-from graphrobust.graphs.graph import Split
+from graphrobust.graphs.graph import Names, Split
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import check_gzip, existing_file
 
@@ -19,7 +20,9 @@ def read_ogb(folder: Path, keep: Keep) -> RawGraph:
     _require_readable(folder)
     y = _numbers(folder, "raw/node-label", np.float64)
     if y.shape[1] > 1:
-        raise InputError(f"{folder} has {y.shape[1]} labels for each node, not one. {_READABLE}")
+        raise InputError(
+            f"{folder} is multi-label data: it has {y.shape[1]} labels for each node. {_READABLE}"
+        )
     x = _numbers(folder, "raw/node-feat", np.float32) if _has(folder, "raw/node-feat") else None
     edges = _numbers(folder, "raw/edge", np.int64)
     more: dict[str, Any] = {}
@@ -27,7 +30,8 @@ def read_ogb(folder: Path, keep: Keep) -> RawGraph:
         more["features"] = _numbers(folder, "raw/edge-feat", np.float32)
     elif _has(folder, "raw/edge-feat"):
         more["unread"] = "raw/edge-feat"
-    raw = assemble(str(folder), edges.T, x, y, **more)
+    y, classes = classes_of(str(folder), y)
+    raw = replace(assemble(str(folder), edges.T, x, y, **more), names=Names(classes=classes))
     kinds = sorted(path for path in folder.glob("split/*") if path.is_dir())
     return replace(raw, splits=tuple(_split(kind, len(y)) for kind in kinds))
 

@@ -2,9 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from unicodedata import normalize
 
 import numpy as np
 
@@ -12,7 +10,7 @@ from graphrobust.data.encoding import folded
 from graphrobust.data.tables.cells import shown
 from graphrobust.data.tables.dates import ORDERS
 from graphrobust.data.tables.problems import and_others
-from graphrobust.graphs.graph import UNLABELLED, Split
+from graphrobust.graphs.graph import Split
 from graphrobust.support.errors import InputError, choose
 
 log = logging.getLogger(__name__)
@@ -66,47 +64,6 @@ class Columns:
         for name in _LISTS:
             if isinstance(given := getattr(self, name), str):
                 object.__setattr__(self, name, [part.strip() for part in given.split(",")])
-
-
-def classes_of(
-    source: str, labels: Sequence[str | None], unlabelled: str | None
-) -> tuple[np.ndarray, list[str]]:
-    """Each node's class number, and the classes' names: in numerical order if all are numbers."""
-    spellings = sorted({label for label in labels if label and label != unlabelled})
-    # An accent is one character or two.
-    by_accents = {normalize("NFC", label): label for label in spellings}
-    names = sorted(by_accents.values())
-    with suppress(ValueError):
-        names = sorted(names, key=float)
-    _warn_of_gaps(source, names)
-    _warn_of_lookalikes(source, names)
-    by_name = {name: number for number, name in enumerate(names)}
-    numbers = {label: by_name[by_accents[normalize("NFC", label)]] for label in spellings}
-    return np.array([numbers.get(label or "", UNLABELLED) for label in labels], np.int64), names
-
-
-def _warn_of_gaps(source: str, names: Sequence[str]) -> None:
-    if len(names) <= 2:  # of two classes, -1 is usually one
-        return
-    for name in names:
-        if name.lower() in _MAYBE_MISSING:
-            remedy = f"If it means no label, add --unlabelled={name}"
-            log.warning("%s: '%s' is taken as a class. %s", source, name, remedy)
-
-
-def _warn_of_lookalikes(source: str, names: Sequence[str]) -> None:
-    seen: dict[str, str] = {}
-    for name in names:
-        first = seen.setdefault(normalize("NFKC", name).casefold().rstrip("."), name)
-        if first != name:
-            log.warning(
-                "%s: the labels %s and %s differ only in letter case or form, and are taken as two "
-                "classes. If they are one, spell them alike.",
-                source,
-                shown(first),
-                shown(name),
-            )
-            return
 
 
 def split_of(sets: Sequence[str | None], error: Callable[[int, str], InputError]) -> Split:
