@@ -48,6 +48,8 @@ class UserModel(Model):
         self.module = unwrapped(module)
         self.out_channels = out_channels
         self.nodes = nodes
+        # Each class's place among the outputs, if some are for classes that do not occur.
+        self.class_outputs: list[int] | None = None
         self.calling = Calling(name, self.module, graph_input)
         # Whether an attack's weights reach the layers. If not, it may scale their messages.
         self.takes_weights = self.calling.takes("edge_weight")
@@ -92,6 +94,16 @@ class UserModel(Model):
 
     def forward(self, inputs: Inputs) -> Tensor:
         return self._logits(self._output(inputs), inputs)
+
+    def require_no_absent_class(self, inputs: Inputs) -> None:
+        """Its second choice must not be scored for a node that it gives a class that none has."""
+        scores = scores_of(self._output(inputs), self.name, inputs.num_nodes, self.out_channels)
+        if absent := set(scores.argmax(1).unique().tolist()) - set(self.class_outputs or ()):
+            raise InputError(
+                f"{self.name} predicts the class {min(absent)}, which no node of this graph has. "
+                "For that to count as a mistake, generate the graph with --class-order "
+                f"{','.join(map(str, range(self.out_channels)))}."
+            )
 
     def parameter_groups(self, lr: float, weight_decay: float) -> list[ParameterGroup]:
         parameters = [p for p in self.parameters() if not is_lazy(p)]
@@ -180,6 +192,8 @@ class UserModel(Model):
     def _logits(self, output: Any, inputs: Inputs) -> Tensor:
         scores = scores_of(output, self.name, inputs.num_nodes, self.out_channels)
         self._has_worked = True
+        if self.class_outputs:
+            return scores[:, self.class_outputs]
         if scores.shape[1] == self.out_channels:
             return scores
         if self.training not in self._gives_probability:

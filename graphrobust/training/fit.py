@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -19,10 +19,12 @@ from graphrobust.models.own.sizes import Sizes
 from graphrobust.models.own.state import reinitialize
 from graphrobust.models.user import UserModel
 from graphrobust.support.digest import digest
+from graphrobust.support.errors import InputError
 from graphrobust.support.sources import code_digest
 from graphrobust.training.checkpoint import TrainedModel
 from graphrobust.training.defence import Defence
 from graphrobust.training.final_check import FinalCheck
+from graphrobust.training.given import labels_as_outputs, report_outputs
 from graphrobust.training.info import TrainingInfo
 from graphrobust.training.matching import graph_parts, meanings
 from graphrobust.training.own_procedure import run_procedure
@@ -48,6 +50,7 @@ class Fitter:
     device: str
     threads: int | None
     cache: dict[str, TrainedModel] | None = None
+    class_outputs: list[int] | None = None
 
     @cached_property
     def clean_digest(self) -> str:
@@ -66,8 +69,25 @@ class Fitter:
         return self.cache[key]
 
     def adopt(self, params: dict[str, Any], weights: Any) -> TrainedModel:
-        """Take these weights, and fit nothing."""
-        return self._run(params, weights)
+        """Take these weights, and fit nothing.
+
+        A module that was trained on labels such as 1 and 2, as they are, has an output for 0 too.
+        """
+        try:
+            return self._run(params, weights)
+        except InputError as error:
+            outputs = labels_as_outputs(self.graph)
+            if outputs is None:
+                raise
+            if isinstance(self.entry, UserEntry) and not self.entry.hardening:
+                with suppress(InputError):
+                    adopted = replace(self, class_outputs=outputs)._run(params, weights)
+                    report_outputs(self.entry.name, outputs)
+                    return adopted
+            raise type(error)(
+                f"{error} If it has outputs for classes that no node has, list them all in "
+                "generate's --class-order."
+            ) from error
 
     def describe(self, params: dict[str, Any], fitted: Member) -> TrainedModel:
         """Take a plain model that was fitted with these settings."""
@@ -142,6 +162,7 @@ class Fitter:
                 feature_meanings=meanings(graph),
                 harden=entry.hardening.method if entry.hardening else None,
                 trained_against=trained_against,
+                class_outputs=self.class_outputs,
             )
             state = {name: tensor.cpu() for name, tensor in copy_weights(model.owner).items()}
             is_users = isinstance(members[0], UserModel)
@@ -161,7 +182,10 @@ class Fitter:
         """Trained, or if its weights are given, ready for them."""
         entry = self.entry
         with self._seeded(seed) as device:
+            sizes = sizes.with_outputs(self.class_outputs)
             model = entry.construct(entry.model_arguments(defence.params), sizes)
+            if isinstance(model, UserModel):
+                model.class_outputs = self.class_outputs
             started = time.perf_counter()
             epochs, check = 0, None
             if is_given:

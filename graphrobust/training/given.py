@@ -15,6 +15,8 @@ from graphrobust.training.matching import require_same_inputs
 
 log = logging.getLogger(__name__)
 
+_LABEL_DIGITS = 4
+
 
 def given_weights(weights: Any, entry: ModelEntry, params: Mapping[str, Any], graph: Graph) -> Any:
     """A checkpoint says what its weights mean, so it is held to that. Anything else passes."""
@@ -44,6 +46,26 @@ def given_weights(weights: Any, entry: ModelEntry, params: Mapping[str, Any], gr
             info.harden,
         )
     return weights.weights
+
+
+def labels_as_outputs(graph: Graph) -> list[int] | None:
+    """The classes' names as places among a model's outputs, if they are numbers that skip some."""
+    names = [name.removesuffix(".0") for name in graph.class_names]
+    if not all(name.isdecimal() and len(name) <= _LABEL_DIGITS for name in names):
+        return None
+    numbers = list(map(int, names))
+    return numbers if numbers == sorted(set(numbers)) and numbers[-1] >= len(numbers) else None
+
+
+def report_outputs(model: str, outputs: list[int]) -> None:
+    log.info(
+        "%s has %d outputs, and the graph has %d classes. Output k is taken for the class k, so "
+        "%s is for one that no node has. If that is wrong, list them all in --class-order.",
+        model,
+        outputs[-1] + 1,
+        len(outputs),
+        min(set(range(outputs[-1])) - set(outputs)),
+    )
 
 
 def require_fair_test(graph: Graph, *, trained_on_split: bool, trained_on_poisoned: bool) -> None:

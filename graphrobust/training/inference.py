@@ -36,7 +36,10 @@ def logits_of(trained: "TrainedModel", seen: View, device: torch.device) -> np.n
     """For every node of the view."""
     model = restore_model(trained, device)
     with torch.no_grad():
-        logits = model(model.prepare_view(seen, device)).cpu().numpy()
+        inputs = model.prepare_view(seen, device)
+        logits = model(inputs).cpu().numpy()
+        if isinstance(model, UserModel) and model.class_outputs:
+            model.require_no_absent_class(inputs)
     if not np.isfinite(logits).all():
         raise WorkError(
             f"{trained.info.model} gives values that are not finite on this graph, "

@@ -31,6 +31,8 @@ class TrainingInfo:
         copies_digest: Of the changes on the poisoned copies, if each target's had its own fit.
         harden: "adversarial", "vote" or "smooth", or None for a plain model.
         trained_against: The threat model of adversarial training, with its `ratio`.
+        class_outputs: Each class's place among the outputs of an imported module that also has
+            outputs for classes that do not occur. None if it has one for each class.
     """
 
     model: str
@@ -69,6 +71,7 @@ class TrainingInfo:
     copies_digest: str | None = None
     harden: str | None = None
     trained_against: dict[str, Any] | None = None
+    class_outputs: list[int] | None = None
 
     @property
     def hardening(self) -> Hardening | None:

@@ -28,6 +28,7 @@ def restore_model(trained: "TrainedModel", device: torch.device) -> Model:
     if arguments is None:
         arguments = entry.model_arguments(info.params)
     sizes = Sizes(info.in_channels, info.out_channels, info.num_nodes)
+    sizes = sizes.with_outputs(info.class_outputs)
 
     def member(seed: int) -> Model:
         if not isinstance(entry, UserEntry):
@@ -37,6 +38,8 @@ def restore_model(trained: "TrainedModel", device: torch.device) -> Model:
             built = entry.construct(arguments, sizes)
         if info.ignores_weights and isinstance(built, UserModel):
             built.takes_weights = False
+        if isinstance(built, UserModel):
+            built.class_outputs = info.class_outputs
         return built
 
     defence = Defence.of(entry, info.params, info.seed)

@@ -5,6 +5,7 @@ from pathlib import Path
 import networkx as nx
 import numpy as np
 import pytest
+import torch
 from scipy import sparse
 
 import graphrobust
@@ -88,3 +89,28 @@ def test_multi_label_data_is_refused_as_such():
     np.save("y.npy", np.ones((NODES, 3)))
     with pytest.raises(InputError, match="multi-label"):
         graphrobust.generate(edges="edges.csv", label_file="y.npy")
+
+
+class Linear(torch.nn.Module):
+    def __init__(self, in_channels, out_channels):
+        super().__init__()
+        self.layer = torch.nn.Linear(in_channels, out_channels, bias=False)
+
+    def forward(self, x, edge_index):
+        return self.layer(x)
+
+
+@pytest.mark.parametrize("model", [Linear, Linear(NODES, 3)])
+def test_an_imported_model_may_have_an_output_for_a_class_that_does_not_occur(model):
+    graph = read("text", [1, 2])
+    predicted = torch.tensor([2, 2, 1] * 4)
+    weights = {"layer.weight": torch.eye(3)[predicted].T}
+    graphrobust.train(graph, model, weights=weights).save("model.safetensors")
+    trained = graphrobust.load("model.safetensors", model=model)
+    assert [int(graph.class_names[k]) for k in trained.predict(graph)] == predicted.tolist()
+
+    weights["layer.weight"][0, 5] = 2  # the test node, whose second choice is scored nowhere
+    with pytest.raises(InputError, match=r"predicts the class 0.*--class-order 0,1,2"):
+        graphrobust.train(graph, model, weights=weights).predict(graph)
+    whole = read("text", [1, 2], class_order="0,1,2")
+    assert graphrobust.train(whole, model, weights=weights).predict(whole)[5] == 0

@@ -12,6 +12,10 @@ class Sizes(NamedTuple):
     classes: int
     nodes: int | None = None
 
+    def with_outputs(self, class_outputs: list[int] | None) -> "Sizes":
+        """For a module that has outputs for absent classes too, up to the last that occurs."""
+        return self._replace(classes=class_outputs[-1] + 1) if class_outputs else self
+
 
 _COUNT = r"(n|num|nb|number_of)_?"
 _WIDTH = r"_?(channels?|features?|feats?|dims?|size|ch|ft)"
