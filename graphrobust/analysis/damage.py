@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from graphrobust.analysis.predictions import decisions
 from graphrobust.compute.runtime import running_on
 from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.views import visible_nodes
@@ -59,7 +58,7 @@ def degree_band(degree: int) -> str:
 def _predicted(outputs: np.ndarray, graph: Graph, metric: Metric) -> np.ndarray:
     """A class for each node of the graph, and -1 for those that testing does not see."""
     classes = np.full(graph.num_nodes, -1)
-    classes[visible_nodes(graph, "test")] = decisions(outputs, metric)
+    classes[visible_nodes(graph, "test")] = metric.decisions(outputs)
     return classes
 
 

@@ -58,6 +58,7 @@ class Evaluation:
         recall_at_precision: The highest recall with a precision of `at_precision` or more.
         clean_recall_at_precision: `recall_at_precision` without the attack.
         threshold: The probability from which a node is flagged, if one was given.
+        decided_by: "threshold" or "argmax": what gave each node its class, in every score.
         at_precision: The precision that was asked for, if one was.
         edgeless_accuracy: Under evasion, the accuracy of this model when it is given no edge.
         edgeless_scores: The same for every metric that was measured, by its name.
@@ -107,6 +108,7 @@ class Evaluation:
     target_accuracy: float | None = None
     clean_target_accuracy: float | None = None
     target_outcomes: tuple[TargetOutcome, ...] = field(default=(), repr=False)
+    decided_by: str = "argmax"
 
 
 def evaluate(
@@ -188,6 +190,7 @@ def evaluate(
         homophily=homophily,
         positive=None if metric.positive is None else graph.class_names[metric.positive],
         threshold=metric.threshold,
+        decided_by="argmax" if metric.threshold is None else "threshold",
         at_precision=metric.at_precision,
     )
 

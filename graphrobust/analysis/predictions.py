@@ -15,15 +15,6 @@ from graphrobust.training.checkpoint import TrainedModel
 from graphrobust.training.inference import tested_logits
 
 
-def decisions(outputs: np.ndarray, metric: Metric) -> np.ndarray:
-    """Each node's class. A threshold alone decides for or against the positive one."""
-    if metric.threshold is not None:
-        flagged = metric.flagged(outputs)
-        outputs = outputs.copy()
-        outputs[:, metric.positive] = np.where(flagged, np.inf, -np.inf)
-    return outputs.argmax(axis=1)
-
-
 def write_predictions(
     trained: TrainedModel,
     graph: Graph,
@@ -51,5 +42,5 @@ def write_predictions(
     if graph.separate:
         is_target = np.isin(nodes, graph.targets)
         nodes, logits = nodes[is_target], logits[is_target]
-    rows = map(row, nodes, decisions(logits, metric), probabilities(logits))
+    rows = map(row, nodes, metric.decisions(logits), probabilities(logits))
     write_tables({path: chain([header], rows)})

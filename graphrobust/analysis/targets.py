@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from graphrobust.analysis.predictions import decisions
-from graphrobust.attacks.recipes import margins
 from graphrobust.data.export import guarded, write_tables
 from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.threat_model import TARGET_ACCURACY
@@ -20,6 +18,7 @@ from graphrobust.metrics.metric import Metric
 class TargetOutcome:
     """A margin is the probability of the node's label less that of the likeliest other class.
 
+    With a threshold, the positive class is measured against that instead.
     The clean figures are None for a poisoned model without a clean twin.
     """
 
@@ -49,7 +48,7 @@ def of_targets(outputs: np.ndarray, graph: Graph, targets: np.ndarray) -> np.nda
 def target_scores(outputs: np.ndarray, graph: Graph, metric: Metric) -> dict[str, Any]:
     """From the targets' own rows. Other nodes of the class would dilute the recall."""
     labels = graph.y[graph.targets]
-    found: dict[str, Any] = {TARGET_ACCURACY: float(np.mean(decisions(outputs, metric) == labels))}
+    found: dict[str, Any] = {TARGET_ACCURACY: float(np.mean(metric.decisions(outputs) == labels))}
     if metric.positive is not None:
         found["recall"] = replace(metric, name="recall").score(outputs, labels)
     return found
@@ -81,8 +80,8 @@ def target_outcomes(
     def seen_in(outputs: np.ndarray | None) -> tuple[list, list]:
         if outputs is None:
             return [None] * len(targets), [None] * len(targets)
-        predicted = [classes[label] for label in decisions(outputs, metric)]
-        return predicted, margins(outputs, labels).tolist()
+        predicted = [classes[label] for label in metric.decisions(outputs)]
+        return predicted, metric.margins(outputs, labels).tolist()
 
     done = graph.perturbation
     spent_on = done.flips.ravel() if done.owners is None else done.owners

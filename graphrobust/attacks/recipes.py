@@ -4,7 +4,7 @@ import numpy as np
 
 from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.views import visible_nodes
-from graphrobust.metrics.scores import probabilities
+from graphrobust.metrics.metric import Metric
 
 RECIPES = ("nettack", "pro-gnn", "gab")
 BY_MARGIN = ("nettack", "gab")
@@ -32,13 +32,6 @@ def chosen_by(recipe: str, graph: Graph, seed: int) -> np.ndarray:
     return np.concatenate(groups)
 
 
-def margins(outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The probability of each node's own class, less that of the likeliest other."""
-    shares = probabilities(outputs)
-    is_own = np.arange(shares.shape[1]) == labels[:, None]
-    return np.where(is_own, shares, 0).sum(axis=1) - np.where(is_own, 0, shares).max(axis=1)
-
-
 def _surrogate_margins(graph: Graph, seed: int) -> np.ndarray:
     from graphrobust.attacks.aiming import on_common_scale
     from graphrobust.attacks.task import AttackTask
@@ -47,5 +40,5 @@ def _surrogate_margins(graph: Graph, seed: int) -> np.ndarray:
     # On one thread of the CPU, so that the machine's resources do not change the targets.
     task, _ = on_common_scale(AttackTask(graph, 0, "evasion", nodes, seed, "cpu", 1))
     margin = np.zeros(graph.num_nodes)
-    margin[nodes] = margins(task.scores()[nodes], graph.y[nodes])
+    margin[nodes] = Metric().margins(task.scores()[nodes], graph.y[nodes])
     return margin

@@ -1,5 +1,7 @@
 """From a hardened model and a graph to each node's certificate."""
 
+from itertools import count
+
 import numpy as np
 import torch
 
@@ -9,6 +11,7 @@ from graphrobust.defences.smoothing_bounds import SmoothCertificate
 from graphrobust.defences.voting import VoteCertificate
 from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.views import view
+from graphrobust.metrics.metric import Metric
 from graphrobust.models.hardening import OWN_PART, TRAIN_ON
 from graphrobust.support.errors import NotApplicableError, WorkError
 from graphrobust.support.progress import track
@@ -48,6 +51,21 @@ def certificate_of(
             counts += _counted(model, whole, batch)
             advance(len(batch))
     return SmoothCertificate(votes.argmax(axis=1), counts, model.noise, confidence, flips)
+
+
+def decisions_and_radii(certificate: Certificate, metric: Metric) -> tuple[np.ndarray, np.ndarray]:
+    """Each node's class, and the most flips that cannot change it. −1 is no certificate."""
+    if metric.threshold is None:
+        return certificate.predicted, certificate.radii
+    votes = certificate.votes.astype(np.float32)
+    decided = metric.decisions(votes / votes.sum(axis=1, keepdims=True))
+    radii = np.full(len(decided), -1)
+    for radius in count():
+        holds = certificate.at(radius).stays_right(metric, decided)
+        if not holds.any():
+            break
+        radii[holds] = radius
+    return decided, radii
 
 
 def _counted(model: Ensemble, whole: Whole, versions: range) -> np.ndarray:

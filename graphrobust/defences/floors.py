@@ -31,6 +31,8 @@ def edgeless_score(
         except Exception as error:  # a user's model need not cope with an empty graph
             log.info("The model cannot run without edges (%s), so that floor is left out.", error)
             return None
+    if model is not wrapped:  # a threshold is a share of the votes, and these would all agree
+        metric = replace(metric, threshold=None)
     return metric.score(outputs[seen.targets], seen.labels)
 
 

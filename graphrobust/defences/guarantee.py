@@ -1,12 +1,11 @@
 """What no attack within a radius can change, and the least score that follows in any metric."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from graphrobust.metrics import scores
-from graphrobust.metrics.metric import Metric
-from graphrobust.metrics.pursuit import OF_THE_RANKING
+from graphrobust.metrics.metric import OF_THE_RANKING, Metric
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,15 +20,9 @@ class Guarantee:
         return Guarantee(self.possible[nodes], self.lowest[nodes], self.highest[nodes])
 
     def stays_right(self, metric: Metric, labels: np.ndarray) -> np.ndarray:
-        """For each node. A threshold alone decides for or against the positive class."""
+        """For each node, whether no other class can be decided on."""
         is_own = np.arange(self.possible.shape[1]) == labels[:, None]
-        wins = (self.possible == is_own).all(axis=1)
-        if metric.threshold is None:
-            return wins
-        assert metric.positive is not None
-        actual = labels == metric.positive
-        flagged = self._worst_shares(metric.positive, actual) >= metric.threshold
-        return np.where(actual, flagged, ~flagged & (wins | (self.possible.shape[1] == 2)))
+        return (self._decided_by(metric).possible == is_own).all(axis=1)
 
     def least_score(self, metric: Metric, labels: np.ndarray) -> float | None:
         """Each node does its worst at once, as if it had the whole radius to itself."""
@@ -37,6 +30,8 @@ class Guarantee:
             return None
         if metric.name in OF_THE_RANKING:
             return self._of_the_ranking(metric, labels)
+        if metric.threshold is not None:
+            return self._decided_by(metric).least_score(replace(metric, threshold=None), labels)
         if metric.name == "macro_f1":
             classes = np.union1d(labels, np.flatnonzero(self.possible.any(axis=0)))
             each = [scores.f1(self._called(k, labels == k), labels == k) for k in classes]
@@ -46,11 +41,20 @@ class Guarantee:
             return metric.score(self.possible.astype(int) + rivals, labels)
         assert metric.positive is not None
         actual = labels == metric.positive
+        return getattr(scores, metric.name)(self._called(metric.positive, actual), actual)
+
+    def _decided_by(self, metric: Metric) -> "Guarantee":
+        """A threshold alone decides for the positive class, and else the best other one wins."""
         if metric.threshold is None:
-            flagged = self._called(metric.positive, actual)
-        else:
-            flagged = self._worst_shares(metric.positive, actual) >= metric.threshold
-        return getattr(scores, metric.name)(flagged, actual)
+            return self
+        classes = np.arange(self.possible.shape[1])
+        possible = np.zeros_like(self.possible)
+        possible[self.lowest[:, metric.positive] < metric.threshold] = True
+        for rival in classes[classes != metric.positive]:
+            least = self.lowest[:, [rival]]
+            possible &= (self.highest > least) | ((self.highest == least) & (classes <= rival))
+        possible[:, metric.positive] = self.highest[:, metric.positive] >= metric.threshold
+        return replace(self, possible=possible)
 
     def _called(self, label: int, actual: np.ndarray) -> np.ndarray:
         """The class's own nodes if they must be, and the others if they can be."""

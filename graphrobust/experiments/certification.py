@@ -59,7 +59,7 @@ class Certification:
     def of(
         self, trained: "TrainedModel", graph: Graph, scoring: Scoring, runtime: Runtime
     ) -> "Certified":
-        from graphrobust.defences.certificates import poisoning_obstacle
+        from graphrobust.defences.certificates import decisions_and_radii, poisoning_obstacle
         from graphrobust.defences.floors import edgeless_score, mlp_score
 
         require_certifiable(trained.info.model, trained.info.harden)
@@ -107,7 +107,7 @@ class Certification:
                 if clean.get(name) is not None
             }
             records.append(_record(common, radius, scores))
-        return Certified(records, certificate, graph)
+        return Certified(records, graph, *decisions_and_radii(certificate, metric))
 
     def of_targets(
         self, trained: "TrainedModel", graph: Graph, scoring: Scoring, runtime: Runtime
@@ -191,15 +191,18 @@ def _record(common: Row, radius: int, scores: Row) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Certified:
+    """`predicted` and `seen_radii` are for the nodes that testing sees."""
+
     records: list[dict[str, Any]]
-    certificate: "Certificate"
     graph: Graph
+    predicted: np.ndarray
+    seen_radii: np.ndarray
 
     @property
     def radii(self) -> np.ndarray:
         """For each of the graph's nodes. −1 is no certificate."""
         radii = np.full(self.graph.num_nodes, -1)
-        radii[visible_nodes(self.graph, "test")] = self.certificate.radii
+        radii[visible_nodes(self.graph, "test")] = self.seen_radii
         return radii
 
     @property
@@ -227,5 +230,5 @@ class Certified:
             return [ids[node], sets[node], classes[graph.y[node]], classes[predicted], shown]
 
         nodes = visible_nodes(graph, "test")
-        rows = map(row, nodes, self.certificate.predicted, self.certificate.radii)
+        rows = map(row, nodes, self.predicted, self.seen_radii)
         write_tables({path: chain([["id", "split", "label", "predicted", "radius"]], rows)})

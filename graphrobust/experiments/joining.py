@@ -8,7 +8,7 @@ from typing import Any
 
 from graphrobust.experiments.doubts import threat_model_of
 from graphrobust.experiments.gates.checks import Check, apply_gates
-from graphrobust.experiments.records import Row, without
+from graphrobust.experiments.records import Row, threshold_of, without
 from graphrobust.experiments.results import Place, Results
 from graphrobust.experiments.spec.sweeps import Sweep
 from graphrobust.experiments.spec.yaml_file import is_same_work
@@ -133,6 +133,7 @@ def _meanings(results: Results, by_file: bool) -> Iterator[tuple[tuple[Any, ...]
             yield ("dataset", dataset, "file", record["seed"]), Path(record["graph"]).name
         if record.get("positive") is not None:
             yield ("positive class on", dataset), [record.get(key) for key in _OF_A_CLASS]
+            yield ("threshold of accuracy on", dataset), threshold_of(record, "accuracy")
         if "audit_suite" in record:
             yield ("attack", attack, dataset), [record["audit_suite"], record["effort"]]
         elif attack:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import ConfigDict, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
-from graphrobust.graphs.threat_model import LISTED
-from graphrobust.metrics.metric import METRICS
+from graphrobust.graphs.threat_model import LISTED, TARGET_ACCURACY
+from graphrobust.metrics.metric import METRICS, OF_THE_RANKING
 from graphrobust.training.settings_digest import settings_digest
 
 if TYPE_CHECKING:
@@ -110,6 +110,7 @@ class EvaluationKeys(TypedDict, total=False):
     majority_rate: float
     positive: str | None
     threshold: float | None
+    decided_by: str
     at_precision: float | None
     edgeless_accuracy: float | None
     edgeless_scores: dict[str, float | None] | None
@@ -219,6 +220,14 @@ _adapter = cache(TypeAdapter)
 def parse_record(text: str | bytes) -> Record:
     """Raises pydantic's `ValidationError`, a `ValueError`, for JSON that is no record."""
     return _adapter(Record).validate_json(text)
+
+
+def threshold_of(record: Row, metric: str) -> float | None:
+    """The one that this score was cut at. Records without `decided_by` cut only some scores."""
+    is_cut = metric in ("recall", "precision", "f1", TARGET_ACCURACY) or (
+        record.get("decided_by") == "threshold" and metric not in OF_THE_RANKING
+    )
+    return record.get("threshold") if is_cut else None
 
 
 def without(record: Row, keys: Iterable[str]) -> dict[str, Any]:

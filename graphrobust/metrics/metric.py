@@ -14,6 +14,7 @@ from graphrobust.support.params import checked
 OF_ALL_CLASSES = ("accuracy", "balanced_accuracy", "macro_f1", "roc_auc")
 OF_ONE_CLASS = ("recall", "precision", "f1", "average_precision", "recall_at_precision")
 METRICS = (*OF_ALL_CLASSES, *OF_ONE_CLASS)
+OF_THE_RANKING = ("roc_auc", "average_precision", "recall_at_precision")  # they need no decision
 
 Threshold = Annotated[float, Field(gt=0, lt=1)]
 Precision = Annotated[float, Field(gt=0, le=1)]
@@ -25,15 +26,13 @@ class Metric:
 
     `positive` is a class's number. With a `threshold`, a node counts as positive from that
     probability on, and else if no class scores higher. `at_precision` is the precision that
-    `recall_at_precision` must reach. An accuracy that is `of_flags` asks only whether each node
-    is rightly flagged or not.
+    `recall_at_precision` must reach.
     """
 
     name: str = "accuracy"
     positive: int | None = None
     threshold: float | None = None
     at_precision: float | None = None
-    of_flags: bool = False
 
     def __post_init__(self) -> None:
         if self.name in OF_ONE_CLASS and self.positive is None:
@@ -44,7 +43,7 @@ class Metric:
     @property
     def has_two_sides(self) -> bool:
         """Whether it sees only the positive class and the rest."""
-        return self.name in OF_ONE_CLASS or self.of_flags
+        return self.name in OF_ONE_CLASS
 
     def for_targets(self, labels: np.ndarray, one_at_a_time: bool) -> "Metric":
         """What an attack on targets with these labels pursues.
@@ -53,14 +52,14 @@ class Metric:
         """
         if self.name == "recall" and self.positive in labels and not one_at_a_time:
             return self
-        return Metric("accuracy", self.positive, self.threshold, None, self.threshold is not None)
+        return Metric("accuracy", self.positive, self.threshold)
 
     def score(self, outputs: np.ndarray, labels: np.ndarray) -> float | None:
         """Of a model's outputs for these nodes. None if their labels leave it undefined."""
-        if self.of_flags:
-            return float(np.mean(self.flagged(outputs) == (labels == self.positive)))
+        if self.name == "roc_auc":
+            return scores.roc_auc(outputs, labels)
         if self.name in OF_ALL_CLASSES:
-            return getattr(scores, self.name)(outputs, labels)
+            return getattr(scores, self.name)(self._decided(outputs), labels)
         assert self.positive is not None
         actual = labels == self.positive
         if not actual.any():
@@ -79,6 +78,30 @@ class Metric:
         if self.threshold is None:
             return outputs.argmax(axis=1) == self.positive
         return scores.probabilities(outputs)[:, self.positive] >= self.threshold
+
+    def decisions(self, outputs: np.ndarray) -> np.ndarray:
+        """Each node's class. A threshold alone decides for or against the positive one."""
+        return self._decided(outputs).argmax(axis=1)
+
+    def margins(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """How far, in probability, each node is from a wrong decision. Below 0 it is wrong."""
+        shares = scores.probabilities(outputs)
+        classes = np.arange(shares.shape[1])
+        is_own = classes == labels[:, None]
+        own = shares[is_own]
+        if self.threshold is None:
+            return own - np.where(is_own, 0, shares).max(axis=1)
+        excess = shares[:, self.positive] - self.threshold
+        lead = own - np.where(is_own | (classes == self.positive), 0, shares).max(axis=1)
+        return np.where(labels == self.positive, excess, np.minimum(-excess, lead))
+
+    def _decided(self, outputs: np.ndarray) -> np.ndarray:
+        """Outputs that are highest for the class that is decided on."""
+        if self.threshold is None:
+            return outputs
+        decided = outputs.astype(np.float64)
+        decided[:, self.positive] = np.where(self.flagged(outputs), np.inf, -np.inf)
+        return decided
 
 
 def metric_name(name: Any) -> str:

@@ -10,10 +10,8 @@ import torch
 from torch import Tensor
 
 from graphrobust.metrics.losses import LOSSES, NODE_LOSSES
-from graphrobust.metrics.metric import Metric
+from graphrobust.metrics.metric import OF_THE_RANKING, Metric
 from graphrobust.metrics.scores import are_probabilities
-
-OF_THE_RANKING = ("roc_auc", "average_precision", "recall_at_precision")
 
 _CURVE_POINTS = 48
 _BLUR = 0.6  # of the scores' standard deviation
@@ -22,8 +20,8 @@ _TINY = 1e-12
 
 def attack_loss(metric: Metric, loss: str, outputs: Tensor, labels: Tensor) -> Tensor:
     """It rises as the metric falls. `loss` names the loss of one node, where there is one."""
-    if metric.name == "accuracy" and not metric.of_flags:
-        return LOSSES[loss](outputs, labels)
+    if metric.name == "accuracy":
+        return LOSSES[loss](at_threshold(metric, outputs), labels)
     logits = _as_logits(outputs)
     if metric.name in OF_THE_RANKING:
         positive = 1 if metric.name == "roc_auc" else metric.positive
@@ -32,10 +30,21 @@ def attack_loss(metric: Metric, loss: str, outputs: Tensor, labels: Tensor) -> T
     if metric.has_two_sides:
         assert metric.positive is not None
         logits, labels = _as_two_classes(metric, logits), (labels == metric.positive).long()
-    if metric.of_flags:
-        return LOSSES[loss](logits, labels)
+    else:
+        logits = at_threshold(metric, outputs) if metric.threshold else logits
     weights = _stakes(metric.name, logits.detach(), labels)
     return (NODE_LOSSES[loss](logits, labels) * weights).sum() / weights.sum().clamp_min(_TINY)
+
+
+def at_threshold(metric: Metric, outputs: Tensor) -> Tensor:
+    """Logits in which the positive class takes the lead where the threshold flags it."""
+    if metric.threshold is None:
+        return outputs
+    assert metric.positive is not None
+    logits = _as_logits(outputs)
+    own = _others(logits, metric.positive).amax(1) + _as_two_classes(metric, logits)[:, 1]
+    is_positive = torch.arange(logits.shape[1], device=logits.device) == metric.positive
+    return torch.where(is_positive, own[:, None], logits)
 
 
 def _as_logits(outputs: Tensor) -> Tensor:

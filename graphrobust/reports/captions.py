@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from graphrobust.analysis.statistics import LEAST_SEEDS, LEVEL
 from graphrobust.experiments.places import BY_NODE, Budget
-from graphrobust.experiments.records import Row
+from graphrobust.experiments.records import Row, threshold_of
 from graphrobust.experiments.results import Panel, grouped
 from graphrobust.graphs.threat_model import TARGET_ACCURACY
 from graphrobust.metrics.metric import OF_ONE_CLASS
@@ -37,8 +37,8 @@ def metric_title(metric: str, records: Sequence[Row]) -> str:
         if metric == "recall_at_precision":
             title += f" {first['at_precision']:g}"
         title += f" of {first['positive']}"
-        if first["threshold"] and metric in ("recall", "precision", "f1"):
-            title += f" at threshold {first['threshold']:g}"
+    if first and (threshold := threshold_of(first, metric)):
+        title += f" at threshold {threshold:g}"
     return title
 
 

@@ -11,7 +11,8 @@ from graphrobust.attacks.meta.replica import Replica
 from graphrobust.attacks.surrogate import assumed_labels
 from graphrobust.attacks.task import AttackTask
 from graphrobust.graphs.views import View, visible_nodes
-from graphrobust.metrics.pursuit import attack_loss
+from graphrobust.metrics.metric import Metric
+from graphrobust.metrics.pursuit import at_threshold, attack_loss
 
 # With a single target only the gradient's direction counts, and tanh must not round it to zero.
 _SINGLE_TARGET_TEMPERATURE = 4.0
@@ -35,9 +36,11 @@ class Goal:
         self._labels = torch.as_tensor(labels[self.nodes], device=replica.device).long()
         self._metric = task.metric
         self._loss = loss
-        is_single = len(self.nodes) == 1 and task.metric.name == "accuracy"
-        self._temperature = _SINGLE_TARGET_TEMPERATURE if is_single else 1.0
+        self._is_single = len(self.nodes) == 1 and task.metric.name == "accuracy"
 
     def __call__(self, logits: Tensor) -> Tensor:
-        own = logits.index_select(0, self._rows) / self._temperature
-        return attack_loss(self._metric, self._loss, own, self._labels)
+        own = logits.index_select(0, self._rows)
+        if not self._is_single:
+            return attack_loss(self._metric, self._loss, own, self._labels)
+        softened = at_threshold(self._metric, own) / _SINGLE_TARGET_TEMPERATURE
+        return attack_loss(Metric(), self._loss, softened, self._labels)

@@ -61,7 +61,8 @@ def metattack(
     make(flipped)
     # BLAS serves only the small inner steps. Its idle threads would spin against torch's.
     with task.running() as device, threadpool_limits(1, "blas"):
-        is_plain = task.victim is None and task.metric.name == "accuracy"
+        metric = task.metric
+        is_plain = task.victim is None and metric.name == "accuracy" and metric.threshold is None
         route = _through_gcn if is_plain else _through_own_propagation
         gradient_at, strengths = route(task, device, train_weight, inner_steps)
         edges = np.setxor1d(clean_edges, flipped, assume_unique=True)

@@ -48,29 +48,37 @@ class Scale:
         return scores
 
     def _logits(self, outputs: np.ndarray) -> np.ndarray:
-        if self._positive is None:
+        if self._positive is not None:
+            both = np.zeros((len(outputs), 2), np.float32)
+            both[:, 1] = self._lead_of(self._positive, outputs) - self._boundary
+            return both
+        positive = self._metric.positive
+        if positive is None or self._metric.threshold is None:
             return np.ascontiguousarray(self._logarithms(outputs), np.float32)
-        both = np.zeros((len(outputs), 2), np.float32)
-        both[:, 1] = self._positive_lead(outputs) - self._boundary
-        return both
+        # The positive class takes the lead where the threshold flags it.
+        logits = np.array(self._logarithms(outputs), np.float32, order="C")
+        with np.errstate(invalid="ignore"):
+            best_other = np.delete(logits, positive, axis=1).max(axis=1)
+            logits[:, positive] = best_other + self._lead_of(positive, outputs) - self._boundary
+        return logits
 
     def _logarithms(self, outputs: np.ndarray) -> np.ndarray:
         return outputs if self._floor is None else np.log(np.maximum(outputs, self._floor))
 
-    def _positive_lead(self, outputs: np.ndarray) -> np.ndarray:
-        assert self._positive is not None
+    def _lead_of(self, positive: int, outputs: np.ndarray) -> np.ndarray:
         by_class = self._logarithms(outputs).T
-        rest = np.delete(by_class, self._positive, axis=0)
+        rest = np.delete(by_class, positive, axis=0)
         by_odds = self._metric.name in RANKINGS or self._metric.threshold is not None
         with np.errstate(invalid="ignore"):
             rival = np.logaddexp.reduce(rest) if by_odds else np.maximum.reduce(rest)
-            return by_class[self._positive] - rival
+            return by_class[positive] - rival
 
     def _boundary_in(self, clean: np.ndarray, nodes: np.ndarray) -> float:
         """The positive class's lead at which a node counts as positive."""
         if self._metric.name in RANKINGS:
+            assert self._positive is not None
             negatives = 1 - self.labels[nodes].mean()
-            return float(np.quantile(self._positive_lead(clean)[nodes], negatives))
+            return float(np.quantile(self._lead_of(self._positive, clean)[nodes], negatives))
         if self._metric.threshold is None:
             return 0.0
         return float(logit(np.clip(self._metric.threshold, 1e-9, 1 - 1e-9)))
@@ -80,6 +88,9 @@ class Scale:
         order = np.arange(classes, dtype=np.float32)
         if self._positive is not None and (self._positive == 0 or self._metric.threshold):
             order = order[::-1]
+        elif self._positive is None and self._metric.threshold:
+            order[: self._metric.positive] += 1
+            order[self._metric.positive] = 0
         return _TIE * order / (classes - 1)
 
 

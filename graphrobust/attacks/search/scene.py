@@ -45,9 +45,7 @@ class Scene:
     def scale_for_targets(self) -> Scale:
         """A target is right by its likeliest class, or by the threshold if there is one."""
         metric = self._task.metric
-        deciding = Metric()
-        if metric.threshold is not None:
-            deciding = Metric("recall", metric.positive, metric.threshold)
+        deciding = Metric("accuracy", metric.positive, metric.threshold)
         return Scale(deciding, np.arange(len(self.truth)), self.truth, self.clean)
 
     def edge_survey(self, goal: Goal | Targets) -> EdgeSurvey:

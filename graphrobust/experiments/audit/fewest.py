@@ -7,11 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from graphrobust.analysis.predictions import decisions
 from graphrobust.analysis.targets import of_targets
 from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.budgets import target_budgets
-from graphrobust.attacks.recipes import margins
 from graphrobust.attacks.starts import knowledge
 from graphrobust.graphs.edits import NO_EDITS, joined
 from graphrobust.graphs.graph import Graph, Perturbation
@@ -123,8 +121,8 @@ class Fewest:
     def _judged(self, part: Perturbation, graph: Graph, outputs: np.ndarray) -> _Trial:
         target = np.array(part.attack.threat_model.targets)
         own, label = of_targets(outputs, graph, target), graph.y[target]
-        turned = decisions(own, self._metric) != label
-        return _Trial(part, bool(turned[0]), float(margins(own, label)[0]))
+        turned = self._metric.decisions(own) != label
+        return _Trial(part, bool(turned[0]), float(self._metric.margins(own, label)[0]))
 
 
 def _content(part: Perturbation) -> bytes:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphrobust.experiments.gates.limits import ROUNDING, Limits, Outcome
-from graphrobust.experiments.records import Row
+from graphrobust.experiments.records import Row, threshold_of
 from graphrobust.experiments.results import Group, Results
 from graphrobust.models import MODELS
 from graphrobust.models.hardening import CERTIFIABLE
@@ -175,6 +175,8 @@ def _against(earlier: Group, group: Group, metric: str, tolerance: float) -> Out
         if any(record.get(key) != group.done[0].get(key) for record in earlier.done):
             what = "method or threat model" if key.startswith(("method", "threat")) else key
             return Outcome(False, f"the baseline has another {what} under this name")
+    if any(threshold_of(r, metric) != threshold_of(group.done[0], metric) for r in earlier.done):
+        return Outcome(False, f"the baseline's {metric} ignored the threshold. Run its spec again")
     before, now = earlier.by_seed(metric), group.by_seed(metric)
     seeds = now.keys() & before.keys()
     if not seeds:

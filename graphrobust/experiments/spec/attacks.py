@@ -113,9 +113,9 @@ def _choice(spec: AttackSpec, folder: Path, objects: Objects, scoring: Scoring) 
     code = Code.named(spec.method, folder, objects, ATTACKS.__getitem__)
     entry = code.attack()
     given = route_to(entry, spec.params)
-    if entry.takes_metric and given.get(
-        "metric"
-    ):  # the spec's class serves unless it names another
+    # The spec's class and threshold serve unless the attack names others.
+    decides_by_threshold = spec.aim == "adaptive" and scoring.threshold is not None
+    if entry.takes_metric and (given.get("metric") or decides_by_threshold):
         given = {key: value for key, value in scoring.options.items() if value is not None} | given
     params = entry.resolve(given)
     threat = spec.threat or entry.threat
