@@ -93,10 +93,11 @@ def rauc(accuracies: Mapping[float, float], floor: float) -> float | None:
     """The area between the score and an MLP's `floor` up to ratio 0.15, as a share of its most.
 
     The curve is made monotone, and is straight between the ratios given. None if they stop
-    short of 0.15, or if none lies within it.
+    short of 0.15, or if none lies strictly between 0 and 0.15: the curve is then only a line
+    that nothing measured.
     """
     ratios = sorted(accuracies)
-    if ratios[0] > 0 or ratios[-1] < RAUC_BUDGET or ratios[1] > RAUC_BUDGET or floor >= 1:
+    if ratios[0] > 0 or ratios[-1] < RAUC_BUDGET or ratios[1] >= RAUC_BUDGET or floor >= 1:
         return None
     curve = np.minimum.accumulate([accuracies[ratio] for ratio in ratios])
     crossing = np.interp(-floor, -curve, ratios)

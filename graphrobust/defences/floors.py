@@ -8,11 +8,9 @@ import torch
 
 from graphrobust.compute.runtime import running_on
 from graphrobust.graphs.graph import Graph
-from graphrobust.graphs.views import view, with_validation
+from graphrobust.graphs.views import view
 from graphrobust.metrics.metric import Metric
 from graphrobust.training.checkpoint import TrainedModel
-from graphrobust.training.fitting import train
-from graphrobust.training.inference import logits_of
 from graphrobust.training.restoring import restore_model
 
 log = logging.getLogger(__name__)
@@ -34,13 +32,3 @@ def edgeless_score(
     if model is not wrapped:  # a threshold is a share of the votes, and these would all agree
         metric = replace(metric, threshold=None)
     return metric.score(outputs[seen.targets], seen.labels)
-
-
-def mlp_score(
-    graph: Graph, metric: Metric, seed: int, device: str, threads: int | None
-) -> float | None:
-    graph = with_validation(replace(graph, arcs=None))
-    mlp = train(graph, "graphrobust:mlp", seed=seed, device=device, threads=threads)
-    seen = view(graph, "test")
-    with running_on(device, threads, seed) as chosen:
-        return metric.score(logits_of(mlp, seen, chosen)[seen.targets], seen.labels)

@@ -16,7 +16,7 @@ from graphrobust.experiments.measurement import Scoring, measured
 from graphrobust.experiments.records import Row
 from graphrobust.graphs.graph import THREATS, Graph
 from graphrobust.graphs.views import view, visible_nodes
-from graphrobust.metrics.metric import METRICS
+from graphrobust.metrics.metric import METRICS, mlp_in
 from graphrobust.models.hardening import CERTIFIABLE
 from graphrobust.support.errors import InputError, NotApplicableError, choose
 from graphrobust.support.params import checked
@@ -59,8 +59,9 @@ class Certification:
     def of(
         self, trained: "TrainedModel", graph: Graph, scoring: Scoring, runtime: Runtime
     ) -> "Certified":
+        from graphrobust.analysis.mlp_floor import mlp_score
         from graphrobust.defences.certificates import decisions_and_radii, poisoning_obstacle
-        from graphrobust.defences.floors import edgeless_score, mlp_score
+        from graphrobust.defences.floors import edgeless_score
 
         require_certifiable(trained.info.model, trained.info.harden)
         if graph.perturbation:
@@ -81,7 +82,7 @@ class Certification:
         edgeless = None
         if self.threat == "evasion":  # under poisoning, ignoring the edges in testing is no remedy
             edgeless = edgeless_score(trained, graph, metric, *runtime)
-        mlp = mlp_score(graph, metric, trained.info.seed, *runtime)
+        mlp = mlp_score(graph, metric, clean, trained.info.seed, *runtime)
         common = {
             **clean,
             "threat": self.threat,
@@ -167,7 +168,7 @@ def _record(common: Row, radius: int, scores: Row) -> dict[str, Any]:
     score = scores[common["metric"]]
     floors = {
         "the same model without edges": common["edgeless_score"],
-        "an MLP": common["mlp_score"],
+        mlp_in(common["metric"]): common["mlp_score"],
     }
     floor, name = max((value or 0, name) for name, value in floors.items())
     above_floor = score > floor

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphrobust.experiments import soundness
-from graphrobust.experiments.records import Doubt, Row, without
+from graphrobust.experiments.records import Doubt, Row, is_floor, without
 from graphrobust.graphs.threat_model import TARGET_ACCURACY
 
 
@@ -31,7 +31,7 @@ def add_doubts(cells: Sequence[Row], records: Sequence[dict[str, Any]], metric: 
     floors = {
         (record["dataset_name"], record["seed"]): record[metric]
         for _, record in done
-        if record["model"] == soundness.FLOOR_MODEL and not record["threat"]
+        if is_floor(record, metric) and not record["threat"]
     }
     rivals = defaultdict(list)
     for cell, record in done:

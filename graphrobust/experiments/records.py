@@ -136,6 +136,7 @@ class AuditKeys(TypedDict, total=False):
     transfer_score: float
     mlp_accuracy: float | None
     mlp_score: float | None
+    floor_of: str
     edgeless_score: float | None
     rauc: float | None
     rauc_transfer: float | None
@@ -228,6 +229,17 @@ def threshold_of(record: Row, metric: str) -> float | None:
         record.get("decided_by") == "threshold" and metric not in OF_THE_RANKING
     )
     return record.get("threshold") if is_cut else None
+
+
+def is_floor(record: Row, metric: str) -> bool:
+    """Whether it is of an MLP that had a fair chance in this metric.
+
+    One that a spec lists has its user's settings and threshold, which may flag no rare node at all.
+    """
+    if "floor_of" in record:
+        return record["floor_of"] == metric
+    needs_no_weights = metric in ("accuracy", *OF_THE_RANKING) and not threshold_of(record, metric)
+    return record["model"] == "mlp" and needs_no_weights
 
 
 def without(record: Row, keys: Iterable[str]) -> dict[str, Any]:

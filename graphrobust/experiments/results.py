@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from graphrobust.analysis.statistics import Estimate, estimate
-from graphrobust.experiments import soundness
 from graphrobust.experiments.doubts import add_doubts, metric_of, threat_model_of
 from graphrobust.experiments.places import Budget, Place
-from graphrobust.experiments.records import Doubt, Row
+from graphrobust.experiments.records import Doubt, Row, is_floor
 from graphrobust.experiments.spec.yaml_file import is_same_work
 from graphrobust.experiments.store import Manifest, Store, place_of
 from graphrobust.graphs.threat_model import TARGET_ACCURACY
@@ -122,7 +121,7 @@ class Results:
     @cached_property
     def mlp(self) -> str | None:
         """The name of the model that is the floor."""
-        floors = (record for record in self.records if record["model"] == soundness.FLOOR_MODEL)
+        floors = (record for record in self.done if is_floor(record, self.metric))
         return next((record["model_name"] for record in floors), None)
 
     @cached_property

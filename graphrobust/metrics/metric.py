@@ -15,6 +15,7 @@ OF_ALL_CLASSES = ("accuracy", "balanced_accuracy", "macro_f1", "roc_auc")
 OF_ONE_CLASS = ("recall", "precision", "f1", "average_precision", "recall_at_precision")
 METRICS = (*OF_ALL_CLASSES, *OF_ONE_CLASS)
 OF_THE_RANKING = ("roc_auc", "average_precision", "recall_at_precision")  # they need no decision
+TRADED_FOR = {"recall": "precision", "precision": "recall"}  # a threshold buys one with the other
 
 Threshold = Annotated[float, Field(gt=0, lt=1)]
 Precision = Annotated[float, Field(gt=0, le=1)]
@@ -102,6 +103,11 @@ class Metric:
         decided = outputs.astype(np.float64)
         decided[:, self.positive] = np.where(self.flagged(outputs), np.inf, -np.inf)
         return decided
+
+
+def mlp_in(metric: str) -> str:
+    """How a sentence names the MLP floor of this metric."""
+    return f"an MLP at the same {TRADED_FOR[metric]}" if metric in TRADED_FOR else "an MLP"
 
 
 def metric_name(name: Any) -> str:

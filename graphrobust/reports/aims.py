@@ -8,6 +8,7 @@ from graphrobust.analysis.statistics import RAUC_BUDGET, rauc
 from graphrobust.experiments.places import Budget
 from graphrobust.experiments.records import Row
 from graphrobust.experiments.results import Panel, Results, grouped, metric_of
+from graphrobust.metrics.metric import TRADED_FOR
 from graphrobust.reports import captions
 from graphrobust.reports.columns import CLEAN, Column
 from graphrobust.reports.layout import Layout
@@ -22,6 +23,7 @@ ABOUT_SIDES = (
     "that do not know the model, and adaptive covers all."
 )
 _ABOUT_RAUC = f"RAUC is the area above the MLP's score up to {RAUC_BUDGET}, as a share of its most."
+_NO_RAUC = f"RAUC needs a budget below {RAUC_BUDGET}, and is left out where none was measured."
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,17 @@ class Side:
     @property
     def clean(self) -> Column:
         return Column(self.panels[0], CLEAN)
+
+    @property
+    def reaches_rauc_budget(self) -> bool:
+        first = self.panels[0]
+        is_far_enough = any(size.ratio >= RAUC_BUDGET for size in self.budgets)
+        return is_far_enough and not (first.has_targets or first.edits_features)
+
+    @property
+    def has_curve(self) -> bool:
+        """Without a budget inside RAUC's range, the area would be that of a straight line."""
+        return any(0 < size.ratio < RAUC_BUDGET for size in self.budgets)
 
     def sample(self, model: str, most: Budget) -> Sample:
         """A seed that lacks one of the attacks has no score: that one may have been the worst."""
@@ -123,6 +136,9 @@ def aim_tables(layout: Layout) -> Iterator[Table]:
             *captions.about_budgets(panels),
         ]
         notes += [_ABOUT_RAUC] if any(column.scale == 1 for column in marked) else []
+        every_side = [side for sides in by_dataset.values() for side in sides]
+        if any(side.reaches_rauc_budget and not side.has_curve for side in every_side):
+            notes.append(_NO_RAUC)
         metric = captions.metric_title(metric_of(first.planned, layout.metric), layout.results.done)
         title = Text(
             "Transferred and adaptive attacks",
@@ -161,13 +177,19 @@ def _worst_cases(layout: Layout, dataset: str, sides: Sequence[Side]) -> Iterato
 
 
 def _areas(layout: Layout, dataset: str, sides: Sequence[Side]) -> Iterator[Marked]:
-    results, first = layout.results, sides[-1].panels[0]
-    done = [record for panel in sides[-1].panels for record in panel.done]
-    floors = {r["seed"]: r["mlp_score"] for r in done if _audited(r, "mlp_score", layout.metric)}
-    floors |= results.group(first.dataset, None, 0, results.mlp or "").by_seed(layout.metric)
-    has_area = not (first.has_targets or first.edits_features)
+    floors = {model: _floors(layout, sides[-1], model) for model in layout.compared}
     for side in sides:
-        ratios = [size.ratio for size in side.budgets]
-        if floors and has_area and min(ratios) <= RAUC_BUDGET <= max(ratios):
-            samples = {model: side.area(model, floors) for model in layout.compared}
+        if any(floors.values()) and side.reaches_rauc_budget and side.has_curve:
+            samples = {model: side.area(model, floors[model]) for model in layout.compared}
             yield Marked(Heading.of(dataset, "RAUC", side.name), samples, scale=1, digits=3)
+
+
+def _floors(layout: Layout, side: Side, model: str) -> dict[int, float]:
+    """By seed, the higher of the audit's MLP and the spec's. In recall each model has its own."""
+    results, metric = layout.results, layout.metric
+    floors = results.group(side.panels[0].dataset, None, 0, results.mlp or "").by_seed(metric)
+    for panel in side.panels:
+        for record in panel.done_by(model) if metric in TRADED_FOR else panel.done:
+            if _audited(record, "mlp_score", metric):
+                floors[record["seed"]] = max(record["mlp_score"], floors.get(record["seed"], 0))
+    return floors

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from graphrobust.experiments.records import Row
+from graphrobust.metrics.metric import mlp_in
 
 UPPER_BOUND = "These scores are upper bounds: a stronger attack may exist."
 _MOST = 0.8  # of the flips, for a trait to be worth filtering on
@@ -39,7 +40,7 @@ def _on_floors(worst_cases: Sequence[Row]) -> Iterator[str]:
     metric = worst_cases[0]["metric"]
     for key, floor in (
         ("edgeless_score", "the same model given no edges"),
-        ("mlp_score", "an MLP"),
+        ("mlp_score", mlp_in(metric)),
     ):
         if below := [case for case in worst_cases if case[metric] < (case[key] or 0)]:
             yield (

@@ -82,7 +82,7 @@ def test_the_gate_on_accuracy_tests_what_the_predictions_file_says():
     usual = graphrobust.evaluate(trained, graph).accuracy
     command = "evaluate gcn.safetensors --graph graph.npz --positive 1 --threshold 0.1"
     run = cli(f"{command} --min-accuracy {usual - 0.02} --predictions p.csv")
-    rows = [row for row in csv.DictReader(Path("p.csv").read_text().splitlines())]
+    rows = list(csv.DictReader(Path("p.csv").read_text().splitlines()))
     right = [row["label"] == row["predicted"] for row in rows if row["split"] == "test"]
     assert run.code == 1 and run.records[0]["accuracy"] == np.mean(right) < usual - 0.02
 

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from graphrobust.experiments.audit.findings import Findings
+from graphrobust.experiments.audit.floor import floor_step
 from graphrobust.experiments.audit.levels import Level, rising
 from graphrobust.experiments.audit.poisoning import PoisoningSuite, poisoning_reach
 from graphrobust.experiments.audit.refits import refit_cells
@@ -14,15 +15,13 @@ from graphrobust.experiments.audit.suite import Member, Reach, Suite
 from graphrobust.experiments.audit.targets import FEWEST, FewestCellStep, FewestStep
 from graphrobust.experiments.cells import Cell
 from graphrobust.experiments.execution.cell import CellStep, Measures
-from graphrobust.experiments.execution.code import Code
 from graphrobust.experiments.execution.graph_steps import AttackStep
-from graphrobust.experiments.execution.model_steps import Fit, Recipe, TrainStep
+from graphrobust.experiments.execution.model_steps import Fit
 from graphrobust.experiments.execution.steps import Product
 from graphrobust.experiments.measurement import Scoring
 from graphrobust.experiments.records import Row
 from graphrobust.experiments.results import Budget
 from graphrobust.experiments.soundness import FLOOR_MODEL
-from graphrobust.models import MODELS
 from graphrobust.support.digest import digest
 
 FLOOR = "mlp floor"
@@ -35,7 +34,7 @@ _MOST_RUNG_BY_DEGREE = 10
 class Target:
     """A model on a clean graph. `place` is the identity of its clean cell.
 
-    The MLP is fitted with `train_seed`, on `floor_graph` if there is one.
+    The MLP is fitted with `train_seed`.
     """
 
     graph: Product
@@ -43,7 +42,6 @@ class Target:
     attack_seed: int
     train_seed: int
     place: Row
-    floor_graph: Product | None = None
 
 
 def audit_cells(
@@ -172,16 +170,12 @@ def _with_rungs(levels: Sequence[Level]) -> Sequence[Level]:
 def _floor_cell(attacks: _Attacks, control: Member, measures: Measures) -> Cell:
     """Only an attacked graph names targets, so the MLP is scored on them beside the `control`."""
     target, level = attacks.target, attacks.levels[0]
-    mlp = MODELS.builtin[FLOOR_MODEL]
-    recipe = Recipe(Code.of(mlp))
-    graph = target.floor_graph or target.graph
-    fit = Fit(TrainStep(graph, recipe, target.train_seed, {}, [mlp.resolve()]), recipe)
-    place = target.place
+    place, targeted = target.place, None
     if "target_nodes" in level.words:
-        graph = attacks.graph(control, level, graph, threat="evasion")
+        targeted = attacks.graph(control, level, target.graph, threat="evasion")
         place = attacks.place(control.name, control.code.name, control.aim, level)
-    place = {**place, "model_name": FLOOR, "model": FLOOR_MODEL}
-    return Cell.at(place, CellStep(graph, fit, measures))
+    step = floor_step(target.graph, targeted, target.fit, target.train_seed, measures)
+    return Cell.at({**place, "model_name": FLOOR, "model": FLOOR_MODEL}, step)
 
 
 def _params(member: Member, suite: Suite, scoring: Scoring) -> dict[str, Any]:

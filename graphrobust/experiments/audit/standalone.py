@@ -30,7 +30,7 @@ from graphrobust.experiments.measurement import Scoring, edge_gradient, warn_if_
 from graphrobust.experiments.soundness import FLOOR_MODEL
 from graphrobust.experiments.store import Manifest, Store
 from graphrobust.graphs.graph import Graph
-from graphrobust.graphs.views import visible_nodes, with_validation
+from graphrobust.graphs.views import visible_nodes
 from graphrobust.models.entry import UserEntry
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
@@ -138,8 +138,7 @@ class Audit:
             "dataset": dataset,
             "model": entry.name,
         }
-        floor_graph = None if len(graph.split.val) else _saved(with_validation(graph))
-        return Target(_saved(graph), fit, seed, trained.info.seed, place, floor_graph)
+        return Target(_saved(graph), fit, seed, trained.info.seed, place)
 
     def _reach(self, trained: "TrainedModel", graph: Graph) -> Reach:
         entry = trained.model_entry()

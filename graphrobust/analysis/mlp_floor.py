@@ -1,0 +1,167 @@
+"""The MLP floor: what a model that reads no edge scores, when it is given its best chance.
+
+A floor that is too low makes any graph model look worth its risk. So the MLP is trained for the
+user's metric, and gets a threshold of its own, since its probabilities are not the model's.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from graphrobust.attacks.scaling import Scaling
+from graphrobust.compute.runtime import running_on
+from graphrobust.graphs.graph import Graph, Phase
+from graphrobust.graphs.views import training_digest, view, with_validation
+from graphrobust.metrics.metric import OF_ONE_CLASS, OF_THE_RANKING, TRADED_FOR, Metric
+from graphrobust.metrics.scores import probabilities
+from graphrobust.support.errors import WorkError
+from graphrobust.training.checkpoint import TrainedModel
+from graphrobust.training.fitting import train
+from graphrobust.training.inference import logits_of
+from graphrobust.training.matching import graph_parts
+
+_MOST_CUTS = 200  # thresholds that validation compares
+_EDGE = 1e-12  # a threshold lies strictly between 0 and 1
+
+
+def mlp_score(
+    graph: Graph,
+    metric: Metric,
+    model_scores: Mapping[str, Any],
+    seed: int,
+    device: str,
+    threads: int | None,
+) -> float | None:
+    """The floor under a model that has these clean scores."""
+    mlp = best_mlp(graph, metric, seed, device, threads)
+    threshold = own_threshold(mlp, graph, metric, model_scores, device, threads)
+    return replace(metric, threshold=threshold).score(*_seen(mlp, graph, "test", device, threads))
+
+
+def best_mlp(
+    graph: Graph, metric: Metric, seed: int, device: str, threads: int | None
+) -> TrainedModel:
+    """The best in validation of up to four fits. It holds no test label."""
+    simple = with_validation(replace(graph, arcs=None))
+    fits, failure = [], None
+    for scaling, params in _candidates(simple, metric):
+        own = replace(simple, x=scaling.apply(simple.x)) if scaling else simple
+        try:
+            fit = train(
+                own, "graphrobust:mlp", seed=seed, params=params, device=device, threads=threads
+            )
+        except WorkError as error:  # huge features can make it diverge, but not once scaled
+            failure = error
+        else:
+            fits.append(_for_unscaled(fit, scaling) if scaling else fit)
+    if failure and not fits:
+        raise failure
+    best = max(fits, key=lambda fit: _merit(metric, *_seen(fit, simple, "val", device, threads)))
+    digest = training_digest(graph)
+    for_graph = {"graph_digest": digest, "clean_digest": digest, "graph_parts": graph_parts(graph)}
+    return replace(best, info=replace(best.info, **for_graph))  # type: ignore[arg-type]
+
+
+def own_threshold(
+    mlp: TrainedModel,
+    graph: Graph,
+    metric: Metric,
+    model_scores: Mapping[str, Any],
+    device: str,
+    threads: int | None,
+) -> float | None:
+    """Where the MLP flags a node. None stands for its highest score.
+
+    Recall can be bought with precision, and precision with recall. So each is read off the test
+    nodes' curve where the other equals the model's. For other metrics validation chooses.
+    """
+    if metric.positive is None or metric.name in OF_THE_RANKING:
+        return None
+    if least := model_scores.get(TRADED_FOR.get(metric.name, "")):
+        return _matching(metric, least, *_seen(mlp, graph, "test", device, threads))
+    if metric.name in TRADED_FOR:  # the model has no hit, so there is nothing to equal
+        metric = replace(metric, name="f1")
+    return _best_cut(metric, *_seen(mlp, with_validation(graph), "val", device, threads))[1]
+
+
+def _candidates(graph: Graph, metric: Metric) -> Iterator[tuple[Scaling | None, dict[str, Any]]]:
+    """The default MLP, with balanced classes, and both in a form that suits a table's columns."""
+    stopping = {"stop_on": _stop_on(graph, metric)}
+    weightings: list[dict[str, Any]] = [{}]
+    if metric.name != "accuracy":
+        weightings.append({"class_weights": "balanced", **stopping})
+    yield from ((None, weighting) for weighting in weightings)
+    if graph.num_features and (not sparse.issparse(graph.x) or abs(graph.x).max() > 1):
+        # Such columns have any scale, and are too few for half of them to be dropped.
+        scaling = Scaling.of(graph.x)
+        yield from ((scaling, {"dropout": 0.0, **stopping, **each}) for each in weightings)
+
+
+def _stop_on(graph: Graph, metric: Metric) -> str:
+    """The trainer's metric that is closest to the user's."""
+    sizes = np.bincount(graph.y[graph.split.train], minlength=graph.num_classes)
+    if not np.isin(np.flatnonzero(sizes), graph.y[graph.split.val]).all():
+        return "loss"
+    if metric.name not in OF_ONE_CLASS:
+        return metric.name
+    is_rarest = metric.positive == np.where(sizes > 0, sizes, np.inf).argmin()
+    return "average_precision" if is_rarest else "macro_f1"
+
+
+def _for_unscaled(fit: TrainedModel, scaling: Scaling) -> TrainedModel:
+    """The same function of the graph's own features: the first layer takes over the scaling."""
+    weights = dict(fit.weights)
+    first = weights["first.weight"] / torch.as_tensor(scaling.scale)[:, None]
+    shift = torch.as_tensor(scaling.offset).to(first) @ first
+    weights |= {"first.weight": first, "first.bias": weights["first.bias"] - shift}
+    return replace(fit, weights=weights)
+
+
+def _merit(metric: Metric, outputs: np.ndarray, labels: np.ndarray) -> float:
+    if metric.name in OF_ONE_CLASS:  # the whole curve is steadier than one point of it
+        metric = replace(metric, name="average_precision")
+    return _best_cut(metric, outputs, labels)[0]
+
+
+def _best_cut(
+    metric: Metric, outputs: np.ndarray, labels: np.ndarray
+) -> tuple[float, float | None]:
+    """The highest score, and the threshold that gives it."""
+    tried: list[float | None] = [None]
+    if metric.positive is not None and metric.name not in OF_THE_RANKING:
+        cuts = _cuts(probabilities(outputs)[:, metric.positive])
+        # Closer together towards the top, where a rare class is.
+        places = np.unique(np.linspace(0, 1, _MOST_CUTS) ** 2 * (len(cuts) - 1) // 1).astype(int)
+        tried += cuts[places].tolist()
+    scores = [replace(metric, threshold=cut).score(outputs, labels) or 0.0 for cut in tried]
+    return max(scores), tried[int(np.argmax(scores))]
+
+
+def _matching(metric: Metric, least: float, outputs: np.ndarray, labels: np.ndarray) -> float:
+    """The threshold with the best recall at `least` precision, or the other way round."""
+    shares = probabilities(outputs)[:, metric.positive]
+    cuts, positives = _cuts(shares), np.sort(shares[labels == metric.positive])
+    hits = len(positives) - np.searchsorted(positives, cuts)
+    flagged = len(shares) - np.searchsorted(np.sort(shares), cuts)
+    curves = {"recall": hits / len(positives), "precision": hits / flagged.clip(min=1)}
+    reaches = curves[TRADED_FOR[metric.name]] >= least
+    return float(cuts[np.where(reaches, curves[metric.name], 0).argmax()])
+
+
+def _cuts(shares: np.ndarray) -> np.ndarray:
+    """A threshold in each gap between these probabilities, falling from the one that flags none."""
+    levels = np.unique(np.concatenate([[0.0, 1.0], shares]))[::-1]
+    return ((levels[:-1] + levels[1:]) / 2).clip(_EDGE, 1 - _EDGE)
+
+
+def _seen(
+    mlp: TrainedModel, graph: Graph, phase: Phase, device: str, threads: int | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The outputs and the labels of the phase's own nodes."""
+    seen = view(graph, phase)
+    with running_on(device, threads, mlp.info.seed) as chosen:
+        return logits_of(mlp, seen, chosen)[seen.targets], seen.labels
