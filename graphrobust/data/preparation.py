@@ -11,6 +11,7 @@ import numpy as np
 
 from graphrobust.data.classes import class_list, with_class_order, with_classes
 from graphrobust.data.datasets import NAMES
+from graphrobust.data.dropped import DROPPED, report_dropped
 from graphrobust.data.fitting import as_columns, with_features
 from graphrobust.data.kept import Keep, kept_by, report_edges
 from graphrobust.data.like import Like
@@ -84,7 +85,11 @@ class Choices:
 def prepared(loaded: Loaded, choices: Choices, settings: dict[str, Any]) -> Callable[[int], Graph]:
     """The graph for each seed. `settings` are recorded in its origin, beside the choices."""
     name = loaded.name
+    is_chosen = choices.keep is not None
     choices = choices.settled(loaded)
+    lost = report_dropped(loaded.extra, choices.keep or (), is_chosen=is_chosen)
+    if dropped := sorted({*loaded.dropped, *lost}):
+        settings = {**settings, DROPPED: dropped}
     raw = _with_kept_edges(loaded, choices.keep or ())
     like = choices.like
     if not loaded.has_classes:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import sparse
 
+from graphrobust.data.dropped import DROPPED, extra_attributes, report_dropped
 from graphrobust.data.generation import generate
 from graphrobust.data.graph_file import REMOVED_ARCS
 from graphrobust.data.graph_header import GraphHeader, arc_arrays, stored_arcs
@@ -76,7 +77,7 @@ def from_pyg(data: "Data", keep: str | Sequence[str] | None = None) -> Graph:
     try:
         graph = _restored(data, raw, header)
         if as_keep(keep) in (None, kept_by(graph.arcs)):
-            return graph
+            return _noting_dropped(graph, data, is_chosen=keep is not None)
         if header.attack:
             raise InputError(
                 f"{SOURCE} is an attacked graph, so what it keeps is settled. "
@@ -87,6 +88,16 @@ def from_pyg(data: "Data", keep: str | Sequence[str] | None = None) -> Graph:
             raise
     # The user edited a clean graph, which makes it their own.
     return generate(data, keep=keep, seed=header.origin.seed, inductive=header.inductive)
+
+
+def _noting_dropped(graph: Graph, data: "Data", *, is_chosen: bool) -> Graph:
+    """The user may have added attributes to what `to_pyg` gave."""
+    lost = report_dropped(extra_attributes(data), kept_by(graph.arcs), is_chosen=is_chosen)
+    if not lost:
+        return graph
+    settings = graph.origin.settings
+    settings = {**settings, DROPPED: sorted({*settings.get(DROPPED, ()), *lost})}
+    return replace(graph, origin=replace(graph.origin, settings=settings))
 
 
 def _restored(data: "Data", raw: RawGraph, header: GraphHeader) -> Graph:

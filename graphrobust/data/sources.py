@@ -1,11 +1,14 @@
 """From whatever names or holds a graph to a `RawGraph`."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from graphrobust.data.datasets import DATASETS, Preparation
+from graphrobust.data.dropped import DROPPED, extra_attributes
+from graphrobust.data.graph_header import GraphHeader
 from graphrobust.data.kept import EdgeList, Keep, kept_by
 from graphrobust.data.raw import RawGraph
 from graphrobust.data.readers.attributed import read_networkx
@@ -28,6 +31,7 @@ class Loaded:
     """`kept` is what a graph that graphrobust made has kept. A `published` one was named.
 
     One that `has_classes` says itself which they are, where a user's file only has labels.
+    `extra` names the other attributes of a PyG `Data`, and `dropped` those that are lost already.
     """
 
     name: str
@@ -36,6 +40,8 @@ class Loaded:
     kept: Keep = ()
     published: bool = False
     has_classes: bool = False
+    extra: Sequence[str] = ()
+    dropped: Sequence[str] = ()
 
 
 def load_tables(files: Files, request: Request) -> Loaded:
@@ -63,14 +69,14 @@ def load_source(source: Any, request: Request) -> Loaded:
         return Loaded(source, raw, dataset.preparation, published=True)
     if path and existing_file(path).suffix.lower() == ".npz":
         raw, header, has_classes = read_stored(path)
-        return Loaded(stem(path), raw, kept=header.kept if header else (), has_classes=has_classes)
+        return _with_header(Loaded(stem(path), raw, has_classes=has_classes), header)
     if isinstance(source, Graph):
         return _from_graph(source.clean)
     if isinstance(source, RawGraph):
         return Loaded("arrays", source)
     if is_pyg(source):
         raw, header = read_pyg(source)
-        return Loaded("pyg", raw, kept=header.kept if header else ())
+        return _with_header(Loaded("pyg", raw, extra=extra_attributes(source)), header)
     raise InputError(
         f"{path or type(source).__name__} is not an .npz file, a GraphML file, a folder or a zip. "
         " "
@@ -81,6 +87,12 @@ def load_source(source: Any, request: Request) -> Loaded:
 
 def stem(path: Path) -> str:
     return Path(path.name.removesuffix(".gz")).stem
+
+
+def _with_header(loaded: Loaded, header: GraphHeader | None) -> Loaded:
+    if header is None:
+        return loaded
+    return replace(loaded, kept=header.kept, dropped=header.origin.settings.get(DROPPED, ()))
 
 
 def _from_graph(graph: Graph) -> Loaded:
@@ -95,4 +107,5 @@ def _from_graph(graph: Graph) -> Loaded:
     )
     if graph.arcs:
         raw = raw.with_edges(EdgeList.of(graph.arcs))
-    return Loaded(graph.origin.dataset, raw, kept=kept_by(graph.arcs), has_classes=True)
+    kept, dropped = kept_by(graph.arcs), graph.origin.settings.get(DROPPED, ())
+    return Loaded(graph.origin.dataset, raw, kept=kept, has_classes=True, dropped=dropped)

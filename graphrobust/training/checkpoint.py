@@ -19,6 +19,7 @@ from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import PathLike, atomic_path, existing_file
 from graphrobust.support.header import Format
+from graphrobust.training.dropped import require_inputs_of
 from graphrobust.training.inference import module_of, scores_on
 from graphrobust.training.info import TrainingInfo
 from graphrobust.training.matching import require_trained_on
@@ -143,6 +144,7 @@ class TrainedModel:
         """Refuse a graph that this model cannot be tested on."""
         self.model_entry().require_applicable(graph, graph.threat)
         require_trained_on(self.info, graph)
+        require_inputs_of(self, graph)
 
     @property
     def digest(self) -> str:

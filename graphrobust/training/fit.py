@@ -23,6 +23,7 @@ from graphrobust.support.errors import InputError
 from graphrobust.support.sources import code_digest
 from graphrobust.training.checkpoint import TrainedModel
 from graphrobust.training.defence import Defence
+from graphrobust.training.dropped import require_nothing_dropped
 from graphrobust.training.final_check import FinalCheck
 from graphrobust.training.given import labels_as_outputs, report_outputs
 from graphrobust.training.info import TrainingInfo
@@ -116,6 +117,11 @@ class Fitter:
         trained_against = defence.threat_model(graph)
         sizes = sizes_of(graph)
         with self._seeded(self.seed) as device:
+            require_nothing_dropped(
+                graph,
+                lambda: entry.construct(entry.model_arguments(defence.params), sizes),
+                is_given=weights is not None,
+            )
             fits = [
                 fitted
                 or self._member(defence, own_graph, seed, sizes, is_given=weights is not None)

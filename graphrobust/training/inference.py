@@ -15,6 +15,7 @@ from graphrobust.models.standalone import Standalone
 from graphrobust.models.user import UserModel
 from graphrobust.support.errors import WorkError
 from graphrobust.support.progress import track
+from graphrobust.training.dropped import require_inputs_of
 from graphrobust.training.info import TrainingInfo
 from graphrobust.training.matching import require_same_inputs
 from graphrobust.training.on_arcs import OnArcs
@@ -77,6 +78,7 @@ def scores_on(trained: "TrainedModel", given: Any, device: str, threads: int | N
     else:
         graph = _from_data(given, info)
     require_same_inputs(info, graph)
+    require_inputs_of(trained, graph)
     if not info.kept:
         graph = replace(graph, arcs=None)
     with running_on(device, threads, info.seed) as chosen:

@@ -50,7 +50,8 @@ def _require_one_graph(data: Any) -> None:
     if isinstance(data, HeteroData):
         raise InputError(
             "This is a HeteroData, with types of nodes and edges, and graphrobust takes graphs of "
-            "one type. Give data.to_homogeneous(), or a Data of one node type."
+            "one type. Give a Data of one node type, or data.to_homogeneous(). If your model reads "
+            "the types, make node_type a column of x, and edge_type the edge_attr."
         )
     if isinstance(data, Batch):
         raise InputError(

@@ -38,7 +38,8 @@ class Calling:
         if unknown := [each for each in self._required if each not in _EDGE_VALUES]:
             raise InputError(
                 f"{name} has forward{signature}, and nothing can be given for '{unknown[0]}'. "
-                "Give it a default, or name it edge_weight or edge_attr."
+                "Read a node's values from x, and an edge's from edge_weight or edge_attr. If it "
+                "is only an option, give it a default."
             )
         # PyG's stock models name both, and say in attributes which they use.
         self._named = [
