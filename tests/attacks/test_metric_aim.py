@@ -58,7 +58,7 @@ def test_an_attack_on_recall_goes_for_the_rare_class(accounts, victim, method, a
 def test_naming_a_class_leaves_an_attack_on_accuracy_as_it_is(accounts, victim):
     plain, named = (
         graphrobust.attack(accounts, "grbcd", ratio=0.02, victim=victim, params=params)
-        for params in ({"steps": 3}, {"steps": 3, "positive": "fraud", "threshold": 0.2})
+        for params in ({"steps": 3}, {"steps": 3, "positive": "fraud"})
     )
     assert plain.digest == named.digest
 
