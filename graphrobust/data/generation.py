@@ -57,6 +57,7 @@ def generate(
     category_columns: Sequence[str] | None = None,
     date_order: str | None = None,
     unknown_nodes: str | None = None,
+    first_node: int | None = None,
 ) -> Graph:
     """A clean graph with its split.
 
@@ -111,6 +112,8 @@ def generate(
         date_order: 'dmy', 'mdy' or 'ymd', for 01/02/24. By default the column's dates must show it.
         unknown_nodes: For an edge to a node that the node table lacks: 'admit' the node, 'drop' the
             edge, or the default, 'refuse'.
+        first_node: The number, 0 or 1, by which the edges call the first row of a `label_file`
+            without ids. By default the edges must show it.
 
     Example:
         >>> graph = graphrobust.generate("csbm", nodes=100, degree=4, split="60/20/20", seed=1)

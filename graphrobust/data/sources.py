@@ -23,7 +23,7 @@ from graphrobust.graphs.graph import Graph, Names
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import existing_file
 
-_ONLY_FOR_TABLES = ("id_column", "source_column", "target_column", "unknown_nodes")
+_ONLY_FOR_TABLES = ("id_column", "source_column", "target_column", "unknown_nodes", "first_node")
 
 
 @dataclass(frozen=True)

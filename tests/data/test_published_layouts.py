@@ -87,12 +87,12 @@ def test_files_with_ids_are_matched_by_them():
 
 
 def test_separate_files_that_do_not_fit_are_refused():
-    np.savetxt("edges.txt", EDGES + 1, "%d")
+    np.savetxt("edges.txt", EDGES + 2, "%d")
     np.savetxt("x.txt", X[:5])
     np.save("y.npy", Y)
     np.save("pickle.npy", np.array([{}] * 6))
     command = "generate --edges edges.txt --feature-file x.txt --label-file"
-    assert cli(f"{command} y.npy").refused("x.txt has 5 rows", "no node '6'")
+    assert cli(f"{command} y.npy").refused("x.txt has 5 rows", "no node '7'")
     assert cli(f"{command} pickle.npy").refused("pickle")
 
 

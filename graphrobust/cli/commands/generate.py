@@ -79,6 +79,9 @@ def generate(
     unknown_nodes: Annotated[
         Text, _tables("refuse|admit|drop", "for an edge to a node that the node table lacks")
     ] = None,
+    first_node: Annotated[
+        int | None, _tables("0|1", "the number of a label file's first node")
+    ] = None,
     out: Out = DEFAULT_OUT,
     as_json: AsJson = None,
     debug: Debug = False,

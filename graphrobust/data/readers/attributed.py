@@ -23,9 +23,9 @@ from graphrobust.data.tables.features import (
     wanted_like,
 )
 from graphrobust.data.tables.kinds import Reading
-from graphrobust.data.tables.numbers import Marks
 from graphrobust.data.tables.problems import Problems
 from graphrobust.data.tables.request import Request
+from graphrobust.data.tables.spellings import Marks
 from graphrobust.graphs.graph import Names
 from graphrobust.support.errors import InputError
 

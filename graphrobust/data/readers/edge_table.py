@@ -3,27 +3,42 @@
 import logging
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from unicodedata import normalize
 
 import numpy as np
 
 from graphrobust.data.encoding import Column, Kind
-from graphrobust.data.kept import EDGE_FEATURES, WEIGHTS, EdgeList
-from graphrobust.data.tables.cells import plain, shown
+from graphrobust.data.kept import DIRECTIONS, EDGE_FEATURES, WEIGHTS, EdgeList
+from graphrobust.data.tables.cells import and_others, plain, shown, typed
 from graphrobust.data.tables.columns import END_NAMES
 from graphrobust.data.tables.features import Wanted, listing, table_columns, wanted_like
-from graphrobust.data.tables.kinds import is_gap, is_number
-from graphrobust.data.tables.layout import HeaderTest
-from graphrobust.data.tables.problems import Problems, and_others
+from graphrobust.data.tables.kinds import is_gap
+from graphrobust.data.tables.layout import WHITESPACE, HeaderTest
+from graphrobust.data.tables.problems import Problems
 from graphrobust.data.tables.request import Request
-from graphrobust.data.tables.table import Table
+from graphrobust.data.tables.spellings import is_number
+from graphrobust.data.tables.table import Table, as_id
+from graphrobust.graphs.arcs import arc_keys
 from graphrobust.support.errors import InputError
 
 log = logging.getLogger(__name__)
 
 _END_OPTIONS = ("source_column", "target_column")
-_END_WORDS = ("from|source|src|sender|payer|orig", "to|target|dst|dest|receiver|recipient|payee")
+_END_TYPES = ("start_id", "end_id")
+_END_WORDS = (
+    "from|source|src|sender|payer|orig|start|head|u",
+    "to|target|dst|dest|receiver|recipient|payee|end|tail|v",
+)
+_NO_END = re.compile(
+    "(edge|row|transaction|transfer)(id)?|index|weight|rating|stars|score|amount|value|count"
+    "|time(stamp)?|date|type|relation"
+)
+# How KONECT and SNAP describe a file in its first comments.
+_KONECT = re.compile(r"% *(sym|asym|bip) \w+ *$(?:\n% *(\d{1,15})\b)?", re.MULTILINE)
+_SNAP_UNDIRECTED = re.compile(r"^[#%] *undirected\b", re.IGNORECASE | re.MULTILINE)
+_SNAP_EDGES = re.compile(r"^# *Nodes: +\d+ +Edges: +(\d{1,15})\b", re.MULTILINE)
 
 
 @dataclass
@@ -44,31 +59,61 @@ def header_test(request: Request) -> HeaderTest:
 
     def is_header(cells: Sequence[str]) -> bool:
         words = {plain(cell) for cell in cells if not cell.strip().isdecimal()}
-        return all(words.intersection(names) for names in wanted)
+        is_typed = {typed(cell)[1] for cell in cells}.issuperset(_END_TYPES)
+        return is_typed or all(words.intersection(names) for names in wanted)
 
     return is_header
 
 
-def read_edges(
-    table: Table, ids: Sequence[str], request: Request, remedy: str, problems: Problems
-) -> Edges:
-    """With the ends as positions in `ids`. `remedy` is offered for an end that is not there."""
+def stated_first_node(table: Table) -> int | None:
+    """KONECT numbers its nodes from 1."""
+    return 1 if _KONECT.match(table.preamble) else None
+
+
+def some_ends(table: Table, request: Request) -> set[str]:
+    """The first edges' likely ends, before the nodes are known."""
+    with suppress(InputError):
+        ends = _end_columns(table, None, request) if table.width > 1 else []
+        return {row[end] for row in table.first_rows(1000) for end in ends}
+    return set()
+
+
+def find_ends(table: Table, ids: Sequence[str], request: Request) -> list[int]:
+    """The columns of the sources and the targets. The table is left with only its edges."""
     if table.width < 2:
         raise InputError(f"{table.path} has one column. Give a source and a target in each row.")
-    had_header = table.header is not None
-    if not had_header and _starts_with_header(table, ids, request):
+    if not table.take_numbered_header() and _starts_with_header(table, ids, request):
         table.take_first_row_as_header()
     ends = _end_columns(table, ids, request)
-    if table.header and not had_header:
+    if table.header and not header_test(request)(table.header):
         names = [shown(table.name(end)) for end in ends]
         log.info("%s: the first row is the header, and edges go from %s to %s.", table.path, *names)
     table.drop_comments(table.names_nodes(ends, ids))
+    if table.separator == WHITESPACE and max(ends) > 1:
+        table.check_short_rows(table.width - 1)
+    _check_statements(table, ends)
+    return ends
+
+
+def read_edges(
+    table: Table,
+    ids: Sequence[str],
+    request: Request,
+    remedy: str,
+    problems: Problems,
+    ends: list[int] | None = None,
+) -> Edges:
+    """With the ends as positions in `ids`. `remedy` is offered for an end that is not there."""
+    ends = ends or find_ends(table, ids, request)
+    if table.starts_numbered() and table.separator != WHITESPACE:
+        log.info("%s is taken as an edge. If it is a header, write source,target.", table.place(0))
     pairs, admitted = _positions(table, ends, ids, request, remedy, problems)
-    edges = Edges(EdgeList(pairs), admitted)
+    listed, about_edges = _with_stated_directions(table, pairs, request)
+    edges = Edges(listed, admitted)
     edges.options = dict(zip(_END_OPTIONS, map(table.handle, ends), strict=True))
-    rest = [k for k in range(table.width) if k not in ends]
+    rest = [k for k in range(table.width) if k not in ends and k not in about_edges]
     with problems.noting():
-        uses_weight = had_header or WEIGHTS in request.keep
+        uses_weight = WEIGHTS in request.keep or header_test(request)(table.header or ())
         weight = _weight_column(table, rest, request) if uses_weight else None
         if weight is not None:
             rest = [k for k in rest if k != weight]
@@ -84,8 +129,10 @@ def read_edges(
 
 def _starts_with_header(table: Table, ids: Sequence[str], request: Request) -> bool:
     """For a header without the usual names: it has words, and no nodes, where the ends are."""
-    if table.separator is None or not (rows := table.first_rows(1)):
+    if table.header is not None or not (rows := table.first_rows(1)):
         return False
+    if table.starts_numbered():
+        return not all(any_is_node([end, f"{end}.0"], ids) for end in "01")
     chosen = [getattr(request.columns, option) or "" for option in _END_OPTIONS]
     first = int(table.width > 2 and not rows[0][0])  # pandas gives its index no name
     places = [int(name) - 1 if name.isdecimal() else k for k, name in enumerate(chosen, first)]
@@ -94,11 +141,12 @@ def _starts_with_header(table: Table, ids: Sequence[str], request: Request) -> b
     return are_words and not any_is_node(cells, ids)
 
 
-def _end_columns(table: Table, ids: Sequence[str], request: Request) -> list[int]:
-    source, target = (
-        request.find(table, option, usual)
-        for option, usual in zip(_END_OPTIONS, END_NAMES, strict=True)
-    )
+def _end_columns(table: Table, ids: Sequence[str] | None, request: Request) -> list[int]:
+    def find(option: str, stated: str, usual: tuple[str, ...]) -> int | None:
+        marked = [] if getattr(request.columns, option) else table.of_type(stated)
+        return marked[0] if marked else request.find(table, option, usual)
+
+    source, target = map(find, _END_OPTIONS, _END_TYPES, END_NAMES)
     if source is None or target is None:
         source, target = _ends_by_their_words(table, ids, source, target)
     if source == target:
@@ -110,7 +158,7 @@ def _end_columns(table: Table, ids: Sequence[str], request: Request) -> list[int
 
 
 def _ends_by_their_words(
-    table: Table, ids: Sequence[str], source: int | None, target: int | None
+    table: Table, ids: Sequence[str] | None, source: int | None, target: int | None
 ) -> tuple[int, int]:
     """Columns of nodes with names like from_account and to_account, or else the first two."""
     rows = table.first_rows(20)
@@ -119,14 +167,76 @@ def _ends_by_their_words(
         for place, name in enumerate(table.header or ()):
             parts = re.findall("[A-Z]?[a-z]+|[A-Z]+", name)
             is_named = any(re.fullmatch(words, part.lower()) for part in parts)
-            if is_named and any_is_node([row[place] for row in rows], ids):
+            if is_named and (ids is None or any_is_node([row[place] for row in rows], ids)):
                 return place
         return None
 
     source = find(_END_WORDS[0]) if source is None else source
     target = find(_END_WORDS[1]) if target is None else target
-    first = int(table.width > 2 and table.is_nameless(0))  # as pandas writes its index
-    return first if source is None else source, first + 1 if target is None else target
+    if source is None and ids is not None and _may_have_index(table, ids):
+        raise InputError(
+            f"{table.path} has no header, and its first column counts the rows, as pandas' index "
+            "does. Give --source-column and --target-column: 2 and 3 if so, and else 1 and 2."
+        )
+
+    def is_no_end(place: int) -> bool:
+        name = plain(typed(table.name(place))[0])
+        is_own_id = name == "id" and table.counts_rows(place)
+        is_other = table.is_nameless(place) or is_own_id or _NO_END.fullmatch(name)
+        return table.width > 2 and bool(is_other)
+
+    free = iter(sorted((k for k in range(table.width) if k not in (source, target)), key=is_no_end))
+    return next(free) if source is None else source, next(free) if target is None else target
+
+
+def _may_have_index(table: Table, ids: Sequence[str]) -> bool:
+    """Whether the edges might as well be in the second and third columns, unlike a path's."""
+    if table.header or table.width < 3 or len(table) < 3 or table.separator == WHITESPACE:
+        return False
+    if not table.counts_rows(0):
+        return False
+    first, second, third = table.lookup([0, 1, 2], ids)
+    return min(second.min(), third.min()) >= 0 and np.mean(second == first + 1) < 0.5
+
+
+def _check_statements(table: Table, ends: list[int]) -> None:
+    """What a file says of its nodes and of its length must fit."""
+    konect = _KONECT.match(table.preamble)
+    spaces = {name.partition("(")[2] for name in map(table.name, ends) if typed(name)[1]}
+    if (konect and konect[1] == "bip") or len(spaces) > 1:
+        raise InputError(
+            f"{table.path} says that its sources and its targets are two kinds of nodes, each with "
+            "ids of its own. Give every node a different id, and remove that statement."
+        )
+    snap = _SNAP_EDGES.search(table.preamble)
+    stated = int((snap and snap[1]) or (konect and konect[2]) or 0)
+    if stated > len(table):
+        raise InputError(
+            f"{table.path} says that it has {stated:,} edges, and has {len(table):,}. "
+            "Copy it again or, if you took some out, correct that comment."
+        )
+
+
+def _with_stated_directions(
+    table: Table, pairs: np.ndarray, request: Request
+) -> tuple[EdgeList, list[int]]:
+    """As a comment or Gephi's column Type states them, and the columns that are Gephi's own."""
+    konect = _KONECT.match(table.preamble)
+    if (konect and konect[1] == "sym") or _SNAP_UNDIRECTED.search(table.preamble):
+        return EdgeList(pairs, directed=False), []
+    for column in table.find_all(["type"]):
+        types = [text.lower() for text in table.each_text(column)]
+        if not any(types) or not set(types) <= {"directed", "undirected", ""}:
+            continue
+        own = [column, *table.find_all(["id"])]
+        both_ways = np.array([text == "undirected" for text in types])
+        if both_ways.all() or DIRECTIONS not in request.keep:
+            return EdgeList(pairs, directed=not both_ways.all()), own
+        is_listed = np.isin(arc_keys(pairs[::-1].T), arc_keys(pairs[:, both_ways].T))
+        again = np.flatnonzero(both_ways & ~is_listed)
+        table.take_rows(np.concatenate([np.arange(len(table)), again]))
+        return EdgeList(np.concatenate([pairs, pairs[::-1, again]], axis=1)), own
+    return EdgeList(pairs), []
 
 
 def _positions(
@@ -142,7 +252,7 @@ def _positions(
     if pairs.min(initial=0) >= 0:
         return pairs, []
     texts = np.array([table.texts(end) for end in ends], object)
-    empty = np.equal(texts, np.array(None))
+    empty = texts == ""
     if len(rows := np.flatnonzero(empty.any(axis=0))):
         problem = f"an end is missing{and_others(len(rows))}. Fill it in."
         problems.add(table.error(int(rows[0]), problem))
@@ -173,6 +283,8 @@ def _weight_column(table: Table, rest: list[int], request: Request) -> int | Non
     named = request.find(table, "weight_column", ("weight",))
     if named is not None or WEIGHTS not in request.keep:
         return named
+    if _KONECT.match(table.preamble):  # its fourth column is a time
+        return next(iter(rest), None)
     rows = table.first_rows(20)
     numeric = [
         place
@@ -216,10 +328,11 @@ def _features(table: Table, rest: list[int], request: Request, problems: Problem
 
 
 def any_is_node(cells: Sequence[str], ids: Sequence[str]) -> bool:
-    """Whichever way their accents are encoded."""
-    forms = {form for cell in cells for form in (normalize("NFC", cell), normalize("NFD", cell))}
+    """Whichever way their accents or numbers are written."""
+    forms = {form for cell in cells for form in (as_id(cell), normalize("NFD", cell))}
     return not forms.union(cells).isdisjoint(ids)
 
 
 def _with_content(table: Table, places: list[int]) -> list[int]:
-    return [k for k in places if not table.is_nameless(k) and not table.is_empty(k)]
+    ignored = table.of_type("ignore")
+    return [k for k in places if not (k in ignored or table.is_nameless(k) or table.is_empty(k))]

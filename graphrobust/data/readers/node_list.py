@@ -12,7 +12,7 @@ import numpy as np
 from graphrobust.data.npz import open_npz
 from graphrobust.data.tables.cells import plain, shown
 from graphrobust.data.tables.columns import ID_NAMES
-from graphrobust.data.tables.table import open_table
+from graphrobust.data.tables.table import read_table
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import existing_file
 
@@ -83,29 +83,31 @@ def _from_table(path: Path, ids: Sequence[str]) -> np.ndarray:
         is_named = any(plain(cell) in _COLUMN_NAMES for cell in cells)
         return cells[0] not in known and (is_named or not cells[0])  # pandas' index has no name
 
-    with open_table(path, is_header) as table:
-        first = table.first_rows(1)
+    table = read_table(path, is_header, spaces=not any(" " in text for text in ids))
+    if not table.take_numbered_header() and table.header is None and table.count_rows():
         # Where every id has a digit, a cell without any is no misspelt id.
-        is_word = first and not _DIGIT.search(first[0][0]) and all(map(_DIGIT.search, ids))
-        if table.header is None and is_word:
+        is_word = not _DIGIT.search(table.first_rows(1)[0][0]) and all(map(_DIGIT.search, ids))
+        if is_word or (table.starts_numbered() and "0" not in known):
             table.take_first_row_as_header()
-        named = [each for each in range(table.width) if not table.is_nameless(each)] or [0]
-        usual = table.find("the ids", None, _COLUMN_NAMES)
-        column = named[0] if usual is None else usual
-        table.drop_comments(table.names_nodes([column], ids))
-        filled = [each for each in named if not table.is_empty(each)]
-        if table.header is None and len(filled) > 1 and len(table) > 1:
-            raise InputError(
-                f"{path} has several rows and columns. Give one id a line, or call their column "
-                "'id' in a header."
-            )
-        if table.header and (unused := [table.name(each) for each in filled if each != column]):
-            log.info("%s: every row counts; not used: %s.", path, shown(", ".join(unused)))
-            filled = [column]
-        found = table.lookup(filled, ids)
-        for each, nodes in zip(filled, found, strict=True):
-            if (nodes < 0).any():
-                row = int(nodes.argmin())
-                problem = f"the graph has no node {shown(table.cell(row, each))}"
-                raise table.error(row, f"{problem}. Correct or remove it. Call a header 'id'.")
+    named = [each for each in range(table.width) if not table.is_nameless(each)] or [0]
+    usual = table.find("the ids", None, _COLUMN_NAMES)
+    column = named[0] if usual is None else usual
+    table.drop_comments(table.names_nodes([column], ids))
+    if table.starts_numbered() and table.width == 1 and path.suffix.lower() == ".csv":
+        log.warning("%s is taken as node 0. If it is pandas' header, write 'id'.", table.place(0))
+    filled = [each for each in named if not table.is_empty(each)]
+    if table.header is None and len(filled) > 1 and len(table) > 1:
+        raise InputError(
+            f"{path} has several rows and columns. Give one id a line, or call their column "
+            "'id' in a header."
+        )
+    if table.header and (unused := [table.name(each) for each in filled if each != column]):
+        log.info("%s: every row counts; not used: %s.", path, shown(", ".join(unused)))
+        filled = [column]
+    found = table.lookup(filled, ids)
+    for each, nodes in zip(filled, found, strict=True):
+        if (nodes < 0).any():
+            row = int(nodes.argmin())
+            problem = f"the graph has no node {shown(table.cell(row, each))}"
+            raise table.error(row, f"{problem}. Correct or remove it. Call a header 'id'.")
     return np.concatenate([np.empty(0, np.int64), *found])

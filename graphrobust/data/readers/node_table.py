@@ -1,6 +1,8 @@
 """The ids, labels, sets and feature columns in a table of nodes."""
 
 import logging
+import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -9,9 +11,10 @@ import numpy as np
 
 from graphrobust.data.classes import classes_of
 from graphrobust.data.encoding import Column, Kind
+from graphrobust.data.numbering import ids_as_numbers
 from graphrobust.data.raw import mask_splits
 from graphrobust.data.readers.split_file import recipe_in
-from graphrobust.data.tables.cells import plain, shown
+from graphrobust.data.tables.cells import and_others, plain, shown, typed
 from graphrobust.data.tables.columns import (
     ID_NAMES,
     LABEL_NAMES,
@@ -20,12 +23,12 @@ from graphrobust.data.tables.columns import (
     split_of,
 )
 from graphrobust.data.tables.features import Wanted, table_columns, wanted_like
-from graphrobust.data.tables.kinds import Cells, Reading, is_gap, is_number
-from graphrobust.data.tables.layout import COMMENT, HeaderTest, filled
-from graphrobust.data.tables.lists import stated_length
-from graphrobust.data.tables.problems import Problems, and_others
+from graphrobust.data.tables.kinds import Cells, Reading, is_gap
+from graphrobust.data.tables.layout import WHITESPACE, HeaderTest, filled
+from graphrobust.data.tables.problems import Problems
 from graphrobust.data.tables.request import Request
-from graphrobust.data.tables.table import Table
+from graphrobust.data.tables.spellings import is_number, stated_length
+from graphrobust.data.tables.table import Table, as_id
 from graphrobust.graphs.graph import PHASES, Split
 from graphrobust.support.errors import InputError
 
@@ -51,20 +54,23 @@ def header_test(request: Request) -> HeaderTest:
     words = {*request.usual("id_column", ID_NAMES), plain(columns.id_column or "id")}
     words |= {plain(label)} if label else set(request.usual("label_column", LABEL_NAMES))
     words |= set() if label else set(SPLIT_NAMES)
-    return lambda cells: any(plain(cell) in words and not plain(cell).isdecimal() for cell in cells)
+    words = {word for word in words if not word.isdecimal()}
+    return lambda cells: any(plain(cell) in words or typed(cell)[1] == "id" for cell in cells)
 
 
 def read_nodes(table: Table, request: Request, named: Collection[str], problems: Problems) -> Nodes:
-    """`named` are some cells of the edge table, which tell the ids from columns named alike."""
-    if table.header is None and _starts_with_header(table, request):
-        table.take_first_row_as_header()
+    """`named` are some of the edges' ends, which tell the ids from columns named alike."""
+    take_header(table, request)
     node = _id_column(table, request, named)
     label = _label_column(table, request, node, problems)
-    _drop_comments(table, label)
+    _drop_comments(table, node, label)
+    table.check_short_rows(table.width - 1)
     if not len(table):
         raise InputError(f"{table.path} has no rows below its header. Check the file.")
     if _is_geom_gcn(table):
-        table.sort_rows_by_number(node)  # its masks count the nodes in this order
+        numbers = ids_as_numbers(table.texts(node))
+        if numbers is not None:  # its masks count the nodes in this order
+            table.take_rows(np.argsort(numbers))
     nodes = Nodes(_ids(table, node, problems), np.zeros(len(table), np.int64))
     nodes.options["id_column"] = table.handle(node)
     _warn_of_last_row(table, nodes.ids[-1])
@@ -86,9 +92,18 @@ def read_features(
 ) -> list[Column]:
     """The columns that are not `taken` for something else."""
     wanted = _wanted(table, request, taken, problems)
-    table.check_short_rows(max(wanted.places, default=0))
     columns = request.columns
     return table_columns(table, wanted, columns.decimal, columns.date_order, problems)
+
+
+def take_header(table: Table, request: Request) -> None:
+    if table.take_numbered_header() or (table.starts_numbered() and table.texts(0).count("0") > 1):
+        if table.header is None:
+            table.take_first_row_as_header()
+        if not table.is_nameless(0):
+            table.header = None  # so that the column '2' is the second, as in other such tables
+    elif table.header is None and _starts_with_header(table, request):
+        table.take_first_row_as_header()
 
 
 def _starts_with_header(table: Table, request: Request) -> bool:
@@ -107,14 +122,30 @@ def _starts_with_header(table: Table, request: Request) -> bool:
 
 
 def _id_column(table: Table, request: Request, named: Collection[str]) -> int:
-    usual = request.find(table, "id_column", ID_NAMES) or 0
+    """Of the columns that may hold the ids, the first that has most of the nodes `named`."""
+    if request.columns.id_column is None and (marked := table.of_type("id")):
+        return marked[0]
+    usual = request.find(table, "id_column", ID_NAMES)
     if request.columns.id_column is not None or table.header is None:
-        return usual
-    others = [k for k, name in enumerate(table.header) if plain(name).endswith("id")]
-    candidates = list(dict.fromkeys([usual, *others, 0]))
+        return usual or 0
+    as_named = [k for k, name in enumerate(table.header) if plain(name).endswith("id")]
+    as_named = as_named if usual is None else [usual, *as_named]
+    after_index = [1] if table.is_nameless(0) and table.width > 2 and not as_named else []
+    candidates = list(dict.fromkeys([*as_named, 0, *after_index]))
     if len(candidates) == 1:
-        return usual
-    return next((k for k in candidates if table.holds_any(k, named)), usual)
+        return candidates[0]
+
+    def score(column: int) -> int:
+        found = Counter(filter(named.__contains__, table.each_text(column)))
+        return len(found) * (column == usual or found.total() == len(found))
+
+    scores = {column: score(column) for column in candidates}
+    if after_index and scores[0] == scores[1] > 0 and table.texts(0) != table.texts(1):
+        raise InputError(
+            f"{table.path}: the edges may name the nodes by its first column, which has no name, "
+            f"or by {shown(table.name(1))}. Give --id-column 1 or --id-column 2."
+        )
+    return max(scores, key=scores.__getitem__) if any(scores.values()) else usual or 0
 
 
 def _label_column(table: Table, request: Request, node: int, problems: Problems) -> int | None:
@@ -129,21 +160,21 @@ def _label_column(table: Table, request: Request, node: int, problems: Problems)
     return None
 
 
-def _drop_comments(table: Table, label: int | None) -> None:
+def _drop_comments(table: Table, node: int, label: int | None) -> None:
     """A line that starts like a comment is a node if it has another row's label, or a set."""
 
     @cache
-    def labels() -> set[str]:
-        is_plain = rf"NOT regexp_matches(coalesce(c0, ''), '^{COMMENT}\s*\S')"
-        found = table.query(f"SELECT DISTINCT trim(c{label}) FROM cells WHERE {is_plain}")
-        return {text for (text,) in found.fetchall() if text}
+    def labels(column: int) -> set[str]:
+        pairs = zip(table.each_text(0), table.each_text(column), strict=True)
+        return {text for first, text in pairs if text and not re.match(r"[#%]+\s", first)}
 
     def is_node(cells: Sequence[str]) -> bool:
         if label is None:
             return False
         has_set = any(cell.lower() in SET_NUMBERS for cell in cells[1:])
-        lacks_only_label = not cells[label] and bool(cells[-1])
-        return cells[label] in labels() or lacks_only_label or (has_set and bool(cells[-1]))
+        is_whole = bool(cells[-1]) and (has_set or not cells[label])
+        has_own_id = node > 0 and table.separator != WHITESPACE and bool(cells[node])
+        return cells[label] in labels(label) or is_whole or has_own_id
 
     kept = table.drop_comments(is_node)
     if kept:
@@ -164,7 +195,13 @@ def _is_geom_gcn(table: Table) -> bool:
 
 
 def _ids(table: Table, column: int, problems: Problems) -> list[str]:
-    ids = [text or "" for text in table.texts(column)]
+    ids = table.texts(column)
+    if all(re.fullmatch(r"\d\.\d{18}e\+\d\d", text) for text in ids):  # from `numpy.savetxt`
+        ids = [as_id(text) for text in ids]
+    if table.header and (name := table.header[column]) in ids:
+        row = ids.index(name)
+        if table.row(row) == table.header:
+            problems.add(table.error(row, "it repeats the header. Remove it."))
     if empty := ids.count(""):
         problem = f"{shown(table.name(column))} is empty{and_others(empty)}"
         problems.add(table.error(ids.index(""), f"{problem}. Give each node an id."))
@@ -223,6 +260,7 @@ def _wanted(table: Table, request: Request, taken: set[int], problems: Problems)
 
     columns = request.columns
     left_out = taken | set(found("--ignore-columns", columns.ignore_columns))
+    left_out.update(table.of_type("ignore"))
     rest = [place for place in range(table.width) if place not in left_out]
     if request.like:
         names = {place: table.name(place) for place in rest}

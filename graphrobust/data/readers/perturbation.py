@@ -17,7 +17,7 @@ from graphrobust.data.readers.node_files import load_npy
 from graphrobust.data.readers.pyg import as_array
 from graphrobust.data.tables.problems import Problems
 from graphrobust.data.tables.request import Request
-from graphrobust.data.tables.table import open_table
+from graphrobust.data.tables.table import read_table
 from graphrobust.data.tensors import load_tensors
 from graphrobust.graphs.edges import clean_edges, edge_keys
 from graphrobust.graphs.graph import Graph
@@ -86,9 +86,9 @@ def _read(path: Path, graph: Graph) -> tuple[EdgeList, Holds | None]:
 def _from_table(path: Path, graph: Graph) -> EdgeList:
     request = Request()
     problems = Problems()
-    with open_table(path, header_test(request)) as table:
-        remedy = "Use the graph that was attacked."
-        edges = read_edges(table, graph.node_ids, request, remedy, problems)
+    table = read_table(path, header_test(request))
+    remedy = "Use the graph that was attacked."
+    edges = read_edges(table, graph.node_ids, request, remedy, problems)
     problems.raise_any()
     if edges.listed.unread:
         log.info("%s: not used: %s.", path, edges.listed.unread)

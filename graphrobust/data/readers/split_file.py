@@ -15,7 +15,7 @@ from graphrobust.data.readers.npz import stored_recipe, stored_splits
 from graphrobust.data.splits import DRAWN_AS, stated_recipe
 from graphrobust.data.tables.cells import plain, shown
 from graphrobust.data.tables.columns import ID_NAMES, SET_NUMBERS, split_of
-from graphrobust.data.tables.table import Table, open_table
+from graphrobust.data.tables.table import Table, read_table
 from graphrobust.graphs.graph import Split
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import existing_file
@@ -116,18 +116,18 @@ def _from_table(path: Path, ids: Sequence[str]) -> GivenSplit:
     def is_header(cells: Sequence[str]) -> bool:
         return any(plain(cell) in _SET_NAMES for cell in cells)
 
-    with open_table(path, is_header) as table:
-        if table.width < 2:
-            raise InputError(f"{path} has one column. Give a node and its set in each row.")
-        node = table.find("the ids", None, ID_NAMES) or 0
-        named = table.find("the sets", None, _SET_NAMES)
-        table.drop_comments(table.names_nodes([node], ids))
-        (positions,) = table.lookup([node], ids)
-        if (positions < 0).any():
-            row = int(positions.argmin())
-            text = table.cell(row, node)
-            problem = f"the graph has no node {shown(text)}" if text else "the id is missing"
-            raise table.error(row, f"{problem}. Correct it, or remove the row.")
-        rows = split_of(table.texts(1 if named is None else named), table.error)
-        sets = Split(positions[rows.train], positions[rows.val], positions[rows.test])
-        return GivenSplit(sets, recipe_in(table)[0])
+    table = read_table(path, is_header)
+    if table.width < 2:
+        raise InputError(f"{path} has one column. Give a node and its set in each row.")
+    node = table.find("the ids", None, ID_NAMES) or 0
+    named = table.find("the sets", None, _SET_NAMES)
+    table.drop_comments(table.names_nodes([node], ids))
+    (positions,) = table.lookup([node], ids)
+    if (positions < 0).any():
+        row = int(positions.argmin())
+        text = table.cell(row, node)
+        problem = f"the graph has no node {shown(text)}" if text else "the id is missing"
+        raise table.error(row, f"{problem}. Correct it, or remove the row.")
+    rows = split_of(table.texts(1 if named is None else named), table.error)
+    sets = Split(positions[rows.train], positions[rows.val], positions[rows.test])
+    return GivenSplit(sets, recipe_in(table)[0])

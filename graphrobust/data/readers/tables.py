@@ -1,28 +1,32 @@
 """A graph from a file of edges, and a table of nodes or files of their features and labels."""
 
-from contextlib import ExitStack
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 
 from graphrobust.data.kept import EdgeList
-from graphrobust.data.raw import RawGraph, as_indices, as_labels
+from graphrobust.data.numbering import first_number, nodes_by_number, numbered_ids
+from graphrobust.data.raw import RawGraph, as_labels
 from graphrobust.data.readers import edge_table, node_table
 from graphrobust.data.readers.edge_table import Edges
 from graphrobust.data.readers.node_files import (
+    FeatureFile,
+    LabelList,
     is_npy,
-    labels_with_ids,
+    load_labels,
     load_npy,
-    read_feature_file,
-    read_label_file,
+    numbered_row_error,
 )
 from graphrobust.data.readers.node_table import Nodes
 from graphrobust.data.tables.cells import plain
 from graphrobust.data.tables.features import listing, report_columns
+from graphrobust.data.tables.layout import WHITESPACE
 from graphrobust.data.tables.problems import Problems
-from graphrobust.data.tables.request import Request
-from graphrobust.data.tables.table import Table, open_table
+from graphrobust.data.tables.request import Request, refuse_unused
+from graphrobust.data.tables.table import Table, read_table
 from graphrobust.graphs.graph import UNLABELLED, Names
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import PathLike
@@ -57,17 +61,17 @@ def read_tables(files: Files, request: Request) -> RawGraph:
     labelled = files.labelled
     edge_file = Path(files.edges or "")
     problems = Problems()
-    table = None
-    with problems.noting(), ExitStack() as stack:
-        if not is_npy(edge_file):
-            with problems.noting():
-                table = stack.enter_context(open_table(edge_file, edge_table.header_test(request)))
-        nodes = _read_nodes(files, request, table, problems)
-        if table is not None:
+    with problems.noting():
+        source: Table | np.ndarray | None = None
+        with problems.noting():
+            source = _load_edges(edge_file, request)
+        nodes, ends = _read_nodes(files, request, source, problems)
+        if isinstance(source, Table):
             remedy = f"Add it to {labelled}, or give --unknown-nodes admit or --unknown-nodes drop."
-            edges = edge_table.read_edges(table, nodes.ids, request, remedy, problems)
-        elif is_npy(edge_file):
-            edges = _edges_in_npy(edge_file, nodes.ids)
+            edges = edge_table.read_edges(source, nodes.ids, request, remedy, problems, ends)
+        elif source is not None:
+            edges = Edges(EdgeList(nodes_by_number(str(edge_file), source, nodes.ids)))
+        del source
     problems.raise_any()
     _require_categories(request, nodes, edges)
     report_columns(str(files.feature_file or labelled), nodes.columns)
@@ -75,22 +79,92 @@ def read_tables(files: Files, request: Request) -> RawGraph:
     return _joined(str(labelled), nodes, edges, request)
 
 
-def _read_nodes(files: Files, request: Request, edges: Table | None, problems: Problems) -> Nodes:
-    path = files.labelled
+def _load_edges(path: Path, request: Request) -> Table | np.ndarray:
+    """An array comes as 2 × m."""
+    if not is_npy(path):
+        return read_table(path, edge_table.header_test(request))
+    array = load_npy(path)
+    if array.ndim != 2 or 2 not in array.shape or array.dtype.kind not in "iuf":
+        raise InputError(
+            f"{path} is {array.dtype} of shape {array.shape}. "
+            "Give m × 2 pairs of numbers, or a 2 × m edge_index."
+        )
+    return array.T if array.shape[1] == 2 else array
+
+
+def _read_nodes(
+    files: Files, request: Request, edges: Table | np.ndarray | None, problems: Problems
+) -> tuple[Nodes, list[int] | None]:
+    """The nodes, and the columns of the edges' ends if those were needed to number them."""
     for_labels, for_features = _requests(files, request)
-    as_table = for_labels if files.label_file is None else labels_with_ids(path, for_labels)
-    if as_table:
-        named = {cell for row in edges.first_rows(20) for cell in row} if edges is not None else ()
-        with open_table(path, node_table.header_test(as_table)) as table:
-            nodes = node_table.read_nodes(table, as_table, named, problems)
-    else:
-        nodes = read_label_file(path, for_labels)
+    features = None
     if files.feature_file is not None:
+        with problems.noting():
+            features = FeatureFile(Path(files.feature_file), for_features)
+    labels: LabelList | Table
+    if files.label_file is None:
+        labels = read_table(files.labelled, node_table.header_test(for_labels))
+    else:
+        labels, for_labels = load_labels(files.labelled, for_labels)
+    ends = None
+    if isinstance(labels, Table):
+        refuse_unused({"first_node": request.columns.first_node}, "nodes with ids", "a label file")
+        named = edge_table.some_ends(edges, request) if isinstance(edges, Table) else set()
+        nodes = node_table.read_nodes(labels, for_labels, named, problems)
+        if labels.starts_numbered() and labels.separator != WHITESPACE:
+            _require_edge_at_first_row(labels, edges)
+    else:
+        nodes, ends = _numbered_nodes(labels, features, edges, request)
+    if features:
         nodes.options[_IN_NODE_TABLE] = str(len(nodes.columns))
         with problems.noting():
-            file = Path(files.feature_file)
-            nodes.columns += read_feature_file(file, nodes.ids, for_features, problems)
-    return nodes
+            nodes.columns += features.read(nodes.ids, problems)
+    beside = [labels, features.content if features else None]
+    if isinstance(edges, Table) and any(getattr(each, "was_numbered", False) for each in beside):
+        with problems.noting():
+            _refuse_numbered_edges(edges, nodes.ids)
+    return nodes, ends
+
+
+def _numbered_nodes(
+    labels: LabelList,
+    features: FeatureFile | None,
+    edges: Table | np.ndarray | None,
+    request: Request,
+) -> tuple[Nodes, list[int] | None]:
+    """Nodes without ids: the other files show how many there are, and where the counting starts."""
+    ends = None
+    first = request.columns.first_node
+    numbers = edges if isinstance(edges, np.ndarray) else np.empty(0)
+    if isinstance(edges, Table):
+        possible = numbered_ids(max(labels.readings) + 1, 0)
+        ends = edge_table.find_ends(edges, possible, request)
+        numbers = np.stack(edges.lookup(ends, possible))
+        numbers = numbers[numbers >= 0]
+        first = edge_table.stated_first_node(edges) if first is None else first
+    least = int(numbers.max(initial=0)) + (first == 0 or 0 in numbers)
+    y, classes = labels.read(features, least)
+    if first is None and features:
+        first = features.first_id(len(y))
+    if first is None and isinstance(edges, Table):
+        first = first_number(str(edges.path), numbers, len(y))
+    elif first is None:
+        first = first_number(str(labels.path), numbers, len(y), usual=0)
+    return Nodes(numbered_ids(len(y), first), y, classes), ends
+
+
+def _require_edge_at_first_row(nodes: Table, edges: Table | np.ndarray | None) -> None:
+    if isinstance(edges, Table):
+        later = (islice(edges.each_text(k), edges.starts_numbered(), None) for k in range(2))
+        if edges.width > 1 and "0" not in chain.from_iterable(later):
+            raise numbered_row_error(nodes.place(0), "a node without edges", "id,label")
+
+
+def _refuse_numbered_edges(edges: Table, ids: Sequence[str]) -> None:
+    """Beside files in which pandas numbered the columns, 0,1 may well be a header too."""
+    is_open = edges.separator != WHITESPACE and not edges.take_numbered_header()
+    if is_open and edges.starts_numbered() and {"0", "1"}.issubset(ids):
+        raise numbered_row_error(edges.place(0), "the edge from 0 to 1", "source,target")
 
 
 def _requests(files: Files, request: Request) -> tuple[Request, Request]:
@@ -108,22 +182,6 @@ def _requests(files: Files, request: Request) -> tuple[Request, Request]:
         first = replace(first, like=replace(like, nodes=like.nodes[:boundary]))
         second = replace(second, like=replace(like, nodes=like.nodes[boundary:]))
     return first, second
-
-
-def _edges_in_npy(path: Path, ids: list[str]) -> Edges:
-    """The numbers are the nodes' ids if those are numbers, and else their rows."""
-    array = load_npy(path)
-    if array.ndim != 2 or 2 not in array.shape:
-        raise InputError(f"{path} has shape {array.shape}. Give m × 2 pairs or a 2 × m edge_index.")
-    ends = array.T if array.shape[1] == 2 else array
-    if not all(map(str.isdecimal, ids)):
-        return Edges(EdgeList(as_indices(str(path), "the edges", ends, len(ids))))
-    positions = {int(text): position for position, text in enumerate(ids)}
-    numbers, inverse = np.unique(ends, return_inverse=True)
-    if unknown := [number for number in numbers.tolist() if number not in positions]:
-        raise InputError(f"{path}: there is no node {unknown[0]}. Add it, or remove the edge.")
-    found = np.array([positions[number] for number in numbers.tolist()], np.int64)
-    return Edges(EdgeList(found[inverse].reshape(ends.shape)))
 
 
 def _require_categories(request: Request, nodes: Nodes, edges: Edges) -> None:

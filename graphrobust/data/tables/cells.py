@@ -5,6 +5,11 @@ import re
 # Text that a spreadsheet would run, or that reading would change. Export puts an apostrophe first.
 NEEDS_GUARD = r"(?s)[-=+@#%'\s].*|.*\s"
 
+_TYPED = re.compile(
+    r"([^:]*):((?:start_|end_)?id|ignore|(?:int|long|short|byte|float|double|boolean|string|char"
+    r"|date|(?:local)?datetime)(?:\[])?)(?:\(.*\))?(?:\{.*})?",
+    re.IGNORECASE,
+)
 _SHOWN_CHARACTERS = 40
 
 
@@ -18,11 +23,10 @@ def unguarded(cell: str) -> str:
     return cell[1:] if is_guarded else cell.strip()
 
 
-def text_of(cell: str) -> str:
-    """SQL for a cell's text: trimmed or unguarded, and NULL if empty."""
-    guard = NEEDS_GUARD.replace("'", "''")
-    is_guarded = f"starts_with({cell}, '''') AND regexp_full_match({cell}[2:], '{guard}')"
-    return f"CASE WHEN {is_guarded} THEN {cell}[2:] ELSE nullif(trim({cell}), '') END"
+def typed(name: str) -> tuple[str, str]:
+    """The name and the type in one of Neo4j's headers, such as `age:int`. Else the type is ''."""
+    parts = _TYPED.fullmatch(name)
+    return (parts[1], parts[2].lower()) if parts else (name, "")
 
 
 def shown(text: object) -> str:
@@ -31,3 +35,8 @@ def shown(text: object) -> str:
     if len(line) > _SHOWN_CHARACTERS:
         line = line[: _SHOWN_CHARACTERS - 1] + "…"
     return f"'{line}'"
+
+
+def and_others(count: int) -> str:
+    """To follow the first of `count` rows that have the same problem."""
+    return f" ({count:,} rows have this problem)" if count > 1 else ""

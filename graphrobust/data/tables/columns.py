@@ -7,9 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphrobust.data.encoding import folded
-from graphrobust.data.tables.cells import shown
-from graphrobust.data.tables.dates import ORDERS
-from graphrobust.data.tables.problems import and_others
+from graphrobust.data.tables.cells import and_others, shown
+from graphrobust.data.tables.spellings import ORDERS
 from graphrobust.graphs.graph import Split
 from graphrobust.support.errors import InputError, choose
 
@@ -53,10 +52,13 @@ class Columns:
     decimal: str | None = None
     date_order: str | None = None
     unknown_nodes: str | None = None
+    first_node: int | None = None
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise InputError(f"The decimal mark is '.' or ',', not '{self.decimal}'.")
+        if self.first_node not in (None, 0, 1):
+            raise InputError(f"The first node's number is 0 or 1, not {shown(self.first_node)}.")
         for name, known in (("date_order", ORDERS), ("unknown_nodes", UNKNOWN_NODES)):
             if (given := getattr(self, name)) is not None:
                 kind = f"value for --{name.replace('_', '-')}"

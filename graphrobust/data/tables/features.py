@@ -1,17 +1,15 @@
 """A table's feature columns, each read as its kind, and the notice that says how."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-
-import numpy as np
+from itertools import chain
 
 from graphrobust.data.encoding import Column, ColumnEncoding, Kind
 from graphrobust.data.tables.cells import plain, shown
-from graphrobust.data.tables.kinds import Cells, Reading, is_gap
-from graphrobust.data.tables.lists import stated_length
-from graphrobust.data.tables.numbers import plain_numbers, table_marks
+from graphrobust.data.tables.kinds import Cells, Reading, plain_numbers, stated_kind
 from graphrobust.data.tables.problems import Problems
+from graphrobust.data.tables.spellings import Marks, proven_by
 from graphrobust.data.tables.table import Table
 from graphrobust.support.errors import InputError
 
@@ -67,30 +65,40 @@ def wanted_like(
 def table_columns(
     table: Table, wanted: Wanted, decimal: str | None, date_order: str | None, problems: Problems
 ) -> list[Column]:
-    """Plain numbers are read in one pass over all columns, and the rest column by column."""
+    """Columns of plain numbers are read at once, and the rest by their distinct texts."""
     numeric = [
-        place
-        for place in wanted.places
-        if wanted.kind(place) in (None, "number") and stated_length(table.name(place)) is None
+        k
+        for k in wanted.places
+        if (wanted.kind(k) or stated_kind(table.name(k))) in (None, "number")
     ]
-    marks = table_marks(table, numeric, decimal)
-    numbers = plain_numbers(table, numeric, marks)
+    read = {place: plain_numbers(table.each_text(place)) for place in numeric}
+    numbers = {place: values for place, values in read.items() if values is not None}
+    marks = Marks(decimal) if decimal else _marks(table, numeric, numbers)
     facts = [fact for proven in marks.proven for fact in proven]
     ready = {}
-    for at, place in enumerate(numeric):
+    for place, values in numbers.items():
         earlier = wanted.like[place].spelling if place in wanted.like else ()
-        if "thousands ." not in earlier and _is_read(table, place, numbers[:, at]):
-            ready[place] = Column(table.name(place), "number", numbers[:, at : at + 1], (), facts)
+        is_sure = marks.is_decimal(".") or not any("." in text for text in table.each_text(place))
+        if is_sure and "thousands ." not in earlier:
+            ready[place] = Column(table.name(place), "number", values[:, None], (), facts)
     reading = Reading(table.error, marks, date_order)
-    return read_columns(str(table.path), wanted, ready, table.name, table.texts, reading, problems)
+    source = str(table.path)
+    return read_columns(source, wanted, ready, table.name, table.each_text, reading, problems)
 
 
-def _is_read(table: Table, place: int, numbers: np.ndarray) -> bool:
-    """Whether the column has plain numbers, and only gaps besides."""
-    unread = np.flatnonzero(~np.isfinite(numbers))
-    if not len(unread):
-        return True
-    return len(unread) < len(numbers) and all(map(is_gap, table.distinct_texts(place, unread)))
+def _marks(table: Table, places: Sequence[int], plain: Container[int]) -> Marks:
+    """What these columns together prove. The `plain` ones matter only if others raise a doubt."""
+    shown_by = (proven_by(table.each_text(k)) for k in places if k not in plain)
+    facts = set(chain.from_iterable(shown_by))
+    if facts <= {"decimal .", "unsure ."}:
+        return Marks()
+    points = (proven_by(table.each_text(k)) for k in places if k in plain)
+    if "decimal ." not in facts and any("decimal ." in proven for proven in points):
+        facts.add("decimal .")
+    facts -= {"unsure ,", "unsure ."}
+    if table.separator == ";" and not facts:  # which is why a spreadsheet wrote semicolons
+        facts = {"decimal ,"}
+    return Marks(None, (frozenset(facts),))
 
 
 def read_columns(
@@ -98,7 +106,7 @@ def read_columns(
     wanted: Wanted,
     ready: Mapping[int, Column],
     name_of: Callable[[int], str],
-    texts_of: Callable[[int], Sequence[str | None]],
+    texts_of: Callable[[int], Iterable[str | None]],
     reading: Reading,
     problems: Problems,
 ) -> list[Column]:

@@ -1,16 +1,26 @@
 """What kind of values a column's texts are, and those values."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import tee
 
 import numpy as np
 
 from graphrobust.data.encoding import MISSING, Column, ColumnEncoding, Kind, folded
-from graphrobust.data.tables.cells import shown
-from graphrobust.data.tables.dates import ORDERS, read_date
-from graphrobust.data.tables.lists import is_list, is_named_as_list, read_list, stated_length
-from graphrobust.data.tables.numbers import AmbiguousError, Marks, proven_by, read_number
-from graphrobust.data.tables.problems import and_others
+from graphrobust.data.tables.cells import and_others, shown, typed
+from graphrobust.data.tables.spellings import (
+    ORDERS,
+    AmbiguousError,
+    Marks,
+    is_list,
+    is_named_as_list,
+    is_number,
+    proven_by,
+    read_date,
+    read_list,
+    read_number,
+    stated_length,
+)
 from graphrobust.support.errors import InputError
 from graphrobust.support.memory import require_memory
 
@@ -18,6 +28,15 @@ _GAPS = {"n/a", "#n/a", "n.a.", "n.a", "<na>", "nan", "nat", "null", "(null)", "
 _GAPS |= {"-", "--", "–", "—"}
 _GAPS_OR_WORDS = {"na", "none"}  # Namibia, or a plan
 _GAPS_AMONG_VALUES = _GAPS | _GAPS_OR_WORDS | {"nil", "missing", "unknown"}
+_AS_NAN = {
+    form(gap): "nan" for gap in ("", *_GAPS_AMONG_VALUES) for form in (str, str.upper, str.title)
+}
+_TYPES: dict[str, Kind] = {
+    **dict.fromkeys(("int", "long", "short", "byte", "float", "double"), "number"),
+    **dict.fromkeys(("date", "datetime", "localdatetime"), "date"),
+    **dict.fromkeys(("string", "char"), "category"),
+    "boolean": "boolean",
+}
 _YES = ["true", "yes", "y", "t", "on", "wahr", "vrai", "verdadero", "ja", "oui", "sí", "si", "1"]
 _NO = ["false", "no", "n", "f", "off", "falsch", "faux", "falso", "nein", "non", "0"]
 _TRUTHS = dict.fromkeys(_YES, 1.0) | dict.fromkeys(_NO, 0.0)
@@ -29,12 +48,22 @@ def is_gap(text: str | None) -> bool:
     return not text or text.lower() in _GAPS_AMONG_VALUES
 
 
-def is_number(text: str) -> bool:
+def stated_kind(name: str) -> Kind | None:
+    """What a column's header says of it."""
+    stated = typed(name)[1]
+    is_array = _TYPES.get(stated.removesuffix("[]")) == "number" and stated.endswith("[]")
+    return "list" if is_array or stated_length(name) is not None else _TYPES.get(stated)
+
+
+def plain_numbers(texts: Iterable[str]) -> np.ndarray | None:
+    """A column as float32, fast, if it has only numbers as Python writes them, and gaps."""
+    one, same = tee(texts)
     try:
-        read_number(text, Marks("."))
+        with np.errstate(over="ignore"):
+            numbers = np.fromiter(map(float, map(_AS_NAN.get, one, same)), np.float32)
     except ValueError:
-        return False
-    return True
+        return None
+    return None if np.isinf(numbers).any() or np.isnan(numbers).all() else numbers
 
 
 @dataclass(frozen=True)
@@ -52,21 +81,19 @@ class Reading:
 class Cells:
     """A column's texts. Each distinct one is read once, and `codes` says which each row has."""
 
-    def __init__(self, name: str, texts: Sequence[str | None], reading: Reading) -> None:
+    def __init__(self, name: str, texts: Iterable[str | None], reading: Reading) -> None:
         self.name = name
         self.reading = reading
         places: dict[str, int] = {}
         codes = (places.setdefault(text, len(places)) if text else MISSING for text in texts)
-        self.codes = np.fromiter(codes, np.int64, len(texts))
+        self.codes = np.fromiter(codes, np.int64)
         self.distinct = list(places)
         self.counts = np.bincount(self.codes[self.codes != MISSING], minlength=len(places))
         self.filled = [place for place, text in enumerate(self.distinct) if not is_gap(text)]
 
     def kind(self) -> Kind:
-        if self.reading.kind:
-            return self.reading.kind
-        if stated_length(self.name) is not None:
-            return "list"
+        if stated := self.reading.kind or stated_kind(self.name):
+            return stated
         sample = self.filled[:: max(len(self.filled) // _SAMPLE, 1)]
 
         def share(test: Callable[[str], object]) -> float:
@@ -118,12 +145,15 @@ class Cells:
         return np.full((len(self.distinct) + 1, width), np.nan, dtype)
 
     def _numbers(self) -> Column:
-        facts = proven_by(self.distinct)
+        facts = [fact for fact in proven_by(self.distinct) if not fact.startswith("unsure")]
         marks = self.reading.marks
+        if stated_kind(self.name):  # Neo4j's numbers are Java's
+            marks = Marks(marks.stated or ".")
         if like := self.reading.like:
             marks = Marks(marks.stated, (*marks.proven, frozenset(like.spelling)))
         marks = marks.with_first(facts)
         values = self._empty()
+        numbers = values[:, 0]
         ambiguous: list[int] = []
         wrong: list[int] = []
         currencies: dict[str, int] = {}
@@ -136,7 +166,7 @@ class Cells:
             if not abs(value) <= _LARGEST:
                 wrong.append(place)
                 continue
-            values[place] = value
+            numbers[place] = value
             if currency:
                 currencies.setdefault(currency, place)
         self._refuse(wrong, "is not a finite number")

@@ -1,144 +1,263 @@
-"""How a table was saved: its separator, and where its header and its rows begin."""
+"""A text file's rows: its separator, where its header is, and the cells of each line.
 
+One strict parser reads the header and the rows, so the two cannot disagree on where a line ends.
+"""
+
+import ast
 import csv
 import gzip
 import io
+import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from functools import lru_cache, partial
+from itertools import chain, dropwhile, islice, takewhile
 from pathlib import Path
-from typing import TextIO
 
+from graphrobust.data.tables.spellings import is_number
 from graphrobust.support.errors import InputError
-from graphrobust.support.files import is_gzip
+from graphrobust.support.files import check_gzip, is_gzip
+from graphrobust.support.memory import require_memory
+
+log = logging.getLogger(__name__)
 
 WHITESPACE = " "
-# With the space, so that '#tag' is always an id. The backticks come along from a pasted table.
-COMMENT = r"\s*([#%]+(\s|$)|```)"
 MAX_COLUMNS = 20_000
 MAX_LINE_BYTES = 2**21
 
+# With the space, so that '#tag' is always an id. The backticks come along from a pasted table.
+_COMMENT = re.compile(r"\s*([#%]+(\s|$)|```)")
+_NETWORKX = re.compile(r"(.+?)([ \t,;|])(.+?)\2(\{('.*)?\})\s*")
 _SEPARATORS = ("\t", ";", ",", "|", WHITESPACE)  # of two that fit equally, the first wins: 1,5;2,5
 _SAMPLE_LINES = 200
 _HEADER_WITHIN = 20
-_MATRIX_MARKET = "%%matrixmarket"
 
 # A list of features is one cell, and may be as long as its line.
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
 
 HeaderTest = Callable[[Sequence[str]], bool]
-Row = tuple[int, list[str]]  # the number of the line on which it ends, and its cells
+Row = tuple[int, list[str]]  # the number of the line on which it starts, and its cells
 
 
 @dataclass(frozen=True)
 class Layout:
-    """`start` counts the lines before the data. `titles` are those of them that say something."""
+    """`above` are the titles and comments before the header, and `rows` all that follow it."""
 
-    separator: str
+    separator: str | None
     width: int
     header: list[str] | None
-    start: int
-    titles: list[str]
-
-
-def open_text(path: Path) -> TextIO:
-    binary = gzip.open(path) if is_gzip(path) else path.open("rb")  # noqa: SIM115
-    return io.TextIOWrapper(binary, "utf-8-sig", newline="")
-
-
-def numbered_rows(lines: Iterator[str], separator: str) -> Iterator[Row]:
-    """Each row that is not blank."""
+    above: list[Row]
     rows: Iterator[Row]
-    if separator == WHITESPACE:
-        rows = enumerate(map(str.split, lines), 1)
-    else:
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        rows = ((reader.line_num, cells) for cells in reader)
-    return ((line, cells) for line, cells in rows if filled(cells))
 
 
 def filled(cells: Sequence[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
-def may_be_comment(cells: Sequence[str], separator: str) -> bool:
+def may_be_comment(cells: Sequence[str], separator: str | None) -> bool:
     """A marker that is a whole cell, with more cells after it, is an id."""
-    is_id = separator != WHITESPACE and not cells[0].strip().strip("#%") and filled(cells) > 1
-    return re.match(COMMENT, cells[0]) is not None and not is_id
+    if separator is None or not _COMMENT.match(cells[0]):
+        return False
+    return separator == WHITESPACE or bool(cells[0].strip().strip("#%")) or filled(cells) == 1
 
 
-def find_layout(path: Path, is_header: HeaderTest) -> Layout:
-    lines = _first_lines(path)
-    if lines and lines[0].lower().startswith(_MATRIX_MARKET):
-        return _matrix_market(lines)
-    samples = {separator: _sample(lines, separator) for separator in _SEPARATORS}
-    separator = max(samples, key=lambda each: _fit(samples[each], each, is_header))
-    rows = samples[separator]
-    if not rows:
+def require_room(path: Path, rows: int, width: int, text_bytes: int) -> None:
+    if width > MAX_COLUMNS:
+        raise InputError(
+            f"{path} has {width:,} columns, past the limit of {MAX_COLUMNS:,}. Use an .npz file."
+        )
+    what = f"Reading the {rows:,} rows of {path}"
+    require_memory(rows * (100 + 32 * width) + text_bytes, what, "Save the graph as an .npz file.")
+
+
+def text_layout(path: Path, is_header: HeaderTest, spaces: bool) -> Layout:
+    """Without `spaces`, those never separate cells."""
+    lines, size = _measure(path)
+    start = list(islice(_lines(path), min(_SAMPLE_LINES, 20 + lines * 2**22 // max(size, 1))))
+    if start and start[0].lower().startswith("%%matrixmarket"):
+        rows = (row for row in _rows(path, _lines(path), WHITESPACE) if filled(row[1]))
+        entries = islice((row for row in rows if not row[1][0].startswith("%")), 1, None)
+        names = ["source", "target"] + ["weight"] * ("pattern" not in start[0].lower())
+        return Layout(WHITESPACE, len(names), names, [], entries)
+    first = next((line for line in start if line.strip() and not _COMMENT.match(line)), "")
+    if _NETWORKX.fullmatch(first):
+        require_room(path, lines, 10, size)
+        return _networkx_layout(path)
+    samples = {
+        separator: [row for row in _rows(path, start, separator, strict=False) if filled(row[1])]
+        for separator in _SEPARATORS
+        if separator == "\t"
+        or (spaces if separator == WHITESPACE else any(separator in line for line in start))
+    }
+    if not samples["\t"]:
         raise InputError(f"{path} has no rows. Check the file.")
-    data = [row for row in rows if not may_be_comment(row[1], separator)] or rows
-    usual = Counter(len(cells) for _, cells in reversed(data)).most_common(1)[0][0]
-    if usual > MAX_COLUMNS:
-        raise InputError(
-            f"{path} has {usual:,} columns, past the limit of {MAX_COLUMNS:,}. Use an .npz file."
-        )
-    for line, cells in rows[:_HEADER_WITHIN]:
-        names = _header_in(cells, separator, usual)
-        if names and is_header(names):
-            return Layout(separator, len(names), names, line, [])
-    full = (at for at, (_, cells) in enumerate(data) if len(cells) >= usual and filled(cells) > 1)
-    titles = data[: next(full, 0)]
-    start = titles[-1][0] if titles else 0
-    return Layout(separator, usual, None, start, [cells[0] for _, cells in titles])
+    fits = [_fitted(path, start, rows, each, is_header) for each, rows in samples.items() if rows]
+    layout = max(fits, key=lambda fit: fit[0])[1]
+    require_room(path, lines, layout.width, size)
+    return layout
 
 
-def _first_lines(path: Path) -> list[str]:
-    with open_text(path) as file:
-        lines = list(islice(iter(lambda: file.readline(MAX_LINE_BYTES), ""), _SAMPLE_LINES))
-    if any("\0" in line or len(line) >= MAX_LINE_BYTES for line in lines):
-        raise InputError(
-            f"{path} is not a text table with lines under 2 MiB. "
-            "Save it as CSV in UTF-8, or as Parquet."
-        )
-    return lines
+def _measure(path: Path) -> tuple[int, int]:
+    """Its lines and its bytes."""
+    lines = size = 0
+    with gzip.open(path) if check_gzip(path) else path.open("rb") as file:
+        for block in iter(partial(file.read, 2**22), b""):
+            if b"\0" in block:
+                raise _not_text(path)
+            lines += block.count(b"\n") or block.count(b"\r")
+            size += len(block)
+    return lines, size
 
 
-def _matrix_market(lines: list[str]) -> Layout:
-    """After its comments comes a line of sizes, and then the entries."""
-    rows = [row for row in _sample(lines, WHITESPACE) if not row[1][0].startswith("%")]
-    header = ["source", "target"] + ["weight"] * ("pattern" not in lines[0].lower())
-    return Layout(WHITESPACE, len(header), header, rows[0][0] if rows else len(lines), [])
+def _not_text(path: Path) -> InputError:
+    return InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8', or as Parquet.")
 
 
-def _header_in(cells: list[str], separator: str, usual: int) -> list[str] | None:
-    """The names that this row would give, if it is as wide as a header must be."""
-    if re.match(COMMENT, cells[0]):  # as NumPy writes a header
-        first = cells[0].lstrip("#% ")
-        names = [first, *cells[1:]] if first else cells[1:]
-        if len(names) == usual:
-            return names
-        if may_be_comment(cells, separator):
-            return None
-    return cells if len(cells) == usual or 1 < filled(cells) >= usual - 1 else None
+def _lines(path: Path) -> Iterator[str]:
+    binary = gzip.open(path) if is_gzip(path) else path.open("rb")  # noqa: SIM115
+    with io.TextIOWrapper(binary, "utf-8-sig", newline="") as file:
+        try:
+            while line := file.readline(MAX_LINE_BYTES):
+                if len(line) == MAX_LINE_BYTES:
+                    raise InputError(f"{path} has a line past the limit of 2 MiB. Use Parquet.")
+                yield line
+        except UnicodeDecodeError as error:
+            raise _not_text(path) from error
 
 
-def _sample(lines: list[str], separator: str) -> list[Row]:
+def _rows(path: Path, lines: Iterable[str], separator: str, strict: bool = True) -> Iterator[Row]:
+    """Every row, the blank ones too."""
+    start = 1
+    padding = re.compile(rf'" +(?=[{separator}\r\n]|$)')
+
+    def spaced(line: str) -> str:
+        is_comment = '"' in line and reader.line_num + 1 == start and _COMMENT.match(line)
+        return (line.replace('"', "") if is_comment else line).replace("\t", " ").strip() + "\n"
+
+    unpadded = (
+        padding.sub('"', line) if '" ' in line else "\n" if line.isspace() else line
+        for line in lines
+    )
+    evened = map(spaced, lines) if separator == WHITESPACE else unpadded
+    reader = csv.reader(evened, delimiter=separator, skipinitialspace=True, strict=strict)
     try:
-        return list(numbered_rows(iter(lines), separator))
-    except csv.Error:
-        return []
+        for cells in reader:
+            if reader.line_num > start and strict:
+                _check_line_breaks(f"{path}, line {start}", cells, separator)
+            yield start, cells
+            start = reader.line_num + 1
+    except csv.Error as error:
+        if strict:
+            raise InputError(
+                f"{path}, line {start}: a quote opens a cell, and none closes it at its end. "
+                'Remove it, or quote the whole cell and write each " in it as "".'
+            ) from error
 
 
-def _fit(rows: list[Row], separator: str, is_header: HeaderTest) -> tuple[bool, bool, int, int]:
-    """Whether the separator reveals a header of the usual width, and how many rows have it.
+def _check_line_breaks(place: str, cells: list[str], separator: str) -> None:
+    """Two stray quotes make one valid cell of all the rows between them."""
+    lines = [line for line in separator.join(cells).splitlines() if line]
+    widths = {line.count(separator) + 1 for line in lines}
+    if len(lines) > 1 and len(widths) == 1 and widths.pop() >= len(cells):
+        fact = f"{place}: a quoted cell runs over {len(lines):,} lines that each look like a row"
+        if len(lines) > 2:
+            raise InputError(f"{fact}. Remove the stray quotes, or the cell's line breaks.")
+        log.warning("%s. If they are two rows, remove the quotes.", fact)
 
-    Rows that may be comments count only where nothing else tells.
-    """
-    split = [cells for _, cells in rows if len(cells) > 1]
-    widths = Counter(len(cells) for cells in split if not may_be_comment(cells, separator))
-    headed = any(widths[len(cells)] > 1 and is_header(cells) for _, cells in rows[:_HEADER_WITHIN])
-    # Whitespace knows no quotes, so it would find more rows where a cell has a line break.
-    fits_all = headed and separator != WHITESPACE and len(widths) == 1 and len(split) == len(rows)
-    return headed, fits_all, max(widths.values(), default=0), len(split) * (not widths)
+
+def _fitted(
+    path: Path, start: list[str], sample: list[Row], separator: str, is_header: HeaderTest
+) -> tuple[tuple[bool, float], Layout]:
+    """The layout under this separator. It fits if it shows a header, and rows of one width."""
+    data = [row for row in sample if not may_be_comment(row[1], separator)] or sample
+    widths = Counter(len(cells) for _, cells in data)
+    usual = max(widths, key=lambda width: (widths[width], width))
+    rows = _rows(path, _lines(path), separator)
+    (line, names), *later = data
+    is_quoted = all(start[at - 1].startswith('"') for at, _ in data[:2])
+    if later and is_quoted and len(names) + 1 == usual == len(later[0][1]) and later[0][1][-1]:
+        header: Row | None = (line, ["", *names])  # R's write.table names no column of row names
+    else:
+        header = _header(sample, data, separator, usual, is_header)
+    if header:
+        end = header[0]
+    else:
+        least = usual - (not any(cells[-1] for _, cells in data if len(cells) == usual))
+        titles = list(takewhile(lambda row: _is_title(row[1], least), data))
+        end = titles[-1][0] + 1 if titles else 0
+    above = list(takewhile(lambda row: row[0] < (end or line), sample))
+    last = header[0] if header else max((at for at, _ in above if at < end), default=0)
+    width = len(header[1]) if header else usual
+    below = dropwhile(lambda row: row[0] <= last, rows)
+    fit = (bool(header), widths[usual] / len(data)) if usual > 1 else (False, 0)
+    return fit, Layout(separator, width, header[1] if header else None, above, below)
+
+
+def _is_title(cells: list[str], width: int) -> bool:
+    is_short = len(cells) < width or filled(cells) == 1 < width
+    return is_short and any(map(str.isalpha, cells[0])) and not is_number(cells[0])
+
+
+def _header(
+    sample: list[Row], data: list[Row], separator: str, usual: int, is_header: HeaderTest
+) -> Row | None:
+    """The early row with the most known names. One name does not outweigh full rows above it."""
+    ranked = []
+    for line, cells in takewhile(lambda row: row[0] <= data[:_HEADER_WITHIN][-1][0], sample):
+        names = cells
+        if is_comment := may_be_comment(cells, separator):  # as NumPy and SNAP write a header
+            first = cells[0].lstrip("#% ")
+            names = [first, *cells[1:]] if first else cells[1:]
+        is_loose = not is_comment and separator != WHITESPACE and 1 < filled(names) >= usual - 1
+        is_exact = len(names) == usual and (filled(names) > 1 or usual <= 2)
+        if not ((is_exact or is_loose) and is_header(names)):
+            continue
+        known = sum(is_header([name]) for name in names[:100])
+        is_late = any(at < line and filled(row) >= max(filled(names), 2) for at, row in data)
+        if is_late and (is_comment or (known == 1 and usual > 2) or any(map(is_number, names))):
+            continue
+        ranked.append(((-known, not is_exact, is_comment, line), names))
+    return (min(ranked)[0][-1], min(ranked)[1]) if ranked else None
+
+
+def _networkx_layout(path: Path) -> Layout:
+    """`write_edgelist` ends each line with a dict, whose keys become the columns."""
+    edges = []
+    for number, line in enumerate(_lines(path), 1):
+        parts = _NETWORKX.fullmatch(line)
+        attributes = _attributes(parts[4]) if parts else None
+        if parts and attributes is not None:
+            edges.append((number, [parts[1], parts[3]], attributes))
+        elif line.strip() and not _COMMENT.match(line):
+            raise InputError(
+                f"{path}, line {number}: it is not two nodes and a dict, as the first edge is. "
+                "Correct it."
+            )
+    keys = list(dict.fromkeys(chain.from_iterable(own for *_, own in edges)))
+    require_room(path, len(edges), 2 + len(keys), 0)
+    rows = (
+        (number, ends + [own.get(key, "1" if key == "weight" else "") for key in keys])
+        for number, ends, own in edges
+    )
+    names = [f"edge {key}" if key.lower() in ("source", "target") else key for key in keys]
+    return Layout(",", 2 + len(keys), ["source", "target", *names], [], rows)
+
+
+@lru_cache(1024)
+def _attributes(text: str) -> dict[str, str] | None:
+    """Parsed, and never run. A value that is no constant, such as a list, keeps its text."""
+
+    def as_text(node: ast.expr) -> str:
+        if isinstance(node, ast.Call) and ast.unparse(node.func).startswith("np.") and node.args:
+            node = node.args[0]
+        return str(node.value) if isinstance(node, ast.Constant) else ast.unparse(node)
+
+    try:
+        tree = ast.parse(text, mode="eval").body
+        if not isinstance(tree, ast.Dict):
+            return None
+        return {as_text(k): as_text(v) for k, v in zip(tree.keys, tree.values, strict=True) if k}
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None

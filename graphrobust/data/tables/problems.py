@@ -34,8 +34,3 @@ class Problems:
     def raise_any(self) -> None:
         if self.found:
             raise self.error()
-
-
-def and_others(count: int) -> str:
-    """To follow the first of `count` rows that have the same problem."""
-    return f" ({count:,} rows have this problem)" if count > 1 else ""

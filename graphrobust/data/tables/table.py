@@ -1,173 +1,216 @@
-"""A user's table, CSV-like or Parquet: its columns by name, and its rows by their line."""
+"""A user's table, text or Parquet: its columns by name, and its rows by their line."""
 
-import csv
-import json
+import glob
 import logging
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import cache
-from itertools import islice
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache, cached_property
+from itertools import chain, repeat
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from unicodedata import normalize
 
 import numpy as np
 
-from graphrobust.data.tables.cells import plain, shown, text_of, unguarded
+from graphrobust.data.tables.cells import and_others, plain, shown, typed, unguarded
 from graphrobust.data.tables.layout import (
-    COMMENT,
     WHITESPACE,
     HeaderTest,
+    Layout,
+    Row,
     filled,
-    find_layout,
     may_be_comment,
-    numbered_rows,
-    open_text,
+    require_room,
+    text_layout,
 )
-from graphrobust.data.tables.loading import is_parquet, load_parquet, load_text
-from graphrobust.data.tables.problems import and_others
 from graphrobust.support.errors import InputError
-from graphrobust.support.files import PathLike, check_gzip, existing_file
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
+from graphrobust.support.files import PathLike, check_expansion, existing_file
 
 log = logging.getLogger(__name__)
 
 RowTest = Callable[[Sequence[str]], bool]
 
-_MARKED = f"regexp_matches(coalesce(c0, ''), '^{COMMENT}')"
-_NAMELESS = re.compile(r"|#|Unnamed: \d+|__index_level_\d+__")
+_NAMELESS = re.compile(r"|#|Unnamed: [\d.]+|__index_level_\d+__")
+# pandas writes the id 7 as 7.0, NumPy as 7.000000000000000000e+00, and R writes 100000 as 1e+05.
+_ID_AS_FLOAT = re.compile(r"[0-9]{1,15}\.0+|[0-9](\.[0-9]+)?e\+0[0-9]")
+_BLOCK = 2**16
 
 
 class Table:
-    """The SQL table `cells` has the columns c0, c1, …, and its rowid counts the rows of data.
+    """Its cells are all text, so that nothing is converted unasked.
 
     Only a reader can tell a comment from a row whose id starts like one, so it finds its columns,
     and calls `drop_comments` before it reads any.
     """
 
-    def __init__(self, path: Path, database: "DuckDBPyConnection", is_header: HeaderTest) -> None:
+    def __init__(self, path: Path, layout: Layout) -> None:
         self.path = path
-        self.database = database
-        self.header: list[str] | None
-        self.separator: str | None = None
-        self._start = 0
-        self._as_loaded: np.ndarray | None = None
-        if is_parquet(path):
-            self.header = load_parquet(database, path)
-            self.width = len(self.header)
-            return
-        check_gzip(path)
-        layout = find_layout(path, is_header)
-        self.header = layout.header and [unguarded(name) for name in layout.header]
-        self.width = layout.width
         self.separator = layout.separator
-        self._start = layout.start
-        if layout.titles:
-            log.info("%s: passed over the title %s.", path, shown(" / ".join(layout.titles)))
-        load_text(database, path, layout)
+        self.width = layout.width
+        self.header = layout.header and [unguarded(name) for name in layout.header]
+        self.blank_lines = array("q")
+        self.was_numbered = False  # by pandas, without an index
+        self._above = layout.above
+        self._marked: list[int] = []  # the lines that may be comments
+        self._short: dict[int, int] = {}  # how many cells such a line has
+        lines = array("q")
+        cells = chain.from_iterable(self._evened(layout.rows, lines))
+        self._cells = np.fromiter(cells, np.dtypes.StringDType()).reshape(-1, self.width)
+        self.lines = np.array(lines, np.int64)
+
+    def _evened(self, rows: Iterator[Row], lines: array) -> Iterator[list[str]]:
+        """Each row that says something, as wide as the table. Notes their `lines`."""
+        width = self.width
+        for line, cells in rows:
+            if len(cells) != width or cells[0][:1] in "#%`\t\u00a0":
+                is_too_long = filled(cells[width:])
+                # pandas writes "" for a gap in a single column.
+                if not filled(cells) and self.separator and not len(cells) == width == 1:
+                    self.blank_lines.append(line)
+                    continue
+                if may_be_comment(cells, self.separator):
+                    if is_too_long or filled(cells) == 1:
+                        continue
+                    self._marked.append(line)
+                if is_too_long:
+                    raise InputError(
+                        f"{self.path}, line {line}: it has more than {width} cells. "
+                        "Quote text that holds the separator."
+                    )
+                if len(cells) < width:
+                    self._short[line] = len(cells)
+                cells = cells[:width] + [""] * (width - len(cells))
+            lines.append(line)
+            yield cells
+
+    @property
+    def preamble(self) -> str:
+        """The titles and comments at the top, in which a file may describe itself."""
+        return "\n".join(" ".join(cells).strip() for _, cells in self._above)
 
     def first_rows(self, count: int) -> list[list[str]]:
         """For a look before `drop_comments`: the first that do not start like a comment."""
-        sql = f"FROM cells WHERE NOT {_MARKED} LIMIT {count}"
-        return [self._cleaned(texts) for texts in self.query(sql).fetchall()]
+        return [self.row(row) for row in self._unmarked()[:count]]
 
     def count_rows(self) -> int:
         """Those that do not start like a comment."""
-        return self.query(f"SELECT count(*) FROM cells WHERE NOT {_MARKED}").fetchall()[0][0]
+        return len(self._unmarked())
+
+    def _unmarked(self) -> np.ndarray:
+        return np.flatnonzero(~np.isin(self.lines, self._marked))
+
+    def starts_numbered(self) -> bool:
+        """Whether the first row may be a header in which pandas numbers the columns: 0, 1, 2."""
+        if self.header is not None or not (rows := self.first_rows(1)):
+            return False
+        names = rows[0][not rows[0][0] :]
+        return names == [str(number) for number in range(len(names))]
+
+    def take_numbered_header(self) -> bool:
+        """If the rest shows that it is one: by an index, or a column that has no whole number."""
+        if not self.starts_numbered():
+            return False
+        first, *later = self.first_rows(20)
+        columns = list(zip(*later, strict=True)) if len(later) >= 5 else []
+        has_index = not first[0] and all(row[0] for row in later)
+        is_whole = re.compile(r"[-+]?\d*").fullmatch
+        if is_header := has_index or any(not any(map(is_whole, each)) for each in columns):
+            self.take_first_row_as_header()
+        return is_header
 
     def take_first_row_as_header(self) -> None:
-        sql = f"SELECT min(rowid) FROM cells WHERE NOT {_MARKED}"
-        row = self.query(sql).fetchall()[0][0]
+        row = self._unmarked()[0]
+        self.was_numbered = self.starts_numbered() and bool(self.cell(row, 0))
         self.header = self.row(row)
+        self.__dict__.pop("_places", None)
         self.drop_rows([row])
 
     def drop_comments(self, is_row: RowTest) -> list[int]:
         """Drop the lines that start like a comment. Gives those that stay, by passing `is_row`."""
-        if self.separator is None:
-            return []
-        comments: list[int] = []
-        lookalikes = []
-        kept = []
-        for row, *texts in self.query(f"SELECT rowid, * FROM cells WHERE {_MARKED}").fetchall():
-            cells = [(text or "").strip() for text in texts]
-            if not may_be_comment(cells, self.separator):
-                continue
-            fits = not cells[-1] and filled(cells) > 1
-            if fits and is_row(cells[:-1]):
-                kept.append(row - len(comments))
-                continue
-            comments.append(row)
-            if fits and self.separator != WHITESPACE:  # there, any comment has several cells
-                lookalikes.append((row, cells))
-        self._report_lookalikes(lookalikes)
-        self.drop_rows(comments)
-        too_long = f"SELECT rowid FROM cells WHERE trim(c{self.width}) <> '' LIMIT 1"
-        for (row,) in self.query(too_long).fetchall():
-            problem = f"it has more than {self.width} cells. Quote text that holds the separator."
-            raise self.error(row, problem)
-        return kept
-
-    def check_short_rows(self, column: int) -> None:
-        """Rows may end before this column, unless spaces separate cells: any may be the gap."""
-        sql = f"SELECT min(rowid), count(*) FROM cells WHERE c{column} IS NULL"
-        row, count = self.query(sql).fetchall()[0]
-        if not count or self.separator is None:
-            return
-        problem = f"it has fewer than {self.width} cells{and_others(count)}."
-        if self.separator == WHITESPACE:
-            raise self.error(row, f"{problem} Write NA for a value that is missing.")
-        log.warning("%s: %s The last ones are taken as missing.", self.place(row), problem)
-
-    def _report_lookalikes(self, comments: list[tuple[int, list[str]]]) -> None:
-        if comments:
-            row, cells = comments[0]
+        self._pass_over_titles(is_row)
+        marked = np.flatnonzero(np.isin(self.lines, self._marked)).tolist()
+        comments = [row for row in marked if not is_row(self.row(row))]
+        if comments and self.separator != WHITESPACE:  # there, any comment has several cells
             log.info(
                 "%s starts with %s and is taken as a comment (such lines in all: %d).",
-                self.place(row),
-                shown(cells[0]),
+                self.place(comments[0]),
+                shown(self.cell(comments[0], 0)),
                 len(comments),
             )
+        self.drop_rows(comments)
+        kept = np.flatnonzero(np.isin(self.lines, self._marked)).tolist()
+        self._marked = []
+        return kept
+
+    def _pass_over_titles(self, is_row: RowTest) -> None:
+        titles = [row for row in self._above if not may_be_comment(row[1], self.separator)]
+        for line, cells in titles:
+            row = [unguarded(cell) for cell in cells] + [""] * (self.width - len(cells))
+            if filled(cells) > 1 and not filled(row[self.width :]) and is_row(row[: self.width]):
+                raise InputError(
+                    f"{self.path}, line {line} has the cells of a row, but is shorter than the "
+                    "rest or stands above the header. Complete it, move it or remove it."
+                )
+        if titles:
+            said = " / ".join(" ".join(cells).strip() for _, cells in titles)
+            log.info("%s: passed over the title %s.", self.path, shown(said))
 
     def names_nodes(self, columns: Sequence[int], ids: Sequence[str]) -> RowTest:
         """The test for `drop_comments` in a table whose `columns` hold some of `ids`."""
         known = cache(lambda: set(ids))
-        checked = columns if self.separator == WHITESPACE else [0]
-        return lambda cells: 0 in columns and all(cells[column] in known() for column in checked)
+
+        def is_row(cells: Sequence[str]) -> bool:
+            if 0 in columns and self.separator != WHITESPACE and cells[0][:1] in "#%":
+                return cells[0] in known()
+            is_struck_out = self.is_nameless(0) and may_be_comment(cells, self.separator)
+            return not is_struck_out and all(cells[column] in known() for column in columns)
+
+        return is_row
+
+    def check_short_rows(self, column: int) -> None:
+        """Rows may end before this column, unless spaces separate cells: any may be the gap."""
+        lines = [line for line, cells in self._short.items() if cells <= column]
+        if not len(rows := np.flatnonzero(np.isin(self.lines, lines))):
+            return
+        problem = f"it has fewer than {self.width} cells{and_others(len(rows))}."
+        if self.separator == WHITESPACE:
+            raise self.error(rows[0], f"{problem} Write NA for a value that is missing.")
+        log.warning("%s: %s The last ones are taken as missing.", self.place(rows[0]), problem)
+
+    def take_rows(self, rows: np.ndarray | slice) -> None:
+        self._cells, self.lines = self._cells[rows], self.lines[rows]
 
     def drop_rows(self, rows: Sequence[int]) -> None:
-        if not rows:
-            return
-        self._as_loaded = np.delete(self._loaded_rows(), rows)
-        self.database.register("dropped", {"row": np.array(rows)})
-        self.query(
-            "CREATE OR REPLACE TABLE cells AS FROM cells "
-            "WHERE rowid NOT IN (SELECT row FROM dropped) ORDER BY rowid"
-        )
+        if len(rows):
+            is_top = rows[-1] == len(rows) - 1  # which needs no copy
+            kept = np.delete(np.arange(len(self)), rows)
+            self.take_rows(slice(len(rows), None) if is_top else kept)
 
-    def sort_rows_by_number(self, column: int) -> None:
-        ordered = f"FROM cells ORDER BY try_cast(c{column} AS BIGINT), rowid"
-        order = self.query(f"SELECT rowid AS row {ordered}").fetchnumpy()["row"]
-        self._as_loaded = self._loaded_rows()[order]
-        self.query(f"CREATE OR REPLACE TABLE cells AS {ordered}")
+    @cached_property
+    def _places(self) -> dict[str, list[int]]:
+        """The columns by each plain name. Neo4j's `age:int` is called `age` too."""
+        places: dict[str, list[int]] = {}
+        for place, name in enumerate(self.header or ()):
+            for key in {plain(name), plain(typed(name)[0] or name)}:
+                places.setdefault(key, []).append(place)
+        return places
 
     def find(self, flag: str, chosen: str | None, usual_names: Sequence[str]) -> int | None:
         """The chosen column, by name or by number from 1, or else the first with a usual name."""
-        names = [plain(name) for name in self.header or ()]
         if chosen and self.header and self.header.count(chosen) == 1:
             return self.header.index(chosen)
         for name in usual_names if chosen is None else [plain(chosen)]:
-            if names.count(name) > 1:
+            if len(self._places.get(name, ())) > 1:
                 raise InputError(
                     f"{self.path} has two columns called '{name}'. "
                     f"Rename one, or give {flag} a number."
                 )
-            if name in names:
-                return names.index(name)
+            if name in self._places:
+                return self._places[name][0]
         if chosen is None:
             return None
-        if chosen.isdecimal() and 1 <= int(chosen) <= self.width:
+        if re.fullmatch(r"\d{1,9}", chosen) and 1 <= int(chosen) <= self.width:
             return int(chosen) - 1
         raise InputError(
             f"{self.path} has no column {shown(chosen)} for {flag}. {self.describe_columns()}"
@@ -180,6 +223,10 @@ class Table:
             with suppress(InputError):
                 places.append(self.find("", name, ()))
         return [place for place in places if place is not None]
+
+    def of_type(self, stated: str) -> list[int]:
+        """The columns that a typed header marks so, such as 'start_id'."""
+        return [place for place, name in enumerate(self.header or ()) if typed(name)[1] == stated]
 
     def describe_columns(self) -> str:
         if self.header is None:
@@ -198,111 +245,88 @@ class Table:
     def is_nameless(self, column: int) -> bool:
         return self.header is not None and _NAMELESS.fullmatch(self.header[column]) is not None
 
+    def counts_rows(self, column: int) -> bool:
+        """Whether it numbers the rows in order, from 0 as pandas does or from 1 as R does."""
+        texts = self.texts(column)
+        first = int(texts[:1] == ["1"])
+        return all(text == str(number) for number, text in enumerate(texts, first))
+
     def row(self, row: int) -> list[str]:
-        return self._cleaned(self.query("FROM cells WHERE rowid = ?", row).fetchall()[0])
+        return [unguarded(text) for text in self._cells[row].tolist()]
 
-    def holds_any(self, column: int, texts: Collection[str]) -> bool:
-        sql = f"SELECT 1 FROM cells WHERE list_contains(?, {text_of(f'c{column}')}) LIMIT 1"
-        return bool(texts and self.query(sql, list(texts)).fetchall())
+    def cell(self, row: int, column: int) -> str:
+        return unguarded(self._cells[row, column])
 
-    def texts(self, column: int) -> list[str | None]:
-        found = self.query(f"SELECT {text_of(f'c{column}')} AS text FROM cells").fetchnumpy()
-        return found["text"].tolist()
+    def texts(self, column: int) -> list[str]:
+        return list(self.each_text(column))
 
-    def distinct_texts(self, column: int, rows: np.ndarray) -> list[str | None]:
-        self.database.register("chosen", {"row": rows})
-        chosen = "FROM cells WHERE rowid IN (SELECT row FROM chosen)"
-        found = self.query(f"SELECT DISTINCT trim(c{column}) AS text {chosen}").fetchnumpy()
-        return found["text"].tolist()
+    def each_text(self, column: int) -> Iterator[str]:
+        """In blocks, since Python's strings take four times the room."""
+        cells = self._cells[:, column]
+        cleaned = unguarded if np.strings.startswith(cells, "'").any() else str.strip
+        blocks = (cells[start : start + _BLOCK].tolist() for start in range(0, len(cells), _BLOCK))
+        return map(cleaned, chain.from_iterable(blocks))
 
     def is_empty(self, column: int) -> bool:
-        return not self.query(f"SELECT 1 FROM cells WHERE trim(c{column}) <> '' LIMIT 1").fetchall()
+        return not any(self.each_text(column))
 
     def lookup(self, columns: Sequence[int], ids: Sequence[str]) -> list[np.ndarray]:
         """For each column, where each cell is in `ids`: -1 for a cell that is not there."""
-        self.query(
-            "CREATE OR REPLACE TABLE ids AS SELECT unnest(from_json(?, '[\"VARCHAR\"]')) AS id",
-            json.dumps(ids),
-        )
-        return [self._positions(column) for column in columns]
-
-    def _positions(self, column: int) -> np.ndarray:
-        nodes = np.full(len(self), -1)
-
-        def join(rows: str, same: str) -> None:
-            sql = f"SELECT row, ids.rowid AS node FROM ({rows}) JOIN ids ON {same}"
-            found = self.query(sql).fetchnumpy()
-            nodes[found["row"]] = found["node"]
-
-        texts = f"SELECT rowid AS row, {text_of(f'c{column}')} AS text FROM cells"
-        join(texts, "id = text")
-        if (nodes < 0).any():  # programs encode an accent as one character or as two
-            self.database.register("unmatched", {"row": np.flatnonzero(nodes < 0)})
-            rest = f"FROM ({texts}) SEMI JOIN unmatched USING (row)"
-            join(rest, "nfc_normalize(id) = nfc_normalize(text)")
-        if (nodes < 0).any():  # pandas and NumPy write the id 7 as 7.0 or 7.000000000000000000e+00
-            self.database.register("unmatched", {"row": np.flatnonzero(nodes < 0)})
-            is_float = r"regexp_full_match(text, '\d{1,15}\.0+|\d\.\d{18}e\+0\d')"
-            rest = f"FROM ({texts}) SEMI JOIN unmatched USING (row) WHERE {is_float}"
-            join(rest, "id || '.0' = try_cast(text AS DOUBLE)::VARCHAR")
-        return nodes
-
-    def cell(self, row: int, column: int) -> str:
-        sql = f"SELECT coalesce(trim(c{column}), '') FROM cells WHERE rowid = ?"
-        return self.query(sql, int(row)).fetchall()[0][0]
-
-    def query(self, sql: str, *values: Any) -> "DuckDBPyConnection":
-        return self.database.execute(sql, values)
+        exact = dict(zip(ids, range(len(ids)), strict=True))
+        loose = cache(lambda: {as_id(text): node for text, node in exact.items()})
+        found = []
+        for column in columns:
+            nodes = np.fromiter(map(exact.get, self.each_text(column), repeat(-1)), np.int64)
+            rest = np.flatnonzero(nodes < 0)
+            texts = self._cells[rest, column].tolist()
+            nodes[rest] = [loose().get(as_id(unguarded(text)), -1) for text in texts]
+            found.append(nodes)
+        return found
 
     def __len__(self) -> int:
-        return self.query("SELECT count(*) FROM cells").fetchall()[0][0]
-
-    def line(self, row: int) -> str:
-        """The row as an editor numbers it."""
-        row = int(self._loaded_rows()[row])
-        if self.separator is None:
-            return f"row {row + 1}"
-        with open_text(self.path) as file:
-            lines = (line for line, _ in numbered_rows(file, self.separator) if line > self._start)
-            return f"line {next(islice(lines, row, None), 'near the end')}"
+        return len(self.lines)
 
     def place(self, row: int) -> str:
-        return f"{self.path}, {self.line(row)}"
+        return f"{self.path}, {'line' if self.separator else 'row'} {self.lines[row]}"
 
     def error(self, row: int, problem: str) -> InputError:
         return InputError(f"{self.place(row)}: {problem}")
 
-    def _loaded_rows(self) -> np.ndarray:
-        """The number that each row had before any was dropped or moved."""
-        return np.arange(len(self)) if self._as_loaded is None else self._as_loaded
 
-    def _cleaned(self, texts: Sequence[str | None]) -> list[str]:
-        return [unguarded(text or "") for text in texts[: self.width]]
-
-
-@contextmanager
-def reading_text(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except UnicodeDecodeError as error:
-        raise InputError(
-            f"{path} is not UTF-8 text. Save it as 'CSV UTF-8', or as Parquet."
-        ) from error
+def as_id(text: str) -> str:
+    """Alike for an accent as one character or two, and for a whole number written as a float."""
+    if _ID_AS_FLOAT.fullmatch(text) and float(text).is_integer():
+        return str(int(float(text)))
+    return normalize("NFC", text)
 
 
-@contextmanager
-def open_table(path: PathLike, is_header: HeaderTest) -> Iterator[Table]:
+def read_table(path: PathLike, is_header: HeaderTest, spaces: bool = True) -> Table:
+    """Every row is read, or the file is refused. Without `spaces`, those never separate cells."""
+    file = existing_file(path)
+    with file.open("rb") as start:
+        is_parquet = start.read(4) == b"PAR1"
+    return _read_parquet(file) if is_parquet else Table(file, text_layout(file, is_header, spaces))
+
+
+def _read_parquet(path: Path) -> Table:
     import duckdb
 
-    file = existing_file(path)
-    settings: Any = {"autoinstall_known_extensions": False, "temp_directory": ""}
-    unreadable = (duckdb.InvalidInputException, duckdb.IOException, duckdb.ConversionException)
+    location = [glob.escape(str(path.absolute()))]
+    source = "read_parquet(?, hive_partitioning = false)"
+    sizes = "SELECT sum(total_uncompressed_size), sum(num_values) FROM parquet_metadata(?)"
     try:
-        with reading_text(file), duckdb.connect(config=settings) as database:
-            database.execute("SET enable_progress_bar = false")
-            yield Table(file, database, is_header)
-    except (*unreadable, csv.Error) as error:
-        cause = " ".join(str(error).split("Possible")[0].split())[:200]
-        raise InputError(
-            f"{file} cannot be read as a table ({cause}). Save it as 'CSV UTF-8'."
-        ) from error
+        with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
+            database.execute("SET enable_progress_bar = false; SET temp_directory = ''")
+            stored, values = (size or 0 for size in database.execute(sizes, location).fetchall()[0])
+            check_expansion(path, max(stored, values))
+            described = database.execute(f"DESCRIBE FROM {source}", location).fetchall()
+            names = [name for name, *_ in described]
+            ((count,),) = database.execute(f"SELECT count(*) FROM {source}", location).fetchall()
+            require_room(path, count, len(names), stored + 12 * values)
+            database.execute(f"SELECT coalesce(COLUMNS(*)::VARCHAR, '') FROM {source}", location)
+            batches = iter(lambda: database.fetchmany(1 + _BLOCK // len(names)), [])
+            rows = enumerate(map(list, chain.from_iterable(batches)), 1)
+            return Table(path, Layout(None, len(names), names, [], rows))
+    except duckdb.Error as error:
+        cause = " ".join(str(error).split())[:200]
+        raise InputError(f"{path} cannot be read as Parquet ({cause}). Save it again.") from error

@@ -81,6 +81,7 @@ class DatasetSpec(Part):
     category_columns: Names | None = None
     date_order: DateOrder | None = None
     unknown_nodes: UnknownNodes | None = None
+    first_node: Literal[0, 1] | None = None
 
 
 @dataclass(frozen=True)
