@@ -11,6 +11,8 @@ from typing import Any
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import check_expansion, existing_file
 
+_SAFE_FROM = "2.10"
+
 # What training scripts keep beside the weights. None of it is imported or called.
 _SETTINGS = re.compile(
     r"(lightning|lightning_fabric|pytorch_lightning|omegaconf|datetime)\..+"
@@ -23,6 +25,11 @@ _SETTINGS = re.compile(
 def load_tensors(path: Path) -> Any:
     import torch
 
+    if torch.__version__ < _SAFE_FROM:  # pip lets a later install put an older torch in its place
+        raise InputError(
+            f"{path} is not opened, since in torch {torch.__version__} a crafted file can run code "
+            f"(CVE-2026-24747). Install torch {_SAFE_FROM} or later, or use safetensors."
+        )
     with _reading(path):
         return torch.load(path, map_location="cpu", weights_only=True)
 

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import tomllib
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
@@ -9,11 +10,13 @@ from types import ModuleType
 import numpy as np
 import pytest
 import torch
+from packaging.requirements import Requirement
+from torch.torch_version import TorchVersion
 
 import graphrobust
 from graphrobust import InputError, NotApplicableError
 from graphrobust.graphs.graph import Names
-from tests.helpers import random_graph
+from tests.helpers import ROOT, random_graph
 from tests.models import shapes
 from tests.models.support import easy_graph
 
@@ -167,3 +170,17 @@ def test_a_users_weights_saved_by_torch_are_a_plain_state_dict(small):
     torch.save(trained.weights, "own.pt")
     again = graphrobust.train(small, name, params=params, weights="own.pt", trained_on_split=True)
     assert (again.scores(small) == trained.scores(small)).all()
+
+
+def test_no_torch_with_the_flaw_in_weights_only_is_installed_or_opens_a_file(small, monkeypatch):
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    (allowed,) = [each.specifier for each in map(Requirement, listed) if each.name == "torch"]
+    assert "2.9.1" not in allowed and "2.10.0" in allowed
+
+    torch.save(shapes.Plain(16, 2).state_dict(), "own.pt")
+    options = {"weights": "own.pt", "trained_on_split": True}
+    monkeypatch.setattr(torch, "__version__", TorchVersion("2.10.0+cpu"))
+    assert graphrobust.train(small, shapes.Plain, **options).info.imported
+    monkeypatch.setattr(torch, "__version__", TorchVersion("2.9.1+cpu"))
+    with pytest.raises(InputError, match="CVE-2026-24747"):
+        graphrobust.train(small, shapes.Plain, **options)

@@ -65,8 +65,7 @@ class Taped:
         # A product's autograd node holds this matrix and so the tape: a cycle that is never freed.
         self.tape.clear()
         upstream = torch.autograd.grad(loss, products, materialize_grads=True)
-        # Before torch 2.10, the zeros for an unused product come with a gradient of their own.
-        return PairGradient(torch.cat(upstream, 1).detach(), torch.cat(operands, 1))
+        return PairGradient(torch.cat(upstream, 1), torch.cat(operands, 1))
 
 
 @dataclass(frozen=True, eq=False)

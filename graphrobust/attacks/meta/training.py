@@ -174,5 +174,4 @@ def _grad(output: Any, inputs: Sequence[Tensor], create_graph: bool = False) -> 
     found = torch.autograd.grad(
         output, inputs, retain_graph=True, create_graph=create_graph, materialize_grads=True
     )
-    # Before torch 2.10, the zeros for an unused input come with a gradient of their own.
-    return [each if create_graph else each.detach() for each in found]
+    return list(found)
