@@ -14,6 +14,7 @@ from graphrobust.models.own.sizes import PLACEHOLDERS, Sizes, size_arguments, si
 from graphrobust.models.procedure import Procedure
 from graphrobust.models.settings import OPTIONAL_KEYS, TRAINER, TRAINER_KEYS
 from graphrobust.support.errors import InputError, NotApplicableError, unknown_name
+from graphrobust.support.imports import failed_import
 from graphrobust.support.params import literal
 from graphrobust.support.registry import Entry
 
@@ -239,9 +240,9 @@ class UserEntry(ModelEntry):
         try:
             module = self.load()(**{**arguments, **values})
         except (TypeError, ValueError, AssertionError) as error:
+            gets = f"It gets {', '.join([*values, 'the values of --set'])}."
             raise InputError(
-                f"Cannot build {self.name}: {error}. "
-                f"It gets {', '.join([*values, 'the values of --set'])}."
+                f"Cannot build {self.name}: {error}. {failed_import(error) or gets}"
             ) from error
         nodes = sizes.nodes if "nodes" in sized.values() else None
         return UserModel(self.name, module, sizes.classes, self.graph_input, nodes)

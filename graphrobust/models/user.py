@@ -21,7 +21,9 @@ from graphrobust.models.own.inputs import Features, Inputs, typical_edge
 from graphrobust.models.own.lazy import LazyFeatures, Outcome
 from graphrobust.models.own.outputs import penalties_of, scores_of, two_columns, unused_penalty
 from graphrobust.models.own.state import Caches, unwrapped, zero_unused
+from graphrobust.models.own.unset import unset_behind
 from graphrobust.support.errors import GraphrobustError, InputError, NotApplicableError
+from graphrobust.support.imports import failed_import
 
 
 class UserModel(Model):
@@ -176,6 +178,8 @@ class UserModel(Model):
 
     def _explain(self, error: Exception, inputs: Inputs) -> None:
         """Raise a clearer error in place of the module's, if the cause is a known one."""
+        if cause := failed_import(error) or (not self._has_worked and unset_behind(error)):
+            raise InputError(f"{self.name} fails in forward ({error}). {cause}") from error
         if self.nodes not in (None, inputs.num_nodes):
             raise NotApplicableError(
                 f"{self.name} is built for {self.nodes:,} nodes, and fails on "

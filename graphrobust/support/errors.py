@@ -4,6 +4,10 @@ import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from graphrobust.support.imports import failed_import
+
+_SHOWN = 3
+
 
 class GraphrobustError(Exception):
     """The base of every error that graphrobust raises on purpose.
@@ -60,12 +64,20 @@ def describe_failure(error: BaseException) -> str:
     if is_bad_path(error):
         path = str(getattr(error, "filename", ""))
         return f"Cannot use the path {path[:60]}…: its name is too long. Choose another."
+    if cause := failed_import(error):
+        return f"{cause} (--debug shows where)"
     return f"{type(error).__name__}: {error} (--debug shows where)"
 
 
 def is_bad_path(error: BaseException) -> bool:
     """Even asking whether such a path exists raises, so it can surface anywhere."""
     return isinstance(error, OSError) and error.errno == errno.ENAMETOOLONG
+
+
+def first_few(names: list[str]) -> str:
+    """The start of a list, for a message."""
+    more = f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
+    return ", ".join(names[:_SHOWN]) + more or "nothing"
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:

@@ -1,6 +1,7 @@
 """Code that the user names: 'package.module:name' or 'file.py:name'."""
 
 import sys
+import traceback
 from importlib.util import cache_from_source, module_from_spec, spec_from_file_location
 from operator import attrgetter
 from pathlib import Path
@@ -9,6 +10,8 @@ from types import ModuleType
 from typing import Any
 
 from graphrobust.support.errors import InputError
+from graphrobust.support.exits import was_interrupted
+from graphrobust.support.imports import failed_import
 from graphrobust.support.sources import Sources, source_file, sources_digest, sources_of
 from graphrobust.support.teardown import keep_last_collection
 
@@ -26,10 +29,24 @@ def load_target(target: str) -> Any:
         return attrgetter(target.rpartition(":")[2])(_module(file.resolve()))
     except InputError:
         raise
-    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
-        raise InputError(
-            f"Cannot load {target}: {error}. Write package.module:Name or file.py:Name."
-        ) from error
+    except Exception as error:
+        if was_interrupted(error):
+            raise
+        raise InputError(f"Cannot load {target}. {_why_not_loaded(error)}") from error
+
+
+def _why_not_loaded(error: Exception) -> str:
+    """The name is at fault only if none of the code that it names has failed."""
+    frames = traceback.extract_tb(error.__traceback__)
+    bodies = [frame for frame in frames if frame.name == "<module>"]
+    if isinstance(error, SyntaxError):
+        return f"It has a syntax error: {error}. Correct the file."
+    if (bodies or isinstance(error, AttributeError)) and (cause := failed_import(error)):
+        return cause
+    if bodies:
+        place = f"Line {bodies[-1].lineno} of {bodies[-1].filename}"
+        return f"{place} fails on import, with {type(error).__name__}: {error}."
+    return f"Nothing has that name ({error}). Write package.module:Name or file.py:Name."
 
 
 def object_name(thing: Any) -> str:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from graphrobust.models.base import Model, tensors_of
 from graphrobust.models.entry import ModelEntry, UserEntry
 from graphrobust.models.own.sizes import Sizes
 from graphrobust.models.own.state import reinitialize
+from graphrobust.models.own.unset import blaming_unset, unset_as_nan
 from graphrobust.models.user import UserModel
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
@@ -189,21 +190,24 @@ class Fitter:
         entry = self.entry
         with self._seeded(seed) as device:
             sizes = sizes.with_outputs(self.class_outputs)
-            model = entry.construct(entry.model_arguments(defence.params), sizes)
+            is_users = isinstance(entry, UserEntry)
+            with unset_as_nan() if is_users and not is_given else nullcontext():
+                model = entry.construct(entry.model_arguments(defence.params), sizes)
             if isinstance(model, UserModel):
                 model.class_outputs = self.class_outputs
             started = time.perf_counter()
             epochs, check = 0, None
             if is_given:
                 model.to(device).begin_training(*tensors_of(view(graph, "train"), device))
-            elif entry.procedure:
-                self._draw_afresh(model)
-                run_procedure(entry, model, graph, defence.params, seed, device)
             else:
                 self._draw_afresh(model)
-                trainer = defence.trainer(model, graph, device)
-                epochs = trainer.fit(f"Training {entry.name}")
-                check = trainer.final_check()
+                with blaming_unset(entry.name, model.owner) if is_users else nullcontext():
+                    if entry.procedure:
+                        run_procedure(entry, model, graph, defence.params, seed, device)
+                    else:
+                        trainer = defence.trainer(model, graph, device)
+                        epochs = trainer.fit(f"Training {entry.name}")
+                        check = trainer.final_check()
         return Member(model, check, epochs, time.perf_counter() - started)
 
     def _draw_afresh(self, model: Model) -> None:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from graphrobust.models.own.inputs import Inputs
+from graphrobust.models.own.unset import unset_read_by
 from graphrobust.support.errors import InputError
 
 _FEATURES = re.compile(r"x|h|(node_)?(features?|feats?)", re.IGNORECASE)
@@ -28,8 +29,10 @@ class Calling:
         parameters = list(signature.parameters.values())
         self.roles = _roles(parameters)
         if not self.roles:
+            unset = unset_read_by(getattr(module.forward, "__code__", None), module)
             raise InputError(
                 f"{name} has forward{signature}. It needs forward(x, edge_index) or forward(data)."
+                + (f" {unset}" if unset else "")
             )
         by_role = dict(zip(self.roles, signature.parameters, strict=False))
         self.edges_name = by_role.get("edges", "")
