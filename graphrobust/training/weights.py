@@ -2,26 +2,27 @@
 
 import logging
 import textwrap
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Collection, Mapping
 from typing import Any, SupportsIndex
 
 import safetensors.torch
+import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torch.serialization import DEFAULT_PROTOCOL
 
 from graphrobust.data.tensors import load_training_state
-from graphrobust.support.errors import InputError
+from graphrobust.support.errors import InputError, first_few
 from graphrobust.support.files import existing_file
 
 log = logging.getLogger(__name__)
 
 Weights = dict[str, Tensor]
+Setters = Mapping[str, list[str]]
 
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "model_state", "net", "module")
 _COMPILED = "_orig_mod."
-_SHOWN = 3
 
 
 class ModuleWeights(Weights):
@@ -51,21 +52,63 @@ def copy_weights(module: nn.Module) -> Weights:
 def load_weights(module: nn.Module, weights: Any) -> None:
     """Put a state dict, or the one in a file, into a torch module."""
     source = "The weights" if isinstance(weights, Mapping) else str(weights)
-    own = module.state_dict()
-    state = _renamed(_state_dict(weights, source), own, source)
+    own = module.state_dict(keep_vars=True)
+    setters = _setters(own)
+    state = _renamed(_state_dict(weights, source), setters, source)
     remedy = "Give its state dict and the settings it was built with."
     try:
         missing, surplus = module.load_state_dict(state, strict=False)
     except (RuntimeError, TypeError, KeyError) as error:
         cause = textwrap.shorten(str(error), 300, placeholder=" …")
         raise InputError(f"{source}: the model does not fit ({cause}). {remedy}") from error
+    missing = [name for name in missing if not any(key in state for key in setters.get(name, ()))]
     if not surplus:  # else the file may have these under other names
         missing = [name for name in missing if not is_lazy(own[name])]
     if missing or surplus:
         raise InputError(
-            f"{source}: the model does not fit. Only in the model: {_first(missing)}. "
-            f"Only in the weights: {_first(surplus)}. {remedy}"
+            f"{source}: the model does not fit. Only in the model: {first_few(missing)}. "
+            f"Only in the weights: {first_few(surplus)}. {remedy}"
         )
+    _require_tied_alike(own, state, source)
+
+
+def _setters(own: Mapping[str, Any]) -> Setters:
+    """For each name, those whose loading sets all its values: itself, and any that it is tied to.
+
+    `safetensors.torch.save_model` stores tied weights under one of their names only.
+    """
+    covering = defaultdict(list)
+    for name, tensor in own.items():
+        if _fills_its_memory(tensor):
+            covering[_memory(tensor)].append(name)
+    return {name: [name, *covering[_memory(tensor)]] for name, tensor in own.items()}
+
+
+def _has_memory(tensor: Any) -> bool:
+    is_plain = isinstance(tensor, Tensor) and not is_lazy(tensor) and tensor.layout is torch.strided
+    return is_plain and tensor.numel() > 0
+
+
+def _memory(tensor: Any) -> int:
+    return tensor.untyped_storage().data_ptr() if _has_memory(tensor) else id(tensor)
+
+
+def _fills_its_memory(tensor: Any) -> bool:
+    if not _has_memory(tensor):
+        return isinstance(tensor, Tensor)
+    return tensor.nbytes == tensor.untyped_storage().nbytes()
+
+
+def _require_tied_alike(own: Mapping[str, Any], state: Mapping[str, Any], source: str) -> None:
+    """torch would keep the last of two values for one tensor, and so load another model."""
+    first_names: dict[int, str] = {}
+    for name in (name for name in state if _has_memory(own.get(name))):
+        first = first_names.setdefault(id(own[name]), name)
+        if first != name and not torch.allclose(state[first], state[name], 0, 0, equal_nan=True):
+            raise InputError(
+                f"{source}: {first} and {name} differ, and the model ties them. "
+                "Build it with the settings that it was trained with."
+            )
 
 
 def _state_dict(weights: Any, source: str) -> Mapping[str, Any]:
@@ -93,37 +136,36 @@ def _read(file: Any) -> Any:
         ) from error
 
 
-def _renamed(state: Mapping[str, Any], own: Collection[str], source: str) -> Mapping[str, Any]:
+def _renamed(state: Mapping[str, Any], own: Setters, source: str) -> Mapping[str, Any]:
     """Without the prefix that a wrapper, such as Lightning's or DDP's, put before each name."""
     if set(state) == set(own):
         return state
     own_names = {name.replace(_COMPILED, ""): name for name in own}
     state = {name.replace(_COMPILED, ""): value for name, value in state.items()}
-    prefix = _prefix(state, own_names, source)
+    setters = [[name.replace(_COMPILED, "") for name in names] for names in own.values()]
+    prefix = _prefix(state, setters, source)
     inside = {name.removeprefix(prefix): state[name] for name in state if name.startswith(prefix)}
     outside = [name for name in state if not name.startswith(prefix)]
-    if outside and set(inside) == set(own_names):
+    if outside and all(any(name in inside for name in names) for names in setters):
         log.warning(
-            "%s: the model is what is under '%s'. Not used: %s.", source, prefix, _first(outside)
+            "%s: the model is what is under '%s'. Not used: %s.", source, prefix, first_few(outside)
         )
     return {own_names.get(name, name): value for name, value in inside.items()}
 
 
-def _prefix(names: Collection[str], own: Collection[str], source: str) -> str:
-    """The one under which most of the module's own names are found."""
+def _prefix(names: Collection[str], own: list[list[str]], source: str) -> str:
+    """The one under which most of the module's tensors are found, by any of their `own` names."""
     prefixes = {""}
     for name in names:
         prefixes.update(name[: at + 1] for at, letter in enumerate(name) if letter == ".")
-    found = {prefix: sum(prefix + name in names for name in own) for prefix in sorted(prefixes)}
+    found = {
+        prefix: sum(any(prefix + name in names for name in tied) for tied in own)
+        for prefix in sorted(prefixes)
+    }
     whole = [prefix for prefix, count in found.items() if count == len(own)]
     if own and len(whole) > 1:
         raise InputError(
-            f"{source} holds the model more than once, under {_first([*map(repr, whole)])}. "
+            f"{source} holds the model more than once, under {first_few([*map(repr, whole)])}. "
             "Save the state dict of the one that is to be tested."
         )
     return max(found, key=found.__getitem__)
-
-
-def _first(names: list[str]) -> str:
-    more = f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
-    return ", ".join(names[:_SHOWN]) + more or "nothing"
