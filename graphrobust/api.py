@@ -19,7 +19,7 @@ from graphrobust.experiments.audit.suite import LATEST
 from graphrobust.experiments.execution.code import Code
 from graphrobust.experiments.execution.runner import Resources
 from graphrobust.experiments.execution.steps import Runtime
-from graphrobust.experiments.gates.checks import apply_gates
+from graphrobust.experiments.gates.checks import apply_gates, foreseen_misses
 from graphrobust.experiments.gates.limits import Limits
 from graphrobust.experiments.joining import checks_of, joined
 from graphrobust.experiments.measurement import (
@@ -264,7 +264,8 @@ def run(
         without: Leave these out of the work. By default none.
         seed: Work on these seeds. By default the spec's.
         shard: "I/N" runs part I of N, and leaves the gates to `report`. By default the whole.
-        dry_run: Compute nothing, and give each cell's `state`. By default false.
+        dry_run: Compute nothing, and give each cell's `state`. A gate that its baseline
+            rules out is missed already. By default false.
         jobs: The number of worker processes. By default 1.
         scheduler: The address of a Dask scheduler to use in their place. By default none.
         device: "cpu", "cuda" or the default "auto".
@@ -289,10 +290,13 @@ def run(
             seeds=[checked("seed", each, Seed) for each in _listed(seed)],
             shard=shard,
         )
+        unmeasured = Results.of(planned.manifest, [], planned.store.folder)
         with benchmark.file.at("report"):  # its choices are checked before any work
-            artefacts_of(Results.of(planned.manifest, [], planned.store.folder))
+            artefacts_of(unmeasured)
         if dry_run:
-            return RunResult.of_plan(planned)
+            gated = [] if shard else [cell.identity for cell in planned.cells if not cell.skipped]
+            misses = foreseen_misses(unmeasured, gated, benchmark.scoring.options)
+            return RunResult.of_plan(planned, misses)
         results = planned.execute(resources)
     made = Report(artefacts_of(results), apply_gates(results) if shard is None else None)
     asked = made.artefacts.section.formats if shard is None else []

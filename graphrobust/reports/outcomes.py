@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from graphrobust.experiments.audit.findings import Findings
+from graphrobust.experiments.gates.checks import Check
 from graphrobust.experiments.gates.limits import Limits
 from graphrobust.experiments.places import Place
 from graphrobust.experiments.records import Row, without
@@ -88,8 +89,9 @@ class RunResult(_Records):
         return RunResult._of(report, own, files, failed=failed)
 
     @staticmethod
-    def of_plan(run: Run) -> "RunResult":
-        report = Report(artefacts_of(Results.of(run.manifest, [], run.store.folder)), None)
+    def of_plan(run: Run, misses: list[Check]) -> "RunResult":
+        unmeasured = Results.of(run.manifest, [], run.store.folder)
+        report = Report(artefacts_of(unmeasured), misses or None)
         return RunResult._of(report, run.states(), [], failed=False)
 
     @staticmethod

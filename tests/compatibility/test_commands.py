@@ -20,6 +20,8 @@ SETTLED = [
 ]
 # So do these, except in an audit, where they tell of whichever attack was the worst.
 OF_THE_ATTACK = ["method", "attack_name", "aim", "budget", "knows_test_labels"]
+# Changed on purpose, with a line in the changelog. This spec's baseline has none of its cells.
+NEW_STATUS = {("d22fbda", "run every key"): 1}
 
 
 @each_pinned("commands")
@@ -57,7 +59,7 @@ def test_a_stage_gives_every_key_that_it_gave(old_files, release, name, before):
         if "--suite" not in release.pinned("commands")["audit"]["flags"]:
             command += " --suite 1"
     run = cli(command)
-    assert run.code == before["code"], run.err
+    assert run.code == NEW_STATUS.get((release.name, name), before["code"]), run.err
     for old, new in zip(before["records"], run.records, strict=True):
         assert_kept({key: old[key] for key in settled if key in old}, new)
         if is_audit:

@@ -108,3 +108,13 @@ def test_a_spec_runs_again_into_its_old_folder():
     assert run.code == 1, run.err
     keys = ("model_name", "attack_name", "seed", "status")
     assert_kept([{key: record[key] for key in keys} for record in before], stored("missed"))
+
+
+@pytest.mark.parametrize("release", RELEASES[1:2], ids=lambda release: release.name)
+@pytest.mark.parametrize(("metric", "status"), [("recall", 0), ("accuracy", 2)])
+def test_a_dry_run_knows_which_of_a_baselines_scores_ignored_the_threshold(metric, status):
+    spec = yaml.safe_load(Path("same-cut.yaml").read_text())
+    gated = spec | {"metric": metric, "gates": [{"baseline": "same-cut"}]}
+    Path("next.yaml").write_text(yaml.safe_dump(gated))
+    run = cli("run next.yaml --out next --dry-run")
+    assert (run.code, "ignored the threshold" in run.err) == (status, status == 2), run.err

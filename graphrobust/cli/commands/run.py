@@ -75,4 +75,4 @@ def run(
         else:
             reporting.show_report(output, result, result.files[-1])
             reporting.show_warnings(result)
-            reporting.enforce(output, result)
+        reporting.enforce(output, result)

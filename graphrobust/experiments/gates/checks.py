@@ -1,11 +1,12 @@
 """A spec's gates on stored results: which cells each one names, and its baseline."""
 
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphrobust.experiments.gates.limits import ROUNDING, Limits, Outcome
+from graphrobust.experiments.places import Place
 from graphrobust.experiments.records import Row, threshold_of
 from graphrobust.experiments.results import Group, Results
 from graphrobust.models import MODELS
@@ -16,6 +17,7 @@ from graphrobust.support.files import portable
 Gate = Mapping[str, Any]
 
 _LISTS = ("dataset", "method", "model", "ratio", "flips_per_target")
+_NO_SHARED_SEED = Outcome(False, "the baseline has no result for it with any of these seeds")
 
 
 class Check(NamedTuple):
@@ -34,6 +36,51 @@ def apply_gates(results: Results) -> list[Check]:
     return [check for number, gate in gates for check in _checks(f"gate {number}", gate, results)]
 
 
+def foreseen_misses(plan: Results, cells: Iterable[Row], scoring: Row) -> list[Check]:
+    """What a gate's baseline rules out for these cells, whatever a run would measure."""
+    places, misses = set(map(Place.of, cells)), []
+    for number, gate in enumerate(plan.manifest.gates, 1):
+        name = f"gate {number}"
+        baseline = _baseline(name, gate, plan) if "baseline" in gate else None
+        if isinstance(baseline, Check):
+            misses.append(baseline)
+        elif baseline:
+            for place, cell in plan.planned.items():
+                if place in places and _matches(gate, cell):
+                    obstacle = _foreseen(baseline, plan.groups[place], scoring)
+                    misses += [Check(name, str(place), *obstacle)] if obstacle else []
+    return misses
+
+
+def _foreseen(baseline: Results, planned: Group, scoring: Row) -> Outcome | None:
+    earlier, cell = baseline.group(*planned.place), planned.records[0]
+    if not earlier.done:
+        return None if cell.get("optional") else _NO_SHARED_SEED
+    # Plan against plan, since a record words a threat model as the attack resolved it.
+    now = {**cell, **scoring, "decided_by": "threshold"}
+    record = earlier.done[0]
+    then = {
+        **baseline.planned[planned.place],
+        **{k: record.get(k) for k in (*scoring, "decided_by")},
+    }
+    if str(then["positive"]).casefold() == str(now["positive"]).strip().casefold():
+        now["positive"] = then["positive"]  # a class may be named in any case
+    for metric in Limits(cell["metric"]).metrics_for(record):
+        if difference := _difference(then, now, metric):
+            return Outcome(False, difference, unusable=True)
+        if earlier.by_seed(metric).keys().isdisjoint(each["seed"] for each in planned.records):
+            return _NO_SHARED_SEED
+    return None
+
+
+def _baseline(name: str, gate: Gate, results: Results) -> Results | Check:
+    """The gate's baseline, or its miss for want of one."""
+    try:
+        return Results.load([baseline_folder(results.folder, gate)])
+    except InputError as error:
+        return Check(name, "baseline", False, str(error).rstrip("."), unusable=True)
+
+
 def baseline_folder(results: Path, gate: Gate) -> Path:
     return Path(portable((results / gate["baseline"]).resolve()))
 
@@ -42,13 +89,10 @@ def _checks(name: str, gate: Gate, results: Results) -> Iterator[Check]:
     if "radius" in gate:
         yield from _certified_checks(name, gate, results)
         return
-    baseline = None
-    if "baseline" in gate:
-        try:
-            baseline = Results.load([baseline_folder(results.folder, gate)])
-        except InputError as error:
-            yield Check(name, "baseline", False, str(error).rstrip("."), unusable=True)
-            return
+    baseline = _baseline(name, gate, results) if "baseline" in gate else None
+    if isinstance(baseline, Check):
+        yield baseline
+        return
     tested = []
     for group in results.groups.values():
         # An adaptive attack that became a transfer must not leave the gate on adaptive ones.
@@ -171,19 +215,29 @@ def _outcomes(gate: Gate, group: Group, metric: str, baseline: Results | None) -
 
 
 def _against(earlier: Group, group: Group, metric: str, tolerance: float) -> Outcome:
-    for key in ("method", "threat", "threat_model", "positive", "threshold", "at_precision"):
-        if any(record.get(key) != group.done[0].get(key) for record in earlier.done):
-            what = "method or threat model" if key.startswith(("method", "threat")) else key
-            return Outcome(False, f"the baseline has another {what} under this name")
-    if any(threshold_of(r, metric) != threshold_of(group.done[0], metric) for r in earlier.done):
-        return Outcome(False, f"the baseline's {metric} ignored the threshold. Run its spec again")
+    for record in earlier.done:
+        if difference := _difference(record, group.done[0], metric):
+            return Outcome(False, difference)
     before, now = earlier.by_seed(metric), group.by_seed(metric)
     seeds = now.keys() & before.keys()
     if not seeds:
-        return Outcome(False, "the baseline has no result for it with any of these seeds")
+        return _NO_SHARED_SEED
     change = statistics.fmean(now[seed] - before[seed] for seed in seeds)
     detail = (
         f"{metric} is {change:+.4f} from the baseline over {len(seeds)} seeds, "
         f"and may fall by {tolerance:g}"
     )
     return Outcome(change >= -tolerance - ROUNDING, detail)
+
+
+def _difference(then: Row, now: Row, metric: str) -> str | None:
+    """Why a baseline's figure is not the same figure."""
+    if any(then.get(key) != now.get(key) for key in ("method", "threat", "threat_model")):
+        return "the baseline has another method or threat model under this name"
+    for key in ("positive", "threshold", "at_precision"):
+        if then.get(key) != now.get(key):
+            values = f"{then.get(key) or 'none'}, not {now.get(key) or 'none'}"
+            return f"the baseline has another {key} ({values}). Run it again with this one"
+    if threshold_of(then, metric) != threshold_of(now, metric):
+        return f"the baseline's {metric} ignored the threshold. Run its spec again"
+    return None
