@@ -6,7 +6,7 @@ import os
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,9 +18,8 @@ from graphrobust.attacks.threats import checked_words, threat_model_for
 from graphrobust.attacks.verify import require_obeyed
 from graphrobust.data.published import local_or_published
 from graphrobust.data.pyg import as_graph
-from graphrobust.data.readers.perturbation import read_arcs, read_perturbation
+from graphrobust.data.readers.perturbation import Flips, read_flips
 from graphrobust.data.readers.split_file import read_split
-from graphrobust.graphs.edges import contains, edge_keys, key_pairs
 from graphrobust.graphs.graph import THREATS, AttackInfo, Graph, Perturbation, Threat
 from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.support.errors import InputError, choose
@@ -46,16 +45,17 @@ def adopt(
 
     Args:
         graph: The clean graph, with the node order and the split that the attack was made for.
-        file: The path of a SciPy adjacency (.npz), an `edge_index` (.pt), or a list of pairs
-            (a table or .npy). It may also name a published graph. On a directed graph each pair
-            is one arc, unless the file is a symmetric adjacency.
+        file: The path of a matrix (.npz, .npy, .mtx or .mat), an `edge_index` (.pt), a list of
+            pairs (a table or .npy), or a file such as GraphML. It may also name a published graph.
+            On a directed graph each pair is one arc, unless the file is a symmetric adjacency.
         threat: "evasion" or "poisoning".
         method: The attack's name in records. The default is "adopted".
         ratio: The budget that the attack had, as a fraction of the edges. A file with far fewer
             flips shows as unspent. The default is what the threat model allows, or else the share
             that the file really flips.
-        holds: Whether a list of pairs is the "flips" or all "edges" of the attacked graph. By
-            default a list is taken for flips, and refused if it could be either.
+        holds: Whether the file has the "flips" or all "edges" of the attacked graph. By default a
+            list is taken for flips and a matrix or an `edge_index` for the graph, and each is
+            refused if it could be the other.
         **threat_model: Those of `attack`, such as `target_nodes`, which are then scored on this
             one graph, or `controlled`, which the flips must obey. Pro-GNN's Nettack graphs get
             the targets in the `*_nettacked_nodes.json` beside them.
@@ -78,7 +78,7 @@ def adopt(
         )
     kind = cast(Threat, choose("threat", threat, THREATS))
     path = local_or_published(file)
-    read = _read_flips(path, graph, holds)
+    read = read_flips(path, graph, holds)
     flips, single_arcs, other_order = read
     allowed = _threat_model(path, graph, threat_model, has_ratio=ratio is not None)
     stated, budget = _ratio_and_budget(path, graph, read, ratio, allowed)
@@ -165,44 +165,8 @@ def _check_targets(path: Path, flips: np.ndarray, threat_model: ThreatModel) -> 
         log.warning(message, np.sum(~touched), len(touched), path.name)
 
 
-class _Flips(NamedTuple):
-    """`other_order` says that the file seems to number the nodes in another order."""
-
-    pairs: np.ndarray
-    single_arcs: bool
-    other_order: bool = False
-
-
-def _read_flips(path: Path, graph: Graph, holds: str | None) -> _Flips:
-    nodes = graph.num_nodes
-    stated = None if holds is None else choose("content", holds, ("edges", "flips"))
-    single_arcs = graph.directed
-    if graph.arcs and single_arcs:
-        arcs, form = read_arcs(path, graph)
-        keys, edges = arcs @ [nodes, 1], graph.arcs.pairs @ [nodes, 1]
-        # Another tool may have attacked the undirected view.
-        is_symmetric = np.array_equal(keys, np.sort(arcs @ [1, nodes]))
-        single_arcs = not (is_symmetric and (stated or form) == "edges")
-    if not single_arcs:
-        (keys, form), edges = read_perturbation(path, graph), edge_keys(graph.adjacency)
-    kept = contains(keys, edges).mean() if len(edges) else 0.0
-    content = stated or form
-    if content is None and kept > 0.5:
-        raise InputError(
-            f"{path} lists {kept:.0%} of the graph's edges. Say whether it is the whole attacked "
-            "graph or only the changes: --from-holds edges or --from-holds flips."
-        )
-    if content != "edges":
-        return _Flips(key_pairs(keys, nodes), single_arcs)
-    if other_order := bool(kept < 0.1):
-        message = "%s has only %.0f%% of the graph's edges. Its node order is probably another."
-        log.warning(message, path.name, 100 * kept)
-    changed = np.setxor1d(keys, edges, assume_unique=True)
-    return _Flips(key_pairs(changed, nodes), single_arcs, other_order)
-
-
 def _ratio_and_budget(
-    path: Path, graph: Graph, read: _Flips, ratio: float | None, threat_model: ThreatModel
+    path: Path, graph: Graph, read: Flips, ratio: float | None, threat_model: ThreatModel
 ) -> tuple[float | None, int]:
     flips = len(read.pairs)
     actual = flips / max(edge_count(graph, read.single_arcs), 1)

@@ -11,7 +11,7 @@ from graphrobust.data.published import published_files
 from graphrobust.data.raw import RawGraph
 from graphrobust.data.readers import planetoid
 from graphrobust.data.readers.acm import read_acm
-from graphrobust.data.readers.npz import read_npz
+from graphrobust.data.readers.npz import GRB_FILES, read_grb, read_npz
 from graphrobust.support.errors import unknown_name
 
 log = logging.getLogger(__name__)
@@ -114,6 +114,15 @@ DATASETS = {
         _heterophilous("wisconsin", "251 university web pages", _GEOM_GCN),
         _heterophilous(
             "minesweeper", "A synthetic 100 × 100 grid with two classes", _PLATONOV, _PUBLIC
+        ),
+        _heterophilous("tolokers", "11,758 crowd workers, some banned", _PLATONOV, _PUBLIC),
+        Dataset(
+            "grb-cora",
+            "Citations; 2,680 nodes with dense features",
+            f"{_SEN}; Zheng et al., Graph Robustness Benchmark, 2021",
+            tuple(f"grb/grb-cora/{name}" for name in GRB_FILES),
+            read_grb,
+            _PUBLIC,
         ),
     )
 }

@@ -21,6 +21,7 @@ _FOLDERS = {
     "planetoid/*": f"{_PLANETOID}/data",
     "heterophilous-graphs/*": f"{_HETEROPHILOUS}/data",
     "evennet/*": f"{_EVENNET}/atk_data/atk_adj",
+    "grb/*": f"{_EVENNET}/GIA-HAO/datasets/grb",
 }
 
 
@@ -31,7 +32,7 @@ def published_files() -> dict[str, RemoteFile]:
     for line in files(__package__).joinpath("checksums.txt").read_text().splitlines():
         sha256, name = line.split()
         folder = next(folder for pattern, folder in _FOLDERS.items() if fnmatch(name, pattern))
-        url = f"https://raw.githubusercontent.com/{folder}/{name.split('/')[1]}"
+        url = f"https://raw.githubusercontent.com/{folder}/{name.split('/', 1)[1]}"
         found[name] = RemoteFile(name, sha256, url)
     return found
 

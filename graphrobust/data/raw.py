@@ -24,6 +24,7 @@ MAX_CLASSES = 100_000
 @dataclass(frozen=True, eq=False)
 class RawGraph:
     """`splits` are the source's own, and `split_drawn_as` their recipe if they were random.
+    The seed picks one of them, unless there is a `usual_split`.
 
     `listed` has the edges before their cleaning, from which `keeping` makes the `arcs`.
     `columns` become the features once the training nodes are known, and `options` say where the
@@ -43,6 +44,7 @@ class RawGraph:
     columns: Sequence[Column] | None = None
     options: dict[str, str] = field(default_factory=dict)
     component: np.ndarray | None = None
+    usual_split: int | None = None
 
     @staticmethod
     def of_columns(
@@ -152,12 +154,12 @@ def assemble(source: str, edges: Any, x: Any, y: Any, weights: Any = None, **mor
 
 def assemble_matrix(source: str, adjacency: Any, x: Any, y: Any) -> RawGraph:
     """From an n × n matrix, in which a stored zero is no edge."""
-    entries = sparse.coo_array(adjacency)
-    if entries.shape != np.shape(y)[:1] * 2:
+    if np.shape(adjacency) != np.shape(y)[:1] * 2:
         raise InputError(
-            f"{source}: the adjacency has shape {entries.shape} and the labels {np.shape(y)}. "
-            "Give one label for each node."
+            f"{source}: the adjacency has shape {np.shape(adjacency)} and the labels "
+            f"{np.shape(y)}. Give one label for each node."
         )
+    entries = sparse.coo_array(adjacency)
     raw = assemble(source, entries.coords, x, y, entries.data)
     present = entries.data != 0
     ends = np.stack(entries.coords).astype(np.int64)

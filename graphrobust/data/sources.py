@@ -1,7 +1,7 @@
 """From whatever names or holds a graph to a `RawGraph`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,10 @@ from graphrobust.data.graph_header import GraphHeader
 from graphrobust.data.kept import EdgeList, Keep, kept_by
 from graphrobust.data.raw import RawGraph
 from graphrobust.data.readers.attributed import read_networkx
+from graphrobust.data.readers.contents import refuse_pickle
 from graphrobust.data.readers.folder import read_folder, read_zip
-from graphrobust.data.readers.graphml import load_graphml
+from graphrobust.data.readers.matrices import read_matlab
+from graphrobust.data.readers.networkx_files import load_network, network_format
 from graphrobust.data.readers.npz import read_stored
 from graphrobust.data.readers.pyg import is_pyg, read_pyg
 from graphrobust.data.readers.tables import Files, read_tables
@@ -23,7 +25,10 @@ from graphrobust.graphs.graph import Graph, Names
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import existing_file
 
-_ONLY_FOR_TABLES = ("id_column", "source_column", "target_column", "unknown_nodes", "first_node")
+_FOR_ATTRIBUTES = (
+    *("label_column", "split_column", "weight_column", "unlabelled", "decimal", "date_order"),
+    *("feature_columns", "ignore_columns", "category_columns", "edge_columns"),
+)
 
 
 @dataclass(frozen=True)
@@ -45,31 +50,29 @@ class Loaded:
 
 
 def load_tables(files: Files, request: Request) -> Loaded:
+    for file in filter(None, vars(files).values()):
+        if isinstance(file, str | os.PathLike):
+            refuse_pickle(Path(file))
     return Loaded(stem(files.labelled), read_tables(files, request))
 
 
 def load_source(source: Any, request: Request) -> Loaded:
     """A dataset's name as `dataset_name` spells it, a path, or a graph in memory."""
     path = Path(source) if isinstance(source, os.PathLike) else None
-    suffixes = {suffix.lower() for suffix in path.suffixes} if path else set()
     if path and path.is_dir():
         return Loaded(path.resolve().name, read_folder(path, request))
     if path and path.suffix.lower() == ".zip":
         return Loaded(stem(path), read_zip(existing_file(path), request))
-    if suffixes & {".graphml", ".xml"} or hasattr(source, "is_multigraph"):
-        for_tables = {name: getattr(request.columns, name) for name in _ONLY_FOR_TABLES}
-        refuse_unused(for_tables, "node attributes", "tables")
-        if path:
-            return Loaded(stem(path), read_networkx(str(path), load_graphml(path), request))
+    if path:
+        return _from_file(existing_file(path), request)
+    if hasattr(source, "is_multigraph"):
+        _refuse_all_but(request, "node attributes", but=_FOR_ATTRIBUTES)
         return Loaded("networkx", read_networkx("The NetworkX graph", source, request))
-    request.refuse_columns(str(source) if path or isinstance(source, str) else "this graph")
+    request.refuse_columns(source if isinstance(source, str) else "this graph")
     if isinstance(source, str):
         dataset = DATASETS[source]
         raw = replace(dataset.read(), names=Names())
         return Loaded(source, raw, dataset.preparation, published=True)
-    if path and existing_file(path).suffix.lower() == ".npz":
-        raw, header, has_classes = read_stored(path)
-        return _with_header(Loaded(stem(path), raw, has_classes=has_classes), header)
     if isinstance(source, Graph):
         return _from_graph(source.clean)
     if isinstance(source, RawGraph):
@@ -78,11 +81,37 @@ def load_source(source: Any, request: Request) -> Loaded:
         raw, header = read_pyg(source)
         return _with_header(Loaded("pyg", raw, extra=extra_attributes(source)), header)
     raise InputError(
-        f"{path or type(source).__name__} is not an .npz file, a GraphML file, a folder or a zip. "
-        " "
-        "For tables use --edges and --node-table. Pickles are never opened, since they can run "
-        "code."
+        f"A {type(source).__name__} is no graph. Give a name, a path, a Graph, a PyG Data or a "
+        "NetworkX graph."
     )
+
+
+def _from_file(path: Path, request: Request) -> Loaded:
+    source, columns = str(path), request.columns
+    refuse_pickle(path)
+    if kind := network_format(path):
+        has_two_ids = ["id_column"] * (kind in ("GML", "Pajek"))
+        _refuse_all_but(request, "node attributes", but=[*_FOR_ATTRIBUTES, *has_two_ids])
+        named = [columns.label_column or "", *(columns.feature_columns or ())]
+        network = load_network(path, named, columns.id_column)
+        more_labels = ("value", "gt") if kind == "GML" else ()
+        return Loaded(stem(path), read_networkx(source, network, request, more_labels))
+    if path.suffix.lower() == ".mat":
+        _refuse_all_but(request, source, but=["label_column", "unlabelled"])
+        return Loaded(stem(path), read_matlab(path, columns.label_column, request.unlabelled))
+    if path.suffix.lower() == ".npz":
+        _refuse_all_but(request, source, but=["unlabelled"])
+        raw, header, has_classes = read_stored(path, columns.unlabelled)
+        return _with_header(Loaded(stem(path), raw, has_classes=has_classes), header)
+    raise InputError(
+        f"{path} is not a whole graph: an .npz, .mat, GraphML, GEXF, GML or Pajek file, a folder "
+        "or a zip. For a table or matrix of edges, use --edges with --node-table or --label-file."
+    )
+
+
+def _refuse_all_but(request: Request, source: str, but: Collection[str]) -> None:
+    options = {name: value for name, value in vars(request.columns).items() if name not in but}
+    refuse_unused(options, source, "tables")
 
 
 def stem(path: Path) -> str:

@@ -19,7 +19,7 @@ _SHARE = r"(\d*\.?\d+)%?"
 _PERCENTAGES = re.compile(
     rf"(stratified:)?{_SHARE}\s*/\s*{_SHARE}\s*/\s*{_SHARE}(?:\s*/\s*{_SHARE})?"
 )
-_PUBLIC = re.compile(r"public(?::(\d+))?")
+_PUBLIC = re.compile(r"public(?::(\d{1,9}))?")
 
 
 def is_recipe(split: str) -> bool:
@@ -66,7 +66,8 @@ def _percentages(recipe: str) -> list[float]:
 
 def named_split(recipe: str, raw: RawGraph, name: str, seed: int) -> Split:
     if public := _PUBLIC.fullmatch(recipe):
-        number = seed % max(len(raw.splits), 1) if public[1] is None else int(public[1])
+        usual = seed % max(len(raw.splits), 1) if raw.usual_split is None else raw.usual_split
+        number = usual if public[1] is None else int(public[1])
         if number >= len(raw.splits):
             raise InputError(
                 f"{name} has {len(raw.splits)} public splits, numbered from 0. "

@@ -94,7 +94,7 @@ def test_an_adopted_file_that_passes_over_targets_says_so(caplog):
     targets = graph.split.test[:2]
     np.save("flips.npy", [[targets[0], other] for other in graph.split.train[:2]])
     goal = {"target_nodes": targets, "flips_per_target": 1}
-    graphrobust.adopt(graph, "flips.npy", threat="evasion", **goal)
+    graphrobust.adopt(graph, "flips.npy", threat="evasion", holds="flips", **goal)
     assert "1 of the 2 targets have no flip" in caplog.text
 
 

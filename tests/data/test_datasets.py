@@ -33,6 +33,8 @@ SIZES = {
     "cornell": (183, 277),
     "wisconsin": (251, 450),
     "minesweeper": (10000, 39402),
+    "tolokers": (11758, 519000),
+    "grb-cora": (2680, 5148),
 }
 SEEDS = (15, 26, 37, 48, 59)
 
@@ -51,9 +53,13 @@ def test_each_dataset_has_its_published_size(datasets, name, caplog):
 def test_the_urls_and_checksums_are_those_of_the_manifest(datasets):
     if not (datasets / "manifest.tsv").exists():
         pytest.skip("needs manifest.tsv")
-    rows = [line.split("\t") for line in (datasets / "manifest.tsv").read_text().splitlines()[1:]]
-    listed = {row[0]: (row[2], row[3]) for row in rows}
-    assert listed == {name: (file.sha256, file.url) for name, file in published_files().items()}
+    lines = [
+        line for file in datasets.glob("manifest*.tsv") for line in file.read_text().splitlines()
+    ]
+    listed = {row[0]: (row[2], row[3]) for row in (line.split("\t") for line in lines)}
+    assert {
+        name: (file.sha256, file.url) for name, file in published_files().items()
+    }.items() <= listed.items()
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -141,6 +141,7 @@ def test_a_perturbation_that_does_not_fit_is_refused_or_warned_of(small, small_f
     assert cli(f"{command} other.npz").refused("50 nodes", "largest component")
     assert cli(f"{command} object.pt").refused("pickle")
     assert cli(f"{command} g-edges.csv").refused("--from-holds")
-    assert cli(f"{command} moved.npz --ratio 0.1").refused("allows")
+    assert cli(f"{command} moved.npz --from-holds edges --ratio 0.1").refused("allows")
     assert cli(f"attack {small_file} --from moved.npz").refused("--threat")
-    assert "node order" in cli(f"{command} moved.npz").err
+    assert cli(f"{command} moved.npz").refused("node order", "--from-holds")
+    assert "node order" in cli(f"{command} moved.npz --from-holds edges").err

@@ -21,7 +21,7 @@ _BACKEND = option("--backend", "native|deeprobust", "Whose implementation to run
 _VICTIM = option("--victim", "CHECKPOINT", "Aim at this model itself; - takes each record's.")
 _START = option("--start", "FILE", "An attacked graph for search or meta-pgd to go on from.")
 _FROM = option("--from", "FILE", "Adopt a perturbation made elsewhere; needs --threat.")
-_HOLDS = option("--from-holds", "flips|edges", "What a list of pairs in --from is.")
+_HOLDS = option("--from-holds", "flips|edges", "Whether --from has the changes or the graph.")
 
 
 def attack(

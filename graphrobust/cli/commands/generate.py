@@ -6,7 +6,7 @@ from typer import Argument, Option
 from graphrobust.cli.options import DEFAULT_OUT, AsJson, Debug, Out
 
 _LISTS_OF_COLUMNS = ("feature_columns", "ignore_columns", "category_columns", "edge_columns")
-_SOURCE = "A dataset's name, an .npz or GraphML file, or a folder or zip. [default: csbm]"
+_SOURCE = "A dataset's name, a graph's file (.npz, .mat, .gml…), a folder or a zip. [default: csbm]"
 _SPLIT = "Train/validation/test percentages, the source's own split, or a file."
 
 Text = str | None

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -28,24 +29,49 @@ from graphrobust.data.tables.request import Request
 from graphrobust.data.tables.spellings import Marks
 from graphrobust.graphs.graph import Names
 from graphrobust.support.errors import InputError
+from graphrobust.support.memory import require_memory
 
 log = logging.getLogger(__name__)
 
+MAX_ATTRIBUTES = 20_000
+MAX_UNSTATED_NUMBERS = 50_000_000
+MAX_UNSTATED_TEXTS = 2_000_000
+
 
 class Attributes:
-    """Those of the nodes, or of the edges, as a table with a column for each key."""
+    """Those of the nodes, or of the edges, as a table with a column for each key.
 
-    def __init__(self, source: str, rows: list[dict], describe: Callable[[int], str]) -> None:
+    Only what is stated is held. A column is filled with its default when it is asked for.
+    """
+
+    def __init__(
+        self, source: str, rows: list[dict], defaults: dict, describe: Callable[[int], str]
+    ) -> None:
         self.source = source
-        self.rows = rows
+        self.length = len(rows)
+        self.defaults = defaults
         self.describe = describe
-        self.keys = list(dict.fromkeys(key for row in rows for key in row))
+        # The first row's keys come first, since their order is that of the features.
+        self.stated: dict[Any, dict[int, Any]] = {key: {} for key in chain(*rows[:1], defaults)}
+        for number, row in enumerate(rows):
+            for key, value in row.items():
+                self.stated.setdefault(key, {})[number] = value
+        self.keys = list(self.stated)
+        if len(self.keys) > MAX_ATTRIBUTES:
+            raise InputError(
+                f"{source} has {len(self.keys):,} attributes, past the limit of "
+                f"{MAX_ATTRIBUTES:,}. Save the features as an array."
+            )
 
     def name(self, place: int) -> str:
         return str(self.keys[place])
 
     def values(self, place: int) -> list[Any]:
-        return [row.get(self.keys[place]) for row in self.rows]
+        key = self.keys[place]
+        values = [self.defaults.get(key)] * self.length
+        for row, value in self.stated[key].items():
+            values[row] = value
+        return values
 
     def texts(self, place: int) -> list[str | None]:
         values = self.values(place)
@@ -78,15 +104,31 @@ class Attributes:
         found = [self.find([name]) for name in request.columns.category_columns or ()]
         kinds: dict[int, Kind] = {place: "category" for place in found if place is not None}
         wanted = replace(wanted, kinds=kinds)
+        self._require_room(wanted.places, MAX_UNSTATED_NUMBERS, wanted.flag)
         numeric = [k for k in wanted.places if wanted.kind(k) in (None, "number", "list")]
         ready = {place: column for place in numeric if (column := self._numbers(place))}
+        texts = [place for place in wanted.places if place not in ready]
+        self._require_room(texts, MAX_UNSTATED_TEXTS, wanted.flag)
         reading = Reading(self.error, Marks(request.columns.decimal), request.columns.date_order)
         return read_columns(self.source, wanted, ready, self.name, self.texts, reading, problems)
+
+    def _require_room(self, places: Sequence[int], limit: int, flag: str) -> None:
+        """Defaults and gaps let a small file stand for a table of any size."""
+        cells = self.length * len(places)
+        stated = sum(len(self.stated[self.keys[place]]) for place in places)
+        if cells > limit + 10 * stated:
+            raise InputError(
+                f"{self.source}: {len(places):,} attributes in {self.length:,} rows leave "
+                f"{cells - stated:,} values to defaults and gaps, past the limit of {limit:,}. "
+                f"Use fewer, with {flag}, or save the features as a sparse matrix."
+            )
+        require_memory(24 * cells, f"Reading {self.source}", f"Use fewer attributes, with {flag}.")
 
     def _numbers(self, place: int) -> Column | None:
         """An attribute that is a finite number, or as many of them, everywhere."""
         values = self.values(place)
-        is_list = any(isinstance(v, list | tuple) or getattr(v, "ndim", 0) for v in values)
+        stated = self.stated[self.keys[place]].values()
+        is_list = any(isinstance(v, list | tuple) or getattr(v, "ndim", 0) for v in stated)
         numbers = _finite(values)
         if numbers is not None:
             kind: Kind = "list" if is_list else "number"
@@ -101,16 +143,20 @@ class Attributes:
         raise self.error(row, f"{problem}. Correct it, or leave it out with --ignore-columns.")
 
 
-def read_networkx(source: str, graph: Any, request: Request) -> RawGraph:
+def read_networkx(
+    source: str, graph: Any, request: Request, more_labels: tuple[str, ...] = ()
+) -> RawGraph:
+    """`more_labels` are what a format calls the labels, beside their usual names."""
     ids = [str(node) for node in graph]
     if len(set(ids)) < len(ids):
         raise InputError(
             f"{source}: two nodes have the same id when it is written as text. Relabel one."
         )
-    rows = _with_defaults([own for _, own in graph.nodes(data=True)], graph, "node_default")
-    nodes = Attributes(source, rows, lambda row: f"node {shown(ids[row])}")
+    rows = [own for _, own in graph.nodes(data=True)]
+    defaults = graph.graph.get("node_default", {})
+    nodes = Attributes(source, rows, defaults, lambda row: f"node {shown(ids[row])}")
     columns = request.columns
-    label_names = request.usual("label_column", LABEL_NAMES)
+    label_names = request.usual("label_column", LABEL_NAMES + more_labels)
     label = nodes.require("--label-column", _named(columns.label_column) or label_names)
     sets = nodes.find(request.usual("split_column", SPLIT_NAMES))
     if columns.split_column is not None:
@@ -125,7 +171,7 @@ def read_networkx(source: str, graph: Any, request: Request) -> RawGraph:
             _wanted(nodes, request, {label, sets}, problems), request, problems
         )
     with problems.noting():
-        listed, options = _edges(source, graph, request, problems)
+        listed, options = network_edges(source, graph, request, problems)
     problems.raise_any()
 
     log.info("%s: labels from %s.", source, shown(nodes.name(label)))
@@ -153,7 +199,7 @@ def _wanted(nodes: Attributes, request: Request, taken: set[Any], problems: Prob
     return Wanted(places, chosen=columns.feature_columns is not None)
 
 
-def _edges(
+def network_edges(
     source: str, graph: Any, request: Request, problems: Problems
 ) -> tuple[EdgeList, dict[str, str]]:
     """The edges, and the option that names their weights."""
@@ -161,8 +207,8 @@ def _edges(
     position = {node: number for number, node in enumerate(graph)}
     pairs = np.array([(position[u], position[v]) for u, v, _ in triples], np.int64).reshape(-1, 2)
     rows = [own for _, _, own in triples]
-    rows = _with_defaults(rows, graph, "edge_default") if request.keep else rows
-    edges = Attributes(source, rows, lambda row: f"edge {shown(triples[row][:2])}")
+    defaults = graph.graph.get("edge_default", {})
+    edges = Attributes(source, rows, defaults, lambda row: f"edge {shown(triples[row][:2])}")
     listed = EdgeList(pairs.T, directed=graph.is_directed())
     columns = request.columns
     weight = edges.find(request.usual("weight_column", ("weight",)))
@@ -198,18 +244,12 @@ def _weights(edges: Attributes, place: int) -> np.ndarray:
     return weights
 
 
-def _with_defaults(rows: list[dict], graph: Any, key: str) -> list[dict]:
-    """A row's own keys stay first, since their order is that of the features."""
-    defaults = graph.graph.get(key, {})
-    return [own | {k: v for k, v in defaults.items() if k not in own} for own in rows]
-
-
 def _named(name: str | None) -> list[str]:
     return [] if name is None else [name]
 
 
 def _finite(values: Any, dtype: type = np.float32) -> np.ndarray | None:
-    with suppress(TypeError, ValueError), np.errstate(over="ignore"):
+    with suppress(TypeError, ValueError, OverflowError), np.errstate(over="ignore"):
         numbers: np.ndarray = np.array(values, dtype)
         if np.isfinite(numbers).all():
             return numbers

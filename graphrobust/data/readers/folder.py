@@ -1,4 +1,4 @@
-"""A graph in a folder or a zip file, laid out as OGB, Geom-GCN or Pro-GNN's ACM publish theirs."""
+"""A graph in a folder or a zip file, laid out as OGB, GRB, Geom-GCN or Pro-GNN publish theirs."""
 
 import re
 import tempfile
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from graphrobust.data.npz import DAMAGE, open_npz
 from graphrobust.data.raw import RawGraph
-from graphrobust.data.readers.npz import stored_splits
+from graphrobust.data.readers.npz import GRB_FILES, read_grb, stored_splits
 from graphrobust.data.readers.ogb import read_ogb
 from graphrobust.data.readers.tables import Files, read_tables
 from graphrobust.data.tables.features import listing
@@ -18,13 +18,13 @@ from graphrobust.support.errors import InputError
 from graphrobust.support.files import check_expansion
 
 _GEOM_GCN = ("out1_graph_edges.txt", "out1_node_feature_label.txt")
-_ROLES = {  # the last word of each file's name
-    "edges": "edges?|edgelist|edge_index",
-    "node_table": "nodes",
-    "feature_file": "features?|feats?",
-    "label_file": "labels?",
+_ROLES = {  # the last word of each file's name, and what it may be if there is no such file
+    "edges": ("edges?|edgelist|edge_index", "adj|adjacency"),
+    "node_table": ("nodes",),
+    "feature_file": ("features?|feats?",),
+    "label_file": ("labels?",),
 }
-_SUFFIX = r"(\.(txt|csv|tsv|npy|parquet))?(\.gz)?"
+_SUFFIXES = (r"(\.(txt|csv|tsv|npy|parquet))?(\.gz)?", r"\.(npz|json|mtx(\.gz)?)")
 
 
 def read_zip(path: Path, request: Request) -> RawGraph:
@@ -52,15 +52,20 @@ def read_folder(folder: Path, request: Request) -> RawGraph:
         entries = _entries(folder)
     if (folder / _GEOM_GCN[0]).exists():
         return _read_geom_gcn(folder, request)
+    if all((folder / name).exists() for name in GRB_FILES[::2]):
+        request.refuse_columns(str(folder))
+        return read_grb(*(folder / name for name in GRB_FILES))
     if (folder / "raw").is_dir():
         request.refuse_columns(str(folder))
         return read_ogb(folder, request.keep)
     files = Files(**{role: _file_named(folder, words) for role, words in _ROLES.items()})
+    if files.node_table is None and files.label_file is None:  # as MUSAE calls it
+        files = replace(files, node_table=_file_named(folder, ("target",)))
     if files.edges is None or (files.node_table is None and files.label_file is None):
         raise InputError(
             f"{folder} has neither OGB's raw/edge.csv.gz, nor Geom-GCN's {_GEOM_GCN[0]}, nor "
-            "files like NAME.edge, NAME.feature and NAME.label. For other files use --edges with "
-            "--node-table or --label-file."
+            "GRB's adj.npz and labels.npz, nor files like NAME.edge, NAME.feature and NAME.label. "
+            "For other files use --edges with --node-table or --label-file."
         )
     return read_tables(files, request)
 
@@ -70,9 +75,11 @@ def _entries(folder: Path) -> list[Path]:
     return sorted(each for each in folder.iterdir() if not each.name.startswith((".", "__MACOSX")))
 
 
-def _file_named(folder: Path, words: str) -> Path | None:
-    pattern = re.compile(rf"(.*[-_. ])?({words}){_SUFFIX}", re.IGNORECASE)
-    found = [each for each in _entries(folder) if pattern.fullmatch(each.name) and each.is_file()]
+def _file_named(folder: Path, words: tuple[str, ...]) -> Path | None:
+    files = [each for each in _entries(folder) if each.is_file()]
+    patterns = (rf"(?i)(.*[-_. ])?({word}){suffix}" for word in words for suffix in _SUFFIXES)
+    matches = ([each for each in files if re.fullmatch(pattern, each.name)] for pattern in patterns)
+    found = next(filter(None, matches), [])
     if len(found) > 1:
         raise InputError(
             f"{folder} has {listing([each.name for each in found])}. Say which to use, with "

@@ -1,4 +1,4 @@
-"""Files that hold only the nodes' labels, or only their features: as text or as `.npy`.
+"""Files that hold only the nodes' labels, or only their features: as text or as a matrix.
 
 Their rows may have no ids, so a line too many would put each beside the wrong node. A line that
 may or may not be a node's is settled by the other files, or refused.
@@ -8,6 +8,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,13 @@ from graphrobust.data.encoding import Column
 from graphrobust.data.numbering import ids_as_numbers
 from graphrobust.data.raw import checked_features
 from graphrobust.data.readers import node_table
+from graphrobust.data.readers.contents import suffix_of
+from graphrobust.data.readers.matrices import (
+    as_dense_features,
+    is_matrix_file,
+    load_feature_lists,
+    load_matrix,
+)
 from graphrobust.data.tables.cells import plain, shown
 from graphrobust.data.tables.columns import ID_NAMES, LABEL_NAMES
 from graphrobust.data.tables.kinds import is_gap
@@ -26,27 +34,10 @@ from graphrobust.data.tables.request import Request
 from graphrobust.data.tables.spellings import is_number
 from graphrobust.data.tables.table import Table, read_table
 from graphrobust.support.errors import InputError
-from graphrobust.support.files import existing_file
 
 log = logging.getLogger(__name__)
 
 ARRAY_COLUMN = "features"
-
-
-def is_npy(path: Path) -> bool:
-    return path.suffix.lower() == ".npy"
-
-
-def load_npy(path: Path) -> np.ndarray:
-    """Mapping the file refuses a pickle, and a header that promises more than the file holds."""
-    try:
-        return np.array(np.lib.format.open_memmap(existing_file(path), "r"))
-    except InputError:
-        raise
-    except (ValueError, TypeError, EOFError) as error:
-        raise InputError(
-            f"{path} is not a plain array ({error}). Save it again, without pickled objects."
-        ) from error
 
 
 def array_column(source: str, x: np.ndarray, nodes: int) -> Column:
@@ -70,7 +61,17 @@ class FeatureFile:
         self.request = request
         chosen = plain(request.columns.id_column or "id")
         self.id_names = (chosen, *request.usual("id_column", ID_NAMES))
-        self.content = load_npy(path) if is_npy(path) else self._table()
+        self.keys: list[str] | None = None  # whose rows a matrix has, if its file says
+        self.content = (
+            self._matrix() if is_matrix_file(path) or suffix_of(path) == ".json" else self._table()
+        )
+
+    def _matrix(self) -> np.ndarray:
+        if is_matrix_file(self.path):
+            return as_dense_features(str(self.path), load_matrix(self.path, "features"))
+        earlier = self.request.like.nodes if self.request.like else []
+        self.keys, x = load_feature_lists(self.path, sum(len(each.fill) for each in earlier))
+        return as_dense_features(str(self.path), x)
 
     def _table(self) -> Table:
         table = read_table(self.path, lambda cells: plain(cells[0]) in self.id_names)
@@ -94,17 +95,18 @@ class FeatureFile:
 
     def first_id(self, nodes: int) -> int | None:
         """Where a column that is called id numbers the nodes."""
-        table = self.content
+        table, keys = self.content, self.keys
         if isinstance(table, Table) and (named := table.find("", None, self.id_names)) is not None:
-            numbers = ids_as_numbers(table.texts(named))
-            if numbers is not None and len(numbers) == nodes and numbers.min() in (0, 1):
-                return int(numbers.min())
+            keys = table.texts(named)
+        numbers = ids_as_numbers(keys) if keys else None
+        if numbers is not None and len(numbers) == nodes and numbers.min() in (0, 1):
+            return int(numbers.min())
         return None
 
     def read(self, ids: list[str], problems: Problems) -> list[Column]:
         table = self.content
         if isinstance(table, np.ndarray):
-            self._require_plain_order(ids)
+            table = self._in_order(table, ids)
             return [
                 array_column(str(self.path), table[:, None] if table.ndim == 1 else table, len(ids))
             ]
@@ -131,6 +133,18 @@ class FeatureFile:
             raise InputError(f"{self.path} has no row for the node {missing}. Add one.")
         order = np.argsort(positions)
         return [column.rows(order) for column in columns]
+
+    def _in_order(self, x: np.ndarray, ids: list[str]) -> np.ndarray:
+        if self.keys is None:
+            self._require_plain_order(ids)
+            return x
+        rows = {key: row for row, key in enumerate(self.keys)}
+        if strangers := sorted(rows.keys() ^ set(ids)):
+            raise InputError(
+                f"{self.path} and the labels do not have the same nodes: only one has "
+                f"{shown(strangers[0])}. Check the files, and --id-column."
+            )
+        return x[[rows[node] for node in ids]]
 
     def _id_column(self, table: Table, ids: list[str]) -> int | None:
         """The one called so, or else a first column that holds each node's id."""
@@ -216,9 +230,9 @@ class LabelList:
 
 def load_labels(path: Path, request: Request) -> tuple[LabelList | Table, Request]:
     """A list of labels, or else a table of nodes and the request with which to read it."""
-    if is_npy(path):
-        labels = load_npy(path)
-        count = labels.size if 1 in labels.shape or not labels.ndim else len(labels)
+    if is_matrix_file(path):
+        labels = load_matrix(path, "labels")
+        count = prod(labels.shape) if 1 in labels.shape or not labels.ndim else labels.shape[0]
         return LabelList(path, request.unlabelled, {count: labels}), request
     table = _label_table(path, request)
     if table.width > 1 and (rows := _one_hot_rows(table)) is not None:

@@ -1,6 +1,5 @@
 """Some of a graph's nodes, as people save them: a table, a line of ids, JSON or an array."""
 
-import json
 import logging
 import re
 from collections.abc import Mapping, Sequence
@@ -10,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from graphrobust.data.npz import open_npz
+from graphrobust.data.readers.contents import read_json, refuse_pickle
+from graphrobust.data.readers.matrices import load_npy
 from graphrobust.data.tables.cells import plain, shown
 from graphrobust.data.tables.columns import ID_NAMES
 from graphrobust.data.tables.table import read_table
@@ -26,17 +27,15 @@ _DIGIT = re.compile(r"\d")
 
 def read_nodes(path: Path, ids: Sequence[str]) -> np.ndarray:
     """The numbers of the nodes that the file names by their `ids`, in its order."""
+    refuse_pickle(path)
     suffix = existing_file(path).suffix.lower()
     if suffix == ".json":
-        try:
-            given = json.loads(path.read_bytes())
-        except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise InputError(f"{path} is not valid JSON ({error}). Correct it.") from error
+        given = read_json(path)
     elif suffix == ".npz":
         with open_npz(path) as arrays:
             given = {key: arrays[key] for key in (PRO_GNN_KEY, *_LIST_NAMES) if key in arrays}
     elif suffix == ".npy":
-        given = _array(path)
+        given = load_npy(path)
     else:
         return _from_table(path, ids)
     return nodes_by_id(str(path), _the_list(path, given), ids)
@@ -45,7 +44,8 @@ def read_nodes(path: Path, ids: Sequence[str]) -> np.ndarray:
 def nodes_by_id(source: str, given: Any, ids: Sequence[str]) -> np.ndarray:
     """From ids, or from a mask with a truth value for each node."""
     values = np.asarray(given, dtype=object).ravel().tolist()
-    if len(values) == len(ids) and all(isinstance(value, bool) for value in values):
+    is_truth = bool if len(ids) < 3 else int | float  # else so many 0s and 1s cannot be ids
+    if len(values) == len(ids) and all(isinstance(v, is_truth) and v in (0, 1) for v in values):
         return np.flatnonzero(values)
     positions = {name: number for number, name in enumerate(ids)}
 
@@ -56,13 +56,6 @@ def nodes_by_id(source: str, given: Any, ids: Sequence[str]) -> np.ndarray:
         raise InputError(f"{source}: the graph has no node {shown(name)}. Correct or remove it.")
 
     return np.array([number(str(value)) for value in values], np.int64)
-
-
-def _array(path: Path) -> np.ndarray:
-    try:
-        return np.load(path, allow_pickle=False)
-    except (ValueError, EOFError) as error:
-        raise InputError(f"{path} is not a plain NumPy array. Save the ids as text.") from error
 
 
 def _the_list(path: Path, given: Any) -> Any:

@@ -1,7 +1,10 @@
-"""Graphs in DeepRobust's and in Platonov et al.'s `.npz` layouts."""
+"""Graphs in `.npz` files: under DeepRobust's, PyG's or Platonov et al.'s keys, or GRB's four."""
 
 import logging
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +14,16 @@ from graphrobust.data.graph_file import ARCS, stored_header
 from graphrobust.data.graph_header import GraphHeader, stored_arcs
 from graphrobust.data.kept import EdgeList
 from graphrobust.data.npz import Arrays, open_npz
-from graphrobust.data.raw import RawGraph, as_indices, assemble, assemble_matrix, mask_splits
+from graphrobust.data.numbering import first_number, nodes_by_number, numbered_ids
+from graphrobust.data.raw import (
+    RawGraph,
+    as_indices,
+    assemble,
+    assemble_matrix,
+    mask_splits,
+    whole_numbers,
+)
+from graphrobust.data.readers.matrices import load_matrix
 from graphrobust.data.splits import DRAWN_AS, random_recipe, stated_recipe
 from graphrobust.graphs.arcs import ArcForm
 from graphrobust.graphs.graph import PHASES, Names, Split
@@ -19,6 +31,11 @@ from graphrobust.support.errors import InputError
 from graphrobust.support.files import PathLike
 
 log = logging.getLogger(__name__)
+
+GRB_FILES = ("adj.npz", "features.npz", "labels.npz", "index.npz")
+_GRB_TESTS = ("test", "test_easy", "test_medium", "test_hard")
+
+Numbering = Callable[[np.ndarray], np.ndarray]
 
 
 class Stored(NamedTuple):
@@ -33,47 +50,89 @@ def read_npz(path: PathLike) -> RawGraph:
     return read_stored(path).raw
 
 
-def read_stored(path: PathLike) -> Stored:
+def read_stored(path: PathLike, unlabelled: str | None = None) -> Stored:
     with open_npz(path) as arrays:
         header = stored_header(arrays)
         if "adj_data" in arrays:
-            raw, has_classes = _deeprobust(arrays, header)
-        elif "edges" in arrays:
-            raw, has_classes = _edge_list(arrays), False
+            raw, has_classes = _deeprobust(arrays, header, unlabelled)
+        elif "edges" in arrays or "edge_index" in arrays:
+            raw, has_classes = _edge_list(arrays, unlabelled), False
         else:
             raise InputError(
-                f"{path} has neither DeepRobust's 'adj_data' nor an 'edges' array. "
+                f"{path} has no 'adj_data', 'edge_index' or 'edges' array. "
                 f"It has: {', '.join(arrays.keys[:20])}. "
                 "If it is an attacked adjacency, use `attack GRAPH --from`."
             )
-        splits = stored_splits(arrays, len(raw.y))
+        ids = None if "adj_data" in arrays else raw.names.nodes
+        splits = stored_splits(
+            arrays, len(raw.y), partial(nodes_by_number, str(path), ids=ids) if ids else None
+        )
         raw = replace(raw, splits=splits, split_drawn_as=stored_recipe(arrays))
         return Stored(raw, header, has_classes)
 
 
-def stored_splits(arrays: Arrays, nodes: int) -> tuple[Split, ...]:
-    """From lists of nodes, or from masks with a row or a column for each of several splits."""
+def read_grb(adjacency: Path, features: Path, labels: Path, index: Path) -> RawGraph:
+    """Its public splits test on all test nodes, and then on the easy, medium and hard ones."""
+    source = str(adjacency.parent)
+    y, classes = classes_of(source, load_matrix(labels, "labels"))
+    x = load_matrix(features, "features")
+    raw = assemble_matrix(source, load_matrix(adjacency, "adjacency"), x, y)
+    with open_npz(index) as arrays:
+        tests = [test for test in _GRB_TESTS if f"index_{test}" in arrays]
+        splits = stored_splits(arrays, len(y), tests=tests or ["test"])
+    return replace(raw, names=Names(classes=classes), splits=splits, usual_split=0)
+
+
+def stored_splits(
+    arrays: Arrays, nodes: int, rows_of: Numbering | None = None, tests: Sequence[str] = ("test",)
+) -> tuple[Split, ...]:
+    """From lists of nodes, or from masks with a row or a column for each of several splits.
+
+    `rows_of` says which nodes the lists' numbers stand for, if they may be ids. Lists make a
+    split for each of the `tests`.
+    """
     source = str(arrays.path)
 
-    def stored(phase: str, key: str) -> Any:
-        return arrays.get(key) if phase == "val" else arrays[key]
+    def stored(form: str, phase: str) -> Any:
+        if phase != "val":
+            return arrays[form.format(phase)]
+        keys = [form.format(name) for name in ("val", "valid", "validation")]
+        return next((arrays[key] for key in keys if key in arrays), None)
 
-    def members(phase: str) -> np.ndarray:
-        listed = stored(phase, f"idx_{phase}")
-        return as_indices(source, f"idx_{phase}", [] if listed is None else listed, nodes).ravel()
+    def from_lists(form: str, test: str) -> Split:
+        lists = [stored(form, phase) for phase in ("train", "val", test)]
+        sets = [_listed(source, each, nodes) for each in lists]
+        numbers = np.concatenate(sets)
+        are_masks = lists[0].dtype == bool
+        rows = (
+            rows_of(numbers)
+            if rows_of and not are_masks
+            else as_indices(source, "the sets", numbers, nodes)
+        )
+        train, val, tested = np.split(rows, np.cumsum([len(each) for each in sets[:2]]))
+        return Split(train, val, tested)
 
-    def mask(phase: str, suffix: str) -> Any:
-        found = stored(phase, phase + suffix)
+    def mask(form: str, phase: str) -> Any:
+        found = stored(form, phase)
         by_rows = np.ndim(found) == 2 and found.shape[1] == nodes
         return found.T if by_rows else found
 
-    if "idx_train" in arrays:
-        return (Split(members("train"), members("val"), members("test")),)
-    for suffix in ("_masks", "_mask"):
-        if f"train{suffix}" in arrays:
-            masks = {phase + suffix: mask(phase, suffix) for phase in PHASES}
+    for form in ("idx_{}", "index_{}", "{}_idx", "{}_index", "{}"):
+        if form.format("train") in arrays:
+            return tuple(from_lists(form, test) for test in tests)
+    for form in ("{}_masks", "{}_mask"):
+        if form.format("train") in arrays:
+            masks = {form.format(phase): mask(form, phase) for phase in PHASES}
             return mask_splits(source, masks, nodes)
     return ()
+
+
+def _listed(source: str, members: np.ndarray | None, nodes: int) -> np.ndarray:
+    if members is None:
+        return np.empty(0, np.int64)
+    if members.dtype == bool and members.shape == (nodes,):
+        return np.flatnonzero(members)
+    return whole_numbers(source, "the sets", members).ravel()
 
 
 def stored_recipe(arrays: Arrays) -> str | None:
@@ -82,29 +141,43 @@ def stored_recipe(arrays: Arrays) -> str | None:
     return random_recipe(header.origin) if header else stated_recipe(arrays.get(DRAWN_AS))
 
 
-def _edge_list(arrays: Arrays) -> RawGraph:
+def _edge_list(arrays: Arrays, unlabelled: str | None) -> RawGraph:
+    source = str(arrays.path)
+
     def first_of(*keys: str) -> Any:
         return next((arrays[key] for key in keys if key in arrays), None)
 
-    y, classes = classes_of(str(arrays.path), arrays["node_labels"])
+    labels = first_of("node_labels", "y", "labels", "label", "node_label")
+    y, classes = classes_of(source, arrays["y"] if labels is None else labels, unlabelled)
+    # Each key has its own way round, which decides only for two edges.
+    ends = arrays["edges"].T if "edges" in arrays else arrays["edge_index"]
+    if ends.ndim == 2 and ends.shape[0] != 2:
+        ends = ends.T
+    ends = whole_numbers(source, "the edges", ends)
+    first = first_number(source, ends, len(y), usual=0)
+    x = first_of("node_features", "x", "features", "node_feat", "feat")
     raw = assemble(
-        str(arrays.path),
-        arrays["edges"].T,
-        arrays.get("node_features"),
+        source,
+        ends - first,
+        x[:, None] if np.ndim(x) == 1 else x,
         y,
         first_of("edge_weights", "edge_weight"),
         features=first_of("edge_features", "edge_attr"),
     )
-    return replace(raw, names=Names(classes=classes))
+    return replace(raw, names=Names(numbered_ids(len(y), 1) if first else None, classes))
 
 
-def _deeprobust(arrays: Arrays, header: GraphHeader | None) -> tuple[RawGraph, bool]:
+def _deeprobust(
+    arrays: Arrays, header: GraphHeader | None, unlabelled: str | None
+) -> tuple[RawGraph, bool]:
     source = str(arrays.path)
     adjacency = arrays.csr("adj_")
     labels, classes = arrays["labels"], None
     has_classes = header is not None or arrays.names_classes()
     if not has_classes:
-        labels, classes = classes_of(source, labels)
+        labels, classes = classes_of(source, labels, unlabelled)
+    elif unlabelled is not None:
+        raise InputError(f"{source} says itself which nodes have no label. Leave --unlabelled out.")
     if "flips" in arrays:
         log.warning("%s is an attacked graph. Its perturbed edges are taken as clean ones.", source)
     x = arrays.features() if "attr_data" in arrays or "attr_matrix" in arrays else None

@@ -1,110 +1,329 @@
-"""The edges or flips in a file that another tool's attack wrote."""
+"""The flips in a file that another tool's attack wrote.
+
+A file that was misread would look like a harmless attack, so one that can be read in two ways is
+refused.
+"""
 
 import logging
-import zipfile
+import re
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from graphrobust.data.kept import EdgeList
 from graphrobust.data.npz import open_npz
-from graphrobust.data.raw import as_indices
+from graphrobust.data.numbering import nodes_by_number
+from graphrobust.data.raw import as_indices, whole_numbers
+from graphrobust.data.readers.contents import refuse_pickle
+from graphrobust.data.readers.edge_files import load_network_edges
 from graphrobust.data.readers.edge_table import header_test, read_edges
-from graphrobust.data.readers.node_files import load_npy
+from graphrobust.data.readers.matrices import (
+    is_matrix_file,
+    is_matrix_market,
+    load_matrix,
+    matrix_rows,
+)
+from graphrobust.data.readers.networkx_files import network_format
 from graphrobust.data.readers.pyg import as_array
+from graphrobust.data.tables.cells import plain, shown
 from graphrobust.data.tables.problems import Problems
 from graphrobust.data.tables.request import Request
-from graphrobust.data.tables.table import read_table
+from graphrobust.data.tables.table import Table, read_table
 from graphrobust.data.tensors import load_tensors
-from graphrobust.graphs.edges import clean_edges, edge_keys
+from graphrobust.graphs.edges import (
+    clean_edges,
+    contains,
+    distinct,
+    edge_keys,
+    key_pairs,
+    pair_keys,
+)
 from graphrobust.graphs.graph import Graph
-from graphrobust.support.errors import InputError
+from graphrobust.support.errors import InputError, choose
 from graphrobust.support.files import existing_file
 
 log = logging.getLogger(__name__)
 
 Holds = Literal["flips", "edges"]
 
-_UNREADABLE = (ValueError, KeyError, TypeError, EOFError, NotImplementedError, zipfile.BadZipFile)
+_EITHER = (
+    "Say whether it is the whole attacked graph or only the changes: --from-holds edges or "
+    "--from-holds flips."
+)
+_CHANGE_COLUMNS = ("change", "action", "op", "operation", "type", "kind", "flip")
+_CHANGES = {
+    **dict.fromkeys(("add", "added", "addition", "insert", "inserted"), 1),
+    **dict.fromkeys(("remove", "removed", "removal", "delete", "deleted", "del"), -1),
+}
 
 
-def read_perturbation(path: Path, graph: Graph) -> tuple[np.ndarray, Holds | None]:
-    """The pairs as sorted keys, and whether they are the whole attacked graph, if that shows."""
-    listed, holds = _read(path, graph)
-    sources, targets = listed.ends
-    adjacency, cleaning = clean_edges(sources, targets, graph.num_nodes, listed.weights)
-    if changes := str(cleaning if holds else replace(cleaning, one_way=0)):
-        log.info("%s: %s.", path.name, changes)
-    return edge_keys(adjacency), holds
+class Flips(NamedTuple):
+    """`other_order` says that the file seems to number the nodes in another order."""
+
+    pairs: np.ndarray
+    single_arcs: bool
+    other_order: bool = False
 
 
-def read_arcs(path: Path, graph: Graph) -> tuple[np.ndarray, Holds | None]:
-    """For a directed graph: the distinct (source, target) arcs, k × 2 and without loops.
+class _Found(NamedTuple):
+    """2 × k rows of the graph. A file `says` what it holds, or else its form has a `usual` content.
 
-    An arc of weight 0 counts only if the graph has kept it.
+    `signs` are 1 or -1 where it says that a pair is added or removed.
     """
-    listed, holds = _read(path, graph)
-    pairs = listed.ends.T
+
+    ends: np.ndarray
+    values: Any
+    usual: Holds
+    says: Holds | None = None
+    signs: np.ndarray | None = None
+
+
+def read_flips(path: Path, graph: Graph, holds: str | None) -> Flips:
+    """`holds` is the user's word for whether the file has the flips or the whole attacked graph."""
+    stated = None if holds is None else choose("content", holds, ("edges", "flips"))
+    found = _read(existing_file(path), graph, stated)
+    stated = stated or found.says
+    nodes = graph.num_nodes
+    arcs = _arc_keys(found, graph)
+    is_two_way = contains(arcs, key_pairs(arcs, nodes) @ [1, nodes])
+    # Another tool may have attacked a directed graph's undirected view.
+    single_arcs = graph.directed and not (is_two_way.all() and (stated or found.usual) == "edges")
+    if graph.arcs and single_arcs:
+        keys, edges = arcs, graph.arcs.pairs @ [nodes, 1]
+    else:
+        keys, edges = distinct(pair_keys(key_pairs(arcs, nodes), nodes)), edge_keys(graph.adjacency)
+    kept = contains(keys, edges).mean() if len(edges) else 0.0
+    content = stated or _evident_content(path, found.usual, kept, len(keys) / max(len(edges), 1))
+    if not single_arcs:
+        _, cleaning = clean_edges(found.ends[0], found.ends[1], nodes, found.values)
+        if changes := str(cleaning if content == "edges" else replace(cleaning, one_way=0)):
+            log.info("%s: %s.", path.name, changes)
+    if content == "flips":
+        _require_stated_changes(path, graph, found, single_arcs)
+        return Flips(key_pairs(keys, nodes), single_arcs)
+    if not single_arcs:
+        _check_both_sides(path, graph, key_pairs(arcs[~is_two_way], nodes), len(keys))
+    if other_order := bool(kept < 0.1):
+        message = "%s has only %.0f%% of the graph's edges. Its node order is probably another."
+        log.warning(message, path.name, 100 * kept)
+    changed = np.setxor1d(keys, edges, assume_unique=True)
+    return Flips(key_pairs(changed, nodes), single_arcs, other_order)
+
+
+def _arc_keys(found: _Found, graph: Graph) -> np.ndarray:
+    """Sorted, and without loops. An arc of weight 0 counts only if the graph has kept it."""
+    pairs = found.ends.T
     present = pairs[:, 0] != pairs[:, 1]
-    if listed.weights is not None:
+    if found.values is not None:
         arcs = graph.arcs
         weightless = arcs.select(arcs.weights == 0) if arcs and arcs.weights is not None else None
-        present &= (listed.weights != 0) | (weightless.has(pairs) if weightless else False)
-    return np.unique(pairs[present], axis=0), holds
+        present &= (found.values != 0) | (weightless.has(pairs) if weightless else False)
+    return distinct(pairs[present] @ [graph.num_nodes, 1])
 
 
-def _read(path: Path, graph: Graph) -> tuple[EdgeList, Holds | None]:
-    suffix = existing_file(path).suffix.lower()
-    if suffix not in (".npz", ".npy", ".pt", ".pth"):
-        return _from_table(path, graph), None
-    stored = _load(path, suffix)
-    nodes = graph.num_nodes
+def _evident_content(path: Path, usual: Holds, kept: float, size: float) -> Holds:
+    """`kept` is the share of the graph's edges that it lists, and `size` its length beside them."""
+    if usual == "edges" and kept <= 1 / 2:
+        raise InputError(
+            f"{path} has only {kept:.0%} of the graph's edges, so it may hold only the changes, or "
+            f"have another node order. {_EITHER}"
+        )
+    if usual == "flips" and (kept > 1 / 3 or size > 3 / 4):
+        raise InputError(
+            f"{path} lists {kept:.0%} of the graph's edges, and has {size:.0%} as many pairs. "
+            f"{_EITHER}"
+        )
+    return usual
 
-    def listed(ends: Any, weights: Any = None) -> EdgeList:
-        return EdgeList(as_indices(str(path), "the edges", ends, nodes), weights)
 
-    if sparse.issparse(stored) or (stored.ndim == 2 and stored.shape[0] == stored.shape[1] > 2):
-        if stored.shape != (nodes, nodes):
-            raise InputError(
-                f"{path} has {stored.shape[0]:,} nodes and {graph.origin.dataset} has {nodes:,}. "
-                "Use the graph that was attacked; most attacks are made on the largest component."
-            )
-        entries = sparse.coo_array(stored)
-        return listed(np.stack(entries.coords), entries.data), "edges"
-    if stored.ndim == 2 and stored.shape[1] == 2:
-        return listed(stored.T), None
-    if stored.ndim == 2 and stored.shape[0] == 2:
-        return listed(stored), "edges"
-    raise InputError(
-        f"{path} has shape {stored.shape}. Give n × n, a 2 × m edge_index or k × 2 flips."
+def _check_both_sides(path: Path, graph: Graph, one_way: np.ndarray, pairs: int) -> None:
+    """Where each edge is listed both ways, one that is there one way was changed on one side."""
+    if not len(one_way) or len(one_way) == pairs:
+        return
+    halved = one_way[graph.has(one_way)]
+    if len(halved) and 2 * len(one_way) <= pairs:
+        source, target = (shown(graph.node_ids[node]) for node in halved[0])
+        raise InputError(
+            f"{path} changes {len(halved):,} edges on one side of the diagonal only: it has "
+            f"{source} to {target}, but not the way back. If it removes these edges, make it "
+            "symmetric, or give the changes with --from-holds flips. If it removes single arcs, "
+            "generate the graph with --keep directions."
+        )
+    log.warning(
+        "%s has %s of its %s edges on one side of the diagonal only. Each is taken as an edge.",
+        path.name,
+        f"{len(one_way):,}",
+        f"{pairs:,}",
     )
 
 
-def _from_table(path: Path, graph: Graph) -> EdgeList:
+def _require_stated_changes(path: Path, graph: Graph, found: _Found, single_arcs: bool) -> None:
+    if found.signs is None:
+        return
+    pairs = found.ends.T
+    is_edge = graph.has(pairs, single_arcs)
+    is_wrong = np.where(is_edge, found.signs > 0, found.signs < 0) & (pairs[:, 0] != pairs[:, 1])
+    for row in np.flatnonzero(is_wrong)[:1]:
+        source, target = (shown(graph.node_ids[node]) for node in pairs[row])
+        change = (
+            "adds an edge that is there" if is_edge[row] else "removes an edge that is not there"
+        )
+        raise InputError(
+            f"{path} {change}, from {source} to {target} (such changes in all: "
+            f"{is_wrong.sum():,}). Use the graph that was attacked, and check the numbering."
+        )
+
+
+def _read(path: Path, graph: Graph, stated: str | None) -> _Found:
+    source = str(path)
+    is_tensor = path.suffix.lower() in (".pt", ".pth")
+    if not is_tensor:
+        refuse_pickle(path)
+    if network_format(path):
+        listed = load_network_edges(path, Request()).among(graph.node_ids)
+        if listed.directed:
+            return _Found(listed.ends, listed.weights, "edges")
+        weights = None if listed.weights is None else np.tile(listed.weights, 2)
+        return _Found(np.hstack([listed.ends, listed.ends[::-1]]), weights, "edges")
+    if not (is_tensor or is_matrix_file(path)):
+        return _from_table(path, graph)
+    stored, key = _in_tensor_file(path) if is_tensor else _in_array_file(path)
+    if key == "arc_index":
+        return _Found(
+            as_indices(source, "the edges", stored, graph.num_nodes), None, "edges", "edges"
+        )
+    if stored.ndim == 2 and (sparse.issparse(stored) or stored.shape[0] == stored.shape[1] > 2):
+        return _from_matrix(path, graph, stored)._replace(
+            says="edges" if key == "adj_data" else None
+        )
+    if stored.ndim != 2 or 2 not in stored.shape:
+        raise InputError(
+            f"{path} has shape {stored.shape}. Give n × n, a 2 × m edge_index or k × 2 flips."
+        )
+    if stored.shape == (2, 2) and not (key or stated) and stored[0, 1] != stored[1, 0]:
+        raise InputError(
+            f"{path} is 2 × 2, so its rows or its columns may be the pairs. --from-holds flips "
+            "takes each row for a flip. If each column is one, save it transposed."
+        )
+    in_columns = stored.shape[1] != 2 or (key == "edge_index" and len(stored) == 2)
+    numbers = whole_numbers(source, "the nodes", stored if in_columns else stored.T)
+    ends = _rows(
+        path, graph, numbers, lambda: nodes_by_number(source, numbers, graph.node_ids), is_tensor
+    )
+    return _Found(
+        ends, None, "edges" if in_columns else "flips", "flips" if key == "flips" else None
+    )
+
+
+def _from_matrix(path: Path, graph: Graph, stored: Any) -> _Found:
+    nodes = graph.num_nodes
+    if stored.shape != (nodes, nodes):
+        raise InputError(
+            f"{path} has {stored.shape[0]:,} nodes and {graph.origin.dataset} has {nodes:,}. "
+            "Use the graph that was attacked; most attacks are made on the largest component."
+        )
+    if stored.dtype.kind not in "biuf":
+        raise InputError(f"{path} holds {stored.dtype}. Save a matrix of numbers.")
+    entries = sparse.coo_array(stored, dtype=np.float64)
+    if not np.isfinite(entries.data).all():
+        raise InputError(f"{path} has values that are not finite. Correct them.")
+    numbers = np.stack(entries.coords).astype(np.int64)
+    by_id = matrix_rows(graph.node_ids)[numbers]
+    ends = _rows(path, graph, numbers, lambda: by_id, not is_matrix_market(path))
+    signs = np.sign(entries.data) if (entries.data < 0).any() else None
+    return _Found(ends, entries.data, "edges", signs=signs)
+
+
+def _rows(
+    path: Path, graph: Graph, numbers: np.ndarray, as_ids: Callable[[], np.ndarray], indexes: bool
+) -> np.ndarray:
+    """A number is an id, unless the file `indexes` rows, as a tensor does.
+
+    A whole graph shows by itself which it means, since only one reading finds the clean edges.
+    """
+    if numbers.size and not 0 <= numbers.min() <= numbers.max() < graph.num_nodes:
+        return as_ids()
+    readings = {"rows": numbers}
+    with suppress(InputError):
+        readings["ids"] = as_ids()
+    if "ids" in readings and np.array_equal(numbers, readings["ids"]):
+        return numbers
+    edges = edge_keys(graph.adjacency)
+    kept = {
+        name: contains(distinct(pair_keys(ends.T, graph.num_nodes)), edges).sum()
+        for name, ends in readings.items()
+    }
+    usual = "rows" if indexes else "ids"
+    best = max(kept, key=lambda name: (kept[name], name == usual))
+    is_evident = 2 * kept[best] > len(edges)
+    chosen = best if is_evident else usual
+    ends = numbers if chosen == "rows" else as_ids()
+    if len(readings) > 1:
+        log.log(
+            logging.INFO if is_evident else logging.WARNING,
+            "%s: its numbers are taken as the nodes' %s, which differ from their %s.",
+            path.name,
+            *(chosen, "ids" if chosen == "rows" else "rows"),
+        )
+    return ends
+
+
+def _from_table(path: Path, graph: Graph) -> _Found:
     request = Request()
     problems = Problems()
     table = read_table(path, header_test(request))
+    _require_a_pair_a_row(path, table, graph)
     remedy = "Use the graph that was attacked."
-    edges = read_edges(table, graph.node_ids, request, remedy, problems)
+    listed = read_edges(table, graph.node_ids, request, remedy, problems).listed
     problems.raise_any()
-    if edges.listed.unread:
-        log.info("%s: not used: %s.", path, edges.listed.unread)
-    return edges.listed
+    signs = _stated_changes(table)
+    if signs is not None:
+        return _Found(listed.ends, listed.weights, "flips", "flips", signs)
+    if listed.unread:
+        log.info("%s: not used: %s.", path, listed.unread)
+    return _Found(listed.ends, listed.weights, "flips")
 
 
-def _load(path: Path, suffix: str) -> Any:
-    if suffix == ".npy":
-        return load_npy(path)
-    if suffix in (".pt", ".pth"):
-        content = load_tensors(path)
-        tensor = content.get("edge_index") if isinstance(content, dict) else content
-        if not hasattr(tensor, "layout"):
-            raise InputError(f"{path} holds no tensor. Save the edge_index alone.")
-        return as_array(tensor)
-    try:
+def _require_a_pair_a_row(path: Path, table: Table, graph: Graph) -> None:
+    """NumPy saves an edge_index or an adjacency as text whose first two columns look like pairs."""
+    if table.header is not None or table.width < 3:
+        return
+    rows = table.first_rows(3)
+    cells = {re.sub(r"\.0+$", "", cell) for row in rows for cell in row}
+    is_edge_index = len(rows) == 2 and (table.width > 4 or cells <= set(graph.node_ids))
+    if is_edge_index or table.width == graph.num_nodes > 4:
+        raise InputError(
+            f"{path} has {table.width:,} columns and no header, so its rows may not be pairs. If "
+            "they are, add a header with source and target. Save a 2 × k array or a matrix as "
+            ".npy, and give --from-holds."
+        )
+
+
+def _stated_changes(table: Table) -> np.ndarray | None:
+    for column, name in enumerate(table.header or ()):
+        if plain(name) in _CHANGE_COLUMNS:
+            signs = [_CHANGES.get(plain(text or ""), 0) for text in table.texts(column)]
+            if all(signs):
+                return np.array(signs)
+    return None
+
+
+def _in_tensor_file(path: Path) -> tuple[Any, str | None]:
+    content = load_tensors(path)
+    key = "edge_index" if isinstance(content, dict) else None
+    tensor = content.get(key) if key else content
+    if not hasattr(tensor, "layout"):
+        raise InputError(f"{path} holds no tensor. Save the edge_index alone.")
+    return as_array(tensor), key
+
+
+def _in_array_file(path: Path) -> tuple[Any, str | None]:
+    """The array, and its key if that says what it is."""
+    if path.suffix.lower() == ".npz":
         with open_npz(path) as arrays:
             if "edit_nodes" in arrays or ("flip_owners" in arrays and "meta" in arrays):
                 raise InputError(
@@ -112,20 +331,10 @@ def _load(path: Path, suffix: str) -> Any:
                     "lose. Use the file itself as the graph."
                 )
             if "arc_index" in arrays and "meta" in arrays:  # its adjacency has no directions
-                return arrays["arc_index"]
+                return arrays["arc_index"], "arc_index"
             if "adj_data" in arrays:
-                return arrays.csr("adj_")
-            if "flips" in arrays:
-                return arrays["flips"]
-            if "format" not in arrays:
-                raise ValueError("it has no format key")
-        matrix = sparse.load_npz(path)
-        if hasattr(matrix, "check_format"):
-            matrix.check_format(full_check=True)
-        return matrix
-    except InputError:
-        raise
-    except _UNREADABLE as error:
-        raise InputError(
-            f"{path} is not a plain array or SciPy matrix ({error}). Save it again."
-        ) from error
+                return arrays.csr("adj_"), "adj_data"
+            for key in ("flips", "edge_index"):
+                if key in arrays:
+                    return arrays[key], key
+    return load_matrix(path, "adjacency"), None

@@ -1,6 +1,5 @@
 """A given split: lists or masks in JSON, an `.npz` or a mapping, or a table of ids and sets."""
 
-import json
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -9,8 +8,11 @@ from unicodedata import normalize
 
 import numpy as np
 
-from graphrobust.data.npz import open_npz
+from graphrobust.data.npz import Arrays, open_npz
+from graphrobust.data.numbering import nodes_by_number
 from graphrobust.data.raw import as_indices
+from graphrobust.data.readers.contents import read_json, refuse_pickle
+from graphrobust.data.readers.matrices import matrix_rows
 from graphrobust.data.readers.npz import stored_recipe, stored_splits
 from graphrobust.data.splits import DRAWN_AS, stated_recipe
 from graphrobust.data.tables.cells import plain, shown
@@ -18,7 +20,6 @@ from graphrobust.data.tables.columns import ID_NAMES, SET_NUMBERS, split_of
 from graphrobust.data.tables.table import Table, read_table
 from graphrobust.graphs.graph import Split
 from graphrobust.support.errors import InputError
-from graphrobust.support.files import existing_file
 
 log = logging.getLogger(__name__)
 
@@ -34,10 +35,10 @@ class GivenSplit(NamedTuple):
 
 def read_split(path: Path, nodes: int, ids: Sequence[str] | None) -> GivenSplit:
     """Nodes are named by `ids` if the graph has them, and else by position."""
+    refuse_pickle(path)
     if path.suffix.lower() == ".npz":
         with open_npz(path) as arrays:
-            if splits := stored_splits(arrays, nodes):
-                _warn_of_row_order(path, ids)
+            if splits := _stored_by_id(arrays, nodes, ids):
                 return GivenSplit(splits[0], stored_recipe(arrays))
         raise InputError(
             f"{path} has no split. Store it as idx_train, idx_val and idx_test, "
@@ -45,11 +46,7 @@ def read_split(path: Path, nodes: int, ids: Sequence[str] | None) -> GivenSplit:
         )
     if path.suffix.lower() != ".json":
         return _from_table(path, ids or [str(node) for node in range(nodes)])
-    try:
-        lists = json.loads(existing_file(path).read_bytes())
-    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON ({error}). Correct it.") from error
-    return split_from_lists(str(path), lists, nodes, ids)
+    return split_from_lists(str(path), read_json(path), nodes, ids)
 
 
 def split_from_lists(source: str, lists: Any, nodes: int, ids: Sequence[str] | None) -> GivenSplit:
@@ -63,14 +60,16 @@ def split_from_lists(source: str, lists: Any, nodes: int, ids: Sequence[str] | N
     positions = None if ids is None else _positions(ids)
 
     def members(given: Any) -> np.ndarray:
+        if isinstance(given, list) and any(isinstance(node, list | dict) for node in given):
+            raise InputError(f"{source} has lists inside a set. Give one split, as flat lists.")
         if _is_mask(given, nodes):
             return np.flatnonzero(given)
         if positions is not None:
             try:
-                given = [positions[str(node)] for node in given]
+                given = [positions[str(node)] for node in _listed(given)]
             except KeyError as error:
                 raise InputError(
-                    f"{source}: the graph has no node {error}. Correct the id, or remove it."
+                    f"{source}: the graph has no node {shown(error.args[0])}. Correct or remove it."
                 ) from error
         return as_indices(source, "the sets", given, nodes).ravel()
 
@@ -86,9 +85,19 @@ def recipe_in(table: Table) -> tuple[str | None, list[int]]:
     return stated_recipe(next(filter(None, table.texts(column)), None)), [column]
 
 
+def _stored_by_id(arrays: Arrays, nodes: int, ids: Sequence[str] | None) -> tuple[Split, ...]:
+    """Numbers in lists are ids. Masks, and the lists in a whole graph's file, go by rows."""
+    by_rows = "adj_data" in arrays or any(key.startswith("train_mask") for key in arrays.keys)
+    if ids is None or by_rows:
+        _warn_of_row_order(arrays.path, None if "names" in arrays else ids)
+        return stored_splits(arrays, nodes)
+    return stored_splits(
+        arrays, nodes, lambda numbers: nodes_by_number(str(arrays.path), numbers, ids)
+    )
+
+
 def _warn_of_row_order(path: Path, ids: Sequence[str] | None) -> None:
-    numbers = [str(node) for node in range(len(ids or ()))]
-    if ids and list(ids) != numbers and set(ids) == set(numbers):
+    if ids and (np.diff(matrix_rows(ids)) < 0).any():
         log.warning(
             "%s counts the nodes by their rows, and the node table is not in the order of its ids. "
             "If the split means the ids, sort the table by them.",
@@ -105,6 +114,11 @@ def _positions(ids: Sequence[str]) -> dict[str, int]:
     forms: Any = ("NFC", "NFD")
     positions = {normalize(form, name): number for form in forms for number, name in enumerate(ids)}
     return positions | {name: number for number, name in enumerate(ids)}
+
+
+def _listed(members: Any) -> Any:
+    """A tensor's items do not read as their numbers."""
+    return members.tolist() if hasattr(members, "tolist") else members
 
 
 def _is_mask(members: Any, nodes: int) -> bool:

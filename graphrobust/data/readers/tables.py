@@ -11,13 +11,14 @@ from graphrobust.data.kept import EdgeList
 from graphrobust.data.numbering import first_number, nodes_by_number, numbered_ids
 from graphrobust.data.raw import RawGraph, as_labels
 from graphrobust.data.readers import edge_table, node_table
+from graphrobust.data.readers.edge_files import Adjacency, load_edge_file
 from graphrobust.data.readers.edge_table import Edges
+from graphrobust.data.readers.matrices import is_matrix_file
+from graphrobust.data.readers.networkx_files import network_format
 from graphrobust.data.readers.node_files import (
     FeatureFile,
     LabelList,
-    is_npy,
     load_labels,
-    load_npy,
     numbered_row_error,
 )
 from graphrobust.data.readers.node_table import Nodes
@@ -32,6 +33,8 @@ from graphrobust.support.errors import InputError
 from graphrobust.support.files import PathLike
 
 _IN_NODE_TABLE = "columns_before_feature_file"
+
+_EdgeSource = Table | Adjacency | np.ndarray
 
 
 @dataclass(frozen=True)
@@ -62,13 +65,15 @@ def read_tables(files: Files, request: Request) -> RawGraph:
     edge_file = Path(files.edges or "")
     problems = Problems()
     with problems.noting():
-        source: Table | np.ndarray | None = None
+        source: _EdgeSource | None = None
         with problems.noting():
             source = _load_edges(edge_file, request)
         nodes, ends = _read_nodes(files, request, source, problems)
         if isinstance(source, Table):
             remedy = f"Add it to {labelled}, or give --unknown-nodes admit or --unknown-nodes drop."
             edges = edge_table.read_edges(source, nodes.ids, request, remedy, problems, ends)
+        elif isinstance(source, Adjacency):
+            edges = Edges(source.among(nodes.ids), options=source.options)
         elif source is not None:
             edges = Edges(EdgeList(nodes_by_number(str(edge_file), source, nodes.ids)))
         del source
@@ -79,21 +84,14 @@ def read_tables(files: Files, request: Request) -> RawGraph:
     return _joined(str(labelled), nodes, edges, request)
 
 
-def _load_edges(path: Path, request: Request) -> Table | np.ndarray:
-    """An array comes as 2 × m."""
-    if not is_npy(path):
-        return read_table(path, edge_table.header_test(request))
-    array = load_npy(path)
-    if array.ndim != 2 or 2 not in array.shape or array.dtype.kind not in "iuf":
-        raise InputError(
-            f"{path} is {array.dtype} of shape {array.shape}. "
-            "Give m × 2 pairs of numbers, or a 2 × m edge_index."
-        )
-    return array.T if array.shape[1] == 2 else array
+def _load_edges(path: Path, request: Request) -> _EdgeSource:
+    if is_matrix_file(path) or network_format(path):
+        return load_edge_file(path, request)
+    return read_table(path, edge_table.header_test(request))
 
 
 def _read_nodes(
-    files: Files, request: Request, edges: Table | np.ndarray | None, problems: Problems
+    files: Files, request: Request, edges: _EdgeSource | None, problems: Problems
 ) -> tuple[Nodes, list[int] | None]:
     """The nodes, and the columns of the edges' ends if those were needed to number them."""
     for_labels, for_features = _requests(files, request)
@@ -129,7 +127,7 @@ def _read_nodes(
 def _numbered_nodes(
     labels: LabelList,
     features: FeatureFile | None,
-    edges: Table | np.ndarray | None,
+    edges: _EdgeSource | None,
     request: Request,
 ) -> tuple[Nodes, list[int] | None]:
     """Nodes without ids: the other files show how many there are, and where the counting starts."""
@@ -143,9 +141,11 @@ def _numbered_nodes(
         numbers = numbers[numbers >= 0]
         first = edge_table.stated_first_node(edges) if first is None else first
     least = int(numbers.max(initial=0)) + (first == 0 or 0 in numbers)
-    y, classes = labels.read(features, least)
+    y, classes = labels.read(features, edges.nodes if isinstance(edges, Adjacency) else least)
     if first is None and features:
         first = features.first_id(len(y))
+    if isinstance(edges, Adjacency):
+        return Nodes(edges.ids_for_rows(labels.path, len(y), first or 0), y, classes), None
     if first is None and isinstance(edges, Table):
         first = first_number(str(edges.path), numbers, len(y))
     elif first is None:
@@ -153,7 +153,7 @@ def _numbered_nodes(
     return Nodes(numbered_ids(len(y), first), y, classes), ends
 
 
-def _require_edge_at_first_row(nodes: Table, edges: Table | np.ndarray | None) -> None:
+def _require_edge_at_first_row(nodes: Table, edges: _EdgeSource | None) -> None:
     if isinstance(edges, Table):
         later = (islice(edges.each_text(k), edges.starts_numbered(), None) for k in range(2))
         if edges.width > 1 and "0" not in chain.from_iterable(later):
