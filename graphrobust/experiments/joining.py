@@ -142,7 +142,8 @@ def _meanings(results: Results, by_file: bool) -> Iterator[tuple[tuple[Any, ...]
         grid = [trial["params"] for trial in record.get("tuning") or ()]
         fixed = without(record["params"], grid[0] if grid else ())
         training = [record.get(key) for key in _OF_TRAINING]
-        yield ("model", model, dataset), [fixed, grid, training]
+        if "floor_of" not in record:  # whose settings each audit chooses anew
+            yield ("model", model, dataset), [fixed, grid, training]
         if not attack and (certificate := record.get("certificate")):
             claim = [certificate[key] for key in ("statement", "threat", "samples", "metric")]
             yield ("model", model, dataset, "certificate"), claim

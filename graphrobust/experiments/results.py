@@ -15,7 +15,7 @@ from graphrobust.experiments.records import Doubt, Row, is_floor
 from graphrobust.experiments.spec.yaml_file import is_same_work
 from graphrobust.experiments.store import Manifest, Store, place_of
 from graphrobust.graphs.threat_model import TARGET_ACCURACY
-from graphrobust.metrics.metric import OF_ONE_CLASS
+from graphrobust.metrics.metric import OF_ONE_CLASS, TRADED_FOR
 from graphrobust.support.errors import InputError
 
 _MISSING = {"status": "missing", "reason": "It has not been run.", "accuracy": None}
@@ -121,8 +121,11 @@ class Results:
     @cached_property
     def mlp(self) -> str | None:
         """The name of the model that is the floor."""
-        floors = (record for record in self.done if is_floor(record, self.metric))
-        return next((record["model_name"] for record in floors), None)
+        floors = [record for record in self.done if is_floor(record, self.metric)]
+        names = list(dict.fromkeys(record["model_name"] for record in floors))
+        # Of joined audits in recall each model has its own, and none is the floor of all.
+        is_shared = len(names) == 1 or self.metric not in TRADED_FOR
+        return names[0] if names and is_shared else None
 
     @cached_property
     def panels(self) -> list["Panel"]:

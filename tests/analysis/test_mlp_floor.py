@@ -84,3 +84,13 @@ def test_an_audit_a_spec_and_a_certificate_have_it_for_imported_weights_without_
     voting = graphrobust.train(graph, "gcn", weights=weights, harden="vote", **given)
     (record,) = graphrobust.certify(voting, graph, radius=0, **RECALL)
     assert record["mlp_score"] >= linear_recall(graph, record["clean_precision"]) - 0.15 > 0.3
+
+
+def test_the_audits_of_two_models_are_reported_together_each_with_its_own_floor():
+    graph, quick = accounts(), {"ratio": 0.01, "effort": "quick", **RECALL}
+    models = [graphrobust.train(graph, name, params=MODEL) for name in ("gcn", "appnp")]
+    audits = [graphrobust.audit(trained, graph, **quick) for trained in models]
+    both = graphrobust.report([each.folder for each in audits])
+    floors = {record["model_name"]: record["recall"] for record in both if "floor_of" in record}
+    assert floors == {f"mlp floor of {each[0]['model']}": each[0]["mlp_score"] for each in audits}
+    assert "(floor)" not in both.text()

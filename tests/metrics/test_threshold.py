@@ -93,6 +93,8 @@ def test_a_certificate_and_its_radii_are_for_the_decision_at_the_threshold():
     classes, test = decided(trained.scores(graph), 1, 0.1), graph.split.test
     rows = list(csv.DictReader(Path("radii.csv").read_text().splitlines()))
     assert [int(row["predicted"]) for row in rows] == list(classes) != list(trained.predict(graph))
+    # Without edges the votes all agree, so no share of them is another decision.
+    assert result[0]["edgeless_score"] == graphrobust.certify(trained, graph)[0]["edgeless_score"]
     for record in result:
         safe = (classes == graph.y) & (result.radii >= record["radius"])
         assert record["certified_accuracy"] == pytest.approx(safe[test].mean())

@@ -152,6 +152,7 @@ def _summary(records: Sequence[Mapping[str, Any]]) -> Iterator[Any]:
     from graphrobust.cli.tables import cell, grid, heading, percent, warning_codes
     from graphrobust.experiments.records import without
     from graphrobust.graphs.threat_model import caption
+    from graphrobust.metrics.metric import mlp_in
     from graphrobust.reports.audit import advice, budget_of
 
     first = records[0]
@@ -167,7 +168,7 @@ def _summary(records: Sequence[Mapping[str, Any]]) -> Iterator[Any]:
         "effort": first.get("effort"),
         "positive": first.get("positive"),
         "clean": percent(first.get(f"clean_{metric}")),
-        "MLP": percent(first.get("mlp_score")),
+        mlp_in(metric).removeprefix("an "): percent(first.get("mlp_score")),
         "no edges": percent(first.get("edgeless_score")),
         "RAUC": first.get("rauc"),
         "RAUC without adaptive attacks": first.get("rauc_transfer"),

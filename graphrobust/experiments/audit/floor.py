@@ -19,7 +19,7 @@ from graphrobust.support.digest import digest
 
 def floor_step(
     clean: Product, targeted: Product | None, model: Fit, seed: int, measures: Measures
-) -> CellStep:
+) -> "_FloorCellStep":
     """On the `clean` graph, or on the targets that a `targeted` one names."""
     scoring = replace(measures.scoring, threshold=None)
     if targeted and scoring.positive is not None:  # they may all be of that class

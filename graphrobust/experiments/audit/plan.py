@@ -175,7 +175,8 @@ def _floor_cell(attacks: _Attacks, control: Member, measures: Measures) -> Cell:
         targeted = attacks.graph(control, level, target.graph, threat="evasion")
         place = attacks.place(control.name, control.code.name, control.aim, level)
     step = floor_step(target.graph, targeted, target.fit, target.train_seed, measures)
-    return Cell.at({**place, "model_name": FLOOR, "model": FLOOR_MODEL}, step)
+    name = f"{FLOOR} of {place['model_name']}" if step.rival else FLOOR
+    return Cell.at({**place, "model_name": name, "model": FLOOR_MODEL}, step)
 
 
 def _params(member: Member, suite: Suite, scoring: Scoring) -> dict[str, Any]:
