@@ -1,8 +1,9 @@
-"""A Dask cluster on this machine, which starts from any script and ends without a noise."""
+"""A private Dask cluster on this machine, which starts from any script and ends quietly."""
 
 import logging
 import signal
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing import resource_tracker
@@ -10,7 +11,7 @@ from typing import Any
 
 import dask
 import psutil
-from distributed import LocalCluster
+from distributed import Nanny, Scheduler, Security, SpecCluster, Worker
 
 _SETTINGS = {
     # With Dask's value malloc hands memory back after each tensor, which slows training a lot.
@@ -24,20 +25,41 @@ _SETTINGS = {
 }
 
 
+class _WithoutHttp:
+    """Dask has no setting for this, and its HTTP routes ask nobody who they are."""
+
+    def start_http_server(self, *arguments: Any, **options: Any) -> None:
+        pass
+
+
+class _Scheduler(_WithoutHttp, Scheduler):
+    pass
+
+
+class _Worker(_WithoutHttp, Worker):
+    pass
+
+
 @contextmanager
 def local_cluster(workers: int) -> Iterator[Any]:
+    """Whoever can connect can run code, so each port asks for a key that was made for this run."""
+    security = Security.temporary()
+    private = {"host": "127.0.0.1", "protocol": "tls://", "security": security, "dashboard": False}
+    scheduler = {"cls": _Scheduler, "options": {**private, "port": 0}}
+    of_worker = {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
+    nanny = {"cls": Nanny, "options": {**private, **of_worker, "worker_class": _Worker}}
     with ExitStack() as stack:
-        stack.enter_context(dask.config.set(_SETTINGS))
+        # Workers import from their scratch folder, which Dask would put where all users can write.
+        scratch = tempfile.TemporaryDirectory(prefix="graphrobust-", ignore_cleanup_errors=True)
+        settings = {**_SETTINGS, "temporary-directory": stack.enter_context(scratch)}
+        stack.enter_context(dask.config.set(settings))
         stack.enter_context(_main_script_hidden())
         with _interrupts_kept_from_children():
-            cluster = LocalCluster(
-                n_workers=workers,
-                threads_per_worker=1,
-                host="127.0.0.1",
-                memory_limit=0,
+            cluster = SpecCluster(
+                dict.fromkeys(range(workers), nanny),
+                scheduler,
+                security=security,
                 silence_logs=logging.CRITICAL,
-                dashboard_address=None,
-                scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
             )
             stack.enter_context(cluster)
             stack.callback(_kill_workers, cluster)
