@@ -14,7 +14,7 @@ from graphrobust.data.graph_file import load_graph
 from graphrobust.data.pyg import as_graph
 from graphrobust.experiments.audit.levels import levels_of
 from graphrobust.experiments.audit.poisoning import suite_for
-from graphrobust.experiments.audit.standalone import Audit
+from graphrobust.experiments.audit.standalone import PLOT, Audit
 from graphrobust.experiments.audit.suite import LATEST
 from graphrobust.experiments.execution.code import Code
 from graphrobust.experiments.execution.runner import Resources
@@ -36,12 +36,13 @@ from graphrobust.experiments.spec.schema import find_spec
 from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.threat_model import WORDS
 from graphrobust.reports.document import Report
-from graphrobust.reports.formats import formats_for, write_report
+from graphrobust.reports.formats import formats_for, reserve_report, write_report
 from graphrobust.reports.outcomes import AuditResult, RunResult
 from graphrobust.reports.request import artefacts_of
 from graphrobust.support.errors import InputError
 from graphrobust.support.exits import exits_as_failures
 from graphrobust.support.files import DEFAULT_OUT, PathLike
+from graphrobust.support.overwriting import guarding_files
 from graphrobust.support.params import Seed, checked
 
 if TYPE_CHECKING:
@@ -124,6 +125,7 @@ def measure(
 
 
 @exits_as_failures()
+@guarding_files()
 def audit(
     trained: "TrainedModel",
     graph: "Graph | Data",
@@ -218,7 +220,7 @@ def audit(
         (True, 2)
     """
     words = {word: value for word, value in locals().items() if word in WORDS}
-    from graphrobust.reports.plots import check_plot_path
+    from graphrobust.reports.plots import reserve_plot
     from graphrobust.training.checkpoint import as_trained
 
     scoring = Scoring.of(metric, positive, threshold, at_precision)
@@ -230,14 +232,15 @@ def audit(
     if min_flips is not None and chosen.threat == "poisoning":
         raise InputError("Only an evasion audit counts the fewest flips. Use --min-accuracy.")
     resources = Resources(Runtime(device, threads), jobs, scheduler)
-    planned = Audit(chosen, levels, scoring, seed, Path(out), resources, procedure)
+    planned = Audit(chosen, levels, scoring, seed, Path(out), resources, procedure, plot is None)
     if plot is not None:
-        check_plot_path(Path(plot))
+        reserve_plot(Path(plot))
     findings, folder = planned.of(as_trained(trained), as_graph(graph))
-    return AuditResult.of(findings, limits, folder, Path(plot or folder / "audit.png"))
+    return AuditResult.of(findings, limits, folder, Path(plot or folder / PLOT))
 
 
 @exits_as_failures()
+@guarding_files()
 def run(
     spec: PathLike | Mapping[str, Any],
     *,
@@ -292,20 +295,23 @@ def run(
         )
         unmeasured = Results.of(planned.manifest, [], planned.store.folder)
         with benchmark.file.at("report"):  # its choices are checked before any work
-            artefacts_of(unmeasured)
+            artefacts = artefacts_of(unmeasured)
+        asked = artefacts.section.formats if shard is None else []
+        kinds = [*(kind for kind in asked if kind not in (*_ALWAYS, "table")), *_ALWAYS]
+        reserve_report(artefacts, kinds, planned.store.folder)
         if dry_run:
             gated = [] if shard else [cell.identity for cell in planned.cells if not cell.skipped]
             misses = foreseen_misses(unmeasured, gated, benchmark.scoring.options)
             return RunResult.of_plan(planned, misses)
         results = planned.execute(resources)
     made = Report(artefacts_of(results), apply_gates(results) if shard is None else None)
-    asked = made.artefacts.section.formats if shard is None else []
-    more = [kind for kind in asked if kind not in _ALWAYS and (kind != "pdf" or made.charts)]
+    kinds = [kind for kind in kinds if kind != "pdf" or made.charts]
     with planned.store.locked():
-        files = _written(made, [*more, *_ALWAYS], results.folder)
+        files = write_report(made, kinds, results.folder)
     return RunResult.of_run(made, planned, files)
 
 
+@guarding_files()
 def report(
     folder: Iterable[PathLike] | PathLike,
     *,
@@ -367,11 +373,7 @@ def report(
     artefacts = artefacts_of(results, source, given, _listed(show))
     kinds = formats_for(_listed(format), destination, artefacts.section.formats)
     made = Report(artefacts, checks_of(results))
-    return RunResult.of_report(made, _written(made, kinds, destination or folders[0]))
-
-
-def _written(made: Report, kinds: Sequence[str], out: Path) -> list[Path]:
-    return [path for kind in kinds if kind != "table" for path in write_report(made, kind, out)]
+    return RunResult.of_report(made, write_report(made, kinds, destination or folders[0]))
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from graphrobust.cli.progress_bar import ProgressDisplay
 from graphrobust.support import progress
 from graphrobust.support.errors import InputError, describe_failure, is_bad_path
 from graphrobust.support.exits import Status, exits_as_failures
+from graphrobust.support.overwriting import guarding_files
 
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -53,7 +54,7 @@ def command(as_json: bool | None, debug: bool) -> Iterator[Output]:
     shown = progress.display.set(ProgressDisplay())
     try:
         # What other people's code prints must not corrupt the records.
-        with redirect_stdout(sys.stderr), exits_as_failures():
+        with redirect_stdout(sys.stderr), exits_as_failures(), guarding_files():
             yield output
         status = output.status
     except BrokenPipeError:

@@ -7,6 +7,7 @@ from graphrobust.graphs.graph import Graph
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import portable, readable_name, require_writable
+from graphrobust.support.overwriting import reserve
 
 _STORED_SUFFIXES = (".npz", ".safetensors", ".graphml", ".csv", ".tsv")
 
@@ -27,6 +28,7 @@ class Destination:
         require_writable(self.folder)
         if self._file and self._file.is_dir():
             raise InputError(f"--out {out} is a folder with a file's name. Choose another.")
+        reserve(self._file)
 
     def path(self, name: str) -> Path:
         return self._file or self.folder / f"{name}{self._suffix}"

@@ -2,11 +2,13 @@
 
 import sys
 from collections import Counter
+from pathlib import Path
 
 from pydantic import ValidationError
 
 from graphrobust.experiments.records import RECORD_VERSION, Row, parse_record
 from graphrobust.support.errors import InputError
+from graphrobust.support.overwriting import note_input
 
 MAX_LINE_BYTES = 2**20
 
@@ -20,6 +22,7 @@ def read_records() -> list[Row]:
             "`-` reads records from a pipe, but nothing is piped in. "
             "Pipe a stage in, or name a file."
         )
+    note_input(Path("/dev/stdin"))  # which may be a file
     lines = iter(lambda: sys.stdin.buffer.readline(MAX_LINE_BYTES), b"")
     records = [_parse(line, number) for number, line in enumerate(lines, 1) if line.strip()]
     if not records:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from graphrobust.support.errors import InputError
+from graphrobust.support.overwriting import note_input
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,7 @@ def fetch(remote: RemoteFile) -> Path:
     import pooch
 
     path = cache_folder() / remote.name
+    note_input(path)
     cached = path.is_file()
     try:
         if cached and pooch.file_hash(str(path)) == remote.sha256:

@@ -1,12 +1,15 @@
 """`export`: a graph for other tools, under the user's own ids and class names."""
 
 import csv
+import filecmp
 import logging
 import re
+import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -27,6 +30,7 @@ from graphrobust.graphs.graph import PHASES, Graph
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError, choose
 from graphrobust.support.files import PathLike, atomic_path
+from graphrobust.support.overwriting import guarding_files, reserve, reserve_derived
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +52,7 @@ def format_of(path: PathLike, format: str | None) -> str:
     return by_suffix.get(f".{name.lower()}") or choose("format", name, SUFFIXES)
 
 
+@guarding_files()
 def export(graph: Graph, path: PathLike, format: str | None = None) -> list[Path]:
     """Write the graph as it is, attacked or not, and give the files.
 
@@ -55,7 +60,8 @@ def export(graph: Graph, path: PathLike, format: str | None = None) -> list[Path
         graph: A `Graph` or a PyG `Data`.
         path: The file. As tables, `out/g.csv` stands for `out/g-nodes.csv`, `out/g-edges.csv` and,
             after an attack, `out/g-flips.csv` and any `out/g-edits.csv`. Where each target has
-            its own copy, the nodes and edges are the clean graph's.
+            its own copy, the nodes and edges are the clean graph's. A table of such a name that
+            graphrobust did not write is not replaced: that raises `InputError`.
         format: 'csv', 'tsv', 'deeprobust' or 'graphml'. By default the path's suffix says which,
             `.npz` being DeepRobust's, and a path without a suffix gets CSV.
 
@@ -73,8 +79,11 @@ def export(graph: Graph, path: PathLike, format: str | None = None) -> list[Path
     kind = format_of(file, format)
     graph = as_graph(graph)
     if kind in ("csv", "tsv"):
-        named = _tables(graph).items()
-        tables = {file.with_name(f"{file.stem}-{name}.{kind}"): rows for name, rows in named}
+        tables = {}
+        for name, rows in _tables(graph).items():
+            table = file.with_name(f"{file.stem}-{name}.{kind}")
+            reserve_derived(table, partial(_holds_table, graph, name))
+            tables[table] = rows
         write_tables(tables)
         return list(tables)
     if graph.separate:
@@ -82,10 +91,19 @@ def export(graph: Graph, path: PathLike, format: str | None = None) -> list[Path
             f"Each target has its own copy of this graph, which one {kind} file cannot hold. "
             "Use --format csv, or attack with --joint."
         )
+    reserve(file)
     write = _write_graphml if kind == "graphml" else _write_deeprobust
     with atomic_path(file) as temporary, temporary.open("wb") as opened:
         write(graph, opened)
     return [file]
+
+
+def _holds_table(graph: Graph, name: str, path: Path) -> bool:
+    """Nothing else tells an export from the user's own table, which may have the same columns."""
+    with tempfile.TemporaryDirectory() as scratch:
+        fresh = Path(scratch, path.name)
+        write_tables({fresh: _tables(graph)[name]})
+        return filecmp.cmp(fresh, path, shallow=False)
 
 
 def guarded(texts: Iterable[str]) -> list[str]:

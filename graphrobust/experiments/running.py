@@ -61,6 +61,7 @@ class Run:
             benchmark.sweeps,
             spec.report.model_dump(exclude_unset=True) if spec.report else None,
         )
+        store.require_room(manifest)
         if shard is not None:
             return Run(manifest, all_cells.shard(cells, shard), store)
         for number, gate in enumerate(gates):

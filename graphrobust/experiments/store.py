@@ -4,6 +4,7 @@ Files are named by content and written atomically, so runs can share it or die a
 """
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from graphrobust.experiments.spec.sweeps import Sweep
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import portable, sweep_parts, write_atomically
 from graphrobust.support.header import Format
+from graphrobust.support.overwriting import not_ours, require_no_input, start_of
 
 FORMAT = Format("graphrobust results", 1)
 
@@ -49,6 +51,42 @@ class Store:
                 f"{self.folder} has no run.json. Name a folder that `graphrobust run` wrote."
             )
         return FORMAT.read(str(path), path.read_text("utf-8", "replace"), Manifest)
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether a run wrote `run.json`, though it may be damaged now."""
+        path = self.folder / "run.json"
+        if FORMAT.format.encode() in start_of(path)[:100]:
+            return True
+        with suppress(OSError, ValueError):
+            json.loads(path.read_bytes())
+            return False
+        return self._lists_cells()
+
+    def require_room(self, manifest: Manifest) -> None:
+        """Refuse to replace the user's own files, or the gates of another spec."""
+        folder, is_ours = Path(os.path.realpath(self.folder)), self.is_ours
+        known = {"run.json": is_ours, "results.jsonl": is_ours or self._lists_cells()}
+        for name, is_known in known.items():
+            require_no_input(folder / name)
+            if (folder / name).is_dir() or (start_of(folder / name) and not is_known):
+                raise not_ours(self.folder / name)
+        try:
+            other = self.manifest()
+        except InputError:
+            return
+        if other.name != manifest.name and _drops_gates(other, manifest):
+            raise InputError(
+                f"{self.folder} holds the spec '{other.name}', whose gates '{manifest.name}' would "
+                f"drop. Choose another --out; `report` joins folders. If it is the same spec, "
+                f"keep its `name`, or delete {self.folder / 'run.json'}."
+            )
+
+    def _lists_cells(self) -> bool:
+        with suppress(OSError), (self.folder / "results.jsonl").open("rb") as file:
+            first = file.readline(2**24)
+            return all(f'"{key}":'.encode() in first for key in ("record_version", "cell"))
+        return False
 
     def stored(self, identity: Row) -> dict[str, Any] | None:
         """The cell's result, or else why it has none; None if it has not been tried.
@@ -103,7 +141,7 @@ class Store:
         from filelock import FileLock
 
         self.folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.folder / ".lock"):
+        with FileLock(self.folder / ".graphrobust.lock"):
             yield
 
     def publish(self, manifest: Manifest, records: list[Row]) -> None:
@@ -130,6 +168,13 @@ class Store:
 
     def _path(self, kind: str, identity: Row) -> Path:
         return self.folder / kind / f"{identity['cell']}.json"
+
+
+def _drops_gates(old: Manifest, new: Manifest) -> bool:
+    """Not if the same gates still test the same cells, as when a spec is only renamed."""
+    cells = [{json.dumps(place_of(cell)) for cell in each.cells} for each in (old, new)]
+    are_kept = all(gate in new.gates for gate in old.gates) and old.metric == new.metric
+    return bool(old.gates) and not (are_kept and cells[0] <= cells[1])
 
 
 def _is_whole(record: Row) -> bool:

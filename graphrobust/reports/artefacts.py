@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import count, islice
+from itertools import count, islice, permutations
 from typing import Any, TypeVar
 
 from graphrobust.experiments.results import Results
@@ -55,6 +55,10 @@ CHARTS: dict[str, Callable[..., Iterable[Chart]]] = {
     "certificates": figures.certificate_charts,
     "filters": spectra.filter_charts,
     "labels": spectra.label_charts,
+}
+_NAMED_BY_KIND = {
+    part: [kind for kind in makers if kind not in ("scores", "adaptive", "sweep")]
+    for part, makers in (("tables", TABLES), ("figures", CHARTS))
 }
 _ON_REQUEST = "adaptive"  # the figures of scores already overlay the two kinds of attack
 
@@ -111,6 +115,23 @@ class Artefacts:
         made = (table for table in TABLES[kind](self.layout) if table.rows)
         return [replace(t, width=self.layout.width, label=f"tab:{t.name}") for t in made]
 
+    def may_make(self, part: str, name: str) -> bool:
+        """Whether one of the 'tables' or 'figures' could get this name. That needs no result."""
+        manifest = self.results.manifest
+        names = [each.name for each in getattr(self.section, part)]
+        if not names:
+            threats = {cell["threat"] for cell in manifest.cells} - {None}
+            names = [*map(sweeps.sweep_name, manifest.sweeps), *_NAMED_BY_KIND[part]]
+            if part == "figures":
+                names += {cell["attack_name"] for cell in manifest.cells} - {None}
+            else:
+                both = ["-".join(order) for order in permutations(threats)]
+                starts = ("", "targets-", "adaptive-")
+                names += [start + end for start in starts for end in (*threats, *both, "clean")]
+        names += ["settings"] if part == "tables" else []
+        spellings = {name.lower(), re.sub(r"-\d+$", "", name.lower())}
+        return any(_file_name(each).lower() in spellings for each in names)
+
     def _layout_for(self, own: Choices) -> Layout:
         given = (each.model_dump(exclude_none=True) for each in (self.section, own))
         merged = {key: value for each in (*given, self.overrides) for key, value in each.items()}
@@ -162,6 +183,10 @@ def _has_content(made: Table | Chart) -> bool:
     return bool(made.rows if isinstance(made, Table) else made.plots)
 
 
+def _file_name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_]+", "-", name).strip("-")[:80]
+
+
 def _named(found: Sequence[tuple[str, Made]], prefix: str) -> list[tuple[str, Made]]:
     """With names that are safe for files, and no name or label twice."""
     taken: set[str] = set()
@@ -174,7 +199,7 @@ def _named(found: Sequence[tuple[str, Made]], prefix: str) -> list[tuple[str, Ma
 
     named = []
     for kind, made in found:
-        name = unique(re.sub(r"[^A-Za-z0-9_]+", "-", made.name).strip("-")[:80] or kind, "file")
+        name = unique(_file_name(made.name) or kind, "file")
         label = made.label or name
         label = unique(label if ":" in label else f"{prefix}:{label}", "label")
         named.append((kind, replace(made, name=name, label=label)))

@@ -32,6 +32,7 @@ from graphrobust.support.files import (
     readable_name,
     require_writable,
 )
+from graphrobust.support.overwriting import guarding_files, reserve
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 
 
 @exits_as_failures()
+@guarding_files()
 def certify(
     trained: "TrainedModel",
     graph: "Graph | Data",
@@ -92,7 +94,7 @@ def certify(
         >>> [(record["radius"], record["certified_accuracy"] > 0) for record in result]
         [(1, True), (3, False)]
     """
-    from graphrobust.reports.plots import check_plot_path
+    from graphrobust.reports.plots import reserve_plot
     from graphrobust.training.checkpoint import as_trained
 
     require_targets_for(metric, has_targets=False)
@@ -105,9 +107,10 @@ def certify(
     content = digest(trained.digest, vars(asked), vars(scoring))
     name = readable_name(["certificate", info.dataset, info.model], content)
     figure = Path(plot or Path(out) / f"{name}.png")
-    check_plot_path(figure)
+    reserve_plot(figure)
     if radii:
         require_writable(Path(radii).parent)
+        reserve(figure, radii)
     certified = asked.of(trained, as_graph(graph), scoring, Runtime(device, threads))
     warn_if_lopsided(certified.records[0], scoring.metric)
     return CertifyResult.of(certified, limits, figure, Path(radii) if radii else None)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from graphrobust.experiments.audit.findings import Findings
+from graphrobust.experiments.audit.standalone import TARGETS
 from graphrobust.experiments.gates.checks import Check
 from graphrobust.experiments.gates.limits import Limits
 from graphrobust.experiments.places import Place
@@ -149,7 +150,7 @@ class AuditResult(_Records):
     @staticmethod
     def of(findings: Findings, limits: Limits, folder: Path, plot: Path) -> "AuditResult":
         draw_audit(findings, plot)
-        write_fewest_flips(findings, folder / "targets.csv")
+        write_fewest_flips(findings, folder / TARGETS)
         places = {"results": portable(folder), "plot": portable(plot)}
         records = [limits.applied({**case, **places}) for case in findings.worst_cases]
         passed = all(record["passed"] for record in records) if limits else None

@@ -11,9 +11,8 @@ from graphrobust.reports.document import Report
 from graphrobust.reports.latex import caption, escaped, table_file
 from graphrobust.reports.table import Table
 from graphrobust.support.errors import InputError
-from graphrobust.support.files import write_atomically
 
-_DOCUMENT = Template(r"""% Written by graphrobust. The next report replaces it.
+_DOCUMENT = Template(r"""% Written by graphrobust. The next report replaces it, so edit a copy.
 \documentclass{article}
 \usepackage[textwidth=${WIDTH}in,vmargin=1in]{geometry}
 \usepackage{booktabs,graphicx,iftex}
@@ -29,8 +28,10 @@ $BODY
 """)
 _FLOATS_AT_ONCE = 12  # LaTeX holds only so many that it has not yet placed
 
+Files = dict[Path, bytes]
 
-def write_paper(report: Report, document: Path) -> list[Path]:
+
+def paper_files(report: Report, document: Path) -> Files:
     """The tables and the figures go into folders beside the `document`."""
     tables = [table for kind, table in report.artefacts.tables if kind != "settings"]
     appendix = [table for kind, table in report.artefacts.tables if kind == "settings"]
@@ -45,26 +46,23 @@ def write_paper(report: Report, document: Path) -> list[Path]:
         texts[folder / "figures" / f"{chart.name}.tex"] = _figure_file(chart)
     latex = "".join(text for path, text in texts.items() if path.suffix == ".tex")
     texts[document] = _document(report, tables, appendix, latex)
-    for path, text in texts.items():
-        write_atomically(path, text)
-    drawn = write_figures(report, folder) if report.charts else []
-    return [*drawn, *texts]
+    drawn = figure_files(report, folder) if report.charts else {}
+    return drawn | {path: text.encode() for path, text in texts.items()}
 
 
-def write_figures(report: Report, folder: Path) -> list[Path]:
+def figure_files(report: Report, folder: Path) -> Files:
     """A PDF for each, with its numbers beside it."""
     from graphrobust.reports import drawing, plots
 
-    paths = []
+    files = {}
     for chart in _required_charts(report):
         path = folder / "figures" / f"{chart.name}.pdf"
-        plots.save(drawing.drawn(chart), path)
-        write_atomically(path.with_suffix(".csv"), spreadsheets.of_charts([chart]))
-        paths += [path, path.with_suffix(".csv")]
-    return paths
+        files[path] = plots.encoded(drawing.drawn(chart), "pdf")
+        files[path.with_suffix(".csv")] = spreadsheets.of_charts([chart]).encode()
+    return files
 
 
-def write_figure_pages(report: Report, path: Path) -> list[Path]:
+def figure_pages(report: Report, path: Path) -> Files:
     """All in one PDF. The numbers get a name that cannot be that of another format's file."""
     from matplotlib.backends.backend_pdf import PdfPages
 
@@ -74,10 +72,8 @@ def write_figure_pages(report: Report, path: Path) -> list[Path]:
     with plots.styled(), PdfPages(buffer := io.BytesIO(), metadata=plots.UNDATED["pdf"]) as pages:
         for chart in charts:
             pages.savefig(fonts.legible(drawing.drawn(chart)))
-    write_atomically(path, buffer.getvalue())
     numbers = path.with_name(f"{path.name}.csv")
-    write_atomically(numbers, spreadsheets.of_charts(charts))
-    return [path, numbers]
+    return {path: buffer.getvalue(), numbers: spreadsheets.of_charts(charts).encode()}
 
 
 def _required_charts(report: Report) -> list[Chart]:

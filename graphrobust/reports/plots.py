@@ -15,6 +15,7 @@ from graphrobust.reports.fonts import legible
 from graphrobust.reports.spectra import BAND_CENTRES, ENERGY_AXES, FILTER_AXES, scaled_response
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import require_writable, write_atomically
+from graphrobust.support.overwriting import reserve
 
 _STYLE: Any = {
     "text.parse_math": False,  # users' names stay text
@@ -99,10 +100,11 @@ def encoded(figure: Figure, kind: str) -> bytes:
     return buffer.getvalue()
 
 
-def check_plot_path(path: Path) -> None:
+def reserve_plot(path: Path) -> None:
     if path.suffix.lower() not in _SUFFIXES:
         raise InputError(f"Cannot draw into {path}. End its name in {', '.join(_SUFFIXES)}.")
     require_writable(path.parent)
+    reserve(path)
 
 
 def save(figure: Figure, path: Path) -> None:

@@ -16,6 +16,7 @@ from pathlib import Path
 import psutil
 
 from graphrobust.support.errors import InputError
+from graphrobust.support.overwriting import before_replacing, note_input
 
 PathLike = str | os.PathLike[str]
 
@@ -24,16 +25,18 @@ MAX_EXPANDED_BYTES = 8 * 2**30
 MAX_GZIP_RATIO = 500
 
 _HOST = f"{zlib.crc32(platform.node().encode()):08x}"
-_PART = re.compile(r"\.[0-9a-f]+(-(?P<host>[0-9a-f]{8})-(?P<process>\d{1,9}))?\.part")
+_PART = re.compile(r"\.[0-9a-f]{32}(-(?P<host>[0-9a-f]{8})-(?P<process>\d{1,9}))?\.part")
 _LONGEST_WRITE_SECONDS = 86_400
 
 
 def existing_file(path: PathLike) -> Path:
+    """Which from now on is an input that the command may not replace."""
     file = Path(path)
     try:
         file.open("rb").close()
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {file}: {_cause(error)}. Check the path.") from error
+    note_input(file)
     return file
 
 
@@ -91,6 +94,7 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
         yield temporary
         with temporary.open("rb+") as written:
             os.fsync(written.fileno())
+        before_replacing(final, temporary)
         temporary.replace(final)
     except OSError as error:
         raise _unwritable(final, error) from error

@@ -12,6 +12,7 @@ from typing import Any
 from graphrobust.support.errors import InputError
 from graphrobust.support.exits import was_interrupted
 from graphrobust.support.imports import failed_import
+from graphrobust.support.overwriting import note_input
 from graphrobust.support.sources import Sources, source_file, sources_digest, sources_of
 from graphrobust.support.teardown import keep_last_collection
 
@@ -25,7 +26,10 @@ def load_target(target: str) -> Any:
         keep_last_collection()
     try:
         if file is None:
-            return resolve_name(target)
+            found = resolve_name(target)
+            if place := getattr(sys.modules.get(target.partition(":")[0]), "__file__", None):
+                note_input(Path(place))
+            return found
         return attrgetter(target.rpartition(":")[2])(_module(file.resolve()))
     except InputError:
         raise

@@ -14,6 +14,7 @@ from typing import Any
 from graphrobust.support.digest import digest, file_digest
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import existing_file
+from graphrobust.support.overwriting import note_input
 
 Sources = tuple[tuple[str, bytes], ...]
 
@@ -42,6 +43,8 @@ def sources_of(file: Path) -> Sources:
         _scanned[file] = tuple(
             (path.relative_to(file.parent).as_posix(), found[path]) for path in sorted(found)
         )
+    for path, _ in _scanned[file]:
+        note_input(file.parent / path)
     return _scanned[file]
 
 

@@ -47,12 +47,16 @@ def evaluate(
         )
         from graphrobust.experiments.records import Row
         from graphrobust.support.errors import InputError
-        from graphrobust.support.files import portable
+        from graphrobust.support.files import portable, require_writable
+        from graphrobust.support.overwriting import reserve
 
         scoring = Scoring.of(metric, positive, threshold, at_precision)
         limits = Limits(scoring.metric, min_accuracy, max_drop, allow_unspent)
         lengths, runtime = hop_list(hops), Runtime(device, threads)
         check_runtime(*runtime)
+        for table in filter(None, (predictions, margins)):
+            require_writable(table.parent)
+        reserve(predictions, margins)
         # torch loads here, while the earlier stages are still at work.
         from graphrobust.analysis.predictions import write_predictions
 

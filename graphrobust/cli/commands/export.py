@@ -1,5 +1,4 @@
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
@@ -28,7 +27,6 @@ def export(
         from graphrobust.data import export as exporting
         from graphrobust.experiments.records import Record, graph_fields
         from graphrobust.support.digest import digest
-        from graphrobust.support.errors import InputError
         from graphrobust.support.files import portable
 
         kind = exporting.format_of(out, format)
@@ -39,8 +37,6 @@ def export(
             loaded = source.load()
             content = digest(loaded.digest, vars(loaded.names))
             path = destination.path(file_name(loaded, content, kind))
-            if path.resolve() == Path(source.record.get("graph", "")).resolve():
-                raise InputError(f"--out {out} is the graph file itself. Choose another name.")
             files = [portable(file) for file in exporting.export(loaded, path, kind)]
             yield {**graph_fields(loaded), "format": kind, "files": files}
 

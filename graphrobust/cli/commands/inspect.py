@@ -49,9 +49,9 @@ def inspect(
             yield about | describe_graph(loaded, hop_list(hops), trained)
 
         if plot:
-            from graphrobust.reports.plots import check_plot_path
+            from graphrobust.reports.plots import reserve_plot
 
-            check_plot_path(plot)
+            reserve_plot(plot)
         is_checkpoint = target.lower().endswith(".safetensors")
         if graph is not None and not is_checkpoint:
             raise InputError("--graph goes with a checkpoint file. Leave it out.")

@@ -1,4 +1,5 @@
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 from graphrobust.cli import options, threat_options
@@ -82,6 +83,7 @@ def train(
         from graphrobust.experiments.records import Row, graph_fields, training_fields
         from graphrobust.models import model_entry
         from graphrobust.models.hardening import Hardening
+        from graphrobust.support.digest import digest, file_digest
         from graphrobust.support.errors import InputError
         from graphrobust.support.files import portable
 
@@ -120,7 +122,9 @@ def train(
                 threads=threads,
                 cache=cache,
             )
-            path = destination.path(file_name(loaded.for_training, trained.digest, name))
+            # A checkpoint that serves as --weights has the same digest, and must keep its name.
+            content = digest(trained.digest, file_digest(Path(weights))) if weights else None
+            path = destination.path(file_name(loaded.for_training, content or trained.digest, name))
             trained.save(path)
             graph_path = source.record.get("graph")
             yield {

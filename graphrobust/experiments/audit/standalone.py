@@ -35,12 +35,15 @@ from graphrobust.models.entry import UserEntry
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import readable_name, require_writable
+from graphrobust.support.overwriting import reserve_derived
 from graphrobust.support.params import Seed, checked
 
 if TYPE_CHECKING:
     from graphrobust.training.checkpoint import TrainedModel
 
 log = logging.getLogger(__name__)
+
+PLOT, TARGETS = "audit.png", "targets.csv"  # what an audit leaves beside its results
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +67,7 @@ class Audit:
 
     A `seed` of None stands for the model's own, or with targets the graph's: a recipe then gives
     every model the targets that it gives `attack`. A poisoning audit trains by `procedure`.
+    With `keeps_plot` the plot goes into the audit's own folder.
     """
 
     suite: Suite
@@ -73,6 +77,7 @@ class Audit:
     out: Path
     resources: Resources
     procedure: Any = None
+    keeps_plot: bool = True
 
     def __post_init__(self) -> None:
         require_writable(self.out)
@@ -98,6 +103,9 @@ class Audit:
         store = Store(self.out / readable_name(["audit", graph.origin.dataset, model], content))
         about = ", ".join(filter(None, [f"Audit suite {self.suite.number}", self.suite.effort]))
         manifest = Manifest(f"audit of {model}", about, metric, [], "", all_versions(), identities)
+        store.require_room(manifest)
+        for name in [PLOT] * self.keeps_plot + [TARGETS] * levels[0].separate:
+            reserve_derived(store.folder / name, lambda _: store.is_ours)
         records = execute(cells, manifest, store, self.resources)
         findings = Findings(records, self.suite, metric, left_out)
         warn_if_lopsided(findings.clean, findings.metric)

@@ -116,6 +116,7 @@ def stored_or_lost(cell: Cell, store: Store) -> Row:
 
 def _publish(manifest: Manifest, store: Store) -> list[Row]:
     with store.locked():
+        store.require_room(manifest)  # another spec may have come since
         records = store.records(manifest, strict=False)
         store.publish(manifest, records)
     return records
