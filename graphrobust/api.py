@@ -267,8 +267,8 @@ def run(
         without: Leave these out of the work. By default none.
         seed: Work on these seeds. By default the spec's.
         shard: "I/N" runs part I of N, and leaves the gates to `report`. By default the whole.
-        dry_run: Compute nothing, and give each cell's `state`. A gate that its baseline
-            rules out is missed already. By default false.
+        dry_run: Write nothing, and give each cell's `state`. Your own code runs only to check its
+            stored results. A gate that its baseline rules out is missed already. By default false.
         jobs: The number of worker processes. By default 1.
         scheduler: The address of a Dask scheduler to use in their place. By default none.
         device: "cpu", "cuda" or the default "auto".
@@ -302,7 +302,7 @@ def run(
         if dry_run:
             gated = [] if shard else [cell.identity for cell in planned.cells if not cell.skipped]
             misses = foreseen_misses(unmeasured, gated, benchmark.scoring.options)
-            return RunResult.of_plan(planned, misses)
+            return RunResult.of_plan(planned, planned.states(resources), misses)
         results = planned.execute(resources)
     made = Report(artefacts_of(results), apply_gates(results) if shard is None else None)
     kinds = [kind for kind in kinds if kind != "pdf" or made.charts]

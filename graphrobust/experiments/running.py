@@ -7,6 +7,7 @@ from pathlib import Path
 
 from graphrobust.experiments import cells as all_cells
 from graphrobust.experiments.cells import Cell, Summary
+from graphrobust.experiments.execution.reuse import Reuse
 from graphrobust.experiments.execution.runner import Resources, execute, is_done
 from graphrobust.experiments.execution.steps import all_versions
 from graphrobust.experiments.gates.checks import baseline_folder
@@ -28,6 +29,8 @@ class Run:
     manifest: Manifest
     cells: Sequence[Cell | Summary]
     store: Store
+    planned: Sequence[Cell | Summary]
+    is_shard: bool = False
 
     @staticmethod
     def of(
@@ -63,25 +66,29 @@ class Run:
         )
         store.require_room(manifest)
         if shard is not None:
-            return Run(manifest, all_cells.shard(cells, shard), store)
+            return Run(manifest, all_cells.shard(cells, shard), store, planned, is_shard=True)
         for number, gate in enumerate(gates):
             if "baseline" in gate:
                 with benchmark.file.at("gates", number, "baseline"):
                     Store(baseline_folder(store.folder, gate)).manifest()
-        return Run(manifest, cells, store)
+        return Run(manifest, cells, store, planned)
 
-    def states(self) -> list[Row]:
+    def states(self, resources: Resources) -> list[Row]:
         """What running it would do to each cell."""
+        with resources.workers() as workers:
+            reuse = Reuse(self.cells if self.is_shard else self.planned, self.store, workers)
 
         def state(cell: Cell | Summary) -> str:
             if cell.skipped:
                 return "skipped"
-            return "done" if is_done(cell, self.store) else "to run"
+            return "done" if is_done(cell, self.store) and reuse.holds(cell) else "to run"
 
         return [{**c.identity, "state": state(c), "reason": c.skipped} for c in self.cells]
 
     def execute(self, resources: Resources) -> Results:
-        found = execute(self.cells, self.manifest, self.store, resources)
+        found = execute(
+            self.cells, self.manifest, self.store, resources, self.planned, is_shard=self.is_shard
+        )
         results = Results.of(self.manifest, found, self.store.folder)
         for record in {record["dataset_name"]: record for record in results.done}.values():
             warn_if_lopsided(record, results.metric, "`metric: recall` and `positive: CLASS`")

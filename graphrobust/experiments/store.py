@@ -5,7 +5,7 @@ Files are named by content and written atomically, so runs can share it or die a
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -109,11 +109,18 @@ class Store:
             return None
         return record | {k: portable(self.folder / record[k]) for k in PATH_KEYS if k in record}
 
-    def records(self, manifest: Manifest, *, strict: bool = True) -> list[Row]:
-        """All that the folder knows of the manifest's cells. A cell's own file comes first."""
+    def records(
+        self, manifest: Manifest, *, strict: bool = True, by_own_file: Collection[str] = ()
+    ) -> list[Row]:
+        """All that the folder knows of the manifest's cells.
+
+        A cell's own file comes first, and for the cells `by_own_file` nothing else counts.
+        """
         listed = {}
         try:
-            listed = {record["cell"]: record for record in self._listed()}
+            listed = {
+                each["cell"]: each for each in self._listed() if each["cell"] not in by_own_file
+            }
         except InputError:
             if strict:
                 raise
@@ -132,7 +139,7 @@ class Store:
         self.forget("cells", identity)
 
     def sweep(self) -> None:
-        for folder in (self.folder, *self.folder.glob("*/")):
+        for folder in (self.folder, *self.folder.glob("*/"), *self.folder.glob("fingerprints/*/")):
             sweep_parts(folder)
 
     @contextmanager
@@ -167,7 +174,11 @@ class Store:
         return records
 
     def _path(self, kind: str, identity: Row) -> Path:
-        return self.folder / kind / f"{identity['cell']}.json"
+        return self.folder / result_path(identity, kind)
+
+
+def result_path(identity: Row, kind: str = "cells") -> str:
+    return f"{kind}/{identity['cell']}.json"
 
 
 def _drops_gates(old: Manifest, new: Manifest) -> bool:

@@ -90,10 +90,10 @@ class RunResult(_Records):
         return RunResult._of(report, own, files, failed=failed)
 
     @staticmethod
-    def of_plan(run: Run, misses: list[Check]) -> "RunResult":
+    def of_plan(run: Run, states: list[Row], misses: list[Check]) -> "RunResult":
         unmeasured = Results.of(run.manifest, [], run.store.folder)
         report = Report(artefacts_of(unmeasured), misses or None)
-        return RunResult._of(report, run.states(), [], failed=False)
+        return RunResult._of(report, states, [], failed=False)
 
     @staticmethod
     def _of(report: Report, records: list[Row], files: list[Path], *, failed: bool) -> "RunResult":

@@ -15,15 +15,18 @@ from graphrobust.experiments.audit.plan import Target, audit_cells
 from graphrobust.experiments.audit.poisoning import poisoning_reach
 from graphrobust.experiments.audit.refits import recipe_to_repeat
 from graphrobust.experiments.audit.suite import Reach, Suite
+from graphrobust.experiments.execution.behaviour import of_checkpoint
 from graphrobust.experiments.execution.cell import Measures
 from graphrobust.experiments.execution.code import Code
 from graphrobust.experiments.execution.model_steps import Fit, Recipe
 from graphrobust.experiments.execution.runner import Resources, execute
 from graphrobust.experiments.execution.steps import (
+    Behaviour,
     Product,
     Runtime,
     Step,
     all_versions,
+    open_graph,
     stored_name,
 )
 from graphrobust.experiments.measurement import Scoring, edge_gradient, warn_if_lopsided
@@ -59,6 +62,23 @@ class _SaveStep(Step):
 
     def run(self, folder: Path, runtime: Runtime) -> None:
         self.save(folder / self.path)
+
+
+@dataclass(frozen=True, eq=False)
+class _SaveModelStep(_SaveStep):
+    graph: Product
+    recipe: Recipe
+
+    @property
+    def users_code(self) -> str | None:
+        return self.recipe.users_code
+
+    def needs(self, folder: Path) -> list[Product]:
+        return [self.graph]
+
+    def behaviour(self, folder: Path, runtime: Runtime) -> Behaviour:
+        trained, graph = Fit(self, self.recipe).load(folder), open_graph(folder, self.graph)
+        return of_checkpoint(trained, graph, runtime, in_training=False)
 
 
 @dataclass(frozen=True)
@@ -136,7 +156,8 @@ class Audit:
         recipe = Recipe(Code.of(entry))
         if self.suite.threat == "poisoning":
             recipe = recipe_to_repeat(trained, self.procedure)
-        fit = Fit(_SaveStep(path, trained.save), recipe)
+        clean = _saved(graph)
+        fit = Fit(_SaveModelStep(path, trained.save, clean, recipe), recipe)
         usual_seed = graph.seed if "target_nodes" in self.levels[0].words else trained.info.seed
         seed = usual_seed if self.seed is None else self.seed
         place = {
@@ -146,7 +167,7 @@ class Audit:
             "dataset": dataset,
             "model": entry.name,
         }
-        return Target(_saved(graph), fit, seed, trained.info.seed, place)
+        return Target(clean, fit, seed, trained.info.seed, place)
 
     def _reach(self, trained: "TrainedModel", graph: Graph) -> Reach:
         entry = trained.model_entry()

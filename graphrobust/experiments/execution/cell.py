@@ -8,10 +8,12 @@ from pathlib import Path
 
 from graphrobust.analysis.homophily import DEFAULT_HOPS
 from graphrobust.experiments.certification import Certification
+from graphrobust.experiments.execution.behaviour import as_tested
 from graphrobust.experiments.execution.cost import cost_fields, default_params
 from graphrobust.experiments.execution.model_steps import Fit, stored_training
 from graphrobust.experiments.execution.peak_memory import peak_memory
 from graphrobust.experiments.execution.steps import (
+    Behaviour,
     Product,
     Runtime,
     Step,
@@ -66,6 +68,13 @@ class CellStep(Step):
     def run(self, folder: Path, runtime: Runtime) -> None:
         record = self.record(folder, runtime)
         write_atomically(folder / self.outputs[0], json.dumps(record, allow_nan=False))
+
+    @property
+    def users_code(self) -> str | None:
+        return self.fit.recipe.users_code
+
+    def behaviour(self, folder: Path, runtime: Runtime) -> Behaviour:
+        return as_tested(self.fit.load(folder), open_graph(folder, self.graph), runtime)
 
     def record(self, folder: Path, runtime: Runtime) -> Record:
         from graphrobust.analysis.damage import damage

@@ -12,6 +12,7 @@ import dask
 from dask.system import CPU_COUNT
 from distributed import Client, KilledWorker, as_completed
 
+from graphrobust.experiments.execution.fingerprints import files_of
 from graphrobust.experiments.execution.local_cluster import local_cluster
 from graphrobust.experiments.execution.remote import Job, Result, work
 from graphrobust.experiments.execution.steps import (
@@ -134,7 +135,7 @@ class DaskWorkers(Workers):
         for (step, folder), result in zip(task, results, strict=True):
             for level, notice in result.notices:
                 log.log(level, "%s", notice)
-            for path in set(step.outputs).intersection(result.files):
+            for path in filter(result.files.__contains__, files_of(step)):
                 write_atomically(folder / path, result.files[path])
             self._ended.append((step, result.failure))
 

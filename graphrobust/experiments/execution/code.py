@@ -68,6 +68,10 @@ class Code:
             return digest(self.name, code_digest(self.given))
         return digest(self.name, self.target, code_digest(self.target))
 
+    @property
+    def is_built_in(self) -> bool:
+        return self.given is None and not self.files and self.target.startswith("graphrobust.")
+
     def local(self) -> Any:
         """The object, or a target that loads here: the user's own files, if they are here."""
         if self.given is not None:

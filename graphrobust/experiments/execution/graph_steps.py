@@ -1,7 +1,7 @@
 """The steps that write graphs."""
 
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -22,8 +22,9 @@ from graphrobust.experiments.execution.steps import (
     open_graph,
     stored_name,
 )
+from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.threat_model import budget_label
-from graphrobust.support.digest import file_digest
+from graphrobust.support.digest import digest, file_digest
 from graphrobust.support.errors import InputError, NotApplicableError
 
 
@@ -123,20 +124,46 @@ class AttackStep(Step):
         missing = [ratio for ratio, path in paths.items() if not path.exists()]
         if not missing:
             return
-        resume = folder / f".resume-{Path(self.outputs[0]).stem}"
-        graphs = attack_series(
+        resume = progress_folder(folder, self.outputs[0])
+        graphs = self._attacked(folder, runtime, missing, resume)
+        for ratio, graph in zip(missing, graphs, strict=True):
+            graph.save(paths[ratio])
+        shutil.rmtree(resume, ignore_errors=True)
+
+    @property
+    def users_code(self) -> str | None:
+        return None if self.code.is_built_in else f"{self.code.name} {self.code.digest[:20]}"
+
+    def kind_to_repeat(self, folder: Path, seconds: float) -> str | None:
+        options = _by_content({**self.options, "seed": None})
+        victim = self.victim and self.victim.recipe.key
+        return digest(self.users_code, self.ratios, options, victim, self.graph.dataset)
+
+    def gives_the_same(self, folder: Path, runtime: Runtime) -> bool:
+        stored = [open_graph(folder, Product(path, self)).digest for path in self.outputs]
+        return stored == [each.digest for each in self._attacked(folder, runtime, self.ratios)]
+
+    def _attacked(
+        self,
+        folder: Path,
+        runtime: Runtime,
+        ratios: Sequence[float | None],
+        resume: Path | None = None,
+    ) -> Iterator[Graph]:
+        return attack_series(
             open_graph(folder, self.graph),
             self.code.attack(),
-            missing,
+            ratios,
             victim=self.victim.load(folder) if self.victim else None,
             start=[open_graph(folder, start) for start in self.starts] or None,
             resume=resume,
             **self.options,
             **runtime._asdict(),
         )
-        for ratio, graph in zip(missing, graphs, strict=True):
-            graph.save(paths[ratio])
-        shutil.rmtree(resume, ignore_errors=True)
+
+
+def progress_folder(folder: Path, output: str) -> Path:
+    return folder / f".resume-{Path(output).stem}"
 
 
 def _by_content(value: Any) -> Any:

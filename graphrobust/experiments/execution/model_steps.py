@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import safetensors
 
+from graphrobust.experiments.execution.behaviour import is_alike, of_checkpoint, sketch_tensors
 from graphrobust.experiments.execution.code import Code
 from graphrobust.experiments.execution.steps import (
+    Behaviour,
     DamagedError,
     Input,
     Product,
@@ -21,16 +23,19 @@ from graphrobust.experiments.execution.steps import (
     reading,
     stored_name,
 )
+from graphrobust.graphs.graph import Graph
 from graphrobust.models import MODELS, model_entry
 from graphrobust.models.entry import ModelEntry
 from graphrobust.models.hardening import Hardening
 from graphrobust.models.procedure import Procedure
-from graphrobust.support.digest import file_digest
+from graphrobust.support.digest import digest, file_digest
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import atomic_path
 
 if TYPE_CHECKING:
     from graphrobust.training.checkpoint import TrainedModel
+
+_LONGEST_REPEAT_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,13 @@ class Recipe:
         built_in = MODELS.builtin.get(self.code.name)
         is_built_in = built_in is not None and built_in.target == self.code.target
         return is_built_in and not (self.procedure or self.hardening)
+
+    @cached_property
+    def users_code(self) -> str | None:
+        if self.code.is_built_in and not self.procedure:
+            return None
+        trained_by = f" with {self.procedure.name}" if self.procedure else ""
+        return f"{self.code.name}{trained_by} {digest(self.key)[:20]}"
 
     def entry(self) -> ModelEntry:
         procedure = None
@@ -121,10 +133,48 @@ class TrainStep(Step):
         return [self.graph, *weights, *(self.on_clean.needs(folder) if self.on_clean else [])]
 
     def run(self, folder: Path, runtime: Runtime) -> None:
-        from graphrobust.training.fitting import train, with_clean_twin
+        from graphrobust.training.fitting import with_clean_twin
 
         graph = open_graph(folder, self.graph)
-        trained = train(
+        trained = self._trained(graph, folder, runtime)
+        if self.on_clean:
+            known = self.on_clean.load(folder)
+            trained = with_clean_twin(trained, graph, known=known, **runtime._asdict())
+        trained.save(folder / self.outputs[0])
+
+    @property
+    def users_code(self) -> str | None:
+        return self.recipe.users_code
+
+    def behaviour(self, folder: Path, runtime: Runtime) -> Behaviour:
+        trained, graph = Fit(self, self.recipe).load(folder), open_graph(folder, self.graph)
+        in_training = not (self.weights or self.recipe.procedure)
+        return of_checkpoint(trained, graph, runtime, in_training=in_training)
+
+    def kind_to_repeat(self, folder: Path, seconds: float) -> str | None:
+        """A procedure shows only as a whole. Without one, `behaviour` has most of the training."""
+        if self.weights:
+            return None
+        is_exact = stored_training(folder, self.product)["device"] == "cpu"
+        if self.recipe.procedure or (is_exact and seconds < _LONGEST_REPEAT_SECONDS):
+            return digest(self.users_code, self.points, self.graph.dataset)
+        return None
+
+    def gives_the_same(self, folder: Path, runtime: Runtime) -> bool:
+        def outcome(trained: "TrainedModel") -> Behaviour:
+            fits = (trained.weights, *trained.target_weights)
+            weights = sketch_tensors(fit[name] for fit in fits for name in sorted(fit))
+            return {"weights": weights, "settings": digest(trained.info.params)}
+
+        stored = Fit(self, self.recipe).load(folder)
+        runtime = runtime._replace(threads=stored.info.threads)
+        again = self._trained(open_graph(folder, self.graph), folder, runtime)
+        return is_alike(outcome(stored), outcome(again))
+
+    def _trained(self, graph: Graph, folder: Path, runtime: Runtime) -> "TrainedModel":
+        from graphrobust.training.fitting import train
+
+        return train(
             graph,
             self.recipe.entry(),
             seed=self.seed,
@@ -135,10 +185,6 @@ class TrainStep(Step):
             **self.claims,
             **runtime._asdict(),
         )
-        if self.on_clean:
-            known = self.on_clean.load(folder)
-            trained = with_clean_twin(trained, graph, known=known, **runtime._asdict())
-        trained.save(folder / self.outputs[0])
 
     def _weights_file(self, folder: Path) -> Path | None:
         if self.weights is None:
@@ -186,6 +232,10 @@ class Fit:
     @property
     def key(self) -> list[Any]:
         return [self.step.outputs[0], self.recipe.key, self.tuner and self.tuner.key]
+
+    @property
+    def steps(self) -> list[Step]:
+        return [self.step, *(self.tuner.steps if self.tuner else [])]
 
     def needs(self, folder: Path) -> list[Product]:
         """The checkpoint comes last, once the tuner's exists."""

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from distributed import get_worker
 
+from graphrobust.experiments.execution.fingerprints import files_of
 from graphrobust.experiments.execution.steps import Runtime, Step, component_versions
 from graphrobust.experiments.execution.workers import Failure, attempt
 from graphrobust.support.files import write_atomically
@@ -64,7 +65,7 @@ def _in_scratch_folder(job: Job) -> Result:
         for path, content in job.files.items():
             write_atomically(folder / path, content)
         result = _attempted(job, folder)
-        written = [path for path in job.step.outputs if (folder / path).exists()]
+        written = [path for path in files_of(job.step) if (folder / path).exists()]
         return result._replace(files={path: (folder / path).read_bytes() for path in written})
 
 

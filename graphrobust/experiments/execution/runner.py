@@ -2,18 +2,21 @@
 
 import logging
 import time
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import cache, partial
 
 from graphrobust.compute.runtime import DEVICES, check_runtime
 from graphrobust.experiments.cells import Cell, Summary, leaves
+from graphrobust.experiments.execution.reuse import Reuse
 from graphrobust.experiments.execution.schedule import Schedule
 from graphrobust.experiments.execution.steps import Runtime, looks_damaged
 from graphrobust.experiments.execution.workers import Workers
 from graphrobust.experiments.records import Row
 from graphrobust.experiments.store import PATH_KEYS, Manifest, Store
 from graphrobust.support.errors import InputError, NotApplicableError, WorkError, choose
+from graphrobust.support.overwriting import working_files
 from graphrobust.support.params import Depth, checked
 from graphrobust.support.progress import track
 
@@ -38,7 +41,13 @@ class Resources:
                 "Give either --jobs, for a local cluster, or --scheduler, for an existing one."
             )
 
-    def workers(self) -> Workers:
+    @contextmanager
+    def workers(self) -> Iterator[Callable[[], Workers]]:
+        """They start at the first call, since a run may have nothing to do."""
+        with ExitStack() as stack:
+            yield cache(lambda: stack.enter_context(closing(self._started())))
+
+    def _started(self) -> Workers:
         if self.jobs == 1 and self.scheduler is None:
             return Workers(self.runtime)
         from graphrobust.experiments.execution.cluster import DaskWorkers
@@ -54,38 +63,61 @@ def is_done(cell: Cell | Summary, store: Store) -> bool:
 
 
 def execute(
-    cells: Sequence[Cell | Summary], manifest: Manifest, store: Store, resources: Resources
+    cells: Sequence[Cell | Summary],
+    manifest: Manifest,
+    store: Store,
+    resources: Resources,
+    planned: Sequence[Cell | Summary] = (),
+    *,
+    is_shard: bool = False,
 ) -> list[Row]:
-    """Try those of `cells` that are not done. Gives the records of all the manifest's cells."""
+    """Try those of `cells` that are not done. Gives the records of all the manifest's cells.
+
+    `planned` are all of those, if `cells` are a selection. The gates read their results too, so
+    they are checked too, unless that is left to the other shards.
+    """
+    planned = planned or cells
     store.sweep()
     for cell in cells:
         if cell.skipped:
             store.note_failure(cell.identity, "skipped", cell.skipped)
     wanted = [cell for cell in cells if not cell.skipped]
     work = {cell.step.key: cell for cell in leaves(wanted)}
-    pending = {key: cell for key, cell in work.items() if not is_done(cell, store)}
+    of_users = {c.identity["cell"] for c in planned if any(p.step.rests_on for p in leaves([c]))}
+    publish = partial(_publish, manifest, store, of_users)
     try:
-        if pending:
-            log.info("%s of %s cells are to be run.", f"{len(pending):,}", f"{len(work):,}")
-            _compute(pending, manifest, store, resources)
+        with resources.workers() as workers:
+            if of_users:
+                publish()  # so that a run that is killed leaves no earlier spec's verdict
+                Reuse(cells if is_shard else planned, store, workers).discard(planned)
+            pending = {key: cell for key, cell in work.items() if not is_done(cell, store)}
+            _announce(len(pending), len(work))
+            if pending:
+                publish()
+                with working_files():
+                    _compute(pending, manifest.name, store, workers(), publish)
         for cell in wanted:
             if isinstance(cell, Summary):
                 _summarise(cell, store)
     finally:
-        records = _publish(manifest, store)
+        records = publish()
     return records
 
 
+def _announce(pending: int, total: int) -> None:
+    sentences = [f"{pending:,} of {total:,} cells are to be run."] if pending else []
+    if pending < total:
+        sentences.append(f"{total - pending:,} of {total:,} cells are reused.")
+    if sentences:
+        log.info("%s", " ".join(sentences))
+
+
 def _compute(
-    cells: dict[str, Cell], manifest: Manifest, store: Store, resources: Resources
+    cells: dict[str, Cell], name: str, store: Store, workers: Workers, publish: Callable[[], object]
 ) -> None:
     goals = [cell.step for cell in cells.values()]
-    _publish(manifest, store)  # so that a run that is killed leaves no earlier spec's verdict
     due = 0.0
-    with (
-        closing(resources.workers()) as workers,
-        track(f"{manifest.name}, cells", len(goals)) as advance,
-    ):
+    with track(f"{name}, cells", len(goals)) as advance:
         for step, failure in Schedule(goals, store.folder, workers).run():
             identity = cells[step.key].identity
             if failure:
@@ -94,7 +126,7 @@ def _compute(
                 store.forget("failures", identity)
             advance(1)
             if (started := time.monotonic()) > due:
-                _publish(manifest, store)
+                publish()
                 due = started + (time.monotonic() - started) / _PUBLISHING_SHARE
 
 
@@ -114,9 +146,9 @@ def stored_or_lost(cell: Cell, store: Store) -> Row:
     return store.stored(cell.identity) or lost
 
 
-def _publish(manifest: Manifest, store: Store) -> list[Row]:
+def _publish(manifest: Manifest, store: Store, of_users: set[str]) -> list[Row]:
     with store.locked():
         store.require_room(manifest)  # another spec may have come since
-        records = store.records(manifest, strict=False)
+        records = store.records(manifest, strict=False, by_own_file=of_users)
         store.publish(manifest, records)
     return records

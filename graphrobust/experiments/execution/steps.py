@@ -2,13 +2,13 @@
 
 import platform
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import cache, lru_cache
+from dataclasses import dataclass, fields
+from functools import cache, cached_property, lru_cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 import safetensors
 
@@ -20,6 +20,8 @@ from graphrobust.support.files import readable_name
 from graphrobust.support.version import __version__
 
 _LIBRARIES = ("torch", "torch-geometric", "numpy", "scipy", "scikit-learn")
+
+Behaviour = Mapping[str, list[float] | str]
 
 
 @cache
@@ -71,6 +73,18 @@ class Product(NamedTuple):
         """Its name without the digest."""
         return Path(self.path).stem.rpartition("-")[0]
 
+    @property
+    def steps(self) -> "list[Step]":
+        return [self.step]
+
+    @property
+    def dataset(self) -> str:
+        """Of a graph: what it has in common with those of other seeds and attacks."""
+        step = self.step
+        while step.sources:
+            step = step.sources[0]
+        return getattr(step, "content", "")
+
 
 class Step:
     reads_user_files: ClassVar[bool] = False  # then it runs where `run` was started
@@ -93,6 +107,38 @@ class Step:
         return []
 
     def run(self, folder: Path, runtime: Runtime) -> None:
+        raise NotImplementedError
+
+    @property
+    def users_code(self) -> str | None:
+        """The name and digest of the user's code that it runs, if there is any."""
+        return None
+
+    @property
+    def sources(self) -> "Sequence[Step]":
+        """The steps behind the products and fits among its fields, the graph's first."""
+        values = (getattr(self, each.name) for each in fields(cast(Any, self)))
+        parts = (
+            part for each in values for part in (each if type(each) in (list, tuple) else [each])
+        )
+        return [step for part in parts for step in getattr(part, "steps", ())]
+
+    @cached_property
+    def rests_on(self) -> frozenset[str]:
+        """All the users' code that its outputs depend on. `reuse` says if they still hold."""
+        own = frozenset([self.users_code] if self.users_code else [])
+        return own.union(*(step.rests_on for step in self.sources))
+
+    def behaviour(self, folder: Path, runtime: Runtime) -> Behaviour:
+        """What the user's code does now, in a few quick calls on the step's files."""
+        return {}
+
+    def kind_to_repeat(self, folder: Path, seconds: float) -> str | None:
+        """If quick calls cannot show all of it: the steps of one kind stand for each other."""
+        return None
+
+    def gives_the_same(self, folder: Path, runtime: Runtime) -> bool:
+        """Whether doing the work again gives what is stored. It writes nothing."""
         raise NotImplementedError
 
 

@@ -5,6 +5,7 @@ import traceback
 from pathlib import Path
 from typing import NamedTuple
 
+from graphrobust.experiments.execution.fingerprints import run_with_fingerprint
 from graphrobust.experiments.execution.steps import DamagedError, Runtime, Step
 from graphrobust.support.errors import NotApplicableError, describe_failure
 from graphrobust.support.exits import exits_as_failures, was_interrupted
@@ -23,7 +24,7 @@ class Failure(NamedTuple):
 def attempt(step: Step, folder: Path, runtime: Runtime) -> Failure | None:
     try:
         with exits_as_failures():
-            step.run(folder, runtime)
+            run_with_fingerprint(step, folder, runtime)
     except DamagedError as error:
         return Failure("failed", str(error), error.path)
     except NotApplicableError as error:
