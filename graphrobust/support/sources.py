@@ -43,8 +43,8 @@ def sources_of(file: Path) -> Sources:
         _scanned[file] = tuple(
             (path.relative_to(file.parent).as_posix(), found[path]) for path in sorted(found)
         )
-    for path, _ in _scanned[file]:
-        note_input(file.parent / path)
+    for name, _ in _scanned[file]:
+        note_input(file.parent / name)
     return _scanned[file]
 
 

@@ -73,7 +73,7 @@ def settings(**values):
 
 def spec(model="net.py:Net", **changes):
     parts = {
-        "attacks": "{method: random, ratio: 0.5, threat: evasion}",
+        "attacks": "{method: random, ratio: 0.5, threat: evasion, flips: add}",
         "seeds": "[1]",
         "params": None,
     }
