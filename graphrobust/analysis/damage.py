@@ -22,7 +22,7 @@ def damage(
     clean = attacked.clean
     with running_on(device, threads, trained.info.seed) as chosen:
         before, after = (
-            _predicted(tested_logits(trained, graph, chosen), graph, metric)
+            _predicted(tested_logits(trained, graph, chosen, broken=[]), graph, metric)
             for graph in (clean, attacked)
         )
     test = attacked.targets if len(attacked.targets) else clean.split["test"]

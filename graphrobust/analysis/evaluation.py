@@ -69,6 +69,7 @@ class Evaluation:
         clean_target_accuracy: `target_accuracy` without the attack.
         target_outcomes: For each target its `id`, `label`, `degree` and `flips`, and what is
             `predicted` and its `margin`, each also with `clean_` in front.
+        not_finite: The nodes for which the model gave no number under evasion. They count as wrong.
 
     Example:
         >>> graph = graphrobust.generate(nodes=200, phi=0.7)
@@ -109,6 +110,7 @@ class Evaluation:
     clean_target_accuracy: float | None = None
     target_outcomes: tuple[TargetOutcome, ...] = field(default=(), repr=False)
     decided_by: str = "argmax"
+    not_finite: int = 0
 
 
 def evaluate(
@@ -153,7 +155,10 @@ def evaluate(
     with running_on(device, threads, info.seed) as chosen:
         if isinstance(trained.model_entry(), UserEntry) and info.val_accuracy is not None:
             _require_same_model(trained, view(graph.for_training, "val"), chosen)
-        outputs = tested_logits(trained, graph, chosen)
+        broken: list[int] = []
+        outputs = tested_logits(
+            trained, graph, chosen, broken if graph.threat == "evasion" else None
+        )
         clean_outputs: np.ndarray | None = None
         if not graph.perturbation:
             clean_outputs = outputs
@@ -186,6 +191,7 @@ def evaluate(
             found["edgeless_scores"] |= target_scores(floor, graph, metric)
     return Evaluation(
         **found,
+        not_finite=len(set(broken)),
         majority_rate=scores.majority_rate(tested.labels),
         homophily=homophily,
         positive=None if metric.positive is None else graph.class_names[metric.positive],
@@ -231,7 +237,7 @@ def _require_same_model(trained: TrainedModel, validation: View, device: torch.d
     accuracy = scores.accuracy(outputs[validation.targets], validation.labels)
     if abs(accuracy - info.val_accuracy) <= 0.01:
         return
-    # A model that never repeats its output was warned of in training.
+    # The examination reports a model that never repeats its output.
     if np.allclose(outputs, logits_of(trained, validation, device), atol=1e-4):
         raise InputError(
             f"{info.model} is not the model that was trained: its validation accuracy was "

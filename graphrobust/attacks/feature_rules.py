@@ -37,6 +37,10 @@ class FeatureRules:
         self._reach = share * (self._high - self._low)
         self._reach[self._layout.named(threat_model.fixed_columns) | self._layout.frozen] = 0
 
+    @property
+    def free_columns(self) -> int:
+        return len(np.unique(self.column[self._reach > 0]))
+
     def narrowed(self, editable: np.ndarray, total: int) -> "FeatureRules":
         """A copy for those of its nodes that the mask `editable` has."""
         part = copy.copy(self)

@@ -54,11 +54,12 @@ class Victim:
         task: AttackTask, device: torch.device, single_arcs: bool = False, view: View | None = None
     ) -> "Victim":
         """The task's victim, or else the attacker's own GCN. By default on the task's view."""
+        view = view or task.view
         if task.victim is None:
             model = surrogate(task, device)
         else:
-            model = restore_model(task.victim, device).requires_grad_(False).for_attack()
-        return Victim(model, view or task.view, device, single_arcs)
+            model = restore_model(task.victim, device).requires_grad_(False).for_attack(view)
+        return Victim(model, view, device, single_arcs)
 
     def with_features(self, x: Features) -> "Victim":
         """The same model and edges, with these features in place of the view's."""

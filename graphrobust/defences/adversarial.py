@@ -48,7 +48,8 @@ class Adversarial(Defence):
             member.warn(
                 "The split is transductive, so adversarial training saw the clean graph around "
                 "the test nodes, and the model may only have memorised it. Test it on a graph "
-                "generated with --inductive."
+                "generated with --inductive.",
+                is_fault=True,
             )
         against = self.threat_model(graph)
         return AdversarialTrainer(member, graph, self.params, device, against, self.seed)

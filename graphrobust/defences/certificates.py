@@ -13,7 +13,7 @@ from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.views import view
 from graphrobust.metrics.metric import Metric
 from graphrobust.models.hardening import OWN_PART, TRAIN_ON
-from graphrobust.support.errors import NotApplicableError, WorkError
+from graphrobust.support.errors import WorkError
 from graphrobust.support.progress import track
 from graphrobust.training.checkpoint import TrainedModel
 from graphrobust.training.restoring import restore_model
@@ -37,11 +37,6 @@ def certificate_of(
     whole = model.prepare_view(view(graph, "test"), device)
     votes = _counted(model, whole, model.versions)
     if not isinstance(model, Smoothed):
-        if (votes != _counted(model, whole, model.versions)).any():
-            raise NotApplicableError(
-                f"{trained.info.model} votes otherwise each time, so no vote of it can be "
-                "certified. Make it repeat its output after eval(), or use --harden smooth."
-            )
         return VoteCertificate(votes)
     fresh = range(FIRST_CERTIFYING_VERSION, FIRST_CERTIFYING_VERSION + samples)
     counts = np.zeros_like(votes)
@@ -88,6 +83,6 @@ def poisoning_obstacle(trained: TrainedModel, graph: Graph) -> str | None:
         )
     if info.tuning:
         return "its settings were tuned on all the edges. Train again with --set for --tune"
-    if graph.split.inductive:  # a node that is cut off leaves the view, which renumbers the rest
+    if graph.split.inductive:
         return "one flip can change which nodes testing sees. Use a transductive split"
     return None

@@ -1,5 +1,6 @@
 """A model that shows its members many versions of the graph, and counts their votes."""
 
+import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -24,7 +25,11 @@ _VALIDATION_VERSIONS = 4
 
 @dataclass(frozen=True, eq=False)
 class Whole:
-    """A graph as its distinct pairs. `soft` asks for a differentiable stand-in for the votes."""
+    """A graph as its distinct pairs. `soft` asks for a differentiable stand-in for the votes.
+
+    If it is a part of a graph, `shown` marks its nodes. Pairs are hashed by their numbers in the
+    whole, which are those that the model gets where it ships.
+    """
 
     x: NodeFeatures
     pairs: np.ndarray
@@ -32,10 +37,17 @@ class Whole:
     arcs: Arcs | None
     seed: int
     soft: bool = False
+    shown: np.ndarray | None = None
 
     @cached_property
     def hashes(self) -> np.ndarray:
-        return pair_hashes(self.pairs, self.seed)
+        return self.hashes_of(self.pairs)
+
+    def hashes_of(self, pairs: np.ndarray) -> np.ndarray:
+        if self.shown is not None:
+            injected = np.ones(self.nodes - self.shown.sum(), bool)
+            pairs = np.flatnonzero(np.concatenate([self.shown, injected]))[pairs]
+        return pair_hashes(pairs, self.seed)
 
     @property
     def nodes(self) -> int:
@@ -63,6 +75,7 @@ class Ensemble(Model):
         self.versions = versions
         self.seed = seed
         self.uses_arcs = members[0].uses_arcs
+        self._shown: np.ndarray | None = None
 
     @property
     def owner(self) -> nn.Module:
@@ -87,7 +100,7 @@ class Ensemble(Model):
         places = places[ends[places, 0] != ends[places, 1]]
         weights = adjacency.values[torch.as_tensor(places, device=adjacency.values.device)]
         pairs = np.sort(ends[places], axis=1)
-        return Whole(x, pairs, weights, arcs, self.seed)
+        return Whole(x, pairs, weights, arcs, self.seed, shown=self._shown)
 
     def prepare_view(
         self, view: View, device: torch.device, dtype: torch.dtype = torch.float32
@@ -96,7 +109,13 @@ class Ensemble(Model):
         if view.arcs is not None and self.members[0].uses_arcs:
             for member in self.members:  # it learns what to put on an edge of the simple view
                 member.prepare(x, adjacency, view.arcs)
-        return self.prepare(x, adjacency, view.arcs if self.uses_arcs else None)
+        whole = self.prepare(x, adjacency, view.arcs if self.uses_arcs else None)
+        return replace(whole, shown=view.shown)
+
+    def for_attack(self, seen: View) -> "Ensemble":
+        bound = copy.copy(self)
+        bound._shown = seen.shown
+        return bound
 
     def preparer_near(self, adjacency: SparseMatrix) -> Preparer:
         """A vote has no gradient, so an attack follows the log of the mean probabilities."""

@@ -1,6 +1,5 @@
 """Sparse smoothing (Bojchevski et al., ICML 2020): a majority over random noise on the edges."""
 
-import copy
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ from graphrobust.defences.ensemble import Ensemble, VersionsTrainer, Whole
 from graphrobust.defences.hashing import mixed, uniform
 from graphrobust.graphs.edges import contains, distinct, key_pairs, pair_keys
 from graphrobust.graphs.graph import Graph
+from graphrobust.graphs.views import View
 from graphrobust.models.base import Model
 from graphrobust.models.hardening import TRAIN_ON, WHOLE
 from graphrobust.support.memory import require_memory
@@ -40,9 +40,9 @@ class Smoothed(Ensemble):
         self.noise = noise
         self.uses_arcs = False
 
-    def for_attack(self) -> Model:
+    def for_attack(self, seen: View) -> Ensemble:
         """An attacker knows the noise, but not the defender's draws, and can afford few."""
-        fewer = copy.copy(self)
+        fewer = super().for_attack(seen)
         fewer.versions = ATTACK_VERSIONS
         return fewer
 

@@ -29,12 +29,13 @@ class Voters(Ensemble):
         member: Any = self.member(number)
         if whole.arcs is None:
             return member.prepare(whole.x, adjacency)
-        return member.prepare(whole.x, adjacency, _arcs_of(whole.arcs, number, parts, whole.seed))
+        own = whole.hashes_of(whole.arcs.index.T) % parts == number
+        return member.prepare(whole.x, adjacency, _with_loops(whole.arcs, own))
 
 
-def _arcs_of(arcs: Arcs, part: int, parts: int, seed: int) -> Arcs:
+def _with_loops(arcs: Arcs, chosen: np.ndarray) -> Arcs:
     """All arcs between two nodes share a part. No flip touches a loop, so every part has those."""
-    return arcs.select((pair_hashes(arcs.index.T, seed) % parts == part) | arcs.loops)
+    return arcs.select(chosen | arcs.loops)
 
 
 class Voting(Defence):
@@ -50,7 +51,9 @@ class Voting(Defence):
         parts = pair_hashes(pairs, self.seed) % self.members
         for part in range(self.members):
             keys = pair_keys(pairs[parts == part], graph.num_nodes)
-            arcs = graph.arcs and _arcs_of(graph.arcs, part, self.members, self.seed)
+            if arcs := graph.arcs:
+                own = pair_hashes(arcs.index.T, self.seed) % self.members == part
+                arcs = _with_loops(arcs, own)
             adjacency = adjacency_from_keys(keys, graph.num_nodes)
             yield replace(graph, adjacency=adjacency, arcs=arcs, perturbation=None)
 

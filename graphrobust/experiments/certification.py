@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import numpy as np
 from pydantic import Field
@@ -12,9 +12,10 @@ from pydantic import Field
 from graphrobust.data.export import guarded, set_names, write_tables
 from graphrobust.experiments import soundness
 from graphrobust.experiments.execution.steps import Runtime
-from graphrobust.experiments.measurement import Scoring, measured
-from graphrobust.experiments.records import Row
+from graphrobust.experiments.measurement import Scoring, evasion_task, examined, measured
+from graphrobust.experiments.records import Doubt, Row
 from graphrobust.graphs.graph import THREATS, Graph
+from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.graphs.views import view, visible_nodes
 from graphrobust.metrics.metric import METRICS, mlp_in
 from graphrobust.models.hardening import CERTIFIABLE
@@ -74,7 +75,8 @@ class Certification:
         if obstacle and self.threat == "poisoning":
             raise NotApplicableError(f"No certificate holds under poisoning here: {obstacle}.")
         metric = scoring.on(graph)
-        clean: Row = measured(trained, graph, scoring, runtime)
+        doubts = self._examined(trained, graph, runtime)
+        clean: Row = measured(trained, graph, scoring, runtime, examines=False)
         if clean[metric.name] is None:
             raise InputError(f"The test nodes' classes leave {metric.name} undefined. Use another.")
         is_exact = trained.info.harden == "vote"
@@ -85,6 +87,7 @@ class Certification:
         mlp = mlp_score(graph, metric, clean, trained.info.seed, *runtime)
         common = {
             **clean,
+            "warnings": [*clean["warnings"], *doubts],
             "threat": self.threat,
             **({} if self.flips == "both" else {"threat_model": {"flips": self.flips}}),
             "holds_for": threats,
@@ -115,6 +118,7 @@ class Certification:
     ) -> dict[str, Any]:
         """For an attacked graph's targets: the most flips after which each is surely right."""
         clean, metric = graph.clean, scoring.on(graph)
+        self._examined(trained, clean, runtime)
         certificate = self.certificate(trained, clean, runtime)
         places = np.searchsorted(visible_nodes(clean, "test"), graph.targets)
         radii = np.full(len(places), -1)
@@ -135,6 +139,18 @@ class Certification:
 
         with running_on(*runtime, trained.info.seed) as device:
             return certificate_of(trained, graph, device, self.samples, self.confidence, self.flips)
+
+    def _examined(self, trained: "TrainedModel", graph: Graph, runtime: Runtime) -> list[Doubt]:
+        """The proof takes the model inside for a function of the graph that it is shown."""
+        from graphrobust.training.examination import RANDOM, STATEFUL
+
+        threat_model = ThreatModel(flips=cast(Any, self.flips))
+        task = evasion_task(graph, runtime, max(self.radii), threat_model=threat_model)
+        doubts = examined(trained, task, ["edges"])
+        for each in doubts:
+            if each["code"] in (RANDOM, STATEFUL):
+                raise NotApplicableError(f"No certificate holds. {each['message']}")
+        return doubts
 
     def _statement(self, trained: "TrainedModel", graph: Graph, threats: list[str]) -> str:
         info = trained.info

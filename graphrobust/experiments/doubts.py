@@ -57,7 +57,7 @@ def _stored(cell: Row, record: dict[str, Any]) -> list[Doubt]:
     if record.get("warnings") is not None:
         return list(record["warnings"])
     doubts = soundness.of_budget(record)
-    if cell["aim"] == "adaptive" and (obstacles := soundness.of_aim(record, None)):
+    if cell["aim"] == "adaptive" and (obstacles := soundness.of_aim(record)):
         doubts, record["reached"] = doubts + obstacles, False
     return doubts
 

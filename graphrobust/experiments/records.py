@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import ConfigDict, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
+from graphrobust.attacks.spending import left_unspent
 from graphrobust.graphs.threat_model import LISTED, TARGET_ACCURACY
 from graphrobust.metrics.metric import METRICS, OF_THE_RANKING
 from graphrobust.training.settings_digest import settings_digest
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from graphrobust.training.checkpoint import TrainedModel, TrainingInfo
 
 RECORD_VERSION = 1
-LEAST_SPENT = 0.9  # of the flips that an attack could have made
 
 Row = Mapping[str, Any]  # a record, to code that only reads it or picks its keys by name
 
@@ -116,6 +116,7 @@ class EvaluationKeys(TypedDict, total=False):
     edgeless_scores: dict[str, float | None] | None
     at_chance: bool | None
     ignores_edges: bool | None
+    ignores: list[str]
     homophily: list[dict[str, Any]]
     reached: bool | None
     warnings: list[Doubt]
@@ -277,7 +278,6 @@ def graph_fields(graph: "Graph", tested: "TrainedModel | None" = None) -> Record
         named and tested and named not in (tested.digest, settings_digest(tested.info))
     )
     flippable = len(graph.clean.arcs.pairs) if single_arcs and graph.clean.arcs else edges
-    possible = attack.budget if attack.possible is None else attack.possible
     return {
         **fields,
         "method": attack.method,
@@ -290,7 +290,7 @@ def graph_fields(graph: "Graph", tested: "TrainedModel | None" = None) -> Record
         "injected": injected,
         "single_arcs": bool(single_arcs),
         "simple_view": attack.simple_view,
-        "unspent": is_unspent(flips, possible, attack.budget),
+        "unspent": bool(left_unspent(graph)),
         "attack_seed": attack.seed,
         "attack_params": attack.params,
         "backend": attack.backend,
@@ -315,14 +315,7 @@ def _threat_fields(graph: "Graph") -> Record:
         fields["flips_per_target"] = threat_model.flips_per_target
     if threat_model.feature_budget:
         fields["edits"] = graph.perturbation.edits.count
-        if not fields["edits"]:
-            fields["unspent"] = True
     return fields
-
-
-def is_unspent(flips: int, possible: int, budget: int) -> bool:
-    """An attack that found no room for any flip has tested nothing either."""
-    return flips < LEAST_SPENT * possible - 1e-9 or flips == 0 < budget
 
 
 def _with_nodes_as_a_word(words: Row) -> dict[str, Any]:

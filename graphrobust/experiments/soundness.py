@@ -1,8 +1,13 @@
-"""The signs that a figure is too good to trust. They are part of a result, wherever it is shown."""
+"""The signs that a figure is too good to trust, and which of them miss a gate."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from graphrobust.experiments.records import Doubt, Row, is_unspent
+from graphrobust.attacks.spending import is_unspent
+from graphrobust.experiments.records import Doubt, Row
+
+if TYPE_CHECKING:
+    from graphrobust.training.info import TrainingInfo
 
 NOISE = 0.02  # smaller differences between attacks' scores come from their random draws
 LEAST_GRADIENT = 1e-4  # a sound model's largest is near 1
@@ -10,24 +15,67 @@ FLOOR_MODEL = "mlp"  # it is meant to ignore the edges
 THROUGH_TRAINING = ("metattack", "meta-pgd")
 
 
+# These leave the figure itself true. Any other warning misses every gate.
+_INFORMING = ("training-note", "no-better-than-mlp", "not-above-floor", "transfer-skipped")
+# These keep one aimed attack from the model.
+OBSTACLES = ("no-gradient", "gradients-vanish", "wrong-gradients", "other-training")
+# An audit's figure is the lowest of all its attacks, and it says whether any reached the model.
+_OUTDONE_IN_AN_AUDIT = (*OBSTACLES, "transfer-beats-adaptive", "accuracy-rises")
+# These keep every attack from it.
+UNREACHABLE = ("keeps-graph", "ignores-edges", "ignores-features")
+
+_USE_SEARCH = "Use --method search or `audit`, which need no gradient."
+_USE_AUDIT = "Use `audit`, which takes the worst of several attacks."
+_FOR_POISONING = (
+    "Gate `attack --method search --threat poisoning --victim`, which trains its copy as yours "
+    "is trained, or add an adaptive attack of your own to the audit with --attack."
+)
+
+
 def doubt(code: str, message: str) -> Doubt:
     return {"code": code, "message": message}
 
 
-def of_model(record: Row, from_training: Sequence[str]) -> list[Doubt]:
-    doubts = [doubt("unsound-model", message) for message in from_training]
-    if misses_for_want_of_edges(record) and record["model"] != FLOOR_MODEL:
-        message = "The model gives the same output without any edge, so no attack can reach it."
-        doubts.append(doubt("ignores-edges", message))
-    return doubts
+def against_the_figure(record: Row) -> list[Doubt]:
+    """The warnings that miss a gate, but for an unspent budget, which a user may accept."""
+    harmless = {*_INFORMING, "budget-unspent"}
+    if "audit_suite" in record and not is_unreached(record):
+        harmless |= set(_OUTDONE_IN_AN_AUDIT)
+        if _has_helped_targets(record):
+            harmless.remove("accuracy-rises")
+    return [each for each in record.get("warnings") or () if each["code"] not in harmless]
+
+
+def of_fit(info: "TrainingInfo") -> list[Doubt]:
+    return [doubt(code, text) for text, code in (info.warning_codes or {}).items()]
+
+
+def of_outputs(broken_nodes: int) -> list[Doubt]:
+    message = (
+        f"On the attacked graph the model gives values that are not finite for {broken_nodes:,} "
+        "nodes, which count as wrong. Check what it divides by, such as a degree of 0."
+    )
+    return [doubt("not-finite", message)] if broken_nodes else []
+
+
+def is_immune(record: Row) -> bool:
+    """Whether the model is meant to ignore all that the attack may change."""
+    ignored = _ignored(record)
+    may_edit = "feature_budget" in (record.get("threat_model") or {})
+    return (edits_only(record) or "edges" in ignored) and (not may_edit or "features" in ignored)
+
+
+def is_unreached(record: Row) -> bool:
+    return record.get("reached") is False and not is_immune(record)
+
+
+def _ignored(record: Row) -> Sequence[str]:
+    """A record from before 0.4 has only the model's name."""
+    return record.get("ignores") or (["edges"] if record["model"] == FLOOR_MODEL else [])
 
 
 def edits_only(record: Row) -> bool:
-    return bool(record.get("edits")) and not record["budget"]
-
-
-def misses_for_want_of_edges(record: Row) -> bool:
-    return bool(record.get("ignores_edges")) and not edits_only(record)
+    return record.get("edits") is not None and not record["budget"]
 
 
 def left_unspent(record: Row) -> bool:
@@ -40,47 +88,61 @@ def left_unspent(record: Row) -> bool:
 def of_budget(record: Row) -> list[Doubt]:
     if not left_unspent(record):
         return []
-    if record.get("edits") == 0:
+    edits, flips = record.get("edits"), record["added"] + record["removed"]
+    if edits == 0:
         return [doubt("budget-unspent", "The attack edited no feature.")]
-    flips = record["added"] + record["removed"]
-    return [doubt("budget-unspent", f"The attack made {flips:,} of {record['budget']:,} flips.")]
+    made = [f"{flips:,} of {record['budget']:,} flips"] if record["budget"] or not edits else []
+    made += [f"{edits:,} feature edits where many more are allowed"] if edits else []
+    return [doubt("budget-unspent", f"The attack made {' and '.join(made)}.")]
 
 
 def of_targets(record: Row) -> list[Doubt]:
-    before, after = record.get("clean_target_accuracy"), record.get("target_accuracy")
     guessed = record["aim"] in ("transfer", "adaptive") and record["knows_test_labels"] is False
-    if not guessed or before is None or after is None or after <= before + NOISE:
+    if not (guessed and _has_helped_targets(record)):
         return []
     message = "The attack guessed the targets' labels, and put some right. Set true_labels=true."
     return [doubt("accuracy-rises", message)]
 
 
-def of_aim(record: Row, gradient: float | None) -> list[Doubt]:
+def _has_helped_targets(record: Row) -> bool:
+    before, after = record.get("clean_target_accuracy"), record.get("target_accuracy")
+    return before is not None and after is not None and after > before + NOISE
+
+
+def of_aim(record: Row, gradient: float | None = None, misread: bool = False) -> list[Doubt]:
     """What kept an attack that was aimed at the model from reaching it."""
-    if record["model"] == FLOOR_MODEL:
+    if is_immune(record):
         return []
-    doubts = []
+    is_poisoning = record.get("threat") == "poisoning"
+    remedy = _FOR_POISONING if is_poisoning else _USE_SEARCH
+    slips = {}
     if record["aim"] != "adaptive":
-        message = "The model gives no gradient for the edges, so it got only a transferred attack."
-        if record.get("threat") == "poisoning":
-            message = "No attack could follow this model's training, so stronger ones may exist."
-        doubts.append(doubt("no-gradient", message))
+        slips["no-gradient"] = (
+            "No attack could follow this model's training, so stronger ones may exist."
+            if is_poisoning
+            else "The model gives no gradient for the edges, so it got only a transferred attack."
+        )
     if gradient is not None and gradient < LEAST_GRADIENT:
-        message = f"The model's gradient for the edges vanishes (at most {gradient:.1g})."
-        doubts.append(doubt("gradients-vanish", message))
-    return doubts
-
-
-def of_training(record: Row) -> list[Doubt]:
-    """Poisoning by meta-gradients unrolls the default trainer, whatever really trains the model."""
+        slips["gradients-vanish"] = (
+            f"The model's gradient for the edges vanishes (at most {gradient:.1g})."
+        )
+    if misread:
+        slips["wrong-gradients"] = (
+            "Edges of weight 0 change the model's output, so the gradients that the attack "
+            "followed describe another model. Check that every layer gets edge_weight."
+        )
+    # Poisoning by meta-gradients unrolls the default trainer, whatever really trains the model.
     real = record.get("procedure") or (record.get("harden") and f"--harden {record['harden']}")
-    if not real or record["aim"] != "adaptive" or record["method"] not in THROUGH_TRAINING:
-        return []
-    message = f"The attack followed the default training, and not that of {real}."
-    return [doubt("other-training", message)]
+    if real and record["aim"] == "adaptive" and record["method"] in THROUGH_TRAINING:
+        slips["other-training"] = (
+            f"The attack followed the default training, and not that of {real}."
+        )
+    return [doubt(code, f"{slip} {remedy}") for code, slip in slips.items()]
 
 
-def of_comparison(record: Row, others: Sequence[Row], metric: str) -> list[Doubt]:
+def of_comparison(
+    record: Row, others: Sequence[Row], metric: str, in_audit: bool = False
+) -> list[Doubt]:
     """An adaptive attack should beat what `others` did to the model with no more flips."""
     beating = [
         other
@@ -90,23 +152,24 @@ def of_comparison(record: Row, others: Sequence[Row], metric: str) -> list[Doubt
         and other[metric] < record[metric] - NOISE
     ]
     at = f"at {record['ratio']:g}"
+    remedy = "Raise --effort." if in_audit else _USE_AUDIT
     doubts = []
     if any(other["method"] == "random" for other in beating):
         message = f"Random flips beat the adaptive attack {at}, so the gradients may be masked."
-        doubts.append(doubt("random-beats-adaptive", message))
+        doubts.append(doubt("random-beats-adaptive", f"{message} {remedy}"))
     if any(other["aim"] == "transfer" for other in beating):
         message = f"A transfer beats the adaptive attack {at}, so the gradients may be masked."
-        doubts.append(doubt("transfer-beats-adaptive", message))
+        doubts.append(doubt("transfer-beats-adaptive", f"{message} {remedy}"))
     smaller = [other for other in beating if other["attack_name"] == record["attack_name"]]
     if smaller or record[f"clean_{metric}"] < record[metric] - NOISE:
         message = f"The score rises with the budget {at}, so the attack is not converging."
-        doubts.append(doubt("accuracy-rises", message))
+        doubts.append(doubt("accuracy-rises", f"{message} {remedy}"))
     return doubts
 
 
 def of_floor(record: Row, floor: float | None, metric: str) -> list[Doubt]:
     """`floor` is an MLP's score."""
-    if floor is None or record["model"] == FLOOR_MODEL or record[f"clean_{metric}"] > floor:
+    if floor is None or "edges" in _ignored(record) or record[f"clean_{metric}"] > floor:
         return []
     message = "Without any attack the model is no better than an MLP, which no edge can move."
     return [doubt("no-better-than-mlp", message)]

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from graphrobust.graphs.arcs import Arcs
+from graphrobust.graphs.edges import toggle
 from graphrobust.graphs.graph import PHASES, Features, Graph, Phase
 from graphrobust.support.digest import digest
 
@@ -14,13 +15,17 @@ _HELD_OUT_EVERY = 5
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """A subgraph. `targets` are the positions in it of the phase's own nodes."""
+    """A subgraph. `targets` are the positions in it of the phase's own nodes.
+
+    `shown` marks its nodes among the whole graph's, and is None if it has them all.
+    """
 
     adjacency: sparse.csr_array
     x: Features
     y: np.ndarray
     targets: np.ndarray
     arcs: Arcs | None = None
+    shown: np.ndarray | None = None
 
     @property
     def labels(self) -> np.ndarray:
@@ -31,6 +36,20 @@ class View:
         no_edges = sparse.csr_array(self.adjacency.shape, dtype=np.float32)
         loops = self.arcs and self.arcs.select(self.arcs.loops)
         return replace(self, adjacency=no_edges, arcs=loops)
+
+    def flipped(self, flips: np.ndarray, single_arcs: bool = False) -> "View":
+        if self.arcs is None:
+            return replace(self, adjacency=toggle(self.adjacency, flips))
+        arcs = self.arcs.flipped(flips, single_arcs)
+        return replace(self, adjacency=arcs.simple(len(self.y)), arcs=arcs)
+
+    def renumbered(self, order: np.ndarray) -> "View":
+        """The same graph, with node `order[i]` as node i."""
+        position, arcs = np.argsort(order), self.arcs
+        if arcs:
+            arcs = Arcs.of(position[arcs.index], arcs.weights, arcs.features, arcs.form)
+        adjacency = self.adjacency[order][:, order].sorted_indices()
+        return View(adjacency, self.x[order], self.y[order], position[self.targets], arcs)
 
 
 def visible_nodes(graph: Graph, phase: Phase) -> np.ndarray:
@@ -54,13 +73,20 @@ def visible_nodes(graph: Graph, phase: Phase) -> np.ndarray:
 
 
 def view(graph: Graph, phase: Phase) -> View:
-    nodes = visible_nodes(graph, phase)
-    own = graph.split[phase]
+    nodes, own = visible_nodes(graph, phase), graph.split[phase]
+    targets = own if len(nodes) == graph.num_nodes else np.searchsorted(nodes, own)
+    return replace(subgraph(graph, nodes), targets=targets)
+
+
+def subgraph(graph: Graph, nodes: np.ndarray) -> View:
+    """On these ascending nodes, none of which is a target."""
     if len(nodes) == graph.num_nodes:
-        return View(graph.adjacency, graph.inputs, graph.y, own, graph.arcs)
+        return View(graph.adjacency, graph.inputs, graph.y, nodes[:0], graph.arcs)
     adjacency = graph.adjacency[nodes][:, nodes].sorted_indices()
     arcs = graph.arcs and graph.arcs.among(nodes)
-    return View(adjacency, graph.inputs[nodes], graph.y[nodes], np.searchsorted(nodes, own), arcs)
+    shown = np.zeros(graph.num_nodes, bool)
+    shown[nodes] = True
+    return View(adjacency, graph.inputs[nodes], graph.y[nodes], nodes[:0], arcs, shown)
 
 
 def training_digest(graph: Graph) -> str:

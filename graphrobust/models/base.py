@@ -15,6 +15,9 @@ from graphrobust.graphs.views import View
 
 log = logging.getLogger(__name__)
 
+# What a model may be meant to ignore.
+EDGES, FEATURES, EDGE_VALUES = IGNORABLE = ("edges", "features", "edge-values")
+
 NodeFeatures = Tensor | SparseMatrix
 Preparer = Callable[[NodeFeatures, SparseMatrix], Any]
 Loss = Callable[[Tensor], Tensor]
@@ -33,10 +36,12 @@ class Model(nn.Module):
     uses_arcs = False
     # Whether it is made of other models, which it shows versions of the graph.
     wraps: ClassVar[bool] = False
+    # Any other change that leaves its output alone is taken for a slip.
+    ignores: tuple[str, ...] = (EDGE_VALUES,)
 
     def __init__(self) -> None:
         super().__init__()
-        self.warnings: list[str] = []
+        self.warnings: dict[str, str] = {}
 
     @property
     def owner(self) -> nn.Module:
@@ -48,10 +53,10 @@ class Model(nn.Module):
         """Either "fast", or "dense" if a user's module needed the dense features."""
         return "fast"
 
-    def warn(self, text: str) -> None:
-        """Give a reason to distrust this model's figures, which its checkpoint keeps."""
+    def warn(self, text: str, *, is_fault: bool = False) -> None:
+        """Note something of the training for its checkpoint. A fault voids the model's figures."""
         log.warning("%s", text)
-        self.warnings.append(text)
+        self.warnings[text] = "unsound-model" if is_fault else "training-note"
 
     def prepare(self, x: NodeFeatures, adjacency: SparseMatrix) -> Any:
         """The work that depends on the graph but not on the weights, done once for each graph.
@@ -75,8 +80,8 @@ class Model(nn.Module):
         """`prepare` for an attack on this graph. It may freeze what has no gradient."""
         return self.prepare
 
-    def for_attack(self) -> "Model":
-        """The model as an attacker runs it, which differs only if it draws random numbers."""
+    def for_attack(self, seen: View) -> "Model":
+        """The model as an attacker runs it on versions of this view. Only a wrapper differs."""
         return self
 
     def admits(self, x: NodeFeatures, pattern: Pattern) -> Tensor | None:

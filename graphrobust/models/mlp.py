@@ -7,7 +7,7 @@ from torch.autograd.function import once_differentiable
 
 from graphrobust.compute import compiled
 from graphrobust.compute.sparse import SparseMatrix
-from graphrobust.models.base import Model, NodeFeatures
+from graphrobust.models.base import EDGE_VALUES, EDGES, Model, NodeFeatures
 from graphrobust.models.layers import Dropout, Linear
 
 
@@ -15,6 +15,7 @@ class MLP(Model):
     """Dropout, linear, ReLU, dropout, linear. No attack on the edges can move it."""
 
     linear_in_edges = False  # it makes no product to read a gradient from
+    ignores = (EDGES, EDGE_VALUES)
 
     def __init__(self, in_channels: int, out_channels: int, *, hidden: int, dropout: float) -> None:
         super().__init__()

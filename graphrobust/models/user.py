@@ -11,10 +11,11 @@ from torch.autograd.graph import disable_saved_tensors_hooks
 from torch.nn.parameter import is_lazy
 
 from graphrobust.compute.optim import Adam, ParameterGroup
+from graphrobust.compute.runtime import running_on
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.arcs import Arcs
 from graphrobust.graphs.views import View
-from graphrobust.models.base import Loss, Model, NodeFeatures, tensors_of
+from graphrobust.models.base import IGNORABLE, Loss, Model, NodeFeatures, tensors_of
 from graphrobust.models.own.calling import Calling, other_graph_input
 from graphrobust.models.own.fused import FusedConvolutions
 from graphrobust.models.own.inputs import Features, Inputs, typical_edge
@@ -22,8 +23,10 @@ from graphrobust.models.own.lazy import LazyFeatures, Outcome
 from graphrobust.models.own.outputs import penalties_of, scores_of, two_columns, unused_penalty
 from graphrobust.models.own.state import Caches, unwrapped, zero_unused
 from graphrobust.models.own.unset import unset_behind
-from graphrobust.support.errors import GraphrobustError, InputError, NotApplicableError
+from graphrobust.support.errors import GraphrobustError, InputError, NotApplicableError, choose
 from graphrobust.support.imports import failed_import
+
+_MOST_CHECKED = 2**26  # dense features, over all nodes or all edges, that a check may form
 
 
 class UserModel(Model):
@@ -57,6 +60,9 @@ class UserModel(Model):
         self.takes_weights = self.calling.takes("edge_weight")
         # For training and for testing, whether the module needs its features dense.
         self.needs_dense = dict.fromkeys((True, False), _is_compiled(self.module))
+        # Whether the fast path gave the module's own output, by the shortcuts that it could take.
+        self.shortcuts_hold: dict[tuple[bool, bool], bool] = {}
+        self.ignores = _declared(name, getattr(self.module, "ignores", None))
         self._caches = [Caches(layer) for layer in self.module.modules()]
         self._fused = FusedConvolutions(self.module)
         self._features: Features | None = None
@@ -146,9 +152,12 @@ class UserModel(Model):
             self._shown = weakref.ref(inputs)
         if not self.needs_dense[self.training]:
             output = self._fast_output(inputs)
-            if output is not None:
+            if output is None:
+                self.needs_dense[self.training] = True
+            elif self.training or self._is_true_to_module(inputs):
                 return output
-            self.needs_dense[self.training] = True
+            else:
+                self.needs_dense = dict.fromkeys((True, False), True)
             self.drop_caches()
         try:
             return self._call(inputs.features.dense(), inputs)
@@ -171,6 +180,46 @@ class UserModel(Model):
             output = self._call(x, inputs)
             return None if outcome.formed else output
         return None
+
+    def _is_true_to_module(self, inputs: Inputs) -> bool:
+        """Whether the fast path gives what `forward` does as it is written. It is checked once."""
+        weights = inputs.edge_weight
+        can_fuse = bool(self._fused) and (weights is None or not weights.requires_grad)
+        shortcuts = inputs.features.can_stay_unformed, can_fuse
+        if not any(shortcuts) or not inputs.edge_index.shape[1]:
+            return True
+        if shortcuts not in self.shortcuts_hold:
+            self.shortcuts_hold[shortcuts] = self._paths_agree(inputs)
+        return self.shortcuts_hold[shortcuts]
+
+    @torch.no_grad()
+    def _paths_agree(self, inputs: Inputs) -> bool:
+        """A large graph is thinned, and features too large to form are left unformed in both."""
+        features = inputs.features
+        nodes, width = features.stored.shape
+        is_too_large = features.can_stay_unformed and nodes * width > _MOST_CHECKED
+        edges = inputs.edge_index.shape[1]
+        kept = edges if is_too_large else min(edges, _MOST_CHECKED // max(width, 1))
+        sample = inputs.at(torch.arange(kept, device=inputs.edge_index.device))
+
+        def plain(given: Inputs) -> Any:
+            if is_too_large:
+                return self._call(LazyFeatures.of(features.stored, Outcome(repeats=True)), given)
+            return self._call(Features(features.stored).dense(), given)
+
+        def scores(path: Callable[[Inputs], Any]) -> Tensor:
+            with running_on(features.values.device.type, None, 0):
+                output = path(sample)
+            self.drop_caches()
+            return scores_of(output, self.name, nodes, self.out_channels)
+
+        self.drop_caches()
+        try:
+            fast, own = scores(self._fast_output), scores(plain)
+        except Exception:  # the dense path will show what is wrong
+            return False
+        rounding = 1e-4 * float(own.nan_to_num(0, 0, 0).abs().mean())
+        return torch.allclose(fast, own, rtol=1e-3, atol=rounding, equal_nan=True)
 
     def _call(self, x: Tensor, inputs: Inputs) -> Any:
         positional, named = self.calling.arguments(x, inputs)
@@ -220,6 +269,15 @@ class UserModel(Model):
         output = torch.func.functional_call(self.module, weights, tuple(positional), named)
         self.drop_caches()
         return _is_share(scores_of(output, self.name, inputs.num_nodes, self.out_channels))
+
+
+def _declared(name: str, ignores: Any) -> tuple[str, ...]:
+    """From a module's attribute `ignores`: a list of words, or words between commas."""
+    words = ignores.split(",") if isinstance(ignores, str) else ignores
+    if not isinstance(words, list | tuple | set):
+        return ()
+    spelt = [str(word).strip().replace("_", "-").replace(" ", "-") for word in words]
+    return tuple(choose(f"word in {name}.ignores", word, IGNORABLE) for word in spelt)
 
 
 def _is_share(values: Tensor) -> bool:

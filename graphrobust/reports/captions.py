@@ -6,6 +6,7 @@ from graphrobust.analysis.statistics import LEAST_SEEDS, LEVEL
 from graphrobust.experiments.places import BY_NODE, Budget
 from graphrobust.experiments.records import Row, threshold_of
 from graphrobust.experiments.results import Panel, grouped
+from graphrobust.experiments.soundness import FLOOR_MODEL
 from graphrobust.graphs.threat_model import TARGET_ACCURACY
 from graphrobust.metrics.metric import OF_ONE_CLASS
 from graphrobust.reports.layout import Layout
@@ -76,6 +77,10 @@ def about_models(records: Sequence[Row], names: Names) -> list[str]:
     def having(key: str) -> list[str]:
         return [record["model_name"] for record in records if record.get(key)]
 
+    def ignoring(kind: str) -> list[str]:
+        own = [record for record in records if record["model"] != FLOOR_MODEL]
+        return [record["model_name"] for record in own if kind in record.get("ignores", ())]
+
     if not records:
         return []
     tuned = set(having("tuning"))
@@ -95,6 +100,7 @@ def about_models(records: Sequence[Row], names: Names) -> list[str]:
         ("Not tuned, unlike the others", untuned if tuned else []),
         ("With given weights", given),
         ("Shown the edges without all that the graph keeps", having("kept_ignored")),
+        *((f"Meant to ignore the {kind}", ignoring(kind)) for kind in ("edges", "features")),
     ):
         if models:
             notes.append(Text(f"{lead}: ", names.listed(models), "."))

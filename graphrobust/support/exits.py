@@ -1,5 +1,6 @@
 """A user's code must not end the process: its status would be read as a verdict."""
 
+import ctypes
 import os
 import threading
 from collections.abc import Iterator
@@ -32,7 +33,8 @@ def exits_as_failures() -> Iterator[None]:
 
     os._exit = intercepted
     try:
-        yield
+        with _c_exit_as_failure():
+            yield
     except (Exception, KeyboardInterrupt, GeneratorExit):
         raise
     except BaseException as error:
@@ -41,6 +43,28 @@ def exits_as_failures() -> Iterator[None]:
         ) from error
     finally:
         os._exit = hard_exit
+
+
+@contextmanager
+def _c_exit_as_failure() -> Iterator[None]:
+    """Compiled code that calls C's `exit` cannot be stopped, but its status can be replaced."""
+    if os.name != "posix":
+        yield
+        return
+    libc, process, is_over = ctypes.CDLL(None), os.getpid(), False
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+    def on_exit(_: object) -> None:
+        if not is_over and os.getpid() == process:
+            os.write(2, b"error: Your code ended the process, so the work was not finished.\n")
+            libc._exit(Status.FAILED)
+
+    libc["__cxa_atexit"](on_exit, None, on_exit)
+    try:
+        yield
+    finally:
+        is_over = True
+        libc["__cxa_finalize"](on_exit)  # runs the handlers of this owner, and forgets them
 
 
 def was_interrupted(error: BaseException) -> bool:

@@ -1,6 +1,7 @@
 """A trained model and its file: safetensors, with a JSON header. Opening one runs no code."""
 
 import hashlib
+import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -73,6 +74,11 @@ class TrainedModel:
     @cached_property
     def module(self) -> torch.nn.Module:
         return module_of(self)
+
+    @cached_property
+    def shortcuts_hold(self) -> dict[tuple[bool, bool], bool]:
+        """What its instances have found out about the fast path, so that one of them checks it."""
+        return {}
 
     def scores(
         self, graph: "Graph | Data", *, device: str = "auto", threads: int | None = None
@@ -227,9 +233,24 @@ def _read(file: Path) -> tuple[_Header, Weights]:
                 raise InputError(f"{file} has weights but is no checkpoint. {remedy}")
             header = FORMAT.read(str(file), text, _Header)
             names = opened.keys()
-            return header, {name: opened.get_tensor(name) for name in names}
+            return _upgraded(header), {name: opened.get_tensor(name) for name in names}
     except (safetensors.SafetensorError, OSError) as error:
         raise InputError(f"{file} is not a checkpoint, or it is truncated. {remedy}") from error
+
+
+def _upgraded(header: _Header) -> _Header:
+    """Before 0.4 the warnings had no codes. Those of the examination are found afresh."""
+    info = header.training
+    if info.warning_codes is not None:
+        return header
+    codes = {
+        text: "unsound-model"
+        if re.search("memorised it|as they were drawn", text)
+        else "training-note"
+        for text in info.warnings
+        if not re.search("another output each time|same output when the edges", text)
+    }
+    return replace(header, training=replace(info, warning_codes=codes))
 
 
 def _part(tensors: Weights, prefix: str) -> Weights:

@@ -1,4 +1,4 @@
-"""A last look at a fitted model: its validation scores, and whether it can be trusted."""
+"""A last look at a fitted model: its validation scores, and what it reads of the edges."""
 
 import logging
 from dataclasses import dataclass
@@ -9,8 +9,8 @@ from torch import Tensor
 
 from graphrobust.data.kept import Keep
 from graphrobust.metrics.metric import Metric
-from graphrobust.models.base import Model
-from graphrobust.models.own.soundness import check_soundness, ignores_weights, reads_kept
+from graphrobust.models.base import EDGE_VALUES, Model
+from graphrobust.models.own.edge_values import ignores_weights, reads_kept
 from graphrobust.models.user import UserModel
 from graphrobust.support.errors import InputError, WorkError
 from graphrobust.training.checkpoint import TrainedModel
@@ -54,11 +54,11 @@ class FinalCheck:
         found: dict[str, Any] = {}
         used: list[str] = []
         if isinstance(model, UserModel):
-            found["ignores_edges"] = check_soundness(model, self.prepared)
             found["ignores_weights"] = ignores_weights(model, self.prepared)
             used = [each for each in kept if shown and reads_kept(model, self.prepared, each)]
         ignored = [each for each in kept if each not in used]
-        if ignored:
+        is_meant = isinstance(model, UserModel) and EDGE_VALUES in model.ignores
+        if ignored and not is_meant:
             log.info("%s does not read the edges' kept %s.", name, " or ".join(ignored))
         return found | {"kept_used": used, "kept_ignored": ignored}
 

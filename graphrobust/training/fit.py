@@ -140,6 +140,7 @@ class Fitter:
                 check = replace(_check(model, graph, device), metric=check.metric)
                 of_member = _check(members[0], graph, device)
             kept = kept_by(graph.arcs)
+            warnings = {text: code for each in members for text, code in each.warnings.items()}
             findings = check.scores(model)
             findings |= of_member.traits(members[0], entry.name, kept, model.uses_arcs)
             info = TrainingInfo(
@@ -164,7 +165,8 @@ class Fitter:
                 model_arguments=entry.model_arguments(params) if entry.procedure else None,
                 graph_input=entry.graph_input,
                 imported=weights is not None,
-                warnings=list(dict.fromkeys(text for each in members for text in each.warnings)),
+                warnings=list(warnings),
+                warning_codes=warnings,
                 graph_parts=graph_parts(graph.clean),
                 feature_meanings=meanings(graph),
                 harden=entry.hardening.method if entry.hardening else None,

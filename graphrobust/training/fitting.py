@@ -5,9 +5,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from graphrobust.compute.runtime import running_on
 from graphrobust.data.pyg import as_graph
 from graphrobust.graphs.graph import Graph
 from graphrobust.models import model_entry
+from graphrobust.models.base import EDGES
+from graphrobust.models.entry import UserEntry
 from graphrobust.models.hardening import Hardening
 from graphrobust.support.errors import InputError, NotApplicableError, WorkError
 from graphrobust.support.files import PathLike
@@ -15,6 +18,7 @@ from graphrobust.support.params import Seed, checked
 from graphrobust.support.progress import track
 from graphrobust.support.routing import route_to
 from graphrobust.training.checkpoint import TrainedModel
+from graphrobust.training.examination import examine
 from graphrobust.training.fit import Fitter
 from graphrobust.training.given import given_weights, require_fair_test
 from graphrobust.training.matching import copies_digest
@@ -110,10 +114,11 @@ def train(
             raise InputError("With given weights nothing is fitted. Leave the procedure out.")
         require_fair_test(graph, **stated)
         adopted = fitter.adopt(points[0], given_weights(weights, entry, points[0], graph))
-        return replace(adopted, info=replace(adopted.info, **stated))  # type: ignore[arg-type]
+        adopted = replace(adopted, info=replace(adopted.info, **stated))  # type: ignore[arg-type]
+        return _examined(adopted, graph, fitter)
     for name in filter(stated.get, stated):
         raise InputError(f"{name} is a statement about given weights. Give them, or leave it out.")
-    trained = _best_of(fitter, points)
+    trained = _examined(_best_of(fitter, points), graph, fitter)
     if fits_copies:
         return _with_copies(trained, graph, fitter)
     if not clean_twin:
@@ -146,6 +151,22 @@ def with_clean_twin(
         raise InputError(f"The clean twin needs the procedure {info.procedure}. Name it again.")
     twin = Fitter(graph.clean, entry, info.seed, device, threads, cache).fit(info.params)
     return replace(trained, twin_weights=twin.weights)
+
+
+def _examined(trained: TrainedModel, graph: Graph, fitter: Fitter) -> TrainedModel:
+    """An early word on a user's model. What counts is the examination when it is scored."""
+    if not isinstance(fitter.entry, UserEntry) or graph.threat == "poisoning":
+        return trained
+    with running_on(fitter.device, fitter.threads, fitter.seed) as device:
+        findings = examine(trained, graph.clean, [EDGES], device)
+    if not findings:
+        return trained
+    for finding in findings:
+        log.warning("%s", finding.message)
+    warnings = [*trained.info.warnings, *(finding.message for finding in findings)]
+    ignores_edges = any(finding.code == "ignores-edges" for finding in findings)
+    info = replace(trained.info, warnings=warnings, ignores_edges=ignores_edges)
+    return replace(trained, info=info)
 
 
 def _with_copies(trained: TrainedModel, graph: Graph, clean: Fitter) -> TrainedModel:

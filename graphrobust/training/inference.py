@@ -11,6 +11,7 @@ from graphrobust.compute.runtime import running_on
 from graphrobust.data.pyg import as_graph
 from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.views import View, view, visible_nodes
+from graphrobust.metrics.scores import are_probabilities
 from graphrobust.models.standalone import Standalone
 from graphrobust.models.user import UserModel
 from graphrobust.support.errors import WorkError
@@ -24,6 +25,8 @@ from graphrobust.training.restoring import restore_model
 if TYPE_CHECKING:
     from graphrobust.training.checkpoint import TrainedModel
 
+_SURE = 1e4  # a lead in logits
+
 
 def module_of(trained: "TrainedModel") -> torch.nn.Module:
     with running_on("cpu", None, trained.info.seed) as device:
@@ -33,25 +36,40 @@ def module_of(trained: "TrainedModel") -> torch.nn.Module:
     return model.module if isinstance(model, UserModel) else Standalone(model)
 
 
-def logits_of(trained: "TrainedModel", seen: View, device: torch.device) -> np.ndarray:
-    """For every node of the view."""
+def logits_of(
+    trained: "TrainedModel", seen: View, device: torch.device, broken: list[int] | None = None
+) -> np.ndarray:
+    """For every node of the view.
+
+    Values that are not finite are an error, unless there is a list `broken` to note their nodes in.
+    Those nodes then get a surely wrong answer.
+    """
     model = restore_model(trained, device)
     with torch.no_grad():
         inputs = model.prepare_view(seen, device)
         logits = model(inputs).cpu().numpy()
         if isinstance(model, UserModel) and model.class_outputs:
             model.require_no_absent_class(inputs)
-    if not np.isfinite(logits).all():
+    is_sound = np.isfinite(logits).all(axis=1)
+    if is_sound.all():
+        return logits
+    if broken is None:
         raise WorkError(
             f"{trained.info.model} gives values that are not finite on this graph, "
             "so it has no accuracy."
         )
-    return logits
+    broken += np.flatnonzero(~is_sound).tolist()
+    wrong = np.eye(logits.shape[1], dtype=logits.dtype)[(seen.y + 1) % logits.shape[1]]
+    if is_sound.any() and not are_probabilities(logits[is_sound]):
+        wrong = (wrong - 1) * _SURE
+    return np.where(is_sound[:, None], logits, wrong)
 
 
-def tested_logits(trained: "TrainedModel", graph: Graph, device: torch.device) -> np.ndarray:
+def tested_logits(
+    trained: "TrainedModel", graph: Graph, device: torch.device, broken: list[int] | None = None
+) -> np.ndarray:
     """For all that testing sees. Of separate copies, each target's row is from its own copy."""
-    logits = logits_of(trained, view(graph, "test"), device)
+    logits = logits_of(trained, view(graph, "test"), device, broken)
     if not graph.separate:
         return logits
     is_poisoned = graph.threat == "poisoning"
@@ -65,7 +83,7 @@ def tested_logits(trained: "TrainedModel", graph: Graph, device: torch.device) -
                 replace(trained, weights=trained.target_weights[index]) if is_poisoned else trained
             )
             row = np.searchsorted(visible_nodes(own, "test"), target)
-            logits[rows[index]] = logits_of(fit, view(own, "test"), device)[row]
+            logits[rows[index]] = logits_of(fit, view(own, "test"), device, broken)[row]
             advance(1)
     return logits
 

@@ -21,7 +21,9 @@ class TrainingInfo:
         model_arguments: Under a procedure, the part of `params` that the constructor got.
         imported: Whether the weights were given. Their owner may have stated
             `trained_on_split` and `trained_on_poisoned`.
-        warnings: Reasons to distrust the model's figures.
+        warnings: What the training and a first examination noticed.
+        warning_codes: The code of each warning that records repeat. The examination's are left
+            out, since it is made afresh for each record.
         ignores_edges: Whether a user's module gave the same output for other edges.
         ignores_weights: Whether a module that takes a `Data` left its `edge_weight` unread.
         kept_used: Which of the graph's directions, weights and edge features the model reads.
@@ -62,6 +64,7 @@ class TrainingInfo:
     trained_on_split: bool = False
     trained_on_poisoned: bool = False
     warnings: list[str] = field(default_factory=list)
+    warning_codes: dict[str, str] | None = None
     ignores_edges: bool = False
     ignores_weights: bool = False
     kept_used: list[str] = field(default_factory=list)

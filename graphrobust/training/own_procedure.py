@@ -58,7 +58,8 @@ def run_procedure(
     if before.keys() == after.keys() and all(torch.equal(before[k], after[k]) for k in before):
         model.warn(
             f"{entry.procedure.name} left the weights of {entry.name} as they were drawn. "
-            "Train the module that it is given, or return the trained one."
+            "Train the module that it is given, or return the trained one.",
+            is_fault=True,
         )
     if isinstance(model, UserModel) and outcome.formed:
         model.needs_dense[True] = True

@@ -37,6 +37,8 @@ def undrawn(without_figures, monkeypatch):
 class Fickle(torch.nn.Module):
     """Any change of the edges redraws every prediction, though most stay with a node's own."""
 
+    uses_node_numbers = True
+
     def __init__(self, in_channels, out_channels):
         super().__init__()
         self.unused = torch.nn.Parameter(torch.zeros(()))

@@ -164,7 +164,7 @@ def test_a_model_without_gradients_does_not_escape_an_adaptive_gate():
         gates="[{aim: adaptive, min_accuracy: 0}]",
     )
     run = cli(RUN)
-    assert run.code == 1 and run.err.count("only a transferred attack") == 1
+    assert run.code == 1 and run.err.count("no adaptive attack reached") == 1
     assert (
         "n = 6" not in cli("report results --format markdown").out
     )  # a seed counts once, whatever the victims

@@ -40,7 +40,7 @@ class Objective:
     def of(task: AttackTask, device: torch.device, targets: str, loss: str) -> "Objective":
         nodes = task.goal_positions(targets)
         if task.victim:
-            model = restore_model(task.victim, device).requires_grad_(False).for_attack()
+            model = restore_model(task.victim, device).requires_grad_(False).for_attack(task.view)
         else:
             model = surrogate(task, device)
         labels = assumed_labels(task, model, device)

@@ -11,9 +11,12 @@ from graphrobust.attacks.gradient.objective import Objective, gradient_of
 from graphrobust.attacks.gradient.relaxation import SoftFlips
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.sparse import SparseMatrix
+from graphrobust.graphs.edges import distinct, pair_keys
 from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.metrics.metric import Metric
 from graphrobust.models.base import tensors_of
+from graphrobust.models.user import UserModel
+from graphrobust.training.examination import are_close, inner_model
 from graphrobust.training.trainer import restore_model
 
 _SAMPLE = 20_000
@@ -51,6 +54,24 @@ def feature_gradient_size(task: AttackTask) -> float | None:
         gradient = gradient_of(replace(objective, x=varied)(adjacency), values)
     found = None if gradient is None else gradient.cpu().numpy()
     return float(abs(found).max(initial=0)) * len(objective.nodes) if _usable(found) else None
+
+
+def misreads_absent_edges(task: AttackTask) -> bool:
+    """Whether edges of weight 0 change a user's model. Its gradients are then another's."""
+    assert task.victim
+    with task.running() as device:
+        model = inner_model(task.victim, device)
+        if not isinstance(model, UserModel):
+            return False
+        edges = SoftFlips.none(task.view.adjacency)
+        ends = task.rng().integers(edges.nodes, size=(edges.nodes, 2))
+        absent = not_among(edges, distinct(pair_keys(ends[ends[:, 0] != ends[:, 1]], edges.nodes)))
+        weights = (torch.arange(edges.edges + len(absent), device=device) < edges.edges).float()
+        pairs = np.concatenate([edges.pairs, absent])
+        widened = SparseMatrix.from_pairs(pairs, weights.requires_grad_(), edges.nodes)
+        x, adjacency = tensors_of(task.view, device)
+        model.prepare_view(task.view, device)  # it learns what an edge carries
+        return not are_close(*(model(model.prepare(x, a)).detach() for a in (adjacency, widened)))
 
 
 def needs_kept_arcs(task: AttackTask) -> bool:

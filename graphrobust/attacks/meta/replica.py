@@ -59,7 +59,7 @@ class Replica:
                 reinitialize(model.owner)
             if isinstance(model, UserModel) and self._victim and self._victim.info.ignores_weights:
                 model.takes_weights = False
-            model.warn = lambda text: None  # type: ignore[method-assign] # its training told them
+            model.warn = lambda text, **_: None  # type: ignore[method-assign] # they were told
             model.prepare_training(view(graph, "train"), self.device)
         return model
 

@@ -18,7 +18,8 @@ class Ledger:
     """Any flips within the budget that are run through `outputs` can become the result.
 
     They are judged by the goal's own value, and among equals the most flips win. `best` has them,
-    and `edits` the feature edits that went with them.
+    and `edits` the feature edits that went with them. Flips on which the model gives no number
+    are worse than any, and end the search.
     """
 
     def __init__(
@@ -35,6 +36,7 @@ class Ledger:
         self.lowest = goal.value(clean)
         self._edited = NO_EDITS, victim
         self._records = [(0, self.lowest)]
+        self._has_broken = False
         self._advance = advance
         advance(1)
 
@@ -46,7 +48,12 @@ class Ledger:
         outputs = self._victim_with(edits).outputs(flips)
         self.passes += 1
         self._advance(1)
-        if judge and len(flips) <= self.budget and np.isfinite(outputs).all():
+        if not judge or len(flips) > self.budget or self._has_broken:
+            return outputs
+        if not np.isfinite(outputs).all():
+            self.best, self.edits, self.lowest = flips, edits, min(self.lowest, 0)
+            self._has_broken = True
+        else:
             value = self.goal.value(outputs)
             if value < self.lowest:
                 self._records.append((self.passes, value))

@@ -7,7 +7,7 @@ import logging
 
 import numpy as np
 
-from graphrobust.attacks.search.crop import around, part_of
+from graphrobust.attacks.search.crop import around
 from graphrobust.attacks.search.editor import Editor
 from graphrobust.attacks.search.forecast import Forecast
 from graphrobust.attacks.search.goal import Target
@@ -18,6 +18,7 @@ from graphrobust.attacks.search.stage import Stage, starts_of
 from graphrobust.attacks.search.waves import Waves
 from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.attacks.victim import Victim
+from graphrobust.graphs.views import subgraph
 
 log = logging.getLogger(__name__)
 
@@ -141,7 +142,7 @@ class OneTarget:
     def _victim_on(self, nodes: np.ndarray) -> Victim:
         task = self._task
         device = self._scene.victim.device
-        return Victim.of(task, device, task.graph.directed, part_of(task.graph, nodes))
+        return Victim.of(task, device, task.graph.directed, subgraph(task.graph, nodes))
 
     def _stage(self, nodes: np.ndarray, victim: Victim, target: Target, clean: np.ndarray) -> Stage:
         ledger = Ledger(victim, target, clean, self._task.budget, lambda passes: None)

@@ -116,7 +116,7 @@ class Fewest:
         return self._judged(part, graph, self._outputs(graph))
 
     def _outputs(self, graph: Graph) -> np.ndarray:
-        return logits_of(self._trained, view(graph, "test"), self._device)
+        return logits_of(self._trained, view(graph, "test"), self._device, broken=[])
 
     def _judged(self, part: Perturbation, graph: Graph, outputs: np.ndarray) -> _Trial:
         target = np.array(part.attack.threat_model.targets)

@@ -5,6 +5,7 @@ from functools import cached_property
 from operator import attrgetter, itemgetter
 
 from graphrobust.analysis.statistics import rauc
+from graphrobust.attacks import ATTACKS
 from graphrobust.experiments import soundness
 from graphrobust.experiments.audit.refits import over_fits
 from graphrobust.experiments.audit.suite import Suite
@@ -118,8 +119,8 @@ class Findings:
             "attack_ratio": worst["ratio"],
             "worst_attack": worst["attack_name"],
             "transfer_score": min([self.clean_score, *transfers]),
-            "unspent": all(map(soundness.left_unspent, here)),
-            "reached": any(record.get("reached") for record in here),
+            "unspent": self._is_unspent(budget),
+            "reached": self._is_reachable and any(record.get("reached") for record in here),
             "levelled_off": all(searches) if searches else None,
         }
         asked = here[0] if here else self._planned[budget]
@@ -127,6 +128,17 @@ class Findings:
         # A gate tests each of these, and the attack that is worst in one may spare the other.
         lowest = {name: min(record[name] for record in candidates) for name in self._metrics}
         return {**worst, **lowest, **threat, **found}
+
+    @property
+    def _is_reachable(self) -> bool:
+        codes = {each["code"] for record in self._members for each in record.get("warnings", ())}
+        return codes.isdisjoint(soundness.UNREACHABLE)
+
+    def _is_unspent(self, budget: Budget) -> bool:
+        """Random flips that use up the budget say nothing for an adaptive attack that did not."""
+        here = [record for record in self._members if size_of(record) == budget]
+        adaptive = [record for record in here if record["aim"] == "adaptive"]
+        return all(map(soundness.left_unspent, adaptive or here))
 
     def _area(self, records: Sequence[Row]) -> float | None:
         """An MLP is the floor only for flips, and the area is over ratios."""
@@ -138,21 +150,23 @@ class Findings:
     def _doubts(self) -> list[Doubt]:
         # A member's obstacles are the audit's only if no other member got past them.
         reached = any(record.get("reached") for record in self._adaptive)
-        passing = ("budget-unspent", "no-gradient") if reached else ("budget-unspent",)
+        passing = ["budget-unspent", *(["no-gradient", "wrong-gradients"] if reached else [])]
         stored = [
             each for record in (self.clean, *self._members) for each in record.get("warnings", ())
         ]
         doubts = [each for each in stored if each["code"] not in passing]
-        if not self._adaptive or (self.threat == "poisoning" and not reached):
-            unreached = {**self.clean, "aim": "transfer", "threat": self.threat}
-            doubts += soundness.of_aim(unreached, None)
+        is_explained = any(each["code"] in soundness.OBSTACLES for each in doubts)
+        if not self._adaptive or (self.threat == "poisoning" and not reached and not is_explained):
+            doubts += soundness.of_aim({**self.done[0], "aim": "transfer"})
         for budget in self.budgets:
             doubts += self._doubts_at(budget)
         if not self.has_targets:
             doubts += soundness.of_floor(self.clean, self.floor, self.metric)
         for record in self._skipped:
             message = f"An attack was skipped. {record['reason']}"
-            doubts.append(soundness.doubt("attack-skipped", message))
+            is_transfer = record["aim"] == "transfer" and record["method"] in ATTACKS.builtin
+            code = "transfer-skipped" if is_transfer else "attack-skipped"
+            doubts.append(soundness.doubt(code, message))
         return soundness.distinct(doubts)
 
     def _doubts_at(self, budget: Budget) -> list[Doubt]:
@@ -162,12 +176,13 @@ class Findings:
             strongest = min(adaptive, key=itemgetter(self.metric))
             rivals = [record for record in self._members if size_of(record).within(budget)]
             compared = [*map(with_amount, rivals)]
-            doubts += soundness.of_comparison(with_amount(strongest), compared, self.metric)
-        members = adaptive or [record for record in self._members if size_of(record) == budget]
-        if all(map(soundness.left_unspent, members)):
+            doubts += soundness.of_comparison(
+                with_amount(strongest), compared, self.metric, in_audit=True
+            )
+        if self._is_unspent(budget):
             which = "adaptive attack" if adaptive else "attack"
             label = budget_label(budget.ratio or None, budget.per_target)
-            message = f"No {which} made nine tenths of its flips at {label}."
+            message = f"No {which} made nine tenths of its changes at {label}."
             doubts.append(soundness.doubt("budget-unspent", message))
         return doubts
 

@@ -51,15 +51,17 @@ def audit_cells(
 
     Under poisoning all but the MLP's come once for each fresh training.
     """
-    measures = replace(measures, spectrum=False, peak_memory=False)
+    measures = replace(measures, spectrum=False, peak_memory=False, examines=False)
     explained = replace(measures, damage=True)
     members = suite.members(reach, levels[0].words)
     attacks = _Attacks(target, suite, measures.scoring, levels)
 
-    def scored(place: Row, graph: Product, in_evasion: Measures) -> list[Cell]:
+    def scored(place: Row, graph: Product, own: Measures) -> list[Cell]:
         if isinstance(suite, PoisoningSuite):
-            return refit_cells(place, graph, target.graph, target.fit, suite.fits, measures)
-        return [Cell.at(place, CellStep(graph, target.fit, in_evasion))]
+            return refit_cells(
+                place, graph, target.graph, target.fit, suite.fits, replace(own, damage=False)
+            )
+        return [Cell.at(place, CellStep(graph, target.fit, own))]
 
     cells = scored(target.place, target.graph, measures)
     cells.append(_floor_cell(attacks, members[0], measures))
@@ -67,7 +69,9 @@ def audit_cells(
     for member, graphs in zip(members, by_member, strict=True):
         for level, graph in zip(levels, graphs, strict=True):
             place = attacks.place(member.name, member.code.name, member.aim, level)
-            cells += scored(place, graph, explained)
+            # Once is enough: under the control, which always applies, at the largest budget.
+            examines = member is members[0] and level is levels[-1]
+            cells += scored(place, graph, replace(explained, examines=examines))
     if levels[0].separate and suite.threat == "evasion":
         step = FewestStep(target.graph, target.fit, attacks.made, by_member[0], measures.scoring)
         for level, path in zip(levels, step.outputs, strict=True):

@@ -1,6 +1,7 @@
 """The steps that find each target's fewest flips, and the record's keys that report them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +16,7 @@ from graphrobust.experiments.measurement import Scoring
 from graphrobust.experiments.records import Record, Row, without
 from graphrobust.experiments.results import grouped
 from graphrobust.models.hardening import CERTIFIABLE
+from graphrobust.support.errors import NotApplicableError
 from graphrobust.support.progress import track
 
 FEWEST = "fewest flips"  # the method of the graphs that have each target's worst attack
@@ -87,7 +89,8 @@ class FewestCellStep(CellStep):
         if is_covered and self.graph.path == self.graph.step.outputs[-1]:  # once for all budgets
             certification = Certification(flips=threat_model.flips)
             scoring = self.measures.scoring
-            record["certificate"] = certification.of_targets(trained, graph, scoring, runtime)
+            with suppress(NotApplicableError):  # the audit's own warnings say why there is none
+                record["certificate"] = certification.of_targets(trained, graph, scoring, runtime)
         return record
 
 

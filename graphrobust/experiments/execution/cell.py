@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from graphrobust.analysis.homophily import DEFAULT_HOPS
+from graphrobust.experiments import soundness
 from graphrobust.experiments.certification import Certification
 from graphrobust.experiments.execution.behaviour import as_tested
 from graphrobust.experiments.execution.cost import cost_fields, default_params
@@ -33,6 +34,7 @@ class Measures:
     spectrum: bool = False
     peak_memory: bool = False
     damage: bool = False
+    examines: bool = True
 
     @cached_property
     def key(self) -> str:
@@ -88,7 +90,9 @@ class CellStep(Step):
         record: Record = {
             "graph": self.graph.path,
             "checkpoint": checkpoints[-1].path,
-            **measured(trained, graph, scoring, runtime, hops=hops),
+            **measured(
+                trained, graph, scoring, runtime, hops=hops, examines=self.measures.examines
+            ),
             "tuning": tuned["tuning"],
             "tuning_seed": tuned["seed"] if tuned["tuning"] else None,
             "device": trained.info.device,
@@ -100,7 +104,10 @@ class CellStep(Step):
         if self.certification:
             # Settings that another seed chose were tuned on all the edges too.
             as_tuned = replace(trained, info=replace(trained.info, tuning=tuned["tuning"]))
-            record["certificate"] = self.certification.of(as_tuned, graph, scoring, runtime).summary
+            certified = self.certification.of(as_tuned, graph, scoring, runtime)
+            record["certificate"] = certified.summary
+            doubts = soundness.against_the_figure(certified.records[0])
+            record["warnings"] = soundness.distinct([*record["warnings"], *doubts])
         if self.measures.spectrum:
             record["spectrum"] = spectral_view(trained, graph)
         if self.measures.damage and graph.threat == "evasion":

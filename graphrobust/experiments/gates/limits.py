@@ -14,6 +14,7 @@ from graphrobust.support.errors import InputError
 from graphrobust.support.params import Count, checked
 
 ROUNDING = 1e-12  # 0.9 - 0.8 must not miss a limit of 0.1
+_UNREACHED = "no adaptive attack reached the model"
 
 
 class Outcome(NamedTuple):
@@ -116,9 +117,13 @@ class Limits:
                 "the attack left over a tenth of its budget unspent. To accept that, "
                 "add --allow-unspent, or allow_unspent: true in a spec",
             )
-        if record.get("reached") is False and record["model"] != soundness.FLOOR_MODEL:
-            codes = ", ".join(dict.fromkeys(each["code"] for each in record["warnings"]))
-            yield Outcome(False, f"no adaptive attack reached the model ({codes})")
+        doubts = soundness.against_the_figure(record)
+        for each in doubts:
+            is_obstacle = each["code"] in soundness.OBSTACLES
+            lead = _UNREACHED if is_obstacle else "the figure is no evidence"
+            yield Outcome(False, f"{lead} ({each['code']}). {each['message'].removesuffix('.')}")
+        if not doubts and soundness.is_unreached(record):
+            yield Outcome(False, _UNREACHED)
         if self.max_drop is not None and _has_nothing_to_lose(record, self.metrics_for(record)[0]):
             yield Outcome(
                 False,

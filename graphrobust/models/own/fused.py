@@ -25,6 +25,9 @@ class FusedConvolutions:
         self._layers = [each for each in module.modules() if pyg and type(each) is pyg.GCNConv]
         self._known: dict[tuple[Any, ...], tuple[Any, SparseMatrix]] = {}
 
+    def __bool__(self) -> bool:
+        return bool(self._layers)
+
     def forget(self) -> None:
         self._known.clear()
 
@@ -75,7 +78,9 @@ def _is_plain(layer: Any) -> bool:
         if name.endswith("_hooks") and not name.startswith("_forward")
     )
     is_changed = is_hooked or layer.explain or any(name in attributes for name in _REPLACEABLE)
-    sums = layer.aggr in ("add", "sum") and layer.flow == "source_to_target"
+    from torch_geometric.nn.aggr import SumAggregation
+
+    sums = type(layer.aggr_module) is SumAggregation and layer.flow == "source_to_target"
     return layer.normalize and sums and not is_changed
 
 

@@ -96,6 +96,20 @@ class Inputs:
         rows = edge_attr.repeat_interleave(self.edge_index.shape[1], dim=0)
         return replace(self, edge_attr=self.features.beside(rows))
 
+    def at(self, places: Tensor) -> "Inputs":
+        """With only the edges at these places, in this order."""
+        values = [
+            each if each is None else each[places] for each in (self.edge_weight, self.edge_attr)
+        ]
+        return Inputs(self.features, self.edge_index[:, places], *values)
+
+    def reordered(self) -> "Inputs":
+        """The same edges in another order. They stay sorted by the same end, as layers may need."""
+        sources, targets = self.edge_index.cpu()
+        shuffled = torch.randperm(len(sources), generator=torch.Generator().manual_seed(0))
+        ends = targets if (targets.diff() >= 0).all() else sources
+        return self.at(shuffled[ends[shuffled].argsort(stable=True)].to(self.edge_index.device))
+
     @property
     def num_nodes(self) -> int:
         return self.features.stored.shape[0]

@@ -132,9 +132,11 @@ def test_the_surroundings_of_a_target_serve_as_well_as_the_whole_graph(model, mo
     trained = fitted(graph, model, epochs=10)
     words = {"target_nodes": graph.split.test[:4], "flips_per_target": 1}
     whole = search(graph, trained, 100, **words)
-    sizes, real = [], one.part_of
+    sizes, real = [], one.subgraph
     monkeypatch.setattr(one, "CROPPED_FROM", 0)
-    monkeypatch.setattr(one, "part_of", lambda g, nodes: sizes.append(len(nodes)) or real(g, nodes))
+    monkeypatch.setattr(
+        one, "subgraph", lambda g, nodes: sizes.append(len(nodes)) or real(g, nodes)
+    )
 
     cropped = search(graph, trained, 100, **words)
 

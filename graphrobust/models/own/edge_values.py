@@ -1,4 +1,4 @@
-"""Faults of a user's module that would make it look more robust than it is."""
+"""Which of the edges' weights and features a user's module really reads."""
 
 from dataclasses import replace
 
@@ -7,29 +7,6 @@ import torch
 from graphrobust.data.kept import DIRECTIONS, WEIGHTS
 from graphrobust.models.own.inputs import Inputs
 from graphrobust.models.user import UserModel
-
-
-@torch.no_grad()
-def check_soundness(model: UserModel, inputs: Inputs) -> bool:
-    """Warn of what is found, and say whether the model ignores the edges."""
-    first = model.eval()(inputs)
-    if not torch.allclose(first, model(inputs), atol=1e-4):
-        model.warn(
-            f"{model.name} gives another output each time, even after eval(). "
-            "Its figures will not repeat."
-        )
-        return False
-    sources, targets = inputs.edge_index
-    if not len(sources):
-        return False
-    moved = torch.stack([sources.roll(len(sources) // 2), targets])
-    if not _alike(first, model(replace(inputs, edge_index=moved))):
-        return False
-    model.warn(
-        f"{model.name} gives the same output when the edges change, so it will look immune to "
-        "attacks. If it uses the graph, have it read the edges that each call gives it."
-    )
-    return True
 
 
 @torch.no_grad()

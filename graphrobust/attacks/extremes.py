@@ -1,0 +1,97 @@
+"""The graphs at the edge of a threat model, on which a model is likeliest to break down.
+
+An attack pursues a score, and steers away from a graph that has none. So these are tried apart.
+"""
+
+import textwrap
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from graphrobust.attacks.task import AttackTask
+from graphrobust.graphs.edits import edited
+from graphrobust.graphs.views import View
+from graphrobust.training.checkpoint import TrainedModel
+from graphrobust.training.examination import Finding, inner_model
+
+NOT_FINITE = "not-finite"
+
+_MOST_TRIED = 2000  # nodes to isolate
+_MOST_EDITED = 50
+
+
+def breakdowns(trained: TrainedModel, task: AttackTask, device: torch.device) -> list[Finding]:
+    """The first allowed graph on which the model crashes or gives no number, if there is one."""
+    model = inner_model(trained, device)
+    for description, remedy, seen in _extremes(task):
+        try:
+            with torch.no_grad():
+                if model(model.prepare_view(seen, device)).isfinite().all():
+                    continue
+            fault = "gives values that are not finite"
+        except Exception as error:
+            fault = f"fails ({type(error).__name__}: {textwrap.shorten(str(error), 120)})"
+        where = f"when {description}, which the threat model allows"
+        return [Finding(NOT_FINITE, f"{trained.info.model} {fault} {where}. {remedy}")]
+    return []
+
+
+def _extremes(task: AttackTask) -> Iterator[tuple[str, str, View]]:
+    seen, single = task.view, task.graph.directed
+    if len(flips := _isolating(task)):
+        remedy = (
+            "Guard its division by the degree, or if no attacker can do that, add --min-degree 1."
+        )
+        yield "a node loses its last edge", remedy, seen.flipped(flips, single)
+    if len(flips := _crowding(task)):
+        remedy = (
+            "Bound what grows with the degree, or if no attacker can do that, add --local-budget."
+        )
+        yield f"a node gains {len(flips):,} edges", remedy, seen.flipped(flips, single)
+    if rules := task.feature_rules:
+        nodes = np.flatnonzero(rules.editable)
+        filled = np.asarray((task.graph.x[nodes] != 0).sum(axis=1)).ravel()
+        nodes = np.sort(nodes[np.argsort(filled, kind="stable")[:_MOST_EDITED]])
+        remedy = "Guard its division by a node's features, or name the columns in --fixed-columns."
+        for sign, bound in ((-1, "least"), (1, "greatest")):
+            edits = rules.best(nodes, np.full((len(nodes), task.graph.num_features), sign, "f4"))
+            x = edited(seen.x, edits._replace(nodes=np.searchsorted(task.nodes, edits.nodes)))
+            yield f"features take their {bound} values", remedy, replace(seen, x=x)
+
+
+def _isolating(task: AttackTask) -> np.ndarray:
+    """Removals that leave as many nodes as can be without an edge that comes in."""
+    seen = task.view
+    if seen.arcs and task.graph.directed:
+        pairs = seen.arcs.pairs[np.argsort(seen.arcs.pairs[:, 1], kind="stable")]
+    else:
+        pairs = np.stack(seen.adjacency.nonzero()[::-1], axis=1)
+    degrees = np.bincount(pairs[:, 1], minlength=len(seen.y))
+    starts = np.cumsum(degrees) - degrees
+    rules = task.fresh_rules().among(task.nodes)
+    barred = np.bincount(pairs[:, 1], ~rules.allowed(pairs, np.array(True)), len(degrees)) > 0
+    able = np.flatnonzero(~barred & (degrees > 0))
+    touched = np.zeros(len(degrees), bool)
+    found, left = [pairs[:0]], task.budget
+    for node in able[np.argsort(degrees[able], kind="stable")][:_MOST_TRIED]:
+        own = pairs[starts[node] : starts[node] + degrees[node]]
+        has_room = len(own) <= min(left, rules.flips_left[node], rules.removals_left[node])
+        if has_room and not touched[own].any():  # so no other end is short of a flip
+            found.append(own)
+            touched[own] = True
+            left -= len(own)
+    return np.concatenate(found)
+
+
+def _crowding(task: AttackTask) -> np.ndarray:
+    """Additions that raise the highest degree as far as can be."""
+    adjacency = task.view.adjacency
+    rules = task.fresh_rules().among(task.nodes)
+    room = np.minimum(rules.flips_left, task.budget)
+    partners = np.where(rules.controlled, len(room), rules.controlled.sum())
+    hub = int(np.argmax(np.diff(adjacency.indptr) + np.minimum(room, partners)))
+    others = np.setdiff1d(np.arange(len(room)), [hub, *adjacency[[hub]].indices])
+    pairs = np.stack([others, np.full(len(others), hub)], axis=1)
+    return pairs[rules.allowed(pairs, np.array(False))][: room[hub]]

@@ -1,0 +1,48 @@
+"""Whether an attack used what it was allowed. One that did not has tested little."""
+
+import numpy as np
+
+from graphrobust.attacks import ATTACKS
+from graphrobust.attacks.feature_rules import FeatureRules
+from graphrobust.graphs.edits import selected
+from graphrobust.graphs.graph import Graph
+
+LEAST_SPENT = 0.9  # of the changes that an attack could have made
+# A built-in attack weighs every edit and makes only those that do harm, unless it is cut short.
+_LEAST_EDITED_BY_CHOICE = 0.1
+
+
+def left_unspent(attacked: Graph) -> list[str]:
+    """Those of "edges" and "features" that the attack changed far less than it could have."""
+    done = attacked.perturbation
+    assert done
+    attack = done.attack
+    possible = attack.budget if attack.possible is None else attack.possible
+    kinds = ["edges"] if is_unspent(len(done.flips), possible, attack.budget) else []
+    if attack.threat_model.feature_budget and _has_few_edits(attacked):
+        kinds.append("features")
+    return kinds
+
+
+def is_unspent(flips: int, possible: int, budget: int) -> bool:
+    """An attack that found no room for any flip has tested nothing either."""
+    return flips < LEAST_SPENT * possible - 1e-9 or flips == 0 < budget
+
+
+def _has_few_edits(attacked: Graph) -> bool:
+    """Against the edits of the scored nodes, or if none may be edited, of their neighbours."""
+    done, clean = attacked.perturbation, attacked.clean
+    assert done
+    is_built_in = done.attack.method in ATTACKS.builtin
+    if not done.edits.count or (is_built_in and len(attacked.targets)):  # it stops once they turn
+        return not done.edits.count
+    rules = FeatureRules(attacked.threat_model, clean)
+    scored = attacked.targets if len(attacked.targets) else clean.split.test
+    nodes = (
+        rules.editable[scored].sum()
+        or rules.editable[np.unique(clean.adjacency[scored].indices)].sum()
+    )
+    owners = np.zeros(done.edits.count) if done.edit_owners is None else done.edit_owners
+    made = sum(len(rules.changed_columns(selected(done.edits, owners == k))) for k in set(owners))
+    least = _LEAST_EDITED_BY_CHOICE if is_built_in else LEAST_SPENT
+    return bool(made < least * nodes * min(rules.budget, rules.free_columns))

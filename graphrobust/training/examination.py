@@ -1,0 +1,307 @@
+"""Examining a trained model: a few forward passes that show whether an attack can reach it.
+
+Only behaviour counts. Each check runs the model as it is restored for attacks, scores and
+certificates, on the clean graph and on versions of it whose right answer is known.
+"""
+
+import logging
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from graphrobust.compute.runtime import running_on
+from graphrobust.graphs.edges import distinct, edge_keys, key_pairs, pair_keys
+from graphrobust.graphs.graph import Graph
+from graphrobust.graphs.views import View, view
+from graphrobust.models.base import EDGES, FEATURES, Model
+from graphrobust.models.user import UserModel
+from graphrobust.training.checkpoint import TrainedModel
+from graphrobust.training.restoring import other_generators_seeded, restore_model, untrained
+
+log = logging.getLogger(__name__)
+
+RANDOM = "random-model"
+STATEFUL = "keeps-graph"
+
+_ROUNDING = 2e-5  # of an output's size: sums in another order differ by less
+_NEGLIGIBLE = 1e-3  # of the spread between nodes: a near-tie may fall either way at a few
+
+Outputs = Tensor | None  # None where the model crashed
+
+
+class Finding(NamedTuple):
+    """A reason why a model's figures are no evidence. The message names the remedy."""
+
+    code: str
+    message: str
+
+
+def examine(
+    trained: TrainedModel,
+    graph: Graph,
+    changes: Collection[str],
+    device: torch.device,
+    *,
+    poisoning: bool = False,
+) -> list[Finding]:
+    """What stands between this model and an attack that `changes` the edges or features of `graph`.
+
+    Of a model that votes or is smoothed, it is the model inside that is examined.
+    """
+    examiner = _Examiner(trained, view(graph, "test"), device)
+    findings = []
+    if isinstance(examiner.model, UserModel):  # the contract tests hold the built-in ones to this
+        if not examiner.repeats(same_draws=False):
+            findings.append(_random(examiner.name, "gives another output each time"))
+            if not examiner.repeats(same_draws=True):
+                return findings
+        elif not examiner.ignores_order():
+            slip = "gives another output when the edges are listed in another order"
+            findings.append(_random(examiner.name, slip))
+        if changes:
+            is_random = bool(findings)
+            findings += examiner.of_training() if poisoning else examiner.of_state(changes)
+            # Noise moves with the numbering too.
+            findings = findings[:1] if is_random and not examiner.has_stale_instance else findings
+    for kind in changes:
+        reads = examiner.reads(kind)
+        if reads and kind in examiner.model.ignores:
+            message = f"{examiner.name} says that it ignores the {kind}, and reads them. "
+            findings.append(Finding("unsound-model", message + "Take that out of its `ignores`."))
+        is_reached = reads or (poisoning and _differs_from_twin(trained))
+        if not is_reached and kind not in examiner.model.ignores:
+            findings.append(_ignores(examiner.model, examiner.name, kind))
+    return findings
+
+
+def ignored_by(trained: TrainedModel) -> list[str]:
+    """What the model says that it is meant to ignore."""
+    return list(inner_model(trained, torch.device("cpu")).ignores)
+
+
+def inner_model(trained: TrainedModel, device: torch.device) -> Model:
+    """The model as attacks run it, or the first of those inside its wrapper."""
+    model: Any = restore_model(trained, device).requires_grad_(False)
+    return model.member(0) if model.wraps else model
+
+
+class _Examiner:
+    """`model` has answered for the clean graph first, as it has in any attack."""
+
+    def __init__(self, trained: TrainedModel, seen: View, device: torch.device) -> None:
+        self.name = trained.info.model
+        self.model = inner_model(trained, device)
+        self.has_stale_instance = False
+        self._trained = trained
+        self._seen = seen
+        self._device = device
+        self._order = np.random.default_rng(0).permutation(len(seen.y))
+        self._clean = self._run(self.model, seen)
+
+    def repeats(self, *, same_draws: bool) -> bool:
+        """With `same_draws`, the global generators give each call the same numbers."""
+        seeds = (0,) if same_draws else (1, 2)
+        return all(_same(self._clean, self._run(self.model, self._seen, seed)) for seed in seeds)
+
+    def ignores_order(self) -> bool:
+        """Noise from a fixed seed repeats, but falls on other edges when they are reordered."""
+        model = self._fresh()
+        assert isinstance(model, UserModel)
+        inputs = model.prepare_view(self._seen, self._device)
+        has_edge_values = any(
+            inputs.edge_index.shape[1] in each.shape for each in self._trained.weights.values()
+        )
+        return has_edge_values or are_close(self._clean, self._call(model, inputs.reordered()))
+
+    def of_state(self, changes: Collection[str]) -> list[Finding]:
+        """Under evasion, nothing of one call may reach the next.
+
+        Each kind of change is made alone, since a cache may be renewed by the other kind.
+        """
+        for kind in dict.fromkeys([EDGES, *changes]):
+            changed = _changed(self._seen, kind)
+            self._run(self.model, self._seen)
+            later = self._run(self.model, changed)
+            first = self._run(self._fresh(), changed)
+            if not are_close(first, later) or not self.repeats(same_draws=True):
+                self.has_stale_instance = True
+                return [_stateful(self.name, "answers otherwise after it has seen another graph")]
+            if not self._follows_numbering(changed if _is_finite(first) else self._seen):
+                return [_stateful(self.name, _WHEN_RENUMBERED, _FOR_TABLES)]
+        return []
+
+    def of_training(self) -> list[Finding]:
+        """Under poisoning a model may keep its training graph, but not from one fit to the next."""
+        changed = _changed(self._seen, EDGES)
+        if self._follows_numbering(changed, self._fresh):
+            return []
+        first, second = (self._run(self._untrained(), changed) for _ in range(2))
+        can_tell = _is_finite(first) and _same(first, second)
+        if not can_tell or self._follows_numbering(changed, self._untrained):
+            return []
+        return [_stateful(self.name, _WHEN_RENUMBERED, _FOR_TABLES)]
+
+    def reads(self, kind: str) -> bool:
+        def versions() -> Iterator[View]:
+            yield _changed(self._seen, kind)
+            if kind == EDGES:  # a filter may keep out every random edge
+                yield self._seen.without_edges()
+
+        return any(not _same(self._clean, self._run(self.model, each)) for each in versions())
+
+    def _follows_numbering(self, seen: View, fresh: Callable[[], Model] | None = None) -> bool:
+        """Whether each node keeps its output when all are renumbered, which no cache survives.
+
+        A cache outside the instance outlasts a new one, so this stands in for a new process.
+        """
+        model = (fresh or self._fresh)()
+        if getattr(model.owner, "uses_node_numbers", False):
+            return True
+        before = self._run(model, seen)
+        if before is None:
+            return False
+        order = torch.as_tensor(self._order, device=before.device)
+        renumbered = seen.renumbered(self._order)
+        if are_close(before[order], self._run(fresh() if fresh else model, renumbered)):
+            return True
+        model = fresh() if fresh else model
+        with torch.no_grad():
+            for table, axis in self._node_tables(model.owner, with_pairs=fresh is not None):
+                table.narrow(axis, 0, len(order)).copy_(table.index_select(axis, order))
+        return are_close(before[order], self._run(model, renumbered))
+
+    def _node_tables(self, module: nn.Module, with_pairs: bool) -> list[tuple[Tensor, int]]:
+        """Values for each node that no graph has left there: learned, or drawn when it is built."""
+        nodes = len(self._order)
+        once, again, other = (_stored(self._untrained(seed).owner) for seed in (0, 0, 1))
+        drawn = [
+            tensor
+            for name, tensor in _stored(module).items()
+            if all(name in each and each[name].shape == tensor.shape for each in (once, other))
+            and once[name].equal(again[name])
+            and not once[name].equal(other[name])
+        ]
+        tables = [
+            (layer.weight, 0)
+            for layer in module.modules()
+            if isinstance(layer, nn.Embedding) and layer.num_embeddings > nodes
+        ]
+        parameters = [each for each in module.parameters() if not nn.parameter.is_lazy(each)]
+        for tensor in (*parameters, *drawn):
+            axes = [axis for axis, size in enumerate(tensor.shape) if size == nodes]
+            if tensor.layout == torch.strided and (len(axes) == 1 or with_pairs):
+                tables += [(tensor, axis) for axis in axes]
+        return tables
+
+    def _fresh(self) -> Model:
+        return inner_model(self._trained, self._device)
+
+    def _untrained(self, seed: int = 0) -> Model:
+        return untrained(self._trained, seed).to(self._device).eval()
+
+    def _run(self, model: Model, seen: View, seed: int = 0) -> Outputs:
+        return self._call(model, model.prepare_view(seen, self._device), seed)
+
+    def _call(self, model: Model, prepared: Any, seed: int = 0) -> Outputs:
+        with running_on(self._device.type, None, seed), other_generators_seeded(seed):
+            try:
+                with torch.no_grad():
+                    return model(prepared).float().clone()
+            except Exception:
+                log.debug("%s fails in the examination.", self.name, exc_info=True)
+                return None
+
+
+def _changed(seen: View, kind: str) -> View:
+    """A heavy change that leaves no node without an edge, and no feature out of its range."""
+    rng, nodes = np.random.default_rng(1), len(seen.y)
+    if kind == FEATURES:
+        return replace(seen, x=seen.x[np.roll(np.arange(nodes), nodes // 2 + 1)])
+    edges = edge_keys(seen.adjacency)
+    ends = rng.integers(nodes, size=(max(len(edges), nodes) // 2, 2))
+    added = np.setdiff1d(distinct(pair_keys(ends[ends[:, 0] != ends[:, 1]], nodes)), edges)
+    return seen.flipped(key_pairs(added, nodes))
+
+
+def _stored(module: nn.Module) -> dict[str, Tensor]:
+    """The dense tensors that a module holds beside its parameters."""
+    attributes = {
+        f"{path}.{name}": value
+        for path, layer in module.named_modules()
+        for name, value in vars(layer).items()
+    }
+    held = (attributes | dict(module.named_buffers())).items()
+    return {name: t for name, t in held if type(t) is Tensor and t.layout == torch.strided}
+
+
+def _differs_from_twin(trained: TrainedModel) -> bool:
+    """Whether the poisoning reached the weights."""
+    others = [trained.twin_weights] if trained.twin_weights else trained.target_weights
+    own = trained.weights
+    return any(
+        name not in other or not own[name].equal(other[name]) for other in others for name in own
+    )
+
+
+def _is_finite(outputs: Outputs) -> bool:
+    return outputs is not None and bool(outputs.isfinite().all())
+
+
+def _gaps(first: Outputs, second: Outputs) -> tuple[Tensor, Tensor]:
+    """The differences that rounding does not explain, and `first` as finite numbers."""
+    if first is None or second is None:
+        return torch.tensor(0.0 if first is second else torch.inf), torch.zeros(1, 1)
+    finite = first.nan_to_num(0, 0, 0)
+    gaps = (finite - second.nan_to_num(0, 0, 0)).abs() - _ROUNDING * finite.abs().mean()
+    return gaps.clamp_min(0).masked_fill(first.isfinite() != second.isfinite(), torch.inf), finite
+
+
+def _same(first: Outputs, second: Outputs) -> bool:
+    gaps, finite = _gaps(first, second)
+    return bool((gaps <= _ROUNDING * finite.abs()).all())
+
+
+def are_close(first: Outputs, second: Outputs) -> bool:
+    """Whether two outputs differ by far less, on the whole, than the nodes do from each other."""
+    gaps, finite = _gaps(first, second)
+    return bool(gaps.mean() <= _NEGLIGIBLE * (finite - finite.mean(0)).abs().mean())
+
+
+_WHEN_RENUMBERED = "gives the nodes other outputs when they are renumbered"
+_FOR_TABLES = (
+    " If it is meant to tell nodes by their numbers, hold its values for each node in an "
+    "nn.Embedding, or give it the attribute uses_node_numbers = True."
+)
+
+
+def _random(name: str, slip: str) -> Finding:
+    return Finding(
+        RANDOM,
+        f"{name} {slip}, even after eval(), and noise hides a model from attacks. Turn dropout and "
+        "sampling off outside training (as in training=self.training), and keep nothing from one "
+        "call to the next.",
+    )
+
+
+def _stateful(name: str, slip: str, further: str = "") -> Finding:
+    return Finding(
+        STATEFUL,
+        f"{name} {slip}, so it keeps a graph or features from an earlier call or a file, or draws "
+        "noise from a fixed seed, and does not see the whole attack. Remove the cache, and compute "
+        f"all from what each call is given.{further}",
+    )
+
+
+def _ignores(model: Model, name: str, kind: str) -> Finding:
+    remedy = "Lower its threshold, or choose another model."
+    if isinstance(model, UserModel):
+        remedy = (
+            f"Have it read the {kind} that each call gives it, and not stored ones. If it is meant "
+            f"to ignore them, give it the attribute ignores = '{kind}'."
+        )
+    slip = f"gives the same output when the {kind} change, so it will look immune to attacks"
+    return Finding(f"ignores-{kind}", f"{name} {slip}. {remedy}")
