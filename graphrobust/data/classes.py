@@ -21,6 +21,7 @@ from graphrobust.data.tables.cells import shown
 from graphrobust.data.tables.features import listing
 from graphrobust.graphs.graph import UNLABELLED
 from graphrobust.support.errors import InputError
+from graphrobust.support.memory import require_memory
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,7 @@ def classes_of(
     """
     if isinstance(labels, list):
         return _of_texts(source, labels, unlabelled)
+    require_memory(50 * max(labels.shape, default=0), f"Reading {source}", "Check its labels.")
     labels = _one_for_each_node(source, labels)
     if labels.dtype.kind in "USO":
         return _of_texts(source, np.char.strip(labels.astype(str)).tolist(), unlabelled)

@@ -148,7 +148,13 @@ def generator(source: Any = None, **options: Any) -> Callable[[int], Graph]:
         request.refuse_columns("a cSBM graph")
         return _csbm_generator(shape, choices)
     refuse_unused(shape, "other graphs", "a cSBM graph")
-    loaded = load_tables(files, request) if files.any_given else load_source(source, request)
+    try:
+        loaded = load_tables(files, request) if files.any_given else load_source(source, request)
+    except MemoryError as error:  # a compressed sparse matrix does not say how large it is
+        raise InputError(
+            f"{files.edges or source} does not fit in the free memory. Check the file, or use a "
+            "smaller graph."
+        ) from error
     return prepared(loaded, choices, {})
 
 

@@ -26,6 +26,7 @@ class Arrays:
         self.path = path
         self._archive = archive
         self.keys = [name.removesuffix(".npy") for name in archive.namelist()]
+        self.unread = dict.fromkeys(self.keys)
 
     def __contains__(self, key: str) -> bool:
         return key in self.keys
@@ -35,6 +36,7 @@ class Arrays:
             raise InputError(
                 f"{self.path} has no '{key}' array. It has: {', '.join(self.keys[:20])}."
             )
+        self.unread.pop(key, None)
         try:
             with self._archive.open(f"{key}.npy") as member:
                 return np.lib.format.read_array(member, allow_pickle=False)

@@ -97,8 +97,9 @@ def _from_file(path: Path, request: Request) -> Loaded:
         more_labels = ("value", "gt") if kind == "GML" else ()
         return Loaded(stem(path), read_networkx(source, network, request, more_labels))
     if path.suffix.lower() == ".mat":
-        _refuse_all_but(request, source, but=["label_column", "unlabelled"])
-        return Loaded(stem(path), read_matlab(path, columns.label_column, request.unlabelled))
+        _refuse_all_but(request, source, but=["label_column", "unlabelled", "first_node"])
+        raw = read_matlab(path, columns.label_column, request.unlabelled, columns.first_node)
+        return Loaded(stem(path), raw)
     if path.suffix.lower() == ".npz":
         _refuse_all_but(request, source, but=["unlabelled"])
         raw, header, has_classes = read_stored(path, columns.unlabelled)

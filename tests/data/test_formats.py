@@ -183,6 +183,13 @@ def test_pajek_with_a_partition_and_several_kinds_of_edges():
     assert labels_of(graph) == list("1221")
 
 
+def test_pajeks_drawing_is_no_feature():
+    lines = [f'{k} "v{k}" 0.{k} 0.2 0.5 box ic Red class {k % 2} age {k}\n' for k in range(1, 5)]
+    Path("g.net").write_text("".join(["*Vertices 4\n", *lines, "*Edges\n1 2 c Blue\n"]))
+    graph = read("g.net", np.arange(1.0, 5), id_column="id")
+    assert features(graph) == {"age": [1, 2, 3, 4]} and labels_of(graph) == list("1010")
+
+
 def test_json_of_features_goes_by_id_from_a_command_and_a_spec(without_figures):
     write_rows("nodes.csv", [["id", "label", "split"], *zip("abcd", "uvuv", SETS[2:], strict=True)])
     nx.write_gexf(nx.path_graph("dcba"), "edges.gexf")
@@ -213,6 +220,10 @@ def test_a_fraud_datasets_relations_labels_and_split():
     assert (graph.num_edges, graph.num_features, graph.y.tolist()) == (5, 3, [0, 1, 1, 0])
     assert (graph.split.train.tolist(), graph.split.test.tolist()) == ([0, 1], [3])
     assert labels_of(graphrobust.generate("g.mat", label_column="class")) == labels["Class"]
+    io.savemat("g.mat", {"A": np.eye(5, k=1), "y": [0, 1, 0, 1, 0], **sets})
+    with pytest.raises(InputError, match="--first-node"):
+        graphrobust.generate("g.mat")
+    assert graphrobust.generate("g.mat", first_node=1).split.test.tolist() == [3]
 
 
 @pytest.mark.parametrize("first", [0, 1])
@@ -306,6 +317,7 @@ REFUSED = {
     "deep.gml": (lambda: "graph [ " + "a [ " * 5000 + "]" * 5001, "nested too deeply"),
     "digits.gml": (lambda: f"graph [ node [ id {'9' * 6000} ] ]", "not valid GML"),
     "vertices.net": (lambda: "*Vertices 2000000000\n*Edges\n1 2\n", "past the limit"),
+    "word.net": (lambda: "*Vertices 1\n1 " + "a" * 10**6, "past the limit"),
     "end.net": (lambda: "*Vertices 2\n*Edges\n0 1\n", "line 3 does not join"),
     "weight.net": (lambda: "*Vertices 2\n*Edges\n1 2 1,5\n", "line 3 has the weight"),
     "shape.mat": (lambda: _mat_with_rows(2 * 10**9), "past the limit"),

@@ -93,6 +93,11 @@ class Attributes:
     def require(self, flag: str, names: Sequence[str]) -> int:
         place = self.find(names)
         if place is None:
+            if not self.keys and flag == "--label-column":
+                raise InputError(
+                    f"{self.source} has no labels. Give its nodes an attribute 'label', or give "
+                    "the file to --edges, beside --label-file or --node-table."
+                )
             present = ", ".join(map(str, self.keys[:20]))
             raise InputError(
                 f"{self.source}: no attribute is called {shown(names[0])}. "

@@ -17,7 +17,7 @@ from scipy import sparse
 
 from graphrobust.data.classes import classes_of
 from graphrobust.data.npz import DAMAGE, open_npz
-from graphrobust.data.numbering import ids_as_numbers
+from graphrobust.data.numbering import first_number, ids_as_numbers, numbered_ids
 from graphrobust.data.raw import RawGraph, as_indices, assemble_matrix, mask_splits, whole_numbers
 from graphrobust.data.readers.contents import read_json, read_text, start_of, suffix_of
 from graphrobust.data.tables.cells import plain, shown
@@ -99,10 +99,11 @@ def load_feature_lists(path: Path, least_width: int) -> tuple[list[str], Any]:
         raise InputError(f'{path} needs a list of numbers for each id, as in {{"0": [3, 17]}}.')
     lengths = [len(row) for row in rows]
     values = np.fromiter(chain.from_iterable(rows), np.float64)
-    are_places = all(isinstance(each, int) and each >= 0 for each in chain.from_iterable(rows))
+    are_places = ((values >= 0) & (values == np.floor(values))).all()
     if len(set(lengths)) == 1 and lengths[0]:
         repeat = any(len(set(row)) < len(row) for row in rows)
-        if not are_places or repeat or values.max() <= 1:
+        has_point = any(isinstance(each, float) for each in chain.from_iterable(rows))
+        if not are_places or has_point or repeat or values.max() <= 1:
             log.info("%s: each list holds a node's features.", path)
             return list(lists), values.reshape(len(rows), -1)
     if not are_places or values.max(initial=0) >= MAX_FEATURES:
@@ -262,8 +263,13 @@ class _MatlabFile:
             ) from error
 
 
-def read_matlab(path: Path, label_key: str | None, unlabelled: str | None) -> RawGraph:
-    """The graph under the keys that fraud, anomaly and embedding papers use."""
+def read_matlab(
+    path: Path, label_key: str | None, unlabelled: str | None, first: int | None
+) -> RawGraph:
+    """The graph under the keys that fraud, anomaly and embedding papers use.
+
+    `first` is the number of the first node in the file's split, and in other files.
+    """
     source = str(path)
     file = _MatlabFile(path)
     labels = file.require("labels") if label_key is None else file.find((label_key,))
@@ -292,7 +298,8 @@ def read_matlab(path: Path, label_key: str | None, unlabelled: str | None) -> Ra
     if x is not None:
         _require_width(source, x)
     raw = assemble_matrix(source, adjacency, x, y)
-    raw = replace(raw, names=Names(classes=classes), splits=_matlab_split(file, nodes))
+    names = Names(numbered_ids(nodes, first) if first else None, classes)
+    raw = replace(raw, names=names, splits=_matlab_split(file, nodes, first))
     unused = [key for key in file.keys if key not in file.used]
     log.log(
         logging.WARNING if unused and x is None else logging.INFO,
@@ -306,7 +313,7 @@ def read_matlab(path: Path, label_key: str | None, unlabelled: str | None) -> Ra
     return raw
 
 
-def _matlab_split(file: _MatlabFile, nodes: int) -> tuple[Split, ...]:
+def _matlab_split(file: _MatlabFile, nodes: int, first: int | None) -> tuple[Split, ...]:
     """From masks, or from lists that show whether MATLAB or Python counted them."""
     forms = ("{}_mask", "{}_idx", "idx_{}", "{}_index")
     keys = [file.find(tuple(form.format(phase) for form in forms)) for phase in PHASES]
@@ -320,10 +327,8 @@ def _matlab_split(file: _MatlabFile, nodes: int) -> tuple[Split, ...]:
         }
         return mask_splits(source, masks, nodes)
     listed = whole_numbers(source, "the sets", np.concatenate(stored))
-    if 0 not in listed and nodes not in listed:
-        log.warning("%s: its split may count from 0 or from 1, so give it with --split.", source)
-        file.used -= set(keys)
-        return ()
-    first = int(0 not in listed)
-    train, val, test = (as_indices(source, "the sets", each - first, nodes) for each in stored)
+    first = first_number(f"The split in {source}", listed, nodes) if first is None else first
+    train, val, test = (
+        as_indices(source, "the sets", each.astype(np.int64) - first, nodes) for each in stored
+    )
     return (Split(train, val, test),)

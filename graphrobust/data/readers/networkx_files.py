@@ -12,12 +12,14 @@ import shlex
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
 
 from graphrobust.data.readers.contents import read_bytes, read_text, suffix_of
 from graphrobust.data.tables.cells import shown
+from graphrobust.data.tables.features import listing
 from graphrobust.support.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -33,14 +35,16 @@ _FORMATS = {
 }
 _MEMORY_PER_BYTE = 30
 _MOST_UNLISTED_VERTICES = 1_000_000
+_LONGEST_WORD = 10_000
 _FEW_CLASSES = 20
 
 # What a format says about drawing or time, under the names that NetworkX gives it.
 _GEXF_EXTRAS = ("viz", "pid", "parents", "spells", "slices", "start", "end")
 _GML_DRAWING = ("graphics", "LabelGraphics")
-_PAJEK_DRAWING = re.compile(
-    "id|[xy](_fact)?|shape|s_size|phi|[rqcpswla]|[iblf]c|bw|l(a|r|p|phi)|fo(s|nt)|ap|[hka][12]"
+_PAJEK_VERTEX_DRAWING = re.compile(
+    "id|[xy](_fact)?|shape|s_size|phi|[rq]|[ibl]c|bw|l(a|r|phi)|fo(s|nt)"
 )
+_PAJEK_EDGE_DRAWING = re.compile("[cpswla]|ap|l(c|p|r|a|phi)|fo(s|nt)|[hka][12]")
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 
 
@@ -60,10 +64,10 @@ def load_network(path: Path, named: Collection[str] = (), id_from: str | None = 
     try:
         with warnings.catch_warnings(action="ignore"):
             if kind == "GML":
-                return _with_ids(path, _gml(path), id_from)
+                return _with_ids(path, _gml(path), named, id_from)
             if kind == "Pajek":
-                return _with_ids(path, _pajek(path, named), id_from)
-            return _gexf(path) if kind == "GEXF" else _graphml(path)
+                return _with_ids(path, _pajek(path, named), named, id_from)
+            return _gexf(path, named) if kind == "GEXF" else _graphml(path)
     except InputError:
         raise
     except RecursionError as error:
@@ -118,7 +122,7 @@ def _prepare_graphml(path: Path, root: Element) -> None:
     graph[:] = [*others, *nodes, *_of_one_kind(one_way)]
 
 
-def _gexf(path: Path) -> Any:
+def _gexf(path: Path, named: Collection[str]) -> Any:
     import networkx
 
     class Reader(networkx.readwrite.gexf.GEXFReader):
@@ -132,7 +136,8 @@ def _gexf(path: Path) -> Any:
             return {"attvalues": super().decode_attr_elements(keys, element)}
 
     graph = Reader()(io.BytesIO(read_bytes(path, _MEMORY_PER_BYTE)))
-    has_names = _are_names([caption for _, caption in graph.nodes(data="label")])
+    captions = [caption for _, caption in graph.nodes(data="label")]
+    has_names = "label" not in named and _are_names(captions)
     is_titled = any("label" in own for _, own in graph.nodes(data="attvalues"))
     left_out = (*_GEXF_EXTRAS, "label") if has_names or is_titled else _GEXF_EXTRAS
     for node, own in graph.nodes(data=True):
@@ -157,8 +162,8 @@ def _prepare_gexf(path: Path, graph: Element) -> None:
     usual = graph.get("defaultedgetype", "")
     one_way = [(edge, edge.attrib.pop("type", usual).lower() == "directed") for edge in edges]
     graph.set("defaultedgetype", "directed" if any(way for _, way in one_way) else "undirected")
-    for listing in graph.findall("{*}edges")[:1]:
-        listing[:] = _of_one_kind(one_way)
+    for listed in graph.findall("{*}edges")[:1]:
+        listed[:] = _of_one_kind(one_way)
 
 
 def _require_declared(path: Path, nodes: list[Element], edges: list[Element]) -> None:
@@ -229,34 +234,53 @@ def _pajek(path: Path, named: Collection[str]) -> Any:
     def parsed(start: list[str], rows: Iterable[list[str]]) -> Any:
         return networkx.parse_pajek([*start, *map(shlex.join, rows)])
 
-    def own_attributes(own: dict[str, Any]) -> dict[str, Any]:
-        return {k: v for k, v in own.items() if k in named or not _PAJEK_DRAWING.fullmatch(k)}
+    drawing: set[str] = set()
+
+    def own_attributes(own: dict[str, Any], is_drawing: re.Pattern[str]) -> dict[str, Any]:
+        left_out = {key for key in own if key not in named and is_drawing.fullmatch(key)}
+        drawing.update(key for key in left_out if own[key] and key not in ("id", "shape"))
+        return {key: value for key, value in own.items() if key not in left_out}
 
     labels: dict[str, str] = {}
     for line, words in listed:
         if words[0] not in graph or words[0] in labels:
             raise ValueError(f"line {line} is not that of a new vertex from 1 to {count}")
         labels[words[0]] = words[min(1, len(words) - 1)]
-    by_number = ([words[0], words[0], *words[2:]] for _, words in listed)
+    by_number = (_pajek_vertex(words) for _, words in listed)
     for node, own in parsed([f"*vertices {len(listed)}"], by_number).nodes(data=True):
-        graph.nodes[node].update({"caption": labels[node]} | own_attributes(own))
+        graph.nodes[node].update(
+            {"caption": labels[node]} | own_attributes(own, _PAJEK_VERTEX_DRAWING)
+        )
     for name, lines in sections:
         rows = _pajek_edges(name.split()[0], lines, graph)
         for u, v, own in parsed(["*vertices 0", "*arcs"], rows).edges(data=True):
-            both_ways = is_directed and name.startswith("*edges") and u != v
-            graph.add_edges_from(
-                (*ends, own_attributes(own)) for ends in [(u, v), (v, u)][: 1 + both_ways]
-            )
+            attributes = own_attributes(own, _PAJEK_EDGE_DRAWING)
+            graph.add_edges_from([(u, v, attributes)])
+            if is_directed and name.startswith("*edges") and u != v:
+                graph.add_edges_from([(v, u, attributes)])
+    if drawing:
+        log.info("%s: not used, as Pajek draws with them: %s.", path, listing(sorted(drawing)))
     return graph
+
+
+def _pajek_vertex(words: list[str]) -> list[str]:
+    """Under its number, with the two coordinates and the shape that NetworkX counts on."""
+    place = list(takewhile(lambda word: re.fullmatch(_NUMBER, word[:100]), words[2:5]))
+    rest = words[2 + len(place) :]
+    return [words[0], words[0], *[*place, "0", "0"][:2], "box", *rest[len(rest) % 2 :]]
 
 
 def _pajek_sections(path: Path) -> list[tuple[str, list[tuple[int, list[str]]]]]:
     """Each heading, with the number and the words of each line below it."""
     sections: list[tuple[str, list[tuple[int, list[str]]]]] = []
     for number, line in enumerate(read_text(path, 5 * _MEMORY_PER_BYTE).split("\n"), 1):
-        words = [quoted or bare for quoted, bare in re.findall(r'"(.*?)"(?!\S)|(\S+)', line)]
+        words = [quoted or bare for quoted, bare in re.findall(r'"([^"]*+)"(?!\S)|(\S+)', line)]
         if not words or words[0].startswith("%") or words[0].lower() == "*network":
             continue
+        if max(map(len, words)) > _LONGEST_WORD:
+            raise ValueError(
+                f"line {number} has a word past the limit of {_LONGEST_WORD:,} letters"
+            )
         if words[0].startswith("*"):
             sections.append((" ".join(words).lower(), []))
         elif sections:
@@ -283,14 +307,14 @@ def _pajek_edges(
         for edge in edges:
             if len(edge) < 2 or edge[0] not in nodes or edge[1] not in nodes:
                 raise ValueError(f"line {line} does not join two vertices from 1 to {len(nodes)}")
-            if edge[2:] and _PAJEK_DRAWING.fullmatch(edge[2]):
+            if edge[2:] and _PAJEK_EDGE_DRAWING.fullmatch(edge[2]):
                 edge.insert(2, "1")
             if edge[2:] and not re.fullmatch(_NUMBER, edge[2][:100]):
                 raise ValueError(f"line {line} has the weight {shown(edge[2])}")
             yield edge
 
 
-def _with_ids(path: Path, graph: Any, id_from: str | None) -> Any:
+def _with_ids(path: Path, graph: Any, named: Collection[str], id_from: str | None) -> Any:
     """Labels that tell the nodes apart are their ids, as in NetworkX. Others may be classes."""
     import networkx
 
@@ -306,7 +330,7 @@ def _with_ids(path: Path, graph: Any, id_from: str | None) -> Any:
         if texts != [str(node) for node in graph]:
             log.info("%s: ids from 'label'. For the nodes' numbers, give --id-column id.", path)
         return networkx.relabel_nodes(graph, dict(zip(graph, texts, strict=True)))
-    if not _are_names(texts):
+    if "label" in named or not _are_names(texts):
         for node, own in graph.nodes(data=True):
             own.setdefault("label", labels[node])
     return graph
@@ -316,7 +340,7 @@ def _are_names(captions: list[str | None]) -> bool:
     """As opposed to classes, which many nodes share."""
     given = [caption for caption in captions if caption is not None]
     different = len(set(given))
-    return different == len(given) or different > max(_FEW_CLASSES, 0.9 * len(given))
+    return different == len(given) or different > max(_FEW_CLASSES, len(given) / 5)
 
 
 def _drop(own: dict[str, Any], keys: Iterable[str]) -> None:

@@ -25,6 +25,7 @@ from graphrobust.data.raw import (
 )
 from graphrobust.data.readers.matrices import load_matrix
 from graphrobust.data.splits import DRAWN_AS, random_recipe, stated_recipe
+from graphrobust.data.tables.features import listing
 from graphrobust.graphs.arcs import ArcForm
 from graphrobust.graphs.graph import PHASES, Names, Split
 from graphrobust.support.errors import InputError
@@ -68,6 +69,8 @@ def read_stored(path: PathLike, unlabelled: str | None = None) -> Stored:
             arrays, len(raw.y), partial(nodes_by_number, str(path), ids=ids) if ids else None
         )
         raw = replace(raw, splits=splits, split_drawn_as=stored_recipe(arrays))
+        if "adj_data" not in arrays and arrays.unread:
+            log.warning("%s: not used, so no model gets them: %s.", path, listing([*arrays.unread]))
         return Stored(raw, header, has_classes)
 
 

@@ -1,7 +1,7 @@
 """A given split: lists or masks in JSON, an `.npz` or a mapping, or a table of ids and sets."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 from unicodedata import normalize
@@ -66,7 +66,7 @@ def split_from_lists(source: str, lists: Any, nodes: int, ids: Sequence[str] | N
             return np.flatnonzero(given)
         if positions is not None:
             try:
-                given = [positions[str(node)] for node in _listed(given)]
+                given = [positions[_id_of(node, positions)] for node in given]
             except KeyError as error:
                 raise InputError(
                     f"{source}: the graph has no node {shown(error.args[0])}. Correct or remove it."
@@ -116,9 +116,10 @@ def _positions(ids: Sequence[str]) -> dict[str, int]:
     return positions | {name: number for number, name in enumerate(ids)}
 
 
-def _listed(members: Any) -> Any:
-    """A tensor's items do not read as their numbers."""
-    return members.tolist() if hasattr(members, "tolist") else members
+def _id_of(node: Any, known: Container[str]) -> str:
+    """A number may be written as 1.0, or be a tensor."""
+    text = str(node.item() if hasattr(node, "item") else node)
+    return text if text in known else text.removesuffix(".0")
 
 
 def _is_mask(members: Any, nodes: int) -> bool:
