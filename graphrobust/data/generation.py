@@ -62,7 +62,7 @@ def generate(
     """A clean graph with its split.
 
     The arguments from `phi` to `feature_strength` describe a cSBM graph. Those that name columns
-    are for tables, and for the attributes of a NetworkX graph or a GraphML file. A column is given
+    are for tables, and for the attributes of a NetworkX graph or its file. A column is given
     by its name, or by its number from 1 as text.
 
     Args:

@@ -71,7 +71,11 @@ def test_what_can_be_read_in_two_ways_is_refused():
     np.savetxt("matrix.txt", attacked(graph), "%d")
     np.save("reordered.npy", [(k, (k + 3) % NODES) for k in range(NODES)])
     write_rows("stated.csv", [["source", "target", "change"], [3, 4, "added"]])
+    write_rows("zero.csv", [["source", "target", "weight"], [3, 4, 0], [1, 7, 1]])
+    np.save("relaxed.npy", 0.75 * attacked(graph).astype(float) + 0.25 * graph.adjacency.toarray())
     causes = {
+        "zero.csv": "weight 0",
+        "relaxed.npy": "round it",
         "one-side.npy": "one side of the diagonal.*--keep directions",
         "square.npy": "2 × 2.*--from-holds",
         "columns.txt": "may not be pairs",

@@ -102,6 +102,7 @@ def read_flips(path: Path, graph: Graph, holds: str | None) -> Flips:
         _, cleaning = clean_edges(found.ends[0], found.ends[1], nodes, found.values)
         if changes := str(cleaning if content == "edges" else replace(cleaning, one_way=0)):
             log.info("%s: %s.", path.name, changes)
+    _check_values(path, graph, found, content)
     if content == "flips":
         _require_stated_changes(path, graph, found, single_arcs)
         return Flips(key_pairs(keys, nodes), single_arcs)
@@ -138,6 +139,35 @@ def _evident_content(path: Path, usual: Holds, kept: float, size: float) -> Hold
             f"{_EITHER}"
         )
     return usual
+
+
+def _check_values(path: Path, graph: Graph, found: _Found, content: str) -> None:
+    """Values that say more than edge or no edge may be how the attack removes one."""
+    pairs = found.ends.T
+    values = np.ones(len(pairs)) if found.values is None else found.values
+    if content == "flips":
+        if found.usual == "flips" and not values.all():
+            raise InputError(
+                f"{path} has flips of weight 0, which may be removals or no change. Leave the "
+                "weights out, and list only the pairs that change."
+            )
+        if repeats := len(pairs) - len(distinct(pairs @ [graph.num_nodes, 1])):
+            log.warning(
+                "%s repeats %d flips. Each is made once, and not undone.", path.name, repeats
+            )
+        return
+    values = values[pairs[:, 0] != pairs[:, 1]]
+    had_weights = graph.origin.settings.get("cleaning", {}).get("weights") or graph.arcs
+    if (
+        not had_weights
+        and (values == 1).any()
+        and len(partial := values[(values < 1) & (values != 0)])
+    ):
+        raise InputError(
+            f"{path} has weights such as {partial[0]:.3g} beside its ones, and the graph has none. "
+            "If the attack is relaxed, round it to 0 and 1. If it holds only changes, give "
+            "--from-holds flips."
+        )
 
 
 def _check_both_sides(path: Path, graph: Graph, one_way: np.ndarray, pairs: int) -> None:
