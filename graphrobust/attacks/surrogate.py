@@ -39,7 +39,9 @@ def assumed_labels(task: AttackTask, model: Model, device: torch.device) -> np.n
     clean = view(task.clean, attacked_phase(task.threat)) if task.earlier else task.view
     with torch.no_grad():
         outputs = model(model.prepare_view(clean, device)).cpu().numpy()
-    predicted = task.metric.decisions(outputs)
+    # A threshold may be set to flag too many on purpose. The better guess of the labels serves.
+    guesses = outputs.argmax(axis=1), task.metric.decisions(outputs)
+    predicted = max(guesses, key=lambda guess: np.sum(guess == task.view.y))
     if task.metric.name in OF_ONE_CLASS:
         predicted = _with_suspects(task, outputs)
     return np.where(task.view.y == UNLABELLED, predicted, task.view.y)

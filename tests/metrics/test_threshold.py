@@ -106,6 +106,7 @@ def test_a_spec_aims_at_its_threshold_says_so_and_takes_no_baseline_that_ignored
     spec = {"datasets": fitted()[0], "attacks": attack, "models": models, "seeds": 1} | CUT
     result = graphrobust.run(spec, out="before")
     assert result.records[1]["attack_params"]["threshold"] == 0.1
+    assert result.records[1]["accuracy"] < result.records[1]["clean_accuracy"]
     assert "Accuracy at threshold 0.1" in result.text()
 
     gated = spec | {"gates": {"baseline": "before"}}
