@@ -56,7 +56,7 @@ def as_tested(trained: "TrainedModel", graph: Graph, runtime: Runtime) -> Behavi
     """The outputs that a cell's scores come from."""
     from graphrobust.training.inference import tested_logits
 
-    return {"tested": sketch(_seeded(partial(tested_logits, trained, graph), runtime))}
+    return {"tested": sketch(_seeded(partial(tested_logits, trained, graph, broken=[]), runtime))}
 
 
 def of_checkpoint(

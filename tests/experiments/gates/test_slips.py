@@ -103,6 +103,12 @@ def test_nan_is_a_finding_just_where_the_threat_model_allows_its_graph(words, is
     assert (codes(record), record["passed"]) == (["not-finite"] * is_allowed, not is_allowed)
 
 
+def test_an_audit_whose_attacks_meet_nan_misses_its_gate_and_does_not_fail():
+    asked = {"ratio": 0.3, "flips": "remove", "effort": "quick", "max_drop": 1}
+    (worst,) = graphrobust.audit(slips.trained(nan=True), GRAPH(), **asked)
+    assert worst["accuracy"] == 0 and "not-finite" in worst["missed"][0]
+
+
 class NanWithMoreEdges(slips.Net):
     def forward(self, x, edge_index):
         removed = GRAPH().num_edges * 2 - edge_index.shape[1]
