@@ -104,7 +104,7 @@ def test_nan_is_a_finding_just_where_the_threat_model_allows_its_graph(words, is
 
 
 def test_an_audit_whose_attacks_meet_nan_misses_its_gate_and_does_not_fail():
-    asked = {"ratio": 0.3, "flips": "remove", "effort": "quick", "max_drop": 1}
+    asked = {"ratio": 0.7, "flips": "remove", "effort": "quick", "max_drop": 1}
     (worst,) = graphrobust.audit(slips.trained(nan=True), GRAPH(), **asked)
     assert worst["accuracy"] == 0 and "not-finite" in worst["missed"][0]
 
