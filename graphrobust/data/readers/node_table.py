@@ -29,7 +29,7 @@ from graphrobust.data.tables.problems import Problems
 from graphrobust.data.tables.request import Request
 from graphrobust.data.tables.spellings import is_number, stated_length
 from graphrobust.data.tables.table import Table, as_id
-from graphrobust.graphs.graph import PHASES, Split
+from graphrobust.graphs.graph import PHASES, UNLABELLED, Split
 from graphrobust.support.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -73,7 +73,6 @@ def read_nodes(table: Table, request: Request, named: Collection[str], problems:
             table.take_rows(np.argsort(numbers))
     nodes = Nodes(_ids(table, node, problems), np.zeros(len(table), np.int64))
     nodes.options["id_column"] = table.handle(node)
-    _warn_of_last_row(table, nodes.ids[-1])
     nodes.split_drawn_as, about_split = recipe_in(table)
     taken = {node, *about_split, *_read_split(table, request, nodes, problems)}
     if label is not None:
@@ -82,6 +81,7 @@ def read_nodes(table: Table, request: Request, named: Collection[str], problems:
         names = (shown(table.name(node)), shown(table.name(label)))
         log.info("%s: ids from %s, labels from %s.", table.path, *names)
         taken.add(label)
+        _check_outer_rows(table, nodes, named, problems)
     with problems.noting():
         nodes.columns = read_features(table, request, taken, problems)
     return nodes
@@ -213,8 +213,23 @@ def _ids(table: Table, column: int, problems: Problems) -> list[str]:
     return ids
 
 
-def _warn_of_last_row(table: Table, last_id: str) -> None:
+def _check_outer_rows(
+    table: Table, nodes: Nodes, named: Collection[str], problems: Problems
+) -> None:
+    """Spreadsheets have units below the header, and totals or notes at the end."""
+    last_id = nodes.ids[-1]
     is_total = plain(last_id) in ("total", "totals", "grandtotal", "sum")
+    has_own_class = nodes.y[-1] != UNLABELLED and nodes.y[-1] not in nodes.y[:-1]
+    if len(table) > 5 and last_id not in named and is_total and has_own_class:
+        problems.add(table.error(len(table) - 1, "it holds totals, and is no node. Remove it."))
+    for row, others in ((0, nodes.ids[1:]), (len(table) - 1, nodes.ids[:-1])):
+        text = nodes.ids[row]
+        is_odd = (
+            len(others) > 5 and text and not is_number(text) and all(map(str.isdecimal, others))
+        )
+        if is_odd and nodes.y[row] == UNLABELLED and text not in named:
+            problem = f"{shown(text)} has no label, and all other ids are numbers"
+            problems.add(table.error(row, f"{problem}. If it is no node, remove the row."))
     is_note = table.width > 3 and " " in last_id and filled(table.row(len(table) - 1)) == 1
     if is_total or is_note:
         log.warning(

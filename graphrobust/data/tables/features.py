@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
 
 from graphrobust.data.encoding import Column, ColumnEncoding, Kind
 from graphrobust.data.tables.cells import plain, shown
@@ -78,7 +77,7 @@ def table_columns(
     ready = {}
     for place, values in numbers.items():
         earlier = wanted.like[place].spelling if place in wanted.like else ()
-        is_sure = marks.is_decimal(".") or not any("." in text for text in table.each_text(place))
+        is_sure = marks.is_decimal(".") or not table.holds(place, ".")
         if is_sure and "thousands ." not in earlier:
             ready[place] = Column(table.name(place), "number", values[:, None], (), facts)
     reading = Reading(table.error, marks, date_order)
@@ -88,8 +87,8 @@ def table_columns(
 
 def _marks(table: Table, places: Sequence[int], plain: Container[int]) -> Marks:
     """What these columns together prove. The `plain` ones matter only if others raise a doubt."""
-    shown_by = (proven_by(table.each_text(k)) for k in places if k not in plain)
-    facts = set(chain.from_iterable(shown_by))
+    marked = [k for k in places if k not in plain and any(table.holds(k, mark) for mark in ",.")]
+    facts = {fact for k in marked for fact in proven_by(table.each_text(k))}
     if facts <= {"decimal .", "unsure ."}:
         return Marks()
     points = (proven_by(table.each_text(k)) for k in places if k in plain)

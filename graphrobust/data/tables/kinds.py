@@ -1,8 +1,9 @@
 """What kind of values a column's texts are, and those values."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import tee
+from itertools import count, tee
 
 import numpy as np
 
@@ -84,11 +85,10 @@ class Cells:
     def __init__(self, name: str, texts: Iterable[str | None], reading: Reading) -> None:
         self.name = name
         self.reading = reading
-        places: dict[str, int] = {}
-        codes = (places.setdefault(text, len(places)) if text else MISSING for text in texts)
-        self.codes = np.fromiter(codes, np.int64)
-        self.distinct = list(places)
-        self.counts = np.bincount(self.codes[self.codes != MISSING], minlength=len(places))
+        places: dict[str | None, int] = defaultdict(count().__next__, {"": MISSING, None: MISSING})
+        self.codes = np.fromiter(map(places.__getitem__, texts), np.int64)
+        self.distinct = [text for text in places if text]
+        self.counts = np.bincount(self.codes[self.codes != MISSING], minlength=len(self.distinct))
         self.filled = [place for place, text in enumerate(self.distinct) if not is_gap(text)]
 
     def kind(self) -> Kind:

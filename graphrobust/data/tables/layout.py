@@ -35,7 +35,7 @@ _SAMPLE_LINES = 200
 _HEADER_WITHIN = 20
 
 # A list of features is one cell, and may be as long as its line.
-csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
+csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE_BYTES))
 
 HeaderTest = Callable[[Sequence[str]], bool]
 Row = tuple[int, list[str]]  # the number of the line on which it starts, and its cells
@@ -75,9 +75,14 @@ def require_room(path: Path, rows: int, width: int, text_bytes: int) -> None:
 def text_layout(path: Path, is_header: HeaderTest, spaces: bool) -> Layout:
     """Without `spaces`, those never separate cells."""
     lines, size = _measure(path)
-    start = list(islice(_lines(path), min(_SAMPLE_LINES, 20 + lines * 2**22 // max(size, 1))))
+    start = list(
+        islice(
+            chain.from_iterable(_batches(path)),
+            min(_SAMPLE_LINES, 20 + lines * 2**22 // max(size, 1)),
+        )
+    )
     if start and start[0].lower().startswith("%%matrixmarket"):
-        rows = (row for row in _rows(path, _lines(path), WHITESPACE) if filled(row[1]))
+        rows = (row for row in _rows(path, _batches(path), WHITESPACE) if filled(row[1]))
         entries = islice((row for row in rows if not row[1][0].startswith("%")), 1, None)
         names = ["source", "target"] + ["weight"] * ("pattern" not in start[0].lower())
         return Layout(WHITESPACE, len(names), names, [], entries)
@@ -86,7 +91,7 @@ def text_layout(path: Path, is_header: HeaderTest, spaces: bool) -> Layout:
         require_room(path, lines, 10, size)
         return _networkx_layout(path)
     samples = {
-        separator: [row for row in _rows(path, start, separator, strict=False) if filled(row[1])]
+        separator: [row for row in _rows(path, [start], separator, strict=False) if filled(row[1])]
         for separator in _SEPARATORS
         if separator == "\t"
         or (spaces if separator == WHITESPACE else any(separator in line for line in start))
@@ -100,14 +105,17 @@ def text_layout(path: Path, is_header: HeaderTest, spaces: bool) -> Layout:
 
 
 def _measure(path: Path) -> tuple[int, int]:
-    """Its lines and its bytes."""
-    lines = size = 0
+    """Its lines and its bytes, before anything is kept in memory."""
+    lines = size = unbroken = 0
     with gzip.open(path) if check_gzip(path) else path.open("rb") as file:
-        for block in iter(partial(file.read, 2**22), b""):
+        for block in iter(partial(file.read, 2**16), b""):
             if b"\0" in block:
                 raise _not_text(path)
-            lines += block.count(b"\n") or block.count(b"\r")
-            size += len(block)
+            breaks = block.count(b"\n") or block.count(b"\r")
+            lines, size = lines + breaks, size + len(block)
+            unbroken = 0 if breaks else unbroken + len(block)
+            if unbroken >= MAX_LINE_BYTES:
+                raise InputError(f"{path} has a line past the limit of 2 MiB. Use Parquet.")
     return lines, size
 
 
@@ -115,19 +123,19 @@ def _not_text(path: Path) -> InputError:
     return InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8', or as Parquet.")
 
 
-def _lines(path: Path) -> Iterator[str]:
+def _batches(path: Path) -> Iterator[list[str]]:
+    """The lines, many at a time."""
     binary = gzip.open(path) if is_gzip(path) else path.open("rb")  # noqa: SIM115
     with io.TextIOWrapper(binary, "utf-8-sig", newline="") as file:
         try:
-            while line := file.readline(MAX_LINE_BYTES):
-                if len(line) == MAX_LINE_BYTES:
-                    raise InputError(f"{path} has a line past the limit of 2 MiB. Use Parquet.")
-                yield line
+            yield from iter(partial(file.readlines, 2**16), [])
         except UnicodeDecodeError as error:
             raise _not_text(path) from error
 
 
-def _rows(path: Path, lines: Iterable[str], separator: str, strict: bool = True) -> Iterator[Row]:
+def _rows(
+    path: Path, batches: Iterable[list[str]], separator: str, strict: bool = True
+) -> Iterator[Row]:
     """Every row, the blank ones too."""
     start = 1
     padding = re.compile(rf'" +(?=[{separator}\r\n]|$)')
@@ -136,12 +144,15 @@ def _rows(path: Path, lines: Iterable[str], separator: str, strict: bool = True)
         is_comment = '"' in line and reader.line_num + 1 == start and _COMMENT.match(line)
         return (line.replace('"', "") if is_comment else line).replace("\t", " ").strip() + "\n"
 
-    unpadded = (
-        padding.sub('"', line) if '" ' in line else "\n" if line.isspace() else line
-        for line in lines
-    )
-    evened = map(spaced, lines) if separator == WHITESPACE else unpadded
-    reader = csv.reader(evened, delimiter=separator, skipinitialspace=True, strict=strict)
+    def evened(lines: list[str]) -> Iterable[str]:
+        if separator == WHITESPACE:
+            return map(spaced, lines)
+        if '" ' in "".join(lines) or any(map(str.isspace, lines)):
+            return ("\n" if line.isspace() else padding.sub('"', line) for line in lines)
+        return lines
+
+    lines = chain.from_iterable(map(evened, batches))
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     try:
         for cells in reader:
             if reader.line_num > start and strict:
@@ -174,7 +185,7 @@ def _fitted(
     data = [row for row in sample if not may_be_comment(row[1], separator)] or sample
     widths = Counter(len(cells) for _, cells in data)
     usual = max(widths, key=lambda width: (widths[width], width))
-    rows = _rows(path, _lines(path), separator)
+    rows = _rows(path, _batches(path), separator)
     (line, names), *later = data
     is_quoted = all(start[at - 1].startswith('"') for at, _ in data[:2])
     if later and is_quoted and len(names) + 1 == usual == len(later[0][1]) and later[0][1][-1]:
@@ -225,7 +236,7 @@ def _header(
 def _networkx_layout(path: Path) -> Layout:
     """`write_edgelist` ends each line with a dict, whose keys become the columns."""
     edges = []
-    for number, line in enumerate(_lines(path), 1):
+    for number, line in enumerate(chain.from_iterable(_batches(path)), 1):
         parts = _NETWORKX.fullmatch(line)
         attributes = _attributes(parts[4]) if parts else None
         if parts and attributes is not None:

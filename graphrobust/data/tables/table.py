@@ -7,7 +7,7 @@ from array import array
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
-from itertools import chain, repeat
+from itertools import chain
 from pathlib import Path
 from unicodedata import normalize
 
@@ -33,7 +33,7 @@ RowTest = Callable[[Sequence[str]], bool]
 
 _NAMELESS = re.compile(r"|#|Unnamed: [\d.]+|__index_level_\d+__")
 # pandas writes the id 7 as 7.0, NumPy as 7.000000000000000000e+00, and R writes 100000 as 1e+05.
-_ID_AS_FLOAT = re.compile(r"[0-9]{1,15}\.0+|[0-9](\.[0-9]+)?e\+0[0-9]")
+_ID_AS_FLOAT = re.compile(r"[0-9]{1,15}\.0+|[0-9](\.[0-9]+)?[eE]\+0[0-9]")
 _BLOCK = 2**16
 
 
@@ -75,7 +75,7 @@ class Table:
                     self._marked.append(line)
                 if is_too_long:
                     raise InputError(
-                        f"{self.path}, line {line}: it has more than {width} cells. "
+                        f"{self.path}, line {line}: it has more than {width} cell{'s' * (width > 1)}. "
                         "Quote text that holds the separator."
                     )
                 if len(cells) < width:
@@ -267,19 +267,33 @@ class Table:
         blocks = (cells[start : start + _BLOCK].tolist() for start in range(0, len(cells), _BLOCK))
         return map(cleaned, chain.from_iterable(blocks))
 
+    def holds(self, column: int, part: str) -> bool:
+        return bool((np.strings.find(self._cells[:, column], part) >= 0).any())
+
     def is_empty(self, column: int) -> bool:
         return not any(self.each_text(column))
 
     def lookup(self, columns: Sequence[int], ids: Sequence[str]) -> list[np.ndarray]:
         """For each column, where each cell is in `ids`: -1 for a cell that is not there."""
-        exact = dict(zip(ids, range(len(ids)), strict=True))
-        loose = cache(lambda: {as_id(text): node for text, node in exact.items()})
+        exact = cache(lambda: dict(zip(ids, range(len(ids)), strict=True)))
+        loose = cache(lambda: {as_id(text): node for text, node in exact().items()})
+        # Searching sorted hashes takes half the time of a dict, which is left with the misses.
+        known = np.array(ids, self._cells.dtype)
+        hashes = np.fromiter(map(hash, ids), np.int64)
+        order = np.argsort(hashes)
         found = []
         for column in columns:
-            nodes = np.fromiter(map(exact.get, self.each_text(column), repeat(-1)), np.int64)
-            rest = np.flatnonzero(nodes < 0)
-            texts = self._cells[rest, column].tolist()
-            nodes[rest] = [loose().get(as_id(unguarded(text)), -1) for text in texts]
+            wanted = np.fromiter(map(hash, self.each_text(column)), np.int64)
+            rows = np.argsort(wanted)
+            nodes = np.empty(len(self), np.int64)
+            nodes[rows] = order.take(np.searchsorted(hashes[order], wanted[rows]), mode="clip")
+            rest = np.flatnonzero(
+                (hashes[nodes] != wanted) | (known[nodes] != self._cells[:, column])
+            )
+            texts = map(unguarded, self._cells[rest, column].tolist())
+            nodes[rest] = [
+                exact()[text] if text in exact() else loose().get(as_id(text), -1) for text in texts
+            ]
             found.append(nodes)
         return found
 
