@@ -183,11 +183,13 @@ def _statistics(columns: list[Column], standardize: bool) -> list[list[float]]:
 
 def _usual_categories(column: Column) -> list[str]:
     """Those in the column, in its order, but no more than the most frequent MAX_CATEGORIES."""
-    from sklearn.preprocessing import OneHotEncoder
-
     present = column.values[~column.gaps]
+    if len(column.categories) <= MAX_CATEGORIES:  # an encoder for each of many columns is slow
+        return [column.categories[place] for place in np.unique(present)]
     if not len(present):
         return []
+    from sklearn.preprocessing import OneHotEncoder
+
     encoder = OneHotEncoder(max_categories=MAX_CATEGORIES + 1).fit(present[:, None])
     (rare,) = encoder.infrequent_categories_
     usual = np.setdiff1d(encoder.categories_[0], [] if rare is None else rare)

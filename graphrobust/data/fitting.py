@@ -11,7 +11,7 @@ from scipy import sparse
 from graphrobust.data.encoding import MISSING, Column, ColumnEncoding, Encoding, encoded, fitted
 from graphrobust.data.kept import kept_arcs, kept_by
 from graphrobust.data.raw import RawGraph, checked_features
-from graphrobust.data.readers.node_files import ARRAY_COLUMN
+from graphrobust.data.readers.feature_file import ARRAY_COLUMN
 from graphrobust.data.tables.cells import shown
 from graphrobust.support.errors import InputError
 from graphrobust.support.memory import require_memory

@@ -22,7 +22,8 @@ PathLike = str | os.PathLike[str]
 
 DEFAULT_OUT = Path("graphrobust-out")
 MAX_EXPANDED_BYTES = 8 * 2**30
-MAX_GZIP_RATIO = 500
+MAX_RATIO = 500
+ALWAYS_EXPANDED_BYTES = 16 * 2**20  # so little does no harm, whatever its ratio
 
 _HOST = f"{zlib.crc32(platform.node().encode()):08x}"
 _PART = re.compile(r"\.[0-9a-f]{32}(-(?P<host>[0-9a-f]{8})-(?P<process>\d{1,9}))?\.part")
@@ -48,6 +49,15 @@ def check_expansion(path: Path, expanded: int) -> None:
         )
 
 
+def check_ratio(path: Path, expanded: int) -> None:
+    """For an archive of text, which real data never shrinks as far as a matrix of zeros does."""
+    check_expansion(path, expanded)
+    if expanded > max(ALWAYS_EXPANDED_BYTES, MAX_RATIO * path.stat().st_size):
+        raise InputError(
+            f"{path} expands more than {MAX_RATIO}-fold. If it is genuine, unpack it first."
+        )
+
+
 def is_gzip(path: Path) -> bool:
     with path.open("rb") as file:
         return file.read(2) == b"\x1f\x8b"
@@ -59,13 +69,8 @@ def check_gzip(path: Path) -> bool:
         return False
     try:
         with gzip.open(path) as file:  # its stated size cannot be trusted
-            while file.read(2**24):
-                check_expansion(path, file.tell())
-                if file.tell() > max(2**28, MAX_GZIP_RATIO * path.stat().st_size):
-                    raise InputError(
-                        f"{path} expands more than {MAX_GZIP_RATIO}-fold. "
-                        "If it is genuine, unpack it first."
-                    )
+            while file.read(2**22):
+                check_ratio(path, file.tell())
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path} is a damaged or truncated gzip file. Copy it again.") from error
     return True

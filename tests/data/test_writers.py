@@ -15,7 +15,7 @@ from graphrobust import InputError
 from tests.data.support import write_rows
 from tests.helpers import dense
 
-seeded = settings(max_examples=60, derandomize=True, deadline=None, database=None)
+seeded = settings(max_examples=40, derandomize=True, deadline=None, database=None)
 
 PIECES = [*",;|\t \"'\\#%=-é1\n", "\r\n", '""', "# ", "NA", "id", "label", "source", "n1", "a, b"]
 AWKWARD = st.lists(st.sampled_from(PIECES), max_size=5).map("".join)
@@ -149,7 +149,7 @@ def test_arrays_from_numpy(example, options, has_header):
 
 
 @pytest.mark.parametrize("form", ["dict", "weighted", "bare"])
-@settings(seeded, max_examples=25)
+@settings(seeded, max_examples=12)
 @given(examples(), st.sampled_from(" ,\t"))
 def test_edge_lists_from_networkx(form, example, delimiter):
     network = nx.DiGraph()

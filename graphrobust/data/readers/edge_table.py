@@ -28,8 +28,8 @@ log = logging.getLogger(__name__)
 _END_OPTIONS = ("source_column", "target_column")
 _END_TYPES = ("start_id", "end_id")
 _END_WORDS = (
-    "from|source|src|sender|payer|orig|start|head|u",
-    "to|target|dst|dest|receiver|recipient|payee|end|tail|v",
+    "from|source|src|sender|payer|orig|_start",
+    "to|target|dst|dest|receiver|recipient|payee|_end",
 )
 _NO_END = re.compile(
     "(edge|row|transaction|transfer)(id)?|index|weight|rating|stars|score|amount|value|count"
@@ -91,6 +91,8 @@ def find_ends(table: Table, ids: Sequence[str], request: Request) -> list[int]:
     table.drop_comments(table.names_nodes(ends, ids))
     if table.separator == WHITESPACE and max(ends) > 1:
         table.check_short_rows(table.width - 1)
+    if request.columns.source_column is None:
+        _require_a_pair_a_row(table, ids)
     _check_statements(table, ends)
     return ends
 
@@ -105,9 +107,9 @@ def read_edges(
 ) -> Edges:
     """With the ends as positions in `ids`. `remedy` is offered for an end that is not there."""
     ends = ends or find_ends(table, ids, request)
-    if table.starts_numbered() and table.separator != WHITESPACE:
-        log.info("%s is taken as an edge. If it is a header, write source,target.", table.place(0))
     pairs, admitted = _positions(table, ends, ids, request, remedy, problems)
+    if table.starts_numbered() and table.separator != WHITESPACE:
+        pairs = _without_numbered_header(table, pairs)
     listed, about_edges = _with_stated_directions(table, pairs, request)
     edges = Edges(listed, admitted)
     edges.options = dict(zip(_END_OPTIONS, map(table.handle, ends), strict=True))
@@ -166,7 +168,7 @@ def _ends_by_their_words(
     def find(words: str) -> int | None:
         for place, name in enumerate(table.header or ()):
             parts = re.findall("[A-Z]?[a-z]+|[A-Z]+", name)
-            is_named = any(re.fullmatch(words, part.lower()) for part in parts)
+            is_named = any(re.fullmatch(words, part.lower()) for part in (name, *parts))
             if is_named and (ids is None or any_is_node([row[place] for row in rows], ids)):
                 return place
         return None
@@ -197,6 +199,33 @@ def _may_have_index(table: Table, ids: Sequence[str]) -> bool:
         return False
     first, second, third = table.lookup([0, 1, 2], ids)
     return min(second.min(), third.min()) >= 0 and np.mean(second == first + 1) < 0.5
+
+
+def _without_numbered_header(table: Table, pairs: np.ndarray) -> np.ndarray:
+    """A first row 0,1 is pandas' header if all others are listed both ways, as PyG has them."""
+    there, back = (np.sort(arc_keys(each[:, 1:].T)) for each in (pairs, pairs[::-1]))
+    is_header = len(there) > 4 and np.array_equal(there, back)
+    taken = "a header, since all other edges go both ways" if is_header else "an edge"
+    log.info("%s is taken as %s. To be sure, add the header source,target.", table.place(0), taken)
+    table.drop_rows([0] * is_header)
+    return pairs[:, int(is_header) :]
+
+
+def _require_a_pair_a_row(table: Table, ids: Sequence[str]) -> None:
+    """NumPy and pandas save an edge_index or a matrix so that two columns look like the ends."""
+    first = int(table.is_nameless(0))
+    width = table.width - first
+    if width < 4 or not all(name.isdecimal() for name in (table.header or ())[first:]):
+        return
+    rows = len(table) - table.starts_numbered()
+    is_matrix = width > 4 and width in (rows, len(table)) and len(ids) - width in (0, 1, 2)
+    is_short = 2 in (rows, len(table))
+    if is_matrix or (is_short and set(map(as_id, table.row(len(table) - 1)[first:])) <= set(ids)):
+        raise InputError(
+            f"{table.path} has {len(table):,} rows of {width:,} cells, like "
+            f"{'an adjacency matrix' if is_matrix else 'a 2 × m edge_index'}. Save that as .npy. "
+            "If each row is an edge, give --source-column and --target-column."
+        )
 
 
 def _check_statements(table: Table, ends: list[int]) -> None:

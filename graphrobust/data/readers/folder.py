@@ -15,7 +15,7 @@ from graphrobust.data.tables.features import listing
 from graphrobust.data.tables.request import Request
 from graphrobust.graphs.graph import Split
 from graphrobust.support.errors import InputError
-from graphrobust.support.files import check_expansion
+from graphrobust.support.files import check_ratio
 
 _GEOM_GCN = ("out1_graph_edges.txt", "out1_node_feature_label.txt")
 _ROLES = {  # the last word of each file's name, and what it may be if there is no such file
@@ -32,7 +32,7 @@ def read_zip(path: Path, request: Request) -> RawGraph:
         folder = Path(temporary, path.name)
         try:
             with zipfile.ZipFile(path) as archive:
-                check_expansion(path, sum(member.file_size for member in archive.infolist()))
+                check_ratio(path, sum(member.file_size for member in archive.infolist()))
                 folder.mkdir()
                 archive.extractall(folder)  # which keeps every member inside the folder
         except InputError:

@@ -13,14 +13,10 @@ from graphrobust.data.raw import RawGraph, as_labels
 from graphrobust.data.readers import edge_table, node_table
 from graphrobust.data.readers.edge_files import Adjacency, load_edge_file
 from graphrobust.data.readers.edge_table import Edges
+from graphrobust.data.readers.feature_file import FeatureFile
+from graphrobust.data.readers.label_file import LabelList, load_labels
 from graphrobust.data.readers.matrices import is_matrix_file
 from graphrobust.data.readers.networkx_files import network_format
-from graphrobust.data.readers.node_files import (
-    FeatureFile,
-    LabelList,
-    load_labels,
-    numbered_row_error,
-)
 from graphrobust.data.readers.node_table import Nodes
 from graphrobust.data.tables.cells import plain
 from graphrobust.data.tables.features import listing, report_columns
@@ -117,8 +113,9 @@ def _read_nodes(
         nodes.options[_IN_NODE_TABLE] = str(len(nodes.columns))
         with problems.noting():
             nodes.columns += features.read(nodes.ids, problems)
-    beside = [labels, features.content if features else None]
-    if isinstance(edges, Table) and any(getattr(each, "was_numbered", False) for each in beside):
+    table = features.content if features else None
+    is_numbered = labels.was_numbered or (isinstance(table, Table) and table.was_numbered)
+    if isinstance(edges, Table) and is_numbered:
         with problems.noting():
             _refuse_numbered_edges(edges, nodes.ids)
     return nodes, ends
@@ -141,7 +138,8 @@ def _numbered_nodes(
         numbers = numbers[numbers >= 0]
         first = edge_table.stated_first_node(edges) if first is None else first
     least = int(numbers.max(initial=0)) + (first == 0 or 0 in numbers)
-    y, classes = labels.read(features, edges.nodes if isinstance(edges, Adjacency) else least)
+    least = edges.nodes if isinstance(edges, Adjacency) else least
+    y, classes = labels.read(features.counts if features else [], least)
     if first is None and features:
         first = features.first_id(len(y))
     if isinstance(edges, Adjacency):
@@ -157,14 +155,14 @@ def _require_edge_at_first_row(nodes: Table, edges: _EdgeSource | None) -> None:
     if isinstance(edges, Table):
         later = (islice(edges.each_text(k), edges.starts_numbered(), None) for k in range(2))
         if edges.width > 1 and "0" not in chain.from_iterable(later):
-            raise numbered_row_error(nodes.place(0), "a node without edges", "id,label")
+            raise nodes.numbered_row_error("a node without edges", "id,label")
 
 
 def _refuse_numbered_edges(edges: Table, ids: Sequence[str]) -> None:
     """Beside files in which pandas numbered the columns, 0,1 may well be a header too."""
     is_open = edges.separator != WHITESPACE and not edges.take_numbered_header()
     if is_open and edges.starts_numbered() and {"0", "1"}.issubset(ids):
-        raise numbered_row_error(edges.place(0), "the edge from 0 to 1", "source,target")
+        raise edges.numbered_row_error("the edge from 0 to 1", "source,target")
 
 
 def _requests(files: Files, request: Request) -> tuple[Request, Request]:

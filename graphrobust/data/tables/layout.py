@@ -29,7 +29,7 @@ MAX_LINE_BYTES = 2**21
 
 # With the space, so that '#tag' is always an id. The backticks come along from a pasted table.
 _COMMENT = re.compile(r"\s*([#%]+(\s|$)|```)")
-_NETWORKX = re.compile(r"(.+?)([ \t,;|])(.+?)\2(\{('.*)?\})\s*")
+_NETWORKX = re.compile(r"(?P<ends>[^{]+)(?P<separator>[ \t,;|])(?P<dict>\{('.*)?\})\s*")
 _SEPARATORS = ("\t", ";", ",", "|", WHITESPACE)  # of two that fit equally, the first wins: 1,5;2,5
 _SAMPLE_LINES = 200
 _HEADER_WITHIN = 20
@@ -81,13 +81,8 @@ def text_layout(path: Path, is_header: HeaderTest, spaces: bool) -> Layout:
             min(_SAMPLE_LINES, 20 + lines * 2**22 // max(size, 1)),
         )
     )
-    if start and start[0].lower().startswith("%%matrixmarket"):
-        rows = (row for row in _rows(path, _batches(path), WHITESPACE) if filled(row[1]))
-        entries = islice((row for row in rows if not row[1][0].startswith("%")), 1, None)
-        names = ["source", "target"] + ["weight"] * ("pattern" not in start[0].lower())
-        return Layout(WHITESPACE, len(names), names, [], entries)
     first = next((line for line in start if line.strip() and not _COMMENT.match(line)), "")
-    if _NETWORKX.fullmatch(first):
+    if _networkx_edge(first):
         require_room(path, lines, 10, size)
         return _networkx_layout(path)
     samples = {
@@ -237,10 +232,8 @@ def _networkx_layout(path: Path) -> Layout:
     """`write_edgelist` ends each line with a dict, whose keys become the columns."""
     edges = []
     for number, line in enumerate(chain.from_iterable(_batches(path)), 1):
-        parts = _NETWORKX.fullmatch(line)
-        attributes = _attributes(parts[4]) if parts else None
-        if parts and attributes is not None:
-            edges.append((number, [parts[1], parts[3]], attributes))
+        if edge := _networkx_edge(line):
+            edges.append((number, *edge))
         elif line.strip() and not _COMMENT.match(line):
             raise InputError(
                 f"{path}, line {number}: it is not two nodes and a dict, as the first edge is. "
@@ -254,6 +247,14 @@ def _networkx_layout(path: Path) -> Layout:
     )
     names = [f"edge {key}" if key.lower() in ("source", "target") else key for key in keys]
     return Layout(",", 2 + len(keys), ["source", "target", *names], [], rows)
+
+
+def _networkx_edge(line: str) -> tuple[list[str], dict[str, str]] | None:
+    if not (parts := _NETWORKX.fullmatch(line)):
+        return None
+    ends = parts["ends"].split(parts["separator"])
+    attributes = _attributes(parts["dict"]) if len(ends) == 2 else None
+    return None if attributes is None else (ends, attributes)
 
 
 @lru_cache(1024)

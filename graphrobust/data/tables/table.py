@@ -24,6 +24,7 @@ from graphrobust.data.tables.layout import (
     require_room,
     text_layout,
 )
+from graphrobust.data.tables.spellings import is_number
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import PathLike, check_expansion, existing_file
 
@@ -75,8 +76,8 @@ class Table:
                     self._marked.append(line)
                 if is_too_long:
                     raise InputError(
-                        f"{self.path}, line {line}: it has more than {width} cell{'s' * (width > 1)}. "
-                        "Quote text that holds the separator."
+                        f"{self.path}, line {line}: it has more than {width} "
+                        f"cell{'s' * (width > 1)}. Quote text that holds the separator."
                     )
                 if len(cells) < width:
                     self._short[line] = len(cells)
@@ -106,6 +107,18 @@ class Table:
             return False
         names = rows[0][not rows[0][0] :]
         return names == [str(number) for number in range(len(names))]
+
+    def may_start_with_header(self) -> bool:
+        """With names, or with pandas' numbers of the columns."""
+        if self.header is not None or not (rows := self.first_rows(1)):
+            return False
+        return self.starts_numbered() or not any(map(is_number, rows[0]))
+
+    def numbered_row_error(self, otherwise: str, header: str) -> InputError:
+        return InputError(
+            f"{self.place(0)} may be the header in which pandas numbers the columns, or "
+            f"{otherwise}. Write '{header}' in its place if it is a header, and else above it."
+        )
 
     def take_numbered_header(self) -> bool:
         """If the rest shows that it is one: by an index, or a column that has no whole number."""
