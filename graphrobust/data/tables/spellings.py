@@ -118,7 +118,7 @@ def _is_written_with(decimal: str, digits: str) -> bool:
         return False
     for locale in locales:
         with suppress(NumberFormatError, ArithmeticError):
-            parse_decimal(grouped, locale, strict=True)
+            parse_decimal(grouped.removesuffix(decimal), locale, strict=True)
             return True
     return False
 
@@ -191,7 +191,7 @@ def _days(text: str) -> dict[str, float]:
     text = text.strip(" ,").lower()
     numbers = [int(number) for number in re.findall(r"\d+", text[:40])]
     if _YEAR_LAST.fullmatch(text):
-        orders = ORDERS if numbers[2] < 100 else ORDERS[:2]
+        orders = ORDERS if numbers[2] < 100 and text[1].isdecimal() else ORDERS[:2]
         days = {order: _day(text, order, numbers) for order in orders}
     elif _YEAR_FIRST.fullmatch(text):
         days = dict.fromkeys(ORDERS, _day(re.sub("[年月日]", " ", text), "ymd", [*numbers, 1]))
