@@ -106,6 +106,7 @@ def test_an_existing_cluster_needs_neither_the_folder_nor_the_files(start, small
         start(f"dask worker {address} {local} --no-nanny --nthreads 2", cwd=name, env=elsewhere)
     assert client.wait() == 0
     assert measured("results") == expected
+    assert written("results", "fingerprints/cells")  # without which nothing would be reused
 
 
 def test_with_built_in_models_a_dry_run_and_a_finished_run_import_no_torch():
