@@ -236,7 +236,10 @@ def test_every_part_of_a_fingerprint_is_taken_of_an_ordinary_model(options):
     data.edge_weight = 1.0 + data.edge_index[0]
     graph = graphrobust.generate(data, **options)
     params = {"hidden_channels": 4, "num_layers": 2, "epochs": 2}
-    trained = graphrobust.train(graph, "torch_geometric.nn.models:GCN", params=params)
+    harden = None if options else "vote"
+    trained = graphrobust.train(
+        graph, "torch_geometric.nn.models:GCN", params=params, harden=harden
+    )
     found = of_checkpoint(trained, graph, Runtime("cpu"), in_training=True)
     assert "fails" not in found.values() and len({tuple(each) for each in found.values()}) == 6
 

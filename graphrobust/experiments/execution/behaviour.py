@@ -122,13 +122,16 @@ def _epoch(
     trained: "TrainedModel", graph: Graph, is_trained: bool, device: "torch.device"
 ) -> list[float]:
     """The weights, loss and gradients of an epoch, which show dropout and penalties."""
+    from graphrobust.models.user import UserModel
     from graphrobust.training.fit import sizes_of
     from graphrobust.training.restoring import restore_model
     from graphrobust.training.targets import Targets
 
     entry, seen, optimizer = trained.model_entry(), view(graph, "train"), _Gradients()
+    model: Any
     if is_trained:
-        model = restore_model(trained, device)
+        parts = restore_model(trained, device).modules()  # a wrapper's members do the training
+        model = next(part for part in parts if isinstance(part, UserModel))
     else:
         model = entry.construct(entry.model_arguments(trained.info.params), sizes_of(graph))
     prepared = model.to(device).prepare_training(seen, device)
