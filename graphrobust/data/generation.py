@@ -12,8 +12,7 @@ from graphrobust.data.like import Like
 from graphrobust.data.preparation import Choices, SplitChoice, prepared
 from graphrobust.data.readers.tables import Files
 from graphrobust.data.sources import Loaded, load_source, load_tables
-from graphrobust.data.tables.columns import Columns
-from graphrobust.data.tables.request import Request, refuse_unused
+from graphrobust.data.tables.columns import Columns, Request, refuse_unused
 from graphrobust.graphs.graph import Graph
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import PathLike

@@ -20,7 +20,7 @@ from graphrobust.data.readers.npz import read_stored
 from graphrobust.data.readers.pyg import is_pyg, read_pyg
 from graphrobust.data.readers.tables import Files, read_tables
 from graphrobust.data.splits import random_recipe
-from graphrobust.data.tables.request import Request, refuse_unused
+from graphrobust.data.tables.columns import Request, refuse_unused
 from graphrobust.graphs.graph import Graph, Names
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import existing_file

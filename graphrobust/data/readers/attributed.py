@@ -15,7 +15,7 @@ from graphrobust.data.kept import EDGE_FEATURES, EdgeList
 from graphrobust.data.raw import RawGraph, as_labels
 from graphrobust.data.splits import DRAWN_AS, stated_recipe
 from graphrobust.data.tables.cells import plain, shown
-from graphrobust.data.tables.columns import LABEL_NAMES, SPLIT_NAMES, split_of
+from graphrobust.data.tables.columns import LABEL_NAMES, SPLIT_NAMES, Request, split_of
 from graphrobust.data.tables.features import (
     Wanted,
     listing,
@@ -25,7 +25,6 @@ from graphrobust.data.tables.features import (
 )
 from graphrobust.data.tables.kinds import Reading
 from graphrobust.data.tables.problems import Problems
-from graphrobust.data.tables.request import Request
 from graphrobust.data.tables.spellings import Marks
 from graphrobust.graphs.graph import Names
 from graphrobust.support.errors import InputError

@@ -19,8 +19,8 @@ from graphrobust.data.readers.matrices import (
 )
 from graphrobust.data.readers.networkx_files import load_network, network_format
 from graphrobust.data.tables.cells import shown
+from graphrobust.data.tables.columns import Request
 from graphrobust.data.tables.problems import Problems
-from graphrobust.data.tables.request import Request
 from graphrobust.support.errors import InputError
 
 log = logging.getLogger(__name__)

@@ -12,12 +12,11 @@ import numpy as np
 from graphrobust.data.encoding import Column, Kind
 from graphrobust.data.kept import DIRECTIONS, EDGE_FEATURES, WEIGHTS, EdgeList
 from graphrobust.data.tables.cells import and_others, plain, shown, typed
-from graphrobust.data.tables.columns import END_NAMES
+from graphrobust.data.tables.columns import END_NAMES, Request
 from graphrobust.data.tables.features import Wanted, listing, table_columns, wanted_like
 from graphrobust.data.tables.kinds import is_gap
 from graphrobust.data.tables.layout import WHITESPACE, HeaderTest
 from graphrobust.data.tables.problems import Problems
-from graphrobust.data.tables.request import Request
 from graphrobust.data.tables.spellings import is_number
 from graphrobust.data.tables.table import Table, as_id
 from graphrobust.graphs.arcs import arc_keys

@@ -11,8 +11,8 @@ from graphrobust.data.raw import RawGraph
 from graphrobust.data.readers.npz import GRB_FILES, read_grb, stored_splits
 from graphrobust.data.readers.ogb import read_ogb
 from graphrobust.data.readers.tables import Files, read_tables
+from graphrobust.data.tables.columns import Request
 from graphrobust.data.tables.features import listing
-from graphrobust.data.tables.request import Request
 from graphrobust.graphs.graph import Split
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import check_ratio

@@ -21,10 +21,9 @@ from graphrobust.data.readers.matrices import (
     load_matrix,
 )
 from graphrobust.data.tables.cells import plain, shown
-from graphrobust.data.tables.columns import ID_NAMES, LABEL_NAMES
+from graphrobust.data.tables.columns import ID_NAMES, LABEL_NAMES, Request
 from graphrobust.data.tables.kinds import is_gap
 from graphrobust.data.tables.layout import WHITESPACE
-from graphrobust.data.tables.request import Request
 from graphrobust.data.tables.spellings import is_number
 from graphrobust.data.tables.table import Table, read_table
 from graphrobust.support.errors import InputError

@@ -20,13 +20,13 @@ from graphrobust.data.tables.columns import (
     LABEL_NAMES,
     SET_NUMBERS,
     SPLIT_NAMES,
+    Request,
     split_of,
 )
 from graphrobust.data.tables.features import Wanted, table_columns, wanted_like
 from graphrobust.data.tables.kinds import Cells, Reading, is_gap
 from graphrobust.data.tables.layout import WHITESPACE, HeaderTest, filled
 from graphrobust.data.tables.problems import Problems
-from graphrobust.data.tables.request import Request
 from graphrobust.data.tables.spellings import is_number, stated_length
 from graphrobust.data.tables.table import Table, as_id
 from graphrobust.graphs.graph import PHASES, UNLABELLED, Split

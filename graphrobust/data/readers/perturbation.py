@@ -30,8 +30,8 @@ from graphrobust.data.readers.matrices import (
 from graphrobust.data.readers.networkx_files import network_format
 from graphrobust.data.readers.pyg import as_array
 from graphrobust.data.tables.cells import plain, shown
+from graphrobust.data.tables.columns import Request
 from graphrobust.data.tables.problems import Problems
-from graphrobust.data.tables.request import Request
 from graphrobust.data.tables.table import Table, read_table
 from graphrobust.data.tensors import load_tensors
 from graphrobust.graphs.edges import (

@@ -19,10 +19,10 @@ from graphrobust.data.readers.matrices import is_matrix_file
 from graphrobust.data.readers.networkx_files import network_format
 from graphrobust.data.readers.node_table import Nodes
 from graphrobust.data.tables.cells import plain
+from graphrobust.data.tables.columns import Request, refuse_unused
 from graphrobust.data.tables.features import listing, report_columns
 from graphrobust.data.tables.layout import WHITESPACE
 from graphrobust.data.tables.problems import Problems
-from graphrobust.data.tables.request import Request, refuse_unused
 from graphrobust.data.tables.table import Table, read_table
 from graphrobust.graphs.graph import UNLABELLED, Names
 from graphrobust.support.errors import InputError

@@ -77,7 +77,7 @@ def table_columns(
     ready = {}
     for place, values in numbers.items():
         earlier = wanted.like[place].spelling if place in wanted.like else ()
-        is_sure = marks.is_decimal(".") or not table.holds(place, ".")
+        is_sure = marks.is_decimal(".") or not any("." in text for text in table.each_text(place))
         if is_sure and "thousands ." not in earlier:
             ready[place] = Column(table.name(place), "number", values[:, None], (), facts)
     reading = Reading(table.error, marks, date_order)
@@ -87,8 +87,7 @@ def table_columns(
 
 def _marks(table: Table, places: Sequence[int], plain: Container[int]) -> Marks:
     """What these columns together prove. The `plain` ones matter only if others raise a doubt."""
-    marked = [k for k in places if k not in plain and any(table.holds(k, mark) for mark in ",.")]
-    facts = {fact for k in marked for fact in proven_by(table.each_text(k))}
+    facts = {fact for k in places if k not in plain for fact in proven_by(table.each_text(k))}
     if facts <= {"decimal .", "unsure ."}:
         return Marks()
     points = (proven_by(table.each_text(k)) for k in places if k in plain)

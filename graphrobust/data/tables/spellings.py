@@ -27,6 +27,7 @@ _AMOUNT = re.compile(
 # By the decimal mark: the thousands mark, and the locales that write so. India writes 12,34,567.
 _NOTATIONS = {".": (",", ("en", "en_IN")), ",": (".", ("de",))}
 _AS_ASCII = str.maketrans("−–’", "--'")
+_AS_ONES = bytes.maketrans(b"23456789", b"1" * 8)
 _AS_SHAPE = bytes.maketrans(b"023456789", b"1" * 9)
 _LEADING_ZERO = re.compile(r"\D*0")
 _LONGEST_NUMBER = 100
@@ -125,9 +126,10 @@ def _is_written_with(decimal: str, digits: str) -> bool:
 
 def proven_by(texts: Iterable[str]) -> frozenset[str]:
     """Such as 'decimal ,' from 0,5. An ambiguous 1,234 proves only that it is 'unsure ,'."""
+    alike = set("\0".join(texts).encode(errors="replace").translate(_AS_ONES).split(b"\0"))
+    forms = (_form(text.decode())[1] for text in alike if b"," in text or b"." in text)
     facts = set()
-    for form in {_form(text)[1] for text in texts if "," in text or "." in text} - {None}:
-        assert form
+    for form in filter(None, forms):
         for mark in form.marks:
             role = "decimal" if form.decimals == (mark,) else "thousands"
             facts.add(f"{'unsure' if len(form.decimals) > 1 else role} {mark}")

@@ -280,9 +280,6 @@ class Table:
         blocks = (cells[start : start + _BLOCK].tolist() for start in range(0, len(cells), _BLOCK))
         return map(cleaned, chain.from_iterable(blocks))
 
-    def holds(self, column: int, part: str) -> bool:
-        return bool((np.strings.find(self._cells[:, column], part) >= 0).any())
-
     def is_empty(self, column: int) -> bool:
         return not any(self.each_text(column))
 
@@ -290,19 +287,18 @@ class Table:
         """For each column, where each cell is in `ids`: -1 for a cell that is not there."""
         exact = cache(lambda: dict(zip(ids, range(len(ids)), strict=True)))
         loose = cache(lambda: {as_id(text): node for text, node in exact().items()})
-        # Searching sorted hashes takes half the time of a dict, which is left with the misses.
-        known = np.array(ids, self._cells.dtype)
+        # Searching sorted hashes takes a third of a dict's time. The dict is left with the misses,
+        # and with everything if two ids have one hash.
         hashes = np.fromiter(map(hash, ids), np.int64)
         order = np.argsort(hashes)
+        are_distinct = np.diff(hashes[order]).all()
         found = []
         for column in columns:
             wanted = np.fromiter(map(hash, self.each_text(column)), np.int64)
             rows = np.argsort(wanted)
             nodes = np.empty(len(self), np.int64)
             nodes[rows] = order.take(np.searchsorted(hashes[order], wanted[rows]), mode="clip")
-            rest = np.flatnonzero(
-                (hashes[nodes] != wanted) | (known[nodes] != self._cells[:, column])
-            )
+            rest = np.flatnonzero((hashes[nodes] != wanted) | ~are_distinct)
             texts = map(unguarded, self._cells[rest, column].tolist())
             nodes[rest] = [
                 exact()[text] if text in exact() else loose().get(as_id(text), -1) for text in texts

@@ -12,7 +12,7 @@ from graphrobust.data.datasets import DATASETS, NAMES
 from graphrobust.data.kept import as_keep
 from graphrobust.data.sources import stem
 from graphrobust.data.splits import check_recipe, is_recipe
-from graphrobust.data.tables.request import refuse_unused
+from graphrobust.data.tables.columns import refuse_unused
 from graphrobust.experiments.execution.steps import Input
 from graphrobust.experiments.spec.choices import Choice, user_input
 from graphrobust.experiments.spec.parts import Name, Names, Part, one_or_more, word
