@@ -3,7 +3,7 @@ import os
 import sys
 from contextlib import suppress
 
-from graphrobust.support.teardown import skip_last_collection
+from graphrobust.support.exits import skip_last_collection
 
 _OBJECTS_BETWEEN_COLLECTIONS = 5000  # at Python's 700, collecting is a sixth of importing torch
 

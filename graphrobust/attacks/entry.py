@@ -10,8 +10,8 @@ from graphrobust.graphs.threat_model import EVERYTHING
 from graphrobust.metrics.metric import metric_name
 from graphrobust.support.errors import InputError, choose
 from graphrobust.support.params import Param, checked
-from graphrobust.support.plugins import load_target
 from graphrobust.support.registry import Entry
+from graphrobust.support.user_code import load_target
 
 Aim = Literal["blind", "transfer", "adaptive"]
 AIMS: tuple[Aim, ...] = ("blind", "transfer", "adaptive")

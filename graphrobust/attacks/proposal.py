@@ -17,7 +17,7 @@ from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.graphs.edits import NO_EDITS
 from graphrobust.support.digest import digest
 from graphrobust.support.files import PathLike
-from graphrobust.support.plugins import load_target
+from graphrobust.support.user_code import load_target
 from graphrobust.support.version import __version__
 
 

@@ -31,7 +31,7 @@ from graphrobust.graphs.views import visible_nodes
 from graphrobust.support.errors import InputError, NotApplicableError, choose
 from graphrobust.support.files import PathLike
 from graphrobust.support.params import Ratio, Seed, checked
-from graphrobust.support.routing import route_to
+from graphrobust.support.registry import route_to
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data

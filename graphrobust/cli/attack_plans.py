@@ -9,8 +9,8 @@ from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.adopt import adopt
 from graphrobust.attacks.run import BACKENDS, attack_series, require_clean
 from graphrobust.attacks.threats import Words, require_honoured, threat_model_for, with_budget
+from graphrobust.cli.inputs import Source
 from graphrobust.cli.parsing import assignments, comma_list
-from graphrobust.cli.sources import Source
 from graphrobust.data.graph_file import load_graph
 from graphrobust.experiments.records import Row
 from graphrobust.graphs.graph import Graph

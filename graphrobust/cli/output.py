@@ -1,17 +1,37 @@
-"""What a command prints: records on standard output, and everything else on standard error."""
+"""What a command prints, and the exit status that it ends with.
+
+Records go to standard output. Errors, notices and progress go to standard error.
+"""
 
 import io
 import json
+import logging
+import os
+import signal
 import sys
+import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout, suppress
+from datetime import timedelta
+from types import FrameType
 from typing import Any, TextIO
 
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from graphrobust.experiments.gates.limits import subject_of
 from graphrobust.experiments.records import SOUND, Row
+from graphrobust.support import progress
 from graphrobust.support.errors import InputError, describe_failure, is_bad_path
 from graphrobust.support.exits import Status, exits_as_failures, was_interrupted
+from graphrobust.support.overwriting import guarding_files
+from graphrobust.support.progress import Advance
 
+log = logging.getLogger(__name__)
+
+# MERGED: What a command prints: records on standard output, and everything else on standard error.
 Renderer = Callable[[Sequence[Any]], Any]
 
 _WIDTH_OFF_A_TERMINAL = 200
@@ -91,3 +111,117 @@ class Output:
             traceback.print_exc()
         say("failed", describe_failure(error))
         return {"status": "failed", "reason": describe_failure(error)}
+
+
+# MERGED: Progress on standard error: bars on a terminal, a rare line in a log, nothing for quick work.
+_BAR_AFTER_SECONDS = 1.0
+_LINE_EVERY_SECONDS = 30.0
+
+
+class ProgressDisplay:
+    def __init__(self) -> None:
+        self._bars = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeRemainingColumn(),
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+            refresh_per_second=4,
+            speed_estimate_period=86_400,  # cells come in bursts, so recent speed says little
+        )
+        self._on_terminal = sys.stderr.isatty()
+
+    @contextmanager
+    def __call__(self, description: str, total: int) -> Iterator[Advance]:
+        task = self._bars.add_task(description, total=total)
+        state = next(state for state in self._bars.tasks if state.id == task)
+        due = time.monotonic() + (_BAR_AFTER_SECONDS if self._on_terminal else _LINE_EVERY_SECONDS)
+
+        def advance(steps: int) -> None:
+            nonlocal due
+            self._bars.advance(task, steps)
+            if time.monotonic() < due:
+                return
+            if self._on_terminal:
+                self._bars.start()
+            elif state.time_remaining:
+                left = timedelta(seconds=state.time_remaining)
+                say("progress", f"{description}: {state.completed:.0f} of {total}, {left} left")
+                due = time.monotonic() + _LINE_EVERY_SECONDS
+
+        try:
+            yield advance
+        finally:
+            self._bars.remove_task(task)
+            if self._bars.live.is_started and not self._bars.tasks:
+                self._bars.stop()
+
+
+# MERGED: What `evaluate` and `audit` say of a record's gates and warnings.
+def announced(record: Row, output: Output) -> Row:
+    for warning in record["warnings"]:
+        log.warning("%s: %s", record["model"], warning["message"])
+    for miss in record.get("missed", ()):
+        output.miss_gate(f"{subject_of(record)}: {miss}.")
+    return record
+
+
+# MERGED: The edge of every command: where errors become messages and exit statuses.
+_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class _Notices(logging.Handler):
+    """Shows each of the library's notices once, however many seeds repeat it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._shown: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        if record.levelno < logging.INFO:
+            sys.stderr.write(message)
+        elif message not in self._shown:
+            self._shown.add(message)
+            say("warning" if record.levelno >= logging.WARNING else "note", message)
+
+
+@contextmanager
+def command(as_json: bool | None, debug: bool) -> Iterator[Output]:
+    output = Output(sys.stdout, as_json, debug)
+    signals: list[int] = []
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        signals.append(number)
+        raise KeyboardInterrupt
+
+    logger = logging.getLogger("graphrobust")
+    notices = _Notices()
+    logger.setLevel(logging.DEBUG if debug else logging.INFO)
+    logger.addHandler(notices)
+    handlers = {number: signal.signal(number, interrupt) for number in _ENDING_SIGNALS}
+    shown = progress.display.set(ProgressDisplay())
+    try:
+        # What other people's code prints must not corrupt the records.
+        with redirect_stdout(sys.stderr), exits_as_failures(), guarding_files():
+            yield output
+        status = output.status
+    except BrokenPipeError:
+        with suppress(OSError):  # or Python's last flush would complain
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = Status.CLOSED_PIPE
+    except (Exception, KeyboardInterrupt) as error:
+        is_input = isinstance(error, InputError) or is_bad_path(error)
+        status = Status.BAD_INPUT if is_input else Status.FAILED
+        if debug:
+            traceback.print_exc()
+        if not signals:  # an interrupted import can surface as any error
+            say("error", describe_failure(error))
+    finally:
+        progress.display.reset(shown)
+        logger.removeHandler(notices)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    raise typer.Exit(128 + signals[0] if signals else int(status))

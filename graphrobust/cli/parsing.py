@@ -7,8 +7,7 @@ from graphrobust.analysis.homophily import DEFAULT_HOPS, Hops
 from graphrobust.models.entry import ModelEntry
 from graphrobust.support.errors import InputError
 from graphrobust.support.params import Seed, checked
-from graphrobust.support.registry import Entry
-from graphrobust.support.routing import route
+from graphrobust.support.registry import Entry, route
 from graphrobust.training.tuning import Tune, candidates
 
 

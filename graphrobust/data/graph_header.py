@@ -14,7 +14,7 @@ from graphrobust.graphs.edits import values_before
 from graphrobust.graphs.graph import PHASES, AttackInfo, Graph, Origin, Perturbation, Split
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
-from graphrobust.support.header import Format
+from graphrobust.support.file_header import Format
 
 FORMAT = Format("graphrobust graph", 2)
 _SIMPLE_FORMAT = replace(FORMAT, format_version=1)

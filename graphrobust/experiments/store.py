@@ -14,8 +14,8 @@ from typing import Any
 from graphrobust.experiments.records import SOUND, Row, parse_record
 from graphrobust.experiments.spec.sweeps import Sweep
 from graphrobust.support.errors import InputError
+from graphrobust.support.file_header import Format
 from graphrobust.support.files import portable, sweep_parts, write_atomically
-from graphrobust.support.header import Format
 from graphrobust.support.overwriting import not_ours, require_no_input, start_of
 
 FORMAT = Format("graphrobust results", 1)

@@ -11,8 +11,8 @@ from graphrobust.models.procedure import Procedure
 from graphrobust.models.settings import EPOCHS, LR, PATIENCE, WEIGHT_DECAY
 from graphrobust.support.errors import choose
 from graphrobust.support.params import Depth, NonNegative, Param, Positive, Rate, Share, Width
-from graphrobust.support.plugins import object_name
 from graphrobust.support.registry import Registry
+from graphrobust.support.user_code import object_name
 
 HIDDEN = Param("hidden", Width, 64, "hidden units")
 DROPOUT = Param("dropout", Rate, 0.5, "dropout rate")

@@ -13,8 +13,7 @@ from graphrobust.models.own.keywords import Keywords, keywords_of, mentions
 from graphrobust.models.own.sizes import PLACEHOLDERS, Sizes, size_arguments, sized_keywords
 from graphrobust.models.procedure import Procedure
 from graphrobust.models.settings import OPTIONAL_KEYS, TRAINER, TRAINER_KEYS
-from graphrobust.support.errors import InputError, NotApplicableError, unknown_name
-from graphrobust.support.imports import failed_import
+from graphrobust.support.errors import InputError, NotApplicableError, failed_import, unknown_name
 from graphrobust.support.params import literal
 from graphrobust.support.registry import Entry
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from graphrobust.models.own.keywords import Keywords, keywords_of
 from graphrobust.support.errors import InputError
-from graphrobust.support.plugins import load_target, object_name
+from graphrobust.support.user_code import load_target, object_name
 
 
 @dataclass(frozen=True)

@@ -23,8 +23,13 @@ from graphrobust.models.own.lazy import LazyFeatures, Outcome
 from graphrobust.models.own.outputs import penalties_of, scores_of, two_columns, unused_penalty
 from graphrobust.models.own.state import Caches, unwrapped, zero_unused
 from graphrobust.models.own.unset import unset_behind
-from graphrobust.support.errors import GraphrobustError, InputError, NotApplicableError, choose
-from graphrobust.support.imports import failed_import
+from graphrobust.support.errors import (
+    GraphrobustError,
+    InputError,
+    NotApplicableError,
+    choose,
+    failed_import,
+)
 
 _MOST_CHECKED = 2**26  # dense features, over all nodes or all edges, that a check may form
 

@@ -1,6 +1,8 @@
-"""A user's code must not end the process: its status would be read as a verdict."""
+"""How the process ends: its exit statuses, which a user's code must not choose, and its teardown."""
 
+import atexit
 import ctypes
+import gc
 import os
 import threading
 from collections.abc import Iterator
@@ -11,6 +13,7 @@ from typing import NoReturn
 from graphrobust.support.errors import WorkError
 
 
+# MERGED: A user's code must not end the process: its status would be read as a verdict.
 class Status(IntEnum):
     DONE = 0
     GATE_MISSED = 1
@@ -70,3 +73,17 @@ def _c_exit_as_failure() -> Iterator[None]:
 def was_interrupted(error: BaseException) -> bool:
     """An interrupted import can surface as any error."""
     return isinstance(error.__context__, KeyboardInterrupt)
+
+
+# MERGED: Python's last garbage collection, which takes half a second once torch or Numba is loaded.
+def skip_last_collection() -> None:
+    atexit.register(_freeze)
+
+
+def keep_last_collection() -> None:
+    """For users' code, which may rely on it to flush a file that it left open."""
+    atexit.unregister(_freeze)
+
+
+def _freeze() -> None:
+    gc.freeze()

@@ -18,8 +18,8 @@ from graphrobust.models import MODELS, model_entry
 from graphrobust.models.entry import ModelEntry
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
+from graphrobust.support.file_header import Format
 from graphrobust.support.files import PathLike, atomic_path, existing_file
-from graphrobust.support.header import Format
 from graphrobust.training.dropped import require_inputs_of
 from graphrobust.training.inference import module_of, scores_on
 from graphrobust.training.info import TrainingInfo

@@ -21,7 +21,7 @@ from graphrobust.models.own.unset import blaming_unset, unset_as_nan
 from graphrobust.models.user import UserModel
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
-from graphrobust.support.sources import code_digest
+from graphrobust.support.user_code import code_digest
 from graphrobust.training.checkpoint import TrainedModel
 from graphrobust.training.defence import Defence
 from graphrobust.training.dropped import require_nothing_dropped

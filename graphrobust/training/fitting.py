@@ -16,7 +16,7 @@ from graphrobust.support.errors import InputError, NotApplicableError, WorkError
 from graphrobust.support.files import PathLike
 from graphrobust.support.params import Seed, checked
 from graphrobust.support.progress import track
-from graphrobust.support.routing import route_to
+from graphrobust.support.registry import route_to
 from graphrobust.training.checkpoint import TrainedModel
 from graphrobust.training.examination import examine
 from graphrobust.training.fit import Fitter

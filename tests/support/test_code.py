@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from graphrobust.attacks import ATTACKS
-from graphrobust.support.plugins import load_target
-from graphrobust.support.sources import code_digest
+from graphrobust.support.user_code import code_digest, load_target
 from tests.helpers import cli
 
 

@@ -60,14 +60,13 @@ def attack(
     An interrupted metattack or meta-pgd goes on when the same command is run again.
     """
     arguments = dict(locals())
-    from graphrobust.cli.boundary import command
+    from graphrobust.cli.output import command
 
     with command(as_json, debug) as output:
         from graphrobust.cli.attack_plans import adoption, method_run
         from graphrobust.cli.destination import Destination
+        from graphrobust.cli.inputs import Source, default_sources, graph_sources, victim_sources
         from graphrobust.cli.parsing import seed_list
-        from graphrobust.cli.sources import Source, default_sources, graph_sources
-        from graphrobust.cli.subjects import victim_sources
         from graphrobust.experiments.records import Row, graph_fields
         from graphrobust.support.digest import digest
         from graphrobust.support.errors import InputError

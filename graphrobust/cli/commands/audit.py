@@ -84,14 +84,13 @@ def audit(
     The result is an upper bound on robustness, and no certificate: a stronger attack may exist.
     """
     given = dict(locals())
-    from graphrobust.cli.boundary import command
+    from graphrobust.cli.output import command
 
     with command(as_json, debug) as output:
         from graphrobust import api
-        from graphrobust.cli.gating import announced
-        from graphrobust.cli.output import say
+        from graphrobust.cli.inputs import Subject, subjects
+        from graphrobust.cli.output import announced, say
         from graphrobust.cli.parsing import comma_list
-        from graphrobust.cli.subjects import Subject, subjects
         from graphrobust.experiments.audit.levels import levels_of
         from graphrobust.experiments.gates.limits import Limits
         from graphrobust.experiments.records import Row, without

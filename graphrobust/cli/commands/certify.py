@@ -44,12 +44,12 @@ def certify(
     It needs a checkpoint from `train --harden vote` or `train --harden smooth`.
     """
     given = dict(locals())
-    from graphrobust.cli.boundary import command
+    from graphrobust.cli.output import command
 
     with command(as_json, debug) as output:
-        from graphrobust.cli.gating import announced
+        from graphrobust.cli.inputs import Subject, subjects
+        from graphrobust.cli.output import announced
         from graphrobust.cli.parsing import comma_list
-        from graphrobust.cli.subjects import Subject, subjects
         from graphrobust.experiments.certification import (
             Certification,
             Radius,

@@ -30,12 +30,12 @@ def evaluate(
     debug: options.Debug = False,
 ) -> None:
     """Measure accuracy, other metrics and homophily gaps, and apply gates."""
-    from graphrobust.cli.boundary import command
+    from graphrobust.cli.output import command
 
     with command(as_json, debug) as output:
-        from graphrobust.cli.gating import announced
+        from graphrobust.cli.inputs import Subject, subjects
+        from graphrobust.cli.output import announced
         from graphrobust.cli.parsing import hop_list
-        from graphrobust.cli.subjects import Subject, subjects
         from graphrobust.compute.runtime import check_runtime
         from graphrobust.experiments.execution.steps import Runtime
         from graphrobust.experiments.gates.limits import Limits

@@ -19,11 +19,11 @@ def export(
     debug: Debug = False,
 ) -> None:
     """Write a graph for other tools, under its own ids and class names."""
-    from graphrobust.cli.boundary import command
+    from graphrobust.cli.output import command
 
     with command(as_json, debug) as output:
         from graphrobust.cli.destination import Destination, file_name
-        from graphrobust.cli.sources import Source, graph_sources
+        from graphrobust.cli.inputs import Source, graph_sources
         from graphrobust.data import export as exporting
         from graphrobust.experiments.records import Record, graph_fields
         from graphrobust.support.digest import digest

@@ -93,7 +93,7 @@ def generate(
     options = dict(locals())
     for name in ("seed", "out", "as_json", "debug"):
         del options[name]
-    from graphrobust.cli.boundary import command
+    from graphrobust.cli.output import command
 
     with command(as_json, debug) as output:
         from graphrobust.cli.destination import Destination

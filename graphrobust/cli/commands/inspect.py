@@ -26,12 +26,12 @@ def inspect(
     debug: Debug = False,
 ) -> None:
     """Show what a file holds, where it came from, and its spectral view."""
-    from graphrobust.cli.boundary import command
+    from graphrobust.cli.output import command
 
     with command(as_json, debug) as output:
         from graphrobust.analysis.filters import spectral_view
+        from graphrobust.cli.inputs import Source, graph_sources
         from graphrobust.cli.parsing import hop_list
-        from graphrobust.cli.sources import Source, graph_sources
         from graphrobust.cli.tables import details
         from graphrobust.experiments.describe import describe_graph, describe_model
         from graphrobust.support.errors import InputError

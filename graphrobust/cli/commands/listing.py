@@ -16,7 +16,7 @@ def listing(
     debug: Debug = False,
 ) -> None:
     """List datasets, attacks, models, defences and packaged specs, with their parameters."""
-    from graphrobust.cli.boundary import command
+    from graphrobust.cli.output import command
 
     with command(as_json, debug) as output:
         from graphrobust.support.errors import choose

@@ -54,11 +54,11 @@ def report(
     Without --out, one text format goes to standard output, and anything else into the first folder.
     The flags from --rows on outrank the spec's `report` section. None narrows the gates.
     """
-    from graphrobust.cli.boundary import command
+    from graphrobust.cli.output import command
 
     with command(as_json, debug) as output:
         from graphrobust import api
-        from graphrobust.cli import reporting
+        from graphrobust.cli import results_display
         from graphrobust.cli.output import say
         from graphrobust.cli.parsing import comma_list
         from graphrobust.reports.formats import TEXTS, formats_for
@@ -68,20 +68,20 @@ def report(
         asked = comma_list("--format", format)
         kinds = formats_for(asked, out)
         is_one_text = out is None and len(kinds) == 1 and kinds[0] in TEXTS
-        names = reporting.display_names("--name", "text", name)
+        names = results_display.display_names("--name", "text", name)
         result = api.report(
             folders,
             format=() if is_one_text else asked,
             out=out,
             spec=spec,
             show=comma_list("--show", show),
-            rows=reporting.name_list(rows, "--rows"),
-            columns=reporting.name_list(columns, "--columns"),
-            datasets=reporting.name_list(datasets, "--datasets"),
+            rows=results_display.name_list(rows, "--rows"),
+            columns=results_display.name_list(columns, "--columns"),
+            datasets=results_display.name_list(datasets, "--datasets"),
             metric=metric,
             spread=spread,
             reference=reference,
-            names=names | reporting.display_names("--latex-name", "latex", latex_name),
+            names=names | results_display.display_names("--latex-name", "latex", latex_name),
             label=label,
             width=width,
         )
@@ -90,8 +90,8 @@ def report(
         for path in result.files:
             say("wrote", portable(path))
         if "table" in kinds:
-            reporting.show_report(output, result, None)
-        reporting.show_warnings(result)
+            results_display.show_report(output, result, None)
+        results_display.show_warnings(result)
         output.status = Status.DONE
         if check:
-            reporting.enforce(output, result)
+            results_display.enforce(output, result)

@@ -50,18 +50,18 @@ def run(
     Run it again to resume: only cells that are new, changed, damaged or failed are computed.
     A selection narrows the work, but the results and the gates stay those of the whole spec.
     """
-    from graphrobust.cli.boundary import command
+    from graphrobust.cli.output import command
 
     with command(as_json, debug) as output:
         from graphrobust import api
-        from graphrobust.cli import reporting
+        from graphrobust.cli import results_display
         from graphrobust.cli.parsing import seed_list
 
         result = api.run(
             spec,
             out=out,
-            only=reporting.name_list(only, "--only"),
-            without=reporting.name_list(without, "--without"),
+            only=results_display.name_list(only, "--only"),
+            without=results_display.name_list(without, "--without"),
             seed=seed_list(seed),
             shard=shard,
             dry_run=dry_run,
@@ -71,8 +71,8 @@ def run(
             threads=threads,
         )
         if dry_run:
-            reporting.show_plan(output, result)
+            results_display.show_plan(output, result)
         else:
-            reporting.show_report(output, result, result.files[-1])
-            reporting.show_warnings(result)
-        reporting.enforce(output, result)
+            results_display.show_report(output, result, result.files[-1])
+            results_display.show_warnings(result)
+        results_display.enforce(output, result)

@@ -73,12 +73,12 @@ def train(
     With `--harden adversarial`, `--ratio` and the options after it state the threat model.
     """
     arguments = dict(locals())
-    from graphrobust.cli.boundary import command
+    from graphrobust.cli.output import command
 
     with command(as_json, debug) as output:
         from graphrobust.cli.destination import Destination, file_name
+        from graphrobust.cli.inputs import Source, graph_sources
         from graphrobust.cli.parsing import assignments, comma_list, seed_list, tuning_grids
-        from graphrobust.cli.sources import Source, graph_sources
         from graphrobust.compute.runtime import check_runtime
         from graphrobust.experiments.records import Row, graph_fields, training_fields
         from graphrobust.models import model_entry

@@ -13,7 +13,7 @@ from graphrobust.models.entry import ModelEntry
 from graphrobust.support.digest import digest
 from graphrobust.support.files import existing_file, write_atomically
 from graphrobust.support.registry import Entry
-from graphrobust.support.sources import (
+from graphrobust.support.user_code import (
     Sources,
     are_unchanged,
     code_digest,

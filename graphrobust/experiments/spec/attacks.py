@@ -20,8 +20,7 @@ from graphrobust.experiments.spec.parts import Name, Names, Ratios, ThreatName, 
 from graphrobust.experiments.spec.threats import ThreatKeys
 from graphrobust.support.errors import InputError
 from graphrobust.support.params import resolve
-from graphrobust.support.registry import BUILT_IN
-from graphrobust.support.routing import route_to
+from graphrobust.support.registry import BUILT_IN, route_to
 
 AUDIT = "audit"
 

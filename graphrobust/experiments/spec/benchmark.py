@@ -29,7 +29,7 @@ from graphrobust.experiments.spec.sweeps import (
 from graphrobust.experiments.spec.yaml_file import YamlFile
 from graphrobust.models import MODELS
 from graphrobust.support.errors import InputError
-from graphrobust.support.routing import route, route_to
+from graphrobust.support.registry import route, route_to
 from graphrobust.training.tuning import candidates
 
 log = logging.getLogger(__name__)

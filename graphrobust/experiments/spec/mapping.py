@@ -14,7 +14,7 @@ from graphrobust.experiments.spec.yaml_file import MAX_DEPTH, YamlFile
 from graphrobust.graphs.graph import Graph
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import readable_name
-from graphrobust.support.plugins import object_name
+from graphrobust.support.user_code import object_name
 
 
 def benchmark_of(spec: Mapping[str, Any], scratch: Path) -> Benchmark:

@@ -32,7 +32,7 @@ from graphrobust.models.entry import ModelEntry
 from graphrobust.models.hardening import Hardening
 from graphrobust.support.errors import InputError
 from graphrobust.support.params import Positive
-from graphrobust.support.routing import route_to
+from graphrobust.support.registry import route_to
 
 _CLAIMS = ("trained_on_split", "trained_on_poisoned")
 
