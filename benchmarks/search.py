@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 import graphrobust
 from benchmarks import prbcd
 from graphrobust import Graph, TrainedModel
-from graphrobust.reports.plots import style, styled
+from graphrobust.reports.figure_files import style, styled
 
 EFFORTS = {
     "search": ("passes", (30, 100, 300, 1000, 3000)),

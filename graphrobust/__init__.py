@@ -20,8 +20,7 @@ if TYPE_CHECKING:
     from graphrobust.data.generation import generate
     from graphrobust.graphs.edits import Edits
     from graphrobust.graphs.graph import Graph
-    from graphrobust.reports.certified import CertifyResult, certify
-    from graphrobust.reports.outcomes import AuditResult, RunResult
+    from graphrobust.reports.api_results import AuditResult, CertifyResult, RunResult, certify
     from graphrobust.training.checkpoint import TrainedModel
     from graphrobust.training.fitting import train
 

@@ -35,10 +35,9 @@ from graphrobust.experiments.spec.mapping import benchmark_of
 from graphrobust.experiments.spec.schema import find_spec
 from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.threat_model import WORDS
-from graphrobust.reports.document import Report
+from graphrobust.reports.api_results import AuditResult, RunResult
 from graphrobust.reports.formats import formats_for, reserve_report, write_report
-from graphrobust.reports.outcomes import AuditResult, RunResult
-from graphrobust.reports.request import artefacts_of
+from graphrobust.reports.report import Report, artefacts_of
 from graphrobust.support.errors import InputError
 from graphrobust.support.exits import exits_as_failures
 from graphrobust.support.files import DEFAULT_OUT, PathLike
@@ -220,7 +219,7 @@ def audit(
         (True, 2)
     """
     words = {word: value for word, value in locals().items() if word in WORDS}
-    from graphrobust.reports.plots import reserve_plot
+    from graphrobust.reports.figure_files import reserve_plot
     from graphrobust.training.checkpoint import as_trained
 
     scoring = Scoring.of(metric, positive, threshold, at_precision)

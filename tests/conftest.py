@@ -75,4 +75,4 @@ def small_file(small):
 @pytest.fixture
 def without_figures(monkeypatch):
     """Drawing them is most of a small run's time."""
-    monkeypatch.setattr("graphrobust.reports.figures.MOST_FIGURES", 0)
+    monkeypatch.setattr("graphrobust.reports.score_charts.MOST_FIGURES", 0)

@@ -16,9 +16,8 @@ from graphrobust.cli.parsing import comma_list
 from graphrobust.cli.tables import cell, empty_table, grid
 from graphrobust.experiments.records import Row
 from graphrobust.experiments.results import Place, grouped
-from graphrobust.reports.outcomes import RunResult
-from graphrobust.reports.splitting import parts
-from graphrobust.reports.table import Figure, Table
+from graphrobust.reports.api_results import RunResult
+from graphrobust.reports.table import Statistic, Table, parts
 from graphrobust.support.errors import InputError
 from graphrobust.support.exits import Status
 from graphrobust.support.files import portable
@@ -135,7 +134,7 @@ class _Drawn:
 
 
 def _grid(table: Table) -> Any:
-    def shown(each: Figure | str) -> Text:
+    def shown(each: Statistic | str) -> Text:
         return Text(cell(str(each)), style="bold" if getattr(each, "best", False) else "")
 
     drawn = empty_table()

@@ -1,20 +1,19 @@
-"""What must stand beside a figure: its metric, its threat model, n, the tuning and the marks."""
+"""The sentences of a caption: the metric, the threat model, n, the tuning and the marks."""
 
 from collections.abc import Iterable, Sequence
 
 from graphrobust.analysis.statistics import LEAST_SEEDS, LEVEL
 from graphrobust.experiments.places import BY_NODE, Budget
-from graphrobust.experiments.records import Row, threshold_of
+from graphrobust.experiments.records import Row, threshold_of, without
 from graphrobust.experiments.results import Panel, grouped
 from graphrobust.experiments.soundness import FLOOR_MODEL
-from graphrobust.graphs.threat_model import TARGET_ACCURACY
+from graphrobust.graphs.threat_model import TARGET_ACCURACY, caption
 from graphrobust.metrics.metric import OF_ONE_CLASS
-from graphrobust.reports.layout import Layout
-from graphrobust.reports.names import Names
-from graphrobust.reports.table import ABOVE, BELOW, Figure, Rows
-from graphrobust.reports.threats import attacker, hardening
-from graphrobust.reports.wording import Text, joined
+from graphrobust.reports.rich_text import Text, extent, joined
+from graphrobust.reports.selection import Layout, Names
+from graphrobust.reports.table import ABOVE, BELOW, Rows, Statistic
 
+# MERGED: What must stand beside a figure: its metric, its threat model, n, the tuning and the marks.
 ABOUT_NO_EDGES = "No edges: the trained model given none, which no flip after training can lower."
 
 _METRIC_NAMES = {
@@ -110,7 +109,7 @@ def about_models(records: Sequence[Row], names: Names) -> list[str]:
 
 
 def about_marks(rows: Rows, layout: Layout) -> list[str]:
-    figures = [cell for row in rows for cell in row if isinstance(cell, Figure)]
+    figures = [cell for row in rows for cell in row if isinstance(cell, Statistic)]
     if not figures or (len(rows) < 2 and not layout.reference):
         return []
     if max(figure.value.n for figure in figures) < LEAST_SEEDS:
@@ -132,5 +131,45 @@ def about_marks(rows: Rows, layout: Layout) -> list[str]:
     return notes
 
 
-def caption(*sentences: str) -> Text:
+def paragraph(*sentences: str) -> Text:
     return joined(" ", sentences)
+
+
+# MERGED: A threat model in plain words: when the attacker acts, what it may do and what it knows.
+_WHEN = {"evasion": "evasion (after training)", "poisoning": "poisoning (before training)"}
+_HARDENINGS = {"adversarial": "adversarial training", "vote": "voting", "smooth": "smoothing"}
+_AIMS = {
+    "blind": "looks at no model (blind)",
+    "transfer": "aims at a stand-in model (transfer)",
+    "adaptive": "aims at each model itself (adaptive)",
+    "audit": "takes the worst of many attacks on each model (audit)",
+}
+
+
+def attacker(panel: Panel) -> str:
+    """To stand beside every figure. It follows what was done, and else what was planned."""
+    records = panel.done or [panel.planned]
+    reachable = [record for record in records if record["model"] != FLOOR_MODEL] or records
+    aims = {"audit" if "audit_suite" in record else record["aim"] for record in reachable}
+    knowledge = " or ".join(words for aim, words in _AIMS.items() if aim in aims)
+    if any(record.get("knows_test_labels") for record in records):
+        knowledge += f"{', and' if knowledge else ''} reads the true labels of the test nodes"
+    if fits := extent(
+        len(record["train_seeds"]) for record in records if record.get("train_seeds")
+    ):
+        source = "comes from a training" if fits == "1" else f"is the mean of {fits} trainings"
+        knowledge += f"; a score {source} that the attack never saw"
+    limits = ["by adding nodes"] if any(record.get("injected") for record in records) else []
+    if counts := [record["targets"] for record in records if record.get("targets")]:
+        limits.append(f"{extent(counts)} targets")
+    limits.append(caption(without(records[0].get("threat_model") or {}, ["flips_per_target"])))
+    threat = ", ".join(filter(None, [_WHEN.get(panel.threat or "", "no attack"), *limits]))
+    return f"{threat}; the attacker {knowledge.strip()}" if knowledge else threat
+
+
+def hardening(record: Row) -> str:
+    against = record.get("trained_against") or {}
+    ratio = f"ratio {against['ratio']:g}" if against.get("ratio") else ""
+    limits = ", ".join(filter(None, [ratio, caption(against)]))
+    how = _HARDENINGS.get(record["harden"]) or record["harden"]
+    return f"{how} ({limits})" if limits else how

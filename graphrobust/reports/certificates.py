@@ -6,11 +6,9 @@ from operator import itemgetter
 from graphrobust.experiments.records import Row
 from graphrobust.experiments.results import grouped
 from graphrobust.reports import captions
-from graphrobust.reports.columns import NO_EDGES
-from graphrobust.reports.layout import Layout
-from graphrobust.reports.marks import Marked, Sample, usual_n
-from graphrobust.reports.table import Heading, Rows, Table
-from graphrobust.reports.wording import Text, joined
+from graphrobust.reports.rich_text import Text, joined
+from graphrobust.reports.selection import NO_EDGES, Layout
+from graphrobust.reports.table import Heading, Marked, Rows, Sample, Table, usual_n
 
 FLOORS = {NO_EDGES: "edgeless_score", "MLP": "mlp_score"}
 
@@ -92,7 +90,7 @@ def certificate_tables(layout: Layout) -> Iterator[Table]:
         n = usual_n(sample for column in marked for sample in column.samples.values())
         cells = [column.cells(models, None, layout.spread, n) for column in marked]
         rows: Rows = [[layout.names(m), *own] for m, *own in zip(models, *cells, strict=True)]
-        about = captions.caption(captions.about_means(n, layout.spread), *certified.notes())
+        about = captions.paragraph(captions.about_means(n, layout.spread), *certified.notes())
         first, *others = certified.datasets
         title = Text(certified.metric, *([] if others else [" on ", layout.names(first)]))
         header = ["Model", *(column.heading for column in marked)]

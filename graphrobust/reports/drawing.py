@@ -12,11 +12,11 @@ from matplotlib.lines import Line2D
 from matplotlib.mathtext import MathTextParser
 from matplotlib.text import Text
 
-from graphrobust.reports import plots
+from graphrobust.reports import figure_files
 from graphrobust.reports.chart import Chart, Look, Plot, Series
-from graphrobust.reports.fonts import is_covered
+from graphrobust.reports.figure_files import is_covered
+from graphrobust.reports.rich_text import printable, runs_of
 from graphrobust.reports.table import FLAG
-from graphrobust.reports.wording import printable, runs_of
 
 _POINTS = 7.5
 # In inches.
@@ -36,7 +36,7 @@ def drawn(chart: Chart) -> Figure:
     legend = _Legend(chart)
     down = above + tall + _BELOW
     height = rows * down + legend.height
-    with plots.styled():
+    with figure_files.styled():
         figure = Figure(figsize=(chart.width, height))
         for number, (plot, title) in enumerate(zip(chart.plots, titles, strict=True)):
             row, column = divmod(number, columns)

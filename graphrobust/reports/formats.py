@@ -1,19 +1,94 @@
-"""Writing a report in a format."""
+"""Writing a report in each format, without replacing a file that is not a report's."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from xml.etree import ElementTree
 
-from graphrobust.reports import paper, spreadsheets, text
-from graphrobust.reports.artefacts import Artefacts
-from graphrobust.reports.document import Report
-from graphrobust.reports.latex import latex
-from graphrobust.reports.page import page
-from graphrobust.reports.recognising import is_report_file
+from graphrobust.experiments.gates.checks import Check
+from graphrobust.experiments.store import Store
+from graphrobust.reports import latex, spreadsheets
+from graphrobust.reports.html import page
+from graphrobust.reports.latex import all_tables
+from graphrobust.reports.ranking import Verdict
+from graphrobust.reports.report import Artefacts, Report
+from graphrobust.reports.rich_text import printable, runs_of
+from graphrobust.reports.table import Statistic, Table, parts
 from graphrobust.support.errors import InputError, choose
 from graphrobust.support.files import write_atomically
-from graphrobust.support.overwriting import reserve, reserve_derived
+from graphrobust.support.overwriting import reserve, reserve_derived, start_of
 
+# MERGED: The report as Markdown and as JUnit XML. Users' names stay text in each.
+_IN_MATHS = str.maketrans({"|": r"\vert ", "<": r"\lt ", ">": r"\gt ", "*": r"\ast "})
+
+
+def markdown(report: Report) -> str:
+    blocks = [
+        f"# {_escaped(report.results.manifest.name)}",
+        f"{report.tally} {report.omission}".strip(),
+    ]
+    blocks.append("\n".join(map(_answer, report.verdicts)))
+    for table in (*report.outcomes, *report.tables):
+        blocks += [f"## {_escaped(table.title)}", _escaped(table.note)]
+        blocks += map(markdown_table, parts(table) if table.name else [table])
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _answer(verdict: Verdict) -> str:
+    attacker = f" ({_escaped(verdict.attacker)})" if verdict.attacker else ""
+    return f"- **{_escaped(verdict.setting)}**{attacker}: {_escaped(verdict.sentence)}"
+
+
+def markdown_table(table: Table) -> str:
+    """It has one row of headings, so each names its column's groups too."""
+
+    def shown(cell: Statistic | str) -> str:
+        if isinstance(cell, str):
+            return _escaped(cell)
+        return f"**{cell.mean}**{cell.rest}" if cell.best else str(cell)
+
+    rule = ["---" if column < table.labels else "--:" for column in range(len(table.header))]
+    rows = [map(shown, table.header), rule, *(map(shown, row) for row in table.rows)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _escaped(text: str) -> str:
+    return "".join(
+        f"${printable(run.maths).translate(_IN_MATHS).strip()}$"
+        if run.maths
+        else re.sub(r"([\\`*_\[\]<>|&~$#@])", r"\\\1", printable(run.text))
+        for run in runs_of(text)
+    )
+
+
+def junit(report: Report) -> str:
+    """A test case for each gate's check, and one that every cell has run."""
+    whole = Check("cells", "every cell has run", report.is_whole, report.tally)
+    checks = [*(report.checks or ()), whole]
+    failures = sum(not check.passed for check in checks)
+    counts = {"tests": str(len(checks)), "failures": str(failures), "errors": "0"}
+    root = ElementTree.Element("testsuites", counts)
+    name = printable(report.results.manifest.name)
+    suite = ElementTree.SubElement(root, "testsuite", counts, name=name)
+    for check in checks:
+        subject, detail = printable(check.subject), printable(check.detail)
+        case = ElementTree.SubElement(suite, "testcase", classname=check.gate, name=subject)
+        if check.skipped:
+            ElementTree.SubElement(case, "skipped", message=detail)
+        elif check.passed:
+            ElementTree.SubElement(case, "system-out").text = detail
+        else:
+            ElementTree.SubElement(case, "failure", message=detail)
+    if report.warnings:
+        ElementTree.SubElement(suite, "system-err").text = "\n".join(
+            map(printable, report.warnings)
+        )
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, "unicode") + "\n"
+
+
+# MERGED: Writing a report in a format.
 FILE_NAMES = {
     "html": "report.html",
     "markdown": "report.md",
@@ -24,10 +99,10 @@ FILE_NAMES = {
     "paper": "evaluation.tex",
 }
 TEXTS: dict[str, Callable[[Report], str]] = {
-    "markdown": text.markdown,
-    "latex": latex,
+    "markdown": markdown,
+    "latex": all_tables,
     "csv": spreadsheets.of_cells,
-    "junit": text.junit,
+    "junit": junit,
 }
 BY_SUFFIX = {Path(name).suffix: kind for kind, name in FILE_NAMES.items() if kind != "paper"}
 
@@ -84,7 +159,7 @@ def _is_replaceable(content: bytes, path: Path) -> bool:
     return is_report_file(path) or path.read_bytes() == content
 
 
-def _files(report: Report, kind: str, out: Path) -> paper.Files:
+def _files(report: Report, kind: str, out: Path) -> latex.Files:
     """`out` is a file if it has the format's suffix, and else a folder.
 
     In a folder each figure gets a PDF of its own.
@@ -92,7 +167,39 @@ def _files(report: Report, kind: str, out: Path) -> paper.Files:
     is_file = out.suffix.lower() == Path(FILE_NAMES[kind]).suffix
     path = out if is_file else out / FILE_NAMES[kind]
     if kind == "paper":
-        return paper.paper_files(report, path)
+        return latex.paper_files(report, path)
     if kind == "pdf":
-        return paper.figure_pages(report, out) if is_file else paper.figure_files(report, out)
+        return latex.figure_pages(report, out) if is_file else latex.figure_files(report, out)
     return {path: (page(report) if kind == "html" else TEXTS[kind](report)).encode()}
+
+
+# MERGED: Whether a file is one of a report's, judged by its content, for a folder that has no ledger.
+_TABLE = rb"% Needs \\usepackage\{booktabs\}"
+_POINTS = rb"figure,panel,name,line,"
+_MARKS = {
+    "report.html": rb"(?s)<!DOCTYPE html>.*graphrobust</title>",
+    "evaluation.tex": rb"% Written by graphrobust\.",
+    "gates.xml": rb'<testsuites tests="\d+" failures="\d+" errors="0">\s+<testsuite tests=',
+}
+# `report` prints these too, so one that stands alone may be the start of the user's own file.
+_PRINTED = {
+    "tables.tex": _TABLE,
+    "report.md": rb"# .*\s+[\d,]+ of [\d,]+ cells done",
+    "results.csv": rb"dataset_name,attack_name,ratio,model_name,seed,",
+}
+
+
+def is_report_file(path: Path) -> bool:
+    folder, numbers = path.parent, path.with_suffix(".csv")
+    if folder.name == "figures" and _has(numbers, _POINTS):
+        return path.suffix != ".tex" or _has(path, rb"\\begin\{figure\}\[htbp\]\n\\centering\n")
+    if folder.name == "tables" and _has(path.with_suffix(".tex"), _TABLE):
+        return _has(numbers, rb"[a-z][a-z0-9_, -]*\r\n")
+    if path.name in _PRINTED:
+        has_others = any(_has(folder / name, mark) for name, mark in _MARKS.items())
+        return (has_others or Store(folder).is_ours) and _has(path, _PRINTED[path.name])
+    return _has(path, _MARKS.get(path.name, _POINTS))
+
+
+def _has(path: Path, mark: bytes) -> bool:
+    return bool(re.match(mark, start_of(path)))

@@ -1,17 +1,32 @@
-"""The report's tables as LaTeX, with booktabs. Users' names stay text unless marked as LaTeX."""
+"""A report as LaTeX: its tables, and a paper's whole evaluation section."""
 
+import io
 import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
+from string import Template
 from typing import Any, NamedTuple
 
-from graphrobust.reports.document import Report
-from graphrobust.reports.splitting import CHARACTERS_PER_INCH, parts
-from graphrobust.reports.table import ABOVE, BELOW, FLAG, Figure, Span, Table
-from graphrobust.reports.wording import Text, pieces_of, printable
+from graphrobust.reports import spreadsheets
+from graphrobust.reports.chart import Chart
+from graphrobust.reports.report import Report
+from graphrobust.reports.rich_text import Text, pieces_of, printable
+from graphrobust.reports.table import (
+    ABOVE,
+    BELOW,
+    CHARACTERS_PER_INCH,
+    FLAG,
+    Span,
+    Statistic,
+    Table,
+    parts,
+)
+from graphrobust.support.errors import InputError
 
+# MERGED: The report's tables as LaTeX, with booktabs. Users' names stay text unless marked as LaTeX.
 _NEEDS = "% Needs \\usepackage{booktabs} and \\usepackage{graphicx}.\n"
 _MARKS = {FLAG: r"\dagger", BELOW: r"\downarrow", ABOVE: r"\uparrow"}
 # In TeX's default font encoding these would print as other characters, or not at all.
@@ -34,7 +49,7 @@ _LINES_ON_A_PAGE = 44
 _PARAGRAPH = 0.6  # of the page's width, for a last column of running text
 
 
-def latex(report: Report) -> str:
+def all_tables(report: Report) -> str:
     return _NEEDS + "\n".join(map(floats, report.tables))
 
 
@@ -142,8 +157,8 @@ class _Widths(NamedTuple):
     margin: int
 
     @staticmethod
-    def of(column: Sequence[Figure | str]) -> "_Widths":
-        figures = [cell for cell in column if isinstance(cell, Figure)]
+    def of(column: Sequence[Statistic | str]) -> "_Widths":
+        figures = [cell for cell in column if isinstance(cell, Statistic)]
         mean = max((len(figure.mean) for figure in figures), default=0)
         return _Widths(mean, max((len(figure.margin or "") for figure in figures), default=0))
 
@@ -152,7 +167,7 @@ def _padding(text: str, width: int) -> str:
     return rf"\phantom{{{'0' * (width - len(text))}}}" if len(text) < width else ""
 
 
-def _cell(cell: Figure | str, widths: _Widths) -> str:
+def _cell(cell: Statistic | str, widths: _Widths) -> str:
     """Shorter numbers are padded and marks take no room, so that the digits line up."""
     if isinstance(cell, str):
         return escaped(cell)
@@ -179,3 +194,117 @@ def _encoder() -> Any:
     return UnicodeToLatexEncoder(
         conversion_rules=[own, "defaults"], unknown_char_policy="keep", unknown_char_warning=False
     )
+
+
+# MERGED: A paper's evaluation section: a file for each table and figure, and a document that has all.
+_DOCUMENT = Template(r"""% Written by graphrobust. The next report replaces it, so edit a copy.
+\documentclass{article}
+\usepackage[textwidth=${WIDTH}in,vmargin=1in]{geometry}
+\usepackage{booktabs,graphicx,iftex}
+\ifPDFTeX
+\IfFileExists{lmodern.sty}{\usepackage{lmodern}}{}
+\usepackage[T1]{fontenc}
+${STAND_INS}\fi
+\sloppy
+\begin{document}
+\section*{$TITLE}
+$BODY
+\end{document}
+""")
+_FLOATS_AT_ONCE = 12  # LaTeX holds only so many that it has not yet placed
+
+Files = dict[Path, bytes]
+
+
+def paper_files(report: Report, document: Path) -> Files:
+    """The tables and the figures go into folders beside the `document`."""
+    tables = [table for kind, table in report.artefacts.tables if kind != "settings"]
+    appendix = [table for kind, table in report.artefacts.tables if kind == "settings"]
+    if not appendix and "settings" not in (table.name.lower() for table in tables):
+        appendix = report.artefacts.unlisted("settings")
+    folder = document.parent
+    texts = {}
+    for table in (*tables, *appendix):
+        texts[folder / "tables" / f"{table.name}.tex"] = table_file(table)
+        texts[folder / "tables" / f"{table.name}.csv"] = spreadsheets.of_table(table)
+    for chart in report.charts:
+        texts[folder / "figures" / f"{chart.name}.tex"] = _figure_file(chart)
+    latex = "".join(text for path, text in texts.items() if path.suffix == ".tex")
+    texts[document] = _document(report, tables, appendix, latex)
+    drawn = figure_files(report, folder) if report.charts else {}
+    return drawn | {path: text.encode() for path, text in texts.items()}
+
+
+def figure_files(report: Report, folder: Path) -> Files:
+    """A PDF for each, with its numbers beside it."""
+    from graphrobust.reports import drawing, figure_files
+
+    files = {}
+    for chart in _required_charts(report):
+        path = folder / "figures" / f"{chart.name}.pdf"
+        files[path] = figure_files.encoded(drawing.drawn(chart), "pdf")
+        files[path.with_suffix(".csv")] = spreadsheets.of_charts([chart]).encode()
+    return files
+
+
+def figure_pages(report: Report, path: Path) -> Files:
+    """All in one PDF. The numbers get a name that cannot be that of another format's file."""
+    from matplotlib.backends.backend_pdf import PdfPages
+
+    from graphrobust.reports import drawing, figure_files
+
+    charts = _required_charts(report)
+    with (
+        figure_files.styled(),
+        PdfPages(buffer := io.BytesIO(), metadata=figure_files.UNDATED["pdf"]) as pages,
+    ):
+        for chart in charts:
+            pages.savefig(figure_files.legible(drawing.drawn(chart)))
+    numbers = path.with_name(f"{path.name}.csv")
+    return {path: buffer.getvalue(), numbers: spreadsheets.of_charts(charts).encode()}
+
+
+def _required_charts(report: Report) -> list[Chart]:
+    if not report.charts:
+        raise InputError(
+            "These results have no figure, since they have no attack and no spectral view."
+        )
+    return report.charts
+
+
+def _figure_file(chart: Chart) -> str:
+    lines = [
+        r"\begin{figure}[htbp]",
+        r"\centering",
+        rf"\includegraphics{{figures/{chart.name}.pdf}}",
+        rf"\caption{{{caption(chart.title, chart.note)}}}",
+        rf"\label{{{chart.label}}}",
+        r"\end{figure}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _document(
+    report: Report, tables: Sequence[Table], appendix: Sequence[Table], latex: str
+) -> str:
+    manifest = report.results.manifest
+    body = [escaped(f"{manifest.description} {report.tally}".strip()), ""]
+    files = [f"tables/{table.name}" for table in tables]
+    files += [f"figures/{chart.name}" for chart in report.charts]
+    for number, file in enumerate(files, 1):
+        body += [rf"\input{{{file}}}", *([] if number % _FLOATS_AT_ONCE else [r"\clearpage"])]
+    body += [r"\clearpage", *(rf"\input{{tables/{table.name}}}" for table in appendix)]
+    widths = [table.width for table in (*tables, *appendix)] + [c.width for c in report.charts]
+    parts = {
+        "WIDTH": f"{max(widths):g}",
+        "TITLE": escaped(manifest.name),
+        "BODY": "\n".join(body),
+    }
+    parts["STAND_INS"] = _stand_ins(latex + "".join(parts.values()))
+    return _DOCUMENT.substitute(parts)
+
+
+def _stand_ins(latex: str) -> str:
+    """pdfLaTeX stops at a script that it has no font for, so it gets the characters' numbers."""
+    others = sorted({ord(character) for character in latex if not character.isascii()})
+    return "".join(f"\\DeclareUnicodeCharacter{{{k:04X}}}{{{{}}[U+{k:04X}]}}\n" for k in others)

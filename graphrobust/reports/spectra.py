@@ -9,10 +9,10 @@ from graphrobust.analysis.spectrum import BANDS, response
 from graphrobust.experiments.records import Row
 from graphrobust.reports import captions
 from graphrobust.reports.chart import DASHED, SOLID, Chart, Look, Plot, Point, Series
-from graphrobust.reports.details import setting
-from graphrobust.reports.layout import Layout
-from graphrobust.reports.palette import Palette, in_pages
-from graphrobust.reports.wording import joined
+from graphrobust.reports.detail_tables import setting
+from graphrobust.reports.rich_text import joined
+from graphrobust.reports.score_charts import Palette, in_pages
+from graphrobust.reports.selection import Layout
 
 FILTER_AXES = ("Eigenvalue λ", "g(λ), scaled to a peak of 1")
 ENERGY_AXES = ("Eigenvalue λ, in bands of 0.2", "The labels' energy (%)")
@@ -71,6 +71,6 @@ def _points(eigenvalues: np.ndarray, values: np.ndarray) -> list[Point]:
 
 
 def _charts(layout: Layout, title: str, plots: Sequence[Plot], name: str) -> Iterator[Chart]:
-    note = captions.caption(*captions.about_attacks(layout.shown.panels, layout.names))
+    note = captions.paragraph(*captions.about_attacks(layout.shown.panels, layout.names))
     title = joined(": ", [title, plots[0].title]) if len(plots) == 1 else title
     return (Chart(title, note, own, name) for own in in_pages(plots))

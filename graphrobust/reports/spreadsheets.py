@@ -12,10 +12,9 @@ from graphrobust.experiments.places import Place
 from graphrobust.experiments.records import Row, without
 from graphrobust.experiments.results import grouped, metric_of
 from graphrobust.reports.chart import Chart
-from graphrobust.reports.document import Report
-from graphrobust.reports.layout import Layout
-from graphrobust.reports.marks import Sample, against
-from graphrobust.reports.table import Figure, Table
+from graphrobust.reports.report import Report
+from graphrobust.reports.selection import Layout
+from graphrobust.reports.table import Sample, Statistic, Table, against
 
 _PLACE_COLUMNS = ("dataset_name", "attack_name", "ratio", "model_name", "seed")
 _FIRST_COLUMNS = (*_PLACE_COLUMNS, "status", "accuracy", "clean_accuracy", "warnings")
@@ -88,7 +87,7 @@ def _of_test(test: PairedTest | None) -> Row:
     }
 
 
-def _of_cell(cell: Figure | str) -> Row:
+def _of_cell(cell: Statistic | str) -> Row:
     if isinstance(cell, str):
         return {"text": cell}
     value = cell.value

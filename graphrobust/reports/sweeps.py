@@ -1,19 +1,31 @@
-"""The metric against a swept parameter, as a table."""
+"""The tables and charts of a score against a swept parameter."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
+from operator import attrgetter
+from typing import Any
 
 from graphrobust.experiments.places import BY_NODE
-from graphrobust.experiments.results import Panel
-from graphrobust.experiments.spec.sweeps import Sweep
-from graphrobust.reports.columns import NO_EDGES, Column
-from graphrobust.reports.layout import Layout
-from graphrobust.reports.scores import score_table, sections
-from graphrobust.reports.table import Heading, Table
-from graphrobust.reports.wording import Text, joined
+from graphrobust.experiments.results import Panel, grouped, metric_of
+from graphrobust.experiments.spec.sweeps import Sweep, value_text
+from graphrobust.reports import captions
+from graphrobust.reports.chart import Chart, Plot, Point, Series
+from graphrobust.reports.rich_text import Text, joined
+from graphrobust.reports.score_charts import Palette, charts_of, has_points
+from graphrobust.reports.score_tables import (
+    attacks_of,
+    on_datasets,
+    records_behind,
+    score_table,
+    sections,
+)
+from graphrobust.reports.selection import NO_EDGES, Column, Layout
+from graphrobust.reports.table import Heading, Sample, Table
 from graphrobust.support.errors import InputError, unknown_name
 
 
+# MERGED: The metric against a swept parameter, as a table.
 def chosen_sweeps(layout: Layout, word: str | None) -> list[Sweep]:
     """Those of that model, attack or parameter. None stands for all."""
     sweeps = layout.results.manifest.sweeps
@@ -88,3 +100,104 @@ def _of_an_attack(layout: Layout, sweep: Sweep, columns: Sequence[Column]) -> Ta
         return layout.datasets.index(column.dataset), budgets.index(column.budget)
 
     return score_table(layout, sorted(columns, key=position), heading)
+
+
+# MERGED: The metric against a swept parameter, as a figure: a panel for each dataset and condition.
+def sweep_charts(layout: Layout, word: str | None = None) -> Iterator[Chart]:
+    for sweep in chosen_sweeps(layout, word):
+        along = _Along(layout, sweep, word)
+        columns = layout.columns(swept_panels(layout, sweep))
+        columns = [column for column in columns if column.budget != NO_EDGES]
+        if sweep.kind == "model":
+            models = with_variants(layout, sweep, [layout.reference, layout.results.mlp]).models
+            plots = [along.models(column, models) for column in columns]
+        else:
+            models = layout.models
+            columns = [column for column in columns if column.is_attacked]
+            settings = grouped(columns, attrgetter("dataset", "budget")).values()
+            plots = [plot for own in settings for plot in along.attacks(own)]
+        if not columns:
+            continue
+        panels = attacks_of(columns)
+        notes = [*captions.about_attacks(panels, layout.names), *captions.about_budgets(panels)]
+        notes += captions.about_models(
+            records_behind(layout.results, columns, models), layout.names
+        )
+        title = Text(
+            layout.names(sweep.name), " by ", layout.names(along.key), on_datasets(layout, columns)
+        )
+        if len(plots) == 1 and plots[0].title != layout.names(sweep.name):
+            title = Text(title, ": ", plots[0].title)
+        yield from charts_of(layout, title, notes, plots, sweep_name(sweep))
+
+
+class _Along:
+    """The first swept parameter, or the one that was asked for, is the axis."""
+
+    def __init__(self, layout: Layout, sweep: Sweep, word: str | None) -> None:
+        has_floor = not any(panel.edits_features for panel in swept_panels(layout, sweep))
+        self._layout, self._sweep = layout, sweep
+        self._palette = Palette(layout, has_floor=has_floor)
+        asked = (word or "").rpartition(".")[2].strip().lower()
+        self.key = next((key for key in sweep.keys if key.lower() == asked), sweep.keys[0])
+        self._positions = _positions([point[self.key] for point in sweep.variants.values()])
+        # The variants that differ only along the axis, by their other values.
+        self._lines: dict[str, list[str]] = grouped(sweep.variants, self._others)
+
+    def models(self, column: Column, models: Sequence[str]) -> Plot:
+        """Any model that is not swept is a level line."""
+        layout, palette, series = self._layout, self._palette, []
+        for others, variants in self._lines.items():
+            samples = {name: column.sample(layout.results, name) for name in variants}
+            name = layout.names(self._sweep.name)
+            name = Text(name, " (", others, ")") if others else name
+            look = palette.look(variants[0] if others else self._sweep.name)
+            series.append(Series(name, look, self._points(samples)))
+        for model in models:
+            if model not in self._sweep.variants:
+                level = dict.fromkeys(variants, column.sample(layout.results, model))
+                series.append(palette.series(model, self._points(level)))
+        attack = layout.names(column.attack) if column.attack else ""
+        return self._plot(column, at_budget(attack, column), series)
+
+    def attacks(self, columns: Sequence[Column]) -> Iterator[Plot]:
+        """Of one dataset and budget."""
+        layout, by_attack = self._layout, {column.attack: column for column in columns}
+        for others, variants in self._lines.items():
+            series = []
+            for model in layout.models:
+                own = (name for name in variants if name in by_attack)
+                samples = {name: by_attack[name].sample(layout.results, model) for name in own}
+                series.append(self._palette.series(model, self._points(samples)))
+            attack = at_budget(layout.names(self._sweep.name), columns[0])
+            yield self._plot(columns[0], joined(", ", [attack, others]), series)
+
+    def _others(self, variant: str) -> str:
+        point = self._sweep.variants[variant]
+        return self._layout.names.settings({k: v for k, v in point.items() if k != self.key})
+
+    def _points(self, samples: dict[str, Sample]) -> list[Point]:
+        values = {name: value_text(self._sweep.variants[name][self.key]) for name in samples}
+        points = [
+            self._palette.point(self._positions[at], at, samples[n]) for n, at in values.items()
+        ]
+        return sorted(points, key=attrgetter("x"))
+
+    def _plot(self, column: Column, condition: str, series: Sequence[Series]) -> Plot:
+        layout = self._layout
+        dataset = layout.names(column.dataset) if len(layout.datasets) > 1 else ""
+        metric = metric_of(column.panel.planned, layout.metric)
+        y_label = f"{captions.metric_title(metric, layout.results.done)} (%)"
+        title = joined(", ", [dataset, condition])
+        return Plot(title, layout.names(self.key), y_label, has_points(series))
+
+
+def _positions(values: Sequence[Any]) -> dict[str, float]:
+    """Numbers stand where they are, unless they crowd, as powers of ten do. Others take turns."""
+    distinct = list({value_text(value): value for value in values}.values())
+    if all(isinstance(value, int | float) and not isinstance(value, bool) for value in distinct):
+        distinct.sort()
+        span = distinct[-1] - distinct[0]
+        if all(right - left >= span / (3 * len(distinct)) for left, right in pairwise(distinct)):
+            return {value_text(value): value for value in distinct}
+    return {value_text(value): turn for turn, value in enumerate(distinct)}

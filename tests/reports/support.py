@@ -4,8 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from graphrobust.experiments.results import Results
-from graphrobust.reports.document import Report
-from graphrobust.reports.request import artefacts_of
+from graphrobust.reports.report import Report, artefacts_of
 from tests.experiments.support import invented
 
 RUN_KEYS = {

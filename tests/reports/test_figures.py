@@ -8,9 +8,9 @@ import warnings
 
 import pytest
 
-from graphrobust.reports import drawing, plots
+from graphrobust.reports import drawing, figure_files
 from graphrobust.reports.chart import Look
-from graphrobust.reports.page import page
+from graphrobust.reports.html import page
 from graphrobust.reports.spreadsheets import of_charts
 from tests.experiments.support import invented
 from tests.reports.support import attacked, grid, joined, report_of
@@ -33,7 +33,7 @@ def test_datasets_are_panels_with_one_legend_and_the_two_aims_are_overlaid():
     assert (dashed.get_linestyle(), solid.get_linestyle()) == ("--", "-")
     assert (dashed.get_color(), dashed.get_marker()) == (solid.get_color(), solid.get_marker())
     assert list(solid.get_ydata()) == pytest.approx([81, 61, 51])
-    assert re.search(rb"/MediaBox \[ 0 0 432 ", plots.encoded(figure, "pdf"))
+    assert re.search(rb"/MediaBox \[ 0 0 432 ", figure_files.encoded(figure, "pdf"))
 
 
 def test_a_model_keeps_its_look_whatever_is_chosen_and_markers_alone_tell_twelve_apart():
@@ -64,6 +64,6 @@ def test_names_in_any_script_draw_without_a_warning(caplog):
     displayed["نموذج"] = {"latex": r"نموذج $\nosuch$"}
     (chart,) = report_of(invented(dict.fromkeys(names, (0.5,))), names=displayed).charts
     with warnings.catch_warnings(action="error"), caplog.at_level(logging.WARNING):
-        plots.encoded(figure := drawing.drawn(chart), "pdf")
+        figure_files.encoded(figure := drawing.drawn(chart), "pdf")
     assert not caplog.records
     assert len({text.get_text() for text in figure.legends[0].get_texts()}) == len(names)

@@ -1,7 +1,7 @@
 """Targets, constraints, hardened models and certificates: each shown as what it is."""
 
 from graphrobust.reports.formats import TEXTS
-from graphrobust.reports.page import page
+from graphrobust.reports.html import page
 from tests.experiments.support import invented
 from tests.reports.support import attacked, columns, grid, joined, report_of, tables_of
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from graphrobust.reports.formats import TEXTS
-from graphrobust.reports.page import page
+from graphrobust.reports.html import page
 from graphrobust.reports.spreadsheets import of_table
 from tests.experiments.support import invented
 from tests.reports.support import attacked, joined, report_of, tables_of

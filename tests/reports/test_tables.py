@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from graphrobust import InputError
 from graphrobust.reports.formats import TEXTS
-from graphrobust.reports.page import page
-from graphrobust.reports.splitting import parts
+from graphrobust.reports.html import page
+from graphrobust.reports.table import parts
 from tests.experiments.support import invented
 from tests.reports.support import attacked, columns, grid, joined, report_of, tables_of
 

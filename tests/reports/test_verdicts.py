@@ -4,7 +4,7 @@ import pytest
 from scipy.stats import binomtest
 
 from graphrobust.analysis.statistics import paired_p
-from graphrobust.reports.verdicts import verdicts
+from graphrobust.reports.ranking import verdicts
 from tests.experiments.support import invented
 from tests.reports.support import attacked, columns, joined, tables_of
 

@@ -57,7 +57,7 @@ def certify(
         )
         from graphrobust.experiments.gates.limits import Limits
         from graphrobust.experiments.records import Row, without
-        from graphrobust.reports.certified import certify as certify_model
+        from graphrobust.reports.api_results import certify as certify_model
         from graphrobust.support.errors import InputError
 
         limits = Limits(metric, min_accuracy, max_drop)

@@ -49,7 +49,7 @@ def inspect(
             yield about | describe_graph(loaded, hop_list(hops), trained)
 
         if plot:
-            from graphrobust.reports.plots import reserve_plot
+            from graphrobust.reports.figure_files import reserve_plot
 
             reserve_plot(plot)
         is_checkpoint = target.lower().endswith(".safetensors")
@@ -83,7 +83,7 @@ def _trained(checkpoint: str) -> "TrainedModel":
 def _draw(records: Sequence[Mapping[str, Any]], path: Path) -> None:
     from graphrobust.cli.output import say
     from graphrobust.graphs.threat_model import budget_label
-    from graphrobust.reports import plots
+    from graphrobust.reports import figure_files
     from graphrobust.support.errors import InputError
 
     with_filter = [record for record in records if record.get("filter")]
@@ -102,11 +102,11 @@ def _draw(records: Sequence[Mapping[str, Any]], path: Path) -> None:
         raise InputError(
             "There is nothing to draw: only evennet, evenreg and gprgnn have a filter. Add --graph."
         )
-    figures: list[plots.Figure] = []
-    with plots.drawing(figures, bool(filters) + bool(energies)) as axes:
+    figures: list[figure_files.Figure] = []
+    with figure_files.drawing(figures, bool(filters) + bool(energies)) as axes:
         if filters:
-            plots.draw_filters(axes[0], list(filters.values()), "Learned filters")
+            figure_files.draw_filters(axes[0], list(filters.values()), "Learned filters")
         if energies:
-            plots.draw_energies(axes[-1], energies, "Labels")
-    plots.save(figures[0], path)
+            figure_files.draw_energies(axes[-1], energies, "Labels")
+    figure_files.save(figures[0], path)
     say("wrote", str(path))

@@ -38,7 +38,7 @@ def loop(model, data, seed):
 @pytest.fixture(autouse=True)
 def briefly(monkeypatch, without_figures):
     monkeypatch.setitem(EFFORTS, "quick", Effort(2, 20, 1, 10))
-    monkeypatch.setattr("graphrobust.reports.plots.save", lambda figure, path: None)
+    monkeypatch.setattr("graphrobust.reports.figure_files.save", lambda figure, path: None)
 
 
 def cells_in(folder):
@@ -82,8 +82,8 @@ def test_each_figure_is_a_mean_of_fresh_trainings_of_the_real_model():
 
 def test_a_procedure_is_repeated_and_a_model_out_of_reach_misses_its_gate(monkeypatch):
     done = []
-    monkeypatch.setattr("graphrobust.reports.audit_files._by_kind", lambda r: done.extend(r) or {})
-    monkeypatch.setattr("graphrobust.reports.plots.save", lambda *_: None)
+    monkeypatch.setattr("graphrobust.reports.audit._by_kind", lambda r: done.extend(r) or {})
+    monkeypatch.setattr("graphrobust.reports.figure_files.save", lambda *_: None)
     Path("own.py").write_text(OWN)
     GRAPH.save("graph.npz")
     trained = cli("train graph.npz --model own.py:Sage --procedure own.py:loop")

@@ -10,8 +10,8 @@ import numpy as np
 from graphrobust.analysis.statistics import LEAST_SEEDS, LEVEL, Estimate, estimate, holm, paired_p
 from graphrobust.experiments.places import BY_NODE
 from graphrobust.experiments.results import Panel, Results, grouped, metric_of
-from graphrobust.reports.table import Figure, Rows, Table
-from graphrobust.reports.threats import attacker
+from graphrobust.reports.captions import attacker
+from graphrobust.reports.table import Rows, Statistic, Table
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ def comparison_table(found: Sequence[Verdict]) -> Table:
             verdict.setting,
             verdict.best,
             rival.model,
-            Figure.of(rival.lead),
+            Statistic.of(rival.lead),
             str(rival.lead.n),
             "–" if rival.p is None else f"{rival.p:.2g}",
             "yes" if rival.beaten else "no",

@@ -4,17 +4,16 @@ from functools import cache
 from typing import Any
 
 from graphrobust.reports import svg
-from graphrobust.reports.artefacts import OF_SCORES
-from graphrobust.reports.document import Report, filled
-from graphrobust.reports.splitting import parts
-from graphrobust.reports.verdicts import comparison_table
-from graphrobust.reports.wording import runs_of, scripts
+from graphrobust.reports.ranking import comparison_table
+from graphrobust.reports.report import OF_SCORES, Report, filled
+from graphrobust.reports.rich_text import runs_of, scripts
+from graphrobust.reports.table import parts
 
 _TAGS = {"": "i", "_": "sub", "^": "sup"}
 
 
 def page(report: Report) -> str:
-    from graphrobust.reports.figures import MOST_FIGURES
+    from graphrobust.reports.score_charts import MOST_FIGURES
 
     charts = report.artefacts.charts
     own = report.results.parts or [report.results]

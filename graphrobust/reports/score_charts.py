@@ -1,13 +1,13 @@
-"""The figures of a score against the attack's budget, and against the certified radius."""
+"""The charts of the models' scores against the attack's budget."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
 
 from graphrobust.experiments.places import Budget
 from graphrobust.experiments.results import Panel, grouped, metric_of
-from graphrobust.reports import aims, captions
+from graphrobust.reports import captions, score_tables
 from graphrobust.reports.certificates import Certified
 from graphrobust.reports.chart import (
     DASHED,
@@ -18,16 +18,92 @@ from graphrobust.reports.chart import (
     Chart,
     Look,
     Plot,
+    Point,
     Series,
     floor_position,
 )
-from graphrobust.reports.columns import CLEAN, NO_EDGES, Column
-from graphrobust.reports.layout import Layout
-from graphrobust.reports.marks import Sample
-from graphrobust.reports.palette import Palette, charts_of, has_points
-from graphrobust.reports.scores import attacks_of, on_datasets, records_behind
-from graphrobust.reports.wording import Text, joined
+from graphrobust.reports.rich_text import Text, extent, joined
+from graphrobust.reports.score_tables import attacks_of, on_datasets, records_behind
+from graphrobust.reports.selection import CLEAN, NO_EDGES, Column, Layout
+from graphrobust.reports.table import FLAG, Sample
 
+# MERGED: What the figures of scores share: each model's look, their points, and their captions.
+MOST_PLOTS = 9  # in one figure, which must fit a page
+
+_BANDS = {"ci": "Bands are 95% intervals", "sd": "Bands are standard deviations", "none": "Means"}
+
+
+class Palette:
+    """Looks follow the order of all the results' models, so no choice of rows changes one."""
+
+    def __init__(self, layout: Layout, *, has_floor: bool = True) -> None:
+        self._layout = layout
+        self._as_floor = " (floor)" if has_floor else ""
+        self.mlp = layout.results.mlp
+        models = sorted(layout.results.models, key=lambda model: model == self.mlp)
+        sweeps = [layout.names.sweep_of(model) for model in models]
+        families = [
+            each.name if each else model for model, each in zip(models, sweeps, strict=True)
+        ]
+        self._numbers = {name: k for k, name in enumerate(dict.fromkeys([*families, *models]))}
+
+    def look(self, model: str) -> Look:
+        return Look(GREY, "", DOTTED) if model == self.mlp else Look.numbered(self._numbers[model])
+
+    def series(
+        self, model: str, points: Sequence[Point], kind: str = "", line: str = SOLID
+    ) -> Series:
+        name, look = self._layout.names(model), self.look(model)
+        if model != self.mlp:
+            return Series(name, look._replace(line=line), points, kind)
+        is_one_point = len(points) == 1
+        look = look._replace(marker="_") if is_one_point else look
+        return Series(Text(name, self._as_floor), look, points, kind)
+
+    def point(self, x: float, at: str, sample: Sample) -> Point:
+        if (value := sample.estimate) is None:
+            return Point(x, at, None, n=0)
+        scaled = value.times(100)
+        return Point(x, at, scaled.mean, scaled.spread(self._layout.spread), value.n, sample.flags)
+
+
+def has_points(series: Iterable[Series]) -> list[Series]:
+    return [each for each in series if each.stretches]
+
+
+def charts_of(
+    layout: Layout, title: str, notes: Sequence[str], plots: Sequence[Plot], name: str
+) -> list[Chart]:
+    """Of scores: with n, the flagged points and the kinds of line explained."""
+    charts = []
+    for own in in_pages([plot for plot in plots if plot.series]):
+        n = extent(point.n for plot in own for point in plot.points)
+        means = f"{_BANDS[layout.spread]} over the seeds, n = {n}." if n != "1" else "n = 1."
+        every = [series for plot in own for series in plot.series]
+        note = captions.paragraph(means, *notes, _about_flags(every))
+        keys = [("transferred", Look("#000000", "", DASHED)), ("adaptive", Look("#000000"))]
+        is_overlaid = any(series.look.line == DASHED for series in every)
+        charts.append(Chart(title, note, own, name, keys if is_overlaid else []))
+    return charts
+
+
+def in_pages(plots: Sequence[Plot]) -> list[list[Plot]]:
+    """A single plot needs no title of its own."""
+    if len(plots) == 1:
+        return [[replace(plots[0], title="")]]
+    return [list(plots[k : k + MOST_PLOTS]) for k in range(0, len(plots), MOST_PLOTS)]
+
+
+def _about_flags(every: Sequence[Series]) -> str:
+    causes: dict[str, dict[str, None]] = {}
+    for series in every:
+        for code in (code for point in series.points for code in point.flags):
+            causes.setdefault(series.name, {})[code] = None
+    named = [Text(name, f": {', '.join(codes)}") for name, codes in causes.items()]
+    return Text(f"{FLAG} may be too good. ", joined("; ", named), ".") if named else ""
+
+
+# MERGED: The figures of a score against the attack's budget, and against the certified radius.
 MOST_FIGURES = 60  # of each kind, unless the spec lists them
 
 
@@ -64,22 +140,24 @@ def score_charts(layout: Layout, *, as_one: bool = False) -> Iterator[Chart]:
 
 
 def aim_charts(layout: Layout) -> Iterator[Chart]:
-    for by_dataset in aims.comparisons(layout):
+    for by_dataset in score_tables.comparisons(layout):
         plots = []
         for dataset, sides in by_dataset.items():
             curves, unit = [], sides[-1].budgets[0].is_per_target
             for side in sides:
-                line = SOLID if side.name == aims.ADAPTIVE else DASHED
-                on_axis = (size for size in aims.chosen_budgets(layout, side) if size.amount)
+                line = SOLID if side.name == score_tables.ADAPTIVE else DASHED
+                on_axis = (
+                    size for size in score_tables.chosen_budgets(layout, side) if size.amount
+                )
                 budgets = [size for size in on_axis if size.is_per_target == unit]
                 curves += [_Curve(side.name, line, budgets, side.sample)] if budgets else []
             if curves:
                 plots.append(_plot(layout, layout.names(dataset), sides[-1].panels[0], curves))
-        sources = aims.sources_of(by_dataset)
+        sources = score_tables.sources_of(by_dataset)
         threat = sources[0].panel.threat
         title = Text(_metric(layout, sources), on_datasets(layout, sources))
         title = Text(title, f" under transferred and adaptive {threat}")
-        notes = [aims.ABOUT_SIDES, *_notes(layout, sources, plots)]
+        notes = [score_tables.ABOUT_SIDES, *_notes(layout, sources, plots)]
         yield from charts_of(layout, title, notes, plots, f"adaptive-{threat}")
 
 
@@ -146,7 +224,7 @@ def _curves(layout: Layout, columns: Sequence[Column]) -> list[_Curve]:
             return Column(panel, size).sample(results, model)
 
         def transfers(model: str, size: Budget, panel: Panel = panel) -> Sample:
-            return aims.transfers_in_audit(results, panel, size, model)
+            return score_tables.transfers_in_audit(results, panel, size, model)
 
         if panel.is_audit:
             curves.append(_Curve(f"{panel.attack}, transfers", DASHED, budgets, transfers))

@@ -1,4 +1,4 @@
-"""The tables and figures that a `report` section asks for, each under a name and a label."""
+"""A report, whatever its format: the tables and charts that were asked for, and what it concludes."""
 
 import logging
 import re
@@ -6,53 +6,54 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count, islice, permutations
+from pathlib import Path
 from typing import Any, TypeVar
 
+from graphrobust.experiments.gates.checks import Check
+from graphrobust.experiments.places import Place
 from graphrobust.experiments.results import Results
 from graphrobust.experiments.spec.report import Artefact, Choices, ReportSpec
+from graphrobust.experiments.spec.schema import parsed
+from graphrobust.experiments.spec.yaml_file import YamlFile, plain_key
 from graphrobust.reports import (
-    aims,
     certificates,
-    costs,
-    details,
-    fewest_flips,
-    figures,
-    scores,
-    settings,
+    detail_tables,
+    score_charts,
+    score_tables,
     spectra,
-    sweep_figures,
     sweeps,
 )
 from graphrobust.reports.chart import Chart
-from graphrobust.reports.layout import Layout
-from graphrobust.reports.names import Names
+from graphrobust.reports.ranking import Verdict, verdicts
+from graphrobust.reports.rich_text import worded
+from graphrobust.reports.selection import Layout, Names
 from graphrobust.reports.table import Table
-from graphrobust.reports.wording import worded
 from graphrobust.support.errors import InputError, unknown_name
 
 log = logging.getLogger(__name__)
 
+# MERGED: The tables and figures that a `report` section asks for, each under a name and a label.
 Made = TypeVar("Made", Table, Chart)
 
 OF_SCORES = ("scores", "adaptive", "sweep", "fewest-flips", "certificates")
 
 TABLES: dict[str, Callable[..., Iterable[Table]]] = {
-    "scores": scores.score_tables,
-    "adaptive": aims.aim_tables,
+    "scores": score_tables.score_tables,
+    "adaptive": score_tables.aim_tables,
     "sweep": sweeps.sweep_tables,
-    "fewest-flips": fewest_flips.fewest_tables,
+    "fewest-flips": score_tables.fewest_tables,
     "certificates": certificates.certificate_tables,
-    "homophily": lambda layout: [details.homophily_table(layout)],
-    "filters": lambda layout: [details.spectral_table(layout)],
-    "cost": lambda layout: [costs.cost_table(layout)],
-    "attack-cost": lambda layout: [costs.attack_table(layout)],
-    "settings": lambda layout: [settings.settings_table(layout)],
+    "homophily": lambda layout: [detail_tables.homophily_table(layout)],
+    "filters": lambda layout: [detail_tables.spectral_table(layout)],
+    "cost": lambda layout: [detail_tables.cost_table(layout)],
+    "attack-cost": lambda layout: [detail_tables.attack_table(layout)],
+    "settings": lambda layout: [detail_tables.settings_table(layout)],
 }
 CHARTS: dict[str, Callable[..., Iterable[Chart]]] = {
-    "scores": figures.score_charts,
-    "adaptive": figures.aim_charts,
-    "sweep": sweep_figures.sweep_charts,
-    "certificates": figures.certificate_charts,
+    "scores": score_charts.score_charts,
+    "adaptive": score_charts.aim_charts,
+    "sweep": sweeps.sweep_charts,
+    "certificates": score_charts.certificate_charts,
     "filters": spectra.filter_charts,
     "labels": spectra.label_charts,
 }
@@ -151,7 +152,7 @@ class Artefacts:
             by_default = not listed and (prefix, kind) != ("fig", _ON_REQUEST)
             if (kind in shown and kind not in kinds) if shown else by_default:
                 made = filter(_has_content, make(self.layout))
-                most = figures.MOST_FIGURES if prefix == "fig" else None
+                most = score_charts.MOST_FIGURES if prefix == "fig" else None
                 label, width = self.layout.choices.label, self.layout.width
                 own = (replace(each, width=width, label=label or "") for each in islice(made, most))
                 found += [(kind, each) for each in own]
@@ -161,7 +162,7 @@ class Artefacts:
         """One that has nothing to show says so, or its last contents would stay in the paper."""
         layout = self._layout_for(asked)
         options = {"word": asked.sweep} if kind == "sweep" else {}
-        options |= {"as_one": True} if make is figures.score_charts else {}  # type: ignore[dict-item]
+        options |= {"as_one": True} if make is score_charts.score_charts else {}  # type: ignore[dict-item]
         found = list(filter(_has_content, make(layout, **options)))
         if not found:
             log.warning("The report has nothing to show in '%s'.", asked.name)
@@ -204,3 +205,129 @@ def _named(found: Sequence[tuple[str, Made]], prefix: str) -> list[tuple[str, Ma
         label = unique(label if ":" in label else f"{prefix}:{label}", "label")
         named.append((kind, replace(made, name=name, label=label)))
     return named
+
+
+# MERGED: From a stored `report` section, a file's and the caller's options to a report's artefacts.
+def artefacts_of(
+    results: Results,
+    spec: Path | Mapping[str, Any] | None = None,
+    options: Mapping[str, Any] | None = None,
+    show: Sequence[str] = (),
+) -> Artefacts:
+    """The section of `spec` takes the place of the stored one. Each choice is checked."""
+    if spec is None:
+        file = YamlFile(str(results.folder / "run.json"), value={"report": results.manifest.report})
+    else:
+        file = YamlFile.read(spec) if isinstance(spec, Path) else YamlFile("The spec", value=spec)
+    written = _section_in(file)
+    section = parsed(ReportSpec, written or {}, file, ("report",))
+    given = {key: value for key, value in (options or {}).items() if value not in (None, [], {})}
+    own = parsed(ReportSpec, given, YamlFile("The report's options"))
+    formats = [] if written is None else section.formats
+    section = section.model_copy(update={"names": section.names | own.names, "formats": formats})
+    artefacts = Artefacts(results, section, own.model_dump(exclude_unset=True), show)
+    artefacts.check()
+    return artefacts
+
+
+def _section_in(file: YamlFile) -> Any:
+    keys = file.value if isinstance(file.value, Mapping) else {}
+    for key, value in keys.items():
+        if plain_key(str(key)) == "report":
+            return value
+    raise InputError(f"{file.source} has no `report` section. Add one, or leave the file out.")
+
+
+# MERGED: What a report says, whatever its format.
+@dataclass(frozen=True)
+class Report:
+    """`checks` is None where the gates are deferred, as in a shard.
+
+    The choices of `artefacts` narrow what is shown, but never the gates, the tally, the warnings
+    or the cells without a result.
+    """
+
+    artefacts: Artefacts
+    checks: Sequence[Check] | None
+
+    @property
+    def results(self) -> Results:
+        return self.artefacts.results
+
+    @property
+    def layout(self) -> Layout:
+        return self.artefacts.layout
+
+    @cached_property
+    def verdicts(self) -> list[Verdict]:
+        return verdicts(self.layout.shown, self.layout.names)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether something was measured, and no cell has failed or is missing."""
+        results = self.results
+        return bool(results.done) and not results.count("failed") and not results.count("missing")
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        """A sentence for each kind of soundness warning on each model, dataset and attack."""
+        first: dict[tuple[object, ...], str] = {}
+        for record in self.layout.results.done:
+            place = Place.of(record)
+            for each in record.get("warnings", ()):
+                kind = (place.dataset, place.attack, place.model, each["code"])
+                first.setdefault(kind, f"{place}: {each['message']}")
+        return list(first.values())
+
+    @property
+    def tally(self) -> str:
+        results = self.layout.results
+        counts = {status: results.count(status) for status in ("failed", "skipped", "missing")}
+        parts = [f"{results.count('ok'):,} of {len(results.records):,} cells done"]
+        parts += [f"{count:,} {status}" for status, count in counts.items() if count]
+        if flagged := sum(bool(record.get("warnings")) for record in results.done):
+            parts.append(f"{flagged:,} with warnings")
+        if made := [check for check in self.checks or () if not check.skipped]:
+            parts.append(f"{sum(check.passed for check in made)} of {len(made)} gate checks passed")
+        return ", ".join(parts) + "."
+
+    @property
+    def omission(self) -> str:
+        """So that a lead among the chosen models is not taken for one among all."""
+        shown, every = len(self.layout.models), len(self.results.models)
+        return f"Only {shown} of the {every} models are compared here." if shown < every else ""
+
+    @property
+    def tables(self) -> list[Table]:
+        """What a paper would print."""
+        return [table for _, table in self.artefacts.tables]
+
+    @property
+    def scores(self) -> list[Table]:
+        return [table for kind, table in self.artefacts.tables if kind in OF_SCORES]
+
+    @property
+    def charts(self) -> list[Chart]:
+        return [chart for _, chart in self.artefacts.charts]
+
+    @cached_property
+    def outcomes(self) -> list[Table]:
+        return [*self.gates, *self.doubts, *self.problems]
+
+    @cached_property
+    def gates(self) -> list[Table]:
+        return filled(detail_tables.gate_table(self.checks or ()))
+
+    @cached_property
+    def doubts(self) -> list[Table]:
+        return filled(
+            detail_tables.warning_table(self.layout.results), detail_tables.audit_table(self.layout)
+        )
+
+    @cached_property
+    def problems(self) -> list[Table]:
+        return filled(detail_tables.problem_table(self.results))
+
+
+def filled(*tables: Table) -> list[Table]:
+    return [table for table in tables if table.rows]

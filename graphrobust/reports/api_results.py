@@ -1,0 +1,352 @@
+"""What `run`, `report`, `audit` and `certify` give back in Python."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from graphrobust.data.pyg import as_graph
+from graphrobust.experiments.audit.findings import Findings
+from graphrobust.experiments.audit.standalone import TARGETS
+from graphrobust.experiments.certification import (
+    CONFIDENCE,
+    RADII,
+    SAMPLES,
+    Certification,
+    Certified,
+)
+from graphrobust.experiments.execution.steps import Runtime
+from graphrobust.experiments.gates.checks import Check
+from graphrobust.experiments.gates.limits import Limits
+from graphrobust.experiments.measurement import Scoring, require_targets_for, warn_if_lopsided
+from graphrobust.experiments.places import Place
+from graphrobust.experiments.records import Row, without
+from graphrobust.experiments.results import Results
+from graphrobust.experiments.running import Run
+from graphrobust.graphs.graph import Graph
+from graphrobust.graphs.threat_model import caption
+from graphrobust.reports.audit import UPPER_BOUND, advice, budget_of, draw_audit, write_fewest_flips
+from graphrobust.reports.captions import metric_title
+from graphrobust.reports.formats import TEXTS, format_named, printable
+from graphrobust.reports.report import Report, artefacts_of
+from graphrobust.reports.rich_text import printable
+from graphrobust.support.digest import digest
+from graphrobust.support.errors import choose
+from graphrobust.support.exits import Status, exits_as_failures
+from graphrobust.support.files import (
+    DEFAULT_OUT,
+    PathLike,
+    portable,
+    readable_name,
+    require_writable,
+)
+from graphrobust.support.overwriting import guarding_files, reserve
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
+    from graphrobust.training.checkpoint import TrainedModel
+
+
+# MERGED: What `run`, `report` and `audit` give back in Python.
+@dataclass(frozen=True)
+class _Records:
+    """It iterates over its records, and is true only if the command would exit with 0."""
+
+    records: list[dict[str, Any]] = field(repr=False)
+    folder: Path
+    exit_status: int
+    passed: bool | None
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return iter(self.records)
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, position: int) -> dict[str, Any]:
+        return self.records[position]
+
+    def __bool__(self) -> bool:
+        return self.exit_status == Status.DONE
+
+
+@dataclass(frozen=True)
+class RunResult(_Records):
+    """The results of a spec. `list(result)` gives its records, and printing it its tables.
+
+    It is true only if `exit_status` is 0, so `assert result` gates a script.
+
+    Attributes:
+        records: A dict for each cell, with the keys that the commands print.
+        folder: The results folder.
+        exit_status: What the command would exit with: 0, or 1 for a missed gate, 2 for a gate
+            on a figure that cannot exist, and 3 for work that failed.
+        passed: Whether the gates passed and no work failed. None if all is well without gates.
+        missed: A sentence for each gate's check that was missed.
+        files: The reports that this call wrote.
+
+    Example:
+        >>> spec = {"datasets": {"dataset": "csbm", "nodes": 100}, "models": "mlp"}
+        >>> result = graphrobust.run(spec | {"gates": {"min_accuracy": 1}}, out="results")
+        >>> result.exit_status, result.passed, [record["model"] for record in result]
+        (1, False, ['mlp'])
+    """
+
+    missed: list[str]
+    files: list[Path]
+    _report: Report = field(repr=False, compare=False)
+
+    @staticmethod
+    def of_report(report: Report, files: list[Path]) -> "RunResult":
+        return RunResult._of(report, report.results.tried, files, failed=not report.is_whole)
+
+    @staticmethod
+    def of_run(report: Report, run: Run, files: list[Path]) -> "RunResult":
+        """Its records are the selected cells'. Only a shard need not answer for the others."""
+        results = report.results
+        by_place = {(Place.of(record), record["seed"]): record for record in results.records}
+        own = [by_place[Place.of(cell.identity), cell.identity["seed"]] for cell in run.cells]
+        failed = any(record["status"] in ("failed", "missing") for record in own)
+        if report.checks is not None:
+            measured = any(record["status"] == "ok" for record in own)
+            failed = failed or not measured or bool(results.count("failed"))
+        return RunResult._of(report, own, files, failed=failed)
+
+    @staticmethod
+    def of_plan(run: Run, states: list[Row], misses: list[Check]) -> "RunResult":
+        unmeasured = Results.of(run.manifest, [], run.store.folder)
+        report = Report(artefacts_of(unmeasured), misses or None)
+        return RunResult._of(report, states, [], failed=False)
+
+    @staticmethod
+    def _of(report: Report, records: list[Row], files: list[Path], *, failed: bool) -> "RunResult":
+        checks = report.checks or ()
+        missed = [f"{c.gate}, {c.subject}: {c.detail}." for c in checks if not c.passed]
+        status = Status.GATE_MISSED if missed else Status.DONE
+        if any(check.unusable for check in checks):
+            status = Status.BAD_INPUT
+        elif failed:
+            status = Status.FAILED
+        passed = status == Status.DONE if checks or status else None
+        own = [without(record, ("index", "total")) for record in records]
+        return RunResult(own, report.results.folder, int(status), passed, missed, files, report)
+
+    def text(self, format: str = "markdown") -> str:
+        """The report as one text.
+
+        Args:
+            format: "latex", "csv", "junit" or the default "markdown".
+
+        Example:
+            >>> spec = {"datasets": {"dataset": "csbm", "nodes": 100}, "models": "mlp"}
+            >>> graphrobust.run(spec, out="results").text("csv")
+            'dataset_name,attack_name,ratio,model_name,seed,status,accuracy,...'
+        """
+        return TEXTS[choose("text format", format_named(format), TEXTS)](self._report)
+
+    def __str__(self) -> str:
+        return self.text()
+
+    _repr_markdown_ = __str__
+
+
+@dataclass(frozen=True)
+class AuditResult(_Records):
+    """A model's worst cases. `list(result)` gives its records, and printing it a summary.
+
+    It is true only if no gate was missed, so `assert result` gates a script.
+
+    Attributes:
+        records: A dict for each budget, with the keys that `graphrobust audit` prints.
+        folder: The results folder, which has each attack's own record and graph.
+        exit_status: What the command would exit with: 0, or 1 for a missed gate.
+        passed: Whether every record passed the gates. None without gates.
+
+    Example:
+        >>> graph = graphrobust.generate(nodes=100, phi=0.7)
+        >>> trained = graphrobust.train(graph, "gcn")
+        >>> result = graphrobust.audit(trained, graph, ratio=0.1, effort="quick", max_drop=0)
+        >>> result.passed, result[0]["ratio"]
+        (False, 0.1)
+    """
+
+    @staticmethod
+    def of(findings: Findings, limits: Limits, folder: Path, plot: Path) -> "AuditResult":
+        draw_audit(findings, plot)
+        write_fewest_flips(findings, folder / TARGETS)
+        places = {"results": portable(folder), "plot": portable(plot)}
+        records = [limits.applied({**case, **places}) for case in findings.worst_cases]
+        passed = all(record["passed"] for record in records) if limits else None
+        status = Status.GATE_MISSED if passed is False else Status.DONE
+        return AuditResult(records, folder, int(status), passed)
+
+    def __str__(self) -> str:
+        first = self.records[0]
+        metric = first["metric"]
+        lines = [
+            f"{first['model']} on {first['dataset']}: {metric} {first[f'clean_{metric}']:.1%}."
+        ]
+        lines += [f"At {budget_of(each)}: {each[metric]:.1%}." for each in self.records]
+        if threat_model := caption(without(first.get("threat_model", {}), ["flips_per_target"])):
+            lines.insert(1, f"Threat model: {threat_model}.")
+        lines += [f"Warning: {each['message']}" for each in first["warnings"]]
+        lines += [f"Gate missed: {miss}." for each in self for miss in each.get("missed", ())]
+        return "\n".join(map(printable, [*lines, *advice(self.records), UPPER_BOUND]))
+
+
+# MERGED: `certify`, with what it gives back and draws.
+@exits_as_failures()
+@guarding_files()
+def certify(
+    trained: "TrainedModel",
+    graph: "Graph | Data",
+    *,
+    radius: Iterable[int] | int = RADII,
+    threat: str = "evasion",
+    flips: str = "both",
+    samples: int = SAMPLES,
+    confidence: float = CONFIDENCE,
+    metric: str = "accuracy",
+    positive: str | int | None = None,
+    threshold: float | None = None,
+    at_precision: float | None = None,
+    min_accuracy: float | None = None,
+    max_drop: float | None = None,
+    radii: PathLike | None = None,
+    plot: PathLike | None = None,
+    out: PathLike = DEFAULT_OUT,
+    device: str = "auto",
+    threads: int | None = None,
+) -> "CertifyResult":
+    """Bound a voting or smoothed model's score from below, against every attack within a radius.
+
+    Args:
+        trained: The model, from `train` with `harden="vote"` or `harden="smooth"`.
+        graph: The clean `Graph` or PyG `Data` that it was trained on.
+        radius: Counts of flips. By default 0, 1, 2 and 5.
+        threat: "poisoning" is refused unless the certificate holds under it. The default is
+            "evasion".
+        flips: The flips to certify against: "add", "remove" or the default "both".
+        samples: For smoothing, the noisy graphs that bound each probability. By default 10,000.
+        confidence: For smoothing, the level of each node's certificate. By default 0.999.
+        metric: What the plot shows and the gates test. By default "accuracy".
+        positive: The class for recall, precision and their kin, by name. By default none.
+        threshold: The share of the votes from which a node counts as positive. By default it does
+            if no class has more.
+        at_precision: The precision, as a fraction, for `recall_at_precision`. By default none.
+        min_accuracy: A gate: the least certified score, as a fraction. By default none.
+        max_drop: A gate: the most that it may be below the clean score. By default none.
+        radii: A CSV file for each node's prediction and radius. By default none is written.
+        plot: A .png, .pdf or .svg file for the curve. By default one in `out`.
+        out: The folder for that plot. By default "graphrobust-out".
+        device: "cpu", "cuda" or the default "auto".
+        threads: The number of CPU threads. By default all cores.
+
+    Example:
+        >>> graph = graphrobust.generate(nodes=100, features=16)
+        >>> trained = graphrobust.train(graph, "gcn", harden="vote", params={"parts": 5})
+        >>> result = graphrobust.certify(trained, graph, radius=[1, 3])
+        >>> [(record["radius"], record["certified_accuracy"] > 0) for record in result]
+        [(1, True), (3, False)]
+    """
+    from graphrobust.reports.figure_files import reserve_plot
+    from graphrobust.training.checkpoint import as_trained
+
+    require_targets_for(metric, has_targets=False)
+    scoring = Scoring.of(metric, positive, threshold, at_precision)
+    limits = Limits(scoring.metric, min_accuracy, max_drop)
+    is_several = isinstance(radius, Iterable) and not isinstance(radius, str)
+    listed: Any = radius if is_several else [radius]
+    asked = Certification(list(listed), samples, confidence, threat, flips)
+    info = as_trained(trained).info
+    content = digest(trained.digest, vars(asked), vars(scoring))
+    name = readable_name(["certificate", info.dataset, info.model], content)
+    figure = Path(plot or Path(out) / f"{name}.png")
+    reserve_plot(figure)
+    if radii:
+        require_writable(Path(radii).parent)
+        reserve(figure, radii)
+    certified = asked.of(trained, as_graph(graph), scoring, Runtime(device, threads))
+    warn_if_lopsided(certified.records[0], scoring.metric)
+    return CertifyResult.of(certified, limits, figure, Path(radii) if radii else None)
+
+
+@dataclass(frozen=True)
+class CertifyResult(_Records):
+    """A model's certified scores. `list(result)` gives its records, and printing it a summary.
+
+    It is true only if no gate was missed, so `assert result` gates a script.
+
+    Attributes:
+        records: A dict for each radius, with the keys that `graphrobust certify` prints.
+        folder: The folder of the plot.
+        exit_status: What the command would exit with: 0, or 1 for a missed gate.
+        passed: Whether every record passed the gates. None without gates.
+        radii: For each node, the most flips that cannot change its prediction, be it right or
+            wrong. −1 stands for no certificate.
+
+    Example:
+        >>> graph = graphrobust.generate(nodes=100, features=16)
+        >>> trained = graphrobust.train(graph, "gcn", harden="vote", params={"parts": 5})
+        >>> result = graphrobust.certify(trained, graph, radius=3, min_accuracy=0.1)
+        >>> result.passed, int(result.radii.max())
+        (False, 2)
+    """
+
+    radii: np.ndarray = field(repr=False, compare=False)
+
+    @staticmethod
+    def of(
+        certified: Certified, limits: Limits, plot: Path, radii_file: Path | None
+    ) -> "CertifyResult":
+        places = {"plot": portable(plot)} | ({"radii": portable(radii_file)} if radii_file else {})
+        records = [limits.applied({**record, **places}) for record in certified.records]
+        draw_certificate(records, plot)
+        if radii_file:
+            certified.write_radii(radii_file)
+        passed = all(record["passed"] for record in records) if limits else None
+        status = Status.GATE_MISSED if passed is False else Status.DONE
+        return CertifyResult(records, plot.parent, int(status), passed, certified.radii)
+
+    def __str__(self) -> str:
+        first = self.records[0]
+        metric = first["metric"]
+        lines = [f"{first['model']} on {first['dataset']}: certified {metric}."]
+        lines += [f"At radius {each['radius']}: {each[metric]:.1%}." for each in self]
+        messages = dict.fromkeys(doubt["message"] for each in self for doubt in each["warnings"])
+        lines += [f"Warning: {message}" for message in messages]
+        lines += [f"Gate missed: {miss}." for each in self for miss in each.get("missed", ())]
+        return "\n".join(map(printable, [*lines, first["statement"]]))
+
+
+def draw_certificate(records: Sequence[Row], path: Path) -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    from graphrobust.reports import figure_files
+
+    first = records[0]
+    radii = [record["radius"] for record in records]
+    scores = [100 * record[first["metric"]] for record in records]
+    sureness = f"confidence {first['confidence']:g}" if first["confidence"] else "exact"
+    figures: list[figure_files.Figure] = []
+    with figure_files.drawing(figures) as (axes,):
+        # A radius's score holds for every smaller one too.
+        figure_files.line(
+            axes, "certified", radii, scores, **figure_files.style(0), drawstyle="steps-pre"
+        )
+        for name, key, look in (
+            ("mlp (floor)", "mlp_score", figure_files.FLOOR),
+            ("no edges (floor)", "edgeless_score", figure_files.FLOOR | {"linestyle": ":"}),
+        ):
+            if first[key] is not None:
+                figure_files.line(
+                    axes, name, [0, max(radii[-1], 1)], [100 * first[key]] * 2, **look
+                )
+        title = f"{first['model']} ({first['harden']}) on {first['dataset']}"
+        axes.set_title(f"{title}\n{first['threat']}, {sureness}, for the wrapped model")
+        axes.set(xlabel="Radius in flips", ylabel=f"{metric_title(first['metric'], records)} (%)")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    figure_files.save(figures[0], path)

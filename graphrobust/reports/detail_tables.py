@@ -1,0 +1,266 @@
+"""The tables behind the scores: homophily, filters, costs, settings, warnings and gates."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from operator import itemgetter, methodcaller
+from typing import Any
+
+from graphrobust.analysis.statistics import Estimate
+from graphrobust.experiments.gates.checks import Check
+from graphrobust.experiments.places import Place
+from graphrobust.experiments.records import Row, without
+from graphrobust.experiments.results import Results, estimate_of, grouped
+from graphrobust.experiments.spec.sweeps import value_text
+from graphrobust.reports.captions import about_means
+from graphrobust.reports.rich_text import Text, extent
+from graphrobust.reports.selection import Layout
+from graphrobust.reports.table import Heading, Rows, Sample, Statistic, Table, usual_n
+
+
+# MERGED: The tables behind the scores: homophily, learned filters, audits, and what went wrong.
+def once_per(key: str, records: Iterable[Row]) -> list[Row]:
+    return list({record[key]: record for record in records}.values())
+
+
+def setting(layout: Layout, record: Row) -> tuple[str, str]:
+    """The dataset, and the attack with its budget, as they are displayed."""
+    place = Place.of(record)
+    attack = Text(layout.names(place.attack), f" {place.budget}") if place.attack else "clean"
+    return layout.names(place.dataset), attack
+
+
+def over_seeds(records: Sequence[Row], measure: Callable[[Row], float | None]) -> Estimate | None:
+    """The graphs aimed at several models share their seed's split, so they count once together."""
+    by_seed = grouped(records, itemgetter("seed")).values()
+    means = [estimate_of(map(measure, own)) for own in by_seed]
+    return estimate_of(each.mean for each in means if each)
+
+
+def _usual_n(results: Results) -> int:
+    return usual_n(Sample(group.by_seed("seed")) for group in results.groups.values())
+
+
+def _homophily(hops: int, part: str, record: Row) -> float | None:
+    return next((each[part] for each in record["homophily"] if each["hops"] == hops), None)
+
+
+def homophily_table(layout: Layout) -> Table:
+    # Where each target has its own copy, there is no one graph to measure.
+    done = [
+        r for r in layout.shown.done if any(each["test"] is not None for each in r["homophily"])
+    ]
+    lengths = dict.fromkeys(each["hops"] for record in done for each in record["homophily"])
+    columns = [(hops, part) for hops in lengths for part in ("train", "test", "gap")]
+    n = _usual_n(layout.shown)
+    rows: Rows = []
+    for labels, own in grouped(done, partial(setting, layout)).items():
+        graphs = once_per("graph", own)
+        means = [over_seeds(graphs, partial(_homophily, *column)) for column in columns]
+        rows.append([*labels, *(Statistic.of(mean, layout.spread, 1, 3, n) for mean in means)])
+    note = (
+        "The share of k-hop walks from training and from test nodes that end on the same label. "
+        f"The gap is test minus train. {about_means(n, layout.spread)}"
+    )
+    header = ["Dataset", "Attack", *(Heading.of("", f"{hops}-hop", part) for hops, part in columns)]
+    return Table("Homophily gaps", note, header, rows, 2, "homophily")
+
+
+def spectral_table(layout: Layout) -> Table:
+    measures = {"filtered_homophily": "Homophily", "regression_loss": "Loss"}
+    columns = [(measure, phase) for measure in measures for phase in ("train", "test")]
+    n = _usual_n(layout.shown)
+    rows: Rows = []
+    for place, group in layout.shown.groups.items():
+        if views := [record["spectrum"] for record in group.done if record.get("spectrum")]:
+            means = [estimate_of(view[name][phase] for view in views) for name, phase in columns]
+            figures = [Statistic.of(mean, layout.spread, 1, 3, n) for mean in means]
+            rows.append([*setting(layout, group.done[0]), layout.names(place.model), *figures])
+    note = (
+        "On the graphs that training and testing see: the homophily that the filter leaves one "
+        "hop away, with its coefficients scaled to an absolute sum of 1, and the spectral "
+        f"regression loss. {about_means(n, layout.spread)}"
+    )
+    headings = [Heading.of("", measures[measure], phase) for measure, phase in columns]
+    return Table(
+        "Learned filters", note, ["Dataset", "Attack", "Model", *headings], rows, 3, "filters"
+    )
+
+
+def audit_table(layout: Layout) -> Table:
+    rows: Rows = []
+    for place, group in layout.shown.groups.items():
+        if audits := [record for record in group.done if "audit_suite" in record]:
+            suite = f"{audits[0]['audit_suite']}, {audits[0]['effort']}"
+            winners = ", ".join(dict.fromkeys(r["worst_attack"] or "none" for r in audits))
+            searched = [r["levelled_off"] for r in audits if r.get("levelled_off") is not None]
+            levelled = f"{sum(searched)} of {len(searched)}" if searched else "–"
+            labels = [*setting(layout, audits[0]), layout.names(place.model)]
+            if left_out := audits[0].get("left_out"):
+                suite += f", without {', '.join(left_out)}"
+            rows.append([*labels, suite, winners, levelled])
+    note = "Where the search had not levelled off, more effort would find a lower score."
+    header = ["Dataset", "Attack", "Model", "Suite", "Strongest member", "Levelled off"]
+    return Table("Audits", note, header, rows, 5)
+
+
+def _named(records: Sequence[Row]) -> list[str]:
+    """The datasets, the attacks and the models of these cells."""
+    places = [Place.of(record) for record in records]
+    parts = ("dataset", "condition", "model")
+    return [", ".join(dict.fromkeys(getattr(place, part) for place in places)) for part in parts]
+
+
+def problem_table(results: Results) -> Table:
+    undone = [record for record in results.records if record["status"] != "ok"]
+    rows: Rows = [
+        [status, *_named(own), reason, str(len(own))]
+        for (status, reason), own in grouped(undone, itemgetter("status", "reason")).items()
+    ]
+    header = ["Status", "Datasets", "Attacks", "Models", "Reason", "Cells"]
+    return Table("Cells without a result", "", header, rows, 5)
+
+
+def warning_table(results: Results) -> Table:
+    found = [(each, record) for record in results.done for each in record.get("warnings", ())]
+    by_cause = grouped(found, lambda pair: (pair[0]["code"], pair[1]["model_name"]))
+    rows: Rows = []
+    for (code, _), pairs in by_cause.items():
+        records = once_per("cell", (record for _, record in pairs))
+        rows.append([code, *_named(records), pairs[0][0]["message"], str(len(records))])
+    note = "These figures may be too good. Each record has its own warnings in full."
+    header = ["Warning", "Datasets", "Attacks", "Model", "For example", "Cells"]
+    return Table("Soundness warnings", note, header, rows, 5)
+
+
+def gate_table(checks: Sequence[Check]) -> Table:
+    def result(check: Check) -> str:
+        if check.skipped:
+            return "skipped"
+        return "passed" if check.passed else "MISSED"
+
+    rows = [[result(check), check.gate, check.subject, check.detail] for check in checks]
+    return Table("Gates", "", ["Result", "Gate", "On", "Detail"], rows, 4)
+
+
+# MERGED: What each model and each attack costs.
+_SPREADS = {"ci": " ± 95% interval", "sd": " ± standard deviation", "none": ""}
+
+
+def cost_table(layout: Layout) -> Table:
+    done = layout.shown.done
+    with_memory = any("peak_memory" in record for record in done)
+    figure = partial(Statistic.of, spread=layout.spread)
+    rows: Rows = []
+    for names, own in grouped(done, itemgetter("dataset_name", "model_name")).items():
+        fits = once_per("checkpoint", own)
+        fitted = [record for record in fits if record["epochs_run"] != 0]  # not given weights
+        timed = once_per("checkpoint", (r for r in own if r.get("inference_seconds") is not None))
+        counts = [r["parameters"] for r in own if r.get("parameters") is not None]
+        per_epoch = (r["train_seconds"] / r["epochs_run"] for r in fitted if r["epochs_run"])
+        row: list[Statistic | str] = [
+            *map(layout.names, names),
+            " or ".join(dict.fromkeys(record.get("train_path") or "–" for record in fits)),
+            extent(counts) or "–",
+            figure(estimate_of(record["train_seconds"] for record in fitted), scale=1, digits=2),
+            figure(estimate_of(per_epoch), scale=1000),
+            figure(estimate_of(record["inference_seconds"] for record in timed), scale=1000),
+        ]
+        if with_memory:
+            peak = estimate_of(record.get("peak_memory") for record in fits)
+            row.append(figure(peak, scale=1e-6, digits=0))
+        rows.append([*row, str(len(fits))])
+    header = ["Dataset", "Model", "Path", "Parameters"]
+    header += [Heading.of("", "Training", unit) for unit in ("seconds", "ms per epoch")]
+    header += [Heading.of("", "Inference", "ms")]
+    devices = "; ".join(dict.fromkeys(f"{r['device']}, threads = {r['threads']}" for r in done))
+    note = (
+        "Training is one fit with the chosen settings, validation included. Inference is one pass "
+        "from the clean graph to all its nodes' scores, the model's own preprocessing included. "
+        f"Mean{_SPREADS[layout.spread]} over n fits, on {devices}. "
+        "On the fast path sparse features stay sparse."
+    )
+    if with_memory:
+        header.append("Peak MB")
+        note += " Memory is that of a whole process, torch included."
+    return Table("Size, training time and inference time", note, [*header, "n"], rows, 3, "cost")
+
+
+def attack_table(layout: Layout) -> Table:
+    attacked = (r for r in layout.shown.done if r["attack_name"] and "audit_suite" not in r)
+    graphs = once_per("graph", attacked)
+    counted = {"budget": "Budget", "added": "Added", "removed": "Removed"}
+    if any(record.get("edits") for record in graphs):
+        counted["edits"] = "Feature edits"
+    rows: Rows = []
+    for labels, own in grouped(graphs, partial(setting, layout)).items():
+        seconds = Statistic.of(over_seeds(own, itemgetter("attack_seconds")), layout.spread, 1, 2)
+        counts = [over_seeds(own, methodcaller("get", key)) for key in counted]
+        n = str(len({record["seed"] for record in own}))
+        rows.append(
+            [*labels, seconds, *(Statistic.of(each, layout.spread, 1, 0) for each in counts), n]
+        )
+    header = ["Dataset", "Attack", "Seconds", *counted.values(), "n"]
+    note = f"Mean{_SPREADS[layout.spread]} over n seeds."
+    return Table("Attack time and flips", note, header, rows, 2, "attack-cost")
+
+
+# MERGED: The appendix of settings: every resolved value that a result depends on.
+_NOTE = (
+    "A user's own defaults are included. Several values mean that the datasets or validation "
+    "differed; results.jsonl has each cell's own."
+)
+_OF_A_FIT = ("procedure", "graph_input", "harden", "trained_against")
+
+
+def settings_table(layout: Layout) -> Table:
+    results = layout.shown
+    rows: Rows = []
+    for kind, settings in (("dataset", _of_graph), ("attack", _of_attack), ("model", _of_model)):
+        for name, own in grouped(results.done, itemgetter(f"{kind}_name")).items():
+            if name:
+                rows.append([kind, layout.names(name), _listed([settings(each) for each in own])])
+            if kind == "model" and (grid := _grid(own)):
+                rows.append(["tuning", layout.names(name), _listed(grid)])
+    seeds = dict.fromkeys(str(record["seed"]) for record in results.tried)
+    devices = dict.fromkeys(f"{r['device']}, threads = {r['threads']}" for r in results.done)
+    versions = (f"{name} {version}" for name, version in results.manifest.versions.items())
+    rows += [["run", "seeds", ", ".join(seeds)], ["run", "devices", "; ".join(devices)]]
+    rows += [["run", "versions", ", ".join(versions)]]
+    header = ["Kind", "Name", "Settings"]
+    return Table("Settings and versions", _NOTE, header, rows, 3, "settings")
+
+
+def _of_graph(record: Row) -> Row:
+    sizes = _given(record, ("dataset", "nodes", "edges", "features", "classes", "inductive"))
+    return sizes | without(record.get("graph_params") or {}, ["cleaning"])
+
+
+def _of_attack(record: Row) -> Row:
+    words = record.get("threat_model") or {}
+    if "audit_suite" in record:  # its other keys are those of its strongest member
+        return _given(record, ("threat", "audit_suite", "effort", "metric")) | words
+    about = _given(record, ("method", "threat", "aim", "backend"))
+    return about | words | without(record.get("attack_params") or {}, ["start"])
+
+
+def _of_model(record: Row) -> Row:
+    """A default that shares its name with a setting of the trainer is the constructor's alone."""
+    params, defaults = record["params"], record.get("default_params") or {}
+    own = {f"own {key}" if key in params else key: value for key, value in defaults.items()}
+    return _given(record, ("model", *_OF_A_FIT)) | params | own
+
+
+def _grid(records: Sequence[Row]) -> list[Row]:
+    return [trial["params"] for record in records for trial in record.get("tuning") or ()]
+
+
+def _given(record: Row, keys: Sequence[str]) -> dict[str, Any]:
+    return {key: record[key] for key in keys if record.get(key) is not None}
+
+
+def _listed(used: Sequence[Row]) -> str:
+    values: dict[str, dict[str, None]] = {}
+    for settings in used:
+        for key, value in settings.items():
+            values.setdefault(key, {})[value_text(value)] = None
+    return ", ".join(f"{key}={' or '.join(seen)}" for key, seen in values.items())

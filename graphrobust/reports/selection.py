@@ -1,0 +1,324 @@
+"""Which models, datasets and columns a table or a chart shows, and under which names."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from graphrobust.experiments.places import Budget, Place
+from graphrobust.experiments.results import Panel, Results, metric_of
+from graphrobust.experiments.spec.report import Choices, Wording
+from graphrobust.experiments.spec.sweeps import Point, Sweep, value_text
+from graphrobust.experiments.store import Manifest
+from graphrobust.reports.rich_text import Text, joined, worded
+from graphrobust.reports.table import WIDTH, Sample
+from graphrobust.support.errors import InputError, unknown_name
+
+# MERGED: The names in some results: which of them a user's word means, and how each is displayed.
+_BASES = {"dataset": "dataset", "attack": "method", "model": "model"}
+
+
+class Names:
+    def __init__(self, manifest: Manifest, displayed: Mapping[str, Wording]) -> None:
+        self._manifest = manifest
+        self._shown = {_folded(name): worded(wording) for name, wording in displayed.items()}
+        self._variants = {name: sweep for sweep in manifest.sweeps for name in sweep.variants}
+        swept = [word for sweep in manifest.sweeps for word in (sweep.name, *sweep.keys)]
+        known = [*(name for kind in _BASES for name in self.every(kind)), *swept]
+        for name in displayed:
+            if _folded(name) not in map(_folded, known):
+                raise unknown_name("name to display", name, dict.fromkeys(known))
+        for kind in _BASES if displayed else ():
+            self._require_distinct(kind)
+
+    def __call__(self, name: str) -> str:
+        """As it is displayed. A variant without a name of its own follows its sweep's."""
+        if _folded(name) in self._shown:
+            return self._shown[_folded(name)]
+        sweep = self._variants.get(name)
+        if sweep and any(_folded(word) in self._shown for word in (sweep.name, *sweep.keys)):
+            return Text(self(sweep.name), " (", self.settings(sweep.variants[name]), ")")
+        return name
+
+    def listed(self, names: Iterable[str]) -> Text:
+        """All the variants of a sweep go by its name, unless something else has that name."""
+        own = dict.fromkeys(names)
+        taken = {name for bases in self._bases.values() for name in bases}
+
+        def shortest(name: str) -> str:
+            sweep = self._variants.get(name)
+            is_whole = sweep and sweep.variants.keys() <= own.keys() and sweep.name not in taken
+            return sweep.name if sweep and is_whole else name
+
+        return joined(", ", map(self, dict.fromkeys(map(shortest, own))))
+
+    def settings(self, point: Point) -> Text:
+        return joined(", ", (Text(self(key), "=", value_text(v)) for key, v in point.items()))
+
+    def sweep_of(self, name: str) -> Sweep | None:
+        return self._variants.get(name)
+
+    def every(self, kind: str) -> list[str]:
+        return list(self._bases[kind])
+
+    def meant(self, kind: str, word: str) -> list[str]:
+        """The one with that very name, or else all of that sweep, method, class or display name."""
+        bases = self._bases[kind]
+        if exact := [name for name in bases if _folded(name) == _folded(word)]:
+            return exact
+        return [name for name in bases if _folded(word) in self._spellings(name, bases[name])]
+
+    def chosen(self, kind: str, words: Iterable[str] | None) -> list[str]:
+        """In the order of the words. None stands for all."""
+        found = []
+        for word in words or ():
+            if not (meant := self.meant(kind, word)):
+                raise unknown_name(kind, word, self.every(kind))
+            found += meant
+        return list(dict.fromkeys(found)) or self.every(kind)
+
+    @cached_property
+    def _bases(self) -> dict[str, dict[str, str]]:
+        cells = self._manifest.cells
+        return {
+            kind: {cell[f"{kind}_name"]: cell[base] for cell in cells if cell[f"{kind}_name"]}
+            for kind, base in _BASES.items()
+        }
+
+    def _spellings(self, name: str, base: str) -> Iterable[str]:
+        sweep = self._variants.get(name)
+        return map(
+            _folded, (base, base.rpartition(":")[2], self(name), sweep.name if sweep else "")
+        )
+
+    def _require_distinct(self, kind: str) -> None:
+        owners: dict[str, str] = {}
+        for name in self.every(kind):
+            if (other := owners.setdefault(self(name), name)) != name:
+                raise InputError(
+                    f"'{other}' and '{name}' would both be displayed as '{self(name)}'. "
+                    "Give each its own name."
+                )
+
+
+def _folded(name: str) -> str:
+    return name.strip().casefold()
+
+
+# MERGED: What a column of scores stands for, and which columns a user's words name.
+CLEAN, NO_EDGES = "clean", "no edges"
+
+_WITH_BUDGET = re.compile(
+    r"(?:(?P<attack>.+?)[ @:]+)?(?P<budget>[\d.]+(?:e-?\d+)?|degree|by node)(?: per target)?"
+)
+
+
+@dataclass(frozen=True)
+class Column:
+    """The scores under the attack of `panel` at `budget`, or with `budget` a word, without it.
+
+    Where the attack has targets, its clean and edgeless scores are of those targets too.
+    """
+
+    panel: Panel
+    budget: Budget | str
+
+    @property
+    def dataset(self) -> str:
+        return self.panel.dataset
+
+    @property
+    def attack(self) -> str | None:
+        """None for a column that all attacks on the dataset share."""
+        return self.panel.attack if self.is_attacked or self.panel.has_targets else None
+
+    @property
+    def is_attacked(self) -> bool:
+        return isinstance(self.budget, Budget)
+
+    @property
+    def key(self) -> tuple[str, str | None, Budget | str]:
+        return self.dataset, self.attack, self.budget
+
+    def place(self, model: str) -> Place:
+        if isinstance(self.budget, Budget):
+            return self.panel.place(self.budget, model)
+        return Place(self.dataset, None, 0, model)
+
+    def sample(self, results: Results, model: str) -> Sample:
+        panel = self.panel
+        metric = metric_of(panel.planned, results.metric)
+        if self.is_attacked or (self.budget == CLEAN and not panel.has_targets):
+            return Sample.of(results.group(*self.place(model)), metric)
+        flags: tuple[str, ...] = ()
+        if self.budget == CLEAN:
+            flags = Sample.of(results.group(*self.place(model)), metric).flags
+            found = {r["seed"]: r.get(f"clean_{metric}") for r in panel.done_by(model)}
+        else:
+            plain = [each for each in results.panels_on(self.dataset) if not each.has_targets]
+            sources = [panel] if panel.has_targets else plain
+            records = [record for each in sources for record in each.done_by(model)]
+            floors = [
+                record for record in records if metric in (record.get("edgeless_scores") or {})
+            ]
+            found = {record["seed"]: record["edgeless_scores"][metric] for record in floors}
+        return Sample({seed: score for seed, score in found.items() if score is not None}, flags)
+
+
+class Wanted(NamedTuple):
+    """One of a user's words for columns. `budget` is None for all of the attacks' budgets."""
+
+    attacks: Sequence[str]
+    budget: str | None
+
+    def covers(self, column: Column) -> bool:
+        if isinstance(column.budget, str):
+            is_own_zero = column.attack in self.attacks and column.budget == CLEAN
+            return self.budget == column.budget or (is_own_zero and self.budget == "0")
+        return column.attack in self.attacks and self.budget in (None, str(column.budget))
+
+
+def split_budget(word: str) -> tuple[str | None, str] | None:
+    """The attack, if it names one, and the budget of a word such as "dice 0.4"."""
+    if not (match := _WITH_BUDGET.fullmatch(word.strip().lower())):
+        return None
+    try:
+        return match["attack"], f"{float(match['budget']):g}"
+    except ValueError:
+        return match["attack"], match["budget"]
+
+
+def columns_of(panels: Sequence[Panel], metric: str) -> list[Column]:
+    """For one dataset: the clean score, each attack's budgets together, and then the floor."""
+    columns: list[Column] = []
+    floors: list[Column] = []
+    for panel in panels:
+        own_metric = metric_of(panel.planned, metric)
+        columns += [Column(panel, CLEAN), *(Column(panel, budget) for budget in panel.budgets)]
+        has_floor = any(own_metric in (r.get("edgeless_scores") or {}) for r in panel.done)
+        if has_floor and not panel.edits_features:
+            (columns if panel.has_targets else floors).append(Column(panel, NO_EDGES))
+    return distinct([*columns, *floors])
+
+
+def chosen(columns: Sequence[Column], wanted: Sequence[Wanted] | None) -> list[Column]:
+    if wanted is None:
+        return list(columns)
+    found = distinct([column for word in wanted for column in columns if word.covers(column)])
+    # The clean score of some targets belongs to their attack, and stands at its side.
+    ordered = []
+    for column in found:
+        if column.attack is None or not column.panel.has_targets:
+            ordered.append(column)
+        elif column.is_attacked:
+            ordered += [each for each in found if each.attack == column.attack]
+    return distinct(ordered)
+
+
+def distinct(columns: Sequence[Column]) -> list[Column]:
+    first: dict[object, Column] = {}
+    for column in columns:
+        first.setdefault(column.key, column)
+    return list(first.values())
+
+
+# MERGED: The choices for a table or a figure, checked against the results that it is to show.
+@dataclass(frozen=True)
+class Layout:
+    """`results` are whole, and in the chosen metric. Floors and warnings come from all of them."""
+
+    results: Results
+    names: Names
+    choices: Choices
+    models: list[str]
+    datasets: list[str]
+    wanted: list[Wanted] | None
+    reference: str | None
+
+    @staticmethod
+    def of(
+        results: Results, choices: Choices | None = None, names: Names | None = None
+    ) -> "Layout":
+        choices = choices or Choices()
+        names = names or Names(results.manifest, {})
+        return Layout(
+            results.in_metric(choices.metric or results.metric),
+            names,
+            choices,
+            names.chosen("model", choices.rows),
+            names.chosen("dataset", choices.datasets),
+            choices.columns and [_wanted(word, results, names) for word in choices.columns],
+            choices.reference and _reference(choices.reference, names),
+        )
+
+    @property
+    def metric(self) -> str:
+        return self.results.metric
+
+    @property
+    def spread(self) -> str:
+        return self.choices.spread or "ci"
+
+    @property
+    def width(self) -> float:
+        return self.choices.width or WIDTH
+
+    @property
+    def compared(self) -> list[str]:
+        """The rows, and the reference even if it has none."""
+        return list(dict.fromkeys(filter(None, [*self.models, self.reference])))
+
+    def columns(self, panels: list[Panel]) -> list[Column]:
+        """Those of these panels that were chosen, dataset by dataset."""
+        found = []
+        for dataset in self.datasets:
+            own = [panel for panel in panels if panel.dataset == dataset]
+            found += chosen(columns_of(own, self.metric), self.wanted)
+        return found
+
+    @cached_property
+    def attacked(self) -> list[Column]:
+        return [column for column in self.columns(self.results.panels) if column.is_attacked]
+
+    @cached_property
+    def shown(self) -> Results:
+        """The cells of the chosen rows and columns, with the clean ones, in the chosen order."""
+        choices = self.choices
+        if not (choices.rows or choices.datasets or choices.columns):
+            return self.results
+        places = []
+        for dataset in self.datasets:
+            own = [column for column in self.attacked if column.dataset == dataset]
+            places += [Place(dataset, None, 0, model) for model in self.models]
+            places += [column.place(model) for column in own for model in self.models]
+        records = [record for place in places for record in self.results.group(*place).records]
+        return replace(self.results, records=records)
+
+
+def _reference(word: str, names: Names) -> str:
+    first, *others = names.chosen("model", [word])
+    if others:
+        raise InputError(
+            f"The reference '{word}' could be any of: {', '.join([first, *others])}. Name one."
+        )
+    return first
+
+
+def _wanted(word: str, results: Results, names: Names) -> Wanted:
+    if attacks := names.meant("attack", word):
+        return Wanted(attacks, None)
+    plain = word.strip().lower().replace("-", " ").replace("_", " ")
+    if plain in (CLEAN, NO_EDGES):
+        return Wanted((), plain)
+    places = [place for place in results.planned if place.attack]
+    if parts := split_budget(word):
+        attack, budget = parts
+        attacks = names.chosen("attack", attack and [attack])
+        if budget == "0" and not any(place.per_target for place in places):
+            return Wanted((), CLEAN)
+        budgets = {str(place.size) for place in places if place.attack in attacks}
+        if budget in budgets | {"0"}:
+            return Wanted(attacks, budget)
+    conditions = dict.fromkeys(place.condition for place in places)
+    raise unknown_name("column", word, [CLEAN, *conditions, NO_EDGES])
