@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from graphrobust.graphs.graph import Graph
     from graphrobust.reports.api_results import AuditResult, CertifyResult, RunResult, certify
     from graphrobust.training.checkpoint import TrainedModel
-    from graphrobust.training.fitting import train
+    from graphrobust.training.train import train
 
 __all__ = [
     "AttackTask",

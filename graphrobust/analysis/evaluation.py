@@ -9,7 +9,12 @@ import numpy as np
 import torch
 
 from graphrobust.analysis.homophily import DEFAULT_HOPS, HopHomophily, homophily_gaps
-from graphrobust.analysis.targets import TargetOutcome, of_targets, target_fields, target_scores
+from graphrobust.analysis.target_outcomes import (
+    TargetOutcome,
+    of_targets,
+    target_fields,
+    target_scores,
+)
 from graphrobust.compute.runtime import running_on
 from graphrobust.data.pyg import as_graph
 from graphrobust.graphs.graph import Graph

@@ -20,9 +20,9 @@ from graphrobust.metrics.metric import OF_ONE_CLASS, OF_THE_RANKING, TRADED_FOR,
 from graphrobust.metrics.scores import probabilities
 from graphrobust.support.errors import WorkError
 from graphrobust.training.checkpoint import TrainedModel
-from graphrobust.training.fitting import train
+from graphrobust.training.graph_checks import graph_parts
 from graphrobust.training.inference import logits_of
-from graphrobust.training.matching import graph_parts
+from graphrobust.training.train import train
 
 _MOST_CUTS = 200  # thresholds that validation compares
 _EDGE = 1e-12  # a threshold lies strictly between 0 and 1

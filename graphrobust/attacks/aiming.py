@@ -14,7 +14,7 @@ from graphrobust.attacks.task import AttackTask
 from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.metrics.metric import Metric, checked_metric
-from graphrobust.training.settings_digest import settings_digest
+from graphrobust.training.info import settings_digest
 
 if TYPE_CHECKING:
     from graphrobust.training.checkpoint import TrainedModel

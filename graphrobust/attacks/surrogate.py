@@ -11,8 +11,8 @@ from graphrobust.graphs.views import view, with_validation
 from graphrobust.metrics.metric import OF_ONE_CLASS
 from graphrobust.metrics.scores import log_odds
 from graphrobust.models.base import Model
-from graphrobust.training.fitting import train
-from graphrobust.training.trainer import restore_model
+from graphrobust.training.restoring import restore_model
+from graphrobust.training.train import train
 
 SURROGATE_HIDDEN = 16
 

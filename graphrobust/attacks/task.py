@@ -313,7 +313,7 @@ class AttackTask:
         import torch
 
         from graphrobust.attacks.surrogate import assumed_labels
-        from graphrobust.metrics.pursuit import attack_loss
+        from graphrobust.metrics.losses import attack_loss
 
         device = self._victim.device
         tests = self.positions("test")  # none when an inductive split is poisoned

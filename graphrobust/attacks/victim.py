@@ -18,9 +18,9 @@ from graphrobust.graphs.edges import contains, edge_keys, key_pairs
 from graphrobust.graphs.features import Features
 from graphrobust.graphs.views import View
 from graphrobust.models.base import Model, node_features
-from graphrobust.models.remembering import remember
+from graphrobust.models.layer_cache import remember
 from graphrobust.models.user import UserModel
-from graphrobust.training.trainer import restore_model
+from graphrobust.training.restoring import restore_model
 
 
 class Victim:

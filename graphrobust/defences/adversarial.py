@@ -1,27 +1,41 @@
 """Adversarial training (Gosch et al., NeurIPS 2023): each epoch sees a newly attacked graph."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from graphrobust.attacks.budgets import total_budget
+from graphrobust.attacks.gradient.features import with_edits
+from graphrobust.attacks.gradient.objective import Objective
+from graphrobust.attacks.gradient.relaxation import SoftFlips
+from graphrobust.attacks.methods.prbcd import ascend_in_blocks
+from graphrobust.attacks.surrogate import surrogate
+from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.attacks.threats import checked_words, threat_model_for, with_budget
-from graphrobust.defences.adversary import Adversary
-from graphrobust.graphs.graph import UNLABELLED, Graph, Phase
-from graphrobust.graphs.threat_model import CLASS
-from graphrobust.graphs.views import view, visible_nodes
-from graphrobust.models.base import Loss, Model
-from graphrobust.support.errors import InputError
+from graphrobust.graphs.edges import toggle
+from graphrobust.graphs.edits import edited
+from graphrobust.graphs.graph import UNLABELLED, Graph, Phase, Split
+from graphrobust.graphs.threat_model import CLASS, ThreatModel
+from graphrobust.graphs.views import View, view, visible_nodes
+from graphrobust.metrics.metric import Metric
+from graphrobust.models.base import Loss, Model, tensors_of
+from graphrobust.models.layer_cache import remembering
+from graphrobust.support.errors import InputError, NotApplicableError
 from graphrobust.support.params import Positive, checked
 from graphrobust.training.defence import Defence
-from graphrobust.training.final_check import FinalCheck
-from graphrobust.training.targets import Targets, class_weights
-from graphrobust.training.trainer import Trainer
+from graphrobust.training.trainer import FinalCheck, Targets, Trainer, class_weights
 from graphrobust.training.weights import copy_weights
 
+log = logging.getLogger(__name__)
+
+# MERGED: Adversarial training (Gosch et al., NeurIPS 2023): each epoch sees a newly attacked graph.
 DEFAULT_THREAT = {"ratio": 0.05, "local_budget": 0.5}
 
 
@@ -133,3 +147,126 @@ class AdversarialTrainer(Trainer):
             labels[phase] = np.where(np.isin(nodes, known[phase]), graph.y[nodes], guessed)
         model.load_state_dict(untrained, strict=False)
         return labels
+
+
+# MERGED: The attacker inside adversarial training: PRBCD on the model as it is at that moment.
+_LEAST_BLOCK = 20_000
+
+
+class Adversary:
+    """It attacks the `goal`, which are positions in the phase's view, and knows their `labels`.
+
+    `labels` has an entry for each node of that view, and no test node's true one.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        phase: Phase,
+        goal: np.ndarray,
+        labels: np.ndarray,
+        against: Mapping[str, Any],
+        device: torch.device,
+    ) -> None:
+        self._graph = graph
+        self._seen = seen = view(graph, phase)
+        self._labels = labels
+        self._device = device
+        words = {word: value for word, value in against.items() if word != "ratio"}
+        named = _among(visible_nodes(graph, phase), graph, goal, labels, words)
+        self._goal = np.array(named.targets) if named.targets else goal
+        own = replace(
+            graph,
+            adjacency=seen.adjacency,
+            x=seen.x,
+            y=labels,
+            split=Split(goal[:0], goal[:0], self._goal),
+            perturbation=None,
+            names=replace(graph.names, nodes=None),
+            arcs=None,
+        )
+        budget = total_budget(None, named, own)
+        if "ratio" in against:
+            # A tester's flips fall on the test nodes. As many for each node are made here.
+            edges = own.num_edges * graph.num_nodes / own.num_nodes
+            each = against["ratio"] * edges / max(len(graph.split.test), 1)
+            budget = max(1, min(round(each * len(goal)), own.num_edges))
+        on_one_graph = replace(named, target_nodes=None, targets=(), flips_per_target=None)
+        nodes = np.arange(own.num_nodes)
+        self._task = AttackTask(
+            own, budget, "evasion", nodes, 0, device.type, threat_model=on_one_graph
+        )
+        self._x, self._adjacency = tensors_of(seen, device)
+        self._has_gradient: bool | None = None
+
+    def attacked(self, model: Model, steps: int, seed: int) -> View:
+        task = replace(self._task, seed=seed)
+        block = max(_LEAST_BLOCK, 20 * task.budget)
+        ascent = partial(ascend_in_blocks, task, steps=steps, step_size=None, block_size=block)
+        with _frozen(model), remembering(model, self._x), torch.enable_grad():
+            found = with_edits(task, self._objective(self._reachable(model)), ascent)
+        found = found if isinstance(found, Found) else Found(found)
+        seen = self._seen
+        return replace(
+            seen,
+            adjacency=toggle(seen.adjacency, found.flips),
+            x=edited(seen.x, found.edits),
+            arcs=seen.arcs and seen.arcs.flipped(found.flips, single=False),
+        )
+
+    def _objective(self, model: Model) -> Objective:
+        goal, labels = (
+            torch.as_tensor(each, device=self._device)
+            for each in (self._goal, self._labels[self._goal])
+        )
+        prepare = model.preparer_near(self._adjacency)
+        return Objective(model, prepare, self._x, goal, labels, "probability-margin", Metric())
+
+    def _reachable(self, model: Model) -> Model:
+        if self._has_gradient is None:
+            clean = SoftFlips.none(self._seen.adjacency)
+            gradient = self._objective(model).gradient_at(clean, clean.pairs[:0])
+            is_usable = gradient is not None and np.isfinite(gradient).all() and gradient.any()
+            self._has_gradient = bool(is_usable or not self._task.budget)
+            if not self._has_gradient:
+                log.warning(
+                    "The model gives no gradient for the edges, so it trains on attacks on a GCN. "
+                    "An edge_weight argument would let them aim at the model itself."
+                )
+        return model if self._has_gradient else self._surrogate
+
+    @cached_property
+    def _surrogate(self) -> Model:
+        nodes = np.arange(self._graph.num_nodes)
+        task = AttackTask(self._graph, 0, "evasion", nodes, 0, self._device.type)
+        return surrogate(task, self._device)
+
+
+def _among(
+    nodes: np.ndarray, graph: Graph, goal: np.ndarray, labels: np.ndarray, words: Mapping[str, Any]
+) -> ThreatModel:
+    """With positions among `nodes`. A class stands for the nodes that `labels` puts in it."""
+    y = np.full_like(graph.y, UNLABELLED)
+    y[nodes] = labels
+    as_known = replace(graph, y=y, split=Split(goal[:0], goal[:0], nodes[goal]))
+    named = threat_model_for(as_known, words)
+    controlled = np.flatnonzero(np.isin(nodes, named.controlled_nodes))
+    if named.controlled is not None and not len(controlled):
+        raise NotApplicableError(
+            "Training sees none of the controlled nodes. Name their class in --controlled."
+        )
+    targets = np.searchsorted(nodes, named.targets)
+    return replace(
+        named, targets=tuple(targets.tolist()), controlled_nodes=tuple(controlled.tolist())
+    )
+
+
+@contextmanager
+def _frozen(model: Model) -> Iterator[None]:
+    learning = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    model.eval().requires_grad_(False)
+    try:
+        yield
+    finally:
+        for parameter in learning:
+            parameter.requires_grad = True

@@ -1,23 +1,218 @@
-"""From a hardened model and a graph to each node's certificate."""
+"""The certificates of voting and smoothing: what no attack within a radius can change."""
 
+import logging
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from itertools import count
+from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import betaincinv
+from scipy.stats import binom
 
+from graphrobust.compute.runtime import running_on
 from graphrobust.defences.ensemble import Ensemble, Whole
-from graphrobust.defences.smoothing import FIRST_CERTIFYING_VERSION, Smoothed
-from graphrobust.defences.smoothing_bounds import SmoothCertificate
-from graphrobust.defences.voting import VoteCertificate
+from graphrobust.defences.smoothing import FIRST_CERTIFYING_VERSION, Noise, Smoothed
 from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.views import view
-from graphrobust.metrics.metric import Metric
+from graphrobust.metrics import scores
+from graphrobust.metrics.metric import OF_THE_RANKING, Metric
 from graphrobust.models.hardening import OWN_PART, TRAIN_ON
 from graphrobust.support.errors import WorkError
 from graphrobust.support.progress import track
 from graphrobust.training.checkpoint import TrainedModel
 from graphrobust.training.restoring import restore_model
 
+log = logging.getLogger(__name__)
+
+
+# MERGED: What no attack within a radius can change, and the least score that follows in any metric.
+@dataclass(frozen=True, eq=False)
+class Guarantee:
+    """For each node and class: whether it can be predicted, and bounds on its share of votes."""
+
+    possible: np.ndarray
+    lowest: np.ndarray
+    highest: np.ndarray
+
+    def among(self, nodes: np.ndarray) -> "Guarantee":
+        return Guarantee(self.possible[nodes], self.lowest[nodes], self.highest[nodes])
+
+    def stays_right(self, metric: Metric, labels: np.ndarray) -> np.ndarray:
+        """For each node, whether no other class can be decided on."""
+        is_own = np.arange(self.possible.shape[1]) == labels[:, None]
+        return (self._decided_by(metric).possible == is_own).all(axis=1)
+
+    def least_score(self, metric: Metric, labels: np.ndarray) -> float | None:
+        """Each node does its worst at once, as if it had the whole radius to itself."""
+        if metric.score(self.lowest, labels) is None:
+            return None
+        if metric.name in OF_THE_RANKING:
+            return self._of_the_ranking(metric, labels)
+        if metric.threshold is not None:
+            return self._decided_by(metric).least_score(replace(metric, threshold=None), labels)
+        if metric.name == "macro_f1":
+            classes = np.union1d(labels, np.flatnonzero(self.possible.any(axis=0)))
+            each = [scores.f1(self._called(k, labels == k), labels == k) for k in classes]
+            return float(np.mean(each))
+        if metric.name in ("accuracy", "balanced_accuracy"):
+            rivals = self.possible & (np.arange(self.possible.shape[1]) != labels[:, None])
+            return metric.score(self.possible.astype(int) + rivals, labels)
+        assert metric.positive is not None
+        actual = labels == metric.positive
+        return getattr(scores, metric.name)(self._called(metric.positive, actual), actual)
+
+    def _decided_by(self, metric: Metric) -> "Guarantee":
+        """A threshold alone decides for the positive class, and else the best other one wins."""
+        if metric.threshold is None:
+            return self
+        classes = np.arange(self.possible.shape[1])
+        possible = np.zeros_like(self.possible)
+        possible[self.lowest[:, metric.positive] < metric.threshold] = True
+        for rival in classes[classes != metric.positive]:
+            least = self.lowest[:, [rival]]
+            possible &= (self.highest > least) | ((self.highest == least) & (classes <= rival))
+        possible[:, metric.positive] = self.highest[:, metric.positive] >= metric.threshold
+        return replace(self, possible=possible)
+
+    def _called(self, label: int, actual: np.ndarray) -> np.ndarray:
+        """The class's own nodes if they must be, and the others if they can be."""
+        is_certain = self.possible.sum(axis=1) == 1
+        return self.possible[:, label] & (is_certain | ~actual)
+
+    def _worst_shares(self, label: int, actual: np.ndarray) -> np.ndarray:
+        return np.where(actual, self.lowest[:, label], self.highest[:, label])
+
+    def _of_the_ranking(self, metric: Metric, labels: np.ndarray) -> float | None:
+        positive = 1 if metric.name == "roc_auc" else metric.positive
+        assert positive is not None
+        actual = labels == positive
+        ranking = self._worst_shares(positive, actual)
+        if metric.name == "average_precision" and (self.lowest != self.highest).any():
+            # A tie among positives raises this score, and an attack could break it.
+            ranking = np.lexsort([~actual, ranking]).argsort() / len(ranking)
+        as_two_classes = np.stack([1 - ranking, ranking], axis=1)
+        return Metric(metric.name, 1, None, metric.at_precision).score(as_two_classes, actual * 1)
+
+
+@dataclass(frozen=True, eq=False)
+class VoteCertificate:
+    """`votes` has a count for each node and class."""
+
+    votes: np.ndarray
+
+    @cached_property
+    def predicted(self) -> np.ndarray:
+        return self.votes.argmax(axis=1)
+
+    @cached_property
+    def _against(self) -> np.ndarray:
+        """The most flips after which each rival still loses. A lower class wins a tie."""
+        is_lower = np.arange(self.votes.shape[1]) < self.predicted[:, None]
+        return (self.votes.max(axis=1, keepdims=True) - self.votes - is_lower) // 2
+
+    @cached_property
+    def radii(self) -> np.ndarray:
+        is_winner = np.arange(self.votes.shape[1]) == self.predicted[:, None]
+        return np.where(is_winner, self.votes.max(), self._against).min(axis=1)
+
+    def at(self, radius: int) -> Guarantee:
+        parts = int(self.votes[0].sum())
+
+        def shares(votes: np.ndarray) -> np.ndarray:
+            return votes.clip(0, parts).astype(np.float32) / np.float32(parts)
+
+        possible = self._against < radius
+        possible[np.arange(len(possible)), self.predicted] = True
+        return Guarantee(possible, shares(self.votes - radius), shares(self.votes + radius))
+
+
+# MERGED: The certificate of sparse smoothing: from counts of votes to what holds within a radius.
+LARGEST_RADIUS = 100  # nothing beyond it is certified
+_ROUNDING = 1e-12
+
+
+def least_probability(p: np.ndarray, noise: Noise, additions: int, removals: int) -> np.ndarray:
+    """ρ: the least chance on the attacked graph of an event with chance `p` on the clean one.
+
+    All that tells the two apart is how many of the attacked pairs the noise moves away from their
+    clean state. The fewer, the likelier the clean graph, so the worst event takes the low counts.
+    """
+    clean = _counts(additions, noise.p_add, removals, noise.p_remove)
+    attacked = _counts(additions, 1 - noise.p_remove, removals, 1 - noise.p_add)
+    occurs = clean > 0
+    clean_mass, attacked_mass = (np.cumsum([0, *each[occurs]]) for each in (clean, attacked))
+    return np.interp(p, clean_mass, attacked_mass)
+
+
+def _counts(first: int, first_chance: float, second: int, second_chance: float) -> np.ndarray:
+    return np.convolve(_binomial(first, first_chance), _binomial(second, second_chance))
+
+
+@lru_cache(maxsize=1024)
+def _binomial(trials: int, chance: float) -> np.ndarray:
+    return binom.pmf(np.arange(trials + 1), trials, chance)
+
+
+def lower_bound(hits: np.ndarray, trials: int, confidence: float) -> np.ndarray:
+    """Clopper and Pearson's, one-sided."""
+    counts, places = np.unique(hits, return_inverse=True)
+    bounds = betaincinv(counts.clip(min=1), trials - counts + 1, 1 - confidence)
+    return np.where(counts > 0, bounds, 0.0)[places].reshape(hits.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class SmoothCertificate:
+    """`predicted` comes from other noise than `votes`. `flips` is "add", "remove" or "both"."""
+
+    predicted: np.ndarray
+    votes: np.ndarray
+    noise: Noise
+    confidence: float
+    flips: str
+
+    @cached_property
+    def radii(self) -> np.ndarray:
+        """−1 where not even the prediction on the clean graph is sure."""
+        own = self._at_least(self.votes[np.arange(len(self.votes)), self.predicted])
+        radii = np.full(len(own), -1)
+        holding = np.arange(len(own))
+        for radius in range(LARGEST_RADIUS + 1):
+            holding = holding[self._within(own[holding], radius) > 0.5 + _ROUNDING]
+            if not len(holding):
+                break
+            radii[holding] = radius
+        return radii
+
+    def at(self, radius: int) -> Guarantee:
+        possible = np.arange(self.votes.shape[1]) == self.predicted[:, None]
+        possible[self.radii < radius] = True
+        lowest = self._within(self._at_least(self.votes), radius)
+        others = self._within(self._at_least(self._trials - self.votes), radius)
+        return Guarantee(possible, lowest, 1 - others)
+
+    @property
+    def _trials(self) -> int:
+        return int(self.votes[0].sum())
+
+    def _at_least(self, hits: np.ndarray) -> np.ndarray:
+        return lower_bound(hits, self._trials, self.confidence)
+
+    def _within(self, p: np.ndarray, radius: int) -> np.ndarray:
+        """ρ for the worst mix of additions and removals. Fewer flips never lower it."""
+        if radius > LARGEST_RADIUS:
+            return np.zeros_like(p)
+        mixes = {"add": [radius], "remove": [0], "both": range(radius + 1)}[self.flips]
+        least = p
+        for additions in mixes:
+            least = np.minimum(
+                least, least_probability(p, self.noise, additions, radius - additions)
+            )
+        return least
+
+
+# MERGED: From a hardened model and a graph to each node's certificate.
 Certificate = VoteCertificate | SmoothCertificate
 
 _BATCH = 250  # versions between two steps of the progress bar
@@ -86,3 +281,22 @@ def poisoning_obstacle(trained: TrainedModel, graph: Graph) -> str | None:
     if graph.split.inductive:
         return "one flip can change which nodes testing sees. Use a transductive split"
     return None
+
+
+# MERGED: Scores that hold at every radius, because no edge is read. A certificate has to beat them.
+def edgeless_score(
+    trained: TrainedModel, graph: Graph, metric: Metric, device: str, threads: int | None
+) -> float | None:
+    """Of the model inside, which then needs no noise and no votes. Several members still vote."""
+    seen = view(graph, "test").without_edges()
+    with running_on(device, threads, trained.info.seed) as chosen, torch.no_grad():
+        wrapped: Any = restore_model(trained, chosen)
+        model = wrapped.member(0) if len(wrapped.members) == 1 else wrapped
+        try:
+            outputs = model(model.prepare_view(seen, chosen)).cpu().numpy()
+        except Exception as error:  # a user's model need not cope with an empty graph
+            log.info("The model cannot run without edges (%s), so that floor is left out.", error)
+            return None
+    if model is not wrapped:  # a threshold is a share of the votes, and these would all agree
+        metric = replace(metric, threshold=None)
+    return metric.score(outputs[seen.targets], seen.labels)

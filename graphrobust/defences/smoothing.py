@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from graphrobust.defences.ensemble import Ensemble, VersionsTrainer, Whole
-from graphrobust.defences.hashing import mixed, uniform
+from graphrobust.defences.ensemble import Ensemble, VersionsTrainer, Whole, mixed, uniform
 from graphrobust.graphs.edges import contains, distinct, key_pairs, pair_keys
 from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.views import View

@@ -1,16 +1,13 @@
 """Voting: a hash puts each pair of nodes in one part, so a flip changes one vote at most."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from graphrobust.defences.ensemble import Ensemble, VersionsTrainer, Whole
-from graphrobust.defences.guarantee import Guarantee
-from graphrobust.defences.hashing import pair_hashes
+from graphrobust.defences.ensemble import Ensemble, VersionsTrainer, Whole, pair_hashes
 from graphrobust.graphs.arcs import Arcs
 from graphrobust.graphs.edges import adjacency_from_keys, edge_pairs, pair_keys
 from graphrobust.graphs.graph import Graph
@@ -64,35 +61,3 @@ class Voting(Defence):
 
     def wrapped(self, members: Sequence[Model]) -> Voters:
         return Voters(members, range(self.params["parts"]), self.seed)
-
-
-@dataclass(frozen=True, eq=False)
-class VoteCertificate:
-    """`votes` has a count for each node and class."""
-
-    votes: np.ndarray
-
-    @cached_property
-    def predicted(self) -> np.ndarray:
-        return self.votes.argmax(axis=1)
-
-    @cached_property
-    def _against(self) -> np.ndarray:
-        """The most flips after which each rival still loses. A lower class wins a tie."""
-        is_lower = np.arange(self.votes.shape[1]) < self.predicted[:, None]
-        return (self.votes.max(axis=1, keepdims=True) - self.votes - is_lower) // 2
-
-    @cached_property
-    def radii(self) -> np.ndarray:
-        is_winner = np.arange(self.votes.shape[1]) == self.predicted[:, None]
-        return np.where(is_winner, self.votes.max(), self._against).min(axis=1)
-
-    def at(self, radius: int) -> Guarantee:
-        parts = int(self.votes[0].sum())
-
-        def shares(votes: np.ndarray) -> np.ndarray:
-            return votes.clip(0, parts).astype(np.float32) / np.float32(parts)
-
-        possible = self._against < radius
-        possible[np.arange(len(possible)), self.predicted] = True
-        return Guarantee(possible, shares(self.votes - radius), shares(self.votes + radius))

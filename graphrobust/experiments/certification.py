@@ -61,8 +61,11 @@ class Certification:
         self, trained: "TrainedModel", graph: Graph, scoring: Scoring, runtime: Runtime
     ) -> "Certified":
         from graphrobust.analysis.mlp_floor import mlp_score
-        from graphrobust.defences.certificates import decisions_and_radii, poisoning_obstacle
-        from graphrobust.defences.floors import edgeless_score
+        from graphrobust.defences.certificates import (
+            decisions_and_radii,
+            edgeless_score,
+            poisoning_obstacle,
+        )
 
         require_certifiable(trained.info.model, trained.info.harden)
         if graph.perturbation:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphrobust.analysis.filters import filter_terms, label_energy
 from graphrobust.analysis.homophily import edge_homophily, homophily_degrees, homophily_gaps
+from graphrobust.analysis.spectrum import filter_terms, label_energy
 from graphrobust.data.export import set_names
 from graphrobust.experiments.records import graph_fields, training_fields
 from graphrobust.graphs.graph import PHASES, UNLABELLED, Graph

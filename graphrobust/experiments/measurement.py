@@ -91,7 +91,7 @@ def measured(
     An audit `examines` its model in one of its cells, and not again in the others.
     """
     from graphrobust.analysis.evaluation import evaluate
-    from graphrobust.analysis.targets import write_margins
+    from graphrobust.analysis.target_outcomes import write_margins
     from graphrobust.training.examination import ignored_by
 
     if margins and not len(graph.targets):

@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 from graphrobust.attacks.spending import left_unspent
 from graphrobust.graphs.threat_model import LISTED, TARGET_ACCURACY
 from graphrobust.metrics.metric import METRICS, OF_THE_RANKING
-from graphrobust.training.settings_digest import settings_digest
+from graphrobust.training.info import settings_digest
 
 if TYPE_CHECKING:
     from graphrobust.graphs.graph import Graph

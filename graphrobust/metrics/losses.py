@@ -1,11 +1,16 @@
-"""What a gradient attack maximises to lower accuracy: a loss for each node, and its mean."""
+"""The losses that a gradient attack maximises to lower each metric."""
 
+import math
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from graphrobust.metrics.metric import OF_THE_RANKING, Metric
+from graphrobust.metrics.scores import are_probabilities
+
+# MERGED: What a gradient attack maximises to lower accuracy: a loss for each node, and its mean.
 Loss = Callable[[Tensor, Tensor], Tensor]
 
 
@@ -38,3 +43,104 @@ def _mean_of(node_loss: Loss) -> Loss:
 
 
 LOSSES: dict[str, Loss] = {name: _mean_of(node_loss) for name, node_loss in NODE_LOSSES.items()}
+
+
+# MERGED: The loss that attacks each metric.
+# MERGED:
+# MERGED: A metric that counts decisions weights each node's loss by what that node's fall would cost it.
+# MERGED: A metric of the ranking is smoothed instead.
+_CURVE_POINTS = 48
+_BLUR = 0.6  # of the scores' standard deviation
+_TINY = 1e-12
+
+
+def attack_loss(metric: Metric, loss: str, outputs: Tensor, labels: Tensor) -> Tensor:
+    """It rises as the metric falls. `loss` names the loss of one node, where there is one."""
+    if metric.name == "accuracy":
+        return LOSSES[loss](at_threshold(metric, outputs), labels)
+    logits = _as_logits(outputs)
+    if metric.name in OF_THE_RANKING:
+        positive = 1 if metric.name == "roc_auc" else metric.positive
+        assert positive is not None
+        return -_smoothed(metric.name, _log_odds(logits, positive), labels == positive)
+    if metric.has_two_sides:
+        assert metric.positive is not None
+        logits, labels = _as_two_classes(metric, logits), (labels == metric.positive).long()
+    else:
+        logits = at_threshold(metric, outputs) if metric.threshold else logits
+    weights = _stakes(metric.name, logits.detach(), labels)
+    return (NODE_LOSSES[loss](logits, labels) * weights).sum() / weights.sum().clamp_min(_TINY)
+
+
+def at_threshold(metric: Metric, outputs: Tensor) -> Tensor:
+    """Logits in which the positive class takes the lead where the threshold flags it."""
+    if metric.threshold is None:
+        return outputs
+    assert metric.positive is not None
+    logits = _as_logits(outputs)
+    own = _others(logits, metric.positive).amax(1) + _as_two_classes(metric, logits)[:, 1]
+    is_positive = torch.arange(logits.shape[1], device=logits.device) == metric.positive
+    return torch.where(is_positive, own[:, None], logits)
+
+
+def _as_logits(outputs: Tensor) -> Tensor:
+    if are_probabilities(outputs.detach().cpu().numpy()):
+        return (outputs + _TINY).log()
+    return outputs
+
+
+def _others(logits: Tensor, positive: int) -> Tensor:
+    return torch.cat([logits[:, :positive], logits[:, positive + 1 :]], 1)
+
+
+def _log_odds(logits: Tensor, positive: int) -> Tensor:
+    return logits[:, positive] - _others(logits, positive).logsumexp(1)
+
+
+def _as_two_classes(metric: Metric, logits: Tensor) -> Tensor:
+    """Logits of 'negative' and 'positive', which are equal where the metric's decision turns."""
+    assert metric.positive is not None
+    if metric.threshold is None:
+        lead = logits[:, metric.positive] - _others(logits, metric.positive).amax(1)
+    else:
+        bar = math.log(metric.threshold) - math.log1p(-metric.threshold)
+        lead = _log_odds(logits, metric.positive) - bar
+    return torch.stack([torch.zeros_like(lead), lead], 1)
+
+
+def _stakes(name: str, logits: Tensor, labels: Tensor) -> Tensor:
+    """In proportion to what the metric loses if a node goes to its strongest wrong class."""
+    classes = logits.shape[1]
+    predicted = logits.argmax(1)
+    sizes = labels.bincount(minlength=classes).to(logits)
+    if name == "balanced_accuracy":
+        return 1 / sizes[labels]
+    if name == "recall":
+        return labels.to(logits)
+    called = predicted.bincount(minlength=classes).to(logits)
+    hits = labels[predicted == labels].bincount(minlength=classes).to(logits)
+    false_alarms = called - hits
+    if name == "precision":  # adding one keeps both kinds in play while a count is zero
+        return torch.where(labels == 1, false_alarms[1] + 1, hits[1] + 1)
+    # F1 is 2 · hits / (size + hits + false alarms). These are its two slopes.
+    squared = (sizes + called).clamp_min(1) ** 2
+    for_a_miss = (sizes + false_alarms) / squared
+    for_an_alarm = hits / squared
+    if name == "f1":
+        return torch.where(labels == 1, for_a_miss[1], for_an_alarm[1])
+    rivals = logits.scatter(1, labels[:, None], -torch.inf).argmax(1)
+    return for_a_miss[labels] + for_an_alarm[rivals]
+
+
+def _smoothed(name: str, ranking: Tensor, actual: Tensor) -> Tensor:
+    """The area under the ROC or the precision-recall curve, with each threshold blurred."""
+    standard = (ranking - ranking.mean()) / (ranking.var(correction=0) + _TINY).sqrt()
+    low, high = (float(bound) for bound in standard.detach().aminmax())
+    thresholds = torch.linspace(high + 6 * _BLUR, low - 6 * _BLUR, _CURVE_POINTS).to(ranking)
+    flagged = torch.sigmoid((standard[:, None] - thresholds) / _BLUR)
+    hits = actual.to(ranking) @ flagged
+    false_alarms = (~actual).to(ranking) @ flagged
+    recalls = hits / actual.sum().clamp_min(1)
+    if name == "roc_auc":
+        return torch.trapezoid(recalls, false_alarms / (~actual).sum().clamp_min(1))
+    return torch.trapezoid(hits / (hits + false_alarms + _TINY), recalls)

@@ -5,10 +5,17 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from graphrobust.models.entry import GRAPH_INPUTS, ModelEntry, UserEntry
+from graphrobust.models.entry import (
+    EPOCHS,
+    GRAPH_INPUTS,
+    LR,
+    PATIENCE,
+    WEIGHT_DECAY,
+    ModelEntry,
+    Procedure,
+    UserEntry,
+)
 from graphrobust.models.hardening import Hardening
-from graphrobust.models.procedure import Procedure
-from graphrobust.models.settings import EPOCHS, LR, PATIENCE, WEIGHT_DECAY
 from graphrobust.support.errors import choose
 from graphrobust.support.params import Depth, NonNegative, Param, Positive, Rate, Share, Width
 from graphrobust.support.registry import Registry

@@ -1,25 +1,118 @@
-"""How a model is registered, and how a user's own is named. torch is imported only to build one."""
+"""How a model is registered and built, with its training's settings. It imports torch late."""
 
 import inspect
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import BeforeValidator
 
 from graphrobust.graphs.graph import Graph
 from graphrobust.models.hardening import Hardening
-from graphrobust.models.own.keywords import Keywords, keywords_of, mentions
-from graphrobust.models.own.sizes import PLACEHOLDERS, Sizes, size_arguments, sized_keywords
-from graphrobust.models.procedure import Procedure
-from graphrobust.models.settings import OPTIONAL_KEYS, TRAINER, TRAINER_KEYS
+from graphrobust.models.signatures import (
+    PLACEHOLDERS,
+    Keywords,
+    Sizes,
+    keywords_of,
+    mentions,
+    size_arguments,
+    sized_keywords,
+)
 from graphrobust.support.errors import InputError, NotApplicableError, failed_import, unknown_name
-from graphrobust.support.params import literal
+from graphrobust.support.params import Count, NonNegative, Param, Positive, literal
 from graphrobust.support.registry import Entry
+from graphrobust.support.user_code import load_target, object_name
 
 if TYPE_CHECKING:
     from graphrobust.models.base import Model
 
+# MERGED: The settings of the default training procedure.
+STOPPING_METRICS = (
+    "loss",
+    "accuracy",
+    "balanced_accuracy",
+    "macro_f1",
+    "roc_auc",
+    "average_precision",
+)
+
+
+def _class_weights(value: Any) -> Any:
+    value = literal(value)
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if value is None or value == "balanced":
+        return value
+    if isinstance(value, list | tuple) and any(value):
+        return list(value)
+    raise ValueError("it should be balanced, or a weight for each class, as in 1,10")
+
+
+def _underscored(value: Any) -> Any:
+    return value.replace("-", "_") if isinstance(value, str) else value
+
+
+EPOCHS = Param("epochs", Count, 200, "most epochs to train")
+PATIENCE = Param("patience", Count, 30, "stop after this many epochs without a gain in validation")
+LR = Param("lr", Positive, 0.01, "Adam's learning rate")
+WEIGHT_DECAY = Param("weight_decay", NonNegative, 5e-4, "L2 penalty on the weights")
+CLASS_WEIGHTS = Param(
+    "class_weights",
+    Annotated[list[NonNegative] | Literal["balanced"] | None, BeforeValidator(_class_weights)],
+    None,
+    "each class's weight in the loss: balanced, or numbers such as 1,10",
+)
+STOP_ON = Param(
+    "stop_on",
+    Annotated[Literal[STOPPING_METRICS], BeforeValidator(_underscored)],
+    "loss",
+    f"what marks the best epoch in validation: {', '.join(STOPPING_METRICS)}",
+)
+
+TRAINER = (EPOCHS, PATIENCE, LR, WEIGHT_DECAY, CLASS_WEIGHTS, STOP_ON)
+TRAINER_KEYS = tuple(param.name for param in TRAINER)
+# These are recorded only when they are given, so that a digest does not depend on them otherwise.
+OPTIONAL_KEYS = (CLASS_WEIGHTS.name, STOP_ON.name)
+
+
+# MERGED: A user's own training: a function of the model, the data and a seed.
+@dataclass(frozen=True)
+class Procedure:
+    """`target` is 'file.py:name' or 'module:name', unless the function itself was `given`."""
+
+    name: str
+    target: str
+    given: Any = None
+
+    @staticmethod
+    def of(procedure: Any) -> "Procedure":
+        if isinstance(procedure, Procedure):
+            return procedure
+        if callable(procedure):
+            name = object_name(procedure)
+            return Procedure(name, name, procedure)
+        if not isinstance(procedure, str) or ":" not in procedure:
+            raise InputError(
+                f"Cannot use the procedure {procedure}. Write file.py:function or module:function."
+            )
+        return Procedure(procedure.strip(), procedure.strip())
+
+    def load(self) -> Any:
+        return load_target(self.target) if self.given is None else self.given
+
+    def keywords(self) -> Keywords:
+        function = self.load()
+        try:
+            inspect.signature(function).bind_partial("model", "data", "seed")
+        except (TypeError, ValueError):
+            raise InputError(
+                f"The procedure {self.name} must be a function of (model, data, seed)."
+            ) from None
+        return keywords_of(function, 3)
+
+
+# MERGED: How a model is registered, and how a user's own is named. torch is imported only to build one.
 GRAPH_INPUTS = ("dense", "sparse", "dense-normalized", "sparse-normalized")
 _SURELY_MISSPELT = 0.82  # difflib's ratio: one slip in six letters
 
@@ -228,8 +321,8 @@ class UserEntry(ModelEntry):
         return {key: value for key, value in params.items() if gets(key)}
 
     def construct(self, arguments: Mapping[str, Any], sizes: Sizes) -> "Model":
-        from graphrobust.models.own.state import copy_of
         from graphrobust.models.user import UserModel
+        from graphrobust.models.user.module_state import copy_of
 
         if self.is_built():
             module = copy_of(self.load())

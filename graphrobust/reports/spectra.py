@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from graphrobust.analysis.filters import coefficients_of
-from graphrobust.analysis.spectrum import BANDS, response
+from graphrobust.analysis.spectrum import BANDS, coefficients_of, response
 from graphrobust.experiments.records import Row
 from graphrobust.reports import captions
 from graphrobust.reports.chart import DASHED, SOLID, Chart, Look, Plot, Point, Series

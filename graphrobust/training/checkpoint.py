@@ -20,10 +20,9 @@ from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
 from graphrobust.support.file_header import Format
 from graphrobust.support.files import PathLike, atomic_path, existing_file
-from graphrobust.training.dropped import require_inputs_of
+from graphrobust.training.graph_checks import require_inputs_of, require_trained_on
 from graphrobust.training.inference import module_of, scores_on
 from graphrobust.training.info import TrainingInfo
-from graphrobust.training.matching import require_trained_on
 from graphrobust.training.weights import ModuleWeights, Weights
 
 if TYPE_CHECKING:

@@ -1,40 +1,43 @@
-"""One fit: a model with one set of settings on one graph, by whichever procedure it has."""
+"""One fit: a model with one set of settings on one graph, by our procedure or the user's."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from torch import nn
 
 from graphrobust.compute.runtime import running_on
 from graphrobust.data.kept import kept_by
-from graphrobust.graphs.graph import Graph
-from graphrobust.graphs.views import training_digest, view
+from graphrobust.graphs.graph import PHASES, UNLABELLED, Graph
+from graphrobust.graphs.views import training_digest, view, visible_nodes
 from graphrobust.models.base import Model, tensors_of
 from graphrobust.models.entry import ModelEntry, UserEntry
-from graphrobust.models.own.sizes import Sizes
-from graphrobust.models.own.state import reinitialize
-from graphrobust.models.own.unset import blaming_unset, unset_as_nan
+from graphrobust.models.pyg_interface import Standalone
+from graphrobust.models.signatures import Sizes
 from graphrobust.models.user import UserModel
+from graphrobust.models.user.forward_call import as_data
+from graphrobust.models.user.inputs import Features, Inputs
+from graphrobust.models.user.lazy_features import LazyFeatures, Outcome
+from graphrobust.models.user.module_state import blaming_unset, reinitialize, unset_as_nan
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
 from graphrobust.support.user_code import code_digest
 from graphrobust.training.checkpoint import TrainedModel
 from graphrobust.training.defence import Defence
-from graphrobust.training.dropped import require_nothing_dropped
-from graphrobust.training.final_check import FinalCheck
-from graphrobust.training.given import labels_as_outputs, report_outputs
+from graphrobust.training.graph_checks import graph_parts, meanings, require_nothing_dropped
+from graphrobust.training.imported_weights import labels_as_outputs, report_outputs
 from graphrobust.training.info import TrainingInfo
-from graphrobust.training.matching import graph_parts, meanings
-from graphrobust.training.own_procedure import run_procedure
-from graphrobust.training.restoring import other_generators_seeded
-from graphrobust.training.targets import Targets
+from graphrobust.training.restoring import other_generators_seeded, restore_model
+from graphrobust.training.trainer import FinalCheck, Targets
 from graphrobust.training.weights import ModuleWeights, copy_weights, load_weights
 
 
+# MERGED: One fit: a model with one set of settings on one graph, by whichever procedure it has.
 class Member(NamedTuple):
     model: Model
     check: FinalCheck | None
@@ -177,7 +180,7 @@ class Fitter:
             is_users = isinstance(members[0], UserModel)
             trained = TrainedModel(info, ModuleWeights(state) if is_users else state, None, entry)
             if is_users and entry.procedure:
-                check.require_saved(model, trained, device)
+                _require_saved(model, check.prepared, trained, device)
         return trained
 
     @contextmanager
@@ -231,3 +234,80 @@ def _check(model: Model, graph: Graph, device: torch.device) -> FinalCheck:
     seen = view(graph, "val" if has_validation else "test")
     validation = Targets(seen, device) if has_validation else None
     return FinalCheck(model.to(device).prepare_view(seen, device), validation)
+
+
+@torch.no_grad()
+def _require_saved(
+    model: Model, prepared: Any, trained: TrainedModel, device: torch.device
+) -> None:
+    """Every later figure is of the model as it is rebuilt from its weights."""
+    logits = model(prepared)
+    rebuilt = restore_model(trained, device)(prepared)
+    if _agree(logits, model(prepared)) and not _agree(logits, rebuilt):
+        raise InputError(
+            f"{trained.info.procedure} changes {trained.info.model} in a way that its state "
+            "dict does not hold. Keep what training sets in a parameter or a buffer."
+        )
+
+
+def _agree(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return torch.allclose(first, second, rtol=1e-3, atol=1e-4)
+
+
+# MERGED: Handing a model to the user's own training procedure.
+def run_procedure(
+    entry: ModelEntry,
+    model: Model,
+    graph: Graph,
+    params: Mapping[str, Any],
+    seed: int,
+    device: torch.device,
+) -> None:
+    """Leaves `model` with the weights that the procedure ends on, or returns."""
+    assert entry.procedure
+    seen = view(graph, "train")
+    inputs = model.to(device).prepare_training(seen, device)
+    module: nn.Module
+    if isinstance(model, UserModel):
+        module = model.module
+        with torch.no_grad():  # a module of the wrong shape is told so before the work begins
+            model.eval()(inputs)
+        model.drop_caches()
+        is_lazy = model.path == "fast"
+    else:
+        module = Standalone(model)
+        x, adjacency = tensors_of(seen, device)
+        inputs = Inputs.of_adjacency(Features(x), adjacency, weighted=False)
+        is_lazy = inputs.features.can_stay_unformed
+    outcome = Outcome()
+    features = inputs.features
+    x = LazyFeatures.of(features.stored, outcome) if is_lazy else features.dense()
+    data = _with_labels(as_data(x, inputs, entry.graph_input).clone(), graph, device)
+
+    before = copy_weights(module)
+    result = entry.procedure.load()(module.train(), data, seed, **entry.procedure_arguments(params))
+    if isinstance(result, nn.Module) and result is not module:
+        load_weights(module, result.state_dict())
+    elif isinstance(result, Mapping) and before.keys() <= result.keys():
+        load_weights(module, result)
+    after = copy_weights(module)
+    if before.keys() == after.keys() and all(torch.equal(before[k], after[k]) for k in before):
+        model.warn(
+            f"{entry.procedure.name} left the weights of {entry.name} as they were drawn. "
+            "Train the module that it is given, or return the trained one.",
+            is_fault=True,
+        )
+    if isinstance(model, UserModel) and outcome.formed:
+        model.needs_dense[True] = True
+
+
+def _with_labels(data: Any, graph: Graph, device: torch.device) -> Any:
+    """Only the training and validation nodes have one."""
+    nodes = visible_nodes(graph, "train")
+    masks = {phase: np.isin(nodes, graph.split[phase]) for phase in PHASES}
+    labels = np.where(masks["train"] | masks["val"], graph.y[nodes], UNLABELLED)
+    data.y = torch.as_tensor(labels, dtype=torch.long, device=device)
+    for phase, mask in masks.items():
+        data[f"{phase}_mask"] = torch.as_tensor(mask, device=device)
+    data.num_classes = graph.num_classes
+    return data

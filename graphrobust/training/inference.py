@@ -12,14 +12,12 @@ from graphrobust.data.pyg import as_graph
 from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.views import View, view, visible_nodes
 from graphrobust.metrics.scores import are_probabilities
-from graphrobust.models.standalone import Standalone
+from graphrobust.models.pyg_interface import OnArcs, Standalone
 from graphrobust.models.user import UserModel
 from graphrobust.support.errors import WorkError
 from graphrobust.support.progress import track
-from graphrobust.training.dropped import require_inputs_of
+from graphrobust.training.graph_checks import require_inputs_of, require_same_inputs
 from graphrobust.training.info import TrainingInfo
-from graphrobust.training.matching import require_same_inputs
-from graphrobust.training.on_arcs import OnArcs
 from graphrobust.training.restoring import restore_model
 
 if TYPE_CHECKING:

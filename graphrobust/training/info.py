@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from graphrobust.models.hardening import Hardening
+from graphrobust.support.digest import digest
 
 
+# MERGED: What a checkpoint records of its training.
 @dataclass(frozen=True)
 class TrainingInfo:
     """How a model was trained, and on what.
@@ -85,3 +87,9 @@ class TrainingInfo:
         """All that the training graph kept, in the order of `--keep`."""
         order = ("directions", "weights", "edge-features")
         return [name for name in order if name in self.kept_used + self.kept_ignored]
+
+
+# MERGED: What poisoning is aimed at: a model and the way it is trained, whatever the seed and weights.
+def settings_digest(info: TrainingInfo) -> str:
+    hardening = [info.harden, info.trained_against]
+    return digest(info.model, info.params, info.procedure, info.graph_input, hardening)

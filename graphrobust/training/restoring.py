@@ -12,7 +12,7 @@ from torch import nn
 from graphrobust.compute.runtime import running_on
 from graphrobust.models.base import Model
 from graphrobust.models.entry import UserEntry
-from graphrobust.models.own.sizes import Sizes
+from graphrobust.models.signatures import Sizes
 from graphrobust.models.user import UserModel
 from graphrobust.training.defence import Defence
 from graphrobust.training.weights import Weights, load_weights

@@ -1,26 +1,205 @@
-"""The default procedure: Adam, early stopping by validation, the best weights kept."""
+"""The default training procedure: Adam, early stopping by validation, the best weights kept."""
 
+import logging
+import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from graphrobust.compute import compiled
 from graphrobust.compute.optim import Adam
+from graphrobust.data.kept import Keep
 from graphrobust.graphs.graph import Graph
-from graphrobust.graphs.views import view
-from graphrobust.models.base import Loss, Model
-from graphrobust.support.errors import NotApplicableError
+from graphrobust.graphs.views import View, view
+from graphrobust.metrics.losses import NODE_LOSSES
+from graphrobust.metrics.metric import Metric
+from graphrobust.models.base import EDGE_VALUES, Loss, Model
+from graphrobust.models.entry import CLASS_WEIGHTS, STOP_ON
+from graphrobust.models.user import UserModel, ignores_weights, reads_kept
+from graphrobust.support.errors import InputError, NotApplicableError, WorkError
+from graphrobust.support.params import Param, checked
 from graphrobust.support.progress import track
-from graphrobust.training.final_check import FinalCheck
-from graphrobust.training.restoring import restore_model
-from graphrobust.training.stopping import Stopping
-from graphrobust.training.targets import Targets, class_weights, stopping_metric
+from graphrobust.training.weights import Weights, copy_weights
 
-__all__ = ["Trainer", "restore_model"]
+log = logging.getLogger(__name__)
 
 
+# MERGED: The labelled nodes of a phase, and how a model's output is scored on them.
+class Targets:
+    def __init__(
+        self, seen: View, device: torch.device, class_weights: list[float] | None = None
+    ) -> None:
+        self.nodes = torch.as_tensor(seen.targets, device=device)
+        self.labels = torch.as_tensor(seen.labels, device=device)
+        self._weights = None if class_weights is None else torch.tensor(class_weights).to(device)
+
+    def loss(self, logits: Tensor) -> Tensor:
+        weights = None if self._weights is None else self._weights.to(logits.dtype)
+        return cross_entropy(logits.index_select(0, self.nodes), self.labels, weights)
+
+    def margin_loss(self, logits: Tensor) -> Tensor:
+        """−tanh of each node's margin, so that a node that is lost anyway stops pulling."""
+        losses = NODE_LOSSES["tanh-margin"](logits.index_select(0, self.nodes), self.labels)
+        if self._weights is None:
+            return losses.mean()
+        weights = self._weights[self.labels]
+        return (losses * weights).sum() / weights.sum()
+
+    def accuracy(self, logits: Tensor) -> float:
+        right = logits.index_select(0, self.nodes).argmax(1) == self.labels
+        return int(right.sum()) / len(right)
+
+    def score(self, metric: Metric, logits: Tensor) -> float:
+        outputs = logits.index_select(0, self.nodes).cpu().numpy()
+        score = metric.score(outputs, self.labels.cpu().numpy())
+        if score is None:
+            raise InputError(
+                f"The validation nodes' classes leave {metric.name} undefined. Set another stop_on."
+            )
+        return score
+
+
+def class_weights(model: Model, params: Mapping[str, Any], graph: Graph) -> list[float] | None:
+    """Balanced weights are scikit-learn's: inverse to the classes' sizes in the training set."""
+    weights = _setting(model, params, CLASS_WEIGHTS)
+    if weights == "balanced":
+        sizes = _class_sizes(graph)
+        return (sizes.sum() / (len(sizes) * sizes.clip(min=1))).tolist()
+    if weights is not None and len(weights) != graph.num_classes:
+        raise InputError(
+            f"class_weights has {len(weights)} values, and the graph has {graph.num_classes} "
+            f"classes. Give one for each, in this order: {', '.join(graph.class_names[:10])}."
+        )
+    return weights
+
+
+def stopping_metric(model: Model, params: Mapping[str, Any], graph: Graph) -> Metric | None:
+    """None stands for the loss. A metric of one class is of the rarest in the training set."""
+    name = _setting(model, params, STOP_ON)
+    if name == "loss":
+        return None
+    sizes = _class_sizes(graph)
+    return Metric(name, positive=int(np.where(sizes > 0, sizes, np.inf).argmin()))
+
+
+def _class_sizes(graph: Graph) -> np.ndarray:
+    return np.bincount(graph.y[graph.split.train], minlength=graph.num_classes)
+
+
+def _setting(model: Model, params: Mapping[str, Any], param: Param) -> Any:
+    """A value arrives unchecked if a user's constructor has an argument of the same name."""
+    value = params.get(param.name, param.default)
+    try:
+        return checked(param.name, value, param.kind)
+    except InputError:
+        model.warn(f"Only the model's constructor uses {param.name} = {value}, not the trainer.")
+        return param.default
+
+
+# MERGED: Early stopping: the best epoch by validation, and whether patience has run out.
+class Stopping:
+    """Without a `metric` it goes by the loss."""
+
+    def __init__(
+        self,
+        model: Model,
+        params: Mapping[str, Any],
+        validation: Targets,
+        loss_of: Loss,
+        metric: Metric | None,
+    ) -> None:
+        self._model = model
+        self._params = params
+        self._validation = validation
+        self._loss_of = loss_of
+        self._metric = metric
+        self._best = (-math.inf, -math.inf)
+        self._best_epoch = 0
+        self._best_weights: Weights = {}
+        self.epochs = 0
+
+    @property
+    def is_over(self) -> bool:
+        waited = self.epochs - self._best_epoch
+        return self.epochs >= self._params["epochs"] or waited >= self._params["patience"]
+
+    def note(self, logits: Tensor) -> None:
+        """Those for validation, after one more epoch."""
+        self.epochs += 1
+        loss = float(self._loss_of(logits))
+        if not math.isfinite(loss):
+            raise WorkError(
+                f"Training diverged: the loss is {loss} at epoch {self.epochs}. "
+                "Lower lr or rescale the features."
+            )
+        if self._is_new_best(logits, loss):
+            self._best_epoch = self.epochs
+            self._best_weights = copy_weights(self._model)
+
+    def restore_best(self) -> None:
+        self._model.load_state_dict(self._best_weights, strict=False)
+
+    def _is_new_best(self, logits: Tensor, loss: float) -> bool:
+        before = self._best
+        if self._metric:  # the loss breaks its ties
+            self._best = max(before, (self._validation.score(self._metric, logits), -loss))
+        else:
+            by_accuracy = self._model.keeps_best_accuracy
+            accuracy = self._validation.accuracy(logits) if by_accuracy else 0.0
+            self._best = (max(before[0], accuracy), max(before[1], -loss))
+        return self._best != before
+
+
+# MERGED: A last look at a fitted model: its validation scores, and what it reads of the edges.
+@dataclass(frozen=True)
+class FinalCheck:
+    """`prepared` is the validation graph, or if there is no `validation` set the test graph.
+
+    `scores` and `traits` give fields of `TrainingInfo`.
+    """
+
+    prepared: Any
+    validation: Targets | None
+    metric: Metric | None = None
+    score_under_attack: float | None = None
+
+    @torch.no_grad()
+    def scores(self, model: Model) -> dict[str, Any]:
+        logits = model.eval()(self.prepared)
+        if not logits.isfinite().all():
+            raise WorkError(
+                "The model gives values that are not finite. Check its weights and the features."
+            )
+        found: dict[str, Any] = {"val_accuracy": None, "val_loss": None}
+        if self.validation:
+            found["val_accuracy"] = self.validation.accuracy(logits)
+            found["val_loss"] = float(self.validation.loss(logits))
+            found["val_score"] = self.metric and self.validation.score(self.metric, logits)
+        if self.score_under_attack is not None:  # which tuning then goes by
+            found["val_score"] = self.score_under_attack
+        return found
+
+    @torch.no_grad()
+    def traits(self, model: Model, name: str, kept: Keep, shown: bool = True) -> dict[str, Any]:
+        """`shown` says whether the model is ever given what is `kept`."""
+        found: dict[str, Any] = {}
+        used: list[str] = []
+        if isinstance(model, UserModel):
+            found["ignores_weights"] = ignores_weights(model, self.prepared)
+            used = [each for each in kept if shown and reads_kept(model, self.prepared, each)]
+        ignored = [each for each in kept if each not in used]
+        is_meant = isinstance(model, UserModel) and EDGE_VALUES in model.ignores
+        if ignored and not is_meant:
+            log.info("%s does not read the edges' kept %s.", name, " or ".join(ignored))
+        return found | {"kept_used": used, "kept_ignored": ignored}
+
+
+# MERGED: The default procedure: Adam, early stopping by validation, the best weights kept.
 class Trainer:
     """Holds no test label, so none can influence training or stopping."""
 

@@ -9,8 +9,8 @@ from scipy import sparse
 
 import graphrobust
 from graphrobust.analysis import spectrum
-from graphrobust.analysis.filters import spectral_view
 from graphrobust.analysis.homophily import edge_homophily, homophily_degrees, walk_homophily
+from graphrobust.analysis.spectrum import spectral_view
 from graphrobust.graphs.views import view
 from graphrobust.training.inference import logits_of
 from tests.helpers import CPU, cli, graphs

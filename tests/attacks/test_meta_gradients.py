@@ -23,7 +23,7 @@ from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.views import view
 from graphrobust.models import model_entry
 from graphrobust.models.base import tensors_of
-from graphrobust.training.targets import Targets
+from graphrobust.training.trainer import Targets
 from tests.attacks.support import all_pairs
 from tests.helpers import CPU, dense, normalized, random_graph
 

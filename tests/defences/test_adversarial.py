@@ -7,7 +7,7 @@ import pytest
 
 import graphrobust
 from graphrobust import InputError
-from graphrobust.defences.adversary import Adversary
+from graphrobust.defences.adversarial import Adversary
 from graphrobust.graphs.views import view
 from graphrobust.training.restoring import restore_model
 from tests.attacks.search.support import PlainGCN, Sage

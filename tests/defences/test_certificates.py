@@ -14,10 +14,14 @@ from scipy.stats import binomtest
 import graphrobust
 from graphrobust import NotApplicableError
 from graphrobust.attacks.victim import Victim
-from graphrobust.defences.certificates import certificate_of
+from graphrobust.defences.certificates import (
+    SmoothCertificate,
+    VoteCertificate,
+    certificate_of,
+    least_probability,
+    lower_bound,
+)
 from graphrobust.defences.smoothing import Noise
-from graphrobust.defences.smoothing_bounds import SmoothCertificate, least_probability, lower_bound
-from graphrobust.defences.voting import VoteCertificate
 from graphrobust.graphs.edges import toggle
 from graphrobust.graphs.views import view
 from graphrobust.metrics.metric import METRICS, Metric

@@ -11,7 +11,7 @@ from scipy import sparse
 
 import graphrobust
 from graphrobust import AttackTask, InputError, NotApplicableError
-from graphrobust.defences.hashing import pair_hashes
+from graphrobust.defences.ensemble import pair_hashes
 from graphrobust.defences.smoothing import ATTACK_VERSIONS
 from graphrobust.graphs.edges import edge_pairs
 from graphrobust.graphs.graph import Perturbation

@@ -6,8 +6,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from graphrobust.metrics.losses import attack_loss
 from graphrobust.metrics.metric import METRICS, Metric
-from graphrobust.metrics.pursuit import attack_loss
 
 
 def good_predictions(seed, classes):
@@ -42,8 +42,8 @@ def test_recall_sees_only_positives_and_pushes_hardest_at_the_threshold():
 
 @pytest.mark.parametrize("name", ["roc_auc", "average_precision"])
 def test_a_smoothed_curve_tends_to_the_true_area(name, monkeypatch):
-    monkeypatch.setattr("graphrobust.metrics.pursuit._BLUR", 0.002)
-    monkeypatch.setattr("graphrobust.metrics.pursuit._CURVE_POINTS", 5000)
+    monkeypatch.setattr("graphrobust.metrics.losses._BLUR", 0.002)
+    monkeypatch.setattr("graphrobust.metrics.losses._CURVE_POINTS", 5000)
     logits, labels = good_predictions(0, 2)
     logits[:, 1] -= 3 * labels
     metric = Metric(name, 1)

@@ -16,9 +16,9 @@ from sklearn import metrics
 
 import graphrobust
 from graphrobust.attacks.search.scale import Scale
-from graphrobust.defences.voting import VoteCertificate
+from graphrobust.defences.certificates import VoteCertificate
+from graphrobust.metrics.losses import attack_loss
 from graphrobust.metrics.metric import Metric
-from graphrobust.metrics.pursuit import attack_loss
 from tests.helpers import cli
 
 pytestmark = pytest.mark.usefixtures("without_figures")

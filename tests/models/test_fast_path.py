@@ -17,8 +17,8 @@ from torch_geometric.utils import scatter
 from graphrobust.graphs.arcs import ArcForm, Arcs
 from graphrobust.graphs.views import view
 from graphrobust.models.base import as_dense, node_features
-from graphrobust.models.own.lazy import LazyFeatures, Outcome
 from graphrobust.models.user import UserModel
+from graphrobust.models.user.lazy_features import LazyFeatures, Outcome
 from tests.helpers import CPU, random_graph
 
 GRAPH = random_graph(nodes=12, features=9, zeros=0.85)

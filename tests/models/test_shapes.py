@@ -13,7 +13,7 @@ from torch_geometric.utils import to_dense_adj
 import graphrobust
 from graphrobust import InputError, NotApplicableError
 from graphrobust.graphs.views import view
-from graphrobust.training.trainer import restore_model
+from graphrobust.training.restoring import restore_model
 from tests.helpers import CPU, cli, normalized
 from tests.models import shapes
 from tests.models.support import easy_graph

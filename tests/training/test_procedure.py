@@ -9,7 +9,7 @@ import torch
 
 import graphrobust
 from graphrobust import InputError, NotApplicableError
-from graphrobust.training.fitting import with_clean_twin
+from graphrobust.training.train import with_clean_twin
 from tests.helpers import dense, with_shuffled_test_labels
 from tests.models import shapes
 from tests.models.support import easy_graph

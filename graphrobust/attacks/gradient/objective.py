@@ -13,11 +13,11 @@ from graphrobust.attacks.gradient.tape import Taped, TapedMatrix
 from graphrobust.attacks.surrogate import assumed_labels, surrogate
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.sparse import SparseMatrix
+from graphrobust.metrics.losses import attack_loss
 from graphrobust.metrics.metric import OF_ONE_CLASS, Metric
-from graphrobust.metrics.pursuit import attack_loss
 from graphrobust.models.base import Model, NodeFeatures, Preparer, tensors_of
 from graphrobust.support.errors import NotApplicableError
-from graphrobust.training.trainer import restore_model
+from graphrobust.training.restoring import restore_model
 
 __all__ = ["Objective", "assumed_labels", "surrogate"]
 

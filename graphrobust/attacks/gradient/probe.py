@@ -17,7 +17,7 @@ from graphrobust.metrics.metric import Metric
 from graphrobust.models.base import tensors_of
 from graphrobust.models.user import UserModel
 from graphrobust.training.examination import are_close, inner_model
-from graphrobust.training.trainer import restore_model
+from graphrobust.training.restoring import restore_model
 
 _SAMPLE = 20_000
 

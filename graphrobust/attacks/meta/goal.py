@@ -11,8 +11,8 @@ from graphrobust.attacks.meta.replica import Replica
 from graphrobust.attacks.surrogate import assumed_labels
 from graphrobust.attacks.task import AttackTask
 from graphrobust.graphs.views import View, visible_nodes
+from graphrobust.metrics.losses import at_threshold, attack_loss
 from graphrobust.metrics.metric import Metric
-from graphrobust.metrics.pursuit import at_threshold, attack_loss
 
 # With a single target only the gradient's direction counts, and tanh must not round it to zero.
 _SINGLE_TARGET_TEMPERATURE = 4.0

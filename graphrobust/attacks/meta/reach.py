@@ -17,8 +17,8 @@ from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.edges import distinct, edge_keys, key_pairs, pair_keys
 from graphrobust.models.base import tensors_of
 from graphrobust.training.checkpoint import TrainedModel
-from graphrobust.training.fitting import train
-from graphrobust.training.targets import Targets
+from graphrobust.training.train import train
+from graphrobust.training.trainer import Targets
 
 log = logging.getLogger(__name__)
 

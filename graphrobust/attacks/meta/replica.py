@@ -16,16 +16,14 @@ from graphrobust.compute.runtime import running_on
 from graphrobust.graphs.views import View, view, with_validation
 from graphrobust.models import MODELS
 from graphrobust.models.base import Model
-from graphrobust.models.entry import UserEntry
-from graphrobust.models.own.sizes import Sizes
-from graphrobust.models.own.state import reinitialize
-from graphrobust.models.settings import TRAINER
+from graphrobust.models.entry import TRAINER, UserEntry
+from graphrobust.models.signatures import Sizes
 from graphrobust.models.user import UserModel
+from graphrobust.models.user.module_state import reinitialize
 from graphrobust.support.errors import InputError, NotApplicableError
 from graphrobust.support.params import checked
 from graphrobust.training.restoring import other_generators_seeded
-from graphrobust.training.targets import class_weights
-from graphrobust.training.trainer import Trainer
+from graphrobust.training.trainer import Trainer, class_weights
 
 
 class Replica:

@@ -23,7 +23,7 @@ from graphrobust.graphs.views import View, view
 from graphrobust.models.base import Model, tensors_of
 from graphrobust.models.user import UserModel
 from graphrobust.support.errors import WorkError
-from graphrobust.training.targets import Targets
+from graphrobust.training.trainer import Targets
 
 _CHECK_EVERY = 2
 _PATIENCE = 8

@@ -29,7 +29,7 @@ def inspect(
     from graphrobust.cli.output import command
 
     with command(as_json, debug) as output:
-        from graphrobust.analysis.filters import spectral_view
+        from graphrobust.analysis.spectrum import spectral_view
         from graphrobust.cli.inputs import Source, graph_sources
         from graphrobust.cli.parsing import hop_list
         from graphrobust.cli.tables import details

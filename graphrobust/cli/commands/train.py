@@ -100,7 +100,7 @@ def train(
             _require_one_model_without_training(given)
         check_runtime(device, threads)
         # torch loads here, while the earlier stages are still at work.
-        from graphrobust.training.fitting import train as train_model
+        from graphrobust.training.train import train as train_model
 
         sources = graph_sources(graph, seed_list(seed))
         destination = Destination(out, ".safetensors", len(sources) * len(entries))

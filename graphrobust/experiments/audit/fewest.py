@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from graphrobust.analysis.targets import of_targets
+from graphrobust.analysis.target_outcomes import of_targets
 from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.budgets import target_budgets
 from graphrobust.attacks.starts import knowledge

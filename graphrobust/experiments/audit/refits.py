@@ -15,7 +15,7 @@ from graphrobust.experiments.records import Row
 from graphrobust.experiments.results import grouped
 from graphrobust.graphs.threat_model import TARGET_ACCURACY
 from graphrobust.metrics.metric import METRICS
-from graphrobust.models.procedure import Procedure
+from graphrobust.models.entry import Procedure
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
 

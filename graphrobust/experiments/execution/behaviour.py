@@ -125,7 +125,7 @@ def _epoch(
     from graphrobust.models.user import UserModel
     from graphrobust.training.fit import sizes_of
     from graphrobust.training.restoring import restore_model
-    from graphrobust.training.targets import Targets
+    from graphrobust.training.trainer import Targets
 
     entry, seen, optimizer = trained.model_entry(), view(graph, "train"), _Gradients()
     model: Any

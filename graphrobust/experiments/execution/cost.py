@@ -11,8 +11,7 @@ from graphrobust.experiments.records import Record
 from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.views import view
 from graphrobust.models.entry import ModelEntry, UserEntry
-from graphrobust.models.own.keywords import keywords_of
-from graphrobust.models.own.sizes import size_arguments
+from graphrobust.models.signatures import keywords_of, size_arguments
 
 if TYPE_CHECKING:
     from graphrobust.training.checkpoint import TrainedModel

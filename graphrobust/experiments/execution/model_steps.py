@@ -25,9 +25,8 @@ from graphrobust.experiments.execution.steps import (
 )
 from graphrobust.graphs.graph import Graph
 from graphrobust.models import MODELS, model_entry
-from graphrobust.models.entry import ModelEntry
+from graphrobust.models.entry import ModelEntry, Procedure
 from graphrobust.models.hardening import Hardening
-from graphrobust.models.procedure import Procedure
 from graphrobust.support.digest import digest, file_digest
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import atomic_path
@@ -133,7 +132,7 @@ class TrainStep(Step):
         return [self.graph, *weights, *(self.on_clean.needs(folder) if self.on_clean else [])]
 
     def run(self, folder: Path, runtime: Runtime) -> None:
-        from graphrobust.training.fitting import with_clean_twin
+        from graphrobust.training.train import with_clean_twin
 
         graph = open_graph(folder, self.graph)
         trained = self._trained(graph, folder, runtime)
@@ -172,7 +171,7 @@ class TrainStep(Step):
         return is_alike(outcome(stored), outcome(again))
 
     def _trained(self, graph: Graph, folder: Path, runtime: Runtime) -> "TrainedModel":
-        from graphrobust.training.fitting import train
+        from graphrobust.training.train import train
 
         return train(
             graph,
@@ -209,7 +208,7 @@ class JointStep(Step):
         return [part.graph for part in self.parts]
 
     def run(self, folder: Path, runtime: Runtime) -> None:
-        from graphrobust.training.together import train_together
+        from graphrobust.training.shared_training import train_together
 
         first = self.parts[0]
         missing = [part for part in self.parts if not (folder / part.outputs[0]).exists()]

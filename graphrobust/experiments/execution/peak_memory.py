@@ -40,7 +40,7 @@ def peak_memory(graph: Path, recipe: Recipe, info: "TrainingInfo") -> int:
 
 
 def _train() -> None:
-    from graphrobust.training.fitting import train
+    from graphrobust.training.train import train
 
     sys.path[:] = pickle.load(sys.stdin.buffer)
     graph, recipe, info = pickle.load(sys.stdin.buffer)

@@ -20,8 +20,8 @@ from graphrobust.support.registry import route_to
 from graphrobust.training.checkpoint import TrainedModel
 from graphrobust.training.examination import examine
 from graphrobust.training.fit import Fitter
-from graphrobust.training.given import given_weights, require_fair_test
-from graphrobust.training.matching import copies_digest
+from graphrobust.training.graph_checks import copies_digest
+from graphrobust.training.imported_weights import given_weights, require_fair_test
 from graphrobust.training.tuning import Tune, candidates
 from graphrobust.training.weights import Weights
 

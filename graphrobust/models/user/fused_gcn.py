@@ -13,8 +13,8 @@ from typing import Any
 from torch import Tensor, nn
 
 from graphrobust.compute.sparse import Pattern, SparseMatrix
-from graphrobust.models.own.inputs import Inputs
-from graphrobust.models.own.rows import sparse_product
+from graphrobust.models.user.inputs import Inputs
+from graphrobust.models.user.lazy_features import sparse_product
 
 _REPLACEABLE = ("propagate", "message", "aggregate", "update")
 

@@ -1,8 +1,9 @@
-"""The user's own torch module, as a model for the trainer and the attacks."""
+"""The user's own torch module, run as it is written, as a model for the trainer and the attacks."""
 
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
@@ -13,16 +14,22 @@ from torch.nn.parameter import is_lazy
 from graphrobust.compute.optim import Adam, ParameterGroup
 from graphrobust.compute.runtime import running_on
 from graphrobust.compute.sparse import SparseMatrix
+from graphrobust.data.kept import DIRECTIONS, WEIGHTS
 from graphrobust.graphs.arcs import Arcs
 from graphrobust.graphs.views import View
 from graphrobust.models.base import IGNORABLE, Loss, Model, NodeFeatures, tensors_of
-from graphrobust.models.own.calling import Calling, other_graph_input
-from graphrobust.models.own.fused import FusedConvolutions
-from graphrobust.models.own.inputs import Features, Inputs, typical_edge
-from graphrobust.models.own.lazy import LazyFeatures, Outcome
-from graphrobust.models.own.outputs import penalties_of, scores_of, two_columns, unused_penalty
-from graphrobust.models.own.state import Caches, unwrapped, zero_unused
-from graphrobust.models.own.unset import unset_behind
+from graphrobust.models.user.forward_call import (
+    Calling,
+    other_graph_input,
+    penalties_of,
+    scores_of,
+    two_columns,
+    unused_penalty,
+)
+from graphrobust.models.user.fused_gcn import FusedConvolutions
+from graphrobust.models.user.inputs import Features, Inputs, typical_edge
+from graphrobust.models.user.lazy_features import LazyFeatures, Outcome
+from graphrobust.models.user.module_state import Caches, unset_behind, unwrapped, zero_unused
 from graphrobust.support.errors import (
     GraphrobustError,
     InputError,
@@ -31,6 +38,7 @@ from graphrobust.support.errors import (
     failed_import,
 )
 
+# MERGED: The user's own torch module, as a model for the trainer and the attacks.
 _MOST_CHECKED = 2**26  # dense features, over all nodes or all edges, that a check may form
 
 
@@ -295,3 +303,33 @@ def _is_compiled(module: nn.Module) -> bool:
         isinstance(layer, torch.jit.ScriptModule) or "_orig_mod" in layer._modules
         for layer in module.modules()
     )
+
+
+# MERGED: Which of the edges' weights and features a user's module really reads.
+@torch.no_grad()
+def reads_kept(model: UserModel, inputs: Inputs, kept: str) -> bool:
+    """Whether the output depends on this part of the arcs. A signature alone cannot tell."""
+    if kept == DIRECTIONS:
+        return model.calling.roles != ("x",)
+    field = "edge_weight" if kept == WEIGHTS else "edge_attr"
+    values = getattr(inputs, field)
+    if values is None:
+        return False
+    if not len(values) or bool((values == values[0]).all()):
+        return True
+    shuffled = values[torch.randperm(len(values), generator=torch.Generator().manual_seed(0))]
+    return not _alike(model.eval()(inputs), model(replace(inputs, **{field: shuffled})))
+
+
+@torch.no_grad()
+def ignores_weights(model: UserModel, inputs: Inputs) -> bool:
+    """Whether a module that is given a whole `Data` leaves its `edge_weight` unread."""
+    if "data" not in model.calling.roles:
+        return False
+    ramp = inputs.features.beside(torch.linspace(0.1, 2, inputs.edge_index.shape[1]))
+    return _alike(model.eval()(inputs), model(replace(inputs, edge_weight=ramp)))
+
+
+def _alike(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """Up to rounding, since a GPU sums a node's messages in another order at each call."""
+    return torch.allclose(first, second, rtol=1e-5, atol=1e-5 * float(first.abs().mean()))

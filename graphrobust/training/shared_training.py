@@ -15,14 +15,11 @@ from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.views import view
 from graphrobust.models.base import tensors_of
 from graphrobust.models.entry import ModelEntry
-from graphrobust.models.remembering import remembering
+from graphrobust.models.layer_cache import remembering
 from graphrobust.support.digest import digest
 from graphrobust.training.checkpoint import TrainedModel
-from graphrobust.training.final_check import FinalCheck
 from graphrobust.training.fit import Fitter, Member, sizes_of
-from graphrobust.training.stopping import Stopping
-from graphrobust.training.targets import Targets, class_weights
-from graphrobust.training.trainer import Trainer
+from graphrobust.training.trainer import FinalCheck, Stopping, Targets, Trainer, class_weights
 
 
 def train_together(

@@ -11,7 +11,7 @@ from graphrobust.models.entry import ModelEntry
 from graphrobust.models.hardening import CERTIFIABLE
 from graphrobust.support.errors import InputError, NotApplicableError
 from graphrobust.training.checkpoint import TrainedModel, is_checkpoint, load_checkpoint
-from graphrobust.training.matching import require_same_inputs
+from graphrobust.training.graph_checks import require_same_inputs
 
 log = logging.getLogger(__name__)
 

@@ -1,1 +1,0 @@
-"""What lets a user's module run as it is written."""
