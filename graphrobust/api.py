@@ -12,37 +12,36 @@ from graphrobust.analysis.homophily import DEFAULT_HOPS
 from graphrobust.attacks import attack_entry
 from graphrobust.data.graph_file import load_graph
 from graphrobust.data.pyg import as_graph
-from graphrobust.experiments.audit.levels import levels_of
-from graphrobust.experiments.audit.poisoning import suite_for
-from graphrobust.experiments.audit.standalone import PLOT, Audit
-from graphrobust.experiments.audit.suite import LATEST
-from graphrobust.experiments.execution.code import Code
-from graphrobust.experiments.execution.runner import Resources
-from graphrobust.experiments.execution.steps import Runtime
-from graphrobust.experiments.gates.checks import apply_gates, foreseen_misses
-from graphrobust.experiments.gates.limits import Limits
-from graphrobust.experiments.joining import checks_of, joined
-from graphrobust.experiments.measurement import (
-    Scoring,
-    measured,
-    require_targets_for,
-    warn_if_lopsided,
-)
-from graphrobust.experiments.results import Results
-from graphrobust.experiments.running import Run
-from graphrobust.experiments.spec.benchmark import Benchmark
-from graphrobust.experiments.spec.mapping import benchmark_of
-from graphrobust.experiments.spec.schema import find_spec
 from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.threat_model import WORDS
 from graphrobust.reports.api_results import AuditResult, RunResult
 from graphrobust.reports.formats import formats_for, reserve_report, write_report
 from graphrobust.reports.report import Report, artefacts_of
+from graphrobust.runner.audit_run import PLOT, Audit
+from graphrobust.runner.execution import Resources
+from graphrobust.runner.joined_results import checks_of, joined
+from graphrobust.runner.results import Results
+from graphrobust.runner.spec.benchmark import Benchmark
+from graphrobust.runner.spec.mapping import benchmark_of
+from graphrobust.runner.spec.schema import find_spec
+from graphrobust.runner.spec_gates import apply_gates, foreseen_misses
+from graphrobust.runner.spec_run import Run
+from graphrobust.runner.steps import Runtime
+from graphrobust.runner.user_code import Code
 from graphrobust.support.errors import InputError
 from graphrobust.support.exits import exits_as_failures
 from graphrobust.support.files import DEFAULT_OUT, PathLike
 from graphrobust.support.overwriting import guarding_files
 from graphrobust.support.params import Seed, checked
+from graphrobust.verdicts.audit_budgets import levels_of
+from graphrobust.verdicts.audit_suite import LATEST, suite_for
+from graphrobust.verdicts.gates import Limits
+from graphrobust.verdicts.measurement import (
+    Scoring,
+    measured,
+    require_targets_for,
+    warn_if_lopsided,
+)
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data

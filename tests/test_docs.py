@@ -10,8 +10,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from graphrobust.attacks import ATTACKS
-from graphrobust.experiments.records import ATTACK_KEYS, EVALUATION_KEYS
 from graphrobust.models import MODELS
+from graphrobust.verdicts.records import ATTACK_KEYS, EVALUATION_KEYS
 from tests.helpers import ROOT, shell
 from tests.warm_start import warm_commands
 

@@ -12,10 +12,10 @@ from graphrobust.attacks.threats import Words, require_honoured, threat_model_fo
 from graphrobust.cli.inputs import Source
 from graphrobust.cli.parsing import assignments, comma_list
 from graphrobust.data.graph_file import load_graph
-from graphrobust.experiments.records import Row
 from graphrobust.graphs.graph import Graph
 from graphrobust.support.errors import InputError, choose
 from graphrobust.support.params import Ratio
+from graphrobust.verdicts.records import Row
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,12 @@ from graphrobust.cli.output import say
 from graphrobust.data.datasets import dataset_name
 from graphrobust.data.generation import generate, generator
 from graphrobust.data.graph_file import load_graph
-from graphrobust.experiments.records import (
+from graphrobust.graphs.graph import Graph
+from graphrobust.support.errors import InputError
+from graphrobust.support.files import portable
+from graphrobust.support.overwriting import note_input
+from graphrobust.support.params import DEFAULT_SEED
+from graphrobust.verdicts.records import (
     ATTACK_KEYS,
     EVALUATION_KEYS,
     RECORD_VERSION,
@@ -24,11 +29,6 @@ from graphrobust.experiments.records import (
     training_fields,
     without,
 )
-from graphrobust.graphs.graph import Graph
-from graphrobust.support.errors import InputError
-from graphrobust.support.files import portable
-from graphrobust.support.overwriting import note_input
-from graphrobust.support.params import DEFAULT_SEED
 
 if TYPE_CHECKING:
     from graphrobust.training.checkpoint import TrainedModel

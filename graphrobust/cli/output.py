@@ -21,13 +21,13 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from graphrobust.experiments.gates.limits import subject_of
-from graphrobust.experiments.records import SOUND, Row
 from graphrobust.support import progress
 from graphrobust.support.errors import InputError, describe_failure, is_bad_path
 from graphrobust.support.exits import Status, exits_as_failures, was_interrupted
 from graphrobust.support.overwriting import guarding_files
 from graphrobust.support.progress import Advance
+from graphrobust.verdicts.gates import subject_of
+from graphrobust.verdicts.records import SOUND, Row
 
 log = logging.getLogger(__name__)
 

@@ -14,13 +14,13 @@ from rich.text import Text
 from graphrobust.cli.output import Output, say
 from graphrobust.cli.parsing import comma_list
 from graphrobust.cli.tables import cell, empty_table, grid
-from graphrobust.experiments.records import Row
-from graphrobust.experiments.results import Place, grouped
 from graphrobust.reports.api_results import RunResult
 from graphrobust.reports.table import Statistic, Table, parts
+from graphrobust.runner.results import Place, grouped
 from graphrobust.support.errors import InputError
 from graphrobust.support.exits import Status
 from graphrobust.support.files import portable
+from graphrobust.verdicts.records import Row
 
 _STATES = ("done", "to run", "skipped")
 _MOST_WARNINGS = 20

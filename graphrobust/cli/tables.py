@@ -7,8 +7,8 @@ from rich import box
 from rich.console import Group
 from rich.table import Table
 
-from graphrobust.experiments.records import Row, without
 from graphrobust.graphs.threat_model import budget_label, caption
+from graphrobust.verdicts.records import Row, without
 
 
 def cell(value: Any) -> str:

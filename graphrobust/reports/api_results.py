@@ -8,23 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphrobust.data.pyg import as_graph
-from graphrobust.experiments.audit.findings import Findings
-from graphrobust.experiments.audit.standalone import TARGETS
-from graphrobust.experiments.certification import (
-    CONFIDENCE,
-    RADII,
-    SAMPLES,
-    Certification,
-    Certified,
-)
-from graphrobust.experiments.execution.steps import Runtime
-from graphrobust.experiments.gates.checks import Check
-from graphrobust.experiments.gates.limits import Limits
-from graphrobust.experiments.measurement import Scoring, require_targets_for, warn_if_lopsided
-from graphrobust.experiments.places import Place
-from graphrobust.experiments.records import Row, without
-from graphrobust.experiments.results import Results
-from graphrobust.experiments.running import Run
 from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.threat_model import caption
 from graphrobust.reports.audit import UPPER_BOUND, advice, budget_of, draw_audit, write_fewest_flips
@@ -32,6 +15,11 @@ from graphrobust.reports.captions import metric_title
 from graphrobust.reports.formats import TEXTS, format_named, printable
 from graphrobust.reports.report import Report, artefacts_of
 from graphrobust.reports.rich_text import printable
+from graphrobust.runner.audit_run import TARGETS
+from graphrobust.runner.results import Results
+from graphrobust.runner.spec_gates import Check
+from graphrobust.runner.spec_run import Run
+from graphrobust.runner.steps import Runtime
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import choose
 from graphrobust.support.exits import Status, exits_as_failures
@@ -43,6 +31,18 @@ from graphrobust.support.files import (
     require_writable,
 )
 from graphrobust.support.overwriting import guarding_files, reserve
+from graphrobust.verdicts.audit_findings import Findings
+from graphrobust.verdicts.certification import (
+    CONFIDENCE,
+    RADII,
+    SAMPLES,
+    Certification,
+    Certified,
+)
+from graphrobust.verdicts.gates import Limits
+from graphrobust.verdicts.grid import Place
+from graphrobust.verdicts.measurement import Scoring, require_targets_for, warn_if_lopsided
+from graphrobust.verdicts.records import Row, without
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from graphrobust.data.export import guarded, write_tables
-from graphrobust.experiments.audit.findings import Findings, size_of
-from graphrobust.experiments.audit.targets import FEWEST
-from graphrobust.experiments.records import Row, without
-from graphrobust.experiments.results import grouped
 from graphrobust.graphs.threat_model import TARGET_ACCURACY, caption
 from graphrobust.metrics.metric import mlp_in
 from graphrobust.reports.captions import metric_title
+from graphrobust.runner.audit_steps import FEWEST
+from graphrobust.runner.results import grouped
+from graphrobust.verdicts.audit_findings import Findings, size_of
+from graphrobust.verdicts.records import Row, without
 
 # MERGED: What an audit tells its user, and what to do next.
 UPPER_BOUND = "These scores are upper bounds: a stronger attack may exist."

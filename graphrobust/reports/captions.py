@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Sequence
 
 from graphrobust.analysis.statistics import LEAST_SEEDS, LEVEL
-from graphrobust.experiments.places import BY_NODE, Budget
-from graphrobust.experiments.records import Row, threshold_of, without
-from graphrobust.experiments.results import Panel, grouped
-from graphrobust.experiments.soundness import FLOOR_MODEL
 from graphrobust.graphs.threat_model import TARGET_ACCURACY, caption
 from graphrobust.metrics.metric import OF_ONE_CLASS
 from graphrobust.reports.rich_text import Text, extent, joined
 from graphrobust.reports.selection import Layout, Names
 from graphrobust.reports.table import ABOVE, BELOW, Rows, Statistic
+from graphrobust.runner.results import Panel, grouped
+from graphrobust.verdicts.grid import BY_NODE, Budget
+from graphrobust.verdicts.records import Row, threshold_of, without
+from graphrobust.verdicts.soundness import FLOOR_MODEL
 
 # MERGED: What must stand beside a figure: its metric, its threat model, n, the tuning and the marks.
 ABOUT_NO_EDGES = "No edges: the trained model given none, which no flip after training can lower."

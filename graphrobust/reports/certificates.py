@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from operator import itemgetter
 
-from graphrobust.experiments.records import Row
-from graphrobust.experiments.results import grouped
 from graphrobust.reports import captions
 from graphrobust.reports.rich_text import Text, joined
 from graphrobust.reports.selection import NO_EDGES, Layout
 from graphrobust.reports.table import Heading, Marked, Rows, Sample, Table, usual_n
+from graphrobust.runner.results import grouped
+from graphrobust.verdicts.records import Row
 
 FLOORS = {NO_EDGES: "edgeless_score", "MLP": "mlp_score"}
 

@@ -6,15 +6,15 @@ from operator import itemgetter, methodcaller
 from typing import Any
 
 from graphrobust.analysis.statistics import Estimate
-from graphrobust.experiments.gates.checks import Check
-from graphrobust.experiments.places import Place
-from graphrobust.experiments.records import Row, without
-from graphrobust.experiments.results import Results, estimate_of, grouped
-from graphrobust.experiments.spec.sweeps import value_text
 from graphrobust.reports.captions import about_means
 from graphrobust.reports.rich_text import Text, extent
 from graphrobust.reports.selection import Layout
 from graphrobust.reports.table import Heading, Rows, Sample, Statistic, Table, usual_n
+from graphrobust.runner.results import Results, estimate_of, grouped
+from graphrobust.runner.spec.sweeps import value_text
+from graphrobust.runner.spec_gates import Check
+from graphrobust.verdicts.grid import Place
+from graphrobust.verdicts.records import Row, without
 
 
 # MERGED: The tables behind the scores: homophily, learned filters, audits, and what went wrong.

@@ -6,8 +6,6 @@ from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
-from graphrobust.experiments.gates.checks import Check
-from graphrobust.experiments.store import Store
 from graphrobust.reports import latex, spreadsheets
 from graphrobust.reports.html import page
 from graphrobust.reports.latex import all_tables
@@ -15,6 +13,8 @@ from graphrobust.reports.ranking import Verdict
 from graphrobust.reports.report import Artefacts, Report
 from graphrobust.reports.rich_text import printable, runs_of
 from graphrobust.reports.table import Statistic, Table, parts
+from graphrobust.runner.spec_gates import Check
+from graphrobust.runner.store import Store
 from graphrobust.support.errors import InputError, choose
 from graphrobust.support.files import write_atomically
 from graphrobust.support.overwriting import reserve, reserve_derived, start_of

@@ -8,10 +8,10 @@ from itertools import combinations
 import numpy as np
 
 from graphrobust.analysis.statistics import LEAST_SEEDS, LEVEL, Estimate, estimate, holm, paired_p
-from graphrobust.experiments.places import BY_NODE
-from graphrobust.experiments.results import Panel, Results, grouped, metric_of
 from graphrobust.reports.captions import attacker
 from graphrobust.reports.table import Rows, Statistic, Table
+from graphrobust.runner.results import Panel, Results, grouped, metric_of
+from graphrobust.verdicts.grid import BY_NODE
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,6 @@ from itertools import count, islice, permutations
 from pathlib import Path
 from typing import Any, TypeVar
 
-from graphrobust.experiments.gates.checks import Check
-from graphrobust.experiments.places import Place
-from graphrobust.experiments.results import Results
-from graphrobust.experiments.spec.report import Artefact, Choices, ReportSpec
-from graphrobust.experiments.spec.schema import parsed
-from graphrobust.experiments.spec.yaml_file import YamlFile, plain_key
 from graphrobust.reports import (
     certificates,
     detail_tables,
@@ -28,7 +22,13 @@ from graphrobust.reports.ranking import Verdict, verdicts
 from graphrobust.reports.rich_text import worded
 from graphrobust.reports.selection import Layout, Names
 from graphrobust.reports.table import Table
+from graphrobust.runner.results import Results
+from graphrobust.runner.spec.report import Artefact, Choices, ReportSpec
+from graphrobust.runner.spec.schema import parsed
+from graphrobust.runner.spec.yaml_file import YamlFile, plain_key
+from graphrobust.runner.spec_gates import Check
 from graphrobust.support.errors import InputError, unknown_name
+from graphrobust.verdicts.grid import Place
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from graphrobust.experiments.spec.report import Wording
+from graphrobust.runner.spec.report import Wording
 
 _MATHS = re.compile(r"\$(.+?)\$|\\\((.+?)\\\)", re.DOTALL)
 _SCRIPT = re.compile(r"([_^])(\{(?:[^{}]|\{[^{}]*\})*\}|\\[A-Za-z]+(?:\{[^{}]*\})?|.)")

@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
 
-from graphrobust.experiments.places import Budget
-from graphrobust.experiments.results import Panel, grouped, metric_of
 from graphrobust.reports import captions, score_tables
 from graphrobust.reports.certificates import Certified
 from graphrobust.reports.chart import (
@@ -26,6 +24,8 @@ from graphrobust.reports.rich_text import Text, extent, joined
 from graphrobust.reports.score_tables import attacks_of, on_datasets, records_behind
 from graphrobust.reports.selection import CLEAN, NO_EDGES, Column, Layout
 from graphrobust.reports.table import FLAG, Sample
+from graphrobust.runner.results import Panel, grouped, metric_of
+from graphrobust.verdicts.grid import Budget
 
 # MERGED: What the figures of scores share: each model's look, their points, and their captions.
 MOST_PLOTS = 9  # in one figure, which must fit a page

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from operator import attrgetter, itemgetter
 
 from graphrobust.analysis.statistics import RAUC_BUDGET, rauc
-from graphrobust.experiments.places import Budget
-from graphrobust.experiments.records import Row
-from graphrobust.experiments.results import Panel, Results, estimate_of, grouped, metric_of
 from graphrobust.metrics.metric import TRADED_FOR
 from graphrobust.reports import captions
 from graphrobust.reports.captions import metric_title
 from graphrobust.reports.rich_text import Text, extent
 from graphrobust.reports.selection import CLEAN, NO_EDGES, Column, Layout
 from graphrobust.reports.table import Heading, Marked, Rows, Sample, Statistic, Table, usual_n
+from graphrobust.runner.results import Panel, Results, estimate_of, grouped, metric_of
+from graphrobust.verdicts.grid import Budget
+from graphrobust.verdicts.records import Row
 
 
 # MERGED: The tables of the models' scores.

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from graphrobust.experiments.places import Budget, Place
-from graphrobust.experiments.results import Panel, Results, metric_of
-from graphrobust.experiments.spec.report import Choices, Wording
-from graphrobust.experiments.spec.sweeps import Point, Sweep, value_text
-from graphrobust.experiments.store import Manifest
 from graphrobust.reports.rich_text import Text, joined, worded
 from graphrobust.reports.table import WIDTH, Sample
+from graphrobust.runner.results import Panel, Results, metric_of
+from graphrobust.runner.spec.report import Choices, Wording
+from graphrobust.runner.spec.sweeps import Point, Sweep, value_text
+from graphrobust.runner.store import Manifest
 from graphrobust.support.errors import InputError, unknown_name
+from graphrobust.verdicts.grid import Budget, Place
 
 # MERGED: The names in some results: which of them a user's word means, and how each is displayed.
 _BASES = {"dataset": "dataset", "attack": "method", "model": "model"}

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from graphrobust.analysis.spectrum import BANDS, coefficients_of, response
-from graphrobust.experiments.records import Row
 from graphrobust.reports import captions
 from graphrobust.reports.chart import DASHED, SOLID, Chart, Look, Plot, Point, Series
 from graphrobust.reports.detail_tables import setting
 from graphrobust.reports.rich_text import joined
 from graphrobust.reports.score_charts import Palette, in_pages
 from graphrobust.reports.selection import Layout
+from graphrobust.verdicts.records import Row
 
 FILTER_AXES = ("Eigenvalue λ", "g(λ), scaled to a peak of 1")
 ENERGY_AXES = ("Eigenvalue λ, in bands of 0.2", "The labels' energy (%)")

@@ -8,13 +8,13 @@ from typing import Any
 
 from graphrobust.analysis.statistics import PairedTest
 from graphrobust.data.export import guarded
-from graphrobust.experiments.places import Place
-from graphrobust.experiments.records import Row, without
-from graphrobust.experiments.results import grouped, metric_of
 from graphrobust.reports.chart import Chart
 from graphrobust.reports.report import Report
 from graphrobust.reports.selection import Layout
 from graphrobust.reports.table import Sample, Statistic, Table, against
+from graphrobust.runner.results import grouped, metric_of
+from graphrobust.verdicts.grid import Place
+from graphrobust.verdicts.records import Row, without
 
 _PLACE_COLUMNS = ("dataset_name", "attack_name", "ratio", "model_name", "seed")
 _FIRST_COLUMNS = (*_PLACE_COLUMNS, "status", "accuracy", "clean_accuracy", "warnings")

@@ -6,9 +6,6 @@ from itertools import pairwise
 from operator import attrgetter
 from typing import Any
 
-from graphrobust.experiments.places import BY_NODE
-from graphrobust.experiments.results import Panel, grouped, metric_of
-from graphrobust.experiments.spec.sweeps import Sweep, value_text
 from graphrobust.reports import captions
 from graphrobust.reports.chart import Chart, Plot, Point, Series
 from graphrobust.reports.rich_text import Text, joined
@@ -22,7 +19,10 @@ from graphrobust.reports.score_tables import (
 )
 from graphrobust.reports.selection import NO_EDGES, Column, Layout
 from graphrobust.reports.table import Heading, Sample, Table
+from graphrobust.runner.results import Panel, grouped, metric_of
+from graphrobust.runner.spec.sweeps import Sweep, value_text
 from graphrobust.support.errors import InputError, unknown_name
+from graphrobust.verdicts.grid import BY_NODE
 
 
 # MERGED: The metric against a swept parameter, as a table.

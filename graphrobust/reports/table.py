@@ -8,8 +8,8 @@ from itertools import groupby
 from typing import NamedTuple, cast
 
 from graphrobust.analysis.statistics import LEAST_SEEDS, Estimate, PairedTest, paired_tests
-from graphrobust.experiments.results import Group, estimate_of
 from graphrobust.reports.rich_text import Text, joined
+from graphrobust.runner.results import Group, estimate_of
 
 # MERGED: A table that every format can draw.
 FLAG = "†"

@@ -8,7 +8,7 @@ from scipy import sparse
 
 import graphrobust
 from graphrobust.attacks.task import Found
-from graphrobust.experiments.records import graph_fields
+from graphrobust.verdicts.records import graph_fields
 from tests.helpers import random_graph
 
 QUICK = {"metattack": {"inner_steps": 3, "flips_per_step": 20, "allow_singletons": True}}

@@ -2,8 +2,8 @@ import json
 from pathlib import Path
 from textwrap import dedent
 
-from graphrobust.experiments.results import Results
-from graphrobust.experiments.store import Manifest
+from graphrobust.runner.results import Results
+from graphrobust.runner.store import Manifest
 
 SMALL = "{dataset: csbm, nodes: 120, features: 8, degree: 6}"
 

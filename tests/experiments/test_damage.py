@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import graphrobust
-from graphrobust.experiments.execution import steps
+from graphrobust.runner import steps
 from tests.experiments.support import measured, write_spec, written
 from tests.helpers import cli
 

@@ -7,7 +7,7 @@ import psutil
 from distributed import Client, Security
 from distributed.comm import connect
 
-from graphrobust.experiments.execution.local_cluster import local_cluster
+from graphrobust.runner.cluster import local_cluster
 
 
 def listening(process):

@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import graphrobust
-from graphrobust.experiments.execution.behaviour import is_alike, of_checkpoint, sketch
-from graphrobust.experiments.execution.steps import Runtime
+from graphrobust.runner.behaviour import is_alike, of_checkpoint, sketch
+from graphrobust.runner.steps import Runtime
 from tests.experiments.support import measured, stored, write_spec, written
 from tests.helpers import cli, random_graph
 
@@ -132,7 +132,7 @@ def test_a_setting_that_the_model_reads_is_noticed(model, change):
 
 @pytest.mark.parametrize("name", ["dropout", "penalty"])
 def test_training_is_checked_though_it_is_too_long_to_repeat(name, monkeypatch):
-    monkeypatch.setattr("graphrobust.experiments.execution.model_steps._LONGEST_REPEAT_SECONDS", 0)
+    monkeypatch.setattr("graphrobust.runner.model_steps._LONGEST_REPEAT_SECONDS", 0)
     spec(TRAINED)
     assert cli(RUN).code == 0 and to_run() == []
     monkeypatch.setenv(f"NET_{name}", "0.1")
@@ -182,7 +182,7 @@ def test_a_stale_cell_passes_no_gate_though_it_is_not_selected():
 
 
 def test_a_cell_that_the_spec_asks_for_again_is_not_older_than_the_change(monkeypatch):
-    monkeypatch.setattr("graphrobust.experiments.execution.reuse._REPEATED_SECONDS", 0)
+    monkeypatch.setattr("graphrobust.runner.reuse._REPEATED_SECONDS", 0)
     for seeds, epochs in (("[1]", 5), ("[2]", 6), ("[2, 1]", 6)):
         spec(BY_PROCEDURE, seeds=seeds, attacks=None)
         settings(epochs=epochs)

@@ -9,11 +9,11 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graphrobust.experiments import plan
-from graphrobust.experiments.cells import shard
-from graphrobust.experiments.spec.benchmark import Benchmark
-from graphrobust.experiments.spec.schema import PACKAGED, json_schema, packaged_specs
-from graphrobust.experiments.spec.yaml_file import YamlFile
+from graphrobust.runner import plan
+from graphrobust.runner.cells import shard
+from graphrobust.runner.spec.benchmark import Benchmark
+from graphrobust.runner.spec.schema import PACKAGED, json_schema, packaged_specs
+from graphrobust.runner.spec.yaml_file import YamlFile
 from tests.experiments.support import write_spec
 from tests.helpers import cli
 

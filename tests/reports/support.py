@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from graphrobust.experiments.results import Results
 from graphrobust.reports.report import Report, artefacts_of
+from graphrobust.runner.results import Results
 from tests.experiments.support import invented
 
 RUN_KEYS = {

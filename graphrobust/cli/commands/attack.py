@@ -67,9 +67,9 @@ def attack(
         from graphrobust.cli.destination import Destination
         from graphrobust.cli.inputs import Source, default_sources, graph_sources, victim_sources
         from graphrobust.cli.parsing import seed_list
-        from graphrobust.experiments.records import Row, graph_fields
         from graphrobust.support.digest import digest
         from graphrobust.support.errors import InputError
+        from graphrobust.verdicts.records import Row, graph_fields
 
         words = threats.threat_words(arguments)
         if from_file is None:

@@ -91,14 +91,14 @@ def audit(
         from graphrobust.cli.inputs import Subject, subjects
         from graphrobust.cli.output import announced, say
         from graphrobust.cli.parsing import comma_list
-        from graphrobust.experiments.audit.levels import levels_of
-        from graphrobust.experiments.gates.limits import Limits
-        from graphrobust.experiments.records import Row, without
         from graphrobust.graphs.perturbation import THREATS
         from graphrobust.graphs.threat_model import WORDS
         from graphrobust.reports.audit import advice
         from graphrobust.support.errors import InputError, choose
         from graphrobust.support.params import Positive
+        from graphrobust.verdicts.audit_budgets import levels_of
+        from graphrobust.verdicts.gates import Limits
+        from graphrobust.verdicts.records import Row, without
 
         limits = Limits(metric, min_accuracy, max_drop, min_flips=min_flips)
         ratios = comma_list("--ratio", ratio, Positive)
@@ -140,8 +140,8 @@ def audit(
 def _tables(records: Sequence[Mapping[str, Any]]) -> Any:
     from rich.console import Group
 
-    from graphrobust.experiments.results import grouped
     from graphrobust.reports.audit import UPPER_BOUND
+    from graphrobust.runner.results import grouped
 
     audits = grouped(records, lambda record: record.get("results")).values()
     return Group(*(part for own in audits for part in _summary(own)), UPPER_BOUND)
@@ -149,10 +149,10 @@ def _tables(records: Sequence[Mapping[str, Any]]) -> Any:
 
 def _summary(records: Sequence[Mapping[str, Any]]) -> Iterator[Any]:
     from graphrobust.cli.tables import cell, grid, heading, percent, warning_codes
-    from graphrobust.experiments.records import without
     from graphrobust.graphs.threat_model import caption
     from graphrobust.metrics.metric import mlp_in
     from graphrobust.reports.audit import advice, budget_of
+    from graphrobust.verdicts.records import without
 
     first = records[0]
     metric = first.get("metric", "accuracy")

@@ -50,15 +50,15 @@ def certify(
         from graphrobust.cli.inputs import Subject, subjects
         from graphrobust.cli.output import announced
         from graphrobust.cli.parsing import comma_list
-        from graphrobust.experiments.certification import (
+        from graphrobust.reports.api_results import certify as certify_model
+        from graphrobust.support.errors import InputError
+        from graphrobust.verdicts.certification import (
             Certification,
             Radius,
             require_certifiable,
         )
-        from graphrobust.experiments.gates.limits import Limits
-        from graphrobust.experiments.records import Row, without
-        from graphrobust.reports.api_results import certify as certify_model
-        from graphrobust.support.errors import InputError
+        from graphrobust.verdicts.gates import Limits
+        from graphrobust.verdicts.records import Row, without
 
         limits = Limits(metric, min_accuracy, max_drop)
         listed = comma_list("--radius", radius, Radius)

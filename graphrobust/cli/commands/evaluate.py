@@ -37,18 +37,18 @@ def evaluate(
         from graphrobust.cli.output import announced
         from graphrobust.cli.parsing import hop_list
         from graphrobust.compute.runtime import check_runtime
-        from graphrobust.experiments.execution.steps import Runtime
-        from graphrobust.experiments.gates.limits import Limits
-        from graphrobust.experiments.measurement import (
+        from graphrobust.runner.steps import Runtime
+        from graphrobust.support.errors import InputError
+        from graphrobust.support.files import portable, require_writable
+        from graphrobust.support.overwriting import reserve
+        from graphrobust.verdicts.gates import Limits
+        from graphrobust.verdicts.measurement import (
             Scoring,
             measured,
             require_targets_for,
             warn_if_lopsided,
         )
-        from graphrobust.experiments.records import Row
-        from graphrobust.support.errors import InputError
-        from graphrobust.support.files import portable, require_writable
-        from graphrobust.support.overwriting import reserve
+        from graphrobust.verdicts.records import Row
 
         scoring = Scoring.of(metric, positive, threshold, at_precision)
         limits = Limits(scoring.metric, min_accuracy, max_drop, allow_unspent)

@@ -25,9 +25,9 @@ def export(
         from graphrobust.cli.destination import Destination, file_name
         from graphrobust.cli.inputs import Source, graph_sources
         from graphrobust.data import export as exporting
-        from graphrobust.experiments.records import Record, graph_fields
         from graphrobust.support.digest import digest
         from graphrobust.support.files import portable
+        from graphrobust.verdicts.records import Record, graph_fields
 
         kind = exporting.format_of(out, format)
         sources = graph_sources(graph, [])

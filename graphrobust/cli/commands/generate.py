@@ -99,8 +99,8 @@ def generate(
         from graphrobust.cli.destination import Destination
         from graphrobust.cli.parsing import comma_list, seed_list
         from graphrobust.data.generation import generator
-        from graphrobust.experiments.records import Record, graph_fields
         from graphrobust.support.params import DEFAULT_SEED
+        from graphrobust.verdicts.records import Record, graph_fields
 
         seeds = seed_list(seed) or [DEFAULT_SEED]
         destination = Destination(out, ".npz", len(seeds))

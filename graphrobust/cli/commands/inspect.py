@@ -33,9 +33,9 @@ def inspect(
         from graphrobust.cli.inputs import Source, graph_sources
         from graphrobust.cli.parsing import hop_list
         from graphrobust.cli.tables import details
-        from graphrobust.experiments.describe import describe_graph, describe_model
         from graphrobust.support.errors import InputError
         from graphrobust.support.files import portable
+        from graphrobust.verdicts.inspection import describe_graph, describe_model
 
         def results(source: Source, checkpoint: str | None) -> Iterator[dict[str, Any]]:
             loaded = source.load()

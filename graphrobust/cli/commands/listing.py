@@ -32,10 +32,10 @@ def _catalogue() -> Iterator[dict[str, Any]]:
     from graphrobust.attacks import ATTACKS
     from graphrobust.data import csbm
     from graphrobust.data.datasets import DATASETS
-    from graphrobust.experiments.spec.schema import packaged_specs
-    from graphrobust.experiments.spec.yaml_file import YamlFile
     from graphrobust.models import MODELS
     from graphrobust.models.hardening import METHODS
+    from graphrobust.runner.spec.schema import packaged_specs
+    from graphrobust.runner.spec.yaml_file import YamlFile
     from graphrobust.support.params import Param
 
     def item(kind: str, name: str, summary: str, params: Sequence[Param], **more: Any) -> Any:

@@ -11,7 +11,7 @@ def _show_schema(asked: bool) -> None:
     if asked:
         import json
 
-        from graphrobust.experiments.spec.schema import json_schema
+        from graphrobust.runner.spec.schema import json_schema
 
         typer.echo(json.dumps(json_schema(), indent=2))
         raise typer.Exit

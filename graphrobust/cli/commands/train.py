@@ -80,12 +80,12 @@ def train(
         from graphrobust.cli.inputs import Source, graph_sources
         from graphrobust.cli.parsing import assignments, comma_list, seed_list, tuning_grids
         from graphrobust.compute.runtime import check_runtime
-        from graphrobust.experiments.records import Row, graph_fields, training_fields
         from graphrobust.models import model_entry
         from graphrobust.models.hardening import Hardening
         from graphrobust.support.digest import digest, file_digest
         from graphrobust.support.errors import InputError
         from graphrobust.support.files import portable
+        from graphrobust.verdicts.records import Row, graph_fields, training_fields
 
         names = comma_list("--model", model)
         words, *more = threat_options.threat_words(arguments)

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import graphrobust
 from graphrobust.attacks import ATTACKS
-from graphrobust.experiments.records import graph_fields
 from graphrobust.graphs.threat_model import flag
+from graphrobust.verdicts.records import graph_fields
 from tests.helpers import dense, random_graph
 
 NODES = 14

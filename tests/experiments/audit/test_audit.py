@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import graphrobust
-from graphrobust.experiments.audit import suite
-from graphrobust.experiments.audit.findings import Findings
-from graphrobust.experiments.audit.suite import Reach, Suite
+from graphrobust.verdicts import audit_suite
+from graphrobust.verdicts.audit_findings import Findings
+from graphrobust.verdicts.audit_suite import Reach, Suite
 from tests.experiments.support import write_spec
 from tests.helpers import cli
 
@@ -45,7 +45,9 @@ pytestmark = pytest.mark.usefixtures("without_figures")
 @pytest.fixture(autouse=True)
 def graph(isolated, monkeypatch):
     monkeypatch.setattr(
-        suite, "EFFORTS", {"quick": suite.Effort(3, 30), "standard": suite.Effort(5, 60)}
+        audit_suite,
+        "EFFORTS",
+        {"quick": audit_suite.Effort(3, 30), "standard": audit_suite.Effort(5, 60)},
     )
     Path("own.py").write_text(MODELS)
     graph = graphrobust.generate(**GRAPH, seed=1)

@@ -7,8 +7,13 @@ import pytest
 
 import graphrobust
 from graphrobust import InputError
-from graphrobust.experiments.audit.poisoning import EFFORTS, Effort, poisoning_reach, suite_for
 from graphrobust.models import MODELS
+from graphrobust.verdicts.audit_suite import (
+    POISONING_EFFORTS,
+    PoisoningEffort,
+    poisoning_reach,
+    suite_for,
+)
 from tests.helpers import cli
 
 GRAPH = graphrobust.generate(nodes=100, features=8, phi=0.7, seed=1)
@@ -37,7 +42,7 @@ def loop(model, data, seed):
 
 @pytest.fixture(autouse=True)
 def briefly(monkeypatch, without_figures):
-    monkeypatch.setitem(EFFORTS, "quick", Effort(2, 20, 1, 10))
+    monkeypatch.setitem(POISONING_EFFORTS, "quick", PoisoningEffort(2, 20, 1, 10))
     monkeypatch.setattr("graphrobust.reports.figure_files.save", lambda figure, path: None)
 
 

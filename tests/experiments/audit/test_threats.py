@@ -10,8 +10,8 @@ from scipy.special import softmax
 import graphrobust
 from graphrobust import InputError
 from graphrobust.attacks import ATTACKS
-from graphrobust.experiments.audit import suite
-from graphrobust.experiments.gates.flips import needs_flips
+from graphrobust.verdicts import audit_suite
+from graphrobust.verdicts.gates import needs_flips
 from tests.helpers import cli
 
 pytestmark = pytest.mark.usefixtures("without_figures")
@@ -31,7 +31,7 @@ def trained(graph):
 
 @pytest.fixture(autouse=True)
 def little_effort(monkeypatch):
-    monkeypatch.setattr(suite, "EFFORTS", {"standard": suite.Effort(3, 30)})
+    monkeypatch.setattr(audit_suite, "EFFORTS", {"standard": audit_suite.Effort(3, 30)})
 
 
 @pytest.fixture
@@ -111,7 +111,7 @@ def test_an_mlp_is_searched_when_features_may_change(graph, undrawn):
 
 
 def test_members_that_cannot_honour_it_are_named_and_an_adaptive_one_must_remain(monkeypatch):
-    first, reach = suite.Suite(1, None, False), suite.Reach(all_pairs=True)
+    first, reach = audit_suite.Suite(1, None, False), audit_suite.Reach(all_pairs=True)
     words = {"local_budget": 1}
     assert "pgd" not in {member.code.name for member in first.members(reach, words)}
     assert first.left_out(reach, words)[0].endswith("tanh-margin) cannot honour --local-budget")

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from graphrobust.experiments.gates.checks import apply_gates
-from graphrobust.experiments.store import Store
+from graphrobust.runner.spec_gates import apply_gates
+from graphrobust.runner.store import Store
 from tests.experiments.support import invented
 
 

@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import graphrobust
-from graphrobust.experiments.execution.cell import CellStep
+from graphrobust.runner.cell_step import CellStep
 from graphrobust.support.errors import NotApplicableError, WorkError
 from tests.experiments.support import measured, stored, write_spec
 from tests.helpers import cli, shell

@@ -1,1 +1,0 @@
-"""The worst case of one model over a suite of attacks."""

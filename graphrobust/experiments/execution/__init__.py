@@ -1,1 +1,0 @@
-"""Steps, and who runs them in what order."""

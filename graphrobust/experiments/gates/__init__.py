@@ -1,1 +1,0 @@
-"""Limits that decide the exit status."""

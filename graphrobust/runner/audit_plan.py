@@ -1,0 +1,196 @@
+"""The cells of an audit: one model under each member of the suite, and an MLP as its floor."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any
+
+from graphrobust.runner.audit_steps import (
+    FEWEST,
+    FewestCellStep,
+    FewestStep,
+    floor_step,
+    refit_cells,
+)
+from graphrobust.runner.cell_step import CellStep, Measures
+from graphrobust.runner.cells import Cell
+from graphrobust.runner.graph_steps import AttackStep
+from graphrobust.runner.model_steps import Fit
+from graphrobust.runner.results import Budget
+from graphrobust.runner.steps import Product
+from graphrobust.support.digest import digest
+from graphrobust.verdicts.audit_budgets import Level, rising
+from graphrobust.verdicts.audit_findings import Findings
+from graphrobust.verdicts.audit_suite import Member, PoisoningSuite, Reach, Suite, poisoning_reach
+from graphrobust.verdicts.measurement import Scoring
+from graphrobust.verdicts.records import Row
+from graphrobust.verdicts.soundness import FLOOR_MODEL
+
+FLOOR = "mlp floor"
+
+_RUNGS = (0, 1, 2, 3, 4, 5, 7, 10, 15, 20, 30, 50)
+_MOST_RUNG_BY_DEGREE = 10
+
+
+@dataclass(frozen=True)
+class Target:
+    """A model on a clean graph. `place` is the identity of its clean cell.
+
+    The MLP is fitted with `train_seed`.
+    """
+
+    graph: Product
+    fit: Fit
+    attack_seed: int
+    train_seed: int
+    place: Row
+
+
+def audit_cells(
+    target: Target, suite: Suite, reach: Reach, levels: Sequence[Level], measures: Measures
+) -> list[Cell]:
+    """The model's clean cell, the MLP's, and then the attacks' at the rising `levels`.
+
+    Under poisoning all but the MLP's come once for each fresh training.
+    """
+    measures = replace(measures, spectrum=False, peak_memory=False, examines=False)
+    explained = replace(measures, damage=True)
+    members = suite.members(reach, levels[0].words)
+    attacks = _Attacks(target, suite, measures.scoring, levels)
+
+    def scored(place: Row, graph: Product, own: Measures) -> list[Cell]:
+        if isinstance(suite, PoisoningSuite):
+            return refit_cells(
+                place, graph, target.graph, target.fit, suite.fits, replace(own, damage=False)
+            )
+        return [Cell.at(place, CellStep(graph, target.fit, own))]
+
+    cells = scored(target.place, target.graph, measures)
+    cells.append(_floor_cell(attacks, members[0], measures))
+    by_member = [attacks.run(member) for member in members]
+    for member, graphs in zip(members, by_member, strict=True):
+        for level, graph in zip(levels, graphs, strict=True):
+            place = attacks.place(member.name, member.code.name, member.aim, level)
+            # Once is enough: under the control, which always applies, at the largest budget.
+            examines = member is members[0] and level is levels[-1]
+            cells += scored(place, graph, replace(explained, examines=examines))
+    if levels[0].separate and suite.threat == "evasion":
+        step = FewestStep(target.graph, target.fit, attacks.made, by_member[0], measures.scoring)
+        for level, path in zip(levels, step.outputs, strict=True):
+            place = attacks.place(FEWEST, FEWEST, "adaptive", level)
+            cells.append(Cell.at(place, FewestCellStep(Product(path, step), target.fit, explained)))
+    return cells
+
+
+def audit_summaries(
+    target: Target, suite: Suite, levels: Sequence[Level], measures: Measures
+) -> dict[Budget, tuple[str, list[Cell], Callable[[Sequence[Row]], Row]]]:
+    """An audit within a spec. For each budget: a cell's key, its parts, and what joins them."""
+    reach = Reach(uses_edges=target.place["model"] != FLOOR_MODEL)
+    if suite.threat == "poisoning":
+        reach = poisoning_reach(target.fit.recipe.entry())
+    levels = rising(levels)
+    parts = audit_cells(target, suite, reach, levels, measures)
+    metric = measures.scoring.metric
+    content = [[part.step.key for part in parts], suite.number, suite.effort, metric]
+    left_out = suite.left_out(reach, levels[0].words)
+
+    def worst_at(position: int, records: Sequence[Row]) -> Row:
+        worst = Findings(records, suite, metric, left_out).worst_cases[position]
+        return {**worst, "aim": "adaptive"}
+
+    return {
+        level.size: (digest(content, level.ratio or k)[:20], parts, partial(worst_at, k))
+        for k, level in enumerate(levels)
+    }
+
+
+class _Attacks:
+    """The members' attacked graphs. `made` has all that were planned so far."""
+
+    def __init__(
+        self, target: Target, suite: Suite, scoring: Scoring, levels: Sequence[Level]
+    ) -> None:
+        self.target = target
+        self.levels = levels
+        self.made: list[Product] = []
+        self._suite = suite
+        self._scoring = scoring
+        self._earlier: dict[Budget, list[Product]] = defaultdict(list)
+
+    def run(self, member: Member) -> list[Product]:
+        """Its graph at each level."""
+        entry = member.code.attack()
+        if entry.greedy and self.levels[0].ratio:  # one run serves every ratio
+            first = self.graph(member, self.levels[0], self.target.graph).step
+            assert isinstance(first, AttackStep)
+            step = replace(first, ratios=[level.ratio for level in self.levels])
+            return [Product(path, step) for path in step.outputs]
+        own: dict[Budget, Product] = {}
+        climbs = member.goes_on and self._suite.threat == "evasion"
+        for level in _with_rungs(self.levels) if climbs else self.levels:
+            smaller = [*own.values()]
+            if level.per_target != "degree":  # where the largest does not fit every target
+                smaller = smaller[-1:]
+            starts = [*self._earlier[level.size], *smaller] if member.goes_on else []
+            own[level.size] = self.graph(member, level, self.target.graph, starts)
+            if entry.follows_gradients or entry.one_target:
+                self._earlier[level.size].append(own[level.size])
+        self.made += own.values()
+        return [own[level.size] for level in self.levels]
+
+    def graph(
+        self,
+        member: Member,
+        level: Level,
+        clean: Product,
+        starts: Sequence[Product] = (),
+        threat: str | None = None,
+    ) -> Product:
+        options = {
+            "threat": threat or self._suite.threat,
+            "seed": self.target.attack_seed,
+            "params": _params(member, self._suite, self._scoring),
+            "backend": "native",
+            **level.options,
+        }
+        victim = self.target.fit if member.aim == "adaptive" else None
+        return AttackStep(clean, member.code, [level.ratio], options, victim, starts).product
+
+    def place(self, name: str, method: str, aim: str, level: Level) -> Row:
+        about = {"attack_name": name, "method": method, "aim": aim, "threat": self._suite.threat}
+        return {**self.target.place, **about, **level.place}
+
+
+def _with_rungs(levels: Sequence[Level]) -> Sequence[Level]:
+    """With smaller budgets for each target, at which a search looks for the fewest flips."""
+    largest = levels[-1]
+    if not largest.separate:
+        return levels
+    counts = [level.per_target for level in levels if isinstance(level.per_target, int)]
+    most = max([*counts, _MOST_RUNG_BY_DEGREE]) if largest.per_target == "degree" else counts[-1]
+    least = 0 if "feature_budget" in largest.words else 1
+    return rising([*levels, *(largest.with_flips(k) for k in _RUNGS if least <= k <= most)])
+
+
+def _floor_cell(attacks: _Attacks, control: Member, measures: Measures) -> Cell:
+    """Only an attacked graph names targets, so the MLP is scored on them beside the `control`."""
+    target, level = attacks.target, attacks.levels[0]
+    place, targeted = target.place, None
+    if "target_nodes" in level.words:
+        targeted = attacks.graph(control, level, target.graph, threat="evasion")
+        place = attacks.place(control.name, control.code.name, control.aim, level)
+    step = floor_step(target.graph, targeted, target.fit, target.train_seed, measures)
+    name = f"{FLOOR} of {place['model_name']}" if step.rival else FLOOR
+    return Cell.at({**place, "model_name": name, "model": FLOOR_MODEL}, step)
+
+
+def _params(member: Member, suite: Suite, scoring: Scoring) -> dict[str, Any]:
+    """With the suite's knowledge of labels and its metric, for a member that takes them."""
+    entry = member.code.attack()
+    offered: dict[str, Any] = {"true_labels": suite.true_labels}
+    if scoring.metric != "accuracy" or scoring.threshold is not None:
+        offered |= {key: value for key, value in asdict(scoring).items() if value is not None}
+    taken = {key: value for key, value in offered.items() if entry.accepts(key)}
+    return entry.resolve(taken | member.params)

@@ -1,0 +1,186 @@
+"""The audit of a model that is already trained, in a results folder of its own."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from graphrobust.attacks.budgets import total_budget
+from graphrobust.attacks.run import require_clean
+from graphrobust.attacks.threats import threat_model_for
+from graphrobust.graphs.graph import Graph
+from graphrobust.graphs.views import visible_nodes
+from graphrobust.models.entry import UserEntry
+from graphrobust.runner.audit_plan import Target, audit_cells
+from graphrobust.runner.audit_steps import recipe_to_repeat
+from graphrobust.runner.behaviour import of_checkpoint
+from graphrobust.runner.cell_step import Measures
+from graphrobust.runner.execution import Resources, execute
+from graphrobust.runner.model_steps import Fit, Recipe
+from graphrobust.runner.steps import (
+    Behaviour,
+    Product,
+    Runtime,
+    Step,
+    all_versions,
+    open_graph,
+    stored_name,
+)
+from graphrobust.runner.store import Manifest, Store
+from graphrobust.runner.user_code import Code
+from graphrobust.support.digest import digest
+from graphrobust.support.errors import InputError
+from graphrobust.support.files import readable_name, require_writable
+from graphrobust.support.overwriting import reserve_derived
+from graphrobust.support.params import Seed, checked
+from graphrobust.verdicts.audit_budgets import Level, pinned, require_scorable
+from graphrobust.verdicts.audit_findings import Findings
+from graphrobust.verdicts.audit_suite import Reach, Suite, poisoning_reach
+from graphrobust.verdicts.measurement import Scoring, edge_gradient, warn_if_lopsided
+from graphrobust.verdicts.soundness import FLOOR_MODEL
+
+if TYPE_CHECKING:
+    from graphrobust.training.checkpoint import TrainedModel
+
+log = logging.getLogger(__name__)
+
+PLOT, TARGETS = "audit.png", "targets.csv"  # what an audit leaves beside its results
+
+
+@dataclass(frozen=True, eq=False)
+class _SaveStep(Step):
+    reads_user_files = True
+
+    path: str
+    save: Callable[[Path], None]
+
+    @property
+    def outputs(self) -> Sequence[str]:
+        return [self.path]
+
+    def run(self, folder: Path, runtime: Runtime) -> None:
+        self.save(folder / self.path)
+
+
+@dataclass(frozen=True, eq=False)
+class _SaveModelStep(_SaveStep):
+    graph: Product
+    recipe: Recipe
+
+    @property
+    def users_code(self) -> str | None:
+        return self.recipe.users_code
+
+    def needs(self, folder: Path) -> list[Product]:
+        return [self.graph]
+
+    def behaviour(self, folder: Path, runtime: Runtime) -> Behaviour:
+        trained, graph = Fit(self, self.recipe).load(folder), open_graph(folder, self.graph)
+        return of_checkpoint(trained, graph, runtime, in_training=False)
+
+
+@dataclass(frozen=True)
+class Audit:
+    """What to do to each model. The `levels` rise.
+
+    A `seed` of None stands for the model's own, or with targets the graph's: a recipe then gives
+    every model the targets that it gives `attack`. A poisoning audit trains by `procedure`.
+    With `keeps_plot` the plot goes into the audit's own folder.
+    """
+
+    suite: Suite
+    levels: Sequence[Level]
+    scoring: Scoring
+    seed: int | None
+    out: Path
+    resources: Resources
+    procedure: Any = None
+    keeps_plot: bool = True
+
+    def __post_init__(self) -> None:
+        require_writable(self.out)
+        if self.procedure is not None and self.suite.threat == "evasion":
+            raise InputError("An evasion audit trains nothing. Leave --procedure out.")
+        if self.seed is not None:
+            checked("seed", self.seed, Seed)
+        require_scorable(self.levels[0], self.scoring.metric)
+
+    def of(self, trained: "TrainedModel", graph: Graph) -> tuple[Findings, Path]:
+        """The findings, and the folder that has each attack's result."""
+        self._require_possible(trained, graph)
+        target = self._target(trained, graph)
+        levels = self._levels_on(graph, target.attack_seed)
+        reach = self._reach(trained, graph)
+        cells = audit_cells(target, self.suite, reach, levels, Measures(scoring=self.scoring))
+        left_out = self.suite.left_out(reach, levels[0].words)
+        for reason in left_out:
+            log.warning("%s, so the audit leaves it out.", reason)
+        model, metric = target.place["model"], self.scoring.metric
+        identities = [cell.identity for cell in cells]
+        content = digest([cell.step.key for cell in cells], metric)
+        store = Store(self.out / readable_name(["audit", graph.origin.dataset, model], content))
+        about = ", ".join(filter(None, [f"Audit suite {self.suite.number}", self.suite.effort]))
+        manifest = Manifest(f"audit of {model}", about, metric, [], "", all_versions(), identities)
+        store.require_room(manifest)
+        for name in [PLOT] * self.keeps_plot + [TARGETS] * levels[0].separate:
+            reserve_derived(store.folder / name, lambda _: store.is_ours)
+        records = execute(cells, manifest, store, self.resources)
+        findings = Findings(records, self.suite, metric, left_out)
+        warn_if_lopsided(findings.clean, findings.metric)
+        return findings, store.folder
+
+    def _require_possible(self, trained: "TrainedModel", graph: Graph) -> None:
+        require_clean(graph)
+        trained.model_entry().require_threat(self.suite.threat)
+        trained.require_match(graph)
+        self.scoring.on(graph)
+
+    def _levels_on(self, graph: Graph, seed: int) -> list[Level]:
+        """What is wrong with the threat model on this graph is refused before any work."""
+        ratio, words = self.levels[0]
+        resolved = threat_model_for(graph, words, seed)
+        has_flips = total_budget(ratio, resolved, graph) > 0
+        if ratio and not has_flips:
+            raise InputError(
+                f"Ratio {ratio:g} of {graph.num_edges} edges is less than one flip. Raise --ratio."
+            )
+        if not (has_flips or resolved.feature_budget):
+            raise InputError("This threat model allows no flip. Raise the nodes' budgets.")
+        return [pinned(level, resolved) for level in self.levels]
+
+    def _target(self, trained: "TrainedModel", graph: Graph) -> Target:
+        entry, dataset = trained.model_entry(), graph.origin.dataset
+        path = stored_name("checkpoints", ".safetensors", [entry.name], trained.digest)
+        recipe = Recipe(Code.of(entry))
+        if self.suite.threat == "poisoning":
+            recipe = recipe_to_repeat(trained, self.procedure)
+        clean = _saved(graph)
+        fit = Fit(_SaveModelStep(path, trained.save, clean, recipe), recipe)
+        usual_seed = graph.seed if "target_nodes" in self.levels[0].words else trained.info.seed
+        seed = usual_seed if self.seed is None else self.seed
+        place = {
+            "dataset_name": dataset,
+            "model_name": entry.name,
+            "seed": seed,
+            "dataset": dataset,
+            "model": entry.name,
+        }
+        return Target(clean, fit, seed, trained.info.seed, place)
+
+    def _reach(self, trained: "TrainedModel", graph: Graph) -> Reach:
+        entry = trained.model_entry()
+        if self.suite.threat == "poisoning":
+            return poisoning_reach(entry, graph.split.inductive)
+        return Reach(
+            uses_edges=entry.name != FLOOR_MODEL,
+            has_gradient=edge_gradient(trained, graph, self.resources.runtime) is not None,
+            all_pairs=not isinstance(entry, UserEntry) and entry.load().linear_in_edges,
+            nodes=len(visible_nodes(graph, "test")),
+        )
+
+
+def _saved(graph: Graph) -> Product:
+    content = (graph.digest, asdict(graph.origin), vars(graph.names))
+    path = stored_name("graphs", ".npz", [graph.origin.dataset], content)
+    return _SaveStep(path, graph.save).product

@@ -1,0 +1,173 @@
+"""The steps that write graphs."""
+
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from graphrobust.attacks.adopt import adopt, published_targets
+from graphrobust.attacks.run import attack_series, require_clean
+from graphrobust.data.generation import generate
+from graphrobust.data.graph_file import is_graph_file, load_graph
+from graphrobust.graphs.graph import Graph
+from graphrobust.graphs.threat_model import budget_label
+from graphrobust.runner.model_steps import Fit
+from graphrobust.runner.steps import (
+    Input,
+    Product,
+    Runtime,
+    Step,
+    backend_versions,
+    open_graph,
+    stored_name,
+)
+from graphrobust.runner.user_code import Code
+from graphrobust.support.digest import digest, file_digest
+from graphrobust.support.errors import InputError, NotApplicableError
+
+
+@dataclass(frozen=True, eq=False)
+class GraphStep(Step):
+    """`options` are those of `generate`, and `content` identifies them and their files."""
+
+    reads_user_files = True
+
+    dataset: str
+    options: Mapping[str, Any]
+    content: str
+    seed: int
+    optional: bool = False
+
+    @cached_property
+    def outputs(self) -> Sequence[str]:
+        words = [self.dataset, f"s{self.seed}"]
+        return [stored_name("graphs", ".npz", words, self.content, self.seed)]
+
+    def run(self, folder: Path, runtime: Runtime) -> None:
+        source = self.options.get("source")
+        try:
+            if len(self.options) == 1 and isinstance(source, Path) and is_graph_file(source):
+                require_clean(graph := load_graph(source))
+            else:
+                graph = generate(seed=self.seed, **self.options)
+        except InputError as error:
+            if self.optional:
+                reason = f"{self.dataset} is optional, and was not loaded. {error}"
+                raise NotApplicableError(reason) from error
+            raise
+        graph.save(folder / self.outputs[0])
+
+
+@dataclass(frozen=True, eq=False)
+class AdoptStep(Step):
+    """`options` are those of `adopt`."""
+
+    reads_user_files = True
+
+    graph: Product
+    file: Input
+    options: Mapping[str, Any]
+
+    @cached_property
+    def outputs(self) -> Sequence[str]:
+        words = [self.graph.label, self.options["method"], self.options["ratio"]]
+        content = [self.graph.path, self.file.digest, _by_content(self.options)]
+        if targets := published_targets(self.file.path):
+            content.append(file_digest(targets))
+        return [stored_name("graphs", ".npz", words, *content)]
+
+    def needs(self, folder: Path) -> list[Product]:
+        return [self.graph]
+
+    def run(self, folder: Path, runtime: Runtime) -> None:
+        attacked = adopt(open_graph(folder, self.graph), self.file.path, **self.options)
+        attacked.save(folder / self.outputs[0])
+
+
+@dataclass(frozen=True, eq=False)
+class AttackStep(Step):
+    """A graph for each ratio. `options` are those of `attack`, and `starts` attacked graphs."""
+
+    graph: Product
+    code: Code
+    ratios: Sequence[float | None]
+    options: Mapping[str, Any]
+    victim: Fit | None = None
+    starts: Sequence[Product] = ()
+
+    @property
+    def reads_user_files(self) -> bool:  # type: ignore[override]
+        words = self.options.get("threat_model", {})
+        return any(isinstance(value, Path) for value in words.values())
+
+    @cached_property
+    def outputs(self) -> Sequence[str]:
+        options = _by_content(self.options)
+        content = [self.graph.path, self.code.digest, options, self.victim and self.victim.key]
+        content += [start.path for start in self.starts]
+        if self.options.get("backend") == "deeprobust":
+            content.append(backend_versions())
+        words = [self.graph.label, self.code.name]
+        per_target = self.options.get("threat_model", {}).get("flips_per_target")
+        labels = {r: budget_label(r, per_target) if r is None else r for r in self.ratios}
+        return [
+            stored_name("graphs", ".npz", [*words, labels[r]], r, *content) for r in self.ratios
+        ]
+
+    def needs(self, folder: Path) -> list[Product]:
+        return [self.graph, *(self.victim.needs(folder) if self.victim else []), *self.starts]
+
+    def run(self, folder: Path, runtime: Runtime) -> None:
+        paths = dict(zip(self.ratios, (folder / path for path in self.outputs), strict=True))
+        missing = [ratio for ratio, path in paths.items() if not path.exists()]
+        if not missing:
+            return
+        resume = progress_folder(folder, self.outputs[0])
+        graphs = self._attacked(folder, runtime, missing, resume)
+        for ratio, graph in zip(missing, graphs, strict=True):
+            graph.save(paths[ratio])
+        shutil.rmtree(resume, ignore_errors=True)
+
+    @property
+    def users_code(self) -> str | None:
+        return None if self.code.is_built_in else f"{self.code.name} {self.code.digest[:20]}"
+
+    def kind_to_repeat(self, folder: Path, seconds: float) -> str | None:
+        options = _by_content({**self.options, "seed": None})
+        victim = self.victim and self.victim.recipe.key
+        return digest(self.users_code, self.ratios, options, victim, self.graph.dataset)
+
+    def gives_the_same(self, folder: Path, runtime: Runtime) -> bool:
+        stored = [open_graph(folder, Product(path, self)).digest for path in self.outputs]
+        return stored == [each.digest for each in self._attacked(folder, runtime, self.ratios)]
+
+    def _attacked(
+        self,
+        folder: Path,
+        runtime: Runtime,
+        ratios: Sequence[float | None],
+        resume: Path | None = None,
+    ) -> Iterator[Graph]:
+        return attack_series(
+            open_graph(folder, self.graph),
+            self.code.attack(),
+            ratios,
+            victim=self.victim.load(folder) if self.victim else None,
+            start=[open_graph(folder, start) for start in self.starts] or None,
+            resume=resume,
+            **self.options,
+            **runtime._asdict(),
+        )
+
+
+def progress_folder(folder: Path, output: str) -> Path:
+    return folder / f".resume-{Path(output).stem}"
+
+
+def _by_content(value: Any) -> Any:
+    """Options in which a file of nodes is known by what it holds, so that an edit is noticed."""
+    if isinstance(value, Mapping):
+        return {key: _by_content(each) for key, each in value.items()}
+    return [value.name, file_digest(value)] if isinstance(value, Path) else value

@@ -1,0 +1,264 @@
+"""The steps that write checkpoints."""
+
+import json
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import safetensors
+
+from graphrobust.graphs.graph import Graph
+from graphrobust.models import MODELS, model_entry
+from graphrobust.models.entry import ModelEntry, Procedure
+from graphrobust.models.hardening import Hardening
+from graphrobust.runner.behaviour import is_alike, of_checkpoint, sketch_tensors
+from graphrobust.runner.steps import (
+    Behaviour,
+    DamagedError,
+    Input,
+    Product,
+    Runtime,
+    Step,
+    open_graph,
+    reading,
+    stored_name,
+)
+from graphrobust.runner.user_code import Code
+from graphrobust.support.digest import digest, file_digest
+from graphrobust.support.errors import InputError
+from graphrobust.support.files import atomic_path
+
+if TYPE_CHECKING:
+    from graphrobust.training.checkpoint import TrainedModel
+
+_LONGEST_REPEAT_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A model, and the code that trains it."""
+
+    code: Code
+    procedure: Code | None = None
+    graph_input: str | None = None
+    hardening: Hardening | None = None
+
+    @property
+    def key(self) -> list[Any]:
+        plain = [self.code.digest, self.procedure and self.procedure.digest, self.graph_input]
+        return [*plain, self.hardening.key] if self.hardening else plain
+
+    @property
+    def is_plain_built_in(self) -> bool:
+        built_in = MODELS.builtin.get(self.code.name)
+        is_built_in = built_in is not None and built_in.target == self.code.target
+        return is_built_in and not (self.procedure or self.hardening)
+
+    @cached_property
+    def users_code(self) -> str | None:
+        if self.code.is_built_in and not self.procedure:
+            return None
+        trained_by = f" with {self.procedure.name}" if self.procedure else ""
+        return f"{self.code.name}{trained_by} {digest(self.key)[:20]}"
+
+    def entry(self) -> ModelEntry:
+        procedure = None
+        if self.procedure:
+            procedure = replace(Procedure.of(self.procedure.local()), name=self.procedure.name)
+        return model_entry(self.code.model(), procedure, self.graph_input, self.hardening)
+
+
+@dataclass(frozen=True, eq=False)
+class WeightsStep(Step):
+    """Copies a user's weights into the folder, where a worker can get them."""
+
+    reads_user_files = True
+
+    file: Input
+
+    @cached_property
+    def content(self) -> str:
+        return file_digest(self.file.path) if self.file.path.exists() else self.file.digest
+
+    @cached_property
+    def outputs(self) -> Sequence[str]:
+        return [stored_name("checkpoints", self.file.path.suffix.lower(), ["given"], self.content)]
+
+    def run(self, folder: Path, runtime: Runtime) -> None:
+        with atomic_path(folder / self.outputs[0]) as temporary:
+            shutil.copyfile(self.file.path, temporary)
+
+
+@dataclass(frozen=True, eq=False)
+class TrainStep(Step):
+    """`points` are the resolved settings that `params` and `tune` give.
+
+    `claims` are what the user states of given `weights`. On a poisoned graph, `on_clean` is the
+    same model's fit without the attack, which serves as the twin if it has the same settings.
+    The steps that are `alike`, this one among them, share one training.
+    """
+
+    graph: Product
+    recipe: Recipe
+    seed: int
+    params: Mapping[str, Any]
+    points: Sequence[Mapping[str, Any]]
+    tune: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    weights: WeightsStep | None = None
+    claims: Mapping[str, Any] = field(default_factory=dict)
+    on_clean: "Fit | None" = None
+    alike: "Sequence[TrainStep]" = field(default=(), repr=False)
+
+    @property
+    def product(self) -> Product:
+        return Product(self.outputs[0], JointStep(self.alike) if len(self.alike) > 1 else self)
+
+    @property
+    def reads_user_files(self) -> bool:  # type: ignore[override]
+        return bool(self.recipe.hardening and self.recipe.hardening.reads_files)
+
+    @cached_property
+    def outputs(self) -> Sequence[str]:
+        weights = self.weights and self.weights.outputs
+        content = (self.graph.path, self.recipe.key, self.seed, self.points, weights, self.claims)
+        words = [self.graph.label, self.recipe.code.name]
+        return [stored_name("checkpoints", ".safetensors", words, *content)]
+
+    def needs(self, folder: Path) -> list[Product]:
+        weights = [self.weights.product] if self.weights else []
+        return [self.graph, *weights, *(self.on_clean.needs(folder) if self.on_clean else [])]
+
+    def run(self, folder: Path, runtime: Runtime) -> None:
+        from graphrobust.training.train import with_clean_twin
+
+        graph = open_graph(folder, self.graph)
+        trained = self._trained(graph, folder, runtime)
+        if self.on_clean:
+            known = self.on_clean.load(folder)
+            trained = with_clean_twin(trained, graph, known=known, **runtime._asdict())
+        trained.save(folder / self.outputs[0])
+
+    @property
+    def users_code(self) -> str | None:
+        return self.recipe.users_code
+
+    def behaviour(self, folder: Path, runtime: Runtime) -> Behaviour:
+        trained, graph = Fit(self, self.recipe).load(folder), open_graph(folder, self.graph)
+        in_training = not (self.weights or self.recipe.procedure)
+        return of_checkpoint(trained, graph, runtime, in_training=in_training)
+
+    def kind_to_repeat(self, folder: Path, seconds: float) -> str | None:
+        """A procedure shows only as a whole. Without one, `behaviour` has most of the training."""
+        if self.weights:
+            return None
+        is_exact = stored_training(folder, self.product)["device"] == "cpu"
+        if self.recipe.procedure or (is_exact and seconds < _LONGEST_REPEAT_SECONDS):
+            return digest(self.users_code, self.points, self.graph.dataset)
+        return None
+
+    def gives_the_same(self, folder: Path, runtime: Runtime) -> bool:
+        def outcome(trained: "TrainedModel") -> Behaviour:
+            fits = (trained.weights, *trained.target_weights)
+            weights = sketch_tensors(fit[name] for fit in fits for name in sorted(fit))
+            return {"weights": weights, "settings": digest(trained.info.params)}
+
+        stored = Fit(self, self.recipe).load(folder)
+        runtime = runtime._replace(threads=stored.info.threads)
+        again = self._trained(open_graph(folder, self.graph), folder, runtime)
+        return is_alike(outcome(stored), outcome(again))
+
+    def _trained(self, graph: Graph, folder: Path, runtime: Runtime) -> "TrainedModel":
+        from graphrobust.training.train import train
+
+        return train(
+            graph,
+            self.recipe.entry(),
+            seed=self.seed,
+            params=self.params,
+            tune=self.tune,
+            weights=self._weights_file(folder),
+            clean_twin=False,
+            **self.claims,
+            **runtime._asdict(),
+        )
+
+    def _weights_file(self, folder: Path) -> Path | None:
+        if self.weights is None:
+            return None
+        with reading(folder, self.weights.product) as path:
+            if file_digest(path) != self.weights.content:
+                raise InputError("The copy differs from its original.")
+        return path
+
+
+@dataclass(frozen=True, eq=False)
+class JointStep(Step):
+    """Untuned fits of a built-in model, on graphs of which training sees the same."""
+
+    parts: Sequence[TrainStep]
+
+    @property
+    def outputs(self) -> Sequence[str]:
+        return [part.outputs[0] for part in self.parts]
+
+    def needs(self, folder: Path) -> list[Product]:
+        return [part.graph for part in self.parts]
+
+    def run(self, folder: Path, runtime: Runtime) -> None:
+        from graphrobust.training.shared_training import train_together
+
+        first = self.parts[0]
+        missing = [part for part in self.parts if not (folder / part.outputs[0]).exists()]
+        if not missing:  # another run has written them since
+            return
+        graphs = [open_graph(folder, part.graph) for part in missing]
+        settings = first.recipe.entry(), first.points[0], first.seed, *runtime
+        for part, trained in zip(missing, train_together(graphs, *settings), strict=True):
+            trained.save(folder / part.outputs[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A checkpoint to be: `step`'s own, or one trained with the settings that `tuner` chooses."""
+
+    step: Step
+    recipe: Recipe
+    tuner: "Fit | None" = None
+
+    @property
+    def key(self) -> list[Any]:
+        return [self.step.outputs[0], self.recipe.key, self.tuner and self.tuner.key]
+
+    @property
+    def steps(self) -> list[Step]:
+        return [self.step, *(self.tuner.steps if self.tuner else [])]
+
+    def needs(self, folder: Path) -> list[Product]:
+        """The checkpoint comes last, once the tuner's exists."""
+        if self.tuner is None:
+            return [self.step.product]
+        before = self.tuner.needs(folder)
+        if not all((folder / product.path).exists() for product in before):
+            return before
+        assert isinstance(self.step, TrainStep)
+        chosen = stored_training(folder, before[-1])["params"]
+        return [*before, replace(self.step, params=chosen, points=[chosen], tune={}).product]
+
+    def load(self, folder: Path) -> "TrainedModel":
+        from graphrobust.training.checkpoint import load_checkpoint
+
+        entry = self.recipe.entry()
+        with reading(folder, self.needs(folder)[-1]) as path:
+            return load_checkpoint(path, entry)
+
+
+def stored_training(folder: Path, checkpoint: Product) -> dict[str, Any]:
+    """A checkpoint's `TrainingInfo` as plain values, read without torch."""
+    try:
+        with safetensors.safe_open(folder / checkpoint.path, framework="numpy") as opened:
+            return json.loads(opened.metadata()["graphrobust"])["training"]
+    except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
+        raise DamagedError(checkpoint.path) from error

@@ -1,0 +1,99 @@
+"""Running steps in the order that their needs allow. A failure stops only what depends on it."""
+
+import heapq
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from graphrobust.runner.steps import DamagedError, Step
+from graphrobust.runner.workers import Failure, Workers, attempt
+
+log = logging.getLogger(__name__)
+
+G = TypeVar("G", bound=Step)
+
+
+class Schedule(Generic[G]):
+    """Earlier goals go first, so that results arrive steadily and a graph is used while loaded.
+
+    A step is known by the path of its first output.
+    """
+
+    def __init__(self, goals: Sequence[G], folder: Path, workers: Workers) -> None:
+        self._folder = folder
+        self._workers = workers
+        self._ranks = {goal.outputs[0]: rank for rank, goal in enumerate(goals)}
+        self._goals = {goal.outputs[0]: goal for goal in goals}
+        self._open: dict[str, Step] = dict(self._goals)
+        self._ready: list[tuple[int, str]] = []
+        self._awaited: dict[str, set[str]] = {}
+        self._dependents: dict[str, list[str]] = defaultdict(list)
+        self._failures: dict[str, Failure] = {}
+        self._ended: list[str] = []
+        self._damage_seen_by: dict[str, set[str]] = {}
+
+    def run(self) -> Iterator[tuple[G, Failure | None]]:
+        """Each goal as it ends."""
+        for name in self._goals:
+            self._consider(name)
+        while self._ended or self._ready or self._workers.busy:
+            if self._ended:
+                name = self._ended.pop()
+                if name in self._goals:
+                    yield self._goals[name], self._failures.get(name)
+                self._release(name)
+            elif self._ready and self._workers.has_room:
+                _, name = heapq.heappop(self._ready)
+                step = self._open[name]
+                if step.reads_user_files:
+                    self._end(name, attempt(step, self._folder, self._workers.runtime))
+                else:
+                    self._workers.start(step, self._folder)
+            else:
+                step, failure = self._workers.next_ended()
+                self._end(step.outputs[0], failure)
+
+    def _consider(self, name: str) -> None:
+        try:
+            needs = self._open[name].needs(self._folder)
+        except DamagedError as error:
+            return self._end(name, Failure("failed", str(error), error.path))
+        absent = [need for need in needs if not (self._folder / need.path).exists()]
+        missing = {need.step.outputs[0]: need.step for need in absent}
+        if failed := [other for other in missing if other in self._failures]:
+            return self._end(name, self._failures[failed[0]]._replace(damaged=None))
+        if not missing:
+            return heapq.heappush(self._ready, (self._ranks[name], name))
+        self._awaited[name] = set(missing)
+        for other, step in missing.items():
+            self._dependents[other].append(name)
+            if other not in self._open:
+                self._open[other] = step
+                self._ranks[other] = self._ranks[name]
+                self._consider(other)
+
+    def _end(self, name: str, failure: Failure | None) -> None:
+        if failure and failure.damaged and self._discard(failure.damaged, name):
+            return self._consider(name)
+        if failure:
+            self._failures[name] = failure
+        self._ended.append(name)
+
+    def _discard(self, path: str, reader: str) -> bool:
+        """Whether `reader` may try again. Others may find the same damage before it is mended."""
+        if path not in self._damage_seen_by:
+            log.warning("%s is damaged, so it is made again.", self._folder / path)
+            (self._folder / path).unlink(missing_ok=True)
+        readers = self._damage_seen_by.setdefault(path, set())
+        is_new = reader not in readers
+        readers.add(reader)
+        return is_new
+
+    def _release(self, name: str) -> None:
+        del self._open[name]
+        for dependent in self._dependents.pop(name, ()):
+            self._awaited[dependent].discard(name)
+            if not self._awaited[dependent]:
+                self._consider(dependent)

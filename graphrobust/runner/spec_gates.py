@@ -1,0 +1,243 @@
+"""A spec's gates on stored results: which cells each one names, and its baseline."""
+
+import statistics
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from graphrobust.models import MODELS
+from graphrobust.models.hardening import CERTIFIABLE
+from graphrobust.runner.results import Group, Results
+from graphrobust.support.errors import InputError
+from graphrobust.support.files import portable
+from graphrobust.verdicts.gates import ROUNDING, Limits, Outcome
+from graphrobust.verdicts.grid import Place
+from graphrobust.verdicts.records import Row, threshold_of
+
+Gate = Mapping[str, Any]
+
+_LISTS = ("dataset", "method", "model", "ratio", "flips_per_target")
+_NO_SHARED_SEED = Outcome(False, "the baseline has no result for it with any of these seeds")
+
+
+class Check(NamedTuple):
+    """One gate on one group. A `skipped` one is on cells that cannot exist, and decides nothing."""
+
+    gate: str
+    subject: str
+    passed: bool
+    detail: str
+    unusable: bool = False
+    skipped: bool = False
+
+
+def apply_gates(results: Results) -> list[Check]:
+    gates = enumerate(results.manifest.gates, 1)
+    return [check for number, gate in gates for check in _checks(f"gate {number}", gate, results)]
+
+
+def foreseen_misses(plan: Results, cells: Iterable[Row], scoring: Row) -> list[Check]:
+    """What a gate's baseline rules out for these cells, whatever a run would measure."""
+    places, misses = set(map(Place.of, cells)), []
+    for number, gate in enumerate(plan.manifest.gates, 1):
+        name = f"gate {number}"
+        baseline = _baseline(name, gate, plan) if "baseline" in gate else None
+        if isinstance(baseline, Check):
+            misses.append(baseline)
+        elif baseline:
+            for place, cell in plan.planned.items():
+                if place in places and _matches(gate, cell):
+                    obstacle = _foreseen(baseline, plan.groups[place], scoring)
+                    misses += [Check(name, str(place), *obstacle)] if obstacle else []
+    return misses
+
+
+def _foreseen(baseline: Results, planned: Group, scoring: Row) -> Outcome | None:
+    earlier, cell = baseline.group(*planned.place), planned.records[0]
+    if not earlier.done:
+        return None if cell.get("optional") else _NO_SHARED_SEED
+    # Plan against plan, since a record words a threat model as the attack resolved it.
+    now = {**cell, **scoring, "decided_by": "threshold"}
+    record = earlier.done[0]
+    then = {
+        **baseline.planned[planned.place],
+        **{k: record.get(k) for k in (*scoring, "decided_by")},
+    }
+    if str(then["positive"]).casefold() == str(now["positive"]).strip().casefold():
+        now["positive"] = then["positive"]  # a class may be named in any case
+    for metric in Limits(cell["metric"]).metrics_for(record):
+        if difference := _difference(then, now, metric):
+            return Outcome(False, difference, unusable=True)
+        if earlier.by_seed(metric).keys().isdisjoint(each["seed"] for each in planned.records):
+            return _NO_SHARED_SEED
+    return None
+
+
+def _baseline(name: str, gate: Gate, results: Results) -> Results | Check:
+    """The gate's baseline, or its miss for want of one."""
+    try:
+        return Results.load([baseline_folder(results.folder, gate)])
+    except InputError as error:
+        return Check(name, "baseline", False, str(error).rstrip("."), unusable=True)
+
+
+def baseline_folder(results: Path, gate: Gate) -> Path:
+    return Path(portable((results / gate["baseline"]).resolve()))
+
+
+def _checks(name: str, gate: Gate, results: Results) -> Iterator[Check]:
+    if "radius" in gate:
+        yield from _certified_checks(name, gate, results)
+        return
+    baseline = _baseline(name, gate, results) if "baseline" in gate else None
+    if isinstance(baseline, Check):
+        yield baseline
+        return
+    tested = []
+    for group in results.groups.values():
+        # An adaptive attack that became a transfer must not leave the gate on adaptive ones.
+        if not any(_matches(gate, row) for row in (results.planned[group.place], *group.done)):
+            continue
+        if _cannot_exist(group, gate):
+            detail = f"it was skipped ({group.records[0].get('reason')})"
+            yield Check(name, str(group.place), True, detail, skipped=True)
+        elif outcomes := _outcomes(gate, group, results.metric, baseline):
+            tested.append(group)
+            yield from (Check(name, str(group.place), *outcome) for outcome in outcomes)
+    for subject in _untested(gate, tested):
+        yield Check(name, subject, False, "it matches no cell that the gate can test")
+
+
+def _certified_checks(name: str, gate: Gate, results: Results) -> Iterator[Check]:
+    """A model that can have no certificate is passed over, unless the gate names it."""
+    limits = Limits(results.metric, gate.get("min_accuracy"), gate.get("max_drop"))
+    tested = []
+    for group in results.groups.values():
+        if group.place.attack or not _matches(gate, results.planned[group.place]):
+            continue
+        is_plain = group.done and group.done[0].get("harden") not in CERTIFIABLE
+        if is_plain or _cannot_exist(group, gate):
+            continue
+        tested.append(group)
+        for radius in gate["radius"]:
+            records = [_at_radius(record, radius, results.metric) for record in group.records]
+            outcomes = limits.obstacles(records) or list(limits.outcomes(records))
+            yield from (Check(name, f"{group.place} at radius {radius}", *o) for o in outcomes)
+    for subject in _untested({key: gate[key] for key in _LISTS if key in gate}, tested):
+        yield Check(name, subject, False, "it matches no cell with a certificate")
+
+
+def _at_radius(record: Row, radius: int, metric: str) -> Row:
+    """The clean record with the certified score in its place."""
+    if record["status"] != "ok":
+        return record
+    certificate = record.get("certificate") or {"certified": []}
+    for each in certificate["certified"]:
+        if each["radius"] == radius:
+            return {**record, metric: each["score"], "threat": certificate["threat"]}
+    return {**record, "status": "not certified at this radius: add it to the model's certify"}
+
+
+def _cannot_exist(group: Group, gate: Gate) -> bool:
+    """Skipped by the spec's own design, and not by chance, as for want of memory.
+
+    A gate that names the model or the dataset wants it tested all the same.
+    """
+    first = group.records[0]
+    if any(record["status"] != "skipped" for record in group.records):
+        return False
+    if first.get("optional") and "dataset" not in gate:
+        return "is optional" in first["reason"]
+    entry = MODELS.builtin.get(first["model"])
+    refuses_evasion = entry is not None and entry.learns_its_graph
+    return refuses_evasion and first["threat"] == "evasion" and "model" not in gate
+
+
+def _untested(gate: Gate, tested: Sequence[Group]) -> list[str]:
+    """What the gate names, but found nothing to test on."""
+    if not tested:
+        return ["no cell"]
+    if "max_drop" in gate and not any(group.place.attack for group in tested):
+        return ["max_drop"]
+    if "min_flips" in gate and not any(map(_counts_flips, tested)):
+        return ["min_flips"]
+    return [
+        f"{key} {entry}"
+        for key in _LISTS
+        for entry in gate.get(key, ())
+        if not any(_matches({key: [entry]}, group.records[0]) for group in tested)
+    ]
+
+
+def _counts_flips(group: Group) -> bool:
+    """Whether it is an evasion audit of targets with a copy each, with a result or not."""
+    first = group.records[0]
+    is_separate = group.place.per_target is not None and "joint" not in first["threat_model"]
+    return is_separate and (first["method"], first["threat"]) == ("audit", "evasion")
+
+
+def _matches(gate: Gate, record: Row) -> bool:
+    names = {
+        "dataset": (record["dataset_name"], record["dataset"]),
+        "method": (record["attack_name"] or "clean", record["method"] or "clean"),
+        "model": (record["model_name"], record["model"], record["model"].rpartition(":")[2]),
+    }
+    for key, own in names.items():
+        if key in gate and {word.strip().lower() for word in gate[key]}.isdisjoint(
+            map(str.lower, own)
+        ):
+            return False
+    if "ratio" in gate and (record["ratio"] if record["attack_name"] else 0) not in gate["ratio"]:
+        return False
+    if (
+        "flips_per_target" in gate
+        and record.get("flips_per_target") not in gate["flips_per_target"]
+    ):
+        return False
+    return all(gate[key] == record[key] for key in ("threat", "aim") if key in gate)
+
+
+def _outcomes(gate: Gate, group: Group, metric: str, baseline: Results | None) -> list[Outcome]:
+    max_drop = gate.get("max_drop") if group.place.attack else None
+    min_flips = gate.get("min_flips") if _counts_flips(group) else None
+    allow_unspent = gate.get("allow_unspent", False)
+    limits = Limits(metric, gate.get("min_accuracy"), max_drop, allow_unspent, min_flips)
+    if not limits and baseline is None:
+        return []
+    if obstacles := limits.obstacles(group.records):
+        return obstacles
+    outcomes = list(limits.outcomes(group.records))
+    if baseline is not None:
+        earlier = baseline.group(*group.place)
+        for name in limits.metrics_for(group.records[0]):
+            outcomes.append(_against(earlier, group, name, gate.get("tolerance", 0)))
+    return outcomes
+
+
+def _against(earlier: Group, group: Group, metric: str, tolerance: float) -> Outcome:
+    for record in earlier.done:
+        if difference := _difference(record, group.done[0], metric):
+            return Outcome(False, difference)
+    before, now = earlier.by_seed(metric), group.by_seed(metric)
+    seeds = now.keys() & before.keys()
+    if not seeds:
+        return _NO_SHARED_SEED
+    change = statistics.fmean(now[seed] - before[seed] for seed in seeds)
+    detail = (
+        f"{metric} is {change:+.4f} from the baseline over {len(seeds)} seeds, "
+        f"and may fall by {tolerance:g}"
+    )
+    return Outcome(change >= -tolerance - ROUNDING, detail)
+
+
+def _difference(then: Row, now: Row, metric: str) -> str | None:
+    """Why a baseline's figure is not the same figure."""
+    if any(then.get(key) != now.get(key) for key in ("method", "threat", "threat_model")):
+        return "the baseline has another method or threat model under this name"
+    for key in ("positive", "threshold", "at_precision"):
+        if then.get(key) != now.get(key):
+            values = f"{then.get(key) or 'none'}, not {now.get(key) or 'none'}"
+            return f"the baseline has another {key} ({values}). Run it again with this one"
+    if threshold_of(then, metric) != threshold_of(now, metric):
+        return f"the baseline's {metric} ignored the threshold. Run its spec again"
+    return None

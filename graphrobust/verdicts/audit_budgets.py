@@ -1,0 +1,135 @@
+"""An audit's budgets, each with its threat model."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from graphrobust.attacks.naming import is_recipe
+from graphrobust.attacks.threats import (
+    Words,
+    as_recorded,
+    checked_words,
+    with_budget,
+)
+from graphrobust.graphs.threat_model import CLASS, LISTED, ThreatModel
+from graphrobust.runner.results import Budget
+from graphrobust.support.errors import InputError
+from graphrobust.support.params import Positive, checked
+
+RATIOS = (0.02, 0.05, 0.1, 0.15)
+
+_OWN_BUDGETS = ("target_nodes", "controlled_budget", "local_budget", "feature_budget")
+
+
+class Level(NamedTuple):
+    """`words` are checked, and say all that they imply. The ratio is None if they set the budget.
+
+    An audit's levels differ only in their ratio, or in their flips per target.
+    """
+
+    ratio: float | None
+    words: Words
+
+    @property
+    def per_target(self) -> int | str | None:
+        return self.words.get("flips_per_target")
+
+    @property
+    def separate(self) -> bool:
+        return self.per_target is not None and "joint" not in self.words
+
+    @property
+    def size(self) -> Budget:
+        return Budget(self.ratio or 0, self.per_target)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """For an attack's step."""
+        return {"threat_model": self.words} if self.words else {}
+
+    @property
+    def place(self) -> dict[str, Any]:
+        """For a cell's identity."""
+        if not self.words:
+            return {"ratio": self.ratio}
+        threat_model = as_recorded(self.words)
+        per_target = {"flips_per_target": self.per_target}
+        return {"ratio": self.ratio, "threat_model": threat_model, **per_target}
+
+    def with_flips(self, count: int) -> "Level":
+        return Level(None, {**self.words, "flips_per_target": count})
+
+
+def rising(levels: Sequence[Level]) -> list[Level]:
+    """Each budget once."""
+    by_size = {level.size: level for level in levels}
+    return sorted(by_size.values(), key=lambda level: level.size.order)
+
+
+def levels_of(
+    ratios: Sequence[Any], counts: Sequence[Any], given: Words, min_flips: int | None = None
+) -> list[Level]:
+    """From the user's ratios, flips per target and other words. Any of them may be empty."""
+    has_targets = given.get("target_nodes") is not None
+    if min_flips is not None and has_targets and not (counts or ratios):
+        counts = [max(min_flips - 1, 1)]  # the budget that decides the gate
+    every = [checked_words({**given, "flips_per_target": count}) for count in counts or [None]]
+    sizes: list[float | None] = [checked("ratio", ratio, Positive) for ratio in ratios]
+    if not sizes:
+        sizes = [None] if any(word in every[0] for word in _OWN_BUDGETS) else [*RATIOS]
+    levels = [Level(r, with_budget(words, r is not None)) for r in sizes for words in every]
+    levels = rising(
+        [each for each in levels if each.per_target != 0 or "feature_budget" in each.words]
+    )
+    if not levels:
+        raise InputError("--flips-per-target 0 leaves nothing to audit. Raise it.")
+    _require_counted(levels, min_flips)
+    return levels
+
+
+def require_scorable(level: Level, metric: str) -> None:
+    if level.separate and metric not in ("accuracy", "recall"):
+        raise InputError(
+            f"Each target has its own copy of the graph, so there is no {metric}. "
+            "Audit accuracy or recall, or add --joint."
+        )
+
+
+def _require_counted(levels: Sequence[Level], min_flips: int | None) -> None:
+    """That the audit can show whether a target needs `min_flips`."""
+    if min_flips is None:
+        return
+    if not levels[-1].separate:
+        raise InputError(
+            "--min-flips tests each target on its own copy of the graph. "
+            "Give --target-nodes, and neither --ratio nor --joint."
+        )
+    most = levels[-1].per_target
+    if isinstance(most, int) and most < min_flips - 1:
+        raise InputError(
+            f"--flips-per-target {most} cannot show that a target needs {min_flips} flips. "
+            f"Raise it to {min_flips - 1}, or leave it out."
+        )
+
+
+def pinned(level: Level, resolved: ThreatModel) -> Level:
+    """With its nodes in a form that a step is named by, so that an edited file is noticed."""
+    words = dict(level.words)
+    for name, word, nodes in (
+        ("target_nodes", resolved.target_nodes, resolved.targets),
+        ("controlled", resolved.controlled, resolved.controlled_nodes),
+    ):
+        if word is None:
+            continue
+        given = words[name]
+        is_named = not isinstance(given, os.PathLike) and (
+            word.startswith(CLASS) or is_recipe(word)
+        )
+        if is_named:
+            words[name] = word
+        elif word == LISTED:
+            words[name] = list(nodes)
+        else:
+            words[name] = Path(str(given).strip()).absolute()
+    return Level(level.ratio, words)

@@ -1,0 +1,254 @@
+"""From a hardened model to a record for each radius. A stage, a cell and Python all come here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, cast
+
+import numpy as np
+from pydantic import Field
+
+from graphrobust.data.export import guarded, set_names, write_tables
+from graphrobust.graphs.graph import THREATS, Graph
+from graphrobust.graphs.threat_model import ThreatModel
+from graphrobust.graphs.views import view, visible_nodes
+from graphrobust.metrics.metric import METRICS, mlp_in
+from graphrobust.models.hardening import CERTIFIABLE
+from graphrobust.runner.steps import Runtime
+from graphrobust.support.errors import InputError, NotApplicableError, choose
+from graphrobust.support.params import checked
+from graphrobust.verdicts import soundness
+from graphrobust.verdicts.measurement import Scoring, evasion_task, examined, measured
+from graphrobust.verdicts.records import Doubt, Row
+
+if TYPE_CHECKING:
+    from graphrobust.defences.certificates import Certificate
+    from graphrobust.training.checkpoint import TrainedModel
+
+RADII = (0, 1, 2, 5)
+SAMPLES = 10_000
+CONFIDENCE = 0.999
+
+Radius = Annotated[int, Field(ge=0, le=10**6)]
+_Samples = Annotated[int, Field(ge=1, le=10**7)]
+_Confidence = Annotated[float, Field(ge=0.5, lt=1)]
+_FLIPS = {"both": "flips", "add": "additions of edges", "remove": "removals of edges"}
+
+
+@dataclass(frozen=True)
+class Certification:
+    """What to certify. `samples` and `confidence` matter only to smoothing."""
+
+    radii: Sequence[int] = RADII
+    samples: int = SAMPLES
+    confidence: float = CONFIDENCE
+    threat: str = "evasion"
+    flips: str = "both"
+
+    def __post_init__(self) -> None:
+        valid = {
+            "radii": sorted({checked("radius", each, Radius) for each in self.radii or RADII}),
+            "samples": checked("samples", self.samples, _Samples),
+            "confidence": checked("confidence", self.confidence, _Confidence),
+            "threat": choose("threat model", self.threat, THREATS),
+            "flips": choose("kind of flips", self.flips, _FLIPS),
+        }
+        for name, value in valid.items():
+            object.__setattr__(self, name, value)
+
+    def of(
+        self, trained: "TrainedModel", graph: Graph, scoring: Scoring, runtime: Runtime
+    ) -> "Certified":
+        from graphrobust.analysis.mlp_floor import mlp_score
+        from graphrobust.defences.certificates import (
+            decisions_and_radii,
+            edgeless_score,
+            poisoning_obstacle,
+        )
+
+        require_certifiable(trained.info.model, trained.info.harden)
+        if graph.perturbation:
+            raise InputError(
+                "A certificate is about every attack at once, and this graph is attacked already. "
+                "Give the clean graph."
+            )
+        trained.require_match(graph)
+        obstacle = poisoning_obstacle(trained, graph)
+        if obstacle and self.threat == "poisoning":
+            raise NotApplicableError(f"No certificate holds under poisoning here: {obstacle}.")
+        metric = scoring.on(graph)
+        doubts = self._examined(trained, graph, runtime)
+        clean: Row = measured(trained, graph, scoring, runtime, examines=False)
+        if clean[metric.name] is None:
+            raise InputError(f"The test nodes' classes leave {metric.name} undefined. Use another.")
+        is_exact = trained.info.harden == "vote"
+        threats = ["evasion"] if obstacle else ["evasion", "poisoning"]
+        edgeless = None
+        if self.threat == "evasion":  # under poisoning, ignoring the edges in testing is no remedy
+            edgeless = edgeless_score(trained, graph, metric, *runtime)
+        mlp = mlp_score(graph, metric, clean, trained.info.seed, *runtime)
+        common = {
+            **clean,
+            "warnings": [*clean["warnings"], *doubts],
+            "threat": self.threat,
+            **({} if self.flips == "both" else {"threat_model": {"flips": self.flips}}),
+            "holds_for": threats,
+            "confidence": None if is_exact else self.confidence,
+            "samples": None if is_exact else self.samples,
+            "statement": self._statement(trained, graph, threats),
+            "metric": metric.name,
+            "edgeless_score": edgeless,
+            "edgeless_accuracy": edgeless if metric.name == "accuracy" else None,
+            "mlp_score": mlp,
+            "mlp_accuracy": mlp if metric.name == "accuracy" else None,
+        }
+        certificate = self.certificate(trained, graph, runtime)
+        seen = view(graph, "test")
+        records = []
+        for radius in self.radii:
+            guarantee = certificate.at(radius).among(seen.targets)
+            scores = {
+                name: guarantee.least_score(replace(metric, name=name), seen.labels)
+                for name in METRICS
+                if clean.get(name) is not None
+            }
+            records.append(_record(common, radius, scores))
+        return Certified(records, graph, *decisions_and_radii(certificate, metric))
+
+    def of_targets(
+        self, trained: "TrainedModel", graph: Graph, scoring: Scoring, runtime: Runtime
+    ) -> dict[str, Any]:
+        """For an attacked graph's targets: the most flips after which each is surely right."""
+        clean, metric = graph.clean, scoring.on(graph)
+        self._examined(trained, clean, runtime)
+        certificate = self.certificate(trained, clean, runtime)
+        places = np.searchsorted(visible_nodes(clean, "test"), graph.targets)
+        radii = np.full(len(places), -1)
+        for radius in range(graph.num_nodes):
+            holds = certificate.at(radius).among(places).stays_right(metric, clean.y[graph.targets])
+            if not holds.any():
+                break
+            radii[holds] = radius
+        return {
+            "statement": self._statement(trained, clean, ["evasion"]),
+            "confidence": None if trained.info.harden == "vote" else self.confidence,
+            "radii": [None if radius < 0 else radius for radius in radii.tolist()],
+        }
+
+    def certificate(self, trained: "TrainedModel", graph: Graph, runtime: Runtime) -> "Certificate":
+        from graphrobust.compute.runtime import running_on
+        from graphrobust.defences.certificates import certificate_of
+
+        with running_on(*runtime, trained.info.seed) as device:
+            return certificate_of(trained, graph, device, self.samples, self.confidence, self.flips)
+
+    def _examined(self, trained: "TrainedModel", graph: Graph, runtime: Runtime) -> list[Doubt]:
+        """The proof takes the model inside for a function of the graph that it is shown."""
+        from graphrobust.training.examination import RANDOM, STATEFUL
+
+        threat_model = ThreatModel(flips=cast(Any, self.flips))
+        task = evasion_task(graph, runtime, max(self.radii), threat_model=threat_model)
+        doubts = examined(trained, task, ["edges"])
+        for each in doubts:
+            if each["code"] in (RANDOM, STATEFUL):
+                raise NotApplicableError(f"No certificate holds. {each['message']}")
+        return doubts
+
+    def _statement(self, trained: "TrainedModel", graph: Graph, threats: list[str]) -> str:
+        info = trained.info
+        params = info.params
+        if info.harden == "vote":
+            wrapped, sureness = f"voting over {params['parts']} parts", "It is exact."
+        else:
+            wrapped = f"smoothed with p_add {params['p_add']:g} and p_remove {params['p_remove']:g}"
+            sureness = f"For each node it holds with confidence {self.confidence:g}."
+        sees_all = len(visible_nodes(graph, "test")) == graph.num_nodes
+        where = "anywhere in the graph" if sees_all else "among the nodes that testing sees"
+        return (
+            f"The certificate is for the wrapped model, {info.model} {wrapped}, and not for plain "
+            f"{info.model}. It covers each node against the radius in {_FLIPS[self.flips]} "
+            f"{where}, under {' and '.join(threats)}, and no new node or changed feature. "
+            f"{sureness}"
+        )
+
+
+def require_certifiable(model: str, harden: str | None) -> None:
+    if harden not in CERTIFIABLE:
+        kind = "was only trained adversarially" if harden else "is a plain model"
+        raise InputError(
+            f"{model} {kind}, which has no certificate. Train it with --harden vote or --harden "
+            "smooth, which also wrap trained --weights, or bound it from above with `audit`."
+        )
+
+
+def _record(common: Row, radius: int, scores: Row) -> dict[str, Any]:
+    """A metric's own key has the certified score too, as an audit's has the worst one found."""
+    score = scores[common["metric"]]
+    floors = {
+        "the same model without edges": common["edgeless_score"],
+        mlp_in(common["metric"]): common["mlp_score"],
+    }
+    floor, name = max((value or 0, name) for name, value in floors.items())
+    above_floor = score > floor
+    warnings = list(common["warnings"])
+    if not above_floor:
+        message = (
+            f"At radius {radius} the certificate ({score:.1%}) is not above the floor: {name} "
+            f"scores {floor:.1%}, which no flip can lower."
+        )
+        warnings.append(soundness.doubt("not-above-floor", message))
+    return {
+        **common,
+        "radius": radius,
+        **scores,
+        **{f"certified_{name}": value for name, value in scores.items()},
+        "accuracy_drop": common["clean_accuracy"] - scores["accuracy"],
+        "above_floor": above_floor,
+        "warnings": warnings,
+    }
+
+
+@dataclass(frozen=True)
+class Certified:
+    """`predicted` and `seen_radii` are for the nodes that testing sees."""
+
+    records: list[dict[str, Any]]
+    graph: Graph
+    predicted: np.ndarray
+    seen_radii: np.ndarray
+
+    @property
+    def radii(self) -> np.ndarray:
+        """For each of the graph's nodes. −1 is no certificate."""
+        radii = np.full(self.graph.num_nodes, -1)
+        radii[visible_nodes(self.graph, "test")] = self.seen_radii
+        return radii
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """All radii in one value, for a cell's record."""
+        first = self.records[0]
+        shared = ("statement", "threat", "holds_for", "confidence", "samples", "metric")
+        each = ("radius", "certified_accuracy", "above_floor")
+        return {
+            **{key: first[key] for key in (*shared, "edgeless_score", "mlp_score")},
+            "certified": [
+                {**{key: record[key] for key in each}, "score": record[first["metric"]]}
+                for record in self.records
+            ],
+        }
+
+    def write_radii(self, path: Path) -> None:
+        """A row for each node that testing sees. A node without a certificate has no radius."""
+        graph = self.graph
+        ids, sets = guarded(graph.node_ids), set_names(graph)
+        classes = [*guarded(graph.class_names), ""]  # an unlabelled node's −1 picks the blank
+
+        def row(node: int, predicted: int, radius: int) -> list[str]:
+            shown = "" if radius < 0 else str(radius)
+            return [ids[node], sets[node], classes[graph.y[node]], classes[predicted], shown]
+
+        nodes = visible_nodes(graph, "test")
+        rows = map(row, nodes, self.predicted, self.seen_radii)
+        write_tables({path: chain([["id", "split", "label", "predicted", "radius"]], rows)})

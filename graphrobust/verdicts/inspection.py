@@ -1,0 +1,83 @@
+"""What a graph or a trained model holds, and where it came from."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from graphrobust.analysis.homophily import edge_homophily, homophily_degrees, homophily_gaps
+from graphrobust.analysis.spectrum import filter_terms, label_energy
+from graphrobust.data.export import set_names
+from graphrobust.graphs.graph import PHASES, UNLABELLED, Graph
+from graphrobust.verdicts.records import graph_fields, training_fields
+
+if TYPE_CHECKING:
+    from graphrobust.training.checkpoint import TrainedModel
+
+
+def describe_graph(
+    graph: Graph, hops: Sequence[int], tested: "TrainedModel | None" = None
+) -> dict[str, Any]:
+    share, adjusted = edge_homophily(graph.adjacency, graph.y)
+    gaps = homophily_gaps(graph, hops)
+    degrees = homophily_degrees(graph.adjacency, graph.y, max(hops))
+    class_sizes = np.bincount(graph.y[graph.y != UNLABELLED], minlength=graph.num_classes)
+    about = {
+        **graph_fields(graph, tested),
+        "split_sizes": {phase: len(graph.split[phase]) for phase in PHASES},
+        "class_sizes": class_sizes.tolist(),
+        "class_names": graph.names.classes,
+        "isolated_nodes": int(np.sum(np.diff(graph.adjacency.indptr) == 0)),
+        "edge_homophily": share,
+        "adjusted_homophily": adjusted,
+        "homophily": [asdict(gap) for gap in gaps],
+        "homophily_degrees": [{"hops": k, "degree": degrees[k - 1]} for k in hops],
+        "label_energy": label_energy(graph),
+        "flip_counts": flip_counts(graph) if graph.perturbation else None,
+        "clean_digest": graph.clean.digest,
+    }
+    if len(graph.targets):
+        ids = graph.node_ids
+        about["target_ids"] = [ids[node] for node in graph.targets]
+    return about
+
+
+def flip_counts(graph: Graph) -> list[dict[str, Any]]:
+    """Where the flips went: additions and removals, by class and by set."""
+    assert graph.perturbation
+    flips = graph.perturbation.flips
+    sets = set_names(graph)[flips]
+    labels = graph.y[flips]
+    train = (sets == "train").sum(axis=1)
+    test = (sets == "test").sum(axis=1)
+    labelled = (labels != UNLABELLED).all(axis=1)
+    kinds = {
+        "flips": True,
+        "same_class": labelled & (labels[:, 0] == labels[:, 1]),
+        "cross_class": labelled & (labels[:, 0] != labels[:, 1]),
+        "train_train": train == 2,
+        "train_test": (train == 1) & (test == 1),
+        "test_test": test == 2,
+        "other_sets": train + test < 2,
+    }
+    return [
+        {"change": change, **{kind: int(np.sum(made & among)) for kind, among in kinds.items()}}
+        for change, made in (("added", graph.added), ("removed", ~graph.added))
+    ]
+
+
+def describe_model(trained: "TrainedModel") -> dict[str, Any]:
+    info = trained.info
+    return {
+        "dataset": info.dataset,
+        "split_seed": info.split_seed,
+        **training_fields(info),
+        "trained_on_poisoned": info.graph_digest != info.clean_digest or bool(info.copies_digest),
+        "has_clean_twin": trained.twin_weights is not None,
+        "weights": sum(tensor.numel() for tensor in trained.weights.values()),
+        "filter": filter_terms(trained),
+        "device": info.device,
+        "threads": info.threads,
+        "torch_version": info.torch_version,
+    }

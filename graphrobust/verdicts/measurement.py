@@ -1,0 +1,215 @@
+"""From a model and a graph to their record. A stage, a cell and a Python call all come here."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+from graphrobust.analysis.homophily import DEFAULT_HOPS
+from graphrobust.attacks import ATTACKS
+from graphrobust.attacks.budgets import target_budgets
+from graphrobust.attacks.spending import left_unspent
+from graphrobust.attacks.task import AttackTask
+from graphrobust.data.tables.cells import plain
+from graphrobust.graphs.graph import Graph
+from graphrobust.graphs.threat_model import TARGET_ACCURACY
+from graphrobust.graphs.views import visible_nodes
+from graphrobust.metrics.metric import Metric, checked_metric
+from graphrobust.runner.steps import Runtime
+from graphrobust.support.errors import InputError
+from graphrobust.verdicts import soundness
+from graphrobust.verdicts.records import (
+    SOUND,
+    Doubt,
+    Record,
+    Row,
+    graph_fields,
+    training_fields,
+    without,
+)
+
+if TYPE_CHECKING:
+    from graphrobust.training.checkpoint import TrainedModel
+
+log = logging.getLogger(__name__)
+
+LOPSIDED = 0.75  # the largest class's share of the test nodes
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """The user's metric, before there is a graph to say which class `positive` names."""
+
+    metric: str = "accuracy"
+    positive: str | None = None
+    threshold: float | None = None
+    at_precision: float | None = None
+
+    @staticmethod
+    def of(
+        metric: str | None, positive: Any, threshold: float | None, at_precision: float | None
+    ) -> "Scoring":
+        """Checked as far as it can be without a graph."""
+        if plain(metric or "") == plain(TARGET_ACCURACY):
+            metric = "accuracy"  # which stands for that wherever there are targets
+        name = None if positive is None else str(positive)
+        two_classes = [name or "", f"not {name}"]  # which every metric can be measured on
+        valid = checked_metric(two_classes, metric, name, threshold, at_precision)
+        return Scoring(valid.name, name, valid.threshold, valid.at_precision)
+
+    def on(self, graph: Graph) -> Metric:
+        return checked_metric(graph.class_names, self.metric, **self.options)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The arguments of `evaluate`, which measures every metric that they allow."""
+        return {key: value for key, value in vars(self).items() if key != "metric"}
+
+
+def require_targets_for(metric: str | None, has_targets: bool) -> None:
+    """`Scoring` takes this name for accuracy, which is another figure where there are none."""
+    if plain(metric or "") == plain(TARGET_ACCURACY) and not has_targets:
+        raise InputError(
+            f"There are no targets, so there is no {TARGET_ACCURACY}. "
+            "Attack with --target-nodes, or choose another metric."
+        )
+
+
+def measured(
+    trained: "TrainedModel",
+    graph: Graph,
+    scoring: Scoring,
+    runtime: Runtime,
+    *,
+    hops: Sequence[int] | int = DEFAULT_HOPS,
+    margins: Path | None = None,
+    examines: bool = True,
+) -> Record:
+    """`margins` is a table to write, with a row for each target.
+
+    An audit `examines` its model in one of its cells, and not again in the others.
+    """
+    from graphrobust.analysis.evaluation import evaluate
+    from graphrobust.analysis.target_outcomes import write_margins
+    from graphrobust.training.examination import ignored_by
+
+    if margins and not len(graph.targets):
+        raise InputError("--margins lists an attack's targets. Attack with --target-nodes.")
+    result = evaluate(trained, graph, hops=hops, **scoring.options, **runtime._asdict())
+    if margins:
+        write_margins(result.target_outcomes, margins)
+    of_targets = [] if len(graph.targets) else [TARGET_ACCURACY, f"clean_{TARGET_ACCURACY}"]
+    evaluation = without(asdict(result), ["target_outcomes", "not_finite", *of_targets])
+    evaluation["homophily"] = list(evaluation["homophily"])
+    record: Record = {
+        **SOUND,
+        **graph_fields(graph, trained),
+        **training_fields(trained.info),
+        **cast(Record, evaluation),
+        "model": trained.model_entry().name,
+        "ignores": ignored_by(trained),
+    }
+    doubts = soundness.of_fit(trained.info) + soundness.of_outputs(result.not_finite)
+    if examines:
+        doubts += examined(trained, _threatened(graph, runtime), changes_of(graph))
+    if graph.perturbation:
+        record["unspent"] = _is_unspent(graph, record)
+        doubts += soundness.of_budget(record) + soundness.of_targets(record)
+    if record.get("aimed_at"):
+        obstacles = soundness.of_aim(record, *_followed_gradient(record, trained, graph, runtime))
+        is_unreachable = any(each["code"] in soundness.UNREACHABLE for each in doubts)
+        record["reached"] = not obstacles and not is_unreachable
+        doubts += obstacles
+    record["warnings"] = doubts
+    return record
+
+
+def examined(trained: "TrainedModel", task: AttackTask, changes: Sequence[str]) -> list[Doubt]:
+    """What the examination finds of the model, for an attacker with this task."""
+    from graphrobust.attacks.extremes import breakdowns
+    from graphrobust.training.examination import examine
+
+    is_poisoning = task.threat == "poisoning"
+    with task.running() as device:
+        findings = examine(trained, task.graph, changes, device, poisoning=is_poisoning)
+        if changes and not is_poisoning and not findings:
+            findings = breakdowns(trained, task, device)
+    return [soundness.doubt(*each) for each in findings]
+
+
+def changes_of(graph: Graph) -> list[str]:
+    """The kinds of change that the attack on this graph was allowed."""
+    done = graph.perturbation
+    if done is None:
+        return []
+    kinds = {
+        "edges": done.attack.budget or len(done.flips),
+        "features": done.injected or graph.threat_model.feature_budget,
+    }
+    return [kind for kind, is_allowed in kinds.items() if is_allowed]
+
+
+def evasion_task(
+    clean: Graph, runtime: Runtime, budget: int = 0, seed: int = 0, **more: Any
+) -> AttackTask:
+    return AttackTask(
+        clean, budget, "evasion", visible_nodes(clean, "test"), seed, *runtime, **more
+    )
+
+
+def _threatened(graph: Graph, runtime: Runtime) -> AttackTask:
+    """The task that gave this graph. A poisoned graph stays, since the model was fit to it."""
+    done, threat_model = graph.perturbation, graph.threat_model
+    if done is None or graph.threat == "poisoning":
+        return replace(evasion_task(graph.for_training, runtime), threat=graph.threat or "evasion")
+    budget = 0 if done.injected else done.attack.budget
+    if graph.separate:
+        budget = int(target_budgets(threat_model, graph.clean).max())
+    goal = graph.targets[:1] if graph.separate else graph.targets
+    return evasion_task(
+        graph.clean, runtime, budget, threat_model=threat_model, goal=goal if len(goal) else None
+    )
+
+
+def _is_unspent(graph: Graph, record: Record) -> bool:
+    """An aimed attack finds no edit to make for a model that is meant to ignore the features."""
+    excused = {"features"} & set(record["ignores"])
+    return bool(set(left_unspent(graph)) - excused)
+
+
+def edge_gradient(trained: "TrainedModel", clean: Graph, runtime: Runtime) -> float | None:
+    """The size of the model's gradient for the edges, if it has one."""
+    from graphrobust.attacks.gradient.probe import edge_gradient_size
+
+    return edge_gradient_size(evasion_task(clean, runtime, 0, trained.info.seed, victim=trained))
+
+
+def _followed_gradient(
+    record: Row, trained: "TrainedModel", graph: Graph, runtime: Runtime
+) -> tuple[float | None, bool]:
+    """Its size, and whether it describes another model. None for an attack that needs none."""
+    from graphrobust.attacks.gradient.probe import misreads_absent_edges
+
+    entry = ATTACKS.builtin.get(record["method"])
+    if entry is None or not entry.follows_gradients or soundness.edits_only(record):
+        return None, False
+    size = edge_gradient(trained, graph.clean, runtime)
+    task = evasion_task(graph.clean, runtime, victim=trained)
+    return size, size is not None and not entry.injects and misreads_absent_edges(task)
+
+
+def warn_if_lopsided(
+    record: Row, metric: str, option: str = "--metric recall --positive CLASS"
+) -> None:
+    if (
+        metric == "accuracy"
+        and not record.get("targets")
+        and (record.get("majority_rate") or 0) >= LOPSIDED
+    ):
+        log.warning(
+            "One class has most of the test nodes of %s, so accuracy can hold while a rare class "
+            "falls. To test that class, add %s.",
+            record["dataset"],
+            option,
+        )
