@@ -41,7 +41,7 @@ def aimed(task: AttackTask, entry: AttackEntry, graph: Graph, victim: "TrainedMo
     as_trained(victim).model_entry().require_threat(task.threat)
     victim.require_match(graph)
     if task.threat == "poisoning":
-        from graphrobust.attacks.meta.reach import aimed_at_training
+        from graphrobust.attacks.meta.applicability import aimed_at_training
 
         return aimed_at_training(task, entry, victim)
     with_victim = replace(task, victim=victim)
@@ -64,13 +64,17 @@ def named(victim: "TrainedModel", threat: str) -> str:
 
 def _obstacle(task: AttackTask, entry: AttackEntry) -> str | None:
     """What keeps a gradient attack from the task's victim, if anything does."""
-    from graphrobust.attacks.gradient import probe
+    from graphrobust.attacks.gradient import diagnostics
 
-    if probe.needs_kept_arcs(task):
+    if diagnostics.needs_kept_arcs(task):
         return "reads the kept directions, weights or edge features, which a gradient attack lacks"
     if entry.injects or (task.threat_model.feature_budget and not task.budget):
-        return None if probe.feature_gradient_size(task) else "gives no gradient for the features"
-    return None if probe.edge_gradient_size(task) else "gives no gradient for the edges"
+        return (
+            None
+            if diagnostics.feature_gradient_size(task)
+            else "gives no gradient for the features"
+        )
+    return None if diagnostics.edge_gradient_size(task) else "gives no gradient for the edges"
 
 
 def on_common_scale(task: AttackTask) -> tuple[AttackTask, Scaling | None]:

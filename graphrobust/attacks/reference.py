@@ -96,7 +96,7 @@ def deeprobust(module: str) -> ModuleType:
 
 def propose(method: str, task: AttackTask, **params: Any) -> np.ndarray:
     if method in ("nettack", "fga"):
-        from graphrobust.attacks.local import deeprobust as targeted
+        from graphrobust.attacks.targeted import deeprobust as targeted
 
         return targeted.propose(method, task, **params)
     blind = method in ("dice", "random")

@@ -76,7 +76,7 @@ class Rules:
 
     def take(self, pairs: np.ndarray, present: np.ndarray, count: int) -> np.ndarray:
         """Go through distinct pairs in order, and spend up to `count`. Gives their places."""
-        from graphrobust.attacks.gradient.projection import shares_in_order
+        from graphrobust.attacks.gradient.relaxation import shares_in_order
 
         places = np.flatnonzero(self.allowed(pairs, present))
         whole = np.ones(len(places), np.float32)

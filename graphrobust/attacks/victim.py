@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from graphrobust.attacks.search.links import Links
+from graphrobust.attacks.search.adjacency_lists import AdjacencyLists
 from graphrobust.attacks.surrogate import surrogate
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.sparse import Pattern, SparseMatrix
@@ -36,7 +36,7 @@ class Victim:
         self.view = view
         self.device = device
         self._x = node_features(view.x, device)
-        empty = Links.none(len(view.y), directed=single_arcs)
+        empty = AdjacencyLists.none(len(view.y), directed=single_arcs)
         if single_arcs:
             assert view.arcs is not None
             self.edges = empty.keys(view.arcs.pairs)
@@ -125,7 +125,9 @@ class Victim:
         return SparseMatrix(Pattern(indptr, indices, self.links.nodes), ones, symmetric=True)
 
 
-def _for_each_edge(edge_index: Tensor, links: Links, keys: np.ndarray, factors: Tensor) -> Tensor:
+def _for_each_edge(
+    edge_index: Tensor, links: AdjacencyLists, keys: np.ndarray, factors: Tensor
+) -> Tensor:
     """The factor of its key among the sorted `keys`, or 1."""
     own = links.keys(edge_index.T.cpu().numpy())
     places = np.where(contains(keys, own), np.searchsorted(keys, own), len(keys))

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from graphrobust.attacks.budgets import total_budget
-from graphrobust.attacks.gradient.features import with_edits
+from graphrobust.attacks.gradient.feature_edits import with_edits
 from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.attacks.gradient.relaxation import SoftFlips
 from graphrobust.attacks.methods.prbcd import ascend_in_blocks

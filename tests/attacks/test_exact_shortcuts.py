@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import graphrobust
-from graphrobust.attacks.gradient import ascent, crowded
+from graphrobust.attacks.gradient import projected_ascent
 from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.attacks.gradient.relaxation import SoftFlips, projection_shift
-from graphrobust.attacks.meta import gradient, rows
+from graphrobust.attacks.meta import propagated_features, surrogate_gradient
 from graphrobust.attacks.methods.metattack import initial_weights
 from graphrobust.compute import compiled
 from graphrobust.compute.low_rank import thin_factors
@@ -28,11 +28,11 @@ def as_matrix(flips):
 def test_steps_on_the_matrix_equal_those_on_the_list(small, budget):
     objective = Objective.of(task_for(small), CPU, "test", "cross-entropy")
     flips = SoftFlips.none(small.adjacency)
-    crowd = crowded.CrowdedFlips(flips)
+    crowd = projected_ascent.DenseFlips(flips)
     for _ in range(4):
         adjacency = flips.adjacency(CPU)
         listed = objective.pair_gradient(adjacency)
-        flips = ascent.projected_step(flips, adjacency.pattern, listed, 100, budget)
+        flips = projected_ascent.projected_step(flips, adjacency.pattern, listed, 100, budget)
         crowd.step(objective.pair_gradient(crowd.taped()), 100, budget)
         np.testing.assert_allclose(as_matrix(crowd.listed()), as_matrix(flips), atol=1e-4)
 
@@ -42,10 +42,10 @@ def test_a_list_that_would_be_cut_short_changes_nothing(small, monkeypatch):
         attacked = graphrobust.attack(small, "minmax", ratio=0.2, params={"steps": 3})
         return attacked.perturbation.flips
 
-    monkeypatch.setattr(crowded, "_CROWDED", 0)
+    monkeypatch.setattr(projected_ascent, "_CROWDED", 0)
     expected = flips()
-    monkeypatch.setattr(crowded, "_CROWDED", 1)
-    monkeypatch.setattr(ascent, "MOST_NEW_PAIRS", 50)
+    monkeypatch.setattr(projected_ascent, "_CROWDED", 1)
+    monkeypatch.setattr(projected_ascent, "MOST_NEW_PAIRS", 50)
     np.testing.assert_array_equal(flips(), expected)
 
 
@@ -72,14 +72,16 @@ def test_the_compiled_chains_give_the_same_meta_gradient_on_any_number_of_thread
     one_hot, train = np.eye(3)[graph.y], np.random.default_rng(0).permutation(330)[:101]
 
     def scores(threads):
-        meta = gradient.MetaGradient(graph.x, one_hot, train, np.full(330, 1 / 330), 20, CPU)
+        meta = surrogate_gradient.MetaGradient(
+            graph.x, one_hot, train, np.full(330, 1 / 330), 20, CPU
+        )
         found = meta(graph.adjacency, *initial_weights(task_for(graph), 0), threads)
         return found.at(all_pairs(330))
 
     plain = scores(1)
     monkeypatch.setattr(compiled, "LEAST_NODES", 0)
-    monkeypatch.setattr(rows.FactoredRows, "kernel", None)
-    monkeypatch.setattr(rows.FormedRows, "kernel", None)
+    monkeypatch.setattr(propagated_features.FactoredRows, "kernel", None)
+    monkeypatch.setattr(propagated_features.FormedRows, "kernel", None)
     assert_near(scores(1), plain)
     assert np.array_equal(scores(2), scores(1))
 
@@ -88,12 +90,12 @@ def test_the_compiled_chains_give_the_same_meta_gradient_on_any_number_of_thread
 def test_the_meta_gradient_is_the_same_in_each_form(monkeypatch, kernel_form):
     graph = random_graph(nodes=330, density=0.01, classes=2, features=120, zeros=0.97)
     one_hot, train = np.eye(2)[graph.y], graph.split["train"]
-    meta = gradient.MetaGradient(graph.x, one_hot, train, np.full(330, 1 / 330), 20, CPU)
+    meta = surrogate_gradient.MetaGradient(graph.x, one_hot, train, np.full(330, 1 / 330), 20, CPU)
     meta.kernel_form = kernel_form
     found = []
     for most, sparse_cost in [(10**9, 10**9), (10**9, 0), (0, 0)]:
-        monkeypatch.setattr(gradient, "MOST_TABLE_ENTRIES", most)
-        monkeypatch.setattr(rows, "_SPARSE_COST", sparse_cost)
+        monkeypatch.setattr(surrogate_gradient, "MOST_TABLE_ENTRIES", most)
+        monkeypatch.setattr(propagated_features, "_SPARSE_COST", sparse_cost)
         found.append(meta(graph.adjacency, *initial_weights(task_for(graph), 0)))
     assert [len(each.mixed) for each in found] == [2, 2, 0]
     for each in found[1:]:

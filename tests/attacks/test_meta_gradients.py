@@ -10,12 +10,9 @@ from torch.nn.functional import cross_entropy
 from torch_geometric.nn import GCNConv
 
 import graphrobust
-from graphrobust.attacks.meta.goal import Goal
-from graphrobust.attacks.meta.linear import PENALTY, LinearVictim
-from graphrobust.attacks.meta.replica import Replica
-from graphrobust.attacks.meta.ridge import Ridge
-from graphrobust.attacks.meta.stopping import _SOFTNESS, _shares
-from graphrobust.attacks.meta.training import UnrolledTraining
+from graphrobust.attacks.meta.linearised_victim import PENALTY, LinearVictim, Ridge
+from graphrobust.attacks.meta.replica import PoisoningLoss, Replica
+from graphrobust.attacks.meta.unrolled_training import _SOFTNESS, UnrolledTraining, _shares
 from graphrobust.attacks.scaling import Scaling
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.optim import Adam
@@ -136,7 +133,7 @@ def test_the_linear_models_gradient_equals_dense_autograds_through_newtons_metho
     nodes = GRAPH.num_nodes
     task = AttackTask(GRAPH, 1, "poisoning", np.arange(nodes), 0, "cpu", victim=victim)
     replica = Replica(task, CPU)
-    goal = Goal(task, replica, "cross-entropy")
+    goal = PoisoningLoss(task, replica, "cross-entropy")
     linear = LinearVictim(task, replica, goal)
     pairs = all_pairs(nodes)
     strengths = linear.strengths(pairs)

@@ -16,8 +16,8 @@ from torch.nn.functional import cross_entropy
 import graphrobust
 from graphrobust import NotApplicableError
 from graphrobust.attacks import ATTACKS
-from graphrobust.attacks.meta.gradient import MetaGradient, kernel_form_is_cheaper
 from graphrobust.attacks.meta.rules import FlipRules
+from graphrobust.attacks.meta.surrogate_gradient import MetaGradient, kernel_form_is_cheaper
 from graphrobust.attacks.methods.metattack import initial_weights, metattack
 from graphrobust.attacks.params import METRIC, TRUE_LABELS
 from graphrobust.attacks.reference import deeprobust, fitted_surrogate

@@ -5,9 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from graphrobust.attacks.gradient import entries
-from graphrobust.attacks.gradient.best import best_flips
-from graphrobust.attacks.gradient.pairs import MixedRows, PairGradient
+from graphrobust.attacks.gradient import pair_gradient
+from graphrobust.attacks.gradient.pair_gradient import MixedRows, PairGradient, best_flips
 from graphrobust.graphs.edges import adjacency_from_keys, pair_keys
 from tests.attacks.support import all_pairs, assert_near
 from tests.helpers import needs_cuda
@@ -48,7 +47,7 @@ def test_the_search_finds_what_brute_force_finds(device, seed, mixed, count):
 
 
 def test_the_kernels_for_other_devices_agree_with_the_dense_matrix(monkeypatch):
-    monkeypatch.setattr(entries, "ON_CPU", entries.ON_ANY_DEVICE)
+    monkeypatch.setattr(pair_gradient, "ON_CPU", pair_gradient.ON_ANY_DEVICE)
     gradient, dense = random_gradient(0, mixed=True)
     assert_near(gradient.at(PAIRS), dense)
     test_the_search_finds_what_brute_force_finds.hypothesis.inner_test("cpu", 0, True, 50)

@@ -11,7 +11,7 @@ from torch_geometric.nn import GCNConv, SAGEConv
 
 import graphrobust
 from graphrobust import InputError, NotApplicableError
-from graphrobust.attacks.meta.stopping import ModelGradient
+from graphrobust.attacks.meta.unrolled_training import EarlyStoppingGradient
 from graphrobust.graphs.graph import Split
 from tests.helpers import random_graph
 
@@ -140,7 +140,7 @@ def test_as_an_evasion_transfer_it_still_trains_on_the_training_nodes():
 
 def test_an_interrupted_meta_pgd_resumes_to_the_same_flips(jaccard, monkeypatch):
     undisturbed = poisoned(GRAPH, "meta-pgd", jaccard).perturbation.flips
-    real, calls = ModelGradient.__call__, []
+    real, calls = EarlyStoppingGradient.__call__, []
 
     def failing_once(self, pairs, values, seed):
         calls.append(seed)
@@ -148,7 +148,7 @@ def test_an_interrupted_meta_pgd_resumes_to_the_same_flips(jaccard, monkeypatch)
             raise KeyboardInterrupt
         return real(self, pairs, values, seed)
 
-    monkeypatch.setattr(ModelGradient, "__call__", failing_once)
+    monkeypatch.setattr(EarlyStoppingGradient, "__call__", failing_once)
     with pytest.raises(KeyboardInterrupt):
         poisoned(GRAPH, "meta-pgd", jaccard, resume="progress")
     resumed = poisoned(GRAPH, "meta-pgd", jaccard, resume="progress").perturbation.flips

@@ -15,7 +15,7 @@ from scipy.special import softmax
 from sklearn import metrics
 
 import graphrobust
-from graphrobust.attacks.search.scale import Scale
+from graphrobust.attacks.search.objective import LogitScale
 from graphrobust.defences.certificates import VoteCertificate
 from graphrobust.metrics.losses import attack_loss
 from graphrobust.metrics.metric import Metric
@@ -54,7 +54,7 @@ def test_scores_margins_and_the_attacks_goals_agree_on_each_node(seed, classes, 
     for name, oracle in ORACLES.items():
         metric = Metric(name, positive, cut)
         assert metric.score(outputs, labels) == pytest.approx(oracle(labels, expected))
-        scale = Scale(metric, np.arange(24), labels, outputs)
+        scale = LogitScale(metric, np.arange(24), labels, outputs)
         assert (scale.scores(outputs, labels).argmax(1) == expected).mean() > 0.9  # ties aside
         # The margin loss is 0 for exactly those nodes that are wrong already.
         rows = zip(torch.tensor(outputs)[:, None], torch.tensor(labels)[:, None], strict=True)

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from graphrobust.attacks.gradient.pairs import PairGradient
+from graphrobust.attacks.gradient.pair_gradient import PairGradient
 from graphrobust.attacks.gradient.relaxation import SoftFlips
-from graphrobust.attacks.gradient.tape import Taped, TapedMatrix
+from graphrobust.attacks.gradient.taped_adjacency import Taped, TapedMatrix
 from graphrobust.attacks.surrogate import assumed_labels, surrogate
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.sparse import SparseMatrix

@@ -1,21 +1,25 @@
-"""Flips as weights from 0 to 1 whose sum is within the budget: their projection and rounding."""
+"""Flips relaxed to weights from 0 to 1 within the budget: their projection and their rounding."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from scipy import sparse
 
-from graphrobust.attacks.gradient.projection import within_rules
 from graphrobust.attacks.rules import Rules
 from graphrobust.compute.jit import jit
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.edges import edge_pairs, pair_keys
 
+if TYPE_CHECKING:
+    from graphrobust.attacks.rules import Rules
+
+# MERGED: Flips as weights from 0 to 1 whose sum is within the budget: their projection and rounding.
 _DRAWS = 20
-CHECK_EVERY = 5  # steps between offers to `Best`, each of which costs a forward pass
+CHECK_EVERY = 5  # steps between offers to `BestIterate`, each of which costs a forward pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +122,7 @@ class SoftFlips:
         return max(map(self.with_weights, candidates), key=loss)
 
 
-class Best:
+class BestIterate:
     """Of the weights offered, those whose largest give the highest loss as whole flips."""
 
     def __init__(self, first: SoftFlips, budget: int, loss: Callable[[SoftFlips], float]) -> None:
@@ -174,3 +178,52 @@ def _clipped_sum(values: np.ndarray, shift: float) -> tuple[float, int]:
         total += min(max(weight, 0.0), 1.0)
         inside += (weight > 0) & (weight < 1)
     return total, inside
+
+
+# MERGED: Flip weights within the nodes' own budgets (Gosch et al., NeurIPS 2023).
+def within_rules(
+    rules: "Rules", pairs: np.ndarray, present: np.ndarray, values: np.ndarray, budget: int
+) -> np.ndarray:
+    """By falling value, each pair gets what the budget and both its ends still allow, up to 1."""
+    positive = np.flatnonzero(values > 0)
+    usable = positive[rules.allowed(pairs[positive], present[positive])]
+    order = usable[np.argsort(-values[usable], kind="stable")]
+    wanted = np.minimum(values[order], 1).astype(np.float32)
+    weights = np.zeros(len(values), np.float32)
+    weights[order] = shares_in_order(rules, pairs[order], present[order], wanted, budget)
+    return weights
+
+
+def shares_in_order(
+    rules: "Rules", pairs: np.ndarray, present: np.ndarray, wanted: np.ndarray, budget: int
+) -> np.ndarray:
+    """The same for allowed pairs in their given order. Nothing is spent."""
+    flips_left, removals_left = rules.flips_left.astype(float), rules.removals_left.astype(float)
+    ends = np.ascontiguousarray(pairs, np.int64)
+    return _shares(ends, present, wanted, float(budget), flips_left, removals_left)
+
+
+@jit(nogil=True)
+def _shares(
+    pairs: np.ndarray,
+    present: np.ndarray,
+    wanted: np.ndarray,
+    budget: float,
+    flips_left: np.ndarray,
+    removals_left: np.ndarray,
+) -> np.ndarray:
+    shares = np.zeros(len(pairs), np.float32)
+    for at in range(len(pairs)):
+        if budget <= 0:
+            break
+        first, second = pairs[at, 0], pairs[at, 1]
+        share = min(wanted[at], budget, flips_left[first], flips_left[second])
+        if present[at]:
+            share = min(share, removals_left[first], removals_left[second])
+            removals_left[first] -= share
+            removals_left[second] -= share
+        flips_left[first] -= share
+        flips_left[second] -= share
+        budget -= share
+        shares[at] = share
+    return shares

@@ -6,12 +6,11 @@ what a model does that the linear one cannot know.
 
 import numpy as np
 
-from graphrobust.attacks.gradient.best import best_flips
-from graphrobust.attacks.gradient.block import not_among
+from graphrobust.attacks.gradient.pair_gradient import best_flips
+from graphrobust.attacks.gradient.random_blocks import not_among
 from graphrobust.attacks.gradient.relaxation import SoftFlips
-from graphrobust.attacks.meta.goal import Goal
-from graphrobust.attacks.meta.linear import LinearVictim, strengths_of
-from graphrobust.attacks.meta.replica import Replica, training_view
+from graphrobust.attacks.meta.linearised_victim import LinearVictim, strengths_of
+from graphrobust.attacks.meta.replica import PoisoningLoss, Replica, training_view
 from graphrobust.attacks.task import AttackTask
 from graphrobust.graphs.edges import distinct, pair_keys
 from graphrobust.models.base import node_features
@@ -19,8 +18,8 @@ from graphrobust.models.base import node_features
 _MOST_GUIDED = 5e7  # training nodes times all nodes: past it the guide would take most of a step
 
 
-class Candidates:
-    def __init__(self, task: AttackTask, replica: Replica, goal: Goal) -> None:
+class CandidateSampler:
+    def __init__(self, task: AttackTask, replica: Replica, goal: PoisoningLoss) -> None:
         self._model = replica.trained
         self._device = replica.device
         self._x = node_features(task.view.x, replica.device)

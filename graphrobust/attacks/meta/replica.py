@@ -1,19 +1,21 @@
-"""The attacker's own copy of the victim: the same model and settings, but never its weights.
-
-Whoever trains on the poisoned graph therefore does so from a seed that the attack has not seen.
-"""
+"""The poisoning attacker's own copy of the victim, and the loss that it raises after training it."""
 
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
-from graphrobust.attacks.surrogate import SURROGATE_HIDDEN, surrogate_seed
+from graphrobust.attacks.gradient.objective import those_that_count
+from graphrobust.attacks.surrogate import SURROGATE_HIDDEN, assumed_labels, surrogate_seed
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.runtime import running_on
-from graphrobust.graphs.views import View, view, with_validation
+from graphrobust.graphs.views import View, view, visible_nodes, with_validation
+from graphrobust.metrics.losses import at_threshold, attack_loss
+from graphrobust.metrics.metric import Metric
 from graphrobust.models import MODELS
 from graphrobust.models.base import Model
 from graphrobust.models.entry import TRAINER, UserEntry
@@ -26,6 +28,9 @@ from graphrobust.training.restoring import other_generators_seeded
 from graphrobust.training.trainer import Trainer, class_weights
 
 
+# MERGED: The attacker's own copy of the victim: the same model and settings, but never its weights.
+# MERGED:
+# MERGED: Whoever trains on the poisoned graph therefore does so from a seed that the attack has not seen.
 class Replica:
     """Of the task's victim, or for want of one of a small GCN. It sees the simple graph."""
 
@@ -102,3 +107,36 @@ def _trainer_settings(params: dict[str, Any]) -> dict[str, Any]:
         with suppress(KeyError, InputError):
             settings[param.name] = checked(param.name, params[param.name], param.kind)
     return settings
+
+
+# MERGED: What aimed poisoning maximises once the model is trained.
+# With a single target only the gradient's direction counts, and tanh must not round it to zero.
+_SINGLE_TARGET_TEMPERATURE = 4.0
+
+
+class PoisoningLoss:
+    """A loss of the logits that rises as the metric of the test nodes, or the targets, falls.
+
+    Under an inductive split training never sees those nodes. The logits are then those of the
+    graph `elsewhere`, and the flips act on them through the trained weights alone.
+    """
+
+    def __init__(self, task: AttackTask, replica: Replica, loss: str) -> None:
+        self.elsewhere: View | None = None
+        if task.goal is None and not len(task.positions("test")):
+            task = replace(task, threat="evasion", nodes=visible_nodes(task.graph, "test"))
+            self.elsewhere = task.view
+        labels = assumed_labels(task, replica.trained, replica.device)
+        self.nodes: np.ndarray = those_that_count(task, task.goal_positions(), labels, "test")
+        self._rows = torch.as_tensor(self.nodes, device=replica.device)
+        self._labels = torch.as_tensor(labels[self.nodes], device=replica.device).long()
+        self._metric = task.metric
+        self._loss = loss
+        self._is_single = len(self.nodes) == 1 and task.metric.name == "accuracy"
+
+    def __call__(self, logits: Tensor) -> Tensor:
+        own = logits.index_select(0, self._rows)
+        if not self._is_single:
+            return attack_loss(self._metric, self._loss, own, self._labels)
+        softened = at_threshold(self._metric, own) / _SINGLE_TARGET_TEMPERATURE
+        return attack_loss(Metric(), self._loss, softened, self._labels)

@@ -3,10 +3,9 @@ from functools import partial
 
 import numpy as np
 
-from graphrobust.attacks.gradient.block import Block
-from graphrobust.attacks.gradient.features import with_edits
-from graphrobust.attacks.gradient.filling import filled, with_best
+from graphrobust.attacks.gradient.feature_edits import with_edits
 from graphrobust.attacks.gradient.objective import Objective
+from graphrobust.attacks.gradient.random_blocks import RandomBlock, filled, with_best
 from graphrobust.attacks.gradient.relaxation import SoftFlips
 from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.support.progress import track
@@ -26,7 +25,7 @@ def _greedy(
 ) -> np.ndarray:
     flips = SoftFlips.none(task.view.adjacency, task.view_rules())
     with track(f"grbcd, {task.budget:,} flips", steps) as advance:
-        block = Block(task, objective, block_size, flips.rules)
+        block = RandomBlock(task, objective, block_size, flips.rules)
         for left in range(steps, 0, -1):
             share = math.ceil((task.budget - flips.count) / left)
             flips = with_best(flips, *block.gains(flips, block.size), share)

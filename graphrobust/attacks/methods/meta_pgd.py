@@ -8,11 +8,9 @@ from threadpoolctl import threadpool_limits
 
 from graphrobust.attacks.gradient.relaxation import SoftFlips
 from graphrobust.attacks.journal import Journal
-from graphrobust.attacks.meta.candidates import Candidates
-from graphrobust.attacks.meta.goal import Goal
-from graphrobust.attacks.meta.memory import require_room
-from graphrobust.attacks.meta.replica import Replica
-from graphrobust.attacks.meta.stopping import ModelGradient
+from graphrobust.attacks.meta.candidates import CandidateSampler
+from graphrobust.attacks.meta.replica import PoisoningLoss, Replica
+from graphrobust.attacks.meta.unrolled_training import EarlyStoppingGradient, require_room
 from graphrobust.attacks.task import AttackTask
 from graphrobust.graphs.edges import key_pairs, pair_keys
 from graphrobust.support.errors import WorkError
@@ -46,9 +44,9 @@ def meta_pgd(
     with task.running() as device, threadpool_limits(1, "blas"):
         replica = Replica.of(task, device)
         require_room(task, replica, epochs, size)
-        goal = Goal(task, replica, loss)
-        gradient_at = ModelGradient(task, replica, goal, epochs)
-        candidates = Candidates(task, replica, goal)
+        goal = PoisoningLoss(task, replica, loss)
+        gradient_at = EarlyStoppingGradient(task, replica, goal, epochs)
+        candidates = CandidateSampler(task, replica, goal)
 
         def gains_at(flips: SoftFlips, step: int) -> tuple[np.ndarray, np.ndarray]:
             """New pairs, and the gradient by flip weight: the old pairs' first.

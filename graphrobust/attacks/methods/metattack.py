@@ -6,14 +6,12 @@ import torch
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from graphrobust.attacks.gradient.best import best_flips
-from graphrobust.attacks.gradient.pairs import PairGradient
-from graphrobust.attacks.meta.goal import Goal
-from graphrobust.attacks.meta.gradient import MetaGradient
-from graphrobust.attacks.meta.linear import LinearVictim
-from graphrobust.attacks.meta.memory import require_room_for_linear
-from graphrobust.attacks.meta.replica import Replica, training_view
+from graphrobust.attacks.gradient.pair_gradient import PairGradient, best_flips
+from graphrobust.attacks.meta.linearised_victim import LinearVictim
+from graphrobust.attacks.meta.replica import PoisoningLoss, Replica, training_view
 from graphrobust.attacks.meta.rules import FlipRules
+from graphrobust.attacks.meta.surrogate_gradient import MetaGradient
+from graphrobust.attacks.meta.unrolled_training import require_room_for_linear
 from graphrobust.attacks.surrogate import SURROGATE_HIDDEN, assumed_labels, surrogate
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.sparse import SparseMatrix
@@ -94,7 +92,9 @@ def _through_own_propagation(
 ) -> Route:
     require_room_for_linear(task, device)
     replica = Replica.of(task, device)
-    linear = LinearVictim(task, replica, Goal(task, replica, "tanh-margin"), train_weight, steps)
+    linear = LinearVictim(
+        task, replica, PoisoningLoss(task, replica, "tanh-margin"), train_weight, steps
+    )
 
     def gradient_at(adjacency: sparse.csr_array, flips_made: int) -> PairGradient:
         return linear.gradient(SparseMatrix.from_scipy(adjacency, device, symmetric=True))

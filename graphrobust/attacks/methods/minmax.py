@@ -1,6 +1,6 @@
-from graphrobust.attacks.gradient.ascent import ascend, require_room
 from graphrobust.attacks.gradient.objective import Objective
-from graphrobust.attacks.gradient.tape import Taped
+from graphrobust.attacks.gradient.projected_ascent import ascend, require_room
+from graphrobust.attacks.gradient.taped_adjacency import Taped
 from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.compute.optim import Adam
 

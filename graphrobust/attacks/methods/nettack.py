@@ -2,11 +2,11 @@ from functools import partial
 
 import numpy as np
 
-from graphrobust.attacks.local.attempt import Attempt
-from graphrobust.attacks.local.editing import Editor
-from graphrobust.attacks.local.margins import Margins
-from graphrobust.attacks.local.surrogates import linear_surrogate
 from graphrobust.attacks.meta.rules import FlipRules
+from graphrobust.attacks.targeted.feature_edits import GreedyEdits
+from graphrobust.attacks.targeted.flip_scores import TargetMargins
+from graphrobust.attacks.targeted.greedy_flips import GreedyFlips
+from graphrobust.attacks.targeted.surrogates import linear_surrogate
 from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.graphs.edits import NO_EDITS
 
@@ -21,8 +21,8 @@ def nettack(
 ) -> Found:
     """Zügner et al. (KDD 2018): the flip or edit that lowers the exact margin most, and again."""
     surrogate = linear_surrogate(task)
-    attempt = Attempt(task, surrogate)
-    current_margins = partial(Margins, attempt.graph, attempt.target, attempt.label)
+    attempt = GreedyFlips(task, surrogate)
+    current_margins = partial(TargetMargins, attempt.graph, attempt.target, attempt.label)
     if influencers:
         attempt.go_through_neighbours(influencers, current_margins().after_flips)
     # Against the clean graph, so that a joint attack passes the test as a whole.
@@ -34,7 +34,7 @@ def nettack(
     unnoticed = rules_with(attempt.graph.degrees, degree_cutoff=degree_cutoff)
     editor = None
     if task.feature_rules:
-        editor = Editor(attempt, task.feature_rules, surrogate.weights, cooccurrence)
+        editor = GreedyEdits(attempt, task.feature_rules, surrogate.weights, cooccurrence)
 
     while attempt.has_budget or editor:
         margins = current_margins()

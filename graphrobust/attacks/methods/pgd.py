@@ -3,9 +3,9 @@ from functools import partial
 
 import numpy as np
 
-from graphrobust.attacks.gradient.ascent import ascend, require_room
-from graphrobust.attacks.gradient.features import with_edits
+from graphrobust.attacks.gradient.feature_edits import with_edits
 from graphrobust.attacks.gradient.objective import Objective
+from graphrobust.attacks.gradient.projected_ascent import ascend, require_room
 from graphrobust.attacks.methods.prbcd import ascend_in_blocks
 from graphrobust.attacks.task import AttackTask, Found
 

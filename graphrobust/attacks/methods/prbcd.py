@@ -3,11 +3,10 @@ from functools import partial
 
 import numpy as np
 
-from graphrobust.attacks.gradient.block import Block
-from graphrobust.attacks.gradient.features import with_edits
-from graphrobust.attacks.gradient.filling import filled
+from graphrobust.attacks.gradient.feature_edits import with_edits
 from graphrobust.attacks.gradient.objective import Objective
-from graphrobust.attacks.gradient.relaxation import CHECK_EVERY, Best, SoftFlips
+from graphrobust.attacks.gradient.random_blocks import RandomBlock, filled
+from graphrobust.attacks.gradient.relaxation import CHECK_EVERY, BestIterate, SoftFlips
 from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.support.progress import track
 
@@ -43,11 +42,11 @@ def ascend_in_blocks(
     """Resample the block's unused part at each step. Then refine the best weights so far."""
     budget = task.budget
     flips = SoftFlips.none(task.view.adjacency, task.view_rules())
-    block = Block(task, objective, block_size, flips.rules)
+    block = RandomBlock(task, objective, block_size, flips.rules)
     first_size = step_size or 1000 * budget / len(task.nodes)
     last_resampling = math.ceil(_RESAMPLING_SHARE * steps)
     most_held = max(block.size // 2, budget)
-    best = Best(flips, budget, objective.exact)
+    best = BestIterate(flips, budget, objective.exact)
     with track(f"prbcd, {budget:,} flips", steps) as advance:
         for step in range(1, steps + 1):
             unused = max(block.size - flips.non_edges, block.size // 2, 1)

@@ -2,9 +2,9 @@ from functools import partial
 
 import numpy as np
 
-from graphrobust.attacks.local.attempt import Attempt
-from graphrobust.attacks.local.slopes import Slopes
-from graphrobust.attacks.local.surrogates import linear_surrogate
+from graphrobust.attacks.targeted.flip_scores import TargetGradient
+from graphrobust.attacks.targeted.greedy_flips import GreedyFlips
+from graphrobust.attacks.targeted.surrogates import linear_surrogate
 from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.graphs.graph import UNLABELLED
 
@@ -12,12 +12,12 @@ from graphrobust.graphs.graph import UNLABELLED
 def sga(task: AttackTask, *, influencers: int) -> Found:
     """Li et al. (2021): the steepest flip for the lead over the runner-up, among a few pairs."""
     surrogate = linear_surrogate(task)
-    attempt = Attempt(task, surrogate)
+    attempt = GreedyFlips(task, surrogate)
     classes = np.arange(task.graph.num_classes)
     logits = surrogate.head.logits(attempt.graph, attempt.target)
     runner_up = np.where(classes == attempt.label, -np.inf, logits).argmax()
     lead = 1.0 * (classes == attempt.label) - (classes == runner_up)
-    current_slopes = partial(Slopes, attempt.graph, surrogate.head, attempt.target, lead)
+    current_slopes = partial(TargetGradient, attempt.graph, surrogate.head, attempt.target, lead)
 
     at_first = current_slopes()
     if influencers:
@@ -28,7 +28,7 @@ def sga(task: AttackTask, *, influencers: int) -> Found:
         for anchor in attempt.anchors
     }
 
-    def costs(slopes: Slopes, anchor: int) -> np.ndarray:
+    def costs(slopes: TargetGradient, anchor: int) -> np.ndarray:
         return np.where(partners[anchor], slopes.of_flips(anchor), np.inf)
 
     while attempt.has_budget and (flip := attempt.cheapest(partial(costs, current_slopes()))):
@@ -36,7 +36,7 @@ def sga(task: AttackTask, *, influencers: int) -> Found:
     return attempt.found()
 
 
-def _classes(attempt: Attempt) -> np.ndarray:
+def _classes(attempt: GreedyFlips) -> np.ndarray:
     """The labels that are known, and else the surrogate's. Ask before any flip."""
     graph, seen = attempt.graph, attempt.task.view
     sent = graph.scales[:, None] ** 2 * graph.sums
@@ -44,7 +44,9 @@ def _classes(attempt: Attempt) -> np.ndarray:
     return np.where(seen.y == UNLABELLED, predicted, seen.y)
 
 
-def _partners(attempt: Attempt, anchor: int, costs: np.ndarray, is_rival: np.ndarray) -> np.ndarray:
+def _partners(
+    attempt: GreedyFlips, anchor: int, costs: np.ndarray, is_rival: np.ndarray
+) -> np.ndarray:
     """A mask of the neighbours and the best few rivals. Others stand in if too few are allowed."""
     partners = attempt.graph.linked(anchor)
     strangers = np.flatnonzero(~partners)

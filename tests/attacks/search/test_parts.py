@@ -8,10 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import log_softmax, softmax
 
-from graphrobust.attacks.search.costs import node_costs
-from graphrobust.attacks.search.credit import auction
-from graphrobust.attacks.search.goal import Goal
-from graphrobust.attacks.search.links import Links
+from graphrobust.attacks.search.adjacency_lists import AdjacencyLists
+from graphrobust.attacks.search.objective import MetricObjective, node_losses
+from graphrobust.attacks.search.proposals import auction
 from graphrobust.metrics.metric import METRICS, Metric
 
 NODES = 7
@@ -21,7 +20,7 @@ NODES = 7
 def test_toggled_links_are_the_exclusive_or_of_two_matrices(seed, directed, density):
     allowed = ~np.eye(NODES, dtype=bool) if directed else np.triu(np.ones((NODES, NODES), bool), 1)
     edges, flips = (np.random.default_rng(seed).random((2, NODES, NODES)) < density) & allowed
-    none = Links.none(NODES, directed)
+    none = AdjacencyLists.none(NODES, directed)
 
     links = none.toggled(none.keys(np.argwhere(edges))).toggled(none.keys(np.argwhere(flips)))
 
@@ -69,9 +68,9 @@ def test_every_form_of_the_outputs_has_the_same_costs(form):
     logits, labels = logits_and_labels(3)
 
     def total_cost(outputs):
-        goal = Goal(Metric(), np.arange(len(labels)), labels, outputs)
+        goal = MetricObjective(Metric(), np.arange(len(labels)), labels, outputs)
         scores = goal.scores(outputs)
-        return node_costs(goal.costs(scores, 1.0), scores).sum()
+        return node_losses(goal.costs(scores, 1.0), scores).sum()
 
     assert total_cost(form(logits)) == pytest.approx(total_cost(logits), rel=2e-3)
 
@@ -81,7 +80,7 @@ def test_every_form_of_the_outputs_has_the_same_costs(form):
 def test_a_tie_counts_as_the_metric_counts_it(positive, threshold):
     outputs = np.array([[0.5, 0.5], [0.3, 0.7], [0.7, 0.3], [1, 0], [0, 1]], np.float64)
     metric = Metric("recall", positive, threshold)
-    goal = Goal(metric, np.arange(5), np.full(5, positive), outputs)
+    goal = MetricObjective(metric, np.arange(5), np.full(5, positive), outputs)
     scores = goal.scores(outputs)
     assert (scores[:, 1] > scores[:, 0]).tolist() == metric.flagged(outputs).tolist()
 
@@ -89,7 +88,7 @@ def test_a_tie_counts_as_the_metric_counts_it(positive, threshold):
 @pytest.mark.parametrize("name", METRICS)
 def test_the_cost_follows_each_metric(name):
     logits, labels = logits_and_labels(2 if name == "roc_auc" else 3)
-    goal = Goal(Metric(name, 1, None, 0.8), np.arange(len(labels)), labels, logits)
+    goal = MetricObjective(Metric(name, 1, None, 0.8), np.arange(len(labels)), labels, logits)
     costs = goal.costs(goal.scores(logits), 0.05)
     rng = np.random.default_rng(1)
     totals, values = [], []
@@ -97,6 +96,6 @@ def test_the_cost_follows_each_metric(name):
         changed = logits.copy()
         count = rng.integers(40)
         changed[rng.choice(len(labels), count)] = 3 * rng.normal(size=(count, logits.shape[1]))
-        totals.append(node_costs(costs, goal.scores(changed)).sum())
+        totals.append(node_losses(costs, goal.scores(changed)).sum())
         values.append(goal.value(changed))
     assert np.corrcoef(totals, values)[0, 1] > (0.7 if name == "recall_at_precision" else 0.95)

@@ -11,7 +11,7 @@ from scipy import sparse
 
 import graphrobust
 from benchmarks.search_fraud import RECALL, Payments, accounts, rule_of_thumb
-from graphrobust.attacks.search import one
+from graphrobust.attacks.search import single_target
 from tests.attacks.search.support import PlainGCN, Sage, accuracy, csbm, fitted
 from tests.attacks.search.test_search import dense_outputs, tiny_graph
 from tests.attacks.support import all_pairs
@@ -132,10 +132,10 @@ def test_the_surroundings_of_a_target_serve_as_well_as_the_whole_graph(model, mo
     trained = fitted(graph, model, epochs=10)
     words = {"target_nodes": graph.split.test[:4], "flips_per_target": 1}
     whole = search(graph, trained, 100, **words)
-    sizes, real = [], one.subgraph
-    monkeypatch.setattr(one, "CROPPED_FROM", 0)
+    sizes, real = [], single_target.subgraph
+    monkeypatch.setattr(single_target, "CROPPED_FROM", 0)
     monkeypatch.setattr(
-        one, "subgraph", lambda g, nodes: sizes.append(len(nodes)) or real(g, nodes)
+        single_target, "subgraph", lambda g, nodes: sizes.append(len(nodes)) or real(g, nodes)
     )
 
     cropped = search(graph, trained, 100, **words)

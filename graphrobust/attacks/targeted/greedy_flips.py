@@ -1,0 +1,91 @@
+"""A greedy attack on one target: its graph so far, and the flips that the rules still allow."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from graphrobust.attacks.targeted.surrogates import TwoLayerSurrogate, labels_of
+from graphrobust.attacks.task import AttackTask, Found
+from graphrobust.graphs.edits import NO_EDITS, Edits
+from graphrobust.graphs.graph import UNLABELLED
+
+Costs = Callable[[int], np.ndarray]  # from an anchor to the cost of its flip with each node
+Test = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of pairs, and which of them are edges
+
+_FIRST_TRIED = 16  # the tests seldom refuse all of the best flips, and then need see no others
+
+
+class ScoredFlip(NamedTuple):
+    cost: float
+    anchor: int
+    partner: int
+
+
+class GreedyFlips:
+    """Nodes are numbered as in the task's view. Every flip has an end among the `anchors`."""
+
+    def __init__(self, task: AttackTask, surrogate: TwoLayerSurrogate) -> None:
+        self.task = task
+        self.graph = surrogate.on(task)
+        self.target, self.label = target_of(task)
+        self.anchors = [self.target]
+        self.flips: list[tuple[int, int]] = []
+        self._rules = task.fresh_rules().among(task.nodes)
+
+    @property
+    def has_budget(self) -> bool:
+        return len(self.flips) < self.task.budget
+
+    def go_through_neighbours(self, count: int, costs: Costs) -> None:
+        """Spare the target's own pairs. The anchors are the neighbours that it relies on most."""
+        neighbours = self.graph.neighbours(self.target)
+        rules = self._rules
+        is_free = rules.controlled[neighbours] & (rules.flips_left[neighbours] > 0)
+        order = np.lexsort((costs(self.target)[neighbours], ~is_free))
+        self.anchors = neighbours[order[:count]].tolist()
+
+    def allowed(self, anchor: int, partners: np.ndarray, test: Test | None = None) -> np.ndarray:
+        """For each partner, whether its pair with the anchor could be the next flip."""
+        pairs = np.stack([np.full(len(partners), anchor), partners], axis=1)
+        present = self.graph.linked(anchor)[partners]
+        taken = np.zeros(len(self.graph), dtype=bool)
+        taken[[node for flip in self.flips if anchor in flip for node in flip]] = True
+        taken[[anchor, self.target]] = True
+        allowed = ~taken[partners] & self._rules.allowed(pairs, present)
+        if test:
+            allowed[allowed] = test(pairs[allowed], present[allowed])
+        return allowed
+
+    def cheapest(self, costs: Costs, test: Test | None = None) -> ScoredFlip | None:
+        """Of the flips that the rules and the `test` allow. An infinite cost rules one out."""
+        found = (self._cheapest_at(anchor, costs(anchor), test) for anchor in self.anchors)
+        return min(filter(None, found), default=None)
+
+    def make(self, flip: ScoredFlip) -> None:
+        pair = (flip.anchor, flip.partner)
+        was_edge = flip.partner in self.graph.neighbours(flip.anchor)
+        self._rules.spend(np.array([pair]), np.array([was_edge]))
+        self.graph.flip(*pair)
+        self.flips.append(pair)
+
+    def found(self, edits: Edits = NO_EDITS, *, exhausted: bool = True) -> Found:
+        pairs = np.array(self.flips, np.int64).reshape(-1, 2)
+        return Found(self.task.nodes[pairs], edits=edits, exhausted=exhausted)
+
+    def _cheapest_at(self, anchor: int, costs: np.ndarray, test: Test | None) -> ScoredFlip | None:
+        place = min(_FIRST_TRIED, len(costs) - 1)
+        for limit in (np.partition(costs, place)[place], np.inf):
+            partners = np.flatnonzero(costs < limit)
+            partners = partners[self.allowed(anchor, partners, test)]
+            if len(partners):
+                best = int(partners[costs[partners].argmin()])
+                return ScoredFlip(float(costs[best]), anchor, best)
+        return None
+
+
+def target_of(task: AttackTask) -> tuple[int, int]:
+    """The target's place in the view, and the label that the attacker takes it to have."""
+    (target,) = task.goal_positions().tolist()
+    known = task.view.y[target]
+    return target, int(labels_of(task)[target] if known == UNLABELLED else known)
