@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 
 import graphrobust
-from graphrobust.attacks import ATTACKS, reference
+from graphrobust.attacks import ATTACKS, deeprobust_backend
 from graphrobust.attacks.task import AttackTask
 from graphrobust.graphs.threat_model import ThreatModel
 
@@ -59,7 +59,7 @@ def main() -> None:
     tasks = tasks_on(graphrobust.generate("cora"), *sizes)
     ours, our_flips = timed(native("nettack"), tasks)
     settings = ATTACKS["nettack"].resolve()
-    theirs, their_flips = timed(partial(reference.propose, "nettack", **settings), tasks)
+    theirs, their_flips = timed(partial(deeprobust_backend.propose, "nettack", **settings), tasks)
     same = sum(a == b for a, b in zip(our_flips, their_flips, strict=True))
     print(
         f"Cora: {ours * 1e3:.1f} ms a target; DeepRobust {theirs:.2f} s: "

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from graphrobust.attacks.scaling import Scaling
+from graphrobust.attacks.feature_scaling import Scaling
 from graphrobust.compute.runtime import running_on
 from graphrobust.graphs.graph import Graph, Phase
 from graphrobust.graphs.views import training_digest, view, with_validation

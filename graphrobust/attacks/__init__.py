@@ -3,7 +3,7 @@
 from typing import Any
 
 from graphrobust.attacks import params
-from graphrobust.attacks.entry import AttackEntry, users_own
+from graphrobust.attacks.interface import AttackEntry, users_own
 from graphrobust.graphs.threat_model import EDGE_RULES, EVERYTHING, FEATURES, GOAL
 from graphrobust.support.params import Param
 from graphrobust.support.registry import Registry

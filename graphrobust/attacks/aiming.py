@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphrobust.attacks.entry import AttackEntry
+from graphrobust.attacks.feature_scaling import Scaling, feature_range
+from graphrobust.attacks.interface import AttackEntry
 from graphrobust.attacks.params import METRIC
-from graphrobust.attacks.scaling import Scaling, feature_range
 from graphrobust.attacks.task import AttackTask
 from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.threat_model import ThreatModel

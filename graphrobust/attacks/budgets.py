@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from graphrobust.attacks.rules import Rules
+from graphrobust.attacks.allowed_changes import Rules
 from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.threat_model import ThreatModel
 

@@ -4,8 +4,8 @@ import copy
 
 import numpy as np
 
-from graphrobust.attacks.rules import UNLIMITED
-from graphrobust.attacks.scaling import feature_range, is_zero_or_one
+from graphrobust.attacks.allowed_changes import UNLIMITED
+from graphrobust.attacks.feature_scaling import feature_range, is_zero_or_one
 from graphrobust.data.column_layout import column_layout
 from graphrobust.graphs.edits import Edits, dense_rows
 from graphrobust.graphs.graph import Graph

@@ -8,10 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from graphrobust.attacks import reference
-from graphrobust.attacks.entry import AttackEntry
-from graphrobust.attacks.greedy import GreedyRun
-from graphrobust.attacks.journal import Journal
+from graphrobust.attacks import deeprobust_backend
+from graphrobust.attacks.interface import AttackEntry
+from graphrobust.attacks.journal import GreedyRun, Journal
 from graphrobust.attacks.params import METRIC, TRUE_LABELS
 from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.graphs.edits import NO_EDITS
@@ -45,7 +44,7 @@ def proposer(
     """A function that serves `largest`, and the same task with any smaller budget."""
     arguments = _arguments(entry, settings)
     if backend == "deeprobust":
-        method = partial(reference.propose, entry.name, **arguments)
+        method = partial(deeprobust_backend.propose, entry.name, **arguments)
         return partial(_at_once, method, _count_pairs)
     method = partial(entry.load(), **arguments)
     if entry.greedy and largest.threat_model.flips_per_target is not None:

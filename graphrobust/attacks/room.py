@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from graphrobust.attacks.allowed_changes import Rules
 from graphrobust.attacks.methods.coin import flippable_edges
-from graphrobust.attacks.rules import Rules
 from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.graphs.arcs import arc_keys
 from graphrobust.graphs.edges import contains, distinct, edge_pairs

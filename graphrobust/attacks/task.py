@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from graphrobust.attacks.allowed_changes import UNLIMITED, Rules
 from graphrobust.attacks.feature_rules import FeatureRules
-from graphrobust.attacks.rules import UNLIMITED, Rules
 from graphrobust.compute.runtime import running_on
 from graphrobust.graphs.edges import distinct, pair_keys, toggle
 from graphrobust.graphs.edits import NO_EDITS, Edits, edited, joined

@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import Field
 
 from graphrobust.attacks import ATTACKS
-from graphrobust.attacks.entry import AttackEntry
-from graphrobust.attacks.naming import controlled_named, targets_named
+from graphrobust.attacks.interface import AttackEntry
+from graphrobust.attacks.target_nodes import controlled_named, targets_named
 from graphrobust.data.column_layout import column_layout
 from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.threat_model import LISTED, WORDS, ThreatModel, flag

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from graphrobust.attacks.scaling import Scaling, feature_range
+from graphrobust.attacks.feature_scaling import Scaling, feature_range
 from graphrobust.attacks.task import AttackTask, Injection
 from graphrobust.graphs.arcs import arc_keys
 from graphrobust.graphs.edges import contains, distinct, pair_keys

@@ -10,7 +10,7 @@ import torch
 from graphrobust.analysis.target_outcomes import of_targets
 from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.budgets import target_budgets
-from graphrobust.attacks.starts import knowledge
+from graphrobust.attacks.warm_starts import knowledge
 from graphrobust.graphs.edits import NO_EDITS, joined
 from graphrobust.graphs.graph import Graph, Perturbation
 from graphrobust.graphs.views import view

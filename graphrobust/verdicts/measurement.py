@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, cast
 from graphrobust.analysis.homophily import DEFAULT_HOPS
 from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.budgets import target_budgets
-from graphrobust.attacks.spending import left_unspent
 from graphrobust.attacks.task import AttackTask
+from graphrobust.attacks.unspent_budget import left_unspent
 from graphrobust.data.tables.cells import plain
 from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.threat_model import TARGET_ACCURACY

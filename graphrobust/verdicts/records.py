@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import ConfigDict, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
-from graphrobust.attacks.spending import left_unspent
+from graphrobust.attacks.unspent_budget import left_unspent
 from graphrobust.graphs.threat_model import LISTED, TARGET_ACCURACY
 from graphrobust.metrics.metric import METRICS, OF_THE_RANKING
 from graphrobust.training.info import settings_digest

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from graphrobust.attacks.spending import is_unspent
+from graphrobust.attacks.unspent_budget import is_unspent
 from graphrobust.graphs.threat_model import TARGET_ACCURACY
 from graphrobust.verdicts.records import Doubt, Row, is_floor, without
 

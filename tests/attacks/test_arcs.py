@@ -9,8 +9,8 @@ from torch_geometric.nn import GCNConv
 import graphrobust
 from graphrobust import WorkError
 from graphrobust.attacks import ATTACKS
-from graphrobust.attacks.starts import checked_starts
 from graphrobust.attacks.verify import verified
+from graphrobust.attacks.warm_starts import checked_starts
 from tests.attacks.support import task_for
 from tests.graphs.test_arcs import NODES, kept_graph
 

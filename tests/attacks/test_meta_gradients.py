@@ -10,10 +10,10 @@ from torch.nn.functional import cross_entropy
 from torch_geometric.nn import GCNConv
 
 import graphrobust
+from graphrobust.attacks.feature_scaling import Scaling
 from graphrobust.attacks.meta.linearised_victim import PENALTY, LinearVictim, Ridge
 from graphrobust.attacks.meta.replica import PoisoningLoss, Replica
 from graphrobust.attacks.meta.unrolled_training import _SOFTNESS, UnrolledTraining, _shares
-from graphrobust.attacks.scaling import Scaling
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.optim import Adam
 from graphrobust.compute.sparse import SparseMatrix

@@ -16,11 +16,11 @@ from torch.nn.functional import cross_entropy
 import graphrobust
 from graphrobust import NotApplicableError
 from graphrobust.attacks import ATTACKS
+from graphrobust.attacks.deeprobust_backend import deeprobust, fitted_surrogate
 from graphrobust.attacks.meta.rules import FlipRules
 from graphrobust.attacks.meta.surrogate_gradient import MetaGradient, kernel_form_is_cheaper
 from graphrobust.attacks.methods.metattack import initial_weights, metattack
 from graphrobust.attacks.params import METRIC, TRUE_LABELS
-from graphrobust.attacks.reference import deeprobust, fitted_surrogate
 from graphrobust.attacks.surrogate import assumed_labels, surrogate
 from tests.attacks.support import all_pairs, assert_near, task_for
 from tests.helpers import CPU, cli, dense, graphs, normalized, random_graph

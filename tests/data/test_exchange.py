@@ -16,7 +16,7 @@ from scipy import sparse
 
 import graphrobust
 from graphrobust import Graph, InputError
-from graphrobust.attacks.reference import deeprobust
+from graphrobust.attacks.deeprobust_backend import deeprobust
 from graphrobust.graphs.graph import Names
 from tests.helpers import cli, graphs, reordered
 

@@ -14,7 +14,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from graphrobust.attacks.rules import Rules
+from graphrobust.attacks.allowed_changes import Rules
 from graphrobust.compute import dense
 from graphrobust.compute.compiled import array
 from graphrobust.compute.jit import jit

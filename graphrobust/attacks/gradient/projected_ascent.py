@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from graphrobust.attacks.allowed_changes import Rules
 from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.attacks.gradient.pair_gradient import CsrIndices, PairGradient
 from graphrobust.attacks.gradient.random_blocks import filled
@@ -17,7 +18,6 @@ from graphrobust.attacks.gradient.relaxation import (
     projection_shift,
 )
 from graphrobust.attacks.gradient.taped_adjacency import Taped, TapedDense, TapedMatrix
-from graphrobust.attacks.rules import Rules
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.dense import add_outer_
 from graphrobust.compute.sparse import Pattern

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from graphrobust.attacks.allowed_changes import Rules
 from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.attacks.gradient.relaxation import SoftFlips
 from graphrobust.attacks.room import Room
-from graphrobust.attacks.rules import Rules
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.edges import contains, distinct, key_pairs, pair_keys

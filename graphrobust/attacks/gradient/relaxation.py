@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from graphrobust.attacks.rules import Rules
+from graphrobust.attacks.allowed_changes import Rules
 from graphrobust.compute.jit import jit
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.edges import edge_pairs, pair_keys
 
 if TYPE_CHECKING:
-    from graphrobust.attacks.rules import Rules
+    from graphrobust.attacks.allowed_changes import Rules
 
 # MERGED: Flips as weights from 0 to 1 whose sum is within the budget: their projection and rounding.
 _DRAWS = 20

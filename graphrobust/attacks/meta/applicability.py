@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from graphrobust.attacks.entry import AttackEntry
 from graphrobust.attacks.gradient import diagnostics
+from graphrobust.attacks.interface import AttackEntry
 from graphrobust.attacks.meta.replica import Replica
 from graphrobust.attacks.meta.unrolled_training import UnrolledTraining
 from graphrobust.attacks.surrogate import surrogate_seed

@@ -7,10 +7,10 @@ from scipy.special import log_softmax
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from graphrobust.attacks.feature_scaling import Scaling
 from graphrobust.attacks.gradient.pair_gradient import PairGradient
 from graphrobust.attacks.gradient.taped_adjacency import TapedMatrix
 from graphrobust.attacks.meta.replica import PoisoningLoss, Replica, training_view
-from graphrobust.attacks.scaling import Scaling
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.sparse import Pattern, SparseMatrix
 from graphrobust.graphs.views import View

@@ -7,8 +7,8 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from graphrobust.attacks.feature_scaling import feature_range
 from graphrobust.attacks.gradient.objective import Objective
-from graphrobust.attacks.scaling import feature_range
 from graphrobust.attacks.task import AttackTask, Injection
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.edges import adjacency_from_keys, edge_pairs, pair_keys

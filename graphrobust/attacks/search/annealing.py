@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from graphrobust.attacks.rules import UNLIMITED
+from graphrobust.attacks.allowed_changes import UNLIMITED
 from graphrobust.attacks.search.adjacency_lists import AdjacencyLists
 from graphrobust.attacks.search.effect_model import OWN, Examples, Forecaster, examples_of
 from graphrobust.attacks.search.evaluator import SearchSpace

@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 
-from graphrobust.attacks.rules import Rules
+from graphrobust.attacks.allowed_changes import Rules
 from graphrobust.attacks.search.objective import MetricObjective, TargetsObjective
 from graphrobust.attacks.task import AttackTask
 from graphrobust.attacks.victim import Victim

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit, softmax
 
+from graphrobust.attacks.allowed_changes import UNLIMITED
 from graphrobust.attacks.feature_rules import FeatureRules
-from graphrobust.attacks.rules import UNLIMITED
 from graphrobust.attacks.search.evaluator import SearchSpace
 from graphrobust.attacks.search.objective import NodeLoss, margins, node_losses
 from graphrobust.attacks.search.probing import FeatureEffects

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from graphrobust.attacks.scaling import feature_range
+from graphrobust.attacks.feature_scaling import feature_range
 from graphrobust.attacks.search.adjacency_lists import AdjacencyLists
 from graphrobust.attacks.search.effect_model import OWN, Examples, Forecaster, examples_of
 from graphrobust.attacks.search.evaluator import Evaluator

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from graphrobust.attacks.rules import Rules
+from graphrobust.attacks.allowed_changes import Rules
 from graphrobust.attacks.search.adjacency_lists import AdjacencyLists
 from graphrobust.attacks.search.effect_model import OWN, SPILL, Forecast
 from graphrobust.attacks.search.evaluator import Evaluator, SearchSpace, starts_of

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from graphrobust.attacks.reference import changed_pairs, deeprobust
+from graphrobust.attacks.deeprobust_backend import changed_pairs, deeprobust
 from graphrobust.attacks.targeted.greedy_flips import target_of
 from graphrobust.attacks.targeted.surrogates import (
     TwoLayerSurrogate,

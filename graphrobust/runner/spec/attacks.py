@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from graphrobust.attacks import ATTACKS, reference
+from graphrobust.attacks import ATTACKS, deeprobust_backend
 from graphrobust.attacks.threats import Words, as_recorded, require_honoured, with_budget
 from graphrobust.runner.spec.choices import Choice, Objects
 from graphrobust.runner.spec.parts import Name, Names, Ratios, ThreatName, word
@@ -121,7 +121,7 @@ def _choice(spec: AttackSpec, folder: Path, objects: Objects, scoring: Scoring) 
     if aim == "adaptive":
         entry.require_aimable(threat, spec.backend)
     if spec.backend == "deeprobust":
-        reference.check(entry, params)
+        deeprobust_backend.check(entry, params)
     if spec.start and not entry.takes_starts:
         raise InputError(f"{entry.name} cannot go on from another attack. Leave out 'start'.")
     traits = {"threat": threat, "aim": aim, "backend": spec.backend, **params, "start": spec.start}

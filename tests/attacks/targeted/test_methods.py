@@ -10,8 +10,8 @@ from scipy import sparse
 
 import graphrobust
 from graphrobust import InputError
+from graphrobust.attacks.deeprobust_backend import deeprobust
 from graphrobust.attacks.meta.rules import FlipRules
-from graphrobust.attacks.reference import deeprobust
 from graphrobust.attacks.targeted import surrogates
 from graphrobust.attacks.targeted.feature_edits import Cooccurrence
 from graphrobust.graphs.graph import as_features

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from graphrobust.attacks.entry import AttackEntry
+from graphrobust.attacks.interface import AttackEntry
 from graphrobust.attacks.task import AttackTask
 from graphrobust.data.pyg import as_graph
 from graphrobust.graphs.graph import Graph, Perturbation

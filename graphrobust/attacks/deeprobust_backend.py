@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from graphrobust.attacks.entry import AttackEntry
+from graphrobust.attacks.interface import AttackEntry
 from graphrobust.attacks.task import AttackTask
 from graphrobust.graphs.edges import edge_pairs
 from graphrobust.graphs.graph import UNLABELLED
