@@ -13,28 +13,35 @@ import torch
 from graphrobust.attacks.task import AttackTask
 from graphrobust.graphs.edits import edited
 from graphrobust.graphs.views import View
+from graphrobust.models.user import UserModel
 from graphrobust.training.checkpoint import TrainedModel
-from graphrobust.training.examination import Finding, inner_model
+from graphrobust.training.examination import Finding, are_same, inner_model, random_model
 
 NOT_FINITE = "not-finite"
 
 _MOST_TRIED = 2000  # nodes to isolate
 _MOST_EDITED = 50
+_FOR_CRASHES = "Mend that, or if no attacker can do it, narrow the threat model."
 
 
 def breakdowns(trained: TrainedModel, task: AttackTask, device: torch.device) -> list[Finding]:
-    """The first allowed graph on which the model crashes or gives no number, if there is one."""
-    model = inner_model(trained, device)
+    """The first allowed graph on which the model crashes, gives no number or turns random."""
+    model, name = inner_model(trained, device), trained.info.model
+    calls = 2 if isinstance(model, UserModel) else 1
     for description, remedy, seen in _extremes(task):
+        where = f"when {description}, which the threat model allows"
         try:
             with torch.no_grad():
-                if model(model.prepare_view(seen, device)).isfinite().all():
-                    continue
-            fault = "gives values that are not finite"
+                outputs = [model(model.prepare_view(seen, device)).clone() for _ in range(calls)]
         except Exception as error:
             fault = f"fails ({type(error).__name__}: {textwrap.shorten(str(error), 120)})"
-        where = f"when {description}, which the threat model allows"
-        return [Finding(NOT_FINITE, f"{trained.info.model} {fault} {where}. {remedy}")]
+            return [Finding(NOT_FINITE, f"{name} {fault} {where}. {_FOR_CRASHES}")]
+        if not outputs[0].isfinite().all():
+            return [
+                Finding(NOT_FINITE, f"{name} gives values that are not finite {where}. {remedy}")
+            ]
+        if not are_same(outputs[0], outputs[-1]):
+            return [random_model(name, f"gives another output each time {where}")]
     return []
 
 
@@ -75,7 +82,9 @@ def _isolating(task: AttackTask) -> np.ndarray:
     able = np.flatnonzero(~barred & (degrees > 0))
     touched = np.zeros(len(degrees), bool)
     found, left = [pairs[:0]], task.budget
-    for node in able[np.argsort(degrees[able], kind="stable")][:_MOST_TRIED]:
+    # The last node comes first, since a model may count the nodes by the edges' ends.
+    by_degree = able[np.lexsort([degrees[able], able != len(degrees) - 1])]
+    for node in by_degree[:_MOST_TRIED]:
         own = pairs[starts[node] : starts[node] + degrees[node]]
         has_room = len(own) <= min(left, rules.flips_left[node], rules.removals_left[node])
         if has_room and not touched[own].any():  # so no other end is short of a flip

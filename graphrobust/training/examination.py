@@ -5,16 +5,22 @@ certificates, on the clean graph and on versions of it whose right answer is kno
 """
 
 import logging
+import subprocess
+import sys
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
+import cloudpickle
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from graphrobust.compute.runtime import running_on
-from graphrobust.graphs.edges import distinct, edge_keys, key_pairs, pair_keys
+from graphrobust.graphs.edges import distinct, edge_keys, edge_pairs, key_pairs, pair_keys
 from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.views import View, view
 from graphrobust.models.base import EDGES, FEATURES, Model
@@ -56,12 +62,12 @@ def examine(
     findings = []
     if isinstance(examiner.model, UserModel):  # the contract tests hold the built-in ones to this
         if not examiner.repeats(same_draws=False):
-            findings.append(_random(examiner.name, "gives another output each time"))
+            findings.append(random_model(examiner.name, "gives another output each time"))
             if not examiner.repeats(same_draws=True):
                 return findings
         elif not examiner.ignores_order():
             slip = "gives another output when the edges are listed in another order"
-            findings.append(_random(examiner.name, slip))
+            findings.append(random_model(examiner.name, slip, _FOR_SEQUENCES))
         if changes:
             is_random = bool(findings)
             findings += examiner.of_training() if poisoning else examiner.of_state(changes)
@@ -75,6 +81,13 @@ def examine(
         is_reached = reads or (poisoning and _differs_from_twin(trained))
         if not is_reached and kind not in examiner.model.ignores:
             findings.append(_ignores(examiner.model, examiner.name, kind))
+        elif reads and poisoning and kind == EDGES and _missed_the_poison(trained, graph):
+            message = (
+                f"{trained.info.procedure} gave the same weights on the poisoned graph as on the "
+                "clean one. Have it train on the data that it is given, and not on a stored graph. "
+                "If it is meant to train without the edges, attack with --threat evasion."
+            )
+            findings.append(Finding(STATEFUL, message))
     return findings
 
 
@@ -96,16 +109,17 @@ class _Examiner:
         self.name = trained.info.model
         self.model = inner_model(trained, device)
         self.has_stale_instance = False
+        self._had_process = False
         self._trained = trained
         self._seen = seen
         self._device = device
-        self._order = np.random.default_rng(0).permutation(len(seen.y))
-        self._clean = self._run(self.model, seen)
+        self._rng = np.random.default_rng(0)
+        self.clean = self._run(self.model, seen)
 
     def repeats(self, *, same_draws: bool) -> bool:
         """With `same_draws`, the global generators give each call the same numbers."""
         seeds = (0,) if same_draws else (1, 2)
-        return all(_same(self._clean, self._run(self.model, self._seen, seed)) for seed in seeds)
+        return all(are_same(self.clean, self._run(self.model, self._seen, seed)) for seed in seeds)
 
     def ignores_order(self) -> bool:
         """Noise from a fixed seed repeats, but falls on other edges when they are reordered."""
@@ -115,15 +129,17 @@ class _Examiner:
         has_edge_values = any(
             inputs.edge_index.shape[1] in each.shape for each in self._trained.weights.values()
         )
-        return has_edge_values or are_close(self._clean, self._call(model, inputs.reordered()))
+        return has_edge_values or are_close(self.clean, self._call(model, inputs.reordered()))
 
     def of_state(self, changes: Collection[str]) -> list[Finding]:
         """Under evasion, nothing of one call may reach the next.
 
         Each kind of change is made alone, since a cache may be renewed by the other kind.
         """
-        for kind in dict.fromkeys([EDGES, *changes]):
-            changed = _changed(self._seen, kind)
+        kinds = dict.fromkeys([EDGES, *changes])
+        for changed in (
+            make(self._seen, kind) for kind in kinds for make in (_changed, _disguised)
+        ):
             self._run(self.model, self._seen)
             later = self._run(self.model, changed)
             first = self._run(self._fresh(), changed)
@@ -131,19 +147,21 @@ class _Examiner:
                 self.has_stale_instance = True
                 return [_stateful(self.name, "answers otherwise after it has seen another graph")]
             if not self._follows_numbering(changed if _is_finite(first) else self._seen):
-                return [_stateful(self.name, _WHEN_RENUMBERED, _FOR_TABLES)]
+                return [self._lasting_state()]
         return []
 
     def of_training(self) -> list[Finding]:
         """Under poisoning a model may keep its training graph, but not from one fit to the next."""
-        changed = _changed(self._seen, EDGES)
+        changed = _disguised(self._seen, EDGES)
         if self._follows_numbering(changed, self._fresh):
             return []
+        if self._uses_numbers:
+            return [self._lasting_state()]
         first, second = (self._run(self._untrained(), changed) for _ in range(2))
-        can_tell = _is_finite(first) and _same(first, second)
+        can_tell = _is_finite(first) and are_same(first, second)
         if not can_tell or self._follows_numbering(changed, self._untrained):
             return []
-        return [_stateful(self.name, _WHEN_RENUMBERED, _FOR_TABLES)]
+        return [self._lasting_state()]
 
     def reads(self, kind: str) -> bool:
         def versions() -> Iterator[View]:
@@ -151,7 +169,18 @@ class _Examiner:
             if kind == EDGES:  # a filter may keep out every random edge
                 yield self._seen.without_edges()
 
-        return any(not _same(self._clean, self._run(self.model, each)) for each in versions())
+        outputs = (self._run(self.model, each) for each in versions())
+        return any(each is not None and not are_same(self.clean, each) for each in outputs)
+
+    @property
+    def _uses_numbers(self) -> bool:
+        return bool(getattr(self.model.owner, "uses_node_numbers", False))
+
+    def _lasting_state(self) -> Finding:
+        if self._uses_numbers:
+            return _stateful(self.name, "answers otherwise in a new process")
+        slip = "gives the nodes other outputs when they are renumbered"
+        return _stateful(self.name, slip, _FOR_TABLES)
 
     def _follows_numbering(self, seen: View, fresh: Callable[[], Model] | None = None) -> bool:
         """Whether each node keeps its output when all are renumbered, which no cache survives.
@@ -159,13 +188,16 @@ class _Examiner:
         A cache outside the instance outlasts a new one, so this stands in for a new process.
         """
         model = (fresh or self._fresh)()
-        if getattr(model.owner, "uses_node_numbers", False):
-            return True
         before = self._run(model, seen)
         if before is None:
             return False
-        order = torch.as_tensor(self._order, device=before.device)
-        renumbered = seen.renumbered(self._order)
+        if self._uses_numbers:
+            # That takes seconds, so only the first graph gets one.
+            anew = None if self._had_process else _in_a_new_process(self._trained, seen)
+            self._had_process = True
+            return anew is None or are_close(before.cpu(), anew)
+        drawn = self._rng.permutation(len(seen.y))  # anew each time, or it could be cached too
+        order, renumbered = torch.as_tensor(drawn, device=before.device), seen.renumbered(drawn)
         if are_close(before[order], self._run(fresh() if fresh else model, renumbered)):
             return True
         model = fresh() if fresh else model
@@ -176,7 +208,7 @@ class _Examiner:
 
     def _node_tables(self, module: nn.Module, with_pairs: bool) -> list[tuple[Tensor, int]]:
         """Values for each node that no graph has left there: learned, or drawn when it is built."""
-        nodes = len(self._order)
+        nodes = len(self._seen.y)
         once, again, other = (_stored(self._untrained(seed).owner) for seed in (0, 0, 1))
         drawn = [
             tensor
@@ -190,7 +222,17 @@ class _Examiner:
             for layer in module.modules()
             if isinstance(layer, nn.Embedding) and layer.num_embeddings > nodes
         ]
-        parameters = [each for each in module.parameters() if not nn.parameter.is_lazy(each)]
+        # A frozen one in the shape of the features or of the adjacency is taken for a copy of them.
+        copies = [
+            name
+            for name, each in self._untrained().owner.named_parameters()
+            if not each.requires_grad and each.shape in (self._seen.x.shape, (nodes, nodes))
+        ]
+        parameters = [
+            each
+            for name, each in module.named_parameters()
+            if name not in copies and not nn.parameter.is_lazy(each)
+        ]
         for tensor in (*parameters, *drawn):
             axes = [axis for axis, size in enumerate(tensor.shape) if size == nodes]
             if tensor.layout == torch.strided and (len(axes) == 1 or with_pairs):
@@ -227,6 +269,45 @@ def _changed(seen: View, kind: str) -> View:
     return seen.flipped(key_pairs(added, nodes))
 
 
+def _disguised(seen: View, kind: str) -> View:
+    """A change that keeps what a cache is often keyed by: the counts, and the first and last rows."""
+    nodes = len(seen.y)
+    inner = np.arange(nodes // 10 + 1, nodes - nodes // 10 - 1)
+    if kind == FEATURES:
+        rows = np.arange(nodes)
+        rows[inner] = np.roll(inner, len(inner) // 2)
+        return replace(seen, x=seen.x[rows])
+    is_directed = seen.arcs is not None and seen.arcs.directed
+    edges = seen.arcs.pairs if seen.arcs and is_directed else edge_pairs(seen.adjacency)
+    rng = np.random.default_rng(2)
+    inside = rng.permutation(edges[np.isin(edges, inner).all(axis=1)])
+    drawn = inner[rng.integers(max(len(inner), 1), size=(len(inside) // 2, 2))]
+    keys = np.setdiff1d(
+        pair_keys(drawn[drawn[:, 0] != drawn[:, 1]], nodes), edge_keys(seen.adjacency)
+    )
+    return seen.flipped(np.concatenate([inside[: len(keys)], key_pairs(keys, nodes)]), is_directed)
+
+
+def _in_a_new_process(trained: TrainedModel, seen: View) -> Outputs:
+    """The model's first output there. None if its code cannot be taken along."""
+    script = (
+        "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
+        f"from {__name__} import _first_output; _first_output(*pickle.load(sys.stdin.buffer))"
+    )
+    with suppress(Exception), TemporaryDirectory() as folder:
+        file = Path(folder, "outputs.npy")
+        given = cloudpickle.dumps(sys.path) + cloudpickle.dumps((replace(trained), seen, file))
+        subprocess.run([sys.executable, "-c", script], input=given, capture_output=True, check=True)
+        return torch.from_numpy(np.load(file))
+    return None
+
+
+def _first_output(trained: TrainedModel, seen: View, file: Path) -> None:
+    outputs = _Examiner(trained, seen, torch.device("cpu")).clean
+    assert outputs is not None
+    np.save(file, outputs.numpy())
+
+
 def _stored(module: nn.Module) -> dict[str, Tensor]:
     """The dense tensors that a module holds beside its parameters."""
     attributes = {
@@ -247,6 +328,14 @@ def _differs_from_twin(trained: TrainedModel) -> bool:
     )
 
 
+def _missed_the_poison(trained: TrainedModel, graph: Graph) -> bool:
+    """Whether a procedure ended as on the clean graph, despite flips at training nodes."""
+    if not (trained.info.procedure and trained.twin_weights and graph.perturbation):
+        return False
+    is_near = np.isin(graph.perturbation.flips, graph.split.train).any()
+    return bool(is_near) and not _differs_from_twin(trained)
+
+
 def _is_finite(outputs: Outputs) -> bool:
     return outputs is not None and bool(outputs.isfinite().all())
 
@@ -260,7 +349,7 @@ def _gaps(first: Outputs, second: Outputs) -> tuple[Tensor, Tensor]:
     return gaps.clamp_min(0).masked_fill(first.isfinite() != second.isfinite(), torch.inf), finite
 
 
-def _same(first: Outputs, second: Outputs) -> bool:
+def are_same(first: Outputs, second: Outputs) -> bool:
     gaps, finite = _gaps(first, second)
     return bool((gaps <= _ROUNDING * finite.abs()).all())
 
@@ -271,19 +360,22 @@ def are_close(first: Outputs, second: Outputs) -> bool:
     return bool(gaps.mean() <= _NEGLIGIBLE * (finite - finite.mean(0)).abs().mean())
 
 
-_WHEN_RENUMBERED = "gives the nodes other outputs when they are renumbered"
 _FOR_TABLES = (
     " If it is meant to tell nodes by their numbers, hold its values for each node in an "
     "nn.Embedding, or give it the attribute uses_node_numbers = True."
 )
+_FOR_SEQUENCES = (
+    " If it reads neighbours in order, as an LSTM does, sort the edges by both ends with PyG's "
+    "sort_edge_index, and give it the attribute uses_node_numbers = True."
+)
 
 
-def _random(name: str, slip: str) -> Finding:
+def random_model(name: str, slip: str, further: str = "") -> Finding:
     return Finding(
         RANDOM,
         f"{name} {slip}, even after eval(), and noise hides a model from attacks. Turn dropout and "
         "sampling off outside training (as in training=self.training), and keep nothing from one "
-        "call to the next.",
+        f"call to the next.{further}",
     )
 
 

@@ -27,11 +27,7 @@ def briefly(model, graph=None, **params):
 @pytest.mark.parametrize("home", slips.HOMES)
 @pytest.mark.parametrize("keeps", ["operator", "first", "degrees", "features"])
 def test_a_cache_is_found_wherever_it_lives(keeps, home):
-    found = codes(slips.trained(keeps=keeps, home=home))
-    if (keeps, home) == ("features", "by-features"):  # which is renewed whenever it must be
-        assert found == []
-    else:
-        assert found[0] == "keeps-graph"
+    assert codes(slips.trained(keeps=keeps, home=home))[0] == "keeps-graph"
 
 
 @pytest.mark.parametrize("noise", ["dropout", "seeded"])
@@ -80,6 +76,29 @@ class Positional(nn.Module):
 def test_a_table_for_each_node_is_no_cache(table):
     expected = ["keeps-graph"] if table == "unstated" else []
     assert codes(briefly(Positional, table=table)) == expected
+
+
+def test_saying_that_it_uses_node_numbers_hides_no_cache():
+    slips.KEPT.clear()
+    given = {"weights": slips.weights(), "trained_on_split": True}
+    slip = {"keeps": "first", "home": "global"}
+    trained = graphrobust.train(slips.graph(), "tests.slips:Numbered", params=slip, **given)
+    assert (
+        "renumbered" not in trained.info.warnings[0] and "keeps a graph" in trained.info.warnings[0]
+    )
+
+
+class Frozen(slips.Net):
+    def __init__(self, in_channels, out_channels):
+        super().__init__(in_channels, out_channels)
+        self.table = nn.Embedding.from_pretrained(torch.as_tensor(slips.graph().x))
+
+    def forward(self, x, edge_index):
+        return super().forward(self.table.weight + x, edge_index)
+
+
+def test_a_frozen_copy_of_the_features_is_no_embedding():
+    assert codes(briefly(Frozen)) == ["keeps-graph"]
 
 
 @pytest.mark.parametrize("name", ["GCN", "GraphSAGE", "GAT", "GIN"])

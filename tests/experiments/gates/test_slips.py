@@ -126,6 +126,26 @@ def test_a_search_that_meets_nan_returns_that_graph_and_its_nodes_count_as_wrong
     assert record["accuracy"] == 0 and "not-finite" in codes(record) and not record["passed"]
 
 
+class CountsByEdges(slips.Net):
+    def forward(self, x, edge_index):
+        return super().forward(x[: edge_index.max() + 1], edge_index)
+
+
+class SamplesAtHubs(slips.Net):
+    def forward(self, x, edge_index):
+        is_crowded = edge_index[1].bincount().max() > 25
+        kept = torch.rand(edge_index.shape[1]) > 0.1 * is_crowded - 1e-9
+        return super().forward(x, edge_index[:, kept])
+
+
+@pytest.mark.parametrize(
+    ("model", "code"), [(CountsByEdges, "not-finite"), (SamplesAtHubs, "random-model")]
+)
+def test_a_slip_that_shows_only_on_an_extreme_graph_is_found(model, code):
+    trained = graphrobust.train(GRAPH(), model, weights=slips.weights(), trained_on_split=True)
+    assert codes(graphrobust.measure(trained, dice())) == [code]
+
+
 class Blind(torch.nn.Linear):
     def __init__(self, in_channels, out_channels, ignores=None):
         super().__init__(in_channels, out_channels)
@@ -197,6 +217,15 @@ def test_poisoning_that_followed_another_training_misses_and_its_remedy_passes(m
     record = graphrobust.measure(trained, poisoned, min_accuracy=0)
     assert record["passed"] == (method == "search")
     assert record["passed"] or "--method search" in record["missed"][0]
+
+
+def test_a_procedure_that_trains_on_a_stored_graph_misses():
+    def stale(model, data, seed):
+        few_epochs(model, GRAPH().to_pyg(), seed)
+
+    poisoned = dice(threat="poisoning")
+    record = graphrobust.measure(graphrobust.train(poisoned, "gcn", procedure=stale), poisoned)
+    assert codes(record) == ["keeps-graph"]
 
 
 @pytest.mark.parametrize("share", [0.01, 0.5, 1])
