@@ -270,7 +270,7 @@ def _changed(seen: View, kind: str) -> View:
 
 
 def _disguised(seen: View, kind: str) -> View:
-    """A change that keeps what a cache is often keyed by: the counts, and the first and last rows."""
+    """A change that spares what caches are keyed by: counts, and the first and last rows."""
     nodes = len(seen.y)
     inner = np.arange(nodes // 10 + 1, nodes - nodes // 10 - 1)
     if kind == FEATURES:
