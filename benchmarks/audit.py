@@ -1,4 +1,4 @@
-"""The standard audit on Cora, seed 15: its worst cases, and its time beside suite 1's.
+"""The standard audit on Cora, seed 15: its worst cases, and its time.
 
     python -m benchmarks.audit [gcn] [evennet] [graphsage] [twins]
 
@@ -16,21 +16,18 @@ from benchmarks.search_models import MaskedGCN, NoGradGCN, PlainGCN, RoundedGCN,
 from graphrobust import Graph, TrainedModel
 
 
-def audited(name: str, trained: TrainedModel, graph: Graph, **options: Any) -> float:
-    """Prints the worst accuracy at each ratio, and gives the seconds."""
+def audited(name: str, trained: TrainedModel, graph: Graph, **options: Any) -> None:
+    """Prints the worst accuracy at each ratio, and the seconds."""
     with tempfile.TemporaryDirectory() as folder:
         started, cpu_started = time.perf_counter(), time.process_time()
         worst = graphrobust.audit(trained, graph, out=folder, device="cpu", **options)
         elapsed, cpu = time.perf_counter() - started, time.process_time() - cpu_started
     figures = ", ".join(f"{each['accuracy']:.1%} at {each['ratio']:g}" for each in worst)
     print(f"{name:18} {elapsed:5.1f} s ({cpu:5.1f} s of CPU): {figures}", flush=True)
-    return elapsed
 
 
-def suites(model: str, graph: Graph) -> None:
-    trained = graphrobust.train(graph, model)
-    first, second = (audited(f"{model}, suite {n}", trained, graph, suite=n) for n in (1, 2))
-    print(f"{model}: suite 2 takes {second / first:.2f} times as long as suite 1")
+def built_in(model: str, graph: Graph) -> None:
+    audited(model, graphrobust.train(graph, model), graph)
 
 
 def users_model(graph: Graph) -> None:
@@ -48,8 +45,8 @@ def twins(graph: Graph) -> None:
 
 
 PARTS = {
-    "gcn": partial(suites, "gcn"),
-    "evennet": partial(suites, "evennet"),
+    "gcn": partial(built_in, "gcn"),
+    "evennet": partial(built_in, "evennet"),
     "graphsage": users_model,
     "twins": twins,
 }
@@ -57,8 +54,7 @@ PARTS = {
 
 def main() -> None:
     small = graphrobust.generate(nodes=200, features=8)
-    for suite in (1, 2):
-        audited("warming up", graphrobust.train(small, "gcn"), small, ratio=0.05, suite=suite)
+    audited("warming up", graphrobust.train(small, "gcn"), small, ratio=0.05)
     graph = graphrobust.generate("cora", seed=15)
     for part in sys.argv[1:] or PARTS:
         PARTS[part](graph)

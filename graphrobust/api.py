@@ -34,7 +34,7 @@ from graphrobust.support.files import DEFAULT_OUT, PathLike
 from graphrobust.support.overwriting import guarding_files
 from graphrobust.support.params import Seed, checked
 from graphrobust.verdicts.audit_budgets import levels_of
-from graphrobust.verdicts.audit_suite import LATEST, suite_for
+from graphrobust.verdicts.audit_suite import suite_for
 from graphrobust.verdicts.gates import Limits
 from graphrobust.verdicts.measurement import (
     Scoring,
@@ -129,7 +129,6 @@ def audit(
     graph: "Graph | Data",
     *,
     ratio: Iterable[float] | float | None = None,
-    suite: int = LATEST,
     effort: str | None = None,
     true_labels: bool | None = None,
     attacks: Iterable[Attack] | Attack = (),
@@ -171,9 +170,8 @@ def audit(
         graph: The clean `Graph` or PyG `Data` that it was trained on.
         ratio: The budgets, as fractions of the edges. By default 0.02, 0.05, 0.1 and 0.15,
             unless targets, nodes or features have budgets of their own.
-        suite: The suite's number, 1 or the default 2.
-        effort: For suite 2: "quick", "thorough" or the default "standard".
-        true_labels: Whether the attacks read the test labels. By default suite 2's do.
+        effort: "quick", "thorough" or the default "standard".
+        true_labels: Whether the attacks read the test labels. By default they do.
         attacks: Your own attacks, as names or functions, to join the suite. By default none.
         metric: What the attacks pursue and the gates test. By default "accuracy".
         positive: The class for recall, precision and their kin, by name. By default none.
@@ -226,7 +224,7 @@ def audit(
     require_targets_for(metric, target_nodes is not None)
     levels = levels_of(_listed(ratio), _listed(flips_per_target), words, limits.min_flips)
     own = [Code.of(attack_entry(each)) for each in _listed(attacks)]
-    chosen = suite_for(threat, suite, effort, true_labels, own)
+    chosen = suite_for(threat, effort, true_labels, own)
     if min_flips is not None and chosen.threat == "poisoning":
         raise InputError("Only an evasion audit counts the fewest flips. Use --min-accuracy.")
     resources = Resources(Runtime(device, threads), jobs, scheduler)

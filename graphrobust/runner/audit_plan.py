@@ -22,7 +22,14 @@ from graphrobust.runner.steps import Product
 from graphrobust.support.digest import digest
 from graphrobust.verdicts.audit_budgets import Level, rising
 from graphrobust.verdicts.audit_findings import Findings
-from graphrobust.verdicts.audit_suite import Member, PoisoningSuite, Reach, Suite, poisoning_reach
+from graphrobust.verdicts.audit_suite import (
+    SUITE_NUMBER,
+    Member,
+    PoisoningSuite,
+    Reach,
+    Suite,
+    poisoning_reach,
+)
 from graphrobust.verdicts.measurement import Scoring
 from graphrobust.verdicts.records import Row
 from graphrobust.verdicts.soundness import FLOOR_MODEL
@@ -93,7 +100,7 @@ def audit_summaries(
     levels = rising(levels)
     parts = audit_cells(target, suite, reach, levels, measures)
     metric = measures.scoring.metric
-    content = [[part.step.key for part in parts], suite.number, suite.effort, metric]
+    content = [[part.step.key for part in parts], SUITE_NUMBER, suite.effort, metric]
     left_out = suite.left_out(reach, levels[0].words)
 
     def worst_at(position: int, records: Sequence[Row]) -> Row:

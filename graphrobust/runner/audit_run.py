@@ -10,8 +10,6 @@ from graphrobust.attacks.budgets import total_budget
 from graphrobust.attacks.run import require_clean
 from graphrobust.attacks.threats import threat_model_for
 from graphrobust.graphs.graph import Graph
-from graphrobust.graphs.views import visible_nodes
-from graphrobust.models.entry import UserEntry
 from graphrobust.runner.audit_plan import Target, audit_cells
 from graphrobust.runner.audit_steps import recipe_to_repeat
 from graphrobust.runner.behaviour import of_checkpoint
@@ -36,7 +34,7 @@ from graphrobust.support.overwriting import reserve_derived
 from graphrobust.support.params import Seed, checked
 from graphrobust.verdicts.audit_budgets import Level, pinned, require_scorable
 from graphrobust.verdicts.audit_findings import Findings
-from graphrobust.verdicts.audit_suite import Reach, Suite, poisoning_reach
+from graphrobust.verdicts.audit_suite import SUITE_NUMBER, Reach, Suite, poisoning_reach
 from graphrobust.verdicts.measurement import Scoring, edge_gradient, warn_if_lopsided
 from graphrobust.verdicts.soundness import FLOOR_MODEL
 
@@ -120,7 +118,7 @@ class Audit:
         identities = [cell.identity for cell in cells]
         content = digest([cell.step.key for cell in cells], metric)
         store = Store(self.out / readable_name(["audit", graph.origin.dataset, model], content))
-        about = ", ".join(filter(None, [f"Audit suite {self.suite.number}", self.suite.effort]))
+        about = f"Audit suite {SUITE_NUMBER}, {self.suite.effort}"
         manifest = Manifest(f"audit of {model}", about, metric, [], "", all_versions(), identities)
         store.require_room(manifest)
         for name in [PLOT] * self.keeps_plot + [TARGETS] * levels[0].separate:
@@ -175,8 +173,6 @@ class Audit:
         return Reach(
             uses_edges=entry.name != FLOOR_MODEL,
             has_gradient=edge_gradient(trained, graph, self.resources.runtime) is not None,
-            all_pairs=not isinstance(entry, UserEntry) and entry.load().linear_in_edges,
-            nodes=len(visible_nodes(graph, "test")),
         )
 
 

@@ -11,7 +11,7 @@ from graphrobust.runner.audit_steps import FEWEST, over_fits, target_fields
 from graphrobust.runner.results import Budget, grouped
 from graphrobust.support.errors import InputError, NotApplicableError, WorkError
 from graphrobust.verdicts import soundness
-from graphrobust.verdicts.audit_suite import Suite
+from graphrobust.verdicts.audit_suite import SUITE_NUMBER, Suite
 from graphrobust.verdicts.gates import Limits
 from graphrobust.verdicts.records import Doubt, Record, Row
 from graphrobust.verdicts.soundness import with_amount
@@ -77,7 +77,7 @@ class Findings:
         """For each budget, the record of the strongest attack within it."""
         shared: Record = {
             "threat": self.threat,
-            "audit_suite": self._suite.number,
+            "audit_suite": SUITE_NUMBER,
             "effort": self._suite.effort,
             "metric": self.metric,
             "mlp_accuracy": self._floor.get("clean_accuracy" if self.has_targets else "accuracy"),

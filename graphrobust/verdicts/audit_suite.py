@@ -10,12 +10,10 @@ from graphrobust.graphs.perturbation import THREATS, Threat
 from graphrobust.models.entry import ModelEntry, UserEntry
 from graphrobust.runner.user_code import Code
 from graphrobust.support.errors import InputError, choose
-from graphrobust.support.params import Param, checked
+from graphrobust.support.params import Param
 from graphrobust.verdicts.soundness import FLOOR_MODEL
 
-# MERGED: The audit's attacks. A change to them is a new suite, with a new number.
-LATEST = 2
-MOST_NODES_FOR_ALL_PAIRS = 10_000
+SUITE_NUMBER = 2  # records name it, so that figures of two suites are never compared
 
 
 class Effort(NamedTuple):
@@ -26,7 +24,7 @@ class Effort(NamedTuple):
 EFFORTS = {"quick": Effort(25, 200), "standard": Effort(100, 1000), "thorough": Effort(400, 5000)}
 
 PARAMS = (
-    Param("suite", Literal[2], LATEST, "the suite's number, to keep it when a later one comes"),
+    Param("suite", Literal[2], SUITE_NUMBER, "refuse to run if the suite has another number"),
     Param("effort", str, "standard", "quick, standard or thorough"),
     Param("true_labels", bool, True, "let the attacks read the test labels"),
 )
@@ -47,14 +45,11 @@ class Member:
 class Reach:
     """What is known of the model and the graph before the audit.
 
-    `all_pairs` says whether the model's gradient can be had for every pair at once, and
-    `has_propagation` whether Metattack can be aimed at it.
+    `has_propagation` says whether Metattack can be aimed at it.
     """
 
     uses_edges: bool = True
     has_gradient: bool = True
-    all_pairs: bool = False
-    nodes: int = 0
     has_propagation: bool = False
     learns_its_graph: bool = False
     inductive: bool = False
@@ -66,26 +61,9 @@ class Suite:
 
     threat: ClassVar[Threat] = "evasion"
 
-    number: int
-    effort: str | None
-    true_labels: bool
+    effort: str = "standard"
+    true_labels: bool = True
     own: Sequence[Code] = ()
-
-    @staticmethod
-    def of(
-        number: int, effort: str | None, true_labels: bool | None, own: Sequence[Code]
-    ) -> "Suite":
-        """None stands for the suite's own default."""
-        number = checked("suite", number, Literal[1, 2])
-        for code in own:
-            if code.attack().injects:
-                raise InputError(f"An audit's budget is in flips, so {code.name} cannot join it.")
-        if number == 1:
-            if effort is not None:
-                raise InputError("Suite 1 has a fixed effort. Leave out --effort, or use suite 2.")
-            return Suite(number, None, bool(true_labels), own)
-        effort = choose("effort", effort or "standard", EFFORTS)
-        return Suite(number, effort, true_labels is not False, own)
 
     def members(self, reach: Reach, words: Words | None = None) -> list[Member]:
         """Those that can honour the threat model. A user's choice is refused, not left out."""
@@ -96,8 +74,8 @@ class Suite:
         able = [member for member in every if not member.code.attack().unhonoured(words)]
         if _any_adaptive(every) and not _any_adaptive(able):
             raise InputError(
-                f"No adaptive attack of suite {self.number} remains: "
-                f"{'; '.join(self.left_out(reach, words))}. Use another suite, or add --attack."
+                f"No adaptive attack of the suite remains: "
+                f"{'; '.join(self.left_out(reach, words))}. Add your own with --attack."
             )
         return able
 
@@ -111,9 +89,7 @@ class Suite:
 
     def _every_member(self, reach: Reach, words: Words) -> list[Member]:
         own = [own_member(code) for code in self.own]
-        if self.number == 1:
-            return [*_first_suite(reach), *own]
-        steps, passes = EFFORTS[self.effort or "standard"]
+        steps, passes = EFFORTS[self.effort]
         members = [builtin_member("random", "blind"), *own]
         if not (reach.uses_edges or "feature_budget" in words):
             return members
@@ -130,24 +106,9 @@ def _any_adaptive(members: Sequence[Member]) -> bool:
     return any(member.aim == "adaptive" for member in members)
 
 
-def _first_suite(reach: Reach) -> list[Member]:
-    members = [builtin_member("random", "blind"), builtin_member("dice", "blind")]
-    for aim in ["transfer", "adaptive"] if reach.has_gradient else ["transfer"]:
-        is_small = reach.nodes <= MOST_NODES_FOR_ALL_PAIRS
-        all_pairs = is_small and (reach.all_pairs or aim == "transfer")
-        method, plain = ("pgd", {"sharpen": False}) if all_pairs else ("prbcd", {})
-        members += [
-            builtin_member("prbcd", aim, loss="probability-margin", steps=100),
-            builtin_member(method, aim, loss="tanh-margin", steps=100, **plain),
-            builtin_member("grbcd", aim, loss="masked-cross-entropy", steps=100),
-        ]
-    return members
-
-
 def builtin_member(method: str, aim: str, **params: Any) -> Member:
     entry = ATTACKS.builtin[method]
-    about = ", ".join([aim, params["loss"]] if "loss" in params else [aim])
-    name = method if aim == "blind" else f"{method} ({about})"
+    name = method if aim == "blind" else f"{method} ({aim})"
     return Member(name, Code.of(entry), aim, params, entry.takes_starts)
 
 
@@ -156,7 +117,6 @@ def own_member(code: Code) -> Member:
     return Member(code.name, code, "adaptive" if entry.aimable else entry.aim)
 
 
-# MERGED: The attacks of the poisoning audit. A change to them is a new suite, with a new number.
 class PoisoningEffort(NamedTuple):
     fits: int
     flips_per_step: int
@@ -177,13 +137,13 @@ class PoisoningSuite(Suite):
 
     @property
     def fits(self) -> int:
-        return POISONING_EFFORTS[self.effort or "standard"].fits
+        return POISONING_EFFORTS[self.effort].fits
 
     def _every_member(self, reach: Reach, words: Words) -> list[Member]:
         members = [builtin_member("random", "blind"), *map(own_member, self.own)]
         if not (reach.uses_edges or "feature_budget" in words):
             return members
-        effort = POISONING_EFFORTS[self.effort or "standard"]
+        effort = POISONING_EFFORTS[self.effort]
         is_thorough = self.effort == "thorough"
         per_target = "flips_per_target" in words
         batch = 1 if per_target else effort.flips_per_step
@@ -217,15 +177,15 @@ def poisoning_reach(entry: ModelEntry, inductive: bool = False) -> Reach:
 
 
 def suite_for(
-    threat: str, number: int, effort: str | None, true_labels: bool | None, own: Sequence[Code]
+    threat: str, effort: str | None, true_labels: bool | None, own: Sequence[Code]
 ) -> Suite:
-    """As `Suite.of`, for evasion or for poisoning."""
-    suite = Suite.of(number, effort, true_labels, own)
-    if choose("threat", threat, THREATS) == "evasion":
-        return suite
-    if suite.number == 1:
-        raise InputError("Suite 1 has only evasion attacks. Use suite 2 for poisoning.")
-    for entry in (code.attack() for code in own):
-        if entry.aimable:
+    """The suite for evasion or for poisoning. None stands for a default."""
+    is_evasion = choose("threat", threat, THREATS) == "evasion"
+    for code in own:
+        entry = code.attack()
+        if entry.injects:
+            raise InputError(f"An audit's budget is in flips, so {code.name} cannot join it.")
+        if entry.aimable and not is_evasion:
             entry.require_aimable("poisoning", "native")
-    return PoisoningSuite(suite.number, suite.effort, suite.true_labels, own)
+    effort = choose("effort", effort or "standard", EFFORTS)
+    return (Suite if is_evasion else PoisoningSuite)(effort, true_labels is not False, own)

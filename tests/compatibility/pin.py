@@ -89,7 +89,7 @@ CHECKPOINTS = {
 }
 TRAIN = "train evasion.npz --model evennet --set hidden=8 --set epochs=3"
 # Audits have no gate here, since a later release may ask for better evidence.
-AUDIT = "audit gcn.safetensors --graph clean.npz --suite 2 --effort quick"
+AUDIT = "audit gcn.safetensors --graph clean.npz --effort quick"
 AUDITS = {
     "audit": f"{AUDIT} --ratio 0.1",
     "audit-of-targets": f"{AUDIT.replace('gcn', 'vote')} {TARGETS}",

@@ -22,11 +22,15 @@ SETTLED = [
 OF_THE_ATTACK = ["method", "attack_name", "aim", "budget", "knows_test_labels"]
 # Changed on purpose, with a line in the changelog. This spec's baseline has none of its cells.
 NEW_STATUS = {("d22fbda", "run every key"): 1}
+# Removed on purpose, each with its upgrade step in the changelog.
+REMOVED_FLAGS = {"audit": ("--suite", "--true-labels")}
 
 
 @each_pinned("commands")
 def test_a_command_takes_every_argument_and_flag_that_it_took(release, name, before):
-    now = offer.command_line()[name]
+    now, removed = offer.command_line()[name], REMOVED_FLAGS.get(name, ())
+    assert now["flags"].keys().isdisjoint(removed)
+    before = before | {"flags": {k: v for k, v in before["flags"].items() if k not in removed}}
     assert len(now["arguments"]) >= len(before["arguments"])
     assert [spelling for spelling in before["flags"] if spelling not in now["flags"]] == []
     pairs = [
@@ -55,9 +59,10 @@ def test_a_stage_gives_every_key_that_it_gave(old_files, release, name, before):
     command, settled = before["command"], SETTLED + OF_THE_ATTACK
     is_audit = command.startswith("audit ")
     if is_audit:
-        settled = SETTLED
-        if "--suite" not in release.pinned("commands")["audit"]["flags"]:
-            command += " --suite 1"
+        # Only the newest suite exists, which the first release's command now gets.
+        settled = [key for key in SETTLED if key != "audit_suite" or "--suite 2" in command]
+        quickly = "" if "--effort" in command else " --effort quick"
+        command = command.replace(" --suite 2", "").replace(" --true-labels", "") + quickly
     run = cli(command)
     assert run.code == NEW_STATUS.get((release.name, name), before["code"]), run.err
     for old, new in zip(before["records"], run.records, strict=True):

@@ -14,6 +14,8 @@ from tests.helpers import cli
 
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 VARIADIC = ("VAR_POSITIONAL", "VAR_KEYWORD")
+# Removed on purpose, each with its upgrade step in the changelog.
+REMOVED_ARGUMENTS = {("audit", "suite")}
 
 
 @pytest.fixture
@@ -34,6 +36,9 @@ def test_a_public_name_takes_every_call_that_it_took(release, name, before):
     parameters = {parameter["name"]: parameter for parameter in now["parameters"]}
     order = list(parameters)
     for position, old in enumerate(before["parameters"]):
+        if (name, old["name"]) in REMOVED_ARGUMENTS:
+            assert old["name"] not in parameters
+            continue
         new = parameters.pop(old["name"])
         assert new["kind"] == old["kind"], old["name"]
         if old["kind"] in POSITIONAL:

@@ -205,7 +205,7 @@ def test_an_audit_is_reused_only_while_the_model_is_the_same():
 
     def scores(out):
         result = graphrobust.audit(
-            trained, graph, ratio=0.05, suite=1, metric="recall", positive=1, out=out
+            trained, graph, ratio=0.05, effort="quick", metric="recall", positive=1, out=out
         )
         return result.folder, [record["recall"] for record in stored(result.folder)]
 

@@ -15,12 +15,10 @@ _THREAT = option("--threat", "evasion|poisoning", "Attack after training, or bef
 _PROCEDURE = option(
     "--procedure", "FILE.py:FUNCTION", "For poisoning: what trained the CHECKPOINT."
 )
-_SUITE = option("--suite", "1|2", "Which attacks to run.")
 _EFFORT = option(
     "--effort", "quick|standard|thorough", "Trades time for strength. [default: standard]"
 )
-_TRUE = option("--true-labels", None, "The attacks read the test labels, as in suite 2 by default.")
-_PREDICTED = option("--predicted-labels", None, "They use predictions, as in suite 1 by default.")
+_PREDICTED = option("--predicted-labels", None, "The attacks use predictions, not test labels.")
 _ATTACK = option("--attack", "FILE.py:FUNCTION,...", "Your own attacks, to join the suite.")
 _SEED = option("--seed", "N", "The attacks' seed. [default: the model's]")
 _MIN_FLIPS = option("--min-flips", "N", "Gate: exit 1 if fewer flips turn a target that was right.")
@@ -45,9 +43,7 @@ def audit(
     ratio: Annotated[list[str] | None, _RATIO] = None,
     threat: Annotated[str, _THREAT] = "evasion",
     procedure: Annotated[str | None, _PROCEDURE] = None,
-    suite: Annotated[int, _SUITE] = 2,
     effort: Annotated[str | None, _EFFORT] = None,
-    true_labels: Annotated[bool, _TRUE] = False,
     predicted_labels: Annotated[bool, _PREDICTED] = False,
     attack: Annotated[list[str] | None, _ATTACK] = None,
     seed: Annotated[int | None, _SEED] = None,
@@ -105,8 +101,6 @@ def audit(
         counts = comma_list("--flips-per-target", flips_per_target)
         words = threats.threat_words(given)[0]
         levels = levels_of(ratios, counts, words, min_flips)
-        if true_labels and predicted_labels:
-            raise InputError("Give either --true-labels or --predicted-labels, not both.")
         arguments: dict[str, Any] = (
             without(given, (*_NOT_FOR_THE_LIBRARY, *WORDS))
             | words
@@ -114,7 +108,7 @@ def audit(
                 "ratio": ratios,
                 "flips_per_target": counts,
                 "attacks": comma_list("--attack", attack),
-                "true_labels": true_labels if true_labels or predicted_labels else None,
+                "true_labels": not predicted_labels,
             }
         )
 

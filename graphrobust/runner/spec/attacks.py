@@ -147,8 +147,6 @@ def _audit(spec: AttackSpec, folder: Path, objects: Objects) -> AttackChoice:
         )
     params = resolve(AUDIT, AUDIT_PARAMS, spec.params)
     own = [Code.named(name, folder, objects, ATTACKS.__getitem__) for name in spec.attacks or ()]
-    suite = suite_for(
-        spec.threat or "evasion", params["suite"], params["effort"], params["true_labels"], own
-    )
+    suite = suite_for(spec.threat or "evasion", params["effort"], params["true_labels"], own)
     traits = {"threat": suite.threat, **params, "attacks": spec.attacks}
     return AttackChoice(spec.name or "", AUDIT, traits, spec, suite.threat, "adaptive", audit=suite)

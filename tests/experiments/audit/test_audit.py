@@ -1,4 +1,3 @@
-import json
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +6,7 @@ import pytest
 import graphrobust
 from graphrobust.verdicts import audit_suite
 from graphrobust.verdicts.audit_findings import Findings
-from graphrobust.verdicts.audit_suite import Reach, Suite
+from graphrobust.verdicts.audit_suite import Suite
 from tests.experiments.support import write_spec
 from tests.helpers import cli
 
@@ -109,14 +108,11 @@ def test_the_seed_the_ratios_the_labels_and_the_effort_each_get_their_own_folder
     )
 
 
-def test_a_masked_gradient_misses_the_gate_of_suite_1_and_gains_nothing_in_suite_2():
+def test_a_masked_gradient_gains_nothing():
     trained = cli("train graph.npz --model own.py:Plain,own.py:Masked --set epochs=40").out
     plain, masked = cli("audit - --ratio 0.1", trained).records
     assert abs(masked["accuracy"] - plain["accuracy"]) <= 0.041 and masked["reached"]
-    alone = json.dumps(masked | {"graph": "graph.npz", "index": 1, "total": 1})
-    first = cli("audit - --ratio 0.1 --suite 1 --min-accuracy 0", alone)
-    assert first.code == 1 and "no adaptive attack reached" in first.err
-    assert "gradients-vanish" in codes(first.records[0]) and first.records[0]["audit_suite"] == 1
+    assert "gradients-vanish" in codes(masked)
 
 
 def test_only_the_mlp_may_ignore_the_edges():
@@ -172,16 +168,8 @@ def test_the_other_signs_of_an_unsound_evaluation():
 
     adaptive = [cell(0.6, "pgd", "adaptive", 0.1), cell(0.7, "pgd", "adaptive", 0.2, unspent=True)]
     cells = [cell(0.8), cell(0.8), cell(0.5, "random", "blind", 0.1), *adaptive]
-    worst = Findings(cells, Suite(1, None, False), "accuracy").worst_cases
+    worst = Findings(cells, Suite(), "accuracy").worst_cases
     found = [(case["accuracy"], case["attack_ratio"], case["unspent"]) for case in worst]
     assert found == [(0.5, 0.1, False), (0.5, 0.1, True)]
     expected = {"random-beats-adaptive", "accuracy-rises", "no-better-than-mlp", "budget-unspent"}
     assert codes(worst[0]) == expected
-
-
-def test_suite_1_gives_large_graphs_only_sparse_attacks():
-    def methods(nodes):
-        members = Suite(1, None, False).members(Reach(all_pairs=True, nodes=nodes))
-        return {member.code.name for member in members}
-
-    assert methods(3000) - methods(169_000) == {"pgd"}

@@ -60,7 +60,7 @@ def cells_in(folder):
     ],
 )
 def test_meta_pgd_is_for_thorough_audits_and_models_without_a_cheaper_route(model, effort, aimed):
-    members = suite_for("poisoning", 2, effort, None, []).members(poisoning_reach(MODELS[model]))
+    members = suite_for("poisoning", effort, None, []).members(poisoning_reach(MODELS[model]))
     assert [member.code.name for member in members if member.aim == "adaptive"] == aimed
 
 
@@ -117,5 +117,3 @@ def test_what_cannot_be_audited_for_poisoning_is_refused():
     given = graphrobust.train(GRAPH, "gcn", params=BRIEF, weights=trained, trained_on_split=True)
     with pytest.raises(InputError, match="trained elsewhere"):
         graphrobust.audit(given, GRAPH, threat="poisoning")
-    with pytest.raises(InputError, match="Suite 1"):
-        graphrobust.audit(trained, GRAPH, threat="poisoning", suite=1)

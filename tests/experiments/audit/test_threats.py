@@ -111,13 +111,18 @@ def test_an_mlp_is_searched_when_features_may_change(graph, undrawn):
 
 
 def test_members_that_cannot_honour_it_are_named_and_an_adaptive_one_must_remain(monkeypatch):
-    first, reach = audit_suite.Suite(1, None, False), audit_suite.Reach(all_pairs=True)
-    words = {"local_budget": 1}
-    assert "pgd" not in {member.code.name for member in first.members(reach, words)}
-    assert first.left_out(reach, words)[0].endswith("tanh-margin) cannot honour --local-budget")
-    monkeypatch.setattr(type(ATTACKS["search"]), "unhonoured", lambda entry, _: ["flips"])
-    with pytest.raises(InputError, match="No adaptive attack of suite 1 remains"):
-        first.members(reach, words)
+    suite, reach, words = audit_suite.Suite(), audit_suite.Reach(), {"local_budget": 1}
+    unable = {"prbcd"}
+    monkeypatch.setattr(
+        type(ATTACKS["search"]),
+        "unhonoured",
+        lambda entry, words: [*words] if entry.name in unable else [],
+    )
+    assert [member.code.name for member in suite.members(reach, words)] == ["random", "search"]
+    assert suite.left_out(reach, words)[0] == "prbcd (transfer) cannot honour --local-budget"
+    unable.add("search")
+    with pytest.raises(InputError, match="No adaptive attack of the suite remains"):
+        suite.members(reach, words)
 
 
 @pytest.mark.parametrize(
