@@ -1,4 +1,4 @@
-"""Whether a model gives an attacker any gradient to follow."""
+"""Tests of whether a model gives an attacker a gradient that is worth following."""
 
 from dataclasses import replace
 from typing import TypeGuard

@@ -38,7 +38,10 @@ def with_edits(
 
 
 class _GradientEditor:
-    """Each round takes the allowed edits that are best for the sum of the gradients so far."""
+    """Chooses feature edits by the gradient of the loss.
+
+    Each round takes the allowed edits that are best for the sum of the gradients so far.
+    """
 
     def __init__(self, task: AttackTask, objective: Objective) -> None:
         assert task.feature_rules

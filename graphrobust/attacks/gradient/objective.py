@@ -19,14 +19,15 @@ from graphrobust.models.base import Model, NodeFeatures, Preparer, tensors_of
 from graphrobust.support.errors import NotApplicableError
 from graphrobust.training.restoring import restore_model
 
-__all__ = ["Objective", "assumed_labels", "surrogate"]
-
 _TIE_BREAK = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """`prepare` may freeze what has no gradient, so only `exact` is the model's true loss."""
+    """The attacker's loss on the scored `nodes`, as a function of the adjacency.
+
+    `prepare` may freeze what has no gradient, so only `exact` is the model's true loss.
+    """
 
     model: Model
     prepare: Preparer
@@ -102,6 +103,7 @@ def gradient_of(loss: Tensor, variable: Tensor) -> Tensor | None:
 def those_that_count(
     task: AttackTask, nodes: np.ndarray, labels: np.ndarray, targets: str
 ) -> np.ndarray:
+    """Those of `nodes` whose scores can change the metric. For recall, only the positives."""
     metric = task.metric
     if metric.name not in OF_ONE_CLASS:
         return nodes

@@ -23,8 +23,15 @@ from graphrobust.compute.sparse import SparseMatrix, row_products
 from graphrobust.graphs.edges import contains, edge_keys, edge_pairs, pair_keys
 from graphrobust.support.errors import WorkError
 
-# MERGED: Picking entries out of a factored pair gradient: loops for a CPU, and gathers for any device.
 _CHUNK = 2**16
+_TILE_ENTRIES = {"cpu": 2**18, "cuda": 2**24}  # on a CPU, what stays in its cache until the scan
+_LEAST_FULL_HEIGHT = 32
+# A share of the largest ceiling: float32 error must not rule out a pair that just qualifies.
+_ROUNDING = 1e-5
+Collector = Callable[[np.ndarray, np.ndarray], float]
+_FEW_ENDS = 0.1  # of the nodes: listing their pairs then costs less than searching past the others'
+_LISTED_AT_ONCE = 2**16
+_TINY = 1e-30
 
 
 class CsrIndices(NamedTuple):
@@ -34,8 +41,223 @@ class CsrIndices(NamedTuple):
     indices: np.ndarray
 
 
+@dataclass(frozen=True, eq=False)
+class MixedRows:
+    """A term mix · tableᵀ whose `mix` is sparse and not negative, so its width costs little."""
+
+    mix: sparse.csr_array
+    table: Tensor
+
+    def bound(self) -> tuple[Tensor, Tensor]:
+        """Two vectors whose outer product is nowhere below the term."""
+        highest = _column_maxima(self.table).clamp_min(0)
+        for_rows = torch.as_tensor(self.mix @ highest.cpu().numpy(), device=highest.device)
+        return for_rows, _greatest_shares(self.table, highest)
+
+
+@dataclass(frozen=True, eq=False)
+class PairGradient:
+    """The gradient for all pairs, as the factors of F. It is read at pairs, or searched."""
+
+    left: Tensor
+    right: Tensor
+    mixed: Sequence[MixedRows] = ()
+    on_edges: np.ndarray | None = None  # at the graph's `edge_pairs`, if its maker had them
+
+    def at(self, pairs: np.ndarray) -> np.ndarray:
+        """The gradient of each of k × 2 pairs."""
+        values = self._kernels.thin(*self.factors, pairs)
+        for term in self.mixed:
+            values += self._kernels.mixed(term.mix, term.table, pairs)
+        return values
+
+    def plus_node_terms(self, terms: np.ndarray) -> "PairGradient":
+        """With terms[i] + terms[j] added to each pair."""
+        own = torch.as_tensor(terms).to(self.left)
+        left = torch.column_stack([self.left, own])
+        return PairGradient(
+            left, torch.column_stack([self.right, torch.ones_like(own)]), self.mixed
+        )
+
+    def search(self, floor: float, collect: Collector, skipped: CsrIndices) -> None:
+        """Give `collect` each pair outside `skipped` whose gradient exceeds the floor.
+
+        It gets the pairs and their gradients in batches, the most promising first, and answers
+        with the floor from then on.
+        """
+        rows, columns, ceilings, nodes = self._by_falling_ceiling()
+        slack = _ROUNDING * float(abs(ceilings).max())
+        start = 0
+        height = 2  # the first tiles are small, since the floor rises fastest then
+        while True:
+            stop = int(np.count_nonzero(ceilings > floor - slack - ceilings[start]))
+            if stop <= start + 1:
+                return
+            full_height = _TILE_ENTRIES[rows.device.type] // (stop - start)
+            height = min(height, max(_LEAST_FULL_HEIGHT, full_height))
+            end = min(stop - 1, start + height)
+            tile = dense.product(rows[start:end], columns, slice(start, stop))
+            tile_floor = floor - slack if self.mixed else floor
+            pairs, values = self._kernels.scan(tile, tile_floor, nodes[start:stop], skipped)
+            if self.mixed:  # the tile held upper bounds
+                values = self.at(pairs)
+                pairs, values = pairs[values > floor], values[values > floor]
+            if len(values):
+                floor = collect(pairs, values)
+            start = end
+            height *= 4
+
+    def _by_falling_ceiling(self) -> tuple[Tensor, Tensor, np.ndarray, np.ndarray]:
+        """The two factors of the tiles, with each row's ceiling and node."""
+        left, right = self.left, self.right
+        if self.mixed:
+            lefts, rights = zip(*(term.bound() for term in self.mixed), strict=True)
+            left, right = torch.column_stack([left, *lefts]), torch.column_stack([right, *rights])
+        ceilings = _row_ceilings(left, right).cpu().numpy()
+        if not np.isfinite(ceilings).all():
+            raise WorkError(
+                "The attack's gradient is not finite. Use search, which needs no gradient."
+            )
+        nodes = np.argsort(-ceilings)
+        order = torch.as_tensor(nodes, device=left.device)
+        left, right = left.index_select(0, order), right.index_select(0, order)
+        return torch.cat([left, right], 1), torch.cat([right.T, left.T]), ceilings[nodes], nodes
+
+    @property
+    def _kernels(self) -> "PairKernels":
+        return ON_CPU if self.left.device.type == "cpu" else ON_ANY_DEVICE
+
+    @cached_property
+    def factors(self) -> tuple[Tensor, Tensor]:
+        """Of the thin part, with both directions of a pair."""
+        return torch.cat([self.left, self.right], 1), torch.cat([self.right, self.left], 1)
+
+
+def best_flips(
+    gradient: PairGradient,
+    adjacency: sparse.csr_array,
+    barred: np.ndarray,
+    allowed: Callable[[np.ndarray, int], np.ndarray],
+    count: int,
+    rules: Rules | None = None,
+    strengths: Callable[[np.ndarray], np.ndarray | None] = lambda pairs: None,
+) -> np.ndarray:
+    """The flips with the highest scores among all pairs.
+
+    Up to `count` keys, the best first, within `rules` and none of the sorted keys `barred`.
+
+    `allowed(pairs, change)` is asked about additions with 1 and about removals with −1. `strengths`
+    may give a factor from 0 to 1 on each pair's gradient. A pair with 0 is never chosen.
+    """
+    keys = barred[:0]
+    scores = np.empty(0, np.float32)
+
+    def offer(pairs: np.ndarray, new_scores: np.ndarray, change: int = 1) -> float:
+        nonlocal keys, scores
+        new_keys = pair_keys(pairs, adjacency.shape[0])
+        usable = allowed(pairs, change) & ~contains(barred, new_keys)
+        if rules is not None:
+            usable &= rules.allowed(pairs, np.full(len(pairs), change < 0))
+        new_keys, new_scores = new_keys[usable], new_scores[usable]
+        if len(new_keys) and (factors := strengths(pairs[usable])) is not None:
+            new_keys, new_scores = new_keys[factors > 0], (new_scores * factors)[factors > 0]
+        keys = np.concatenate([keys, new_keys])
+        scores = np.concatenate([scores, new_scores])
+        if len(keys) < count:
+            return -np.inf
+        kept = np.argpartition(-scores, count - 1)[:count]
+        keys, scores = keys[kept], scores[kept]
+        return float(scores.min())
+
+    edges = edge_pairs(adjacency)
+    gains = -(gradient.at(edges) if gradient.on_edges is None else gradient.on_edges)
+    # Asking the rules costs more than a score does, so the most promising go first.
+    is_promising = gains > gains.max(initial=0) / 2
+    floor = offer(edges[is_promising], gains[is_promising], change=-1)
+    may_beat = ~is_promising & (gains.clip(min=0) > floor)
+    if may_beat.any():
+        floor = offer(edges[may_beat], gains[may_beat], change=-1)
+    ends = None if rules is None else rules.controlled & (rules.flips_left > 0) & rules.additions
+    if ends is not None and ends.mean() < _FEW_ENDS:
+        _list_additions(gradient, adjacency, ends, floor, offer)
+    else:
+        gradient.search(floor, offer, skipped=CsrIndices(adjacency.indptr, adjacency.indices))
+    return keys[np.argsort(-scores, kind="stable")]
+
+
+def _list_additions(
+    gradient: PairGradient,
+    adjacency: sparse.csr_array,
+    ends: np.ndarray,
+    floor: float,
+    collect: Collector,
+) -> None:
+    """As `PairGradient.search`, for the non-edges that have an end in the mask `ends`."""
+    nodes = len(ends)
+    edges, own = edge_keys(adjacency), np.flatnonzero(ends)
+    at_once = max(1, _LISTED_AT_ONCE // nodes)
+    for start in range(0, len(own), at_once):
+        some = own[start : start + at_once]
+        pairs = np.stack([np.repeat(some, nodes), np.tile(np.arange(nodes), len(some))], axis=1)
+        pairs = pairs[(pairs[:, 0] < pairs[:, 1]) | ~ends[pairs[:, 1]]]  # each once, and no loop
+        values = gradient.at(pairs)
+        pairs, values = pairs[values > floor], values[values > floor]
+        absent = ~contains(edges, pair_keys(pairs, nodes))
+        floor = collect(pairs[absent], values[absent])
+
+
+def _row_ceilings(left: Tensor, right: Tensor) -> Tensor:
+    """At least max_j left_i · right_j, by a ball or a box around `right`, whichever is tighter."""
+    centre = right.mean(0)
+    spread = right - centre
+    low, high = -_column_maxima(-spread), _column_maxima(spread)
+    reach = torch.maximum(high, -low)
+    radius = (spread.square_() @ reach.square().clamp_min(_TINY).reciprocal()).max().sqrt()
+    ball = (left.square() @ reach.square()).sqrt() * radius
+    box = left @ ((high + low) / 2) + left.abs() @ ((high - low) / 2)
+    return left @ centre + torch.minimum(ball, box)
+
+
+def _column_maxima(table: Tensor) -> Tensor:
+    return torch.from_numpy(_maxima_loop(array(table))) if table.is_cpu else table.amax(0)
+
+
+def _greatest_shares(table: Tensor, highest: Tensor) -> Tensor:
+    """For each row, the least r ≥ 0 with row ≤ r · highest. No column may exceed `highest`."""
+    inverse = highest.clamp_min(_TINY).reciprocal()
+    if not table.is_cpu:
+        return (table.clamp_min(0) * inverse).amax(1)
+    return torch.from_numpy(_shares_loop(array(table), inverse.numpy()))
+
+
+@jit(nogil=True)
+def _shares_loop(table: np.ndarray, inverse: np.ndarray) -> np.ndarray:
+    """Positive floats are ordered as their bits are, and a maximum of integers is vectorised."""
+    shares = np.zeros(len(table), np.int32)
+    for row in range(len(table)):
+        top = np.int32(0)
+        for column in range(len(inverse)):
+            top = max(top, np.float32(table[row, column] * inverse[column]).view(np.int32))
+        shares[row] = top
+    return shares.view(np.float32)
+
+
+@jit(nogil=True)
+def _maxima_loop(table: np.ndarray) -> np.ndarray:
+    """A column that holds something other than a number gives that."""
+    highest = table[0].copy()
+    for row in range(len(table)):
+        for column in range(len(highest)):
+            value = table[row, column]
+            is_higher = (value > highest[column]) | (value != value)
+            highest[column] = value if is_higher else highest[column]
+    return highest
+
+
 class PairKernels(NamedTuple):
-    """`thin` gives rows_i · columns_j, and `mixed` gives mix_i · table_j + mix_j · table_i.
+    """Ways to read entries off the factors: loops for a CPU, or gathers for any device.
+
+    `thin` gives rows_i · columns_j, and `mixed` gives mix_i · table_j + mix_j · table_i.
 
     `scan` gives the pairs right of a tile's diagonal that exceed a floor and are not skipped, with
     their values. The tile's row or column i is `nodes[i]`.
@@ -144,233 +366,3 @@ ON_CPU = PairKernels(
     lambda tile, floor, nodes, skipped: _scan_loop(array(tile), np.float32(floor), nodes, skipped),
 )
 ON_ANY_DEVICE = PairKernels(_thin_gather, _mixed_gather, _scan_gather)
-
-
-# MERGED: The gradient of a loss for every node pair, kept as thin factors and searched a tile at a time.
-# MERGED:
-# MERGED: A pair's gradient is F_ij + F_ji, where F = left · rightᵀ + Σ mix · tableᵀ. A ceiling on each row
-# MERGED: of F rules out most pairs unseen, so the search is exact, and far cheaper than n².
-_TILE_ENTRIES = {"cpu": 2**18, "cuda": 2**24}  # on a CPU, what stays in its cache until the scan
-_LEAST_FULL_HEIGHT = 32
-# A share of the largest ceiling: float32 error must not rule out a pair that just qualifies.
-_ROUNDING = 1e-5
-
-Collector = Callable[[np.ndarray, np.ndarray], float]
-
-
-@dataclass(frozen=True, eq=False)
-class MixedRows:
-    """A term mix · tableᵀ whose `mix` is sparse and not negative, so its width costs little."""
-
-    mix: sparse.csr_array
-    table: Tensor
-
-    def bound(self) -> tuple[Tensor, Tensor]:
-        """Two vectors whose outer product is nowhere below the term."""
-        highest = column_maxima(self.table).clamp_min(0)
-        for_rows = torch.as_tensor(self.mix @ highest.cpu().numpy(), device=highest.device)
-        return for_rows, greatest_shares(self.table, highest)
-
-
-@dataclass(frozen=True, eq=False)
-class PairGradient:
-    left: Tensor
-    right: Tensor
-    mixed: Sequence[MixedRows] = ()
-    on_edges: np.ndarray | None = None  # at the graph's `edge_pairs`, if its maker had them
-
-    def at(self, pairs: np.ndarray) -> np.ndarray:
-        """The gradient of each of k × 2 pairs."""
-        values = self._kernels.thin(*self.factors, pairs)
-        for term in self.mixed:
-            values += self._kernels.mixed(term.mix, term.table, pairs)
-        return values
-
-    def plus_node_terms(self, terms: np.ndarray) -> "PairGradient":
-        """With terms[i] + terms[j] added to each pair."""
-        own = torch.as_tensor(terms).to(self.left)
-        left = torch.column_stack([self.left, own])
-        return PairGradient(
-            left, torch.column_stack([self.right, torch.ones_like(own)]), self.mixed
-        )
-
-    def search(self, floor: float, collect: Collector, skipped: CsrIndices) -> None:
-        """Give `collect` each pair outside `skipped` whose gradient exceeds the floor.
-
-        It gets the pairs and their gradients in batches, the most promising first, and answers
-        with the floor from then on.
-        """
-        rows, columns, ceilings, nodes = self._by_falling_ceiling()
-        slack = _ROUNDING * float(abs(ceilings).max())
-        start = 0
-        height = 2  # the first tiles are small, since the floor rises fastest then
-        while True:
-            stop = int(np.count_nonzero(ceilings > floor - slack - ceilings[start]))
-            if stop <= start + 1:
-                return
-            full_height = _TILE_ENTRIES[rows.device.type] // (stop - start)
-            height = min(height, max(_LEAST_FULL_HEIGHT, full_height))
-            end = min(stop - 1, start + height)
-            tile = dense.product(rows[start:end], columns, slice(start, stop))
-            tile_floor = floor - slack if self.mixed else floor
-            pairs, values = self._kernels.scan(tile, tile_floor, nodes[start:stop], skipped)
-            if self.mixed:  # the tile held upper bounds
-                values = self.at(pairs)
-                pairs, values = pairs[values > floor], values[values > floor]
-            if len(values):
-                floor = collect(pairs, values)
-            start = end
-            height *= 4
-
-    def _by_falling_ceiling(self) -> tuple[Tensor, Tensor, np.ndarray, np.ndarray]:
-        """The two factors of the tiles, with each row's ceiling and node."""
-        left, right = self.left, self.right
-        if self.mixed:
-            lefts, rights = zip(*(term.bound() for term in self.mixed), strict=True)
-            left, right = torch.column_stack([left, *lefts]), torch.column_stack([right, *rights])
-        ceilings = row_ceilings(left, right).cpu().numpy()
-        if not np.isfinite(ceilings).all():
-            raise WorkError(
-                "The attack's gradient is not finite. Use search, which needs no gradient."
-            )
-        nodes = np.argsort(-ceilings)
-        order = torch.as_tensor(nodes, device=left.device)
-        left, right = left.index_select(0, order), right.index_select(0, order)
-        return torch.cat([left, right], 1), torch.cat([right.T, left.T]), ceilings[nodes], nodes
-
-    @property
-    def _kernels(self) -> PairKernels:
-        return ON_CPU if self.left.device.type == "cpu" else ON_ANY_DEVICE
-
-    @cached_property
-    def factors(self) -> tuple[Tensor, Tensor]:
-        """Of the thin part, with both directions of a pair."""
-        return torch.cat([self.left, self.right], 1), torch.cat([self.right, self.left], 1)
-
-
-# MERGED: The flips with the highest scores, among all pairs.
-_FEW = 0.1  # of the nodes: listing their pairs then costs less than searching past the others'
-_LISTED_AT_ONCE = 2**16
-
-
-def best_flips(
-    gradient: PairGradient,
-    adjacency: sparse.csr_array,
-    barred: np.ndarray,
-    allowed: Callable[[np.ndarray, int], np.ndarray],
-    count: int,
-    rules: Rules | None = None,
-    strengths: Callable[[np.ndarray], np.ndarray | None] = lambda pairs: None,
-) -> np.ndarray:
-    """Up to `count` keys, the best first, within `rules` and none of the sorted keys `barred`.
-
-    `allowed(pairs, change)` is asked about additions with 1 and about removals with −1. `strengths`
-    may give a factor from 0 to 1 on each pair's gradient. A pair with 0 is never chosen.
-    """
-    keys = barred[:0]
-    scores = np.empty(0, np.float32)
-
-    def offer(pairs: np.ndarray, new_scores: np.ndarray, change: int = 1) -> float:
-        nonlocal keys, scores
-        new_keys = pair_keys(pairs, adjacency.shape[0])
-        usable = allowed(pairs, change) & ~contains(barred, new_keys)
-        if rules is not None:
-            usable &= rules.allowed(pairs, np.full(len(pairs), change < 0))
-        new_keys, new_scores = new_keys[usable], new_scores[usable]
-        if len(new_keys) and (factors := strengths(pairs[usable])) is not None:
-            new_keys, new_scores = new_keys[factors > 0], (new_scores * factors)[factors > 0]
-        keys = np.concatenate([keys, new_keys])
-        scores = np.concatenate([scores, new_scores])
-        if len(keys) < count:
-            return -np.inf
-        kept = np.argpartition(-scores, count - 1)[:count]
-        keys, scores = keys[kept], scores[kept]
-        return float(scores.min())
-
-    edges = edge_pairs(adjacency)
-    gains = -(gradient.at(edges) if gradient.on_edges is None else gradient.on_edges)
-    # Asking the rules costs more than a score does, so the most promising go first.
-    is_promising = gains > gains.max(initial=0) / 2
-    floor = offer(edges[is_promising], gains[is_promising], change=-1)
-    may_beat = ~is_promising & (gains.clip(min=0) > floor)
-    if may_beat.any():
-        floor = offer(edges[may_beat], gains[may_beat], change=-1)
-    ends = None if rules is None else rules.controlled & (rules.flips_left > 0) & rules.additions
-    if ends is not None and ends.mean() < _FEW:
-        _list_additions(gradient, adjacency, ends, floor, offer)
-    else:
-        gradient.search(floor, offer, skipped=CsrIndices(adjacency.indptr, adjacency.indices))
-    return keys[np.argsort(-scores, kind="stable")]
-
-
-def _list_additions(
-    gradient: PairGradient,
-    adjacency: sparse.csr_array,
-    ends: np.ndarray,
-    floor: float,
-    collect: Collector,
-) -> None:
-    """As `PairGradient.search`, for the non-edges that have an end in the mask `ends`."""
-    nodes = len(ends)
-    edges, own = edge_keys(adjacency), np.flatnonzero(ends)
-    at_once = max(1, _LISTED_AT_ONCE // nodes)
-    for start in range(0, len(own), at_once):
-        some = own[start : start + at_once]
-        pairs = np.stack([np.repeat(some, nodes), np.tile(np.arange(nodes), len(some))], axis=1)
-        pairs = pairs[(pairs[:, 0] < pairs[:, 1]) | ~ends[pairs[:, 1]]]  # each once, and no loop
-        values = gradient.at(pairs)
-        pairs, values = pairs[values > floor], values[values > floor]
-        absent = ~contains(edges, pair_keys(pairs, nodes))
-        floor = collect(pairs[absent], values[absent])
-
-
-# MERGED: Upper bounds on the rows of a factored gradient: loops for a CPU, and torch for any device.
-_TINY = 1e-30
-
-
-def row_ceilings(left: Tensor, right: Tensor) -> Tensor:
-    """At least max_j left_i · right_j, by a ball or a box around `right`, whichever is tighter."""
-    centre = right.mean(0)
-    spread = right - centre
-    low, high = -column_maxima(-spread), column_maxima(spread)
-    reach = torch.maximum(high, -low)
-    radius = (spread.square_() @ reach.square().clamp_min(_TINY).reciprocal()).max().sqrt()
-    ball = (left.square() @ reach.square()).sqrt() * radius
-    box = left @ ((high + low) / 2) + left.abs() @ ((high - low) / 2)
-    return left @ centre + torch.minimum(ball, box)
-
-
-def column_maxima(table: Tensor) -> Tensor:
-    return torch.from_numpy(_maxima_loop(array(table))) if table.is_cpu else table.amax(0)
-
-
-def greatest_shares(table: Tensor, highest: Tensor) -> Tensor:
-    """For each row, the least r ≥ 0 with row ≤ r · highest. No column may exceed `highest`."""
-    inverse = highest.clamp_min(_TINY).reciprocal()
-    if not table.is_cpu:
-        return (table.clamp_min(0) * inverse).amax(1)
-    return torch.from_numpy(_shares_loop(array(table), inverse.numpy()))
-
-
-@jit(nogil=True)
-def _shares_loop(table: np.ndarray, inverse: np.ndarray) -> np.ndarray:
-    """Positive floats are ordered as their bits are, and a maximum of integers is vectorised."""
-    shares = np.zeros(len(table), np.int32)
-    for row in range(len(table)):
-        top = np.int32(0)
-        for column in range(len(inverse)):
-            top = max(top, np.float32(table[row, column] * inverse[column]).view(np.int32))
-        shares[row] = top
-    return shares.view(np.float32)
-
-
-@jit(nogil=True)
-def _maxima_loop(table: np.ndarray) -> np.ndarray:
-    """A column that holds something other than a number gives that."""
-    highest = table[0].copy()
-    for row in range(len(table)):
-        for column in range(len(highest)):
-            value = table[row, column]
-            is_higher = (value > highest[column]) | (value != value)
-            highest[column] = value if is_higher else highest[column]
-    return highest

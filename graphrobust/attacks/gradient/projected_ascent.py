@@ -24,11 +24,12 @@ from graphrobust.compute.sparse import Pattern
 from graphrobust.support.memory import available_bytes, require_memory
 from graphrobust.support.progress import track
 
-# MERGED: Projected gradient ascent over all node pairs: the loop of PGD and MinMax.
 # Only a step too small to spend the budget reaches this. Without it the weights could fill n × n.
 MOST_NEW_PAIRS = 2**20
 # The last step multiplies the weights by 1 + SHARPENING / steps.
 SHARPENING = 14
+_MOST_DENSE_NODES = 8192
+_CROWDED = 0.04  # of n²: this many listed pairs cost a step as much as the matrix does
 
 
 def require_room(task: AttackTask, method: str, device: torch.device) -> None:
@@ -148,16 +149,12 @@ class _Newcomers:
         self._unsettled = 0
 
 
-# MERGED: All pairs' weights as an n × n matrix, for when so many are above 0 that a list is slower.
-_MOST_NODES = 8192
-_CROWDED = 0.04  # of n²: this many listed pairs cost a step as much as the matrix does
-
-
 def is_crowded(flips: SoftFlips, most_listed: int) -> bool:
+    """Whether `DenseFlips` would take a step faster than the list does, and fits in memory."""
     nodes = flips.nodes
     if (
         flips.rules
-        or nodes > _MOST_NODES
+        or nodes > _MOST_DENSE_NODES
         or flips.non_edges < min(_CROWDED * nodes**2, most_listed)
     ):
         return False
@@ -165,7 +162,10 @@ def is_crowded(flips: SoftFlips, most_listed: int) -> bool:
 
 
 class DenseFlips:
-    """`_adjacency` is the relaxed one, so at a clean edge it holds 1 − the weight."""
+    """All pairs' weights as an n × n matrix, for when so many are above 0 that a list is slower.
+
+    `_adjacency` is the relaxed one, so at a clean edge it holds 1 − the weight.
+    """
 
     def __init__(self, flips: SoftFlips) -> None:
         self._edges = flips.pairs[: flips.edges]

@@ -1,4 +1,8 @@
-"""Random blocks of candidate pairs, as PRBCD and GRBCD search them, and greedy flips from those."""
+"""Random blocks of candidate pairs, as PRBCD and GRBCD search them, and greedy flips from those.
+
+The greedy flips are GRBCD's step, and also how every gradient attack spends what is left of its
+budget.
+"""
 
 import math
 from dataclasses import replace
@@ -19,39 +23,23 @@ from graphrobust.graphs.pairs import PairSpace
 from graphrobust.support.errors import WorkError
 from graphrobust.support.memory import require_memory
 
-# MERGED: Random blocks of non-edges, and the gain of flipping each: what PRBCD and GRBCD search.
-_LEAST_SIZE = 100_000
+_LEAST_BLOCK_SIZE = 100_000
 _POOL_BLOCKS = 20
-
-
-def not_among(flips: SoftFlips, keys: np.ndarray) -> np.ndarray:
-    """The pairs of those keys that are not among the flips' pairs."""
-    present = np.sort(pair_keys(flips.pairs, flips.nodes))
-    return key_pairs(keys[~contains(present, keys)], flips.nodes)
-
-
-def gains_of(
-    objective: Objective, flips: SoftFlips, keys: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The pairs of `keys` that `flips` lacks, and the gradient by flip weight: old pairs first."""
-    new = not_among(flips, keys)
-    gradient = objective.gradient_at(flips, new)
-    if gradient is None or not np.isfinite(gradient).all():
-        raise WorkError(
-            "The attack's gradient is missing or not finite. Check the model, or use search, "
-            "which needs no gradient."
-        )
-    gradient[: flips.edges] *= -1
-    return new, gradient
+_FILLING_ROUNDS = 4
+_NEGLIGIBLE = 1e-3  # of a loss that is a mean over nodes
+_FLAT_ONCE_WRONG = ("margin", "masked-cross-entropy")
 
 
 class RandomBlock:
-    """Pairs with an attacked node at one end. If the model filters edges, only those that pass."""
+    """Draws candidate pairs with an attacked node at one end.
+
+    If the model filters edges, it draws only those that pass.
+    """
 
     def __init__(
         self, task: AttackTask, objective: Objective, size: int | None, rules: Rules | None = None
     ) -> None:
-        self.size = size or max(_LEAST_SIZE, 20 * task.budget)
+        self.size = size or max(_LEAST_BLOCK_SIZE, 20 * task.budget)
         self._objective = objective
         self._rng = task.rng(1)
         self._nodes = len(task.nodes)
@@ -116,10 +104,25 @@ def _products(
     return [(np.flatnonzero(a), np.flatnonzero(b)) for a, b in masks if a.any() and b.any()]
 
 
-# MERGED: Making whole flips greedily: GRBCD's step, and the way every gradient attack ends its budget.
-_ROUNDS = 4
-_NEGLIGIBLE = 1e-3  # of a loss that is a mean over nodes
-_FLAT_ONCE_WRONG = ("margin", "masked-cross-entropy")
+def not_among(flips: SoftFlips, keys: np.ndarray) -> np.ndarray:
+    """The pairs of those keys that are not among the flips' pairs."""
+    present = np.sort(pair_keys(flips.pairs, flips.nodes))
+    return key_pairs(keys[~contains(present, keys)], flips.nodes)
+
+
+def gains_of(
+    objective: Objective, flips: SoftFlips, keys: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs of `keys` that `flips` lacks, and the gradient by flip weight: old pairs first."""
+    new = not_among(flips, keys)
+    gradient = objective.gradient_at(flips, new)
+    if gradient is None or not np.isfinite(gradient).all():
+        raise WorkError(
+            "The attack's gradient is missing or not finite. Check the model, or use search, "
+            "which needs no gradient."
+        )
+    gradient[: flips.edges] *= -1
+    return new, gradient
 
 
 def with_best(
@@ -150,7 +153,7 @@ def filled(
         objective = replace(objective, loss="probability-margin")
     if flips.count < goal:
         block = RandomBlock(task, objective, block_size, flips.rules_left())
-        for left in range(min(_ROUNDS, goal - flips.count), 0, -1):
+        for left in range(min(_FILLING_ROUNDS, goal - flips.count), 0, -1):
             share = math.ceil((goal - flips.count) / left)
             flips = with_best(flips, *block.gains(flips, block.size), share)
     if flips.rules and flips.count < goal:

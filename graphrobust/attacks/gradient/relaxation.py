@@ -17,14 +17,15 @@ from graphrobust.graphs.edges import edge_pairs, pair_keys
 if TYPE_CHECKING:
     from graphrobust.attacks.allowed_changes import Rules
 
-# MERGED: Flips as weights from 0 to 1 whose sum is within the budget: their projection and rounding.
-_DRAWS = 20
+_ROUNDING_DRAWS = 20
 CHECK_EVERY = 5  # steps between offers to `BestIterate`, each of which costs a forward pass
 
 
 @dataclass(frozen=True, eq=False)
 class SoftFlips:
-    """A weight for each of `pairs`, which start with the clean graph's `edges`. Others have 0.
+    """A relaxed set of flips.
+
+    A weight for each of `pairs`, which start with the clean graph's `edges`. Others have 0.
 
     With `rules`, which are never spent, projecting and rounding keep to them.
     """
@@ -115,7 +116,7 @@ class SoftFlips:
         self, budget: int, loss: Callable[["SoftFlips"], float], rng: np.random.Generator
     ) -> "SoftFlips":
         """The best of the largest weights and of some random draws that are within the budget."""
-        draws = [rng.random(len(self.pairs)) < self.weights for _ in range(_DRAWS)]
+        draws = [rng.random(len(self.pairs)) < self.weights for _ in range(_ROUNDING_DRAWS)]
         if self.rules:
             draws = [replace(self, weights=self.weights * draw).largest(budget) for draw in draws]
         candidates = [self.largest(budget), *(draw for draw in draws if draw.sum() <= budget)]
@@ -180,11 +181,13 @@ def _clipped_sum(values: np.ndarray, shift: float) -> tuple[float, int]:
     return total, inside
 
 
-# MERGED: Flip weights within the nodes' own budgets (Gosch et al., NeurIPS 2023).
 def within_rules(
     rules: "Rules", pairs: np.ndarray, present: np.ndarray, values: np.ndarray, budget: int
 ) -> np.ndarray:
-    """By falling value, each pair gets what the budget and both its ends still allow, up to 1."""
+    """Project flip weights into the nodes' own budgets (Gosch et al., NeurIPS 2023).
+
+    By falling value, each pair gets what the budget and both its ends still allow, up to 1.
+    """
     positive = np.flatnonzero(values > 0)
     usable = positive[rules.allowed(pairs[positive], present[positive])]
     order = usable[np.argsort(-values[usable], kind="stable")]

@@ -1,7 +1,7 @@
-"""The gradient for all pairs, for any model that uses the adjacency only through products.
+"""An adjacency matrix that records its products, and so gives the gradient for all pairs.
 
-Each product O = A·V adds the thin term (∂loss/∂O)·Vᵀ to ∂loss/∂A. The degrees are such a
-product too.
+It serves any model that uses the adjacency only through products. Each product O = A·V adds the
+thin term (∂loss/∂O)·Vᵀ to ∂loss/∂A. The degrees are such a product too.
 """
 
 from dataclasses import dataclass, field, replace
@@ -70,6 +70,8 @@ class Taped:
 
 @dataclass(frozen=True, eq=False)
 class TapedMatrix(Taped, SparseMatrix):
+    """A taped adjacency whose M is sparse."""
+
     @staticmethod
     def of(adjacency: SparseMatrix) -> "TapedMatrix":
         return TapedMatrix(adjacency.pattern, adjacency.values, symmetric=True)
@@ -83,6 +85,8 @@ class TapedMatrix(Taped, SparseMatrix):
 
 @dataclass(frozen=True, eq=False)
 class TapedDense(Taped):
+    """A taped adjacency whose M is dense."""
+
     entries: Tensor
 
     def _times(self, dense: Tensor) -> Tensor:

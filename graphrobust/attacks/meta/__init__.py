@@ -1,1 +1,5 @@
-"""Meta-gradients: those of Metattack, transferred and aimed, and of Meta-PGD."""
+"""Meta-gradients: what a flip does to a model that is trained afterwards.
+
+Metattack takes `surrogate_gradient` through a linear GCN, or `linearised_victim` when it is aimed
+at a model. Meta-PGD takes `unrolled_training` through a `replica` of the model itself.
+"""

@@ -19,6 +19,8 @@ _MOST_GUIDED = 5e7  # training nodes times all nodes: past it the guide would ta
 
 
 class CandidateSampler:
+    """Draws the non-edges for one step of Meta-PGD."""
+
     def __init__(self, task: AttackTask, replica: Replica, goal: PoisoningLoss) -> None:
         self._model = replica.trained
         self._device = replica.device

@@ -16,13 +16,9 @@ from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.compute.threads import share_out, spans
 from graphrobust.models.base import NodeFeatures
 
-# MERGED: H = S·X, the training nodes' propagated features, in the form that is cheapest to multiply by.
 _SPARSE_COST = 2.5  # of a multiply-add, against a dense product's
 _BLOCK = 64  # columns: a chain of sparse products on so few stays in the CPU's cache
-
-
-def _blocks(count: int, size: int) -> list[slice]:
-    return [slice(start, start + size) for start in range(0, count, size)]
+_CHAIN_BLOCK = 32  # the same for the compiled chains
 
 
 class RowGradient(NamedTuple):
@@ -39,6 +35,8 @@ class RowGradient(NamedTuple):
 
 
 class FormedRows:
+    """H as a dense matrix."""
+
     def __init__(self, h: Tensor) -> None:
         self.h = h
         self.blocks = _blocks(len(h), 4 * _BLOCK)
@@ -55,7 +53,10 @@ class FormedRows:
 
 
 class FactoredRows:
-    """With sparse features, the cost follows their entries and not their number."""
+    """H as its two sparse factors.
+
+    With sparse features, the cost follows their entries and not their number.
+    """
 
     def __init__(self, reach: SparseMatrix, x: SparseMatrix) -> None:
         self.reach = reach
@@ -75,7 +76,11 @@ class FactoredRows:
 
 
 class ChainedRows(FactoredRows):
-    """By compiled chains, which `threads` share without changing any result."""
+    """H as its factors, with each chain of products compiled whole for a block of labels.
+
+    One call then serves a block, so `threads` that take a block each do not wait for the
+    interpreter. They change no result.
+    """
 
     def __init__(self, reach: SparseMatrix, x: SparseMatrix, threads: int) -> None:
         super().__init__(reach, x)
@@ -84,7 +89,7 @@ class ChainedRows(FactoredRows):
     def kernel(self) -> Tensor:
         kernel = np.empty((self.reach.shape[0],) * 2, np.float32)
         operands = self.reach.arrays, self.x.arrays, self.x.shape[1], kernel
-        self._share_out(partial(fill_kernel, *operands))
+        self._share_out(partial(_fill_kernel, *operands))
         return torch.from_numpy(kernel)
 
     def tables(self, for_h: RowGradient, scale: Tensor, spreading: SparseMatrix) -> Tensor:
@@ -95,14 +100,14 @@ class ChainedRows(FactoredRows):
         assert for_h.per_row is not None  # the primal form has H itself
         per_row, *thin = map(compiled.array, (for_h.per_row, for_h.left, for_h.right))
         tables = torch.empty(2, x.shape[0], len(per_row), dtype=torch.float32)
-        self._share_out(partial(fill_tables, chain, per_row, tuple(thin), tables.numpy()))
+        self._share_out(partial(_fill_tables, chain, per_row, tuple(thin), tables.numpy()))
         return tables
 
 
 def training_rows(
     reach: sparse.csr_array, x: NodeFeatures, device: torch.device, threads: int, *, must_form: bool
 ) -> FormedRows | FactoredRows:
-    """`reach` is S."""
+    """H in its cheapest form. `reach` is S."""
     rows = SparseMatrix.from_scipy(reach, device)
     if isinstance(x, Tensor):
         return FormedRows(rows @ x)
@@ -113,18 +118,16 @@ def training_rows(
     return FormedRows(torch.as_tensor(h, device=device))
 
 
-# MERGED: The chains of sparse products through H = S·X, compiled whole for a block of labels.
-# MERGED:
-# MERGED: One call then serves a block, so threads that take a block each do not wait for the interpreter.
-BLOCK = 32  # columns: so few of each operand stay in the CPU's cache along the chain
+def _blocks(count: int, size: int) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, count, size)]
 
 
 @jit(nogil=True)
 def _block(rows: int) -> np.ndarray:
     """Its rows start where the cache's lines do."""
-    space = np.empty(rows * BLOCK + 16, np.float32)
+    space = np.empty(rows * _CHAIN_BLOCK + 16, np.float32)
     start = np.int64(-space.ctypes.data % np.uint64(64)) // 4
-    return space[start : start + rows * BLOCK].reshape(rows, BLOCK)
+    return space[start : start + rows * _CHAIN_BLOCK].reshape(rows, _CHAIN_BLOCK)
 
 
 @jit(nogil=True)
@@ -138,8 +141,10 @@ def _times(matrix: Csr, block: np.ndarray) -> np.ndarray:
 def _read(whole: np.ndarray, start: int) -> np.ndarray:
     block, width = _block(len(whole)), whole.shape[1]
     for row in range(len(whole)):
-        lanes = load(zeros(BLOCK), whole, row * width + start, min(BLOCK, width - start))
-        store(lanes, block, row * BLOCK, BLOCK)
+        lanes = load(
+            zeros(_CHAIN_BLOCK), whole, row * width + start, min(_CHAIN_BLOCK, width - start)
+        )
+        store(lanes, block, row * _CHAIN_BLOCK, _CHAIN_BLOCK)
     return block
 
 
@@ -147,20 +152,20 @@ def _read(whole: np.ndarray, start: int) -> np.ndarray:
 def _write(block: np.ndarray, whole: np.ndarray, start: int) -> None:
     width = whole.shape[1]
     for row in range(len(whole)):
-        lanes = load(zeros(BLOCK), block, row * BLOCK, BLOCK)
-        store(lanes, whole, row * width + start, min(BLOCK, width - start))
+        lanes = load(zeros(_CHAIN_BLOCK), block, row * _CHAIN_BLOCK, _CHAIN_BLOCK)
+        store(lanes, whole, row * width + start, min(_CHAIN_BLOCK, width - start))
 
 
 @jit(nogil=True)
-def fill_kernel(
+def _fill_kernel(
     reach: Csr, x: Csr, features: int, kernel: np.ndarray, span: tuple[int, int]
 ) -> None:
     """Those columns of H·Hᵀ."""
     (indptr, nodes, shares), (x_indptr, x_indices, x_values) = reach, x
-    for start in range(span[0], span[1], BLOCK):
+    for start in range(span[0], span[1], _CHAIN_BLOCK):
         rows_of_h = _block(features)
         rows_of_h[:] = 0
-        for column in range(np.uint64(min(BLOCK, len(kernel) - start))):
+        for column in range(np.uint64(min(_CHAIN_BLOCK, len(kernel) - start))):
             label = start + np.int64(column)
             for at in range(indptr[label], indptr[label + 1]):
                 node, share = nodes[at], shares[at]
@@ -170,7 +175,7 @@ def fill_kernel(
 
 
 @jit(nogil=True)
-def fill_tables(
+def _fill_tables(
     chain: tuple[Csr, Csr, Csr, Csr],
     per_row: np.ndarray,
     thin: tuple[np.ndarray, np.ndarray],
@@ -178,7 +183,7 @@ def fill_tables(
     span: tuple[int, int],
 ) -> None:
     """For the chain Sᵀ, Xᵀ, Y, P: those columns of P·T and T = Y·(XᵀSᵀ·per_row + thin₀·thin₁)."""
-    for start in range(span[0], span[1], BLOCK):
+    for start in range(span[0], span[1], _CHAIN_BLOCK):
         per_feature = _times(chain[1], _times(chain[0], _read(per_row, start)))
         dense_kernels.product(thin[0], _read(thin[1], start), per_feature, True, 0)
         table = _times(chain[2], per_feature)

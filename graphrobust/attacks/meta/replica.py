@@ -1,4 +1,4 @@
-"""The poisoning attacker's own copy of the victim, and the loss that it raises after training it."""
+"""The poisoning attacker's own copy of the victim, and the loss to raise once that is trained."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -27,12 +27,16 @@ from graphrobust.support.params import checked
 from graphrobust.training.restoring import other_generators_seeded
 from graphrobust.training.trainer import Trainer, class_weights
 
+# With a single target only the gradient's direction counts, and tanh must not round it to zero.
+_SINGLE_TARGET_TEMPERATURE = 4.0
 
-# MERGED: The attacker's own copy of the victim: the same model and settings, but never its weights.
-# MERGED:
-# MERGED: Whoever trains on the poisoned graph therefore does so from a seed that the attack has not seen.
+
 class Replica:
-    """Of the task's victim, or for want of one of a small GCN. It sees the simple graph."""
+    """The attacker's own copy of the victim: the same model and settings, but never its weights.
+
+    Whoever trains on the poisoned graph therefore does so from a seed that the attack has not seen.
+    For want of a victim it is a small GCN. It sees the simple graph.
+    """
 
     def __init__(self, task: AttackTask, device: torch.device) -> None:
         self.device = device
@@ -107,11 +111,6 @@ def _trainer_settings(params: dict[str, Any]) -> dict[str, Any]:
         with suppress(KeyError, InputError):
             settings[param.name] = checked(param.name, params[param.name], param.kind)
     return settings
-
-
-# MERGED: What aimed poisoning maximises once the model is trained.
-# With a single target only the gradient's direction counts, and tanh must not round it to zero.
-_SINGLE_TARGET_TEMPERATURE = 4.0
 
 
 class PoisoningLoss:

@@ -1,4 +1,10 @@
-"""Metattack's exact meta-gradient for all pairs, through the training of its linear GCN."""
+"""Metattack's exact meta-gradient for all pairs, through the training of its linear GCN.
+
+No n × n matrix is formed. The model is H·W₁·W₂, with H the training nodes' rows of Â²X. Momentum
+descent keeps W₁ = W₁⁰ + Hᵀ·B, so the inner training follows Z = H·W₁ and meets H only in K = H·Hᵀ.
+`gram` holds K (the kernel form) or its two factors (the primal form). Nodes run along the last
+axis. The steps are small and sequential, so they run compiled on the CPU whatever the device.
+"""
 
 from copy import copy
 from dataclasses import replace
@@ -26,17 +32,18 @@ from graphrobust.graphs.edges import edge_pairs
 from graphrobust.graphs.graph import Features
 from graphrobust.models.base import node_features
 
-# MERGED: Metattack's inner training of the linear model H·W₁·W₂, and the reverse pass through it.
-# MERGED:
-# MERGED: Momentum descent keeps W₁ = W₁⁰ + Hᵀ·B, so the loop follows Z = H·W₁ and meets H only in K = H·Hᵀ.
-# MERGED: `gram` holds K (the kernel form) or its two factors (the primal form). Nodes run along the last
-# MERGED: axis. The steps are small and sequential, so they run compiled on the CPU whatever the device.
-LEARNING_RATE = np.float32(0.1)
-MOMENTUM = np.float32(0.9)
+_LEARNING_RATE = np.float32(0.1)
+_MOMENTUM = np.float32(0.9)
+# Past this, the tables of a row for each node and a column for each label are worth avoiding.
+MOST_TABLE_ENTRIES = 2**22
+_LEAST_THREADED_WORK = 5e8  # multiply-adds in a step's dense products
 
 
 class Trajectory(NamedTuple):
-    """For each step: Z, W₂, the loss's gradient R for the logits, and R·K."""
+    """The inner training, as the reverse pass needs it.
+
+    For each step: Z, W₂, the loss's gradient R for the logits, and R·K.
+    """
 
     hidden: np.ndarray
     weights: np.ndarray
@@ -44,147 +51,11 @@ class Trajectory(NamedTuple):
     smoothed: np.ndarray
 
 
-def lasting_effects(steps: int) -> np.ndarray:
-    """What a step's gradient has added to the weights by the end, through the momentum."""
-    steps_left = np.arange(steps, 0, -1)
-    effects = -LEARNING_RATE * (1 - MOMENTUM**steps_left) / (1 - MOMENTUM)
-    return effects.astype(np.float32)
-
-
-@jit(fastmath=True, nogil=True)
-def _add_times_gram(rows: np.ndarray, gram: tuple[np.ndarray, ...], out: np.ndarray) -> None:
-    if len(gram) > 1:
-        halfway = np.zeros((len(rows), gram[0].shape[1]), np.float32)
-        add_product(rows, gram[0], halfway)
-        rows = halfway
-    add_product(rows, gram[-1], out)
-
-
-@jit(fastmath=True, nogil=True)
-def _descend(
-    value: np.ndarray, velocity: np.ndarray, gradient: np.ndarray, out: np.ndarray
-) -> None:
-    for i in range(value.shape[0]):
-        for j in range(value.shape[1]):
-            velocity[i, j] = MOMENTUM * velocity[i, j] + gradient[i, j]
-            out[i, j] = value[i, j] - LEARNING_RATE * velocity[i, j]
-
-
-@jit(fastmath=True, nogil=True)
-def _blend(out: np.ndarray, keep: np.float32, other: np.ndarray, take: np.float32) -> None:
-    """out ← keep · out + take · other."""
-    for i in range(out.shape[0]):
-        for j in range(out.shape[1]):
-            out[i, j] = keep * out[i, j] + take * other[i, j]
-
-
-@jit(fastmath=True, nogil=True, forceinline=True)
-def _exp(x: np.float32) -> np.float32:
-    """From −30 to 0, as (e^(x/64))⁶⁴ by Taylor's series. libm's would keep the loop scalar."""
-    small, power = np.float64(x) / 64, 1.0
-    for order in range(10, 0, -1):
-        power = 1 + power * small * (1 / order)
-    for _ in range(6):
-        power *= power
-    return np.float32(power)
-
-
-@jit(fastmath=True, nogil=True, error_model="numpy")
-def _residual(logits: np.ndarray, one_hot: np.ndarray, out: np.ndarray) -> None:
-    """(softmax − one_hot) / nodes."""
-    classes, nodes = logits.shape
-    top = logits[0].copy()
-    total = np.zeros(nodes, np.float32)
-    for c in range(1, classes):
-        for i in range(nodes):
-            top[i] = max(top[i], logits[c, i])
-    for c in range(classes):
-        for i in range(nodes):
-            # The floor keeps denormal numbers, which are very slow, out of the products.
-            out[c, i] = _exp(max(logits[c, i] - top[i], np.float32(-30)))
-            total[i] += out[c, i]
-    for c in range(classes):
-        for i in range(nodes):
-            out[c, i] = (out[c, i] / total[i] - one_hot[c, i]) / np.float32(nodes)
-
-
-@jit(fastmath=True, nogil=True)
-def _through_softmax(upstream: np.ndarray, residual: np.ndarray, one_hot: np.ndarray) -> None:
-    """From the gradient for R to that for the logits, in place."""
-    classes, nodes = upstream.shape
-    count = np.float32(nodes)
-    mean = np.zeros(nodes, np.float32)
-    for c in range(classes):
-        for i in range(nodes):
-            mean[i] += (residual[c, i] * count + one_hot[c, i]) * upstream[c, i]
-    for c in range(classes):
-        for i in range(nodes):
-            upstream[c, i] = (residual[c, i] + one_hot[c, i] / count) * (upstream[c, i] - mean[i])
-
-
-@jit(fastmath=True, nogil=True)
-def train(gram: tuple[np.ndarray, ...], one_hot: np.ndarray, path: Trajectory) -> None:
-    """Fill in `path` from its first `hidden` and `weights`. The rest of it is zero at first."""
-    hidden_velocity = np.zeros_like(path.hidden[0])
-    weight_velocity = np.zeros_like(path.weights[0])
-    logits = np.empty_like(one_hot)
-    for t in range(len(path.residuals)):
-        z, w, r = path.hidden[t], path.weights[t], path.residuals[t]
-        logits[:] = 0
-        add_product(w.T, z, logits)
-        _residual(logits, one_hot, r)
-        _add_times_gram(r, gram, path.smoothed[t])
-        _descend(z, hidden_velocity, w @ path.smoothed[t], path.hidden[t + 1])
-        _descend(w, weight_velocity, z @ r.T, path.weights[t + 1])
-
-
-@jit(fastmath=True, nogil=True)
-def reverse(
-    gram: tuple[np.ndarray, ...],
-    one_hot: np.ndarray,
-    path: Trajectory,
-    effects: np.ndarray,
-    for_b: np.ndarray,
-    for_w: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """From the gradients for the final B and W₂ to those for the first Z and each step's R·K."""
-    one = np.float32(1)
-    for_z = np.zeros_like(for_b)
-    for_w = for_w.copy()
-    for_smoothed, upstream = np.zeros_like(path.smoothed), np.empty_like(one_hot)
-    for_z_velocity, for_w_velocity = np.zeros_like(for_z), np.zeros_like(for_w)
-    for t in range(len(effects) - 1, -1, -1):
-        z, w, r = path.hidden[t], path.weights[t], path.residuals[t]
-        _blend(for_z_velocity, MOMENTUM, for_z, -LEARNING_RATE)
-        _blend(for_w_velocity, MOMENTUM, for_w, -LEARNING_RATE)
-        add_product(w.T, for_z_velocity, for_smoothed[t])
-        upstream[:] = 0
-        _add_times_gram(for_smoothed[t], gram, upstream)
-        add_product(for_w_velocity.T, z, upstream)
-        add_product((w * effects[t]).T, for_b, upstream)
-        _through_softmax(upstream, r, one_hot)
-        _blend(for_w, one, for_z_velocity @ path.smoothed[t].T, one)
-        _blend(for_w, one, for_b @ r.T, effects[t])
-        _blend(for_w, one, z @ upstream.T, one)
-        add_product(for_w_velocity, r, for_z)
-        add_product(w, upstream, for_z)
-    return for_z, for_smoothed
-
-
-# MERGED: The exact meta-gradient for all pairs, without an n × n matrix. docs/attacks.md derives it.
-# Past this, the tables of a row for each node and a column for each label are worth avoiding.
-MOST_TABLE_ENTRIES = 2**22
-_LEAST_THREADED_WORK = 5e8  # multiply-adds in a step's dense products
-
-
-def kernel_form_is_cheaper(labelled: int, features: int, classes: int, steps: int) -> bool:
-    """By multiply-adds. K costs |L|²·F to make and to differentiate, but spares each step H."""
-    columns = steps * classes
-    return labelled * (2 * features + 3 * columns) < 8 * features * columns
-
-
 class MetaGradient:
-    """Of Σ_i node_weights[i] · cross-entropy(i), after training Â²·X·W₁·W₂ on nodes `labelled`."""
+    """The gradient of the attacker's loss after training Â²·X·W₁·W₂ on the nodes `labelled`.
+
+    That loss is Σ_i node_weights[i] · cross-entropy(i).
+    """
 
     def __init__(
         self,
@@ -203,7 +74,7 @@ class MetaGradient:
         self._one_hot = self._tensor(one_hot)
         self._node_weights = self._tensor(node_weights)[:, None]
         self._train_one_hot = np.ascontiguousarray(one_hot[labelled].T, np.float32)
-        self._effects = lasting_effects(steps)
+        self._effects = _lasting_effects(steps)
         features, classes = x.shape[1], one_hot.shape[1]
         self.kernel_form = kernel_form_is_cheaper(len(labelled), features, classes, steps)
         for_each_label = len(labelled) * steps * classes + (0 if sparse.issparse(x) else x.size)
@@ -269,7 +140,7 @@ class MetaGradient:
         factors = [h.h, h.h.T] if isinstance(h, FormedRows) and is_primal else [h.kernel()]
         gram = tuple(np.ascontiguousarray(factor.cpu().numpy()) for factor in factors)
         path = self._start(h.times(first).T.cpu().numpy(), second)
-        train(gram, self._train_one_hot, path)
+        _train(gram, self._train_one_hot, path)
         residuals = self._tensor(path.residuals).flatten(0, 1)
         lasting = self._tensor(path.weights[:-1] * self._effects[:, None, None])
         b = dense.product(lasting.transpose(0, 1).flatten(1), residuals)
@@ -288,7 +159,7 @@ class MetaGradient:
 
         for_b = h.times(for_w1).T.contiguous().cpu().numpy()
         for_w2 = (w1.T @ for_product).cpu().numpy()
-        backward = reverse(gram, self._train_one_hot, path, self._effects, for_b, for_w2)
+        backward = _reverse(gram, self._train_one_hot, path, self._effects, for_b, for_w2)
         for_start = self._tensor(backward[0])
         for_smoothed = self._tensor(backward[1]).flatten(0, 1)
         thin_left, thin_right = torch.cat([first, for_w1], 1), torch.cat([for_start, b])
@@ -322,6 +193,12 @@ class MetaGradient:
         return torch.as_tensor(array, dtype=torch.float32, device=self._device)
 
 
+def kernel_form_is_cheaper(labelled: int, features: int, classes: int, steps: int) -> bool:
+    """By multiply-adds. K costs |L|²·F to make and to differentiate, but spares each step H."""
+    columns = steps * classes
+    return labelled * (2 * features + 3 * columns) < 8 * features * columns
+
+
 def _through_degrees(fixed: PairGradient, adjacency: sparse.csr_array) -> PairGradient:
     """Add what a flip does by changing its ends' degrees, which rescales their entries of Â."""
     nodes = np.arange(adjacency.shape[0])
@@ -331,3 +208,130 @@ def _through_degrees(fixed: PairGradient, adjacency: sparse.csr_array) -> PairGr
     terms = (-totals / (2 * (np.diff(adjacency.indptr) + 1))).astype(np.float32)
     on_edges += terms[edges[:, 0]] + terms[edges[:, 1]]
     return replace(fixed.plus_node_terms(terms), on_edges=on_edges)
+
+
+def _lasting_effects(steps: int) -> np.ndarray:
+    """What a step's gradient has added to the weights by the end, through the momentum."""
+    steps_left = np.arange(steps, 0, -1)
+    effects = -_LEARNING_RATE * (1 - _MOMENTUM**steps_left) / (1 - _MOMENTUM)
+    return effects.astype(np.float32)
+
+
+@jit(fastmath=True, nogil=True)
+def _add_times_gram(rows: np.ndarray, gram: tuple[np.ndarray, ...], out: np.ndarray) -> None:
+    if len(gram) > 1:
+        halfway = np.zeros((len(rows), gram[0].shape[1]), np.float32)
+        add_product(rows, gram[0], halfway)
+        rows = halfway
+    add_product(rows, gram[-1], out)
+
+
+@jit(fastmath=True, nogil=True)
+def _descend(
+    value: np.ndarray, velocity: np.ndarray, gradient: np.ndarray, out: np.ndarray
+) -> None:
+    for i in range(value.shape[0]):
+        for j in range(value.shape[1]):
+            velocity[i, j] = _MOMENTUM * velocity[i, j] + gradient[i, j]
+            out[i, j] = value[i, j] - _LEARNING_RATE * velocity[i, j]
+
+
+@jit(fastmath=True, nogil=True)
+def _blend(out: np.ndarray, keep: np.float32, other: np.ndarray, take: np.float32) -> None:
+    """out ← keep · out + take · other."""
+    for i in range(out.shape[0]):
+        for j in range(out.shape[1]):
+            out[i, j] = keep * out[i, j] + take * other[i, j]
+
+
+@jit(fastmath=True, nogil=True, forceinline=True)
+def _exp(x: np.float32) -> np.float32:
+    """From −30 to 0, as (e^(x/64))⁶⁴ by Taylor's series. libm's would keep the loop scalar."""
+    small, power = np.float64(x) / 64, 1.0
+    for order in range(10, 0, -1):
+        power = 1 + power * small * (1 / order)
+    for _ in range(6):
+        power *= power
+    return np.float32(power)
+
+
+@jit(fastmath=True, nogil=True, error_model="numpy")
+def _residual(logits: np.ndarray, one_hot: np.ndarray, out: np.ndarray) -> None:
+    """(softmax − one_hot) / nodes."""
+    classes, nodes = logits.shape
+    top = logits[0].copy()
+    total = np.zeros(nodes, np.float32)
+    for c in range(1, classes):
+        for i in range(nodes):
+            top[i] = max(top[i], logits[c, i])
+    for c in range(classes):
+        for i in range(nodes):
+            # The floor keeps denormal numbers, which are very slow, out of the products.
+            out[c, i] = _exp(max(logits[c, i] - top[i], np.float32(-30)))
+            total[i] += out[c, i]
+    for c in range(classes):
+        for i in range(nodes):
+            out[c, i] = (out[c, i] / total[i] - one_hot[c, i]) / np.float32(nodes)
+
+
+@jit(fastmath=True, nogil=True)
+def _through_softmax(upstream: np.ndarray, residual: np.ndarray, one_hot: np.ndarray) -> None:
+    """From the gradient for R to that for the logits, in place."""
+    classes, nodes = upstream.shape
+    count = np.float32(nodes)
+    mean = np.zeros(nodes, np.float32)
+    for c in range(classes):
+        for i in range(nodes):
+            mean[i] += (residual[c, i] * count + one_hot[c, i]) * upstream[c, i]
+    for c in range(classes):
+        for i in range(nodes):
+            upstream[c, i] = (residual[c, i] + one_hot[c, i] / count) * (upstream[c, i] - mean[i])
+
+
+@jit(fastmath=True, nogil=True)
+def _train(gram: tuple[np.ndarray, ...], one_hot: np.ndarray, path: Trajectory) -> None:
+    """Fill in `path` from its first `hidden` and `weights`. The rest of it is zero at first."""
+    hidden_velocity = np.zeros_like(path.hidden[0])
+    weight_velocity = np.zeros_like(path.weights[0])
+    logits = np.empty_like(one_hot)
+    for t in range(len(path.residuals)):
+        z, w, r = path.hidden[t], path.weights[t], path.residuals[t]
+        logits[:] = 0
+        add_product(w.T, z, logits)
+        _residual(logits, one_hot, r)
+        _add_times_gram(r, gram, path.smoothed[t])
+        _descend(z, hidden_velocity, w @ path.smoothed[t], path.hidden[t + 1])
+        _descend(w, weight_velocity, z @ r.T, path.weights[t + 1])
+
+
+@jit(fastmath=True, nogil=True)
+def _reverse(
+    gram: tuple[np.ndarray, ...],
+    one_hot: np.ndarray,
+    path: Trajectory,
+    effects: np.ndarray,
+    for_b: np.ndarray,
+    for_w: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """From the gradients for the final B and W₂ to those for the first Z and each step's R·K."""
+    one = np.float32(1)
+    for_z = np.zeros_like(for_b)
+    for_w = for_w.copy()
+    for_smoothed, upstream = np.zeros_like(path.smoothed), np.empty_like(one_hot)
+    for_z_velocity, for_w_velocity = np.zeros_like(for_z), np.zeros_like(for_w)
+    for t in range(len(effects) - 1, -1, -1):
+        z, w, r = path.hidden[t], path.weights[t], path.residuals[t]
+        _blend(for_z_velocity, _MOMENTUM, for_z, -_LEARNING_RATE)
+        _blend(for_w_velocity, _MOMENTUM, for_w, -_LEARNING_RATE)
+        add_product(w.T, for_z_velocity, for_smoothed[t])
+        upstream[:] = 0
+        _add_times_gram(for_smoothed[t], gram, upstream)
+        add_product(for_w_velocity.T, z, upstream)
+        add_product((w * effects[t]).T, for_b, upstream)
+        _through_softmax(upstream, r, one_hot)
+        _blend(for_w, one, for_z_velocity @ path.smoothed[t].T, one)
+        _blend(for_w, one, for_b @ r.T, effects[t])
+        _blend(for_w, one, z @ upstream.T, one)
+        add_product(for_w_velocity, r, for_z)
+        add_product(w, upstream, for_z)
+    return for_z, for_smoothed

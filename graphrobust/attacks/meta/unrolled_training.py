@@ -13,7 +13,6 @@ from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 from torch.nn.parameter import is_lazy
 
-from graphrobust.attacks.meta.linearised_victim import LinearVictim
 from graphrobust.attacks.meta.replica import PoisoningLoss, Replica, training_view
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.held import differentiating_training
@@ -27,11 +26,13 @@ from graphrobust.support.memory import require_memory
 from graphrobust.training.restoring import other_generators_seeded
 from graphrobust.training.trainer import Targets
 
-# MERGED: Any model's training as a function of the edge weights, and the exact gradient through it.
-# MERGED:
-# MERGED: The forward pass keeps only the weights and Adam's moments of each epoch. The reverse pass builds
-# MERGED: one epoch's graph at a time from them, so memory is O(epochs · weights) plus a single epoch's.
 _BETA1, _BETA2 = 0.9, 0.999
+_CHECK_EVERY = 2
+_PATIENCE = 8
+_SOFTNESS = 0.15  # of the lowest validation loss
+_LEAST_SHARE = 0.02
+_ADAM_FLOOR = 0.3  # Adam's, as a share of each tensor's first gradient on the clean graph
+_MOST_SPEED_UP = 5.0
 
 
 class _AdamState(NamedTuple):
@@ -52,7 +53,11 @@ class _LossRecorder:
 
 
 class UnrolledTraining:
-    """Trains `model` from its present weights, with Adam on the loss of its `train_epoch`.
+    """A model's training as a function of the edge weights, and the exact gradient through it.
+
+    It trains `model` from its present weights, with Adam on the loss of its `train_epoch`. The
+    forward pass keeps only the weights and Adam's moments of each epoch. The reverse pass builds
+    one epoch's graph at a time from them, so memory is O(epochs · weights) plus a single epoch's.
 
     Adam divides by √(v + floor²) here. With its usual tiny ε a weight's step is the sign of its
     gradient, and the meta-gradient is ruled by the few gradients that happen to be near zero.
@@ -191,21 +196,17 @@ def _grad(output: Any, inputs: Sequence[Tensor], create_graph: bool = False) -> 
     return list(found)
 
 
-# MERGED: The meta-gradient of a training that stops early, as the real one does.
-# MERGED:
-# MERGED: Early stopping is a defence: flips that ruin a GCN at its 30th epoch leave it 20 points better at
-# MERGED: the 10th, which validation then picks. So the loss is a mean over the epochs, weighted by a softmin
-# MERGED: of their validation losses. Its gradient also steers validation towards the harmful epochs.
-_CHECK_EVERY = 2
-_PATIENCE = 8
-_SOFTNESS = 0.15  # of the lowest validation loss
-_LEAST_SHARE = 0.02
-_FLOOR = 0.3  # Adam's, as a share of each tensor's first gradient on the clean graph
-_MOST_SPEED_UP = 5.0
-
-
 class EarlyStoppingGradient:
-    """Through at most `epochs` of the replica's training, at a learning rate raised to fit them."""
+    """The meta-gradient of a training that stops early, as the real one does.
+
+    Early stopping is a defence: flips that ruin a GCN at its 30th epoch leave it 20 points better
+    at the 10th, which validation then picks. So the loss is a mean over the epochs, weighted by a
+    softmin of their validation losses. Its gradient also steers validation towards the harmful
+    epochs.
+
+    It goes through at most `epochs` of the replica's training, at a learning rate raised to fit
+    them.
+    """
 
     def __init__(
         self, task: AttackTask, replica: Replica, goal: PoisoningLoss, epochs: int
@@ -224,7 +225,7 @@ class EarlyStoppingGradient:
         self._validated_elsewhere = validated if task.graph.split.inductive else None
         model = replica.untrained(replica.seed)
         sizes = self._unrolled(model, replica.seed).gradient_sizes(model.prepare(self._x, clean))
-        self._floors = [_FLOOR * (size or max(sizes) or 1.0) for size in sizes]
+        self._floors = [_ADAM_FLOOR * (size or max(sizes) or 1.0) for size in sizes]
 
     def __call__(self, pairs: np.ndarray, values: np.ndarray, seed: int) -> np.ndarray:
         """By the weight of each pair, on the graph that gives them these `values`."""
@@ -297,9 +298,11 @@ def _shares(record: dict[int, list[float]]) -> dict[int, tuple[float, float]]:
     return {epoch: (chance, for_loss) for epoch, chance, for_loss in shares if chance >= least}
 
 
-# MERGED: Refusing an aimed poisoning attack that will not fit, before anything is trained.
 def require_room(task: AttackTask, replica: Replica, epochs: int, block_size: int) -> None:
-    """An epoch's need is measured on the clean graph, and scaled up to the block."""
+    """Refuse an attack that will not fit in memory, before anything is trained.
+
+    An epoch's need is measured on the clean graph, and scaled up to the block.
+    """
     model = replica.untrained(replica.seed)
     x, clean = tensors_of(task.view, replica.device)
     saved: dict[int, int] = {}
@@ -321,14 +324,4 @@ def require_room(task: AttackTask, replica: Replica, epochs: int, block_size: in
         f"meta-pgd on {nodes:,} nodes",
         "Set a smaller block_size or fewer epochs, or use metattack or prbcd instead.",
         replica.device,
-    )
-
-
-def require_room_for_linear(task: AttackTask, device: torch.device) -> None:
-    seen = training_view(task)
-    require_memory(
-        LinearVictim.bytes_needed(seen) + 200 * task.graph.num_edges,
-        f"metattack on {len(task.nodes):,} nodes, {len(seen.targets):,} of them for training,",
-        "Use meta-pgd or prbcd instead.",
-        device,
     )

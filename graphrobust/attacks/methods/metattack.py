@@ -7,11 +7,10 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from graphrobust.attacks.gradient.pair_gradient import PairGradient, best_flips
-from graphrobust.attacks.meta.linearised_victim import LinearVictim
+from graphrobust.attacks.meta.linearised_victim import LinearVictim, require_room_for_linear
 from graphrobust.attacks.meta.replica import PoisoningLoss, Replica, training_view
 from graphrobust.attacks.meta.rules import FlipRules
 from graphrobust.attacks.meta.surrogate_gradient import MetaGradient
-from graphrobust.attacks.meta.unrolled_training import require_room_for_linear
 from graphrobust.attacks.surrogate import SURROGATE_HIDDEN, assumed_labels, surrogate
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.sparse import SparseMatrix

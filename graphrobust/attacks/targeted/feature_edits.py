@@ -11,11 +11,12 @@ from graphrobust.attacks.targeted.greedy_flips import GreedyFlips
 from graphrobust.graphs.edits import Edits, joined
 from graphrobust.graphs.graph import Features
 
-# MERGED: Nettack's feature changes: one column of one node at a time, each scored exactly.
 _MOST_HELPERS = 8  # controlled nodes near the target that edit their features, beside the anchors
 
 
 class ScoredEdit(NamedTuple):
+    """One of a node's options, and the target's margin after it."""
+
     cost: float
     node: int
     option: int
@@ -31,7 +32,10 @@ class _NodeEdits(NamedTuple):
 
 
 class GreedyEdits:
-    """The margin is concave in a feature, so a number does most harm at one of its bounds."""
+    """The edits against one target so far, and the choice of the next.
+
+    The margin is concave in a feature, so a number does most harm at one of its bounds.
+    """
 
     def __init__(
         self, attempt: GreedyFlips, rules: FeatureRules, weights: np.ndarray, cooccurrence: bool
@@ -112,9 +116,10 @@ class GreedyEdits:
         return _NodeEdits(features, values, changes, clean)
 
 
-# MERGED: Nettack's test for switching a feature on: it must go with those that the node already has.
 class Cooccurrence:
-    """Two features are linked if some node has both. A walk starts at one of a node's features and
+    """Nettack's test for switching a feature on: it must go with those that the node has.
+
+    Two features are linked if some node has both. A walk starts at one of a node's features and
     takes one step. It must reach the new feature with over half of the most probability that any
     feature could have (Zügner et al., KDD 2018).
     """

@@ -9,9 +9,10 @@ from scipy import sparse
 from graphrobust.compute.jit import jit
 
 
-# MERGED: A graph that changes by a flip at a time, with the first propagation kept up to date.
 class Neighbourhoods:
-    """With d the degrees of A + I and s = d^-½, `sums[k]` is Σ s_v · `rows[v]` over k's closed
+    """A graph that changes by a flip at a time, with the first propagation kept up to date.
+
+    With d the degrees of A + I and s = d^-½, `sums[k]` is Σ s_v · `rows[v]` over k's closed
     neighbourhood. So Â · rows is s · sums, and a flip changes it only beside the flip's ends.
     """
 
@@ -73,13 +74,15 @@ class Neighbourhoods:
         self.sums[self.closed(node)] += self.scales[node] * row
 
 
-# MERGED: A target's exact margin on the linear surrogate Â²XW after each flip, in O(classes) a flip.
-# MERGED:
-# MERGED: In the terms of `Neighbourhoods`, the target u has the logits s_u Σ_k c_k sums_k, where c_k is 1/d_k
-# MERGED: on its closed neighbourhood and else 0. A flip of (i, j) changes c only at i and j, and the sums
-# MERGED: only by what those two nodes send. Node v's message counts q_v times: the sum of c around v.
 class TargetMargins:
-    """Of one target, on the graph as it is now. A margin is `label`'s logit less the best other."""
+    """A target's exact margin on the linear surrogate Â²XW after each flip, in O(classes) a flip.
+
+    A margin is `label`'s logit less the best other, and the flips are made on the graph as it is
+    now. In the terms of `Neighbourhoods`, the target u has the logits s_u Σ_k c_k sums_k, where c_k
+    is 1/d_k on its closed neighbourhood and else 0. A flip of (i, j) changes c only at i and j, and
+    the sums only by what those two nodes send. Node v's message counts q_v times: the sum of c
+    around v.
+    """
 
     def __init__(self, graph: Neighbourhoods, target: int, label: int) -> None:
         self._graph = graph
@@ -169,11 +172,6 @@ def _after_flips(
     return margins
 
 
-# MERGED: The gradient of one target's loss by the weight of each pair, for a two-layer surrogate.
-# MERGED:
-# MERGED: The target u has the logits Σ_k Â_uk V_k, with V_k = act((Â · rows)_k + b₁) W₂ + b₂. So the
-# MERGED: gradient G by Â has rows only for u's closed neighbourhood, and the gradient by the pair (i, j) is
-# MERGED: (G_ij + G_ji) s_i s_j + r_i + r_j, where the degrees give r_i = −Σ_k (G_ik + G_ki) Â_ik / 2d_i.
 @dataclass(frozen=True, eq=False)
 class GCNHead:
     """What a GCN does after its first propagation. Without `rectifies` it is linear."""
@@ -199,7 +197,13 @@ class GCNHead:
 
 
 class TargetGradient:
-    """Of the target's logits times `direction`, on the graph as it is now."""
+    """The gradient of a target's logits times `direction` by each pair's weight, as the graph is.
+
+    The target u has the logits Σ_k Â_uk V_k, with V_k = act((Â · rows)_k + b₁) W₂ + b₂. So the
+    gradient G by Â has rows only for u's closed neighbourhood, and the gradient by the pair (i, j)
+    is (G_ij + G_ji) s_i s_j + r_i + r_j, where the degrees give r_i = −Σ_k (G_ik + G_ki) Â_ik /
+    2d_i.
+    """
 
     def __init__(
         self, graph: Neighbourhoods, head: GCNHead, target: int, direction: np.ndarray

@@ -17,13 +17,18 @@ _FIRST_TRIED = 16  # the tests seldom refuse all of the best flips, and then nee
 
 
 class ScoredFlip(NamedTuple):
+    """A flip, and its cost to the attacker: the lower, the more harm."""
+
     cost: float
     anchor: int
     partner: int
 
 
 class GreedyFlips:
-    """Nodes are numbered as in the task's view. Every flip has an end among the `anchors`."""
+    """The flips against one target so far, and the choice of the next.
+
+    Nodes are numbered as in the task's view. Every flip has an end among the `anchors`.
+    """
 
     def __init__(self, task: AttackTask, surrogate: TwoLayerSurrogate) -> None:
         self.task = task

@@ -25,11 +25,15 @@ from graphrobust.models.gcn import GCN
 from graphrobust.models.layers import Linear
 from graphrobust.training.trainer import Trainer
 
+MOST_PROPAGATED = 5 * 10**7  # entries of X, beyond which Â²X could be too dense to hold
 
-# MERGED: The two surrogates as plain arrays. Each is trained once, for all targets.
+
 @dataclass(frozen=True, eq=False)
 class TwoLayerSurrogate:
-    """A node sends x · `weights` + `constant` into the first propagation, and `head` follows."""
+    """The trained weights of a two-layer GCN, with or without its activation.
+
+    A node sends x · `weights` + `constant` into the first propagation, and `head` follows.
+    """
 
     weights: np.ndarray
     constant: np.ndarray
@@ -90,11 +94,9 @@ def _array(weights: Tensor) -> np.ndarray:
     return weights.detach().to("cpu", torch.float64).numpy()
 
 
-# MERGED: Training the linear surrogate Â²XW₁W₂.
-MOST_PROPAGATED = 5 * 10**7  # entries of X, beyond which Â²X could be too dense to hold
-
-
 class _LinearGCN(Model):
+    """Â²XW₁W₂. On a graph without edges it takes X to be propagated already."""
+
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__()
         self.first = Linear(in_channels, SURROGATE_HIDDEN, bias=False, glorot=True)
