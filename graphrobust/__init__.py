@@ -17,9 +17,8 @@ if TYPE_CHECKING:
     from graphrobust.attacks.run import attack
     from graphrobust.attacks.task import AttackTask, Found
     from graphrobust.data.export import export
-    from graphrobust.data.generation import generate
-    from graphrobust.graphs.edits import Edits
-    from graphrobust.graphs.graph import Graph
+    from graphrobust.data.graph import Graph, generate
+    from graphrobust.graphs.features import Edits
     from graphrobust.reports.api_results import AuditResult, CertifyResult, RunResult, certify
     from graphrobust.training.checkpoint import TrainedModel
     from graphrobust.training.train import train
@@ -55,26 +54,26 @@ __all__ = [
 
 _HOMES = {
     "AttackTask": "attacks.task",
-    "AuditResult": "reports.outcomes",
-    "CertifyResult": "reports.certified",
-    "Edits": "graphs.edits",
+    "AuditResult": "reports.api_results",
+    "CertifyResult": "reports.api_results",
+    "Edits": "graphs.features",
     "Evaluation": "analysis.evaluation",
     "Found": "attacks.task",
-    "Graph": "graphs.graph",
-    "RunResult": "reports.outcomes",
+    "Graph": "data.graph",
+    "RunResult": "reports.api_results",
     "TrainedModel": "training.checkpoint",
     "adopt": "attacks.adopt",
     "attack": "attacks.run",
     "audit": "api",
-    "certify": "reports.certified",
+    "certify": "reports.api_results",
     "evaluate": "analysis.evaluation",
     "export": "data.export",
-    "generate": "data.generation",
+    "generate": "data.graph",
     "load": "api",
     "measure": "api",
     "report": "api",
     "run": "api",
-    "train": "training.fitting",
+    "train": "training.train",
 }
 
 

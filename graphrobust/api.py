@@ -10,9 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphrobust.analysis.homophily import DEFAULT_HOPS
 from graphrobust.attacks import attack_entry
-from graphrobust.data.graph_file import load_graph
-from graphrobust.data.pyg import as_graph
-from graphrobust.graphs.graph import Graph
+from graphrobust.data.graph import Graph, as_graph, load_graph
 from graphrobust.graphs.threat_model import WORDS
 from graphrobust.reports.api_results import AuditResult, RunResult
 from graphrobust.reports.formats import formats_for, reserve_report, write_report

@@ -12,7 +12,10 @@ from scipy import sparse
 from typer.testing import CliRunner
 
 from graphrobust.cli.app import app
-from graphrobust.graphs.graph import Graph, Origin, Split, as_features
+from graphrobust.data.graph import Graph
+from graphrobust.graphs.base import Origin
+from graphrobust.graphs.features import as_features
+from graphrobust.graphs.split import Split
 
 ROOT = Path(__file__).parent.parent
 CPU = torch.device("cpu")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from graphrobust.compute.runtime import running_on
-from graphrobust.graphs.graph import Graph
+from graphrobust.data.graph import Graph
 from graphrobust.graphs.views import visible_nodes
 from graphrobust.metrics.metric import Metric
 from graphrobust.training.checkpoint import TrainedModel

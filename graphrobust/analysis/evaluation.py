@@ -16,8 +16,7 @@ from graphrobust.analysis.target_outcomes import (
     target_scores,
 )
 from graphrobust.compute.runtime import running_on
-from graphrobust.data.pyg import as_graph
-from graphrobust.graphs.graph import Graph
+from graphrobust.data.graph import Graph, as_graph
 from graphrobust.graphs.views import View, view
 from graphrobust.metrics import scores
 from graphrobust.metrics.metric import METRICS, OF_ALL_CLASSES, Metric, checked_metric

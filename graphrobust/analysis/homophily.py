@@ -9,8 +9,9 @@ from pydantic import Field
 from scipy import sparse
 
 from graphrobust.analysis.spectrum import compact, one_hot_labels, propagation, signed_homophily
+from graphrobust.data.graph import Graph
 from graphrobust.graphs.edges import edge_pairs
-from graphrobust.graphs.graph import UNLABELLED, Graph
+from graphrobust.graphs.split import UNLABELLED
 from graphrobust.graphs.views import View, view
 from graphrobust.support.params import checked
 

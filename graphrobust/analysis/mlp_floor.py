@@ -14,7 +14,8 @@ from scipy import sparse
 
 from graphrobust.attacks.feature_scaling import Scaling
 from graphrobust.compute.runtime import running_on
-from graphrobust.graphs.graph import Graph, Phase
+from graphrobust.data.graph import Graph
+from graphrobust.graphs.split import Phase
 from graphrobust.graphs.views import training_digest, view, with_validation
 from graphrobust.metrics.metric import OF_ONE_CLASS, OF_THE_RANKING, TRADED_FOR, Metric
 from graphrobust.metrics.scores import probabilities

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphrobust.compute.runtime import running_on
 from graphrobust.data.export import guarded, set_names, write_tables
-from graphrobust.graphs.graph import Graph
+from graphrobust.data.graph import Graph
 from graphrobust.graphs.views import visible_nodes
 from graphrobust.metrics.metric import Metric
 from graphrobust.metrics.scores import probabilities

@@ -9,7 +9,8 @@ from numpy.polynomial.polynomial import polyval
 from scipy import sparse
 
 from graphrobust.compute.threads import share_out
-from graphrobust.graphs.graph import UNLABELLED, Graph
+from graphrobust.data.graph import Graph
+from graphrobust.graphs.split import UNLABELLED
 from graphrobust.graphs.views import View, view
 from graphrobust.models import MODELS
 from graphrobust.models.hardening import CERTIFIABLE

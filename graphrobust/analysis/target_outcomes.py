@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphrobust.data.export import guarded, write_tables
-from graphrobust.graphs.graph import Graph
+from graphrobust.data.graph import Graph
 from graphrobust.graphs.threat_model import TARGET_ACCURACY
 from graphrobust.graphs.views import visible_nodes
 from graphrobust.metrics.metric import Metric

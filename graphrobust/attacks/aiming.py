@@ -11,7 +11,7 @@ from graphrobust.attacks.feature_scaling import Scaling, feature_range
 from graphrobust.attacks.interface import AttackEntry
 from graphrobust.attacks.params import METRIC
 from graphrobust.attacks.task import AttackTask
-from graphrobust.graphs.graph import Graph
+from graphrobust.data.graph import Graph
 from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.metrics.metric import Metric, checked_metric
 from graphrobust.training.info import settings_digest

@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 from graphrobust.attacks.allowed_changes import Rules
-from graphrobust.graphs.graph import Graph
+from graphrobust.data.graph import Graph
 from graphrobust.graphs.threat_model import ThreatModel
 
 

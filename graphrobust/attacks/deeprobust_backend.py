@@ -20,7 +20,7 @@ from scipy import sparse
 from graphrobust.attacks.interface import AttackEntry
 from graphrobust.attacks.task import AttackTask
 from graphrobust.graphs.edges import edge_pairs
-from graphrobust.graphs.graph import UNLABELLED
+from graphrobust.graphs.split import UNLABELLED
 from graphrobust.graphs.views import view
 from graphrobust.support.errors import InputError, NotApplicableError, WorkError
 from graphrobust.support.memory import require_memory

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from graphrobust.attacks.task import AttackTask
-from graphrobust.graphs.edits import edited
+from graphrobust.graphs.features import edited
 from graphrobust.graphs.views import View
 from graphrobust.models.user import UserModel
 from graphrobust.training.checkpoint import TrainedModel

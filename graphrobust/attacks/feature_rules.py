@@ -6,9 +6,9 @@ import numpy as np
 
 from graphrobust.attacks.allowed_changes import UNLIMITED
 from graphrobust.attacks.feature_scaling import feature_range, is_zero_or_one
-from graphrobust.data.column_layout import column_layout
-from graphrobust.graphs.edits import Edits, dense_rows
-from graphrobust.graphs.graph import Graph
+from graphrobust.data.feature_encoding import column_layout
+from graphrobust.data.graph import Graph
+from graphrobust.graphs.features import Edits, dense_rows
 from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.support.memory import require_memory
 

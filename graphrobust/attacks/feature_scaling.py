@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from graphrobust.graphs.graph import Features, as_features
+from graphrobust.graphs.features import Features, as_features
 
 # The most that the columns with more than two values add to a row's squared length, on average.
 # Without a limit, thousands of dense columns would make the surrogates' fixed steps diverge.

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from graphrobust.graphs.graph import THREATS, Threat
+from graphrobust.graphs.perturbation import THREATS, Threat
 from graphrobust.graphs.threat_model import EVERYTHING
 from graphrobust.metrics.metric import metric_name
 from graphrobust.support.errors import InputError, choose

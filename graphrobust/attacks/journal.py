@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from graphrobust.attacks.task import AttackTask
-from graphrobust.data.npz import open_npz
+from graphrobust.data.npz_archive import open_npz
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import atomic_path
 from graphrobust.support.progress import track

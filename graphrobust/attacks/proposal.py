@@ -13,7 +13,7 @@ from graphrobust.attacks.interface import AttackEntry
 from graphrobust.attacks.journal import GreedyRun, Journal
 from graphrobust.attacks.params import METRIC, TRUE_LABELS
 from graphrobust.attacks.task import AttackTask, Found
-from graphrobust.graphs.edits import NO_EDITS
+from graphrobust.graphs.features import NO_EDITS
 from graphrobust.support.digest import digest
 from graphrobust.support.files import PathLike
 from graphrobust.support.user_code import load_target

@@ -28,9 +28,10 @@ from graphrobust.attacks.threats import (
 from graphrobust.attacks.verify import require_obeyed, verified, verified_edits
 from graphrobust.attacks.warm_starts import checked_starts, describe, knowledge
 from graphrobust.compute.runtime import check_runtime
-from graphrobust.data.pyg import as_graph
-from graphrobust.graphs.edits import Edits, joined
-from graphrobust.graphs.graph import THREATS, UNLABELLED, AttackInfo, Graph, Perturbation, Threat
+from graphrobust.data.graph import Graph, as_graph
+from graphrobust.graphs.features import Edits, joined
+from graphrobust.graphs.perturbation import THREATS, AttackInfo, Perturbation, Threat
+from graphrobust.graphs.split import UNLABELLED
 from graphrobust.graphs.threat_model import CLASS, WORDS, ThreatModel
 from graphrobust.graphs.views import visible_nodes
 from graphrobust.support.errors import InputError, NotApplicableError, choose

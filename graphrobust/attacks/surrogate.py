@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from graphrobust.attacks.task import AttackTask, attacked_phase
-from graphrobust.graphs.graph import UNLABELLED
+from graphrobust.graphs.split import UNLABELLED
 from graphrobust.graphs.views import view, with_validation
 from graphrobust.metrics.metric import OF_ONE_CLASS
 from graphrobust.metrics.scores import log_odds

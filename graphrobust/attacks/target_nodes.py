@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from graphrobust.data.raw import as_indices
+from graphrobust.data.graph import Graph
+from graphrobust.data.raw_graph import as_indices
 from graphrobust.data.readers.node_list import nodes_by_id, read_nodes
-from graphrobust.data.tables.cells import plain, shown
-from graphrobust.graphs.graph import UNLABELLED, Graph
+from graphrobust.data.tables.messages import plain, shown
+from graphrobust.graphs.split import UNLABELLED
 from graphrobust.graphs.threat_model import CLASS, LISTED, flag
 from graphrobust.graphs.views import visible_nodes
 from graphrobust.metrics.metric import Metric

@@ -11,9 +11,11 @@ import numpy as np
 from graphrobust.attacks.allowed_changes import UNLIMITED, Rules
 from graphrobust.attacks.feature_rules import FeatureRules
 from graphrobust.compute.runtime import running_on
+from graphrobust.data.graph import Graph
 from graphrobust.graphs.edges import distinct, pair_keys, toggle
-from graphrobust.graphs.edits import NO_EDITS, Edits, edited, joined
-from graphrobust.graphs.graph import Graph, Phase, Threat
+from graphrobust.graphs.features import NO_EDITS, Edits, edited, joined
+from graphrobust.graphs.perturbation import Threat
+from graphrobust.graphs.split import Phase
 from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.graphs.views import View, view
 from graphrobust.metrics.metric import Metric

@@ -10,8 +10,8 @@ from pydantic import Field
 from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.interface import AttackEntry
 from graphrobust.attacks.target_nodes import controlled_named, targets_named
-from graphrobust.data.column_layout import column_layout
-from graphrobust.graphs.graph import Graph
+from graphrobust.data.feature_encoding import column_layout
+from graphrobust.data.graph import Graph
 from graphrobust.graphs.threat_model import LISTED, WORDS, ThreatModel, flag
 from graphrobust.support.errors import InputError, NotApplicableError, choose
 from graphrobust.support.params import checked

@@ -4,8 +4,8 @@ import numpy as np
 
 from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.feature_rules import FeatureRules
-from graphrobust.graphs.edits import selected
-from graphrobust.graphs.graph import Graph
+from graphrobust.data.graph import Graph
+from graphrobust.graphs.features import selected
 
 LEAST_SPENT = 0.9  # of the changes that an attack could have made
 # A built-in attack weighs every edit and makes only those that do harm, unless it is cut short.

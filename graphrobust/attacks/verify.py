@@ -10,7 +10,7 @@ from graphrobust.attacks.feature_scaling import Scaling, feature_range
 from graphrobust.attacks.task import AttackTask, Injection
 from graphrobust.graphs.arcs import arc_keys
 from graphrobust.graphs.edges import contains, distinct, pair_keys
-from graphrobust.graphs.edits import NO_EDITS, Edits, selected, values_before
+from graphrobust.graphs.features import NO_EDITS, Edits, selected, values_before
 from graphrobust.graphs.perturbation import Perturbation
 from graphrobust.support.errors import InputError, WorkError
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from graphrobust.attacks.interface import AttackEntry
 from graphrobust.attacks.task import AttackTask
-from graphrobust.data.pyg import as_graph
-from graphrobust.graphs.graph import Graph, Perturbation
+from graphrobust.data.graph import Graph, as_graph
+from graphrobust.graphs.perturbation import Perturbation
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
 

@@ -11,8 +11,7 @@ from graphrobust.attacks.run import BACKENDS, attack_series, require_clean
 from graphrobust.attacks.threats import Words, require_honoured, threat_model_for, with_budget
 from graphrobust.cli.inputs import Source
 from graphrobust.cli.parsing import assignments, comma_list
-from graphrobust.data.graph_file import load_graph
-from graphrobust.graphs.graph import Graph
+from graphrobust.data.graph import Graph, load_graph
 from graphrobust.support.errors import InputError, choose
 from graphrobust.support.params import Ratio
 from graphrobust.verdicts.records import Row

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from graphrobust.graphs.graph import Graph
+from graphrobust.data.graph import Graph
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import portable, readable_name, require_writable

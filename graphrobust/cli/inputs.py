@@ -12,9 +12,7 @@ from pydantic import ValidationError
 
 from graphrobust.cli.output import say
 from graphrobust.data.datasets import dataset_name
-from graphrobust.data.generation import generate, generator
-from graphrobust.data.graph_file import load_graph
-from graphrobust.graphs.graph import Graph
+from graphrobust.data.graph import Graph, generate, generator, load_graph
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import portable
 from graphrobust.support.overwriting import note_input

@@ -8,10 +8,9 @@ import numpy as np
 from pydantic import Field
 from scipy import sparse
 
-from graphrobust.data.raw import RawGraph
-from graphrobust.graphs.edges import adjacency_from_keys, pair_keys
-from graphrobust.graphs.graph import Split
-from graphrobust.graphs.pairs import PairSpace
+from graphrobust.data.raw_graph import RawGraph
+from graphrobust.graphs.edges import PairSpace, adjacency_from_keys, pair_keys
+from graphrobust.graphs.split import Split
 from graphrobust.support.errors import InputError
 from graphrobust.support.memory import require_memory
 from graphrobust.support.params import Count, NonNegative, Param, Positive

@@ -1,21 +1,64 @@
 """The named datasets, each with the preparation that the literature gives it."""
 
 import logging
+import pickle
 import re
+import warnings
+import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from graphrobust.data.download import fetch
-from graphrobust.data.published import published_files
-from graphrobust.data.raw import RawGraph
-from graphrobust.data.readers import planetoid
-from graphrobust.data.readers.acm import read_acm
+import numpy as np
+from scipy import sparse
+
+from graphrobust.data.download import fetch, published_files
+from graphrobust.data.raw_graph import RawGraph, assemble
 from graphrobust.data.readers.npz import GRB_FILES, read_grb, read_npz
+from graphrobust.graphs.split import UNLABELLED, Split
 from graphrobust.support.errors import unknown_name
 
 log = logging.getLogger(__name__)
 
+# MERGED: Yang et al.'s files. They are pickles, so only files whose checksum has passed may come here.
+PARTS = ("allx", "tx", "y", "ally", "ty", "graph", "test.index")
+_VALIDATION_NODES = 500
+
+
+def unpickled(path: Path) -> Any:
+    with warnings.catch_warnings(action="ignore"):  # they name NumPy's and SciPy's old modules
+        return pickle.loads(path.read_bytes(), encoding="latin1")
+
+
+def read_planetoid(*paths: Path) -> RawGraph:
+    """Citeseer has 15 nodes that no file describes. They get no features and no label."""
+    other_x, test_x, train_y, other_y, test_y, neighbours = map(unpickled, paths[:-1])
+    test = np.loadtxt(paths[-1], np.int64)
+    described = np.concatenate([np.arange(len(other_y)), test])
+    nodes = max(neighbours) + 1
+    y = np.full(nodes, UNLABELLED)
+    y[described] = np.concatenate([other_y, test_y]).argmax(axis=1)
+    stacked = sparse.vstack([other_x, test_x]).tocoo()
+    places = (described[stacked.row], stacked.col)
+    x = sparse.coo_array((stacked.data, places), (nodes, stacked.shape[1]))
+    edges = np.array([(node, other) for node, others in neighbours.items() for other in others])
+    split = Split(np.arange(len(train_y)), len(train_y) + np.arange(_VALIDATION_NODES), test)
+    return replace(assemble(paths[0].stem, edges.T, x, y), splits=(split,))
+
+
+# MERGED: The named dataset ACM.
+def read_acm(path: Path) -> RawGraph:
+    """Pro-GNN's archive of three text files. Its checksum has passed."""
+    with zipfile.ZipFile(path) as archive:
+        edges, x, y = (
+            np.loadtxt(archive.open(f"acm/acm.{part}"), np.float32)
+            for part in ("edge", "feature", "label")
+        )
+    return assemble("acm", edges.T, x, y)
+
+
+# MERGED: The named datasets, each with the preparation that the literature gives it.
 _SEN = "Sen et al., Collective Classification in Network Data, 2008"
 _PLANETOID = "Yang et al., Revisiting Semi-Supervised Learning with Graph Embeddings, 2016"
 _GEOM_GCN = "Pei et al., Geom-GCN: Geometric Graph Convolutional Networks, 2020"
@@ -64,9 +107,9 @@ def _meta_attack(name: str, summary: str, citation: str) -> Dataset:
 
 def _planetoid(name: str, summary: str, preparation: Preparation) -> Dataset:
     stem = f"planetoid/ind.{name.removesuffix('-planetoid')}"
-    files = tuple(f"{stem}.{part}" for part in planetoid.PARTS)
+    files = tuple(f"{stem}.{part}" for part in PARTS)
     citation = f"{_SEN}; {_PLANETOID}"
-    return Dataset(name, summary, citation, files, planetoid.read_planetoid, preparation)
+    return Dataset(name, summary, citation, files, read_planetoid, preparation)
 
 
 def _heterophilous(

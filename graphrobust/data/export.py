@@ -6,27 +6,27 @@ import logging
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from xml.sax.saxutils import escape, quoteattr
 
 import numpy as np
 from scipy import sparse
 
+from graphrobust.data.graph import Graph, as_graph
 from graphrobust.data.graph_file import REMOVED_ARCS, csr_arrays, graph_arrays
-from graphrobust.data.graphml_writer import Edges, Node, graphml_lines
-from graphrobust.data.pyg import as_graph
 from graphrobust.data.splits import DRAWN_AS, recipe_statement
-from graphrobust.data.tables.cells import NEEDS_GUARD, plain
-from graphrobust.data.tables.layout import MAX_COLUMNS
+from graphrobust.data.tables.messages import NEEDS_GUARD, plain
+from graphrobust.data.tables.text_layout import MAX_COLUMNS
 from graphrobust.graphs.arcs import Arcs
 from graphrobust.graphs.edges import edge_pairs
-from graphrobust.graphs.edits import values_before
-from graphrobust.graphs.graph import PHASES, Graph
+from graphrobust.graphs.features import values_before
+from graphrobust.graphs.split import PHASES
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError, choose
 from graphrobust.support.files import PathLike, atomic_path
@@ -34,6 +34,73 @@ from graphrobust.support.overwriting import guarding_files, reserve, reserve_der
 
 log = logging.getLogger(__name__)
 
+# MERGED: GraphML, written a row at a time. NetworkX would first build the graph and then its XML tree.
+_EDGES_AT_A_TIME = 50_000
+
+
+class Node(NamedTuple):
+    """An empty text is left out."""
+
+    texts: Sequence[str]
+    features: np.ndarray
+
+
+class EdgeRows(NamedTuple):
+    """k × 2 node numbers, their values by name, and whether each is one direction of an edge."""
+
+    pairs: np.ndarray
+    values: Mapping[str, np.ndarray]
+    one_way: bool
+
+
+def graphml_lines(
+    ids: Sequence[str],
+    nodes: Iterable[Node],
+    edges: EdgeRows,
+    *,
+    text_names: Sequence[str],
+    feature_names: Sequence[str],
+    about: Mapping[str, str],
+) -> Iterator[str]:
+    yield '<?xml version="1.0" encoding="utf-8"?>\n'
+    yield '<graphml xmlns="http://graphml.graphdrawing.org/xmlns">\n'
+    yield from _keys("g", "graph", about, "string")
+    yield from _keys("t", "node", text_names, "string")
+    yield from _keys("f", "node", feature_names, "double", "<default>0.0</default>")
+    yield from _keys("e", "edge", edges.values, "double")
+    yield f'<graph edgedefault="{"directed" if edges.one_way else "undirected"}">\n'
+    yield _data("g", enumerate(map(escape, about.values())))
+    quoted = [quoteattr(each) for each in ids]
+    for number, node in enumerate(nodes):
+        # Zeros are left to the keys' default. The first node's give a reader the features' order.
+        stated = np.flatnonzero(node.features) if number else np.arange(len(node.features))
+        texts = _data("t", ((k, escape(text)) for k, text in enumerate(node.texts) if text))
+        features = _data("f", zip(stated.tolist(), node.features[stated].tolist(), strict=True))
+        yield f"<node id={quoted[number]}>{texts}{features}</node>\n"
+    for start in range(0, len(edges.pairs), _EDGES_AT_A_TIME):
+        part = slice(start, start + _EDGES_AT_A_TIME)
+        columns = [column[part].astype(float).tolist() for column in edges.values.values()]
+        yield "".join(
+            f"<edge source={quoted[source]} target={quoted[target]}>"
+            f"{_data('e', enumerate(values)) if values else ''}</edge>\n"
+            for source, target, *values in zip(*edges.pairs[part].T.tolist(), *columns, strict=True)
+        )
+    yield "</graph>\n</graphml>\n"
+
+
+def _keys(
+    prefix: str, owner: str, names: Iterable[str], kind: str, default: str = ""
+) -> Iterator[str]:
+    for number, name in enumerate(names):
+        about = f'id="{prefix}{number}" for="{owner}" attr.name={quoteattr(name)}'
+        yield f'<key {about} attr.type="{kind}">{default}</key>\n'
+
+
+def _data(prefix: str, values: Iterable[tuple[int, object]]) -> str:
+    return "".join([f'<data key="{prefix}{number}">{value}</data>' for number, value in values])
+
+
+# MERGED: `export`: a graph for other tools, under the user's own ids and class names.
 SUFFIXES = {"csv": ".csv", "tsv": ".tsv", "deeprobust": ".npz", "graphml": ".graphml"}
 
 _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\r\ufffe\uffff]")
@@ -149,10 +216,10 @@ def _feature_rows(graph: Graph) -> Iterator[np.ndarray]:
         yield from block.toarray() if sparse.issparse(block) else block
 
 
-def _edges(graph: Graph) -> Edges:
+def _edges(graph: Graph) -> EdgeRows:
     arcs = graph.arcs
     if arcs is None:
-        return Edges(edge_pairs(graph.adjacency), {}, False)
+        return EdgeRows(edge_pairs(graph.adjacency), {}, False)
     one_way = arcs.directed or not _is_symmetric(arcs)
     if not one_way:
         arcs = arcs.select(arcs.index[0] <= arcs.index[1])
@@ -160,7 +227,7 @@ def _edges(graph: Graph) -> Edges:
     if arcs.features is not None:
         names = _distinct_names(arcs.form.feature_names, arcs.features.shape[1], _EDGE_COLUMNS)
         values |= zip(names, arcs.features.T, strict=True)
-    return Edges(arcs.index.T, values, one_way)
+    return EdgeRows(arcs.index.T, values, one_way)
 
 
 def _is_symmetric(arcs: Arcs) -> bool:

@@ -1,22 +1,179 @@
-"""The graph file: one `.npz` with DeepRobust's keys, the split, the flips and a JSON header."""
+"""The graph file: one `.npz` with DeepRobust's keys, the split, the flips and a JSON header.
+
+A PyG `Data` from `to_pyg` carries the same header, and the same arrays for an attack's changes.
+"""
 
 import json
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from graphrobust.data.graph_header import GraphHeader, arc_arrays, stored_arcs
-from graphrobust.data.npz import Arrays, open_npz
-from graphrobust.data.raw import RawGraph, as_indices, as_labels, checked_features
-from graphrobust.data.stored_changes import change_arrays
+from graphrobust.data.edge_attributes import Keep, kept_by
+from graphrobust.data.npz_archive import Arrays, open_npz
+from graphrobust.data.raw_graph import RawGraph, as_indices, as_labels, checked_features
+from graphrobust.graphs.arcs import ArcForm, Arcs, arc_keys
+from graphrobust.graphs.base import AnyGraph, BaseGraph, Names, Origin
 from graphrobust.graphs.edges import adjacency_from_keys, distinct, edge_keys
-from graphrobust.graphs.graph import PHASES, Graph, Names, Split
+from graphrobust.graphs.features import NO_EDITS, Edits, values_before
+from graphrobust.graphs.perturbation import AttackInfo, Perturbation
+from graphrobust.graphs.split import PHASES, Split
+from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
+from graphrobust.support.file_header import Format
 from graphrobust.support.files import PathLike, atomic_path
 
+# MERGED: What a graph file and a PyG `Data` carry beside their arrays, and the graph that it restores.
+FORMAT = Format("graphrobust graph", 2)
+_SIMPLE_FORMAT = replace(FORMAT, format_version=1)
+
+
+@dataclass(frozen=True)
+class GraphHeader:
+    origin: Origin
+    attack: AttackInfo | None
+    classes: int
+    inductive: bool
+    clean_nodes: int
+    clean_digest: str
+    split_digest: str | None = None
+    arcs: ArcForm | None = None
+    kept: Keep = ()
+    single_arcs: bool = False
+    changes_digest: str | None = None
+
+    @staticmethod
+    def of(graph: BaseGraph) -> "GraphHeader":
+        perturbation = graph.perturbation
+        has_threat_model = perturbation and graph.threat_model.words
+        return GraphHeader(
+            origin=graph.origin,
+            attack=perturbation.attack if perturbation else None,
+            classes=graph.num_classes,
+            inductive=graph.split.inductive,
+            clean_nodes=graph.clean.num_nodes,
+            clean_digest=graph.clean.digest,
+            split_digest=split_digest(graph.split),
+            arcs=graph.arcs.form if graph.arcs else None,
+            kept=kept_by(graph.arcs),
+            single_arcs=bool(perturbation and perturbation.single_arcs),
+            changes_digest=changes_digest(perturbation)
+            if perturbation and has_threat_model
+            else None,
+        )
+
+    @property
+    def has_removed_arcs(self) -> bool:
+        return bool(self.arcs and self.attack and not self.attack.threat_model.separate)
+
+    @staticmethod
+    def read(source: str, text: str) -> "GraphHeader":
+        return FORMAT.read(source, text, GraphHeader)
+
+    def text(self) -> str:
+        """As format 1 where that holds the graph, so that earlier releases open it too."""
+        return (FORMAT if self.arcs or self.changes_digest else _SIMPLE_FORMAT).write(self)
+
+    def restore(
+        self, kind: type[AnyGraph], source: str, raw: RawGraph, arrays: Any, removed: Arcs | None
+    ) -> AnyGraph:
+        """The graph of this header and these arrays, which must be those it was written for."""
+        nodes = len(raw.y)
+        perturbation = None
+        if self.attack:
+            checked = self._checked_flips(source, arrays.get("flips"), nodes)
+            injected = max(nodes - self.clean_nodes, 0)
+            perturbation = Perturbation(checked, self.attack, injected, self.single_arcs, removed)
+            if self.attack.threat_model.words or self.changes_digest:
+                expected = self.changes_digest or ""
+                perturbation = with_changes(source, perturbation, arrays, expected, raw.x.shape)
+        graph = kind(
+            adjacency=raw.adjacency,
+            x=raw.x,
+            y=raw.y,
+            num_classes=self.classes,
+            split=replace(raw.splits[0], inductive=self.inductive),
+            origin=self.origin,
+            perturbation=perturbation,
+            names=raw.names,
+            arcs=raw.arcs,
+            encoding=raw.encoding,
+        )
+        if not self._matches(graph):
+            raise InputError(
+                f"{source} was changed after graphrobust made it: its edges, flips, features, "
+                "labels or split no longer match its digest. Make it again, or pass it to "
+                "`generate` as a new graph."
+            )
+        return graph
+
+    def _matches(self, graph: BaseGraph) -> bool:
+        arcs = graph.arcs
+        done = None if graph.separate else graph.perturbation
+        if arcs and done and not _hold_the_same_kinds(arcs, done.removed_arcs):
+            return False
+        clean = graph.clean
+        if done and not np.array_equal(values_before(graph.x, done.edits), done.edits.values):
+            return False
+        if clean.digest != self.clean_digest or self.classes <= graph.y.max():
+            return False
+        if not (arcs and clean.arcs):
+            return True
+        expected = clean.arcs.flipped(done.flips, done.single_arcs) if done else arcs
+        same_view = (arcs.simple(graph.num_nodes) != graph.adjacency).nnz == 0
+        return same_view and digest(*expected.content) == digest(*arcs.content)
+
+    def _checked_flips(self, source: str, values: Any, nodes: int) -> np.ndarray:
+        flips = as_indices(source, "the flips", values, nodes)
+        if flips.ndim == 2 and flips.shape[1] == 2:
+            first, second = flips.T
+            ordered = first != second if self.single_arcs else first < second
+            may_repeat = self.attack and self.attack.threat_model.separate
+            if ordered.all() and (may_repeat or len(distinct(arc_keys(flips))) == len(flips)):
+                return flips
+        wanted = "arcs" if self.single_arcs else "pairs i < j"
+        raise InputError(f"{source}: the flips are not distinct {wanted}. Run the attack again.")
+
+
+def split_digest(split: Split) -> str:
+    return digest(*(split[phase] for phase in PHASES))
+
+
+def arc_arrays(prefix: str, arcs: Arcs | None) -> dict[str, np.ndarray]:
+    if arcs is None:
+        return {}
+    arrays = {"index": arcs.index, "weights": arcs.weights, "features": arcs.features}
+    return {prefix + key: array for key, array in arrays.items() if array is not None}
+
+
+def stored_arcs(source: str, prefix: str, arrays: Any, form: ArcForm, nodes: int) -> Arcs:
+    """The reverse of `arc_arrays`. `arrays.get` gives an array, or None."""
+    index = as_indices(source, f"the '{prefix}index'", arrays.get(f"{prefix}index"), nodes)
+    weights = arrays.get(f"{prefix}weights")
+    features = arrays.get(f"{prefix}features")
+
+    def fits(values: Any, dimensions: int) -> bool:
+        if values is None:
+            return True
+        one_each = values.ndim == dimensions and len(values) == index.shape[1]
+        return one_each and values.dtype.kind == "f"
+
+    if not (index.ndim == 2 and len(index) == 2 and fits(weights, 1) and fits(features, 2)):
+        raise InputError(f"{source}: the '{prefix}*' arrays do not fit each other. Make it again.")
+    return Arcs.of(index, weights, features, form)
+
+
+def _hold_the_same_kinds(arcs: Arcs, other: Arcs | None) -> bool:
+    def kinds(each: Arcs) -> tuple[bool, Any]:
+        return each.weights is None, None if each.features is None else each.features.shape[1]
+
+    return other is not None and kinds(arcs) == kinds(other)
+
+
+# MERGED: The graph file: one `.npz` with DeepRobust's keys, the split, the flips and a JSON header.
 SUFFIX = ".npz"
 ARCS = "arc_"
 REMOVED_ARCS = "removed_arc_"
@@ -27,7 +184,7 @@ def csr_arrays(prefix: str, matrix: sparse.csr_array) -> dict[str, Any]:
     return {prefix + key: np.asarray(getattr(matrix, key)) for key in keys}
 
 
-def graph_arrays(graph: Graph) -> dict[str, Any]:
+def graph_arrays(graph: BaseGraph) -> dict[str, Any]:
     arrays = csr_arrays("adj_", graph.adjacency)
     arrays |= csr_arrays("attr_", graph.x) if sparse.issparse(graph.x) else {"attr_matrix": graph.x}
     arrays["labels"] = graph.y
@@ -44,7 +201,7 @@ def graph_arrays(graph: Graph) -> dict[str, Any]:
     return arrays
 
 
-def save_graph(graph: Graph, path: PathLike) -> None:
+def save_graph(graph: BaseGraph, path: PathLike) -> None:
     meta = np.array(GraphHeader.of(graph).text())
     with atomic_path(path) as temporary, temporary.open("wb") as file:
         np.savez(file, **graph_arrays(graph), meta=meta)
@@ -65,7 +222,7 @@ def stored_header(arrays: Arrays) -> GraphHeader | None:
     return None
 
 
-def load_graph(path: PathLike) -> Graph:
+def read_graph_file(kind: type[AnyGraph], path: PathLike) -> AnyGraph:
     source = str(path)
     with open_npz(path) as arrays:
         if "meta" not in arrays:
@@ -96,7 +253,7 @@ def load_graph(path: PathLike) -> Graph:
             arcs=arcs,
             encoding=arrays.encoding(),
         )
-        return header.restore(source, raw, arrays, removed)
+        return header.restore(kind, source, raw, arrays, removed)
 
 
 def _json_bytes(value: Any) -> np.ndarray:
@@ -112,3 +269,38 @@ def _simple(source: str, stored: sparse.csr_array, nodes: int) -> sparse.csr_arr
     raise InputError(
         f"{source}: 'adj_*' is not a simple undirected graph on {nodes} nodes. Make the file again."
     )
+
+
+# MERGED: The arrays in which a graph file and a PyG `Data` keep an attack's edits and their targets.
+EDITS = ("edit_nodes", "edit_features", "edit_values")
+KEYS = (*EDITS, "edit_old_values", "edit_owners", "flip_owners")
+
+
+def change_arrays(done: Perturbation) -> dict[str, np.ndarray]:
+    edits = done.edits if done.edits.count else (None,) * len(EDITS)
+    parts = (*edits, done.old_values, done.edit_owners, done.owners)
+    return {key: part for key, part in zip(KEYS, parts, strict=True) if part is not None}
+
+
+def changes_digest(done: Perturbation) -> str:
+    """The clean graph's digest cannot vouch for these: separate copies leave it as it is."""
+    threat_model = done.attack.threat_model
+    nodes = (threat_model.targets, threat_model.controlled_nodes)
+    return digest(done.flips, *change_arrays(done).values(), threat_model.words, *nodes)
+
+
+def with_changes(
+    source: str, done: Perturbation, arrays: Any, expected: str, shape: tuple[int, int]
+) -> Perturbation:
+    """The reverse of `change_arrays`. `arrays.get` gives an array or None. `shape` is x's."""
+    *parts, old_values, edit_owners, owners = map(arrays.get, KEYS)
+    edits = NO_EDITS if any(part is None for part in parts) else Edits(*parts)
+    done = replace(done, edits=edits, old_values=old_values, owners=owners, edit_owners=edit_owners)
+    if changes_digest(done) != expected:
+        raise InputError(
+            f"{source} was changed after graphrobust made it: its flips, edits or targets no "
+            "longer match their digest. Run the attack again."
+        )
+    as_indices(source, "the edited nodes", edits.nodes, shape[0])
+    as_indices(source, "the targets", done.attack.threat_model.targets, shape[0])
+    return done

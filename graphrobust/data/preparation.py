@@ -1,37 +1,85 @@
-"""From a source that has been read to a graph: its edges, its component, its split."""
+"""From a source that has been read to a graph: its edges, classes, component, split and features."""
 
 import logging
 import os
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from graphrobust.data.classes import class_list, with_class_order, with_classes
+from graphrobust.data.class_labels import class_list, with_class_order, with_classes
 from graphrobust.data.datasets import NAMES
-from graphrobust.data.dropped import DROPPED, report_dropped
-from graphrobust.data.fitting import as_columns, with_features
-from graphrobust.data.kept import Keep, kept_by, report_edges
-from graphrobust.data.like import Like
-from graphrobust.data.published import local_or_published
-from graphrobust.data.raw import RawGraph
+from graphrobust.data.download import local_or_published
+from graphrobust.data.edge_attributes import Keep, kept_arcs, kept_by, report_edges
+from graphrobust.data.feature_encoding import (
+    MISSING,
+    Column,
+    ColumnEncoding,
+    Encoding,
+    encoded,
+    fitted,
+)
+from graphrobust.data.graph_file import read_graph_file
+from graphrobust.data.pyg import DROPPED, report_dropped
+from graphrobust.data.raw_graph import RawGraph, checked_features
+from graphrobust.data.readers.feature_file import ARRAY_COLUMN
 from graphrobust.data.readers.split_file import read_split, split_from_lists
-from graphrobust.data.sources import Loaded
+from graphrobust.data.sources import LoadedSource
 from graphrobust.data.splits import DRAWN_AS, is_recipe, named_split
-from graphrobust.graphs.graph import UNLABELLED, Graph, Origin
+from graphrobust.data.tables.messages import shown
+from graphrobust.graphs.base import AnyGraph, BaseGraph, Origin
+from graphrobust.graphs.split import UNLABELLED
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import PathLike
+from graphrobust.support.memory import require_memory
 from graphrobust.support.params import Seed, checked
 
 log = logging.getLogger(__name__)
 
+
+# MERGED: `--like`: making a graph fit a model that was trained on another.
+@dataclass(frozen=True)
+class Like:
+    """What a graph takes from an earlier one. `encoding` is None if that was made from arrays."""
+
+    classes: list[str]
+    keep: Keep
+    normalize_features: bool
+    features: int
+    encoding: Encoding | None
+
+    @staticmethod
+    def of(given: Any) -> "Like":
+        graph = read_graph_file(BaseGraph, given) if isinstance(given, str | os.PathLike) else given
+        if not isinstance(graph, BaseGraph):
+            raise InputError(f"`like` is a Graph or a graph file, not a {type(graph).__name__}.")
+        normalized = bool((graph.encoding or graph.origin.settings).get("normalize_features"))
+        keep = kept_by(graph.arcs)
+        return Like(graph.class_names, keep, normalized, graph.num_features, _encoding(graph))
+
+
+def _encoding(graph: BaseGraph) -> Encoding | None:
+    """A graph with named features and no encoding was made from a table of plain numbers."""
+    if graph.encoding is not None:
+        return Encoding.from_json("The graph of --like", graph.encoding)
+    if graph.names.features is None:
+        return None
+    x = graph.x[graph.split.train]
+    x = x.toarray() if sparse.issparse(x) else x
+    columns = [Column(name, "number", x[:, [k]]) for k, name in enumerate(graph.names.features)]
+    return Encoding(fitted(columns, np.arange(len(x)), standardize=False))
+
+
+# MERGED: From a source that has been read to a graph: its edges, its component, its split.
 SplitChoice = str | PathLike | Mapping[str, Any] | None
 
 
 @dataclass(frozen=True)
-class Choices:
+class GraphChoices:
     """The options of `generate` that apply to every source. None is the source's own default."""
 
     split: SplitChoice = None
@@ -43,7 +91,7 @@ class Choices:
     standardize: bool = False
     like: Like | None = None
 
-    def following_like(self) -> "Choices":
+    def following_like(self) -> "GraphChoices":
         """With what the earlier graph settles. A choice that contradicts it is refused."""
         like = self.like
         if like is None:
@@ -65,7 +113,7 @@ class Choices:
                 )
         return replace(self, **earlier)  # type: ignore[arg-type]
 
-    def settled(self, loaded: Loaded) -> "Choices":
+    def settled(self, loaded: LoadedSource) -> "GraphChoices":
         """With the source's defaults in place of None."""
         defaults = {**asdict(loaded.defaults), "keep": loaded.kept}
         defaults["split"] = defaults["split"] or ("public" if loaded.raw.splits else "10/10/80")
@@ -82,7 +130,9 @@ class Choices:
         return Path(self.split).name if isinstance(self.split, str | os.PathLike) else "given"
 
 
-def prepared(loaded: Loaded, choices: Choices, settings: dict[str, Any]) -> Callable[[int], Graph]:
+def prepared(
+    kind: type[AnyGraph], loaded: LoadedSource, choices: GraphChoices, settings: dict[str, Any]
+) -> Callable[[int], AnyGraph]:
     """The graph for each seed. `settings` are recorded in its origin, beside the choices."""
     name = loaded.name
     is_chosen = choices.keep is not None
@@ -109,7 +159,7 @@ def prepared(loaded: Loaded, choices: Choices, settings: dict[str, Any]) -> Call
     given = choices.split_is_given
     split_source = choices.split_name if given and choices.split_name != "given" else name
 
-    def with_seed(seed: int) -> Graph:
+    def with_seed(seed: int) -> AnyGraph:
         seed = checked("seed", seed, Seed)
         sets = raw.splits[0] if given else named_split(choices.split_name, raw, name, seed)
         sets.check(raw.y, split_source, raw.names.nodes)
@@ -121,7 +171,7 @@ def prepared(loaded: Loaded, choices: Choices, settings: dict[str, Any]) -> Call
                 f"{name} has {final.x.shape[1]:,} features, and the graph of --like has "
                 f"{like.features:,}. Give --like a graph that was made from the same columns."
             )
-        return Graph(
+        return kind(
             adjacency=raw.adjacency,
             x=final.x,
             y=raw.y,
@@ -136,7 +186,7 @@ def prepared(loaded: Loaded, choices: Choices, settings: dict[str, Any]) -> Call
     return with_seed
 
 
-def _with_kept_edges(loaded: Loaded, keep: Keep) -> RawGraph:
+def _with_kept_edges(loaded: LoadedSource, keep: Keep) -> RawGraph:
     raw = loaded.raw.keeping(loaded.name, keep)
     if not loaded.published:  # whose cleaning is part of what its name means
         report_edges(loaded.name, raw.listed, keep, raw.cleaning, raw.arcs)
@@ -149,7 +199,7 @@ def _with_kept_edges(loaded: Loaded, keep: Keep) -> RawGraph:
     return raw
 
 
-def _with_component_and_given_split(name: str, raw: RawGraph, choices: Choices) -> RawGraph:
+def _with_component_and_given_split(name: str, raw: RawGraph, choices: GraphChoices) -> RawGraph:
     """Ids name nodes of the whole graph. Positions count within the component, as Pro-GNN's do."""
     ids = raw.names.nodes
     if choices.split_is_given and ids is not None:
@@ -171,7 +221,7 @@ def _with_split(raw: RawGraph, split: Any, ids: list[str] | None) -> RawGraph:
     return replace(raw, splits=(sets,), split_drawn_as=drawn_as)
 
 
-def _recorded(raw: RawGraph, choices: Choices, settings: dict[str, Any]) -> dict[str, Any]:
+def _recorded(raw: RawGraph, choices: GraphChoices, settings: dict[str, Any]) -> dict[str, Any]:
     recorded = {
         "split": choices.split_name,
         **settings,
@@ -189,3 +239,111 @@ def _recorded(raw: RawGraph, choices: Choices, settings: dict[str, Any]) -> dict
     if raw.arcs:
         recorded["keep"] = list(kept_by(raw.arcs))
     return recorded
+
+
+# MERGED: Once the training nodes are known: a graph's columns as features, and their encoding.
+def as_columns(source: str, raw: RawGraph, like: Encoding | None) -> RawGraph:
+    """With the arrays of a source that has no columns as columns, so that they can be scaled."""
+    if raw.columns is not None:
+        return raw
+    require_memory(16.0 * np.prod(raw.x.shape), f"Scaling {source}", "Leave --standardize out.")
+    x = raw.x.toarray() if sparse.issparse(raw.x) else raw.x
+    columns = _array_columns(source, x, raw.names.features, like.nodes if like else None)
+    listed = raw.listed
+    if listed and raw.arcs and raw.arcs.features is not None and not raw.arcs.form.integer:
+        values = np.asarray(listed.features, np.float32).reshape(listed.ends.shape[1], -1)
+        own = _array_columns(source, values, listed.feature_names, like.edges if like else None)
+        listed = replace(listed, columns=own)
+    return replace(raw, columns=columns, listed=listed)
+
+
+def _array_columns(
+    source: str, x: np.ndarray, names: list[str] | None, like: list[ColumnEncoding] | None
+) -> list[Column]:
+    if names is None:
+        columns = [Column(ARRAY_COLUMN, "list", x)] if x.shape[1] else []
+    else:
+        columns = [Column(name, "number", x[:, k : k + 1]) for k, name in enumerate(names)]
+    if like is not None and [each.name for each in like] != [each.name for each in columns]:
+        raise InputError(
+            f"{source} does not have the columns from which the graph of --like was made. "
+            "Give --like a source of the same kind."
+        )
+    return columns
+
+
+def with_features(
+    source: str, raw: RawGraph, train: np.ndarray, standardize: bool, like: Encoding | None
+) -> RawGraph:
+    """Encoded as `like` was, or else as fitted on the nodes `train` and on the edges at them."""
+    if raw.columns is None:
+        return raw
+    nodes = like.nodes if like else fitted(raw.columns, train, standardize)
+    x, names = _encoded(source, raw.columns, nodes, len(raw.y), bool(like))
+    are_numbered = all(re.fullmatch(rf"column \d+|{ARRAY_COLUMN}\[\d+]", name) for name in names)
+    raw = replace(
+        raw,
+        x=checked_features(source, x, len(raw.y)),
+        names=replace(raw.names, features=None if names and are_numbered else names),
+    )
+    edges: list[ColumnEncoding] = []
+    if raw.arcs and raw.listed and raw.listed.columns:
+        edges = like.edges if like else _fitted_on_edges(raw, train, standardize)
+        raw = _with_edge_features(source, raw, edges, bool(like))
+    encoding = like or Encoding(nodes, edges, standardize, raw.options)
+    return replace(raw, encoding=encoding.as_json())
+
+
+def _fitted_on_edges(raw: RawGraph, train: np.ndarray, standardize: bool) -> list[ColumnEncoding]:
+    assert raw.listed
+    as_listed = train if raw.component is None else raw.component[train]
+    at_training_node = np.isin(raw.listed.ends, as_listed).any(axis=0)
+    rows = np.flatnonzero(at_training_node | ~at_training_node.any())
+    return fitted(raw.listed.columns, rows, standardize)
+
+
+def _with_edge_features(
+    source: str, raw: RawGraph, encodings: list[ColumnEncoding], is_like: bool
+) -> RawGraph:
+    assert raw.listed and raw.arcs
+    listed = raw.listed
+    features, names = _encoded(source, listed.columns, encodings, listed.ends.shape[1], is_like)
+    if raw.arcs.form.flat:
+        features = features[:, 0]
+    listed = replace(listed, features=features, feature_names=names)
+    arcs, _ = kept_arcs(source, listed, kept_by(raw.arcs))
+    return replace(raw, arcs=arcs if raw.component is None else arcs.among(raw.component))
+
+
+def _encoded(
+    source: str,
+    columns: Sequence[Column],
+    encodings: Sequence[ColumnEncoding],
+    rows: int,
+    is_like: bool,
+) -> tuple[np.ndarray, list[str]]:
+    for column, encoding in zip(columns, encodings, strict=True):
+        if column.kind == "category":
+            _report_new_categories(source, column, encoding, is_like)
+        elif column.values.shape[1] != len(encoding.fill):
+            raise InputError(
+                f"{source}: {shown(column.name)} has {column.values.shape[1]:,} numbers in a row, "
+                f"and in the graph of --like it has {len(encoding.fill):,}. Give as many."
+            )
+    return encoded(columns, encodings, rows)
+
+
+def _report_new_categories(
+    source: str, column: Column, encoding: ColumnEncoding, is_like: bool
+) -> None:
+    new = column.values[(encoding.places(column) == MISSING) & ~column.gaps]
+    if len(new):
+        log.log(
+            logging.WARNING if 2 * len(new) > len(column.values) else logging.INFO,
+            "%s: in %s rows %s has a category, such as %s, that %s. It sets none of the features.",
+            source,
+            f"{len(new):,}",
+            shown(column.name),
+            shown(column.categories[new[0]]),
+            "the graph of --like lacks" if is_like else "is rare or absent in training",
+        )

@@ -4,20 +4,31 @@ import json
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
 
-from graphrobust.data.dropped import DROPPED, extra_attributes, report_dropped
-from graphrobust.data.generation import generate
-from graphrobust.data.graph_file import REMOVED_ARCS
-from graphrobust.data.graph_header import GraphHeader, arc_arrays, stored_arcs
-from graphrobust.data.kept import as_keep, kept_by, report_edges
-from graphrobust.data.raw import RawGraph
-from graphrobust.data.readers.pyg import SOURCE, as_array, is_pyg, read_pyg
-from graphrobust.data.stored_changes import KEYS, change_arrays
-from graphrobust.graphs.graph import PHASES, Graph, Names
+from graphrobust.data.edge_attributes import (
+    EDGE_FEATURES,
+    WEIGHTS,
+    Keep,
+    kept_by,
+    report_edges,
+)
+from graphrobust.data.graph_file import (
+    KEYS,
+    REMOVED_ARCS,
+    GraphHeader,
+    arc_arrays,
+    change_arrays,
+    split_digest,
+    stored_arcs,
+)
+from graphrobust.data.raw_graph import RawGraph, assemble, mask_splits
+from graphrobust.data.splits import random_recipe
+from graphrobust.graphs.base import AnyGraph, BaseGraph, Names
+from graphrobust.graphs.split import PHASES
 from graphrobust.support.errors import InputError
 
 if TYPE_CHECKING:
@@ -25,19 +36,71 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+# MERGED: A graph from PyG's `Data`.
+SOURCE = "The PyG Data"
 
-def as_graph(graph: "Graph | Data") -> Graph:
-    if isinstance(graph, Graph):
-        return graph
-    if not is_pyg(graph):
+
+def is_pyg(value: Any) -> bool:
+    return hasattr(value, "edge_stores") or hasattr(value, "edge_index")
+
+
+def read_pyg(data: "Data") -> tuple[RawGraph, GraphHeader | None]:
+    """The graph, and its header if `to_pyg` made it."""
+    _require_one_graph(data)
+
+    def array(name: str) -> Any:
+        return as_array(getattr(data, name, None))
+
+    for name in ("edge_index", "y"):
+        if getattr(data, name, None) is None:
+            raise InputError(f"{SOURCE} has no '{name}'. Set data.{name}.")
+    parts = map(array, ("edge_index", "x", "y", "edge_weight"))
+    raw = assemble(SOURCE, *parts, features=array("edge_attr"))
+    masks = {f"{phase}_mask": array(f"{phase}_mask") for phase in PHASES}
+    if any(mask is not None for mask in masks.values()):
+        raw = replace(raw, splits=mask_splits(SOURCE, masks, len(raw.y)))
+    text = getattr(data, "graphrobust", None)
+    header = None if text is None else GraphHeader.read(SOURCE, text)
+    # Masks that the user has replaced are their own split.
+    if header and raw.splits and header.split_digest in (None, split_digest(raw.splits[0])):
+        raw = replace(raw, split_drawn_as=random_recipe(header.origin))
+    return raw, header
+
+
+def _require_one_graph(data: Any) -> None:
+    from torch_geometric.data import Batch, HeteroData
+
+    if isinstance(data, HeteroData):
         raise InputError(
-            f"A Graph or a PyG Data is needed, not a {type(graph).__name__}. "
-            "Use generate() or load() first."
+            "This is a HeteroData, with types of nodes and edges, and graphrobust takes graphs of "
+            "one type. Give a Data of one node type, or data.to_homogeneous(). If your model reads "
+            "the types, make node_type a column of x, and edge_type the edge_attr."
         )
-    return from_pyg(graph)
+    if isinstance(data, Batch):
+        raise InputError(
+            f"This is a Batch of {data.num_graphs} graphs, and graphrobust classifies the nodes of "
+            "one. Give one of them, such as batch[0], or a Data that you made from all."
+        )
 
 
-def to_pyg(graph: Graph) -> "Data":
+def as_array(tensor: Any) -> Any:
+    """A NumPy array, or a SciPy one for a sparse tensor."""
+    import torch
+
+    if tensor is None:
+        return None
+    tensor = torch.as_tensor(tensor).detach().cpu()
+    if tensor.dtype in (torch.float16, torch.bfloat16):
+        tensor = tensor.float()
+    if tensor.layout == torch.strided:
+        return tensor.numpy().copy()
+    entries = tensor.to_sparse_coo().coalesce()
+    coordinates = tuple(entries.indices().numpy())
+    return sparse.coo_array((entries.values().numpy(), coordinates), tuple(entries.shape))
+
+
+# MERGED: To and from PyG's `Data`. The threat model travels in its `graphrobust` and `flips` keys.
+def to_pyg(graph: BaseGraph) -> "Data":
     import torch
     from torch_geometric.data import Data
 
@@ -70,27 +133,7 @@ def to_pyg(graph: Graph) -> "Data":
     return data
 
 
-def from_pyg(data: "Data", keep: str | Sequence[str] | None = None) -> Graph:
-    raw, header = read_pyg(data)
-    if header is None or not raw.splits:
-        return generate(data, keep=keep)
-    try:
-        graph = _restored(data, raw, header)
-        if as_keep(keep) in (None, kept_by(graph.arcs)):
-            return _noting_dropped(graph, data, is_chosen=keep is not None)
-        if header.attack:
-            raise InputError(
-                f"{SOURCE} is an attacked graph, so what it keeps is settled. "
-                "Give `keep` for the clean graph, and attack that."
-            )
-    except InputError:
-        if header.attack:
-            raise
-    # The user edited a clean graph, which makes it their own.
-    return generate(data, keep=keep, seed=header.origin.seed, inductive=header.inductive)
-
-
-def _noting_dropped(graph: Graph, data: "Data", *, is_chosen: bool) -> Graph:
+def noting_dropped(graph: AnyGraph, data: "Data", *, is_chosen: bool) -> AnyGraph:
     """The user may have added attributes to what `to_pyg` gave."""
     lost = report_dropped(extra_attributes(data), kept_by(graph.arcs), is_chosen=is_chosen)
     if not lost:
@@ -100,7 +143,9 @@ def _noting_dropped(graph: Graph, data: "Data", *, is_chosen: bool) -> Graph:
     return replace(graph, origin=replace(graph.origin, settings=settings))
 
 
-def _restored(data: "Data", raw: RawGraph, header: GraphHeader) -> Graph:
+def restored_from_pyg(
+    kind: type[AnyGraph], data: "Data", raw: RawGraph, header: GraphHeader
+) -> AnyGraph:
     """The graph that `to_pyg` was given."""
     keep = header.kept
     raw = raw.keeping(SOURCE, keep)
@@ -116,6 +161,46 @@ def _restored(data: "Data", raw: RawGraph, header: GraphHeader) -> Graph:
         names=Names(**json.loads(getattr(data, "graphrobust_names", "{}"))),
         encoding=json.loads(getattr(data, "graphrobust_encoding", "null")),
     )
-    graph = header.restore(SOURCE, raw, arrays, removed)
+    graph = header.restore(kind, SOURCE, raw, arrays, removed)
     report_edges(SOURCE, raw.listed, keep, raw.cleaning, None)
     return graph
+
+
+# MERGED: Attributes of a PyG `Data` that a graph has no place for. The graph remembers their names.
+DROPPED = "dropped"  # the key in a graph's settings
+KEPT_BY = {"edge_weight": WEIGHTS, "edge_attr": EDGE_FEATURES}
+
+_READ = ("x", "y", "edge_index", *(f"{phase}_mask" for phase in PHASES))
+_OUR_OWN = ("graphrobust", "flips", REMOVED_ARCS, *KEYS)
+
+
+def extra_attributes(data: Any) -> list[str]:
+    """The names of its other arrays. Weights that are all 1 say nothing."""
+    attributes = dict(data.items() if hasattr(data, "items") else vars(data))
+    weights = attributes.get("edge_weight")
+    if weights is not None and (as_array(weights) == 1).all():
+        del attributes["edge_weight"]
+    return sorted(
+        name
+        for name, value in attributes.items()
+        if name not in _READ and not name.startswith(_OUR_OWN)
+        if getattr(value, "shape", ()) or isinstance(value, list | tuple | dict)
+    )
+
+
+def report_dropped(extra: Sequence[str], keep: Keep, *, is_chosen: bool) -> list[str]:
+    """Warn of those that are lost, and give their names. A `keep` that `is_chosen` loses none."""
+    lost = [name for name in extra if name not in KEPT_BY]
+    if lost:
+        log.warning(
+            "The graph has no place for the Data's %s, so no model gets that. If yours needs it, "
+            "make a node's values columns of x, and an edge's values edge_attr, with "
+            "keep='edge-features'. Otherwise delete it from the Data.",
+            ", ".join(lost),
+        )
+    unkept = [name for name in extra if name in KEPT_BY and KEPT_BY[name] not in keep]
+    if is_chosen:
+        return lost
+    if "edge_weight" in unkept:  # `report_edges` warns of edge_attr
+        log.warning("The Data's edge_weight is dropped. To use it, give keep='weights'.")
+    return sorted(lost + unkept)

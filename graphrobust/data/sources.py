@@ -7,21 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from graphrobust.data.datasets import DATASETS, Preparation
-from graphrobust.data.dropped import DROPPED, extra_attributes
-from graphrobust.data.graph_header import GraphHeader
-from graphrobust.data.kept import EdgeList, Keep, kept_by
-from graphrobust.data.raw import RawGraph
-from graphrobust.data.readers.attributed import read_networkx
-from graphrobust.data.readers.contents import refuse_pickle
+from graphrobust.data.edge_attributes import EdgeList, Keep, kept_by
+from graphrobust.data.graph_file import GraphHeader
+from graphrobust.data.pyg import DROPPED, extra_attributes, is_pyg, read_pyg
+from graphrobust.data.raw_graph import RawGraph
+from graphrobust.data.readers.edges_and_nodes import Files, read_tables
+from graphrobust.data.readers.file_contents import refuse_pickle
 from graphrobust.data.readers.folder import read_folder, read_zip
 from graphrobust.data.readers.matrices import read_matlab
 from graphrobust.data.readers.networkx_files import load_network, network_format
+from graphrobust.data.readers.networkx_graph import read_networkx
 from graphrobust.data.readers.npz import read_stored
-from graphrobust.data.readers.pyg import is_pyg, read_pyg
-from graphrobust.data.readers.tables import Files, read_tables
 from graphrobust.data.splits import random_recipe
-from graphrobust.data.tables.columns import Request, refuse_unused
-from graphrobust.graphs.graph import Graph, Names
+from graphrobust.data.tables.column_options import Request, refuse_unused
+from graphrobust.graphs.base import BaseGraph, Names
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import existing_file
 
@@ -32,7 +31,7 @@ _FOR_ATTRIBUTES = (
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedSource:
     """`kept` is what a graph that graphrobust made has kept. A `published` one was named.
 
     One that `has_classes` says itself which they are, where a user's file only has labels.
@@ -49,44 +48,44 @@ class Loaded:
     dropped: Sequence[str] = ()
 
 
-def load_tables(files: Files, request: Request) -> Loaded:
+def load_tables(files: Files, request: Request) -> LoadedSource:
     for file in filter(None, vars(files).values()):
         if isinstance(file, str | os.PathLike):
             refuse_pickle(Path(file))
-    return Loaded(stem(files.labelled), read_tables(files, request))
+    return LoadedSource(stem(files.labelled), read_tables(files, request))
 
 
-def load_source(source: Any, request: Request) -> Loaded:
+def load_source(source: Any, request: Request) -> LoadedSource:
     """A dataset's name as `dataset_name` spells it, a path, or a graph in memory."""
     path = Path(source) if isinstance(source, os.PathLike) else None
     if path and path.is_dir():
-        return Loaded(path.resolve().name, read_folder(path, request))
+        return LoadedSource(path.resolve().name, read_folder(path, request))
     if path and path.suffix.lower() == ".zip":
-        return Loaded(stem(path), read_zip(existing_file(path), request))
+        return LoadedSource(stem(path), read_zip(existing_file(path), request))
     if path:
         return _from_file(existing_file(path), request)
     if hasattr(source, "is_multigraph"):
         _refuse_all_but(request, "node attributes", but=_FOR_ATTRIBUTES)
-        return Loaded("networkx", read_networkx("The NetworkX graph", source, request))
+        return LoadedSource("networkx", read_networkx("The NetworkX graph", source, request))
     request.refuse_columns(source if isinstance(source, str) else "this graph")
     if isinstance(source, str):
         dataset = DATASETS[source]
         raw = replace(dataset.read(), names=Names())
-        return Loaded(source, raw, dataset.preparation, published=True)
-    if isinstance(source, Graph):
+        return LoadedSource(source, raw, dataset.preparation, published=True)
+    if isinstance(source, BaseGraph):
         return _from_graph(source.clean)
     if isinstance(source, RawGraph):
-        return Loaded("arrays", source)
+        return LoadedSource("arrays", source)
     if is_pyg(source):
         raw, header = read_pyg(source)
-        return _with_header(Loaded("pyg", raw, extra=extra_attributes(source)), header)
+        return _with_header(LoadedSource("pyg", raw, extra=extra_attributes(source)), header)
     raise InputError(
         f"A {type(source).__name__} is no graph. Give a name, a path, a Graph, a PyG Data or a "
         "NetworkX graph."
     )
 
 
-def _from_file(path: Path, request: Request) -> Loaded:
+def _from_file(path: Path, request: Request) -> LoadedSource:
     source, columns = str(path), request.columns
     refuse_pickle(path)
     if kind := network_format(path):
@@ -95,15 +94,15 @@ def _from_file(path: Path, request: Request) -> Loaded:
         named = [columns.label_column or "", *(columns.feature_columns or ())]
         network = load_network(path, named, columns.id_column)
         more_labels = ("value", "gt") if kind == "GML" else ()
-        return Loaded(stem(path), read_networkx(source, network, request, more_labels))
+        return LoadedSource(stem(path), read_networkx(source, network, request, more_labels))
     if path.suffix.lower() == ".mat":
         _refuse_all_but(request, source, but=["label_column", "unlabelled", "first_node"])
         raw = read_matlab(path, columns.label_column, request.unlabelled, columns.first_node)
-        return Loaded(stem(path), raw)
+        return LoadedSource(stem(path), raw)
     if path.suffix.lower() == ".npz":
         _refuse_all_but(request, source, but=["unlabelled"])
         raw, header, has_classes = read_stored(path, columns.unlabelled)
-        return _with_header(Loaded(stem(path), raw, has_classes=has_classes), header)
+        return _with_header(LoadedSource(stem(path), raw, has_classes=has_classes), header)
     raise InputError(
         f"{path} is not a whole graph: an .npz, .mat, GraphML, GEXF, GML or Pajek file, a folder "
         "or a zip. For a table or matrix of edges, use --edges with --node-table or --label-file."
@@ -119,13 +118,13 @@ def stem(path: Path) -> str:
     return Path(path.name.removesuffix(".gz")).stem
 
 
-def _with_header(loaded: Loaded, header: GraphHeader | None) -> Loaded:
+def _with_header(loaded: LoadedSource, header: GraphHeader | None) -> LoadedSource:
     if header is None:
         return loaded
     return replace(loaded, kept=header.kept, dropped=header.origin.settings.get(DROPPED, ()))
 
 
-def _from_graph(graph: Graph) -> Loaded:
+def _from_graph(graph: BaseGraph) -> LoadedSource:
     raw = RawGraph(
         graph.adjacency,
         graph.x,
@@ -138,4 +137,4 @@ def _from_graph(graph: Graph) -> Loaded:
     if graph.arcs:
         raw = raw.with_edges(EdgeList.of(graph.arcs))
     kept, dropped = kept_by(graph.arcs), graph.origin.settings.get(DROPPED, ())
-    return Loaded(graph.origin.dataset, raw, kept=kept, has_classes=True, dropped=dropped)
+    return LoadedSource(graph.origin.dataset, raw, kept=kept, has_classes=True, dropped=dropped)

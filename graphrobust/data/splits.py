@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from graphrobust.data.raw import RawGraph
-from graphrobust.graphs.graph import UNLABELLED, Origin, Split
+from graphrobust.data.raw_graph import RawGraph
+from graphrobust.graphs.base import Origin
+from graphrobust.graphs.split import UNLABELLED, Split
 from graphrobust.support.errors import InputError
 
 # The setting, column, attribute or key that says by which percentages a split was once drawn.

@@ -12,9 +12,9 @@ from scipy.special import betaincinv
 from scipy.stats import binom
 
 from graphrobust.compute.runtime import running_on
+from graphrobust.data.graph import Graph
 from graphrobust.defences.ensemble import Ensemble, Whole
 from graphrobust.defences.smoothing import FIRST_CERTIFYING_VERSION, Noise, Smoothed
-from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.views import view
 from graphrobust.metrics import scores
 from graphrobust.metrics.metric import OF_THE_RANKING, Metric

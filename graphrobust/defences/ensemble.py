@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from graphrobust.compute.sparse import Pattern, SparseMatrix
+from graphrobust.data.graph import Graph
 from graphrobust.graphs.arcs import Arcs
 from graphrobust.graphs.edges import pair_keys
-from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.views import View, view
 from graphrobust.models.base import Model, NodeFeatures, Preparer, tensors_of
 from graphrobust.models.layer_cache import remembering

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from graphrobust.data.graph import Graph
 from graphrobust.defences.ensemble import Ensemble, VersionsTrainer, Whole, mixed, uniform
 from graphrobust.graphs.edges import contains, distinct, key_pairs, pair_keys
-from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.views import View
 from graphrobust.models.base import Model
 from graphrobust.models.hardening import TRAIN_ON, WHOLE

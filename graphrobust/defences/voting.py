@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from graphrobust.data.graph import Graph
 from graphrobust.defences.ensemble import Ensemble, VersionsTrainer, Whole, pair_hashes
 from graphrobust.graphs.arcs import Arcs
 from graphrobust.graphs.edges import adjacency_from_keys, edge_pairs, pair_keys
-from graphrobust.graphs.graph import Graph
 from graphrobust.models.base import Model
 from graphrobust.models.hardening import OWN_PART, TRAIN_ON
 from graphrobust.training.defence import Defence

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from graphrobust.graphs.arcs import Arcs
-from graphrobust.graphs.edits import NO_EDITS, Edits, selected
+from graphrobust.graphs.features import NO_EDITS, Edits, selected
 from graphrobust.graphs.threat_model import ThreatModel, budget_label
 
 Threat = Literal["evasion", "poisoning"]

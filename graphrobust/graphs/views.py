@@ -6,8 +6,10 @@ import numpy as np
 from scipy import sparse
 
 from graphrobust.graphs.arcs import Arcs
+from graphrobust.graphs.base import AnyGraph, BaseGraph
 from graphrobust.graphs.edges import toggle
-from graphrobust.graphs.graph import PHASES, Features, Graph, Phase
+from graphrobust.graphs.features import Features
+from graphrobust.graphs.split import PHASES, Phase
 from graphrobust.support.digest import digest
 
 _HELD_OUT_EVERY = 5
@@ -52,7 +54,7 @@ class View:
         return View(adjacency, self.x[order], self.y[order], position[self.targets], arcs)
 
 
-def visible_nodes(graph: Graph, phase: Phase) -> np.ndarray:
+def visible_nodes(graph: BaseGraph, phase: Phase) -> np.ndarray:
     """All nodes, unless the split is inductive.
 
     Then the later phases' nodes are left out, and so are components without a node of this phase.
@@ -72,13 +74,13 @@ def visible_nodes(graph: Graph, phase: Phase) -> np.ndarray:
     return reached
 
 
-def view(graph: Graph, phase: Phase) -> View:
+def view(graph: BaseGraph, phase: Phase) -> View:
     nodes, own = visible_nodes(graph, phase), graph.split[phase]
     targets = own if len(nodes) == graph.num_nodes else np.searchsorted(nodes, own)
     return replace(subgraph(graph, nodes), targets=targets)
 
 
-def subgraph(graph: Graph, nodes: np.ndarray) -> View:
+def subgraph(graph: BaseGraph, nodes: np.ndarray) -> View:
     """On these ascending nodes, none of which is a target."""
     if len(nodes) == graph.num_nodes:
         return View(graph.adjacency, graph.inputs, graph.y, nodes[:0], graph.arcs)
@@ -89,7 +91,7 @@ def subgraph(graph: Graph, nodes: np.ndarray) -> View:
     return View(adjacency, graph.inputs[nodes], graph.y[nodes], nodes[:0], arcs, shown)
 
 
-def training_digest(graph: Graph) -> str:
+def training_digest(graph: BaseGraph) -> str:
     """Of all that training and validation see, and of which nodes are kept for the test."""
     train, val = view(graph, "train"), view(graph, "val")
     parts = [train.adjacency, train.x, train.targets, train.labels, val.targets, val.labels]
@@ -100,7 +102,7 @@ def training_digest(graph: Graph) -> str:
     return digest(*parts, graph.split["test"], graph.num_classes)
 
 
-def with_validation(graph: Graph) -> Graph:
+def with_validation(graph: AnyGraph) -> AnyGraph:
     """Imported weights need no validation nodes, but a model of ours gets some of each class."""
     if len(graph.split.val):
         return graph

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from graphrobust.compute.optim import Adam, ParameterGroup
 from graphrobust.compute.sparse import Pattern, SparseMatrix
-from graphrobust.graphs.graph import Features
+from graphrobust.graphs.features import Features
 from graphrobust.graphs.views import View
 
 log = logging.getLogger(__name__)

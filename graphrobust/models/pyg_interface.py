@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from graphrobust.compute.sparse import Pattern, SparseMatrix
-from graphrobust.data.kept import EDGE_FEATURES, WEIGHTS, EdgeList, Keep, kept_arcs
+from graphrobust.data.edge_attributes import EDGE_FEATURES, WEIGHTS, EdgeList, Keep, kept_arcs
 from graphrobust.graphs.features import as_features
 from graphrobust.graphs.views import View
 from graphrobust.models.base import Model

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphrobust.data.pyg import as_graph
-from graphrobust.graphs.graph import Graph
+from graphrobust.data.graph import Graph, as_graph
 from graphrobust.graphs.threat_model import caption
 from graphrobust.reports.audit import UPPER_BOUND, advice, budget_of, draw_audit, write_fewest_flips
 from graphrobust.reports.captions import metric_title

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from graphrobust.attacks.budgets import total_budget
 from graphrobust.attacks.run import require_clean
 from graphrobust.attacks.threats import threat_model_for
-from graphrobust.graphs.graph import Graph
+from graphrobust.data.graph import Graph
 from graphrobust.runner.audit_plan import Target, audit_cells
 from graphrobust.runner.audit_steps import recipe_to_repeat
 from graphrobust.runner.behaviour import of_checkpoint

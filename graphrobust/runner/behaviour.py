@@ -10,8 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from graphrobust.compute.runtime import running_on
+from graphrobust.data.graph import Graph
 from graphrobust.graphs.edges import edge_keys, key_pairs, pair_keys, toggle
-from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.views import View, view
 from graphrobust.runner.steps import Behaviour, Runtime
 

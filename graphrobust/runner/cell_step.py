@@ -19,8 +19,7 @@ import psutil
 
 from graphrobust.analysis.homophily import DEFAULT_HOPS
 from graphrobust.compute.runtime import running_on
-from graphrobust.data.graph_file import load_graph
-from graphrobust.graphs.graph import Graph
+from graphrobust.data.graph import Graph, load_graph
 from graphrobust.graphs.views import view
 from graphrobust.models.entry import ModelEntry, UserEntry
 from graphrobust.models.signatures import keywords_of, size_arguments

@@ -9,9 +9,8 @@ from typing import Any
 
 from graphrobust.attacks.adopt import adopt, published_targets
 from graphrobust.attacks.run import attack_series, require_clean
-from graphrobust.data.generation import generate
-from graphrobust.data.graph_file import is_graph_file, load_graph
-from graphrobust.graphs.graph import Graph
+from graphrobust.data.graph import Graph, generate, load_graph
+from graphrobust.data.graph_file import is_graph_file
 from graphrobust.graphs.threat_model import budget_label
 from graphrobust.runner.model_steps import Fit
 from graphrobust.runner.steps import (

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import safetensors
 
-from graphrobust.graphs.graph import Graph
+from graphrobust.data.graph import Graph
 from graphrobust.models import MODELS, model_entry
 from graphrobust.models.entry import ModelEntry, Procedure
 from graphrobust.models.hardening import Hardening

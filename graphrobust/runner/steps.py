@@ -12,8 +12,7 @@ from typing import Any, ClassVar, NamedTuple, cast
 
 import safetensors
 
-from graphrobust.data.graph_file import load_graph
-from graphrobust.graphs.graph import Graph
+from graphrobust.data.graph import Graph, load_graph
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError, WorkError
 from graphrobust.support.files import readable_name

@@ -13,7 +13,7 @@ import safetensors
 import safetensors.torch
 import torch
 
-from graphrobust.graphs.graph import Graph
+from graphrobust.data.graph import Graph
 from graphrobust.models import MODELS, model_entry
 from graphrobust.models.entry import ModelEntry
 from graphrobust.support.digest import digest

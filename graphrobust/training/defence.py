@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from graphrobust.graphs.graph import Graph
+from graphrobust.data.graph import Graph
 from graphrobust.models.base import Model
 from graphrobust.models.entry import ModelEntry
 

@@ -20,8 +20,8 @@ import torch
 from torch import Tensor, nn
 
 from graphrobust.compute.runtime import running_on
+from graphrobust.data.graph import Graph
 from graphrobust.graphs.edges import distinct, edge_keys, edge_pairs, key_pairs, pair_keys
-from graphrobust.graphs.graph import Graph
 from graphrobust.graphs.views import View, view
 from graphrobust.models.base import EDGES, FEATURES, Model
 from graphrobust.models.user import UserModel

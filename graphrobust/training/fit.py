@@ -12,8 +12,9 @@ import torch
 from torch import nn
 
 from graphrobust.compute.runtime import running_on
-from graphrobust.data.kept import kept_by
-from graphrobust.graphs.graph import PHASES, UNLABELLED, Graph
+from graphrobust.data.edge_attributes import kept_by
+from graphrobust.data.graph import Graph
+from graphrobust.graphs.split import PHASES, UNLABELLED
 from graphrobust.graphs.views import training_digest, view, visible_nodes
 from graphrobust.models.base import Model, tensors_of
 from graphrobust.models.entry import ModelEntry, UserEntry

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from graphrobust.data.dropped import DROPPED, KEPT_BY
-from graphrobust.data.kept import kept_by
-from graphrobust.data.stored_changes import changes_digest
-from graphrobust.graphs.graph import PHASES, Graph
+from graphrobust.data.edge_attributes import kept_by
+from graphrobust.data.graph import Graph
+from graphrobust.data.graph_file import changes_digest
+from graphrobust.data.pyg import DROPPED, KEPT_BY
+from graphrobust.graphs.split import PHASES
 from graphrobust.graphs.views import training_digest, view
 from graphrobust.models.base import Model
 from graphrobust.models.user import UserModel

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from graphrobust.data.graph import Graph
 from graphrobust.data.splits import random_recipe
-from graphrobust.graphs.graph import Graph
 from graphrobust.models.entry import ModelEntry
 from graphrobust.models.hardening import CERTIFIABLE
 from graphrobust.support.errors import InputError, NotApplicableError

@@ -8,8 +8,7 @@ import numpy as np
 import torch
 
 from graphrobust.compute.runtime import running_on
-from graphrobust.data.pyg import as_graph
-from graphrobust.graphs.graph import Graph
+from graphrobust.data.graph import Graph, as_graph
 from graphrobust.graphs.views import View, view, visible_nodes
 from graphrobust.metrics.scores import are_probabilities
 from graphrobust.models.pyg_interface import OnArcs, Standalone

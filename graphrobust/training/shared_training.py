@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from graphrobust.compute.runtime import running_on
-from graphrobust.graphs.graph import Graph
+from graphrobust.data.graph import Graph
 from graphrobust.graphs.views import view
 from graphrobust.models.base import tensors_of
 from graphrobust.models.entry import ModelEntry

@@ -6,8 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from graphrobust.compute.runtime import running_on
-from graphrobust.data.pyg import as_graph
-from graphrobust.graphs.graph import Graph
+from graphrobust.data.graph import Graph, as_graph
 from graphrobust.models import model_entry
 from graphrobust.models.base import EDGES
 from graphrobust.models.entry import UserEntry

@@ -13,8 +13,8 @@ from torch.nn.functional import cross_entropy
 
 from graphrobust.compute import compiled
 from graphrobust.compute.optim import Adam
-from graphrobust.data.kept import Keep
-from graphrobust.graphs.graph import Graph
+from graphrobust.data.edge_attributes import Keep
+from graphrobust.data.graph import Graph
 from graphrobust.graphs.views import View, view
 from graphrobust.metrics.losses import NODE_LOSSES
 from graphrobust.metrics.metric import Metric

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torch.serialization import DEFAULT_PROTOCOL
 
-from graphrobust.data.tensors import load_training_state
+from graphrobust.data.torch_files import load_training_state
 from graphrobust.support.errors import InputError, first_few
 from graphrobust.support.files import existing_file
 

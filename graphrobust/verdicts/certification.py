@@ -10,7 +10,8 @@ import numpy as np
 from pydantic import Field
 
 from graphrobust.data.export import guarded, set_names, write_tables
-from graphrobust.graphs.graph import THREATS, Graph
+from graphrobust.data.graph import Graph
+from graphrobust.graphs.perturbation import THREATS
 from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.graphs.views import view, visible_nodes
 from graphrobust.metrics.metric import METRICS, mlp_in

@@ -11,8 +11,9 @@ from graphrobust.analysis.target_outcomes import of_targets
 from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.budgets import target_budgets
 from graphrobust.attacks.warm_starts import knowledge
-from graphrobust.graphs.edits import NO_EDITS, joined
-from graphrobust.graphs.graph import Graph, Perturbation
+from graphrobust.data.graph import Graph
+from graphrobust.graphs.features import NO_EDITS, joined
+from graphrobust.graphs.perturbation import Perturbation
 from graphrobust.graphs.views import view
 from graphrobust.metrics.metric import Metric
 from graphrobust.training.checkpoint import TrainedModel

@@ -9,7 +9,8 @@ import numpy as np
 from graphrobust.analysis.homophily import edge_homophily, homophily_degrees, homophily_gaps
 from graphrobust.analysis.spectrum import filter_terms, label_energy
 from graphrobust.data.export import set_names
-from graphrobust.graphs.graph import PHASES, UNLABELLED, Graph
+from graphrobust.data.graph import Graph
+from graphrobust.graphs.split import PHASES, UNLABELLED
 from graphrobust.verdicts.records import graph_fields, training_fields
 
 if TYPE_CHECKING:

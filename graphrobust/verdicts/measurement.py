@@ -11,8 +11,8 @@ from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.budgets import target_budgets
 from graphrobust.attacks.task import AttackTask
 from graphrobust.attacks.unspent_budget import left_unspent
-from graphrobust.data.tables.cells import plain
-from graphrobust.graphs.graph import Graph
+from graphrobust.data.graph import Graph
+from graphrobust.data.tables.messages import plain
 from graphrobust.graphs.threat_model import TARGET_ACCURACY
 from graphrobust.graphs.views import visible_nodes
 from graphrobust.metrics.metric import Metric, checked_metric

@@ -13,7 +13,7 @@ from graphrobust.metrics.metric import METRICS, OF_THE_RANKING
 from graphrobust.training.info import settings_digest
 
 if TYPE_CHECKING:
-    from graphrobust.graphs.graph import Graph
+    from graphrobust.data.graph import Graph
     from graphrobust.training.checkpoint import TrainedModel, TrainingInfo
 
 RECORD_VERSION = 1

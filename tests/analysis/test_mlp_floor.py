@@ -11,7 +11,7 @@ from sklearn.metrics import precision_recall_curve
 
 import graphrobust
 from graphrobust.analysis.mlp_floor import best_mlp, mlp_score
-from graphrobust.graphs.graph import Split
+from graphrobust.graphs.split import Split
 from graphrobust.metrics.metric import Metric
 from tests.helpers import random_graph, with_shuffled_test_labels
 

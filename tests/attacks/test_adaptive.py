@@ -13,7 +13,8 @@ from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.attacks.gradient.relaxation import SoftFlips
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.sparse import SparseMatrix
-from graphrobust.graphs.graph import Names, as_features
+from graphrobust.graphs.base import Names
+from graphrobust.graphs.features import as_features
 from graphrobust.models import MODELS
 from tests.helpers import CPU, cli, dense, random_graph
 

@@ -9,7 +9,7 @@ from scipy import sparse
 import graphrobust
 from graphrobust import Graph, InputError
 from graphrobust.attacks import ATTACKS
-from graphrobust.graphs.graph import Names
+from graphrobust.graphs.base import Names
 from graphrobust.metrics.metric import Metric
 
 QUICK = {

@@ -12,7 +12,7 @@ from torch_geometric.nn import GCNConv, SAGEConv
 import graphrobust
 from graphrobust import InputError, NotApplicableError
 from graphrobust.attacks.meta.unrolled_training import EarlyStoppingGradient
-from graphrobust.graphs.graph import Split
+from graphrobust.graphs.split import Split
 from tests.helpers import random_graph
 
 BRIEF = {"metattack": {"flips_per_step": 4}, "meta-pgd": {"steps": 3, "epochs": 4}}

@@ -12,7 +12,7 @@ from scipy import sparse
 import graphrobust
 from graphrobust.attacks import deeprobust_backend
 from graphrobust.attacks.feature_scaling import Scaling
-from graphrobust.graphs.graph import as_features
+from graphrobust.graphs.features import as_features
 from tests.helpers import dense, graphs
 
 QUICK = {

@@ -7,7 +7,7 @@ import torch
 import graphrobust
 from graphrobust import AttackTask, InputError
 from graphrobust.attacks.victim import Victim
-from graphrobust.graphs.graph import Perturbation
+from graphrobust.graphs.perturbation import Perturbation
 from graphrobust.graphs.views import visible_nodes
 from graphrobust.models import MODELS
 from tests.attacks.search.support import PlainGCN, ReadsEverything, Sage, csbm, fitted

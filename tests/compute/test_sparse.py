@@ -4,8 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graphrobust.compute.sparse import SparseMatrix
-from graphrobust.graphs.edges import clean_edges
-from graphrobust.graphs.pairs import PairSpace
+from graphrobust.graphs.edges import PairSpace, clean_edges
 from tests.helpers import CPU, graphs, normalized, random_graph
 
 

@@ -16,7 +16,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import graphrobust
 from graphrobust import InputError
-from graphrobust.data.tables.spellings import Marks, read_date, read_number
+from graphrobust.data.tables.numbers_and_dates import Marks, read_date, read_number
 from tests.data.support import SETS, features, from_tables, write_columns, write_rows
 from tests.helpers import cli, dense
 

@@ -11,8 +11,8 @@ from torch_geometric.io import read_planetoid_data
 import graphrobust
 from graphrobust.analysis.homophily import homophily_gaps
 from graphrobust.data.datasets import DATASETS
-from graphrobust.data.generation import generator
-from graphrobust.data.published import published_files
+from graphrobust.data.download import published_files
+from graphrobust.data.graph import generator
 from tests.helpers import cli
 
 SIZES = {

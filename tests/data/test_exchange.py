@@ -17,7 +17,7 @@ from scipy import sparse
 import graphrobust
 from graphrobust import Graph, InputError
 from graphrobust.attacks.deeprobust_backend import deeprobust
-from graphrobust.graphs.graph import Names
+from graphrobust.graphs.base import Names
 from tests.helpers import cli, graphs, reordered
 
 awkward_texts = st.text("07aZé =+-@#%'\",;|<&\t\n", min_size=1, max_size=5)

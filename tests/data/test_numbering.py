@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from graphrobust import InputError
-from graphrobust.data.numbering import first_number, nodes_by_number
+from graphrobust.data.readers.node_numbering import first_number, nodes_by_number
 
 
 def test_the_edges_show_where_the_counting_starts():

@@ -14,7 +14,7 @@ from graphrobust import AttackTask, InputError, NotApplicableError
 from graphrobust.defences.ensemble import pair_hashes
 from graphrobust.defences.smoothing import ATTACK_VERSIONS
 from graphrobust.graphs.edges import edge_pairs
-from graphrobust.graphs.graph import Perturbation
+from graphrobust.graphs.perturbation import Perturbation
 from graphrobust.graphs.views import view, visible_nodes
 from graphrobust.training.restoring import restore_model
 from tests.attacks.search.support import PlainGCN, ReadsEverything, Sage

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import graphrobust
 from graphrobust import Graph, InputError
 from graphrobust.graphs.arcs import ArcForm, Arcs
-from graphrobust.graphs.graph import AttackInfo, Perturbation
+from graphrobust.graphs.perturbation import AttackInfo, Perturbation
 from graphrobust.graphs.views import training_digest, view
 from tests.helpers import random_graph
 

@@ -5,7 +5,8 @@ import numpy as np
 import torch
 
 import graphrobust
-from graphrobust.graphs.graph import PHASES, as_features
+from graphrobust.graphs.features import as_features
+from graphrobust.graphs.split import PHASES
 from graphrobust.graphs.views import view
 from graphrobust.models import MODELS
 from tests.helpers import CPU

@@ -9,7 +9,7 @@ import torch
 
 import graphrobust
 from graphrobust.compute.sparse import SparseMatrix
-from graphrobust.graphs.graph import as_features
+from graphrobust.graphs.features import as_features
 from graphrobust.graphs.views import view
 from graphrobust.models import MODELS
 from graphrobust.training.inference import logits_of

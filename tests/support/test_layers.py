@@ -42,8 +42,8 @@ def test_an_import_from_a_lower_layer_passes():
         ),
         (
             "graphs/edges.py",  # only graph.py may reach up to data/
-            "import graphrobust.data.npz\n",
-            "graphrobust.graphs.edges -> graphrobust.data.npz",
+            "import graphrobust.data.npz_archive\n",
+            "graphrobust.graphs.edges -> graphrobust.data.npz_archive",
         ),
         (
             "reports/table.py",

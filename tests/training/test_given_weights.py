@@ -15,7 +15,7 @@ from torch.torch_version import TorchVersion
 
 import graphrobust
 from graphrobust import InputError, NotApplicableError
-from graphrobust.graphs.graph import Names
+from graphrobust.graphs.base import Names
 from tests.helpers import ROOT, random_graph
 from tests.models import shapes
 from tests.models.support import easy_graph

@@ -12,7 +12,7 @@ from sklearn.utils.class_weight import compute_class_weight
 import graphrobust
 from graphrobust import InputError, NotApplicableError
 from graphrobust.graphs.edges import toggle
-from graphrobust.graphs.graph import as_features
+from graphrobust.graphs.features import as_features
 from graphrobust.models import MODELS
 from graphrobust.training.trainer import Trainer
 from tests.helpers import CPU

@@ -11,7 +11,7 @@ from graphrobust.attacks.gradient.objective import Objective, gradient_of
 from graphrobust.attacks.gradient.relaxation import SoftFlips
 from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.compute.sparse import SparseMatrix
-from graphrobust.graphs.edits import NO_EDITS, Edits, dense_rows, edited
+from graphrobust.graphs.features import NO_EDITS, Edits, dense_rows, edited
 from graphrobust.models.base import NodeFeatures, node_features
 
 _ROUNDS = 8

@@ -18,8 +18,7 @@ from graphrobust.attacks.gradient.relaxation import SoftFlips
 from graphrobust.attacks.room import Room
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.sparse import SparseMatrix
-from graphrobust.graphs.edges import contains, distinct, key_pairs, pair_keys
-from graphrobust.graphs.pairs import PairSpace
+from graphrobust.graphs.edges import PairSpace, contains, distinct, key_pairs, pair_keys
 from graphrobust.support.errors import WorkError
 from graphrobust.support.memory import require_memory
 

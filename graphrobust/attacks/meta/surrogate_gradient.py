@@ -29,7 +29,7 @@ from graphrobust.compute.jit import jit
 from graphrobust.compute.low_rank import thin_factors
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.edges import edge_pairs
-from graphrobust.graphs.graph import Features
+from graphrobust.graphs.features import Features
 from graphrobust.models.base import node_features
 
 _LEARNING_RATE = np.float32(0.1)

@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from graphrobust.attacks.task import AttackTask
+from graphrobust.data.graph import Graph
 from graphrobust.graphs.arcs import arc_keys
-from graphrobust.graphs.edges import contains, edge_pairs
-from graphrobust.graphs.graph import Graph
-from graphrobust.graphs.pairs import PairSpace
+from graphrobust.graphs.edges import PairSpace, contains, edge_pairs
 
 
 class Choices(NamedTuple):

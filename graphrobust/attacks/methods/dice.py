@@ -3,8 +3,8 @@ import numpy as np
 from graphrobust.attacks.methods.coin import Choices, coin_flips, flippable_edges
 from graphrobust.attacks.room import drawn_within_rules
 from graphrobust.attacks.task import AttackTask, Found
-from graphrobust.graphs.graph import UNLABELLED
-from graphrobust.graphs.pairs import PairSpace
+from graphrobust.graphs.edges import PairSpace
+from graphrobust.graphs.split import UNLABELLED
 
 
 def dice(task: AttackTask) -> np.ndarray | Found:

@@ -12,7 +12,7 @@ from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.attacks.task import AttackTask, Injection
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.edges import adjacency_from_keys, edge_pairs, pair_keys
-from graphrobust.graphs.graph import Features
+from graphrobust.graphs.features import Features
 from graphrobust.models.base import NodeFeatures
 from graphrobust.support.errors import NotApplicableError
 from graphrobust.support.memory import require_memory

@@ -8,7 +8,7 @@ from graphrobust.attacks.targeted.flip_scores import TargetMargins
 from graphrobust.attacks.targeted.greedy_flips import GreedyFlips
 from graphrobust.attacks.targeted.surrogates import linear_surrogate
 from graphrobust.attacks.task import AttackTask, Found
-from graphrobust.graphs.edits import NO_EDITS
+from graphrobust.graphs.features import NO_EDITS
 
 
 def nettack(

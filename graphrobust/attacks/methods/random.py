@@ -3,8 +3,8 @@ import numpy as np
 from graphrobust.attacks.methods.coin import Choices, coin_flips, flippable_edges
 from graphrobust.attacks.room import drawn_within_rules
 from graphrobust.attacks.task import AttackTask, Found
-from graphrobust.graphs.edits import NO_EDITS, Edits
-from graphrobust.graphs.pairs import PairSpace
+from graphrobust.graphs.edges import PairSpace
+from graphrobust.graphs.features import NO_EDITS, Edits
 
 
 def random(task: AttackTask) -> np.ndarray | Found:

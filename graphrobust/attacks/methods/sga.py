@@ -6,7 +6,7 @@ from graphrobust.attacks.targeted.flip_scores import TargetGradient
 from graphrobust.attacks.targeted.greedy_flips import GreedyFlips
 from graphrobust.attacks.targeted.surrogates import linear_surrogate
 from graphrobust.attacks.task import AttackTask, Found
-from graphrobust.graphs.graph import UNLABELLED
+from graphrobust.graphs.split import UNLABELLED
 
 
 def sga(task: AttackTask, *, influencers: int) -> Found:

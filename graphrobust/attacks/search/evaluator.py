@@ -9,7 +9,7 @@ from graphrobust.attacks.search.objective import MetricObjective, TargetsObjecti
 from graphrobust.attacks.task import AttackTask
 from graphrobust.attacks.victim import Victim
 from graphrobust.graphs.edges import contains, key_pairs
-from graphrobust.graphs.edits import NO_EDITS, Edits, edited
+from graphrobust.graphs.features import NO_EDITS, Edits, edited
 from graphrobust.support.progress import Advance
 
 log = logging.getLogger(__name__)

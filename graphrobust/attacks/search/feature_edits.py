@@ -12,8 +12,7 @@ from graphrobust.attacks.search.evaluator import SearchSpace
 from graphrobust.attacks.search.objective import NodeLoss, margins, node_losses
 from graphrobust.attacks.search.probing import FeatureEffects
 from graphrobust.graphs.edges import contains
-from graphrobust.graphs.edits import Edits, joined, selected
-from graphrobust.graphs.features import Features
+from graphrobust.graphs.features import Edits, Features, joined, selected
 
 # MERGED: The nodes whose features are worth editing, and the counted nodes that their edits reach.
 _NEIGHBOURS_WEIGHT = 0.2  # in two steps of a GCN, between the surveyed nodes and their neighbours

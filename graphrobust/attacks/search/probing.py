@@ -17,8 +17,7 @@ from graphrobust.attacks.search.proposals import Moves, owners_of
 from graphrobust.attacks.surrogate import assumed_labels
 from graphrobust.attacks.task import AttackTask
 from graphrobust.attacks.victim import Victim
-from graphrobust.graphs.edits import Edits, dense_rows, values_before
-from graphrobust.graphs.features import Features
+from graphrobust.graphs.features import Edits, Features, dense_rows, values_before
 from graphrobust.metrics.metric import Metric
 from graphrobust.support.errors import WorkError
 

@@ -10,7 +10,7 @@ from graphrobust.attacks.search.adjacency_lists import AdjacencyLists, has, key_
 from graphrobust.attacks.search.compiled import compiled, inner
 from graphrobust.attacks.search.effect_model import OWN, SPILL, Forecast
 from graphrobust.attacks.search.objective import NodeLoss, cost_at
-from graphrobust.graphs.graph import Features
+from graphrobust.graphs.features import Features
 
 
 # MERGED: The search's constants, tuned on Cora and Chameleon.

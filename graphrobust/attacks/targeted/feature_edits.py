@@ -8,8 +8,7 @@ from scipy import sparse
 from graphrobust.attacks.feature_rules import FeatureRules
 from graphrobust.attacks.targeted.flip_scores import TargetMargins
 from graphrobust.attacks.targeted.greedy_flips import GreedyFlips
-from graphrobust.graphs.edits import Edits, joined
-from graphrobust.graphs.graph import Features
+from graphrobust.graphs.features import Edits, Features, joined
 
 _MOST_HELPERS = 8  # controlled nodes near the target that edit their features, beside the anchors
 

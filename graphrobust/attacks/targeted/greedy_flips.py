@@ -7,8 +7,8 @@ import numpy as np
 
 from graphrobust.attacks.targeted.surrogates import TwoLayerSurrogate, labels_of
 from graphrobust.attacks.task import AttackTask, Found
-from graphrobust.graphs.edits import NO_EDITS, Edits
-from graphrobust.graphs.graph import UNLABELLED
+from graphrobust.graphs.features import NO_EDITS, Edits
+from graphrobust.graphs.split import UNLABELLED
 
 Costs = Callable[[int], np.ndarray]  # from an anchor to the cost of its flip with each node
 Test = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of pairs, and which of them are edges

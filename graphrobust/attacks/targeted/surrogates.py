@@ -17,7 +17,9 @@ from graphrobust.attacks.targeted.flip_scores import GCNHead, Neighbourhoods
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.runtime import running_on
 from graphrobust.compute.sparse import SparseMatrix
-from graphrobust.graphs.graph import Features, Graph, Split
+from graphrobust.data.graph import Graph
+from graphrobust.graphs.features import Features
+from graphrobust.graphs.split import Split
 from graphrobust.graphs.views import View, view, with_validation
 from graphrobust.models import MODELS
 from graphrobust.models.base import Model, NodeFeatures

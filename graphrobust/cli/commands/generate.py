@@ -98,7 +98,7 @@ def generate(
     with command(as_json, debug) as output:
         from graphrobust.cli.destination import Destination
         from graphrobust.cli.parsing import comma_list, seed_list
-        from graphrobust.data.generation import generator
+        from graphrobust.data.graph import generator
         from graphrobust.support.params import DEFAULT_SEED
         from graphrobust.verdicts.records import Record, graph_fields
 

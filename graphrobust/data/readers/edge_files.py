@@ -8,9 +8,7 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
-from graphrobust.data.kept import EdgeList
-from graphrobust.data.numbering import numbered_ids
-from graphrobust.data.readers.attributed import network_edges
+from graphrobust.data.edge_attributes import EdgeList
 from graphrobust.data.readers.matrices import (
     is_matrix_market,
     load_matrix,
@@ -18,9 +16,10 @@ from graphrobust.data.readers.matrices import (
     matrix_rows,
 )
 from graphrobust.data.readers.networkx_files import load_network, network_format
-from graphrobust.data.tables.cells import shown
-from graphrobust.data.tables.columns import Request
-from graphrobust.data.tables.problems import Problems
+from graphrobust.data.readers.networkx_graph import network_edges
+from graphrobust.data.readers.node_numbering import numbered_ids
+from graphrobust.data.tables.column_options import Request
+from graphrobust.data.tables.messages import Problems, shown
 from graphrobust.support.errors import InputError
 
 log = logging.getLogger(__name__)

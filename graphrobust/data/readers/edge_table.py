@@ -9,16 +9,20 @@ from unicodedata import normalize
 
 import numpy as np
 
-from graphrobust.data.encoding import Column, Kind
-from graphrobust.data.kept import DIRECTIONS, EDGE_FEATURES, WEIGHTS, EdgeList
-from graphrobust.data.tables.cells import and_others, plain, shown, typed
-from graphrobust.data.tables.columns import END_NAMES, Request
-from graphrobust.data.tables.features import Wanted, listing, table_columns, wanted_like
-from graphrobust.data.tables.kinds import is_gap
-from graphrobust.data.tables.layout import WHITESPACE, HeaderTest
-from graphrobust.data.tables.problems import Problems
-from graphrobust.data.tables.spellings import is_number
+from graphrobust.data.edge_attributes import DIRECTIONS, EDGE_FEATURES, WEIGHTS, EdgeList
+from graphrobust.data.feature_encoding import Column, Kind
+from graphrobust.data.tables.column_kinds import is_gap
+from graphrobust.data.tables.column_options import END_NAMES, Request
+from graphrobust.data.tables.feature_columns import (
+    WantedColumns,
+    listing,
+    table_columns,
+    wanted_like,
+)
+from graphrobust.data.tables.messages import Problems, and_others, plain, shown, typed
+from graphrobust.data.tables.numbers_and_dates import is_number
 from graphrobust.data.tables.table import Table, as_id
+from graphrobust.data.tables.text_layout import WHITESPACE, HeaderTest
 from graphrobust.graphs.arcs import arc_keys
 from graphrobust.support.errors import InputError
 
@@ -329,7 +333,7 @@ def _weight_column(table: Table, rest: list[int], request: Request) -> int | Non
 
 
 def _weights(table: Table, place: int, request: Request, problems: Problems) -> np.ndarray | None:
-    wanted = Wanted([place], {place: "number"})
+    wanted = WantedColumns([place], {place: "number"})
     for column in table_columns(table, wanted, request.columns.decimal, None, problems):
         if len(gaps := np.flatnonzero(column.gaps)):
             problem = f"{shown(column.name)} is empty{and_others(len(gaps))}"
@@ -347,9 +351,9 @@ def _features(table: Table, rest: list[int], request: Request, problems: Problem
         wanted = wanted_like(str(table.path), names, request.like.edges, problems)
     elif columns.edge_columns is not None:
         found = [table.find("--edge-columns", name, ()) for name in columns.edge_columns]
-        wanted = Wanted([k for k in found if k is not None], kinds, chosen=True)
+        wanted = WantedColumns([k for k in found if k is not None], kinds, chosen=True)
     else:
-        wanted = Wanted(_with_content(table, rest), kinds)
+        wanted = WantedColumns(_with_content(table, rest), kinds)
     table.check_short_rows(max(wanted.places, default=0))
     wanted = replace(wanted, flag="--edge-columns")
     return table_columns(table, wanted, columns.decimal, columns.date_order, problems)

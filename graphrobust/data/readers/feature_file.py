@@ -4,24 +4,23 @@ from pathlib import Path
 
 import numpy as np
 
-from graphrobust.data.encoding import Column
-from graphrobust.data.numbering import ids_as_numbers
-from graphrobust.data.raw import checked_features
+from graphrobust.data.feature_encoding import Column
+from graphrobust.data.raw_graph import checked_features
 from graphrobust.data.readers import node_table
-from graphrobust.data.readers.contents import suffix_of
+from graphrobust.data.readers.file_contents import suffix_of
 from graphrobust.data.readers.matrices import (
     as_dense_features,
     is_matrix_file,
     load_feature_lists,
     load_matrix,
 )
-from graphrobust.data.tables.cells import plain, shown
-from graphrobust.data.tables.columns import ID_NAMES, Request
-from graphrobust.data.tables.kinds import is_gap
-from graphrobust.data.tables.layout import WHITESPACE
-from graphrobust.data.tables.problems import Problems
-from graphrobust.data.tables.spellings import is_number
+from graphrobust.data.readers.node_numbering import ids_as_numbers
+from graphrobust.data.tables.column_kinds import is_gap
+from graphrobust.data.tables.column_options import ID_NAMES, Request
+from graphrobust.data.tables.messages import Problems, plain, shown
+from graphrobust.data.tables.numbers_and_dates import is_number
 from graphrobust.data.tables.table import Table, read_table
+from graphrobust.data.tables.text_layout import WHITESPACE
 from graphrobust.support.errors import InputError
 
 ARRAY_COLUMN = "features"

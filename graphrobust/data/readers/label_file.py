@@ -14,18 +14,18 @@ from pathlib import Path
 
 import numpy as np
 
-from graphrobust.data.classes import classes_of
+from graphrobust.data.class_labels import classes_of
 from graphrobust.data.readers import node_table
 from graphrobust.data.readers.matrices import (
     is_matrix_file,
     load_matrix,
 )
-from graphrobust.data.tables.cells import plain, shown
-from graphrobust.data.tables.columns import ID_NAMES, LABEL_NAMES, Request
-from graphrobust.data.tables.kinds import is_gap
-from graphrobust.data.tables.layout import WHITESPACE
-from graphrobust.data.tables.spellings import is_number
+from graphrobust.data.tables.column_kinds import is_gap
+from graphrobust.data.tables.column_options import ID_NAMES, LABEL_NAMES, Request
+from graphrobust.data.tables.messages import plain, shown
+from graphrobust.data.tables.numbers_and_dates import is_number
 from graphrobust.data.tables.table import Table, read_table
+from graphrobust.data.tables.text_layout import WHITESPACE
 from graphrobust.support.errors import InputError
 
 log = logging.getLogger(__name__)

@@ -15,14 +15,21 @@ from typing import Any, Literal
 import numpy as np
 from scipy import sparse
 
-from graphrobust.data.classes import classes_of
-from graphrobust.data.npz import DAMAGE, open_npz
-from graphrobust.data.numbering import first_number, ids_as_numbers, numbered_ids
-from graphrobust.data.raw import RawGraph, as_indices, assemble_matrix, mask_splits, whole_numbers
-from graphrobust.data.readers.contents import read_json, read_text, start_of, suffix_of
-from graphrobust.data.tables.cells import plain, shown
-from graphrobust.data.tables.features import listing
-from graphrobust.graphs.graph import PHASES, Names, Split
+from graphrobust.data.class_labels import classes_of
+from graphrobust.data.npz_archive import DAMAGE, open_npz
+from graphrobust.data.raw_graph import (
+    RawGraph,
+    as_indices,
+    assemble_matrix,
+    mask_splits,
+    whole_numbers,
+)
+from graphrobust.data.readers.file_contents import read_json, read_text, start_of, suffix_of
+from graphrobust.data.readers.node_numbering import first_number, ids_as_numbers, numbered_ids
+from graphrobust.data.tables.feature_columns import listing
+from graphrobust.data.tables.messages import plain, shown
+from graphrobust.graphs.base import Names
+from graphrobust.graphs.split import PHASES, Split
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import check_expansion, existing_file
 from graphrobust.support.memory import require_memory

@@ -17,9 +17,9 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
 
-from graphrobust.data.readers.contents import read_bytes, read_text, suffix_of
-from graphrobust.data.tables.cells import shown
-from graphrobust.data.tables.features import listing
+from graphrobust.data.readers.file_contents import read_bytes, read_text, suffix_of
+from graphrobust.data.tables.feature_columns import listing
+from graphrobust.data.tables.messages import shown
 from graphrobust.support.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -80,7 +80,7 @@ def load_network(path: Path, named: Collection[str] = (), id_from: str | None = 
 def _graphml(path: Path) -> Any:
     import networkx
 
-    class Reader(networkx.readwrite.graphml.GraphMLReader):
+    class GraphmlReader(networkx.readwrite.graphml.GraphMLReader):
         def find_graphml_keys(self, root: Element) -> Any:
             _prepare_graphml(path, root)
             return super().find_graphml_keys(root)
@@ -93,7 +93,9 @@ def _graphml(path: Path) -> Any:
                         graph.graph[owner].setdefault(keys[key]["name"], value)
             return graph
 
-    (graph,) = Reader(force_multigraph=True)(path=io.BytesIO(read_bytes(path, _MEMORY_PER_BYTE)))
+    (graph,) = GraphmlReader(force_multigraph=True)(
+        path=io.BytesIO(read_bytes(path, _MEMORY_PER_BYTE))
+    )
     return graph
 
 
@@ -125,7 +127,7 @@ def _prepare_graphml(path: Path, root: Element) -> None:
 def _gexf(path: Path, named: Collection[str]) -> Any:
     import networkx
 
-    class Reader(networkx.readwrite.gexf.GEXFReader):
+    class GexfReader(networkx.readwrite.gexf.GEXFReader):
         def make_graph(self, element: Element) -> Any:
             _prepare_gexf(path, element)
             self.simple_graph = False
@@ -135,7 +137,7 @@ def _gexf(path: Path, named: Collection[str]) -> Any:
             """Apart from the rest, since a caption would overwrite an attribute called label."""
             return {"attvalues": super().decode_attr_elements(keys, element)}
 
-    graph = Reader()(io.BytesIO(read_bytes(path, _MEMORY_PER_BYTE)))
+    graph = GexfReader()(io.BytesIO(read_bytes(path, _MEMORY_PER_BYTE)))
     captions = [caption for _, caption in graph.nodes(data="label")]
     has_names = "label" not in named and _are_names(captions)
     is_titled = any("label" in own for _, own in graph.nodes(data="attvalues"))

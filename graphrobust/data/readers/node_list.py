@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from graphrobust.data.npz import open_npz
-from graphrobust.data.readers.contents import read_json, refuse_pickle
+from graphrobust.data.npz_archive import open_npz
+from graphrobust.data.readers.file_contents import read_json, refuse_pickle
 from graphrobust.data.readers.matrices import load_npy
-from graphrobust.data.tables.cells import plain, shown
-from graphrobust.data.tables.columns import ID_NAMES
+from graphrobust.data.tables.column_options import ID_NAMES
+from graphrobust.data.tables.messages import plain, shown
 from graphrobust.data.tables.table import read_table
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import existing_file

@@ -9,13 +9,13 @@ from functools import cache
 
 import numpy as np
 
-from graphrobust.data.classes import classes_of
-from graphrobust.data.encoding import Column, Kind
-from graphrobust.data.numbering import ids_as_numbers
-from graphrobust.data.raw import mask_splits
+from graphrobust.data.class_labels import classes_of
+from graphrobust.data.feature_encoding import Column, Kind
+from graphrobust.data.raw_graph import mask_splits
+from graphrobust.data.readers.node_numbering import ids_as_numbers
 from graphrobust.data.readers.split_file import recipe_in
-from graphrobust.data.tables.cells import and_others, plain, shown, typed
-from graphrobust.data.tables.columns import (
+from graphrobust.data.tables.column_kinds import Cells, Reading, is_gap
+from graphrobust.data.tables.column_options import (
     ID_NAMES,
     LABEL_NAMES,
     SET_NUMBERS,
@@ -23,13 +23,12 @@ from graphrobust.data.tables.columns import (
     Request,
     split_of,
 )
-from graphrobust.data.tables.features import Wanted, table_columns, wanted_like
-from graphrobust.data.tables.kinds import Cells, Reading, is_gap
-from graphrobust.data.tables.layout import WHITESPACE, HeaderTest, filled
-from graphrobust.data.tables.problems import Problems
-from graphrobust.data.tables.spellings import is_number, stated_length
+from graphrobust.data.tables.feature_columns import WantedColumns, table_columns, wanted_like
+from graphrobust.data.tables.messages import Problems, and_others, plain, shown, typed
+from graphrobust.data.tables.numbers_and_dates import is_number, stated_length
 from graphrobust.data.tables.table import Table, as_id
-from graphrobust.graphs.graph import PHASES, UNLABELLED, Split
+from graphrobust.data.tables.text_layout import WHITESPACE, HeaderTest, filled
+from graphrobust.graphs.split import PHASES, UNLABELLED, Split
 from graphrobust.support.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -265,7 +264,7 @@ def _read_split(table: Table, request: Request, nodes: Nodes, problems: Problems
     return [place for place in places.values() if place is not None]
 
 
-def _wanted(table: Table, request: Request, taken: set[int], problems: Problems) -> Wanted:
+def _wanted(table: Table, request: Request, taken: set[int], problems: Problems) -> WantedColumns:
     def found(flag: str, names: Sequence[str] | None) -> list[int]:
         places = []
         for name in names or ():
@@ -284,7 +283,7 @@ def _wanted(table: Table, request: Request, taken: set[int], problems: Problems)
     kinds: dict[int, Kind] = dict.fromkeys(categories, "category")
     if _is_geom_gcn(table):
         kinds[1] = "list"
-    wanted = Wanted(_with_names(table, rest), kinds)
+    wanted = WantedColumns(_with_names(table, rest), kinds)
     if columns.feature_columns is None:
         return wanted
     chosen = found("--feature-columns", columns.feature_columns)

@@ -9,13 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphrobust.data.classes import classes_of
-from graphrobust.data.graph_file import ARCS, stored_header
-from graphrobust.data.graph_header import GraphHeader, stored_arcs
-from graphrobust.data.kept import EdgeList
-from graphrobust.data.npz import Arrays, open_npz
-from graphrobust.data.numbering import first_number, nodes_by_number, numbered_ids
-from graphrobust.data.raw import (
+from graphrobust.data.class_labels import classes_of
+from graphrobust.data.edge_attributes import EdgeList
+from graphrobust.data.graph_file import ARCS, GraphHeader, stored_arcs, stored_header
+from graphrobust.data.npz_archive import Arrays, open_npz
+from graphrobust.data.raw_graph import (
     RawGraph,
     as_indices,
     assemble,
@@ -24,10 +22,12 @@ from graphrobust.data.raw import (
     whole_numbers,
 )
 from graphrobust.data.readers.matrices import load_matrix
+from graphrobust.data.readers.node_numbering import first_number, nodes_by_number, numbered_ids
 from graphrobust.data.splits import DRAWN_AS, random_recipe, stated_recipe
-from graphrobust.data.tables.features import listing
+from graphrobust.data.tables.feature_columns import listing
 from graphrobust.graphs.arcs import ArcForm
-from graphrobust.graphs.graph import PHASES, Names, Split
+from graphrobust.graphs.base import Names
+from graphrobust.graphs.split import PHASES, Split
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import PathLike
 

@@ -8,17 +8,17 @@ from unicodedata import normalize
 
 import numpy as np
 
-from graphrobust.data.npz import Arrays, open_npz
-from graphrobust.data.numbering import nodes_by_number
-from graphrobust.data.raw import as_indices
-from graphrobust.data.readers.contents import read_json, refuse_pickle
+from graphrobust.data.npz_archive import Arrays, open_npz
+from graphrobust.data.raw_graph import as_indices
+from graphrobust.data.readers.file_contents import read_json, refuse_pickle
 from graphrobust.data.readers.matrices import matrix_rows
+from graphrobust.data.readers.node_numbering import nodes_by_number
 from graphrobust.data.readers.npz import stored_recipe, stored_splits
 from graphrobust.data.splits import DRAWN_AS, stated_recipe
-from graphrobust.data.tables.cells import plain, shown
-from graphrobust.data.tables.columns import ID_NAMES, SET_NUMBERS, split_of
+from graphrobust.data.tables.column_options import ID_NAMES, SET_NUMBERS, split_of
+from graphrobust.data.tables.messages import plain, shown
 from graphrobust.data.tables.table import Table, read_table
-from graphrobust.graphs.graph import Split
+from graphrobust.graphs.split import Split
 from graphrobust.support.errors import InputError
 
 log = logging.getLogger(__name__)

@@ -13,18 +13,18 @@ from unicodedata import normalize
 
 import numpy as np
 
-from graphrobust.data.tables.cells import and_others, plain, shown, typed, unguarded
-from graphrobust.data.tables.layout import (
+from graphrobust.data.tables.messages import and_others, plain, shown, typed, unguarded
+from graphrobust.data.tables.numbers_and_dates import is_number
+from graphrobust.data.tables.text_layout import (
     WHITESPACE,
     HeaderTest,
-    Layout,
     Row,
+    TextLayout,
     filled,
     may_be_comment,
     require_room,
     text_layout,
 )
-from graphrobust.data.tables.spellings import is_number
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import PathLike, check_expansion, existing_file
 
@@ -45,7 +45,7 @@ class Table:
     and calls `drop_comments` before it reads any.
     """
 
-    def __init__(self, path: Path, layout: Layout) -> None:
+    def __init__(self, path: Path, layout: TextLayout) -> None:
         self.path = path
         self.separator = layout.separator
         self.width = layout.width
@@ -349,7 +349,7 @@ def _read_parquet(path: Path) -> Table:
             database.execute(f"SELECT coalesce(COLUMNS(*)::VARCHAR, '') FROM {source}", location)
             batches = iter(lambda: database.fetchmany(1 + _BLOCK // len(names)), [])
             rows = enumerate(map(list, chain.from_iterable(batches)), 1)
-            return Table(path, Layout(None, len(names), names, [], rows))
+            return Table(path, TextLayout(None, len(names), names, [], rows))
     except duckdb.Error as error:
         cause = " ".join(str(error).split())[:200]
         raise InputError(f"{path} cannot be read as Parquet ({cause}). Save it again.") from error

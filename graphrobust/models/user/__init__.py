@@ -14,7 +14,7 @@ from torch.nn.parameter import is_lazy
 from graphrobust.compute.optim import Adam, ParameterGroup
 from graphrobust.compute.runtime import running_on
 from graphrobust.compute.sparse import SparseMatrix
-from graphrobust.data.kept import DIRECTIONS, WEIGHTS
+from graphrobust.data.edge_attributes import DIRECTIONS, WEIGHTS
 from graphrobust.graphs.arcs import Arcs
 from graphrobust.graphs.views import View
 from graphrobust.models.base import IGNORABLE, Loss, Model, NodeFeatures, tensors_of

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from graphrobust.data.published import published_files
+from graphrobust.data.download import published_files
 from graphrobust.runner.steps import Input
 from graphrobust.support.digest import digest, file_digest
 from graphrobust.support.errors import unknown_name

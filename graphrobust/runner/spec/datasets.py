@@ -9,10 +9,10 @@ from pydantic import BeforeValidator
 
 from graphrobust.data import csbm
 from graphrobust.data.datasets import DATASETS, NAMES
-from graphrobust.data.kept import as_keep
+from graphrobust.data.edge_attributes import as_keep
 from graphrobust.data.sources import stem
 from graphrobust.data.splits import check_recipe, is_recipe
-from graphrobust.data.tables.columns import refuse_unused
+from graphrobust.data.tables.column_options import refuse_unused
 from graphrobust.runner.spec.choices import Choice, user_input
 from graphrobust.runner.spec.parts import Name, Names, Part, one_or_more, word
 from graphrobust.runner.steps import Input

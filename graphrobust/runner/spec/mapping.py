@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from graphrobust.data.pyg import as_graph
-from graphrobust.graphs.graph import Graph
+from graphrobust.data.graph import Graph, as_graph
 from graphrobust.runner.spec.benchmark import Benchmark
 from graphrobust.runner.spec.yaml_file import MAX_DEPTH, YamlFile
 from graphrobust.support.errors import InputError

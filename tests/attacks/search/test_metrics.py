@@ -9,7 +9,8 @@ from scipy import sparse
 import graphrobust
 from graphrobust import Graph
 from graphrobust.attacks.task import AttackTask
-from graphrobust.graphs.graph import Origin, Split
+from graphrobust.graphs.base import Origin
+from graphrobust.graphs.split import Split
 from graphrobust.metrics.metric import METRICS, Metric
 from tests.attacks.search.support import Sage, fitted, searched
 

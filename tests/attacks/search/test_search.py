@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import graphrobust
-from graphrobust.graphs.graph import Split
+from graphrobust.graphs.split import Split
 from tests.attacks.search.support import PlainGCN, accuracy, csbm, fitted, searched
 from tests.attacks.support import all_pairs
 from tests.helpers import dense, random_graph, with_shuffled_test_labels

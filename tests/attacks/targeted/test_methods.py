@@ -14,7 +14,7 @@ from graphrobust.attacks.deeprobust_backend import deeprobust
 from graphrobust.attacks.meta.rules import FlipRules
 from graphrobust.attacks.targeted import surrogates
 from graphrobust.attacks.targeted.feature_edits import Cooccurrence
-from graphrobust.graphs.graph import as_features
+from graphrobust.graphs.features import as_features
 from tests.attacks.support import task_for
 from tests.helpers import dense, normalized, random_graph, with_shuffled_test_labels
 

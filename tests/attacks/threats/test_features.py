@@ -9,7 +9,7 @@ import pytest
 import graphrobust
 from graphrobust.attacks.feature_rules import FeatureRules
 from graphrobust.attacks.threats import threat_model_for
-from graphrobust.graphs.edits import edited
+from graphrobust.graphs.features import edited
 from tests.helpers import cli, dense
 
 

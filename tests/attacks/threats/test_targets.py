@@ -11,7 +11,7 @@ from scipy import sparse
 
 import graphrobust
 from graphrobust.attacks.threats import threat_model_for
-from graphrobust.graphs.graph import Names
+from graphrobust.graphs.base import Names
 from tests.helpers import ROOT, cli, dense, random_graph
 
 QUICK = {"epochs": 30, "hidden": 8}

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphrobust.data.raw import as_indices
+from graphrobust.data.raw_graph import as_indices
 from graphrobust.support.errors import InputError
 
 log = logging.getLogger(__name__)

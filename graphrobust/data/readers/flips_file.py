@@ -15,12 +15,12 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from graphrobust.data.npz import open_npz
-from graphrobust.data.numbering import nodes_by_number
-from graphrobust.data.raw import as_indices, whole_numbers
-from graphrobust.data.readers.contents import refuse_pickle
+from graphrobust.data.npz_archive import open_npz
+from graphrobust.data.pyg import as_array
+from graphrobust.data.raw_graph import as_indices, whole_numbers
 from graphrobust.data.readers.edge_files import load_network_edges
 from graphrobust.data.readers.edge_table import header_test, read_edges
+from graphrobust.data.readers.file_contents import refuse_pickle
 from graphrobust.data.readers.matrices import (
     is_matrix_file,
     is_matrix_market,
@@ -28,12 +28,12 @@ from graphrobust.data.readers.matrices import (
     matrix_rows,
 )
 from graphrobust.data.readers.networkx_files import network_format
-from graphrobust.data.readers.pyg import as_array
-from graphrobust.data.tables.cells import plain, shown
-from graphrobust.data.tables.columns import Request
-from graphrobust.data.tables.problems import Problems
+from graphrobust.data.readers.node_numbering import nodes_by_number
+from graphrobust.data.tables.column_options import Request
+from graphrobust.data.tables.messages import Problems, plain, shown
 from graphrobust.data.tables.table import Table, read_table
-from graphrobust.data.tensors import load_tensors
+from graphrobust.data.torch_files import load_tensors
+from graphrobust.graphs.base import BaseGraph
 from graphrobust.graphs.edges import (
     clean_edges,
     contains,
@@ -42,7 +42,6 @@ from graphrobust.graphs.edges import (
     key_pairs,
     pair_keys,
 )
-from graphrobust.graphs.graph import Graph
 from graphrobust.support.errors import InputError, choose
 from graphrobust.support.files import existing_file
 
@@ -82,7 +81,7 @@ class _Found(NamedTuple):
     signs: np.ndarray | None = None
 
 
-def read_flips(path: Path, graph: Graph, holds: str | None) -> Flips:
+def read_flips(path: Path, graph: BaseGraph, holds: str | None) -> Flips:
     """`holds` is the user's word for whether the file has the flips or the whole attacked graph."""
     stated = None if holds is None else choose("content", holds, ("edges", "flips"))
     found = _read(existing_file(path), graph, stated)
@@ -115,7 +114,7 @@ def read_flips(path: Path, graph: Graph, holds: str | None) -> Flips:
     return Flips(key_pairs(changed, nodes), single_arcs, other_order)
 
 
-def _arc_keys(found: _Found, graph: Graph) -> np.ndarray:
+def _arc_keys(found: _Found, graph: BaseGraph) -> np.ndarray:
     """Sorted, and without loops. An arc of weight 0 counts only if the graph has kept it."""
     pairs = found.ends.T
     present = pairs[:, 0] != pairs[:, 1]
@@ -141,7 +140,7 @@ def _evident_content(path: Path, usual: Holds, kept: float, size: float) -> Hold
     return usual
 
 
-def _check_values(path: Path, graph: Graph, found: _Found, content: str) -> None:
+def _check_values(path: Path, graph: BaseGraph, found: _Found, content: str) -> None:
     """Values that say more than edge or no edge may be how the attack removes one."""
     pairs = found.ends.T
     values = np.ones(len(pairs)) if found.values is None else found.values
@@ -170,7 +169,7 @@ def _check_values(path: Path, graph: Graph, found: _Found, content: str) -> None
         )
 
 
-def _check_both_sides(path: Path, graph: Graph, one_way: np.ndarray, pairs: int) -> None:
+def _check_both_sides(path: Path, graph: BaseGraph, one_way: np.ndarray, pairs: int) -> None:
     """Where each edge is listed both ways, one that is there one way was changed on one side."""
     if not len(one_way) or len(one_way) == pairs:
         return
@@ -191,7 +190,7 @@ def _check_both_sides(path: Path, graph: Graph, one_way: np.ndarray, pairs: int)
     )
 
 
-def _require_stated_changes(path: Path, graph: Graph, found: _Found, single_arcs: bool) -> None:
+def _require_stated_changes(path: Path, graph: BaseGraph, found: _Found, single_arcs: bool) -> None:
     if found.signs is None:
         return
     pairs = found.ends.T
@@ -208,7 +207,7 @@ def _require_stated_changes(path: Path, graph: Graph, found: _Found, single_arcs
         )
 
 
-def _read(path: Path, graph: Graph, stated: str | None) -> _Found:
+def _read(path: Path, graph: BaseGraph, stated: str | None) -> _Found:
     source = str(path)
     is_tensor = path.suffix.lower() in (".pt", ".pth")
     if not is_tensor:
@@ -249,7 +248,7 @@ def _read(path: Path, graph: Graph, stated: str | None) -> _Found:
     )
 
 
-def _from_matrix(path: Path, graph: Graph, stored: Any) -> _Found:
+def _from_matrix(path: Path, graph: BaseGraph, stored: Any) -> _Found:
     nodes = graph.num_nodes
     if stored.shape != (nodes, nodes):
         raise InputError(
@@ -269,7 +268,11 @@ def _from_matrix(path: Path, graph: Graph, stored: Any) -> _Found:
 
 
 def _rows(
-    path: Path, graph: Graph, numbers: np.ndarray, as_ids: Callable[[], np.ndarray], indexes: bool
+    path: Path,
+    graph: BaseGraph,
+    numbers: np.ndarray,
+    as_ids: Callable[[], np.ndarray],
+    indexes: bool,
 ) -> np.ndarray:
     """A number is an id, unless the file `indexes` rows, as a tensor does.
 
@@ -302,7 +305,7 @@ def _rows(
     return ends
 
 
-def _from_table(path: Path, graph: Graph) -> _Found:
+def _from_table(path: Path, graph: BaseGraph) -> _Found:
     request = Request()
     problems = Problems()
     table = read_table(path, header_test(request))
@@ -318,7 +321,7 @@ def _from_table(path: Path, graph: Graph) -> _Found:
     return _Found(listed.ends, listed.weights, "flips")
 
 
-def _require_a_pair_a_row(path: Path, table: Table, graph: Graph) -> None:
+def _require_a_pair_a_row(path: Path, table: Table, graph: BaseGraph) -> None:
     """NumPy saves an edge_index or an adjacency as text whose first two columns look like pairs."""
     if table.header is not None or table.width < 3:
         return

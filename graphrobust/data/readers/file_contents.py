@@ -8,7 +8,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from graphrobust.data.tables.cells import shown
+from graphrobust.data.tables.messages import shown
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import check_gzip, existing_file, is_gzip
 from graphrobust.support.memory import require_memory

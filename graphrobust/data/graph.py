@@ -1,22 +1,131 @@
-"""`generate`: from a source to a clean graph with its split."""
+"""The `Graph` that users hold, and the ways to get one: `generate`, a graph file, a PyG `Data`."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from graphrobust.data import csbm
 from graphrobust.data.datasets import dataset_name
-from graphrobust.data.kept import EDGE_FEATURES, WEIGHTS, as_keep
-from graphrobust.data.like import Like
-from graphrobust.data.preparation import Choices, SplitChoice, prepared
-from graphrobust.data.readers.tables import Files
-from graphrobust.data.sources import Loaded, load_source, load_tables
-from graphrobust.data.tables.columns import Columns, Request, refuse_unused
-from graphrobust.graphs.graph import Graph
+from graphrobust.data.edge_attributes import EDGE_FEATURES, WEIGHTS, as_keep, kept_by
+from graphrobust.data.graph_file import read_graph_file, save_graph
+from graphrobust.data.preparation import GraphChoices, Like, SplitChoice, prepared
+from graphrobust.data.pyg import SOURCE, is_pyg, noting_dropped, read_pyg, restored_from_pyg, to_pyg
+from graphrobust.data.raw_graph import assemble_matrix
+from graphrobust.data.readers.edges_and_nodes import Files
+from graphrobust.data.sources import LoadedSource, load_source, load_tables
+from graphrobust.data.tables.column_options import Columns, Request, refuse_unused
+from graphrobust.graphs.base import BaseGraph
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import PathLike
 from graphrobust.support.params import DEFAULT_SEED, Seed, checked, resolve
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Graph(BaseGraph):
+    """A graph with features, labels and a split. Treat its arrays as read-only.
+
+    Get one from `generate`, `load` or a `from_` method. An attacked graph holds the perturbed
+    edges, and its `clean` is the graph before the attack. If each of its `targets` was attacked
+    on a `separate` copy, it holds the clean edges, and `copy_for` gives each copy.
+
+    Attributes:
+        adjacency: The n × n SciPy CSR array of the simple graph: symmetric, 0/1 and loop-free.
+        x: The n × d float32 features: a CSR array if they are mostly zero, and else dense.
+        y: Each node's class number, with -1 for none.
+        num_classes: The number of classes.
+        split: The node numbers in `train`, `val` and `test`, and whether it is `inductive`.
+        origin: The `dataset`, `seed` and `settings` that made the clean graph.
+        perturbation: The attack's `flips` and its description. The default, None, is no attack.
+        names: The ids, class names and feature names. By default they are numbers.
+        arcs: The edges that `keep` asked for, as `index` (2 × M, sources above targets),
+            `weights`, `features` and `directed`. The default, None, is a simple graph.
+        encoding: How a table's columns became features, as JSON values. The default, None, says
+            that the features are the source's own numbers.
+
+    Example:
+        >>> graph = graphrobust.generate(nodes=40, features=4, degree=4)
+        >>> graph.num_nodes, graph.num_features, graph.class_names
+        (40, 4, ['0', '1'])
+    """
+
+    def save(self, path: PathLike) -> None:
+        """Write the graph file that `load` and the commands open.
+
+        Args:
+            path: The file, usually ending in `.npz`. It appears only once it is whole.
+
+        Example:
+            >>> graphrobust.generate(nodes=40, degree=4).save("graph.npz")
+            >>> graphrobust.load("graph.npz").num_nodes
+            40
+        """
+        save_graph(self, path)
+
+    def to_pyg(self) -> "Data":
+        """The graph as a PyG `Data` with masks, and with the `edge_weight` and `edge_attr` kept.
+
+        Example:
+            >>> data = graphrobust.generate(nodes=40, features=4, degree=4).to_pyg()
+            >>> tuple(data.x.shape), int(data.test_mask.sum())
+            ((40, 4), 32)
+        """
+        return to_pyg(self)
+
+    @staticmethod
+    def from_pyg(data: "Data", *, keep: str | Sequence[str] | None = None) -> "Graph":
+        """The graph in a PyG `Data`. Its masks are the split; without any, 10/10/80 is drawn.
+
+        Args:
+            data: One graph with `edge_index` and `y`, and usually `x`.
+            keep: Which of 'directions', 'weights' (`edge_weight`) and 'edge-features'
+                (`edge_attr`) to keep. By default none is, unless `to_pyg` put it there.
+
+        Example:
+            >>> data = graphrobust.generate(nodes=40, degree=4).to_pyg()
+            >>> data.edge_weight = 1.0 + data.edge_index[0]
+            >>> graph = graphrobust.Graph.from_pyg(data, keep="directions,weights")
+            >>> graph.to_pyg().edge_weight.equal(data.edge_weight)
+            True
+        """
+        return _from_pyg(data, keep)
+
+    @staticmethod
+    def from_scipy(adjacency: Any, x: Any, y: Any, **options: Any) -> "Graph":
+        """The graph of a matrix, its nodes' features and their labels.
+
+        Args:
+            adjacency: An n × n matrix, sparse or dense. Entry (i, j) is the weight from i to j.
+            x: The n × d features, sparse or dense, or None.
+            y: Each node's class number, with -1 for none.
+            **options: Those of `generate`, such as `split` and `keep`.
+
+        Example:
+            >>> other = graphrobust.generate(nodes=40, degree=4)
+            >>> graph = graphrobust.Graph.from_scipy(other.adjacency, None, other.y)
+            >>> graph.num_nodes, graph.num_features
+            (40, 0)
+        """
+        return generate(assemble_matrix("The arrays", adjacency, x, y), **options)
+
+    @staticmethod
+    def from_networkx(graph: Any, **options: Any) -> "Graph":
+        """The graph whose labels, sets and features are the attributes of NetworkX nodes.
+
+        Args:
+            graph: A NetworkX graph of any class. Its nodes' attributes are found as columns are.
+            **options: Those of `generate`, such as `label_column` and `keep`.
+
+        Example:
+            >>> import networkx
+            >>> club = networkx.karate_club_graph()
+            >>> graphrobust.Graph.from_networkx(club, label_column="club").class_names
+            ['Mr. Hi', 'Officer']
+        """
+        return generate(graph, **options)
 
 
 def generate(
@@ -132,7 +241,7 @@ def generator(source: Any = None, **options: Any) -> Callable[[int], Graph]:
 
     shape = taken(param.name for param in csbm.PARAMS)
     files = Files(**taken(vars(Files())))
-    general = taken(vars(Choices()))
+    general = taken(vars(GraphChoices()))
     columns = Columns(**options)
     choices = _choices(general, columns)
     if files.any_given and source is not None:
@@ -154,10 +263,45 @@ def generator(source: Any = None, **options: Any) -> Callable[[int], Graph]:
             f"{files.edges or source} does not fit in the free memory. Check the file, or use a "
             "smaller graph."
         ) from error
-    return prepared(loaded, choices, {})
+    return prepared(Graph, loaded, choices, {})
 
 
-def _choices(given: dict[str, Any], columns: Columns) -> Choices:
+def load_graph(path: PathLike) -> Graph:
+    return read_graph_file(Graph, path)
+
+
+def as_graph(graph: "Graph | Data") -> Graph:
+    if isinstance(graph, Graph):
+        return graph
+    if not is_pyg(graph):
+        raise InputError(
+            f"A Graph or a PyG Data is needed, not a {type(graph).__name__}. "
+            "Use generate() or load() first."
+        )
+    return Graph.from_pyg(graph)
+
+
+def _from_pyg(data: "Data", keep: str | Sequence[str] | None) -> Graph:
+    raw, header = read_pyg(data)
+    if header is None or not raw.splits:
+        return generate(data, keep=keep)
+    try:
+        graph = restored_from_pyg(Graph, data, raw, header)
+        if as_keep(keep) in (None, kept_by(graph.arcs)):
+            return noting_dropped(graph, data, is_chosen=keep is not None)
+        if header.attack:
+            raise InputError(
+                f"{SOURCE} is an attacked graph, so what it keeps is settled. "
+                "Give `keep` for the clean graph, and attack that."
+            )
+    except InputError:
+        if header.attack:
+            raise
+    # The user edited a clean graph, which makes it their own.
+    return generate(data, keep=keep, seed=header.origin.seed, inductive=header.inductive)
+
+
+def _choices(given: dict[str, Any], columns: Columns) -> GraphChoices:
     """To name a column of weights or of edge features is to ask that it be kept."""
     keep = as_keep(given.get("keep"))
     like = Like.of(given["like"]) if "like" in given else None
@@ -165,10 +309,10 @@ def _choices(given: dict[str, Any], columns: Columns) -> Choices:
     implied = [name for name, column in named.items() if column is not None]
     if implied and not like:
         keep = as_keep([*(keep or ()), *implied])
-    return replace(Choices(**given), keep=keep, like=like).following_like()
+    return replace(GraphChoices(**given), keep=keep, like=like).following_like()
 
 
-def _csbm_generator(shape: dict[str, Any], choices: Choices) -> Callable[[int], Graph]:
+def _csbm_generator(shape: dict[str, Any], choices: GraphChoices) -> Callable[[int], Graph]:
     params = resolve("csbm", csbm.PARAMS, shape)
     if params["phi_test"] is not None and (choices.split is not None or choices.largest_component):
         raise InputError(
@@ -178,6 +322,6 @@ def _csbm_generator(shape: dict[str, Any], choices: Choices) -> Callable[[int], 
 
     def sampled(seed: int) -> Graph:
         raw = csbm.sample_csbm(params, checked("seed", seed, Seed))
-        return prepared(Loaded("csbm", raw), choices, params)(seed)
+        return prepared(Graph, LoadedSource("csbm", raw), choices, params)(seed)
 
     return sampled

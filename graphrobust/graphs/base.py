@@ -1,45 +1,22 @@
 """A graph with its split, where it came from and what an attack did to it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count, islice
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from scipy import sparse
 
 from graphrobust.graphs.arcs import Arcs
 from graphrobust.graphs.edges import toggle
-from graphrobust.graphs.edits import edited, values_before
-from graphrobust.graphs.features import Features, as_features, with_rows
-from graphrobust.graphs.perturbation import THREATS, AttackInfo, Perturbation, Threat
-from graphrobust.graphs.split import PHASES, UNLABELLED, Phase, Split
+from graphrobust.graphs.features import Features, as_features, edited, values_before, with_rows
+from graphrobust.graphs.perturbation import Perturbation, Threat
+from graphrobust.graphs.split import PHASES, UNLABELLED, Split
 from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
-from graphrobust.support.files import PathLike
 from graphrobust.support.params import DEFAULT_SEED
-
-if TYPE_CHECKING:
-    from torch_geometric.data import Data
-
-# The layers above take the whole vocabulary from here.
-__all__ = [
-    "PHASES",
-    "THREATS",
-    "UNLABELLED",
-    "AttackInfo",
-    "Features",
-    "Graph",
-    "Names",
-    "Origin",
-    "Perturbation",
-    "Phase",
-    "Split",
-    "Threat",
-    "as_features",
-]
 
 
 @dataclass(frozen=True)
@@ -62,31 +39,11 @@ class Origin:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Graph:
-    """A graph with features, labels and a split. Treat its arrays as read-only.
+class BaseGraph:
+    """All that a graph holds and computes, for the layers that read and write graphs.
 
-    Get one from `generate`, `load` or a `from_` method. An attacked graph holds the perturbed
-    edges, and its `clean` is the graph before the attack. If each of its `targets` was attacked
-    on a `separate` copy, it holds the clean edges, and `copy_for` gives each copy.
-
-    Attributes:
-        adjacency: The n × n SciPy CSR array of the simple graph: symmetric, 0/1 and loop-free.
-        x: The n × d float32 features: a CSR array if they are mostly zero, and else dense.
-        y: Each node's class number, with -1 for none.
-        num_classes: The number of classes.
-        split: The node numbers in `train`, `val` and `test`, and whether it is `inductive`.
-        origin: The `dataset`, `seed` and `settings` that made the clean graph.
-        perturbation: The attack's `flips` and its description. The default, None, is no attack.
-        names: The ids, class names and feature names. By default they are numbers.
-        arcs: The edges that `keep` asked for, as `index` (2 × M, sources above targets),
-            `weights`, `features` and `directed`. The default, None, is a simple graph.
-        encoding: How a table's columns became features, as JSON values. The default, None, says
-            that the features are the source's own numbers.
-
-    Example:
-        >>> graph = graphrobust.generate(nodes=40, features=4, degree=4)
-        >>> graph.num_nodes, graph.num_features, graph.class_names
-        (40, 4, ['0', '1'])
+    Users get its subclass `Graph`, which documents the fields and adds the methods for files and
+    other libraries. Those stand on all of `data/`, so that class lives in `data/graph.py`.
     """
 
     adjacency: sparse.csr_array
@@ -150,7 +107,7 @@ class Graph:
         """Whether this stands for a copy of the graph for each target."""
         return self.threat_model.separate
 
-    def copy_for(self, index: int) -> "Graph":
+    def copy_for(self, index: int) -> Self:
         """The attacked graph on which one target is scored: its own copy, or else this graph.
 
         Args:
@@ -179,12 +136,12 @@ class Graph:
         return self.perturbation.attack.seed if self.perturbation else self.origin.seed
 
     @property
-    def clean(self) -> "Graph":
+    def clean(self) -> Self:
         """The graph before the attack; itself if there was none."""
         return self._restored if self.perturbation else self
 
     @cached_property
-    def _restored(self) -> "Graph":
+    def _restored(self) -> Self:
         done = self.perturbation
         assert done
         if self.separate:
@@ -212,7 +169,7 @@ class Graph:
         )
 
     @property
-    def for_training(self) -> "Graph":
+    def for_training(self) -> Self:
         """The graph that a model is fitted on: an evasion attack comes after training.
 
         Separate copies that are poisoned each get a fit of their own besides.
@@ -246,7 +203,7 @@ class Graph:
             return np.empty(0, dtype=bool)
         return self.adjacency[pairs[:, 0], pairs[:, 1]] != 0
 
-    def with_nodes(self, x: np.ndarray) -> "Graph":
+    def with_nodes(self, x: np.ndarray) -> Self:
         """With a new node, unlabelled and isolated, for each row of features."""
         adjacency = self.adjacency.copy()
         adjacency.resize((self.num_nodes + len(x),) * 2)
@@ -259,9 +216,7 @@ class Graph:
             names=replace(self.names, nodes=ids and ids + _injected_ids(len(x), set(ids))),
         )
 
-    def perturbed(
-        self, perturbation: Perturbation, injected_x: np.ndarray | None = None
-    ) -> "Graph":
+    def perturbed(self, perturbation: Perturbation, injected_x: np.ndarray | None = None) -> Self:
         """With the flips made, after the injected nodes have been added."""
         flips = perturbation.flips
         single = perturbation.single_arcs
@@ -294,93 +249,8 @@ class Graph:
         size = f"{self.num_nodes} nodes, {self.num_edges} edges"
         return f"<Graph {self.origin.dataset}: {size}, {state}>"
 
-    # The formats are built on Graph, so these conveniences import them late.
 
-    def save(self, path: PathLike) -> None:
-        """Write the graph file that `load` and the commands open.
-
-        Args:
-            path: The file, usually ending in `.npz`. It appears only once it is whole.
-
-        Example:
-            >>> graphrobust.generate(nodes=40, degree=4).save("graph.npz")
-            >>> graphrobust.load("graph.npz").num_nodes
-            40
-        """
-        from graphrobust.data.graph_file import save_graph
-
-        save_graph(self, path)
-
-    def to_pyg(self) -> "Data":
-        """The graph as a PyG `Data` with masks, and with the `edge_weight` and `edge_attr` kept.
-
-        Example:
-            >>> data = graphrobust.generate(nodes=40, features=4, degree=4).to_pyg()
-            >>> tuple(data.x.shape), int(data.test_mask.sum())
-            ((40, 4), 32)
-        """
-        from graphrobust.data.pyg import to_pyg
-
-        return to_pyg(self)
-
-    @staticmethod
-    def from_pyg(data: "Data", *, keep: str | Sequence[str] | None = None) -> "Graph":
-        """The graph in a PyG `Data`. Its masks are the split; without any, 10/10/80 is drawn.
-
-        Args:
-            data: One graph with `edge_index` and `y`, and usually `x`.
-            keep: Which of 'directions', 'weights' (`edge_weight`) and 'edge-features'
-                (`edge_attr`) to keep. By default none is, unless `to_pyg` put it there.
-
-        Example:
-            >>> data = graphrobust.generate(nodes=40, degree=4).to_pyg()
-            >>> data.edge_weight = 1.0 + data.edge_index[0]
-            >>> graph = graphrobust.Graph.from_pyg(data, keep="directions,weights")
-            >>> graph.to_pyg().edge_weight.equal(data.edge_weight)
-            True
-        """
-        from graphrobust.data.pyg import from_pyg
-
-        return from_pyg(data, keep)
-
-    @staticmethod
-    def from_scipy(adjacency: Any, x: Any, y: Any, **options: Any) -> "Graph":
-        """The graph of a matrix, its nodes' features and their labels.
-
-        Args:
-            adjacency: An n × n matrix, sparse or dense. Entry (i, j) is the weight from i to j.
-            x: The n × d features, sparse or dense, or None.
-            y: Each node's class number, with -1 for none.
-            **options: Those of `generate`, such as `split` and `keep`.
-
-        Example:
-            >>> other = graphrobust.generate(nodes=40, degree=4)
-            >>> graph = graphrobust.Graph.from_scipy(other.adjacency, None, other.y)
-            >>> graph.num_nodes, graph.num_features
-            (40, 0)
-        """
-        from graphrobust.data.generation import generate
-        from graphrobust.data.raw import assemble_matrix
-
-        return generate(assemble_matrix("The arrays", adjacency, x, y), **options)
-
-    @staticmethod
-    def from_networkx(graph: Any, **options: Any) -> "Graph":
-        """The graph whose labels, sets and features are the attributes of NetworkX nodes.
-
-        Args:
-            graph: A NetworkX graph of any class. Its nodes' attributes are found as columns are.
-            **options: Those of `generate`, such as `label_column` and `keep`.
-
-        Example:
-            >>> import networkx
-            >>> club = networkx.karate_club_graph()
-            >>> graphrobust.Graph.from_networkx(club, label_column="club").class_names
-            ['Mr. Hi', 'Officer']
-        """
-        from graphrobust.data.generation import generate
-
-        return generate(graph, **options)
+AnyGraph = TypeVar("AnyGraph", bound=BaseGraph)
 
 
 def _injected_ids(wanted: int, taken: set[str]) -> list[str]:

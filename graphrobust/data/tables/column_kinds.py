@@ -7,9 +7,9 @@ from itertools import count, tee
 
 import numpy as np
 
-from graphrobust.data.encoding import MISSING, Column, ColumnEncoding, Kind, folded
-from graphrobust.data.tables.cells import and_others, shown, typed
-from graphrobust.data.tables.spellings import (
+from graphrobust.data.feature_encoding import MISSING, Column, ColumnEncoding, Kind, folded
+from graphrobust.data.tables.messages import and_others, shown, typed
+from graphrobust.data.tables.numbers_and_dates import (
     ORDERS,
     AmbiguousError,
     Marks,

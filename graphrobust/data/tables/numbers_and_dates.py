@@ -13,7 +13,7 @@ import numpy as np
 from babel.numbers import NumberFormatError, parse_decimal
 from dateutil import parser
 
-from graphrobust.data.tables.cells import plain
+from graphrobust.data.tables.messages import plain
 
 ORDERS = ("dmy", "mdy", "ymd")
 

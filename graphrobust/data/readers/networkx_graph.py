@@ -9,24 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from graphrobust.data.classes import classes_of
-from graphrobust.data.encoding import Column, Kind
-from graphrobust.data.kept import EDGE_FEATURES, EdgeList
-from graphrobust.data.raw import RawGraph, as_labels
+from graphrobust.data.class_labels import classes_of
+from graphrobust.data.edge_attributes import EDGE_FEATURES, EdgeList
+from graphrobust.data.feature_encoding import Column, Kind
+from graphrobust.data.raw_graph import RawGraph, as_labels
 from graphrobust.data.splits import DRAWN_AS, stated_recipe
-from graphrobust.data.tables.cells import plain, shown
-from graphrobust.data.tables.columns import LABEL_NAMES, SPLIT_NAMES, Request, split_of
-from graphrobust.data.tables.features import (
-    Wanted,
+from graphrobust.data.tables.column_kinds import Reading
+from graphrobust.data.tables.column_options import LABEL_NAMES, SPLIT_NAMES, Request, split_of
+from graphrobust.data.tables.feature_columns import (
+    WantedColumns,
     listing,
     read_columns,
     report_columns,
     wanted_like,
 )
-from graphrobust.data.tables.kinds import Reading
-from graphrobust.data.tables.problems import Problems
-from graphrobust.data.tables.spellings import Marks
-from graphrobust.graphs.graph import Names
+from graphrobust.data.tables.messages import Problems, plain, shown
+from graphrobust.data.tables.numbers_and_dates import Marks
+from graphrobust.graphs.base import Names
 from graphrobust.support.errors import InputError
 from graphrobust.support.memory import require_memory
 
@@ -104,7 +103,7 @@ class Attributes:
             )
         return place
 
-    def columns(self, wanted: Wanted, request: Request, problems: Problems) -> list[Column]:
+    def columns(self, wanted: WantedColumns, request: Request, problems: Problems) -> list[Column]:
         found = [self.find([name]) for name in request.columns.category_columns or ()]
         kinds: dict[int, Kind] = {place: "category" for place in found if place is not None}
         wanted = replace(wanted, kinds=kinds)
@@ -190,7 +189,9 @@ def read_networkx(
     )
 
 
-def _wanted(nodes: Attributes, request: Request, taken: set[Any], problems: Problems) -> Wanted:
+def _wanted(
+    nodes: Attributes, request: Request, taken: set[Any], problems: Problems
+) -> WantedColumns:
     columns = request.columns
     ignored = {nodes.require("--ignore-columns", [name]) for name in columns.ignore_columns or ()}
     places = list(range(len(nodes.keys)))
@@ -200,7 +201,7 @@ def _wanted(nodes: Attributes, request: Request, taken: set[Any], problems: Prob
     if request.like:
         names = {place: nodes.name(place) for place in places}
         return wanted_like(nodes.source, names, request.like.nodes, problems)
-    return Wanted(places, chosen=columns.feature_columns is not None)
+    return WantedColumns(places, chosen=columns.feature_columns is not None)
 
 
 def network_edges(
@@ -230,9 +231,9 @@ def network_edges(
         wanted = wanted_like(source, rest, request.like.edges, problems)
     elif columns.edge_columns is not None:
         chosen = [edges.require("--edge-columns", [name]) for name in columns.edge_columns]
-        wanted = Wanted(chosen, chosen=True)
+        wanted = WantedColumns(chosen, chosen=True)
     else:
-        wanted = Wanted(list(rest))
+        wanted = WantedColumns(list(rest))
     features = edges.columns(replace(wanted, flag="--edge-columns"), request, problems)
     return listed.with_columns(features), options
 

@@ -16,7 +16,7 @@ from functools import lru_cache, partial
 from itertools import chain, dropwhile, islice, takewhile
 from pathlib import Path
 
-from graphrobust.data.tables.spellings import is_number
+from graphrobust.data.tables.numbers_and_dates import is_number
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import check_gzip, is_gzip
 from graphrobust.support.memory import require_memory
@@ -42,7 +42,7 @@ Row = tuple[int, list[str]]  # the number of the line on which it starts, and it
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     """`above` are the titles and comments before the header, and `rows` all that follow it."""
 
     separator: str | None
@@ -72,7 +72,7 @@ def require_room(path: Path, rows: int, width: int, text_bytes: int) -> None:
     require_memory(rows * (100 + 32 * width) + text_bytes, what, "Save the graph as an .npz file.")
 
 
-def text_layout(path: Path, is_header: HeaderTest, spaces: bool) -> Layout:
+def text_layout(path: Path, is_header: HeaderTest, spaces: bool) -> TextLayout:
     """Without `spaces`, those never separate cells."""
     lines, size = _measure(path)
     start = list(
@@ -175,7 +175,7 @@ def _check_line_breaks(place: str, cells: list[str], separator: str) -> None:
 
 def _fitted(
     path: Path, start: list[str], sample: list[Row], separator: str, is_header: HeaderTest
-) -> tuple[tuple[bool, float], Layout]:
+) -> tuple[tuple[bool, float], TextLayout]:
     """The layout under this separator. It fits if it shows a header, and rows of one width."""
     data = [row for row in sample if not may_be_comment(row[1], separator)] or sample
     widths = Counter(len(cells) for _, cells in data)
@@ -198,7 +198,7 @@ def _fitted(
     width = len(header[1]) if header else usual
     below = dropwhile(lambda row: row[0] <= last, rows)
     fit = (bool(header), widths[usual] / len(data)) if usual > 1 else (False, 0)
-    return fit, Layout(separator, width, header[1] if header else None, above, below)
+    return fit, TextLayout(separator, width, header[1] if header else None, above, below)
 
 
 def _is_title(cells: list[str], width: int) -> bool:
@@ -228,7 +228,7 @@ def _header(
     return (min(ranked)[0][-1], min(ranked)[1]) if ranked else None
 
 
-def _networkx_layout(path: Path) -> Layout:
+def _networkx_layout(path: Path) -> TextLayout:
     """`write_edgelist` ends each line with a dict, whose keys become the columns."""
     edges = []
     for number, line in enumerate(chain.from_iterable(_batches(path)), 1):
@@ -246,7 +246,7 @@ def _networkx_layout(path: Path) -> Layout:
         for number, ends, own in edges
     )
     names = [f"edge {key}" if key.lower() in ("source", "target") else key for key in keys]
-    return Layout(",", 2 + len(keys), ["source", "target", *names], [], rows)
+    return TextLayout(",", 2 + len(keys), ["source", "target", *names], [], rows)
 
 
 def _networkx_edge(line: str) -> tuple[list[str], dict[str, str]] | None:

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from graphrobust.data.encoding import Column
-from graphrobust.data.kept import EdgeList, Keep, kept_arcs
+from graphrobust.data.edge_attributes import EdgeList, Keep, kept_arcs
+from graphrobust.data.feature_encoding import Column
 from graphrobust.graphs.arcs import Arcs
+from graphrobust.graphs.base import Names
 from graphrobust.graphs.edges import Cleaning, clean_edges, edge_pairs
-from graphrobust.graphs.graph import UNLABELLED, Features, Names, Split, as_features
+from graphrobust.graphs.features import Features, as_features
+from graphrobust.graphs.split import UNLABELLED, Split
 from graphrobust.support.errors import InputError
 
 log = logging.getLogger(__name__)

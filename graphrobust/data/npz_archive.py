@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 from scipy import sparse
 
-from graphrobust.graphs.graph import Names
+from graphrobust.graphs.base import Names
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import PathLike, check_expansion, existing_file
 

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from graphrobust.data.kept import EdgeList
-from graphrobust.data.numbering import first_number, nodes_by_number, numbered_ids
-from graphrobust.data.raw import RawGraph, as_labels
+from graphrobust.data.edge_attributes import EdgeList
+from graphrobust.data.raw_graph import RawGraph, as_labels
 from graphrobust.data.readers import edge_table, node_table
 from graphrobust.data.readers.edge_files import Adjacency, load_edge_file
 from graphrobust.data.readers.edge_table import Edges
@@ -17,14 +16,15 @@ from graphrobust.data.readers.feature_file import FeatureFile
 from graphrobust.data.readers.label_file import LabelList, load_labels
 from graphrobust.data.readers.matrices import is_matrix_file
 from graphrobust.data.readers.networkx_files import network_format
+from graphrobust.data.readers.node_numbering import first_number, nodes_by_number, numbered_ids
 from graphrobust.data.readers.node_table import Nodes
-from graphrobust.data.tables.cells import plain
-from graphrobust.data.tables.columns import Request, refuse_unused
-from graphrobust.data.tables.features import listing, report_columns
-from graphrobust.data.tables.layout import WHITESPACE
-from graphrobust.data.tables.problems import Problems
+from graphrobust.data.tables.column_options import Request, refuse_unused
+from graphrobust.data.tables.feature_columns import listing, report_columns
+from graphrobust.data.tables.messages import Problems, plain
 from graphrobust.data.tables.table import Table, read_table
-from graphrobust.graphs.graph import UNLABELLED, Names
+from graphrobust.data.tables.text_layout import WHITESPACE
+from graphrobust.graphs.base import Names
+from graphrobust.graphs.split import UNLABELLED
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import PathLike
 

@@ -4,11 +4,10 @@ import logging
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from graphrobust.data.encoding import Column, ColumnEncoding, Kind
-from graphrobust.data.tables.cells import plain, shown
-from graphrobust.data.tables.kinds import Cells, Reading, plain_numbers, stated_kind
-from graphrobust.data.tables.problems import Problems
-from graphrobust.data.tables.spellings import Marks, proven_by
+from graphrobust.data.feature_encoding import Column, ColumnEncoding, Kind
+from graphrobust.data.tables.column_kinds import Cells, Reading, plain_numbers, stated_kind
+from graphrobust.data.tables.messages import Problems, plain, shown
+from graphrobust.data.tables.numbers_and_dates import Marks, proven_by
 from graphrobust.data.tables.table import Table
 from graphrobust.support.errors import InputError
 
@@ -26,7 +25,7 @@ _MOST_NAMED = 20
 
 
 @dataclass(frozen=True)
-class Wanted:
+class WantedColumns:
     """The places of the columns to read, the `kinds` that are settled, and their earlier encoding.
 
     Columns that were `chosen` by name are never left out. `flag` is the option that would do so.
@@ -44,7 +43,7 @@ class Wanted:
 
 def wanted_like(
     source: str, names: Mapping[int, str], like: Sequence[ColumnEncoding], problems: Problems
-) -> Wanted:
+) -> WantedColumns:
     """Of the columns with these `names`, those of an earlier graph, in the order that it has."""
     by_name = {plain(name): place for place, name in names.items()}
     by_name |= {name: place for place, name in names.items()}
@@ -58,11 +57,15 @@ def wanted_like(
     if extra := [names[place] for place in sorted(names.keys() - set(places))]:
         log.info("%s: not used, as in the graph of --like: %s.", source, listing(extra))
     found = {place: each for place, each in pairs if place is not None}
-    return Wanted(list(found), like=found, chosen=True)
+    return WantedColumns(list(found), like=found, chosen=True)
 
 
 def table_columns(
-    table: Table, wanted: Wanted, decimal: str | None, date_order: str | None, problems: Problems
+    table: Table,
+    wanted: WantedColumns,
+    decimal: str | None,
+    date_order: str | None,
+    problems: Problems,
 ) -> list[Column]:
     """Columns of plain numbers are read at once, and the rest by their distinct texts."""
     numeric = [
@@ -101,7 +104,7 @@ def _marks(table: Table, places: Sequence[int], plain: Container[int]) -> Marks:
 
 def read_columns(
     source: str,
-    wanted: Wanted,
+    wanted: WantedColumns,
     ready: Mapping[int, Column],
     name_of: Callable[[int], str],
     texts_of: Callable[[int], Iterable[str | None]],
@@ -126,7 +129,7 @@ def read_columns(
     return columns
 
 
-def _read_or_left_out(source: str, cells: Cells, wanted: Wanted) -> list[Column]:
+def _read_or_left_out(source: str, cells: Cells, wanted: WantedColumns) -> list[Column]:
     kind = cells.kind()
     name = shown(cells.name)
     if not cells.filled and kind != "list":

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from graphrobust.data.encoding import Encoding, folded
-from graphrobust.data.kept import Keep
-from graphrobust.data.tables.cells import and_others, plain, shown
-from graphrobust.data.tables.spellings import ORDERS
+from graphrobust.data.edge_attributes import Keep
+from graphrobust.data.feature_encoding import Encoding, folded
+from graphrobust.data.tables.messages import and_others, plain, shown
+from graphrobust.data.tables.numbers_and_dates import ORDERS
 from graphrobust.data.tables.table import Table
-from graphrobust.graphs.graph import Split
+from graphrobust.graphs.split import Split
 from graphrobust.support.errors import InputError, choose
 
 ID_NAMES = ("id", "nodeid", "node", "name", "vertex", "key")

@@ -15,11 +15,11 @@ from unicodedata import normalize
 import numpy as np
 from scipy import sparse
 
-from graphrobust.data.encoding import folded
-from graphrobust.data.raw import RawGraph, whole_numbers
-from graphrobust.data.tables.cells import shown
-from graphrobust.data.tables.features import listing
-from graphrobust.graphs.graph import UNLABELLED
+from graphrobust.data.feature_encoding import folded
+from graphrobust.data.raw_graph import RawGraph, whole_numbers
+from graphrobust.data.tables.feature_columns import listing
+from graphrobust.data.tables.messages import shown
+from graphrobust.graphs.split import UNLABELLED
 from graphrobust.support.errors import InputError
 from graphrobust.support.memory import require_memory
 

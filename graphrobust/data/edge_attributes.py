@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from graphrobust.data.encoding import Column
+from graphrobust.data.feature_encoding import Column
 from graphrobust.graphs.arcs import ArcForm, Arcs, arc_keys
 from graphrobust.graphs.edges import Cleaning, contains, distinct
 from graphrobust.support.errors import InputError, choose
