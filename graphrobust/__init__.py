@@ -12,9 +12,8 @@ from graphrobust.support.version import __version__
 
 if TYPE_CHECKING:
     from graphrobust.analysis.evaluation import Evaluation, evaluate
-    from graphrobust.api import audit, load, measure, report, run
+    from graphrobust.api import attack, audit, load, measure, report, run
     from graphrobust.attacks.adopt import adopt
-    from graphrobust.attacks.run import attack
     from graphrobust.attacks.task import AttackTask, Found
     from graphrobust.data.export import export
     from graphrobust.data.graph import Graph, generate
@@ -63,7 +62,7 @@ _HOMES = {
     "RunResult": "reports.api_results",
     "TrainedModel": "training.checkpoint",
     "adopt": "attacks.adopt",
-    "attack": "attacks.run",
+    "attack": "api",
     "audit": "api",
     "certify": "reports.api_results",
     "evaluate": "analysis.evaluation",

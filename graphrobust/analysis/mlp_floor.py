@@ -19,6 +19,7 @@ from graphrobust.graphs.split import Phase
 from graphrobust.graphs.views import training_digest, view, with_validation
 from graphrobust.metrics.metric import OF_ONE_CLASS, OF_THE_RANKING, TRADED_FOR, Metric
 from graphrobust.metrics.scores import probabilities
+from graphrobust.models import MODELS
 from graphrobust.support.errors import WorkError
 from graphrobust.training.checkpoint import TrainedModel
 from graphrobust.training.graph_checks import graph_parts
@@ -53,7 +54,7 @@ def best_mlp(
         own = replace(simple, x=scaling.apply(simple.x)) if scaling else simple
         try:
             fit = train(
-                own, "graphrobust:mlp", seed=seed, params=params, device=device, threads=threads
+                own, MODELS.builtin["mlp"], seed=seed, params=params, device=device, threads=threads
             )
         except WorkError as error:  # huge features can make it diverge, but not once scaled
             failure = error

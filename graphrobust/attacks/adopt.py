@@ -14,14 +14,14 @@ from graphrobust.attacks.budgets import budget_of, edge_count, total_budget
 from graphrobust.attacks.room import further_flips
 from graphrobust.attacks.run import require_clean
 from graphrobust.attacks.task import AttackTask
-from graphrobust.attacks.threats import checked_words, threat_model_for
+from graphrobust.attacks.threats import threat_model_for
 from graphrobust.attacks.verify import require_obeyed
 from graphrobust.data.download import local_or_published
 from graphrobust.data.graph import Graph, as_graph
 from graphrobust.data.readers.flips_file import Flips, read_flips
 from graphrobust.data.readers.split_file import read_split
 from graphrobust.graphs.perturbation import THREATS, AttackInfo, Perturbation, Threat
-from graphrobust.graphs.threat_model import ThreatModel
+from graphrobust.graphs.threat_model import ThreatModel, checked_words
 from graphrobust.support.errors import InputError, choose
 from graphrobust.support.files import PathLike
 from graphrobust.support.params import Ratio, checked

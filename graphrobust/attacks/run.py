@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -18,21 +18,21 @@ from graphrobust.attacks.params import TRUE_LABELS
 from graphrobust.attacks.proposal import NOTHING, Proposal, proposer
 from graphrobust.attacks.room import further_flips
 from graphrobust.attacks.task import AttackTask, Injection, attacked_phase
-from graphrobust.attacks.threats import (
-    Words,
-    checked_words,
-    require_honoured,
-    threat_model_for,
-    with_budget,
-)
+from graphrobust.attacks.threats import require_honoured, threat_model_for
 from graphrobust.attacks.verify import require_obeyed, verified, verified_edits
 from graphrobust.attacks.warm_starts import checked_starts, describe, knowledge
 from graphrobust.compute.runtime import check_runtime
-from graphrobust.data.graph import Graph, as_graph
+from graphrobust.data.graph import Graph
 from graphrobust.graphs.features import Edits, joined
 from graphrobust.graphs.perturbation import THREATS, AttackInfo, Perturbation, Threat
 from graphrobust.graphs.split import UNLABELLED
-from graphrobust.graphs.threat_model import CLASS, WORDS, ThreatModel
+from graphrobust.graphs.threat_model import (
+    CLASS,
+    ThreatModel,
+    Words,
+    checked_words,
+    with_budget,
+)
 from graphrobust.graphs.views import visible_nodes
 from graphrobust.support.errors import InputError, NotApplicableError, choose
 from graphrobust.support.files import PathLike
@@ -48,105 +48,10 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 # MERGED: `attack`: set the budget, hide what the attacker may not know, run it and check its flips.
-__all__ = ["attack", "attack_series", "budget_of", "edge_count", "require_clean"]
+__all__ = ["attack_series", "budget_of", "edge_count", "require_clean"]
 
 
 BACKENDS = ("native", "deeprobust")
-
-G = TypeVar("G", Graph, "Data")
-
-
-def attack(
-    graph: G,
-    method: str | Callable[..., Any],
-    *,
-    ratio: float | None = None,
-    threat: str | None = None,
-    seed: int | None = None,
-    params: Mapping[str, Any] | None = None,
-    backend: str = "native",
-    victim: "TrainedModel | None" = None,
-    start: "Graph | Data | Sequence[Graph | Data] | None" = None,
-    resume: PathLike | None = None,
-    device: str = "auto",
-    threads: int | None = None,
-    target_nodes: Any = None,
-    flips_per_target: int | str | None = None,
-    joint: bool = False,
-    controlled: Any = None,
-    controlled_budget: int | None = None,
-    local_budget: int | float | None = None,
-    flips: str = "both",
-    min_degree: int = 0,
-    feature_budget: int = 0,
-    feature_change: float = 1.0,
-    fixed_columns: str | Sequence[str] = (),
-) -> G:
-    """Flip up to ⌊ratio · edges⌋ node pairs of a clean graph. A flip adds or removes an edge.
-
-    Args:
-        graph: The clean graph. A PyG `Data` in gives a `Data` out.
-        method: An attack's name, 'file.py:function', or your own function.
-        ratio: The budget, as a fraction of the edges. On a directed graph `random`, `dice` and
-            `search` flip single arcs, and it is a fraction of those. The default, None, leaves
-            the budget to the threat model.
-        threat: "evasion" or "poisoning". The default is the method's own.
-        seed: A whole number that fixes the attack's random choices. The default is the graph's.
-        params: The method's settings by name. Those left out keep their default.
-        backend: "native" (the default) or "deeprobust".
-        victim: A trained model to aim the attack at. By default an attack that needs a model
-            trains a surrogate. Poisoning is aimed at its model and settings, and not its weights.
-        start: One or more attacked versions of `graph`, within the budget, whose flips `search`
-            goes on from. By default it starts from the clean graph.
-        resume: A folder in which metattack and meta-pgd keep their progress, to go on from there
-            when called again. By default nothing is kept.
-        device: "auto" (the default), "cpu" or "cuda".
-        threads: The number of CPU threads. The default is torch's.
-        target_nodes: The nodes to turn: node numbers, ids, a mask, a file of ids, a class, or
-            "nettack", "pro-gnn" or "gab". By default the attack wants all test nodes wrong.
-        flips_per_target: Each target's flips: a count, or "degree" (the default without a ratio)
-            for its degree plus 2.
-        joint: Put all targets' flips on one graph. By default each target has its own copy.
-        controlled: The nodes of which every flip must touch one, given as `target_nodes` are but
-            for the recipes. By default all.
-        controlled_budget: The most flips at each controlled node. By default there is no limit.
-        local_budget: The most flips at any node: a count, or as a float a share of its degree.
-            By default there is no limit.
-        flips: "add", "remove" or "both" (the default).
-        min_degree: No removal may leave a node with fewer neighbours. The default is 0.
-        feature_budget: The most columns to edit at each controlled node. The default is 0.
-        feature_change: How far a number may move, as a share of its column's range in the data.
-            The default is 1.
-        fixed_columns: The names of the columns that cannot be edited. By default none.
-
-    Returns:
-        The attacked graph. Its `perturbation` holds the flips and says how they were made.
-
-    Example:
-        >>> graph = graphrobust.generate(nodes=100, features=8, seed=1)
-        >>> attacked = graphrobust.attack(graph, "dice", ratio=0.1)
-        >>> len(attacked.perturbation.flips) == graph.num_edges // 10
-        True
-        >>> attacked.threat
-        'evasion'
-    """
-    words = {word: value for word, value in locals().items() if word in WORDS}
-    (attacked,) = attack_series(
-        as_graph(graph),
-        method,
-        [ratio],
-        threat=threat,
-        seed=seed,
-        params=params,
-        backend=backend,
-        victim=victim,
-        start=start,
-        resume=resume,
-        device=device,
-        threads=threads,
-        threat_model=words,
-    )
-    return attacked if isinstance(graph, Graph) else attacked.to_pyg()
 
 
 def attack_series(

@@ -8,10 +8,11 @@ from typing import Any
 from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.adopt import adopt
 from graphrobust.attacks.run import BACKENDS, attack_series, require_clean
-from graphrobust.attacks.threats import Words, require_honoured, threat_model_for, with_budget
+from graphrobust.attacks.threats import require_honoured, threat_model_for
 from graphrobust.cli.inputs import Source
 from graphrobust.cli.parsing import assignments, comma_list
 from graphrobust.data.graph import Graph, load_graph
+from graphrobust.graphs.threat_model import Words, with_budget
 from graphrobust.support.errors import InputError, choose
 from graphrobust.support.params import Ratio
 from graphrobust.verdicts.records import Row

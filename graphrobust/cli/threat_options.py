@@ -55,9 +55,8 @@ FixedColumns = Annotated[
 
 def threat_words(arguments: Mapping[str, Any]) -> list[dict[str, Any]]:
     """From a command's `locals()`: the checked words, once for each --flips-per-target."""
-    from graphrobust.attacks.threats import checked_words
     from graphrobust.cli.parsing import comma_list
-    from graphrobust.graphs.threat_model import WORDS
+    from graphrobust.graphs.threat_model import WORDS, checked_words
 
     given = {word: arguments.get(word) for word in WORDS}
     given["fixed_columns"] = comma_list("--fixed-columns", given["fixed_columns"])

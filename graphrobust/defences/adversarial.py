@@ -18,12 +18,12 @@ from graphrobust.attacks.gradient.relaxation import SoftFlips
 from graphrobust.attacks.methods.prbcd import ascend_in_blocks
 from graphrobust.attacks.surrogate import surrogate
 from graphrobust.attacks.task import AttackTask, Found
-from graphrobust.attacks.threats import checked_words, threat_model_for, with_budget
+from graphrobust.attacks.threats import threat_model_for
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.edges import toggle
 from graphrobust.graphs.features import edited
 from graphrobust.graphs.split import UNLABELLED, Phase, Split
-from graphrobust.graphs.threat_model import CLASS, ThreatModel
+from graphrobust.graphs.threat_model import CLASS, ThreatModel, checked_words, with_budget
 from graphrobust.graphs.views import View, view, visible_nodes
 from graphrobust.metrics.metric import Metric
 from graphrobust.models.base import Loss, Model, tensors_of

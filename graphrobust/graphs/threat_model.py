@@ -1,60 +1,167 @@
-"""What an attacker wants and may do, as one value. Flags, specs, Python and files use its words."""
+"""What an attacker wants and may do, as one value, and the words in which users state it.
 
-from collections.abc import Mapping
+Each word is declared once, as a field of `ThreatModel`. The flags of `attack`, `audit` and `train`,
+a spec's keys, the checking of words, the graph file and the captions all follow from that field.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from graphrobust.support.errors import InputError, choose
+from graphrobust.support.options import Flips
+from graphrobust.support.params import Name, Param, Within, checked
 
 TARGET_ACCURACY = "target_accuracy"
 BEYOND_THE_DEGREE = 2  # Nettack's authors give a target its degree and this many flips
 CLASS = "class:"  # in front of a class's name, where that stands for its nodes
 LISTED = "listed"  # for nodes that were given one by one
 
-# What an attack can honour. The other words only qualify one of these.
-GOAL = ("target_nodes",)
-EDGE_RULES = ("controlled", "controlled_budget", "local_budget", "flips", "min_degree")
-FEATURES = ("feature_budget",)
-EVERYTHING = (*GOAL, *EDGE_RULES, *FEATURES)
+Words = Mapping[str, Any]
+_Count = Annotated[int, Within(ge=0, le=10**6)]
+_Share = Annotated[float, Within(gt=0, le=1)]
+_Nodes = Name | list[Name]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ThreatWord(Param):
+    """One word of a threat model.
+
+    Attributes:
+        governs: What an attack must be able to honour for it. None if it qualifies another word.
+        needs: The word without which it has no use.
+        caption: Gives its phrase for a value. By default that is its name, and then the value.
+    """
+
+    governs: Literal["goal", "edges", "features"] | None = None
+    needs: str | None = None
+    caption: Callable[[Any], str] | None = None
+
+
+def _word(default: Any, kind: Any, help: str, **more: Any) -> Any:
+    return field(default=default, metadata={"kind": kind, "help": help, **more})
+
+
+def _nodes(_: str, value: Any) -> Any:
+    """Only a graph can check these."""
+    return value
+
+
+def _share(flag: str, value: Any) -> float:
+    if isinstance(value, str) and value.strip().endswith("%"):
+        value = checked(flag, value.strip()[:-1], float) / 100
+    return checked(flag, value, _Share)
+
+
+def _count_or_share(flag: str, value: Any) -> int | float:
+    is_fraction = isinstance(value, Real) and not isinstance(value, Integral)
+    if is_fraction or (isinstance(value, str) and ("." in value or "%" in value)):
+        return _share(f"{flag} (with a decimal point, a share of the degree)", value)
+    return checked(flag, value, _Count)
+
+
+def _column_names(_: str, value: Any) -> tuple[str, ...]:
+    names = value.split(",") if isinstance(value, str) else value
+    names = names if isinstance(names, Iterable) else [names]
+    return tuple(dict.fromkeys(filter(None, (str(each).strip() for each in names))))
 
 
 @dataclass(frozen=True)
 class ThreatModel:
     """The default may flip any pair, and wants all test nodes wrong.
 
-    Attributes:
-        target_nodes: The user's word for the goal: a file's name, a class, a recipe or "listed".
-        flips_per_target: A count, or "degree" for the target's degree plus 2.
-        joint: All targets' edits are on one graph, and not each target's on its own copy.
-        controlled: The user's word for the nodes of which every flip must touch one.
-        controlled_budget: The most flips at each controlled node.
-        local_budget: The most flips at any node: a count, or as a float a share of its degree.
-        flips: "add", "remove" or "both".
-        min_degree: No removal may leave a node with fewer neighbours.
-        feature_budget: The most columns that may change at each controlled node.
-        feature_change: How far a real column may move, as a share of its range in the data.
-        fixed_columns: The columns that never change.
-        targets: The node numbers that `target_nodes` stands for.
-        controlled_nodes: Those that `controlled` stands for.
+    `target_nodes` and `controlled` hold the user's word: a file's name, a class, a recipe or
+    "listed". `targets` and `controlled_nodes` are the node numbers that those stand for.
     """
 
-    target_nodes: str | None = None
-    flips_per_target: int | Literal["degree"] | None = None
-    joint: bool = False
-    controlled: str | None = None
-    controlled_budget: int | None = None
-    local_budget: int | float | None = None
-    flips: Literal["both", "add", "remove"] = "both"
-    min_degree: int = 0
-    feature_budget: int = 0
-    feature_change: float = 1.0
-    fixed_columns: tuple[str, ...] = ()
+    target_nodes: str | None = _word(
+        None,
+        _Nodes,
+        "The nodes to turn: ids, a file of ids, a class, or the recipe nettack, pro-gnn or gab. "
+        "Python also takes node numbers or a mask.",
+        unit="NODES",
+        unset="all test nodes",
+        read=_nodes,
+        governs="goal",
+    )
+    flips_per_target: int | Literal["degree"] | None = _word(
+        None,
+        _Count | Literal["degree"],
+        "Each target's flips: a count, or degree for its degree plus 2.",
+        unit="N",
+        unset="degree without a ratio; in an audit one less than --min-flips, if that is given",
+        needs="target_nodes",
+    )
+    joint: bool = _word(
+        False,
+        bool,
+        "Put all targets' flips on one graph, not on a copy for each.",
+        needs="target_nodes",
+    )
+    controlled: str | None = _word(
+        None,
+        _Nodes,
+        "Every flip touches one of these nodes: ids, a file of ids, or a class.",
+        unit="NODES",
+        unset="all",
+        read=_nodes,
+        governs="edges",
+    )
+    controlled_budget: int | None = _word(
+        None,
+        _Count,
+        "The most flips at each controlled node.",
+        unit="N",
+        governs="edges",
+        needs="controlled",
+    )
+    local_budget: int | float | None = _word(
+        None,
+        int | float | Name,
+        "The most flips at any node: a count, or with a decimal point a share of its degree.",
+        unit="N|SHARE",
+        read=_count_or_share,
+        governs="edges",
+        caption=lambda most: (
+            f"local budget {most:g} of the degree"
+            if isinstance(most, float)
+            else f"local budget {most}"
+        ),
+    )
+    flips: Flips = _word("both", Flips, "Only add edges, or only remove them.", governs="edges")
+    min_degree: int = _word(
+        0, _Count, "No removal leaves a node with fewer neighbours.", unit="N", governs="edges"
+    )
+    feature_budget: int = _word(
+        0, _Count, "The most columns to edit at each controlled node.", unit="N", governs="features"
+    )
+    feature_change: float = _word(
+        1.0,
+        float | Name,
+        "How far a number may move, as a share of its column's range in the data.",
+        unit="SHARE",
+        read=_share,
+        needs="feature_budget",
+    )
+    fixed_columns: tuple[str, ...] = _word(
+        (),
+        Name,
+        "The columns that cannot be edited.",
+        unit="NAME",
+        several=True,
+        read=_column_names,
+        needs="feature_budget",
+    )
     targets: tuple[int, ...] = field(default=(), repr=False)
     controlled_nodes: tuple[int, ...] = field(default=(), repr=False)
 
     @property
     def words(self) -> dict[str, Any]:
         """The settings that are not at their default, as plain values."""
-        own = [each for each in fields(self) if each.repr]
-        changed = {f.name: getattr(self, f.name) for f in own if getattr(self, f.name) != f.default}
+        values = {name: getattr(self, name) for name in WORDS}
+        changed = {name: value for name, value in values.items() if value != WORDS[name].default}
         return {key: list(v) if isinstance(v, tuple) else v for key, v in changed.items()}
 
     @property
@@ -79,22 +186,81 @@ class ThreatModel:
         return self.local_budget is not None or self.controlled_budget is not None
 
 
-WORDS = tuple(each.name for each in fields(ThreatModel) if each.repr)
+WORDS = {
+    each.name: ThreatWord(each.name, default=each.default, **each.metadata)
+    for each in fields(ThreatModel)
+    if each.metadata
+}
+OF_NODES = tuple(name for name, word in WORDS.items() if word.read is _nodes)
+
+# What an attack can honour.
+GOAL, EDGE_RULES, FEATURES = (
+    tuple(name for name, word in WORDS.items() if word.governs == part)
+    for part in ("goal", "edges", "features")
+)
+EVERYTHING = (*GOAL, *EDGE_RULES, *FEATURES)
 
 
-def caption(words: Mapping[str, Any] | None) -> str:
+def checked_words(given: Words | None) -> dict[str, Any]:
+    """Those that were given and are not at their default, checked as far as no graph is needed."""
+    words = {}
+    for key, value in (given or {}).items():
+        word = WORDS[choose("part of a threat model", key, WORDS)]
+        if value is not None:
+            valid = word.check(value)
+            if word.default is None or valid != word.default:
+                words[word.name] = valid
+    for word in WORDS.values():
+        if word.name in words and word.needs and word.needs not in words:
+            raise InputError(f"{word.flag} has no use without {flag(word.needs)}. Add that.")
+    return words
+
+
+def with_budget(words: Words, has_ratio: bool) -> dict[str, Any]:
+    """Checked words with what they leave implied. They or a ratio must bound the attack.
+
+    A ratio is the budget of one graph, so targets share it. Without any they get their degree's.
+    """
+    if has_ratio and "flips_per_target" in words:
+        raise InputError("--ratio and --flips-per-target each set the budget. Give one of them.")
+    by_node = "local_budget" in words or "controlled_budget" in words
+    if "target_nodes" in words and has_ratio:
+        return {**words, "joint": True}
+    if "target_nodes" in words and not (by_node and "joint" in words):
+        only_features = "feature_budget" in words and not by_node
+        return {"flips_per_target": 0 if only_features else "degree", **words}
+    if not (has_ratio or by_node or "feature_budget" in words):
+        raise InputError(
+            "The attack has no budget. Give --ratio, as in --ratio 0.05, or --target-nodes, "
+            "--local-budget, --controlled-budget or --feature-budget."
+        )
+    return dict(words)
+
+
+def as_recorded(words: Words) -> dict[str, Any]:
+    """Checked words as plain values, much as a record will have them."""
+
+    def shown_as(name: str, value: Any) -> Any:
+        if name not in OF_NODES or isinstance(value, str):
+            return list(value) if isinstance(value, tuple) else value
+        return value.name if isinstance(value, Path) else LISTED
+
+    return {name: shown_as(name, value) for name, value in words.items()}
+
+
+def caption(words: Words | None) -> str:
     """A record's `threat_model` in one line, as in 'controlled class:fraud, flips add'."""
 
-    def phrase(word: str, value: Any) -> str:
-        name = word.replace("_", " ")
-        if word == "local_budget" and isinstance(value, float):
-            return f"{name} {value:g} of the degree"
+    def phrase(word: ThreatWord, value: Any) -> str:
+        name = word.name.replace("_", " ")
+        if word.caption:
+            return word.caption(value)
         if isinstance(value, list | tuple):
             return f"{name} {' and '.join(map(str, value))}"
         return name if value is True else f"{name} {value}"
 
     given = words or {}
-    return ", ".join(phrase(word, given[word]) for word in WORDS if word in given)
+    return ", ".join(phrase(word, given[name]) for name, word in WORDS.items() if name in given)
 
 
 def budget_label(ratio: float | None, flips_per_target: int | str | None) -> str:
@@ -105,4 +271,4 @@ def budget_label(ratio: float | None, flips_per_target: int | str | None) -> str
 
 
 def flag(word: str) -> str:
-    return "--" + word.replace("_", "-")
+    return WORDS[word].flag

@@ -8,8 +8,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
-from graphrobust.attacks.threats import Words, as_recorded
-from graphrobust.graphs.threat_model import budget_label
+from graphrobust.graphs.threat_model import Words, as_recorded, budget_label
 from graphrobust.runner.audit_plan import Target, audit_summaries
 from graphrobust.runner.audit_steps import GIVEN_WEIGHTS
 from graphrobust.runner.cell_step import CellStep, Measures

@@ -1,1 +1,1 @@
-"""What every layer uses: errors, atomic files, parameters, the registry, digests, memory."""
+"""What every layer uses: errors, atomic files, options, the registry, progress, digests."""

@@ -10,7 +10,6 @@ from contextlib import suppress
 from difflib import get_close_matches
 from types import ModuleType
 
-# MERGED: The errors that graphrobust raises on purpose.
 _SHOWN = 3
 
 
@@ -103,7 +102,6 @@ def choose(kind: str, name: str, known: Iterable[str]) -> str:
     return wanted
 
 
-# MERGED: Finding the failed import behind an error in a user's code, so that a message can name it.
 def failed_import(error: BaseException) -> str | None:
     """A sentence on the import that caused this error and its remedy, if one did."""
     cause = _import_error(error)

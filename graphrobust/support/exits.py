@@ -1,4 +1,4 @@
-"""How the process ends: its exit statuses, which a user's code must not choose, and its teardown."""
+"""How the process ends: its exit status, which a user's code must not choose, and its teardown."""
 
 import atexit
 import ctypes
@@ -13,7 +13,6 @@ from typing import NoReturn
 from graphrobust.support.errors import WorkError
 
 
-# MERGED: A user's code must not end the process: its status would be read as a verdict.
 class Status(IntEnum):
     DONE = 0
     GATE_MISSED = 1
@@ -24,7 +23,10 @@ class Status(IntEnum):
 
 @contextmanager
 def exits_as_failures() -> Iterator[None]:
-    """In the block, `sys.exit`, `os._exit` and their like end in a `WorkError`."""
+    """In the block, `sys.exit`, `os._exit` and their like end in a `WorkError`.
+
+    A status that a user's code chose would be read as a verdict.
+    """
     hard_exit, process, thread = os._exit, os.getpid(), threading.get_ident()
 
     def intercepted(status: int) -> NoReturn:
@@ -75,8 +77,8 @@ def was_interrupted(error: BaseException) -> bool:
     return isinstance(error.__context__, KeyboardInterrupt)
 
 
-# MERGED: Python's last garbage collection, which takes half a second once torch or Numba is loaded.
 def skip_last_collection() -> None:
+    """Python's last garbage collection takes half a second once torch or Numba is loaded."""
     atexit.register(_freeze)
 
 

@@ -80,18 +80,26 @@ METRIC = Param(
     unit="NAME",
 )
 POSITIVE = Param(
-    "positive", Name, None, "The class that recall, precision and their kin are about.", unit="CLASS"
+    "positive",
+    Name,
+    None,
+    "The class that recall, precision and their kin are about.",
+    unit="CLASS",
 )
 THRESHOLD = Param(
     "threshold",
-    Share,
+    Annotated[float, Within(gt=0, lt=1)],
     None,
     "The probability from which a node counts as positive.",
     unit="P",
     unset="the class that scores highest",
 )
 AT_PRECISION = Param(
-    "at_precision", Share, None, "The precision that recall_at_precision must reach.", unit="P"
+    "at_precision",
+    Annotated[float, Within(gt=0, le=1)],
+    None,
+    "The precision that recall_at_precision must reach.",
+    unit="P",
 )
 SCORING = (METRIC, POSITIVE, THRESHOLD, AT_PRECISION)
 HOPS = Param(
@@ -134,7 +142,9 @@ GATES = (MIN_ACCURACY, MAX_DROP)
 # generate
 
 CSBM = (
-    Param("phi", _Phi, 0.5, "1 is most homophilic, -1 most heterophilic, 0 leaves only the features"),
+    Param(
+        "phi", _Phi, 0.5, "1 is most homophilic, -1 most heterophilic, 0 leaves only the features"
+    ),
     Param("phi_test", _Phi | None, None, "φ of separate validation and test graphs"),
     Param("nodes", Annotated[int, Within(ge=4, le=10**9)], 2000, "nodes in each graph"),
     Param("features", Count, 32, "features of each node"),
@@ -157,7 +167,9 @@ def _columns(name: str, help: str, unset: str = "") -> Param:
 
 
 _AS_THE_DATASET = "a named dataset's own, or else no"
-SEED = Param("seed", Seed, DEFAULT_SEED, "Draws the split, and a cSBM graph.", unit="N", key="seeds")
+SEED = Param(
+    "seed", Seed, DEFAULT_SEED, "Draws the split, and a cSBM graph.", unit="N", key="seeds"
+)
 CLASS_ORDER = _names(
     "class_order", "The classes, from class 0 on.", default=None, unset="sorted", commas=False
 )
@@ -235,7 +247,7 @@ GRAPH = (
     ),
     _table(
         "unknown_nodes",
-        "for an edge to a node that the node table lacks, refuse it, admit the node or drop the edge",
+        "for an edge to a node that the node table lacks, refuse, admit the node or drop the edge",
         kind=Literal["refuse", "admit", "drop"],
         unit="",
         unset="refuse",

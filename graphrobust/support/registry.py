@@ -4,8 +4,10 @@ Listing them and checking their settings imports none of them.
 """
 
 import logging
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
 from graphrobust.support.errors import InputError, choose, unknown_name
@@ -14,20 +16,13 @@ from graphrobust.support.user_code import load_target
 
 log = logging.getLogger(__name__)
 
-# MERGED: Names of models and attacks. Listing them and checking their settings imports none of them.
-BUILT_IN = "graphrobust:"
-
-# The first release's names. Any other was once free, so a package that took it keeps it.
-_NEVER_FREE = frozenset([
-    "dice", "random", "metattack", "minmax", "pgd", "prbcd", "grbcd", "injection",
-    "evennet", "evenreg", "gprgnn", "gcn", "mlp", "gat", "gcnii", "h2gcn", "fagcn", "robustgcn",
-    "gcn-svd", "gcn-jaccard", "gnnguard", "prognn",
-])  # fmt: skip
-
 
 @dataclass(frozen=True)
 class Entry:
-    """`target` is 'package.module:name'. Of two `params` with one name, the later holds."""
+    """A model, an attack or a defence by name, with its parameters.
+
+    `target` is 'package.module:name'. Of two `params` with one name, the later holds.
+    """
 
     name: str
     target: str
@@ -57,9 +52,9 @@ E = TypeVar("E", bound=Entry)
 
 
 class Registry(Generic[E]):
-    """The built-in entries, and through `outside(name, target)` users' and other packages'.
+    """Finds a model or an attack: a built-in one, another package's, or 'file.py:Name'.
 
-    'graphrobust:name' is always the built-in one.
+    `outside(name, target)` makes the entry for one that is not built in.
     """
 
     def __init__(self, kind: str, outside: Callable[[str, str], E], *entries: E) -> None:
@@ -68,43 +63,46 @@ class Registry(Generic[E]):
         self.builtin = {entry.name: entry for entry in entries}
 
     def __getitem__(self, name: str) -> E:
-        key = name.strip().lower()
-        if key.startswith(BUILT_IN):
-            return self.builtin[choose(self._kind, key.removeprefix(BUILT_IN), self.builtin)]
         if ":" in name:
             return self._outside(name.strip(), name.strip())
-        if key in self.builtin and key in _NEVER_FREE:
-            return self.builtin[key]
-        installed = self.installed()
+        if name.strip().lower() not in self.builtin:
+            _entry_points.cache_clear()  # a notebook may have installed it just now
+        installed = self._installed()
         key = choose(self._kind, name, {**self.builtin, **installed})
-        if key not in installed:
-            return self.builtin[key]
-        if key in self.builtin:
-            notice = "The %s '%s' is your installed %s. For the built-in one, write %s."
-            log.warning(notice, self._kind, key, installed[key], BUILT_IN + key)
-        return self._outside(key, installed[key])
+        if key not in self.builtin:
+            return self._outside(key, installed[key])
+        self.require_unclaimed(key)
+        return self.builtin[key]
 
     def __iter__(self) -> Iterator[E]:
-        installed = self.installed()
-        for name, entry in self.builtin.items():
-            yield replace(entry, name=BUILT_IN + name) if name in installed else entry
-        for name, target in installed.items():
+        yield from self.builtin.values()
+        for name in self._installed():
             try:
-                yield self._outside(name, target)
+                yield self[name]
             except InputError as error:  # one broken package must not hide the others
                 log.warning("%s", error)
 
-    def installed(self) -> dict[str, str]:
+    def require_unclaimed(self, name: str) -> None:
+        """Of a built-in name. Whichever of the two ran, a user might have meant the other."""
+        if target := self._installed().get(name):
+            raise InputError(
+                f"The {self._kind} '{name}' is both built in and your installed {target}. "
+                f"Rename that package's entry point, or for yours write {target}."
+            )
+
+    def _installed(self) -> dict[str, str]:
         """The targets of other packages' entry points, by name."""
-        from importlib.metadata import entry_points
-
-        points = entry_points(group=f"graphrobust.{self._kind}s")
-        found = {point.name.lower(): point.value for point in points}
-        taken = _NEVER_FREE.intersection(self.builtin)
-        return {name: target for name, target in found.items() if name not in taken}
+        return _entry_points(f"graphrobust.{self._kind}s", tuple(sys.path))
 
 
-# MERGED: Which model or attack gets which parameter. Flags, specs and Python all ask here.
+@lru_cache(maxsize=4)
+def _entry_points(group: str, search_path: tuple[str, ...]) -> dict[str, str]:
+    """Finding them reads every package's metadata, so it is done once for a `sys.path`."""
+    from importlib.metadata import entry_points
+
+    return {point.name.lower(): point.value for point in entry_points(group=group)}
+
+
 def route(given: Mapping[str, Any], entries: Mapping[str, Entry]) -> dict[str, dict[str, Any]]:
     """For each name in `entries`, the parameters that are meant for it.
 

@@ -23,7 +23,6 @@ from graphrobust.support.exits import keep_last_collection, was_interrupted
 from graphrobust.support.files import existing_file
 from graphrobust.support.overwriting import note_input
 
-# MERGED: What a user's code consists of, so that no result outlives an edit of it.
 Sources = tuple[tuple[str, bytes], ...]
 
 # Results are keyed by these packages' versions, which is quicker than reading their source.
@@ -163,7 +162,6 @@ def _tensor_content(tensor: Any) -> tuple[Any, ...]:
     return tuple(tensor.shape), tensor.detach().to_dense().cpu().double().numpy().tobytes()
 
 
-# MERGED: Code that the user names: 'package.module:name' or 'file.py:name'.
 _modules: dict[tuple[Path, Sources], ModuleType] = {}
 _imported: dict[str, tuple[Path, bytes]] = {}  # by module name, the neighbours of those
 

@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphrobust.attacks.target_nodes import is_recipe
-from graphrobust.attacks.threats import (
+from graphrobust.graphs.threat_model import (
+    CLASS,
+    LISTED,
+    ThreatModel,
     Words,
     as_recorded,
     checked_words,
     with_budget,
 )
-from graphrobust.graphs.threat_model import CLASS, LISTED, ThreatModel
 from graphrobust.runner.results import Budget
 from graphrobust.support.errors import InputError
 from graphrobust.support.params import Positive, checked

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from graphrobust.attacks import ATTACKS
-from graphrobust.attacks.threats import Words, flag, require_honoured
+from graphrobust.attacks.threats import flag, require_honoured
 from graphrobust.graphs.perturbation import THREATS, Threat
+from graphrobust.graphs.threat_model import Words
 from graphrobust.models.entry import ModelEntry, UserEntry
 from graphrobust.runner.user_code import Code
 from graphrobust.support.errors import InputError, choose

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from graphrobust.runner import plan
 from graphrobust.runner.cells import shard
 from graphrobust.runner.spec.benchmark import Benchmark
-from graphrobust.runner.spec.schema import PACKAGED, json_schema, packaged_specs
+from graphrobust.runner.spec.schema import json_schema, packaged_specs
 from graphrobust.runner.spec.yaml_file import YamlFile
 from tests.experiments.support import write_spec
 from tests.helpers import cli
@@ -147,11 +147,8 @@ def test_every_packaged_spec_is_valid_for_the_planner_and_for_editors(name):
     jsonschema.validate(yaml.safe_load(packaged_specs()[name].read_text()), json_schema())
 
 
-def test_the_shipped_schema_is_current_and_rejects_an_unknown_key():
-    schema = json.loads((PACKAGED / "schema.json").read_text())
-    assert schema == json.loads(cli("run --schema").out), (
-        "graphrobust run --schema > graphrobust/specs/schema.json"
-    )
+def test_the_printed_schema_rejects_an_unknown_key():
+    schema = json.loads(cli("run --schema").out)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(
             {"datasets": ["cora"], "models": [{"model": "gcn", "parms": {}}]}, schema

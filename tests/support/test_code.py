@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from graphrobust.attacks import ATTACKS
 from graphrobust.support.user_code import code_digest, load_target
 from tests.helpers import cli
 
@@ -41,15 +40,21 @@ def test_a_class_without_a_file_is_known_by_its_code_and_all_that_it_refers_to()
     assert len({digest(1, "SIZE"), digest(2, "SIZE"), digest(1, "-SIZE")}) == 3
 
 
-def test_an_installed_attack_keeps_a_name_that_a_later_built_in_took(small_file, monkeypatch):
+def test_a_name_that_is_both_built_in_and_installed_is_refused(small_file, monkeypatch):
     write(their_attacks="def search(task):\n    return [[0, k + 1] for k in range(task.budget)]")
     Path("theirs-1.dist-info").mkdir()
     Path("theirs-1.dist-info/METADATA").write_text("Name: theirs\nVersion: 1\n")
-    points = "[graphrobust.attacks]\nsearch = their_attacks:search\ndice = their_attacks:search\n"
+    points = "[graphrobust.attacks]\ndice = their_attacks:search\naudit = their_attacks:search\n"
     Path("theirs-1.dist-info/entry_points.txt").write_text(points)
     monkeypatch.syspath_prepend(Path.cwd())
-    run = cli(f"attack {small_file} --method search --ratio 0.01")
-    assert run.record["attack_params"] == {} and "graphrobust:search" in run.err
-    assert ATTACKS["graphrobust:search"].built_in and ATTACKS["dice"].built_in
-    audit = cli(f"train {small_file} --model gcn | audit - --ratio 0.05 --effort quick")
-    assert "passes" in audit.record["attack_params"]
+    attack = f"attack {small_file} --ratio 0.01 --method"
+    assert cli(f"{attack} dice").refused("'dice' is both built in", "their_attacks:search")
+    assert cli(f"{attack} their_attacks:search").record["attack_params"] == {}
+    assert cli(f"{attack} random").record["method"] == "random"
+    Path("spec.yaml").write_text(
+        "{datasets: csbm, models: mlp, attacks: {method: audit, ratio: 1}}"
+    )
+    assert cli("run spec.yaml --dry-run").refused("'audit' is both built in")
+    listed = cli("list attacks")
+    assert [record["name"] for record in listed.records].count("dice") == 1
+    assert "'dice' is both built in" in listed.err

@@ -8,14 +8,15 @@ from typing import Any, Literal
 from pydantic import Field
 
 from graphrobust.attacks import ATTACKS, deeprobust_backend
-from graphrobust.attacks.threats import Words, as_recorded, require_honoured, with_budget
+from graphrobust.attacks.threats import require_honoured
+from graphrobust.graphs.threat_model import Words, as_recorded, with_budget
 from graphrobust.runner.spec.choices import Choice, Objects
 from graphrobust.runner.spec.parts import Name, Names, Ratios, ThreatName, word
 from graphrobust.runner.spec.threats import ThreatKeys
 from graphrobust.runner.user_code import Code
 from graphrobust.support.errors import InputError
 from graphrobust.support.params import resolve
-from graphrobust.support.registry import BUILT_IN, route_to
+from graphrobust.support.registry import route_to
 from graphrobust.verdicts.audit_budgets import Level, require_scorable
 from graphrobust.verdicts.audit_suite import PARAMS as AUDIT_PARAMS
 from graphrobust.verdicts.audit_suite import Reach, Suite, suite_for
@@ -104,7 +105,8 @@ def _choice(spec: AttackSpec, folder: Path, objects: Objects, scoring: Scoring) 
     if spec.method is None or spec.from_holds:
         raise InputError("Give a 'method' to run, or a file to adopt in 'from'.")
     method = spec.method.strip().lower()
-    if method == BUILT_IN + AUDIT or (method == AUDIT and AUDIT not in ATTACKS.installed()):
+    if method == AUDIT:
+        ATTACKS.require_unclaimed(AUDIT)
         return _audit(spec, folder, objects)
     if spec.attacks:
         raise InputError("'attacks' joins attacks to an audit. Leave it out, or use method: audit.")

@@ -7,8 +7,7 @@ from typing import Any, Literal
 from pydantic import StrictFloat, StrictInt
 
 from graphrobust.attacks.target_nodes import is_recipe
-from graphrobust.attacks.threats import checked_words
-from graphrobust.graphs.threat_model import WORDS
+from graphrobust.graphs.threat_model import WORDS, checked_words
 from graphrobust.runner.spec.parts import Name, Names, Part, number, one_or_more, word
 from graphrobust.support.files import existing_file
 
