@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 import graphrobust
 from benchmarks import prbcd
 from graphrobust import Graph, TrainedModel
-from graphrobust.reports.figure_files import style, styled
+from graphrobust.reports.chart import Look
 
 EFFORTS = {
     "search": ("passes", (30, 100, 300, 1000, 3000)),
@@ -68,16 +68,17 @@ def curve() -> None:
 
 
 def draw(curves: dict[str, Sequence[Outcome]]) -> None:
-    with styled():
-        figure = Figure(figsize=(6.4, 3.2), layout="constrained")
-        axes = figure.subplots()
-        for number, (name, outcomes) in enumerate(curves.items()):
-            accuracies, seconds = zip(*outcomes, strict=True)
-            axes.plot(seconds, [100 * each for each in accuracies], label=name, **style(number))
-        axes.set(xscale="log", xlabel="CPU seconds", ylabel="Accuracy left (%)")
-        axes.xaxis.set_major_formatter("{x:g}")
-        figure.legend(loc="outside right center")
-        figure.savefig("search.png", dpi=90)
+    figure = Figure(figsize=(6.4, 3.2), layout="constrained")
+    axes = figure.subplots()
+    for number, (name, outcomes) in enumerate(curves.items()):
+        accuracies, seconds = zip(*outcomes, strict=True)
+        look = Look.numbered(number)
+        style = {"color": look.colour, "marker": look.marker, "markersize": 4}
+        axes.plot(seconds, [100 * each for each in accuracies], label=name, **style)
+    axes.set(xscale="log", xlabel="CPU seconds", ylabel="Accuracy left (%)")
+    axes.xaxis.set_major_formatter("{x:g}")
+    figure.legend(loc="outside right center")
+    figure.savefig("search.png", dpi=90)
 
 
 def graphs() -> None:

@@ -1,6 +1,6 @@
 """What `run`, `report`, `audit` and `certify` give back in Python."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,9 +9,15 @@ import numpy as np
 
 from graphrobust.data.graph import Graph, as_graph
 from graphrobust.graphs.threat_model import caption
-from graphrobust.reports.audit import UPPER_BOUND, advice, budget_of, draw_audit, write_fewest_flips
-from graphrobust.reports.captions import metric_title
-from graphrobust.reports.formats import TEXTS, format_named, printable
+from graphrobust.reports.audit import (
+    UPPER_BOUND,
+    advice,
+    audit_chart,
+    budget_of,
+    write_fewest_flips,
+)
+from graphrobust.reports.certificates import certify_chart
+from graphrobust.reports.formats import TEXTS, format_named
 from graphrobust.reports.report import Report, artefacts_of
 from graphrobust.reports.rich_text import printable
 from graphrobust.runner.audit_run import TARGETS
@@ -174,7 +180,9 @@ class AuditResult(_Records):
 
     @staticmethod
     def of(findings: Findings, limits: Limits, folder: Path, plot: Path) -> "AuditResult":
-        draw_audit(findings, plot)
+        from graphrobust.reports.figure_files import save
+
+        save(audit_chart(findings), plot)
         write_fewest_flips(findings, folder / TARGETS)
         places = {"results": portable(folder), "plot": portable(plot)}
         records = [limits.applied({**case, **places}) for case in findings.worst_cases]
@@ -301,9 +309,11 @@ class CertifyResult(_Records):
     def of(
         certified: Certified, limits: Limits, plot: Path, radii_file: Path | None
     ) -> "CertifyResult":
+        from graphrobust.reports.figure_files import save
+
         places = {"plot": portable(plot)} | ({"radii": portable(radii_file)} if radii_file else {})
         records = [limits.applied({**record, **places}) for record in certified.records]
-        draw_certificate(records, plot)
+        save(certify_chart(records), plot)
         if radii_file:
             certified.write_radii(radii_file)
         passed = all(record["passed"] for record in records) if limits else None
@@ -319,33 +329,3 @@ class CertifyResult(_Records):
         lines += [f"Warning: {message}" for message in messages]
         lines += [f"Gate missed: {miss}." for each in self for miss in each.get("missed", ())]
         return "\n".join(map(printable, [*lines, first["statement"]]))
-
-
-def draw_certificate(records: Sequence[Row], path: Path) -> None:
-    from matplotlib.ticker import MaxNLocator
-
-    from graphrobust.reports import figure_files
-
-    first = records[0]
-    radii = [record["radius"] for record in records]
-    scores = [100 * record[first["metric"]] for record in records]
-    sureness = f"confidence {first['confidence']:g}" if first["confidence"] else "exact"
-    figures: list[figure_files.Figure] = []
-    with figure_files.drawing(figures) as (axes,):
-        # A radius's score holds for every smaller one too.
-        figure_files.line(
-            axes, "certified", radii, scores, **figure_files.style(0), drawstyle="steps-pre"
-        )
-        for name, key, look in (
-            ("mlp (floor)", "mlp_score", figure_files.FLOOR),
-            ("no edges (floor)", "edgeless_score", figure_files.FLOOR | {"linestyle": ":"}),
-        ):
-            if first[key] is not None:
-                figure_files.line(
-                    axes, name, [0, max(radii[-1], 1)], [100 * first[key]] * 2, **look
-                )
-        title = f"{first['model']} ({first['harden']}) on {first['dataset']}"
-        axes.set_title(f"{title}\n{first['threat']}, {sureness}, for the wrapped model")
-        axes.set(xlabel="Radius in flips", ylabel=f"{metric_title(first['metric'], records)} (%)")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    figure_files.save(figures[0], path)

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from textwrap import fill
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +9,18 @@ from graphrobust.data.export import guarded, write_tables
 from graphrobust.graphs.threat_model import TARGET_ACCURACY, caption
 from graphrobust.metrics.metric import mlp_in
 from graphrobust.reports.captions import metric_title
+from graphrobust.reports.chart import (
+    BAR,
+    BLACK,
+    NO_LINE,
+    Chart,
+    Level,
+    Look,
+    Plot,
+    Point,
+    Series,
+    floor_levels,
+)
 from graphrobust.runner.audit_steps import FEWEST
 from graphrobust.runner.results import grouped
 from graphrobust.verdicts.audit_findings import Findings, size_of
@@ -19,6 +29,7 @@ from graphrobust.verdicts.records import Row, without
 # MERGED: What an audit tells its user, and what to do next.
 UPPER_BOUND = "These scores are upper bounds: a stronger attack may exist."
 _MOST = 0.8  # of the flips, for a trait to be worth filtering on
+_WORST = Look("#dddddd", width=5)  # a broad band behind the attack that gives it
 
 
 def budget_of(case: Row) -> str:
@@ -130,11 +141,6 @@ def _on_flips(case: Row) -> list[str]:
 
 
 # MERGED: What an audit leaves beside its results: its plot, and the table of its targets.
-_TITLE_WIDTH = 60  # characters
-_WORST: dict[str, Any] = {"color": "#dddddd", "linewidth": 7}
-_CERTIFIED: dict[str, Any] = {"color": "#000000", "marker": "x", "markersize": 5}
-
-
 def write_fewest_flips(findings: Findings, path: Path) -> None:
     """Only an audit of targets on their own copies has them. A blank count is one that held."""
     if targets := findings.worst_cases[0].get("fewest_flips"):
@@ -143,21 +149,24 @@ def write_fewest_flips(findings: Findings, path: Path) -> None:
         write_tables({path: [list(rows[0]), *(list(row.values()) for row in rows)]})
 
 
-def draw_audit(findings: Findings, path: Path) -> None:
-    from graphrobust.reports import figure_files
-
-    targets = findings.worst_cases[0].get("fewest_flips")
-    figures: list[figure_files.Figure] = []
-    with figure_files.drawing(figures, 2 if targets else 1) as panels:
-        if _has_counts(findings) or all(budget.amount is not None for budget in findings.budgets):
-            _draw_curves(panels[0], findings)
-        else:
-            _draw_bars(panels[0], findings)
-        ylabel = f"{metric_title(findings.metric, [findings.clean])} (%)"
-        panels[0].set(title=_title(findings), ylabel=ylabel)
-        if targets:
-            _draw_targets(panels[1], targets)
-    figure_files.save(figures[0], path)
+def audit_chart(findings: Findings) -> Chart:
+    """The score under each kind of attack, and beside it the fewest flips, if there are any."""
+    role = "unedited" if "feature_budget" in findings.threat_model else "floor"
+    levels = floor_levels(findings.floor, findings.edgeless, role)
+    if _has_counts(findings) or all(budget.amount is not None for budget in findings.budgets):
+        x_label = "Flips per target"
+        if findings.budgets[0].ratio:
+            x_label = "Flips as a fraction of the edges"
+        series = _curves(findings)
+    else:
+        x_label, series = "", _bars(findings)
+        worst = findings.worst_cases[-1][findings.metric]
+        levels.insert(0, Level("worst case", _WORST, 100 * worst))
+    y_label = f"{metric_title(findings.metric, [findings.clean])} (%)"
+    plots = [Plot(_title(findings), x_label, y_label, series, levels)]
+    if targets := findings.worst_cases[0].get("fewest_flips"):
+        plots.append(_targets_plot(targets, len(series)))
+    return Chart.uncaptioned(*plots)
 
 
 def _title(findings: Findings) -> str:
@@ -166,7 +175,7 @@ def _title(findings: Findings) -> str:
     lines.append(caption(without(findings.threat_model, ["flips_per_target"])))
     if codes := dict.fromkeys(each["code"] for each in findings.worst_cases[0]["warnings"]):
         lines.append(f"May be too good: {', '.join(codes)}")
-    return "\n".join(fill(line, _TITLE_WIDTH) for line in lines if line)
+    return "\n".join(lines)
 
 
 def _by_kind(records: Sequence[Row]) -> dict[str, list[Row]]:
@@ -174,31 +183,24 @@ def _by_kind(records: Sequence[Row]) -> dict[str, list[Row]]:
     return grouped(members, lambda r: r["method"] if r["aim"] == "blind" else r["aim"])
 
 
-def _draw_curves(axes: Any, findings: Findings) -> None:
-    from graphrobust.reports import figure_files
-
+def _curves(findings: Findings) -> list[Series]:
     worst = findings.lowest(findings.worst_cases)
     if _has_counts(findings):
         worst = _share_left(findings) | worst
     curves = [("worst case", dict(sorted(worst.items())), _WORST)]
     for number, (name, own) in enumerate(_by_kind(findings.done).items()):
         if any(size_of(record).amount is not None for record in own):
-            curves.append((name, findings.lowest(own), figure_files.style(number)))
+            curves.append((name, findings.lowest(own), Look.numbered(number)))
     if certificate := findings.worst_cases[0].get("certificate"):
         level = certificate["confidence"]
         shown = [each for each in certificate["certified"] if each["radius"] <= max(worst)]
         certified = {each["radius"]: each["score"] for each in shown}
-        curves.append((f"certified at {level:g}" if level else "certified", certified, _CERTIFIED))
-    for name, curve, look in curves:
-        figure_files.line(
-            axes, name, list(curve), [100 * score for score in curve.values()], **look
-        )
-    _draw_floors(axes, findings, (0, max(worst)))
-    if findings.budgets[0].ratio:
-        axes.set(xlabel="Flips as a fraction of the edges")
-    else:
-        axes.set(xlabel="Flips per target")
-        axes.locator_params(axis="x", integer=True)
+        name = f"certified at {level:g}" if level else "certified"
+        curves.append((name, certified, Look(BLACK, "X")))
+    return [
+        Series.of(name, look, ((size, 100 * score) for size, score in curve.items()))
+        for name, curve, look in curves
+    ]
 
 
 def _has_counts(findings: Findings) -> bool:
@@ -214,49 +216,26 @@ def _share_left(findings: Findings) -> dict[float, float]:
     return {count: float(np.mean(counts > count)) for count in range(most + 1)}
 
 
-def _draw_bars(axes: Any, findings: Findings) -> None:
+def _bars(findings: Findings) -> list[Series]:
     """For a budget that is no number."""
-    from graphrobust.reports import figure_files
-
     last = [record for record in findings.done if size_of(record) == findings.budgets[-1]]
-    scores = {"clean": findings.clean_score}
-    for name, own in _by_kind(last).items():
-        scores[name] = min(record[findings.metric] for record in own)
-    colours = [
-        "#bbbbbb",
-        *(figure_files.style(number)["color"] for number in range(len(scores) - 1)),
+    bars = [("clean", "#bbbbbb", findings.clean_score)]
+    for number, (name, own) in enumerate(_by_kind(last).items()):
+        lowest = min(record[findings.metric] for record in own)
+        bars.append((name, Look.numbered(number).colour, lowest))
+    return [
+        Series(name, Look(colour, line=BAR), [Point(x, name, 100 * score)])
+        for x, (name, colour, score) in enumerate(bars)
     ]
-    bars = axes.bar(list(scores), [100 * score for score in scores.values()], color=colours)
-    axes.bar_label(bars, fmt="%.1f")
-    ends = (-0.5, len(scores) - 0.5)
-    worst = 100 * findings.worst_cases[-1][findings.metric]
-    figure_files.line(axes, "worst case", ends, [worst] * 2, **_WORST, zorder=0.9)
-    _draw_floors(axes, findings, ends)
 
 
-def _draw_floors(axes: Any, findings: Findings, ends: tuple[float, float]) -> None:
-    from graphrobust.reports import figure_files
-
-    role = "unedited" if "feature_budget" in findings.threat_model else "floor"
-    for name, floor, look in (
-        ("mlp", findings.floor, figure_files.FLOOR),
-        ("no edges", findings.edgeless, figure_files.FLOOR | {"linestyle": ":"}),
-    ):
-        if floor is not None:
-            figure_files.line(axes, f"{name} ({role})", ends, [100 * floor] * 2, **look)
-
-
-def _draw_targets(axes: Any, targets: Sequence[Row]) -> None:
-    from graphrobust.reports import figure_files
-
+def _targets_plot(targets: Sequence[Row], looks_taken: int) -> Plot:
     right = [target for target in targets if target["right"]]
     turned = [(each["degree"], each["flips"]) for each in right if each["flips"] is not None]
     held = [(each["degree"], each["budget"]) for each in right if each["flips"] is None]
-    for number, (name, points, marker) in enumerate(
-        (("turned", turned, "o"), ("held against this many", held, "^"))
-    ):
-        look = figure_files.style(number) | {"linestyle": "none", "marker": marker, "alpha": 0.5}
-        figure_files.line(axes, name, *np.reshape(points, (-1, 2)).T, **look)
-    axes.set(title="The targets that were right", xlabel="Degree", ylabel="Fewest flips found")
-    axes.set_ylim(bottom=-0.2)
-    axes.locator_params(integer=True)
+    kinds = (("turned", "o", turned), ("held against this many", "^", held))
+    series = [
+        Series.of(name, Look(Look.numbered(number).colour, marker, NO_LINE, opacity=0.5), points)
+        for number, (name, marker, points) in enumerate(kinds, looks_taken)
+    ]
+    return Plot("The targets that were right", "Degree", "Fewest flips found", series)

@@ -1,10 +1,24 @@
-"""Certified scores against the radius, beside the floors that make them worth anything."""
+"""Tables and charts of certified scores by radius, beside the floors that they must beat."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from operator import itemgetter
+from typing import Any
 
 from graphrobust.reports import captions
+from graphrobust.reports.chart import (
+    DOTTED,
+    GREY,
+    NO_LINE,
+    Chart,
+    Look,
+    Plot,
+    Series,
+    floor_levels,
+    floor_position,
+)
 from graphrobust.reports.rich_text import Text, joined
+from graphrobust.reports.score_charts import Palette, charts_of, has_points
 from graphrobust.reports.selection import NO_EDGES, Layout
 from graphrobust.reports.table import Heading, Marked, Rows, Sample, Table, usual_n
 from graphrobust.runner.results import grouped
@@ -95,3 +109,47 @@ def certificate_tables(layout: Layout) -> Iterator[Table]:
         title = Text(certified.metric, *([] if others else [" on ", layout.names(first)]))
         header = ["Model", *(column.heading for column in marked)]
         yield Table(title, about, header, rows, name="certificates")
+
+
+def certificate_charts(layout: Layout) -> Iterator[Chart]:
+    palette = Palette(layout)
+    for certified in Certified.among(layout):
+        plots = []
+        for dataset in certified.datasets:
+            radii, series = certified.radii(dataset), []
+            for model in certified.models:
+                sample = partial(certified.sample, dataset, model)
+                points = [palette.point(r, str(r), sample(r)) for r in radii]
+                floor = palette.point(floor_position(radii[-1] or 1), NO_EDGES, sample(NO_EDGES))
+                series.append(palette.series(model, [point for point in points if point.n]))
+                series.append(palette.series(model, [floor], NO_EDGES, NO_LINE))
+            mlp = max(
+                (certified.sample(dataset, m, "MLP") for m in certified.models),
+                key=lambda s: len(s.by_seed),
+            )
+            level = [palette.point(r, str(r), mlp) for r in (radii[0], radii[-1])]
+            series.append(Series("MLP (floor)", Look(GREY, "", DOTTED), level))
+            plots.append(
+                Plot(
+                    layout.names(dataset), "Radius, in flips", certified.metric, has_points(series)
+                )
+            )
+        title = Text(certified.metric, " on ", layout.names.listed(certified.datasets))
+        yield from charts_of(layout, title, certified.notes(), plots, "certificates")
+
+
+def certify_chart(records: Sequence[Mapping[str, Any]]) -> Chart:
+    """Of what `certify` prints, which is a record for each radius."""
+    first = records[0]
+    scores = [(record["radius"], 100 * record[first["metric"]]) for record in records]
+    sureness = f"confidence {first['confidence']:g}" if first["confidence"] else "exact"
+    plot = Plot(
+        f"{first['model']} ({first['harden']}) on {first['dataset']}\n"
+        f"{first['threat']}, {sureness}, for the wrapped model",
+        "Radius in flips",
+        f"{captions.metric_title(first['metric'], records)} (%)",
+        # A radius's score holds for every smaller one too.
+        [Series.of("certified", Look.numbered(0), scores, in_steps=True)],
+        floor_levels(first["mlp_score"], first["edgeless_score"]),
+    )
+    return Chart.uncaptioned(plot)

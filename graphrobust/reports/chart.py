@@ -1,40 +1,42 @@
-"""A figure as plain numbers and looks, which the page draws as SVG and matplotlib as PDF."""
+"""What a figure shows, as plain numbers and looks: the one description that `drawing` draws."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from graphrobust.reports.table import WIDTH
 
 # Okabe and Ito's colours, which most colour-blind readers can tell apart. In grey the markers do.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 MARKERS = "os^DvP*X<>ph"
-GREY = "#777777"
-SOLID, DASHED, DOTTED, NO_LINE = "-", "--", ":", ""
+BLACK, GREY = "#000000", "#777777"
+SOLID, DASHED, DOTTED, BAR, NO_LINE = "-", "--", ":", "bar", ""
+PLOT_WIDTH = 4  # inches for each panel of a command's own plot
 
+_MOST_PLOTS = 9  # in one figure, which must fit a page
 _LEAST_REACH = 8  # points beyond the means, for which an axis always makes room
 _FLOOR_GAP = 0.2  # of the axis, between the largest budget and the scores without edges
 
 
 class Look(NamedTuple):
+    """How a series is drawn. The markers of a dashed line are hollow."""
+
     colour: str
     marker: str = ""
     line: str = SOLID
+    width: float = 1.1
+    opacity: float = 1
 
     @staticmethod
     def numbered(number: int) -> "Look":
         return Look(COLOURS[number % len(COLOURS)], MARKERS[number % len(MARKERS)])
 
-    @property
-    def is_hollow(self) -> bool:
-        return self.line == DASHED
-
 
 class Point(NamedTuple):
-    """`y` is None where a result is lacking, which breaks the line. `at` is x in words."""
+    """A result at `x`, which is `at` in words. Without one `y` is None, and the line breaks."""
 
     x: float
     at: str
@@ -54,13 +56,22 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True)
 class Series:
-    """`kind` tells a model's lines in one plot apart. One point in `every` gets a marker."""
+    """A line of points. `kind` tells a model's lines in one plot apart.
+
+    One point in `every` gets a marker. `in_steps`, a point's value holds back to the point before.
+    """
 
     name: str
     look: Look
     points: Sequence[Point]
     kind: str = ""
     every: int = 1
+    in_steps: bool = False
+
+    @staticmethod
+    def of(name: str, look: Look, pairs: Iterable[tuple[float, float]], **how: Any) -> "Series":
+        """From plain x and y."""
+        return Series(name, look, [Point(x, f"{x:g}", y) for x, y in pairs], **how)
 
     @property
     def stretches(self) -> list[list[Point]]:
@@ -74,7 +85,17 @@ class Series:
         return [stretch for stretch in found if stretch]
 
 
+class Level(NamedTuple):
+    """A line across a whole plot, such as a floor."""
+
+    name: str
+    look: Look
+    y: float
+
+
 class Axis(NamedTuple):
+    """The values at an axis's two ends, and each tick's value and text."""
+
     low: float
     high: float
     ticks: Sequence[tuple[float, str]]
@@ -88,6 +109,7 @@ class Plot:
     x_label: str
     y_label: str
     series: Sequence[Series]
+    levels: Sequence[Level] = ()
 
     @cached_property
     def points(self) -> list[Point]:
@@ -96,56 +118,89 @@ class Plot:
     @cached_property
     def x_axis(self) -> Axis:
         """Ticks stand at the points themselves, unless those are too close."""
-        lines = [series for series in self.series if series.look.line]
+        lines = [series for series in self.series if series.look.line] or self.series
         named = dict(sorted((p.x, p.at) for series in lines for p in series.points))
         apart = {p.x: p.at for series in self.series for p in series.points if p.x not in named}
         low, high = min(named, default=0), max(named, default=0)
         span = high - low or 1
         if any(right - left < span / 8 for left, right in pairwise(named)) and _are_numbers(named):
-            named = dict(round_ticks(low, high))
+            named = dict(_round_ticks(low, high, named))
         ticks = [*named.items(), *((x, at.replace(" ", "\n")) for x, at in apart.items())]
-        return Axis(low - 0.05 * span, max([high, *apart]) + 0.05 * span, ticks)
+        room = 0.5 if self._has_bars else 0.05 * span
+        return Axis(low - room, max([high, *apart]) + room, ticks)
 
     @cached_property
     def y_axis(self) -> Axis:
         """The wide bands of few seeds are cut off, or they would flatten the lines."""
-        means = [point.y or 0 for point in self.points] or [0, 100]
-        ends = [end for point in self.points for end in point.band] or means
+        means = [*(point.y or 0 for point in self.points), *(level.y for level in self.levels)]
+        means = means or [0, 100]
+        ends = [*means, *(end for point in self.points for end in point.band)]
         reach = max((max(means) - min(means)) / 2, _LEAST_REACH)
         low, high = max(min(ends), min(means) - reach), min(max(ends), max(means) + reach)
         room = 0.06 * (high - low) or 1
-        return Axis(low - room, high + room, round_ticks(low - room, min(high + room, 100)))
+        low, high = (0, 1.12 * high or 1) if self._has_bars else (low - room, high + room)
+        is_per_cent = max(means) <= 100
+        return Axis(low, high, _round_ticks(low, min(high, 100) if is_per_cent else high, ends))
+
+    @property
+    def _has_bars(self) -> bool:
+        return any(series.look.line == BAR for series in self.series)
 
 
 @dataclass(frozen=True)
 class Chart:
-    """Its `title` and `note` are for the caption, and are never drawn into it."""
+    """A figure of one or more panels. Its `title` and `note` are for the caption, and not drawn."""
 
     title: str
     note: str
     plots: Sequence[Plot]
     name: str
-    keys: Sequence[tuple[str, Look]] = field(default=())
+    keys: Sequence[tuple[str, Look]] = ()
     label: str = ""
     width: float = WIDTH
 
+    @staticmethod
+    def uncaptioned(*plots: Plot) -> "Chart":
+        """For a command's plot, which has only its panels' titles."""
+        return Chart("", "", plots, "", width=PLOT_WIDTH * len(plots))
+
     @property
     def legend(self) -> list[tuple[str, Look]]:
-        """Each name once, and then the `keys` to the kinds of line."""
+        """Each name once, and then the `keys` to the kinds of line. Bars are named by the axis."""
         looks: dict[str, Look] = {}
-        for series in (series for plot in self.plots for series in plot.series):
-            if series.name not in looks or series.look.line == SOLID:
-                looks[series.name] = series.look
+        for plot in self.plots:
+            named = [(series.name, series.look) for series in plot.series]
+            for name, look in [*named, *(level[:2] for level in plot.levels)]:
+                if look.line != BAR and (name not in looks or look.line == SOLID):
+                    looks[name] = look
         return [*looks.items(), *self.keys]
 
 
+def in_pages(plots: Sequence[Plot]) -> list[list[Plot]]:
+    """The panels of each figure. A single one needs no title of its own."""
+    if len(plots) == 1:
+        return [[replace(plots[0], title="")]]
+    return [list(plots[k : k + _MOST_PLOTS]) for k in range(0, len(plots), _MOST_PLOTS)]
+
+
 def floor_position(largest: float) -> float:
+    """Where the scores without edges stand, to the right of the largest budget."""
     return largest * (1 + _FLOOR_GAP)
 
 
-def round_ticks(low: float, high: float) -> list[tuple[float, str]]:
-    """Up to six multiples of 1, 2 or 5 times a power of ten."""
-    rough = (high - low) / 5.5 or 1
+def floor_levels(mlp: float | None, edgeless: float | None, role: str = "floor") -> list[Level]:
+    """The scores, given as fractions, of the MLP and of the model without edges."""
+    floors = (("mlp", DASHED, mlp), ("no edges", DOTTED, edgeless))
+    return [
+        Level(f"{name} ({role})", Look(GREY, "", line), 100 * score)
+        for name, line, score in floors
+        if score is not None
+    ]
+
+
+def _round_ticks(low: float, high: float, values: Iterable[float]) -> list[tuple[float, str]]:
+    """Up to six multiples of 1, 2 or 5 times a power of ten, whole if all the `values` are."""
+    rough = max((high - low) / 5.5, all(value % 1 == 0 for value in values)) or 1
     power = 10 ** math.floor(math.log10(rough))
     step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= rough)
     multiples = range(math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9) + 1)

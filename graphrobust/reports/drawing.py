@@ -1,164 +1,308 @@
-"""A chart as a matplotlib figure of exactly its width.
+"""The one place where a chart is drawn: its panels, ticks and legend become shapes and labels.
 
-The panels are placed by arithmetic, since a layout engine would draw everything twice.
+The page, a paper's PDFs and the commands' plots all show such a `Drawing`. It is laid out by
+arithmetic, so the page needs no matplotlib, which would add more than half to a small report's
+time. Lengths are in points, from the top left corner.
 """
 
 import math
-from textwrap import fill
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from html import escape
+from itertools import pairwise
+from textwrap import wrap
+from typing import NamedTuple
 
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.mathtext import MathTextParser
-from matplotlib.text import Text
-
-from graphrobust.reports import figure_files
-from graphrobust.reports.chart import Chart, Look, Plot, Series
-from graphrobust.reports.figure_files import is_covered
+from graphrobust.reports.chart import BAR, DASHED, DOTTED, Chart, Look, Plot, Point, Series
 from graphrobust.reports.rich_text import printable, runs_of
 from graphrobust.reports.table import FLAG
 
-_POINTS = 7.5
-# In inches.
-_CHARACTER, _LINE = 0.064, 0.135
-_LEFT, _RIGHT, _BELOW, _ABOVE = 0.46, 0.15, 0.46, 0.06
-_LEAST_PANEL, _LEGEND_KEY = 1.75, 0.48
+INCH = 72
+FONT_SIZE = 7.5
+_LINE = 9.5  # from one line of text to the next
+_MARGIN = 6
+_LEAST_PANEL = 1.75 * INCH
+_KEY = 18  # the length of a line in the legend
+_MOST_TICK_LINES = 4
+_INK, _GRID = "#1c2128", "#e6e6e6"
+_DASHES = {DASHED: (4, 2), DOTTED: (1, 2)}
+# By name: corners, degrees from pointing up, radius, and for a star the inner radius.
+_MARKERS = {
+    "o": (12, 0, 2.1, None),
+    "s": (4, 45, 2.7, None),
+    "^": (3, 0, 2.8, None),
+    "D": (4, 0, 2.7, None),
+    "v": (3, 180, 2.8, None),
+    "P": (4, 0, 3.2, 1.1),
+    "*": (5, 0, 3.2, 1.3),
+    "X": (4, 45, 3.2, 1.1),
+    "<": (3, 270, 2.8, None),
+    ">": (3, 90, 2.8, None),
+    "p": (5, 0, 2.5, None),
+    "h": (6, 0, 2.5, None),
+    "_": (2, 90, 2.5, None),
+}
+
+Corner = tuple[float, float]
 
 
-def drawn(chart: Chart) -> Figure:
-    rows = math.ceil(len(chart.plots) / max(int(chart.width / _LEAST_PANEL), 1)) or 1
-    columns = math.ceil(len(chart.plots) / rows) or 1
-    across = chart.width / columns
-    tall = min(max(0.62 * across, 1.15), 2.1)
-    letters = int((across - _RIGHT) / _CHARACTER)
-    titles = [_wrapped(plot.title, letters) for plot in chart.plots]
-    above = _ABOVE + _LINE * max((title.count("\n") + 1 for title in titles if title), default=0)
-    legend = _Legend(chart)
-    down = above + tall + _BELOW
-    height = rows * down + legend.height
-    with figure_files.styled():
-        figure = Figure(figsize=(chart.width, height))
-        for number, (plot, title) in enumerate(zip(chart.plots, titles, strict=True)):
-            row, column = divmod(number, columns)
-            is_labelled = not column or plot.y_label != chart.plots[number - 1].y_label
-            y_label = _wrapped(plot.y_label, int((tall + 0.3) / _CHARACTER)) if is_labelled else ""
-            left = _LEFT + _LINE * y_label.count("\n") if is_labelled else _LEFT - _LINE
-            place = (column * across + left, height - (row + 1) * down + _BELOW)
-            size = (across - left - _RIGHT, tall)
-            box = (
-                place[0] / chart.width,
-                place[1] / height,
-                size[0] / chart.width,
-                size[1] / height,
-            )
-            axes = figure.add_axes(box)
-            _draw(axes, plot)
-            _write(axes.set_title("", pad=3, y=1), title)
-            _write(axes.set_xlabel("", labelpad=2), _wrapped(plot.x_label, letters))
-            _write(axes.set_ylabel("", labelpad=2), y_label)
-        if not chart.plots:
-            figure.text(0.5, 0.5, "No results", ha="center")
-        legend.draw(figure)
-    return figure
+class Shape(NamedTuple):
+    """A line, or with a `fill` a polygon. `tip` is what a browser shows under the pointer."""
+
+    corners: Sequence[Corner]
+    colour: str
+    width: float = 0.8
+    dashes: Sequence[float] = ()
+    fill: str | None = None
+    opacity: float = 1
+    tip: str = ""
 
 
-class _Legend:
-    """One for all the panels, below them."""
+class Label(NamedTuple):
+    """One line of text, whose baseline has its `anchor` (start, middle or end) at x and y."""
 
-    def __init__(self, chart: Chart) -> None:
-        letters = int((chart.width - _LEGEND_KEY) / _CHARACTER)
-        self._entries = [(_wrapped(name, letters), look) for name, look in chart.legend]
-        longest = max((min(_length(name), letters) for name, _ in self._entries), default=0)
-        fitting = max(int(chart.width / (_LEGEND_KEY + _CHARACTER * longest)), 1)
-        rows = math.ceil(len(self._entries) / fitting) or 1
-        self._columns = math.ceil(len(self._entries) / rows)
-        breaks = sum(name.count("\n") for name, _ in self._entries)
-        self.height = 0.06 + 1.1 * _LINE * (rows + breaks)
-
-    def draw(self, figure: Figure) -> None:
-        if not self._entries:
-            return
-        handles = [Line2D([], [], **_style(look)) for _, look in self._entries]
-        spacing: dict[str, Any] = {
-            "columnspacing": 1.2,
-            "handletextpad": 0.5,
-            "labelspacing": 0.3,
-            "borderaxespad": 0,
-        }
-        place: dict[str, Any] = {"loc": "lower center", "ncols": self._columns, "fontsize": _POINTS}
-        # A label that starts with an underscore would be left out, so each is written afterwards.
-        legend = figure.legend(handles, ["name"] * len(handles), **place, **spacing)
-        for text, (name, _) in zip(legend.get_texts(), self._entries, strict=True):
-            _write(text, name)
+    text: str
+    x: float
+    y: float
+    anchor: str = "middle"
+    colour: str = _INK
+    angle: int = 0
 
 
-def _draw(axes: Any, plot: Plot) -> None:
-    for axis, own in ((axes.xaxis, plot.x_axis), (axes.yaxis, plot.y_axis)):
-        axis.set_ticks(
-            [at for at, _ in own.ticks], [_printable_lines(text) for _, text in own.ticks]
+@dataclass
+class Drawing:
+    """Shapes, each above those before it, and labels above them all."""
+
+    width: float
+    height: float = 0
+    shapes: list[Shape] = field(default_factory=list)
+    labels: list[Label] = field(default_factory=list)
+
+    def write(self, lines: Sequence[str], x: float, top: float, anchor: str = "middle") -> None:
+        for number, line in enumerate(lines):
+            self.labels.append(Label(line, x, top + FONT_SIZE + number * _LINE, anchor))
+
+    def svg(self) -> str:
+        """For a page or a file. The viewer sets the text, so any script will do."""
+        size = f'width="{self.width:g}pt" height="{self.height:g}pt"'
+        start = (
+            f'<svg xmlns="http://www.w3.org/2000/svg" {size} '
+            f'viewBox="0 0 {self.width:g} {self.height:g}" font-size="{FONT_SIZE}" '
+            'font-family="DejaVu Sans, sans-serif" stroke-linejoin="round">'
         )
-    axes.set(xlim=plot.x_axis[:2], ylim=plot.y_axis[:2])
-    axes.tick_params(labelsize=_POINTS - 0.5, length=2, pad=2)
-    for series in plot.series:
-        _draw_series(axes, series)
+        parts = [*map(_svg_shape, self.shapes), *map(_svg_label, self.labels)]
+        return "\n".join([start, *parts, "</svg>"])
 
 
-def _draw_series(axes: Any, series: Series) -> None:
-    colour = series.look.colour
-    for stretch in series.stretches:
-        x = [point.x for point in stretch]
-        axes.plot(x, [point.y for point in stretch], markevery=series.every, **_style(series.look))
-        low, high = zip(*(point.band for point in stretch), strict=True)
-        if low != high and len(x) > 1:
-            axes.fill_between(x, low, high, color=colour, alpha=0.1, linewidth=0)
-        elif low != high:
-            axes.plot(2 * x, low + high, color=colour, alpha=0.3, linewidth=1)
-        for point in stretch:
+def drawn(chart: Chart, *, legend: bool = True) -> Drawing:
+    """Exactly as wide as the chart, with its panels in even rows and one legend below them."""
+    drawing = Drawing(chart.width * INCH)
+    if not chart.plots:
+        drawing.write(["No results"], drawing.width / 2, INCH / 2)
+        drawing.height = INCH + _LINE
+        return drawing
+    rows = math.ceil(len(chart.plots) / max(int(drawing.width / _LEAST_PANEL), 1))
+    columns = math.ceil(len(chart.plots) / rows)
+    across = drawing.width / columns
+    for first in range(0, len(chart.plots), columns):
+        plots = chart.plots[first : first + columns]
+        panels = [
+            _Panel(plot, k * across, across, not k or plot.y_label != plots[k - 1].y_label)
+            for k, plot in enumerate(plots)
+        ]
+        top = drawing.height + _MARGIN + _LINE * max(len(panel.title) for panel in panels)
+        drawing.height = max(panel.draw(drawing, top) for panel in panels)
+    if legend and chart.legend:
+        _draw_legend(drawing, chart.legend)
+    return drawing
+
+
+def key(look: Look) -> Drawing:
+    """A look's sample alone, for a legend whose names a browser sets."""
+    return Drawing(_KEY, _LINE, list(_key(look, 0, _LINE / 2)))
+
+
+class _Panel:
+    """A plot within the strip of a drawing that begins at `start` and is `across` wide."""
+
+    def __init__(self, plot: Plot, start: float, across: float, has_y_label: bool) -> None:
+        self._plot, self._start, self._end = plot, start, start + across
+        self._tall = min(max(0.62 * across, 1.15 * INCH), 2.1 * INCH)
+        self._y_label = _wrapped(plot.y_label, self._tall + _MARGIN) if has_y_label else []
+        ticks = max([_width("100"), *(_width(text) for _, text in plot.y_axis.ticks)])
+        self._left = start + _LINE * len(self._y_label) + ticks + 8
+        self._right = self._end - 2 * _MARGIN
+        self._top = 0.0
+        self.title = _wrapped(plot.title, across - _MARGIN)
+
+    def draw(self, drawing: Drawing, top: float) -> float:
+        """With the upper edge of its axes at `top`. Gives the lower edge of its text."""
+        plot, self._top = self._plot, top
+        left, right, bottom = self._left, self._right, top + self._tall
+        for at, text in plot.y_axis.ticks:
+            drawing.shapes.append(Shape([(left, self._y(at)), (right, self._y(at))], _GRID))
+            drawing.write([text], left - 3, self._y(at) - 0.64 * FONT_SIZE, "end")
+        below = bottom + 3 + _LINE * self._draw_x_ticks(drawing, bottom)
+        drawing.shapes.append(Shape([(left, top), (left, bottom), (right, bottom)], _INK))
+        for _, look, level in plot.levels:
+            drawing.shapes.append(_line([(left, self._y(level)), (right, self._y(level))], look))
+        for series in plot.series:
+            for stretch in series.stretches:
+                self._draw_stretch(drawing, series, stretch)
+        for number, line in enumerate(self._y_label):
+            x = self._start + FONT_SIZE + number * _LINE
+            drawing.labels.append(Label(line, x, top + self._tall / 2, angle=90))
+        x_label = _wrapped(plot.x_label, self._end - self._start - _MARGIN)
+        for lines, y in ((self.title, top - 3 - _LINE * len(self.title)), (x_label, below + 1)):
+            drawing.write(lines, self._within((left + right) / 2, lines), y)
+        return below + _LINE * len(x_label) + 4
+
+    def _draw_x_ticks(self, drawing: Drawing, bottom: float) -> int:
+        """A text that would touch another moves down, or is left out. Gives the lines used."""
+        ends = [-math.inf] * _MOST_TICK_LINES  # how far each line is taken
+        for at, text in self._plot.x_axis.ticks:
+            drawing.shapes.append(Shape([(self._x(at), self._top), (self._x(at), bottom)], _GRID))
+            lines = _wrapped(text, (self._right - self._left) / 2)[:_MOST_TICK_LINES]
+            x, half = self._within(self._x(at), lines), max(map(_width, lines), default=0) / 2
+            for first in range(_MOST_TICK_LINES - len(lines) + 1):
+                if all(end + 2 <= x - half for end in ends[first : first + len(lines)]):
+                    ends[first : first + len(lines)] = [x + half] * len(lines)
+                    drawing.write(lines, x, bottom + 3 + first * _LINE)
+                    break
+        return sum(map(math.isfinite, ends))
+
+    def _draw_stretch(self, drawing: Drawing, series: Series, stretch: Sequence[Point]) -> None:
+        look, shapes = series.look, drawing.shapes
+        corners = [(self._x(point.x), self._y(point.y or 0)) for point in stretch]
+        if any(point.spread for point in stretch):
+            lower = [(self._x(point.x), self._y(point.band[0])) for point in stretch]
+            upper = [(self._x(point.x), self._y(point.band[1])) for point in reversed(stretch)]
+            band = _cut([*lower, *upper], self._top, self._top + self._tall)
+            if len(stretch) > 1:
+                shapes.append(Shape(band, look.colour, 0, fill=look.colour, opacity=0.1))
+            else:
+                shapes.append(Shape(band, look.colour, 1, opacity=0.3))
+        if look.line == BAR:
+            half, zero = self._x(0.35) - self._x(0), self._y(0)
+            for point, (x, y) in zip(stretch, corners, strict=True):
+                bar = [(x - half, zero), (x - half, y), (x + half, y), (x + half, zero)]
+                shapes.append(Shape(bar, look.colour, 0, fill=look.colour))
+                drawing.write([f"{point.y:.1f}"], x, y - _LINE - 1)
+        elif look.line and series.in_steps:
+            steps = [each for (x, _), end in pairwise(corners) for each in ((x, end[1]), end)]
+            shapes.append(_line([corners[0], *steps], look))
+        elif look.line:
+            shapes.append(_line(corners, look))
+        for number, (point, (x, y)) in enumerate(zip(stretch, corners, strict=True)):
+            if look.marker and not number % series.every:
+                shapes.append(_marker(look, x, y, f"{series.name} at {point.at}: {point.y:.3g}"))
             if point.flags:
-                offset = {"xytext": (2, 3), "textcoords": "offset points"}
-                axes.annotate(FLAG, (point.x, point.y), color=colour, fontsize=_POINTS, **offset)
+                drawing.labels.append(Label(FLAG, x + 2, y - 3, "start", look.colour))
+
+    def _x(self, value: float) -> float:
+        low, high, _ = self._plot.x_axis
+        return self._left + (value - low) / (high - low) * (self._right - self._left)
+
+    def _y(self, value: float) -> float:
+        low, high, _ = self._plot.y_axis
+        return self._top + (high - value) / (high - low) * self._tall
+
+    def _within(self, x: float, lines: Sequence[str]) -> float:
+        """The nearest centre at which the lines stay out of the next panel."""
+        half = max(map(_width, lines), default=0) / 2
+        return max(min(x, self._end - half), self._start + half)
 
 
-def _style(look: Look) -> dict[str, Any]:
-    return {
-        "color": look.colour,
-        "linestyle": look.line,
-        "linewidth": 1.1,
-        "marker": look.marker,
-        "markersize": 5.5 if look.marker == "*" else 4,
-        "markeredgewidth": 0.8,
-        "markerfacecolor": "white" if look.is_hollow else look.colour,
-    }
+def _draw_legend(drawing: Drawing, entries: Sequence[tuple[str, Look]]) -> None:
+    """Centred, in as few rows as fit."""
+    indent, gap = _KEY + 4, 10
+    names = [_wrapped(name, drawing.width - indent - gap) for name, _ in entries]
+    sizes = [indent + max(map(_width, lines), default=0) + gap for lines in names]
+    for rows in range(1, len(entries) + 1):
+        columns = math.ceil(len(entries) / rows)
+        widths = [max(sizes[column::columns]) for column in range(columns)]
+        if sum(widths) <= drawing.width:
+            break
+    for first in range(0, len(entries), columns):
+        x, row = max(drawing.width - sum(widths) + gap, 0) / 2, slice(first, first + columns)
+        for lines, (_, look), width in zip(names[row], entries[row], widths, strict=False):
+            drawing.shapes += _key(look, x, drawing.height + 0.64 * FONT_SIZE)
+            drawing.write(lines, x + indent, drawing.height, "start")
+            x += width
+        drawing.height += _LINE * max(map(len, names[row])) + 1
+    drawing.height += 3
 
 
-def _printable_lines(text: str) -> str:
-    return "\n".join(map(printable, text.split("\n")))
+def _key(look: Look, x: float, y: float) -> Iterator[Shape]:
+    if look.line:
+        yield _line([(x, y), (x + _KEY, y)], look)
+    if look.marker:
+        yield _marker(look, x + _KEY / 2, y)
 
 
-def _length(text: str) -> int:
-    """Wide scripts take two places."""
-    return max(len(line) + sum(ord(each) > 0x2E80 for each in line) for line in text.split("\n"))
+def _line(corners: Sequence[Corner], look: Look) -> Shape:
+    return Shape(corners, look.colour, look.width, _DASHES.get(look.line, ()))
 
 
-def _wrapped(text: str, letters: int) -> str:
-    """Maths stays in one piece."""
-    is_maths = any(run.maths for run in runs_of(text))
-    return text if is_maths else fill(printable(text), max(letters, 8))
+def _marker(look: Look, x: float, y: float, tip: str = "") -> Shape:
+    count, turn, radius, inner = _MARKERS[look.marker]
+    radii = [radius, inner] * count if inner else [radius] * count
+    angles = [math.radians(turn + 360 * k / len(radii)) for k in range(len(radii))]
+    pairs = zip(radii, angles, strict=True)
+    corners = [(x + r * math.sin(angle), y - r * math.cos(angle)) for r, angle in pairs]
+    fill = "#ffffff" if look.line == DASHED else look.colour
+    return Shape(corners, look.colour, fill=fill, opacity=look.opacity, tip=tip)
 
 
-def _maths(text: str) -> str | None:
-    """For matplotlib, if the text has LaTeX maths and matplotlib can set it."""
-    runs = runs_of(text)
-    if not any(run.maths for run in runs) or not is_covered(text):
-        return None
-    mixed = "".join(f"${run.maths}$" if run.maths else run.text.replace("$", r"\$") for run in runs)
-    try:
-        MathTextParser("path").parse(printable(mixed))
-    except ValueError:
-        return None
-    return printable(mixed)
+def _cut(corners: Sequence[Corner], top: float, bottom: float) -> list[Corner]:
+    """The outline without what lies above `top` or below `bottom`."""
+    found = [corners[0]]
+    for (x0, y0), (x1, y1) in pairwise(corners):
+        for edge in (top, bottom) if y0 < y1 else (bottom, top):
+            if min(y0, y1) < edge < max(y0, y1):
+                found.append((x0 + (x1 - x0) * (edge - y0) / (y1 - y0), edge))
+        found.append((x1, y1))
+    return [(x, min(max(y, top), bottom)) for x, y in found]
 
 
-def _write(artist: Text, text: str) -> None:
-    maths = _maths(text)
-    artist.set(text=maths or str(text), parse_math=bool(maths), fontsize=_POINTS)
+def _width(text: str) -> float:
+    """An estimate for DejaVu Sans, which is among the widest fonts."""
+
+    def ems(character: str) -> float:
+        if ord(character) > 0x2E80 or character in "mwMW%@":
+            return 1
+        if character in "fijlrtI .,:;'|()[]-/":
+            return 0.37
+        return 0.64 if character.islower() or character.isdigit() else 0.76
+
+    return FONT_SIZE * sum(map(ems, text))
+
+
+def _wrapped(text: str, room: float) -> list[str]:
+    """Its lines. Maths stays in one piece."""
+    if any(run.maths for run in runs_of(text)):
+        return [text]
+    lines = []
+    for line in filter(None, map(printable, text.split("\n"))):
+        letters = max(int(len(line) * room / _width(line)), 8)
+        while max(map(_width, parts := wrap(line, letters)), default=0) > room and letters > 8:
+            letters -= 1
+        lines += parts
+    return lines
+
+
+def _svg_shape(shape: Shape) -> str:
+    path = "M" + "L".join(f"{x:.1f} {y:.1f}" for x, y in shape.corners) + "Z" * bool(shape.fill)
+    paint = f'fill="{shape.fill or "none"}" stroke="{shape.colour}" stroke-width="{shape.width}"'
+    if shape.dashes:
+        paint += f' stroke-dasharray="{" ".join(map(str, shape.dashes))}"'
+    if shape.opacity < 1:
+        paint += f' opacity="{shape.opacity}"'
+    tip = f"<title>{escape(printable(shape.tip))}</title>" if shape.tip else ""
+    return f'<path d="{path}" {paint}>{tip}</path>'
+
+
+def _svg_label(label: Label) -> str:
+    place = f"translate({label.x:.1f} {label.y:.1f}) rotate({-label.angle})"
+    paint = f'text-anchor="{label.anchor}" fill="{label.colour}"'
+    return f'<text transform="{place}" {paint}>{escape(printable(label.text))}</text>'

@@ -169,7 +169,7 @@ def _files(report: Report, kind: str, out: Path) -> latex.Files:
     if kind == "paper":
         return latex.paper_files(report, path)
     if kind == "pdf":
-        return latex.figure_pages(report, out) if is_file else latex.figure_files(report, out)
+        return latex.pdf_pages(report, out) if is_file else latex.pdf_files(report, out)
     return {path: (page(report) if kind == "html" else TEXTS[kind](report)).encode()}
 
 

@@ -1,14 +1,17 @@
 """The report as one HTML page that needs no network."""
 
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from graphrobust.reports import svg
+from graphrobust.reports import drawing
+from graphrobust.reports.chart import Chart, Plot
 from graphrobust.reports.ranking import comparison_table
 from graphrobust.reports.report import OF_SCORES, Report, filled
 from graphrobust.reports.rich_text import runs_of, scripts
 from graphrobust.reports.table import parts
 
+_PANEL_WIDTH = 3.3  # inches, before the browser scales it
 _TAGS = {"": "i", "_": "sub", "^": "sup"}
 
 
@@ -40,8 +43,14 @@ def _template() -> Any:
         trim_blocks=True,
     )
     templates.filters["worded"] = _worded
-    templates.globals.update(parts=parts, svg=svg)
+    templates.globals.update(parts=parts, panel=_panel, key=drawing.key)
     return templates.get_template("page.html")
+
+
+def _panel(plot: Plot) -> drawing.Drawing:
+    """Each is drawn alone, so that a narrow window can put them below each other."""
+    alone = Chart("", "", [replace(plot, title="")], "", width=_PANEL_WIDTH)
+    return drawing.drawn(alone, legend=False)
 
 
 def _worded(text: str) -> Any:

@@ -1,6 +1,5 @@
 """A report as LaTeX: its tables, and a paper's whole evaluation section."""
 
-import io
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -231,37 +230,29 @@ def paper_files(report: Report, document: Path) -> Files:
         texts[folder / "figures" / f"{chart.name}.tex"] = _figure_file(chart)
     latex = "".join(text for path, text in texts.items() if path.suffix == ".tex")
     texts[document] = _document(report, tables, appendix, latex)
-    drawn = figure_files(report, folder) if report.charts else {}
+    drawn = pdf_files(report, folder) if report.charts else {}
     return drawn | {path: text.encode() for path, text in texts.items()}
 
 
-def figure_files(report: Report, folder: Path) -> Files:
-    """A PDF for each, with its numbers beside it."""
-    from graphrobust.reports import drawing, figure_files
+def pdf_files(report: Report, folder: Path) -> Files:
+    """A PDF for each figure, with its numbers beside it."""
+    from graphrobust.reports.figure_files import pdf
 
     files = {}
     for chart in _required_charts(report):
         path = folder / "figures" / f"{chart.name}.pdf"
-        files[path] = figure_files.encoded(drawing.drawn(chart), "pdf")
+        files[path] = pdf(chart)
         files[path.with_suffix(".csv")] = spreadsheets.of_charts([chart]).encode()
     return files
 
 
-def figure_pages(report: Report, path: Path) -> Files:
+def pdf_pages(report: Report, path: Path) -> Files:
     """All in one PDF. The numbers get a name that cannot be that of another format's file."""
-    from matplotlib.backends.backend_pdf import PdfPages
-
-    from graphrobust.reports import drawing, figure_files
+    from graphrobust.reports.figure_files import pdf
 
     charts = _required_charts(report)
-    with (
-        figure_files.styled(),
-        PdfPages(buffer := io.BytesIO(), metadata=figure_files.UNDATED["pdf"]) as pages,
-    ):
-        for chart in charts:
-            pages.savefig(figure_files.legible(drawing.drawn(chart)))
     numbers = path.with_name(f"{path.name}.csv")
-    return {path: buffer.getvalue(), numbers: spreadsheets.of_charts(charts).encode()}
+    return {path: pdf(*charts), numbers: spreadsheets.of_charts(charts).encode()}
 
 
 def _required_charts(report: Report) -> list[Chart]:

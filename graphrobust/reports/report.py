@@ -53,7 +53,7 @@ CHARTS: dict[str, Callable[..., Iterable[Chart]]] = {
     "scores": score_charts.score_charts,
     "adaptive": score_charts.aim_charts,
     "sweep": sweeps.sweep_charts,
-    "certificates": score_charts.certificate_charts,
+    "certificates": certificates.certificate_charts,
     "filters": spectra.filter_charts,
     "labels": spectra.label_charts,
 }

@@ -1,13 +1,12 @@
 """The charts of the models' scores against the attack's budget."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from operator import attrgetter
 
 from graphrobust.reports import captions, score_tables
-from graphrobust.reports.certificates import Certified
 from graphrobust.reports.chart import (
+    BLACK,
     DASHED,
     DOTTED,
     GREY,
@@ -19,6 +18,7 @@ from graphrobust.reports.chart import (
     Point,
     Series,
     floor_position,
+    in_pages,
 )
 from graphrobust.reports.rich_text import Text, extent, joined
 from graphrobust.reports.score_tables import attacks_of, on_datasets, records_behind
@@ -28,8 +28,6 @@ from graphrobust.runner.results import Panel, grouped, metric_of
 from graphrobust.verdicts.grid import Budget
 
 # MERGED: What the figures of scores share: each model's look, their points, and their captions.
-MOST_PLOTS = 9  # in one figure, which must fit a page
-
 _BANDS = {"ci": "Bands are 95% intervals", "sd": "Bands are standard deviations", "none": "Means"}
 
 
@@ -81,17 +79,10 @@ def charts_of(
         means = f"{_BANDS[layout.spread]} over the seeds, n = {n}." if n != "1" else "n = 1."
         every = [series for plot in own for series in plot.series]
         note = captions.paragraph(means, *notes, _about_flags(every))
-        keys = [("transferred", Look("#000000", "", DASHED)), ("adaptive", Look("#000000"))]
+        keys = [("transferred", Look(BLACK, "", DASHED)), ("adaptive", Look(BLACK))]
         is_overlaid = any(series.look.line == DASHED for series in every)
         charts.append(Chart(title, note, own, name, keys if is_overlaid else []))
     return charts
-
-
-def in_pages(plots: Sequence[Plot]) -> list[list[Plot]]:
-    """A single plot needs no title of its own."""
-    if len(plots) == 1:
-        return [[replace(plots[0], title="")]]
-    return [list(plots[k : k + MOST_PLOTS]) for k in range(0, len(plots), MOST_PLOTS)]
 
 
 def _about_flags(every: Sequence[Series]) -> str:
@@ -159,33 +150,6 @@ def aim_charts(layout: Layout) -> Iterator[Chart]:
         title = Text(title, f" under transferred and adaptive {threat}")
         notes = [score_tables.ABOUT_SIDES, *_notes(layout, sources, plots)]
         yield from charts_of(layout, title, notes, plots, f"adaptive-{threat}")
-
-
-def certificate_charts(layout: Layout) -> Iterator[Chart]:
-    palette = Palette(layout)
-    for certified in Certified.among(layout):
-        plots = []
-        for dataset in certified.datasets:
-            radii, series = certified.radii(dataset), []
-            for model in certified.models:
-                sample = partial(certified.sample, dataset, model)
-                points = [palette.point(r, str(r), sample(r)) for r in radii]
-                floor = palette.point(floor_position(radii[-1] or 1), NO_EDGES, sample(NO_EDGES))
-                series.append(palette.series(model, [point for point in points if point.n]))
-                series.append(palette.series(model, [floor], NO_EDGES, NO_LINE))
-            mlp = max(
-                (certified.sample(dataset, m, "MLP") for m in certified.models),
-                key=lambda s: len(s.by_seed),
-            )
-            level = [palette.point(r, str(r), mlp) for r in (radii[0], radii[-1])]
-            series.append(Series("MLP (floor)", Look(GREY, "", DOTTED), level))
-            plots.append(
-                Plot(
-                    layout.names(dataset), "Radius, in flips", certified.metric, has_points(series)
-                )
-            )
-        title = Text(certified.metric, " on ", layout.names.listed(certified.datasets))
-        yield from charts_of(layout, title, certified.notes(), plots, "certificates")
 
 
 def _amount(column: Column) -> float | None:

@@ -1,49 +1,50 @@
-"""The spectral view of each attack at its largest budget: the learned filters, and the labels."""
+"""Charts of the learned filters and of the labels' spectrum, for a report and for `inspect`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from graphrobust.analysis.spectrum import BANDS, coefficients_of, response
+from graphrobust.graphs.threat_model import budget_label
 from graphrobust.reports import captions
-from graphrobust.reports.chart import DASHED, SOLID, Chart, Look, Plot, Point, Series
+from graphrobust.reports.chart import (
+    BLACK,
+    DASHED,
+    SOLID,
+    Chart,
+    Look,
+    Plot,
+    Series,
+    in_pages,
+)
 from graphrobust.reports.detail_tables import setting
 from graphrobust.reports.rich_text import joined
-from graphrobust.reports.score_charts import Palette, in_pages
+from graphrobust.reports.score_charts import Palette
 from graphrobust.reports.selection import Layout
+from graphrobust.support.errors import InputError
 from graphrobust.verdicts.records import Row
 
-FILTER_AXES = ("Eigenvalue λ", "g(λ), scaled to a peak of 1")
-ENERGY_AXES = ("Eigenvalue λ, in bands of 0.2", "The labels' energy (%)")
-BAND_CENTRES = (np.arange(BANDS) + 0.5) * 2 / BANDS
-
-
-def scaled_response(terms: list[dict], eigenvalues: np.ndarray) -> np.ndarray:
-    values = response(coefficients_of(terms), eigenvalues)
-    return values / (abs(values).max() or 1)
+_FILTER_AXES = ("Eigenvalue λ", "g(λ), scaled to a peak of 1")
+_ENERGY_AXES = ("Eigenvalue λ, in bands of 0.2", "The labels' energy (%)")
 
 
 def filter_charts(layout: Layout) -> Iterator[Chart]:
-    palette, eigenvalues = Palette(layout), np.linspace(0, 2, 81)
-    plots = []
+    """A panel for each attack at its largest budget."""
+    palette, plots = Palette(layout), []
     for title, records in _settings(layout):
         series = []
         for record in records:
             model, terms = record["model_name"], record["spectrum"]["filter"]
-            points = _points(eigenvalues, scaled_response(terms, eigenvalues))
             kind = f"seed {record['seed']}"
-            series.append(Series(layout.names(model), palette.look(model), points, kind, every=20))
-        plots.append(Plot(title, *FILTER_AXES, series))
+            series.append(_filter(layout.names(model), palette.look(model), terms, kind))
+        plots.append(Plot(title, *_FILTER_AXES, series))
     yield from _charts(layout, "The learned filters, a line for each seed", plots, "filters")
 
 
 def label_charts(layout: Layout) -> Iterator[Chart]:
     """In black, since the colours are the models'."""
-    looks = (
-        Look("#000000", "o", SOLID),
-        Look("#000000", "o", DASHED),
-        Look("#000000", "s", DASHED),
-    )
+    looks = (Look(BLACK, "o", SOLID), Look(BLACK, "o", DASHED), Look(BLACK, "s", DASHED))
     plots = []
     names: dict[str, Look] = {}
     for title, records in _settings(layout):
@@ -52,9 +53,35 @@ def label_charts(layout: Layout) -> Iterator[Chart]:
         for name in energies[0]:
             look = names.setdefault(name, looks[len(names) % len(looks)])
             mean = np.mean([each[name] for each in energies], axis=0)
-            series.append(Series(name, look, _points(BAND_CENTRES, 100 * mean)))
-        plots.append(Plot(title, *ENERGY_AXES, series))
+            series.append(_energy(name, look, mean))
+        plots.append(Plot(title, *_ENERGY_AXES, series))
     yield from _charts(layout, "The labels' spectrum, as a mean over the seeds", plots, "labels")
+
+
+def inspection_chart(records: Sequence[Mapping[str, Any]]) -> Chart:
+    """Of what `inspect` prints: each checkpoint's filter, beside each graph's labels."""
+    by_checkpoint = {record["checkpoint"]: record for record in records if record.get("filter")}
+    models = list(dict.fromkeys(record["model"] for record in by_checkpoint.values()))
+    filters = [
+        _filter(record["model"], Look.numbered(models.index(record["model"])), record["filter"])
+        for record in by_checkpoint.values()
+    ]
+    by_graph = {}
+    for record in records:
+        for name, shares in record.get("label_energy", {}).items():
+            budget = budget_label(record.get("ratio"), record.get("flips_per_target"))
+            state = f"{record['method']} {budget}" if name == "attacked" else name
+            by_graph[f"{record['dataset']}, {state}"] = shares
+    energies = [
+        _energy(name, Look.numbered(number), shares)
+        for number, (name, shares) in enumerate(by_graph.items(), len(models))
+    ]
+    if not filters and not energies:
+        raise InputError(
+            "There is nothing to draw: only evennet, evenreg and gprgnn have a filter. Add --graph."
+        )
+    plots = Plot("Learned filters", *_FILTER_AXES, filters), Plot("Labels", *_ENERGY_AXES, energies)
+    return Chart.uncaptioned(*(plot for plot in plots if plot.series))
 
 
 def _settings(layout: Layout) -> Iterator[tuple[str, list[Row]]]:
@@ -64,9 +91,17 @@ def _settings(layout: Layout) -> Iterator[tuple[str, list[Row]]]:
             yield joined(", ", setting(layout, records[0])), records
 
 
-def _points(eigenvalues: np.ndarray, values: np.ndarray) -> list[Point]:
-    pairs = zip(eigenvalues.round(6).tolist(), values.tolist(), strict=True)
-    return [Point(x, f"{x:g}", y) for x, y in pairs]
+def _filter(name: str, look: Look, terms: list[dict], kind: str = "") -> Series:
+    eigenvalues = np.linspace(0, 2, 81)
+    values = response(coefficients_of(terms), eigenvalues)
+    scaled = values / (abs(values).max() or 1)
+    pairs = zip(eigenvalues.round(6).tolist(), scaled.tolist(), strict=True)
+    return Series.of(name, look, pairs, kind=kind, every=20)
+
+
+def _energy(name: str, look: Look, shares: Sequence[float]) -> Series:
+    centres = ((np.arange(BANDS) + 0.5) * 2 / BANDS).round(6).tolist()
+    return Series.of(name, look, zip(centres, np.multiply(100, shares).tolist(), strict=True))
 
 
 def _charts(layout: Layout, title: str, plots: Sequence[Plot], name: str) -> Iterator[Chart]:

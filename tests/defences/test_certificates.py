@@ -35,7 +35,7 @@ TINY = random_graph(8, density=0.35, seed=3)
 
 @pytest.fixture
 def undrawn(without_figures, monkeypatch):
-    monkeypatch.setattr("graphrobust.reports.api_results.draw_certificate", lambda *_: None)
+    monkeypatch.setattr("graphrobust.reports.figure_files.save", lambda *_: None)
 
 
 class Fickle(torch.nn.Module):
@@ -248,9 +248,8 @@ def test_a_spec_certifies_as_python_does_and_gates_on_a_radius(undrawn):
 def test_a_targeted_audit_has_both_sides_and_they_never_cross(monkeypatch):
     names = []
     monkeypatch.setattr(
-        "graphrobust.reports.figure_files.line", lambda _, name, *a, **k: names.append(name)
+        "graphrobust.reports.figure_files.save", lambda chart, _: names.extend(dict(chart.legend))
     )
-    monkeypatch.setattr("graphrobust.reports.figure_files.save", lambda *_: None)
     graph, targets = easy_graph(), easy_graph().split.test[:2]
     goal = {"target_nodes": targets, "flips_per_target": 1}
     result = graphrobust.audit(voting(), graph, effort="quick", **goal)

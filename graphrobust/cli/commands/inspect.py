@@ -1,4 +1,4 @@
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -49,7 +49,9 @@ def inspect(
             yield about | describe_graph(loaded, hop_list(hops), trained)
 
         if plot:
-            from graphrobust.reports.figure_files import reserve_plot
+            from graphrobust.cli.output import say
+            from graphrobust.reports.figure_files import reserve_plot, save
+            from graphrobust.reports.spectra import inspection_chart
 
             reserve_plot(plot)
         is_checkpoint = target.lower().endswith(".safetensors")
@@ -71,42 +73,11 @@ def inspect(
                     record = {**source.record, **named}
                     output.attempt([record], results(source, record.get("checkpoint")))
         if plot:
-            _draw(output.emitted, plot)
+            save(inspection_chart(output.emitted), plot)
+            say("wrote", str(plot))
 
 
 def _trained(checkpoint: str) -> "TrainedModel":
     from graphrobust.training.checkpoint import load_checkpoint
 
     return load_checkpoint(checkpoint)
-
-
-def _draw(records: Sequence[Mapping[str, Any]], path: Path) -> None:
-    from graphrobust.cli.output import say
-    from graphrobust.graphs.threat_model import budget_label
-    from graphrobust.reports import figure_files
-    from graphrobust.support.errors import InputError
-
-    with_filter = [record for record in records if record.get("filter")]
-    models = list(dict.fromkeys(record["model"] for record in with_filter))
-    filters = {
-        record["checkpoint"]: (record["model"], models.index(record["model"]), record["filter"])
-        for record in with_filter
-    }
-    energies = {}
-    for record in records:
-        for name, bands in record.get("label_energy", {}).items():
-            budget = budget_label(record.get("ratio"), record.get("flips_per_target"))
-            state = f"{record['method']} {budget}" if name == "attacked" else name
-            energies[f"{record['dataset']}, {state}"] = bands
-    if not filters and not energies:
-        raise InputError(
-            "There is nothing to draw: only evennet, evenreg and gprgnn have a filter. Add --graph."
-        )
-    figures: list[figure_files.Figure] = []
-    with figure_files.drawing(figures, bool(filters) + bool(energies)) as axes:
-        if filters:
-            figure_files.draw_filters(axes[0], list(filters.values()), "Learned filters")
-        if energies:
-            figure_files.draw_energies(axes[-1], energies, "Labels")
-    figure_files.save(figures[0], path)
-    say("wrote", str(path))

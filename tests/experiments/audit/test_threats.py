@@ -36,7 +36,7 @@ def little_effort(monkeypatch):
 
 @pytest.fixture
 def undrawn(monkeypatch):
-    monkeypatch.setattr("graphrobust.reports.api_results.draw_audit", lambda *_: None)
+    monkeypatch.setattr("graphrobust.reports.figure_files.save", lambda *_: None)
 
 
 @pytest.fixture
