@@ -1,1 +1,1 @@
-"""Tables, figures and gates from stored results."""
+"""Tables and charts of stored results, as a page, Markdown, LaTeX, CSV or figure files."""

@@ -55,7 +55,6 @@ if TYPE_CHECKING:
     from graphrobust.training.checkpoint import TrainedModel
 
 
-# MERGED: What `run`, `report` and `audit` give back in Python.
 @dataclass(frozen=True)
 class _Records:
     """It iterates over its records, and is true only if the command would exit with 0."""
@@ -204,7 +203,6 @@ class AuditResult(_Records):
         return "\n".join(map(printable, [*lines, *advice(self.records), UPPER_BOUND]))
 
 
-# MERGED: `certify`, with what it gives back and draws.
 @exits_as_failures()
 @guarding_files()
 def certify(

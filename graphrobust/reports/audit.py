@@ -12,6 +12,7 @@ from graphrobust.reports.captions import metric_title
 from graphrobust.reports.chart import (
     BAR,
     BLACK,
+    GREY,
     NO_LINE,
     Chart,
     Level,
@@ -26,10 +27,9 @@ from graphrobust.runner.results import grouped
 from graphrobust.verdicts.audit_findings import Findings, size_of
 from graphrobust.verdicts.records import Row, without
 
-# MERGED: What an audit tells its user, and what to do next.
 UPPER_BOUND = "These scores are upper bounds: a stronger attack may exist."
 _MOST = 0.8  # of the flips, for a trait to be worth filtering on
-_WORST = Look("#dddddd", width=5)  # a broad band behind the attack that gives it
+_WORST = Look(GREY, width=5, opacity=0.25)  # a broad band around the attack that gives it
 
 
 def budget_of(case: Row) -> str:
@@ -140,7 +140,6 @@ def _on_flips(case: Row) -> list[str]:
     return sentences
 
 
-# MERGED: What an audit leaves beside its results: its plot, and the table of its targets.
 def write_fewest_flips(findings: Findings, path: Path) -> None:
     """Only an audit of targets on their own copies has them. A blank count is one that held."""
     if targets := findings.worst_cases[0].get("fewest_flips"):
@@ -153,7 +152,8 @@ def audit_chart(findings: Findings) -> Chart:
     """The score under each kind of attack, and beside it the fewest flips, if there are any."""
     role = "unedited" if "feature_budget" in findings.threat_model else "floor"
     levels = floor_levels(findings.floor, findings.edgeless, role)
-    if _has_counts(findings) or all(budget.amount is not None for budget in findings.budgets):
+    has_curves = _has_counts(findings) or all(size.amount is not None for size in findings.budgets)
+    if has_curves:
         x_label = "Flips per target"
         if findings.budgets[0].ratio:
             x_label = "Flips as a fraction of the edges"
@@ -163,7 +163,7 @@ def audit_chart(findings: Findings) -> Chart:
         worst = findings.worst_cases[-1][findings.metric]
         levels.insert(0, Level("worst case", _WORST, 100 * worst))
     y_label = f"{metric_title(findings.metric, [findings.clean])} (%)"
-    plots = [Plot(_title(findings), x_label, y_label, series, levels)]
+    plots = [Plot(_title(findings), x_label, y_label, series, levels, from_zero=not has_curves)]
     if targets := findings.worst_cases[0].get("fewest_flips"):
         plots.append(_targets_plot(targets, len(series)))
     return Chart.uncaptioned(*plots)
@@ -235,7 +235,9 @@ def _targets_plot(targets: Sequence[Row], looks_taken: int) -> Plot:
     held = [(each["degree"], each["budget"]) for each in right if each["flips"] is None]
     kinds = (("turned", "o", turned), ("held against this many", "^", held))
     series = [
-        Series.of(name, Look(Look.numbered(number).colour, marker, NO_LINE, opacity=0.5), points)
+        Series.of(name, Look(Look.numbered(number).colour, marker, NO_LINE, opacity=0.65), points)
         for number, (name, marker, points) in enumerate(kinds, looks_taken)
     ]
-    return Plot("The targets that were right", "Degree", "Fewest flips found", series)
+    return Plot(
+        "The targets that were right", "Degree", "Fewest flips found", series, from_zero=True
+    )

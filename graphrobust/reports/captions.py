@@ -13,7 +13,6 @@ from graphrobust.verdicts.grid import BY_NODE, Budget
 from graphrobust.verdicts.records import Row, threshold_of, without
 from graphrobust.verdicts.soundness import FLOOR_MODEL
 
-# MERGED: What must stand beside a figure: its metric, its threat model, n, the tuning and the marks.
 ABOUT_NO_EDGES = "No edges: the trained model given none, which no flip after training can lower."
 
 _METRIC_NAMES = {
@@ -27,6 +26,14 @@ _BUDGETS = {
     BY_NODE: "By node: only the nodes' own budgets set a limit.",
 }
 _SPREADS = {"ci": "Mean ± 95% interval", "sd": "Mean ± standard deviation", "none": "Mean"}
+_WHEN = {"evasion": "evasion (after training)", "poisoning": "poisoning (before training)"}
+_HARDENINGS = {"adversarial": "adversarial training", "vote": "voting", "smooth": "smoothing"}
+_AIMS = {
+    "blind": "looks at no model (blind)",
+    "transfer": "aims at a stand-in model (transfer)",
+    "adaptive": "aims at each model itself (adaptive)",
+    "audit": "takes the worst of many attacks on each model (audit)",
+}
 
 
 def metric_title(metric: str, records: Sequence[Row]) -> str:
@@ -103,7 +110,7 @@ def about_models(records: Sequence[Row], names: Names) -> list[str]:
     ):
         if models:
             notes.append(Text(f"{lead}: ", names.listed(models), "."))
-    for how, own in grouped((each for each in records if each.get("harden")), hardening).items():
+    for how, own in grouped((each for each in records if each.get("harden")), _hardening).items():
         notes.append(Text(f"Hardened by {how}: ", names.listed(r["model_name"] for r in own), "."))
     return notes
 
@@ -135,19 +142,11 @@ def paragraph(*sentences: str) -> Text:
     return joined(" ", sentences)
 
 
-# MERGED: A threat model in plain words: when the attacker acts, what it may do and what it knows.
-_WHEN = {"evasion": "evasion (after training)", "poisoning": "poisoning (before training)"}
-_HARDENINGS = {"adversarial": "adversarial training", "vote": "voting", "smooth": "smoothing"}
-_AIMS = {
-    "blind": "looks at no model (blind)",
-    "transfer": "aims at a stand-in model (transfer)",
-    "adaptive": "aims at each model itself (adaptive)",
-    "audit": "takes the worst of many attacks on each model (audit)",
-}
-
-
 def attacker(panel: Panel) -> str:
-    """To stand beside every figure. It follows what was done, and else what was planned."""
+    """The threat model in plain words: when the attacker acts, what it may do and what it knows.
+
+    It follows what was done, and else what was planned.
+    """
     records = panel.done or [panel.planned]
     reachable = [record for record in records if record["model"] != FLOOR_MODEL] or records
     aims = {"audit" if "audit_suite" in record else record["aim"] for record in reachable}
@@ -167,7 +166,7 @@ def attacker(panel: Panel) -> str:
     return f"{threat}; the attacker {knowledge.strip()}" if knowledge else threat
 
 
-def hardening(record: Row) -> str:
+def _hardening(record: Row) -> str:
     against = record.get("trained_against") or {}
     ratio = f"ratio {against['ratio']:g}" if against.get("ratio") else ""
     limits = ", ".join(filter(None, [ratio, caption(against)]))

@@ -110,6 +110,7 @@ class Plot:
     y_label: str
     series: Sequence[Series]
     levels: Sequence[Level] = ()
+    from_zero: bool = False
 
     @cached_property
     def points(self) -> list[Point]:
@@ -126,7 +127,7 @@ class Plot:
         if any(right - left < span / 8 for left, right in pairwise(named)) and _are_numbers(named):
             named = dict(_round_ticks(low, high, named))
         ticks = [*named.items(), *((x, at.replace(" ", "\n")) for x, at in apart.items())]
-        room = 0.5 if self._has_bars else 0.05 * span
+        room = 0.5 if any(series.look.line == BAR for series in lines) else 0.05 * span
         return Axis(low - room, max([high, *apart]) + room, ticks)
 
     @cached_property
@@ -138,13 +139,9 @@ class Plot:
         reach = max((max(means) - min(means)) / 2, _LEAST_REACH)
         low, high = max(min(ends), min(means) - reach), min(max(ends), max(means) + reach)
         room = 0.06 * (high - low) or 1
-        low, high = (0, 1.12 * high or 1) if self._has_bars else (low - room, high + room)
+        low, high = (0, 1.12 * high or 1) if self.from_zero else (low - room, high + room)
         is_per_cent = max(means) <= 100
         return Axis(low, high, _round_ticks(low, min(high, 100) if is_per_cent else high, ends))
-
-    @property
-    def _has_bars(self) -> bool:
-        return any(series.look.line == BAR for series in self.series)
 
 
 @dataclass(frozen=True)

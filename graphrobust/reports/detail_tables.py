@@ -16,32 +16,12 @@ from graphrobust.runner.spec_gates import Check
 from graphrobust.verdicts.grid import Place
 from graphrobust.verdicts.records import Row, without
 
-
-# MERGED: The tables behind the scores: homophily, learned filters, audits, and what went wrong.
-def once_per(key: str, records: Iterable[Row]) -> list[Row]:
-    return list({record[key]: record for record in records}.values())
-
-
-def setting(layout: Layout, record: Row) -> tuple[str, str]:
-    """The dataset, and the attack with its budget, as they are displayed."""
-    place = Place.of(record)
-    attack = Text(layout.names(place.attack), f" {place.budget}") if place.attack else "clean"
-    return layout.names(place.dataset), attack
-
-
-def over_seeds(records: Sequence[Row], measure: Callable[[Row], float | None]) -> Estimate | None:
-    """The graphs aimed at several models share their seed's split, so they count once together."""
-    by_seed = grouped(records, itemgetter("seed")).values()
-    means = [estimate_of(map(measure, own)) for own in by_seed]
-    return estimate_of(each.mean for each in means if each)
-
-
-def _usual_n(results: Results) -> int:
-    return usual_n(Sample(group.by_seed("seed")) for group in results.groups.values())
-
-
-def _homophily(hops: int, part: str, record: Row) -> float | None:
-    return next((each[part] for each in record["homophily"] if each["hops"] == hops), None)
+_SPREADS = {"ci": " ± 95% interval", "sd": " ± standard deviation", "none": ""}
+_ABOUT_SETTINGS = (
+    "A user's own defaults are included. Several values mean that the datasets or validation "
+    "differed; results.jsonl has each cell's own."
+)
+_OF_A_FIT = ("procedure", "graph_input", "harden", "trained_against")
 
 
 def homophily_table(layout: Layout) -> Table:
@@ -54,8 +34,8 @@ def homophily_table(layout: Layout) -> Table:
     n = _usual_n(layout.shown)
     rows: Rows = []
     for labels, own in grouped(done, partial(setting, layout)).items():
-        graphs = once_per("graph", own)
-        means = [over_seeds(graphs, partial(_homophily, *column)) for column in columns]
+        graphs = _once_per("graph", own)
+        means = [_over_seeds(graphs, partial(_homophily, *column)) for column in columns]
         rows.append([*labels, *(Statistic.of(mean, layout.spread, 1, 3, n) for mean in means)])
     note = (
         "The share of k-hop walks from training and from test nodes that end on the same label. "
@@ -103,7 +83,7 @@ def audit_table(layout: Layout) -> Table:
     return Table("Audits", note, header, rows, 5)
 
 
-def _named(records: Sequence[Row]) -> list[str]:
+def _cell_names(records: Sequence[Row]) -> list[str]:
     """The datasets, the attacks and the models of these cells."""
     places = [Place.of(record) for record in records]
     parts = ("dataset", "condition", "model")
@@ -113,7 +93,7 @@ def _named(records: Sequence[Row]) -> list[str]:
 def problem_table(results: Results) -> Table:
     undone = [record for record in results.records if record["status"] != "ok"]
     rows: Rows = [
-        [status, *_named(own), reason, str(len(own))]
+        [status, *_cell_names(own), reason, str(len(own))]
         for (status, reason), own in grouped(undone, itemgetter("status", "reason")).items()
     ]
     header = ["Status", "Datasets", "Attacks", "Models", "Reason", "Cells"]
@@ -125,8 +105,8 @@ def warning_table(results: Results) -> Table:
     by_cause = grouped(found, lambda pair: (pair[0]["code"], pair[1]["model_name"]))
     rows: Rows = []
     for (code, _), pairs in by_cause.items():
-        records = once_per("cell", (record for _, record in pairs))
-        rows.append([code, *_named(records), pairs[0][0]["message"], str(len(records))])
+        records = _once_per("cell", (record for _, record in pairs))
+        rows.append([code, *_cell_names(records), pairs[0][0]["message"], str(len(records))])
     note = "These figures may be too good. Each record has its own warnings in full."
     header = ["Warning", "Datasets", "Attacks", "Model", "For example", "Cells"]
     return Table("Soundness warnings", note, header, rows, 5)
@@ -142,19 +122,15 @@ def gate_table(checks: Sequence[Check]) -> Table:
     return Table("Gates", "", ["Result", "Gate", "On", "Detail"], rows, 4)
 
 
-# MERGED: What each model and each attack costs.
-_SPREADS = {"ci": " ± 95% interval", "sd": " ± standard deviation", "none": ""}
-
-
 def cost_table(layout: Layout) -> Table:
     done = layout.shown.done
     with_memory = any("peak_memory" in record for record in done)
     figure = partial(Statistic.of, spread=layout.spread)
     rows: Rows = []
     for names, own in grouped(done, itemgetter("dataset_name", "model_name")).items():
-        fits = once_per("checkpoint", own)
+        fits = _once_per("checkpoint", own)
         fitted = [record for record in fits if record["epochs_run"] != 0]  # not given weights
-        timed = once_per("checkpoint", (r for r in own if r.get("inference_seconds") is not None))
+        timed = _once_per("checkpoint", (r for r in own if r.get("inference_seconds") is not None))
         counts = [r["parameters"] for r in own if r.get("parameters") is not None]
         per_epoch = (r["train_seconds"] / r["epochs_run"] for r in fitted if r["epochs_run"])
         row: list[Statistic | str] = [
@@ -187,14 +163,14 @@ def cost_table(layout: Layout) -> Table:
 
 def attack_table(layout: Layout) -> Table:
     attacked = (r for r in layout.shown.done if r["attack_name"] and "audit_suite" not in r)
-    graphs = once_per("graph", attacked)
+    graphs = _once_per("graph", attacked)
     counted = {"budget": "Budget", "added": "Added", "removed": "Removed"}
     if any(record.get("edits") for record in graphs):
         counted["edits"] = "Feature edits"
     rows: Rows = []
     for labels, own in grouped(graphs, partial(setting, layout)).items():
-        seconds = Statistic.of(over_seeds(own, itemgetter("attack_seconds")), layout.spread, 1, 2)
-        counts = [over_seeds(own, methodcaller("get", key)) for key in counted]
+        seconds = Statistic.of(_over_seeds(own, itemgetter("attack_seconds")), layout.spread, 1, 2)
+        counts = [_over_seeds(own, methodcaller("get", key)) for key in counted]
         n = str(len({record["seed"] for record in own}))
         rows.append(
             [*labels, seconds, *(Statistic.of(each, layout.spread, 1, 0) for each in counts), n]
@@ -204,15 +180,8 @@ def attack_table(layout: Layout) -> Table:
     return Table("Attack time and flips", note, header, rows, 2, "attack-cost")
 
 
-# MERGED: The appendix of settings: every resolved value that a result depends on.
-_NOTE = (
-    "A user's own defaults are included. Several values mean that the datasets or validation "
-    "differed; results.jsonl has each cell's own."
-)
-_OF_A_FIT = ("procedure", "graph_input", "harden", "trained_against")
-
-
 def settings_table(layout: Layout) -> Table:
+    """The appendix: every resolved value that a result depends on."""
     results = layout.shown
     rows: Rows = []
     for kind, settings in (("dataset", _of_graph), ("attack", _of_attack), ("model", _of_model)):
@@ -227,7 +196,7 @@ def settings_table(layout: Layout) -> Table:
     rows += [["run", "seeds", ", ".join(seeds)], ["run", "devices", "; ".join(devices)]]
     rows += [["run", "versions", ", ".join(versions)]]
     header = ["Kind", "Name", "Settings"]
-    return Table("Settings and versions", _NOTE, header, rows, 3, "settings")
+    return Table("Settings and versions", _ABOUT_SETTINGS, header, rows, 3, "settings")
 
 
 def _of_graph(record: Row) -> Row:
@@ -264,3 +233,29 @@ def _listed(used: Sequence[Row]) -> str:
         for key, value in settings.items():
             values.setdefault(key, {})[value_text(value)] = None
     return ", ".join(f"{key}={' or '.join(seen)}" for key, seen in values.items())
+
+
+def _once_per(key: str, records: Iterable[Row]) -> list[Row]:
+    return list({record[key]: record for record in records}.values())
+
+
+def setting(layout: Layout, record: Row) -> tuple[str, str]:
+    """The dataset, and the attack with its budget, as they are displayed."""
+    place = Place.of(record)
+    attack = Text(layout.names(place.attack), f" {place.budget}") if place.attack else "clean"
+    return layout.names(place.dataset), attack
+
+
+def _over_seeds(records: Sequence[Row], measure: Callable[[Row], float | None]) -> Estimate | None:
+    """The graphs aimed at several models share their seed's split, so they count once together."""
+    by_seed = grouped(records, itemgetter("seed")).values()
+    means = [estimate_of(map(measure, own)) for own in by_seed]
+    return estimate_of(each.mean for each in means if each)
+
+
+def _usual_n(results: Results) -> int:
+    return usual_n(Sample(group.by_seed("seed")) for group in results.groups.values())
+
+
+def _homophily(hops: int, part: str, record: Row) -> float | None:
+    return next((each[part] for each in record["homophily"] if each["hops"] == hops), None)

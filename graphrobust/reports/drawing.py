@@ -144,11 +144,11 @@ class _Panel:
             drawing.write([text], left - 3, self._y(at) - 0.64 * FONT_SIZE, "end")
         below = bottom + 3 + _LINE * self._draw_x_ticks(drawing, bottom)
         drawing.shapes.append(Shape([(left, top), (left, bottom), (right, bottom)], _INK))
-        for _, look, level in plot.levels:
-            drawing.shapes.append(_line([(left, self._y(level)), (right, self._y(level))], look))
         for series in plot.series:
             for stretch in series.stretches:
                 self._draw_stretch(drawing, series, stretch)
+        for _, look, level in plot.levels:
+            drawing.shapes.append(_line([(left, self._y(level)), (right, self._y(level))], look))
         for number, line in enumerate(self._y_label):
             x = self._start + FONT_SIZE + number * _LINE
             drawing.labels.append(Label(line, x, top + self._tall / 2, angle=90))
@@ -241,7 +241,7 @@ def _key(look: Look, x: float, y: float) -> Iterator[Shape]:
 
 
 def _line(corners: Sequence[Corner], look: Look) -> Shape:
-    return Shape(corners, look.colour, look.width, _DASHES.get(look.line, ()))
+    return Shape(corners, look.colour, look.width, _DASHES.get(look.line, ()), None, look.opacity)
 
 
 def _marker(look: Look, x: float, y: float, tip: str = "") -> Shape:

@@ -1,4 +1,7 @@
-"""A report as LaTeX: its tables, and a paper's whole evaluation section."""
+"""A report as LaTeX: its tables, with booktabs, and a paper's whole evaluation section.
+
+Users' names stay text unless they are marked as LaTeX.
+"""
 
 import math
 import re
@@ -25,7 +28,6 @@ from graphrobust.reports.table import (
 )
 from graphrobust.support.errors import InputError
 
-# MERGED: The report's tables as LaTeX, with booktabs. Users' names stay text unless marked as LaTeX.
 _NEEDS = "% Needs \\usepackage{booktabs} and \\usepackage{graphicx}.\n"
 _MARKS = {FLAG: r"\dagger", BELOW: r"\downarrow", ABOVE: r"\uparrow"}
 # In TeX's default font encoding these would print as other characters, or not at all.
@@ -41,25 +43,124 @@ _SPELT_OUT = {
     "±": r"\ensuremath{\pm}",
 }
 # Latin, Greek and common symbols have commands. Any other script is left to the paper's own fonts.
-OTHER_SCRIPTS = re.compile(
+_OTHER_SCRIPTS = re.compile(
     r"([^\x00-\u017f\u0391-\u03c9\u2010-\u2026\u2190-\u2193\u2212\u2264\u2265])"
 )
 _LINES_ON_A_PAGE = 44
 _PARAGRAPH = 0.6  # of the page's width, for a last column of running text
+_DOCUMENT = Template(r"""% Written by graphrobust. The next report replaces it, so edit a copy.
+\documentclass{article}
+\usepackage[textwidth=${WIDTH}in,vmargin=1in]{geometry}
+\usepackage{booktabs,graphicx,iftex}
+\ifPDFTeX
+\IfFileExists{lmodern.sty}{\usepackage{lmodern}}{}
+\usepackage[T1]{fontenc}
+${STAND_INS}\fi
+\sloppy
+\begin{document}
+\section*{$TITLE}
+$BODY
+\end{document}
+""")
+_FLOATS_AT_ONCE = 12  # LaTeX holds only so many that it has not yet placed
+
+Files = dict[Path, bytes]
 
 
 def all_tables(report: Report) -> str:
-    return _NEEDS + "\n".join(map(floats, report.tables))
+    return _NEEDS + "\n".join(map(_floats, report.tables))
 
 
-def table_file(table: Table) -> str:
-    return _NEEDS + floats(table)
+def paper_files(report: Report, document: Path) -> Files:
+    """A `document` that has every table and figure, each of which gets a file in a folder by it."""
+    tables = [table for kind, table in report.artefacts.tables if kind != "settings"]
+    appendix = [table for kind, table in report.artefacts.tables if kind == "settings"]
+    if not appendix and "settings" not in (table.name.lower() for table in tables):
+        appendix = report.artefacts.unlisted("settings")
+    folder = document.parent
+    texts = {}
+    for table in (*tables, *appendix):
+        texts[folder / "tables" / f"{table.name}.tex"] = _NEEDS + _floats(table)
+        texts[folder / "tables" / f"{table.name}.csv"] = spreadsheets.of_table(table)
+    for chart in report.charts:
+        texts[folder / "figures" / f"{chart.name}.tex"] = _figure_file(chart)
+    latex = "".join(text for path, text in texts.items() if path.suffix == ".tex")
+    texts[document] = _document(report, tables, appendix, latex)
+    drawn = pdf_files(report, folder) if report.charts else {}
+    return drawn | {path: text.encode() for path, text in texts.items()}
 
 
-def floats(table: Table) -> str:
+def pdf_files(report: Report, folder: Path) -> Files:
+    """A PDF for each figure, with its numbers beside it."""
+    from graphrobust.reports.figure_files import pdf
+
+    files = {}
+    for chart in _required_charts(report):
+        path = folder / "figures" / f"{chart.name}.pdf"
+        files[path] = pdf(chart)
+        files[path.with_suffix(".csv")] = spreadsheets.of_charts([chart]).encode()
+    return files
+
+
+def pdf_pages(report: Report, path: Path) -> Files:
+    """All in one PDF. The numbers get a name that cannot be that of another format's file."""
+    from graphrobust.reports.figure_files import pdf
+
+    charts = _required_charts(report)
+    numbers = path.with_name(f"{path.name}.csv")
+    return {path: pdf(*charts), numbers: spreadsheets.of_charts(charts).encode()}
+
+
+def _required_charts(report: Report) -> list[Chart]:
+    if not report.charts:
+        raise InputError(
+            "These results have no figure, since they have no attack and no spectral view."
+        )
+    return report.charts
+
+
+def _figure_file(chart: Chart) -> str:
+    lines = [
+        r"\begin{figure}[htbp]",
+        r"\centering",
+        rf"\includegraphics{{figures/{chart.name}.pdf}}",
+        rf"\caption{{{_caption(chart.title, chart.note)}}}",
+        rf"\label{{{chart.label}}}",
+        r"\end{figure}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _document(
+    report: Report, tables: Sequence[Table], appendix: Sequence[Table], latex: str
+) -> str:
+    manifest = report.results.manifest
+    body = [_escaped(f"{manifest.description} {report.tally}".strip()), ""]
+    files = [f"tables/{table.name}" for table in tables]
+    files += [f"figures/{chart.name}" for chart in report.charts]
+    for number, file in enumerate(files, 1):
+        body += [rf"\input{{{file}}}", *([] if number % _FLOATS_AT_ONCE else [r"\clearpage"])]
+    body += [r"\clearpage", *(rf"\input{{tables/{table.name}}}" for table in appendix)]
+    widths = [table.width for table in (*tables, *appendix)] + [c.width for c in report.charts]
+    parts = {
+        "WIDTH": f"{max(widths):g}",
+        "TITLE": _escaped(manifest.name),
+        "BODY": "\n".join(body),
+    }
+    parts["STAND_INS"] = _stand_ins(latex + "".join(parts.values()))
+    return _DOCUMENT.substitute(parts)
+
+
+def _stand_ins(latex: str) -> str:
+    """pdfLaTeX stops at a script that it has no font for, so it gets the characters' numbers."""
+    others = sorted({ord(character) for character in latex if not character.isascii()})
+    return "".join(f"\\DeclareUnicodeCharacter{{{k:04X}}}{{{{}}[U+{k:04X}]}}\n" for k in others)
+
+
+def _floats(table: Table) -> str:
     """The parts of a wide table stand one above the other, for as long as a page holds them."""
-    full = caption(table.title, table.note)
-    continued = f"Continued. {caption(table.title, _flags(table))}"
+    full = _caption(table.title, table.note)
+    continued = f"Continued. {_caption(table.title, _flags(table))}"
     lines = []
     for number, page in enumerate(_pages(table), 1):
         first = [rf"\caption{{{full}}}", rf"\label{{{table.label}}}"]
@@ -75,12 +176,12 @@ def floats(table: Table) -> str:
     return "\n".join(lines) + "\n"
 
 
-def caption(title: str, note: str) -> str:
+def _caption(title: str, note: str) -> str:
     stop = "" if title.rstrip().endswith((".", "!", "?")) else "."
-    return escaped(Text(title, stop, " " if note else "", note))
+    return _escaped(Text(title, stop, " " if note else "", note))
 
 
-def escaped(text: str) -> str:
+def _escaped(text: str) -> str:
     encoded = "".join(
         piece.latex or _encoded("".join(run.text for run in piece.runs))
         for piece in pieces_of(text)
@@ -128,7 +229,7 @@ def _tabular(table: Table) -> Iterator[str]:
         yield _row([_span(span) for span in spans])
         ruled = ((span.first + 1, span.first + span.columns) for span in spans if span.text)
         yield " ".join(rf"\cmidrule(lr){{{first}-{last}}}" for first, last in ruled)
-    yield _row([escaped(leaf) for leaf in table.leaves])
+    yield _row([_escaped(leaf) for leaf in table.leaves])
     yield r"\midrule"
     for row in table.rows:
         shown = [_cell(cell, own) for cell, own in zip(row, widths, strict=True)]
@@ -146,7 +247,7 @@ def _row(cells: Sequence[str]) -> str:
 def _span(span: Span) -> str:
     if not span.text:
         return " & ".join([""] * span.columns)
-    return rf"\multicolumn{{{span.columns}}}{{c}}{{{escaped(span.text)}}}"
+    return rf"\multicolumn{{{span.columns}}}{{c}}{{{_escaped(span.text)}}}"
 
 
 class _Widths(NamedTuple):
@@ -169,7 +270,7 @@ def _padding(text: str, width: int) -> str:
 def _cell(cell: Statistic | str, widths: _Widths) -> str:
     """Shorter numbers are padded and marks take no room, so that the digits line up."""
     if isinstance(cell, str):
-        return escaped(cell)
+        return _escaped(cell)
     mean = _padding(cell.mean, widths.mean)
     mean += rf"\mathbf{{{cell.mean}}}" if cell.best else cell.mean
     spread = cell.margin and cell.margin + _padding(cell.margin, widths.margin)
@@ -180,7 +281,7 @@ def _cell(cell: Statistic | str, widths: _Widths) -> str:
 
 
 def _encoded(text: str) -> str:
-    stretches = OTHER_SCRIPTS.split(printable(text))
+    stretches = _OTHER_SCRIPTS.split(printable(text))
     stretches[::2] = map(_encoder().unicode_to_latex, stretches[::2])
     return "".join(stretches)
 
@@ -193,109 +294,3 @@ def _encoder() -> Any:
     return UnicodeToLatexEncoder(
         conversion_rules=[own, "defaults"], unknown_char_policy="keep", unknown_char_warning=False
     )
-
-
-# MERGED: A paper's evaluation section: a file for each table and figure, and a document that has all.
-_DOCUMENT = Template(r"""% Written by graphrobust. The next report replaces it, so edit a copy.
-\documentclass{article}
-\usepackage[textwidth=${WIDTH}in,vmargin=1in]{geometry}
-\usepackage{booktabs,graphicx,iftex}
-\ifPDFTeX
-\IfFileExists{lmodern.sty}{\usepackage{lmodern}}{}
-\usepackage[T1]{fontenc}
-${STAND_INS}\fi
-\sloppy
-\begin{document}
-\section*{$TITLE}
-$BODY
-\end{document}
-""")
-_FLOATS_AT_ONCE = 12  # LaTeX holds only so many that it has not yet placed
-
-Files = dict[Path, bytes]
-
-
-def paper_files(report: Report, document: Path) -> Files:
-    """The tables and the figures go into folders beside the `document`."""
-    tables = [table for kind, table in report.artefacts.tables if kind != "settings"]
-    appendix = [table for kind, table in report.artefacts.tables if kind == "settings"]
-    if not appendix and "settings" not in (table.name.lower() for table in tables):
-        appendix = report.artefacts.unlisted("settings")
-    folder = document.parent
-    texts = {}
-    for table in (*tables, *appendix):
-        texts[folder / "tables" / f"{table.name}.tex"] = table_file(table)
-        texts[folder / "tables" / f"{table.name}.csv"] = spreadsheets.of_table(table)
-    for chart in report.charts:
-        texts[folder / "figures" / f"{chart.name}.tex"] = _figure_file(chart)
-    latex = "".join(text for path, text in texts.items() if path.suffix == ".tex")
-    texts[document] = _document(report, tables, appendix, latex)
-    drawn = pdf_files(report, folder) if report.charts else {}
-    return drawn | {path: text.encode() for path, text in texts.items()}
-
-
-def pdf_files(report: Report, folder: Path) -> Files:
-    """A PDF for each figure, with its numbers beside it."""
-    from graphrobust.reports.figure_files import pdf
-
-    files = {}
-    for chart in _required_charts(report):
-        path = folder / "figures" / f"{chart.name}.pdf"
-        files[path] = pdf(chart)
-        files[path.with_suffix(".csv")] = spreadsheets.of_charts([chart]).encode()
-    return files
-
-
-def pdf_pages(report: Report, path: Path) -> Files:
-    """All in one PDF. The numbers get a name that cannot be that of another format's file."""
-    from graphrobust.reports.figure_files import pdf
-
-    charts = _required_charts(report)
-    numbers = path.with_name(f"{path.name}.csv")
-    return {path: pdf(*charts), numbers: spreadsheets.of_charts(charts).encode()}
-
-
-def _required_charts(report: Report) -> list[Chart]:
-    if not report.charts:
-        raise InputError(
-            "These results have no figure, since they have no attack and no spectral view."
-        )
-    return report.charts
-
-
-def _figure_file(chart: Chart) -> str:
-    lines = [
-        r"\begin{figure}[htbp]",
-        r"\centering",
-        rf"\includegraphics{{figures/{chart.name}.pdf}}",
-        rf"\caption{{{caption(chart.title, chart.note)}}}",
-        rf"\label{{{chart.label}}}",
-        r"\end{figure}",
-    ]
-    return "\n".join(lines) + "\n"
-
-
-def _document(
-    report: Report, tables: Sequence[Table], appendix: Sequence[Table], latex: str
-) -> str:
-    manifest = report.results.manifest
-    body = [escaped(f"{manifest.description} {report.tally}".strip()), ""]
-    files = [f"tables/{table.name}" for table in tables]
-    files += [f"figures/{chart.name}" for chart in report.charts]
-    for number, file in enumerate(files, 1):
-        body += [rf"\input{{{file}}}", *([] if number % _FLOATS_AT_ONCE else [r"\clearpage"])]
-    body += [r"\clearpage", *(rf"\input{{tables/{table.name}}}" for table in appendix)]
-    widths = [table.width for table in (*tables, *appendix)] + [c.width for c in report.charts]
-    parts = {
-        "WIDTH": f"{max(widths):g}",
-        "TITLE": escaped(manifest.name),
-        "BODY": "\n".join(body),
-    }
-    parts["STAND_INS"] = _stand_ins(latex + "".join(parts.values()))
-    return _DOCUMENT.substitute(parts)
-
-
-def _stand_ins(latex: str) -> str:
-    """pdfLaTeX stops at a script that it has no font for, so it gets the characters' numbers."""
-    others = sorted({ord(character) for character in latex if not character.isascii()})
-    return "".join(f"\\DeclareUnicodeCharacter{{{k:04X}}}{{{{}}[U+{k:04X}]}}\n" for k in others)

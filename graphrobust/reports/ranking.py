@@ -16,7 +16,7 @@ from graphrobust.verdicts.grid import BY_NODE
 
 @dataclass(frozen=True)
 class Rival:
-    """`lead` is the best model's over this one.
+    """A model that the best one is tested against. `lead` is the best model's over it.
 
     `p` is corrected for all pairs of models, since any could have led.
     """
@@ -32,7 +32,7 @@ class Rival:
 
 @dataclass(frozen=True)
 class Verdict:
-    """`score` is the mean over the panel's budgets.
+    """Who leads under one attack. `score` is the mean over the panel's budgets.
 
     The models that are `left_out` lack results, and the `flagged` ones have soundness warnings.
     """

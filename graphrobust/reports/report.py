@@ -1,4 +1,4 @@
-"""A report, whatever its format: the tables and charts that were asked for, and what it concludes."""
+"""A report in no format yet: the tables and charts that were asked for, and what it concludes."""
 
 import logging
 import re
@@ -32,7 +32,6 @@ from graphrobust.verdicts.grid import Place
 
 log = logging.getLogger(__name__)
 
-# MERGED: The tables and figures that a `report` section asks for, each under a name and a label.
 Made = TypeVar("Made", Table, Chart)
 
 OF_SCORES = ("scores", "adaptive", "sweep", "fewest-flips", "certificates")
@@ -65,9 +64,134 @@ _ON_REQUEST = "adaptive"  # the figures of scores already overlay the two kinds 
 
 
 @dataclass(frozen=True)
-class Artefacts:
-    """`overrides` outrank a table's own choices, and those the section's.
+class Report:
+    """What a report says: who leads, the gates' `checks`, and the tables and charts.
 
+    The choices of `artefacts` narrow what is shown, but never the gates, the tally, the warnings
+    or the cells without a result. `checks` is None where the gates are deferred, as in a shard.
+    """
+
+    artefacts: Artefacts
+    checks: Sequence[Check] | None
+
+    @property
+    def results(self) -> Results:
+        return self.artefacts.results
+
+    @property
+    def layout(self) -> Layout:
+        return self.artefacts.layout
+
+    @cached_property
+    def verdicts(self) -> list[Verdict]:
+        return verdicts(self.layout.shown, self.layout.names)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether something was measured, and no cell has failed or is missing."""
+        results = self.results
+        return bool(results.done) and not results.count("failed") and not results.count("missing")
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        """A sentence for each kind of soundness warning on each model, dataset and attack."""
+        first: dict[tuple[object, ...], str] = {}
+        for record in self.layout.results.done:
+            place = Place.of(record)
+            for each in record.get("warnings", ()):
+                kind = (place.dataset, place.attack, place.model, each["code"])
+                first.setdefault(kind, f"{place}: {each['message']}")
+        return list(first.values())
+
+    @property
+    def tally(self) -> str:
+        results = self.layout.results
+        counts = {status: results.count(status) for status in ("failed", "skipped", "missing")}
+        parts = [f"{results.count('ok'):,} of {len(results.records):,} cells done"]
+        parts += [f"{count:,} {status}" for status, count in counts.items() if count]
+        if flagged := sum(bool(record.get("warnings")) for record in results.done):
+            parts.append(f"{flagged:,} with warnings")
+        if made := [check for check in self.checks or () if not check.skipped]:
+            parts.append(f"{sum(check.passed for check in made)} of {len(made)} gate checks passed")
+        return ", ".join(parts) + "."
+
+    @property
+    def omission(self) -> str:
+        """So that a lead among the chosen models is not taken for one among all."""
+        shown, every = len(self.layout.models), len(self.results.models)
+        return f"Only {shown} of the {every} models are compared here." if shown < every else ""
+
+    @property
+    def tables(self) -> list[Table]:
+        """What a paper would print."""
+        return [table for _, table in self.artefacts.tables]
+
+    @property
+    def scores(self) -> list[Table]:
+        return [table for kind, table in self.artefacts.tables if kind in OF_SCORES]
+
+    @property
+    def charts(self) -> list[Chart]:
+        return [chart for _, chart in self.artefacts.charts]
+
+    @cached_property
+    def outcomes(self) -> list[Table]:
+        return [*self.gates, *self.doubts, *self.problems]
+
+    @cached_property
+    def gates(self) -> list[Table]:
+        return filled(detail_tables.gate_table(self.checks or ()))
+
+    @cached_property
+    def doubts(self) -> list[Table]:
+        return filled(
+            detail_tables.warning_table(self.layout.results), detail_tables.audit_table(self.layout)
+        )
+
+    @cached_property
+    def problems(self) -> list[Table]:
+        return filled(detail_tables.problem_table(self.results))
+
+
+def filled(*tables: Table) -> list[Table]:
+    return [table for table in tables if table.rows]
+
+
+def artefacts_of(
+    results: Results,
+    spec: Path | Mapping[str, Any] | None = None,
+    options: Mapping[str, Any] | None = None,
+    show: Sequence[str] = (),
+) -> Artefacts:
+    """What the stored `report` section, or else that of `spec`, and the `options` ask for."""
+    if spec is None:
+        file = YamlFile(str(results.folder / "run.json"), value={"report": results.manifest.report})
+    else:
+        file = YamlFile.read(spec) if isinstance(spec, Path) else YamlFile("The spec", value=spec)
+    written = _section_in(file)
+    section = parsed(ReportSpec, written or {}, file, ("report",))
+    given = {key: value for key, value in (options or {}).items() if value not in (None, [], {})}
+    own = parsed(ReportSpec, given, YamlFile("The report's options"))
+    formats = [] if written is None else section.formats
+    section = section.model_copy(update={"names": section.names | own.names, "formats": formats})
+    artefacts = Artefacts(results, section, own.model_dump(exclude_unset=True), show)
+    artefacts.check()
+    return artefacts
+
+
+def _section_in(file: YamlFile) -> Any:
+    keys = file.value if isinstance(file.value, Mapping) else {}
+    for key, value in keys.items():
+        if plain_key(str(key)) == "report":
+            return value
+    raise InputError(f"{file.source} has no `report` section. Add one, or leave the file out.")
+
+
+@dataclass(frozen=True)
+class Artefacts:
+    """The tables and figures that a `report` section asks for, each under a name and a label.
+
+    `overrides` outrank a table's own choices, and those the section's.
     `show` names the only tables and figures to make, or their kinds.
     """
 
@@ -205,129 +329,3 @@ def _named(found: Sequence[tuple[str, Made]], prefix: str) -> list[tuple[str, Ma
         label = unique(label if ":" in label else f"{prefix}:{label}", "label")
         named.append((kind, replace(made, name=name, label=label)))
     return named
-
-
-# MERGED: From a stored `report` section, a file's and the caller's options to a report's artefacts.
-def artefacts_of(
-    results: Results,
-    spec: Path | Mapping[str, Any] | None = None,
-    options: Mapping[str, Any] | None = None,
-    show: Sequence[str] = (),
-) -> Artefacts:
-    """The section of `spec` takes the place of the stored one. Each choice is checked."""
-    if spec is None:
-        file = YamlFile(str(results.folder / "run.json"), value={"report": results.manifest.report})
-    else:
-        file = YamlFile.read(spec) if isinstance(spec, Path) else YamlFile("The spec", value=spec)
-    written = _section_in(file)
-    section = parsed(ReportSpec, written or {}, file, ("report",))
-    given = {key: value for key, value in (options or {}).items() if value not in (None, [], {})}
-    own = parsed(ReportSpec, given, YamlFile("The report's options"))
-    formats = [] if written is None else section.formats
-    section = section.model_copy(update={"names": section.names | own.names, "formats": formats})
-    artefacts = Artefacts(results, section, own.model_dump(exclude_unset=True), show)
-    artefacts.check()
-    return artefacts
-
-
-def _section_in(file: YamlFile) -> Any:
-    keys = file.value if isinstance(file.value, Mapping) else {}
-    for key, value in keys.items():
-        if plain_key(str(key)) == "report":
-            return value
-    raise InputError(f"{file.source} has no `report` section. Add one, or leave the file out.")
-
-
-# MERGED: What a report says, whatever its format.
-@dataclass(frozen=True)
-class Report:
-    """`checks` is None where the gates are deferred, as in a shard.
-
-    The choices of `artefacts` narrow what is shown, but never the gates, the tally, the warnings
-    or the cells without a result.
-    """
-
-    artefacts: Artefacts
-    checks: Sequence[Check] | None
-
-    @property
-    def results(self) -> Results:
-        return self.artefacts.results
-
-    @property
-    def layout(self) -> Layout:
-        return self.artefacts.layout
-
-    @cached_property
-    def verdicts(self) -> list[Verdict]:
-        return verdicts(self.layout.shown, self.layout.names)
-
-    @property
-    def is_whole(self) -> bool:
-        """Whether something was measured, and no cell has failed or is missing."""
-        results = self.results
-        return bool(results.done) and not results.count("failed") and not results.count("missing")
-
-    @cached_property
-    def warnings(self) -> list[str]:
-        """A sentence for each kind of soundness warning on each model, dataset and attack."""
-        first: dict[tuple[object, ...], str] = {}
-        for record in self.layout.results.done:
-            place = Place.of(record)
-            for each in record.get("warnings", ()):
-                kind = (place.dataset, place.attack, place.model, each["code"])
-                first.setdefault(kind, f"{place}: {each['message']}")
-        return list(first.values())
-
-    @property
-    def tally(self) -> str:
-        results = self.layout.results
-        counts = {status: results.count(status) for status in ("failed", "skipped", "missing")}
-        parts = [f"{results.count('ok'):,} of {len(results.records):,} cells done"]
-        parts += [f"{count:,} {status}" for status, count in counts.items() if count]
-        if flagged := sum(bool(record.get("warnings")) for record in results.done):
-            parts.append(f"{flagged:,} with warnings")
-        if made := [check for check in self.checks or () if not check.skipped]:
-            parts.append(f"{sum(check.passed for check in made)} of {len(made)} gate checks passed")
-        return ", ".join(parts) + "."
-
-    @property
-    def omission(self) -> str:
-        """So that a lead among the chosen models is not taken for one among all."""
-        shown, every = len(self.layout.models), len(self.results.models)
-        return f"Only {shown} of the {every} models are compared here." if shown < every else ""
-
-    @property
-    def tables(self) -> list[Table]:
-        """What a paper would print."""
-        return [table for _, table in self.artefacts.tables]
-
-    @property
-    def scores(self) -> list[Table]:
-        return [table for kind, table in self.artefacts.tables if kind in OF_SCORES]
-
-    @property
-    def charts(self) -> list[Chart]:
-        return [chart for _, chart in self.artefacts.charts]
-
-    @cached_property
-    def outcomes(self) -> list[Table]:
-        return [*self.gates, *self.doubts, *self.problems]
-
-    @cached_property
-    def gates(self) -> list[Table]:
-        return filled(detail_tables.gate_table(self.checks or ()))
-
-    @cached_property
-    def doubts(self) -> list[Table]:
-        return filled(
-            detail_tables.warning_table(self.layout.results), detail_tables.audit_table(self.layout)
-        )
-
-    @cached_property
-    def problems(self) -> list[Table]:
-        return filled(detail_tables.problem_table(self.results))
-
-
-def filled(*tables: Table) -> list[Table]:
-    return [table for table in tables if table.rows]

@@ -27,12 +27,69 @@ from graphrobust.reports.table import FLAG, Sample
 from graphrobust.runner.results import Panel, grouped, metric_of
 from graphrobust.verdicts.grid import Budget
 
-# MERGED: What the figures of scores share: each model's look, their points, and their captions.
+MOST_FIGURES = 60  # of each kind, unless the spec lists them
 _BANDS = {"ci": "Bands are 95% intervals", "sd": "Bands are standard deviations", "none": "Means"}
 
 
+@dataclass(frozen=True)
+class _Curve:
+    """A line for each model, whose scores `sample` gives by model and budget."""
+
+    kind: str
+    line: str
+    budgets: Sequence[Budget]
+    sample: Callable[[str, Budget], Sample]
+
+
+def score_charts(layout: Layout, *, as_one: bool = False) -> Iterator[Chart]:
+    """A figure for each attack, or `as_one` for all, with a panel for each dataset."""
+    columns = [column for column in layout.attacked if _amount(column) is not None]
+    if not layout.wanted:  # a sweep has a figure of its own
+        columns = [column for column in columns if not layout.names.sweep_of(column.attack or "")]
+    overlays = _overlays(attacks_of(columns))
+    for together in [overlays] if as_one and overlays else [[each] for each in overlays]:
+        plots, sources = [], []
+        for dataset in layout.datasets:
+            for attacks in together:
+                own = [c for c in columns if c.dataset == dataset and c.attack in attacks]
+                if own:
+                    named = layout.names.listed(attacks) if len(together) > 1 else ""
+                    title = joined(", ", [layout.names(dataset), named])
+                    plots.append(_plot(layout, title, own[0].panel, _curves(layout, own)))
+                    sources += own
+        attacks = [attack for overlay in together for attack in overlay]
+        title = Text(_metric(layout, sources), on_datasets(layout, sources), " under ")
+        title = Text(title, layout.names.listed(attacks))
+        yield from charts_of(layout, title, _notes(layout, sources, plots), plots, attacks[0])
+
+
+def aim_charts(layout: Layout) -> Iterator[Chart]:
+    for by_dataset in score_tables.comparisons(layout):
+        plots = []
+        for dataset, sides in by_dataset.items():
+            curves, unit = [], sides[-1].budgets[0].is_per_target
+            for side in sides:
+                line = SOLID if side.name == score_tables.ADAPTIVE else DASHED
+                on_axis = (
+                    size for size in score_tables.chosen_budgets(layout, side) if size.amount
+                )
+                budgets = [size for size in on_axis if size.is_per_target == unit]
+                curves += [_Curve(side.name, line, budgets, side.sample)] if budgets else []
+            if curves:
+                plots.append(_plot(layout, layout.names(dataset), sides[-1].panels[0], curves))
+        sources = score_tables.sources_of(by_dataset)
+        threat = sources[0].panel.threat
+        title = Text(_metric(layout, sources), on_datasets(layout, sources))
+        title = Text(title, f" under transferred and adaptive {threat}")
+        notes = [score_tables.ABOUT_SIDES, *_notes(layout, sources, plots)]
+        yield from charts_of(layout, title, notes, plots, f"adaptive-{threat}")
+
+
 class Palette:
-    """Looks follow the order of all the results' models, so no choice of rows changes one."""
+    """Turns a model's scores into a series with that model's look.
+
+    Looks follow the order of all the results' models, so no choice of rows changes one.
+    """
 
     def __init__(self, layout: Layout, *, has_floor: bool = True) -> None:
         self._layout = layout
@@ -92,64 +149,6 @@ def _about_flags(every: Sequence[Series]) -> str:
             causes.setdefault(series.name, {})[code] = None
     named = [Text(name, f": {', '.join(codes)}") for name, codes in causes.items()]
     return Text(f"{FLAG} may be too good. ", joined("; ", named), ".") if named else ""
-
-
-# MERGED: The figures of a score against the attack's budget, and against the certified radius.
-MOST_FIGURES = 60  # of each kind, unless the spec lists them
-
-
-@dataclass(frozen=True)
-class _Curve:
-    """A line for each model, whose scores `sample` gives by model and budget."""
-
-    kind: str
-    line: str
-    budgets: Sequence[Budget]
-    sample: Callable[[str, Budget], Sample]
-
-
-def score_charts(layout: Layout, *, as_one: bool = False) -> Iterator[Chart]:
-    """A figure for each attack, or `as_one` for all, with a panel for each dataset."""
-    columns = [column for column in layout.attacked if _amount(column) is not None]
-    if not layout.wanted:  # a sweep has a figure of its own
-        columns = [column for column in columns if not layout.names.sweep_of(column.attack or "")]
-    overlays = _overlays(attacks_of(columns))
-    for together in [overlays] if as_one and overlays else [[each] for each in overlays]:
-        plots, sources = [], []
-        for dataset in layout.datasets:
-            for attacks in together:
-                own = [c for c in columns if c.dataset == dataset and c.attack in attacks]
-                if own:
-                    named = layout.names.listed(attacks) if len(together) > 1 else ""
-                    title = joined(", ", [layout.names(dataset), named])
-                    plots.append(_plot(layout, title, own[0].panel, _curves(layout, own)))
-                    sources += own
-        attacks = [attack for overlay in together for attack in overlay]
-        title = Text(_metric(layout, sources), on_datasets(layout, sources), " under ")
-        title = Text(title, layout.names.listed(attacks))
-        yield from charts_of(layout, title, _notes(layout, sources, plots), plots, attacks[0])
-
-
-def aim_charts(layout: Layout) -> Iterator[Chart]:
-    for by_dataset in score_tables.comparisons(layout):
-        plots = []
-        for dataset, sides in by_dataset.items():
-            curves, unit = [], sides[-1].budgets[0].is_per_target
-            for side in sides:
-                line = SOLID if side.name == score_tables.ADAPTIVE else DASHED
-                on_axis = (
-                    size for size in score_tables.chosen_budgets(layout, side) if size.amount
-                )
-                budgets = [size for size in on_axis if size.is_per_target == unit]
-                curves += [_Curve(side.name, line, budgets, side.sample)] if budgets else []
-            if curves:
-                plots.append(_plot(layout, layout.names(dataset), sides[-1].panels[0], curves))
-        sources = score_tables.sources_of(by_dataset)
-        threat = sources[0].panel.threat
-        title = Text(_metric(layout, sources), on_datasets(layout, sources))
-        title = Text(title, f" under transferred and adaptive {threat}")
-        notes = [score_tables.ABOUT_SIDES, *_notes(layout, sources, plots)]
-        yield from charts_of(layout, title, notes, plots, f"adaptive-{threat}")
 
 
 def _amount(column: Column) -> float | None:

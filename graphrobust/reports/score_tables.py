@@ -16,8 +16,20 @@ from graphrobust.runner.results import Panel, Results, estimate_of, grouped, met
 from graphrobust.verdicts.grid import Budget
 from graphrobust.verdicts.records import Row
 
+TRANSFERRED, ADAPTIVE = "transferred", "adaptive"
+ABOUT_SIDES = (
+    "The lowest score under any of these attacks up to that budget. Transferred covers those "
+    "that do not know the model, and adaptive covers all."
+)
+_ABOUT_RAUC = f"RAUC is the area above the MLP's score up to {RAUC_BUDGET}, as a share of its most."
+_NO_RAUC = f"RAUC needs a budget below {RAUC_BUDGET}, and is left out where none was measured."
+_ABOUT_FEWEST = (
+    "Of the targets that were right without the attack, counted over all seeds. The flips are the "
+    "fewest that the audit found, so fewer may do. The median has its range over the seeds, and "
+    "reads held where more than half were not turned."
+)
 
-# MERGED: The tables of the models' scores.
+
 def score_tables(layout: Layout) -> Iterator[Table]:
     for columns in sections(layout, layout.results.panels):
         yield score_table(layout, columns)
@@ -134,16 +146,6 @@ def _headings(layout: Layout, columns: Sequence[Column]) -> Callable[[Column], s
     return heading
 
 
-# MERGED: The worst case without adaptive attacks, beside the worst case with them.
-TRANSFERRED, ADAPTIVE = "transferred", "adaptive"
-ABOUT_SIDES = (
-    "The lowest score under any of these attacks up to that budget. Transferred covers those "
-    "that do not know the model, and adaptive covers all."
-)
-_ABOUT_RAUC = f"RAUC is the area above the MLP's score up to {RAUC_BUDGET}, as a share of its most."
-_NO_RAUC = f"RAUC needs a budget below {RAUC_BUDGET}, and is left out where none was measured."
-
-
 @dataclass(frozen=True)
 class Side:
     """One dataset's attacks under one threat model. It has `budgets` where its own kind ran."""
@@ -241,6 +243,7 @@ def _sides(panels: Sequence[Panel], results: Results) -> list[Side]:
 
 
 def aim_tables(layout: Layout) -> Iterator[Table]:
+    """The worst case without adaptive attacks, beside the worst case with them."""
     for by_dataset in comparisons(layout):
         marked: list[Marked] = []
         for dataset, sides in by_dataset.items():
@@ -313,15 +316,8 @@ def _floors(layout: Layout, side: Side, model: str) -> dict[int, float]:
     return floors
 
 
-# MERGED: From targeted audits: how few flips turn a target, by its degree.
-_ABOUT = (
-    "Of the targets that were right without the attack, counted over all seeds. The flips are the "
-    "fewest that the audit found, so fewer may do. The median has its range over the seeds, and "
-    "reads held where more than half were not turned."
-)
-
-
 def fewest_tables(layout: Layout) -> Iterator[Table]:
+    """From targeted audits: how few flips turn a target, by its degree."""
     names = layout.names
     for panel in layout.shown.panels:
         audited = [record for record in panel.done if record.get("flips_by_degree")]
@@ -341,7 +337,7 @@ def fewest_tables(layout: Layout) -> Iterator[Table]:
         most = max(each["budget"] for record in audited for each in record["fewest_flips"])
         about = captions.paragraph(
             captions.about_means(n, layout.spread),
-            _ABOUT,
+            _ABOUT_FEWEST,
             f"No target was tried with more than {most} flips.",
             *captions.about_attacks([panel], names),
             *captions.about_models(audited, names),

@@ -15,11 +15,17 @@ from graphrobust.runner.store import Manifest
 from graphrobust.support.errors import InputError, unknown_name
 from graphrobust.verdicts.grid import Budget, Place
 
-# MERGED: The names in some results: which of them a user's word means, and how each is displayed.
+CLEAN, NO_EDGES = "clean", "no edges"
+
+_WITH_BUDGET = re.compile(
+    r"(?:(?P<attack>.+?)[ @:]+)?(?P<budget>[\d.]+(?:e-?\d+)?|degree|by node)(?: per target)?"
+)
 _BASES = {"dataset": "dataset", "attack": "method", "model": "model"}
 
 
 class Names:
+    """The names in some results: which of them a user's word means, and how each is displayed."""
+
     def __init__(self, manifest: Manifest, displayed: Mapping[str, Wording]) -> None:
         self._manifest = manifest
         self._shown = {_folded(name): worded(wording) for name, wording in displayed.items()}
@@ -106,14 +112,6 @@ def _folded(name: str) -> str:
     return name.strip().casefold()
 
 
-# MERGED: What a column of scores stands for, and which columns a user's words name.
-CLEAN, NO_EDGES = "clean", "no edges"
-
-_WITH_BUDGET = re.compile(
-    r"(?:(?P<attack>.+?)[ @:]+)?(?P<budget>[\d.]+(?:e-?\d+)?|degree|by node)(?: per target)?"
-)
-
-
 @dataclass(frozen=True)
 class Column:
     """The scores under the attack of `panel` at `budget`, or with `budget` a word, without it.
@@ -179,54 +177,12 @@ class Wanted(NamedTuple):
         return column.attack in self.attacks and self.budget in (None, str(column.budget))
 
 
-def split_budget(word: str) -> tuple[str | None, str] | None:
-    """The attack, if it names one, and the budget of a word such as "dice 0.4"."""
-    if not (match := _WITH_BUDGET.fullmatch(word.strip().lower())):
-        return None
-    try:
-        return match["attack"], f"{float(match['budget']):g}"
-    except ValueError:
-        return match["attack"], match["budget"]
-
-
-def columns_of(panels: Sequence[Panel], metric: str) -> list[Column]:
-    """For one dataset: the clean score, each attack's budgets together, and then the floor."""
-    columns: list[Column] = []
-    floors: list[Column] = []
-    for panel in panels:
-        own_metric = metric_of(panel.planned, metric)
-        columns += [Column(panel, CLEAN), *(Column(panel, budget) for budget in panel.budgets)]
-        has_floor = any(own_metric in (r.get("edgeless_scores") or {}) for r in panel.done)
-        if has_floor and not panel.edits_features:
-            (columns if panel.has_targets else floors).append(Column(panel, NO_EDGES))
-    return distinct([*columns, *floors])
-
-
-def chosen(columns: Sequence[Column], wanted: Sequence[Wanted] | None) -> list[Column]:
-    if wanted is None:
-        return list(columns)
-    found = distinct([column for word in wanted for column in columns if word.covers(column)])
-    # The clean score of some targets belongs to their attack, and stands at its side.
-    ordered = []
-    for column in found:
-        if column.attack is None or not column.panel.has_targets:
-            ordered.append(column)
-        elif column.is_attacked:
-            ordered += [each for each in found if each.attack == column.attack]
-    return distinct(ordered)
-
-
-def distinct(columns: Sequence[Column]) -> list[Column]:
-    first: dict[object, Column] = {}
-    for column in columns:
-        first.setdefault(column.key, column)
-    return list(first.values())
-
-
-# MERGED: The choices for a table or a figure, checked against the results that it is to show.
 @dataclass(frozen=True)
 class Layout:
-    """`results` are whole, and in the chosen metric. Floors and warnings come from all of them."""
+    """The choices for a table or a figure, checked against the results that it is to show.
+
+    `results` are whole, and in the chosen metric. Floors and warnings come from all of them.
+    """
 
     results: Results
     names: Names
@@ -274,7 +230,7 @@ class Layout:
         found = []
         for dataset in self.datasets:
             own = [panel for panel in panels if panel.dataset == dataset]
-            found += chosen(columns_of(own, self.metric), self.wanted)
+            found += _chosen(_columns_of(own, self.metric), self.wanted)
         return found
 
     @cached_property
@@ -296,6 +252,50 @@ class Layout:
         return replace(self.results, records=records)
 
 
+def _split_budget(word: str) -> tuple[str | None, str] | None:
+    """The attack, if it names one, and the budget of a word such as "dice 0.4"."""
+    if not (match := _WITH_BUDGET.fullmatch(word.strip().lower())):
+        return None
+    try:
+        return match["attack"], f"{float(match['budget']):g}"
+    except ValueError:
+        return match["attack"], match["budget"]
+
+
+def _columns_of(panels: Sequence[Panel], metric: str) -> list[Column]:
+    """For one dataset: the clean score, each attack's budgets together, and then the floor."""
+    columns: list[Column] = []
+    floors: list[Column] = []
+    for panel in panels:
+        own_metric = metric_of(panel.planned, metric)
+        columns += [Column(panel, CLEAN), *(Column(panel, budget) for budget in panel.budgets)]
+        has_floor = any(own_metric in (r.get("edgeless_scores") or {}) for r in panel.done)
+        if has_floor and not panel.edits_features:
+            (columns if panel.has_targets else floors).append(Column(panel, NO_EDGES))
+    return _distinct([*columns, *floors])
+
+
+def _chosen(columns: Sequence[Column], wanted: Sequence[Wanted] | None) -> list[Column]:
+    if wanted is None:
+        return list(columns)
+    found = _distinct([column for word in wanted for column in columns if word.covers(column)])
+    # The clean score of some targets belongs to their attack, and stands at its side.
+    ordered = []
+    for column in found:
+        if column.attack is None or not column.panel.has_targets:
+            ordered.append(column)
+        elif column.is_attacked:
+            ordered += [each for each in found if each.attack == column.attack]
+    return _distinct(ordered)
+
+
+def _distinct(columns: Sequence[Column]) -> list[Column]:
+    first: dict[object, Column] = {}
+    for column in columns:
+        first.setdefault(column.key, column)
+    return list(first.values())
+
+
 def _reference(word: str, names: Names) -> str:
     first, *others = names.chosen("model", [word])
     if others:
@@ -312,7 +312,7 @@ def _wanted(word: str, results: Results, names: Names) -> Wanted:
     if plain in (CLEAN, NO_EDGES):
         return Wanted((), plain)
     places = [place for place in results.planned if place.attack]
-    if parts := split_budget(word):
+    if parts := _split_budget(word):
         attack, budget = parts
         attacks = names.chosen("attack", attack and [attack])
         if budget == "0" and not any(place.per_target for place in places):

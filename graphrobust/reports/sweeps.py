@@ -25,7 +25,6 @@ from graphrobust.support.errors import InputError, unknown_name
 from graphrobust.verdicts.grid import BY_NODE
 
 
-# MERGED: The metric against a swept parameter, as a table.
 def chosen_sweeps(layout: Layout, word: str | None) -> list[Sweep]:
     """Those of that model, attack or parameter. None stands for all."""
     sweeps = layout.results.manifest.sweeps
@@ -43,13 +42,13 @@ def chosen_sweeps(layout: Layout, word: str | None) -> list[Sweep]:
     return found
 
 
-def with_variants(layout: Layout, sweep: Sweep, others: Sequence[str | None]) -> Layout:
+def _with_variants(layout: Layout, sweep: Sweep, others: Sequence[str | None]) -> Layout:
     """Its rows are a model's variants, then the rows that its user chose, or else `others`."""
     chosen = layout.models if layout.choices.rows else list(filter(None, others))
     return replace(layout, models=list(dict.fromkeys([*sweep.variants, *chosen])))
 
 
-def swept_panels(layout: Layout, sweep: Sweep) -> list[Panel]:
+def _swept_panels(layout: Layout, sweep: Sweep) -> list[Panel]:
     panels = layout.results.panels
     return [panel for panel in panels if sweep.kind == "model" or panel.attack in sweep.variants]
 
@@ -58,14 +57,14 @@ def sweep_name(sweep: Sweep) -> str:
     return "-".join(["sweep", sweep.name, *sweep.keys])
 
 
-def at_budget(attack: str, column: Column) -> str:
+def _at_budget(attack: str, column: Column) -> str:
     return attack if column.budget == BY_NODE else joined(" ", [attack, str(column.budget)])
 
 
 def sweep_tables(layout: Layout, word: str | None = None) -> Iterator[Table]:
     for sweep in chosen_sweeps(layout, word):
         keys = layout.names.listed(sweep.keys)
-        for columns in sections(layout, swept_panels(layout, sweep)):
+        for columns in sections(layout, _swept_panels(layout, sweep)):
             make = _of_a_model if sweep.kind == "model" else _of_an_attack
             if not (columns := [each for each in columns if each.budget != NO_EDGES]):
                 continue
@@ -76,7 +75,7 @@ def sweep_tables(layout: Layout, word: str | None = None) -> Iterator[Table]:
 
 def _of_a_model(layout: Layout, sweep: Sweep, columns: Sequence[Column]) -> Table:
     """A row for each variant, labelled by its values."""
-    table = score_table(with_variants(layout, sweep, [layout.reference]), columns)
+    table = score_table(_with_variants(layout, sweep, [layout.reference]), columns)
     labels = {
         layout.names(name): layout.names.settings(point) for name, point in sweep.variants.items()
     }
@@ -93,7 +92,7 @@ def _of_an_attack(layout: Layout, sweep: Sweep, columns: Sequence[Column]) -> Ta
         dataset = layout.names(column.dataset) if several_datasets else ""
         if not column.attack:
             return Heading.of(dataset, "", str(column.budget))
-        attack = at_budget(layout.names(sweep.name), column)
+        attack = _at_budget(layout.names(sweep.name), column)
         return Heading.of(dataset, attack, layout.names.settings(sweep.variants[column.attack]))
 
     def position(column: Column) -> tuple[int, int]:
@@ -102,14 +101,13 @@ def _of_an_attack(layout: Layout, sweep: Sweep, columns: Sequence[Column]) -> Ta
     return score_table(layout, sorted(columns, key=position), heading)
 
 
-# MERGED: The metric against a swept parameter, as a figure: a panel for each dataset and condition.
 def sweep_charts(layout: Layout, word: str | None = None) -> Iterator[Chart]:
     for sweep in chosen_sweeps(layout, word):
         along = _Along(layout, sweep, word)
-        columns = layout.columns(swept_panels(layout, sweep))
+        columns = layout.columns(_swept_panels(layout, sweep))
         columns = [column for column in columns if column.budget != NO_EDGES]
         if sweep.kind == "model":
-            models = with_variants(layout, sweep, [layout.reference, layout.results.mlp]).models
+            models = _with_variants(layout, sweep, [layout.reference, layout.results.mlp]).models
             plots = [along.models(column, models) for column in columns]
         else:
             models = layout.models
@@ -135,7 +133,7 @@ class _Along:
     """The first swept parameter, or the one that was asked for, is the axis."""
 
     def __init__(self, layout: Layout, sweep: Sweep, word: str | None) -> None:
-        has_floor = not any(panel.edits_features for panel in swept_panels(layout, sweep))
+        has_floor = not any(panel.edits_features for panel in _swept_panels(layout, sweep))
         self._layout, self._sweep = layout, sweep
         self._palette = Palette(layout, has_floor=has_floor)
         asked = (word or "").rpartition(".")[2].strip().lower()
@@ -158,7 +156,7 @@ class _Along:
                 level = dict.fromkeys(variants, column.sample(layout.results, model))
                 series.append(palette.series(model, self._points(level)))
         attack = layout.names(column.attack) if column.attack else ""
-        return self._plot(column, at_budget(attack, column), series)
+        return self._plot(column, _at_budget(attack, column), series)
 
     def attacks(self, columns: Sequence[Column]) -> Iterator[Plot]:
         """Of one dataset and budget."""
@@ -169,7 +167,7 @@ class _Along:
                 own = (name for name in variants if name in by_attack)
                 samples = {name: by_attack[name].sample(layout.results, model) for name in own}
                 series.append(self._palette.series(model, self._points(samples)))
-            attack = at_budget(layout.names(self._sweep.name), columns[0])
+            attack = _at_budget(layout.names(self._sweep.name), columns[0])
             yield self._plot(columns[0], joined(", ", [attack, others]), series)
 
     def _others(self, variant: str) -> str:

@@ -11,10 +11,12 @@ from graphrobust.analysis.statistics import LEAST_SEEDS, Estimate, PairedTest, p
 from graphrobust.reports.rich_text import Text, joined
 from graphrobust.runner.results import Group, estimate_of
 
-# MERGED: A table that every format can draw.
 FLAG = "†"
 BELOW, ABOVE = "↓", "↑"
 WIDTH = 5.5  # inches: the text of a one-column conference paper
+CHARACTERS_PER_INCH = 16.5  # in 9-point type, with the spreads set smaller
+_GAP = 2
+_LONGEST_LABEL = 45  # past that, splitting would leave one figure in each part
 
 
 class Statistic(NamedTuple):
@@ -73,7 +75,7 @@ Rows = list[list[Statistic | str]]
 
 
 class Heading(Text):
-    """Of a column in groups. As text it is the whole path, for a format with one row of them."""
+    """A column's heading, under its groups'. As text it names them all, for one row of headings."""
 
     levels: tuple[str, ...]
 
@@ -89,6 +91,8 @@ def levels_of(heading: str) -> tuple[str, ...]:
 
 
 class Span(NamedTuple):
+    """A heading above several columns."""
+
     text: str
     first: int
     columns: int
@@ -96,7 +100,7 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
-    """The first `labels` columns hold text, and the others figures.
+    """Rows under a header. The first `labels` columns hold text, and the others statistics.
 
     `name` is that of its files, and `width` that of its page in inches.
     """
@@ -147,7 +151,6 @@ def _some(columns: Sequence[str]) -> str:
     return joined(" and ", columns) if len(columns) <= 2 else f"{len(columns)} columns"
 
 
-# MERGED: Which figures of a column are bold, and which differ from the reference model's.
 class Sample(NamedTuple):
     """A model's scores in one column, by seed. `absent` is what stands there if it has none."""
 
@@ -203,7 +206,10 @@ def leaders(samples: Samples) -> set[str]:
 
 
 class Marked(NamedTuple):
-    """A column to be. Its `samples` are the rows', and the reference's even if that has no row."""
+    """A column of scores, which marks its best and those that differ from the reference's.
+
+    Its `samples` are the rows', and the reference's even if that has no row.
+    """
 
     heading: str
     samples: Samples
@@ -228,14 +234,11 @@ class Marked(NamedTuple):
         return cells
 
 
-# MERGED: A table that is too wide for its page, as several that each repeat the rows' labels.
-CHARACTERS_PER_INCH = 16.5  # in 9-point type, with the spreads set smaller
-_GAP = 2
-_LONGEST_LABEL = 45  # past that, splitting would leave one figure in each part
-
-
 def parts(table: Table, characters: float | None = None) -> list[Table]:
-    """It is cut between datasets if that is enough, else between attacks, else anywhere."""
+    """A table that is too wide for its page, as several that each repeat the rows' labels.
+
+    It is cut between datasets if that is enough, else between attacks, else anywhere.
+    """
     columns = range(table.labels, len(table.header))
     ruler = _Ruler(table)
     room = (characters or table.width * CHARACTERS_PER_INCH) - ruler.labels
@@ -248,6 +251,8 @@ def parts(table: Table, characters: float | None = None) -> list[Table]:
 
 
 class _Ruler:
+    """Measures a table's columns in characters, and packs them into parts."""
+
     def __init__(self, table: Table) -> None:
         self._paths = [levels_of(heading) for heading in table.header]
         cells = zip(table.leaves, *table.rows, strict=True)
