@@ -12,13 +12,13 @@ from graphrobust.support.version import __version__
 
 if TYPE_CHECKING:
     from graphrobust.analysis.evaluation import Evaluation, evaluate
-    from graphrobust.api import attack, audit, load, measure, report, run
+    from graphrobust.api import attack, audit, certify, load, measure, report, run
     from graphrobust.attacks.adopt import adopt
     from graphrobust.attacks.task import AttackTask, Found
     from graphrobust.data.export import export
     from graphrobust.data.graph import Graph, generate
     from graphrobust.graphs.features import Edits
-    from graphrobust.reports.api_results import AuditResult, CertifyResult, RunResult, certify
+    from graphrobust.reports.api_results import AuditResult, CertifyResult, RunResult
     from graphrobust.training.checkpoint import TrainedModel
     from graphrobust.training.train import train
 
@@ -64,7 +64,7 @@ _HOMES = {
     "adopt": "attacks.adopt",
     "attack": "api",
     "audit": "api",
-    "certify": "reports.api_results",
+    "certify": "api",
     "evaluate": "analysis.evaluation",
     "export": "data.export",
     "generate": "data.graph",

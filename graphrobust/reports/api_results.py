@@ -1,13 +1,12 @@
 """What `run`, `report`, `audit` and `certify` give back in Python."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from graphrobust.data.graph import Graph, as_graph
 from graphrobust.graphs.threat_model import caption
 from graphrobust.reports.audit import (
     UPPER_BOUND,
@@ -24,35 +23,18 @@ from graphrobust.runner.audit_run import TARGETS
 from graphrobust.runner.results import Results
 from graphrobust.runner.spec_gates import Check
 from graphrobust.runner.spec_run import Run
-from graphrobust.runner.steps import Runtime
-from graphrobust.support.digest import digest
 from graphrobust.support.errors import choose
-from graphrobust.support.exits import Status, exits_as_failures
+from graphrobust.support.exits import Status
 from graphrobust.support.files import (
-    DEFAULT_OUT,
-    PathLike,
     portable,
-    readable_name,
-    require_writable,
 )
-from graphrobust.support.overwriting import guarding_files, reserve
 from graphrobust.verdicts.audit_findings import Findings
 from graphrobust.verdicts.certification import (
-    CONFIDENCE,
-    RADII,
-    SAMPLES,
-    Certification,
     Certified,
 )
 from graphrobust.verdicts.gates import Limits
 from graphrobust.verdicts.grid import Place
-from graphrobust.verdicts.measurement import Scoring, require_targets_for, warn_if_lopsided
 from graphrobust.verdicts.records import Row, without
-
-if TYPE_CHECKING:
-    from torch_geometric.data import Data
-
-    from graphrobust.training.checkpoint import TrainedModel
 
 
 @dataclass(frozen=True)
@@ -201,82 +183,6 @@ class AuditResult(_Records):
         lines += [f"Warning: {each['message']}" for each in first["warnings"]]
         lines += [f"Gate missed: {miss}." for each in self for miss in each.get("missed", ())]
         return "\n".join(map(printable, [*lines, *advice(self.records), UPPER_BOUND]))
-
-
-@exits_as_failures()
-@guarding_files()
-def certify(
-    trained: "TrainedModel",
-    graph: "Graph | Data",
-    *,
-    radius: Iterable[int] | int = RADII,
-    threat: str = "evasion",
-    flips: str = "both",
-    samples: int = SAMPLES,
-    confidence: float = CONFIDENCE,
-    metric: str = "accuracy",
-    positive: str | int | None = None,
-    threshold: float | None = None,
-    at_precision: float | None = None,
-    min_accuracy: float | None = None,
-    max_drop: float | None = None,
-    radii: PathLike | None = None,
-    plot: PathLike | None = None,
-    out: PathLike = DEFAULT_OUT,
-    device: str = "auto",
-    threads: int | None = None,
-) -> "CertifyResult":
-    """Bound a voting or smoothed model's score from below, against every attack within a radius.
-
-    Args:
-        trained: The model, from `train` with `harden="vote"` or `harden="smooth"`.
-        graph: The clean `Graph` or PyG `Data` that it was trained on.
-        radius: Counts of flips. By default 0, 1, 2 and 5.
-        threat: "poisoning" is refused unless the certificate holds under it. The default is
-            "evasion".
-        flips: The flips to certify against: "add", "remove" or the default "both".
-        samples: For smoothing, the noisy graphs that bound each probability. By default 10,000.
-        confidence: For smoothing, the level of each node's certificate. By default 0.999.
-        metric: What the plot shows and the gates test. By default "accuracy".
-        positive: The class for recall, precision and their kin, by name. By default none.
-        threshold: The share of the votes from which a node counts as positive. By default it does
-            if no class has more.
-        at_precision: The precision, as a fraction, for `recall_at_precision`. By default none.
-        min_accuracy: A gate: the least certified score, as a fraction. By default none.
-        max_drop: A gate: the most that it may be below the clean score. By default none.
-        radii: A CSV file for each node's prediction and radius. By default none is written.
-        plot: A .png, .pdf or .svg file for the curve. By default one in `out`.
-        out: The folder for that plot. By default "graphrobust-out".
-        device: "cpu", "cuda" or the default "auto".
-        threads: The number of CPU threads. By default all cores.
-
-    Example:
-        >>> graph = graphrobust.generate(nodes=100, features=16)
-        >>> trained = graphrobust.train(graph, "gcn", harden="vote", params={"parts": 5})
-        >>> result = graphrobust.certify(trained, graph, radius=[1, 3])
-        >>> [(record["radius"], record["certified_accuracy"] > 0) for record in result]
-        [(1, True), (3, False)]
-    """
-    from graphrobust.reports.figure_files import reserve_plot
-    from graphrobust.training.checkpoint import as_trained
-
-    require_targets_for(metric, has_targets=False)
-    scoring = Scoring.of(metric, positive, threshold, at_precision)
-    limits = Limits(scoring.metric, min_accuracy, max_drop)
-    is_several = isinstance(radius, Iterable) and not isinstance(radius, str)
-    listed: Any = radius if is_several else [radius]
-    asked = Certification(list(listed), samples, confidence, threat, flips)
-    info = as_trained(trained).info
-    content = digest(trained.digest, vars(asked), vars(scoring))
-    name = readable_name(["certificate", info.dataset, info.model], content)
-    figure = Path(plot or Path(out) / f"{name}.png")
-    reserve_plot(figure)
-    if radii:
-        require_writable(Path(radii).parent)
-        reserve(figure, radii)
-    certified = asked.of(trained, as_graph(graph), scoring, Runtime(device, threads))
-    warn_if_lopsided(certified.records[0], scoring.metric)
-    return CertifyResult.of(certified, limits, figure, Path(radii) if radii else None)
 
 
 @dataclass(frozen=True)

@@ -47,10 +47,10 @@ def certify(
     from graphrobust.cli.output import command
 
     with command(as_json, debug) as output:
+        from graphrobust.api import certify as certify_model
         from graphrobust.cli.inputs import Subject, subjects
         from graphrobust.cli.output import announced
         from graphrobust.cli.parsing import comma_list
-        from graphrobust.reports.api_results import certify as certify_model
         from graphrobust.support.errors import InputError
         from graphrobust.verdicts.certification import (
             Certification,
