@@ -467,7 +467,6 @@ def report(
     return RunResult.of_report(made, write_report(made, kinds, destination or folders[0]))
 
 
-@contextmanager
 @exits_as_failures()
 @guarding_files()
 def certify(
@@ -544,6 +543,7 @@ def certify(
     return CertifyResult.of(certified, limits, figure, Path(radii) if radii else None)
 
 
+@contextmanager
 def _benchmark(spec: PathLike | Mapping[str, Any]) -> Iterator[Benchmark]:
     if isinstance(spec, str | os.PathLike):
         yield Benchmark.read(find_spec(os.fspath(spec)))
