@@ -31,7 +31,6 @@ ATTACKS = Registry(
         "Remove same-class edges, add cross-class ones",
         knows_test_labels=True,
         knows_arcs=True,
-        room=f"{__name__}.methods.dice:room",
         honours=(*GOAL, *EDGE_RULES),
     ),
     _builtin(

@@ -10,12 +10,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from graphrobust.attacks.budgets import budget_of, edge_count, total_budget
-from graphrobust.attacks.room import further_flips
+from graphrobust.attacks.allowed_changes import budget_of, edge_count, total_budget
 from graphrobust.attacks.run import require_clean
 from graphrobust.attacks.task import AttackTask
 from graphrobust.attacks.threats import threat_model_for
-from graphrobust.attacks.verify import require_obeyed
 from graphrobust.data.download import local_or_published
 from graphrobust.data.graph import Graph, as_graph
 from graphrobust.data.readers.flips_file import Flips, read_flips
@@ -105,9 +103,9 @@ def adopt(
     done = Perturbation(flips, info, single_arcs=single_arcs)
     task = AttackTask(graph, budget, kind, np.arange(graph.num_nodes), graph.seed)
     task = replace(task, threat_model=allowed)
-    require_obeyed(str(path), done, task)
+    task.rules.require_obeyed(str(path), done)
     if allowed.limits and allowed.flips_per_target is None:
-        possible = len(flips) + further_flips(task, flips, single_arcs)
+        possible = task.possible_flips(flips, single_arcs)
         done = replace(done, attack=replace(info, possible=possible))
     return graph.perturbed(done)
 

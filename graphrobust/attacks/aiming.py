@@ -5,9 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from graphrobust.attacks.feature_scaling import Scaling, feature_range
+from graphrobust.attacks.feature_scaling import Scaling
 from graphrobust.attacks.interface import AttackEntry
 from graphrobust.attacks.params import METRIC
 from graphrobust.attacks.task import AttackTask
@@ -84,8 +82,3 @@ def on_common_scale(task: AttackTask) -> tuple[AttackTask, Scaling | None]:
     scaling = Scaling.of(task.graph.x)
     scaled = replace(task.graph, x=scaling.apply(task.graph.x))
     return replace(task, graph=scaled, memo={}), scaling
-
-
-def restored(new_x: np.ndarray, scaling: Scaling | None, graph: Graph) -> np.ndarray:
-    """Injected nodes' features in the graph's own units, which rounding must not take them past."""
-    return new_x if scaling is None else np.clip(scaling.undo(new_x), *feature_range(graph.x))

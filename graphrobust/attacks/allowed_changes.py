@@ -1,85 +1,532 @@
-"""Which flips a threat model allows. Attacks ask here, and so does the verifier."""
+"""What may be changed: a threat model made concrete for one graph.
+
+`AllowedChanges` samples, allows, spends, applies and verifies changes. An attack asks it, and never
+counts for itself. The constraints on flips are in constraints.py, and those on feature edits in
+feature_rules.py.
+"""
 
 import copy
+import math
+from collections.abc import Callable, Iterator, Set
+from dataclasses import replace
+from fractions import Fraction
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from graphrobust.graphs.edges import contains, key_pairs, pair_keys
+from graphrobust.attacks.constraints import (
+    ADDITIONS,
+    FLIPS,
+    REMOVALS,
+    UNLIMITED,
+    Condition,
+    NotUndoing,
+    Quota,
+    Unnoticeable,
+    constraints_of,
+    controlled_mask,
+)
+from graphrobust.attacks.feature_rules import FeatureRules
+from graphrobust.attacks.feature_scaling import Scaling, feature_range
+from graphrobust.data.graph import Graph
+from graphrobust.graphs.arcs import arc_keys
+from graphrobust.graphs.edges import contains, distinct, edge_pairs, toggle
+from graphrobust.graphs.features import NO_EDITS, Edits, edited, joined, selected, values_before
+from graphrobust.graphs.perturbation import Perturbation
 from graphrobust.graphs.threat_model import ThreatModel
+from graphrobust.support.errors import InputError, WorkError
 
-UNLIMITED = 2**31 - 1
+if TYPE_CHECKING:
+    from graphrobust.attacks.quotas import Quotas
+
+PairTest = Callable[[np.ndarray, bool], np.ndarray]  # of pairs, and whether they are all edges
+
+_LEAST_DRAW = 4096
 
 
-class Rules:
-    """For one graph, or one target's copy of it. Its arrays have an entry for each node.
+class Earlier(NamedTuple):
+    """What a joint attack has done to the `clean` graph for the targets before this one."""
 
-    A flip needs an end that is `controlled`, and uses up one of the `flips_left` at both ends.
-    A removal also uses up one of their `removals_left`. No addition earns one back, so flips
-    that are allowed together are allowed in any order, and so is any part of them.
-    `barred` has the sorted keys of the pairs that were flipped for an earlier target.
+    clean: Graph
+    flips: np.ndarray
+    present: np.ndarray
+    edits: Edits
+
+
+class AllowedChanges:
+    """The changes that an attacker may still make to one graph, or to one target's copy of it.
+
+    Flips are k × 2 pairs, and `present` marks those that are edges and so would be removed.
+    `additions` and `removals` say whether that kind is allowed at all. These and the masks, such as
+    `controlled`, help to draw good candidates. Only `allowed` and `take` decide.
     """
 
-    def __init__(self, threat_model: ThreatModel, degrees: np.ndarray) -> None:
-        """`degrees` count each node's neighbours in the clean graph."""
+    def __init__(
+        self,
+        threat_model: ThreatModel,
+        graph: Graph,
+        nodes: np.ndarray | None = None,
+        goal: np.ndarray | None = None,
+        earlier: Earlier | None = None,
+        memo: dict[Any, Any] | None = None,
+    ) -> None:
+        """The arguments are those of an `AttackTask`. By default all nodes are within reach."""
+        self._threat_model = threat_model
+        self._graph = graph
+        self._goal = goal
+        self._memo = {} if memo is None else memo
+        self._earlier = earlier or Earlier(
+            graph, np.empty((0, 2), np.int64), np.empty(0, bool), NO_EDITS
+        )
+        self._reachable = np.full(graph.num_nodes, nodes is None)
+        if nodes is not None:
+            self._reachable[nodes] = True
+        self._numbers: np.ndarray | None = None  # the graph's own, if `among` has changed them
+
         self.additions = threat_model.flips != "remove"
         self.removals = threat_model.flips != "add"
-        self.controlled = np.full(len(degrees), threat_model.controlled is None)
-        self.controlled[list(threat_model.controlled_nodes)] = True
-        self.flips_left = np.full(len(degrees), UNLIMITED)
-        if isinstance(threat_model.local_budget, float):
-            self.flips_left[:] = np.floor(threat_model.local_budget * degrees + 1e-9)
-        elif threat_model.local_budget is not None:
-            self.flips_left[:] = threat_model.local_budget
-        if threat_model.controlled_budget is not None:
-            capped = np.minimum(self.flips_left, threat_model.controlled_budget)
-            self.flips_left = np.where(self.controlled, capped, self.flips_left)
-        self.removals_left = np.full(len(degrees), UNLIMITED)
-        if threat_model.min_degree:
-            self.removals_left[:] = np.maximum(degrees - threat_model.min_degree, 0)
-        self.barred = np.empty(0, np.int64)
+        self.controlled = controlled_mask(threat_model, graph)
+        self._constraints = list(constraints_of(threat_model, self._earlier.clean))
+        self._conditions = [each for each in self._constraints if isinstance(each, Condition)]
+        self._left = np.full((3, graph.num_nodes), UNLIMITED, np.int32)
+        self._has_quotas = False
+        for quota in self._constraints:
+            if isinstance(quota, Quota):
+                self._left[quota.counts] = np.minimum(self._left[quota.counts], quota.most)
+                self._has_quotas = True
+        if len(self._earlier.flips):
+            self.spend(self._earlier.flips, self._earlier.present)
+            self._conditions.append(NotUndoing(self._earlier.flips, graph.num_nodes))
 
-    @property
-    def unrestricted(self) -> bool:
-        no_limits = min(self.flips_left.min(), self.removals_left.min()) > UNLIMITED // 2
-        any_pair = self.controlled.all() and not len(self.barred)
-        return bool(self.additions and self.removals and any_pair and no_limits)
-
-    @property
-    def limits_each_node(self) -> bool:
-        return bool(self.flips_left[self.controlled].max(initial=0) < UNLIMITED // 2)
-
-    def among(self, nodes: np.ndarray) -> "Rules":
-        """A copy for the subgraph whose node i is `nodes[i]`. They ascend."""
-        part = copy.copy(self)
-        for name in ("controlled", "flips_left", "removals_left"):
-            setattr(part, name, getattr(self, name)[nodes])
-        pairs = key_pairs(self.barred, len(self.controlled))
-        inside = pairs[np.isin(pairs, nodes).all(axis=1)]
-        part.barred = pair_keys(np.searchsorted(nodes, inside), len(nodes))
-        return part
-
-    def copy(self) -> "Rules":
-        return copy.deepcopy(self)
+    # Allowing and spending
 
     def allowed(self, pairs: np.ndarray, present: np.ndarray) -> np.ndarray:
         """For each of k × 2 pairs, whether it could be the next flip. `present` marks the edges."""
-        removable = self.removals & (self.removals_left[pairs] > 0).all(axis=1)
-        within_budgets = (self.flips_left[pairs] > 0).all(axis=1)
-        by_the_attacker = self.controlled[pairs].any(axis=1)
-        if len(self.barred):
-            within_budgets &= ~contains(self.barred, pair_keys(pairs, len(self.controlled)))
-        return within_budgets & by_the_attacker & np.where(present, removable, self.additions)
-
-    def spend(self, pairs: np.ndarray, present: np.ndarray) -> None:
-        np.subtract.at(self.flips_left, pairs.ravel(), 1)
-        np.subtract.at(self.removals_left, pairs[present].ravel(), 1)
+        pairs = np.asarray(pairs)
+        present = np.broadcast_to(np.asarray(present, bool), len(pairs))
+        allowed = self.controlled[pairs[:, 0]] | self.controlled[pairs[:, 1]]
+        if self._has_quotas:
+            kinds = present.astype(np.intp)
+            for ends in pairs.T:
+                allowed &= (self._left[FLIPS, ends] > 0) & (self._left[kinds, ends] > 0)
+        for condition in self._conditions:
+            allowed &= condition.allows(self._in_graph(pairs), present)
+        return allowed
 
     def take(self, pairs: np.ndarray, present: np.ndarray, count: int) -> np.ndarray:
         """Go through distinct pairs in order, and spend up to `count`. Gives their places."""
-        from graphrobust.attacks.gradient.relaxation import shares_in_order
-
+        pairs = np.asarray(pairs)
+        present = np.broadcast_to(np.asarray(present, bool), len(pairs))
+        if any(condition.remembers for condition in self._conditions):
+            return self._take_in_turn(pairs, present, count)
         places = np.flatnonzero(self.allowed(pairs, present))
-        whole = np.ones(len(places), np.float32)
-        taken = places[shares_in_order(self, pairs[places], present[places], whole, count) > 0]
+        if self._has_quotas:
+            whole = np.ones(len(places), np.float32)
+            places = places[self._shares(pairs[places], present[places], whole, count) > 0]
+        taken = places[: max(count, 0)]
         self.spend(pairs[taken], present[taken])
         return taken
+
+    def spend(self, pairs: np.ndarray, present: np.ndarray) -> None:
+        """Count these flips as made."""
+        np.subtract.at(self._left[FLIPS], pairs.ravel(), 1)
+        np.subtract.at(self._left[REMOVALS], pairs[present].ravel(), 1)
+        np.subtract.at(self._left[ADDITIONS], pairs[~present].ravel(), 1)
+        own = self._in_graph(pairs)
+        self._conditions = [condition.after(own, present) for condition in self._conditions]
+
+    def projected(
+        self, pairs: np.ndarray, present: np.ndarray, values: np.ndarray, budget: int
+    ) -> np.ndarray:
+        """Flip weights near `values`, within the nodes' budgets (Gosch et al., NeurIPS 2023).
+
+        By falling value, each pair gets what the budget and both its ends still allow, up to 1.
+        Nothing is spent.
+        """
+        positive = np.flatnonzero(values > 0)
+        usable = positive[self.allowed(pairs[positive], present[positive])]
+        order = usable[np.argsort(-values[usable], kind="stable")]
+        wanted = np.minimum(values[order], 1).astype(np.float32)
+        weights = np.zeros(len(values), np.float32)
+        weights[order] = self._shares(pairs[order], present[order], wanted, budget)
+        return weights
+
+    @cached_property
+    def features(self) -> FeatureRules | None:
+        """None without a feature budget. With no controlled nodes, it is one for each target."""
+        threat_model = self._threat_model
+        if not threat_model.feature_budget:
+            return None
+        if FeatureRules not in self._memo:
+            self._memo[FeatureRules] = FeatureRules(threat_model, self._earlier.clean)
+        editable = self._reachable.copy()
+        editable[self._earlier.edits.nodes] = False
+        total = UNLIMITED
+        if self._goal is not None and threat_model.controlled is None:
+            total = threat_model.feature_budget * len(self._goal)
+        return self._memo[FeatureRules].narrowed(editable, total)
+
+    # Copies
+
+    def copy(self) -> "AllowedChanges":
+        other = copy.copy(self)
+        other._left = self._left.copy()
+        return other
+
+    def after(self, pairs: np.ndarray, present: np.ndarray) -> "AllowedChanges":
+        """A copy that has spent these flips."""
+        other = self.copy()
+        other.spend(pairs, present)
+        return other
+
+    def among(self, nodes: np.ndarray) -> "AllowedChanges":
+        """A copy that allows and spends flips of the subgraph whose node i is `nodes[i]`."""
+        part = copy.copy(self)
+        part._left = self._left.take(nodes, axis=1)
+        part.controlled = self.controlled[nodes]
+        if len(nodes) < self._graph.num_nodes:  # they ascend
+            part._numbers = self._in_graph(nodes)
+        return part
+
+    def confined_to(self, mask: np.ndarray) -> "AllowedChanges":
+        """A copy for the flips that have both ends in the mask."""
+        part = self.copy()
+        part._left[FLIPS, ~mask] = 0
+        part._has_quotas = True
+        return part
+
+    def unnoticeable(self, degrees: np.ndarray, **test: Any) -> "AllowedChanges":
+        """A copy that also keeps to `Unnoticeable(degrees, **test)`, in place of an earlier one."""
+        in_graph = np.zeros(self._graph.num_nodes, np.int64)
+        in_graph[self._in_graph(np.arange(len(degrees)))] = degrees
+        other = self.copy()
+        kept = [each for each in self._conditions if not isinstance(each, Unnoticeable)]
+        other._conditions = [*kept, Unnoticeable(in_graph, **test)]
+        return other
+
+    # Hints for drawing candidates
+
+    @property
+    def unrestricted(self) -> bool:
+        """Whether any flips are allowed, in any number."""
+        is_counted = self._has_quotas and self._left.min() < UNLIMITED // 2
+        return bool(self.controlled.all() and not is_counted and not self._conditions)
+
+    @property
+    def limits_each_node(self) -> bool:
+        """Whether every controlled node has a budget of its own."""
+        return bool(self._left[FLIPS, self.controlled].max(initial=0) < UNLIMITED // 2)
+
+    @property
+    def open(self) -> np.ndarray:
+        """A mask of the nodes whose own budget has another flip."""
+        return self._left[FLIPS] > 0
+
+    @property
+    def unlimited(self) -> np.ndarray:
+        """A mask of the nodes at which flips that are each allowed are allowed together."""
+        kinds = [FLIPS, *[ADDITIONS] * self.additions, *[REMOVALS] * self.removals]
+        remembers = any(condition.remembers for condition in self._conditions)
+        return (self._left[kinds].min(axis=0) > UNLIMITED // 2) & (not remembers)
+
+    def most_flips(self, *, removals: bool) -> np.ndarray:
+        """For each node, a bound on the further removals, or additions, that it is an end of."""
+        return np.minimum(self._left[FLIPS], self._left[REMOVALS if removals else ADDITIONS])
+
+    def quotas(self) -> "Quotas":
+        """A copy for compiled loops. It knows all the constraints only if `fits_quotas`."""
+        from graphrobust.attacks.quotas import Quotas
+
+        return Quotas(self._left.copy(), self.controlled, self.additions, self.removals)
+
+    @property
+    def fits_quotas(self) -> bool:
+        return not self._conditions
+
+    # Sampling and applying, in the graph's own node numbers
+
+    def sample(
+        self,
+        count: int,
+        rng: np.random.Generator,
+        made: np.ndarray,
+        single_arcs: bool = False,
+        anchors: np.ndarray | None = None,
+        suits: PairTest | None = None,
+    ) -> np.ndarray:
+        """Up to `count` random flips that are allowed together after `made`. Nothing is spent.
+
+        Each touches a node of the mask `anchors`, and passes the test `suits`, if they are given.
+        """
+        allowed = self.after(made, self._graph.has(made, single_arcs))
+        edges = flippable_edges(self._graph) if single_arcs else edge_pairs(self._graph.adjacency)
+        anchors = self._reachable if anchors is None else anchors & self._reachable
+        sampler = _Sampler(allowed, rng, edges, made, self._reachable, anchors, suits, single_arcs)
+        return sampler.take(count)
+
+    def applied(self, flips: np.ndarray, edits: Edits, single_arcs: bool) -> tuple[Graph, Earlier]:
+        """The graph with one target's changes, and what then counts against the next target's."""
+        graph, so_far = self._graph, self._earlier
+        arcs = graph.arcs and graph.arcs.flipped(flips, single_arcs)
+        adjacency = arcs.simple(graph.num_nodes) if arcs else toggle(graph.adjacency, flips)
+        earlier = Earlier(
+            so_far.clean,
+            np.concatenate([so_far.flips, flips]),
+            np.concatenate([so_far.present, graph.has(flips, single_arcs)]),
+            joined(so_far.edits, edits),
+        )
+        return replace(graph, adjacency=adjacency, arcs=arcs, x=edited(graph.x, edits)), earlier
+
+    # Verifying. It starts from the declared constraints, so it trusts nothing that was spent.
+
+    def verified_flips(
+        self, method: str, proposed: Any, budget: int, single_arcs: bool = False, new_nodes: int = 0
+    ) -> np.ndarray:
+        """As a k × 2 array in the order of their proposal. A pair has i < j; an arc stays."""
+        flips = _as_array(proposed)
+        if flips.size == 0:
+            return np.empty((0, 2), np.int64)
+        if flips.dtype.kind not in "iu":
+            _refuse(method, "no k × 2 integer array")
+        if flips.shape[1:] != (2,):
+            _refuse(method, f"no k × 2 integer array, but one of shape {flips.shape}")
+        if len(flips) > budget:
+            _refuse(method, f"{len(flips)} flips on a budget of {budget}")
+        flips = flips.astype(np.int64)
+        if not single_arcs:
+            flips.sort(axis=1)
+        if fault := self._fault_in_ends(flips, single_arcs, new_nodes):
+            _refuse(method, fault)
+        if len(self._earlier.flips):  # not every attack knows of these, so they are only dropped
+            earlier = NotUndoing(self._earlier.flips, self._graph.num_nodes)
+            flips = flips[earlier.allows(flips, self._graph.has(flips, single_arcs))]
+        if fault := self._broken_constraint(flips, single_arcs):
+            _refuse(method, fault)
+        return flips
+
+    def verified_edits(self, method: str, proposed: Any, scaling: Scaling | None = None) -> Edits:
+        """The real changes, in the graph's units. The attack's were after `scaling`."""
+        if not (isinstance(proposed, tuple) and len(proposed) == 3):
+            _refuse(method, "edits that are no Edits")
+        nodes, features, values = map(_as_array, proposed)
+        if not (nodes.size or features.size or values.size):
+            return NO_EDITS
+        if (rules := self.features) is None:
+            _refuse(method, "feature edits without a feature_budget")
+        are_lists = nodes.ndim == 1 and nodes.shape == features.shape == values.shape
+        are_places = {nodes.dtype.kind, features.dtype.kind} <= {*"iu"}
+        if not (are_lists and are_places and values.dtype.kind in "fiub"):
+            _refuse(method, "edits that are not a node, a feature and a value each")
+        edits = Edits(nodes.astype(np.int64), features.astype(np.int64), values.astype(np.float32))
+        places = np.stack(edits[:2], axis=1)
+        if not ((places >= 0) & (places < self._graph.x.shape)).all():
+            _refuse(method, "an edit outside the features")
+        if len(distinct(arc_keys(places))) < edits.count:
+            _refuse(method, "the same edit twice")
+        if scaling is not None:
+            own = edits.values * scaling.scale[edits.features] + scaling.offset[edits.features]
+            edits = rules.clipped(edits._replace(values=own))
+        edits = selected(edits, edits.values != values_before(self._graph.x, edits))
+        if edits.count and (fault := rules.fault(edits)):
+            _refuse(method, fault)
+        return edits
+
+    def verified_nodes(
+        self, method: str, proposed: Any, may_inject: bool, scaling: Scaling | None = None
+    ) -> np.ndarray | None:
+        """New nodes' features in the graph's units. The attack saw them after `scaling`."""
+        if proposed is None:
+            return None
+        if not may_inject or self._constraints or self._threat_model.controlled is not None:
+            _refuse(method, "new nodes, which the threat model does not allow")
+        low, high = feature_range(self._graph.x)
+        if scaling is not None:  # rounding must not take them past the range
+            proposed = np.clip(scaling.undo(proposed), low, high)
+        if not ((low <= proposed) & (proposed <= high)).all():
+            _refuse(method, "features outside the data's range")
+        return proposed
+
+    def require_obeyed(self, what: str, given: Perturbation) -> None:
+        """For changes that were made earlier or elsewhere, where a breach is the user's mistake."""
+        fault = self._broken_constraint(given.flips, given.single_arcs)
+        if given.edits.count and not fault:
+            rules = self.features
+            fault = rules.fault(given.edits) if rules else "feature edits without a feature_budget"
+        if fault:
+            raise InputError(f"{what} has {fault}. Give the threat model that it was made under.")
+
+    def _fault_in_ends(self, flips: np.ndarray, single_arcs: bool, new_nodes: int) -> str | None:
+        reachable = np.pad(self._reachable, (0, new_nodes), constant_values=True)
+        if flips.min() < 0 or flips.max() >= len(reachable):
+            return "a node that does not exist"
+        if new_nodes and (flips.max(axis=1) < self._graph.num_nodes).any():
+            return "a flip between the graph's own nodes"
+        if not reachable[flips].all():
+            return "a node outside the part of the graph under attack"
+        if (flips[:, 0] == flips[:, 1]).any():
+            return "a loop"
+        if len(distinct(arc_keys(flips))) < len(flips):
+            return f"the same {'arc' if single_arcs else 'pair'} twice"
+        return None
+
+    def _broken_constraint(self, flips: np.ndarray, single_arcs: bool) -> str | None:
+        controlled = controlled_mask(self._threat_model, self._graph)
+        if not controlled.all() and not controlled[flips].any(axis=1).all():
+            return "a flip that touches no controlled node"
+        if not self._constraints:
+            return None
+        pairs = np.concatenate([self._earlier.flips, flips])
+        present = np.concatenate([self._earlier.present, self._graph.has(flips, single_arcs)])
+        broken = (each for each in self._constraints if each.is_broken_by(pairs, present))
+        return next((each.fault for each in broken), None)
+
+    def _in_graph(self, nodes: np.ndarray) -> np.ndarray:
+        return nodes if self._numbers is None else self._numbers[nodes]
+
+    def _take_in_turn(self, pairs: np.ndarray, present: np.ndarray, count: int) -> np.ndarray:
+        taken: list[int] = []
+        for place in range(len(pairs)):
+            if len(taken) >= count:
+                break
+            if self.allowed(pairs[[place]], present[[place]])[0]:
+                self.spend(pairs[[place]], present[[place]])
+                taken.append(place)
+        return np.array(taken, np.int64)
+
+    def _shares(
+        self, pairs: np.ndarray, present: np.ndarray, wanted: np.ndarray, budget: int
+    ) -> np.ndarray:
+        from graphrobust.attacks.quotas import shares_in_order  # only now is Numba needed
+
+        ends = np.ascontiguousarray(pairs, np.int64)
+        return shares_in_order(self._left.astype(float), ends, present, wanted, float(budget))
+
+
+def total_budget(
+    ratio: float | None, threat_model: ThreatModel, graph: Graph, single_arcs: bool = False
+) -> int:
+    """The most flips. Without a ratio, what the targets' or the nodes' budgets add up to."""
+    if threat_model.flips_per_target is not None:
+        return int(target_budgets(threat_model, graph).sum())
+    if ratio is not None:
+        return budget_of(ratio, graph, single_arcs)
+    if not threat_model.bounds_each_node:
+        return 0
+    allowed = AllowedChanges(threat_model, graph)
+    partners = (graph.num_nodes - 1) * (2 if single_arcs else 1)
+    ends = np.minimum(allowed._left[FLIPS].astype(np.int64), partners)
+    return int(min(ends[allowed.controlled].sum(), ends.sum() // 2))
+
+
+def target_budgets(threat_model: ThreatModel, graph: Graph) -> np.ndarray:
+    """The most flips for each target, in their order."""
+    degrees = np.diff(graph.adjacency.indptr)[list(threat_model.targets)]
+    return np.array([threat_model.flips_for(degree) for degree in degrees.tolist()], np.int64)
+
+
+def budget_of(ratio: float, graph: Graph, single_arcs: bool = False) -> int:
+    """⌊ratio · m⌋ for the ratio as written: in floating point 0.29 · 100 is below 29."""
+    return math.floor(Fraction(repr(ratio)) * edge_count(graph, single_arcs))
+
+
+def edge_count(graph: Graph, single_arcs: bool) -> int:
+    """What a ratio is a fraction of: the undirected edges, or the arcs where a flip is one arc."""
+    return len(graph.arcs.pairs) if single_arcs and graph.arcs else graph.num_edges
+
+
+def flippable_edges(graph: Graph) -> np.ndarray:
+    """Sorted, k × 2: a directed graph's arcs, and else each edge once."""
+    return graph.arcs.pairs if graph.arcs and graph.directed else edge_pairs(graph.adjacency)
+
+
+class _Sampler:
+    """Draws flips at random, and spends those that are allowed. See `AllowedChanges.sample`."""
+
+    def __init__(
+        self,
+        allowed: AllowedChanges,
+        rng: np.random.Generator,
+        edges: np.ndarray,
+        made: np.ndarray,
+        reachable: np.ndarray,
+        anchors: np.ndarray,
+        suits: PairTest | None,
+        single_arcs: bool,
+    ) -> None:
+        self._allowed = allowed
+        self._rng = rng
+        self._edges = edges
+        self._edge_keys = arc_keys(edges)
+        self._made = np.sort(arc_keys(made))
+        self._reachable = reachable
+        self._anchors = anchors
+        self._suits = suits or (lambda pairs, present: np.ones(len(pairs), dtype=bool))
+        self._single_arcs = single_arcs
+
+    def take(self, count: int) -> np.ndarray:
+        """A fair coin decides between removing and adding, until one kind runs out."""
+        removed = self._removals(int(self._rng.binomial(count, 0.5)))
+        added = self._additions(count - len(removed))
+        return np.concatenate([removed, added, self._removals(count - len(removed) - len(added))])
+
+    def _removals(self, count: int) -> np.ndarray:
+        return self._taken(self._edges, True, count) if count else self._edges[:0]
+
+    def _additions(self, count: int) -> np.ndarray:
+        """Draws that find nothing grow, until one is the whole space or too large to hold."""
+        found = [self._edges[:0]]
+        size = max(4 * count, _LEAST_DRAW)
+        while count and self._allowed.additions:
+            pairs, is_all = self._draw(size)
+            absent = pairs[~contains(self._edge_keys, arc_keys(pairs))]
+            found.append(self._taken(absent, False, count))
+            count -= len(found[-1])
+            if is_all or (not len(found[-1]) and size > 2**20):
+                break
+            size *= 1 if len(found[-1]) else 8
+        return np.concatenate(found)
+
+    def _draw(self, size: int) -> tuple[np.ndarray, bool]:
+        """Pairs of nodes with flips left, and whether they are all that the rules may allow."""
+        free = self._reachable & (self._allowed.most_flips(removals=False) > 0)
+        own = free & self._allowed.controlled
+        products = [(own & self._anchors, free), (own & ~self._anchors, free & self._anchors)]
+        drawn = []
+        sides = [(np.flatnonzero(first), np.flatnonzero(second)) for first, second in products]
+        space = sum(len(first) * len(second) for first, second in sides)
+        for first, second in sides:
+            if part := len(first) * len(second):
+                share = -(-size * part // space)
+                numbers = np.arange(part) if space <= size else self._rng.integers(part, size=share)
+                rows, columns = np.divmod(numbers, len(second))
+                drawn.append(np.stack([first[rows], second[columns]], axis=1))
+        pairs = np.concatenate([self._edges[:0], *drawn])
+        pairs = np.concatenate([pairs, pairs[:, ::-1]]) if self._single_arcs else np.sort(pairs)
+        _, firsts = np.unique(arc_keys(pairs), return_index=True)
+        pairs = pairs[firsts]
+        return pairs[pairs[:, 0] != pairs[:, 1]], space <= size
+
+    def _taken(self, pairs: np.ndarray, present: bool, count: int) -> np.ndarray:
+        pairs = pairs[self._reachable[pairs].all(axis=1) & self._anchors[pairs].any(axis=1)]
+        pairs = pairs[self._suits(pairs, present) & ~contains(self._made, arc_keys(pairs))]
+        pairs = self._rng.permutation(pairs)
+        taken = pairs[self._allowed.take(pairs, np.full(len(pairs), present), count)]
+        self._made = distinct(np.concatenate([self._made, arc_keys(taken)]))
+        return taken
+
+
+def _refuse(method: str, fault: str) -> NoReturn:
+    raise WorkError(f"The attack '{method}' is faulty: it proposed {fault}.")
+
+
+def _as_array(proposed: Any) -> np.ndarray:
+    """From an array, a tensor on any device, or pairs in a list, a set or a generator."""
+    if hasattr(proposed, "detach"):
+        proposed = proposed.detach().cpu()
+    elif isinstance(proposed, Set | Iterator):
+        proposed = list(proposed)
+    try:
+        return np.asarray(proposed)
+    except ValueError:  # rows of several lengths
+        return np.asarray(proposed, dtype=object)

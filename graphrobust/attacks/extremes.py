@@ -77,16 +77,17 @@ def _isolating(task: AttackTask) -> np.ndarray:
         pairs = np.stack(seen.adjacency.nonzero()[::-1], axis=1)
     degrees = np.bincount(pairs[:, 1], minlength=len(seen.y))
     starts = np.cumsum(degrees) - degrees
-    rules = task.fresh_rules().among(task.nodes)
+    rules = task.allowed_in_view()
     barred = np.bincount(pairs[:, 1], ~rules.allowed(pairs, np.array(True)), len(degrees)) > 0
     able = np.flatnonzero(~barred & (degrees > 0))
+    most = rules.most_flips(removals=True)
     touched = np.zeros(len(degrees), bool)
     found, left = [pairs[:0]], task.budget
     # The last node comes first, since a model may count the nodes by the edges' ends.
     by_degree = able[np.lexsort([degrees[able], able != len(degrees) - 1])]
     for node in by_degree[:_MOST_TRIED]:
         own = pairs[starts[node] : starts[node] + degrees[node]]
-        has_room = len(own) <= min(left, rules.flips_left[node], rules.removals_left[node])
+        has_room = len(own) <= min(left, most[node])
         if has_room and not touched[own].any():  # so no other end is short of a flip
             found.append(own)
             touched[own] = True
@@ -97,8 +98,8 @@ def _isolating(task: AttackTask) -> np.ndarray:
 def _crowding(task: AttackTask) -> np.ndarray:
     """Additions that raise the highest degree as far as can be."""
     adjacency = task.view.adjacency
-    rules = task.fresh_rules().among(task.nodes)
-    room = np.minimum(rules.flips_left, task.budget)
+    rules = task.allowed_in_view()
+    room = np.minimum(rules.most_flips(removals=False), task.budget)
     partners = np.where(rules.controlled, len(room), rules.controlled.sum())
     hub = int(np.argmax(np.diff(adjacency.indptr) + np.minimum(room, partners)))
     others = np.setdiff1d(np.arange(len(room)), [hub, *adjacency[[hub]].indices])

@@ -1,10 +1,10 @@
-"""Which feature edits a threat model allows. Attacks ask here, and so does the verifier."""
+"""The feature edits that a threat model allows: that part of `AllowedChanges`."""
 
 import copy
 
 import numpy as np
 
-from graphrobust.attacks.allowed_changes import UNLIMITED
+from graphrobust.attacks.constraints import UNLIMITED, controlled_mask
 from graphrobust.attacks.feature_scaling import feature_range, is_zero_or_one
 from graphrobust.data.feature_encoding import column_layout
 from graphrobust.data.graph import Graph
@@ -14,7 +14,7 @@ from graphrobust.support.memory import require_memory
 
 
 class FeatureRules:
-    """Each `editable` node may change `budget` columns, and all of them together `total`.
+    """Each `editable` node may change `budget` columns, and they may share a total too.
 
     These have an entry for each feature. `column` numbers the user's column that it came from,
     which the features of a category share. Those are `one_hot`: after an edit exactly one of them
@@ -26,9 +26,8 @@ class FeatureRules:
         self._x = graph.x
         self._layout = column_layout(graph)
         self.budget = threat_model.feature_budget
-        self.total = UNLIMITED
-        self.editable = np.full(graph.num_nodes, threat_model.controlled is None)
-        self.editable[list(threat_model.controlled_nodes)] = True
+        self._total = UNLIMITED
+        self.editable = controlled_mask(threat_model, graph)
         self.column = self._layout.column
         self.one_hot = self._layout.one_hot
         self.binary = is_zero_or_one(graph.x)
@@ -41,11 +40,20 @@ class FeatureRules:
     def free_columns(self) -> int:
         return len(np.unique(self.column[self._reach > 0]))
 
+    @property
+    def has_total(self) -> bool:
+        """Whether the nodes share a budget, beside each one's own."""
+        return self._total != UNLIMITED
+
+    def has_room(self, at_node: int, in_all: int) -> bool:
+        """Whether a node may change another column, after so many of its own and of all nodes."""
+        return at_node < self.budget and in_all < self._total
+
     def narrowed(self, editable: np.ndarray, total: int) -> "FeatureRules":
         """A copy for those of its nodes that the mask `editable` has."""
         part = copy.copy(self)
         part.editable = self.editable & editable
-        part.total = total
+        part._total = total
         return part
 
     def require_room(self, nodes: int) -> None:
@@ -81,7 +89,7 @@ class FeatureRules:
         taken &= gained > least
         places = np.flatnonzero(taken)
         by_gain = places[np.argsort(-gained.flat[places], kind="stable")]
-        taken.flat[by_gain[self.total :]] = False
+        taken.flat[by_gain[self._total :]] = False
         rows, features = np.nonzero(taken[:, self.column] & (wanted != clean))
         return Edits(nodes[rows], features, wanted[rows, features])
 
@@ -104,8 +112,8 @@ class FeatureRules:
         changed = self.changed_columns(edits)
         if (most := np.bincount(changed).max()) > self.budget:
             return f"edits of {most} columns at one node on a feature_budget of {self.budget}"
-        if len(changed) > self.total:
-            return f"edits of {len(changed)} columns where the feature_budget allows {self.total}"
+        if len(changed) > self._total:
+            return f"edits of {len(changed)} columns where the feature_budget allows {self._total}"
         nodes, rows = np.unique(edits.nodes, return_inverse=True)
         after, low, high = self.bounds(nodes)
         places = (rows, edits.features)

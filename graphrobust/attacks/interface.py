@@ -34,8 +34,6 @@ class AttackEntry(Entry):
         takes_starts: It goes on from the task's `starts`.
         resumes: The target is a function `(task, journal, **params)`, and keeps its progress there.
         outlasts_training: Under poisoning too it can be aimed, at a copy of the trained victim.
-        room: Names a function from a task to the number of pairs that the attack's rules allow,
-            if that is not all of them.
         honours: The parts of a threat model that it can keep. Any other is refused.
         reference_honours: The same for its DeepRobust backend.
         one_target: It attacks one node at a time, so it needs targets with a budget each.
@@ -52,7 +50,6 @@ class AttackEntry(Entry):
     injects: bool = False
     knows_arcs: bool = False
     takes_starts: bool = False
-    room: str | None = None
     built_in: bool = False
     given: Any = None
     honours: tuple[str, ...] = ()

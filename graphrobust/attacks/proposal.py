@@ -16,7 +16,6 @@ from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.graphs.features import NO_EDITS
 from graphrobust.support.digest import digest
 from graphrobust.support.files import PathLike
-from graphrobust.support.user_code import load_target
 from graphrobust.support.version import __version__
 
 
@@ -29,6 +28,7 @@ class Proposal(NamedTuple):
     levelled_off: bool | None = None
     edits: Any = NO_EDITS
     exhausted: bool = False
+    new_nodes: Any = None
 
 
 NOTHING = Proposal([], 0.0, 0)
@@ -55,10 +55,6 @@ def proposer(
         return partial(_first_of, run)
     if entry.resumes:
         return partial(_resumed, method, partial(_journal, entry, settings, folder=resume))
-    if entry.injects:
-        return partial(_at_once, method, lambda task: task.budget)
-    if entry.room:
-        return partial(_at_once, method, load_target(entry.room))
     single_arcs = entry.knows_arcs and largest.graph.directed
     return partial(_at_once, method, _count_arcs if single_arcs else _count_pairs)
 
@@ -87,8 +83,8 @@ def _at_once(
     seconds = time.perf_counter() - started
     if isinstance(proposed, Found):
         levelled_off = None if proposed.levelled_off is None else bool(proposed.levelled_off)
-        flips, _, edits, exhausted = proposed
-        return Proposal(flips, seconds, possible, levelled_off, edits, exhausted)
+        flips, _, edits, exhausted, new_nodes = proposed
+        return Proposal(flips, seconds, possible, levelled_off, edits, exhausted, new_nodes)
     return Proposal(proposed, seconds, possible)
 
 

@@ -10,16 +10,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 import numpy as np
 
 from graphrobust.attacks import attack_entry, deeprobust_backend
-from graphrobust.attacks.aiming import aimed, metric_of, named, on_common_scale, restored
-from graphrobust.attacks.budgets import budget_of, edge_count, target_budgets, total_budget
+from graphrobust.attacks.aiming import aimed, metric_of, named, on_common_scale
+from graphrobust.attacks.allowed_changes import budget_of, edge_count, target_budgets, total_budget
 from graphrobust.attacks.feature_scaling import Scaling
 from graphrobust.attacks.interface import AttackEntry
 from graphrobust.attacks.params import TRUE_LABELS
 from graphrobust.attacks.proposal import NOTHING, Proposal, proposer
-from graphrobust.attacks.room import further_flips
-from graphrobust.attacks.task import AttackTask, Injection, attacked_phase
+from graphrobust.attacks.task import AttackTask, attacked_phase
 from graphrobust.attacks.threats import require_honoured, threat_model_for
-from graphrobust.attacks.verify import require_obeyed, verified, verified_edits
 from graphrobust.attacks.warm_starts import checked_starts, describe, knowledge
 from graphrobust.compute.runtime import check_runtime
 from graphrobust.data.graph import Graph
@@ -298,7 +296,7 @@ class Attacker:
     def _starting(self, task: AttackTask, starts: list[Perturbation]) -> AttackTask:
         fitting = [start for start in starts if len(start.flips) <= task.budget]
         for start in fitting if task.earlier is None else ():
-            require_obeyed("The start", start, self._in_own_units(task))
+            self._in_own_units(task).allowed_changes().require_obeyed("The start", start)
         return replace(
             task,
             starts=tuple(start.flips for start in fitting),
@@ -310,21 +308,22 @@ class Attacker:
         proposal = NOTHING
         if task.budget or task.threat_model.feature_budget:
             proposal = self.propose(task if self.entry.built_in else _own_copy(task))
-        flips = verified(name, proposal.proposed, task, self.single_arcs)
-        edits = verified_edits(name, proposal.edits, self._in_own_units(task), self.scaling)
-        new_x = None
+        allowed = self._in_own_units(task).allowed_changes()
+        new_x = allowed.verified_nodes(name, proposal.new_nodes, self.entry.injects, self.scaling)
+        new = 0 if new_x is None else len(new_x)
+        flips = allowed.verified_flips(name, proposal.proposed, task.budget, self.single_arcs, new)
+        edits = allowed.verified_edits(name, proposal.edits, self.scaling)
         possible = proposal.possible
-        if isinstance(proposal.proposed, Injection):
-            new_x = restored(proposal.proposed.x, self.scaling, self.graph)
-        elif proposal.exhausted and self.entry.built_in:
+        if proposal.exhausted and self.entry.built_in:
             possible = len(flips)
         elif task.threat_model.words:
-            possible = len(flips) + further_flips(task, flips, self.single_arcs)
+            possible = task.possible_flips(flips, self.single_arcs)
         return Outcome(flips, edits, proposal.seconds, possible, proposal.levelled_off, new_x)
 
     def _in_own_units(self, task: AttackTask) -> AttackTask:
         earlier = task.earlier and task.earlier._replace(clean=self.graph)
-        return replace(task, graph=self.graph, earlier=earlier, memo=self._memo)
+        graph = replace(task.graph, x=self.graph.x) if earlier else self.graph
+        return replace(task, graph=graph, earlier=earlier, memo=self._memo)
 
     @cached_property
     def _memo(self) -> dict[object, object]:

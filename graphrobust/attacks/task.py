@@ -1,4 +1,4 @@
-"""What an attack is given."""
+"""What an attack is given, and what it returns."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from graphrobust.attacks.allowed_changes import UNLIMITED, Rules
+from graphrobust.attacks.allowed_changes import AllowedChanges, Earlier, PairTest
 from graphrobust.attacks.feature_rules import FeatureRules
 from graphrobust.compute.runtime import running_on
 from graphrobust.data.graph import Graph
-from graphrobust.graphs.edges import distinct, pair_keys, toggle
-from graphrobust.graphs.features import NO_EDITS, Edits, edited, joined
+from graphrobust.graphs.features import NO_EDITS, Edits
 from graphrobust.graphs.perturbation import Threat
 from graphrobust.graphs.split import Phase
 from graphrobust.graphs.threat_model import ThreatModel
@@ -30,13 +29,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class Injection(NamedTuple):
-    """New nodes, numbered on from the graph's: their edges, and a row of features for each."""
-
-    flips: np.ndarray
-    x: np.ndarray
-
-
 class Found(NamedTuple):
     """What an attack returns if it has more to say than its flips.
 
@@ -45,6 +37,8 @@ class Found(NamedTuple):
         levelled_off: Whether a search had stopped gaining at its end. The default is None.
         edits: Changes to the features of the task's graph. By default there are none.
         exhausted: Whether a built-in method's own rules allow no more flips. The default is False.
+        new_nodes: A row of features for each node that a built-in method injects. The flips
+            number them on from the graph's. By default there are none.
 
     Example:
         >>> def raise_one(task):
@@ -60,15 +54,7 @@ class Found(NamedTuple):
     levelled_off: bool | None = None
     edits: Edits = NO_EDITS
     exhausted: bool = False
-
-
-class Earlier(NamedTuple):
-    """What a joint attack has done to the `clean` graph for the targets before this one."""
-
-    clean: Graph
-    flips: np.ndarray
-    present: np.ndarray
-    edits: Edits
+    new_nodes: np.ndarray | None = None
 
 
 def attacked_phase(threat: Threat) -> Phase:
@@ -135,50 +121,50 @@ class AttackTask:
         return self.memo[key]
 
     @cached_property
-    def rules(self) -> Rules:
+    def rules(self) -> AllowedChanges:
         """For the graph's own node numbers. The attack may spend them as it goes."""
-        return self.fresh_rules()
+        return self.allowed_changes()
 
-    def view_rules(self) -> Rules | None:
-        """Unspent, and for the nodes as `view` numbers them. None if any flip is allowed."""
-        is_bound = self.threat_model.limits or self.earlier
-        return self.fresh_rules().among(self.nodes) if is_bound else None
-
-    def fresh_rules(self) -> Rules:
-        rules = Rules(self.threat_model, np.diff(self.clean.adjacency.indptr))
-        if self.earlier:
-            rules.spend(self.earlier.flips, self.earlier.present)
-            rules.barred = distinct(pair_keys(self.earlier.flips, self.graph.num_nodes))
-        return rules
-
-    @cached_property
+    @property
     def feature_rules(self) -> FeatureRules | None:
-        """None without a feature budget. With no controlled nodes, it is one for each target."""
-        threat_model = self.threat_model
-        if not threat_model.feature_budget:
-            return None
-        rules = self.shared(FeatureRules, lambda: FeatureRules(threat_model, self.clean))
-        editable = self.mask(self.nodes)
-        if self.earlier:
-            editable[self.earlier.edits.nodes] = False
-        if self.goal is None or threat_model.controlled is not None:
-            return rules.narrowed(editable, UNLIMITED)
-        return rules.narrowed(editable, rules.budget * len(self.goal))
+        """None without a feature budget."""
+        return self.rules.features
+
+    def allowed_changes(self) -> AllowedChanges:
+        """A new one, with nothing of this task spent."""
+        own = (self.nodes, self.goal, self.earlier, self.memo)
+        return AllowedChanges(self.threat_model, self.graph, *own)
+
+    def allowed_in_view(self) -> AllowedChanges:
+        """The same for the nodes as `view` numbers them."""
+        return self.allowed_changes().among(self.nodes)
+
+    def random_flips(
+        self,
+        count: int,
+        made: np.ndarray,
+        single_arcs: bool = False,
+        anchors: np.ndarray | None = None,
+        suits: PairTest | None = None,
+    ) -> np.ndarray:
+        """`AllowedChanges.sample`, with a stream of random numbers for each target."""
+        rng = self.rng(3 if self.goal is None else 8 + int(self.goal[0]))
+        return self.allowed_changes().sample(count, rng, made, single_arcs, anchors, suits)
+
+    def possible_flips(self, made: np.ndarray, single_arcs: bool) -> int:
+        """`made`, and as many more of the budget as were allowed. Targets must be touched."""
+        if len(made) >= self.budget:
+            return len(made)
+        anchors = None  # unless it controls the targets, an attacker works through other nodes
+        if self.goal is not None and self.allowed_changes().controlled[self.goal].all():
+            anchors = self.mask(self.goal)
+        further = self.random_flips(self.budget - len(made), made, single_arcs, anchors)
+        return len(made) + len(further)
 
     def after(self, flips: np.ndarray, edits: Edits, single_arcs: bool = False) -> "AttackTask":
         """The task on the graph with these changes, which count against its rules."""
-        graph = self.graph
-        arcs = graph.arcs and graph.arcs.flipped(flips, single_arcs)
-        adjacency = arcs.simple(graph.num_nodes) if arcs else toggle(graph.adjacency, flips)
-        so_far = self.earlier or Earlier(graph, flips[:0], np.empty(0, bool), NO_EDITS)
-        earlier = Earlier(
-            so_far.clean,
-            np.concatenate([so_far.flips, flips]),
-            np.concatenate([so_far.present, graph.has(flips, single_arcs)]),
-            joined(so_far.edits, edits),
-        )
-        changed = replace(graph, adjacency=adjacency, arcs=arcs, x=edited(graph.x, edits))
-        return replace(self, graph=changed, earlier=earlier)
+        graph, earlier = self.allowed_changes().applied(flips, edits, single_arcs)
+        return replace(self, graph=graph, earlier=earlier)
 
     def goal_positions(self, targets: str = "test") -> np.ndarray:
         """Where the `goal` is in `view`, or for want of one the set `targets`."""

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from graphrobust.attacks.budgets import total_budget
+from graphrobust.attacks.allowed_changes import total_budget
 from graphrobust.attacks.gradient.feature_edits import with_edits
 from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.attacks.gradient.relaxation import SoftFlips

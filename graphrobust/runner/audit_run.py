@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from graphrobust.attacks.budgets import total_budget
+from graphrobust.attacks.allowed_changes import total_budget
 from graphrobust.attacks.run import require_clean
 from graphrobust.attacks.threats import threat_model_for
 from graphrobust.data.graph import Graph

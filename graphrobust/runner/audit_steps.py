@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from graphrobust.attacks.budgets import target_budgets
+from graphrobust.attacks.allowed_changes import target_budgets
 from graphrobust.graphs.threat_model import TARGET_ACCURACY
 from graphrobust.metrics.metric import METRICS, TRADED_FOR
 from graphrobust.models import MODELS

@@ -9,7 +9,7 @@ import torch
 
 from graphrobust.analysis.target_outcomes import of_targets
 from graphrobust.attacks import ATTACKS
-from graphrobust.attacks.budgets import target_budgets
+from graphrobust.attacks.allowed_changes import target_budgets
 from graphrobust.attacks.warm_starts import knowledge
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.features import NO_EDITS, joined

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from graphrobust.analysis.homophily import DEFAULT_HOPS
 from graphrobust.attacks import ATTACKS
-from graphrobust.attacks.budgets import target_budgets
+from graphrobust.attacks.allowed_changes import target_budgets
 from graphrobust.attacks.task import AttackTask
 from graphrobust.attacks.unspent_budget import left_unspent
 from graphrobust.data.graph import Graph

@@ -9,7 +9,6 @@ from torch_geometric.nn import GCNConv
 import graphrobust
 from graphrobust import WorkError
 from graphrobust.attacks import ATTACKS
-from graphrobust.attacks.verify import verified
 from graphrobust.attacks.warm_starts import checked_starts
 from tests.attacks.support import task_for
 from tests.graphs.test_arcs import NODES, kept_graph
@@ -55,9 +54,10 @@ def test_new_arcs_point_either_way():
 
 def test_the_verifier_tells_an_arc_from_its_opposite():
     task = task_for(kept_graph(1))
-    assert verified("own", [[3, 1], [1, 3]], task, single_arcs=True).tolist() == [[3, 1], [1, 3]]
+    both = [[3, 1], [1, 3]]
+    assert task.rules.verified_flips("own", both, 10, single_arcs=True).tolist() == both
     with pytest.raises(WorkError, match="same arc twice"):
-        verified("own", [[3, 1], [3, 1]], task, single_arcs=True)
+        task.rules.verified_flips("own", [[3, 1], [3, 1]], 10, single_arcs=True)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,6 @@ from graphrobust import InputError, WorkError
 from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.run import attack_series, budget_of
 from graphrobust.attacks.task import AttackTask
-from graphrobust.attacks.verify import verified
 from tests.helpers import needs_cuda, random_graph, with_shuffled_test_labels
 
 NAMES = [entry.name for entry in ATTACKS if not entry.one_target]
@@ -84,7 +83,7 @@ class TestEveryAttack:
 def test_faulty_flips_are_caught(proposed, fault):
     task = AttackTask(random_graph(), 2, "evasion", np.arange(12), 0, "cpu")
     with pytest.raises(WorkError, match=fault):
-        verified("faulty", proposed, task)
+        task.rules.verified_flips("faulty", proposed, task.budget)
 
 
 def test_the_budget_is_that_of_the_ratio_as_written():

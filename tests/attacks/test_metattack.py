@@ -16,8 +16,8 @@ from torch.nn.functional import cross_entropy
 import graphrobust
 from graphrobust import NotApplicableError
 from graphrobust.attacks import ATTACKS
+from graphrobust.attacks.constraints import Unnoticeable
 from graphrobust.attacks.deeprobust_backend import deeprobust, fitted_surrogate
-from graphrobust.attacks.meta.rules import FlipRules
 from graphrobust.attacks.meta.surrogate_gradient import MetaGradient, kernel_form_is_cheaper
 from graphrobust.attacks.methods.metattack import initial_weights, metattack
 from graphrobust.attacks.params import METRIC, TRUE_LABELS
@@ -105,10 +105,10 @@ def test_the_likelihood_ratio_equals_a_hand_computed_one():
     #         ℓ = 2 ln α + 2α ln 2 − (α + 1) ln 6 = −0.80089
     # New:    α = 1 + 3/(ln 16 − 3 ln 1.5) = 2.92778,  ℓ = −1.57924
     # Pooled: α = 1 + 5/(ln 96 − 5 ln 1.5) = 2.97081,  ℓ = −2.38394
-    rules = FlipRules(np.array([1, 2, 3]), allow_singletons=False, degree_cutoff=0.004)
-    ratio = rules.likelihood_ratio(np.array([[0, 2]]), 1)[0]
+    rules = Unnoticeable(np.array([1, 2, 3]), allow_singletons=False, degree_cutoff=0.004)
+    ratio = rules.likelihood_ratio(np.array([[0, 2]]), np.array([False]))[0]
     assert math.isclose(ratio, 2 * (-0.80089 - 1.57924 + 2.38394), abs_tol=5e-5)
-    assert not rules.allowed(np.array([[0, 2]]), 1)[0]
+    assert not rules.allows(np.array([[0, 2]]), np.array([False]))[0]
 
 
 @pytest.mark.parametrize("flips_per_step", [1, 8])

@@ -5,11 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
+from graphrobust.attacks.allowed_changes import AllowedChanges
 from graphrobust.attacks.gradient import pair_gradient
 from graphrobust.attacks.gradient.pair_gradient import MixedRows, PairGradient, best_flips
 from graphrobust.graphs.edges import adjacency_from_keys, pair_keys
+from graphrobust.graphs.threat_model import ThreatModel
 from tests.attacks.support import all_pairs, assert_near
-from tests.helpers import needs_cuda
+from tests.helpers import needs_cuda, random_graph
 
 NODES = 60
 PAIRS = all_pairs(NODES)
@@ -33,13 +35,10 @@ def test_the_search_finds_what_brute_force_finds(device, seed, mixed, count):
     gradient, dense = random_gradient(seed, mixed, device)
     keys = pair_keys(PAIRS, NODES)
     is_edge, barred = np.random.default_rng(seed).random((2, len(keys))) < 0.1
-    found = best_flips(
-        gradient,
-        adjacency_from_keys(keys[is_edge], NODES),
-        keys[barred],
-        lambda pairs, change: pairs.sum(1) % 5 > 0,
-        count,
-    )
+    rules = AllowedChanges(ThreatModel(), random_graph(NODES))
+    rules.allowed = lambda pairs, present: pairs.sum(1) % 5 > 0
+    adjacency = adjacency_from_keys(keys[is_edge], NODES)
+    found = best_flips(gradient, adjacency, keys[barred], count, rules)
     scores = np.where(is_edge, -dense, dense)
     usable = ~barred & (PAIRS.sum(1) % 5 > 0)
     assert len(set(found)) == len(found) and set(found) <= set(keys[usable])

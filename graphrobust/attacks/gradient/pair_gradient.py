@@ -14,7 +14,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from graphrobust.attacks.allowed_changes import Rules
+from graphrobust.attacks.allowed_changes import AllowedChanges
 from graphrobust.compute import dense
 from graphrobust.compute.compiled import array
 from graphrobust.compute.jit import jit
@@ -137,27 +137,27 @@ def best_flips(
     gradient: PairGradient,
     adjacency: sparse.csr_array,
     barred: np.ndarray,
-    allowed: Callable[[np.ndarray, int], np.ndarray],
     count: int,
-    rules: Rules | None = None,
+    rules: AllowedChanges | None = None,
     strengths: Callable[[np.ndarray], np.ndarray | None] = lambda pairs: None,
+    removals: bool = True,
 ) -> np.ndarray:
     """The flips with the highest scores among all pairs.
 
     Up to `count` keys, the best first, within `rules` and none of the sorted keys `barred`.
 
-    `allowed(pairs, change)` is asked about additions with 1 and about removals with −1. `strengths`
-    may give a factor from 0 to 1 on each pair's gradient. A pair with 0 is never chosen.
+    `strengths` may give a factor from 0 to 1 on each pair's gradient. A pair with 0 is never
+    chosen, and without `removals` no edge is.
     """
     keys = barred[:0]
     scores = np.empty(0, np.float32)
 
-    def offer(pairs: np.ndarray, new_scores: np.ndarray, change: int = 1) -> float:
+    def offer(pairs: np.ndarray, new_scores: np.ndarray, present: bool = False) -> float:
         nonlocal keys, scores
         new_keys = pair_keys(pairs, adjacency.shape[0])
-        usable = allowed(pairs, change) & ~contains(barred, new_keys)
+        usable = ~contains(barred, new_keys)
         if rules is not None:
-            usable &= rules.allowed(pairs, np.full(len(pairs), change < 0))
+            usable &= rules.allowed(pairs, np.full(len(pairs), present))
         new_keys, new_scores = new_keys[usable], new_scores[usable]
         if len(new_keys) and (factors := strengths(pairs[usable])) is not None:
             new_keys, new_scores = new_keys[factors > 0], (new_scores * factors)[factors > 0]
@@ -169,15 +169,17 @@ def best_flips(
         keys, scores = keys[kept], scores[kept]
         return float(scores.min())
 
-    edges = edge_pairs(adjacency)
-    gains = -(gradient.at(edges) if gradient.on_edges is None else gradient.on_edges)
-    # Asking the rules costs more than a score does, so the most promising go first.
-    is_promising = gains > gains.max(initial=0) / 2
-    floor = offer(edges[is_promising], gains[is_promising], change=-1)
-    may_beat = ~is_promising & (gains.clip(min=0) > floor)
-    if may_beat.any():
-        floor = offer(edges[may_beat], gains[may_beat], change=-1)
-    ends = None if rules is None else rules.controlled & (rules.flips_left > 0) & rules.additions
+    floor = -np.inf
+    if removals:
+        edges = edge_pairs(adjacency)
+        gains = -(gradient.at(edges) if gradient.on_edges is None else gradient.on_edges)
+        # Asking the rules costs more than a score does, so the most promising go first.
+        is_promising = gains > gains.max(initial=0) / 2
+        floor = offer(edges[is_promising], gains[is_promising], present=True)
+        may_beat = ~is_promising & (gains.clip(min=0) > floor)
+        if may_beat.any():
+            floor = offer(edges[may_beat], gains[may_beat], present=True)
+    ends = None if rules is None else rules.controlled & (rules.most_flips(removals=False) > 0)
     if ends is not None and ends.mean() < _FEW_ENDS:
         _list_additions(gradient, adjacency, ends, floor, offer)
     else:

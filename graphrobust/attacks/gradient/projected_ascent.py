@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from graphrobust.attacks.allowed_changes import Rules
+from graphrobust.attacks.allowed_changes import AllowedChanges
 from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.attacks.gradient.pair_gradient import CsrIndices, PairGradient
 from graphrobust.attacks.gradient.random_blocks import filled
@@ -55,7 +55,7 @@ def ascend(
     projection, which then moves the budget from the small weights to the large ones. The step
     then keeps its size, so that a weight can still catch up.
     """
-    flips = SoftFlips.none(task.view.adjacency, task.view_rules())
+    flips = SoftFlips.none(task.view.adjacency, task.allowed_in_view())
     best = BestIterate(flips, task.budget, objective.exact)
     device = objective.nodes.device
     may_crowd = not sharpen and task.victim is None and device.type == "cpu"
@@ -108,7 +108,9 @@ class _Newcomers:
     more. `pairs` and `steps` hold a settled batch, and then those found since.
     """
 
-    def __init__(self, stepped: np.ndarray, size: float, budget: int, rules: Rules | None) -> None:
+    def __init__(
+        self, stepped: np.ndarray, size: float, budget: int, rules: AllowedChanges | None
+    ) -> None:
         self._rules = rules
         self._stepped = stepped
         self._size = size

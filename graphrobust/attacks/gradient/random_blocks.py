@@ -12,10 +12,9 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from graphrobust.attacks.allowed_changes import Rules
+from graphrobust.attacks.allowed_changes import AllowedChanges
 from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.attacks.gradient.relaxation import SoftFlips
-from graphrobust.attacks.room import Room
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.edges import PairSpace, contains, distinct, key_pairs, pair_keys
@@ -36,7 +35,11 @@ class RandomBlock:
     """
 
     def __init__(
-        self, task: AttackTask, objective: Objective, size: int | None, rules: Rules | None = None
+        self,
+        task: AttackTask,
+        objective: Objective,
+        size: int | None,
+        rules: AllowedChanges | None = None,
     ) -> None:
         self.size = size or max(_LEAST_BLOCK_SIZE, 20 * task.budget)
         self._objective = objective
@@ -89,13 +92,13 @@ class RandomBlock:
 
 
 def _products(
-    attacked: np.ndarray, nodes: int, rules: Rules | None
+    attacked: np.ndarray, nodes: int, rules: AllowedChanges | None
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """Sets of pairs to draw from, each as the nodes of one end and those of the other."""
     if rules is None:
         return [(attacked, np.arange(nodes))]
     is_attacked = np.isin(np.arange(nodes), attacked)
-    free = (rules.flips_left > 0) & rules.additions
+    free = rules.most_flips(removals=False) > 0
     own = free & rules.controlled
     masks = [(own & is_attacked, free), (free & ~own & is_attacked, own)]
     if not rules.controlled.all():  # a controlled node can mislead its neighbours
@@ -168,12 +171,12 @@ def filled(
 def _filled_within_rules(
     task: AttackTask, objective: Objective, flips: SoftFlips, block_size: int | None
 ) -> SoftFlips:
-    """Rules can leave only flips that help the model. Making them would pass for robustness."""
+    """AllowedChanges can leave only flips that help the model. Making them would pass for robustness."""
     block = RandomBlock(task, objective, block_size, flips.rules_left())
     new, gains = block.gains(flips, block.size)
     full = with_best(flips, new, gains, task.budget - flips.count, above=-math.inf)
     if missing := task.budget - full.count:
         made = task.nodes[full.pairs[full.weights > 0]]
-        full = full.with_whole(np.searchsorted(task.nodes, Room(task, made).take(missing)))
+        full = full.with_whole(np.searchsorted(task.nodes, task.random_flips(missing, made)))
     helps = flips.count and objective.exact(full) < objective.exact(flips) - _NEGLIGIBLE
     return flips if helps else full

@@ -3,19 +3,15 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from scipy import sparse
 
-from graphrobust.attacks.allowed_changes import Rules
+from graphrobust.attacks.allowed_changes import AllowedChanges
 from graphrobust.compute.jit import jit
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.edges import edge_pairs, pair_keys
-
-if TYPE_CHECKING:
-    from graphrobust.attacks.allowed_changes import Rules
 
 _ROUNDING_DRAWS = 20
 CHECK_EVERY = 5  # steps between offers to `BestIterate`, each of which costs a forward pass
@@ -34,10 +30,10 @@ class SoftFlips:
     edges: int
     pairs: np.ndarray
     weights: np.ndarray
-    rules: Rules | None = None
+    rules: AllowedChanges | None = None
 
     @staticmethod
-    def none(adjacency: sparse.csr_array, rules: Rules | None = None) -> "SoftFlips":
+    def none(adjacency: sparse.csr_array, rules: AllowedChanges | None = None) -> "SoftFlips":
         pairs = edge_pairs(adjacency)
         weights = np.zeros(len(pairs), np.float32)
         binding = None if rules is None or rules.unrestricted else rules
@@ -84,16 +80,14 @@ class SoftFlips:
         if not self.rules.limits_each_node:
             values = values * self.rules.allowed(pairs, present)
             values = values - projection_shift(values, budget)
-        return self.with_weights(within_rules(self.rules, pairs, present, values, budget), new)
+        return self.with_weights(self.rules.projected(pairs, present, values, budget), new)
 
-    def rules_left(self) -> Rules | None:
+    def rules_left(self) -> AllowedChanges | None:
         """What these whole flips have left of the rules."""
         if self.rules is None:
             return None
-        rules = self.rules.copy()
         made = np.flatnonzero(self.weights)
-        rules.spend(self.pairs[made], made < self.edges)
-        return rules
+        return self.rules.after(self.pairs[made], made < self.edges)
 
     def adjacency(self, device: torch.device) -> SparseMatrix:
         """It has an entry for each of `pairs`, even where that is 0."""
@@ -179,54 +173,3 @@ def _clipped_sum(values: np.ndarray, shift: float) -> tuple[float, int]:
         total += min(max(weight, 0.0), 1.0)
         inside += (weight > 0) & (weight < 1)
     return total, inside
-
-
-def within_rules(
-    rules: "Rules", pairs: np.ndarray, present: np.ndarray, values: np.ndarray, budget: int
-) -> np.ndarray:
-    """Project flip weights into the nodes' own budgets (Gosch et al., NeurIPS 2023).
-
-    By falling value, each pair gets what the budget and both its ends still allow, up to 1.
-    """
-    positive = np.flatnonzero(values > 0)
-    usable = positive[rules.allowed(pairs[positive], present[positive])]
-    order = usable[np.argsort(-values[usable], kind="stable")]
-    wanted = np.minimum(values[order], 1).astype(np.float32)
-    weights = np.zeros(len(values), np.float32)
-    weights[order] = shares_in_order(rules, pairs[order], present[order], wanted, budget)
-    return weights
-
-
-def shares_in_order(
-    rules: "Rules", pairs: np.ndarray, present: np.ndarray, wanted: np.ndarray, budget: int
-) -> np.ndarray:
-    """The same for allowed pairs in their given order. Nothing is spent."""
-    flips_left, removals_left = rules.flips_left.astype(float), rules.removals_left.astype(float)
-    ends = np.ascontiguousarray(pairs, np.int64)
-    return _shares(ends, present, wanted, float(budget), flips_left, removals_left)
-
-
-@jit(nogil=True)
-def _shares(
-    pairs: np.ndarray,
-    present: np.ndarray,
-    wanted: np.ndarray,
-    budget: float,
-    flips_left: np.ndarray,
-    removals_left: np.ndarray,
-) -> np.ndarray:
-    shares = np.zeros(len(pairs), np.float32)
-    for at in range(len(pairs)):
-        if budget <= 0:
-            break
-        first, second = pairs[at, 0], pairs[at, 1]
-        share = min(wanted[at], budget, flips_left[first], flips_left[second])
-        if present[at]:
-            share = min(share, removals_left[first], removals_left[second])
-            removals_left[first] -= share
-            removals_left[second] -= share
-        flips_left[first] -= share
-        flips_left[second] -= share
-        budget -= share
-        shares[at] = share
-    return shares

@@ -50,10 +50,10 @@ class CandidateSampler:
             self._guide.gradient(adjacency),
             taken,
             none,
-            lambda pairs, change: np.full(len(pairs), change > 0),
             count,
             flips.rules,
             self._guide.strengths,
+            removals=False,
         )
 
     def _blind(self, flips: SoftFlips, count: int, rng: np.random.Generator) -> np.ndarray:

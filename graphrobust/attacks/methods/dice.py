@@ -1,14 +1,16 @@
+"""DICE: delete internally, connect externally."""
+
 import numpy as np
 
-from graphrobust.attacks.methods.coin import Choices, coin_flips, flippable_edges
-from graphrobust.attacks.room import drawn_within_rules
+from graphrobust.attacks.allowed_changes import flippable_edges
+from graphrobust.attacks.methods.random import Choices, coin_flips, drawn_at_goal
 from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.graphs.edges import PairSpace
 from graphrobust.graphs.split import UNLABELLED
 
 
-def dice(task: AttackTask) -> np.ndarray | Found:
-    """Delete internally, connect externally. Under evasion every flip touches a test node."""
+def dice(task: AttackTask) -> Found:
+    """Removes edges within a class and adds others across. Evading ones touch a test node."""
     y = task.graph.y
 
     def suits(pairs: np.ndarray, present: bool) -> np.ndarray:
@@ -17,16 +19,8 @@ def dice(task: AttackTask) -> np.ndarray | Found:
 
     if task.threat_model.words:
         anchors = task.graph.split.test if task.threat == "evasion" else task.nodes
-        return drawn_within_rules(task, anchors, suits)
-    return coin_flips(task, _choices(task))
-
-
-def room(task: AttackTask) -> int:
-    """The flips that DICE can make before both kinds run out."""
-    if task.threat_model.words:
-        return task.budget  # it says itself when it has run out
-    choices = _choices(task)
-    return len(choices.removable) + choices.addable
+        return Found(drawn_at_goal(task, anchors, suits), exhausted=True)
+    return Found(coin_flips(task, _choices(task)), exhausted=True)
 
 
 def _choices(task: AttackTask) -> Choices:

@@ -23,7 +23,7 @@ def grbcd(
 def _greedy(
     task: AttackTask, steps: int, block_size: int | None, objective: Objective
 ) -> np.ndarray:
-    flips = SoftFlips.none(task.view.adjacency, task.view_rules())
+    flips = SoftFlips.none(task.view.adjacency, task.allowed_in_view())
     with track(f"grbcd, {task.budget:,} flips", steps) as advance:
         block = RandomBlock(task, objective, block_size, flips.rules)
         for left in range(steps, 0, -1):

@@ -9,7 +9,7 @@ from torch.nn.functional import normalize
 
 from graphrobust.attacks.feature_scaling import feature_range
 from graphrobust.attacks.gradient.objective import Objective
-from graphrobust.attacks.task import AttackTask, Injection
+from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.edges import adjacency_from_keys, edge_pairs, pair_keys
 from graphrobust.graphs.features import Features
@@ -28,7 +28,7 @@ def injection(
     step_size: float,
     degree: int,
     similarity: float,
-) -> Injection:
+) -> Found:
     """New nodes whose features climb the loss from a random start, by a share of their range."""
     if not task.graph.num_features:
         raise NotApplicableError(
@@ -61,7 +61,7 @@ def injection(
             x = (x.detach() + step_size * (high - low) * gradient.sign()).clamp_(low, high)
             advance(1)
     flips = np.stack([task.nodes[ends], task.graph.num_nodes + owners], axis=1)
-    return Injection(flips, x.clamp(low, high).cpu().numpy())
+    return Found(flips, exhausted=True, new_nodes=x.clamp(low, high).cpu().numpy())
 
 
 def _links(

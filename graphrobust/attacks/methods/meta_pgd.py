@@ -73,7 +73,7 @@ def meta_pgd(
 def _ascend(
     task: AttackTask, journal: Journal, gains_at: Gains, steps: int, step_size: float
 ) -> SoftFlips:
-    flips = SoftFlips.none(task.view.adjacency, task.view_rules())
+    flips = SoftFlips.none(task.view.adjacency, task.allowed_in_view())
     flips = _from_starts(task, flips) if any(map(len, task.starts)) else flips
     done = 0
     if saved := journal.read("steps", "pairs", "weights"):

@@ -9,7 +9,6 @@ from threadpoolctl import threadpool_limits
 from graphrobust.attacks.gradient.pair_gradient import PairGradient, best_flips
 from graphrobust.attacks.meta.linearised_victim import LinearVictim, require_room_for_linear
 from graphrobust.attacks.meta.replica import PoisoningLoss, Replica, training_view
-from graphrobust.attacks.meta.rules import FlipRules
 from graphrobust.attacks.meta.surrogate_gradient import MetaGradient
 from graphrobust.attacks.surrogate import SURROGATE_HIDDEN, assumed_labels, surrogate
 from graphrobust.attacks.task import AttackTask
@@ -39,21 +38,15 @@ def metattack(
     nodes = len(task.nodes)
     clean_edges = edge_keys(task.view.adjacency)
     flipped = pair_keys(np.searchsorted(task.nodes, done), nodes)
-    degrees = np.diff(task.view.adjacency.indptr)
-    rules = FlipRules(degrees, allow_singletons=allow_singletons, degree_cutoff=degree_cutoff)
-    limits = task.view_rules()
+    rules = task.allowed_in_view().unnoticeable(
+        np.diff(task.view.adjacency.indptr),
+        allow_singletons=allow_singletons,
+        degree_cutoff=degree_cutoff,
+    )
 
     def make(keys: np.ndarray) -> np.ndarray:
         """Those of the flips that are still allowed when their turn comes."""
-        made = []
-        changes = np.where(contains(clean_edges, keys), -1, 1)
-        for key, pair, change in zip(keys, key_pairs(keys, nodes), changes, strict=True):
-            if not rules.allowed(pair[None], change)[0]:
-                continue
-            if limits is None or len(limits.take(pair[None], np.array([change < 0]), 1)):
-                rules.apply(pair, change)
-                made.append(key)
-        return np.array(made, np.int64)
+        return keys[rules.take(key_pairs(keys, nodes), contains(clean_edges, keys), len(keys))]
 
     make(flipped)
     # BLAS serves only the small inner steps. Its idle threads would spin against torch's.
@@ -67,10 +60,7 @@ def metattack(
         while True:
             gradient = gradient_at(adjacency, len(flipped))
             barred = np.sort(flipped)
-            best = best_flips(
-                gradient, adjacency, barred, rules.allowed, flips_per_step, limits, strengths
-            )
-            chosen = make(best)
+            chosen = make(best_flips(gradient, adjacency, barred, flips_per_step, rules, strengths))
             del gradient  # or two would be held during the next step
             if not len(chosen):
                 return

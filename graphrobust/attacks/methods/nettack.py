@@ -2,7 +2,6 @@ from functools import partial
 
 import numpy as np
 
-from graphrobust.attacks.meta.rules import FlipRules
 from graphrobust.attacks.targeted.feature_edits import GreedyEdits
 from graphrobust.attacks.targeted.flip_scores import TargetMargins
 from graphrobust.attacks.targeted.greedy_flips import GreedyFlips
@@ -26,12 +25,14 @@ def nettack(
     if influencers:
         attempt.go_through_neighbours(influencers, current_margins().after_flips)
     # Against the clean graph, so that a joint attack passes the test as a whole.
-    rules_with = partial(
-        FlipRules,
-        clean_degrees=np.diff(task.clean.adjacency.indptr)[task.nodes] if task.earlier else None,
-        allow_singletons=allow_singletons,
-    )
-    unnoticed = rules_with(attempt.graph.degrees, degree_cutoff=degree_cutoff)
+    clean_degrees = np.diff(task.clean.adjacency.indptr)[task.nodes] if task.earlier else None
+    test = {"clean_degrees": clean_degrees, "allow_singletons": allow_singletons}
+
+    def keep_to(cutoff: float | None) -> None:
+        degrees = attempt.graph.degrees
+        attempt.rules = attempt.rules.unnoticeable(degrees, degree_cutoff=cutoff, **test)
+
+    keep_to(degree_cutoff)
     editor = None
     if task.feature_rules:
         editor = GreedyEdits(attempt, task.feature_rules, surrogate.weights, cooccurrence)
@@ -40,27 +41,18 @@ def nettack(
         margins = current_margins()
         flip = None
         if attempt.has_budget:
-            flip = attempt.cheapest(margins.after_flips, partial(_passes, unnoticed))
+            flip = attempt.cheapest(margins.after_flips)
         edit = editor.cheapest(margins) if editor else None
         if editor and edit and not (flip and flip.cost < edit.cost):
             editor.make(edit)
         elif flip:
             attempt.make(flip)
-            is_added = flip.partner in attempt.graph.neighbours(flip.anchor)
-            unnoticed.apply(np.array(flip[1:]), 1 if is_added else -1)
         else:
             break
 
     # Budget that only the degree test held back must show as unspent, and not as robustness.
     exhausted = True
     if attempt.has_budget:
-        lenient = rules_with(attempt.graph.degrees, degree_cutoff=None)
-        exhausted = not attempt.cheapest(current_margins().after_flips, partial(_passes, lenient))
+        keep_to(None)
+        exhausted = not attempt.cheapest(current_margins().after_flips)
     return attempt.found(editor.edits if editor else NO_EDITS, exhausted=exhausted)
-
-
-def _passes(rules: FlipRules, pairs: np.ndarray, present: np.ndarray) -> np.ndarray:
-    passes = np.empty(len(pairs), dtype=bool)
-    passes[present] = rules.allowed(pairs[present], -1)
-    passes[~present] = rules.allowed(pairs[~present], 1)
-    return passes

@@ -1,20 +1,76 @@
+"""Random flips and edits: the control that a real attack must beat. DICE draws in the same way."""
+
+from typing import NamedTuple
+
 import numpy as np
 
-from graphrobust.attacks.methods.coin import Choices, coin_flips, flippable_edges
-from graphrobust.attacks.room import drawn_within_rules
+from graphrobust.attacks.allowed_changes import PairTest, flippable_edges
 from graphrobust.attacks.task import AttackTask, Found
-from graphrobust.graphs.edges import PairSpace
+from graphrobust.graphs.arcs import arc_keys
+from graphrobust.graphs.edges import PairSpace, contains
 from graphrobust.graphs.features import NO_EDITS, Edits
 
 
-def random(task: AttackTask) -> np.ndarray | Found:
-    """Flips that are blind to labels and splits: the control that a real attack must beat."""
+def random(task: AttackTask) -> Found:
+    """Flips that are blind to labels and splits."""
     if task.threat_model.words:
-        return drawn_within_rules(task, task.nodes)._replace(edits=_random_edits(task))
+        return Found(drawn_at_goal(task, task.nodes), edits=_random_edits(task), exhausted=True)
     edges = flippable_edges(task.graph)
     edges = edges[task.mask(task.nodes)[edges].all(axis=1)]
-    space = PairSpace.within(task.nodes)
-    return coin_flips(task, Choices(edges, space, taken=edges, directed=task.graph.directed))
+    choices = Choices(edges, PairSpace.within(task.nodes), edges, task.graph.directed)
+    return Found(coin_flips(task, choices), exhausted=True)
+
+
+def drawn_at_goal(
+    task: AttackTask, anchors: np.ndarray, suits: PairTest | None = None
+) -> np.ndarray:
+    """Allowed flips at the goal, or for want of one at `anchors`, as many as the budget has."""
+    touched = task.mask(anchors if task.goal is None else task.goal)
+    none = np.empty((0, 2), np.int64)
+    return task.random_flips(task.budget, none, task.graph.directed, touched, suits)
+
+
+class Choices(NamedTuple):
+    """Edges to remove, and a space of pairs to add, of which `taken` (sorted) are edges already.
+
+    If `directed`, the edges are arcs, and each pair of the space stands for two.
+    """
+
+    removable: np.ndarray
+    space: PairSpace
+    taken: np.ndarray
+    directed: bool
+
+    @property
+    def addable(self) -> int:
+        return (2 if self.directed else 1) * self.space.size - len(self.taken)
+
+    def free(self, at_least: int, rng: np.random.Generator) -> np.ndarray:
+        """A random sample of what can be added."""
+        # Drawing as many extra as there are edges to hit leaves enough free pairs in one round.
+        count = at_least + len(self.taken)
+        if self.directed:
+            forward = _heads(count, self.space.size, self.space.size, rng)
+            backward = self.space.sample(count - forward, rng)[:, ::-1]
+            drawn = np.concatenate([self.space.sample(forward, rng), backward])
+        else:
+            drawn = np.sort(self.space.sample(count, rng), axis=1)
+        return drawn[~contains(arc_keys(self.taken), arc_keys(drawn))]
+
+
+def coin_flips(task: AttackTask, choices: Choices) -> np.ndarray:
+    """A fair coin decides between removing and adding, until one kind runs out."""
+    rng = task.rng()
+    budget = min(task.budget, len(choices.removable) + choices.addable)
+    removals = _heads(budget, len(choices.removable), choices.addable, rng)
+    free = choices.free(budget - removals, rng)
+    removed = rng.choice(choices.removable, removals, replace=False)
+    added = rng.choice(free, budget - removals, replace=False)
+    return np.concatenate([removed, added])
+
+
+def _heads(tosses: int, most_heads: int, most_tails: int, rng: np.random.Generator) -> int:
+    return int(np.clip(rng.binomial(tosses, 0.5), tosses - most_tails, most_heads))
 
 
 def _random_edits(task: AttackTask) -> Edits:

@@ -5,7 +5,6 @@ import math
 
 import numpy as np
 
-from graphrobust.attacks.allowed_changes import UNLIMITED
 from graphrobust.attacks.search.adjacency_lists import AdjacencyLists
 from graphrobust.attacks.search.effect_model import OWN, Examples, Forecaster, examples_of
 from graphrobust.attacks.search.evaluator import SearchSpace
@@ -70,8 +69,7 @@ class Annealer:
         if len(counted) < FEW_NODES * self._clean.nodes:
             self._settings = FOR_FEW_NODES
         # Moves that meet at such a node cannot break a rule together.
-        self._shared = rules.flips_left == UNLIMITED
-        self._shared &= (rules.removals_left == UNLIMITED) | (not rules.removals)
+        self._shared = rules.unlimited
         self._shared[counted] = False
 
     def run(self, passes: int) -> None:
@@ -118,7 +116,7 @@ class Annealer:
 
     def _limits(self) -> FlipLimits:
         rules = self._stage.rules_after(self._flips)
-        by_node = (rules.controlled, rules.flips_left, rules.removals_left, self._shared)
+        by_node = (rules.controlled, *rules.quotas().left[:0:-1], self._shared)
         return FlipLimits(rules.additions, rules.removals, *by_node)
 
     def _shortlist(

@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 
-from graphrobust.attacks.allowed_changes import Rules
+from graphrobust.attacks.allowed_changes import AllowedChanges
 from graphrobust.attacks.search.objective import MetricObjective, TargetsObjective
 from graphrobust.attacks.task import AttackTask
 from graphrobust.attacks.victim import Victim
@@ -105,7 +105,7 @@ class SearchSpace:
     def __init__(self, task: AttackTask, nodes: np.ndarray, ledger: Evaluator) -> None:
         self.nodes = nodes
         self.ledger = ledger
-        self.rules = task.fresh_rules().among(nodes)
+        self.rules = task.allowed_changes().among(nodes)
         self.feature_rules = task.feature_rules
 
     @property
@@ -123,10 +123,10 @@ class SearchSpace:
         return self.ledger.victim.links.keys(np.searchsorted(self.nodes, pairs))
 
     def described(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """As `Rules` take flips: the pairs, and which of them are edges before any flip."""
+        """As `AllowedChanges` take flips: the pairs, and which of them are edges before any flip."""
         return key_pairs(keys, len(self.nodes)), contains(self.ledger.victim.edges, keys)
 
-    def rules_after(self, keys: np.ndarray) -> Rules:
+    def rules_after(self, keys: np.ndarray) -> AllowedChanges:
         rules = self.rules.copy()
         rules.spend(*self.described(keys))
         return rules

@@ -6,7 +6,6 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit, softmax
 
-from graphrobust.attacks.allowed_changes import UNLIMITED
 from graphrobust.attacks.feature_rules import FeatureRules
 from graphrobust.attacks.search.evaluator import SearchSpace
 from graphrobust.attacks.search.objective import NodeLoss, margins, node_losses
@@ -30,7 +29,7 @@ class Influence:
         counts = np.zeros(len(stage.nodes), np.float32)
         counts[ledger.goal.counted] = 1
         editable = stage.feature_rules.editable[stage.nodes]
-        if stage.feature_rules.total != UNLIMITED:  # then the targets' own columns do most
+        if stage.feature_rules.has_total:  # then the targets' own columns do most
             editable = editable & (counts > 0)
         nodes = np.flatnonzero(editable)
 

@@ -7,7 +7,6 @@ from math import comb
 
 import numpy as np
 
-from graphrobust.attacks.room import Room
 from graphrobust.attacks.search.annealing import Annealer
 from graphrobust.attacks.search.evaluator import Evaluator, SearchSpace, starts_of
 from graphrobust.attacks.search.feature_edits import FeatureSearch
@@ -166,7 +165,7 @@ def within_rules(
     counts = task.mask(stage.nodes[stage.ledger.goal.counted])
     reseeded = replace(task, seed=int(rng.integers(2**32)))
     for suits in (lambda pairs, present: ~counts[pairs].any(axis=1), None):
-        pairs = Room(reseeded, stage.flips, task.graph.directed, suits=suits).take(batch)
+        pairs = reseeded.random_flips(batch, stage.flips, task.graph.directed, suits=suits)
         if len(pairs):
             return stage.keys(pairs)
     return None

@@ -120,7 +120,7 @@ _MOST_NEIGHBOURS = 16  # beyond that, a flip's effect on each of them is too sma
 
 
 class FlipLimits(NamedTuple):
-    """What `Rules` leave after the present flips. `shared` is as in `Claims`."""
+    """What `AllowedChanges` leave after the present flips. `shared` is as in `Claims`."""
 
     additions: bool
     removals: bool

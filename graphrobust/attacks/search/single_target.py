@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from graphrobust.attacks.allowed_changes import Rules
+from graphrobust.attacks.allowed_changes import AllowedChanges
 from graphrobust.attacks.search.adjacency_lists import AdjacencyLists
 from graphrobust.attacks.search.effect_model import OWN, SPILL, Forecast
 from graphrobust.attacks.search.evaluator import Evaluator, SearchSpace, starts_of
@@ -79,11 +79,11 @@ class Shortlist:
         return candidates.at(_in_turns(gains, kinds)[:count])
 
     def _near_the_target(
-        self, graph: AdjacencyLists, rules: Rules, count: int
+        self, graph: AdjacencyLists, rules: AllowedChanges, count: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """Nodes and entries: the target's and its influencers' edges, and loud partners."""
         node = self._target.node
-        is_open = rules.flips_left > 0
+        is_open = rules.open
 
         def partners(centre: int) -> np.ndarray:
             return is_open if rules.controlled[centre] else is_open & rules.controlled
@@ -352,7 +352,7 @@ class SingleTargetSearch:
             if abs(target.own_scores(clean) - expected).max() <= _SAME:
                 stage = self._stage(whole.nodes[places], victim, target, clean)
                 # Other nodes lack some of their own surroundings, so they make no partners.
-                stage.rules.flips_left[~np.isin(places, ends)] = 0
+                stage.rules = stage.rules.confined_to(np.isin(places, ends))
                 return stage, target
         return None
 

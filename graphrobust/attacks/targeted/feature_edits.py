@@ -58,8 +58,6 @@ class GreedyEdits:
 
     def cheapest(self, margins: TargetMargins) -> ScoredEdit | None:
         """Of the allowed edits that lower the margin."""
-        if len(self._made) >= self._rules.total:
-            return None
         found = (self._cheapest_at(node, margins) for node in self._nodes(margins))
         best = min(filter(None, found), default=None)
         return best if best and best.cost < margins.now else None
@@ -87,7 +85,7 @@ class GreedyEdits:
 
     def _cheapest_at(self, node: int, margins: TargetMargins) -> ScoredEdit | None:
         changed = self._changed.get(node, [])
-        if len(changed) >= self._rules.budget:
+        if not self._rules.has_room(len(changed), len(self._made)):
             return None
         if node not in self._options:
             self._options[node] = self._options_of(self._attempt.task.nodes[node])

@@ -11,9 +11,8 @@ from graphrobust.graphs.features import NO_EDITS, Edits
 from graphrobust.graphs.split import UNLABELLED
 
 Costs = Callable[[int], np.ndarray]  # from an anchor to the cost of its flip with each node
-Test = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of pairs, and which of them are edges
 
-_FIRST_TRIED = 16  # the tests seldom refuse all of the best flips, and then need see no others
+_FIRST_TRIED = 16  # the rules seldom refuse all of the best flips, and then need see no others
 
 
 class ScoredFlip(NamedTuple):
@@ -36,7 +35,7 @@ class GreedyFlips:
         self.target, self.label = target_of(task)
         self.anchors = [self.target]
         self.flips: list[tuple[int, int]] = []
-        self._rules = task.fresh_rules().among(task.nodes)
+        self.rules = task.allowed_in_view()
 
     @property
     def has_budget(self) -> bool:
@@ -45,32 +44,29 @@ class GreedyFlips:
     def go_through_neighbours(self, count: int, costs: Costs) -> None:
         """Spare the target's own pairs. The anchors are the neighbours that it relies on most."""
         neighbours = self.graph.neighbours(self.target)
-        rules = self._rules
-        is_free = rules.controlled[neighbours] & (rules.flips_left[neighbours] > 0)
+        rules = self.rules
+        is_free = rules.controlled[neighbours] & rules.open[neighbours]
         order = np.lexsort((costs(self.target)[neighbours], ~is_free))
         self.anchors = neighbours[order[:count]].tolist()
 
-    def allowed(self, anchor: int, partners: np.ndarray, test: Test | None = None) -> np.ndarray:
+    def allowed(self, anchor: int, partners: np.ndarray) -> np.ndarray:
         """For each partner, whether its pair with the anchor could be the next flip."""
         pairs = np.stack([np.full(len(partners), anchor), partners], axis=1)
         present = self.graph.linked(anchor)[partners]
         taken = np.zeros(len(self.graph), dtype=bool)
         taken[[node for flip in self.flips if anchor in flip for node in flip]] = True
         taken[[anchor, self.target]] = True
-        allowed = ~taken[partners] & self._rules.allowed(pairs, present)
-        if test:
-            allowed[allowed] = test(pairs[allowed], present[allowed])
-        return allowed
+        return ~taken[partners] & self.rules.allowed(pairs, present)
 
-    def cheapest(self, costs: Costs, test: Test | None = None) -> ScoredFlip | None:
-        """Of the flips that the rules and the `test` allow. An infinite cost rules one out."""
-        found = (self._cheapest_at(anchor, costs(anchor), test) for anchor in self.anchors)
+    def cheapest(self, costs: Costs) -> ScoredFlip | None:
+        """Of the flips that the rules allow. An infinite cost rules one out."""
+        found = (self._cheapest_at(anchor, costs(anchor)) for anchor in self.anchors)
         return min(filter(None, found), default=None)
 
     def make(self, flip: ScoredFlip) -> None:
         pair = (flip.anchor, flip.partner)
         was_edge = flip.partner in self.graph.neighbours(flip.anchor)
-        self._rules.spend(np.array([pair]), np.array([was_edge]))
+        self.rules.spend(np.array([pair]), np.array([was_edge]))
         self.graph.flip(*pair)
         self.flips.append(pair)
 
@@ -78,11 +74,11 @@ class GreedyFlips:
         pairs = np.array(self.flips, np.int64).reshape(-1, 2)
         return Found(self.task.nodes[pairs], edits=edits, exhausted=exhausted)
 
-    def _cheapest_at(self, anchor: int, costs: np.ndarray, test: Test | None) -> ScoredFlip | None:
+    def _cheapest_at(self, anchor: int, costs: np.ndarray) -> ScoredFlip | None:
         place = min(_FIRST_TRIED, len(costs) - 1)
         for limit in (np.partition(costs, place)[place], np.inf):
             partners = np.flatnonzero(costs < limit)
-            partners = partners[self.allowed(anchor, partners, test)]
+            partners = partners[self.allowed(anchor, partners)]
             if len(partners):
                 best = int(partners[costs[partners].argmin()])
                 return ScoredFlip(float(costs[best]), anchor, best)

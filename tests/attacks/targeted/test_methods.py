@@ -10,8 +10,8 @@ from scipy import sparse
 
 import graphrobust
 from graphrobust import InputError
+from graphrobust.attacks.constraints import Unnoticeable
 from graphrobust.attacks.deeprobust_backend import deeprobust
-from graphrobust.attacks.meta.rules import FlipRules
 from graphrobust.attacks.targeted import surrogates
 from graphrobust.attacks.targeted.feature_edits import Cooccurrence
 from graphrobust.graphs.features import as_features
@@ -119,8 +119,9 @@ def test_a_joint_nettack_passes_the_degree_test_as_a_whole_and_isolates_nobody(s
         found = attacked(small, **options)
         before, after = (np.diff(each.adjacency.indptr) for each in (small, found))
         assert (after[before > 0] > 0).all()
-        test = FlipRules(after, allow_singletons=True, degree_cutoff=None, clean_degrees=before)
-        return test.likelihood_ratio(np.array([[0, 1]]), 0)[0]
+        after = np.append([0, 0], after)  # joining two isolated nodes leaves the statistic as it is
+        test = Unnoticeable(after, allow_singletons=True, degree_cutoff=None, clean_degrees=before)
+        return test.likelihood_ratio(np.array([[0, 1]]), np.array([False]))[0]
 
     assert statistic(0.004) < 0.004 < statistic(None)
 

@@ -167,7 +167,7 @@ def edits(nodes, features, values):
 def test_a_users_attack_cannot_break_a_rule_even_by_changing_its_task(proposed, words, fault):
     def breaking(task):
         task.rules.controlled[:] = True
-        task.rules.flips_left[:] = 99
+        task.rules._left[:] = 99
         if task.feature_rules:
             task.feature_rules.budget = 99
         return proposed

@@ -77,8 +77,8 @@ def test_the_recipes_choose_as_their_authors_do(graph):
         ("--flips-per-target 2", ["--target-nodes"]),
         ("--target-nodes fraud --method prbcd --set targets=train", ["Give one"]),
         ("--flips add", ["no budget"]),
-        ("--local-budget -1", ["local_budget"]),
-        ("--local-budget 2.5", ["local_budget"]),
+        ("--local-budget -1", ["--local-budget"]),
+        ("--local-budget 2.5", ["--local-budget"]),
         ("--feature-budget 1 --fixed-columns age", ["no column 'age'"]),
     ],
 )
