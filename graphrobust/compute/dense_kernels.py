@@ -34,7 +34,7 @@ def _strip(none: Any, operands: tuple[Any, ...], start: int, count: int) -> None
 
 
 # Left open, it would be compiled again for each layout and each constant that a caller has.
-@jit(signature_or_function="void(f4[:, :], f4[:, ::1], f4[:, ::1], b1, intp)", nogil=True)
+@jit("void(f4[:, :], f4[:, ::1], f4[:, ::1], b1, intp)", nogil=True)
 def product(left: np.ndarray, right: np.ndarray, out: np.ndarray, keep: bool, first: int) -> None:
     """out ← left · as many columns of `right`, from `first`. With `keep` it is added to `out`.
 

@@ -1,26 +1,81 @@
-"""Numba's compiler, with its results kept on disk wherever that is possible."""
+"""Numba's compiler, with its results kept on disk for as long as their sources are unchanged.
 
+A compiled loop holds a copy of every loop and constant that it uses, but Numba watches only the
+loop's own file. So the cache is stamped here with all that the file takes from other files too.
+"""
+
+import hashlib
 import logging
+import sys
 from collections.abc import Callable
+from enum import Enum
 from functools import cache
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
+import numpy as np
 from numba import njit
+from numba.core.extending import _Intrinsic
+from numba.extending import is_jitted
 
 log = logging.getLogger(__name__)
 
+_DIGEST = "__sources_digest__"  # kept in a module, so that it describes the code that was imported
 
-def jit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+
+def jit(signature: str | None = None, **options: Any) -> Callable[[Callable[..., Any]], Any]:
     """`njit` with a cache, or without one where Numba finds no folder that it can write to."""
+    settings = {key: sorted(v) if isinstance(v, set) else v for key, v in options.items()}
 
     def decorate(function: Callable[..., Any]) -> Any:
         try:
-            return njit(cache=True, **options)(function)
+            loop = njit(cache=True, **options)(function)
         except RuntimeError:
             _say_uncached()
-            return njit(**options)(function)
+            return njit(signature, **options)(function)
+        if is_jitted(loop):  # unless NUMBA_DISABLE_JIT is set
+            loop._cache._cache_file._source_stamp = _sources_digest(function.__globals__), settings
+            if signature:
+                loop.compile(signature)
+                loop.disable_compile()
+        return loop
 
     return decorate
+
+
+def _sources_digest(names: dict[str, Any]) -> str:
+    """Of a module's file, and of each loop and constant that it has imported."""
+    if _DIGEST not in names:
+        digest = hashlib.sha256(Path(names["__file__"]).read_bytes())
+        for name, value in names.items():
+            if not name.startswith("__"):
+                digest.update(_as_compiled(value, names["__name__"]))
+        names[_DIGEST] = digest.hexdigest()
+    return names[_DIGEST]
+
+
+def _as_compiled(value: Any, importer: str) -> bytes:
+    """What a loop that uses this global depends on. It is empty for what no loop can use."""
+    if isinstance(value, int | float | str | np.generic):
+        return repr(value).encode()
+    if isinstance(value, np.ndarray):
+        return value.tobytes()
+    if isinstance(value, tuple):
+        return b",".join(_as_compiled(each, importer) for each in value)
+    if _is_loop(value) or (isinstance(value, type) and issubclass(value, tuple | Enum)):
+        value = sys.modules.get(value.__module__)
+    if not isinstance(value, ModuleType) or value.__name__ == importer:
+        return b""
+    if value.__name__.partition(".")[0] != importer.partition(".")[0]:  # a library
+        return b""
+    if any(map(_is_loop, vars(value).values())):
+        return _sources_digest(vars(value)).encode()
+    return Path(value.__file__ or "").read_bytes()
+
+
+def _is_loop(value: Any) -> bool:
+    return is_jitted(value) or isinstance(value, _Intrinsic)
 
 
 @cache

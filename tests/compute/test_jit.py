@@ -1,6 +1,8 @@
 """Compiled loops are kept on disk, and still work where they cannot be."""
 
+import importlib
 import runpy
+import sys
 from pathlib import Path
 
 import numba
@@ -36,6 +38,43 @@ def test_a_loop_runs_where_no_folder_can_be_made(compile_afresh, tmp_path):
         (tmp_path / folder).touch()
     assert compile_afresh()(2) == 4
     assert not list(tmp_path.rglob("*.nbc"))
+
+
+JIT = "from graphrobust.compute.jit import jit\n"
+PACKAGE = {
+    "__init__": "",
+    "constants": "STEP = 1",
+    "inner": JIT + "@jit()\ndef base(): return 100",
+    "middle": JIT + "from loops import inner\n@jit()\ndef passed(): return inner.base()",
+    "helpers": "def unrelated(): return 1",
+    "outer": JIT
+    + "from loops.constants import STEP\nfrom loops.helpers import unrelated\n"
+    + "from loops.middle import passed\n@jit()\ndef total(): return passed() + STEP",
+}
+
+
+def test_a_loop_is_compiled_again_only_after_an_edit_to_what_it_uses(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    (tmp_path / "loops").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def after(**files):
+        """The loop's value in a new import, and whether it came from the cache."""
+        for name, text in files.items():
+            (tmp_path / "loops" / f"{name}.py").write_text(text)
+        try:
+            total = importlib.import_module("loops.outer").total
+            return total(), bool(total.stats.cache_hits)
+        finally:
+            for name in [name for name in sys.modules if name.partition(".")[0] == "loops"]:
+                del sys.modules[name]
+
+    assert after(**PACKAGE) == (101, False)
+    assert after(helpers="def unrelated(): return 2") == (101, True)
+    assert after(inner=PACKAGE["inner"].replace("100", "200")) == (201, False)
+    assert after(constants="STEP = 2") == (202, False)
+    assert after() == (202, True)
 
 
 def test_no_loop_is_compiled_in_another_way():
