@@ -1,8 +1,5 @@
 """When a compiled loop stands in for torch's operations. Both give the same, up to rounding."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -14,7 +11,6 @@ from torch import Tensor
 LEAST_NODES = 1024  # a smaller graph would not repay the half second that importing Numba takes
 # The loops use masked loads, which other CPUs would emulate a lane at a time.
 _HAS_MASKS = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-_taken_threads = ContextVar("taken_threads", default=0)
 
 
 def suits(values: Tensor, nodes: int) -> bool:
@@ -24,22 +20,6 @@ def suits(values: Tensor, nodes: int) -> bool:
 def array(tensor: Tensor) -> np.ndarray:
     """It shares the tensor's memory if that is contiguous."""
     return tensor.detach().contiguous().numpy()
-
-
-def threads() -> int:
-    return _taken_threads.get() or torch.get_num_threads()
-
-
-@contextmanager
-def taking_torchs_threads() -> Iterator[None]:
-    """After each operation torch's threads spin for a while, on the cores that a loop needs."""
-    before, token = torch.get_num_threads(), _taken_threads.set(threads())
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-        _taken_threads.reset(token)
 
 
 @cache

@@ -18,10 +18,6 @@ def held(value: Tensor) -> Tensor:
     return _Held.apply(value) if _differentiating_training.get() else value.detach()
 
 
-def is_training_differentiated() -> bool:
-    return _differentiating_training.get()
-
-
 @contextmanager
 def differentiating_training() -> Iterator[None]:
     """Within it, `held` stops the gradient that is taken with `create_graph`, and no other."""

@@ -48,7 +48,7 @@ def load(typing: Any, like: Lanes, array: Any, at: Any, count: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector = values[0].type
-        source = address(context, builder, array, values[1], values[2])
+        source = _address(context, builder, array, values[1], values[2])
         operands = source, _INT(1), _first(builder, values[3], like.width), vector(None)
         return _call(builder, f"llvm.masked.load.v{like.width}f32.p0", vector, *operands)
 
@@ -58,7 +58,7 @@ def load(typing: Any, like: Lanes, array: Any, at: Any, count: Any) -> Any:
 @intrinsic
 def store(typing: Any, lanes: Lanes, array: Any, at: Any, count: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        target = address(context, builder, array, values[1], values[2])
+        target = _address(context, builder, array, values[1], values[2])
         whole = builder.icmp_signed(">=", values[3], _WORD(lanes.width))
         with builder.if_else(whole) as (plain, masked):
             with plain:  # before Zen 4, AMD's masked stores take many times as long
@@ -80,17 +80,6 @@ def total(typing: Any, lanes: Lanes) -> Any:
 
 
 @intrinsic
-def where_set(typing: Any, word: Any, lanes: Lanes) -> Any:
-    """The 64 lanes, with 0 wherever the word's bit is 0."""
-
-    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        chosen = builder.bitcast(values[0], ir.VectorType(_BIT, 64))
-        return builder.select(chosen, values[1], values[1].type(None))
-
-    return lanes(types.uint64, lanes), build
-
-
-@intrinsic
 def positive_bits(typing: Any, lanes: Lanes) -> Any:
     """A word with a bit for each of the 64 lanes that is above 0, or not a number."""
 
@@ -98,19 +87,6 @@ def positive_bits(typing: Any, lanes: Lanes) -> Any:
         return builder.bitcast(builder.fcmp_unordered(">", values[0], values[0].type(None)), _WORD)
 
     return types.uint64(lanes), build
-
-
-@intrinsic
-def parts_at_least(typing: Any, array: Any, at: Any, threshold: Any) -> Any:
-    """Reads 64 numbers of the threshold's type, and sets a bit for each that reaches it."""
-
-    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        limits = _repeated(builder, values[2], 64)
-        source = address(context, builder, array, values[0], values[1])
-        parts = builder.load(builder.bitcast(source, limits.type.as_pointer()), align=1)
-        return builder.bitcast(builder.icmp_unsigned(">=", parts, limits), _WORD)
-
-    return types.uint64(array, types.intp, threshold), build
 
 
 @intrinsic
@@ -124,21 +100,7 @@ def count_bits(typing: Any, word: Any) -> Any:
     return types.intp(types.uint64), lambda _, builder, __, values: builder.ctpop(values[0])
 
 
-@intrinsic
-def prefetch(typing: Any, array: Any, at: Any) -> Any:
-    """Asks the cache for 64 values that a later step will read. They may lie past the array."""
-
-    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        first = address(context, builder, array, *values)
-        for_reading, to_second_cache, as_data = _INT(0), _INT(2), _INT(1)
-        for line in range(0, 64, 16):
-            operands = builder.gep(first, [_INT(line)]), for_reading, to_second_cache, as_data
-            _call(builder, "llvm.prefetch.p0", ir.VoidType(), *operands)
-
-    return types.void(array, types.intp), build
-
-
-def address(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
+def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
     assert kind.layout == "C"
     return builder.gep(context.make_array(kind)(context, builder, array).data, [at])
 

@@ -1,9 +1,8 @@
 """A CSR matrix for torch whose product is fast and twice differentiable in both operands.
 
-The kernel is `embedding_bag`, which exists for CPU and CUDA, or a compiled loop where that is
-faster. Its own backward pass is over ten times slower than a second call on the transpose, so we
-supply that. Each backward pass here is made of the same three functions, so it can be
-differentiated in turn.
+The kernel is `embedding_bag`, which exists for CPU and CUDA. Its own backward pass is over ten
+times slower than a second call on the transpose, so we supply that. Each backward pass here is made
+of the same three functions, so it can be differentiated in turn.
 """
 
 from dataclasses import dataclass
@@ -16,12 +15,10 @@ from scipy import sparse
 from torch import Tensor
 
 from graphrobust.compute import compiled
-from graphrobust.compute.held import is_training_differentiated
 
 _GATHER_ELEMENTS = 2**22  # bounds the temporaries of a gradient for the stored values
 # In entries. Past the CPU's cache, `embedding_bag`'s threads and prefetching win.
 _MOST_COMPILED = 2**19
-_MOST_COMPILED_OPERAND = 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,19 +164,9 @@ class SparseMatrix:
             return None
         return pattern.indptr.numpy(), pattern.indices.numpy(), compiled.array(self.values)
 
-    @property
-    def suits_fused_layers(self) -> bool:
-        """Those give no gradient for the entries, and no second derivative."""
-        return self.constant and self.arrays is not None and not is_training_differentiated()
-
     def multiply(self, dense: Tensor) -> Tensor:
         """The product outside autograd."""
         pattern = self.pattern
-        fits = dense.shape[:-1] == (pattern.width,) and dense.numel() <= _MOST_COMPILED_OPERAND
-        if self.arrays and fits and dense.dtype == torch.float32:
-            out = torch.empty(pattern.height, dense.shape[1], dtype=dense.dtype)
-            compiled.kernels().product(self.arrays, compiled.array(dense), out.numpy())
-            return out
         weights = self.values
         if weights.requires_grad or dense.requires_grad:  # or the kernel prepares a backward pass
             weights, dense = weights.detach(), dense.detach()

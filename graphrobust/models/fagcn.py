@@ -35,7 +35,7 @@ class FAGCN(Model):
 
     def forward(self, prepared: tuple[NodeFeatures, SparseMatrix]) -> Tensor:
         x, operator = prepared
-        embedded = self.first(self.dropout.unscaled_features(x), self.dropout.scale).relu_()
+        embedded = self.first(self.dropout.unscaled(x), self.dropout.scale).relu_()
         hidden = start = self.dropout(embedded)
         for gate in self.gates:
             own, other = gate(hidden).T

@@ -1,19 +1,15 @@
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 from torch.nn.functional import elu, leaky_relu
 
-from graphrobust.compute import compiled, dense
+from graphrobust.compute import dense
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.models.base import Model, NodeFeatures
 from graphrobust.models.layers import Dropout, Linear
 from graphrobust.support.errors import InputError
-
-_MOST_COMPILED_OUTPUTS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,18 +36,12 @@ class Attention(nn.Module):
         self.dropout = dropout
 
     def forward(self, x: NodeFeatures, edges: _Edges) -> Tensor:
-        projected = self.linear(self.dropout.unscaled_features(x), self.dropout.scale)
+        projected = self.linear(self.dropout.unscaled(x), self.dropout.scale)
         own_head = torch.eye(self.heads).to(projected)[:, :, None]
         scorers = (self.attention * own_head).view(2 * self.heads, -1)
         ends = dense.times(projected, scorers.T).unflatten(1, (2, self.heads))
         values = projected.unflatten(1, (self.heads, -1))
-        looped = edges.looped
-        if looped.suits_fused_layers and values.shape[2] <= _MOST_COMPILED_OUTPUTS:
-            kept = self.dropout(looped.values.new_ones(self.heads * len(looped.values)))
-            mixed = _OnFixedGraph.apply(looped, kept.view(self.heads, -1), ends, values)
-        else:
-            mixed = self._mixed(edges.for_each_head, ends, values)
-        return mixed.flatten(1) + self.bias
+        return self._mixed(edges.for_each_head, ends, values).flatten(1) + self.bias
 
     def _mixed(self, edges: SparseMatrix, ends: Tensor, values: Tensor) -> Tensor:
         pattern = edges.pattern
@@ -64,28 +54,6 @@ class Attention(nn.Module):
         by_head = values.transpose(0, 1).flatten(0, 1)
         mixed = (self.dropout(shares) @ by_head) / shares.row_sums()[:, None]
         return mixed.unflatten(0, (self.heads, -1)).transpose(0, 1)
-
-
-class _OnFixedGraph(torch.autograd.Function):
-    """`Attention._mixed` by compiled loops."""
-
-    @staticmethod
-    def forward(ctx: Any, edges: SparseMatrix, kept: Tensor, ends: Tensor, values: Tensor) -> Any:
-        kernels = compiled.kernels("attention_kernels")
-        exponents = torch.from_numpy(kernels.exponents(edges.arrays, compiled.array(ends)))
-        shares = exponents.exp_().mul_(edges.values)
-        mixed = kernels.mix(edges.arrays, *map(compiled.array, (shares, kept, values)))
-        ctx.edges = edges
-        ctx.save_for_backward(ends, shares, kept, values, result := torch.from_numpy(mixed))
-        return result
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, upstream: Tensor) -> tuple[None, None, Tensor, Tensor]:
-        operands = map(compiled.array, (*ctx.saved_tensors, upstream))
-        gradients = compiled.kernels("attention_kernels").backward(ctx.edges.arrays, *operands)
-        for_ends, padded = map(torch.from_numpy, gradients)
-        return None, None, for_ends, padded[:, :, : upstream.shape[2]]
 
 
 class GAT(Model):

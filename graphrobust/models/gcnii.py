@@ -1,16 +1,11 @@
 import math
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 
-from graphrobust.compute import compiled
-from graphrobust.compute.optim import Adam, ParameterGroup
+from graphrobust.compute.optim import ParameterGroup
 from graphrobust.compute.sparse import SparseMatrix
-from graphrobust.models.base import Loss, Model, NodeFeatures, Propagation
+from graphrobust.models.base import Model, NodeFeatures, Propagation
 from graphrobust.models.layers import Dropout, Linear
 
 _NEGLIGIBLE = 0.1  # the share of the signal that is left for the deeper layers
@@ -63,35 +58,18 @@ class GCNII(Model):
         return spread
 
     def forward(self, prepared: tuple[NodeFeatures, SparseMatrix]) -> Tensor:
-        with self._threads_for(prepared[1]):
-            return self._logits(*prepared)
-
-    def train_epoch(self, prepared: Any, loss_of: Loss, optimizer: Adam) -> None:
-        with self._threads_for(prepared[1]):
-            super().train_epoch(prepared, loss_of, optimizer)
-
-    def _is_fused(self, operator: SparseMatrix) -> bool:
-        return operator.suits_fused_layers and self.weights.shape[1] % 64 == 0
-
-    def _threads_for(self, operator: SparseMatrix) -> AbstractContextManager[None]:
-        return compiled.taking_torchs_threads() if self._is_fused(operator) else nullcontext()
-
-    def _logits(self, x: NodeFeatures, operator: SparseMatrix) -> Tensor:
+        x, operator = prepared
         scale = self.dropout.scale
         strengths = self.weights.new_tensor(self.strengths)[:, None, None]
         identity = torch.eye(self.weights.shape[1]).to(self.weights)
         mappings = identity * (1 - strengths) + strengths * self.weights
         damped = operator.values * ((1 - self.residual) * scale)
         operator = operator.with_values(damped, symmetric=operator.symmetric)
-        start = self.first(self.dropout.unscaled_features(x), scale).relu_()
+        start = self.first(self.dropout.unscaled(x), scale).relu_()
         hidden = self.dropout.unscaled(start)
         residual = self.residual * start
-        if self._is_fused(operator):
-            masks = np.stack([self.dropout.bit_mask(*hidden.shape) for _ in self.strengths])
-            hidden = _OnFixedGraph.apply(operator, masks, hidden, residual, mappings)
-        else:
-            for mapping in mappings:
-                hidden = self.dropout.relu_unscaled_((operator @ hidden).add_(residual) @ mapping)
+        for mapping in mappings:
+            hidden = self.dropout.relu_unscaled_((operator @ hidden).add_(residual) @ mapping)
         return self.last(hidden, scale)
 
     def parameter_groups(self, lr: float, weight_decay: float) -> list[ParameterGroup]:
@@ -99,26 +77,3 @@ class GCNII(Model):
             ParameterGroup([*self.first.parameters(), *self.last.parameters()], lr, weight_decay),
             ParameterGroup([self.weights], lr, self.layer_weight_decay),
         ]
-
-
-class _OnFixedGraph(torch.autograd.Function):
-    """All the layers by compiled loops."""
-
-    @staticmethod
-    def forward(ctx: Any, operator: SparseMatrix, masks: np.ndarray, *operands: Tensor) -> Tensor:
-        hidden, _, mappings = operands
-        saved_layers = len(mappings) if any(ctx.needs_input_grad) else 0
-        inputs = hidden.new_empty(saved_layers, *hidden.shape).numpy()
-        ctx.saved = operator, compiled.array(mappings.mT), masks, inputs
-        arrays = operator.arrays, *map(compiled.array, operands), masks, inputs
-        threads = compiled.threads()
-        return torch.from_numpy(compiled.kernels("deep_kernels").forward(*arrays, threads))
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        operator, *saved = ctx.saved
-        arrays = operator.T.arrays, compiled.array(upstream), *saved
-        gradients = compiled.kernels("deep_kernels").backward(*arrays, compiled.threads())
-        for_hidden, for_residual, for_mappings = map(torch.from_numpy, gradients)
-        return None, None, for_hidden, for_residual, for_mappings.mT

@@ -47,7 +47,7 @@ class GRAND(Model):
 
     def forward(self, prepared: Prepared) -> Tensor:
         x, operator = prepared
-        signal = self.first(self.dropout.unscaled_features(x), self.dropout.scale)
+        signal = self.first(self.dropout.unscaled(x), self.dropout.scale)
         if self.training:
             signal = signal * self.node_dropout(signal.new_ones(len(signal), 1))
         hidden = self._mean_of_powers(operator, signal) + self.bias

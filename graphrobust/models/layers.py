@@ -7,11 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from graphrobust.compute import dense, masks
-from graphrobust.compute.masks import BitMask, Mask, MaskedFeatures, masked
+from graphrobust.compute.masks import Mask, masked
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.models.base import NodeFeatures
-
-_SKIPPING_PAYS = 0.5  # the rate of dropout from which a dense product is the slower
 
 
 class Linear(nn.Module):
@@ -26,7 +24,7 @@ class Linear(nn.Module):
         initial = torch.zeros(outputs) if glorot else torch.empty(outputs).uniform_(-bound, bound)
         self.bias = nn.Parameter(initial) if bias else None
 
-    def forward(self, x: NodeFeatures | MaskedFeatures, scale: float = 1.0) -> Tensor:
+    def forward(self, x: NodeFeatures, scale: float = 1.0) -> Tensor:
         """`scale` multiplies x, at the cost of multiplying W."""
         weight = self.weight if scale == 1 else self.weight * scale
         product = dense.times(x, weight) if isinstance(x, Tensor) else x @ weight
@@ -64,25 +62,10 @@ class Dropout(nn.Module):
             return x.with_values(masked(x.values, self._mask(x)))
         return masked(x, self._mask(x))
 
-    def unscaled_features(self, x: NodeFeatures) -> Any:
-        """As `unscaled`, for what only a `Linear` will read."""
-        if self.scale == 1 or self._rate < _SKIPPING_PAYS or isinstance(x, SparseMatrix):
-            return self.unscaled(x)
-        mask = self._mask(x)
-        if isinstance(mask, BitMask) and not x.requires_grad:
-            return MaskedFeatures(x, mask)
-        return masked(x, mask)
-
     def relu_unscaled_(self, hidden: Tensor) -> Tensor:
         """ReLU and dropout in place, leaving `scale` to the next layer."""
         return hidden.relu_() if self.scale == 1 else self._mask(hidden).with_relu_(hidden)
 
-    def bit_mask(self, nodes: int, width: int) -> np.ndarray:
-        """The words of a hidden layer's mask, for the compiled loops."""
-        if self.scale == 1:
-            return masks.keep_all(nodes * width)
-        return masks.draw_words(nodes * width, self._threshold)
-
     def _mask(self, x: NodeFeatures) -> Mask:
         values = x.values if isinstance(x, SparseMatrix) else x
-        return masks.draw_mask(values, x.shape[0], self._threshold)
+        return masks.draw_mask(values, self._threshold)

@@ -77,7 +77,7 @@ class RobustGCN(Model):
             attention = (-self.gamma * variance).exp()
             return for_mean @ (mean * attention), for_variance @ (variance * attention.square())
 
-        x = self.dropout.unscaled_features(x)
+        x = self.dropout.unscaled(x)
         first = self.first(x, x, self.dropout.scale)
         mean, variance = map(self.dropout.unscaled, propagate(*first))
         second = self.second(mean, variance, self.dropout.scale)

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from graphrobust.compute import compiled
 from graphrobust.compute.optim import Adam
 from graphrobust.data.edge_attributes import Keep
 from graphrobust.data.graph import Graph
@@ -254,8 +253,7 @@ class Trainer:
         with track(description, self.params["epochs"]) as advance:
             while not stopping.is_over:
                 logits = self.epoch()
-                with compiled.taking_torchs_threads():  # or they would spin into the next epoch
-                    stopping.note(logits)
+                stopping.note(logits)
                 advance(1)
         stopping.restore_best()
         return stopping.epochs

@@ -8,15 +8,12 @@ from hypothesis import strategies as st
 from scipy import sparse
 from torch.testing import assert_close
 
-from graphrobust.compute import compiled, dense, relay
+from graphrobust.compute import compiled, dense
 from graphrobust.compute.held import differentiating_training
-from graphrobust.compute.masks import BitMask, MaskedFeatures, draw_words, masked
-from graphrobust.compute.runtime import running_on
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.views import view
 from graphrobust.models import MODELS
 from graphrobust.models.base import tensors_of
-from graphrobust.models.layers import Dropout
 from tests.helpers import CPU, random_graph
 
 pytestmark = pytest.mark.skipif(
@@ -55,19 +52,6 @@ def test_a_sparse_product_of_any_width_is_scipys(width, seed):
     assert_close(plain, fast)
 
 
-@given(st.sampled_from([0.25, 0.5, 0.75, 0.9]), st.integers(1, 200), st.sampled_from([5, 64, 128]))
-def test_dropped_features_give_the_same_product_and_derivatives(rate, features, width):
-    def work():
-        x, weights = torch.randn(19, features), torch.randn(features, width, requires_grad=True)
-        dropped = Dropout(rate).unscaled_features(x)
-        kinds.append(type(dropped))
-        return with_two_derivatives(dropped @ weights / features, weights)
-
-    kinds = []
-    assert_close(*both_ways(work), rtol=1e-3, atol=1e-4)
-    assert kinds == [torch.Tensor, MaskedFeatures if rate >= 0.5 else torch.Tensor]
-
-
 @pytest.mark.parametrize(("features", "width"), [(600, 20), (30, 3)])
 def test_each_form_of_a_dense_product_gives_the_same(features, width):
     def work():
@@ -85,11 +69,6 @@ def test_a_dense_product_has_both_derivatives_for_its_tall_operand():
     assert_close(*both_ways(work))
 
 
-def test_relu_with_dropout_lets_a_divergence_show():
-    _, fast = both_ways(lambda: Dropout(0.5).relu_unscaled_(torch.full((9, 9), torch.nan)))
-    assert fast.isnan().any()
-
-
 @pytest.mark.parametrize("training", [True, False])
 @pytest.mark.parametrize(
     ("name", "params"),
@@ -98,9 +77,7 @@ def test_relu_with_dropout_lets_a_divergence_show():
         ("gprgnn", {"dropout": 0.3}),
         ("gcn", {}),
         ("gat", {}),
-        ("gat", {"hidden": 15, "heads": 3}),
         ("gcnii", {"layers": 3}),
-        ("gcnii", {"layers": 1, "hidden": 128}),
     ],
 )
 def test_a_model_gives_the_same_output_and_gradients(name, params, training):
@@ -117,34 +94,6 @@ def test_a_model_gives_the_same_output_and_gradients(name, params, training):
         return output, torch.autograd.grad(output.sin().sum(), list(model.parameters()))
 
     assert_close(*both_ways(work), rtol=1e-3, atol=1e-4)
-
-
-@pytest.mark.parametrize("threads", [2, 7])
-def test_gcnii_gives_the_same_bits_on_any_number_of_threads(threads):
-    graph = random_graph(nodes=1100, density=0.005, features=20, zeros=0.95)
-    entry = MODELS["gcnii"]
-
-    def on(count):
-        with running_on("cpu", count, seed=0):
-            model = entry.build(entry.resolve({"layers": 9}), 20, 3)
-            prepared = model.prepare(*tensors_of(view(graph, "train"), CPU))
-            with compiled.taking_torchs_threads():
-                assert (torch.get_num_threads(), compiled.threads()) == (1, count)
-                output = model(prepared)
-                gradients = torch.autograd.grad(output.sin().sum(), list(model.parameters()))
-            assert torch.get_num_threads() == count
-        return output, gradients
-
-    assert_close(on(threads), on(1), rtol=0, atol=0)
-
-
-def test_a_thread_leaves_a_stalled_relay_to_the_one_that_it_waits_for():
-    counts = relay.start()
-    assert [relay.take(counts, 2, 2) for _ in range(3)] == [0, 1, -1]
-    relay.finish(counts)
-    assert relay.take(counts, 2, 2) == -1
-    relay.finish(counts)
-    assert [relay.take(counts, 2, 2) for _ in range(3)] == [2, 3, -1]
 
 
 def test_a_training_that_is_differentiated_keeps_its_second_derivative():
@@ -167,21 +116,6 @@ def test_a_dense_product_of_any_shape_is_numpys(height, inner, width, seed):
     compiled.kernels("dense_kernels").add_product(left, right, space[:height])
     assert_close(space, np.vstack([7 + left @ right, np.full(width, 7, np.float32)]))
     assert_close(dense.product(torch.tensor(left), torch.tensor(right)).numpy(), left @ right)
-
-
-@given(st.integers(1, 200), st.integers(1, 200), st.integers(1, 3))
-def test_a_masked_product_is_the_same_on_any_number_of_threads(height, inner, threads):
-    def products(threads):
-        with running_on("cpu", threads, seed=height):
-            x, right, other = (torch.randn(shape) for shape in shapes)
-            mask = BitMask(draw_words(x.numel(), np.uint8(128)))
-            found = mask.product(x, right), mask.product(x, other, transposed=True)
-            return found, (masked(x, mask) @ right, masked(x, mask).T @ other)
-
-    shapes = (height, inner), (inner, 64), (height, 128)
-    found, expected = products(threads)
-    assert_close(found, expected, rtol=1e-4, atol=1e-4)
-    assert_close(found, products(1)[0], rtol=0, atol=0)
 
 
 def test_an_outer_product_is_added_in_place():
