@@ -4,10 +4,9 @@
 set -euo pipefail
 
 out=${OUT:-graphrobust-out/tables}
-baseline=d22fbda # release 0.1
 specs=(csbm dice injection poisoning poisoning-published spectral clean heterophilic targeted
     adaptive adaptive-poisoning cost)
-benchmarks=(attack_speed prbcd epoch defence_speed runner revision user_model prognn_shrinking
+benchmarks=(attack_speed prbcd epoch defence_speed runner kernels user_model prognn_shrinking
     scaling prbcd_scale model_memory tables attack_strength pro_gnn_graphs filter_sweep)
 
 run_spec() {
@@ -23,10 +22,8 @@ run_spec() {
 }
 
 run_benchmark() {
-    local arguments=()
-    if [[ $1 == revision ]]; then arguments=("$baseline"); fi
     if [[ -f $out/$1.md ]]; then return; fi
-    python -m "benchmarks.$1" "${arguments[@]}" | tee "$out/$1.part"
+    python -m "benchmarks.$1" | tee "$out/$1.part"
     mv "$out/$1.part" "$out/$1.md"
 }
 
