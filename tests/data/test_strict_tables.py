@@ -122,6 +122,11 @@ def test_a_numbered_header_shows_where_the_other_edges_go_both_ways():
     assert arcs_of(load("0,1\n" + rows("{u},{v}"), NODES + "0,a\n")) == [(0, 1), *ARCS]
 
 
+def test_ids_after_pandas_index_are_no_feature():
+    x = ",account,age\n" + rows("{k},{r},7")
+    assert list(features(load(MEMOS, x=x))) == ["age"]
+
+
 def test_pandas_index_is_not_taken_for_ids_that_overlap_it():
     for name in ("account", "account_id"):
         body = "".join(f"{k - 1},{k},{'ab'[k % 2]}\n" for k in range(1, 7))

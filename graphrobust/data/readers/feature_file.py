@@ -140,7 +140,7 @@ class FeatureFile:
         least = len(ids) * (1 if table.header else 0.9)
         if table.width - first < 2 or len(np.unique(nodes)) < least:
             return None
-        is_spelt_as_id = not first and table.cell(0, 0) in ids
+        is_spelt_as_id = table.cell(0, first) in ids
         return first if is_spelt_as_id or (np.diff(nodes) < 0).any() else None
 
     def _require_plain_order(self, ids: list[str]) -> None:

@@ -1,7 +1,7 @@
 """A table's feature columns, each read as its kind, and the notice that says how."""
 
 import logging
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from graphrobust.data.feature_encoding import Column, ColumnEncoding, Kind
@@ -75,25 +75,29 @@ def table_columns(
     ]
     read = {place: plain_numbers(table.each_text(place)) for place in numeric}
     numbers = {place: values for place, values in read.items() if values is not None}
-    marks = Marks(decimal) if decimal else _marks(table, numeric, numbers)
+    reading = Reading(table.error, date_order=date_order)
+    others = {
+        k: Cells(table.name(k), table.each_text(k), reading) for k in numeric if k not in numbers
+    }
+    marks = Marks(decimal) if decimal else _marks(table, others.values(), numbers)
     facts = [fact for proven in marks.proven for fact in proven]
-    ready = {}
+    ready: dict[int, Column | Cells] = dict(others.items())
     for place, values in numbers.items():
         earlier = wanted.like[place].spelling if place in wanted.like else ()
         is_sure = marks.is_decimal(".") or not any("." in text for text in table.each_text(place))
         if is_sure and "thousands ." not in earlier:
             ready[place] = Column(table.name(place), "number", values[:, None], (), facts)
-    reading = Reading(table.error, marks, date_order)
+    reading = replace(reading, marks=marks)
     source = str(table.path)
     return read_columns(source, wanted, ready, table.name, table.each_text, reading, problems)
 
 
-def _marks(table: Table, places: Sequence[int], plain: Container[int]) -> Marks:
-    """What these columns together prove. The `plain` ones matter only if others raise a doubt."""
-    facts = {fact for k in places if k not in plain for fact in proven_by(table.each_text(k))}
+def _marks(table: Table, others: Iterable[Cells], plain: Iterable[int]) -> Marks:
+    """What the columns together prove. The `plain` ones matter only if `others` raise a doubt."""
+    facts = {fact for cells in others for fact in proven_by(cells.distinct)}
     if facts <= {"decimal .", "unsure ."}:
         return Marks()
-    points = (proven_by(table.each_text(k)) for k in places if k in plain)
+    points = (proven_by(table.each_text(k)) for k in plain)
     if "decimal ." not in facts and any("decimal ." in proven for proven in points):
         facts.add("decimal .")
     facts -= {"unsure ,", "unsure ."}
@@ -105,18 +109,18 @@ def _marks(table: Table, places: Sequence[int], plain: Container[int]) -> Marks:
 def read_columns(
     source: str,
     wanted: WantedColumns,
-    ready: Mapping[int, Column],
+    ready: Mapping[int, Column | Cells],
     name_of: Callable[[int], str],
     texts_of: Callable[[int], Iterable[str | None]],
     reading: Reading,
     problems: Problems,
 ) -> list[Column]:
-    """The wanted columns: those that are `ready`, and the others from their texts."""
+    """The wanted columns: those that are `ready`, and the others from their cells or texts."""
     columns = []
     leave_out = f"leave the column out with {wanted.flag}"
     for place in wanted.places:
-        if place in ready:
-            columns.append(ready[place])
+        if isinstance(cells := ready.get(place), Column):
+            columns.append(cells)
             continue
         kind = wanted.kind(place)
         otherwise = "" if kind else f", name it in --category-columns, or {leave_out}"
@@ -124,7 +128,8 @@ def read_columns(
             reading, kind=kind, like=wanted.like.get(place), remedy=f"Correct it{otherwise}."
         )
         with problems.noting():
-            cells = Cells(name_of(place), texts_of(place), own)
+            cells = cells or Cells(name_of(place), texts_of(place), own)
+            cells.reading = own
             columns += _read_or_left_out(source, cells, wanted)
     return columns
 

@@ -35,7 +35,7 @@ RowTest = Callable[[Sequence[str]], bool]
 _NAMELESS = re.compile(r"|#|Unnamed: [\d.]+|__index_level_\d+__")
 # pandas writes the id 7 as 7.0, NumPy as 7.000000000000000000e+00, and R writes 100000 as 1e+05.
 _ID_AS_FLOAT = re.compile(r"[0-9]{1,15}\.0+|[0-9](\.[0-9]+)?[eE]\+0[0-9]")
-_BLOCK = 2**16
+_BLOCK = 2**12
 
 
 class Table:
@@ -276,9 +276,10 @@ class Table:
     def each_text(self, column: int) -> Iterator[str]:
         """In blocks, since Python's strings take four times the room."""
         cells = self._cells[:, column]
-        cleaned = unguarded if np.strings.startswith(cells, "'").any() else str.strip
         blocks = (cells[start : start + _BLOCK].tolist() for start in range(0, len(cells), _BLOCK))
-        return map(cleaned, chain.from_iterable(blocks))
+        return chain.from_iterable(
+            map(unguarded if "'" in "".join(block) else str.strip, block) for block in blocks
+        )
 
     def is_empty(self, column: int) -> bool:
         return not any(self.each_text(column))
