@@ -122,6 +122,12 @@ def test_a_numbered_header_shows_where_the_other_edges_go_both_ways():
     assert arcs_of(load("0,1\n" + rows("{u},{v}"), NODES + "0,a\n")) == [(0, 1), *ARCS]
 
 
+@pytest.mark.parametrize("header", [",account,split", ",0,1"])
+def test_a_split_names_its_nodes_after_pandas_index(header):
+    Path("split.csv").write_text(f"{header}\n0,3,train\n1,4,train\n2,1,test\n3,2,test\n")
+    assert load(MEMOS, NODES + "0,a\n", split="split.csv").split.train.tolist() == [2, 3]
+
+
 def test_ids_after_pandas_index_are_no_feature():
     x = ",account,age\n" + rows("{k},{r},7")
     assert list(features(load(MEMOS, x=x))) == ["age"]

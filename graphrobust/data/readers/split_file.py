@@ -134,8 +134,11 @@ def _from_table(path: Path, ids: Sequence[str]) -> GivenSplit:
     table = read_table(path, is_header)
     if table.width < 2:
         raise InputError(f"{path} has one column. Give a node and its set in each row.")
-    node = table.find("the ids", None, ID_NAMES) or 0
+    table.take_numbered_header()
+    node = table.find("the ids", None, ID_NAMES)
     named = table.find("the sets", None, _SET_NAMES)
+    if node is None:  # pandas' index holds the ids only if no other column does
+        node = int(table.is_nameless(0) and table.width > 2 and named != 1)
     table.drop_comments(table.names_nodes([node], ids))
     (positions,) = table.lookup([node], ids)
     if (positions < 0).any():
@@ -143,6 +146,6 @@ def _from_table(path: Path, ids: Sequence[str]) -> GivenSplit:
         text = table.cell(row, node)
         problem = f"the graph has no node {shown(text)}" if text else "the id is missing"
         raise table.error(row, f"{problem}. Correct it, or remove the row.")
-    rows = split_of(table.texts(1 if named is None else named), table.error)
+    rows = split_of(table.texts(node + 1 if named is None else named), table.error)
     sets = Split(positions[rows.train], positions[rows.val], positions[rows.test])
     return GivenSplit(sets, recipe_in(table)[0])
