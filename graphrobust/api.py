@@ -20,8 +20,7 @@ from graphrobust.runner.audit_run import PLOT, Audit
 from graphrobust.runner.execution import Resources
 from graphrobust.runner.joined_results import checks_of, joined
 from graphrobust.runner.results import Results
-from graphrobust.runner.spec.benchmark import Benchmark
-from graphrobust.runner.spec.mapping import benchmark_of
+from graphrobust.runner.spec.benchmark import Benchmark, benchmark_of
 from graphrobust.runner.spec.schema import find_spec
 from graphrobust.runner.spec_gates import apply_gates, foreseen_misses
 from graphrobust.runner.spec_run import Run

@@ -139,7 +139,7 @@ class ThreatModel:
     )
     feature_change: float = _word(
         1.0,
-        float | Name,
+        float | Name | None,
         "How far a number may move, as a share of its column's range in the data.",
         unit="SHARE",
         read=_share,

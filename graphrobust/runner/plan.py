@@ -16,11 +16,8 @@ from graphrobust.runner.cells import Cell, Summary
 from graphrobust.runner.graph_steps import AdoptStep, AttackStep, GraphStep
 from graphrobust.runner.model_steps import Fit, TrainStep, WeightsStep
 from graphrobust.runner.results import Budget
-from graphrobust.runner.spec.attacks import AttackChoice
 from graphrobust.runner.spec.benchmark import Benchmark, Selection
-from graphrobust.runner.spec.choices import user_input
-from graphrobust.runner.spec.datasets import DatasetChoice
-from graphrobust.runner.spec.models import ModelChoice
+from graphrobust.runner.spec.entries import AttackChoice, DatasetChoice, ModelChoice, user_input
 from graphrobust.runner.steps import Input, Product
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError, NotApplicableError

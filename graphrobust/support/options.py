@@ -170,9 +170,6 @@ _AS_THE_DATASET = "a named dataset's own, or else no"
 SEED = Param(
     "seed", Seed, DEFAULT_SEED, "Draws the split, and a cSBM graph.", unit="N", key="seeds"
 )
-CLASS_ORDER = _names(
-    "class_order", "The classes, from class 0 on.", default=None, unset="sorted", commas=False
-)
 GRAPH = (
     Param(
         "split",
@@ -191,12 +188,18 @@ GRAPH = (
         "Make each row's magnitudes sum to 1.",
         unset=_AS_THE_DATASET,
     ),
-    _switch(
-        "standardize",
-        "Give each numeric feature mean 0 and variance 1 on the training nodes, but for those of "
-        "only 0 and 1.",
-    ),
-    CLASS_ORDER,
+    *(param.left_out()(help=f"cSBM: {param.help}.") for param in CSBM),
+    _table("edges", "a source and a target in each row, or a .npy file of such pairs"),
+    _table("node_table", "an id, a label and features in each row"),
+    _column("id_column", "the ids", "one called id or the like, or else the first"),
+    _column("label_column", "the labels", "one called label or the like"),
+    _column("split_column", "train, val or test", "one called split"),
+    _column("source_column", "each edge's first end", "source or the like, or else the first"),
+    _column("target_column", "each edge's second end", "target or the like, or else the second"),
+    _columns("feature_columns", "the columns to use as features", "all the others"),
+    _columns("ignore_columns", "the columns to leave out"),
+    _table("unlabelled", "a label that means none, such as NA", unit="TEXT", unset="an empty one"),
+    _table("decimal", "the decimal mark", unit=".|,", unset="as the numbers show"),
     _names(
         "keep",
         "What to keep of the edges.",
@@ -204,6 +207,14 @@ GRAPH = (
         unit="directions|weights|edge-features",
         unset="nothing, or what a graph file has kept",
         commas=False,
+    ),
+    _names(
+        "class_order", "The classes, from class 0 on.", default=None, unset="sorted", commas=False
+    ),
+    _switch(
+        "standardize",
+        "Give each numeric feature mean 0 and variance 1 on the training nodes, but for those of "
+        "only 0 and 1.",
     ),
     Param(
         "like",
@@ -213,31 +224,19 @@ GRAPH = (
         "so that one model fits both.",
         unit="GRAPH",
     ),
-    *(param.left_out()(help=f"cSBM: {param.help}.") for param in CSBM),
-    _table("edges", "a source and a target in each row, or a .npy file of such pairs"),
-    _table("node_table", "an id, a label and features in each row"),
     _table("feature_file", "a row of features for each node, as text or .npy"),
     _table("label_file", "a label for each node, as text or .npy, in place of --node-table"),
-    _column("id_column", "the ids", "one called id or the like, or else the first"),
-    _column("label_column", "the labels", "one called label or the like"),
-    _column("split_column", "train, val or test", "one called split"),
-    _column("source_column", "each edge's first end", "source or the like, or else the first"),
-    _column("target_column", "each edge's second end", "target or the like, or else the second"),
     _column(
         "weight_column",
         "each edge's weight, which is then kept",
         "one called weight or, if weights are kept, the only one with numbers",
     ),
     _columns("edge_columns", "the edges' features, which are then kept", "all the others"),
-    _columns("feature_columns", "the columns to use as features", "all the others"),
-    _columns("ignore_columns", "the columns to leave out"),
     _columns(
         "category_columns",
         "columns that are categories whatever they hold, such as postcodes",
         "as the cells show",
     ),
-    _table("unlabelled", "a label that means none, such as NA", unit="TEXT", unset="an empty one"),
-    _table("decimal", "the decimal mark", unit=".|,", unset="as the numbers show"),
     _table(
         "date_order",
         "how to read 01/02/24",

@@ -84,21 +84,26 @@ class Param:
         return self(None, unset=self.default_text)
 
     @property
+    def bases(self) -> list[Any]:
+        """The types that it may have, without their limits."""
+        return _bases(self.kind)
+
+    @property
     def base(self) -> Any:
-        """Its kind without the limits, and without None."""
-        return _base(self.kind)
+        """The one type that it has, or else None."""
+        return self.bases[0] if len(self.bases) == 1 else None
 
     @property
     def choices(self) -> list[str]:
         """The words that it takes, if it takes only those."""
         if get_origin(self.base) is Literal:
             return [str(each) for each in get_args(self.base)]
-        return self.unit.split("|") if "|" in self.unit else []
+        return self.unit.split("|") if "|" in self.unit and self.unit == self.unit.lower() else []
 
     @property
     def default_text(self) -> str:
         """Empty if, left out, it simply has no effect."""
-        if self.unset or self.default is False or self.default in (None, ()):
+        if self.unset or self.default is False or self.default in (None, (), {}, ...):
             return self.unset
         if isinstance(self.default, tuple):
             return ",".join(map(str, self.default))
@@ -180,10 +185,9 @@ def _adapter(kind: Any) -> Any:
     return TypeAdapter(kind)
 
 
-def _base(kind: Any) -> Any:
+def _bases(kind: Any) -> list[Any]:
     if get_origin(kind) is Annotated:
-        return _base(get_args(kind)[0])
+        return _bases(get_args(kind)[0])
     if get_origin(kind) in (Union, UnionType):
-        others = [each for each in get_args(kind) if each is not NoneType]
-        return _base(others[0]) if len(others) == 1 else kind
-    return kind
+        return [base for each in get_args(kind) if each is not NoneType for base in _bases(each)]
+    return [kind]

@@ -1,4 +1,7 @@
-"""A spec read and checked as a whole. Each fault is found before any work, and named by line."""
+"""A spec read and checked as a whole, from a YAML file or from a Python mapping.
+
+Each fault is found before any work, and named by its line.
+"""
 
 import logging
 import os
@@ -7,13 +10,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import yaml
+
 from graphrobust.attacks import ATTACKS
 from graphrobust.data.datasets import NAMES
+from graphrobust.data.graph import Graph, as_graph
 from graphrobust.models import MODELS
-from graphrobust.runner.spec.attacks import AUDIT, AttackChoice, attack_choice
-from graphrobust.runner.spec.choices import C, Choice, Objects, matching
-from graphrobust.runner.spec.datasets import DatasetChoice, dataset_choice
-from graphrobust.runner.spec.models import ModelChoice, model_choice
+from graphrobust.runner.spec.entries import (
+    AUDIT,
+    AttackChoice,
+    DatasetChoice,
+    ModelChoice,
+    attack_choice,
+    dataset_choice,
+    model_choice,
+)
+from graphrobust.runner.spec.names import C, Choice, Objects, matching
 from graphrobust.runner.spec.schema import PACKAGED, GateSpec, Spec, parse_spec, parsed
 from graphrobust.runner.spec.sweeps import (
     Point,
@@ -25,9 +38,11 @@ from graphrobust.runner.spec.sweeps import (
     sweeps_among,
     with_variants,
 )
-from graphrobust.runner.spec.yaml_file import YamlFile
+from graphrobust.runner.spec.yaml_file import MAX_DEPTH, YamlFile
 from graphrobust.support.errors import InputError
+from graphrobust.support.files import readable_name
 from graphrobust.support.registry import route, route_to
+from graphrobust.support.user_code import object_name
 from graphrobust.training.tuning import candidates
 from graphrobust.verdicts.measurement import Scoring, require_targets_for
 from graphrobust.verdicts.records import Row
@@ -37,7 +52,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Settings:
-    """Of one model on one dataset. Validation chooses among the resolved `points`."""
+    """One model's parameters on one dataset. Validation chooses among the resolved `points`."""
 
     params: Mapping[str, Any]
     tune: Mapping[str, Sequence[Any]]
@@ -65,7 +80,7 @@ class Selection:
 
 @dataclass(frozen=True)
 class Benchmark:
-    """The spec's paths start from `folder`."""
+    """A checked spec, with its entries resolved. Its paths start from `folder`."""
 
     name: str
     spec: Spec
@@ -270,3 +285,54 @@ class Benchmark:
             ("model", gate.model, self.models, MODELS.builtin),
         ):
             matching([word for word in words or () if word.lower() not in real], choices, kind)
+
+
+def benchmark_of(spec: Mapping[str, Any], scratch: Path) -> Benchmark:
+    """Its graphs are saved in `scratch`, which must last as long as the run.
+
+    In a mapping, classes, functions and graphs may stand for names.
+    """
+    converter = _Converter(scratch)
+    value = converter.plain(spec, 0)
+    text = yaml.safe_dump(value, sort_keys=False, allow_unicode=True, width=2**16)
+    file = YamlFile("The spec", text.replace(f"{scratch}{os.sep}", ""), value)
+    return Benchmark.of(file, "benchmark", Path(), converter.objects)
+
+
+class _Converter:
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+        self.objects: dict[str, Any] = {}
+
+    def plain(self, value: Any, depth: int) -> Any:
+        if depth > MAX_DEPTH:
+            raise InputError(f"The spec nests deeper than the limit of {MAX_DEPTH} levels.")
+        if isinstance(value, np.ndarray | np.generic):
+            return value.tolist()
+        if value is None or isinstance(value, str | int | float):
+            return value
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if isinstance(value, Graph) or hasattr(value, "edge_index"):
+            return self._saved(as_graph(value))
+        if isinstance(value, Mapping):
+            return {str(key): self.plain(item, depth + 1) for key, item in value.items()}
+        if isinstance(value, list | tuple | range):
+            return [self.plain(item, depth + 1) for item in value]
+        if callable(value):
+            return self._named(value)
+        raise InputError(f"A spec cannot hold a {type(value).__name__}. Give plain values.")
+
+    def _saved(self, graph: Graph) -> str:
+        name = readable_name([graph.origin.dataset], "").rstrip("-")
+        path = self._scratch / graph.digest[:12] / f"{name}.npz"
+        graph.save(path)
+        return str(path)
+
+    def _named(self, code: Any) -> str:
+        """Two objects of one class get names of their own."""
+        name, copy = object_name(code), 1
+        while self.objects.setdefault(name, code) is not code:
+            copy += 1
+            name = f"{object_name(code)} {copy}"
+        return name

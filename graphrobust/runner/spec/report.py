@@ -5,7 +5,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, model_validator
 from pydantic_core import PydanticCustomError
 
-from graphrobust.runner.spec.parts import Metric, Name, Names, Part, number, one_or_more, word
+from graphrobust.runner.spec.keys import Metric, Part, one_or_more, with_keys, word
+from graphrobust.support.options import LAYOUT
+from graphrobust.support.params import Name
 
 FORMATS = ("html", "markdown", "latex", "csv", "junit", "pdf", "paper")
 TABLE_KINDS = (
@@ -30,12 +32,10 @@ def _spread(text: str) -> str:
 
 
 Spread: Any = word(Literal["ci", "sd", "none"], _spread)
-Inches: Any = number(Annotated[float, Field(ge=2, le=40)])
 Formats: Any = one_or_more(word(Literal[FORMATS]))
 TableKind: Any = word(Literal[TABLE_KINDS])
 FigureKind: Any = word(Literal[FIGURE_KINDS])
 FileName = Annotated[str, Field(max_length=80, pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")]
-Label = Annotated[str, Field(max_length=80, pattern=r"^[A-Za-z0-9][A-Za-z0-9_:.-]*$")]
 Words = Annotated[str, Field(min_length=1, max_length=2000)]
 
 
@@ -63,27 +63,16 @@ def _as_text(value: Any) -> Any:
 Worded: Any = Annotated[Wording, BeforeValidator(_as_text, json_schema_input_type=Wording | str)]
 
 
-class Choices(Part):
-    """What the section says for all, and a table or a figure for itself."""
+_LayoutKeys: Any = with_keys(*LAYOUT, metric=Metric, spread=Spread)
 
-    rows: Names | None = None
-    """The models, in this order."""
-    columns: Names | None = None
-    """In this order: attacks, alone or with a budget as in `dice 0.4`, `clean` and `no edges`."""
-    datasets: Names | None = None
-    metric: Metric | None = None
-    """What is shown. The gates keep the spec's own."""
-    spread: Spread | None = None
-    """What follows ±: `ci`, the 95% interval, `sd`, the standard deviation, or `none`."""
-    reference: Name | None = None
-    """The model that is tested against each other one."""
-    width: Inches | None = None
-    """In inches: of a figure, and of the page that a table must fit."""
-    label: Label | None = None
-    """For LaTeX's \\label. Without a colon it gets tab: or fig: in front."""
+
+class Choices(_LayoutKeys):
+    """What the section says for all, and a table or a figure for itself."""
 
 
 class Artefact(Choices):
+    """A table or a figure that the spec asks for."""
+
     bare = "name"
 
     name: FileName
@@ -95,11 +84,17 @@ class Artefact(Choices):
 
 
 class TableSpec(Artefact):
+    """One table."""
+
     kind: TableKind | None = None
+    """What it shows."""
 
 
 class FigureSpec(Artefact):
+    """One figure."""
+
     kind: FigureKind | None = None
+    """What it shows."""
 
 
 class ReportSpec(Choices):
@@ -108,6 +103,8 @@ class ReportSpec(Choices):
     names: dict[str, Worded] = {}
     """Display names for models, attacks, datasets and swept parameters."""
     tables: one_or_more(TableSpec, TableSpec | str) = []  # type: ignore[valid-type]
+    """The tables to make."""
     figures: one_or_more(FigureSpec, FigureSpec | str) = []  # type: ignore[valid-type]
+    """The figures to make."""
     formats: Formats = ["latex", "paper"]
     """What `run` writes beside the page and the CSV."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from graphrobust.graphs.threat_model import WORDS
-from graphrobust.runner.spec.choices import C, named
+from graphrobust.runner.spec.names import C, named
 from graphrobust.runner.spec.yaml_file import plain_key
 from graphrobust.support.errors import InputError
 

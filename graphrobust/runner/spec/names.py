@@ -1,20 +1,17 @@
-"""What a spec's datasets, attacks and models share: their names and their files."""
+"""The name that each of a spec's datasets, attacks and models gets, and the words that find it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, TypeVar
 
-from graphrobust.data.download import published_files
-from graphrobust.runner.steps import Input
-from graphrobust.support.digest import digest, file_digest
 from graphrobust.support.errors import unknown_name
 
 
 @dataclass(frozen=True)
 class Choice:
-    """`name` is what reports call it: the user's, or `base` with the `traits` that set it apart.
+    """One of a spec's datasets, attacks or models.
 
+    `name` is what reports call it: the user's, or `base` with the `traits` that set it apart.
     A variant of a sweep has the swept values in `point`, and the sweep's name as its `family`.
     """
 
@@ -31,14 +28,6 @@ class Choice:
 
 Objects = Mapping[str, Any]  # the classes and functions in a mapping, by the names that they got
 C = TypeVar("C", bound=Choice)
-
-
-def user_input(text: str, folder: Path) -> Input:
-    path = folder / Path(text).expanduser()
-    published = published_files().get(text)
-    if published and not path.exists():
-        return Input(Path(text), published.sha256)
-    return Input(path.absolute(), digest(path.name, file_digest(path)))
 
 
 def named(choices: Sequence[C]) -> list[C]:

@@ -1,0 +1,273 @@
+"""What each of a spec's datasets, attacks and models resolves to: its options, code and files."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from graphrobust.attacks import ATTACKS, deeprobust_backend
+from graphrobust.attacks.threats import require_honoured
+from graphrobust.data import csbm
+from graphrobust.data.datasets import DATASETS, NAMES
+from graphrobust.data.download import published_files
+from graphrobust.data.edge_attributes import as_keep
+from graphrobust.data.sources import stem
+from graphrobust.data.splits import check_recipe, is_recipe
+from graphrobust.data.tables.column_options import refuse_unused
+from graphrobust.graphs.threat_model import Words, as_recorded, with_budget
+from graphrobust.models import MODELS
+from graphrobust.models.entry import ModelEntry
+from graphrobust.models.hardening import Hardening
+from graphrobust.runner.model_steps import Recipe
+from graphrobust.runner.spec.names import Choice, Objects
+from graphrobust.runner.spec.schema import AttackSpec, DatasetSpec, ModelSpec
+from graphrobust.runner.steps import Input
+from graphrobust.runner.user_code import Code
+from graphrobust.support.digest import digest, file_digest
+from graphrobust.support.errors import InputError, unknown_name
+from graphrobust.support.options import CLAIMS
+from graphrobust.support.params import resolve
+from graphrobust.support.registry import route_to
+from graphrobust.verdicts.audit_budgets import Level, require_scorable
+from graphrobust.verdicts.audit_suite import PARAMS as AUDIT_PARAMS
+from graphrobust.verdicts.audit_suite import Reach, Suite, suite_for
+from graphrobust.verdicts.certification import (
+    Certification,
+    require_certifiable,
+)
+from graphrobust.verdicts.measurement import Scoring
+
+AUDIT = "audit"
+
+_CLAIMS = [claim.name for claim in CLAIMS]
+_TABLES = ("edges", "node_table", "feature_file", "label_file")
+_NOT_FOR_GENERATE = {"dataset", "name", "params", "optional"}
+
+
+@dataclass(frozen=True)
+class DatasetChoice(Choice):
+    """A graph, as the `options` of `generate`. `content` digests them and their files."""
+
+    options: Mapping[str, Any]
+    content: str
+    spec: DatasetSpec
+
+
+def dataset_choice(spec: DatasetSpec, folder: Path) -> DatasetChoice:
+    given = spec.model_dump(exclude_defaults=True, exclude=_NOT_FOR_GENERATE)
+    shape = {param.name: given[param.name] for param in csbm.PARAMS if param.name in given}
+    name = _dataset_name(spec, bool(shape))
+    as_keep(spec.keep)  # a misspelling is refused before any work
+    options = dict(given)
+    if name in DATASETS:
+        defaults = asdict(DATASETS[name].preparation)
+        if spec.like:
+            del defaults["normalize_features"]
+        options = defaults | options
+    if name:
+        options["source"] = name
+    if name == "csbm":
+        options |= csbm.check_params(resolve("csbm", csbm.PARAMS, shape))
+    else:
+        refuse_unused(shape, "other graphs", "a cSBM graph")
+
+    def as_input(text: str) -> Input:
+        is_absent = spec.optional and not (folder / text).exists()
+        return Input(folder / text, "absent") if is_absent else user_input(text, folder)
+
+    files = _files(spec, name, folder)
+    inputs = {key: as_input(text) for key, text in files.items()}
+    content = digest(options | {key: file.digest for key, file in inputs.items()})
+    options |= {key: file.path for key, file in inputs.items()}
+    base = name or stem(Path(spec.dataset or spec.node_table or spec.label_file or ""))
+    return DatasetChoice(spec.name or "", base, given | files, options, content, spec)
+
+
+def user_input(text: str, folder: Path) -> Input:
+    path = folder / Path(text).expanduser()
+    published = published_files().get(text)
+    if published and not path.exists():
+        return Input(Path(text), published.sha256)
+    return Input(path.absolute(), digest(path.name, file_digest(path)))
+
+
+def _dataset_name(spec: DatasetSpec, has_shape: bool) -> str | None:
+    """None for a graph in the user's files."""
+    from_tables = any(getattr(spec, key) for key in _TABLES)
+    if from_tables:
+        is_labelled = (spec.node_table is None) != (spec.label_file is None)
+        is_whole = spec.dataset is None and spec.edges is not None and is_labelled
+    else:
+        is_whole = spec.dataset is not None or has_shape
+    if not is_whole:
+        raise InputError(
+            "Give either 'dataset', or both 'edges' and 'node_table', or 'edges' and 'label_file'."
+        )
+    name = (spec.dataset or "csbm").strip().lower().replace("_", "-")
+    return name if name in NAMES and not from_tables else None
+
+
+def _files(spec: DatasetSpec, name: str | None, folder: Path) -> dict[str, str]:
+    """The options of `generate` that are files."""
+    files = {key: getattr(spec, key) for key in (*_TABLES, "like") if getattr(spec, key)}
+    source = spec.dataset
+    if source and not name:
+        is_path = Path(source).suffix or "/" in source or (folder / source).exists()
+        if not (is_path or spec.optional):
+            raise unknown_name("dataset or file", source, NAMES)
+        files["source"] = source
+    if spec.split and is_recipe(spec.split) and not (folder / spec.split).is_file():
+        check_recipe(spec.split)
+    elif spec.split:
+        files["split"] = spec.split
+    return files
+
+
+@dataclass(frozen=True)
+class AttackChoice(Choice):
+    """An attack with its settings. `code` is None for an adopted one and for an audit.
+
+    `threat_words` state the threat model, once for each number of flips per target.
+    """
+
+    spec: AttackSpec
+    threat: str
+    aim: str | None = None
+    code: Code | None = None
+    params: Mapping[str, Any] | None = None
+    greedy: bool = False
+    audit: Suite | None = None
+    threat_words: Sequence[Words] = ({},)
+
+    @property
+    def budgets(self) -> list[tuple[float | None, Words]]:
+        """Each ratio, or None, with its threat model. With no budget the graph is the clean one."""
+        every = [
+            (ratio, words) for ratio in self.spec.ratio or [None] for words in self.threat_words
+        ]
+        return [
+            (ratio, words)
+            for ratio, words in every
+            if "feature_budget" in words or 0 not in (ratio, words.get("flips_per_target"))
+        ]
+
+
+def attack_choice(
+    spec: AttackSpec, folder: Path, objects: Objects, scoring: Scoring
+) -> AttackChoice:
+    words = spec.threat_words(folder)
+    if spec.ratio is None and not any(words):
+        raise InputError("Give a 'ratio', or a budget for targets or nodes.")
+    if spec.from_file is None:
+        words = [with_budget(each, spec.ratio is not None) for each in words]
+    elif "target_nodes" in words[0]:
+        words = [{**each, "joint": True} for each in words]
+    choice = _choice(spec, folder, objects, scoring)
+    if choice.audit:
+        choice.audit.members(Reach(), words[0])
+        require_scorable(Level(None, words[0]), scoring.metric)
+    if choice.code:
+        require_honoured(choice.code.attack(), words[0], spec.backend)
+    shared = {key: v for key, v in as_recorded(words[0]).items() if key != "flips_per_target"}
+    return replace(choice, traits={**choice.traits, **shared}, threat_words=words)
+
+
+def _choice(spec: AttackSpec, folder: Path, objects: Objects, scoring: Scoring) -> AttackChoice:
+    if spec.from_file is not None:
+        return _adopted(spec)
+    if spec.method is None or spec.from_holds:
+        raise InputError("Give a 'method' to run, or a file to adopt in 'from'.")
+    method = spec.method.strip().lower()
+    if method == AUDIT:
+        ATTACKS.require_unclaimed(AUDIT)
+        return _audit(spec, folder, objects)
+    if spec.attacks:
+        raise InputError("'attacks' joins attacks to an audit. Leave it out, or use method: audit.")
+    code = Code.named(spec.method, folder, objects, ATTACKS.__getitem__)
+    entry = code.attack()
+    given = route_to(entry, spec.params)
+    # The spec's class and threshold serve unless the attack names others.
+    decides_by_threshold = spec.aim == "adaptive" and scoring.threshold is not None
+    if entry.takes_metric and (given.get("metric") or decides_by_threshold):
+        given = {key: value for key, value in scoring.options.items() if value is not None} | given
+    params = entry.resolve(given)
+    threat = spec.threat or entry.threat
+    aim = "adaptive" if spec.aim == "adaptive" else entry.aim
+    if aim == "adaptive":
+        entry.require_aimable(threat, spec.backend)
+    if spec.backend == "deeprobust":
+        deeprobust_backend.check(entry, params)
+    if spec.start and not entry.takes_starts:
+        raise InputError(f"{entry.name} cannot go on from another attack. Leave out 'start'.")
+    traits = {"threat": threat, "aim": aim, "backend": spec.backend, **params, "start": spec.start}
+    greedy = entry.greedy and spec.backend == "native"
+    return AttackChoice(spec.name or "", code.name, traits, spec, threat, aim, code, params, greedy)
+
+
+def _adopted(spec: AttackSpec) -> AttackChoice:
+    unused = spec.params or spec.aim or spec.start or spec.attacks or spec.backend != "native"
+    if spec.threat is None or unused:
+        raise InputError(
+            "With 'from', give the 'threat', and no 'params', 'aim', 'start' or 'backend'."
+        )
+    method = (spec.method or "adopted").strip().lower()
+    traits = {"threat": spec.threat, "backend": "adopted"}
+    return AttackChoice(spec.name or "", method, traits, spec, spec.threat)
+
+
+def _audit(spec: AttackSpec, folder: Path, objects: Objects) -> AttackChoice:
+    if spec.aim == "transfer" or spec.start or spec.backend != "native":
+        raise InputError(
+            "An audit chooses its own attacks. Give it 'ratio', 'threat' and 'params'."
+        )
+    params = resolve(AUDIT, AUDIT_PARAMS, spec.params)
+    own = [Code.named(name, folder, objects, ATTACKS.__getitem__) for name in spec.attacks or ()]
+    suite = suite_for(spec.threat or "evasion", params["effort"], params["true_labels"], own)
+    traits = {"threat": suite.threat, **params, "attacks": spec.attacks}
+    return AttackChoice(spec.name or "", AUDIT, traits, spec, suite.threat, "adaptive", audit=suite)
+
+
+@dataclass(frozen=True)
+class ModelChoice(Choice):
+    """A model with its training. `params` are the model's own, as its entry spells them."""
+
+    recipe: Recipe
+    entry: ModelEntry
+    params: dict[str, Any]
+    spec: ModelSpec
+    certification: Certification | None = None
+
+    @property
+    def claims(self) -> dict[str, bool]:
+        return {claim: True for claim in _CLAIMS if getattr(self.spec, claim)}
+
+
+def model_choice(spec: ModelSpec, folder: Path, objects: Objects) -> ModelChoice:
+    if spec.weights and (spec.tune or spec.procedure):
+        raise InputError("With 'weights' nothing is fitted, so leave out 'tune' and 'procedure'.")
+    if not spec.weights and (claims := [claim for claim in _CLAIMS if getattr(spec, claim)]):
+        raise InputError(f"'{claims[0]}' is about given weights. Add 'weights', or leave it out.")
+    code = Code.named(spec.model, folder, objects, MODELS.__getitem__)
+    procedure = Code.named(spec.procedure, folder, objects) if spec.procedure else None
+    words, *more = spec.threat_words(folder)
+    if more:
+        raise InputError("A model is trained against one budget. Give one flips_per_target.")
+    hardening = Hardening.asked_for(spec.harden, {"ratio": spec.ratio, **words})
+    certification = None
+    if spec.certify:
+        require_certifiable(code.name, hardening.method if hardening else None)
+        settings = spec.certify.model_dump()
+        certification = Certification(settings.pop("radius"), **settings)
+    recipe = Recipe(code, procedure, spec.graph_input, hardening)
+    entry = recipe.entry()
+    params = route_to(entry, spec.params)
+    resolved = entry.resolve(params)
+    traits = {
+        **{key: value for key, value in resolved.items() if key in params},
+        **spec.model_dump(include={"tune", "weights", "procedure", "graph_input"}),
+        "harden": hardening and hardening.method,
+        **{word: getattr(spec, word) for word in (hardening.against if hardening else ())},
+    }
+    return ModelChoice(
+        spec.name or "", code.name, traits, recipe, entry, params, spec, certification
+    )
