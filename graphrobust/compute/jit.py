@@ -35,7 +35,9 @@ def jit(signature: str | None = None, **options: Any) -> Callable[[Callable[...,
             _say_uncached()
             return njit(signature, **options)(function)
         if is_jitted(loop):  # unless NUMBA_DISABLE_JIT is set
-            loop._cache._cache_file._source_stamp = _sources_digest(function.__globals__), settings
+            # Numba checks the version before it unpickles, which fails if a module has since moved.
+            index = loop._cache._cache_file
+            index._version = index._version, _sources_digest(function.__globals__), settings
             if signature:
                 loop.compile(signature)
                 loop.disable_compile()

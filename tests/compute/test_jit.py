@@ -49,32 +49,47 @@ PACKAGE = {
     "helpers": "def unrelated(): return 1",
     "outer": JIT
     + "from loops.constants import STEP\nfrom loops.helpers import unrelated\n"
-    + "from loops.middle import passed\n@jit()\ndef total(): return passed() + STEP",
+    + "from loops.middle import passed\n@jit()\ndef total(): return passed() + STEP\nARGUMENTS = ()",
 }
 
 
-def test_a_loop_is_compiled_again_only_after_an_edit_to_what_it_uses(tmp_path, monkeypatch):
+@pytest.fixture
+def after(tmp_path, monkeypatch):
     monkeypatch.setattr(numba.config, "CACHE_DIR", "")
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     (tmp_path / "loops").mkdir()
     monkeypatch.syspath_prepend(tmp_path)
 
-    def after(**files):
+    def run(**files):
         """The loop's value in a new import, and whether it came from the cache."""
         for name, text in files.items():
             (tmp_path / "loops" / f"{name}.py").write_text(text)
+        importlib.invalidate_caches()
         try:
-            total = importlib.import_module("loops.outer").total
-            return total(), bool(total.stats.cache_hits)
+            outer = importlib.import_module("loops.outer")
+            return outer.total(*outer.ARGUMENTS), bool(outer.total.stats.cache_hits)
         finally:
             for name in [name for name in sys.modules if name.partition(".")[0] == "loops"]:
                 del sys.modules[name]
 
+    return run
+
+
+def test_a_loop_is_compiled_again_only_after_an_edit_to_what_it_uses(after):
     assert after(**PACKAGE) == (101, False)
     assert after(helpers="def unrelated(): return 2") == (101, True)
     assert after(inner=PACKAGE["inner"].replace("100", "200")) == (201, False)
     assert after(constants="STEP = 2") == (202, False)
     assert after() == (202, True)
+
+
+def test_a_cache_that_names_a_moved_module_is_passed_over(after, tmp_path):
+    pair = "from collections import namedtuple\nPair = namedtuple('Pair', 'a b')"
+    outer = JIT + "from loops.old import Pair\nARGUMENTS = [Pair(1, 2)]\n"
+    outer += "@jit()\ndef total(pair): return pair.a + pair.b"
+    assert after(old=pair, outer=outer) == (3, False)
+    (tmp_path / "loops/old.py").unlink()
+    assert after(new=pair, outer=outer.replace(".old", ".new")) == (3, False)
 
 
 def test_no_loop_is_compiled_in_another_way():
