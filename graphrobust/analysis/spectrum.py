@@ -8,7 +8,7 @@ import numpy as np
 from numpy.polynomial.polynomial import polyval
 from scipy import sparse
 
-from graphrobust.compute.threads import share_out
+from graphrobust.compute.runtime import share_out
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.split import UNLABELLED
 from graphrobust.graphs.views import View, view
@@ -100,7 +100,7 @@ def _chebyshev_moments(operator: sparse.csr_array, signal: np.ndarray) -> np.nda
     """
     if signal.ndim == 1 or signal.shape[1] < _BLOCK:
         return _moments_by((2 * operator).__matmul__, signal)
-    from graphrobust.compute.kernels import product
+    from graphrobust.compute.sparse_kernels import product
 
     doubled = operator.indptr, operator.indices, 2 * operator.data.astype(np.float32)
 

@@ -1,1 +1,1 @@
-"""Devices and threads, the sparse operator, its kernels and the optimiser."""
+"""Devices and threads, the sparse operator, dropout, the optimiser and the compiled loops."""

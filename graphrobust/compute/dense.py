@@ -1,6 +1,6 @@
-"""Dense products, each in the form that is fastest on a CPU.
+"""Dense products, each in the form that is fastest on a CPU, and thin factors of a matrix.
 
-MKL, which `@` calls, takes up to five times as long on thin operands, above all on AMD's CPUs.
+MKL, which `@` calls, takes up to five times as long on thin operands on AMD's CPUs.
 """
 
 from typing import Any
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from graphrobust.compute import compiled
-from graphrobust.compute.threads import share_out, spans
+from graphrobust.compute.runtime import share_out, spans
 
 _NARROW = 16
 _WIDE = 512
@@ -19,9 +19,12 @@ _MOST_COMPILED = 2**22
 _MOST_READ = 2**19
 _MOST_SUMMED = 2**17
 _ROWS_AT_ONCE = 256
+_ROUNDING = 2e-6  # of the matrix's norm: about what a float32 product loses
+_FIRST_TRY = 32  # columns of thin factors
 
 
 def times(tall: Tensor, weights: Tensor) -> Tensor:
+    """tall · weights, for a matrix with a row for each node."""
     if not compiled.suits(tall, len(tall)):
         return tall @ weights
     if tall.shape[1] >= _WIDE and not tall.requires_grad and _suits_onednn(tall):
@@ -38,9 +41,11 @@ def product(left: Tensor, right: Tensor, columns: slice = slice(None)) -> Tensor
     """left · right[:, columns], outside autograd."""
     if right.numel() > _MOST_READ or not _suits_loops(left, right) or left.shape[1] != len(right):
         return left @ right[:, columns]
+    from graphrobust.compute import dense_kernels
+
     chosen = range(right.shape[1])[columns]
     out = left.new_empty(len(left), len(chosen))
-    _kernels().product(*map(compiled.array, (left, right, out)), False, chosen.start)
+    dense_kernels.product(*map(compiled.array, (left, right, out)), False, chosen.start)
     return out
 
 
@@ -51,11 +56,13 @@ def transposed_product(left: Tensor, right: Tensor, threads: int = 1) -> Tensor:
         return left.T @ right
     if left.shape[1] > right.shape[1]:
         return transposed_product(right, left, threads).T
+    from graphrobust.compute import dense_kernels
+
     out = left.new_zeros(left.shape[1], right.shape[1])
     rows, other, sums = compiled.array(left).T, compiled.array(right), out.numpy()
 
     def add(span: tuple[int, int]) -> None:
-        _kernels().add_product(rows[slice(*span)], other, sums[slice(*span)])
+        dense_kernels.add_product(rows[slice(*span)], other, sums[slice(*span)])
 
     share_out(add, spans(len(out), threads), threads)
     return out
@@ -76,8 +83,22 @@ def symmetric_times(matrix: Tensor, thin: Tensor) -> Tensor:
     return _SymmetricProduct.apply(matrix, thin)
 
 
-def _kernels() -> Any:
-    return compiled.kernels("dense_kernels")
+def thin_factors(matrix: Tensor, widest: int) -> tuple[Tensor, Tensor] | None:
+    """The matrix as left · rightᵀ, but for rounding. None if that needs over `widest` columns."""
+    allowed = _ROUNDING * matrix.norm()
+    generator = torch.Generator().manual_seed(0)
+    width = _FIRST_TRY
+    while width <= widest and allowed.isfinite():
+        sketch = torch.randn(matrix.shape[1], width, generator=generator).to(matrix)
+        basis = torch.linalg.qr(matrix @ sketch).Q
+        inside = basis.T @ matrix
+        if torch.addmm(matrix, basis, inside, alpha=-1).norm() <= allowed:
+            # The principal axes make the search's bounds tight.
+            axes, sizes, _ = torch.linalg.svd(inside.double(), full_matrices=False)
+            axes = axes[:, : max(1, int((sizes > allowed / width).sum()))].to(matrix)
+            return basis @ axes, inside.T @ axes
+        width *= 2
+    return None
 
 
 def _suits_loops(*operands: Tensor) -> bool:
@@ -94,6 +115,8 @@ def _by_onednn(left: Tensor, right: Tensor) -> Tensor:
 
 
 class _SmallProduct(torch.autograd.Function):
+    """A product that stays in the CPU's cache, by the compiled loops."""
+
     @staticmethod
     def forward(ctx: Any, tall: Tensor, weights: Tensor) -> Tensor:
         ctx.save_for_backward(tall, weights)
@@ -111,6 +134,8 @@ class _SmallProduct(torch.autograd.Function):
 
 
 class _WideProduct(torch.autograd.Function):
+    """Many constant features times a layer's weights, by oneDNN."""
+
     @staticmethod
     def forward(ctx: Any, features: Tensor, weights: Tensor) -> Tensor:
         ctx.save_for_backward(features)
@@ -125,6 +150,8 @@ class _WideProduct(torch.autograd.Function):
 
 
 class _SymmetricProduct(torch.autograd.Function):
+    """`symmetric_times` for autograd."""
+
     @staticmethod
     def forward(ctx: Any, matrix: Tensor, thin: Tensor) -> Tensor:
         ctx.matrix = matrix

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from graphrobust.compute.jit import jit
-from graphrobust.compute.lanes import STRIP, load, store, zeros
+from graphrobust.compute.simd import STRIP, load, store, zeros
 
 _CACHED_ENTRIES = 2**20
 

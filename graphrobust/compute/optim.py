@@ -9,12 +9,16 @@ from torch.optim.adam import adam
 
 
 class ParameterGroup(NamedTuple):
+    """Parameters that share a learning rate and a weight decay."""
+
     parameters: Sequence[Tensor]
     lr: float
     weight_decay: float
 
 
 class _Moments(NamedTuple):
+    """Adam's state for one parameter."""
+
     mean: Tensor
     square: Tensor
     steps: Tensor
@@ -26,6 +30,8 @@ class _Moments(NamedTuple):
 
 
 class Adam:
+    """Kingma and Ba's optimiser, with torch's default betas."""
+
     def __init__(self, groups: Sequence[ParameterGroup]) -> None:
         self._groups = groups
         parameters = [parameter for group in groups for parameter in group.parameters]

@@ -4,10 +4,12 @@ torch is imported late, so that checking the options costs nothing where torch i
 """
 
 import logging
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from graphrobust.support.errors import InputError, choose
 from graphrobust.support.params import Depth, checked
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 DEVICES = ("auto", "cpu", "cuda")
+
+Part = TypeVar("Part")
 
 
 def check_runtime(device: str, threads: int | None) -> None:
@@ -78,3 +82,35 @@ def running_on(device: str, threads: int | None, seed: int) -> Iterator["torch.d
             yield chosen
         finally:
             torch.set_num_threads(before)
+
+
+def share_out(work: Callable[[Part], object], parts: Sequence[Part], threads: int) -> None:
+    """Work on independent parts of a compiled loop in several threads, the caller's among them.
+
+    Unlike torch's threads, these sleep while they wait, so a busy core delays only its own part.
+    """
+    left = iter(parts)
+
+    def work_on() -> None:
+        for part in left:
+            work(part)
+
+    helpers = [_pool(os.getpid()).submit(work_on) for _ in range(min(threads, len(parts)) - 1)]
+    try:
+        work_on()
+    finally:
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+
+
+def spans(rows: int, parts: int) -> list[tuple[int, int]]:
+    """The bounds of at most `parts` runs of rows, each starting at a multiple of 64."""
+    size = max(1, -(-rows // (64 * parts))) * 64
+    return [(start, min(rows, start + size)) for start in range(0, rows, size)]
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One for each process, since a fork has none of its parent's threads."""
+    return ThreadPoolExecutor(thread_name_prefix="graphrobust")

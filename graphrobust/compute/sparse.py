@@ -16,8 +16,8 @@ from torch import Tensor
 
 from graphrobust.compute import compiled
 
-_GATHER_ELEMENTS = 2**22  # bounds the temporaries of a gradient for the stored values
-# In entries. Past the CPU's cache, `embedding_bag`'s threads and prefetching win.
+_GATHER_ELEMENTS = 2**22  # bounds the temporaries of a row gathered for each entry
+# The most entries for the compiled loops. Past the CPU's cache, `embedding_bag` wins.
 _MOST_COMPILED = 2**19
 
 
@@ -62,7 +62,9 @@ class Pattern:
     def transposed(self) -> tuple["Pattern", Tensor]:
         if not self.indices.is_cpu or self.width < compiled.LEAST_NODES:
             return Pattern.from_entries(self.indices, self.rows, (self.width, self.height))
-        turned = compiled.kernels().turned(self.indptr.numpy(), self.indices.numpy(), self.width)
+        from graphrobust.compute import sparse_kernels
+
+        turned = sparse_kernels.turned(self.indptr.numpy(), self.indices.numpy(), self.width)
         indptr, rows, order = map(torch.from_numpy, turned)
         return Pattern(indptr, rows, self.height), order
 
@@ -82,7 +84,7 @@ class Pattern:
 
 @dataclass(frozen=True, eq=False)
 class SparseMatrix:
-    """`symmetric` is a promise by the caller that spares the backward pass a transpose."""
+    """A pattern with its values. `symmetric` is a promise that spares autograd a transpose."""
 
     pattern: Pattern
     values: Tensor
@@ -104,9 +106,11 @@ class SparseMatrix:
     @staticmethod
     def from_pairs(pairs: np.ndarray, weights: Tensor, nodes: int) -> "SparseMatrix":
         """The symmetric matrix of k × 2 distinct pairs, differentiable in their weights."""
+        from graphrobust.compute import sparse_kernels
+
         index_type = np.int32 if max(2 * len(pairs), nodes) < 2**31 else np.int64
         bounds = np.zeros(nodes + 1, index_type)
-        arrays = compiled.kernels().both_ways(np.ascontiguousarray(pairs, np.int64), bounds)
+        arrays = sparse_kernels.both_ways(np.ascontiguousarray(pairs, np.int64), bounds)
         indptr, indices, pair_of_entry = (
             torch.as_tensor(each, device=weights.device) for each in (bounds, *arrays)
         )
@@ -214,7 +218,21 @@ def row_products(left: Tensor, rows: Tensor, right: Tensor, columns: Tensor) -> 
     return torch.cat(chunks)
 
 
+def squared_distances(pattern: Pattern, left: Tensor, right: Tensor) -> Tensor:
+    """‖leftᵢ − rightⱼ‖² for each entry (i, j), with no row kept for each. Equal rows give exactly 0."""
+    return _SquaredDistances.apply(pattern, left, right)
+
+
+def gathered_distances(pattern: Pattern, left: Tensor, right: Tensor) -> Tensor:
+    """The same for any device, outside autograd."""
+    step = max(1, _GATHER_ELEMENTS // left.shape[1])
+    chunks = zip(pattern.rows.split(step), pattern.indices.split(step), strict=True)
+    return torch.cat([(left[rows] - right[columns]).square().sum(1) for rows, columns in chunks])
+
+
 class _Product(torch.autograd.Function):
+    """matrix · dense."""
+
     @staticmethod
     def forward(ctx: Any, matrix: SparseMatrix, values: Tensor, dense: Tensor) -> Tensor:
         ctx.matrix = matrix
@@ -235,7 +253,7 @@ class _Product(torch.autograd.Function):
 
 
 class _Gather(torch.autograd.Function):
-    """Its backward pass sums in a fixed order. On a GPU `index_select`'s does not, and varies."""
+    """A node's value for each entry. Unlike `index_select`'s on a GPU, its gradient repeats."""
 
     @staticmethod
     def forward(ctx: Any, pattern: Pattern, by_row: bool, per_node: Tensor) -> Tensor:
@@ -250,15 +268,18 @@ class _Gather(torch.autograd.Function):
 
 
 class _EntryProducts(torch.autograd.Function):
+    """`Pattern.products` for autograd."""
+
     @staticmethod
     def forward(ctx: Any, pattern: Pattern, left: Tensor, right: Tensor) -> Tensor:
         ctx.pattern = pattern
         ctx.save_for_backward(left, right)
         if left.device.type != "cpu":
             return row_products(left, pattern.rows, right, pattern.indices)
-        kernels = compiled.kernels()
+        from graphrobust.compute import sparse_kernels
+
         is_short = left.shape[1] <= 16 and compiled.suits(left, len(left))
-        kernel = kernels.short_entry_products if is_short else kernels.entry_products
+        kernel = sparse_kernels.short_entry_products if is_short else sparse_kernels.entry_products
         factors = compiled.array(left), compiled.array(right)
         products = kernel(pattern.indptr.numpy(), pattern.indices.numpy(), *factors)
         return torch.from_numpy(products)
@@ -268,3 +289,29 @@ class _EntryProducts(torch.autograd.Function):
         left, right = ctx.saved_tensors
         matrix = SparseMatrix(ctx.pattern, upstream.contiguous())
         return None, matrix @ right, matrix.T @ left
+
+
+class _SquaredDistances(torch.autograd.Function):
+    """`squared_distances` for autograd."""
+
+    @staticmethod
+    def forward(ctx: Any, pattern: Pattern, left: Tensor, right: Tensor) -> Tensor:
+        ctx.pattern = pattern
+        ctx.save_for_backward(left, right)
+        if left.device.type != "cpu":
+            return gathered_distances(pattern, left, right)
+        from graphrobust.compute.sparse_kernels import entry_distances
+
+        ends = map(compiled.array, (left, right))
+        distances = entry_distances(pattern.indptr.numpy(), pattern.indices.numpy(), *ends)
+        return torch.from_numpy(distances)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[None, Tensor, Tensor]:
+        left, right = ctx.saved_tensors
+        pull = SparseMatrix(ctx.pattern, 2 * upstream.contiguous())
+        return (
+            None,
+            pull.row_sums()[:, None] * left - pull @ right,
+            pull.T.row_sums()[:, None] * right - pull.T @ left,
+        )

@@ -2,8 +2,8 @@ from typing import Any
 
 from torch import Tensor
 
-from graphrobust.compute.held import held
 from graphrobust.compute.sparse import Pattern, SparseMatrix
+from graphrobust.compute.stop_gradient import stop_gradient
 from graphrobust.models.base import NodeFeatures, Propagation
 from graphrobust.models.gcn import GCN
 from graphrobust.models.similarity import check_filter, cosine
@@ -55,7 +55,7 @@ class GNNGuard(GCN):
     def forward(self, prepared: Any) -> Tensor:
         x, edges, by_features = prepared
         hidden = self.first(x, by_features).relu_()
-        _, by_hidden = self._guarded(held(hidden) if self.training else hidden, edges)
+        _, by_hidden = self._guarded(stop_gradient(hidden) if self.training else hidden, edges)
         return self.second(self.dropout.unscaled(hidden), by_hidden, self.dropout.scale)
 
     def _guarded(

@@ -3,9 +3,9 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from graphrobust.compute.held import held
 from graphrobust.compute.optim import Adam
 from graphrobust.compute.sparse import SparseMatrix
+from graphrobust.compute.stop_gradient import stop_gradient
 from graphrobust.models.base import Loss, Model, NodeFeatures, Propagation
 from graphrobust.models.layers import Dropout, Linear
 
@@ -71,5 +71,5 @@ class GRAND(Model):
     def disagreement(self, logits: Tensor) -> Tensor:
         """The mean squared distance of the draws' probabilities to their sharpened mean."""
         probabilities = logits.softmax(-1)
-        sharpened = (held(probabilities).mean(0).log() / self.temperature).softmax(-1)
+        sharpened = (stop_gradient(probabilities).mean(0).log() / self.temperature).softmax(-1)
         return (probabilities - sharpened).square().sum(-1).mean()

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from graphrobust.compute import dense, masks
-from graphrobust.compute.masks import Mask, masked
+from graphrobust.compute import dense, dropout_masks
+from graphrobust.compute.dropout_masks import Mask, masked
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.models.base import NodeFeatures
 
@@ -40,7 +40,7 @@ class Dropout(nn.Module):
         draw = np.uint8 if (rate * 256).is_integer() else np.uint16
         levels = 256 ** np.dtype(draw).itemsize
         self._threshold = draw(min(round(rate * levels), levels - 1))
-        self._rate = masks.dropped_share(self._threshold)
+        self._rate = dropout_masks.dropped_share(self._threshold)
 
     @property
     def scale(self) -> float:
@@ -68,4 +68,4 @@ class Dropout(nn.Module):
 
     def _mask(self, x: NodeFeatures) -> Mask:
         values = x.values if isinstance(x, SparseMatrix) else x
-        return masks.draw_mask(values, self._threshold)
+        return dropout_masks.draw_mask(values, self._threshold)

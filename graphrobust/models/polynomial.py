@@ -86,8 +86,10 @@ def _series(
 ) -> tuple[Tensor, Tensor]:
     """The filtered signal, and each power's inner product with `other`."""
     if operator.arrays:
+        from graphrobust.compute import sparse_kernels
+
         operands = map(compiled.array, (weights, signal, other))
-        total, inner = compiled.kernels().series(operator.arrays, stride, *operands)
+        total, inner = sparse_kernels.series(operator.arrays, stride, *operands)
         return torch.from_numpy(total), torch.from_numpy(inner)
     total, inner = torch.zeros_like(signal), []
     powers = _powers(operator.multiply, signal, stride, len(weights))

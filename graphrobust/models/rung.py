@@ -3,9 +3,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from graphrobust.compute.distances import squared_distances
-from graphrobust.compute.held import held
-from graphrobust.compute.sparse import SparseMatrix
+from graphrobust.compute.sparse import SparseMatrix, squared_distances
+from graphrobust.compute.stop_gradient import stop_gradient
 from graphrobust.models.appnp import spread
 from graphrobust.models.base import Model, NodeFeatures, Propagation
 from graphrobust.models.mlp import MLP
@@ -56,7 +55,7 @@ class RUNG(Model):
         anchor_weights = self.fidelity * degrees
         anchors = anchor_weights * signal
         for _ in range(self.steps):
-            weighted = self._reweighted(edges, held(signal) if self.training else signal)
+            weighted = self._reweighted(edges, stop_gradient(signal) if self.training else signal)
             totals = weighted.row_sums()[:, None] + anchor_weights
             signal = (weighted @ signal + anchors) / totals
         return signal * roots

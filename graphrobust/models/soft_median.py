@@ -6,10 +6,8 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from graphrobust.compute.distances import squared_distances
-from graphrobust.compute.medians import median_nodes
-from graphrobust.compute.pagerank import top_pagerank
-from graphrobust.compute.sparse import SparseMatrix, degree_power
+from graphrobust.compute.soft_median_kernels import median_nodes, top_pagerank
+from graphrobust.compute.sparse import SparseMatrix, degree_power, squared_distances
 from graphrobust.models.appnp import spread
 from graphrobust.models.base import NodeFeatures, Propagation
 from graphrobust.models.gcn import GCN

@@ -13,7 +13,7 @@ from graphrobust.attacks.gradient.relaxation import SoftFlips, projection_shift
 from graphrobust.attacks.meta import propagated_features, surrogate_gradient
 from graphrobust.attacks.methods.metattack import initial_weights
 from graphrobust.compute import compiled
-from graphrobust.compute.low_rank import thin_factors
+from graphrobust.compute.dense import thin_factors
 from tests.attacks.support import all_pairs, assert_near, task_for
 from tests.helpers import CPU, random_graph
 

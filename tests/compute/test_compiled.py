@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from scipy import sparse
 from torch.testing import assert_close
 
-from graphrobust.compute import compiled, dense
-from graphrobust.compute.held import differentiating_training
+from graphrobust.compute import compiled, dense, dense_kernels, sparse_kernels
 from graphrobust.compute.sparse import SparseMatrix
+from graphrobust.compute.stop_gradient import differentiating_training
 from graphrobust.graphs.views import view
 from graphrobust.models import MODELS
 from graphrobust.models.base import tensors_of
@@ -113,7 +113,7 @@ def test_a_dense_product_of_any_shape_is_numpys(height, inner, width, seed):
     rng = np.random.default_rng(seed)
     left, right = rng.random((height, inner), np.float32), rng.random((inner, width), np.float32)
     space = np.full((height + 1, width), 7, np.float32)
-    compiled.kernels("dense_kernels").add_product(left, right, space[:height])
+    dense_kernels.add_product(left, right, space[:height])
     assert_close(space, np.vstack([7 + left @ right, np.full(width, 7, np.float32)]))
     assert_close(dense.product(torch.tensor(left), torch.tensor(right)).numpy(), left @ right)
 
@@ -132,5 +132,5 @@ def test_a_sparse_product_writes_nothing_past_its_output(width):
     matrix = sparse.random_array((5, 4), density=0.5, format="csr", rng=0, dtype=np.float32)
     arrays = matrix.indptr, matrix.indices, matrix.data
     space = np.full((80, width), 7, np.float32)
-    compiled.kernels().product(arrays, np.ones((4, width), np.float32), space[:5])
+    sparse_kernels.product(arrays, np.ones((4, width), np.float32), space[:5])
     assert (space[5:] == 7).all()

@@ -8,9 +8,8 @@ from torch.testing import assert_close
 from torch_geometric.nn import APPNP
 
 import graphrobust
-from graphrobust.compute.distances import gathered_distances, squared_distances
-from graphrobust.compute.pagerank import top_pagerank
-from graphrobust.compute.sparse import SparseMatrix
+from graphrobust.compute.soft_median_kernels import top_pagerank
+from graphrobust.compute.sparse import SparseMatrix, gathered_distances, squared_distances
 from tests.helpers import CPU, dense, normalized, random_graph
 from tests.models.support import build, logits
 

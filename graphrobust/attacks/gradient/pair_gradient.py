@@ -18,7 +18,7 @@ from graphrobust.attacks.allowed_changes import AllowedChanges
 from graphrobust.compute import dense
 from graphrobust.compute.compiled import array
 from graphrobust.compute.jit import jit
-from graphrobust.compute.lanes import count_bits, load, lowest_bit, positive_bits, total, zeros
+from graphrobust.compute.simd import count_bits, load, lowest_bit, positive_bits, total, zeros
 from graphrobust.compute.sparse import SparseMatrix, row_products
 from graphrobust.graphs.edges import contains, edge_keys, edge_pairs, pair_keys
 from graphrobust.support.errors import WorkError

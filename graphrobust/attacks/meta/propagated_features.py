@@ -10,10 +10,10 @@ from torch import Tensor
 
 from graphrobust.compute import compiled, dense, dense_kernels
 from graphrobust.compute.jit import jit
-from graphrobust.compute.kernels import Csr, product
-from graphrobust.compute.lanes import load, store, zeros
+from graphrobust.compute.runtime import share_out, spans
+from graphrobust.compute.simd import load, store, zeros
 from graphrobust.compute.sparse import SparseMatrix
-from graphrobust.compute.threads import share_out, spans
+from graphrobust.compute.sparse_kernels import Csr, product
 from graphrobust.models.base import NodeFeatures
 
 _SPARSE_COST = 2.5  # of a multiply-add, against a dense product's

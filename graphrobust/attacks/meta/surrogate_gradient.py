@@ -24,9 +24,9 @@ from graphrobust.attacks.meta.propagated_features import (
     training_rows,
 )
 from graphrobust.compute import dense
+from graphrobust.compute.dense import thin_factors
 from graphrobust.compute.dense_kernels import add_product
 from graphrobust.compute.jit import jit
-from graphrobust.compute.low_rank import thin_factors
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.edges import edge_pairs
 from graphrobust.graphs.features import Features

@@ -15,9 +15,9 @@ from torch.nn.parameter import is_lazy
 
 from graphrobust.attacks.meta.replica import PoisoningLoss, Replica, training_view
 from graphrobust.attacks.task import AttackTask
-from graphrobust.compute.held import differentiating_training
 from graphrobust.compute.optim import ParameterGroup
 from graphrobust.compute.sparse import SparseMatrix
+from graphrobust.compute.stop_gradient import differentiating_training
 from graphrobust.graphs.views import View, view
 from graphrobust.models.base import Loss, Model, tensors_of
 from graphrobust.models.user import UserModel

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from graphrobust.compute.jit import jit
-from graphrobust.compute.lanes import load, store, total, zeros
+from graphrobust.compute.simd import load, store, total, zeros
 
 Csr = tuple[np.ndarray, np.ndarray, np.ndarray]  # indptr, indices and values
 

@@ -14,13 +14,13 @@ from torch import Tensor
 _differentiating_training = ContextVar("differentiating_training", default=False)
 
 
-def held(value: Tensor) -> Tensor:
-    return _Held.apply(value) if _differentiating_training.get() else value.detach()
+def stop_gradient(value: Tensor) -> Tensor:
+    return _StopGradient.apply(value) if _differentiating_training.get() else value.detach()
 
 
 @contextmanager
 def differentiating_training() -> Iterator[None]:
-    """Within it, `held` stops the gradient that is taken with `create_graph`, and no other."""
+    """Within it, `stop_gradient` stops the gradient that is taken with `create_graph`, and no other."""
     token = _differentiating_training.set(True)
     try:
         yield
@@ -28,7 +28,9 @@ def differentiating_training() -> Iterator[None]:
         _differentiating_training.reset(token)
 
 
-class _Held(torch.autograd.Function):
+class _StopGradient(torch.autograd.Function):
+    """Stops the gradient of a training step, and lets the meta-gradient through."""
+
     @staticmethod
     def forward(ctx: Any, value: Tensor) -> Tensor:
         return value.clone()

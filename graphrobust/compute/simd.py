@@ -23,6 +23,8 @@ STRIP = 64 if "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features()) els
 
 
 class Lanes(types.Type):
+    """Numba's type for `width` float32 values."""
+
     def __init__(self, width: int) -> None:
         self.width = width
         super().__init__(name=f"Lanes{width}")
@@ -30,6 +32,8 @@ class Lanes(types.Type):
 
 @register_model(Lanes)
 class _InRegisters(models.PrimitiveModel):
+    """Holds `Lanes` as one LLVM vector."""
+
     def __init__(self, manager: Any, kind: Lanes) -> None:
         super().__init__(manager, kind, ir.VectorType(_FLOAT, kind.width))
 
