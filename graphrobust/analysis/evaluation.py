@@ -6,24 +6,22 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
 from graphrobust.analysis.homophily import DEFAULT_HOPS, HopHomophily, homophily_gaps
 from graphrobust.analysis.target_outcomes import (
     TargetOutcome,
-    of_targets,
     target_fields,
     target_scores,
 )
-from graphrobust.compute.runtime import running_on
 from graphrobust.data.graph import Graph, as_graph
-from graphrobust.graphs.views import View, view
 from graphrobust.metrics import scores
 from graphrobust.metrics.metric import METRICS, OF_ALL_CLASSES, Metric, checked_metric
 from graphrobust.models.entry import UserEntry
 from graphrobust.support.errors import InputError
+from graphrobust.tasks import task_of
+from graphrobust.tasks.base import Predictions
 from graphrobust.training.checkpoint import TrainedModel, as_trained
-from graphrobust.training.inference import logits_of, tested_logits
+from graphrobust.training.model_under_test import ModelUnderTest
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -154,49 +152,42 @@ def evaluate(
     homophily = homophily_gaps(graph, [hops] if isinstance(hops, int) else hops)
     if graph.separate:  # there is no one attacked graph to measure
         homophily = tuple(replace(each, train=None, test=None, gap=None) for each in homophily)
-    tested = view(graph, "test")
-    before = view(graph.clean, "test") if graph.perturbation else tested
-    with running_on(device, threads, info.seed) as chosen:
+    is_evasion = graph.threat == "evasion"
+    with ModelUnderTest.running(trained, device, threads) as tested:
         if isinstance(trained.model_entry(), UserEntry) and info.val_accuracy is not None:
-            _require_same_model(trained, view(graph.for_training, "val"), chosen)
-        broken: list[int] = []
-        outputs = tested_logits(
-            trained, graph, chosen, broken if graph.threat == "evasion" else None
-        )
-        clean_outputs: np.ndarray | None = None
+            _require_same_model(tested, graph.for_training, info.val_accuracy)
+        after = tested.predict(graph, not_finite_is_wrong=is_evasion)
+        before: Predictions | None = None
         if not graph.perturbation:
-            clean_outputs = outputs
+            before = after
         elif trained.twin_weights is not None:
-            clean_outputs = logits_of(
-                replace(trained, weights=trained.twin_weights), before, chosen
-            )
+            before = tested.with_weights(trained.twin_weights).predict(graph.clean)
         elif info.graph_digest == info.clean_digest:
-            clean_outputs = logits_of(trained, before, chosen)
-        is_evasion = graph.threat == "evasion"
-        edgeless = _edgeless_outputs(trained, before, chosen) if is_evasion else None
+            before = tested.predict(graph.clean)
+        edgeless = _without_edges(tested, graph.clean) if is_evasion else None
 
+    test = task_of(graph).split["test"]
     found: dict[str, Any] = dict.fromkeys(["accuracy_drop", *(f"clean_{m}" for m in METRICS)])
-    attacked = _scores(outputs, tested, metric)
+    attacked = _scores(after.among(test), metric)
     found |= dict.fromkeys(attacked) if graph.separate else attacked
-    if clean_outputs is not None:
-        clean = _scores(clean_outputs, before, metric)
-        found |= {f"clean_{name}": score for name, score in clean.items()}
-        found["at_chance"] = _is_at_chance(clean_outputs[before.targets], before.labels, metric)
+    if before is not None:
+        clean = before.among(test)
+        found |= {f"clean_{name}": score for name, score in _scores(clean, metric).items()}
+        found["at_chance"] = _is_at_chance(clean.scores, clean.labels, metric)
         if graph.perturbation and not graph.separate:
             found["accuracy_drop"] = found["clean_accuracy"] - found["accuracy"]
-    if edgeless is not None and clean_outputs is not None:
-        found["edgeless_scores"] = _scores(edgeless, before, metric)
+    if edgeless is not None and before is not None:
+        found["edgeless_scores"] = _scores(edgeless.among(test), metric)
         found["edgeless_accuracy"] = found["edgeless_scores"]["accuracy"]
-        found["ignores_edges"] = np.array_equal(edgeless, clean_outputs)
+        found["ignores_edges"] = np.array_equal(edgeless.scores, before.scores)
+        if len(graph.targets):
+            found["edgeless_scores"] |= target_scores(edgeless.among(graph.targets), metric)
     if len(graph.targets):
-        found |= target_fields(graph, metric, outputs, clean_outputs)
-        if edgeless is not None and clean_outputs is not None:
-            floor = of_targets(edgeless, graph.clean, graph.targets)
-            found["edgeless_scores"] |= target_scores(floor, graph, metric)
+        found |= target_fields(graph, metric, before, after)
     return Evaluation(
         **found,
-        not_finite=len(set(broken)),
-        majority_rate=scores.majority_rate(tested.labels),
+        not_finite=len(after.not_finite),
+        majority_rate=scores.majority_rate(after.among(test).labels),
         homophily=homophily,
         positive=None if metric.positive is None else graph.class_names[metric.positive],
         threshold=metric.threshold,
@@ -205,24 +196,24 @@ def evaluate(
     )
 
 
-def _edgeless_outputs(trained: TrainedModel, seen: View, device: torch.device) -> np.ndarray | None:
+def _without_edges(tested: ModelUnderTest, clean: Graph) -> Predictions | None:
     try:
-        return logits_of(trained, seen.without_edges(), device)
+        return tested.predict(clean, without_edges=True)
     except Exception as error:  # a user's model need not cope with an empty graph
         notice = "%s cannot run without edges (%s), so that floor is left out."
-        log.info(notice, trained.info.model, error)
+        log.info(notice, tested.name, error)
         return None
 
 
-def _scores(outputs: np.ndarray, seen: View, metric: Metric) -> Scores:
+def _scores(predictions: Predictions, metric: Metric) -> Scores:
     """Every metric that the user's choice of a class and a precision allows."""
     names = [
         name
         for name in (OF_ALL_CLASSES if metric.positive is None else METRICS)
         if name != "recall_at_precision" or metric.at_precision is not None
     ]
-    tested = outputs[seen.targets]
-    return {name: replace(metric, name=name).score(tested, seen.labels) for name in names}
+    outputs, labels = predictions.scores, predictions.labels
+    return {name: replace(metric, name=name).score(outputs, labels) for name in names}
 
 
 def _is_at_chance(outputs: np.ndarray, labels: np.ndarray, metric: Metric) -> bool:
@@ -233,18 +224,17 @@ def _is_at_chance(outputs: np.ndarray, labels: np.ndarray, metric: Metric) -> bo
     return scores.balanced_accuracy(outputs, labels) <= 1 / len(np.unique(labels)) + 1e-12
 
 
-def _require_same_model(trained: TrainedModel, validation: View, device: torch.device) -> None:
+def _require_same_model(tested: ModelUnderTest, graph: Graph, val_accuracy: float) -> None:
     """Weights also fit a class whose code or arguments have changed: another model."""
-    info = trained.info
-    assert info.val_accuracy is not None
-    outputs = logits_of(trained, validation, device)
-    accuracy = scores.accuracy(outputs[validation.targets], validation.labels)
-    if abs(accuracy - info.val_accuracy) <= 0.01:
+    predictions = tested.predict(graph, "val")
+    own = predictions.among(task_of(graph).split["val"])
+    accuracy = scores.accuracy(own.scores, own.labels)
+    if abs(accuracy - val_accuracy) <= 0.01:
         return
     # The examination reports a model that never repeats its output.
-    if np.allclose(outputs, logits_of(trained, validation, device), atol=1e-4):
+    if np.allclose(predictions.scores, tested.predict(graph, "val").scores, atol=1e-4):
         raise InputError(
-            f"{info.model} is not the model that was trained: its validation accuracy was "
-            f"{info.val_accuracy:.3f} and is now {accuracy:.3f}. Give the same code, or a module "
+            f"{tested.name} is not the model that was trained: its validation accuracy was "
+            f"{val_accuracy:.3f} and is now {accuracy:.3f}. Give the same code, or a module "
             "built with the same arguments, or train again."
         )

@@ -21,7 +21,7 @@ Hops = Annotated[int, Field(ge=1, le=16)]
 
 @dataclass(frozen=True)
 class HopHomophily:
-    """`gap` is test minus train. A set from which no walk of this length starts has None."""
+    """Homophily at one walk length. `gap` is test minus train, and None says no walk starts."""
 
     hops: int
     train: float | None

@@ -13,17 +13,17 @@ import torch
 from scipy import sparse
 
 from graphrobust.attacks.feature_scaling import Scaling
-from graphrobust.compute.runtime import running_on
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.split import Phase
-from graphrobust.graphs.views import training_digest, view, with_validation
+from graphrobust.graphs.views import training_digest, with_validation
 from graphrobust.metrics.metric import OF_ONE_CLASS, OF_THE_RANKING, TRADED_FOR, Metric
 from graphrobust.metrics.scores import probabilities
 from graphrobust.models import MODELS
 from graphrobust.support.errors import WorkError
+from graphrobust.tasks import task_of
 from graphrobust.training.checkpoint import TrainedModel
 from graphrobust.training.graph_checks import graph_parts
-from graphrobust.training.inference import logits_of
+from graphrobust.training.model_under_test import ModelUnderTest
 from graphrobust.training.train import train
 
 _MOST_CUTS = 200  # thresholds that validation compares
@@ -105,12 +105,12 @@ def _candidates(graph: Graph, metric: Metric) -> Iterator[tuple[Scaling | None, 
 
 def _stop_on(graph: Graph, metric: Metric) -> str:
     """The trainer's metric that is closest to the user's."""
-    sizes = np.bincount(graph.y[graph.split.train], minlength=graph.num_classes)
-    if not np.isin(np.flatnonzero(sizes), graph.y[graph.split.val]).all():
+    task = task_of(graph)
+    if not task.class_sizes("val")[task.class_sizes("train") > 0].all():
         return "loss"
     if metric.name not in OF_ONE_CLASS:
         return metric.name
-    is_rarest = metric.positive == np.where(sizes > 0, sizes, np.inf).argmin()
+    is_rarest = metric.positive == task.rarest_class()
     return "average_precision" if is_rarest else "macro_f1"
 
 
@@ -163,7 +163,7 @@ def _cuts(shares: np.ndarray) -> np.ndarray:
 def _seen(
     mlp: TrainedModel, graph: Graph, phase: Phase, device: str, threads: int | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The outputs and the labels of the phase's own nodes."""
-    seen = view(graph, phase)
-    with running_on(device, threads, mlp.info.seed) as chosen:
-        return logits_of(mlp, seen, chosen)[seen.targets], seen.labels
+    """The scores and the labels of the phase's own items."""
+    with ModelUnderTest.running(mlp, device, threads) as tested:
+        own = tested.predict(graph, phase).among(task_of(graph).split[phase])
+    return own.scores, own.labels

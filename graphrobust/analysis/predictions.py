@@ -1,18 +1,19 @@
-"""Each node's prediction, as a table under the user's own ids."""
+"""Each item's prediction, as a table under the user's own ids."""
 
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
-from graphrobust.compute.runtime import running_on
-from graphrobust.data.export import guarded, set_names, write_tables
+from graphrobust.data.export import guarded, write_tables
 from graphrobust.data.graph import Graph
-from graphrobust.graphs.views import visible_nodes
+from graphrobust.graphs.split import PHASES
 from graphrobust.metrics.metric import Metric
 from graphrobust.metrics.scores import probabilities
+from graphrobust.tasks import task_of
 from graphrobust.training.checkpoint import TrainedModel
-from graphrobust.training.inference import tested_logits
+from graphrobust.training.model_under_test import ModelUnderTest
 
 
 def write_predictions(
@@ -23,24 +24,34 @@ def write_predictions(
     device: str,
     threads: int | None,
 ) -> None:
-    """A row for each node that testing sees, the unlabelled ones included.
+    """A row for each item that testing sees, the unlabelled ones included.
 
     Of separate copies only the targets are listed, each as on its own copy.
     """
-    with running_on(device, threads, trained.info.seed) as chosen:
-        logits = tested_logits(trained, graph, chosen)
-    ids = guarded(graph.node_ids)
-    sets = set_names(graph)
-    classes = [*guarded(graph.class_names), ""]  # an unlabelled node's −1 picks the blank
-
-    def row(node: int, predicted: int, own: np.ndarray) -> list[str]:
-        figures = [f"{probability:.6g}" for probability in own]
-        return [ids[node], sets[node], classes[graph.y[node]], classes[predicted], *figures]
-
-    header = ["id", "split", "label", "predicted", *(f"p({name})" for name in graph.class_names)]
-    nodes = visible_nodes(graph, "test")
+    with ModelUnderTest.running(trained, device, threads) as tested:
+        shown = tested.predict(graph)
     if graph.separate:
-        is_target = np.isin(nodes, graph.targets)
-        nodes, logits = nodes[is_target], logits[is_target]
-    rows = map(row, nodes, metric.decisions(logits), probabilities(logits))
-    write_tables({path: chain([header], rows)})
+        shown = shown.among(np.sort(graph.targets))
+    columns = [f"p({name})" for name in graph.class_names]
+    cells = ([f"{each:.6g}" for each in row] for row in probabilities(shown.scores))
+    write_items(path, graph, shown.numbers, metric.decisions(shown.scores), columns, cells)
+
+
+def write_items(
+    path: Path,
+    graph: Graph,
+    numbers: np.ndarray,
+    predicted: np.ndarray,
+    columns: Sequence[str],
+    cells: Iterable[Sequence[str]],
+) -> None:
+    """For each of these items its id, set, label and `predicted` class, and then its `cells`."""
+    task = task_of(graph)
+    ids = guarded(task.ids)
+    sets = {item: phase for phase in PHASES for item in task.split[phase].tolist()}
+    classes = [*guarded(graph.class_names), ""]  # an unlabelled item's −1 picks the blank
+    rows = (
+        [ids[item], sets.get(item, ""), classes[task.labels[item]], classes[decision], *own]
+        for item, decision, own in zip(numbers.tolist(), predicted, cells, strict=True)
+    )
+    write_tables({path: chain([["id", "split", "label", "predicted", *columns]], rows)})

@@ -1,4 +1,7 @@
-"""The spectral view of labels and of trained polynomial filters, by sparse products alone."""
+"""The spectral view of labels and of trained polynomial filters, by sparse products alone.
+
+P = D^-½ A D^-½ is the normalised adjacency, and λ an eigenvalue of I − P, from 0 to 2.
+"""
 
 import os
 from collections.abc import Callable
@@ -18,9 +21,6 @@ from graphrobust.models.hardening import CERTIFIABLE
 if TYPE_CHECKING:
     from graphrobust.training.checkpoint import TrainedModel
 
-# MERGED: The spectral view of labels and filters, by sparse products alone.
-# MERGED:
-# MERGED: P = D^-½ A D^-½ is the normalised adjacency, and λ an eigenvalue of I − P, from 0 to 2.
 Table = Any  # nodes × classes, as a NumPy or a CSR array
 
 BANDS = 10
@@ -174,7 +174,6 @@ def regression_loss(labels: np.ndarray, output: np.ndarray) -> float | None:
     return 2 - 2 * float(np.vdot(labels, output)) / norms if norms else None
 
 
-# MERGED: A trained polynomial filter in the spectral view.
 def filter_terms(trained: "TrainedModel") -> list[dict[str, float]] | None:
     """None for a model that has no such filter."""
     from graphrobust.models.polynomial import PolynomialModel
@@ -219,13 +218,13 @@ def spectral_view(trained: "TrainedModel", graph: Graph) -> dict[str, Any] | Non
     import torch
 
     from graphrobust.models.base import node_features
-    from graphrobust.training.restoring import restore_model
+    from graphrobust.training.model_under_test import ModelUnderTest
 
     terms = filter_terms(trained)
     if terms is None:
         return None
     cpu = torch.device("cpu")
-    model: Any = restore_model(trained, cpu).requires_grad_(False)
+    model: Any = ModelUnderTest(trained, cpu).frozen()
     coefficients = coefficients_of(terms)
     # Any scale can move between the filter and the MLP before it, so filters compare at Σ|w| = 1.
     scale = float(np.abs(coefficients).sum()) or 1.0

@@ -13,7 +13,7 @@ LEAST_SEEDS = 3  # for a test: the spread of two differences says next to nothin
 
 
 class Estimate(NamedTuple):
-    """`margin` is half of Student's 95% interval. One value has none."""
+    """A mean of `n` values. `margin` is half of Student's 95% interval, and one value has none."""
 
     mean: float
     margin: float | None
@@ -30,7 +30,7 @@ class Estimate(NamedTuple):
 
 
 class PairedTest(NamedTuple):
-    """`difference` is the mean lead over the reference, on the `n` seeds that both have."""
+    """A test of the mean lead over a reference, `difference`, on the `n` seeds that both have."""
 
     difference: float
     n: int

@@ -10,15 +10,17 @@ import numpy as np
 from graphrobust.data.export import guarded, write_tables
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.threat_model import TARGET_ACCURACY
-from graphrobust.graphs.views import visible_nodes
 from graphrobust.metrics.metric import Metric
+from graphrobust.tasks import task_of
+from graphrobust.tasks.base import Predictions
 
 
 @dataclass(frozen=True)
 class TargetOutcome:
-    """A margin is the probability of the node's label less that of the likeliest other class.
+    """One target before and after the attack.
 
-    With a threshold, the positive class is measured against that instead.
+    A margin is the probability of its label less that of the likeliest other class. With a
+    threshold, the positive class is measured against that instead.
     The clean figures are None for a poisoned model without a clean twin.
     """
 
@@ -40,14 +42,9 @@ class TargetOutcome:
         return self.clean_predicted == self.label
 
 
-def of_targets(outputs: np.ndarray, graph: Graph, targets: np.ndarray) -> np.ndarray:
-    """Their rows among the outputs for all that testing sees of the graph."""
-    return outputs[np.searchsorted(visible_nodes(graph, "test"), targets)]
-
-
-def target_scores(outputs: np.ndarray, graph: Graph, metric: Metric) -> dict[str, Any]:
-    """From the targets' own rows. Other nodes of the class would dilute the recall."""
-    labels = graph.y[graph.targets]
+def target_scores(targets: Predictions, metric: Metric) -> dict[str, Any]:
+    """Of the targets alone. Other items of the class would dilute the recall."""
+    outputs, labels = targets.scores, targets.labels
     found: dict[str, Any] = {TARGET_ACCURACY: float(np.mean(metric.decisions(outputs) == labels))}
     if metric.positive is not None:
         found["recall"] = replace(metric, name="recall").score(outputs, labels)
@@ -55,43 +52,41 @@ def target_scores(outputs: np.ndarray, graph: Graph, metric: Metric) -> dict[str
 
 
 def target_fields(
-    graph: Graph, metric: Metric, outputs: np.ndarray, clean_outputs: np.ndarray | None
+    graph: Graph, metric: Metric, before: Predictions | None, after: Predictions
 ) -> dict[str, Any]:
     """Those of an `Evaluation` that an attack's targets add or replace."""
-    after = of_targets(outputs, graph, graph.targets)
-    found = target_scores(after, graph, metric)
-    before = None
-    if clean_outputs is not None:
-        before = of_targets(clean_outputs, graph.clean, graph.targets)
-        clean = target_scores(before, graph, metric)
-        found |= {f"clean_{name}": score for name, score in clean.items()}
-    return found | {"target_outcomes": target_outcomes(graph, before, after, metric)}
+    after = after.among(graph.targets)
+    found = target_scores(after, metric)
+    if before is not None:
+        before = before.among(graph.targets)
+        found |= {f"clean_{name}": score for name, score in target_scores(before, metric).items()}
+    return found | {"target_outcomes": _outcomes(graph, before, after, metric)}
 
 
-def target_outcomes(
-    graph: Graph, before: np.ndarray | None, after: np.ndarray, metric: Metric
+def _outcomes(
+    graph: Graph, before: Predictions | None, after: Predictions, metric: Metric
 ) -> tuple[TargetOutcome, ...]:
-    """From the targets' own rows of the outputs."""
-    assert graph.perturbation
-    targets = graph.targets
-    labels = graph.y[targets]
-    ids, classes = graph.node_ids, graph.class_names
+    done, task = graph.perturbation, task_of(graph)
+    assert done
+    targets, ids, classes = graph.targets, task.ids, graph.class_names
 
-    def seen_in(outputs: np.ndarray | None) -> tuple[list, list]:
-        if outputs is None:
+    def seen_in(own: Predictions | None) -> tuple[list, list]:
+        if own is None:
             return [None] * len(targets), [None] * len(targets)
-        predicted = [classes[label] for label in metric.decisions(outputs)]
-        return predicted, metric.margins(outputs, labels).tolist()
+        predicted = [classes[label] for label in metric.decisions(own.scores)]
+        return predicted, metric.margins(own.scores, own.labels).tolist()
 
-    done = graph.perturbation
-    spent_on = done.flips.ravel() if done.owners is None else done.owners
+    if done.owners is None:
+        flips = task.nodes_by_item @ np.bincount(done.flips.ravel(), minlength=graph.num_nodes)
+    else:
+        flips = np.bincount(done.owners, minlength=len(ids))
     clean_predicted, clean_margins = seen_in(before)
     predicted, attacked_margins = seen_in(after)
     columns = (
-        [ids[node] for node in targets],
-        [classes[label] for label in labels],
-        np.diff(graph.clean.adjacency.indptr)[targets].tolist(),
-        np.bincount(spent_on, minlength=graph.num_nodes)[targets].tolist(),
+        [ids[target] for target in targets],
+        [classes[label] for label in after.labels],
+        task_of(graph.clean).degrees[targets].tolist(),
+        flips[targets].tolist(),
         clean_predicted,
         predicted,
         clean_margins,

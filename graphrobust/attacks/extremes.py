@@ -15,7 +15,8 @@ from graphrobust.graphs.features import edited
 from graphrobust.graphs.views import View
 from graphrobust.models.user import UserModel
 from graphrobust.training.checkpoint import TrainedModel
-from graphrobust.training.examination import Finding, are_same, inner_model, random_model
+from graphrobust.training.examination import Finding, are_same, random_model
+from graphrobust.training.model_under_test import ModelUnderTest
 
 NOT_FINITE = "not-finite"
 
@@ -26,7 +27,7 @@ _FOR_CRASHES = "Mend that, or if no attacker can do it, narrow the threat model.
 
 def breakdowns(trained: TrainedModel, task: AttackTask, device: torch.device) -> list[Finding]:
     """The first allowed graph on which the model crashes, gives no number or turns random."""
-    model, name = inner_model(trained, device), trained.info.model
+    model, name = ModelUnderTest(trained, device).inner(), trained.info.model
     calls = 2 if isinstance(model, UserModel) else 1
     for description, remedy, seen in _extremes(task):
         where = f"when {description}, which the threat model allows"

@@ -11,7 +11,7 @@ from graphrobust.graphs.views import view, with_validation
 from graphrobust.metrics.metric import OF_ONE_CLASS
 from graphrobust.metrics.scores import log_odds
 from graphrobust.models.base import Model
-from graphrobust.training.restoring import restore_model
+from graphrobust.training.model_under_test import ModelUnderTest
 from graphrobust.training.train import train
 
 SURROGATE_HIDDEN = 16
@@ -31,7 +31,7 @@ def surrogate(task: AttackTask, device: torch.device) -> Model:
         ("surrogate", seed),
         lambda: train(simple, "gcn", seed=seed, params=params, device=device.type),
     )
-    return restore_model(trained, device).requires_grad_(False)
+    return ModelUnderTest(trained, device).frozen()
 
 
 def assumed_labels(task: AttackTask, model: Model, device: torch.device) -> np.ndarray:

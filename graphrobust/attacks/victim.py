@@ -20,7 +20,7 @@ from graphrobust.graphs.views import View
 from graphrobust.models.base import Model, node_features
 from graphrobust.models.layer_cache import remember
 from graphrobust.models.user import UserModel
-from graphrobust.training.restoring import restore_model
+from graphrobust.training.model_under_test import ModelUnderTest
 
 
 class Victim:
@@ -58,7 +58,7 @@ class Victim:
         if task.victim is None:
             model = surrogate(task, device)
         else:
-            model = restore_model(task.victim, device).requires_grad_(False).for_attack(view)
+            model = ModelUnderTest(task.victim, device).for_attack(view)
         return Victim(model, view, device, single_arcs)
 
     def with_features(self, x: Features) -> "Victim":

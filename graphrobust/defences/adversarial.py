@@ -30,17 +30,20 @@ from graphrobust.models.base import Loss, Model, tensors_of
 from graphrobust.models.layer_cache import remembering
 from graphrobust.support.errors import InputError, NotApplicableError
 from graphrobust.support.params import Positive, checked
+from graphrobust.tasks import task_of
 from graphrobust.training.defence import Defence
-from graphrobust.training.trainer import FinalCheck, Targets, Trainer, class_weights
+from graphrobust.training.trainer import FinalCheck, Supervision, Trainer, class_weights
 from graphrobust.training.weights import copy_weights
 
 log = logging.getLogger(__name__)
 
-# MERGED: Adversarial training (Gosch et al., NeurIPS 2023): each epoch sees a newly attacked graph.
 DEFAULT_THREAT = {"ratio": 0.05, "local_budget": 0.5}
+_LEAST_BLOCK = 20_000
 
 
 class Adversarial(Defence):
+    """Hardening by `AdversarialTrainer`."""
+
     def threat_model(self, graph: Graph) -> dict[str, Any]:
         """Controlled nodes that are no class come as their numbers, so that no file is needed."""
         assert self.entry.hardening
@@ -71,7 +74,7 @@ class Adversarial(Defence):
 
 
 class AdversarialTrainer(Trainer):
-    """The best epoch is the best under attack."""
+    """Trains and validates on attacked graphs, so the best epoch is the best under attack."""
 
     def __init__(
         self,
@@ -92,11 +95,12 @@ class AdversarialTrainer(Trainer):
     def fit(self, description: str) -> int:
         graph, device = self._graph, self._device
         labels = self._assumed_labels()
-        is_val = np.isin(visible_nodes(graph, "train"), graph.split.val)
-        taught = np.flatnonzero((labels["train"] != UNLABELLED) & ~is_val)
-        seen = replace(view(graph, "train"), y=labels["train"], targets=taught)
-        self._train = Targets(seen, device, class_weights(self.model, self.params, graph))
-        goals: dict[Phase, np.ndarray] = {"train": taught, "val": view(graph, "val").targets}
+        task = task_of(graph)
+        shown = task.shown("train")
+        is_taught = (labels["train"] != UNLABELLED) & ~np.isin(shown, task.split.val)
+        taught = replace(task.items("train", shown[is_taught]), labels=labels["train"][is_taught])
+        self._train = Supervision(taught, device, class_weights(self.model, self.params, graph))
+        goals: dict[Phase, np.ndarray] = {"train": taught.nodes, "val": task.items("val").nodes}
         self._adversaries = {
             phase: Adversary(graph, phase, goal, labels[phase], self._against, device)
             for phase, goal in goals.items()
@@ -105,9 +109,9 @@ class AdversarialTrainer(Trainer):
             self.model.train().train_epoch(self._train_input, self._train.loss, self._optimizer)
         return self.params["warm_up"] + super().fit(description)
 
-    def loss_on(self, targets: Targets) -> Loss:
+    def loss_on(self, labelled: Supervision) -> Loss:
         """An attack leaves some nodes far wrong, and their cross-entropy would drown the rest."""
-        return targets.margin_loss if self.params["margin_loss"] else targets.loss
+        return labelled.margin_loss if self.params["margin_loss"] else labelled.loss
 
     def training_input(self) -> Any:
         return self._attacked("train", self._next_seed())
@@ -137,26 +141,25 @@ class AdversarialTrainer(Trainer):
         if self.params["self_training"]:
             Trainer(model, graph, self.params, self._device).fit("Training the teacher")
         inputs: dict[Phase, Any] = {"train": self._train_input, "val": self.validation_input}
-        known = {"train": graph.split.train, "val": np.append(graph.split.train, graph.split.val)}
+        task = task_of(graph)
+        known = {"train": task.split.train, "val": np.append(task.split.train, task.split.val)}
         labels = {}
         for phase, prepared in inputs.items():
-            nodes = visible_nodes(graph, phase)
+            shown = task.shown(phase)
+            items = task.items(phase, shown)
             guessed: Any = UNLABELLED
             if self.params["self_training"]:
                 with torch.no_grad():
-                    guessed = model.eval()(prepared).argmax(1).cpu().numpy()
-            labels[phase] = np.where(np.isin(nodes, known[phase]), graph.y[nodes], guessed)
+                    guessed = items.scores(model.eval()(prepared)).argmax(1).cpu().numpy()
+            labels[phase] = np.where(np.isin(shown, known[phase]), items.labels, guessed)
         model.load_state_dict(untrained, strict=False)
         return labels
 
 
-# MERGED: The attacker inside adversarial training: PRBCD on the model as it is at that moment.
-_LEAST_BLOCK = 20_000
-
-
 class Adversary:
-    """It attacks the `goal`, which are positions in the phase's view, and knows their `labels`.
+    """The attacker inside adversarial training: PRBCD on the model as it is at that moment.
 
+    It attacks the `goal`, which are positions in the phase's view, and knows their `labels`.
     `labels` has an entry for each node of that view, and no test node's true one.
     """
 
@@ -190,7 +193,7 @@ class Adversary:
         if "ratio" in against:
             # A tester's flips fall on the test nodes. As many for each node are made here.
             edges = own.num_edges * graph.num_nodes / own.num_nodes
-            each = against["ratio"] * edges / max(len(graph.split.test), 1)
+            each = against["ratio"] * edges / max(len(task_of(graph).split.test), 1)
             budget = max(1, min(round(each * len(goal)), own.num_edges))
         on_one_graph = replace(named, target_nodes=None, targets=(), flips_per_target=None)
         nodes = np.arange(own.num_nodes)

@@ -11,7 +11,6 @@ import torch
 from scipy.special import betaincinv
 from scipy.stats import binom
 
-from graphrobust.compute.runtime import running_on
 from graphrobust.data.graph import Graph
 from graphrobust.defences.ensemble import Ensemble, Whole
 from graphrobust.defences.smoothing import FIRST_CERTIFYING_VERSION, Noise, Smoothed
@@ -21,23 +20,31 @@ from graphrobust.metrics.metric import OF_THE_RANKING, Metric
 from graphrobust.models.hardening import OWN_PART, TRAIN_ON
 from graphrobust.support.errors import WorkError
 from graphrobust.support.progress import track
+from graphrobust.tasks import task_of
+from graphrobust.tasks.base import Items
 from graphrobust.training.checkpoint import TrainedModel
-from graphrobust.training.restoring import restore_model
+from graphrobust.training.model_under_test import ModelUnderTest
 
 log = logging.getLogger(__name__)
 
+LARGEST_RADIUS = 100  # nothing beyond it is certified
+_ROUNDING = 1e-12
+_BATCH = 250  # versions between two steps of the progress bar
 
-# MERGED: What no attack within a radius can change, and the least score that follows in any metric.
+
 @dataclass(frozen=True, eq=False)
 class Guarantee:
-    """For each node and class: whether it can be predicted, and bounds on its share of votes."""
+    """What no attack within a radius can change, and the least score that follows in any metric.
+
+    For each node and class it says whether that can be predicted, and bounds its share of votes.
+    """
 
     possible: np.ndarray
     lowest: np.ndarray
     highest: np.ndarray
 
-    def among(self, nodes: np.ndarray) -> "Guarantee":
-        return Guarantee(self.possible[nodes], self.lowest[nodes], self.highest[nodes])
+    def among(self, items: Items) -> "Guarantee":
+        return Guarantee(*map(items.scores, (self.possible, self.lowest, self.highest)))
 
     def stays_right(self, metric: Metric, labels: np.ndarray) -> np.ndarray:
         """For each node, whether no other class can be decided on."""
@@ -98,7 +105,7 @@ class Guarantee:
 
 @dataclass(frozen=True, eq=False)
 class VoteCertificate:
-    """`votes` has a count for each node and class."""
+    """The exact certificate of voting. `votes` has a count for each node and class."""
 
     votes: np.ndarray
 
@@ -126,11 +133,6 @@ class VoteCertificate:
         possible = self._against < radius
         possible[np.arange(len(possible)), self.predicted] = True
         return Guarantee(possible, shares(self.votes - radius), shares(self.votes + radius))
-
-
-# MERGED: The certificate of sparse smoothing: from counts of votes to what holds within a radius.
-LARGEST_RADIUS = 100  # nothing beyond it is certified
-_ROUNDING = 1e-12
 
 
 def least_probability(p: np.ndarray, noise: Noise, additions: int, removals: int) -> np.ndarray:
@@ -164,7 +166,10 @@ def lower_bound(hits: np.ndarray, trials: int, confidence: float) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class SmoothCertificate:
-    """`predicted` comes from other noise than `votes`. `flips` is "add", "remove" or "both"."""
+    """The certificate of sparse smoothing, which holds with this `confidence`.
+
+    `predicted` comes from other noise than `votes`. `flips` is "add", "remove" or "both".
+    """
 
     predicted: np.ndarray
     votes: np.ndarray
@@ -212,10 +217,7 @@ class SmoothCertificate:
         return least
 
 
-# MERGED: From a hardened model and a graph to each node's certificate.
 Certificate = VoteCertificate | SmoothCertificate
-
-_BATCH = 250  # versions between two steps of the progress bar
 
 
 def certificate_of(
@@ -227,7 +229,7 @@ def certificate_of(
     flips: str = "both",
 ) -> Certificate:
     """For the nodes that testing sees. Only smoothing needs the last three."""
-    model = restore_model(trained, device)
+    model = ModelUnderTest(trained, device).instance()
     assert isinstance(model, Ensemble)
     whole = model.prepare_view(view(graph, "test"), device)
     votes = _counted(model, whole, model.versions)
@@ -283,20 +285,23 @@ def poisoning_obstacle(trained: TrainedModel, graph: Graph) -> str | None:
     return None
 
 
-# MERGED: Scores that hold at every radius, because no edge is read. A certificate has to beat them.
 def edgeless_score(
     trained: TrainedModel, graph: Graph, metric: Metric, device: str, threads: int | None
 ) -> float | None:
-    """Of the model inside, which then needs no noise and no votes. Several members still vote."""
+    """A floor that holds at every radius, because no edge is read. A certificate has to beat it.
+
+    It is of the model inside, which then needs no noise and no votes. Several members still vote.
+    """
     seen = view(graph, "test").without_edges()
-    with running_on(device, threads, trained.info.seed) as chosen, torch.no_grad():
-        wrapped: Any = restore_model(trained, chosen)
+    with ModelUnderTest.running(trained, device, threads) as tested, torch.no_grad():
+        wrapped: Any = tested.instance()
         model = wrapped.member(0) if len(wrapped.members) == 1 else wrapped
         try:
-            outputs = model(model.prepare_view(seen, chosen)).cpu().numpy()
+            outputs = model(model.prepare_view(seen, tested.device)).cpu().numpy()
         except Exception as error:  # a user's model need not cope with an empty graph
             log.info("The model cannot run without edges (%s), so that floor is left out.", error)
             return None
     if model is not wrapped:  # a threshold is a share of the votes, and these would all agree
         metric = replace(metric, threshold=None)
-    return metric.score(outputs[seen.targets], seen.labels)
+    items = task_of(graph).items("test")
+    return metric.score(items.scores(outputs), items.labels)

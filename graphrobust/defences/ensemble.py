@@ -19,30 +19,9 @@ from graphrobust.models.base import Model, NodeFeatures, Preparer, tensors_of
 from graphrobust.models.layer_cache import remembering
 from graphrobust.training.trainer import Trainer
 
-# MERGED: A random number for each pair of nodes, which no other pair of the graph can change.
 _STEP = 0x9E3779B97F4A7C15
 
 
-def pair_hashes(pairs: np.ndarray, seed: int) -> np.ndarray:
-    """64 bits for each of k × 2 pairs, the same for (u, v) and (v, u)."""
-    first, second = pairs.astype(np.uint64).T
-    keys = np.minimum(first, second) << np.uint64(32) | np.maximum(first, second)
-    return mixed(mixed(keys, 0), seed + 1)
-
-
-def mixed(hashes: np.ndarray, number: int) -> np.ndarray:
-    """SplitMix64's output `number` from each state. Stored models depend on these very bits."""
-    bits = hashes + np.uint64((number + 1) * _STEP % 2**64)
-    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return bits ^ bits >> np.uint64(31)
-
-
-def uniform(hashes: np.ndarray) -> np.ndarray:
-    return (hashes >> np.uint64(11)) * 2.0**-53
-
-
-# MERGED: A model that shows its members many versions of the graph, and counts their votes.
 _VALIDATION_VERSIONS = 4
 
 
@@ -87,7 +66,7 @@ class Whole:
 
 
 class Ensemble(Model):
-    """Its output is each class's share of the votes, so a tie goes to the lower class."""
+    """Members that vote. It gives each class's share of the votes, so the lower class wins ties."""
 
     linear_in_edges = False
     wraps = True
@@ -203,3 +182,22 @@ class VersionsTrainer(Trainer):
 
     def validation_logits(self) -> Tensor:
         return mean_log_probabilities(map(self.model, self._validated))
+
+
+def pair_hashes(pairs: np.ndarray, seed: int) -> np.ndarray:
+    """64 random bits for each of k × 2 pairs, in either order, which no other pair can change."""
+    first, second = pairs.astype(np.uint64).T
+    keys = np.minimum(first, second) << np.uint64(32) | np.maximum(first, second)
+    return mixed(mixed(keys, 0), seed + 1)
+
+
+def mixed(hashes: np.ndarray, number: int) -> np.ndarray:
+    """SplitMix64's output `number` from each state. Stored models depend on these very bits."""
+    bits = hashes + np.uint64((number + 1) * _STEP % 2**64)
+    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return bits ^ bits >> np.uint64(31)
+
+
+def uniform(hashes: np.ndarray) -> np.ndarray:
+    return (hashes >> np.uint64(11)) * 2.0**-53

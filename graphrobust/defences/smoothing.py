@@ -23,14 +23,17 @@ FIRST_CERTIFYING_VERSION = 2**41
 
 
 class Noise(NamedTuple):
+    """The chances that a missing edge is added, and that an edge is removed."""
+
     p_add: float
     p_remove: float
 
 
 class Smoothed(Ensemble):
-    """A pair is made an edge with `p_add`, no edge with `p_remove`, and else stays as it is.
+    """One member that votes on noisy versions of the graph.
 
-    A pair's fate in a version does not depend on the graph, so a flip acts only where it is. The
+    A pair is made an edge with `p_add`, no edge with `p_remove`, and else stays as it is.
+    Its fate in a version does not depend on the graph, so a flip acts only where it is. The
     noise is defined on the simple undirected graph, which is all that the member sees.
     """
 
@@ -77,6 +80,8 @@ def _random_keys(nodes: int, chance: float, rng: np.random.Generator) -> np.ndar
 
 
 class Smoothing(Defence):
+    """Hardening by wrapping a model in `Smoothed`."""
+
     def trainer(self, member: Model, graph: Graph, device: torch.device) -> Trainer:
         if self.params[TRAIN_ON] == WHOLE:
             return super().trainer(member, graph, device)

@@ -18,7 +18,7 @@ from graphrobust.training.trainer import Trainer
 
 
 class Voters(Ensemble):
-    """Version k is the graph with the edges of part k."""
+    """Members that vote on disjoint parts: version k is the graph with the edges of part k."""
 
     def version(self, whole: Whole, number: int) -> Any:
         parts = len(self.versions)
@@ -36,6 +36,8 @@ def _with_loops(arcs: Arcs, chosen: np.ndarray) -> Arcs:
 
 
 class Voting(Defence):
+    """Hardening by wrapping one model, or one for each part, in `Voters`."""
+
     @property
     def members(self) -> int:  # type: ignore[override]
         return self.params["parts"] if self.params[TRAIN_ON] == OWN_PART else 1

@@ -1,4 +1,8 @@
-"""The losses that a gradient attack maximises to lower each metric."""
+"""The losses that a gradient attack maximises to lower each metric.
+
+Accuracy takes the mean of a loss for each node. Another metric that counts decisions weights each
+node's loss by what that node's fall would cost it. A metric of the ranking is smoothed instead.
+"""
 
 import math
 from collections.abc import Callable
@@ -10,8 +14,11 @@ from torch.nn.functional import cross_entropy
 from graphrobust.metrics.metric import OF_THE_RANKING, Metric
 from graphrobust.metrics.scores import are_probabilities
 
-# MERGED: What a gradient attack maximises to lower accuracy: a loss for each node, and its mean.
 Loss = Callable[[Tensor, Tensor], Tensor]
+
+_CURVE_POINTS = 48
+_BLUR = 0.6  # of the scores' standard deviation
+_TINY = 1e-12
 
 
 def margins(scores: Tensor, labels: Tensor) -> Tensor:
@@ -43,15 +50,6 @@ def _mean_of(node_loss: Loss) -> Loss:
 
 
 LOSSES: dict[str, Loss] = {name: _mean_of(node_loss) for name, node_loss in NODE_LOSSES.items()}
-
-
-# MERGED: The loss that attacks each metric.
-# MERGED:
-# MERGED: A metric that counts decisions weights each node's loss by what that node's fall would cost it.
-# MERGED: A metric of the ranking is smoothed instead.
-_CURVE_POINTS = 48
-_BLUR = 0.6  # of the scores' standard deviation
-_TINY = 1e-12
 
 
 def attack_loss(metric: Metric, loss: str, outputs: Tensor, labels: Tensor) -> Tensor:

@@ -159,7 +159,6 @@ MODELS = Registry(
         "Edges weighted by similarity in each layer",
         THRESHOLD(0.1),
         CARRY_CUTS,
-        implied={"carry_cuts": False},
         grid={"threshold": (0.01, 0.05, 0.1, 0.2)},
         needs_features=True,
     ),

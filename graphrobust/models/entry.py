@@ -28,7 +28,9 @@ from graphrobust.support.user_code import load_target, object_name
 if TYPE_CHECKING:
     from graphrobust.models.base import Model
 
-# MERGED: The settings of the default training procedure.
+GRAPH_INPUTS = ("dense", "sparse", "dense-normalized", "sparse-normalized")
+_SURELY_MISSPELT = 0.82  # difflib's ratio: one slip in six letters
+
 STOPPING_METRICS = (
     "loss",
     "accuracy",
@@ -53,6 +55,7 @@ def _underscored(value: Any) -> Any:
     return value.replace("-", "_") if isinstance(value, str) else value
 
 
+# The settings of the default training procedure.
 EPOCHS = Param("epochs", Count, 200, "most epochs to train")
 PATIENCE = Param("patience", Count, 30, "stop after this many epochs without a gain in validation")
 LR = Param("lr", Positive, 0.01, "Adam's learning rate")
@@ -76,10 +79,12 @@ TRAINER_KEYS = tuple(param.name for param in TRAINER)
 OPTIONAL_KEYS = (CLASS_WEIGHTS.name, STOP_ON.name)
 
 
-# MERGED: A user's own training: a function of the model, the data and a seed.
 @dataclass(frozen=True)
 class Procedure:
-    """`target` is 'file.py:name' or 'module:name', unless the function itself was `given`."""
+    """A user's own training: a function of the model, the data and a seed.
+
+    `target` is 'file.py:name' or 'module:name', unless the function itself was `given`.
+    """
 
     name: str
     target: str
@@ -112,20 +117,14 @@ class Procedure:
         return keywords_of(function, 3)
 
 
-# MERGED: How a model is registered, and how a user's own is named. torch is imported only to build one.
-GRAPH_INPUTS = ("dense", "sparse", "dense-normalized", "sparse-normalized")
-_SURELY_MISSPELT = 0.82  # difflib's ratio: one slip in six letters
-
-
 @dataclass(frozen=True)
 class ModelEntry(Entry):
     """A model's registration. The trainer's settings join its `params`, unless it has a procedure.
 
-    `grid` is for tuning. `implied` holds what a checkpoint without such a key was trained with.
+    `grid` is for tuning.
     """
 
     grid: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    implied: Mapping[str, Any] = field(default_factory=dict)
     needs_features: bool = False
     learns_its_graph: bool = False
     procedure: Procedure | None = None
@@ -229,7 +228,7 @@ class ModelEntry(Entry):
         """The part of the resolved settings that the constructor gets."""
         others = (*TRAINER_KEYS, *self._hardening_keys)
         own = [param.name for param in self.params if param.name not in others]
-        return {key: value for key, value in {**self.implied, **params}.items() if key in own}
+        return {key: value for key, value in params.items() if key in own}
 
     def procedure_arguments(self, params: Mapping[str, Any]) -> dict[str, Any]:
         assert self.procedure
@@ -269,7 +268,7 @@ class ModelEntry(Entry):
 
 @dataclass(frozen=True)
 class UserEntry(ModelEntry):
-    """`given` is the class, factory or module itself, where the user passed that and no name."""
+    """A user's own model. `given` is the class, factory or module, if the user passed no name."""
 
     given: Any = None
 

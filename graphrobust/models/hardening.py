@@ -72,7 +72,7 @@ CERTIFIABLE = ("vote", "smooth")
 
 @dataclass(frozen=True)
 class Hardening:
-    """Its settings are among the model's own, where `--set` and `--tune` reach them.
+    """A way to harden. Its settings are among the model's own, where `--set` and `--tune` reach.
 
     `against` is the threat model of adversarial training, in its words and with its `ratio`.
     """

@@ -1,4 +1,4 @@
-"""A layer that is applied to the features themselves gives the same on every graph."""
+"""Caching the output of a layer that reads only the features, which is the same on every graph."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -13,9 +13,8 @@ from graphrobust.models.base import Model
 from graphrobust.models.user.lazy_features import stored_features
 
 
-# MERGED: A built-in model as a module that is called as PyG's are.
 class Standalone(nn.Module):
-    """`forward(x, edge_index, edge_weight=None)`, with the state dict of the model inside."""
+    """A model with `forward(x, edge_index, edge_weight=None)`, and its own state dict."""
 
     def __init__(self, model: Model) -> None:
         super().__init__()
@@ -35,9 +34,11 @@ class Standalone(nn.Module):
         return self.model.load_state_dict(*arguments, **options)
 
 
-# MERGED: A voting or smoothed model that reads kept arcs, as a module that is called as PyG's are.
 class OnArcs(Standalone):
-    """It is shown what testing shows, or it would not be the model that was certified."""
+    """A voting or smoothed model that reads kept arcs.
+
+    It is shown what testing shows, or it would not be the model that was certified.
+    """
 
     def __init__(self, model: Model, kept: Keep) -> None:
         super().__init__(model)

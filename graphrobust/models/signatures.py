@@ -1,4 +1,9 @@
-"""Which arguments a user's constructor or procedure takes, found without calling it."""
+"""Which arguments a user's constructor or procedure takes, found without calling it.
+
+`**kwargs` is followed through the source to wherever it is passed on, so that a misspelling is
+caught even where a base class or an inner layer would be the one to refuse it. Arguments that
+stand for the graph's sizes are known by their names.
+"""
 
 import ast
 import inspect
@@ -10,17 +15,33 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-# MERGED: Which keyword arguments a user's class or function takes, found without calling it.
-# MERGED:
-# MERGED: `**kwargs` is followed through the source to wherever it is passed on, so that a misspelling is
-# MERGED: caught even where a base class or an inner layer would be the one to refuse it.
 _MAX_DEPTH = 8
 _LOOKUPS = ("get", "pop", "setdefault")
+
+_COUNT = r"(n|num|nb|number_of)_?"
+_WIDTH = r"_?(channels?|features?|feats?|dims?|size|ch|ft)"
+# For each size, the names that mean it, with the surest first.
+_SPELLINGS = {
+    "features": [
+        "in_channels",
+        rf"{_COUNT}(node_?|in_?|input_?)?(features?|feats?|fea)",
+        rf"(node_?)?(in|input|feature|feat){_WIDTH}",
+        rf"({_COUNT}|d_?|dim_?|c_)(in|inputs?)",
+    ],
+    "classes": [
+        "out_channels",
+        rf"{_COUNT}(class|classes|labels?)|classes|class_num",
+        rf"(out|output){_WIDTH}",
+        rf"({_COUNT}|d_?|dim_?|c_)(out|outputs?)",
+    ],
+    "nodes": [rf"{_COUNT}nodes?|node_(num|count)"],
+}
+_USUAL = {"features": "in_channels", "classes": "out_channels"}
 
 
 @dataclass(frozen=True)
 class Keywords:
-    """`open` says that keywords other than `names` may have a use too."""
+    """What a callable takes by name. `open` says that other keywords may have a use too."""
 
     names: tuple[str, ...] = ()
     required: tuple[str, ...] = ()
@@ -183,8 +204,9 @@ class _Body:
                     yield value
 
 
-# MERGED: Which of a constructor's arguments stand for the graph's sizes.
 class Sizes(NamedTuple):
+    """What a constructor may need to know of the graph."""
+
     features: int
     classes: int
     nodes: int | None = None
@@ -194,25 +216,6 @@ class Sizes(NamedTuple):
         return self._replace(classes=class_outputs[-1] + 1) if class_outputs else self
 
 
-_COUNT = r"(n|num|nb|number_of)_?"
-_WIDTH = r"_?(channels?|features?|feats?|dims?|size|ch|ft)"
-# For each size, the names that mean it, with the surest first.
-_SPELLINGS = {
-    "features": [
-        "in_channels",
-        rf"{_COUNT}(node_?|in_?|input_?)?(features?|feats?|fea)",
-        rf"(node_?)?(in|input|feature|feat){_WIDTH}",
-        rf"({_COUNT}|d_?|dim_?|c_)(in|inputs?)",
-    ],
-    "classes": [
-        "out_channels",
-        rf"{_COUNT}(class|classes|labels?)|classes|class_num",
-        rf"(out|output){_WIDTH}",
-        rf"({_COUNT}|d_?|dim_?|c_)(out|outputs?)",
-    ],
-    "nodes": [rf"{_COUNT}nodes?|node_(num|count)"],
-}
-_USUAL = {"features": "in_channels", "classes": "out_channels"}
 PLACEHOLDERS = {f"graph.num_{size}": size for size in Sizes._fields}
 
 

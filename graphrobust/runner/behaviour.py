@@ -14,6 +14,7 @@ from graphrobust.data.graph import Graph
 from graphrobust.graphs.edges import edge_keys, key_pairs, pair_keys, toggle
 from graphrobust.graphs.views import View, view
 from graphrobust.runner.steps import Behaviour, Runtime
+from graphrobust.tasks import task_of
 
 if TYPE_CHECKING:
     import torch
@@ -54,23 +55,26 @@ def is_alike(one: Behaviour, other: Behaviour) -> bool:
 
 def as_tested(trained: "TrainedModel", graph: Graph, runtime: Runtime) -> Behaviour:
     """The outputs that a cell's scores come from."""
-    from graphrobust.training.inference import tested_logits
+    from graphrobust.training.model_under_test import ModelUnderTest
 
-    return {"tested": sketch(_seeded(partial(tested_logits, trained, graph, broken=[]), runtime))}
+    def scores(device: "torch.device") -> np.ndarray:
+        return ModelUnderTest(trained, device).predict(graph, not_finite_is_wrong=True).scores
+
+    return {"tested": sketch(_seeded(scores, runtime))}
 
 
 def of_checkpoint(
     trained: "TrainedModel", graph: Graph, runtime: Runtime, *, in_training: bool
 ) -> Behaviour:
     """The outputs on graphs such as an attack may try, and the gradient that it may follow."""
-    from graphrobust.training.inference import logits_of
+    from graphrobust.training.model_under_test import ModelUnderTest
     from graphrobust.verdicts.measurement import edge_gradient
 
     seen = view(graph.for_training, "test")
     views = {"clean": seen, "changed": _heavily_changed(seen), "edgeless": seen.without_edges()}
 
     def outputs(shown: View, device: "torch.device") -> list[float]:
-        return sketch(logits_of(trained, shown, device))
+        return sketch(ModelUnderTest(trained, device).outputs(shown))
 
     def gradient(_: "torch.device") -> list[float]:
         return sketch(edge_gradient(trained, graph.clean, runtime) or 0)
@@ -88,7 +92,7 @@ def of_checkpoint(
 
 
 def _seeded(probe: "Callable[[torch.device], Any]", runtime: Runtime) -> Any:
-    from graphrobust.training.restoring import other_generators_seeded
+    from graphrobust.models.user.module_state import other_generators_seeded
 
     with running_on(*runtime, _SEED) as device, other_generators_seeded(_SEED):
         return probe(device)
@@ -124,18 +128,21 @@ def _epoch(
     """The weights, loss and gradients of an epoch, which show dropout and penalties."""
     from graphrobust.models.user import UserModel
     from graphrobust.training.fit import sizes_of
-    from graphrobust.training.restoring import restore_model
-    from graphrobust.training.trainer import Targets
+    from graphrobust.training.model_under_test import ModelUnderTest
+    from graphrobust.training.trainer import Supervision
 
     entry, seen, optimizer = trained.model_entry(), view(graph, "train"), _Gradients()
     model: Any
     if is_trained:
-        parts = restore_model(trained, device).modules()  # a wrapper's members do the training
+        parts = (
+            ModelUnderTest(trained, device).instance().modules()
+        )  # a wrapper's members do the training
         model = next(part for part in parts if isinstance(part, UserModel))
     else:
         model = entry.construct(entry.model_arguments(trained.info.params), sizes_of(graph))
     prepared = model.to(device).prepare_training(seen, device)
-    model.train().train_epoch(prepared, Targets(seen, device).loss, cast(Any, optimizer))
+    labelled = Supervision(task_of(graph).items("train"), device)
+    model.train().train_epoch(prepared, labelled.loss, cast(Any, optimizer))
     weights = list(model.parameters())
     gradients = [each.grad for each in weights if each.grad is not None]
     return sketch_tensors([optimizer.loss, *weights, *gradients])

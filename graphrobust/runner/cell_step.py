@@ -150,14 +150,14 @@ def cost_fields(trained: "TrainedModel", graph: Graph, runtime: Runtime) -> Reco
     import torch
     from torch.nn.parameter import is_lazy
 
-    from graphrobust.training.restoring import restore_model
+    from graphrobust.training.model_under_test import ModelUnderTest
 
     if graph.perturbation and not trained.info.trained_on_poisoned:
         return {}
     seen = view(graph, "test")
     seconds: list[float] = []
     with running_on(*runtime, trained.info.seed) as device, torch.no_grad():
-        model = restore_model(trained, device)
+        model = ModelUnderTest(trained, device).instance()
         while len(seconds) < _MOST_PASSES and sum(seconds) < _ENOUGH_SECONDS:
             started = time.perf_counter()
             model(model.prepare_view(seen, device)).cpu()  # the copy waits for a GPU

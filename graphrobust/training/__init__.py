@@ -1,1 +1,1 @@
-"""Fitting and tuning a model, its checkpoint, and weights trained elsewhere."""
+"""Fitting and tuning a model, its checkpoint, and running it as the model under test."""

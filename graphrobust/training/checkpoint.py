@@ -3,26 +3,27 @@
 import hashlib
 import re
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import safetensors
 import safetensors.torch
 import torch
+from pydantic import BeforeValidator
 
 from graphrobust.data.graph import Graph
-from graphrobust.models import MODELS, model_entry
-from graphrobust.models.entry import ModelEntry
+from graphrobust.models import model_entry
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
 from graphrobust.support.file_header import Format
 from graphrobust.support.files import PathLike, atomic_path, existing_file
-from graphrobust.training.graph_checks import require_inputs_of, require_trained_on
-from graphrobust.training.inference import module_of, scores_on
+from graphrobust.training.graph_checks import require_match
 from graphrobust.training.info import TrainingInfo
+from graphrobust.training.model_under_test import ModelUnderTest
+from graphrobust.training.restoring import StoredModel
 from graphrobust.training.weights import ModuleWeights, Weights
 
 if TYPE_CHECKING:
@@ -31,15 +32,21 @@ if TYPE_CHECKING:
 SUFFIX = ".safetensors"
 FORMAT = Format("graphrobust checkpoint", 2)
 
-
-@dataclass(frozen=True)
-class _Header:
-    training: TrainingInfo
-    digest: str
+# What earlier releases did not store, with the value that stands for what they did.
+_ADDED_FIELDS: dict[str, Any] = {
+    **dict.fromkeys(["num_nodes", "path", "procedure", "model_arguments", "graph_input"]),
+    **dict.fromkeys(["harden", "trained_against", "class_outputs"]),
+    **{"imported": False, "warnings": [], "kept_used": [], "kept_ignored": []},
+    **{"graph_parts": {}, "feature_meanings": {}},
+}
+_ADDED_PARAMS = {"gnnguard": {"carry_cuts": False}}
+# Before 0.4 the warnings had no codes. Those of the examination are found afresh.
+_FAULTS = re.compile("memorised it|as they were drawn")
+_EXAMINED = re.compile("another output each time|same output when the edges")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TrainedModel:
+class TrainedModel(StoredModel):
     """A model with its weights, as `train` and `load` give it.
 
     Attributes:
@@ -64,20 +71,10 @@ class TrainedModel:
         torch.Size([200, 2])
     """
 
-    info: TrainingInfo
-    weights: Weights
-    twin_weights: Weights | None = None
-    entry: ModelEntry | None = None
-    target_weights: tuple[Weights, ...] = ()
-
     @cached_property
     def module(self) -> torch.nn.Module:
-        return module_of(self)
-
-    @cached_property
-    def shortcuts_hold(self) -> dict[tuple[bool, bool], bool]:
-        """What its instances have found out about the fast path, so that one of them checks it."""
-        return {}
+        with ModelUnderTest.running(self, "cpu", None) as tested:
+            return tested.module()
 
     def scores(
         self, graph: "Graph | Data", *, device: str = "auto", threads: int | None = None
@@ -95,7 +92,8 @@ class TrainedModel:
             >>> trained.scores(graphrobust.generate(nodes=300, features=16)).shape
             (300, 2)
         """
-        return scores_on(self, graph, device, threads)
+        with ModelUnderTest.running(self, device, threads) as tested:
+            return tested.predict_any(graph)
 
     def predict(
         self, graph: "Graph | Data", *, device: str = "auto", threads: int | None = None
@@ -129,30 +127,17 @@ class TrainedModel:
         """
         if Path(path).suffix.lower() != SUFFIX:
             raise InputError(f"Cannot save a checkpoint as {path}. End its name in {SUFFIX}.")
-        oldest = replace(FORMAT, format_version=self._format_version)
-        metadata = {"graphrobust": oldest.write(_Header(self.info, self.digest))}
+        metadata = {"graphrobust": FORMAT.write(_Header(self.info, self.digest))}
         with atomic_path(path) as temporary:
             temporary.write_bytes(safetensors.torch.save(self._tensors(), metadata))
 
-    def model_entry(self) -> ModelEntry:
-        """A user's class is never taken from the file, where anyone could have named any code."""
-        if self.entry is None and ":" in self.info.model:
-            raise InputError(
-                f"This checkpoint is of a user's own model, {self.info.model}. If you trust that "
-                "code, name it again: --model on the command line, or load(path, model=...) in "
-                "Python."
-            )
-        entry = model_entry(self.entry or MODELS[self.info.model], None, self.info.graph_input)
-        return entry.hardened_by(self.info.hardening)
-
     def require_match(self, graph: Graph) -> None:
         """Refuse a graph that this model cannot be tested on."""
-        self.model_entry().require_applicable(graph, graph.threat)
-        require_trained_on(self.info, graph)
-        require_inputs_of(self, graph)
+        require_match(self, graph)
 
     @property
     def digest(self) -> str:
+        """Of the weights and how they came about. Stored files and records depend on its form."""
         info = self.info
         content = {
             name: hashlib.sha256(tensor.flatten().view(torch.uint8).numpy().data).hexdigest()
@@ -162,12 +147,7 @@ class TrainedModel:
         extra: list[Any] = options if any(options) else []
         extra += [info.copies_digest] if info.copies_digest else []
         extra += [info.harden, info.trained_against] if info.harden else []
-        return digest(info.model, info.params, info.seed, info.graph_digest, content, *extra)
-
-    @property
-    def _format_version(self) -> int:
-        """1 where that holds the model, so that earlier releases open it too."""
-        return 2 if self.target_weights or self.info.harden else 1
+        return digest(info.model, info.stated_params, info.seed, info.graph_digest, content, *extra)
 
     def _tensors(self) -> Weights:
         tensors = {}
@@ -187,6 +167,7 @@ class TrainedModel:
 
 
 def as_trained(given: Any) -> TrainedModel:
+    """Refuse anything else that a caller passed as a model."""
     if not isinstance(given, TrainedModel):
         raise InputError(
             f"A TrainedModel is needed, not a {type(given).__name__}. Use train() or load(), or "
@@ -197,6 +178,7 @@ def as_trained(given: Any) -> TrainedModel:
 
 
 def load_checkpoint(path: PathLike, model: Any = None) -> TrainedModel:
+    """`model` names the code of a user's own model, which the file is never trusted to do."""
     file = existing_file(path)
     header, tensors = _read(file)
     name = header.training.model
@@ -223,6 +205,30 @@ def is_checkpoint(path: PathLike) -> bool:
     return False
 
 
+def _upgraded(stored: Any) -> Any:
+    """A header's `training` as this release writes it. Nothing else knows of earlier releases."""
+    if not isinstance(stored, dict):
+        return stored
+    info = _ADDED_FIELDS | stored
+    if info.get("warning_codes") is None and isinstance(info["warnings"], list):
+        info["warning_codes"] = {
+            text: "unsound-model" if _FAULTS.search(text) else "training-note"
+            for text in map(str, info["warnings"])
+            if not _EXAMINED.search(text)
+        }
+    if isinstance(params := info.get("params"), dict):
+        added = _ADDED_PARAMS.get(str(info.get("model")), {})
+        if missing := {key: value for key, value in added.items() if key not in params}:
+            info |= {"params": params | missing, "filled_in": list(missing)}
+    return info
+
+
+@dataclass(frozen=True)
+class _Header:
+    training: Annotated[TrainingInfo, BeforeValidator(_upgraded)]
+    digest: str
+
+
 def _read(file: Path) -> tuple[_Header, Weights]:
     remedy = "Make one with `graphrobust train`."
     try:
@@ -232,24 +238,9 @@ def _read(file: Path) -> tuple[_Header, Weights]:
                 raise InputError(f"{file} has weights but is no checkpoint. {remedy}")
             header = FORMAT.read(str(file), text, _Header)
             names = opened.keys()
-            return _upgraded(header), {name: opened.get_tensor(name) for name in names}
+            return header, {name: opened.get_tensor(name) for name in names}
     except (safetensors.SafetensorError, OSError) as error:
         raise InputError(f"{file} is not a checkpoint, or it is truncated. {remedy}") from error
-
-
-def _upgraded(header: _Header) -> _Header:
-    """Before 0.4 the warnings had no codes. Those of the examination are found afresh."""
-    info = header.training
-    if info.warning_codes is not None:
-        return header
-    codes = {
-        text: "unsound-model"
-        if re.search("memorised it|as they were drawn", text)
-        else "training-note"
-        for text in info.warnings
-        if not re.search("another output each time|same output when the edges", text)
-    }
-    return replace(header, training=replace(info, warning_codes=codes))
 
 
 def _part(tensors: Weights, prefix: str) -> Weights:

@@ -1,7 +1,7 @@
 """What training asks of a way to harden a model. `graphrobust.defences` has the answers."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,13 +9,14 @@ import torch
 from graphrobust.data.graph import Graph
 from graphrobust.models.base import Model
 from graphrobust.models.entry import ModelEntry
-
-if TYPE_CHECKING:
-    from graphrobust.training.trainer import Trainer
+from graphrobust.training.trainer import Trainer
 
 
 class Defence:
-    """This one does nothing. A hardened model is one or more members, each a plain model."""
+    """How a hardened model is trained and put together from its members, each a plain model.
+
+    This base class leaves a model as it is.
+    """
 
     members = 1
 
@@ -47,9 +48,7 @@ class Defence:
         """One for each member."""
         yield graph
 
-    def trainer(self, member: Model, graph: Graph, device: torch.device) -> "Trainer":
-        from graphrobust.training.trainer import Trainer
-
+    def trainer(self, member: Model, graph: Graph, device: torch.device) -> Trainer:
         return Trainer(member, graph, self.params, device)
 
     def wrapped(self, members: Sequence[Model]) -> Model:

@@ -25,8 +25,8 @@ from graphrobust.graphs.edges import distinct, edge_keys, edge_pairs, key_pairs,
 from graphrobust.graphs.views import View, view
 from graphrobust.models.base import EDGES, FEATURES, Model
 from graphrobust.models.user import UserModel
-from graphrobust.training.checkpoint import TrainedModel
-from graphrobust.training.restoring import other_generators_seeded, restore_model, untrained
+from graphrobust.models.user.module_state import other_generators_seeded
+from graphrobust.training.restoring import StoredModel, inner_model, untrained
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ class Finding(NamedTuple):
 
 
 def examine(
-    trained: TrainedModel,
+    trained: StoredModel,
     graph: Graph,
     changes: Collection[str],
     device: torch.device,
@@ -91,21 +91,10 @@ def examine(
     return findings
 
 
-def ignored_by(trained: TrainedModel) -> list[str]:
-    """What the model says that it is meant to ignore."""
-    return list(inner_model(trained, torch.device("cpu")).ignores)
-
-
-def inner_model(trained: TrainedModel, device: torch.device) -> Model:
-    """The model as attacks run it, or the first of those inside its wrapper."""
-    model: Any = restore_model(trained, device).requires_grad_(False)
-    return model.member(0) if model.wraps else model
-
-
 class _Examiner:
     """`model` has answered for the clean graph first, as it has in any attack."""
 
-    def __init__(self, trained: TrainedModel, seen: View, device: torch.device) -> None:
+    def __init__(self, trained: StoredModel, seen: View, device: torch.device) -> None:
         self.name = trained.info.model
         self.model = inner_model(trained, device)
         self.has_stale_instance = False
@@ -288,7 +277,7 @@ def _disguised(seen: View, kind: str) -> View:
     return seen.flipped(np.concatenate([inside[: len(keys)], key_pairs(keys, nodes)]), is_directed)
 
 
-def _in_a_new_process(trained: TrainedModel, seen: View) -> Outputs:
+def _in_a_new_process(trained: StoredModel, seen: View) -> Outputs:
     """The model's first output there. None if its code cannot be taken along."""
     script = (
         "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
@@ -302,7 +291,7 @@ def _in_a_new_process(trained: TrainedModel, seen: View) -> Outputs:
     return None
 
 
-def _first_output(trained: TrainedModel, seen: View, file: Path) -> None:
+def _first_output(trained: StoredModel, seen: View, file: Path) -> None:
     outputs = _Examiner(trained, seen, torch.device("cpu")).clean
     assert outputs is not None
     np.save(file, outputs.numpy())
@@ -319,7 +308,7 @@ def _stored(module: nn.Module) -> dict[str, Tensor]:
     return {name: t for name, t in held if type(t) is Tensor and t.layout == torch.strided}
 
 
-def _differs_from_twin(trained: TrainedModel) -> bool:
+def _differs_from_twin(trained: StoredModel) -> bool:
     """Whether the poisoning reached the weights."""
     others = [trained.twin_weights] if trained.twin_weights else trained.target_weights
     own = trained.weights
@@ -328,7 +317,7 @@ def _differs_from_twin(trained: TrainedModel) -> bool:
     )
 
 
-def _missed_the_poison(trained: TrainedModel, graph: Graph) -> bool:
+def _missed_the_poison(trained: StoredModel, graph: Graph) -> bool:
     """Whether a procedure ended as on the clean graph, despite flips at training nodes."""
     if not (trained.info.procedure and trained.twin_weights and graph.perturbation):
         return False

@@ -15,7 +15,7 @@ from graphrobust.compute.runtime import running_on
 from graphrobust.data.edge_attributes import kept_by
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.split import PHASES, UNLABELLED
-from graphrobust.graphs.views import training_digest, view, visible_nodes
+from graphrobust.graphs.views import training_digest, view
 from graphrobust.models.base import Model, tensors_of
 from graphrobust.models.entry import ModelEntry, UserEntry
 from graphrobust.models.pyg_interface import Standalone
@@ -23,23 +23,30 @@ from graphrobust.models.signatures import Sizes
 from graphrobust.models.user import UserModel
 from graphrobust.models.user.forward_call import as_data
 from graphrobust.models.user.inputs import Features, Inputs
-from graphrobust.models.user.lazy_features import LazyFeatures, Outcome
-from graphrobust.models.user.module_state import blaming_unset, reinitialize, unset_as_nan
+from graphrobust.models.user.lazy_features import Formation, LazyFeatures
+from graphrobust.models.user.module_state import (
+    blaming_unset,
+    other_generators_seeded,
+    reinitialize,
+    unset_as_nan,
+)
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
 from graphrobust.support.user_code import code_digest
+from graphrobust.tasks import task_of
 from graphrobust.training.checkpoint import TrainedModel
 from graphrobust.training.defence import Defence
 from graphrobust.training.graph_checks import graph_parts, meanings, require_nothing_dropped
 from graphrobust.training.imported_weights import labels_as_outputs, report_outputs
 from graphrobust.training.info import TrainingInfo
-from graphrobust.training.restoring import other_generators_seeded, restore_model
-from graphrobust.training.trainer import FinalCheck, Targets
+from graphrobust.training.restoring import restore_model
+from graphrobust.training.trainer import FinalCheck, Supervision
 from graphrobust.training.weights import ModuleWeights, copy_weights, load_weights
 
 
-# MERGED: One fit: a model with one set of settings on one graph, by whichever procedure it has.
-class Member(NamedTuple):
+class FittedMember(NamedTuple):
+    """A fitted plain model. A hardened one may have several."""
+
     model: Model
     check: FinalCheck | None
     epochs: int
@@ -48,7 +55,7 @@ class Member(NamedTuple):
 
 @dataclass(frozen=True)
 class Fitter:
-    """`graph` is the one to fit on: clean, or poisoned."""
+    """Fits a model with any settings on one `graph`, which is clean or poisoned."""
 
     graph: Graph
     entry: ModelEntry
@@ -95,7 +102,7 @@ class Fitter:
                 "generate's --class-order."
             ) from error
 
-    def describe(self, params: dict[str, Any], fitted: Member) -> TrainedModel:
+    def describe(self, params: dict[str, Any], fitted: FittedMember) -> TrainedModel:
         """Take a plain model that was fitted with these settings."""
         return self._run(params, fitted=fitted)
 
@@ -114,7 +121,7 @@ class Fitter:
         return digest(graphs, entry.name, code, entry.graph_input, hardening, params, runtime)
 
     def _run(
-        self, params: dict[str, Any], weights: Any = None, fitted: Member | None = None
+        self, params: dict[str, Any], weights: Any = None, fitted: FittedMember | None = None
     ) -> TrainedModel:
         graph, entry = self.graph, self.entry
         defence = Defence.of(entry, params, self.seed)
@@ -191,7 +198,7 @@ class Fitter:
 
     def _member(
         self, defence: Defence, graph: Graph, seed: int, sizes: Sizes, *, is_given: bool
-    ) -> Member:
+    ) -> FittedMember:
         """Trained, or if its weights are given, ready for them."""
         entry = self.entry
         with self._seeded(seed) as device:
@@ -209,12 +216,12 @@ class Fitter:
                 self._draw_afresh(model)
                 with blaming_unset(entry.name, model.owner) if is_users else nullcontext():
                     if entry.procedure:
-                        run_procedure(entry, model, graph, defence.params, seed, device)
+                        _run_procedure(entry, model, graph, defence.params, seed, device)
                     else:
                         trainer = defence.trainer(model, graph, device)
                         epochs = trainer.fit(f"Training {entry.name}")
                         check = trainer.final_check()
-        return Member(model, check, epochs, time.perf_counter() - started)
+        return FittedMember(model, check, epochs, time.perf_counter() - started)
 
     def _draw_afresh(self, model: Model) -> None:
         entry = self.entry
@@ -231,9 +238,10 @@ def sizes_of(graph: Graph) -> Sizes:
 
 
 def _check(model: Model, graph: Graph, device: torch.device) -> FinalCheck:
-    has_validation = len(graph.split.val) > 0
+    task = task_of(graph)
+    has_validation = len(task.split.val) > 0
     seen = view(graph, "val" if has_validation else "test")
-    validation = Targets(seen, device) if has_validation else None
+    validation = Supervision(task.items("val"), device) if has_validation else None
     return FinalCheck(model.to(device).prepare_view(seen, device), validation)
 
 
@@ -255,8 +263,7 @@ def _agree(first: torch.Tensor, second: torch.Tensor) -> bool:
     return torch.allclose(first, second, rtol=1e-3, atol=1e-4)
 
 
-# MERGED: Handing a model to the user's own training procedure.
-def run_procedure(
+def _run_procedure(
     entry: ModelEntry,
     model: Model,
     graph: Graph,
@@ -264,7 +271,7 @@ def run_procedure(
     seed: int,
     device: torch.device,
 ) -> None:
-    """Leaves `model` with the weights that the procedure ends on, or returns."""
+    """Train by the user's function. `model` gets the weights that it ends on, or returns."""
     assert entry.procedure
     seen = view(graph, "train")
     inputs = model.to(device).prepare_training(seen, device)
@@ -280,9 +287,9 @@ def run_procedure(
         x, adjacency = tensors_of(seen, device)
         inputs = Inputs.of_adjacency(Features(x), adjacency, weighted=False)
         is_lazy = inputs.features.can_stay_unformed
-    outcome = Outcome()
+    formation = Formation()
     features = inputs.features
-    x = LazyFeatures.of(features.stored, outcome) if is_lazy else features.dense()
+    x = LazyFeatures.of(features.stored, formation) if is_lazy else features.dense()
     data = _with_labels(as_data(x, inputs, entry.graph_input).clone(), graph, device)
 
     before = copy_weights(module)
@@ -298,15 +305,16 @@ def run_procedure(
             "Train the module that it is given, or return the trained one.",
             is_fault=True,
         )
-    if isinstance(model, UserModel) and outcome.formed:
+    if isinstance(model, UserModel) and formation.formed:
         model.needs_dense[True] = True
 
 
 def _with_labels(data: Any, graph: Graph, device: torch.device) -> Any:
-    """Only the training and validation nodes have one."""
-    nodes = visible_nodes(graph, "train")
-    masks = {phase: np.isin(nodes, graph.split[phase]) for phase in PHASES}
-    labels = np.where(masks["train"] | masks["val"], graph.y[nodes], UNLABELLED)
+    """Only the training and validation items have one."""
+    task = task_of(graph)
+    shown = task.shown("train")
+    masks = {phase: np.isin(shown, task.split[phase]) for phase in PHASES}
+    labels = np.where(masks["train"] | masks["val"], task.labels[shown], UNLABELLED)
     data.y = torch.as_tensor(labels, dtype=torch.long, device=device)
     for phase, mask in masks.items():
         data[f"{phase}_mask"] = torch.as_tensor(mask, device=device)

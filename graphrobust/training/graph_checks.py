@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
@@ -19,13 +19,16 @@ from graphrobust.models.user import UserModel
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
 from graphrobust.training.info import TrainingInfo
-from graphrobust.training.restoring import restore_model
+from graphrobust.training.restoring import StoredModel, restore_model
 
-if TYPE_CHECKING:
-    from graphrobust.training.checkpoint import TrainedModel
-
-# MERGED: Whether a graph is the one that a model was trained on, and if not, what differs.
 _DIGITS = 12
+
+
+def require_match(trained: StoredModel, graph: Graph) -> None:
+    """Refuse a graph that this model cannot be tested on."""
+    trained.model_entry().require_applicable(graph, graph.threat)
+    _require_trained_on(trained.info, graph)
+    require_inputs_of(trained, graph)
 
 
 def graph_parts(graph: Graph) -> dict[str, str]:
@@ -74,7 +77,7 @@ def copies_digest(graph: Graph) -> str:
     return changes_digest(graph.perturbation)
 
 
-def require_trained_on(info: TrainingInfo, graph: Graph) -> None:
+def _require_trained_on(info: TrainingInfo, graph: Graph) -> None:
     needs_copies = graph.separate and graph.threat == "poisoning"
     has_all_fits = not needs_copies or info.copies_digest == copies_digest(graph)
     if has_all_fits and info.graph_digest == training_digest(graph.for_training):
@@ -123,9 +126,11 @@ def _listed(items: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]])) or "nothing"
 
 
-# MERGED: Refusing a model that asks for an attribute which its graph dropped: it would run without.
 def require_nothing_dropped(graph: Graph, build: Callable[[], Model], *, is_given: bool) -> None:
-    """`build` makes a model to try. One trained here never learnt to need the edges' values."""
+    """Refuse a model that asks for an attribute which its graph dropped: it would run without.
+
+    `build` makes a model to try. One trained here never learnt to need the edges' values.
+    """
     names = [
         name for name in graph.origin.settings.get(DROPPED, ()) if is_given or name not in KEPT_BY
     ]
@@ -143,7 +148,7 @@ def require_nothing_dropped(graph: Graph, build: Callable[[], Model], *, is_give
         )
 
 
-def require_inputs_of(trained: "TrainedModel", graph: Graph) -> None:
+def require_inputs_of(trained: StoredModel, graph: Graph) -> None:
     """The same for a model that is trained already, perhaps on another graph."""
     build = partial(restore_model, trained, torch.device("cpu"))
     require_nothing_dropped(graph, build, is_given=trained.info.imported)

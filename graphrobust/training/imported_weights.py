@@ -1,4 +1,4 @@
-"""What must hold for weights that were trained elsewhere."""
+"""Checks on weights that were trained elsewhere, so that their test is fair."""
 
 import logging
 from collections.abc import Mapping

@@ -7,7 +7,6 @@ from graphrobust.models.hardening import Hardening
 from graphrobust.support.digest import digest
 
 
-# MERGED: What a checkpoint records of its training.
 @dataclass(frozen=True)
 class TrainingInfo:
     """How a model was trained, and on what.
@@ -37,6 +36,7 @@ class TrainingInfo:
         trained_against: The threat model of adversarial training, with its `ratio`.
         class_outputs: Each class's place among the outputs of an imported module that also has
             outputs for classes that do not occur. None if it has one for each class.
+        filled_in: The keys of `params` that were added when an older file was opened.
     """
 
     model: str
@@ -55,28 +55,35 @@ class TrainingInfo:
     device: str
     threads: int
     torch_version: str
+    num_nodes: int | None
+    path: str | None
+    procedure: str | None
+    model_arguments: dict[str, Any] | None
+    graph_input: str | None
+    imported: bool
+    warnings: list[str]
+    warning_codes: dict[str, str]
+    kept_used: list[str]
+    kept_ignored: list[str]
+    graph_parts: dict[str, str]
+    feature_meanings: dict[str, str]
+    harden: str | None
+    trained_against: dict[str, Any] | None
+    class_outputs: list[int] | None
+    # Only some trainings have these.
     tuning: list[dict[str, Any]] | None = None
     val_score: float | None = None
-    num_nodes: int | None = None
-    path: str | None = None
-    procedure: str | None = None
-    model_arguments: dict[str, Any] | None = None
-    graph_input: str | None = None
-    imported: bool = False
     trained_on_split: bool = False
     trained_on_poisoned: bool = False
-    warnings: list[str] = field(default_factory=list)
-    warning_codes: dict[str, str] | None = None
     ignores_edges: bool = False
     ignores_weights: bool = False
-    kept_used: list[str] = field(default_factory=list)
-    kept_ignored: list[str] = field(default_factory=list)
-    graph_parts: dict[str, str] = field(default_factory=dict)
-    feature_meanings: dict[str, str] = field(default_factory=dict)
     copies_digest: str | None = None
-    harden: str | None = None
-    trained_against: dict[str, Any] | None = None
-    class_outputs: list[int] | None = None
+    filled_in: list[str] = field(default_factory=list)
+
+    @property
+    def stated_params(self) -> dict[str, Any]:
+        """The settings as digests see them."""
+        return {key: value for key, value in self.params.items() if key not in self.filled_in}
 
     @property
     def hardening(self) -> Hardening | None:
@@ -89,7 +96,7 @@ class TrainingInfo:
         return [name for name in order if name in self.kept_used + self.kept_ignored]
 
 
-# MERGED: What poisoning is aimed at: a model and the way it is trained, whatever the seed and weights.
 def settings_digest(info: TrainingInfo) -> str:
+    """Of what poisoning is aimed at: a model and its training, whatever the seed and weights."""
     hardening = [info.harden, info.trained_against]
-    return digest(info.model, info.params, info.procedure, info.graph_input, hardening)
+    return digest(info.model, info.stated_params, info.procedure, info.graph_input, hardening)

@@ -1,27 +1,55 @@
-"""From stored weights back to a model that runs."""
+"""From stored weights back to a model that runs. Other layers go through `ModelUnderTest`."""
 
-import random
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
 from graphrobust.compute.runtime import running_on
+from graphrobust.models import MODELS, model_entry
 from graphrobust.models.base import Model
-from graphrobust.models.entry import UserEntry
+from graphrobust.models.entry import ModelEntry, UserEntry
 from graphrobust.models.signatures import Sizes
 from graphrobust.models.user import UserModel
+from graphrobust.models.user.module_state import other_generators_seeded
+from graphrobust.support.errors import InputError
 from graphrobust.training.defence import Defence
+from graphrobust.training.info import TrainingInfo
 from graphrobust.training.weights import Weights, load_weights
 
-if TYPE_CHECKING:
-    from graphrobust.training.checkpoint import TrainedModel
+
+@dataclass(frozen=True, eq=False, repr=False)
+class StoredModel:
+    """All that is needed to rebuild a trained model. `TrainedModel` describes the fields."""
+
+    info: TrainingInfo
+    weights: Weights
+    twin_weights: Weights | None = None
+    entry: ModelEntry | None = None
+    target_weights: tuple[Weights, ...] = ()
+
+    @cached_property
+    def shortcuts_hold(self) -> dict[tuple[bool, bool], bool]:
+        """What its instances have found out about the fast path, so that one of them checks it."""
+        return {}
+
+    def model_entry(self) -> ModelEntry:
+        """A user's class is never taken from the file, where anyone could have named any code."""
+        if self.entry is None and ":" in self.info.model:
+            raise InputError(
+                f"This checkpoint is of a user's own model, {self.info.model}. If you trust that "
+                "code, name it again: --model on the command line, or load(path, model=...) in "
+                "Python."
+            )
+        entry = model_entry(self.entry or MODELS[self.info.model], None, self.info.graph_input)
+        return entry.hardened_by(self.info.hardening)
 
 
-def restore_model(trained: "TrainedModel", device: torch.device) -> Model:
+def restore_model(trained: StoredModel, device: torch.device) -> Model:
+    """A new instance with these weights, inside its wrapper if it has one, in eval mode."""
     info, entry = trained.info, trained.model_entry()
     defence = Defence.of(entry, info.params, info.seed)
     members = [untrained(trained, seed) for seed in defence.member_seeds]
@@ -35,7 +63,13 @@ def restore_model(trained: "TrainedModel", device: torch.device) -> Model:
     return model.to(device).eval()
 
 
-def untrained(trained: "TrainedModel", seed: int) -> Model:
+def inner_model(trained: StoredModel, device: torch.device) -> Model:
+    """The model as attacks run it, or the first of those inside its wrapper."""
+    model: Any = restore_model(trained, device).requires_grad_(False)
+    return model.member(0) if model.wraps else model
+
+
+def untrained(trained: StoredModel, seed: int) -> Model:
     """The plain model as its constructor leaves it."""
     info, entry = trained.info, trained.model_entry()
     arguments = info.model_arguments
@@ -63,17 +97,3 @@ def _make_room(module: nn.Module, weights: Weights) -> None:
             buffers = layers[path]._buffers
             if own_name in buffers and getattr(buffers[own_name], "shape", None) != tensor.shape:
                 buffers[own_name] = tensor.clone()
-
-
-@contextmanager
-def other_generators_seeded(seed: int) -> Iterator[None]:
-    """Python's and NumPy's global generators, which users' code draws from. Both are restored."""
-    python_state = random.getstate()
-    numpy_state = np.random.get_state()  # noqa: NPY002
-    random.seed(seed)
-    np.random.seed(seed)  # noqa: NPY002
-    try:
-        yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)  # noqa: NPY002

@@ -17,9 +17,10 @@ from graphrobust.models.base import tensors_of
 from graphrobust.models.entry import ModelEntry
 from graphrobust.models.layer_cache import remembering
 from graphrobust.support.digest import digest
+from graphrobust.tasks import task_of
 from graphrobust.training.checkpoint import TrainedModel
-from graphrobust.training.fit import Fitter, Member, sizes_of
-from graphrobust.training.trainer import FinalCheck, Stopping, Targets, Trainer, class_weights
+from graphrobust.training.fit import FittedMember, Fitter, sizes_of
+from graphrobust.training.trainer import FinalCheck, Stopping, Supervision, Trainer, class_weights
 
 
 def train_together(
@@ -43,11 +44,13 @@ def train_together(
 
 
 def _what_training_sees(graph: Graph) -> str:
-    seen = view(graph, "train")
-    return digest(seen.adjacency, seen.x, seen.targets, seen.labels)
+    seen, items = view(graph, "train"), task_of(graph).items("train")
+    return digest(seen.adjacency, seen.x, items.nodes, items.labels)
 
 
-def _members(trainer: Trainer, graphs: Sequence[Graph], device: torch.device) -> Iterator[Member]:
+def _members(
+    trainer: Trainer, graphs: Sequence[Graph], device: torch.device
+) -> Iterator[FittedMember]:
     """They are one model, which holds a member's weights until the next is asked for."""
     started = time.perf_counter()
     model, params = trainer.model, trainer.params
@@ -55,12 +58,12 @@ def _members(trainer: Trainer, graphs: Sequence[Graph], device: torch.device) ->
     views = [view(graph, "val") for graph in graphs]
     shared_x = tensors_of(views[0], device)[0]
     checks: dict[Stopping, FinalCheck] = {}
-    for seen in views:
+    for graph, seen in zip(graphs, views, strict=True):
         x, adjacency = tensors_of(seen, device)
         prepared = model.prepare(shared_x if digest(seen.x) == digest(views[0].x) else x, adjacency)
-        targets = Targets(seen, device, weights)
-        stopping = Stopping(model, params, targets, targets.loss, trainer.metric)
-        checks[stopping] = FinalCheck(prepared, targets, trainer.metric)
+        labelled = Supervision(task_of(graph).items("val"), device, weights)
+        stopping = Stopping(model, params, labelled, labelled.loss, trainer.metric)
+        checks[stopping] = FinalCheck(prepared, labelled, trainer.metric)
     seconds = {}
     while running := [stopping for stopping in checks if not stopping.is_over]:
         trainer.step()
@@ -70,4 +73,4 @@ def _members(trainer: Trainer, graphs: Sequence[Graph], device: torch.device) ->
                 seconds[stopping] = time.perf_counter() - started
     for stopping, check in checks.items():
         stopping.restore_best()
-        yield Member(model, check, stopping.epochs, seconds[stopping])
+        yield FittedMember(model, check, stopping.epochs, seconds[stopping])

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from graphrobust.compute.runtime import running_on
 from graphrobust.data.graph import Graph, as_graph
 from graphrobust.models import model_entry
 from graphrobust.models.base import EDGES
@@ -16,11 +15,12 @@ from graphrobust.support.files import PathLike
 from graphrobust.support.params import Seed, checked
 from graphrobust.support.progress import track
 from graphrobust.support.registry import route_to
+from graphrobust.tasks import task_of
 from graphrobust.training.checkpoint import TrainedModel
-from graphrobust.training.examination import examine
 from graphrobust.training.fit import Fitter
 from graphrobust.training.graph_checks import copies_digest
 from graphrobust.training.imported_weights import given_weights, require_fair_test
+from graphrobust.training.model_under_test import ModelUnderTest
 from graphrobust.training.tuning import Tune, candidates
 from graphrobust.training.weights import Weights
 
@@ -156,8 +156,8 @@ def _examined(trained: TrainedModel, graph: Graph, fitter: Fitter) -> TrainedMod
     """An early word on a user's model. What counts is the examination when it is scored."""
     if not isinstance(fitter.entry, UserEntry) or graph.threat == "poisoning":
         return trained
-    with running_on(fitter.device, fitter.threads, fitter.seed) as device:
-        findings = examine(trained, graph.clean, [EDGES], device)
+    with ModelUnderTest.running(trained, fitter.device, fitter.threads) as tested:
+        findings = tested.examine(graph.clean, [EDGES])
     if not findings:
         return trained
     for finding in findings:
@@ -191,7 +191,7 @@ def _best_of(fitter: Fitter, points: list[dict[str, Any]]) -> TrainedModel:
     """By the stopping metric or else by validation accuracy, and then by validation loss."""
     if len(points) == 1:
         return fitter.fit(points[0])
-    if not len(fitter.graph.split.val):
+    if not len(task_of(fitter.graph).split.val):
         raise NotApplicableError("Tuning needs validation, and this graph has no validation set.")
     varied = [key for key in points[0] if any(point[key] != points[0][key] for point in points)]
     fits: list[TrainedModel] = []

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
@@ -14,7 +13,7 @@ from torch.nn.functional import cross_entropy
 from graphrobust.compute.optim import Adam
 from graphrobust.data.edge_attributes import Keep
 from graphrobust.data.graph import Graph
-from graphrobust.graphs.views import View, view
+from graphrobust.graphs.views import view
 from graphrobust.metrics.losses import NODE_LOSSES
 from graphrobust.metrics.metric import Metric
 from graphrobust.models.base import EDGE_VALUES, Loss, Model
@@ -23,38 +22,41 @@ from graphrobust.models.user import UserModel, ignores_weights, reads_kept
 from graphrobust.support.errors import InputError, NotApplicableError, WorkError
 from graphrobust.support.params import Param, checked
 from graphrobust.support.progress import track
+from graphrobust.tasks import task_of
+from graphrobust.tasks.base import Items
 from graphrobust.training.weights import Weights, copy_weights
 
 log = logging.getLogger(__name__)
 
 
-# MERGED: The labelled nodes of a phase, and how a model's output is scored on them.
-class Targets:
+class Supervision:
+    """Labelled items, and the losses and scores of a model's output on them."""
+
     def __init__(
-        self, seen: View, device: torch.device, class_weights: list[float] | None = None
+        self, items: Items, device: torch.device, class_weights: list[float] | None = None
     ) -> None:
-        self.nodes = torch.as_tensor(seen.targets, device=device)
-        self.labels = torch.as_tensor(seen.labels, device=device)
+        self._scores = items.scores
+        self.labels = torch.as_tensor(items.labels, device=device)
         self._weights = None if class_weights is None else torch.tensor(class_weights).to(device)
 
     def loss(self, logits: Tensor) -> Tensor:
         weights = None if self._weights is None else self._weights.to(logits.dtype)
-        return cross_entropy(logits.index_select(0, self.nodes), self.labels, weights)
+        return cross_entropy(self._scores(logits), self.labels, weights)
 
     def margin_loss(self, logits: Tensor) -> Tensor:
-        """−tanh of each node's margin, so that a node that is lost anyway stops pulling."""
-        losses = NODE_LOSSES["tanh-margin"](logits.index_select(0, self.nodes), self.labels)
+        """−tanh of each item's margin, so that one that is lost anyway stops pulling."""
+        losses = NODE_LOSSES["tanh-margin"](self._scores(logits), self.labels)
         if self._weights is None:
             return losses.mean()
         weights = self._weights[self.labels]
         return (losses * weights).sum() / weights.sum()
 
     def accuracy(self, logits: Tensor) -> float:
-        right = logits.index_select(0, self.nodes).argmax(1) == self.labels
+        right = self._scores(logits).argmax(1) == self.labels
         return int(right.sum()) / len(right)
 
     def score(self, metric: Metric, logits: Tensor) -> float:
-        outputs = logits.index_select(0, self.nodes).cpu().numpy()
+        outputs = self._scores(logits).cpu().numpy()
         score = metric.score(outputs, self.labels.cpu().numpy())
         if score is None:
             raise InputError(
@@ -63,52 +65,14 @@ class Targets:
         return score
 
 
-def class_weights(model: Model, params: Mapping[str, Any], graph: Graph) -> list[float] | None:
-    """Balanced weights are scikit-learn's: inverse to the classes' sizes in the training set."""
-    weights = _setting(model, params, CLASS_WEIGHTS)
-    if weights == "balanced":
-        sizes = _class_sizes(graph)
-        return (sizes.sum() / (len(sizes) * sizes.clip(min=1))).tolist()
-    if weights is not None and len(weights) != graph.num_classes:
-        raise InputError(
-            f"class_weights has {len(weights)} values, and the graph has {graph.num_classes} "
-            f"classes. Give one for each, in this order: {', '.join(graph.class_names[:10])}."
-        )
-    return weights
-
-
-def stopping_metric(model: Model, params: Mapping[str, Any], graph: Graph) -> Metric | None:
-    """None stands for the loss. A metric of one class is of the rarest in the training set."""
-    name = _setting(model, params, STOP_ON)
-    if name == "loss":
-        return None
-    sizes = _class_sizes(graph)
-    return Metric(name, positive=int(np.where(sizes > 0, sizes, np.inf).argmin()))
-
-
-def _class_sizes(graph: Graph) -> np.ndarray:
-    return np.bincount(graph.y[graph.split.train], minlength=graph.num_classes)
-
-
-def _setting(model: Model, params: Mapping[str, Any], param: Param) -> Any:
-    """A value arrives unchecked if a user's constructor has an argument of the same name."""
-    value = params.get(param.name, param.default)
-    try:
-        return checked(param.name, value, param.kind)
-    except InputError:
-        model.warn(f"Only the model's constructor uses {param.name} = {value}, not the trainer.")
-        return param.default
-
-
-# MERGED: Early stopping: the best epoch by validation, and whether patience has run out.
 class Stopping:
-    """Without a `metric` it goes by the loss."""
+    """Early stopping: the best epoch by `metric` or else the loss, and whether patience is out."""
 
     def __init__(
         self,
         model: Model,
         params: Mapping[str, Any],
-        validation: Targets,
+        validation: Supervision,
         loss_of: Loss,
         metric: Metric | None,
     ) -> None:
@@ -154,16 +118,16 @@ class Stopping:
         return self._best != before
 
 
-# MERGED: A last look at a fitted model: its validation scores, and what it reads of the edges.
 @dataclass(frozen=True)
 class FinalCheck:
-    """`prepared` is the validation graph, or if there is no `validation` set the test graph.
+    """A last look at a fitted model: its validation scores, and what it reads of the edges.
 
+    `prepared` is the validation graph, or if there is no `validation` set the test graph.
     `scores` and `traits` give fields of `TrainingInfo`.
     """
 
     prepared: Any
-    validation: Targets | None
+    validation: Supervision | None
     metric: Metric | None = None
     score_under_attack: float | None = None
 
@@ -184,7 +148,7 @@ class FinalCheck:
         return found
 
     @torch.no_grad()
-    def traits(self, model: Model, name: str, kept: Keep, shown: bool = True) -> dict[str, Any]:
+    def traits(self, model: Model, name: str, kept: Keep, shown: bool) -> dict[str, Any]:
         """`shown` says whether the model is ever given what is `kept`."""
         found: dict[str, Any] = {}
         used: list[str] = []
@@ -198,14 +162,14 @@ class FinalCheck:
         return found | {"kept_used": used, "kept_ignored": ignored}
 
 
-# MERGED: The default procedure: Adam, early stopping by validation, the best weights kept.
 class Trainer:
-    """Holds no test label, so none can influence training or stopping."""
+    """Fits one model. It holds no test label, so none can influence training or stopping."""
 
     def __init__(
         self, model: Model, graph: Graph, params: Mapping[str, Any], device: torch.device
     ) -> None:
-        if not len(graph.split.val):
+        task = task_of(graph)
+        if not len(task.split.val):
             raise NotApplicableError(
                 "This graph has no validation set, which training needs for stopping. Give it "
                 "one, or give --weights or a --procedure."
@@ -214,13 +178,12 @@ class Trainer:
         self.params = params
         self.metric = stopping_metric(model, params, graph)
         weights = class_weights(model, params, graph)
-        train, val = view(graph, "train"), view(graph, "val")
-        self._train = Targets(train, device, weights)
-        self.validation = Targets(val, device, weights)
-        self._train_input = model.prepare_training(train, device)
+        self._train = Supervision(task.items("train"), device, weights)
+        self.validation = Supervision(task.items("val"), device, weights)
+        self._train_input = model.prepare_training(view(graph, "train"), device)
         self.validation_input = self._train_input
-        if graph.split.inductive:
-            self.validation_input = model.prepare_view(val, device)
+        if task.split.inductive:
+            self.validation_input = model.prepare_view(view(graph, "val"), device)
         self._optimizer = Adam(model.parameter_groups(params["lr"], params["weight_decay"]))
 
     def step(self) -> None:
@@ -236,8 +199,8 @@ class Trainer:
         with torch.no_grad():
             return self.validation_logits()
 
-    def loss_on(self, targets: Targets) -> Loss:
-        return targets.loss
+    def loss_on(self, labelled: Supervision) -> Loss:
+        return labelled.loss
 
     def training_input(self) -> Any:
         """For the next epoch."""
@@ -260,3 +223,35 @@ class Trainer:
 
     def final_check(self) -> FinalCheck:
         return FinalCheck(self.validation_input, self.validation, self.metric)
+
+
+def class_weights(model: Model, params: Mapping[str, Any], graph: Graph) -> list[float] | None:
+    """Balanced weights are scikit-learn's: inverse to the classes' sizes in the training set."""
+    weights = _setting(model, params, CLASS_WEIGHTS)
+    if weights == "balanced":
+        sizes = task_of(graph).class_sizes("train")
+        return (sizes.sum() / (len(sizes) * sizes.clip(min=1))).tolist()
+    if weights is not None and len(weights) != graph.num_classes:
+        raise InputError(
+            f"class_weights has {len(weights)} values, and the graph has {graph.num_classes} "
+            f"classes. Give one for each, in this order: {', '.join(graph.class_names[:10])}."
+        )
+    return weights
+
+
+def stopping_metric(model: Model, params: Mapping[str, Any], graph: Graph) -> Metric | None:
+    """None stands for the loss. A metric of one class is of the rarest in the training set."""
+    name = _setting(model, params, STOP_ON)
+    if name == "loss":
+        return None
+    return Metric(name, positive=task_of(graph).rarest_class())
+
+
+def _setting(model: Model, params: Mapping[str, Any], param: Param) -> Any:
+    """A value arrives unchecked if a user's constructor has an argument of the same name."""
+    value = params.get(param.name, param.default)
+    try:
+        return checked(param.name, value, param.kind)
+    except InputError:
+        model.warn(f"Only the model's constructor uses {param.name} = {value}, not the trainer.")
+        return param.default

@@ -2,23 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import numpy as np
 from pydantic import Field
 
-from graphrobust.data.export import guarded, set_names, write_tables
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.perturbation import THREATS
 from graphrobust.graphs.threat_model import ThreatModel
-from graphrobust.graphs.views import view, visible_nodes
+from graphrobust.graphs.views import visible_nodes
 from graphrobust.metrics.metric import METRICS, mlp_in
 from graphrobust.models.hardening import CERTIFIABLE
 from graphrobust.runner.steps import Runtime
 from graphrobust.support.errors import InputError, NotApplicableError, choose
 from graphrobust.support.params import checked
+from graphrobust.tasks import task_of
 from graphrobust.verdicts import soundness
 from graphrobust.verdicts.measurement import Scoring, evasion_task, examined, measured
 from graphrobust.verdicts.records import Doubt, Row
@@ -105,12 +104,12 @@ class Certification:
             "mlp_accuracy": mlp if metric.name == "accuracy" else None,
         }
         certificate = self.certificate(trained, graph, runtime)
-        seen = view(graph, "test")
+        test = task_of(graph).items("test")
         records = []
         for radius in self.radii:
-            guarantee = certificate.at(radius).among(seen.targets)
+            guarantee = certificate.at(radius).among(test)
             scores = {
-                name: guarantee.least_score(replace(metric, name=name), seen.labels)
+                name: guarantee.least_score(replace(metric, name=name), test.labels)
                 for name in METRICS
                 if clean.get(name) is not None
             }
@@ -124,10 +123,10 @@ class Certification:
         clean, metric = graph.clean, scoring.on(graph)
         self._examined(trained, clean, runtime)
         certificate = self.certificate(trained, clean, runtime)
-        places = np.searchsorted(visible_nodes(clean, "test"), graph.targets)
-        radii = np.full(len(places), -1)
+        targets = task_of(clean).items("test", graph.targets)
+        radii = np.full(len(graph.targets), -1)
         for radius in range(graph.num_nodes):
-            holds = certificate.at(radius).among(places).stays_right(metric, clean.y[graph.targets])
+            holds = certificate.at(radius).among(targets).stays_right(metric, targets.labels)
             if not holds.any():
                 break
             radii[holds] = radius
@@ -222,8 +221,9 @@ class Certified:
     @property
     def radii(self) -> np.ndarray:
         """For each of the graph's nodes. −1 is no certificate."""
-        radii = np.full(self.graph.num_nodes, -1)
-        radii[visible_nodes(self.graph, "test")] = self.seen_radii
+        task = task_of(self.graph)
+        radii = np.full(len(task.labels), -1)
+        radii[task.shown("test")] = self.seen_radii
         return radii
 
     @property
@@ -242,14 +242,8 @@ class Certified:
 
     def write_radii(self, path: Path) -> None:
         """A row for each node that testing sees. A node without a certificate has no radius."""
-        graph = self.graph
-        ids, sets = guarded(graph.node_ids), set_names(graph)
-        classes = [*guarded(graph.class_names), ""]  # an unlabelled node's −1 picks the blank
+        from graphrobust.analysis.predictions import write_items
 
-        def row(node: int, predicted: int, radius: int) -> list[str]:
-            shown = "" if radius < 0 else str(radius)
-            return [ids[node], sets[node], classes[graph.y[node]], classes[predicted], shown]
-
-        nodes = visible_nodes(graph, "test")
-        rows = map(row, nodes, self.predicted, self.seen_radii)
-        write_tables({path: chain([["id", "split", "label", "predicted", "radius"]], rows)})
+        cells = (["" if radius < 0 else str(radius)] for radius in self.seen_radii)
+        shown = task_of(self.graph).shown("test")
+        write_items(path, self.graph, shown, self.predicted, ["radius"], cells)

@@ -7,17 +7,16 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from graphrobust.analysis.target_outcomes import of_targets
 from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.allowed_changes import target_budgets
 from graphrobust.attacks.warm_starts import knowledge
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.features import NO_EDITS, joined
 from graphrobust.graphs.perturbation import Perturbation
-from graphrobust.graphs.views import view
 from graphrobust.metrics.metric import Metric
+from graphrobust.tasks.base import Predictions
 from graphrobust.training.checkpoint import TrainedModel
-from graphrobust.training.inference import logits_of
+from graphrobust.training.model_under_test import ModelUnderTest
 
 
 class _Trial(NamedTuple):
@@ -43,18 +42,18 @@ class Fewest:
         self._trained = trained
         self._clean = clean
         self._metric = metric
-        self._device = device
+        self._tested = ModelUnderTest(trained, device)
         # Where a flip is one arc, the search has already gone on from the attacks on pairs.
         self._attacks = [each for each in attacks if each.single_arcs == clean.directed]
         self._knows_test_labels = knowledge(False, attacks)
-        self._clean_outputs = self._outputs(clean)
+        self._before = self._predictions(clean)
         self._trials: dict[int, list[_Trial]] = {}
 
     def try_on(self, target: int) -> None:
         """The smallest attacks first, until one turns the target. Then it is cut down."""
         blank = replace(self._attacks[0].part_for(target), edits=NO_EDITS)
         blank = replace(blank, flips=blank.flips[:0])
-        trials = self._trials[target] = [self._judged(blank, self._clean, self._clean_outputs)]
+        trials = self._trials[target] = [self._judged(blank, self._before)]
         parts = {_content(part): part for part in self._parts_for(target)}
         for part in sorted(parts.values(), key=lambda part: len(part.flips)):
             if trials[-1].turned:
@@ -113,17 +112,15 @@ class Fewest:
         return trial
 
     def _tried(self, part: Perturbation) -> _Trial:
-        graph = self._clean.perturbed(part)
-        return self._judged(part, graph, self._outputs(graph))
+        return self._judged(part, self._predictions(self._clean.perturbed(part)))
 
-    def _outputs(self, graph: Graph) -> np.ndarray:
-        return logits_of(self._trained, view(graph, "test"), self._device, broken=[])
+    def _predictions(self, graph: Graph) -> Predictions:
+        return self._tested.predict(graph, not_finite_is_wrong=True)
 
-    def _judged(self, part: Perturbation, graph: Graph, outputs: np.ndarray) -> _Trial:
-        target = np.array(part.attack.threat_model.targets)
-        own, label = of_targets(outputs, graph, target), graph.y[target]
-        turned = self._metric.decisions(own) != label
-        return _Trial(part, bool(turned[0]), float(self._metric.margins(own, label)[0]))
+    def _judged(self, part: Perturbation, predictions: Predictions) -> _Trial:
+        own = predictions.among(np.array(part.attack.threat_model.targets))
+        turned = self._metric.decisions(own.scores) != own.labels
+        return _Trial(part, bool(turned[0]), float(self._metric.margins(own.scores, own.labels)[0]))
 
 
 def _content(part: Perturbation) -> bytes:

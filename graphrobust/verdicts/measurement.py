@@ -90,9 +90,11 @@ def measured(
 
     An audit `examines` its model in one of its cells, and not again in the others.
     """
+    import torch
+
     from graphrobust.analysis.evaluation import evaluate
     from graphrobust.analysis.target_outcomes import write_margins
-    from graphrobust.training.examination import ignored_by
+    from graphrobust.training.model_under_test import ModelUnderTest
 
     if margins and not len(graph.targets):
         raise InputError("--margins lists an attack's targets. Attack with --target-nodes.")
@@ -108,7 +110,7 @@ def measured(
         **training_fields(trained.info),
         **cast(Record, evaluation),
         "model": trained.model_entry().name,
-        "ignores": ignored_by(trained),
+        "ignores": ModelUnderTest(trained, torch.device("cpu")).ignores,
     }
     doubts = soundness.of_fit(trained.info) + soundness.of_outputs(result.not_finite)
     if examines:
@@ -128,11 +130,13 @@ def measured(
 def examined(trained: "TrainedModel", task: AttackTask, changes: Sequence[str]) -> list[Doubt]:
     """What the examination finds of the model, for an attacker with this task."""
     from graphrobust.attacks.extremes import breakdowns
-    from graphrobust.training.examination import examine
+    from graphrobust.training.model_under_test import ModelUnderTest
 
     is_poisoning = task.threat == "poisoning"
     with task.running() as device:
-        findings = examine(trained, task.graph, changes, device, poisoning=is_poisoning)
+        findings = ModelUnderTest(trained, device).examine(
+            task.graph, changes, poisoning=is_poisoning
+        )
         if changes and not is_poisoning and not findings:
             findings = breakdowns(trained, task, device)
     return [soundness.doubt(*each) for each in findings]

@@ -51,7 +51,7 @@ def against_the_figure(record: Row) -> list[Doubt]:
 
 
 def of_fit(info: "TrainingInfo") -> list[Doubt]:
-    return [doubt(code, text) for text, code in (info.warning_codes or {}).items()]
+    return [doubt(code, text) for text, code in info.warning_codes.items()]
 
 
 def of_outputs(broken_nodes: int) -> list[Doubt]:

@@ -12,7 +12,7 @@ from graphrobust.analysis import spectrum
 from graphrobust.analysis.homophily import edge_homophily, homophily_degrees, walk_homophily
 from graphrobust.analysis.spectrum import spectral_view
 from graphrobust.graphs.views import view
-from graphrobust.training.inference import logits_of
+from graphrobust.training.model_under_test import ModelUnderTest
 from tests.helpers import CPU, cli, graphs
 
 # Two filters' weights, by power.
@@ -92,7 +92,7 @@ def test_an_even_filter_is_symmetric_and_treats_opposite_rings_alike():
 def test_a_trained_filters_loss_is_that_of_the_models_own_output(small, model):
     attacked = graphrobust.attack(small, "dice", ratio=0.5)
     trained = graphrobust.train(attacked, model, params={"epochs": 20})
-    logits = logits_of(trained, view(attacked, "test"), CPU)
+    logits = ModelUnderTest(trained, CPU).outputs(view(attacked, "test"))
     expected = spectrum.regression_loss(2.0 * small.y - 1, logits[:, 1] - logits[:, 0])
     found = spectral_view(trained, attacked)
     assert found["regression_loss"]["test"] == pytest.approx(expected, abs=1e-4)

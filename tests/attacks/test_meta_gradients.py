@@ -20,13 +20,17 @@ from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.views import view
 from graphrobust.models import model_entry
 from graphrobust.models.base import tensors_of
-from graphrobust.training.trainer import Targets
+from graphrobust.tasks.nodes import NodeItems
+from graphrobust.training.trainer import Supervision
 from tests.attacks.support import all_pairs
 from tests.helpers import CPU, dense, normalized, random_graph
 
 GRAPH = random_graph(nodes=15, density=0.25, features=8, zeros=0.6, seed=3)
 SEEN = view(GRAPH, "train")
-TRAINING, TESTING = Targets(SEEN, CPU), Targets(view(GRAPH, "test"), CPU)
+TRAINING, TESTING = (
+    Supervision(NodeItems.of(SEEN), CPU),
+    Supervision(NodeItems.of(view(GRAPH, "test")), CPU),
+)
 
 
 class Penalised(torch.nn.Module):

@@ -9,7 +9,7 @@ import graphrobust
 from graphrobust import InputError
 from graphrobust.defences.adversarial import Adversary
 from graphrobust.graphs.views import view
-from graphrobust.training.restoring import restore_model
+from graphrobust.training.model_under_test import ModelUnderTest
 from tests.attacks.search.support import PlainGCN, Sage
 from tests.helpers import CPU, cli, dense, with_shuffled_test_labels
 
@@ -32,7 +32,7 @@ def test_a_fourth_percentage_leaves_nodes_in_no_set():
 
 def test_the_adversary_keeps_the_threat_model_and_does_harm():
     trained = graphrobust.train(GRAPH, "gcn", params={"epochs": 30})
-    model, seen = restore_model(trained, CPU), view(GRAPH, "val")
+    model, seen = ModelUnderTest(trained, CPU).instance(), view(GRAPH, "val")
     against = {"ratio": 0.1, "local_budget": 0.5, "flips": "add", "controlled": "class:1"}
     adversary = Adversary(GRAPH, "val", seen.targets, seen.y, against | {"feature_budget": 1}, CPU)
     attacked = adversary.attacked(model, 5, 0)

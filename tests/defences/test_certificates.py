@@ -25,7 +25,7 @@ from graphrobust.defences.smoothing import Noise
 from graphrobust.graphs.edges import toggle
 from graphrobust.graphs.views import view
 from graphrobust.metrics.metric import METRICS, Metric
-from graphrobust.training.restoring import restore_model
+from graphrobust.training.model_under_test import ModelUnderTest
 from tests.attacks.search.support import Sage
 from tests.helpers import CPU, cli, random_graph
 from tests.models.support import easy_graph
@@ -62,7 +62,7 @@ def test_no_set_of_flips_within_a_voting_radius_changes_a_prediction(undrawn):
     trained = graphrobust.train(TINY, Fickle, harden="vote", params={"parts": 5, "epochs": 1})
     radii = graphrobust.certify(trained, TINY).radii
     assert {0, 1, 2} <= set(radii)
-    victim = Victim(restore_model(trained, CPU), view(TINY, "test"), CPU)
+    victim = Victim(ModelUnderTest(trained, CPU).instance(), view(TINY, "test"), CPU)
     keys = victim.links.keys(np.array(list(itertools.combinations(range(8), 2))))
     clean = trained.predict(TINY)
     for count in (1, 2):

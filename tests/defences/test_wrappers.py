@@ -16,7 +16,7 @@ from graphrobust.defences.smoothing import ATTACK_VERSIONS
 from graphrobust.graphs.edges import edge_pairs
 from graphrobust.graphs.perturbation import Perturbation
 from graphrobust.graphs.views import view, visible_nodes
-from graphrobust.training.restoring import restore_model
+from graphrobust.training.model_under_test import ModelUnderTest
 from tests.attacks.search.support import PlainGCN, ReadsEverything, Sage
 from tests.graphs.test_arcs import INFO, kept_graph, some_flips
 from tests.helpers import CPU, ROOT, cli, random_graph
@@ -48,7 +48,7 @@ def test_the_hash_never_changes():
 
 
 def test_the_noise_has_its_rates_and_treats_pairs_independently():
-    model = restore_model(hardened("gcn", "smooth", p_add=0.2, p_remove=0.3), CPU)
+    model = ModelUnderTest(hardened("gcn", "smooth", p_add=0.2, p_remove=0.3), CPU).instance()
     model.members[0].prepare = lambda x, adjacency: adjacency.to_scipy().toarray()
     whole = model.prepare_view(view(GRAPH, "test"), CPU)
     upper = np.triu_indices(20, 1)

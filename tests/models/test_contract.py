@@ -12,7 +12,7 @@ from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.features import as_features
 from graphrobust.graphs.views import view
 from graphrobust.models import MODELS
-from graphrobust.training.inference import logits_of
+from graphrobust.training.model_under_test import ModelUnderTest
 from tests.helpers import CPU, dense, needs_cuda, random_graph, reordered, with_shuffled_test_labels
 from tests.models.support import build
 
@@ -30,7 +30,7 @@ def trained(name):
 
 
 def predictions(model, graph=GRAPH, device=CPU):
-    return logits_of(model, view(graph, "test"), device)
+    return ModelUnderTest(model, device).outputs(view(graph, "test"))
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -16,8 +16,8 @@ from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.metrics.metric import Metric
 from graphrobust.models.base import tensors_of
 from graphrobust.models.user import UserModel
-from graphrobust.training.examination import are_close, inner_model
-from graphrobust.training.restoring import restore_model
+from graphrobust.training.examination import are_close
+from graphrobust.training.model_under_test import ModelUnderTest
 
 _SAMPLE = 20_000
 
@@ -60,7 +60,7 @@ def misreads_absent_edges(task: AttackTask) -> bool:
     """Whether edges of weight 0 change a user's model. Its gradients are then another's."""
     assert task.victim
     with task.running() as device:
-        model = inner_model(task.victim, device)
+        model = ModelUnderTest(task.victim, device).inner()
         if not isinstance(model, UserModel):
             return False
         edges = SoftFlips.none(task.view.adjacency)
@@ -79,7 +79,7 @@ def needs_kept_arcs(task: AttackTask) -> bool:
     if task.victim is None or task.graph.arcs is None:
         return False
     with task.running() as device, torch.no_grad():
-        model = restore_model(task.victim, device)
+        model = ModelUnderTest(task.victim, device).instance()
         on_arcs = model(model.prepare_view(task.view, device))
         on_simple_view = model(model.prepare(*tensors_of(task.view, device)))
     return not torch.allclose(on_arcs, on_simple_view, rtol=1e-4, atol=1e-5)

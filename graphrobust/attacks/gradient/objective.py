@@ -17,7 +17,7 @@ from graphrobust.metrics.losses import attack_loss
 from graphrobust.metrics.metric import OF_ONE_CLASS, Metric
 from graphrobust.models.base import Model, NodeFeatures, Preparer, tensors_of
 from graphrobust.support.errors import NotApplicableError
-from graphrobust.training.restoring import restore_model
+from graphrobust.training.model_under_test import ModelUnderTest
 
 _TIE_BREAK = 1e-6
 
@@ -41,7 +41,7 @@ class Objective:
     def of(task: AttackTask, device: torch.device, targets: str, loss: str) -> "Objective":
         nodes = task.goal_positions(targets)
         if task.victim:
-            model = restore_model(task.victim, device).requires_grad_(False).for_attack(task.view)
+            model = ModelUnderTest(task.victim, device).for_attack(task.view)
         else:
             model = surrogate(task, device)
         labels = assumed_labels(task, model, device)

@@ -16,9 +16,10 @@ from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.edges import distinct, edge_keys, key_pairs, pair_keys
 from graphrobust.models.base import tensors_of
+from graphrobust.tasks.nodes import NodeItems
 from graphrobust.training.checkpoint import TrainedModel
 from graphrobust.training.train import train
-from graphrobust.training.trainer import Targets
+from graphrobust.training.trainer import Supervision
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +79,9 @@ def _obstacle_in_training(task: AttackTask, replica: Replica) -> str | None:
     adjacency = SparseMatrix.from_pairs(pairs, weights.requires_grad_(), nodes)
     prepared = model.preparer_near(clean)(x, adjacency)
     groups = model.parameter_groups(replica.settings["lr"], replica.settings["weight_decay"])
-    unrolled = UnrolledTraining(model, groups, Targets(task.view, replica.device).loss, 0)
+    unrolled = UnrolledTraining(
+        model, groups, Supervision(NodeItems.of(task.view), replica.device).loss, 0
+    )
     try:
         gradients = unrolled.gradients(prepared, 0, create_graph=True)
         size = torch.stack([each.square().sum() for each in gradients]).sum()

@@ -21,10 +21,9 @@ from graphrobust.models.base import Model
 from graphrobust.models.entry import TRAINER, UserEntry
 from graphrobust.models.signatures import Sizes
 from graphrobust.models.user import UserModel
-from graphrobust.models.user.module_state import reinitialize
+from graphrobust.models.user.module_state import other_generators_seeded, reinitialize
 from graphrobust.support.errors import InputError, NotApplicableError
 from graphrobust.support.params import checked
-from graphrobust.training.restoring import other_generators_seeded
 from graphrobust.training.trainer import Trainer, class_weights
 
 # With a single target only the gradient's direction counts, and tanh must not round it to zero.

@@ -21,10 +21,11 @@ from graphrobust.compute.stop_gradient import differentiating_training
 from graphrobust.graphs.views import View, view
 from graphrobust.models.base import Loss, Model, tensors_of
 from graphrobust.models.user import UserModel
+from graphrobust.models.user.module_state import other_generators_seeded
 from graphrobust.support.errors import WorkError
 from graphrobust.support.memory import require_memory
-from graphrobust.training.restoring import other_generators_seeded
-from graphrobust.training.trainer import Targets
+from graphrobust.tasks.nodes import NodeItems
+from graphrobust.training.trainer import Supervision
 
 _BETA1, _BETA2 = 0.9, 0.999
 _CHECK_EVERY = 2
@@ -217,10 +218,14 @@ class EarlyStoppingGradient:
         self._epochs = epochs
         self._speed_up = min(max(2 * replica.best_epoch / epochs, 1), _MOST_SPEED_UP)
         self._x, clean = tensors_of(task.view, device)
-        self._training = Targets(training_view(task), device, replica.class_weights)
+        self._training = Supervision(
+            NodeItems.of(training_view(task)), device, replica.class_weights
+        )
         validated = view(task.graph, "val") if len(task.graph.split.val) else None
         self._validation = (
-            None if validated is None else Targets(validated, device, replica.class_weights)
+            None
+            if validated is None
+            else Supervision(NodeItems.of(validated), device, replica.class_weights)
         )
         self._validated_elsewhere = validated if task.graph.split.inductive else None
         model = replica.untrained(replica.seed)

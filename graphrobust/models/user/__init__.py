@@ -28,7 +28,7 @@ from graphrobust.models.user.forward_call import (
 )
 from graphrobust.models.user.fused_gcn import FusedConvolutions
 from graphrobust.models.user.inputs import Features, Inputs, typical_edge
-from graphrobust.models.user.lazy_features import LazyFeatures, Outcome
+from graphrobust.models.user.lazy_features import Formation, LazyFeatures
 from graphrobust.models.user.module_state import Caches, unset_behind, unwrapped, zero_unused
 from graphrobust.support.errors import (
     GraphrobustError,
@@ -38,12 +38,14 @@ from graphrobust.support.errors import (
     failed_import,
 )
 
-# MERGED: The user's own torch module, as a model for the trainer and the attacks.
 _MOST_CHECKED = 2**26  # dense features, over all nodes or all edges, that a check may form
 
 
 class UserModel(Model):
-    """Calls `module` as its signature and `graph_input` ask. `nodes` is what it was built for."""
+    """A `Model` that calls `module` as its signature and `graph_input` ask.
+
+    `nodes` is the number of nodes that it was built for, if its constructor takes that.
+    """
 
     linear_in_edges = False
     uses_arcs = True
@@ -183,15 +185,15 @@ class UserModel(Model):
     def _fast_output(self, inputs: Inputs) -> Any:
         """None if the module did something that only dense features are sure to do right."""
         features = inputs.features
-        outcome = Outcome(repeats=True)
+        formation = Formation(repeats=True)
         is_lazy = features.can_stay_unformed
-        x = LazyFeatures.of(features.stored, outcome) if is_lazy else features.dense()
+        x = LazyFeatures.of(features.stored, formation) if is_lazy else features.dense()
         # Activation checkpointing would repeat a part of the call in another form.
         no_checkpointing = disable_saved_tensors_hooks("This needs the dense path.")
         # A fault of the module's own shows again when it is run as it is written.
         with suppress(Exception), no_checkpointing, self._fused.on(inputs):
             output = self._call(x, inputs)
-            return None if outcome.formed else output
+            return None if formation.formed else output
         return None
 
     def _is_true_to_module(self, inputs: Inputs) -> bool:
@@ -217,7 +219,7 @@ class UserModel(Model):
 
         def plain(given: Inputs) -> Any:
             if is_too_large:
-                return self._call(LazyFeatures.of(features.stored, Outcome(repeats=True)), given)
+                return self._call(LazyFeatures.of(features.stored, Formation(repeats=True)), given)
             return self._call(Features(features.stored).dense(), given)
 
         def scores(path: Callable[[Inputs], Any]) -> Tensor:
@@ -305,7 +307,6 @@ def _is_compiled(module: nn.Module) -> bool:
     )
 
 
-# MERGED: Which of the edges' weights and features a user's module really reads.
 @torch.no_grad()
 def reads_kept(model: UserModel, inputs: Inputs, kept: str) -> bool:
     """Whether the output depends on this part of the arcs. A signature alone cannot tell."""

@@ -12,16 +12,19 @@ from graphrobust.models.user.inputs import Inputs
 from graphrobust.models.user.module_state import unset_read_by
 from graphrobust.support.errors import InputError
 
-# MERGED: How a module's `forward` is to be called, read from its signature.
 _FEATURES = re.compile(r"x|h|(node_)?(features?|feats?)", re.IGNORECASE)
 _EDGES = re.compile(r"edge_index|edges|.*adj.*|a", re.IGNORECASE)
 _DATA = re.compile(r".*data|batch|graph|g", re.IGNORECASE)
 _DENSE_TRIAL_NODES = 6000
 _EDGE_VALUES = ("edge_weight", "edge_attr")
+_SMALLEST = 1e-30  # keeps the logarithm of a probability of 0 finite
 
 
 class Calling:
-    """`roles` says what each positional argument gets: "x", "edges" or "data"."""
+    """How a module's `forward` is to be called, read from its signature.
+
+    `roles` says what each positional argument gets: "x", "edges" or "data".
+    """
 
     def __init__(self, name: str, module: nn.Module, graph_input: str | None) -> None:
         self._name = name
@@ -149,10 +152,6 @@ def _roles(parameters: list[inspect.Parameter]) -> tuple[str, ...]:
         return ("edges", "x")
     is_option = second.default is not second.empty and not _EDGES.fullmatch(second.name)
     return ("data",) if _DATA.fullmatch(first) and is_option else ("x", "edges")
-
-
-# MERGED: Reading what a module returns: its scores, and any penalty.
-_SMALLEST = 1e-30  # keeps the logarithm of a probability of 0 finite
 
 
 def scores_of(output: Any, name: str, nodes: int, classes: int) -> Tensor:

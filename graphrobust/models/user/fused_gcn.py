@@ -20,6 +20,8 @@ _REPLACEABLE = ("propagate", "message", "aggregate", "update")
 
 
 class FusedConvolutions:
+    """Stands in for the `forward` of a module's `GCNConv` layers during one call."""
+
     def __init__(self, module: nn.Module) -> None:
         pyg = sys.modules.get("torch_geometric.nn")  # a module without it need not wait for it
         self._layers = [each for each in module.modules() if pyg and type(each) is pyg.GCNConv]

@@ -33,7 +33,7 @@ class _Reused:
 
 
 class Features:
-    """`stored` never reaches a module, which could change the graph through it."""
+    """The features, and a dense copy that a module may change, unlike the `stored` ones."""
 
     def __init__(self, stored: NodeFeatures) -> None:
         self.stored = stored
@@ -67,7 +67,10 @@ class Features:
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """`edge_index` has the sources and then the targets. `edge_weight` is None if all are 1."""
+    """One graph as PyG's tensors. `edge_index` has the sources and then the targets.
+
+    `edge_weight` is None if all are 1.
+    """
 
     features: Features
     edge_index: Tensor

@@ -1,4 +1,12 @@
-"""The fast path: a tensor that stands for the dense features, and is formed only if it must be."""
+"""The fast path: a tensor that stands for the dense features, and is formed only if it must be.
+
+Dropout, a product and message passing have shortcuts, which keep it unformed. Any other operation
+gets the dense tensor, and from then on this tensor is only a name for that one. So no module
+computes anything else than on dense input.
+
+A shortcut has its torch function's arguments, with an `Operand` for each lazy tensor, and raises
+`Unknown` for any case that it does not cover.
+"""
 
 import inspect
 from collections.abc import Callable
@@ -14,14 +22,17 @@ from torch.utils._pytree import tree_map_only
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.models.base import NodeFeatures, as_dense
 
+_MAX_DEPTH = 120  # steps are taken by recursion
 
-# MERGED: A matrix that is known by how it was made from the features, row by row.
-# MERGED:
-# MERGED: Picking, scaling and summing rows all commute with a product from the right. So `M @ W` is found
-# MERGED: by multiplying the stored features by W first, and then taking the same steps on the thin result.
+
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """The `stored` features, or `step(*parts, *operands)`, or with neither of them all zeros."""
+    """A matrix that is known by how it was made from the features, row by row.
+
+    It is the `stored` features, or `step(*parts, *operands)`, or with neither of them all zeros.
+    Picking, scaling and summing rows all commute with a product from the right. So `M @ W` is found
+    by multiplying the stored features by W first, and taking the same steps on the thin result.
+    """
 
     height: int
     stored: NodeFeatures | None = None
@@ -91,17 +102,13 @@ class _SparseProduct(torch.autograd.Function):
         return None, _SparseProduct.apply(ctx.matrix.T, upstream)
 
 
-# MERGED: What can be done to `LazyFeatures` without forming them: dropout, a product, message passing.
-# MERGED:
-# MERGED: Each shortcut has its torch function's arguments, with an `Operand` for each lazy tensor, and
-# MERGED: raises `Unknown` for any case that it does not cover.
 class Unknown(Exception):
     """No shortcut applies."""
 
 
 @dataclass(frozen=True)
 class Operand:
-    """`like` is an empty tensor with the width, type and device."""
+    """A lazy tensor as a shortcut gets it. `like` is empty, and has its width, type and device."""
 
     rows: Rows
     like: Tensor
@@ -113,7 +120,7 @@ class Operand:
 
 @dataclass(frozen=True)
 class Changed:
-    """The result is the first argument itself, which holds these rows."""
+    """A shortcut's result that is its first argument itself, which now holds these rows."""
 
     rows: Rows
 
@@ -305,16 +312,9 @@ DESCRIPTIONS = {
 }
 
 
-# MERGED: The fast path: a tensor that stands for the dense features, and is not formed unless it must be.
-# MERGED:
-# MERGED: The operations in `shortcuts` keep it unformed. Any other one gets the dense tensor, and from then
-# MERGED: on this tensor is only a name for that one. So no module computes anything else than on dense input.
-_MAX_DEPTH = 120  # steps are taken by recursion
-
-
 @dataclass
-class Outcome:
-    """Shared by the features and all that is made from them.
+class Formation:
+    """Whether the features were formed. It is shared by all that is made from them.
 
     A custom autograd function cannot see the gradient of a step that is yet to be taken. So such
     a step is put off only if the caller `repeats` its work on dense features once any are `formed`.
@@ -325,23 +325,25 @@ class Outcome:
 
 
 class LazyFeatures(Tensor):
+    """What a user's module is given as `x`."""
+
     _operand: Operand
-    _outcome: Outcome
+    _formation: Formation
     _dense: Tensor | None
 
     @staticmethod
-    def of(x: NodeFeatures, outcome: Outcome) -> "LazyFeatures":
+    def of(x: NodeFeatures, formation: Formation) -> "LazyFeatures":
         values = x if isinstance(x, Tensor) else x.values
         like = values.new_empty(0, x.shape[1])
-        return LazyFeatures(Operand(Rows(x.shape[0], x), like), outcome)
+        return LazyFeatures(Operand(Rows(x.shape[0], x), like), formation)
 
-    def __new__(cls, operand: Operand, outcome: Outcome) -> "LazyFeatures":
+    def __new__(cls, operand: Operand, formation: Formation) -> "LazyFeatures":
         like = operand.like
         lazy = Tensor._make_wrapper_subclass(
             cls, operand.shape, dtype=like.dtype, device=like.device
         )
         lazy._operand = operand
-        lazy._outcome = outcome
+        lazy._formation = formation
         lazy._dense = None
         return lazy
 
@@ -349,7 +351,7 @@ class LazyFeatures(Tensor):
         if self._dense is None:
             rows = self._operand.rows
             self._dense = rows.dense(self._operand.like)
-            self._outcome.formed |= rows.stored is not None or rows.step is not None
+            self._formation.formed |= rows.stored is not None or rows.step is not None
         return self._dense
 
     def _as_operand(self) -> Operand:
@@ -384,13 +386,13 @@ class LazyFeatures(Tensor):
         operands = [each._as_operand() if isinstance(each, LazyFeatures) else each for each in args]
         result = shortcut(*operands, **kwargs)
         rows = result.rows if isinstance(result, Changed) else result
-        if isinstance(rows, Rows) and rows.needs_grad and not self._outcome.repeats:
+        if isinstance(rows, Rows) and rows.needs_grad and not self._formation.repeats:
             raise Unknown
         if isinstance(result, Changed):
             self._operand = Operand(result.rows, self._operand.like)
             return self
         if isinstance(result, Rows):
-            return LazyFeatures(Operand(result, self._operand.like), self._outcome)
+            return LazyFeatures(Operand(result, self._operand.like), self._formation)
         return result
 
 

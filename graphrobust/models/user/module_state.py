@@ -1,9 +1,14 @@
-"""A user's module apart from its forward pass: its wrappers, caches and initial weights."""
+"""A user's module apart from its forward pass: its wrappers, caches and initial weights.
+
+Some modules set values only in a method of their own, such as DeepRobust's `fit()`. Nothing calls
+such a method, so parameters stay unset and attributes stay None, and the errors here say so.
+"""
 
 import copy
 import dis
 import inspect
 import logging
+import random
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +16,7 @@ from itertools import filterfalse
 from types import CodeType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
@@ -19,8 +25,8 @@ from graphrobust.support.errors import InputError, first_few
 
 log = logging.getLogger(__name__)
 
-# MERGED: A user's module apart from its forward pass: its wrappers, its caches and its initial weights.
 _TORCHS_OWN = set(vars(nn.Module()))
+_RECIPE = "The manual's page 'DeepRobust's models' has examples."
 
 
 def copy_of(module: Any) -> Any:
@@ -137,12 +143,6 @@ def _needs_no_arguments(method: Any) -> bool:
     return True
 
 
-# MERGED: Finding what a user's module sets only in a method of its own, such as DeepRobust's `fit()`.
-# MERGED:
-# MERGED: Nothing calls such a method, so parameters stay unset and attributes stay None.
-_RECIPE = "The manual's page 'DeepRobust's models' has examples."
-
-
 @contextmanager
 def unset_as_nan() -> Iterator[None]:
     """In the block, a tensor that is made without values holds NaN, and not stray numbers."""
@@ -231,3 +231,17 @@ def unset_read_by(code: CodeType | None, module: nn.Module) -> str | None:
 
 def _attributes(code: CodeType, *operations: str) -> set[str]:
     return {each.argval for each in dis.get_instructions(code) if each.opname in operations}
+
+
+@contextmanager
+def other_generators_seeded(seed: int) -> Iterator[None]:
+    """Python's and NumPy's global generators, which users' code draws from. Both are restored."""
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()  # noqa: NPY002
+    random.seed(seed)
+    np.random.seed(seed)  # noqa: NPY002
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)  # noqa: NPY002

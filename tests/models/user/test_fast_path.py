@@ -18,7 +18,7 @@ from graphrobust.graphs.arcs import ArcForm, Arcs
 from graphrobust.graphs.views import view
 from graphrobust.models.base import as_dense, node_features
 from graphrobust.models.user import UserModel
-from graphrobust.models.user.lazy_features import LazyFeatures, Outcome
+from graphrobust.models.user.lazy_features import Formation, LazyFeatures
 from tests.helpers import CPU, random_graph
 
 GRAPH = random_graph(nodes=12, features=9, zeros=0.85)
@@ -90,7 +90,7 @@ def output_and_gradients(x, names):
 @settings(max_examples=150, phases=[Phase.generate])
 @given(st.lists(st.sampled_from(list(STEPS)), max_size=4), st.booleans())
 def test_any_chain_of_steps_gives_the_dense_values_and_gradients(names, repeats):
-    outcome = Outcome(repeats)
+    outcome = Formation(repeats)
     ours = output_and_gradients(LazyFeatures.of(X, outcome), names)
     if repeats:
         assert outcome.formed == bool(FORMING.keys() & names)
@@ -100,7 +100,7 @@ def test_any_chain_of_steps_gives_the_dense_values_and_gradients(names, repeats)
 
 def test_an_operand_that_is_changed_afterwards_counts_as_it_was():
     factor = torch.full((12, 1), 2.0)
-    scaled = LazyFeatures.of(X, Outcome()) * factor
+    scaled = LazyFeatures.of(X, Formation()) * factor
     factor.zero_()
     assert_close(scaled @ torch.eye(9), 2 * as_dense(X))
 
@@ -108,7 +108,7 @@ def test_an_operand_that_is_changed_afterwards_counts_as_it_was():
 def test_dropout_drops_its_share_and_keeps_the_mean():
     graph = random_graph(nodes=200, features=200, zeros=0.85)
     x = node_features(graph.x, CPU)
-    dropped = functional.dropout(LazyFeatures.of(x, Outcome()), 0.3) @ torch.eye(200)
+    dropped = functional.dropout(LazyFeatures.of(x, Formation()), 0.3) @ torch.eye(200)
     factors = (dropped / as_dense(x))[as_dense(x) > 0]
     assert (factors == 0).float().mean() == pytest.approx(0.3, abs=0.03)
     assert_close(factors[factors > 0], torch.tensor(1 / 0.7).expand(int((factors > 0).sum())))

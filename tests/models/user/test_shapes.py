@@ -13,7 +13,7 @@ from torch_geometric.utils import to_dense_adj
 import graphrobust
 from graphrobust import InputError, NotApplicableError
 from graphrobust.graphs.views import view
-from graphrobust.training.restoring import restore_model
+from graphrobust.training.model_under_test import ModelUnderTest
 from tests.helpers import CPU, cli, normalized
 from tests.models import shapes
 from tests.models.support import easy_graph
@@ -109,7 +109,7 @@ def test_a_model_that_caches_its_graph_follows_the_edges_all_the_same(name):
     graph = easy_graph()
     trained = graphrobust.train(graph, SHAPES[name][0], params=SHAPES[name][1] | QUICK)
     attacked = graphrobust.attack(graph, "dice", ratio=0.8)
-    model = restore_model(trained, CPU)
+    model = ModelUnderTest(trained, CPU).instance()
     model(model.prepare_view(view(graph, "test"), CPU))
     second = model(model.prepare_view(view(attacked, "test"), CPU))
     np.testing.assert_allclose(second.detach(), trained.scores(attacked), atol=1e-5)

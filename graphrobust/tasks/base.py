@@ -1,0 +1,115 @@
+"""The items that a model classifies, as training, attacks and scores see them in any task.
+
+An item is the thing that has a label, such as a node. Items are numbered from 0, and both the split
+and an attack's targets are sets of those numbers.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from graphrobust.data.graph import Graph
+from graphrobust.graphs.split import Phase, Split
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Output = TypeVar("Output", np.ndarray, "Tensor")
+
+
+@dataclass(frozen=True, eq=False)
+class Items(ABC):
+    """Some items with their labels, and how to read their scores from a model's output on a view.
+
+    `nodes` are the positions in that view of the nodes that they depend on.
+    """
+
+    labels: np.ndarray
+    nodes: np.ndarray
+
+    @abstractmethod
+    def scores(self, output: Output) -> Output:
+        """A row for each item and a column for each class. A tensor keeps its gradient."""
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """A model's `scores` for the items with these `numbers`, beside their `labels`.
+
+    `not_finite` has the items for which it gave no number. Their scores are surely wrong ones.
+    """
+
+    numbers: np.ndarray
+    labels: np.ndarray
+    scores: np.ndarray
+    not_finite: np.ndarray
+
+    def among(self, numbers: np.ndarray) -> "Predictions":
+        """Of these items only, in this order."""
+        order = np.argsort(self.numbers, kind="stable")
+        rows = order.take(np.searchsorted(self.numbers, numbers, sorter=order), mode="clip")
+        assert np.array_equal(self.numbers[rows], numbers), "an item has no prediction"
+        not_finite = np.intersect1d(self.not_finite, numbers)
+        return Predictions(numbers, self.labels[rows], self.scores[rows], not_finite)
+
+
+@dataclass(frozen=True, eq=False)
+class PredictionTask(ABC):
+    """What is predicted on one graph. A task defines the abstract members, and the rest follows."""
+
+    graph: Graph
+
+    @property
+    @abstractmethod
+    def ids(self) -> list[str]:
+        """The user's name for each item."""
+
+    @property
+    @abstractmethod
+    def labels(self) -> np.ndarray:
+        """Each item's class, or `UNLABELLED`."""
+
+    @property
+    @abstractmethod
+    def split(self) -> Split:
+        """The items for training, validation and testing."""
+
+    @property
+    @abstractmethod
+    def nodes_by_item(self) -> sparse.csr_array:
+        """Items × nodes, with a 1 where the item depends on the node."""
+
+    @abstractmethod
+    def shown(self, phase: Phase) -> np.ndarray:
+        """The ascending items that can be scored on the phase's view, labelled or not."""
+
+    @abstractmethod
+    def items(self, phase: Phase, numbers: np.ndarray | None = None) -> Items:
+        """These of the items that are `shown`, on the phase's view. By default the phase's own."""
+
+    @property
+    def scored(self) -> np.ndarray:
+        """The items by which an attack is judged: its targets, or else all test items."""
+        targets = self.graph.targets
+        return targets if len(targets) else self.split["test"]
+
+    @cached_property
+    def degrees(self) -> np.ndarray:
+        """For each item, the number of edges at its nodes."""
+        return self.nodes_by_item @ np.diff(self.graph.adjacency.indptr)
+
+    def nodes_of(self, numbers: np.ndarray) -> np.ndarray:
+        """The nodes that these items depend on, item after item."""
+        return self.nodes_by_item[numbers].indices
+
+    def class_sizes(self, phase: Phase) -> np.ndarray:
+        return np.bincount(self.labels[self.split[phase]], minlength=self.graph.num_classes)
+
+    def rarest_class(self) -> int:
+        """Among those that occur in the training set."""
+        sizes = self.class_sizes("train")
+        return int(np.where(sizes > 0, sizes, np.inf).argmin())
