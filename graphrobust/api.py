@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from graphrobust.analysis.homophily import DEFAULT_HOPS
 from graphrobust.attacks import attack_entry
 from graphrobust.attacks.run import attack_series
+from graphrobust.compute.runtime import Runtime
 from graphrobust.data.graph import Graph, as_graph, load_graph
 from graphrobust.graphs.threat_model import WORDS
 from graphrobust.reports.api_results import AuditResult, CertifyResult, RunResult
@@ -24,8 +25,6 @@ from graphrobust.runner.spec.benchmark import Benchmark, benchmark_of
 from graphrobust.runner.spec.schema import find_spec
 from graphrobust.runner.spec_gates import apply_gates, foreseen_misses
 from graphrobust.runner.spec_run import Run
-from graphrobust.runner.steps import Runtime
-from graphrobust.runner.user_code import Code
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
 from graphrobust.support.exits import exits_as_failures
@@ -213,7 +212,7 @@ def measure(
     record = measured(trained, as_graph(graph), scoring, runtime, hops=_listed(hops))
     require_targets_for(metric, "targets" in record)
     warn_if_lopsided(record, scoring.metric)
-    return limits.applied(record)
+    return limits.applied(record).to_dict()
 
 
 @exits_as_failures()
@@ -317,7 +316,7 @@ def audit(
     limits = Limits(scoring.metric, min_accuracy, max_drop, allow_unspent, min_flips)
     require_targets_for(metric, target_nodes is not None)
     levels = levels_of(_listed(ratio), _listed(flips_per_target), words, limits.min_flips)
-    own = [Code.of(attack_entry(each)) for each in _listed(attacks)]
+    own = [attack_entry(each) for each in _listed(attacks)]
     chosen = suite_for(threat, effort, true_labels, own)
     if min_flips is not None and chosen.threat == "poisoning":
         raise InputError("Only an evasion audit counts the fewest flips. Use --min-accuracy.")

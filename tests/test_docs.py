@@ -94,7 +94,7 @@ def test_links_resolve(page):
         ("attacks.md", list(ATTACKS.builtin)),
         (
             "commands.md",
-            [key for key in ATTACK_KEYS + EVALUATION_KEYS if not key.startswith("clean_")],
+            [key for key in sorted(ATTACK_KEYS | EVALUATION_KEYS) if not key.startswith("clean_")],
         ),
     ],
 )

@@ -17,13 +17,13 @@ from graphrobust.support.errors import InputError
 from graphrobust.support.files import portable
 from graphrobust.support.overwriting import note_input
 from graphrobust.support.params import DEFAULT_SEED
+from graphrobust.verdicts.record_keys import RECORD_VERSION
+from graphrobust.verdicts.record_upgrade import parse_record
 from graphrobust.verdicts.records import (
     ATTACK_KEYS,
     EVALUATION_KEYS,
-    RECORD_VERSION,
     Row,
     graph_fields,
-    parse_record,
     training_fields,
     without,
 )

@@ -27,7 +27,7 @@ from graphrobust.support.exits import Status, exits_as_failures, was_interrupted
 from graphrobust.support.overwriting import guarding_files
 from graphrobust.support.progress import Advance
 from graphrobust.verdicts.gates import subject_of
-from graphrobust.verdicts.records import SOUND, Row
+from graphrobust.verdicts.records import SOUND, Record, Row
 
 log = logging.getLogger(__name__)
 
@@ -164,7 +164,7 @@ def announced(record: Row, output: Output) -> Row:
     for warning in record["warnings"]:
         log.warning("%s: %s", record["model"], warning["message"])
     for miss in record.get("missed", ()):
-        output.miss_gate(f"{subject_of(record)}: {miss}.")
+        output.miss_gate(f"{subject_of(Record.from_dict(record))}: {miss}.")
     return record
 
 

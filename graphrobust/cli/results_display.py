@@ -16,11 +16,11 @@ from graphrobust.cli.parsing import comma_list
 from graphrobust.cli.tables import cell, empty_table, grid
 from graphrobust.reports.api_results import RunResult
 from graphrobust.reports.table import Statistic, Table, parts
-from graphrobust.runner.results import Place, grouped
 from graphrobust.support.errors import InputError
 from graphrobust.support.exits import Status
 from graphrobust.support.files import portable
-from graphrobust.verdicts.records import Row
+from graphrobust.verdicts.grid import Place, grouped
+from graphrobust.verdicts.records import Record, Row
 
 _STATES = ("done", "to run", "skipped")
 _MOST_WARNINGS = 20
@@ -50,7 +50,9 @@ def show_plan(output: Output, result: RunResult) -> None:
         return {
             "dataset": own[0]["dataset_name"],
             "attack": own[0]["attack_name"] or "clean",
-            "budgets": list(dict.fromkeys(Place.of(r).budget for r in own if r["attack_name"]))
+            "budgets": list(
+                dict.fromkeys(Place.of(Record.from_dict(r)).budget for r in own if r["attack_name"])
+            )
             or None,
             "models": len({record["model_name"] for record in own}),
             "seeds": len({record["seed"] for record in own}),

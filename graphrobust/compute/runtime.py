@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from graphrobust.support.errors import InputError, choose
 from graphrobust.support.params import Depth, checked
@@ -22,6 +22,13 @@ log = logging.getLogger(__name__)
 DEVICES = ("auto", "cpu", "cuda")
 
 Part = TypeVar("Part")
+
+
+class Runtime(NamedTuple):
+    """The device and the number of threads that were asked for."""
+
+    device: str = "auto"
+    threads: int | None = None
 
 
 def check_runtime(device: str, threads: int | None) -> None:

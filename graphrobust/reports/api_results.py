@@ -34,7 +34,7 @@ from graphrobust.verdicts.certification import (
 )
 from graphrobust.verdicts.gates import Limits
 from graphrobust.verdicts.grid import Place
-from graphrobust.verdicts.records import Row, without
+from graphrobust.verdicts.records import Record, without
 
 
 @dataclass(frozen=True)
@@ -102,13 +102,15 @@ class RunResult(_Records):
         return RunResult._of(report, own, files, failed=failed)
 
     @staticmethod
-    def of_plan(run: Run, states: list[Row], misses: list[Check]) -> "RunResult":
+    def of_plan(run: Run, states: list[Record], misses: list[Check]) -> "RunResult":
         unmeasured = Results.of(run.manifest, [], run.store.folder)
         report = Report(artefacts_of(unmeasured), misses or None)
         return RunResult._of(report, states, [], failed=False)
 
     @staticmethod
-    def _of(report: Report, records: list[Row], files: list[Path], *, failed: bool) -> "RunResult":
+    def _of(
+        report: Report, records: list[Record], files: list[Path], *, failed: bool
+    ) -> "RunResult":
         checks = report.checks or ()
         missed = [f"{c.gate}, {c.subject}: {c.detail}." for c in checks if not c.passed]
         status = Status.GATE_MISSED if missed else Status.DONE
@@ -165,8 +167,8 @@ class AuditResult(_Records):
 
         save(audit_chart(findings), plot)
         write_fewest_flips(findings, folder / TARGETS)
-        places = {"results": portable(folder), "plot": portable(plot)}
-        records = [limits.applied({**case, **places}) for case in findings.worst_cases]
+        places = Record(results=portable(folder), plot=portable(plot))
+        records = [limits.applied(case | places).to_dict() for case in findings.worst_cases]
         passed = all(record["passed"] for record in records) if limits else None
         status = Status.GATE_MISSED if passed is False else Status.DONE
         return AuditResult(records, folder, int(status), passed)
@@ -215,8 +217,10 @@ class CertifyResult(_Records):
     ) -> "CertifyResult":
         from graphrobust.reports.figure_files import save
 
-        places = {"plot": portable(plot)} | ({"radii": portable(radii_file)} if radii_file else {})
-        records = [limits.applied({**record, **places}) for record in certified.records]
+        places = Record(plot=portable(plot))
+        if radii_file:
+            places |= Record(radii=portable(radii_file))
+        records = [limits.applied(record | places).to_dict() for record in certified.records]
         save(certify_chart(records), plot)
         if radii_file:
             certified.write_radii(radii_file)

@@ -22,10 +22,9 @@ from graphrobust.reports.chart import (
     Series,
     floor_levels,
 )
-from graphrobust.runner.audit_steps import FEWEST
-from graphrobust.runner.results import grouped
-from graphrobust.verdicts.audit_findings import Findings, size_of
-from graphrobust.verdicts.records import Row, without
+from graphrobust.verdicts.audit_findings import FEWEST, Findings, size_of
+from graphrobust.verdicts.grid import grouped
+from graphrobust.verdicts.records import Record, Row, without
 
 UPPER_BOUND = "These scores are upper bounds: a stronger attack may exist."
 _MOST = 0.8  # of the flips, for a trait to be worth filtering on
@@ -178,7 +177,7 @@ def _title(findings: Findings) -> str:
     return "\n".join(lines)
 
 
-def _by_kind(records: Sequence[Row]) -> dict[str, list[Row]]:
+def _by_kind(records: Sequence[Record]) -> dict[str, list[Record]]:
     members = (record for record in records if record["method"] != FEWEST)
     return grouped(members, lambda r: r["method"] if r["aim"] == "blind" else r["aim"])
 

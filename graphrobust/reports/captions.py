@@ -8,9 +8,9 @@ from graphrobust.metrics.metric import OF_ONE_CLASS
 from graphrobust.reports.rich_text import Text, extent, joined
 from graphrobust.reports.selection import Layout, Names
 from graphrobust.reports.table import ABOVE, BELOW, Rows, Statistic
-from graphrobust.runner.results import Panel, grouped
-from graphrobust.verdicts.grid import BY_NODE, Budget
-from graphrobust.verdicts.records import Row, threshold_of, without
+from graphrobust.runner.results import Panel
+from graphrobust.verdicts.grid import BY_NODE, Budget, grouped
+from graphrobust.verdicts.records import Record, Row, threshold_of, without
 from graphrobust.verdicts.soundness import FLOOR_MODEL
 
 ABOUT_NO_EDGES = "No edges: the trained model given none, which no flip after training can lower."
@@ -44,7 +44,7 @@ def metric_title(metric: str, records: Sequence[Row]) -> str:
         if metric == "recall_at_precision":
             title += f" {first['at_precision']:g}"
         title += f" of {first['positive']}"
-    if first and (threshold := threshold_of(first, metric)):
+    if first and (threshold := threshold_of(Record.from_dict(first), metric)):
         title += f" at threshold {threshold:g}"
     return title
 

@@ -21,7 +21,7 @@ from graphrobust.reports.rich_text import Text, joined
 from graphrobust.reports.score_charts import Palette, charts_of, has_points
 from graphrobust.reports.selection import NO_EDGES, Layout
 from graphrobust.reports.table import Heading, Marked, Rows, Sample, Table, usual_n
-from graphrobust.runner.results import grouped
+from graphrobust.verdicts.grid import grouped
 from graphrobust.verdicts.records import Row
 
 FLOORS = {NO_EDGES: "edgeless_score", "MLP": "mlp_score"}

@@ -10,11 +10,11 @@ from graphrobust.reports.captions import about_means
 from graphrobust.reports.rich_text import Text, extent
 from graphrobust.reports.selection import Layout
 from graphrobust.reports.table import Heading, Rows, Sample, Statistic, Table, usual_n
-from graphrobust.runner.results import Results, estimate_of, grouped
+from graphrobust.runner.results import Results
 from graphrobust.runner.spec.sweeps import value_text
 from graphrobust.runner.spec_gates import Check
-from graphrobust.verdicts.grid import Place
-from graphrobust.verdicts.records import Row, without
+from graphrobust.verdicts.grid import Place, estimate_of, grouped
+from graphrobust.verdicts.records import Record, Row, without
 
 _SPREADS = {"ci": " ± 95% interval", "sd": " ± standard deviation", "none": ""}
 _ABOUT_SETTINGS = (
@@ -83,7 +83,7 @@ def audit_table(layout: Layout) -> Table:
     return Table("Audits", note, header, rows, 5)
 
 
-def _cell_names(records: Sequence[Row]) -> list[str]:
+def _cell_names(records: Sequence[Record]) -> list[str]:
     """The datasets, the attacks and the models of these cells."""
     places = [Place.of(record) for record in records]
     parts = ("dataset", "condition", "model")
@@ -235,11 +235,11 @@ def _listed(used: Sequence[Row]) -> str:
     return ", ".join(f"{key}={' or '.join(seen)}" for key, seen in values.items())
 
 
-def _once_per(key: str, records: Iterable[Row]) -> list[Row]:
+def _once_per(key: str, records: Iterable[Record]) -> list[Record]:
     return list({record[key]: record for record in records}.values())
 
 
-def setting(layout: Layout, record: Row) -> tuple[str, str]:
+def setting(layout: Layout, record: Record) -> tuple[str, str]:
     """The dataset, and the attack with its budget, as they are displayed."""
     place = Place.of(record)
     attack = Text(layout.names(place.attack), f" {place.budget}") if place.attack else "clean"

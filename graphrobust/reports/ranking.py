@@ -10,8 +10,9 @@ import numpy as np
 from graphrobust.analysis.statistics import LEAST_SEEDS, LEVEL, Estimate, estimate, holm, paired_p
 from graphrobust.reports.captions import attacker
 from graphrobust.reports.table import Rows, Statistic, Table
-from graphrobust.runner.results import Panel, Results, grouped, metric_of
-from graphrobust.verdicts.grid import BY_NODE
+from graphrobust.runner.results import Panel, Results
+from graphrobust.verdicts.grid import BY_NODE, grouped
+from graphrobust.verdicts.soundness import metric_of
 
 
 @dataclass(frozen=True)

@@ -24,8 +24,9 @@ from graphrobust.reports.rich_text import Text, extent, joined
 from graphrobust.reports.score_tables import attacks_of, on_datasets, records_behind
 from graphrobust.reports.selection import CLEAN, NO_EDGES, Column, Layout
 from graphrobust.reports.table import FLAG, Sample
-from graphrobust.runner.results import Panel, grouped, metric_of
-from graphrobust.verdicts.grid import Budget
+from graphrobust.runner.results import Panel
+from graphrobust.verdicts.grid import Budget, grouped
+from graphrobust.verdicts.soundness import metric_of
 
 MOST_FIGURES = 60  # of each kind, unless the spec lists them
 _BANDS = {"ci": "Bands are 95% intervals", "sd": "Bands are standard deviations", "none": "Means"}

@@ -12,9 +12,10 @@ from graphrobust.reports.captions import metric_title
 from graphrobust.reports.rich_text import Text, extent
 from graphrobust.reports.selection import CLEAN, NO_EDGES, Column, Layout
 from graphrobust.reports.table import Heading, Marked, Rows, Sample, Statistic, Table, usual_n
-from graphrobust.runner.results import Panel, Results, estimate_of, grouped, metric_of
-from graphrobust.verdicts.grid import Budget
-from graphrobust.verdicts.records import Row
+from graphrobust.runner.results import Panel, Results
+from graphrobust.verdicts.grid import Budget, estimate_of, grouped
+from graphrobust.verdicts.records import Record, Row
+from graphrobust.verdicts.soundness import metric_of
 
 TRANSFERRED, ADAPTIVE = "transferred", "adaptive"
 ABOUT_SIDES = (
@@ -206,7 +207,7 @@ def transfers_in_audit(results: Results, panel: Panel, size: Budget, model: str)
     return Sample({record["seed"]: record["transfer_score"] for record in own})
 
 
-def _audited(record: Row, key: str, metric: str) -> bool:
+def _audited(record: Record, key: str, metric: str) -> bool:
     """An audit's own scores are in the metric that it lowered."""
     return record.get(key) is not None and record.get("metric") == metric_of(record, metric)
 

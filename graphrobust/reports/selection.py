@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from graphrobust.reports.rich_text import Text, joined, worded
 from graphrobust.reports.table import WIDTH, Sample
-from graphrobust.runner.results import Panel, Results, metric_of
+from graphrobust.runner.results import Panel, Results
 from graphrobust.runner.spec.report import Choices, Wording
 from graphrobust.runner.spec.sweeps import Point, Sweep, value_text
 from graphrobust.runner.store import Manifest
 from graphrobust.support.errors import InputError, unknown_name
 from graphrobust.verdicts.grid import Budget, Place
+from graphrobust.verdicts.soundness import metric_of
 
 CLEAN, NO_EDGES = "clean", "no edges"
 

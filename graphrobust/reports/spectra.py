@@ -23,7 +23,7 @@ from graphrobust.reports.rich_text import joined
 from graphrobust.reports.score_charts import Palette
 from graphrobust.reports.selection import Layout
 from graphrobust.support.errors import InputError
-from graphrobust.verdicts.records import Row
+from graphrobust.verdicts.records import Record
 
 _FILTER_AXES = ("Eigenvalue λ", "g(λ), scaled to a peak of 1")
 _ENERGY_AXES = ("Eigenvalue λ, in bands of 0.2", "The labels' energy (%)")
@@ -84,7 +84,7 @@ def inspection_chart(records: Sequence[Mapping[str, Any]]) -> Chart:
     return Chart.uncaptioned(*(plot for plot in plots if plot.series))
 
 
-def _settings(layout: Layout) -> Iterator[tuple[str, list[Row]]]:
+def _settings(layout: Layout) -> Iterator[tuple[str, list[Record]]]:
     for panel in layout.shown.panels:
         groups = [g for g in panel.groups if not panel.attack or g.place.size == panel.budgets[-1]]
         if records := [record for g in groups for record in g.done if record.get("spectrum")]:

@@ -12,9 +12,9 @@ from graphrobust.reports.chart import Chart
 from graphrobust.reports.report import Report
 from graphrobust.reports.selection import Layout
 from graphrobust.reports.table import Sample, Statistic, Table, against
-from graphrobust.runner.results import grouped, metric_of
-from graphrobust.verdicts.grid import Place
-from graphrobust.verdicts.records import Row, without
+from graphrobust.verdicts.grid import Place, grouped
+from graphrobust.verdicts.records import Record, Row, without
+from graphrobust.verdicts.soundness import metric_of
 
 _PLACE_COLUMNS = ("dataset_name", "attack_name", "ratio", "model_name", "seed")
 _FIRST_COLUMNS = (*_PLACE_COLUMNS, "status", "accuracy", "clean_accuracy", "warnings")
@@ -27,7 +27,9 @@ def of_cells(report: Report) -> str:
     if layout.reference:
         tests = dict(_tests(layout))
         about = {"reference": layout.reference}
-        rows = [{**row, **about, **_of_test(tests.get(Place.of(row)))} for row in rows]
+        rows = [
+            {**row, **about, **_of_test(tests.get(Place.of(Record.from_dict(row))))} for row in rows
+        ]
     return _written(rows, _FIRST_COLUMNS)
 
 

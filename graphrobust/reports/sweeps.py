@@ -19,10 +19,11 @@ from graphrobust.reports.score_tables import (
 )
 from graphrobust.reports.selection import NO_EDGES, Column, Layout
 from graphrobust.reports.table import Heading, Sample, Table
-from graphrobust.runner.results import Panel, grouped, metric_of
+from graphrobust.runner.results import Panel
 from graphrobust.runner.spec.sweeps import Sweep, value_text
 from graphrobust.support.errors import InputError, unknown_name
-from graphrobust.verdicts.grid import BY_NODE
+from graphrobust.verdicts.grid import BY_NODE, grouped
+from graphrobust.verdicts.soundness import metric_of
 
 
 def chosen_sweeps(layout: Layout, word: str | None) -> list[Sweep]:

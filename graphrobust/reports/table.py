@@ -9,7 +9,8 @@ from typing import NamedTuple, cast
 
 from graphrobust.analysis.statistics import LEAST_SEEDS, Estimate, PairedTest, paired_tests
 from graphrobust.reports.rich_text import Text, joined
-from graphrobust.runner.results import Group, estimate_of
+from graphrobust.runner.results import Group
+from graphrobust.verdicts.grid import estimate_of
 
 FLAG = "†"
 BELOW, ABOVE = "↓", "↑"

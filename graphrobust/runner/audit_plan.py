@@ -6,22 +6,16 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
-from graphrobust.runner.audit_steps import (
-    FEWEST,
-    FewestCellStep,
-    FewestStep,
-    floor_step,
-    refit_cells,
-)
+from graphrobust.runner.audit_steps import FewestCellStep, FewestStep, floor_step, refit_cells
 from graphrobust.runner.cell_step import CellStep, Measures
 from graphrobust.runner.cells import Cell
 from graphrobust.runner.graph_steps import AttackStep
 from graphrobust.runner.model_steps import Fit
-from graphrobust.runner.results import Budget
 from graphrobust.runner.steps import Product
+from graphrobust.runner.user_code import Code
 from graphrobust.support.digest import digest
 from graphrobust.verdicts.audit_budgets import Level, rising
-from graphrobust.verdicts.audit_findings import Findings
+from graphrobust.verdicts.audit_findings import FEWEST, Findings
 from graphrobust.verdicts.audit_suite import (
     SUITE_NUMBER,
     Member,
@@ -30,8 +24,9 @@ from graphrobust.verdicts.audit_suite import (
     Suite,
     poisoning_reach,
 )
+from graphrobust.verdicts.grid import Budget
 from graphrobust.verdicts.measurement import Scoring
-from graphrobust.verdicts.records import Row
+from graphrobust.verdicts.records import Record
 from graphrobust.verdicts.soundness import FLOOR_MODEL
 
 FLOOR = "mlp floor"
@@ -51,7 +46,7 @@ class Target:
     fit: Fit
     attack_seed: int
     train_seed: int
-    place: Row
+    place: Record
 
 
 def audit_cells(
@@ -66,7 +61,7 @@ def audit_cells(
     members = suite.members(reach, levels[0].words)
     attacks = _Attacks(target, suite, measures.scoring, levels)
 
-    def scored(place: Row, graph: Product, own: Measures) -> list[Cell]:
+    def scored(place: Record, graph: Product, own: Measures) -> list[Cell]:
         if isinstance(suite, PoisoningSuite):
             return refit_cells(
                 place, graph, target.graph, target.fit, suite.fits, replace(own, damage=False)
@@ -78,7 +73,7 @@ def audit_cells(
     by_member = [attacks.run(member) for member in members]
     for member, graphs in zip(members, by_member, strict=True):
         for level, graph in zip(levels, graphs, strict=True):
-            place = attacks.place(member.name, member.code.name, member.aim, level)
+            place = attacks.place(member.name, member.attack.name, member.aim, level)
             # Once is enough: under the control, which always applies, at the largest budget.
             examines = member is members[0] and level is levels[-1]
             cells += scored(place, graph, replace(explained, examines=examines))
@@ -92,9 +87,9 @@ def audit_cells(
 
 def audit_summaries(
     target: Target, suite: Suite, levels: Sequence[Level], measures: Measures
-) -> dict[Budget, tuple[str, list[Cell], Callable[[Sequence[Row]], Row]]]:
+) -> dict[Budget, tuple[str, list[Cell], Callable[[Sequence[Record]], Record]]]:
     """An audit within a spec. For each budget: a cell's key, its parts, and what joins them."""
-    reach = Reach(uses_edges=target.place["model"] != FLOOR_MODEL)
+    reach = Reach(uses_edges=target.place.model != FLOOR_MODEL)
     if suite.threat == "poisoning":
         reach = poisoning_reach(target.fit.recipe.entry())
     levels = rising(levels)
@@ -103,9 +98,9 @@ def audit_summaries(
     content = [[part.step.key for part in parts], SUITE_NUMBER, suite.effort, metric]
     left_out = suite.left_out(reach, levels[0].words)
 
-    def worst_at(position: int, records: Sequence[Row]) -> Row:
+    def worst_at(position: int, records: Sequence[Record]) -> Record:
         worst = Findings(records, suite, metric, left_out).worst_cases[position]
-        return {**worst, "aim": "adaptive"}
+        return worst | Record(aim="adaptive")
 
     return {
         level.size: (digest(content, level.ratio or k)[:20], parts, partial(worst_at, k))
@@ -128,7 +123,7 @@ class _Attacks:
 
     def run(self, member: Member) -> list[Product]:
         """Its graph at each level."""
-        entry = member.code.attack()
+        entry = member.attack
         if entry.greedy and self.levels[0].ratio:  # one run serves every ratio
             first = self.graph(member, self.levels[0], self.target.graph).step
             assert isinstance(first, AttackStep)
@@ -163,11 +158,13 @@ class _Attacks:
             **level.options,
         }
         victim = self.target.fit if member.aim == "adaptive" else None
-        return AttackStep(clean, member.code, [level.ratio], options, victim, starts).product
+        return AttackStep(
+            clean, Code.of(member.attack), [level.ratio], options, victim, starts
+        ).product
 
-    def place(self, name: str, method: str, aim: str, level: Level) -> Row:
-        about = {"attack_name": name, "method": method, "aim": aim, "threat": self._suite.threat}
-        return {**self.target.place, **about, **level.place}
+    def place(self, name: str, method: str, aim: str, level: Level) -> Record:
+        about = Record(attack_name=name, method=method, aim=aim, threat=self._suite.threat)
+        return self.target.place | about | level.place
 
 
 def _with_rungs(levels: Sequence[Level]) -> Sequence[Level]:
@@ -187,15 +184,15 @@ def _floor_cell(attacks: _Attacks, control: Member, measures: Measures) -> Cell:
     place, targeted = target.place, None
     if "target_nodes" in level.words:
         targeted = attacks.graph(control, level, target.graph, threat="evasion")
-        place = attacks.place(control.name, control.code.name, control.aim, level)
+        place = attacks.place(control.name, control.attack.name, control.aim, level)
     step = floor_step(target.graph, targeted, target.fit, target.train_seed, measures)
-    name = f"{FLOOR} of {place['model_name']}" if step.rival else FLOOR
-    return Cell.at({**place, "model_name": name, "model": FLOOR_MODEL}, step)
+    name = f"{FLOOR} of {place.model_name}" if step.rival else FLOOR
+    return Cell.at(place | Record(model_name=name, model=FLOOR_MODEL), step)
 
 
 def _params(member: Member, suite: Suite, scoring: Scoring) -> dict[str, Any]:
     """With the suite's knowledge of labels and its metric, for a member that takes them."""
-    entry = member.code.attack()
+    entry = member.attack
     offered: dict[str, Any] = {"true_labels": suite.true_labels}
     if scoring.metric != "accuracy" or scoring.threshold is not None:
         offered |= {key: value for key, value in asdict(scoring).items() if value is not None}

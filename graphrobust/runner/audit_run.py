@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from graphrobust.attacks.allowed_changes import total_budget
 from graphrobust.attacks.run import require_clean
 from graphrobust.attacks.threats import threat_model_for
+from graphrobust.compute.runtime import Runtime
 from graphrobust.data.graph import Graph
 from graphrobust.runner.audit_plan import Target, audit_cells
 from graphrobust.runner.audit_steps import recipe_to_repeat
@@ -16,15 +17,7 @@ from graphrobust.runner.behaviour import of_checkpoint
 from graphrobust.runner.cell_step import Measures
 from graphrobust.runner.execution import Resources, execute
 from graphrobust.runner.model_steps import Fit, Recipe
-from graphrobust.runner.steps import (
-    Behaviour,
-    Product,
-    Runtime,
-    Step,
-    all_versions,
-    open_graph,
-    stored_name,
-)
+from graphrobust.runner.steps import Behaviour, Product, Step, all_versions, open_graph, stored_name
 from graphrobust.runner.store import Manifest, Store
 from graphrobust.runner.user_code import Code
 from graphrobust.support.digest import digest
@@ -36,6 +29,7 @@ from graphrobust.verdicts.audit_budgets import Level, pinned, require_scorable
 from graphrobust.verdicts.audit_findings import Findings
 from graphrobust.verdicts.audit_suite import SUITE_NUMBER, Reach, Suite, poisoning_reach
 from graphrobust.verdicts.measurement import Scoring, edge_gradient, warn_if_lopsided
+from graphrobust.verdicts.records import Record
 from graphrobust.verdicts.soundness import FLOOR_MODEL
 
 if TYPE_CHECKING:
@@ -114,7 +108,7 @@ class Audit:
         left_out = self.suite.left_out(reach, levels[0].words)
         for reason in left_out:
             log.warning("%s, so the audit leaves it out.", reason)
-        model, metric = target.place["model"], self.scoring.metric
+        model, metric = target.place.model, self.scoring.metric
         identities = [cell.identity for cell in cells]
         content = digest([cell.step.key for cell in cells], metric)
         store = Store(self.out / readable_name(["audit", graph.origin.dataset, model], content))
@@ -157,13 +151,13 @@ class Audit:
         fit = Fit(_SaveModelStep(path, trained.save, clean, recipe), recipe)
         usual_seed = graph.seed if "target_nodes" in self.levels[0].words else trained.info.seed
         seed = usual_seed if self.seed is None else self.seed
-        place = {
-            "dataset_name": dataset,
-            "model_name": entry.name,
-            "seed": seed,
-            "dataset": dataset,
-            "model": entry.name,
-        }
+        place = Record(
+            dataset_name=dataset,
+            model_name=entry.name,
+            seed=seed,
+            dataset=dataset,
+            model=entry.name,
+        )
         return Target(clean, fit, seed, trained.info.seed, place)
 
     def _reach(self, trained: "TrainedModel", graph: Graph) -> Reach:

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 from scipy import sparse
 
-from graphrobust.compute.runtime import running_on
+from graphrobust.compute.runtime import Runtime, running_on
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.edges import edge_keys, key_pairs, pair_keys, toggle
 from graphrobust.graphs.views import View, view
-from graphrobust.runner.steps import Behaviour, Runtime
+from graphrobust.runner.steps import Behaviour
 from graphrobust.tasks import task_of
 
 if TYPE_CHECKING:

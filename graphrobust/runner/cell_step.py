@@ -18,21 +18,14 @@ from typing import TYPE_CHECKING, Any
 import psutil
 
 from graphrobust.analysis.homophily import DEFAULT_HOPS
-from graphrobust.compute.runtime import running_on
+from graphrobust.compute.runtime import Runtime, running_on
 from graphrobust.data.graph import Graph, load_graph
 from graphrobust.graphs.views import view
 from graphrobust.models.entry import ModelEntry, UserEntry
 from graphrobust.models.signatures import keywords_of, size_arguments
 from graphrobust.runner.behaviour import as_tested
 from graphrobust.runner.model_steps import Fit, Recipe, stored_training
-from graphrobust.runner.steps import (
-    Behaviour,
-    Product,
-    Runtime,
-    Step,
-    component_versions,
-    open_graph,
-)
+from graphrobust.runner.steps import Behaviour, Product, Step, component_versions, open_graph
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import WorkError
 from graphrobust.support.files import write_atomically
@@ -88,7 +81,7 @@ class CellStep(Step):
 
     def run(self, folder: Path, runtime: Runtime) -> None:
         record = self.record(folder, runtime)
-        write_atomically(folder / self.outputs[0], json.dumps(record, allow_nan=False))
+        write_atomically(folder / self.outputs[0], json.dumps(record.to_dict(), allow_nan=False))
 
     @property
     def users_code(self) -> str | None:
@@ -106,34 +99,35 @@ class CellStep(Step):
         checkpoints = self.fit.needs(folder)
         tuned = stored_training(folder, checkpoints[0])
         scoring, hops = self.measures.scoring, self.measures.hops
-        record: Record = {
-            "graph": self.graph.path,
-            "checkpoint": checkpoints[-1].path,
-            **measured(
-                trained, graph, scoring, runtime, hops=hops, examines=self.measures.examines
-            ),
-            "tuning": tuned["tuning"],
-            "tuning_seed": tuned["seed"] if tuned["tuning"] else None,
-            "device": trained.info.device,
-            "threads": trained.info.threads,
-            **cost_fields(trained, graph, runtime),
-        }
+        record = Record(graph=self.graph.path, checkpoint=checkpoints[-1].path)
+        record |= measured(
+            trained, graph, scoring, runtime, hops=hops, examines=self.measures.examines
+        )
+        record |= Record(
+            tuning=tuned["tuning"],
+            tuning_seed=tuned["seed"] if tuned["tuning"] else None,
+            device=trained.info.device,
+            threads=trained.info.threads,
+        )
+        record |= cost_fields(trained, graph, runtime)
         if defaults := default_params(self.fit.recipe.entry(), trained.info.params):
-            record["default_params"] = defaults
+            record |= Record(default_params=defaults)
         if self.certification:
             # Settings that another seed chose were tuned on all the edges too.
             as_tuned = replace(trained, info=replace(trained.info, tuning=tuned["tuning"]))
             certified = self.certification.of(as_tuned, graph, scoring, runtime)
-            record["certificate"] = certified.summary
+            record |= Record(certificate=certified.summary)
             doubts = soundness.against_the_figure(certified.records[0])
-            record["warnings"] = soundness.distinct([*record["warnings"], *doubts])
+            record |= Record(warnings=soundness.distinct([*record.warnings, *doubts]))
         if self.measures.spectrum:
-            record["spectrum"] = spectral_view(trained, graph)
+            record |= Record(spectrum=spectral_view(trained, graph))
         if self.measures.damage and graph.threat == "evasion":
-            record["damage"] = damage(trained, graph, scoring.on(graph), *runtime)
+            record |= Record(damage=damage(trained, graph, scoring.on(graph), *runtime))
         if self.measures.peak_memory:
             recipe = self.fit.recipe
-            record["peak_memory"] = peak_memory(folder / self.graph.path, recipe, trained.info)
+            record |= Record(
+                peak_memory=peak_memory(folder / self.graph.path, recipe, trained.info)
+            )
         return record
 
 
@@ -153,7 +147,7 @@ def cost_fields(trained: "TrainedModel", graph: Graph, runtime: Runtime) -> Reco
     from graphrobust.training.model_under_test import ModelUnderTest
 
     if graph.perturbation and not trained.info.trained_on_poisoned:
-        return {}
+        return Record()
     seen = view(graph, "test")
     seconds: list[float] = []
     with running_on(*runtime, trained.info.seed) as device, torch.no_grad():
@@ -162,10 +156,10 @@ def cost_fields(trained: "TrainedModel", graph: Graph, runtime: Runtime) -> Reco
             started = time.perf_counter()
             model(model.prepare_view(seen, device)).cpu()  # the copy waits for a GPU
             seconds.append(time.perf_counter() - started)
-    return {
-        "parameters": sum(each.numel() for each in model.parameters() if not is_lazy(each)),
-        "inference_seconds": min(seconds),
-    }
+    return Record(
+        parameters=sum(each.numel() for each in model.parameters() if not is_lazy(each)),
+        inference_seconds=min(seconds),
+    )
 
 
 def default_params(entry: ModelEntry, params: dict[str, Any]) -> dict[str, Any]:

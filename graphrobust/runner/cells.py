@@ -3,35 +3,34 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from graphrobust.runner.cell_step import CellStep
 from graphrobust.support.errors import InputError
-from graphrobust.verdicts.records import Row
+from graphrobust.verdicts.records import Record
 
-_CLEAN = {"attack_name": None, "method": None, "threat": None, "aim": None, "ratio": None}
+_CLEAN = Record(attack_name=None, method=None, threat=None, aim=None, ratio=None)
 
 
 @dataclass(frozen=True)
 class Cell:
     """`identity` is its place in the grid. `skipped` says why it cannot apply, if that is known."""
 
-    identity: dict[str, Any]
+    identity: Record
     step: CellStep
     skipped: str | None = None
 
     @staticmethod
-    def at(place: Row, step: CellStep, skipped: str | None = None) -> "Cell":
-        return Cell({"cell": step.key, **_CLEAN, **place}, step, skipped)
+    def at(place: Record, step: CellStep, skipped: str | None = None) -> "Cell":
+        return Cell(Record(cell=step.key, record_kind="evaluation") | _CLEAN | place, step, skipped)
 
 
 @dataclass(frozen=True)
 class Summary:
     """A cell whose record is made from those of its `parts`, as an audit's is."""
 
-    identity: dict[str, Any]
+    identity: Record
     parts: Sequence[Cell]
-    combine: Callable[[Sequence[Row]], Row]
+    combine: Callable[[Sequence[Record]], Record]
     skipped: str | None = None
 
 
@@ -47,7 +46,7 @@ def shard(cells: Sequence[Cell | Summary], text: str) -> list[Cell | Summary]:
         raise InputError(f"Cannot use --shard {text}. Write i/n with i from 1 to n, as in 1/4.")
     number, count = int(match[1]), int(match[2])
     for keys in (("dataset_name", "seed"), ("dataset_name", "seed", "model_name"), ("cell",)):
-        shared = [tuple(cell.identity[key] for key in keys) for cell in cells]
+        shared = [tuple(map(cell.identity.value, keys)) for cell in cells]
         groups = {group: position for position, group in enumerate(dict.fromkeys(shared))}
         if len(groups) >= count:
             break

@@ -7,18 +7,18 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 
-from graphrobust.compute.runtime import DEVICES, check_runtime
+from graphrobust.compute.runtime import DEVICES, Runtime, check_runtime
 from graphrobust.runner.cells import Cell, Summary, leaves
 from graphrobust.runner.reuse import Reuse
 from graphrobust.runner.schedule import Schedule
-from graphrobust.runner.steps import Runtime, looks_damaged
+from graphrobust.runner.steps import looks_damaged
 from graphrobust.runner.store import PATH_KEYS, Manifest, Store
 from graphrobust.runner.workers import Workers
 from graphrobust.support.errors import InputError, NotApplicableError, WorkError, choose
 from graphrobust.support.overwriting import working_files
 from graphrobust.support.params import Depth, checked
 from graphrobust.support.progress import track
-from graphrobust.verdicts.records import Row
+from graphrobust.verdicts.records import Record
 
 log = logging.getLogger(__name__)
 
@@ -57,9 +57,9 @@ class Resources:
 
 def is_done(cell: Cell | Summary, store: Store) -> bool:
     record = store.stored(cell.identity)
-    if record is None or record["status"] != "ok":
+    if record is None or not record.is_ok:
         return False
-    return not any(looks_damaged(store.folder / record[key]) for key in PATH_KEYS)
+    return not any(looks_damaged(store.folder / record.value(key)) for key in PATH_KEYS)
 
 
 def execute(
@@ -70,7 +70,7 @@ def execute(
     planned: Sequence[Cell | Summary] = (),
     *,
     is_shard: bool = False,
-) -> list[Row]:
+) -> list[Record]:
     """Try those of `cells` that are not done. Gives the records of all the manifest's cells.
 
     `planned` are all of those, if `cells` are a selection. The gates read their results too, so
@@ -83,7 +83,7 @@ def execute(
             store.note_failure(cell.identity, "skipped", cell.skipped)
     wanted = [cell for cell in cells if not cell.skipped]
     work = {cell.step.key: cell for cell in leaves(wanted)}
-    of_users = {c.identity["cell"] for c in planned if any(p.step.rests_on for p in leaves([c]))}
+    of_users = {c.identity.cell for c in planned if any(p.step.rests_on for p in leaves([c]))}
     publish = partial(_publish, manifest, store, of_users)
     try:
         with resources.workers() as workers:
@@ -141,12 +141,12 @@ def _summarise(summary: Summary, store: Store) -> None:
     store.keep(summary.identity, record)
 
 
-def stored_or_lost(cell: Cell, store: Store) -> Row:
-    lost = {**cell.identity, "status": "failed", "reason": "A result was deleted during the run."}
-    return store.stored(cell.identity) or lost
+def stored_or_lost(cell: Cell, store: Store) -> Record:
+    lost = Record(status="failed", reason="A result was deleted during the run.")
+    return store.stored(cell.identity) or cell.identity | lost
 
 
-def _publish(manifest: Manifest, store: Store, of_users: set[str]) -> list[Row]:
+def _publish(manifest: Manifest, store: Store, of_users: set[str]) -> list[Record]:
     with store.locked():
         store.require_room(manifest)  # another spec may have come since
         records = store.records(manifest, strict=False, by_own_file=of_users)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from graphrobust.runner.steps import Runtime, Step
+from graphrobust.compute.runtime import Runtime
+from graphrobust.runner.steps import Step
 from graphrobust.support.digest import file_digest
 from graphrobust.support.files import write_atomically
 

@@ -9,19 +9,12 @@ from typing import Any
 
 from graphrobust.attacks.adopt import adopt, published_targets
 from graphrobust.attacks.run import attack_series, require_clean
+from graphrobust.compute.runtime import Runtime
 from graphrobust.data.graph import Graph, generate, load_graph
 from graphrobust.data.graph_file import is_graph_file
 from graphrobust.graphs.threat_model import budget_label
 from graphrobust.runner.model_steps import Fit
-from graphrobust.runner.steps import (
-    Input,
-    Product,
-    Runtime,
-    Step,
-    backend_versions,
-    open_graph,
-    stored_name,
-)
+from graphrobust.runner.steps import Input, Product, Step, backend_versions, open_graph, stored_name
 from graphrobust.runner.user_code import Code
 from graphrobust.support.digest import digest, file_digest
 from graphrobust.support.errors import InputError, NotApplicableError

@@ -6,13 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from graphrobust.runner.results import Place, Results
+from graphrobust.runner.results import Results
 from graphrobust.runner.spec.sweeps import Sweep
 from graphrobust.runner.spec.yaml_file import is_same_work
 from graphrobust.runner.spec_gates import Check, apply_gates
 from graphrobust.runner.store import PATH_KEYS, Manifest, Store
 from graphrobust.support.errors import InputError
-from graphrobust.verdicts.records import Row, threshold_of, without
+from graphrobust.verdicts.grid import Place
+from graphrobust.verdicts.records import Record, threshold_of, without
 from graphrobust.verdicts.soundness import threat_model_of
 
 _OF_A_CLASS = ("positive", "threshold", "at_precision")
@@ -62,9 +63,9 @@ def _by_spec(folders: Sequence[Path]) -> list[list[Path]]:
 
 def _manifest(parts: Sequence[Results]) -> Manifest:
     manifests = [part.manifest for part in parts]
-    cells: dict[tuple[Place, int], Any] = {}
+    cells: dict[tuple[Place, int], Record] = {}
     for cell in (cell for manifest in manifests for cell in manifest.cells):
-        cells.setdefault((Place.of(cell), cell["seed"]), cell)
+        cells.setdefault((Place.of(cell), cell.seed), cell)
     sweeps: dict[tuple[str, ...], Sweep] = {}
     for sweep in (sweep for manifest in manifests for sweep in manifest.sweeps):
         key = (sweep.kind, sweep.name, *sweep.keys)
@@ -98,52 +99,50 @@ def _conflict(one: Results, other: Results) -> str | None:
     for name, known in meanings[0].items():
         if known.isdisjoint(meanings[1].get(name, known)):
             return f"the {name[0]} '{name[1]}' is not the same in both"
-    records = {(Place.of(record), record["seed"]): record for record in one.records}
+    records = {(Place.of(record), record.seed): record for record in one.records}
     for record in other.records:
         place = Place.of(record)
-        if not _is_same_cell(record, records.get((place, record["seed"]), record)):
-            return (
-                f"they differ on {place}, seed {record['seed']}, in its settings, code or versions"
-            )
+        if not _is_same_cell(record, records.get((place, record.seed), record)):
+            return f"they differ on {place}, seed {record.seed}, in its settings, code or versions"
     return None
 
 
-def _is_same_cell(one: Row, other: Row) -> bool:
+def _is_same_cell(one: Record, other: Record) -> bool:
     """Two cells that differ only in what else they measure have the same scores."""
-    if one["cell"] == other["cell"]:
+    if one.cell == other.cell:
         return True
-    if any(record["status"] != "ok" or "audit_suite" in record for record in (one, other)):
+    if any(not record.is_ok or record.is_audit for record in (one, other)):
         return False
-    return all(Path(one[key]).name == Path(other[key]).name for key in PATH_KEYS)
+    return all(Path(one.value(key)).name == Path(other.value(key)).name for key in PATH_KEYS)
 
 
 def _meanings(results: Results, by_file: bool) -> Iterator[tuple[tuple[Any, ...], Any]]:
     """What each name stands for, so that cells which do not overlap can conflict too."""
     for cell in results.manifest.cells:
-        yield ("dataset", cell["dataset_name"]), cell["dataset"]
-        yield ("model", cell["model_name"]), cell["model"]
-        if cell["attack_name"]:
-            about = [cell["method"], cell.get("aim"), threat_model_of(cell)]
-            yield ("attack", cell["attack_name"]), about
+        yield ("dataset", cell.dataset_name), cell.dataset
+        yield ("model", cell.model_name), cell.model
+        if cell.attack_name:
+            about = [cell.method, cell.aim, threat_model_of(cell)]
+            yield ("attack", cell.attack_name), about
     for record in results.done:
         dataset, attack, _, model, _ = Place.of(record)
-        yield ("dataset", dataset, "settings"), without(record["graph_params"], ["cleaning"])
-        yield ("dataset", dataset, "size", record["seed"]), [record["nodes"], record["edges"]]
+        yield ("dataset", dataset, "settings"), without(record.graph_params, ["cleaning"])
+        yield ("dataset", dataset, "size", record.seed), [record.nodes, record.edges]
         if by_file and not attack and results.manifest.spec:
-            yield ("dataset", dataset, "file", record["seed"]), Path(record["graph"]).name
-        if record.get("positive") is not None:
-            yield ("positive class on", dataset), [record.get(key) for key in _OF_A_CLASS]
+            yield ("dataset", dataset, "file", record.seed), Path(str(record.graph)).name
+        if record.positive is not None:
+            yield ("positive class on", dataset), [record.value(key) for key in _OF_A_CLASS]
             yield ("threshold of accuracy on", dataset), threshold_of(record, "accuracy")
-        if "audit_suite" in record:
-            yield ("attack", attack, dataset), [record["audit_suite"], record["effort"]]
+        if record.is_audit:
+            yield ("attack", attack, dataset), [record.audit_suite, record.effort]
         elif attack:
-            settings = without(record.get("attack_params") or {}, ["start"])
-            yield ("attack", attack, dataset), [settings, record.get("backend")]
-        grid = [trial["params"] for trial in record.get("tuning") or ()]
-        fixed = without(record["params"], grid[0] if grid else ())
-        training = [record.get(key) for key in _OF_TRAINING]
-        if "floor_of" not in record:  # whose settings each audit chooses anew
+            settings = without(record.attack_params, ["start"])
+            yield ("attack", attack, dataset), [settings, record.backend]
+        grid = [trial["params"] for trial in record.tuning or ()]
+        fixed = without(record.params, grid[0] if grid else ())
+        training = [record.value(key) for key in _OF_TRAINING]
+        if record.floor_of is None:  # whose settings each audit chooses anew
             yield ("model", model, dataset), [fixed, grid, training]
-        if not attack and (certificate := record.get("certificate")):
+        if not attack and (certificate := record.certificate):
             claim = [certificate[key] for key in ("statement", "threat", "samples", "metric")]
             yield ("model", model, dataset, "certificate"), claim

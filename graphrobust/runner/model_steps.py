@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import safetensors
 
+from graphrobust.compute.runtime import Runtime
 from graphrobust.data.graph import Graph
 from graphrobust.models import MODELS, model_entry
 from graphrobust.models.entry import ModelEntry, Procedure
@@ -20,7 +21,6 @@ from graphrobust.runner.steps import (
     DamagedError,
     Input,
     Product,
-    Runtime,
     Step,
     open_graph,
     reading,

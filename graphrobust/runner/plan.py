@@ -8,20 +8,21 @@ from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
-from graphrobust.graphs.threat_model import Words, as_recorded, budget_label
+from graphrobust.graphs.threat_model import Words, budget_label
 from graphrobust.runner.audit_plan import Target, audit_summaries
 from graphrobust.runner.audit_steps import GIVEN_WEIGHTS
 from graphrobust.runner.cell_step import CellStep, Measures
 from graphrobust.runner.cells import Cell, Summary
 from graphrobust.runner.graph_steps import AdoptStep, AttackStep, GraphStep
 from graphrobust.runner.model_steps import Fit, TrainStep, WeightsStep
-from graphrobust.runner.results import Budget
 from graphrobust.runner.spec.benchmark import Benchmark, Selection
 from graphrobust.runner.spec.entries import AttackChoice, DatasetChoice, ModelChoice, user_input
 from graphrobust.runner.steps import Input, Product
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError, NotApplicableError
 from graphrobust.verdicts.audit_budgets import Level
+from graphrobust.verdicts.grid import Budget
+from graphrobust.verdicts.records import Record
 
 MAX_CELLS = 200_000
 
@@ -109,38 +110,39 @@ class _DatasetPlan:
     def _ratios_of(self, name: str) -> list[float]:
         return [c.ratio for c in self._attacks if c.attack == name and c.ratio is not None]
 
-    def _identity(self, seed: int, condition: Condition | None, model: str) -> dict[str, Any]:
+    def _identity(self, seed: int, condition: Condition | None, model: str) -> Record:
         attack = self._attacks[condition] if condition else None
-        identity: dict[str, Any] = {
-            "dataset_name": self._dataset.name,
-            "attack_name": attack and attack.name,
-            "model_name": model,
-            "seed": seed,
-            "dataset": self._dataset.base,
-            "method": attack and attack.base,
-            "threat": attack and attack.threat,
-            "aim": attack and attack.aim,
-            "ratio": condition and condition.ratio,
-            "model": self._models[model].base,
-            "metric": self._benchmark.scoring.metric,
-        }
-        if condition and (words := self._words[condition]):
-            identity["threat_model"] = as_recorded(words)
-            identity["flips_per_target"] = condition.per_target
-        return identity | ({"optional": True} if self._dataset.spec.optional else {})
+        identity = Record(
+            dataset_name=self._dataset.name,
+            attack_name=attack.name if attack else None,
+            model_name=model,
+            seed=seed,
+            dataset=self._dataset.base,
+            method=attack.base if attack else None,
+            threat=attack.threat if attack else None,
+            aim=attack.aim if attack else None,
+            ratio=condition.ratio if condition else None,
+            model=self._models[model].base,
+            metric=self._benchmark.scoring.metric,
+        )
+        if condition:
+            identity |= Level(condition.ratio, self._words[condition]).place
+        return identity | Record(optional=True) if self._dataset.spec.optional else identity
 
     def _cell(self, seed: int, condition: Condition | None, model: str) -> Cell | Summary:
         identity = self._identity(seed, condition, model)
-        skipped = _known_obstacle(self._models[model], identity["threat"])
+        skipped = _known_obstacle(self._models[model], identity.threat)
         if condition and self._attacks[condition].audit:
-            if identity["threat"] == "poisoning" and self._models[model].spec.weights:
+            if identity.threat == "poisoning" and self._models[model].spec.weights:
                 skipped = GIVEN_WEIGHTS
             size = Level(condition.ratio, self._words[condition]).size
             key, parts, combine = self._audit(seed, condition.attack, model)[size]
-            return Summary({"cell": key, **identity}, parts, combine, skipped)
-        aimed = identity["aim"] == "adaptive"
+            return Summary(
+                Record(cell=key, record_kind="audit") | identity, parts, combine, skipped
+            )
+        aimed = identity.aim == "adaptive"
         graph = self._attacked(seed, condition, model if aimed else None)
-        fit = self._fit(seed, condition if identity["threat"] == "poisoning" else None, model)
+        fit = self._fit(seed, condition if identity.threat == "poisoning" else None, model)
         certification = None if condition else self._models[model].certification
         return Cell.at(identity, CellStep(graph, fit, self._measures, certification), skipped)
 

@@ -1,24 +1,24 @@
 """The records of one or more results folders, grouped over seeds."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from graphrobust.analysis.statistics import Estimate, estimate
+from graphrobust.analysis.statistics import Estimate
 from graphrobust.graphs.threat_model import TARGET_ACCURACY
 from graphrobust.metrics.metric import OF_ONE_CLASS, TRADED_FOR
 from graphrobust.runner.spec.yaml_file import is_same_work
 from graphrobust.runner.store import Manifest, Store, place_of
 from graphrobust.support.errors import InputError
-from graphrobust.verdicts.grid import Budget, Place
-from graphrobust.verdicts.records import Doubt, Row, is_floor
-from graphrobust.verdicts.soundness import add_doubts, metric_of, threat_model_of
+from graphrobust.verdicts.grid import Budget, Place, estimate_of, grouped
+from graphrobust.verdicts.record_keys import Doubt
+from graphrobust.verdicts.records import Record, is_floor
+from graphrobust.verdicts.soundness import metric_of, threat_model_of, with_comparisons
 
-_MISSING = {"status": "missing", "reason": "It has not been run.", "accuracy": None}
+_MISSING = Record(status="missing", reason="It has not been run.", accuracy=None)
 
 
 @dataclass(frozen=True)
@@ -26,19 +26,19 @@ class Group:
     """The cells that differ only in their seed."""
 
     place: Place
-    records: list[Row]
+    records: list[Record]
 
     @cached_property
-    def done(self) -> list[Row]:
-        return [record for record in self.records if record["status"] == "ok"]
+    def done(self) -> list[Record]:
+        return [record for record in self.records if record.is_ok]
 
     @property
     def doubts(self) -> list[Doubt]:
-        return [each for record in self.done for each in record.get("warnings", ())]
+        return [each for record in self.done for each in record.warnings]
 
     def by_seed(self, key: str) -> dict[int, float]:
-        measured = (record for record in self.done if record.get(key) is not None)
-        return {record["seed"]: record[key] for record in measured}
+        values = ((record.seed, record.value(key)) for record in self.done)
+        return {seed: value for seed, value in values if value is not None}
 
     def estimate(self, key: str) -> Estimate | None:
         return estimate_of(self.by_seed(key).values())
@@ -52,34 +52,30 @@ class Results:
     """
 
     manifest: Manifest
-    records: list[Row]
+    records: list[Record]
     folder: Path
     parts: Sequence["Results"] = ()
 
     @staticmethod
-    def of(manifest: Manifest, found: Iterable[Row], folder: Path) -> "Results":
-        best: dict[str, Row] = {}
+    def of(manifest: Manifest, found: Iterable[Record], folder: Path) -> "Results":
+        best: dict[str, Record] = {}
         for record in found:
-            if best.get(record["cell"], {}).get("status") != "ok":
-                best[record["cell"]] = record
-        records = [
-            {**cell, **best.get(cell["cell"], _MISSING), **place_of(cell)}
-            for cell in manifest.cells
-        ]
-        add_doubts(manifest.cells, records, manifest.metric)
-        return Results(manifest, list(records), folder)
+            if not best.get(record.cell, _MISSING).is_ok:
+                best[record.cell] = record
+        records = [cell | best.get(cell.cell, _MISSING) | place_of(cell) for cell in manifest.cells]
+        return Results(manifest, with_comparisons(manifest.cells, records, manifest.metric), folder)
 
     @staticmethod
     def load(folders: Sequence[Path]) -> "Results":
         """The folders of one spec's shards, or of runs of its parts, as one."""
         first = Store(folders[0]).manifest()
-        cells: dict[tuple[Place, int], dict[str, Any]] = {}
-        found: list[Row] = []
+        cells: dict[tuple[Place, int], Record] = {}
+        found: list[Record] = []
         for store in map(Store, folders):
             manifest = store.manifest()
-            known = [cells.setdefault((Place.of(c), c["seed"]), c) for c in manifest.cells]
+            known = [cells.setdefault((Place.of(c), c.seed), c) for c in manifest.cells]
             pairs = zip(known, manifest.cells, strict=True)
-            differs = any(a["cell"] != b["cell"] for a, b in pairs)
+            differs = any(a.cell != b.cell for a, b in pairs)
             if differs or not is_same_work(manifest.spec, first.spec):
                 raise InputError(
                     f"{store.folder} is from another spec, other inputs or other versions than "
@@ -89,15 +85,15 @@ class Results:
         return Results.of(replace(first, cells=list(cells.values())), found, folders[0])
 
     @property
-    def tried(self) -> list[Row]:
-        return [record for record in self.records if record["status"] != "missing"]
+    def tried(self) -> list[Record]:
+        return [record for record in self.records if record.status != "missing"]
 
     @cached_property
-    def done(self) -> list[Row]:
-        return [record for record in self.records if record["status"] == "ok"]
+    def done(self) -> list[Record]:
+        return [record for record in self.records if record.is_ok]
 
     @cached_property
-    def planned(self) -> dict[Place, Row]:
+    def planned(self) -> dict[Place, Record]:
         """What was asked for at each place, which a record may have turned into something else."""
         return {Place.of(cell): cell for cell in self.manifest.cells}
 
@@ -122,7 +118,7 @@ class Results:
     def mlp(self) -> str | None:
         """The name of the model that is the floor."""
         floors = [record for record in self.done if is_floor(record, self.metric)]
-        names = list(dict.fromkeys(record["model_name"] for record in floors))
+        names = list(dict.fromkeys(record.model_name for record in floors))
         # Of joined audits in recall each model has its own, and none is the floor of all.
         is_shared = len(names) == 1 or self.metric not in TRADED_FOR
         return names[0] if names and is_shared else None
@@ -151,15 +147,14 @@ class Results:
         """For display. It keeps its warnings, and gains those that this metric reveals."""
         if metric == self.metric:
             return self
-        if self.done and all(record.get(metric) is None for record in self.done):
+        if self.done and all(record.score(metric) is None for record in self.done):
             needs = "`positive: CLASS` in the spec" if metric in OF_ONE_CLASS else "two classes"
             raise InputError(f"These results have no {metric}, which needs {needs}, or a new run.")
-        records = [dict(record) for record in self.records]
-        add_doubts(self.manifest.cells, records, metric)
-        return replace(self, manifest=replace(self.manifest, metric=metric), records=list(records))
+        records = with_comparisons(self.manifest.cells, self.records, metric)
+        return replace(self, manifest=replace(self.manifest, metric=metric), records=records)
 
     def count(self, status: str) -> int:
-        return sum(record["status"] == status for record in self.records)
+        return sum(record.status == status for record in self.records)
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,7 +167,7 @@ class Panel:
     dataset: str
     attack: str | None
     groups: list[Group]
-    planned: Row
+    planned: Record
 
     @cached_property
     def budgets(self) -> list[Budget]:
@@ -180,14 +175,14 @@ class Panel:
         return sorted(sizes, key=attrgetter("order"))
 
     @cached_property
-    def done(self) -> list[Row]:
+    def done(self) -> list[Record]:
         return [record for group in self.groups for record in group.done]
 
     @cached_property
-    def _done_by_model(self) -> dict[str, list[Row]]:
-        return grouped(self.done, itemgetter("model_name"))
+    def _done_by_model(self) -> dict[str, list[Record]]:
+        return grouped(self.done, attrgetter("model_name"))
 
-    def done_by(self, model: str) -> list[Row]:
+    def done_by(self, model: str) -> list[Record]:
         return self._done_by_model.get(model, [])
 
     def place(self, budget: Budget, model: str) -> Place:
@@ -195,7 +190,7 @@ class Panel:
 
     @property
     def threat(self) -> str | None:
-        return self.planned["threat"]
+        return self.planned.threat
 
     @property
     def threat_model(self) -> tuple[Any, ...]:
@@ -208,24 +203,12 @@ class Panel:
     @property
     def edits_features(self) -> bool:
         """Then a model is not safe without its edges, and nor is an MLP."""
-        return bool((self.planned.get("threat_model") or {}).get("feature_budget"))
+        return bool(self.planned.threat_model.get("feature_budget"))
 
     @property
     def is_adaptive(self) -> bool:
-        return self.planned["aim"] == "adaptive"
+        return self.planned.aim == "adaptive"
 
     @cached_property
     def is_audit(self) -> bool:
-        return any("audit_suite" in record for record in self.done)
-
-
-def grouped(items: Iterable[Any], key: Callable[[Any], Any]) -> dict[Any, list[Any]]:
-    found = defaultdict(list)
-    for item in items:
-        found[key(item)].append(item)
-    return dict(found)
-
-
-def estimate_of(values: Iterable[float | None]) -> Estimate | None:
-    measured = [value for value in values if value is not None]
-    return estimate(measured) if measured else None
+        return any(record.is_audit for record in self.done)

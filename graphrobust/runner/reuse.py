@@ -13,12 +13,13 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from graphrobust.compute.runtime import Runtime
 from graphrobust.runner.behaviour import is_alike
 from graphrobust.runner.cells import Cell, Summary, leaves
 from graphrobust.runner.fingerprints import Fingerprint, path_of, stored_fingerprints
 from graphrobust.runner.graph_steps import AttackStep, progress_folder
 from graphrobust.runner.schedule import Schedule
-from graphrobust.runner.steps import DamagedError, Product, Runtime, Step
+from graphrobust.runner.steps import DamagedError, Product, Step
 from graphrobust.runner.store import Store, result_path
 from graphrobust.runner.workers import Workers
 from graphrobust.support.digest import file_digest

@@ -12,7 +12,7 @@ from graphrobust.support.errors import InputError
 from graphrobust.support.files import portable
 from graphrobust.verdicts.gates import ROUNDING, Limits, Outcome
 from graphrobust.verdicts.grid import Place
-from graphrobust.verdicts.records import Row, threshold_of
+from graphrobust.verdicts.records import Record, threshold_of
 
 Gate = Mapping[str, Any]
 
@@ -36,7 +36,9 @@ def apply_gates(results: Results) -> list[Check]:
     return [check for number, gate in gates for check in _checks(f"gate {number}", gate, results)]
 
 
-def foreseen_misses(plan: Results, cells: Iterable[Row], scoring: Row) -> list[Check]:
+def foreseen_misses(
+    plan: Results, cells: Iterable[Record], scoring: Mapping[str, Any]
+) -> list[Check]:
     """What a gate's baseline rules out for these cells, whatever a run would measure."""
     places, misses = set(map(Place.of, cells)), []
     for number, gate in enumerate(plan.manifest.gates, 1):
@@ -52,23 +54,20 @@ def foreseen_misses(plan: Results, cells: Iterable[Row], scoring: Row) -> list[C
     return misses
 
 
-def _foreseen(baseline: Results, planned: Group, scoring: Row) -> Outcome | None:
+def _foreseen(baseline: Results, planned: Group, scoring: Mapping[str, Any]) -> Outcome | None:
     earlier, cell = baseline.group(*planned.place), planned.records[0]
     if not earlier.done:
-        return None if cell.get("optional") else _NO_SHARED_SEED
+        return None if cell.optional else _NO_SHARED_SEED
     # Plan against plan, since a record words a threat model as the attack resolved it.
-    now = {**cell, **scoring, "decided_by": "threshold"}
+    now = cell | Record.from_dict(scoring) | Record(decided_by="threshold")
     record = earlier.done[0]
-    then = {
-        **baseline.planned[planned.place],
-        **{k: record.get(k) for k in (*scoring, "decided_by")},
-    }
-    if str(then["positive"]).casefold() == str(now["positive"]).strip().casefold():
-        now["positive"] = then["positive"]  # a class may be named in any case
-    for metric in Limits(cell["metric"]).metrics_for(record):
+    then = baseline.planned[planned.place] | record.only([*scoring, "decided_by"])
+    if str(then.positive).casefold() == str(now.positive).strip().casefold():
+        now |= Record(positive=then.positive)  # a class may be named in any case
+    for metric in Limits(cell.metric).metrics_for(record):
         if difference := _difference(then, now, metric):
             return Outcome(False, difference, unusable=True)
-        if earlier.by_seed(metric).keys().isdisjoint(each["seed"] for each in planned.records):
+        if earlier.by_seed(metric).keys().isdisjoint(each.seed for each in planned.records):
             return _NO_SHARED_SEED
     return None
 
@@ -99,7 +98,7 @@ def _checks(name: str, gate: Gate, results: Results) -> Iterator[Check]:
         if not any(_matches(gate, row) for row in (results.planned[group.place], *group.done)):
             continue
         if _cannot_exist(group, gate):
-            detail = f"it was skipped ({group.records[0].get('reason')})"
+            detail = f"it was skipped ({group.records[0].reason})"
             yield Check(name, str(group.place), True, detail, skipped=True)
         elif outcomes := _outcomes(gate, group, results.metric, baseline):
             tested.append(group)
@@ -115,7 +114,7 @@ def _certified_checks(name: str, gate: Gate, results: Results) -> Iterator[Check
     for group in results.groups.values():
         if group.place.attack or not _matches(gate, results.planned[group.place]):
             continue
-        is_plain = group.done and group.done[0].get("harden") not in CERTIFIABLE
+        is_plain = group.done and group.done[0].harden not in CERTIFIABLE
         if is_plain or _cannot_exist(group, gate):
             continue
         tested.append(group)
@@ -127,15 +126,18 @@ def _certified_checks(name: str, gate: Gate, results: Results) -> Iterator[Check
         yield Check(name, subject, False, "it matches no cell with a certificate")
 
 
-def _at_radius(record: Row, radius: int, metric: str) -> Row:
+def _at_radius(record: Record, radius: int, metric: str) -> Record:
     """The clean record with the certified score in its place."""
-    if record["status"] != "ok":
+    if not record.is_ok:
         return record
-    certificate = record.get("certificate") or {"certified": []}
+    certificate = record.certificate or {"certified": []}
     for each in certificate["certified"]:
         if each["radius"] == radius:
-            return {**record, metric: each["score"], "threat": certificate["threat"]}
-    return {**record, "status": "not certified at this radius: add it to the model's certify"}
+            return record | Record.from_dict(
+                {metric: each["score"], "threat": certificate["threat"]}
+            )
+    reason = "not certified at this radius: add it to the model's certify"
+    return record | Record(record_kind="certificate", status="missing", reason=reason)
 
 
 def _cannot_exist(group: Group, gate: Gate) -> bool:
@@ -144,13 +146,13 @@ def _cannot_exist(group: Group, gate: Gate) -> bool:
     A gate that names the model or the dataset wants it tested all the same.
     """
     first = group.records[0]
-    if any(record["status"] != "skipped" for record in group.records):
+    if any(record.status != "skipped" for record in group.records):
         return False
-    if first.get("optional") and "dataset" not in gate:
-        return "is optional" in first["reason"]
-    entry = MODELS.builtin.get(first["model"])
+    if first.optional and "dataset" not in gate:
+        return "is optional" in str(first.reason)
+    entry = MODELS.builtin.get(str(first.model))
     refuses_evasion = entry is not None and entry.learns_its_graph
-    return refuses_evasion and first["threat"] == "evasion" and "model" not in gate
+    return refuses_evasion and first.threat == "evasion" and "model" not in gate
 
 
 def _untested(gate: Gate, tested: Sequence[Group]) -> list[str]:
@@ -172,29 +174,27 @@ def _untested(gate: Gate, tested: Sequence[Group]) -> list[str]:
 def _counts_flips(group: Group) -> bool:
     """Whether it is an evasion audit of targets with a copy each, with a result or not."""
     first = group.records[0]
-    is_separate = group.place.per_target is not None and "joint" not in first["threat_model"]
-    return is_separate and (first["method"], first["threat"]) == ("audit", "evasion")
+    is_separate = group.place.per_target is not None and "joint" not in first.threat_model
+    return is_separate and first.is_audit and first.threat == "evasion"
 
 
-def _matches(gate: Gate, record: Row) -> bool:
+def _matches(gate: Gate, record: Record) -> bool:
+    model = str(record.model)
     names = {
-        "dataset": (record["dataset_name"], record["dataset"]),
-        "method": (record["attack_name"] or "clean", record["method"] or "clean"),
-        "model": (record["model_name"], record["model"], record["model"].rpartition(":")[2]),
+        "dataset": (record.dataset_name, record.dataset),
+        "method": (record.attack_name or "clean", record.method or "clean"),
+        "model": (record.model_name, model, model.rpartition(":")[2]),
     }
     for key, own in names.items():
         if key in gate and {word.strip().lower() for word in gate[key]}.isdisjoint(
             map(str.lower, own)
         ):
             return False
-    if "ratio" in gate and (record["ratio"] if record["attack_name"] else 0) not in gate["ratio"]:
+    if "ratio" in gate and (record.ratio if record.attack_name else 0) not in gate["ratio"]:
         return False
-    if (
-        "flips_per_target" in gate
-        and record.get("flips_per_target") not in gate["flips_per_target"]
-    ):
+    if "flips_per_target" in gate and record.flips_per_target not in gate["flips_per_target"]:
         return False
-    return all(gate[key] == record[key] for key in ("threat", "aim") if key in gate)
+    return all(gate[key] == record.value(key) for key in ("threat", "aim") if key in gate)
 
 
 def _outcomes(gate: Gate, group: Group, metric: str, baseline: Results | None) -> list[Outcome]:
@@ -230,13 +230,13 @@ def _against(earlier: Group, group: Group, metric: str, tolerance: float) -> Out
     return Outcome(change >= -tolerance - ROUNDING, detail)
 
 
-def _difference(then: Row, now: Row, metric: str) -> str | None:
+def _difference(then: Record, now: Record, metric: str) -> str | None:
     """Why a baseline's figure is not the same figure."""
-    if any(then.get(key) != now.get(key) for key in ("method", "threat", "threat_model")):
+    if any(then.value(key) != now.value(key) for key in ("method", "threat", "threat_model")):
         return "the baseline has another method or threat model under this name"
     for key in ("positive", "threshold", "at_precision"):
-        if then.get(key) != now.get(key):
-            values = f"{then.get(key) or 'none'}, not {now.get(key) or 'none'}"
+        if then.value(key) != now.value(key):
+            values = f"{then.value(key) or 'none'}, not {now.value(key) or 'none'}"
             return f"the baseline has another {key} ({values}). Run it again with this one"
     if threshold_of(then, metric) != threshold_of(now, metric):
         return f"the baseline's {metric} ignored the threshold. Run its spec again"

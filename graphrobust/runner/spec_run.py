@@ -19,7 +19,7 @@ from graphrobust.runner.store import Manifest, Store
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import DEFAULT_OUT, readable_name, require_writable
 from graphrobust.verdicts.measurement import warn_if_lopsided
-from graphrobust.verdicts.records import Row
+from graphrobust.verdicts.records import Record
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Run:
                     Store(baseline_folder(store.folder, gate)).manifest()
         return Run(manifest, cells, store, planned)
 
-    def states(self, resources: Resources) -> list[Row]:
+    def states(self, resources: Resources) -> list[Record]:
         """What running it would do to each cell."""
         with resources.workers() as workers:
             reuse = Reuse(self.cells if self.is_shard else self.planned, self.store, workers)
@@ -83,14 +83,14 @@ class Run:
                 return "skipped"
             return "done" if is_done(cell, self.store) and reuse.holds(cell) else "to run"
 
-        return [{**c.identity, "state": state(c), "reason": c.skipped} for c in self.cells]
+        return [c.identity | Record(state=state(c), reason=c.skipped) for c in self.cells]
 
     def execute(self, resources: Resources) -> Results:
         found = execute(
             self.cells, self.manifest, self.store, resources, self.planned, is_shard=self.is_shard
         )
         results = Results.of(self.manifest, found, self.store.folder)
-        for record in {record["dataset_name"]: record for record in results.done}.values():
+        for record in {record.dataset_name: record for record in results.done}.values():
             warn_if_lopsided(record, results.metric, "`metric: recall` and `positive: CLASS`")
         return results
 
@@ -102,6 +102,6 @@ def _seeds_to_keep(benchmark: Benchmark, chosen: Sequence[int], store: Store) ->
     with suppress(InputError):
         manifest = store.manifest()
         if chosen or is_same_work(manifest.spec, benchmark.file.text):
-            earlier = [cell["seed"] for cell in manifest.cells]
+            earlier = [cell.seed for cell in manifest.cells]
     known = dict.fromkeys([*own, *earlier])
     return [seed for seed in dict.fromkeys([*benchmark.seeds, *known]) if seed in known]

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, NamedTuple, cast
 
 import safetensors
 
+from graphrobust.compute.runtime import Runtime
 from graphrobust.data.graph import Graph, load_graph
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError, WorkError
@@ -46,11 +47,6 @@ def all_versions() -> dict[str, str]:
 
 def stored_name(kind: str, suffix: str, words: Iterable[object], *content: Any) -> str:
     return f"{kind}/{readable_name(words, digest([component_versions(), *content]))}{suffix}"
-
-
-class Runtime(NamedTuple):
-    device: str = "auto"
-    threads: int | None = None
 
 
 @dataclass(frozen=True)

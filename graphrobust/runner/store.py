@@ -9,20 +9,32 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import GetPydanticSchema
+from pydantic_core import core_schema
 
 from graphrobust.runner.spec.sweeps import Sweep
 from graphrobust.support.errors import InputError
 from graphrobust.support.file_header import Format
 from graphrobust.support.files import portable, sweep_parts, write_atomically
 from graphrobust.support.overwriting import not_ours, require_no_input, start_of
-from graphrobust.verdicts.records import SOUND, Row, parse_record
+from graphrobust.verdicts.record_upgrade import checked_record, parse_record, upgraded
+from graphrobust.verdicts.records import SOUND, Record
 
 FORMAT = Format("graphrobust results", 1)
 
 PATH_KEYS = ("graph", "checkpoint")
 _PLACE = ("cell", "dataset_name", "attack_name", "model_name", "seed", "model", "method")
 _IN_EVERY_RESULT = ("accuracy", "balanced_accuracy", "homophily", "params", *PATH_KEYS)
+
+# In `run.json` a cell is a plain object.
+_CELL_SCHEMA = core_schema.no_info_after_validator_function(
+    lambda values: upgraded(Record.from_dict(values)),
+    core_schema.dict_schema(),
+    serialization=core_schema.plain_serializer_function_ser_schema(Record.to_dict),
+)
+PlannedCell = Annotated[Record, GetPydanticSchema(lambda *_: _CELL_SCHEMA)]
 
 
 @dataclass(frozen=True)
@@ -35,7 +47,7 @@ class Manifest:
     gates: list[dict[str, Any]]
     spec: str
     versions: dict[str, str]
-    cells: list[dict[str, Any]]
+    cells: list[PlannedCell]
     sweeps: list[Sweep] = field(default_factory=list)
     report: dict[str, Any] | None = None
 
@@ -88,52 +100,58 @@ class Store:
             return all(f'"{key}":'.encode() in first for key in ("record_version", "cell"))
         return False
 
-    def stored(self, identity: Row) -> dict[str, Any] | None:
+    def stored(self, identity: Record) -> Record | None:
         """The cell's result, or else why it has none; None if it has not been tried.
 
         Its paths start from the folder. A damaged file is as good as none.
         """
         for kind in ("cells", "failures"):
             with suppress(OSError, ValueError):
-                found = parse_record(self._path(kind, identity).read_bytes())
-                blank = {**SOUND, **identity, "accuracy": None, "clean_accuracy": None}
-                record = {**blank, **found, **place_of(identity)}
-                if _is_whole(record) and (record["status"] == "ok") == (kind == "cells"):
+                found = parse_record(self._path(kind, identity).read_bytes(), identity)
+                blank = SOUND | identity | Record(accuracy=None, clean_accuracy=None)
+                record = blank | found | place_of(identity)
+                if _is_whole(record) and record.is_ok == (kind == "cells"):
                     return record
         return None
 
-    def record(self, identity: Row) -> Row | None:
+    def record(self, identity: Record) -> Record | None:
         """As `stored`, with paths that start from the working folder."""
         record = self.stored(identity)
         if record is None:
             return None
-        return record | {k: portable(self.folder / record[k]) for k in PATH_KEYS if k in record}
+        paths = {k: portable(self.folder / record.value(k)) for k in PATH_KEYS if record.value(k)}
+        return record | Record.from_dict(paths)
 
     def records(
         self, manifest: Manifest, *, strict: bool = True, by_own_file: Collection[str] = ()
-    ) -> list[Row]:
+    ) -> list[Record]:
         """All that the folder knows of the manifest's cells.
 
         A cell's own file comes first, and for the cells `by_own_file` nothing else counts.
         """
         listed = {}
         try:
-            listed = {
-                each["cell"]: each for each in self._listed() if each["cell"] not in by_own_file
-            }
+            listed = {each.cell: each for each in self._listed() if each.cell not in by_own_file}
         except InputError:
             if strict:
                 raise
-        found = (self.record(cell) or listed.get(cell["cell"]) for cell in manifest.cells)
-        return [record for record in found if record]
+        found = []
+        for cell in manifest.cells:
+            if record := self.record(cell):
+                found.append(record)
+            elif cell.cell in listed:
+                found.append(upgraded(listed[cell.cell], cell))
+        return found
 
-    def keep(self, identity: Row, record: Row) -> None:
-        write_atomically(self._path("cells", identity), json.dumps(record, allow_nan=False))
+    def keep(self, identity: Record, record: Record) -> None:
+        write_atomically(
+            self._path("cells", identity), json.dumps(record.to_dict(), allow_nan=False)
+        )
 
-    def forget(self, kind: str, identity: Row) -> None:
+    def forget(self, kind: str, identity: Record) -> None:
         self._path(kind, identity).unlink(missing_ok=True)
 
-    def note_failure(self, identity: Row, status: str, reason: str) -> None:
+    def note_failure(self, identity: Record, status: str, reason: str) -> None:
         failure = json.dumps({"status": status, "reason": reason})
         write_atomically(self._path("failures", identity), failure)
         self.forget("cells", identity)
@@ -151,52 +169,50 @@ class Store:
         with FileLock(self.folder / ".graphrobust.lock"):
             yield
 
-    def publish(self, manifest: Manifest, records: list[Row]) -> None:
+    def publish(self, manifest: Manifest, records: list[Record]) -> None:
         total = len(manifest.cells)  # so that a stage that is piped an incomplete file refuses it
-        numbered = ({**each, "index": k, "total": total} for k, each in enumerate(records, 1))
+        numbered = (each | Record(index=k, total=total) for k, each in enumerate(records, 1))
         write_atomically(self.folder / "run.json", FORMAT.write(manifest))
-        lines = "".join(f"{json.dumps(record)}\n" for record in numbered)
+        lines = "".join(f"{json.dumps(record.to_dict())}\n" for record in numbered)
         write_atomically(self.folder / "results.jsonl", lines)
 
-    def _listed(self) -> list[Row]:
+    def _listed(self) -> list[Record]:
         """The records in `results.jsonl`, which with `run.json` is all that a report needs."""
         path = self.folder / "results.jsonl"
         damaged = InputError(f"{path} is damaged. Run the spec again, which writes it anew.")
         try:
             lines = [line for line in path.read_bytes().splitlines() if line.strip()]
-            records: list[Row] = [parse_record(line) for line in lines]
+            records = [checked_record(line) for line in lines]
         except FileNotFoundError:
             return []
         except ValueError as error:
             raise damaged from error
-        if not all("cell" in record and _is_whole(record) for record in records):
+        if not all(record.cell and _is_whole(record) for record in records):
             raise damaged
         return records
 
-    def _path(self, kind: str, identity: Row) -> Path:
+    def _path(self, kind: str, identity: Record) -> Path:
         return self.folder / result_path(identity, kind)
 
 
-def result_path(identity: Row, kind: str = "cells") -> str:
-    return f"{kind}/{identity['cell']}.json"
+def result_path(identity: Record, kind: str = "cells") -> str:
+    return f"{kind}/{identity.cell}.json"
 
 
 def _drops_gates(old: Manifest, new: Manifest) -> bool:
     """Not if the same gates still test the same cells, as when a spec is only renamed."""
-    cells = [{json.dumps(place_of(cell)) for cell in each.cells} for each in (old, new)]
+    cells = [{tuple(map(cell.value, _PLACE)) for cell in each.cells} for each in (old, new)]
     are_kept = all(gate in new.gates for gate in old.gates) and old.metric == new.metric
     return bool(old.gates) and not (are_kept and cells[0] <= cells[1])
 
 
-def _is_whole(record: Row) -> bool:
-    needed: tuple[str, ...] = (
-        _IN_EVERY_RESULT if record.get("status") == "ok" else ("status", "reason")
-    )
-    if record.get("status") == "ok" and record.get("targets"):
+def _is_whole(record: Record) -> bool:
+    needed: tuple[str, ...] = _IN_EVERY_RESULT if record.is_ok else ("reason",)
+    if record.is_ok and record.targets:
         needed = ("target_accuracy", "params", *PATH_KEYS)
-    return all(record.get(key) is not None for key in needed)
+    return all(record.has(key) and record.value(key) is not None for key in ("status", *needed))
 
 
-def place_of(identity: Row) -> dict[str, Any]:
+def place_of(identity: Record) -> Record:
     """The keys that belong to the spec and not to the work, so that renaming recomputes nothing."""
-    return {key: identity[key] for key in _PLACE}
+    return identity.only(_PLACE)

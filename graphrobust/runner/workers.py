@@ -5,8 +5,9 @@ import traceback
 from pathlib import Path
 from typing import NamedTuple
 
+from graphrobust.compute.runtime import Runtime
 from graphrobust.runner.fingerprints import run_with_fingerprint
-from graphrobust.runner.steps import DamagedError, Runtime, Step
+from graphrobust.runner.steps import DamagedError, Step
 from graphrobust.support.errors import NotApplicableError, describe_failure
 from graphrobust.support.exits import exits_as_failures, was_interrupted
 

@@ -15,9 +15,10 @@ from graphrobust.graphs.threat_model import (
     checked_words,
     with_budget,
 )
-from graphrobust.runner.results import Budget
 from graphrobust.support.errors import InputError
 from graphrobust.support.params import Positive, checked
+from graphrobust.verdicts.grid import Budget
+from graphrobust.verdicts.records import Record
 
 RATIOS = (0.02, 0.05, 0.1, 0.15)
 
@@ -51,13 +52,12 @@ class Level(NamedTuple):
         return {"threat_model": self.words} if self.words else {}
 
     @property
-    def place(self) -> dict[str, Any]:
+    def place(self) -> Record:
         """For a cell's identity."""
         if not self.words:
-            return {"ratio": self.ratio}
+            return Record(ratio=self.ratio)
         threat_model = as_recorded(self.words)
-        per_target = {"flips_per_target": self.per_target}
-        return {"ratio": self.ratio, "threat_model": threat_model, **per_target}
+        return Record(ratio=self.ratio, threat_model=threat_model, flips_per_target=self.per_target)
 
     def with_flips(self, count: int) -> "Level":
         return Level(None, {**self.words, "flips_per_target": count})

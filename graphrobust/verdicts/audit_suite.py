@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from graphrobust.attacks import ATTACKS
+from graphrobust.attacks import ATTACKS, AttackEntry
 from graphrobust.attacks.threats import flag, require_honoured
 from graphrobust.graphs.perturbation import THREATS, Threat
 from graphrobust.graphs.threat_model import Words
 from graphrobust.models.entry import ModelEntry, UserEntry
-from graphrobust.runner.user_code import Code
 from graphrobust.support.errors import InputError, choose
 from graphrobust.support.params import Param
 from graphrobust.verdicts.soundness import FLOOR_MODEL
@@ -36,7 +35,7 @@ class Member:
     """One that `goes_on` starts from the earlier members' flips, and from its own smaller ones."""
 
     name: str
-    code: Code
+    attack: AttackEntry
     aim: str
     params: dict[str, Any] = field(default_factory=dict)
     goes_on: bool = False
@@ -64,15 +63,15 @@ class Suite:
 
     effort: str = "standard"
     true_labels: bool = True
-    own: Sequence[Code] = ()
+    own: Sequence[AttackEntry] = ()
 
     def members(self, reach: Reach, words: Words | None = None) -> list[Member]:
         """Those that can honour the threat model. A user's choice is refused, not left out."""
         words = words or {}
-        for code in self.own:
-            require_honoured(code.attack(), words)
+        for entry in self.own:
+            require_honoured(entry, words)
         every = self._every_member(reach, words)
-        able = [member for member in every if not member.code.attack().unhonoured(words)]
+        able = [member for member in every if not member.attack.unhonoured(words)]
         if _any_adaptive(every) and not _any_adaptive(able):
             raise InputError(
                 f"No adaptive attack of the suite remains: "
@@ -85,11 +84,11 @@ class Suite:
         return [
             f"{member.name} cannot honour {' or '.join(map(flag, refused))}"
             for member in self._every_member(reach, words)
-            if (refused := member.code.attack().unhonoured(words))
+            if (refused := member.attack.unhonoured(words))
         ]
 
     def _every_member(self, reach: Reach, words: Words) -> list[Member]:
-        own = [own_member(code) for code in self.own]
+        own = [own_member(entry) for entry in self.own]
         steps, passes = EFFORTS[self.effort]
         members = [builtin_member("random", "blind"), *own]
         if not (reach.uses_edges or "feature_budget" in words):
@@ -110,12 +109,11 @@ def _any_adaptive(members: Sequence[Member]) -> bool:
 def builtin_member(method: str, aim: str, **params: Any) -> Member:
     entry = ATTACKS.builtin[method]
     name = method if aim == "blind" else f"{method} ({aim})"
-    return Member(name, Code.of(entry), aim, params, entry.takes_starts)
+    return Member(name, entry, aim, params, entry.takes_starts)
 
 
-def own_member(code: Code) -> Member:
-    entry = code.attack()
-    return Member(code.name, code, "adaptive" if entry.aimable else entry.aim)
+def own_member(entry: AttackEntry) -> Member:
+    return Member(entry.name, entry, "adaptive" if entry.aimable else entry.aim)
 
 
 class PoisoningEffort(NamedTuple):
@@ -178,14 +176,13 @@ def poisoning_reach(entry: ModelEntry, inductive: bool = False) -> Reach:
 
 
 def suite_for(
-    threat: str, effort: str | None, true_labels: bool | None, own: Sequence[Code]
+    threat: str, effort: str | None, true_labels: bool | None, own: Sequence[AttackEntry]
 ) -> Suite:
     """The suite for evasion or for poisoning. None stands for a default."""
     is_evasion = choose("threat", threat, THREATS) == "evasion"
-    for code in own:
-        entry = code.attack()
+    for entry in own:
         if entry.injects:
-            raise InputError(f"An audit's budget is in flips, so {code.name} cannot join it.")
+            raise InputError(f"An audit's budget is in flips, so {entry.name} cannot join it.")
         if entry.aimable and not is_evasion:
             entry.require_aimable("poisoning", "native")
     effort = choose("effort", effort or "standard", EFFORTS)

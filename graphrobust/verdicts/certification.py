@@ -8,19 +8,20 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 import numpy as np
 from pydantic import Field
 
+from graphrobust.compute.runtime import Runtime
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.perturbation import THREATS
 from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.graphs.views import visible_nodes
 from graphrobust.metrics.metric import METRICS, mlp_in
 from graphrobust.models.hardening import CERTIFIABLE
-from graphrobust.runner.steps import Runtime
 from graphrobust.support.errors import InputError, NotApplicableError, choose
 from graphrobust.support.params import checked
 from graphrobust.tasks import task_of
 from graphrobust.verdicts import soundness
 from graphrobust.verdicts.measurement import Scoring, evasion_task, examined, measured
-from graphrobust.verdicts.records import Doubt, Row
+from graphrobust.verdicts.record_keys import Doubt
+from graphrobust.verdicts.records import Record
 
 if TYPE_CHECKING:
     from graphrobust.defences.certificates import Certificate
@@ -79,30 +80,31 @@ class Certification:
             raise NotApplicableError(f"No certificate holds under poisoning here: {obstacle}.")
         metric = scoring.on(graph)
         doubts = self._examined(trained, graph, runtime)
-        clean: Row = measured(trained, graph, scoring, runtime, examines=False)
-        if clean[metric.name] is None:
+        clean = measured(trained, graph, scoring, runtime, examines=False)
+        if clean.score(metric.name) is None:
             raise InputError(f"The test nodes' classes leave {metric.name} undefined. Use another.")
         is_exact = trained.info.harden == "vote"
         threats = ["evasion"] if obstacle else ["evasion", "poisoning"]
         edgeless = None
         if self.threat == "evasion":  # under poisoning, ignoring the edges in testing is no remedy
             edgeless = edgeless_score(trained, graph, metric, *runtime)
-        mlp = mlp_score(graph, metric, clean, trained.info.seed, *runtime)
-        common = {
-            **clean,
-            "warnings": [*clean["warnings"], *doubts],
-            "threat": self.threat,
-            **({} if self.flips == "both" else {"threat_model": {"flips": self.flips}}),
-            "holds_for": threats,
-            "confidence": None if is_exact else self.confidence,
-            "samples": None if is_exact else self.samples,
-            "statement": self._statement(trained, graph, threats),
-            "metric": metric.name,
-            "edgeless_score": edgeless,
-            "edgeless_accuracy": edgeless if metric.name == "accuracy" else None,
-            "mlp_score": mlp,
-            "mlp_accuracy": mlp if metric.name == "accuracy" else None,
-        }
+        mlp = mlp_score(graph, metric, clean.to_dict(), trained.info.seed, *runtime)
+        common = clean | Record(
+            record_kind="certificate",
+            warnings=[*clean.warnings, *doubts],
+            threat=self.threat,
+            holds_for=threats,
+            confidence=None if is_exact else self.confidence,
+            samples=None if is_exact else self.samples,
+            statement=self._statement(trained, graph, threats),
+            metric=metric.name,
+            edgeless_score=edgeless,
+            edgeless_accuracy=edgeless if metric.name == "accuracy" else None,
+            mlp_score=mlp,
+            mlp_accuracy=mlp if metric.name == "accuracy" else None,
+        )
+        if self.flips != "both":
+            common |= Record(threat_model={"flips": self.flips})
         certificate = self.certificate(trained, graph, runtime)
         test = task_of(graph).items("test")
         records = []
@@ -111,7 +113,7 @@ class Certification:
             scores = {
                 name: guarantee.least_score(replace(metric, name=name), test.labels)
                 for name in METRICS
-                if clean.get(name) is not None
+                if clean.score(name) is not None
             }
             records.append(_record(common, radius, scores))
         return Certified(records, graph, *decisions_and_radii(certificate, metric))
@@ -182,38 +184,34 @@ def require_certifiable(model: str, harden: str | None) -> None:
         )
 
 
-def _record(common: Row, radius: int, scores: Row) -> dict[str, Any]:
+def _record(common: Record, radius: int, scores: dict[str, Any]) -> Record:
     """A metric's own key has the certified score too, as an audit's has the worst one found."""
-    score = scores[common["metric"]]
+    score = scores[common.metric]
     floors = {
-        "the same model without edges": common["edgeless_score"],
-        mlp_in(common["metric"]): common["mlp_score"],
+        "the same model without edges": common.edgeless_score,
+        mlp_in(common.metric): common.mlp_score,
     }
     floor, name = max((value or 0, name) for name, value in floors.items())
     above_floor = score > floor
-    warnings = list(common["warnings"])
+    warnings = list(common.warnings)
     if not above_floor:
         message = (
             f"At radius {radius} the certificate ({score:.1%}) is not above the floor: {name} "
             f"scores {floor:.1%}, which no flip can lower."
         )
         warnings.append(soundness.doubt("not-above-floor", message))
-    return {
-        **common,
-        "radius": radius,
-        **scores,
-        **{f"certified_{name}": value for name, value in scores.items()},
-        "accuracy_drop": common["clean_accuracy"] - scores["accuracy"],
-        "above_floor": above_floor,
-        "warnings": warnings,
-    }
+    bounds = scores | {f"certified_{name}": value for name, value in scores.items()}
+    record = common | Record(radius=radius) | Record.from_dict(bounds)
+    return record | Record(
+        accuracy_drop=record.drop("accuracy"), above_floor=above_floor, warnings=warnings
+    )
 
 
 @dataclass(frozen=True)
 class Certified:
     """`predicted` and `seen_radii` are for the nodes that testing sees."""
 
-    records: list[dict[str, Any]]
+    records: list[Record]
     graph: Graph
     predicted: np.ndarray
     seen_radii: np.ndarray
@@ -233,9 +231,9 @@ class Certified:
         shared = ("statement", "threat", "holds_for", "confidence", "samples", "metric")
         each = ("radius", "certified_accuracy", "above_floor")
         return {
-            **{key: first[key] for key in (*shared, "edgeless_score", "mlp_score")},
+            **first.only([*shared, "edgeless_score", "mlp_score"]).to_dict(),
             "certified": [
-                {**{key: record[key] for key in each}, "score": record[first["metric"]]}
+                {**record.only(each).to_dict(), "score": record.score(first.metric)}
                 for record in self.records
             ],
         }

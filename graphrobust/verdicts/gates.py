@@ -3,17 +3,18 @@
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from graphrobust.graphs.threat_model import TARGET_ACCURACY, budget_label
 from graphrobust.metrics.metric import OF_ONE_CLASS
 from graphrobust.support.errors import InputError
 from graphrobust.support.params import Count, checked
 from graphrobust.verdicts import soundness
-from graphrobust.verdicts.records import Row
+from graphrobust.verdicts.record_keys import Json
+from graphrobust.verdicts.records import Record
 
-# MERGED: The one gate. It passes only if everything that it names was really measured.
 ROUNDING = 1e-12  # 0.9 - 0.8 must not miss a limit of 0.1
+_MOST_NAMED = 5
 _UNREACHED = "no adaptive attack reached the model"
 
 
@@ -55,63 +56,65 @@ class Limits:
     def __bool__(self) -> bool:
         return any(each is not None for each in (self.min_accuracy, self.max_drop, self.min_flips))
 
-    def metrics_for(self, record: Row) -> list[str]:
+    def metrics_for(self, record: Record) -> list[str]:
         """Those that are tested. The first is the record's `metric`."""
-        if not record.get("targets"):
+        if not record.targets:
             return [self.metric]
         return [
             name for name in dict.fromkeys([self.metric, TARGET_ACCURACY]) if name != "accuracy"
         ]
 
-    def applied(self, record: Row) -> dict[str, Any]:
+    def applied(self, record: Record) -> Record:
         """A single record, with the gate's keys."""
         metric = self.metrics_for(record)[0]
         if not self:
-            return {**record, "metric": metric, "passed": None}
+            return record | Record(metric=metric, passed=None)
         outcomes = self.obstacles([record]) or list(self.outcomes([record]))
         for outcome in outcomes:
             if outcome.unusable:
                 raise InputError(f"A gate cannot test {subject_of(record)}: {outcome.detail}.")
         missed = [outcome.detail for outcome in outcomes if not outcome.passed]
-        return {**record, "metric": metric, "passed": not missed, "missed": missed}
+        return record | Record(metric=metric, passed=not missed, missed=missed)
 
-    def unmeasured(self, record: Row) -> dict[str, Any]:
+    def unmeasured(self, record: Record) -> Record:
         """The record as it stands if the work fails."""
-        if self and record.get("status") == "skipped":
-            raise InputError(f"A gate cannot test a skipped record ({record.get('reason')}).")
+        if self and record.status == "skipped":
+            raise InputError(f"A gate cannot test a skipped record ({record.reason}).")
         passed = False if self else None
-        return {**record, "accuracy": None, "clean_accuracy": None, "passed": passed}
+        return record | Record(accuracy=None, clean_accuracy=None, passed=passed)
 
-    def obstacles(self, records: Sequence[Row]) -> list[Outcome]:
+    def obstacles(self, records: Sequence[Record]) -> list[Outcome]:
         """Why these records are no evidence. Only without any can their scores be tested."""
-        if undone := [record for record in records if record["status"] != "ok"]:
+        if undone := [record for record in records if not record.is_ok]:
             counted = f"{len(undone)} of its {len(records)} seeds have no result"
-            return [Outcome(False, f"{counted} ({undone[0]['status']})")]
+            first = undone[0]
+            why = first.reason if first.record_kind == "certificate" else first.status
+            return [Outcome(False, f"{counted} ({why})")]
         found = (obstacle for record in records for obstacle in self._obstacles(record))
         return list(dict.fromkeys(found))
 
-    def outcomes(self, records: Sequence[Row]) -> Iterator[Outcome]:
+    def outcomes(self, records: Sequence[Record]) -> Iterator[Outcome]:
         for metric in self.metrics_for(records[0]):
             yield from self._outcomes(records, metric)
         if self.min_flips is not None:
-            targets = [target for record in records for target in record["fewest_flips"]]
+            targets = [target for record in records for target in record.fewest_flips]
             yield Outcome(*needs_flips(targets, self.min_flips))
 
-    def _outcomes(self, records: Sequence[Row], metric: str) -> Iterator[Outcome]:
-        mean = statistics.fmean(record[metric] for record in records)
+    def _outcomes(self, records: Sequence[Record], metric: str) -> Iterator[Outcome]:
+        mean = statistics.fmean(record.measured(metric) for record in records)
         if (least := self.min_accuracy) is not None:
             detail = f"{metric} is {mean:.4f}, and may be no less than {least:g}"
             yield Outcome(mean >= least - ROUNDING, detail)
         if (most := self.max_drop) is not None:
-            drop = statistics.fmean(record[f"clean_{metric}"] for record in records) - mean
+            drop = statistics.fmean(record.measured(f"clean_{metric}") for record in records) - mean
             detail = f"the drop in {metric} is {drop:.4f}, and may be no more than {most:g}"
             yield Outcome(drop <= most + ROUNDING, detail)
 
-    def _obstacles(self, record: Row) -> Iterator[Outcome]:
+    def _obstacles(self, record: Record) -> Iterator[Outcome]:
         if fault := self._fault(record):
             yield Outcome(False, fault, unusable=True)
             return
-        if soundness.left_unspent(record) and not self.allow_unspent:
+        if record.unspent and not self.allow_unspent:
             yield Outcome(
                 False,
                 "the attack left over a tenth of its budget unspent. To accept that, "
@@ -128,58 +131,51 @@ class Limits:
             yield Outcome(
                 False,
                 "on the clean graph the model is no better than chance (balanced accuracy "
-                f"{record['clean_balanced_accuracy']:.3f}), so a small drop shows nothing. Check "
+                f"{record.clean_balanced_accuracy:.3f}), so a small drop shows nothing. Check "
                 "its training, or that its weights and the graph number the classes alike",
             )
 
-    def _fault(self, record: Row) -> str | None:
-        if record.get("default_graph"):
+    def _fault(self, record: Record) -> str | None:
+        if record.default_graph:
             return (
                 "this is the built-in graph that `attack` uses when it is given none: "
                 "name a graph, or add `-` after `attack`"
             )
-        if record.get("ratio") and record.get("budget") == 0:
+        if record.ratio and record.budget == 0:
             return "its ratio is less than one flip. Raise it"
-        is_empty = record.get("budget") == 0 and record.get("edits") is None
-        if is_empty and record.get("ratio") is None and record.get("flips_per_target") != 0:
+        is_empty = record.budget == 0 and record.edits is None
+        if is_empty and record.ratio is None and record.flips_per_target != 0:
             return "its threat model allows no flip. Raise the nodes' budgets"
-        if self.min_flips is not None and not record.get("fewest_flips"):
+        if self.min_flips is not None and not record.fewest_flips:
             return "the audit has no fewest flips for its targets, since an attack was skipped"
         metric = self.metrics_for(record)[0]
-        if record.get(metric) is None and record.get("targets"):
+        if record.score(metric) is None and record.targets:
             return f"it has no {metric} on its targets. Test accuracy, or the recall of their class"
-        if record.get(metric) is None:
+        if record.score(metric) is None:
             needs = "its class" if metric in OF_ONE_CLASS else "exactly two classes"
             return f"it has no {metric}, which needs {needs} among the test nodes"
-        if self.max_drop is not None and not record.get("threat"):
+        if self.max_drop is not None and not record.threat:
             return "there is no drop to test. Add an `attack` stage"
-        if self.max_drop is not None and record.get(f"clean_{metric}") is None:
+        if self.max_drop is not None and record.clean_score(metric) is None:
             return "there is no clean score to take a drop from. Train without --no-clean-twin"
         return None
 
 
-def _has_nothing_to_lose(record: Row, metric: str) -> bool:
-    at_chance = record.get("at_chance")
-    if at_chance is None and "classes" in record:  # a record of release 0.1
-        at_chance = record["clean_balanced_accuracy"] <= 1 / record["classes"] + ROUNDING
-    return bool(at_chance) or record[f"clean_{metric}"] == 0
+def _has_nothing_to_lose(record: Record, metric: str) -> bool:
+    return bool(record.at_chance) or record.clean_score(metric) == 0
 
 
-def subject_of(record: Row) -> str:
+def subject_of(record: Record) -> str:
     attack = ""
-    if "radius" in record:
-        attack = f" certified at radius {record['radius']} ({record['threat']})"
-    elif record.get("threat"):
-        budget = budget_label(record["ratio"], record.get("flips_per_target"))
-        attack = f" under {record['method'] or 'attack'} {budget} ({record['threat']})"
-    return f"{record['model']} on {record['dataset']}{attack}, seed {record['train_seed']}"
+    if record.record_kind == "certificate":
+        attack = f" certified at radius {record.radius} ({record.threat})"
+    elif record.threat:
+        budget = budget_label(record.ratio, record.flips_per_target)
+        attack = f" under {record.method or 'attack'} {budget} ({record.threat})"
+    return f"{record.model} on {record.dataset}{attack}, seed {record.train_seed}"
 
 
-# MERGED: The gate on the fewest flips that an audit found to turn each target.
-_MOST_NAMED = 5
-
-
-def needs_flips(targets: Sequence[Row], least: int) -> tuple[bool, str]:
+def needs_flips(targets: Sequence[Json], least: int) -> tuple[bool, str]:
     """Whether each target that was right held against fewer than `least` flips, and the facts."""
     right = [target for target in targets if target["right"]]
     if not right:

@@ -1,9 +1,12 @@
-"""Where a cell stands in the grid, whatever its seed."""
+"""The grid of an experiment: where a record stands in it, and how records are grouped."""
 
 import math
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
-from graphrobust.verdicts.records import Row
+from graphrobust.analysis.statistics import Estimate, estimate
+from graphrobust.verdicts.records import Record
 
 
 class Budget(NamedTuple):
@@ -41,7 +44,7 @@ BY_NODE = Budget(0)
 
 
 class Place(NamedTuple):
-    """A clean one has no attack. The ratio is 0 where none was given."""
+    """A cell's place, whatever its seed. A clean one has no attack, and no ratio reads as 0."""
 
     dataset: str
     attack: str | None
@@ -50,11 +53,10 @@ class Place(NamedTuple):
     per_target: int | str | None = None
 
     @staticmethod
-    def of(record: Row) -> "Place":
-        ratio = record["ratio"] or 0
-        per_target = None if ratio else record.get("flips_per_target")
-        dataset, attack, model = (record[f"{key}_name"] for key in ("dataset", "attack", "model"))
-        return Place(dataset, attack, ratio, model, per_target)
+    def of(record: Record) -> "Place":
+        ratio = record.ratio or 0
+        per_target = None if ratio else record.flips_per_target
+        return Place(record.dataset_name, record.attack_name, ratio, record.model_name, per_target)
 
     @property
     def size(self) -> Budget:
@@ -70,3 +72,15 @@ class Place(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.model} on {self.dataset}, {self.condition}"
+
+
+def grouped(items: Iterable[Any], key: Callable[[Any], Any]) -> dict[Any, list[Any]]:
+    found = defaultdict(list)
+    for item in items:
+        found[key(item)].append(item)
+    return dict(found)
+
+
+def estimate_of(values: Iterable[float | None]) -> Estimate | None:
+    measured = [value for value in values if value is not None]
+    return estimate(measured) if measured else None

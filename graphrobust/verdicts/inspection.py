@@ -11,7 +11,7 @@ from graphrobust.analysis.spectrum import filter_terms, label_energy
 from graphrobust.data.export import set_names
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.split import PHASES, UNLABELLED
-from graphrobust.verdicts.records import graph_fields, training_fields
+from graphrobust.verdicts.records import Record, graph_fields, training_fields
 
 if TYPE_CHECKING:
     from graphrobust.training.checkpoint import TrainedModel
@@ -19,28 +19,28 @@ if TYPE_CHECKING:
 
 def describe_graph(
     graph: Graph, hops: Sequence[int], tested: "TrainedModel | None" = None
-) -> dict[str, Any]:
+) -> Record:
     share, adjusted = edge_homophily(graph.adjacency, graph.y)
     gaps = homophily_gaps(graph, hops)
     degrees = homophily_degrees(graph.adjacency, graph.y, max(hops))
     class_sizes = np.bincount(graph.y[graph.y != UNLABELLED], minlength=graph.num_classes)
-    about = {
-        **graph_fields(graph, tested),
-        "split_sizes": {phase: len(graph.split[phase]) for phase in PHASES},
-        "class_sizes": class_sizes.tolist(),
-        "class_names": graph.names.classes,
-        "isolated_nodes": int(np.sum(np.diff(graph.adjacency.indptr) == 0)),
-        "edge_homophily": share,
-        "adjusted_homophily": adjusted,
-        "homophily": [asdict(gap) for gap in gaps],
-        "homophily_degrees": [{"hops": k, "degree": degrees[k - 1]} for k in hops],
-        "label_energy": label_energy(graph),
-        "flip_counts": flip_counts(graph) if graph.perturbation else None,
-        "clean_digest": graph.clean.digest,
-    }
+    about = graph_fields(graph, tested) | Record(
+        record_kind="inspection",
+        split_sizes={phase: len(graph.split[phase]) for phase in PHASES},
+        class_sizes=class_sizes.tolist(),
+        class_names=graph.names.classes,
+        isolated_nodes=int(np.sum(np.diff(graph.adjacency.indptr) == 0)),
+        edge_homophily=share,
+        adjusted_homophily=adjusted,
+        homophily=[asdict(gap) for gap in gaps],
+        homophily_degrees=[{"hops": k, "degree": degrees[k - 1]} for k in hops],
+        label_energy=label_energy(graph),
+        flip_counts=flip_counts(graph) if graph.perturbation else None,
+        clean_digest=graph.clean.digest,
+    )
     if len(graph.targets):
         ids = graph.node_ids
-        about["target_ids"] = [ids[node] for node in graph.targets]
+        about |= Record(target_ids=[ids[node] for node in graph.targets])
     return about
 
 
@@ -68,17 +68,17 @@ def flip_counts(graph: Graph) -> list[dict[str, Any]]:
     ]
 
 
-def describe_model(trained: "TrainedModel") -> dict[str, Any]:
+def describe_model(trained: "TrainedModel") -> Record:
     info = trained.info
-    return {
-        "dataset": info.dataset,
-        "split_seed": info.split_seed,
-        **training_fields(info),
-        "trained_on_poisoned": info.graph_digest != info.clean_digest or bool(info.copies_digest),
-        "has_clean_twin": trained.twin_weights is not None,
-        "weights": sum(tensor.numel() for tensor in trained.weights.values()),
-        "filter": filter_terms(trained),
-        "device": info.device,
-        "threads": info.threads,
-        "torch_version": info.torch_version,
-    }
+    return training_fields(info) | Record(
+        record_kind="inspection",
+        dataset=info.dataset,
+        split_seed=info.split_seed,
+        trained_on_poisoned=info.graph_digest != info.clean_digest or bool(info.copies_digest),
+        has_clean_twin=trained.twin_weights is not None,
+        weights=sum(tensor.numel() for tensor in trained.weights.values()),
+        filter=filter_terms(trained),
+        device=info.device,
+        threads=info.threads,
+        torch_version=info.torch_version,
+    )

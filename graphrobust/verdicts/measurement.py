@@ -4,26 +4,25 @@ import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from graphrobust.analysis.homophily import DEFAULT_HOPS
 from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.allowed_changes import target_budgets
 from graphrobust.attacks.task import AttackTask
 from graphrobust.attacks.unspent_budget import left_unspent
+from graphrobust.compute.runtime import Runtime
 from graphrobust.data.graph import Graph
 from graphrobust.data.tables.messages import plain
 from graphrobust.graphs.threat_model import TARGET_ACCURACY
 from graphrobust.graphs.views import visible_nodes
 from graphrobust.metrics.metric import Metric, checked_metric
-from graphrobust.runner.steps import Runtime
 from graphrobust.support.errors import InputError
 from graphrobust.verdicts import soundness
+from graphrobust.verdicts.record_keys import Doubt
 from graphrobust.verdicts.records import (
     SOUND,
-    Doubt,
     Record,
-    Row,
     graph_fields,
     training_fields,
     without,
@@ -104,27 +103,24 @@ def measured(
     of_targets = [] if len(graph.targets) else [TARGET_ACCURACY, f"clean_{TARGET_ACCURACY}"]
     evaluation = without(asdict(result), ["target_outcomes", "not_finite", *of_targets])
     evaluation["homophily"] = list(evaluation["homophily"])
-    record: Record = {
-        **SOUND,
-        **graph_fields(graph, trained),
-        **training_fields(trained.info),
-        **cast(Record, evaluation),
-        "model": trained.model_entry().name,
-        "ignores": ModelUnderTest(trained, torch.device("cpu")).ignores,
-    }
+    record = SOUND | graph_fields(graph, trained) | training_fields(trained.info)
+    record |= Record.from_dict(evaluation) | Record(
+        record_kind="evaluation",
+        model=trained.model_entry().name,
+        ignores=ModelUnderTest(trained, torch.device("cpu")).ignores,
+    )
     doubts = soundness.of_fit(trained.info) + soundness.of_outputs(result.not_finite)
     if examines:
         doubts += examined(trained, _threatened(graph, runtime), changes_of(graph))
     if graph.perturbation:
-        record["unspent"] = _is_unspent(graph, record)
+        record |= Record(unspent=_is_unspent(graph, record))
         doubts += soundness.of_budget(record) + soundness.of_targets(record)
-    if record.get("aimed_at"):
+    if record.aimed_at:
         obstacles = soundness.of_aim(record, *_followed_gradient(record, trained, graph, runtime))
         is_unreachable = any(each["code"] in soundness.UNREACHABLE for each in doubts)
-        record["reached"] = not obstacles and not is_unreachable
+        record |= Record(reached=not obstacles and not is_unreachable)
         doubts += obstacles
-    record["warnings"] = doubts
-    return record
+    return record | Record(warnings=doubts)
 
 
 def examined(trained: "TrainedModel", task: AttackTask, changes: Sequence[str]) -> list[Doubt]:
@@ -178,7 +174,7 @@ def _threatened(graph: Graph, runtime: Runtime) -> AttackTask:
 
 def _is_unspent(graph: Graph, record: Record) -> bool:
     """An aimed attack finds no edit to make for a model that is meant to ignore the features."""
-    excused = {"features"} & set(record["ignores"])
+    excused = {"features"} & set(record.ignores)
     return bool(set(left_unspent(graph)) - excused)
 
 
@@ -190,12 +186,12 @@ def edge_gradient(trained: "TrainedModel", clean: Graph, runtime: Runtime) -> fl
 
 
 def _followed_gradient(
-    record: Row, trained: "TrainedModel", graph: Graph, runtime: Runtime
+    record: Record, trained: "TrainedModel", graph: Graph, runtime: Runtime
 ) -> tuple[float | None, bool]:
     """Its size, and whether it describes another model. None for an attack that needs none."""
     from graphrobust.attacks.gradient.diagnostics import misreads_absent_edges
 
-    entry = ATTACKS.builtin.get(record["method"])
+    entry = ATTACKS.builtin.get(record.method or "")
     if entry is None or not entry.follows_gradients or soundness.edits_only(record):
         return None, False
     size = edge_gradient(trained, graph.clean, runtime)
@@ -204,16 +200,12 @@ def _followed_gradient(
 
 
 def warn_if_lopsided(
-    record: Row, metric: str, option: str = "--metric recall --positive CLASS"
+    record: Record, metric: str, option: str = "--metric recall --positive CLASS"
 ) -> None:
-    if (
-        metric == "accuracy"
-        and not record.get("targets")
-        and (record.get("majority_rate") or 0) >= LOPSIDED
-    ):
+    if metric == "accuracy" and not record.targets and record.majority_rate >= LOPSIDED:
         log.warning(
             "One class has most of the test nodes of %s, so accuracy can hold while a rare class "
             "falls. To test that class, add %s.",
-            record["dataset"],
+            record.dataset,
             option,
         )

@@ -4,6 +4,8 @@ from textwrap import dedent
 
 from graphrobust.runner.results import Results
 from graphrobust.runner.store import Manifest
+from graphrobust.verdicts.record_upgrade import upgraded
+from graphrobust.verdicts.records import Record
 
 SMALL = "{dataset: csbm, nodes: 120, features: 8, degree: 6}"
 
@@ -71,24 +73,28 @@ def written(folder, *kinds):
     }
 
 
-def invented(scores, gates=(), metric="accuracy", **keys):
-    """Results under DICE with each model's scores, by seed. A word in their place is a status."""
+def invented(scores, gates=(), metric="accuracy", outcome=None, **keys):
+    """Results under DICE with each model's scores, by seed. A word in their place is a status.
+
+    `outcome` has the keys in which the records differ from the cells that were planned.
+    """
     shared = {
         "dataset_name": "d", "dataset": "d", "attack_name": "dice", "method": "dice",
         "threat": "evasion", "aim": "blind", "ratio": 0.4, "budget": 10, "added": 10, "removed": 0,
         "classes": 2, "clean_accuracy": 0.9, "clean_balanced_accuracy": 0.9, "roc_auc": None,
         "balanced_accuracy": 0.5, "homophily": [], "params": {}, "graph": "g", "checkpoint": "c",
     } | keys  # fmt: skip
-    records = []
+    shared["metric"] = metric
+    cells, records = [], []
     for model, own in scores.items():
         for seed, score in enumerate(own):
-            cell = repr(
-                [model, seed, *(shared[k] for k in ("dataset_name", "attack_name", "ratio"))]
-            )
-            place = {"cell": cell, "model_name": model, "model": model, "seed": seed}
-            outcome = {"status": "ok", "accuracy": score}
+            named = ("dataset_name", "attack_name", "ratio", "flips_per_target")
+            cell = repr([model, seed, *map(shared.get, named)])
+            planned = shared | {"cell": cell, "model_name": model, "model": model, "seed": seed}
+            result = {"status": "ok", "accuracy": score}
             if isinstance(score, str):
-                outcome = {"status": score, "reason": "Invented.", "accuracy": None}
-            records.append(shared | place | outcome)
-    cells = [dict(record) for record in records]
+                result = {"status": score, "reason": "Invented.", "accuracy": None}
+            cells.append(upgraded(Record.from_dict(planned)))
+            record = Record.from_dict(planned | result | (outcome or {}))
+            records.append(upgraded(record, cells[-1]))
     return Results(Manifest("n", "", metric, list(gates), "", {}, cells), records, Path())

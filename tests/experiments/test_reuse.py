@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import graphrobust
+from graphrobust.compute.runtime import Runtime
 from graphrobust.runner.behaviour import is_alike, of_checkpoint, sketch
-from graphrobust.runner.steps import Runtime
 from tests.experiments.support import measured, stored, write_spec, written
 from tests.helpers import cli, random_graph
 

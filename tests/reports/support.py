@@ -5,6 +5,7 @@ from pathlib import Path
 
 from graphrobust.reports.report import Report, artefacts_of
 from graphrobust.runner.results import Results
+from graphrobust.verdicts.records import Record
 from tests.experiments.support import invented
 
 RUN_KEYS = {
@@ -31,7 +32,7 @@ def columns(table):
 
 
 def report_of(results, **section):
-    records = [RUN_KEYS | record for record in results.records]
+    records = [Record.from_dict(RUN_KEYS) | record for record in results.records]
     return Report(artefacts_of(replace(results, records=records), {"report": section}), [])
 
 

@@ -21,13 +21,12 @@ def test_rauc_needs_a_measured_budget_inside_its_range(ratios, has_area):
 
 def test_in_recall_a_listed_mlp_is_no_floor_and_each_model_has_its_audits():
     about = {"positive": "1", "threshold": 0.8, "recall": 0.8, "clean_recall": 0.8}
-    parts = [invented({"mlp": [0.9]}, metric="recall", **CLEAN, **about | {"recall": 0.0})]
+    about["metric"] = "recall"
+    parts = [invented({"mlp": [0.9]}, **CLEAN, **about | {"recall": 0.0})]
     for model, floor in (("a", 0.6), ("b", 0.75)):
         audit = {"audit_suite": 2, "effort": "quick", "mlp_score": floor}
         parts.append(invented({model: [0.9]}, **CLEAN, **about))
         parts += [attacked({model: [0.9]}, "adaptive", r, **about, **audit) for r in (0.05, 0.15)]
-    for record in (record for part in parts for record in part.records):
-        record["metric"] = "recall"
     results = joined(*parts)
     (table,) = tables_of(results, "adaptive")
     assert results.mlp is None and columns(table)["RAUC adaptive"][-2:] == ["0.500", "0.200"]

@@ -11,10 +11,7 @@ def on_targets(flips, score, **keys):
     about = {"attack_name": "nettack", "ratio": None, "flips_per_target": flips, "targets": 40}
     scores = {"target_accuracy": score, "clean_target_accuracy": 0.95}
     floor = {"edgeless_scores": {"accuracy": 0.7, "target_accuracy": 0.6}}
-    results = invented({"a": [0.81]}, threat_model=words, **about | scores | floor | keys)
-    for cell in (*results.records, *results.manifest.cells):
-        cell["cell"] += str(flips)
-    return results
+    return invented({"a": [0.81]}, threat_model=words, **about | scores | floor | keys)
 
 
 def test_an_attack_on_targets_shows_their_scores_and_never_those_of_all_nodes():

@@ -73,8 +73,7 @@ def test_an_adaptive_column_is_headed_by_a_ratio_at_which_an_adaptive_attack_ran
 
 def test_a_failed_adaptive_attack_leaves_no_figure_and_a_transfer_in_its_place_is_marked():
     transfer = attacked({"a": [0.8], "b": [0.8]}, "transfer", 0.1)
-    adaptive = attacked({"a": ["failed"], "b": [0.8]}, "adaptive", 0.1)
-    adaptive.records[1]["aim"] = "transfer"
+    adaptive = attacked({"a": ["failed"], "b": [0.8]}, "adaptive", 0.1, outcome={"aim": "transfer"})
     (table,) = tables_of(joined(transfer, adaptive), "adaptive")
     assert columns(table)["adaptive 0.1"] == ["–", "80.0 †"] and "no-gradient" in table.note
 
@@ -105,8 +104,7 @@ def test_no_choice_of_columns_takes_an_attack_out_of_the_worst_case():
 
 def test_an_audit_is_no_worst_case_in_another_metric():
     keys = {"audit_suite": 2, "metric": "accuracy", "transfer_score": 0.8, "warnings": []}
-    audit = attacked({"a": [0.7]}, "adaptive", 0.1)
-    audit.records[0].update(keys)
+    audit = attacked({"a": [0.7]}, "adaptive", 0.1, outcome=keys)
     (table,) = tables_of(audit, "adaptive", metric="balanced_accuracy")
     assert columns(table) == {"Model": ["a"], "transferred 0.1": ["–"], "adaptive 0.1": ["50.0 †"]}
     assert "other-metric" in table.note

@@ -94,7 +94,7 @@ def audit(
         from graphrobust.support.params import Positive
         from graphrobust.verdicts.audit_budgets import levels_of
         from graphrobust.verdicts.gates import Limits
-        from graphrobust.verdicts.records import Row, without
+        from graphrobust.verdicts.records import Record, Row, without
 
         limits = Limits(metric, min_accuracy, max_drop, min_flips=min_flips)
         ratios = comma_list("--ratio", ratio, Positive)
@@ -127,7 +127,10 @@ def audit(
             )
         with output.records(len(found) * len(levels), _tables):
             for subject in found:
-                planned = [limits.unmeasured(subject.record) | each.place for each in levels]
+                planned = [
+                    limits.unmeasured(Record.from_dict(subject.record)) | each.place
+                    for each in levels
+                ]
                 output.attempt(planned, results(subject))
 
 
@@ -135,7 +138,7 @@ def _tables(records: Sequence[Mapping[str, Any]]) -> Any:
     from rich.console import Group
 
     from graphrobust.reports.audit import UPPER_BOUND
-    from graphrobust.runner.results import grouped
+    from graphrobust.verdicts.grid import grouped
 
     audits = grouped(records, lambda record: record.get("results")).values()
     return Group(*(part for own in audits for part in _summary(own)), UPPER_BOUND)

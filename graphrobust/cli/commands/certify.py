@@ -58,7 +58,7 @@ def certify(
             require_certifiable,
         )
         from graphrobust.verdicts.gates import Limits
-        from graphrobust.verdicts.records import Row, without
+        from graphrobust.verdicts.records import Record, Row, without
 
         limits = Limits(metric, min_accuracy, max_drop)
         listed = comma_list("--radius", radius, Radius)
@@ -83,8 +83,10 @@ def certify(
             )
         with output.records(len(found) * len(asked), _table):
             for subject in found:
-                blank = limits.unmeasured(subject.record) | {"certified_accuracy": None}
-                output.attempt([blank | {"radius": each} for each in asked], results(subject))
+                blank = limits.unmeasured(Record.from_dict(subject.record)) | Record(
+                    certified_accuracy=None
+                )
+                output.attempt([blank | Record(radius=each) for each in asked], results(subject))
 
 
 def _table(records: Sequence[Mapping[str, Any]]) -> Any:

@@ -36,8 +36,7 @@ def evaluate(
         from graphrobust.cli.inputs import Subject, subjects
         from graphrobust.cli.output import announced
         from graphrobust.cli.parsing import hop_list
-        from graphrobust.compute.runtime import check_runtime
-        from graphrobust.runner.steps import Runtime
+        from graphrobust.compute.runtime import Runtime, check_runtime
         from graphrobust.support.errors import InputError
         from graphrobust.support.files import portable, require_writable
         from graphrobust.support.overwriting import reserve
@@ -48,7 +47,7 @@ def evaluate(
             require_targets_for,
             warn_if_lopsided,
         )
-        from graphrobust.verdicts.records import Row
+        from graphrobust.verdicts.records import Record, Row
 
         scoring = Scoring.of(metric, positive, threshold, at_precision)
         limits = Limits(scoring.metric, min_accuracy, max_drop, allow_unspent)
@@ -65,11 +64,11 @@ def evaluate(
             require_targets_for(metric, bool(len(tested.targets)))
             record = measured(trained, tested, scoring, runtime, hops=lengths, margins=margins)
             if margins:
-                record["margins"] = portable(margins)
+                record |= Record(margins=portable(margins))
             warn_if_lopsided(record, scoring.metric)
             if predictions:
                 write_predictions(trained, tested, predictions, scoring.on(tested), *runtime)
-                record["predictions"] = portable(predictions)
+                record |= Record(predictions=portable(predictions))
             yield announced(limits.applied(record), output)
 
         found = subjects(checkpoint, graph, model)
@@ -81,7 +80,9 @@ def evaluate(
             )
         with output.records(len(found), _table):
             for subject in found:
-                output.attempt([limits.unmeasured(subject.record)], results(subject))
+                output.attempt(
+                    [limits.unmeasured(Record.from_dict(subject.record))], results(subject)
+                )
 
 
 def _table(records: Sequence[Mapping[str, Any]]) -> Any:

@@ -27,13 +27,13 @@ def export(
         from graphrobust.data import export as exporting
         from graphrobust.support.digest import digest
         from graphrobust.support.files import portable
-        from graphrobust.verdicts.records import Record, graph_fields
+        from graphrobust.verdicts.records import Row, graph_fields
 
         kind = exporting.format_of(out, format)
         sources = graph_sources(graph, [])
         destination = Destination(out, exporting.SUFFIXES[kind], len(sources))
 
-        def results(source: Source) -> Iterator[Record]:
+        def results(source: Source) -> Iterator[Row]:
             loaded = source.load()
             content = digest(loaded.digest, vars(loaded.names))
             path = destination.path(file_name(loaded, content, kind))

@@ -100,14 +100,14 @@ def generate(
         from graphrobust.cli.parsing import comma_list, seed_list
         from graphrobust.data.graph import generator
         from graphrobust.support.params import DEFAULT_SEED
-        from graphrobust.verdicts.records import Record, graph_fields
+        from graphrobust.verdicts.records import Row, graph_fields
 
         seeds = seed_list(seed) or [DEFAULT_SEED]
         destination = Destination(out, ".npz", len(seeds))
         for name in _LISTS_OF_COLUMNS:
             options[name] = comma_list(f"--{name.replace('_', '-')}", options[name]) or None
 
-        def results() -> Iterator[Record]:
+        def results() -> Iterator[Row]:
             for graph in map(generator(**options), seeds):
                 yield {"graph": destination.save_graph(graph), **graph_fields(graph)}
 

@@ -40,13 +40,13 @@ def inspect(
         def results(source: Source, checkpoint: str | None) -> Iterator[dict[str, Any]]:
             loaded = source.load()
             trained = _trained(checkpoint) if checkpoint else None
-            about = describe_model(trained) if trained else {}
+            about = describe_model(trained).to_dict() if trained else {}
             if trained and about["filter"]:
                 trained.require_match(loaded)
                 about |= spectral_view(trained, loaded) or {}
             elif trained:
                 about["model"] = source.record.get("model")  # only a record may name code to run
-            yield about | describe_graph(loaded, hop_list(hops), trained)
+            yield about | describe_graph(loaded, hop_list(hops), trained).to_dict()
 
         if plot:
             from graphrobust.cli.output import say

@@ -45,7 +45,7 @@ from graphrobust.support.registry import route, route_to
 from graphrobust.support.user_code import object_name
 from graphrobust.training.tuning import candidates
 from graphrobust.verdicts.measurement import Scoring, require_targets_for
-from graphrobust.verdicts.records import Row
+from graphrobust.verdicts.records import Record
 
 log = logging.getLogger(__name__)
 
@@ -74,8 +74,8 @@ class Selection:
             return False
         return attack in (None, *self.attacks) and model in (None, *self.models)
 
-    def covers(self, cell: Row) -> bool:
-        return self.has(cell["dataset_name"], cell["attack_name"], cell["model_name"], cell["seed"])
+    def covers(self, cell: Record) -> bool:
+        return self.has(cell.dataset_name, cell.attack_name, cell.model_name, cell.seed)
 
 
 @dataclass(frozen=True)

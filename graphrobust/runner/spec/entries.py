@@ -221,7 +221,10 @@ def _audit(spec: AttackSpec, folder: Path, objects: Objects) -> AttackChoice:
             "An audit chooses its own attacks. Give it 'ratio', 'threat' and 'params'."
         )
     params = resolve(AUDIT, AUDIT_PARAMS, spec.params)
-    own = [Code.named(name, folder, objects, ATTACKS.__getitem__) for name in spec.attacks or ()]
+    own = [
+        Code.named(name, folder, objects, ATTACKS.__getitem__).attack()
+        for name in spec.attacks or ()
+    ]
     suite = suite_for(spec.threat or "evasion", params["effort"], params["true_labels"], own)
     traits = {"threat": suite.threat, **params, "attacks": spec.attacks}
     return AttackChoice(spec.name or "", AUDIT, traits, spec, suite.threat, "adaptive", audit=suite)

@@ -7,6 +7,7 @@ import graphrobust
 from graphrobust.verdicts import audit_suite
 from graphrobust.verdicts.audit_findings import Findings
 from graphrobust.verdicts.audit_suite import Suite
+from graphrobust.verdicts.records import Record
 from tests.experiments.support import write_spec
 from tests.helpers import cli
 
@@ -164,7 +165,9 @@ def test_a_spec_starts_the_search_from_another_attack_and_a_smaller_budget():
 def test_the_other_signs_of_an_unsound_evaluation():
     def cell(accuracy, method=None, aim=None, ratio=None, unspent=False):
         about = {"status": "ok", "model": "gcn", "attack_name": method, "clean_accuracy": 0.8}
-        return about | {key: value for key, value in locals().items() if key != "about"}
+        return Record(
+            **about, accuracy=accuracy, method=method, aim=aim, ratio=ratio, unspent=unspent
+        )
 
     adaptive = [cell(0.6, "pgd", "adaptive", 0.1), cell(0.7, "pgd", "adaptive", 0.2, unspent=True)]
     cells = [cell(0.8), cell(0.8), cell(0.5, "random", "blind", 0.1), *adaptive]

@@ -118,7 +118,7 @@ def test_members_that_cannot_honour_it_are_named_and_an_adaptive_one_must_remain
         "unhonoured",
         lambda entry, words: [*words] if entry.name in unable else [],
     )
-    assert [member.code.name for member in suite.members(reach, words)] == ["random", "search"]
+    assert [member.attack.name for member in suite.members(reach, words)] == ["random", "search"]
     assert suite.left_out(reach, words)[0] == "prbcd (transfer) cannot honour --local-budget"
     unable.add("search")
     with pytest.raises(InputError, match="No adaptive attack of the suite remains"):
