@@ -219,7 +219,7 @@ def row_products(left: Tensor, rows: Tensor, right: Tensor, columns: Tensor) -> 
 
 
 def squared_distances(pattern: Pattern, left: Tensor, right: Tensor) -> Tensor:
-    """‖leftᵢ − rightⱼ‖² for each entry (i, j), with no row kept for each. Equal rows give exactly 0."""
+    """‖leftᵢ − rightⱼ‖² for each entry (i, j), in little memory. Equal rows give exactly 0."""
     return _SquaredDistances.apply(pattern, left, right)
 
 

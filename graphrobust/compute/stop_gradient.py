@@ -20,7 +20,7 @@ def stop_gradient(value: Tensor) -> Tensor:
 
 @contextmanager
 def differentiating_training() -> Iterator[None]:
-    """Within it, `stop_gradient` stops the gradient that is taken with `create_graph`, and no other."""
+    """Within it, `stop_gradient` stops only a gradient that is taken with `create_graph`."""
     token = _differentiating_training.set(True)
     try:
         yield

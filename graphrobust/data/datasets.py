@@ -21,44 +21,9 @@ from graphrobust.support.errors import unknown_name
 
 log = logging.getLogger(__name__)
 
-# MERGED: Yang et al.'s files. They are pickles, so only files whose checksum has passed may come here.
-PARTS = ("allx", "tx", "y", "ally", "ty", "graph", "test.index")
-_VALIDATION_NODES = 500
+_PLANETOID_PARTS = ("allx", "tx", "y", "ally", "ty", "graph", "test.index")
+_PLANETOID_VALIDATION = 500
 
-
-def unpickled(path: Path) -> Any:
-    with warnings.catch_warnings(action="ignore"):  # they name NumPy's and SciPy's old modules
-        return pickle.loads(path.read_bytes(), encoding="latin1")
-
-
-def read_planetoid(*paths: Path) -> RawGraph:
-    """Citeseer has 15 nodes that no file describes. They get no features and no label."""
-    other_x, test_x, train_y, other_y, test_y, neighbours = map(unpickled, paths[:-1])
-    test = np.loadtxt(paths[-1], np.int64)
-    described = np.concatenate([np.arange(len(other_y)), test])
-    nodes = max(neighbours) + 1
-    y = np.full(nodes, UNLABELLED)
-    y[described] = np.concatenate([other_y, test_y]).argmax(axis=1)
-    stacked = sparse.vstack([other_x, test_x]).tocoo()
-    places = (described[stacked.row], stacked.col)
-    x = sparse.coo_array((stacked.data, places), (nodes, stacked.shape[1]))
-    edges = np.array([(node, other) for node, others in neighbours.items() for other in others])
-    split = Split(np.arange(len(train_y)), len(train_y) + np.arange(_VALIDATION_NODES), test)
-    return replace(assemble(paths[0].stem, edges.T, x, y), splits=(split,))
-
-
-# MERGED: The named dataset ACM.
-def read_acm(path: Path) -> RawGraph:
-    """Pro-GNN's archive of three text files. Its checksum has passed."""
-    with zipfile.ZipFile(path) as archive:
-        edges, x, y = (
-            np.loadtxt(archive.open(f"acm/acm.{part}"), np.float32)
-            for part in ("edge", "feature", "label")
-        )
-    return assemble("acm", edges.T, x, y)
-
-
-# MERGED: The named datasets, each with the preparation that the literature gives it.
 _SEN = "Sen et al., Collective Classification in Network Data, 2008"
 _PLANETOID = "Yang et al., Revisiting Semi-Supervised Learning with Graph Embeddings, 2016"
 _GEOM_GCN = "Pei et al., Geom-GCN: Geometric Graph Convolutional Networks, 2020"
@@ -68,21 +33,20 @@ _PLATONOV = "Platonov et al., A Critical Look at the Evaluation of GNNs under He
 
 @dataclass(frozen=True)
 class Preparation:
-    """A `split` of None is the source's own, or else 10/10/80."""
+    """What the literature does to a dataset before it is used.
+
+    A `split` of None is the source's own, or else 10/10/80.
+    """
 
     split: str | None = None
     largest_component: bool = False
     normalize_features: bool = False
 
 
-_FOR_ATTACKS = Preparation("10/10/80", largest_component=True)
-_WHOLE_FOR_ATTACKS = Preparation("10/10/80")
-_FULLY_SUPERVISED = Preparation("60/20/20", normalize_features=True)
-_PUBLIC = Preparation("public")
-
-
 @dataclass(frozen=True)
 class Dataset:
+    """A published graph: its files, their reader, and whom to cite."""
+
     name: str
     summary: str
     citation: str
@@ -100,6 +64,56 @@ class Dataset:
         return replace(raw, listed=listed)
 
 
+def dataset_name(text: str) -> str | None:
+    """The name that `text` spells, or None for a path. A bare word that is neither is an error."""
+    name = text.strip().lower().replace("_", "-")
+    if name in NAMES:
+        return name
+    if re.fullmatch(r"[\w-]*", text) and not (text and Path(text).exists()):
+        raise unknown_name("dataset or file", text, NAMES)
+    return None
+
+
+def unpickled(path: Path) -> Any:
+    with warnings.catch_warnings(action="ignore"):  # they name NumPy's and SciPy's old modules
+        return pickle.loads(path.read_bytes(), encoding="latin1")
+
+
+def read_planetoid(*paths: Path) -> RawGraph:
+    """Yang et al.'s files. They are pickles, so only files whose checksum has passed may come here.
+
+    Citeseer has 15 nodes that no file describes. They get no features and no label.
+    """
+    other_x, test_x, train_y, other_y, test_y, neighbours = map(unpickled, paths[:-1])
+    test = np.loadtxt(paths[-1], np.int64)
+    described = np.concatenate([np.arange(len(other_y)), test])
+    nodes = max(neighbours) + 1
+    y = np.full(nodes, UNLABELLED)
+    y[described] = np.concatenate([other_y, test_y]).argmax(axis=1)
+    stacked = sparse.vstack([other_x, test_x]).tocoo()
+    places = (described[stacked.row], stacked.col)
+    x = sparse.coo_array((stacked.data, places), (nodes, stacked.shape[1]))
+    edges = np.array([(node, other) for node, others in neighbours.items() for other in others])
+    split = Split(np.arange(len(train_y)), len(train_y) + np.arange(_PLANETOID_VALIDATION), test)
+    return replace(assemble(paths[0].stem, edges.T, x, y), splits=(split,))
+
+
+def read_acm(path: Path) -> RawGraph:
+    """Pro-GNN's archive of three text files. Its checksum has passed."""
+    with zipfile.ZipFile(path) as archive:
+        edges, x, y = (
+            np.loadtxt(archive.open(f"acm/acm.{part}"), np.float32)
+            for part in ("edge", "feature", "label")
+        )
+    return assemble("acm", edges.T, x, y)
+
+
+_FOR_ATTACKS = Preparation("10/10/80", largest_component=True)
+_WHOLE_FOR_ATTACKS = Preparation("10/10/80")
+_FULLY_SUPERVISED = Preparation("60/20/20", normalize_features=True)
+_PUBLIC = Preparation("public")
+
+
 def _meta_attack(name: str, summary: str, citation: str) -> Dataset:
     file = f"gnn-meta-attack/{name.replace('-', '_')}.npz"
     return Dataset(name, summary, citation, (file,), read_npz, _FOR_ATTACKS, directed=True)
@@ -107,7 +121,7 @@ def _meta_attack(name: str, summary: str, citation: str) -> Dataset:
 
 def _planetoid(name: str, summary: str, preparation: Preparation) -> Dataset:
     stem = f"planetoid/ind.{name.removesuffix('-planetoid')}"
-    files = tuple(f"{stem}.{part}" for part in PARTS)
+    files = tuple(f"{stem}.{part}" for part in _PLANETOID_PARTS)
     citation = f"{_SEN}; {_PLANETOID}"
     return Dataset(name, summary, citation, files, read_planetoid, preparation)
 
@@ -170,13 +184,3 @@ DATASETS = {
     )
 }
 NAMES = ("csbm", *DATASETS)
-
-
-def dataset_name(text: str) -> str | None:
-    """The name that `text` spells, or None for a path. A bare word that is neither is an error."""
-    name = text.strip().lower().replace("_", "-")
-    if name in NAMES:
-        return name
-    if re.fullmatch(r"[\w-]*", text) and not (text and Path(text).exists()):
-        raise unknown_name("dataset or file", text, NAMES)
-    return None

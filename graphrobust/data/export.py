@@ -34,12 +34,19 @@ from graphrobust.support.overwriting import guarding_files, reserve, reserve_der
 
 log = logging.getLogger(__name__)
 
-# MERGED: GraphML, written a row at a time. NetworkX would first build the graph and then its XML tree.
 _EDGES_AT_A_TIME = 50_000
+
+SUFFIXES = {"csv": ".csv", "tsv": ".tsv", "deeprobust": ".npz", "graphml": ".graphml"}
+
+_NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\r\ufffe\uffff]")
+_NODE_COLUMNS = {"id", "label", "split", plain(DRAWN_AS), ""}
+_EDGE_COLUMNS = {"id", "key", "source", "target", "weight", ""}
+
+Rows = Iterable[Sequence[Any]]
 
 
 class Node(NamedTuple):
-    """An empty text is left out."""
+    """A node's values for GraphML. An empty text is left out."""
 
     texts: Sequence[str]
     features: np.ndarray
@@ -51,72 +58,6 @@ class EdgeRows(NamedTuple):
     pairs: np.ndarray
     values: Mapping[str, np.ndarray]
     one_way: bool
-
-
-def graphml_lines(
-    ids: Sequence[str],
-    nodes: Iterable[Node],
-    edges: EdgeRows,
-    *,
-    text_names: Sequence[str],
-    feature_names: Sequence[str],
-    about: Mapping[str, str],
-) -> Iterator[str]:
-    yield '<?xml version="1.0" encoding="utf-8"?>\n'
-    yield '<graphml xmlns="http://graphml.graphdrawing.org/xmlns">\n'
-    yield from _keys("g", "graph", about, "string")
-    yield from _keys("t", "node", text_names, "string")
-    yield from _keys("f", "node", feature_names, "double", "<default>0.0</default>")
-    yield from _keys("e", "edge", edges.values, "double")
-    yield f'<graph edgedefault="{"directed" if edges.one_way else "undirected"}">\n'
-    yield _data("g", enumerate(map(escape, about.values())))
-    quoted = [quoteattr(each) for each in ids]
-    for number, node in enumerate(nodes):
-        # Zeros are left to the keys' default. The first node's give a reader the features' order.
-        stated = np.flatnonzero(node.features) if number else np.arange(len(node.features))
-        texts = _data("t", ((k, escape(text)) for k, text in enumerate(node.texts) if text))
-        features = _data("f", zip(stated.tolist(), node.features[stated].tolist(), strict=True))
-        yield f"<node id={quoted[number]}>{texts}{features}</node>\n"
-    for start in range(0, len(edges.pairs), _EDGES_AT_A_TIME):
-        part = slice(start, start + _EDGES_AT_A_TIME)
-        columns = [column[part].astype(float).tolist() for column in edges.values.values()]
-        yield "".join(
-            f"<edge source={quoted[source]} target={quoted[target]}>"
-            f"{_data('e', enumerate(values)) if values else ''}</edge>\n"
-            for source, target, *values in zip(*edges.pairs[part].T.tolist(), *columns, strict=True)
-        )
-    yield "</graph>\n</graphml>\n"
-
-
-def _keys(
-    prefix: str, owner: str, names: Iterable[str], kind: str, default: str = ""
-) -> Iterator[str]:
-    for number, name in enumerate(names):
-        about = f'id="{prefix}{number}" for="{owner}" attr.name={quoteattr(name)}'
-        yield f'<key {about} attr.type="{kind}">{default}</key>\n'
-
-
-def _data(prefix: str, values: Iterable[tuple[int, object]]) -> str:
-    return "".join([f'<data key="{prefix}{number}">{value}</data>' for number, value in values])
-
-
-# MERGED: `export`: a graph for other tools, under the user's own ids and class names.
-SUFFIXES = {"csv": ".csv", "tsv": ".tsv", "deeprobust": ".npz", "graphml": ".graphml"}
-
-_NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\r\ufffe\uffff]")
-_NODE_COLUMNS = {"id", "label", "split", plain(DRAWN_AS), ""}
-_EDGE_COLUMNS = {"id", "key", "source", "target", "weight", ""}
-
-Rows = Iterable[Sequence[Any]]
-
-
-def format_of(path: PathLike, format: str | None) -> str:
-    """The format asked for, or else that of the path's suffix, or else CSV."""
-    by_suffix = {suffix: name for name, suffix in SUFFIXES.items()}
-    if format is None:
-        return by_suffix.get(Path(path).suffix.lower(), "csv")
-    name = "csv" if format == "tables" else format
-    return by_suffix.get(f".{name.lower()}") or choose("format", name, SUFFIXES)
 
 
 @guarding_files()
@@ -163,6 +104,15 @@ def export(graph: Graph, path: PathLike, format: str | None = None) -> list[Path
     with atomic_path(file) as temporary, temporary.open("wb") as opened:
         write(graph, opened)
     return [file]
+
+
+def format_of(path: PathLike, format: str | None) -> str:
+    """The format asked for, or else that of the path's suffix, or else CSV."""
+    by_suffix = {suffix: name for name, suffix in SUFFIXES.items()}
+    if format is None:
+        return by_suffix.get(Path(path).suffix.lower(), "csv")
+    name = "csv" if format == "tables" else format
+    return by_suffix.get(f".{name.lower()}") or choose("format", name, SUFFIXES)
 
 
 def _holds_table(graph: Graph, name: str, path: Path) -> bool:
@@ -320,7 +270,55 @@ def _write_graphml(graph: Graph, file: Any) -> None:
     nodes = (Node((labels[label], name), row) for label, name, row in rows)
     statement = recipe_statement(graph.origin)
     about = {DRAWN_AS: statement} if statement else {}
-    lines = graphml_lines(
+    lines = _graphml_lines(
         ids, nodes, edges, text_names=("label", "split"), feature_names=features, about=about
     )
     file.writelines(line.encode() for line in lines)
+
+
+def _graphml_lines(
+    ids: Sequence[str],
+    nodes: Iterable[Node],
+    edges: EdgeRows,
+    *,
+    text_names: Sequence[str],
+    feature_names: Sequence[str],
+    about: Mapping[str, str],
+) -> Iterator[str]:
+    """GraphML, a row at a time. NetworkX would first build the graph and then its XML tree."""
+    yield '<?xml version="1.0" encoding="utf-8"?>\n'
+    yield '<graphml xmlns="http://graphml.graphdrawing.org/xmlns">\n'
+    yield from _keys("g", "graph", about, "string")
+    yield from _keys("t", "node", text_names, "string")
+    yield from _keys("f", "node", feature_names, "double", "<default>0.0</default>")
+    yield from _keys("e", "edge", edges.values, "double")
+    yield f'<graph edgedefault="{"directed" if edges.one_way else "undirected"}">\n'
+    yield _data("g", enumerate(map(escape, about.values())))
+    quoted = [quoteattr(each) for each in ids]
+    for number, node in enumerate(nodes):
+        # Zeros are left to the keys' default. The first node's give a reader the features' order.
+        stated = np.flatnonzero(node.features) if number else np.arange(len(node.features))
+        texts = _data("t", ((k, escape(text)) for k, text in enumerate(node.texts) if text))
+        features = _data("f", zip(stated.tolist(), node.features[stated].tolist(), strict=True))
+        yield f"<node id={quoted[number]}>{texts}{features}</node>\n"
+    for start in range(0, len(edges.pairs), _EDGES_AT_A_TIME):
+        part = slice(start, start + _EDGES_AT_A_TIME)
+        columns = [column[part].astype(float).tolist() for column in edges.values.values()]
+        yield "".join(
+            f"<edge source={quoted[source]} target={quoted[target]}>"
+            f"{_data('e', enumerate(values)) if values else ''}</edge>\n"
+            for source, target, *values in zip(*edges.pairs[part].T.tolist(), *columns, strict=True)
+        )
+    yield "</graph>\n</graphml>\n"
+
+
+def _keys(
+    prefix: str, owner: str, names: Iterable[str], kind: str, default: str = ""
+) -> Iterator[str]:
+    for number, name in enumerate(names):
+        about = f'id="{prefix}{number}" for="{owner}" attr.name={quoteattr(name)}'
+        yield f'<key {about} attr.type="{kind}">{default}</key>\n'
+
+
+def _data(prefix: str, values: Iterable[tuple[int, object]]) -> str:
+    return "".join([f'<data key="{prefix}{number}">{value}</data>' for number, value in values])

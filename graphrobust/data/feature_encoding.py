@@ -16,17 +16,10 @@ from graphrobust.data.tables.messages import plain, shown
 from graphrobust.graphs.base import BaseGraph
 from graphrobust.support.errors import InputError
 
-# MERGED: How columns become features. It is fitted on the training rows, and stored with the graph.
 Kind = Literal["number", "boolean", "date", "list", "category"]
 
 MAX_CATEGORIES = 1000
 MISSING = -1  # in place of a category's number
-
-
-def folded(text: str) -> str:
-    """Alike for spellings that differ only in case, spaces, a full stop or encoded accents."""
-    words = " ".join(normalize("NFKC", text).casefold().split())
-    return words.removesuffix(".") or words
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +52,9 @@ class Column:
 
 @dataclass(frozen=True)
 class ColumnEncoding:
-    """A category has a feature for each of `categories`. Other kinds have one for each `fill`.
+    """How one column becomes features.
+
+    A category has a feature for each of `categories`. Other kinds have one for each `fill`.
 
     That is (value - mean) / scale, with `fill` for a gap. `flags_gaps` adds one that marks gaps.
     """
@@ -110,7 +105,10 @@ class ColumnEncoding:
 
 @dataclass(frozen=True)
 class Encoding:
-    """Of a graph's nodes and edges. `options` named the ids, labels and other special columns."""
+    """How the columns of a graph's nodes and edges become features.
+
+    `options` named the ids, labels and other special columns.
+    """
 
     nodes: list[ColumnEncoding] = field(default_factory=list)
     edges: list[ColumnEncoding] = field(default_factory=list)
@@ -162,50 +160,9 @@ def encoded(
     return np.hstack([np.empty((rows, 0), np.float32), *dense]), names
 
 
-def _statistics(columns: list[Column], standardize: bool) -> list[list[float]]:
-    """The fill, mean and scale of each feature. A feature of only 0 and 1 stays as it is."""
-    if not columns:
-        return [[], [], []]
-    values = np.hstack([column.values for column in columns], dtype=np.float64)
-    gaps = np.isnan(values)
-    is_binary = ((values == 0) | (values == 1) | gaps).all(axis=0)
-    if gaps.any():  # scikit-learn is slow to import, and a complete table does without it
-        from sklearn.impute import SimpleImputer
-
-        imputer = SimpleImputer(strategy="median", keep_empty_features=True)
-        values = imputer.fit_transform(values)
-        fill = imputer.statistics_
-    else:
-        fill = np.median(values, axis=0)
-    if not standardize and all(column.kind != "date" for column in columns):
-        return [fill.tolist(), [], []]
-    from sklearn.preprocessing import StandardScaler
-
-    scaler = StandardScaler().fit(values)
-    mean = np.where(is_binary, 0, scaler.mean_)
-    scale = np.where(is_binary, 1, scaler.scale_)
-    return [fill.tolist(), mean.tolist(), scale.tolist()]
-
-
-def _usual_categories(column: Column) -> list[str]:
-    """Those in the column, in its order, but no more than the most frequent MAX_CATEGORIES."""
-    present = column.values[~column.gaps]
-    if len(column.categories) <= MAX_CATEGORIES:  # an encoder for each of many columns is slow
-        return [column.categories[place] for place in np.unique(present)]
-    if not len(present):
-        return []
-    from sklearn.preprocessing import OneHotEncoder
-
-    encoder = OneHotEncoder(max_categories=MAX_CATEGORIES + 1).fit(present[:, None])
-    (rare,) = encoder.infrequent_categories_
-    usual = np.setdiff1d(encoder.categories_[0], [] if rare is None else rare)
-    return [column.categories[place] for place in usual]
-
-
-# MERGED: Which of a graph's features stand for which column of the user's table.
 @dataclass(frozen=True, eq=False)
 class ColumnLayout:
-    """Each has an entry for each feature.
+    """Which column each feature stands for. Each field has an entry for each feature.
 
     `column` rises from 0. A category's `one_hot` features share a number, and each place in a list
     has its own. `gap_flag` is the feature that says whether this one is missing, or -1. Such flags
@@ -258,3 +215,49 @@ def column_layout(graph: BaseGraph) -> ColumnLayout:
             gap_flag[start : stop - 1] = stop - 1
             frozen[stop - 1] = True
     return ColumnLayout(names, column_names, np.cumsum(~follows) - 1, one_hot, gap_flag, frozen)
+
+
+def folded(text: str) -> str:
+    """Alike for spellings that differ only in case, spaces, a full stop or encoded accents."""
+    words = " ".join(normalize("NFKC", text).casefold().split())
+    return words.removesuffix(".") or words
+
+
+def _statistics(columns: list[Column], standardize: bool) -> list[list[float]]:
+    """The fill, mean and scale of each feature. A feature of only 0 and 1 stays as it is."""
+    if not columns:
+        return [[], [], []]
+    values = np.hstack([column.values for column in columns], dtype=np.float64)
+    gaps = np.isnan(values)
+    is_binary = ((values == 0) | (values == 1) | gaps).all(axis=0)
+    if gaps.any():  # scikit-learn is slow to import, and a complete table does without it
+        from sklearn.impute import SimpleImputer
+
+        imputer = SimpleImputer(strategy="median", keep_empty_features=True)
+        values = imputer.fit_transform(values)
+        fill = imputer.statistics_
+    else:
+        fill = np.median(values, axis=0)
+    if not standardize and all(column.kind != "date" for column in columns):
+        return [fill.tolist(), [], []]
+    from sklearn.preprocessing import StandardScaler
+
+    scaler = StandardScaler().fit(values)
+    mean = np.where(is_binary, 0, scaler.mean_)
+    scale = np.where(is_binary, 1, scaler.scale_)
+    return [fill.tolist(), mean.tolist(), scale.tolist()]
+
+
+def _usual_categories(column: Column) -> list[str]:
+    """Those in the column, in its order, but no more than the most frequent MAX_CATEGORIES."""
+    present = column.values[~column.gaps]
+    if len(column.categories) <= MAX_CATEGORIES:  # an encoder for each of many columns is slow
+        return [column.categories[place] for place in np.unique(present)]
+    if not len(present):
+        return []
+    from sklearn.preprocessing import OneHotEncoder
+
+    encoder = OneHotEncoder(max_categories=MAX_CATEGORIES + 1).fit(present[:, None])
+    (rare,) = encoder.infrequent_categories_
+    usual = np.setdiff1d(encoder.categories_[0], [] if rare is None else rare)
+    return [column.categories[place] for place in usual]

@@ -267,10 +267,12 @@ def generator(source: Any = None, **options: Any) -> Callable[[int], Graph]:
 
 
 def load_graph(path: PathLike) -> Graph:
+    """The graph in a graph file."""
     return read_graph_file(Graph, path)
 
 
 def as_graph(graph: "Graph | Data") -> Graph:
+    """The `Graph` for what a public function was given as one."""
     if isinstance(graph, Graph):
         return graph
     if not is_pyg(graph):

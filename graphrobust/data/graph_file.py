@@ -26,24 +26,39 @@ from graphrobust.support.errors import InputError
 from graphrobust.support.file_header import Format
 from graphrobust.support.files import PathLike, atomic_path
 
-# MERGED: What a graph file and a PyG `Data` carry beside their arrays, and the graph that it restores.
 FORMAT = Format("graphrobust graph", 2)
-_SIMPLE_FORMAT = replace(FORMAT, format_version=1)
+# The keys that came after release 0.1, each with what its absence from a header means.
+_LATER_KEYS = {
+    "split_digest": None,
+    "arcs": None,
+    "kept": (),
+    "single_arcs": False,
+    "changes_digest": None,
+}
+
+SUFFIX = ".npz"
+ARCS = "arc_"
+REMOVED_ARCS = "removed_arc_"
+
+_EDITS = ("edit_nodes", "edit_features", "edit_values")
+CHANGE_KEYS = (*_EDITS, "edit_old_values", "edit_owners", "flip_owners")
 
 
 @dataclass(frozen=True)
 class GraphHeader:
+    """What a graph file and a PyG `Data` carry beside their arrays, and the graph it restores."""
+
     origin: Origin
     attack: AttackInfo | None
     classes: int
     inductive: bool
     clean_nodes: int
     clean_digest: str
-    split_digest: str | None = None
-    arcs: ArcForm | None = None
-    kept: Keep = ()
-    single_arcs: bool = False
-    changes_digest: str | None = None
+    split_digest: str | None
+    arcs: ArcForm | None
+    kept: Keep
+    single_arcs: bool
+    changes_digest: str | None
 
     @staticmethod
     def of(graph: BaseGraph) -> "GraphHeader":
@@ -56,7 +71,7 @@ class GraphHeader:
             inductive=graph.split.inductive,
             clean_nodes=graph.clean.num_nodes,
             clean_digest=graph.clean.digest,
-            split_digest=split_digest(graph.split),
+            split_digest=_split_digest(graph.split),
             arcs=graph.arcs.form if graph.arcs else None,
             kept=kept_by(graph.arcs),
             single_arcs=bool(perturbation and perturbation.single_arcs),
@@ -71,11 +86,16 @@ class GraphHeader:
 
     @staticmethod
     def read(source: str, text: str) -> "GraphHeader":
-        return FORMAT.read(source, text, GraphHeader)
+        """The header of any release, upgraded. An older format only lacks some keys."""
+        upgraded = _LATER_KEYS | FORMAT.read(source, text, dict[str, Any])
+        return FORMAT.read(source, json.dumps(upgraded), GraphHeader)
 
     def text(self) -> str:
-        """As format 1 where that holds the graph, so that earlier releases open it too."""
-        return (FORMAT if self.arcs or self.changes_digest else _SIMPLE_FORMAT).write(self)
+        return FORMAT.write(self)
+
+    def was_written_for(self, split: Split) -> bool:
+        """Whether the split is the one that came with it, as far as the header can tell."""
+        return self.split_digest in (None, _split_digest(split))
 
     def restore(
         self, kind: type[AnyGraph], source: str, raw: RawGraph, arrays: Any, removed: Arcs | None
@@ -89,7 +109,7 @@ class GraphHeader:
             perturbation = Perturbation(checked, self.attack, injected, self.single_arcs, removed)
             if self.attack.threat_model.words or self.changes_digest:
                 expected = self.changes_digest or ""
-                perturbation = with_changes(source, perturbation, arrays, expected, raw.x.shape)
+                perturbation = _with_changes(source, perturbation, arrays, expected, raw.x.shape)
         graph = kind(
             adjacency=raw.adjacency,
             x=raw.x,
@@ -138,91 +158,15 @@ class GraphHeader:
         raise InputError(f"{source}: the flips are not distinct {wanted}. Run the attack again.")
 
 
-def split_digest(split: Split) -> str:
-    return digest(*(split[phase] for phase in PHASES))
-
-
-def arc_arrays(prefix: str, arcs: Arcs | None) -> dict[str, np.ndarray]:
-    if arcs is None:
-        return {}
-    arrays = {"index": arcs.index, "weights": arcs.weights, "features": arcs.features}
-    return {prefix + key: array for key, array in arrays.items() if array is not None}
-
-
-def stored_arcs(source: str, prefix: str, arrays: Any, form: ArcForm, nodes: int) -> Arcs:
-    """The reverse of `arc_arrays`. `arrays.get` gives an array, or None."""
-    index = as_indices(source, f"the '{prefix}index'", arrays.get(f"{prefix}index"), nodes)
-    weights = arrays.get(f"{prefix}weights")
-    features = arrays.get(f"{prefix}features")
-
-    def fits(values: Any, dimensions: int) -> bool:
-        if values is None:
-            return True
-        one_each = values.ndim == dimensions and len(values) == index.shape[1]
-        return one_each and values.dtype.kind == "f"
-
-    if not (index.ndim == 2 and len(index) == 2 and fits(weights, 1) and fits(features, 2)):
-        raise InputError(f"{source}: the '{prefix}*' arrays do not fit each other. Make it again.")
-    return Arcs.of(index, weights, features, form)
-
-
-def _hold_the_same_kinds(arcs: Arcs, other: Arcs | None) -> bool:
-    def kinds(each: Arcs) -> tuple[bool, Any]:
-        return each.weights is None, None if each.features is None else each.features.shape[1]
-
-    return other is not None and kinds(arcs) == kinds(other)
-
-
-# MERGED: The graph file: one `.npz` with DeepRobust's keys, the split, the flips and a JSON header.
-SUFFIX = ".npz"
-ARCS = "arc_"
-REMOVED_ARCS = "removed_arc_"
-
-
-def csr_arrays(prefix: str, matrix: sparse.csr_array) -> dict[str, Any]:
-    keys = ("data", "indices", "indptr", "shape")
-    return {prefix + key: np.asarray(getattr(matrix, key)) for key in keys}
-
-
-def graph_arrays(graph: BaseGraph) -> dict[str, Any]:
-    arrays = csr_arrays("adj_", graph.adjacency)
-    arrays |= csr_arrays("attr_", graph.x) if sparse.issparse(graph.x) else {"attr_matrix": graph.x}
-    arrays["labels"] = graph.y
-    arrays |= {f"idx_{phase}": getattr(graph.split, phase) for phase in PHASES}
-    arrays |= arc_arrays(ARCS, graph.arcs)
-    if graph.perturbation:
-        arrays["flips"] = graph.perturbation.flips
-        arrays |= arc_arrays(REMOVED_ARCS, graph.perturbation.removed_arcs)
-        arrays |= change_arrays(graph.perturbation)
-    if graph.names != Names():
-        arrays["names"] = _json_bytes(vars(graph.names))
-    if graph.encoding:
-        arrays["encoding"] = _json_bytes(graph.encoding)
-    return arrays
-
-
 def save_graph(graph: BaseGraph, path: PathLike) -> None:
+    """Write the file, which appears only once it is whole."""
     meta = np.array(GraphHeader.of(graph).text())
     with atomic_path(path) as temporary, temporary.open("wb") as file:
         np.savez(file, **graph_arrays(graph), meta=meta)
 
 
-def is_graph_file(path: Path) -> bool:
-    """As opposed to another tool's `.npz`."""
-    if path.suffix.lower() != SUFFIX:
-        return False
-    with open_npz(path) as arrays:
-        return "meta" in arrays
-
-
-def stored_header(arrays: Arrays) -> GraphHeader | None:
-    """None for another tool's file, whose `meta` may be anything."""
-    with suppress(InputError):
-        return GraphHeader.read(str(arrays.path), str(arrays["meta"]))
-    return None
-
-
 def read_graph_file(kind: type[AnyGraph], path: PathLike) -> AnyGraph:
+    """The stored graph, checked against its digests. `kind` is the class to build."""
     source = str(path)
     with open_npz(path) as arrays:
         if "meta" not in arrays:
@@ -256,6 +200,92 @@ def read_graph_file(kind: type[AnyGraph], path: PathLike) -> AnyGraph:
         return header.restore(kind, source, raw, arrays, removed)
 
 
+def is_graph_file(path: Path) -> bool:
+    """As opposed to another tool's `.npz`."""
+    if path.suffix.lower() != SUFFIX:
+        return False
+    with open_npz(path) as arrays:
+        return "meta" in arrays
+
+
+def stored_header(arrays: Arrays) -> GraphHeader | None:
+    """None for another tool's file, whose `meta` may be anything."""
+    with suppress(InputError):
+        return GraphHeader.read(str(arrays.path), str(arrays["meta"]))
+    return None
+
+
+def graph_arrays(graph: BaseGraph) -> dict[str, Any]:
+    arrays = csr_arrays("adj_", graph.adjacency)
+    arrays |= csr_arrays("attr_", graph.x) if sparse.issparse(graph.x) else {"attr_matrix": graph.x}
+    arrays["labels"] = graph.y
+    arrays |= {f"idx_{phase}": getattr(graph.split, phase) for phase in PHASES}
+    arrays |= arc_arrays(ARCS, graph.arcs)
+    if graph.perturbation:
+        arrays["flips"] = graph.perturbation.flips
+        arrays |= arc_arrays(REMOVED_ARCS, graph.perturbation.removed_arcs)
+        arrays |= change_arrays(graph.perturbation)
+    if graph.names != Names():
+        arrays["names"] = _json_bytes(vars(graph.names))
+    if graph.encoding:
+        arrays["encoding"] = _json_bytes(graph.encoding)
+    return arrays
+
+
+def csr_arrays(prefix: str, matrix: sparse.csr_array) -> dict[str, Any]:
+    keys = ("data", "indices", "indptr", "shape")
+    return {prefix + key: np.asarray(getattr(matrix, key)) for key in keys}
+
+
+def arc_arrays(prefix: str, arcs: Arcs | None) -> dict[str, np.ndarray]:
+    if arcs is None:
+        return {}
+    arrays = {"index": arcs.index, "weights": arcs.weights, "features": arcs.features}
+    return {prefix + key: array for key, array in arrays.items() if array is not None}
+
+
+def stored_arcs(source: str, prefix: str, arrays: Any, form: ArcForm, nodes: int) -> Arcs:
+    """The reverse of `arc_arrays`. `arrays.get` gives an array, or None."""
+    index = as_indices(source, f"the '{prefix}index'", arrays.get(f"{prefix}index"), nodes)
+    weights = arrays.get(f"{prefix}weights")
+    features = arrays.get(f"{prefix}features")
+
+    def fits(values: Any, dimensions: int) -> bool:
+        if values is None:
+            return True
+        one_each = values.ndim == dimensions and len(values) == index.shape[1]
+        return one_each and values.dtype.kind == "f"
+
+    if not (index.ndim == 2 and len(index) == 2 and fits(weights, 1) and fits(features, 2)):
+        raise InputError(f"{source}: the '{prefix}*' arrays do not fit each other. Make it again.")
+    return Arcs.of(index, weights, features, form)
+
+
+def change_arrays(done: Perturbation) -> dict[str, np.ndarray]:
+    """The arrays that hold an attack's edits, and the target of each flip and edit."""
+    edits = done.edits if done.edits.count else (None,) * len(_EDITS)
+    parts = (*edits, done.old_values, done.edit_owners, done.owners)
+    return {key: part for key, part in zip(CHANGE_KEYS, parts, strict=True) if part is not None}
+
+
+def changes_digest(done: Perturbation) -> str:
+    """The clean graph's digest cannot vouch for these: separate copies leave it as it is."""
+    threat_model = done.attack.threat_model
+    nodes = (threat_model.targets, threat_model.controlled_nodes)
+    return digest(done.flips, *change_arrays(done).values(), threat_model.words, *nodes)
+
+
+def _split_digest(split: Split) -> str:
+    return digest(*(split[phase] for phase in PHASES))
+
+
+def _hold_the_same_kinds(arcs: Arcs, other: Arcs | None) -> bool:
+    def kinds(each: Arcs) -> tuple[bool, Any]:
+        return each.weights is None, None if each.features is None else each.features.shape[1]
+
+    return other is not None and kinds(arcs) == kinds(other)
+
+
 def _json_bytes(value: Any) -> np.ndarray:
     return np.frombuffer(json.dumps(value).encode(), np.uint8)
 
@@ -271,29 +301,11 @@ def _simple(source: str, stored: sparse.csr_array, nodes: int) -> sparse.csr_arr
     )
 
 
-# MERGED: The arrays in which a graph file and a PyG `Data` keep an attack's edits and their targets.
-EDITS = ("edit_nodes", "edit_features", "edit_values")
-KEYS = (*EDITS, "edit_old_values", "edit_owners", "flip_owners")
-
-
-def change_arrays(done: Perturbation) -> dict[str, np.ndarray]:
-    edits = done.edits if done.edits.count else (None,) * len(EDITS)
-    parts = (*edits, done.old_values, done.edit_owners, done.owners)
-    return {key: part for key, part in zip(KEYS, parts, strict=True) if part is not None}
-
-
-def changes_digest(done: Perturbation) -> str:
-    """The clean graph's digest cannot vouch for these: separate copies leave it as it is."""
-    threat_model = done.attack.threat_model
-    nodes = (threat_model.targets, threat_model.controlled_nodes)
-    return digest(done.flips, *change_arrays(done).values(), threat_model.words, *nodes)
-
-
-def with_changes(
+def _with_changes(
     source: str, done: Perturbation, arrays: Any, expected: str, shape: tuple[int, int]
 ) -> Perturbation:
     """The reverse of `change_arrays`. `arrays.get` gives an array or None. `shape` is x's."""
-    *parts, old_values, edit_owners, owners = map(arrays.get, KEYS)
+    *parts, old_values, edit_owners, owners = map(arrays.get, CHANGE_KEYS)
     edits = NO_EDITS if any(part is None for part in parts) else Edits(*parts)
     done = replace(done, edits=edits, old_values=old_values, owners=owners, edit_owners=edit_owners)
     if changes_digest(done) != expected:

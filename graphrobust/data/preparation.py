@@ -1,4 +1,4 @@
-"""From a source that has been read to a graph: its edges, classes, component, split and features."""
+"""From a loaded source to a graph: its edges, classes, component, split and features."""
 
 import logging
 import os
@@ -40,11 +40,15 @@ from graphrobust.support.params import Seed, checked
 
 log = logging.getLogger(__name__)
 
+SplitChoice = str | PathLike | Mapping[str, Any] | None
 
-# MERGED: `--like`: making a graph fit a model that was trained on another.
+
 @dataclass(frozen=True)
 class Like:
-    """What a graph takes from an earlier one. `encoding` is None if that was made from arrays."""
+    """`--like`: what a graph takes from an earlier one, so that one model fits both.
+
+    `encoding` is None if that was made from arrays.
+    """
 
     classes: list[str]
     keep: Keep
@@ -60,22 +64,6 @@ class Like:
         normalized = bool((graph.encoding or graph.origin.settings).get("normalize_features"))
         keep = kept_by(graph.arcs)
         return Like(graph.class_names, keep, normalized, graph.num_features, _encoding(graph))
-
-
-def _encoding(graph: BaseGraph) -> Encoding | None:
-    """A graph with named features and no encoding was made from a table of plain numbers."""
-    if graph.encoding is not None:
-        return Encoding.from_json("The graph of --like", graph.encoding)
-    if graph.names.features is None:
-        return None
-    x = graph.x[graph.split.train]
-    x = x.toarray() if sparse.issparse(x) else x
-    columns = [Column(name, "number", x[:, [k]]) for k, name in enumerate(graph.names.features)]
-    return Encoding(fitted(columns, np.arange(len(x)), standardize=False))
-
-
-# MERGED: From a source that has been read to a graph: its edges, its component, its split.
-SplitChoice = str | PathLike | Mapping[str, Any] | None
 
 
 @dataclass(frozen=True)
@@ -150,7 +138,7 @@ def prepared(
     raw = _with_component_and_given_split(name, raw, choices)
     earlier = like.encoding if like else None
     if choices.standardize:
-        raw = as_columns(name, raw, earlier)
+        raw = _as_columns(name, raw, earlier)
     if len(np.unique(raw.y[raw.y != UNLABELLED])) < 2:
         raise InputError(
             f"{name} has fewer than two classes, so there is nothing to classify. Check its labels."
@@ -163,7 +151,7 @@ def prepared(
         seed = checked("seed", seed, Seed)
         sets = raw.splits[0] if given else named_split(choices.split_name, raw, name, seed)
         sets.check(raw.y, split_source, raw.names.nodes)
-        final = with_features(name, raw, sets.train, choices.standardize, earlier)
+        final = _with_features(name, raw, sets.train, choices.standardize, earlier)
         if choices.normalize_features:
             final = final.with_normalized_features()
         if like and like.features != final.x.shape[1]:
@@ -184,6 +172,18 @@ def prepared(
         )
 
     return with_seed
+
+
+def _encoding(graph: BaseGraph) -> Encoding | None:
+    """A graph with named features and no encoding was made from a table of plain numbers."""
+    if graph.encoding is not None:
+        return Encoding.from_json("The graph of --like", graph.encoding)
+    if graph.names.features is None:
+        return None
+    x = graph.x[graph.split.train]
+    x = x.toarray() if sparse.issparse(x) else x
+    columns = [Column(name, "number", x[:, [k]]) for k, name in enumerate(graph.names.features)]
+    return Encoding(fitted(columns, np.arange(len(x)), standardize=False))
 
 
 def _with_kept_edges(loaded: LoadedSource, keep: Keep) -> RawGraph:
@@ -241,8 +241,7 @@ def _recorded(raw: RawGraph, choices: GraphChoices, settings: dict[str, Any]) ->
     return recorded
 
 
-# MERGED: Once the training nodes are known: a graph's columns as features, and their encoding.
-def as_columns(source: str, raw: RawGraph, like: Encoding | None) -> RawGraph:
+def _as_columns(source: str, raw: RawGraph, like: Encoding | None) -> RawGraph:
     """With the arrays of a source that has no columns as columns, so that they can be scaled."""
     if raw.columns is not None:
         return raw
@@ -272,7 +271,7 @@ def _array_columns(
     return columns
 
 
-def with_features(
+def _with_features(
     source: str, raw: RawGraph, train: np.ndarray, standardize: bool, like: Encoding | None
 ) -> RawGraph:
     """Encoded as `like` was, or else as fitted on the nodes `train` and on the edges at them."""

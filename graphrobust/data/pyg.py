@@ -17,12 +17,11 @@ from graphrobust.data.edge_attributes import (
     report_edges,
 )
 from graphrobust.data.graph_file import (
-    KEYS,
+    CHANGE_KEYS,
     REMOVED_ARCS,
     GraphHeader,
     arc_arrays,
     change_arrays,
-    split_digest,
     stored_arcs,
 )
 from graphrobust.data.raw_graph import RawGraph, assemble, mask_splits
@@ -36,71 +35,21 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# MERGED: A graph from PyG's `Data`.
 SOURCE = "The PyG Data"
+
+DROPPED = "dropped"  # the key in a graph's settings
+KEPT_BY = {"edge_weight": WEIGHTS, "edge_attr": EDGE_FEATURES}
+
+_READ = ("x", "y", "edge_index", *(f"{phase}_mask" for phase in PHASES))
+_OUR_OWN = ("graphrobust", "flips", REMOVED_ARCS, *CHANGE_KEYS)
 
 
 def is_pyg(value: Any) -> bool:
     return hasattr(value, "edge_stores") or hasattr(value, "edge_index")
 
 
-def read_pyg(data: "Data") -> tuple[RawGraph, GraphHeader | None]:
-    """The graph, and its header if `to_pyg` made it."""
-    _require_one_graph(data)
-
-    def array(name: str) -> Any:
-        return as_array(getattr(data, name, None))
-
-    for name in ("edge_index", "y"):
-        if getattr(data, name, None) is None:
-            raise InputError(f"{SOURCE} has no '{name}'. Set data.{name}.")
-    parts = map(array, ("edge_index", "x", "y", "edge_weight"))
-    raw = assemble(SOURCE, *parts, features=array("edge_attr"))
-    masks = {f"{phase}_mask": array(f"{phase}_mask") for phase in PHASES}
-    if any(mask is not None for mask in masks.values()):
-        raw = replace(raw, splits=mask_splits(SOURCE, masks, len(raw.y)))
-    text = getattr(data, "graphrobust", None)
-    header = None if text is None else GraphHeader.read(SOURCE, text)
-    # Masks that the user has replaced are their own split.
-    if header and raw.splits and header.split_digest in (None, split_digest(raw.splits[0])):
-        raw = replace(raw, split_drawn_as=random_recipe(header.origin))
-    return raw, header
-
-
-def _require_one_graph(data: Any) -> None:
-    from torch_geometric.data import Batch, HeteroData
-
-    if isinstance(data, HeteroData):
-        raise InputError(
-            "This is a HeteroData, with types of nodes and edges, and graphrobust takes graphs of "
-            "one type. Give a Data of one node type, or data.to_homogeneous(). If your model reads "
-            "the types, make node_type a column of x, and edge_type the edge_attr."
-        )
-    if isinstance(data, Batch):
-        raise InputError(
-            f"This is a Batch of {data.num_graphs} graphs, and graphrobust classifies the nodes of "
-            "one. Give one of them, such as batch[0], or a Data that you made from all."
-        )
-
-
-def as_array(tensor: Any) -> Any:
-    """A NumPy array, or a SciPy one for a sparse tensor."""
-    import torch
-
-    if tensor is None:
-        return None
-    tensor = torch.as_tensor(tensor).detach().cpu()
-    if tensor.dtype in (torch.float16, torch.bfloat16):
-        tensor = tensor.float()
-    if tensor.layout == torch.strided:
-        return tensor.numpy().copy()
-    entries = tensor.to_sparse_coo().coalesce()
-    coordinates = tuple(entries.indices().numpy())
-    return sparse.coo_array((entries.values().numpy(), coordinates), tuple(entries.shape))
-
-
-# MERGED: To and from PyG's `Data`. The threat model travels in its `graphrobust` and `flips` keys.
 def to_pyg(graph: BaseGraph) -> "Data":
+    """A `Data` with all that `restored_from_pyg` needs to give the same graph back."""
     import torch
     from torch_geometric.data import Data
 
@@ -133,14 +82,27 @@ def to_pyg(graph: BaseGraph) -> "Data":
     return data
 
 
-def noting_dropped(graph: AnyGraph, data: "Data", *, is_chosen: bool) -> AnyGraph:
-    """The user may have added attributes to what `to_pyg` gave."""
-    lost = report_dropped(extra_attributes(data), kept_by(graph.arcs), is_chosen=is_chosen)
-    if not lost:
-        return graph
-    settings = graph.origin.settings
-    settings = {**settings, DROPPED: sorted({*settings.get(DROPPED, ()), *lost})}
-    return replace(graph, origin=replace(graph.origin, settings=settings))
+def read_pyg(data: "Data") -> tuple[RawGraph, GraphHeader | None]:
+    """The graph, and its header if `to_pyg` made it."""
+    _require_one_graph(data)
+
+    def array(name: str) -> Any:
+        return as_array(getattr(data, name, None))
+
+    for name in ("edge_index", "y"):
+        if getattr(data, name, None) is None:
+            raise InputError(f"{SOURCE} has no '{name}'. Set data.{name}.")
+    parts = map(array, ("edge_index", "x", "y", "edge_weight"))
+    raw = assemble(SOURCE, *parts, features=array("edge_attr"))
+    masks = {f"{phase}_mask": array(f"{phase}_mask") for phase in PHASES}
+    if any(mask is not None for mask in masks.values()):
+        raw = replace(raw, splits=mask_splits(SOURCE, masks, len(raw.y)))
+    text = getattr(data, "graphrobust", None)
+    header = None if text is None else GraphHeader.read(SOURCE, text)
+    # Masks that the user has replaced are their own split.
+    if header and raw.splits and header.was_written_for(raw.splits[0]):
+        raw = replace(raw, split_drawn_as=random_recipe(header.origin))
+    return raw, header
 
 
 def restored_from_pyg(
@@ -152,7 +114,7 @@ def restored_from_pyg(
     removed = None
     if raw.arcs and header.arcs:
         raw = replace(raw, arcs=replace(raw.arcs, form=header.arcs))
-    own_keys = ("flips", REMOVED_ARCS, *KEYS)
+    own_keys = ("flips", REMOVED_ARCS, *CHANGE_KEYS)
     arrays = {key: as_array(value) for key, value in data if key.startswith(own_keys)}
     if header.arcs and header.has_removed_arcs:
         removed = stored_arcs(SOURCE, REMOVED_ARCS, arrays, header.arcs, len(raw.y))
@@ -166,12 +128,14 @@ def restored_from_pyg(
     return graph
 
 
-# MERGED: Attributes of a PyG `Data` that a graph has no place for. The graph remembers their names.
-DROPPED = "dropped"  # the key in a graph's settings
-KEPT_BY = {"edge_weight": WEIGHTS, "edge_attr": EDGE_FEATURES}
-
-_READ = ("x", "y", "edge_index", *(f"{phase}_mask" for phase in PHASES))
-_OUR_OWN = ("graphrobust", "flips", REMOVED_ARCS, *KEYS)
+def noting_dropped(graph: AnyGraph, data: "Data", *, is_chosen: bool) -> AnyGraph:
+    """The user may have added attributes to what `to_pyg` gave."""
+    lost = report_dropped(extra_attributes(data), kept_by(graph.arcs), is_chosen=is_chosen)
+    if not lost:
+        return graph
+    settings = graph.origin.settings
+    settings = {**settings, DROPPED: sorted({*settings.get(DROPPED, ()), *lost})}
+    return replace(graph, origin=replace(graph.origin, settings=settings))
 
 
 def extra_attributes(data: Any) -> list[str]:
@@ -204,3 +168,35 @@ def report_dropped(extra: Sequence[str], keep: Keep, *, is_chosen: bool) -> list
     if "edge_weight" in unkept:  # `report_edges` warns of edge_attr
         log.warning("The Data's edge_weight is dropped. To use it, give keep='weights'.")
     return sorted(lost + unkept)
+
+
+def as_array(tensor: Any) -> Any:
+    """A NumPy array, or a SciPy one for a sparse tensor."""
+    import torch
+
+    if tensor is None:
+        return None
+    tensor = torch.as_tensor(tensor).detach().cpu()
+    if tensor.dtype in (torch.float16, torch.bfloat16):
+        tensor = tensor.float()
+    if tensor.layout == torch.strided:
+        return tensor.numpy().copy()
+    entries = tensor.to_sparse_coo().coalesce()
+    coordinates = tuple(entries.indices().numpy())
+    return sparse.coo_array((entries.values().numpy(), coordinates), tuple(entries.shape))
+
+
+def _require_one_graph(data: Any) -> None:
+    from torch_geometric.data import Batch, HeteroData
+
+    if isinstance(data, HeteroData):
+        raise InputError(
+            "This is a HeteroData, with types of nodes and edges, and graphrobust takes graphs of "
+            "one type. Give a Data of one node type, or data.to_homogeneous(). If your model reads "
+            "the types, make node_type a column of x, and edge_type the edge_attr."
+        )
+    if isinstance(data, Batch):
+        raise InputError(
+            f"This is a Batch of {data.num_graphs} graphs, and graphrobust classifies the nodes of "
+            "one. Give one of them, such as batch[0], or a Data that you made from all."
+        )

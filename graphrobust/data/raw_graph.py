@@ -25,12 +25,14 @@ MAX_CLASSES = 100_000
 
 @dataclass(frozen=True, eq=False)
 class RawGraph:
-    """`splits` are the source's own, and `split_drawn_as` their recipe if they were random.
-    The seed picks one of them, unless there is a `usual_split`.
+    """A source's edges, features and labels, before `preparation` makes a graph of them.
 
-    `listed` has the edges before their cleaning, from which `keeping` makes the `arcs`.
-    `columns` become the features once the training nodes are known, and `options` say where the
-    other columns were. `component` has the numbers in `listed` of the nodes that are left.
+    `splits` are the source's own, and `split_drawn_as` their recipe if they were random. The seed
+    picks one of them, unless there is a `usual_split`.
+
+    `listed` has the edges before their cleaning, from which `keeping` makes the `arcs`. `columns`
+    become the features once the training nodes are known, and `options` say where the other columns
+    were. `component` has the numbers in `listed` of the nodes that are left.
     """
 
     adjacency: sparse.csr_array

@@ -32,10 +32,12 @@ _FOR_ATTRIBUTES = (
 
 @dataclass(frozen=True)
 class LoadedSource:
-    """`kept` is what a graph that graphrobust made has kept. A `published` one was named.
+    """A source that has been read, with what it says of itself.
 
-    One that `has_classes` says itself which they are, where a user's file only has labels.
-    `extra` names the other attributes of a PyG `Data`, and `dropped` those that are lost already.
+    `kept` is what a graph that graphrobust made has kept. A `published` one was named.
+
+    One that `has_classes` says itself which they are, where a user's file only has labels. `extra`
+    names the other attributes of a PyG `Data`, and `dropped` those that are lost already.
     """
 
     name: str

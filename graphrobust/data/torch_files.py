@@ -50,6 +50,8 @@ def load_training_state(path: Path) -> Any:
 
 
 class _Blank:
+    """Stands in for an object in a checkpoint that is neither imported nor needed."""
+
     def __init__(self, *arguments: Any) -> None:
         pass
 
@@ -58,6 +60,8 @@ class _Blank:
 
 
 class _BlankMapping:
+    """The same for a mapping."""
+
     def __new__(cls, *arguments: Any) -> Any:
         return OrderedDict()  # torch lets a file fill no other kind of mapping
 

@@ -20,7 +20,10 @@ def arc_keys(pairs: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class ArcForm:
-    """What is not in the arrays. `flat` and `integer` say how the source held its features."""
+    """What a graph's arcs are, beyond their arrays.
+
+    `flat` and `integer` say how the source held its features.
+    """
 
     directed: bool
     feature_names: list[str] | None = None

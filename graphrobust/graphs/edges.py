@@ -9,7 +9,6 @@ import numpy as np
 from scipy import sparse
 
 
-# MERGED: Undirected edges as sorted integer keys: the pair i < j of an n-node graph is i·n + j.
 def pair_keys(pairs: np.ndarray, nodes: int) -> np.ndarray:
     first, second = pairs[:, 0].astype(np.int64), pairs[:, 1].astype(np.int64)
     return np.minimum(first, second) * nodes + np.maximum(first, second)
@@ -106,9 +105,11 @@ def clean_edges(
     )
 
 
-# MERGED: Uniform sampling from huge sets of node pairs, in time that depends only on the sample.
 class PairSpace:
-    """Numbered pairs: for every range r, `owners[r]` with `partners[starts[r]:stops[r]]`."""
+    """A huge set of pairs, sampled uniformly in time that depends only on the sample.
+
+    Numbered pairs: for every range r, `owners[r]` with `partners[starts[r]:stops[r]]`.
+    """
 
     def __init__(
         self, owners: np.ndarray, partners: np.ndarray, starts: np.ndarray, stops: np.ndarray

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-# MERGED: The one form in which a graph holds its nodes' features.
 Features = Any  # a float32 csr_array or ndarray
 
 # Digests hash the stored form, so a change of this figure would orphan existing checkpoints.
@@ -28,7 +27,6 @@ def with_rows(x: Features, rows: np.ndarray) -> Features:
     return as_features(stack([x, rows]))
 
 
-# MERGED: Changes to single entries of the feature matrix.
 class Edits(NamedTuple):
     """Changes to features: `x[nodes[k], features[k]]` becomes `values[k]`.
 

@@ -48,13 +48,15 @@ class AttackInfo:
 
 @dataclass(frozen=True, eq=False)
 class Perturbation:
-    """`flips` is k × 2: each pair i < j that the attack added or removed.
+    """The changes that an attack made to a graph.
+
+    `flips` is k × 2: each pair i < j that the attack added or removed.
 
     With `single_arcs` each flip is one arc (source, target) of a directed graph instead. The attack
     made the last `injected` nodes. `Graph.perturbed` fills in `removed_arcs`, whose weights and
-    features the clean graph needs back, and `old_values`, which the `edits` replaced.
-    Where each target had its own budget, `owners` and `edit_owners` hold the target of each flip
-    and edit. Separate copies may then have the same flip.
+    features the clean graph needs back, and `old_values`, which the `edits` replaced. Where each
+    target had its own budget, `owners` and `edit_owners` hold the target of each flip and edit.
+    Separate copies may then have the same flip.
     """
 
     flips: np.ndarray

@@ -1,5 +1,7 @@
 """The compiled loops give what torch's own operations give, from the same random numbers."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 from torch.testing import assert_close
 
+import graphrobust
 from graphrobust.compute import compiled, dense, dense_kernels, sparse_kernels
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.compute.stop_gradient import differentiating_training
@@ -134,3 +137,24 @@ def test_a_sparse_product_writes_nothing_past_its_output(width):
     space = np.full((80, width), 7, np.float32)
     sparse_kernels.product(arrays, np.ones((4, width), np.float32), space[:5])
     assert (space[5:] == 7).all()
+
+
+def test_training_attacking_and_scoring_a_large_graph_gives_what_torch_alone_gives(monkeypatch):
+    graph = graphrobust.generate(nodes=compiled.LEAST_NODES + 100, features=16, degree=8, phi=0.8)
+
+    def scores():
+        model = graphrobust.train(graph, "evennet", params={"epochs": 80}, device="cpu")
+        options = {"ratio": 0.1, "params": {"steps": 10}, "device": "cpu"}
+        attacked = graphrobust.attack(graph, "pgd", victim=model, **options)
+        return [graphrobust.evaluate(model, each).accuracy for each in (graph, attacked)]
+
+    series = Mock(wraps=sparse_kernels.series)
+    monkeypatch.setattr(sparse_kernels, "series", series)
+    clean, attacked = scores()
+    assert series.called
+    assert attacked < clean - 0.05
+
+    series.reset_mock()
+    monkeypatch.setattr(compiled, "LEAST_NODES", 10**9)
+    assert scores() == pytest.approx([clean, attacked], abs=0.01)
+    assert not series.called

@@ -49,7 +49,8 @@ PACKAGE = {
     "helpers": "def unrelated(): return 1",
     "outer": JIT
     + "from loops.constants import STEP\nfrom loops.helpers import unrelated\n"
-    + "from loops.middle import passed\n@jit()\ndef total(): return passed() + STEP\nARGUMENTS = ()",
+    + "from loops.middle import passed\n"
+    + "@jit()\ndef total(): return passed() + STEP\nARGUMENTS = ()",
 }
 
 

@@ -41,7 +41,7 @@ def test_an_import_from_a_lower_layer_passes():
             "graphrobust.support.digest -> graphrobust.cli.app",
         ),
         (
-            "graphs/edges.py",  # only graph.py may reach up to data/
+            "graphs/edges.py",
             "import graphrobust.data.npz_archive\n",
             "graphrobust.graphs.edges -> graphrobust.data.npz_archive",
         ),
@@ -52,7 +52,7 @@ def test_an_import_from_a_lower_layer_passes():
         ),
         ("loose.py", "", "- graphrobust.loose"),
     ],
-    ids=["upwards", "in a function", "beside the exception", "through the API", "a loose module"],
+    ids=["upwards", "in a function", "from graphs to data", "through the API", "a loose module"],
 )
 def test_a_break_of_the_order_fails_and_is_named(file, text, named):
     run = lint_a_copy({file: text})

@@ -46,7 +46,10 @@ _SNAP_EDGES = re.compile(r"^# *Nodes: +\d+ +Edges: +(\d{1,15})\b", re.MULTILINE)
 
 @dataclass
 class Edges:
-    """`admitted` are the ids that the node table lacks, which are numbered after its own."""
+    """What a table of edges held.
+
+    `admitted` are the ids that the node table lacks, which are numbered after its own.
+    """
 
     listed: EdgeList
     admitted: list[str] = field(default_factory=list)

@@ -35,6 +35,8 @@ _EdgeSource = Table | Adjacency | np.ndarray
 
 @dataclass(frozen=True)
 class Files:
+    """The files that together hold one graph."""
+
     edges: PathLike | None = None
     node_table: PathLike | None = None
     feature_file: PathLike | None = None

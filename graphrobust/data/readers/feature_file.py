@@ -33,7 +33,10 @@ def array_column(source: str, x: np.ndarray, nodes: int) -> Column:
 
 
 class FeatureFile:
-    """A row for each node: in the nodes' order, unless a column of ids says whose it is."""
+    """The features in a file of their own.
+
+    A row for each node: in the nodes' order, unless a column of ids says whose it is.
+    """
 
     def __init__(self, path: Path, request: Request) -> None:
         self.path = path

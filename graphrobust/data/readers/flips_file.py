@@ -61,7 +61,10 @@ _CHANGES = {
 
 
 class Flips(NamedTuple):
-    """`other_order` says that the file seems to number the nodes in another order."""
+    """The flips that a file holds.
+
+    `other_order` says that the file seems to number the nodes in another order.
+    """
 
     pairs: np.ndarray
     single_arcs: bool
@@ -69,7 +72,9 @@ class Flips(NamedTuple):
 
 
 class _Found(NamedTuple):
-    """2 × k rows of the graph. A file `says` what it holds, or else its form has a `usual` content.
+    """The pairs in a file, as 2 × k rows of the graph.
+
+    A file `says` what it holds, or else its form has a `usual` content.
 
     `signs` are 1 or -1 where it says that a pair is added or removed.
     """

@@ -22,7 +22,6 @@ from graphrobust.graphs.split import Split
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import check_gzip, check_ratio, existing_file
 
-# MERGED: A graph in a folder or a zip file, laid out as OGB, GRB, Geom-GCN or Pro-GNN publish theirs.
 _GEOM_GCN = ("out1_graph_edges.txt", "out1_node_feature_label.txt")
 _ROLES = {  # the last word of each file's name, and what it may be if there is no such file
     "edges": ("edges?|edgelist|edge_index", "adj|adjacency"),
@@ -31,6 +30,8 @@ _ROLES = {  # the last word of each file's name, and what it may be if there is 
     "label_file": ("labels?",),
 }
 _SUFFIXES = (r"(\.(txt|csv|tsv|npy|parquet))?(\.gz)?", r"\.(npz|json|mtx(\.gz)?)")
+
+_READABLE = "Of OGB's datasets, ogbn-arxiv and ogbn-products can be read."
 
 
 def read_zip(path: Path, request: Request) -> RawGraph:
@@ -63,7 +64,7 @@ def read_folder(folder: Path, request: Request) -> RawGraph:
         return read_grb(*(folder / name for name in GRB_FILES))
     if (folder / "raw").is_dir():
         request.refuse_columns(str(folder))
-        return read_ogb(folder, request.keep)
+        return _read_ogb(folder, request.keep)
     files = Files(**{role: _file_named(folder, words) for role, words in _ROLES.items()})
     if files.node_table is None and files.label_file is None:  # as MUSAE calls it
         files = replace(files, node_table=_file_named(folder, ("target",)))
@@ -104,11 +105,8 @@ def _read_geom_gcn(folder: Path, request: Request) -> RawGraph:
     return replace(raw, splits=tuple(splits))
 
 
-# MERGED: A downloaded node dataset of the Open Graph Benchmark, in the raw layout of ogbn-arxiv.
-_READABLE = "Of OGB's datasets, ogbn-arxiv and ogbn-products can be read."
-
-
-def read_ogb(folder: Path, keep: Keep) -> RawGraph:
+def _read_ogb(folder: Path, keep: Keep) -> RawGraph:
+    """A downloaded node dataset of the Open Graph Benchmark, in the raw layout of ogbn-arxiv."""
     _require_readable(folder)
     y = _numbers(folder, "raw/node-label", np.float64)
     if y.shape[1] > 1:

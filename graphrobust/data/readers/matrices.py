@@ -204,7 +204,10 @@ def _count_entries(text: str, layout: str, field: str) -> int:
 
 
 class _MatlabFile:
-    """Its variables are read one at a time, and only after a look at their kind and size."""
+    """An open `.mat` file.
+
+    Its variables are read one at a time, and only after a look at their kind and size.
+    """
 
     def __init__(self, path: Path) -> None:
         from scipy.io import whosmat

@@ -81,6 +81,8 @@ def _graphml(path: Path) -> Any:
     import networkx
 
     class GraphmlReader(networkx.readwrite.graphml.GraphMLReader):
+        """NetworkX's reader, adapted to GraphML as other tools write it."""
+
         def find_graphml_keys(self, root: Element) -> Any:
             _prepare_graphml(path, root)
             return super().find_graphml_keys(root)
@@ -128,6 +130,8 @@ def _gexf(path: Path, named: Collection[str]) -> Any:
     import networkx
 
     class GexfReader(networkx.readwrite.gexf.GEXFReader):
+        """NetworkX's reader, adapted to GEXF as other tools write it."""
+
         def make_graph(self, element: Element) -> Any:
             _prepare_gexf(path, element)
             self.simple_graph = False

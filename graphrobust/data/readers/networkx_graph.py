@@ -37,7 +37,7 @@ MAX_UNSTATED_TEXTS = 2_000_000
 
 
 class Attributes:
-    """Those of the nodes, or of the edges, as a table with a column for each key.
+    """The nodes' or the edges' attributes, as a table with a column for each key.
 
     Only what is stated is held. A column is filled with its default when it is asked for.
     """

@@ -36,7 +36,10 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Nodes:
-    """`options` say in which columns the ids, the labels and the sets were found."""
+    """What a table of nodes held.
+
+    `options` say in which columns the ids, the labels and the sets were found.
+    """
 
     ids: list[str]
     y: np.ndarray

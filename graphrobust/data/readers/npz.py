@@ -40,7 +40,10 @@ Numbering = Callable[[np.ndarray], np.ndarray]
 
 
 class Stored(NamedTuple):
-    """A graph file of ours has a `header`. One that names its classes `has_classes` too."""
+    """The graph in an `.npz`.
+
+    A graph file of ours has a `header`. One that names its classes `has_classes` too.
+    """
 
     raw: RawGraph
     header: GraphHeader | None

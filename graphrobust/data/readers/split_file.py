@@ -27,7 +27,10 @@ _SET_NAMES = ("split", "set")
 
 
 class GivenSplit(NamedTuple):
-    """`drawn_as` is its recipe, if it says that graphrobust once drew it at random."""
+    """A split that the user gave.
+
+    `drawn_as` is its recipe, if it says that graphrobust once drew it at random.
+    """
 
     sets: Split
     drawn_as: str | None

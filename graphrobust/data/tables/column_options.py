@@ -36,7 +36,7 @@ _LISTS = ("feature_columns", "ignore_columns", "category_columns", "edge_columns
 
 @dataclass(frozen=True)
 class Columns:
-    """The user's choices. None leaves a column to be found by its usual names."""
+    """The user's choices of columns. None leaves a column to be found by its usual names."""
 
     id_column: str | None = None
     label_column: str | None = None
@@ -76,7 +76,10 @@ def refuse_unused(options: Mapping[str, Any], source: str, meant_for: str) -> No
 
 @dataclass(frozen=True)
 class Request:
-    """`like` is the encoding of an earlier graph, which this one must share."""
+    """What a reader of tables or attributes is asked for.
+
+    `like` is the encoding of an earlier graph, which this one must share.
+    """
 
     columns: Columns = field(default_factory=Columns)
     keep: Keep = ()

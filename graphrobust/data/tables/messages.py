@@ -6,7 +6,6 @@ from contextlib import contextmanager
 
 from graphrobust.support.errors import InputError
 
-# MERGED: The text of a cell or of a column's name, and how a message shows it.
 # Text that a spreadsheet would run, or that reading would change. Export puts an apostrophe first.
 NEEDS_GUARD = r"(?s)[-=+@#%'\s].*|.*\s"
 
@@ -16,6 +15,8 @@ _TYPED = re.compile(
     re.IGNORECASE,
 )
 _SHOWN_CHARACTERS = 40
+
+_MOST_SHOWN = 30
 
 
 def plain(name: str) -> str:
@@ -47,11 +48,9 @@ def and_others(count: int) -> str:
     return f" ({count:,} rows have this problem)" if count > 1 else ""
 
 
-# MERGED: All that is wrong with a user's tables, gathered for one message.
-_MOST_SHOWN = 30
-
-
 class Problems:
+    """All that is wrong with a user's tables, gathered for one message."""
+
     def __init__(self) -> None:
         self.found: list[str] = []
 

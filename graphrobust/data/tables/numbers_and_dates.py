@@ -77,7 +77,10 @@ class Marks:
 
 
 class _Form(NamedTuple):
-    """Of a number. It could have each of `decimals` as its decimal mark."""
+    """The way in which a number is written.
+
+    It could have each of `decimals` as its decimal mark.
+    """
 
     span: tuple[int, int]
     decimals: tuple[str, ...]
@@ -161,6 +164,8 @@ def is_number(text: str) -> bool:
 
 
 class _Calendar(parser.parserinfo):
+    """dateutil's rules for dates, with one reading of a two-digit year."""
+
     def convertyear(self, year: int, century_specified: bool = False) -> int:
         """As POSIX reads a short year. dateutil's own reading depends on today's date."""
         return year if century_specified or year > 99 else year + (2000 if year < 69 else 1900)

@@ -39,7 +39,9 @@ _BLOCK = 2**12
 
 
 class Table:
-    """Its cells are all text, so that nothing is converted unasked.
+    """A user's table.
+
+    Its cells are all text, so that nothing is converted unasked.
 
     Only a reader can tell a comment from a row whose id starts like one, so it finds its columns,
     and calls `drop_comments` before it reads any.

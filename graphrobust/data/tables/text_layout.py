@@ -43,7 +43,10 @@ Row = tuple[int, list[str]]  # the number of the line on which it starts, and it
 
 @dataclass(frozen=True)
 class TextLayout:
-    """`above` are the titles and comments before the header, and `rows` all that follow it."""
+    """Where the table lies in a text file.
+
+    `above` are the titles and comments before the header, and `rows` all that follow it.
+    """
 
     separator: str | None
     width: int

@@ -31,6 +31,19 @@ def test_version_1_graphs_checkpoints_and_records_give_their_recorded_results():
         assert {key: now[key] for key in before} == before
 
 
+@pytest.mark.parametrize("old", sorted(FIXTURES.glob("v1/*.npz")), ids=lambda path: path.name)
+def test_a_version_1_graph_is_saved_in_the_current_format_with_the_same_digests(old):
+    def header(path):
+        with np.load(path) as stored:
+            return json.loads(str(stored["meta"]))
+
+    graph = graphrobust.load(old)
+    graph.save("new.npz")
+    assert (header(old)["format_version"], header("new.npz")["format_version"]) == (1, 2)
+    assert header("new.npz")["clean_digest"] == header(old)["clean_digest"]
+    assert graphrobust.load("new.npz").digest == graph.digest
+
+
 def test_version_2_graphs_open_with_their_recorded_digests():
     recorded = json.loads((FIXTURES / "v2" / "digests.json").read_text())
     assert sorted(recorded) == sorted(path.name for path in FIXTURES.glob("v2/*.npz"))
