@@ -5,10 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphrobust.attacks.constraints import ADDITIONS, FLIPS, REMOVALS
-from graphrobust.compute.jit import jit
-
-# These allocate nothing. Counting references to their arrays would take longer than their work.
-_inner = jit(nogil=True, _nrt=False)
+from graphrobust.compute.jit import jit, jit_inner
 
 
 class Quotas(NamedTuple):
@@ -20,26 +17,26 @@ class Quotas(NamedTuple):
     removals: bool
 
 
-@_inner
+@jit_inner
 def is_open(quotas: Quotas, node: int) -> bool:
     """Whether the node's own budget has another flip."""
     return quotas.left[FLIPS, node] > 0
 
 
-@_inner
+@jit_inner
 def has_room(quotas: Quotas, node: int, is_removal: bool) -> bool:
     """Whether the node could be an end of another removal, or of another addition."""
     return is_open(quotas, node) and quotas.left[REMOVALS if is_removal else ADDITIONS, node] > 0
 
 
-@_inner
+@jit_inner
 def may_flip(quotas: Quotas, first: int, second: int, is_removal: bool) -> bool:
     if not (quotas.controlled[first] or quotas.controlled[second]):
         return False
     return has_room(quotas, first, is_removal) and has_room(quotas, second, is_removal)
 
 
-@_inner
+@jit_inner
 def spend_flip(quotas: Quotas, first: int, second: int, is_removal: bool, amount: int) -> None:
     """In place. The amount −1 gives a flip back."""
     for node in (first, second):

@@ -46,6 +46,12 @@ def jit(signature: str | None = None, **options: Any) -> Callable[[Callable[...,
     return decorate
 
 
+jit_loop = jit(nogil=True, error_model="numpy")
+# For functions that allocate nothing. Counting references to their arguments' many arrays would
+# take longer than their work.
+jit_inner = jit(nogil=True, error_model="numpy", fastmath={"contract"}, _nrt=False)
+
+
 def _sources_digest(names: dict[str, Any]) -> str:
     """Of a module's file, and of each loop and constant that it has imported."""
     if _DIGEST not in names:

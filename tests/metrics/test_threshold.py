@@ -55,7 +55,7 @@ def test_scores_margins_and_the_attacks_goals_agree_on_each_node(seed, classes, 
         metric = Metric(name, positive, cut)
         assert metric.score(outputs, labels) == pytest.approx(oracle(labels, expected))
         scale = LogitScale(metric, np.arange(24), labels, outputs)
-        assert (scale.scores(outputs, labels).argmax(1) == expected).mean() > 0.9  # ties aside
+        assert (scale.logits(outputs, labels).argmax(1) == expected).mean() > 0.9  # ties aside
         # The margin loss is 0 for exactly those nodes that are wrong already.
         rows = zip(torch.tensor(outputs)[:, None], torch.tensor(labels)[:, None], strict=True)
         standing = [bool(attack_loss(metric, "margin", *row) < 0) for row in rows]

@@ -1,1 +1,31 @@
-"""An evasion attack that needs only a model's forward passes. docs/search.md explains it."""
+"""The search: an evasion attack that needs only a model's forward passes, and no gradient.
+
+A gradient at weight 0 predicts a whole flip badly. A forward pass has no such error, and it can
+test many flips at once, since each acts mostly on its own neighbourhood. So the search repeats:
+
+1. Propose flips that a cheap learned model of their effects expects to do harm.
+2. Run the victim with them, and attribute each node's change of loss to the nearest proposal.
+3. Accept those that pay most for their share of the budget, and teach the effect model.
+
+The effect model only chooses what to try. The result is the best graph that the victim was really
+run on, by the metric itself. Effort is counted in *passes*, which are runs of the victim.
+
+    many_nodes      The entry for a metric of many nodes. It takes the two below in turn.
+      annealing       Simulated annealing over sets of flips.
+      feature_edits   Coordinate descent over the nodes' features.
+    single_target   The entry for one target: greedy flips with swaps, and `feature_edits`.
+
+    proposals       Draws the annealing's moves.
+    moves           What a move is, how moves are kept apart, and which one caused what.
+    effect_model    Predicts what one flip does to the logits near it.
+    probing         Learns how the victim responds from random changes, once for all targets.
+
+    objective       The value to lower, and the smooth loss for each node that stands in for it.
+    search_space    The nodes, the budget and the allowed changes.
+    evaluator       Runs the victim, counts the passes and keeps the best changes.
+
+Throughout, a flip is an integer key of `AdjacencyLists`, and nodes are numbered as in the
+`SearchSpace`. *Logits* are the victim's outputs on the common scale of `LogitScale`. A node's
+*margin* is its label's logit less that of its *rival*, the best other class. The *counted* nodes
+are those that can change the objective.
+"""

@@ -8,11 +8,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from graphrobust.attacks.search.compiled import compiled, inner
+from graphrobust.compute.jit import jit_inner, jit_loop
 
 
 class AdjacencyLists(NamedTuple):
-    """Node u has the sorted entries `entries[starts[u]:starts[u + 1]]`.
+    """A graph as the sorted entries of each node.
+
+    Node u has `entries[starts[u]:starts[u + 1]]`.
 
     An entry is twice the other end, plus 1 if that end is the source of a directed arc.
     """
@@ -40,20 +42,20 @@ class AdjacencyLists(NamedTuple):
         return self.nodes * (self.nodes - 1) // (1 if self.directed else 2)
 
     def keys(self, pairs: np.ndarray) -> np.ndarray:
-        """Of k × 2 pairs, in their order."""
+        """The keys of k × 2 pairs, in their order."""
         pairs = pairs if self.directed else np.sort(pairs, axis=1)
         return pairs[:, 0].astype(np.int64) * self.nodes + pairs[:, 1]
 
     def entry_keys(self, nodes: np.ndarray, entries: np.ndarray) -> np.ndarray:
-        """Of each node's entry, which need not be there."""
+        """The key of each node's entry, which need not be there."""
         pairs = np.stack([nodes, entries >> 1], axis=1)
         return self.keys(np.where((entries & 1 == 1)[:, None], pairs[:, ::-1], pairs))
 
     def entries_of(self, node: int) -> np.ndarray:
         return self.entries[self.starts[node] : self.starts[node + 1]]
 
-    def summed(self, values: np.ndarray) -> np.ndarray:
-        """For each node, over its neighbours."""
+    def neighbour_sums(self, values: np.ndarray) -> np.ndarray:
+        """For each node, the sum of its neighbours' values."""
         return np.diff(np.append(0, np.cumsum(values[self.entries >> 1]))[self.starts])
 
     def matrix(self) -> sparse.csr_array:
@@ -80,7 +82,7 @@ class AdjacencyLists(NamedTuple):
         return np.append(0, np.cumsum(first))[self.starts], neighbours[first]
 
 
-@compiled
+@jit_loop
 def _merged(
     starts: np.ndarray, entries: np.ndarray, changes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -110,29 +112,29 @@ def _merged(
     return new_starts, merged[:size]
 
 
-@inner
-def has(links: AdjacencyLists, node: int, entry: int) -> bool:
-    low, high = links.starts[node], links.starts[node + 1]
+@jit_inner
+def has_entry(graph: AdjacencyLists, node: int, entry: int) -> bool:
+    low, high = graph.starts[node], graph.starts[node + 1]
     while low < high:
         middle = (low + high) // 2
-        if links.entries[middle] == entry:
+        if graph.entries[middle] == entry:
             return True
-        if links.entries[middle] < entry:
+        if graph.entries[middle] < entry:
             low = middle + 1
         else:
             high = middle
     return False
 
 
-@inner
-def key_of(links: AdjacencyLists, node: int, entry: int) -> int:
+@jit_inner
+def ends_of(graph: AdjacencyLists, node: int, entry: int) -> tuple[int, int]:
+    """The source and the target of a node's entry."""
     other = entry >> 1
-    incoming = entry & 1 == 1 if links.directed else other < node
-    nodes = len(links.starts) - 1
-    return other * nodes + node if incoming else node * nodes + other
+    incoming = entry & 1 == 1 if graph.directed else other < node
+    return (other, node) if incoming else (node, other)
 
 
-@inner
-def reverse(links: AdjacencyLists, node: int, entry: int) -> int:
+@jit_inner
+def reverse(graph: AdjacencyLists, node: int, entry: int) -> int:
     """The same edge as an entry of its other end."""
-    return 2 * node + ((entry & 1) ^ links.directed)
+    return 2 * node + ((entry & 1) ^ graph.directed)

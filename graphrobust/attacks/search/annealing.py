@@ -1,4 +1,9 @@
-"""Simulated annealing over sets of flips, with many moves tested in each forward pass."""
+"""Simulated annealing over sets of flips, with many moves tested in each forward pass.
+
+A round takes five passes. One runs the graph as it stands. Three *trial* passes each test a batch
+of moves. The last confirms those that did well, now with few others to confuse them, and the best
+are accepted. The budget acts as a *price* on each flip, in units of loss, which a move must earn.
+"""
 
 import copy
 import math
@@ -6,179 +11,211 @@ import math
 import numpy as np
 
 from graphrobust.attacks.search.adjacency_lists import AdjacencyLists
-from graphrobust.attacks.search.effect_model import OWN, Examples, Forecaster, examples_of
-from graphrobust.attacks.search.evaluator import SearchSpace
-from graphrobust.attacks.search.objective import margins, node_losses
+from graphrobust.attacks.search.effect_model import DIRECT, EffectModel, Observations, observe
+from graphrobust.attacks.search.evaluator import Evaluator
+from graphrobust.attacks.search.moves import (
+    Moves,
+    Reservations,
+    attribute,
+    reserve_all,
+    sum_by_cause,
+)
+from graphrobust.attacks.search.objective import margins_and_rivals, node_losses
 from graphrobust.attacks.search.probing import FILTERED_SHARE, WITHOUT_EFFECT, EdgeProbe
 from graphrobust.attacks.search.proposals import (
-    FEW_NODES,
-    FOR_FEW_NODES,
-    SETTINGS,
+    FOR_FEW_COUNTED,
     AnnealingState,
-    Claims,
-    FlipLimits,
-    Moves,
-    Sampler,
-    alike_nodes,
-    auction,
-    between,
-    claim_all,
-    credits,
-    draw_moves,
-    owners_of,
+    ProposalSettings,
+    Proposer,
+    geometric,
+    similar_nodes,
 )
 
-_ROUNDS_WITHOUT_EFFECT = 20  # after which a model is taken to ignore the edges
+# Tuned on Cora and Chameleon. A pair is the value at the first pass and that at the last.
+_TRIALS = 3  # passes that test moves, for each pass that confirms the best of them
+_SOFTNESS = (1.0, 0.1)  # of a node's loss, in units of margin
+_TEMPERATURE = (0.1, 0.02)  # in prices
+_RAMP = 0.2  # the share of the passes after which the whole budget may be used
+_LENIENCY = 0.15  # a trial's move goes on to be confirmed if it loses less, in prices
+_LEARNING_RATE = 0.3  # of a node's own terms in the effect model
+
+_FEW_COUNTED = 0.2  # of the graph's nodes
+_ROUNDS_WITHOUT_EFFECT = 20  # after which a victim is taken to ignore the edges
 
 
 class Annealer:
-    """Goes on from the ledger's best flips.
+    """Improves the evaluator's best flips, and leaves its edits alone.
 
-    A round runs the model on the graph as it stands, then a few times with moves on trial, and
-    once more with only the best of those. That last pass has few moves to confuse each other.
+    Without a `probe` it learns about the victim from its own moves alone.
     """
 
     def __init__(
-        self, stage: SearchSpace, rng: np.random.Generator, survey: EdgeProbe | None = None
+        self, evaluator: Evaluator, rng: np.random.Generator, probe: EdgeProbe | None = None
     ) -> None:
-        """Without a `survey` it learns about the model from its own moves alone."""
-        self._stage = stage
-        self._ledger = ledger = stage.ledger
+        self._evaluator = evaluator
+        self._space = space = evaluator.space
         self._rng = rng
-        self._settings = SETTINGS
-        self._clean = ledger.victim.links
-        self._flips = ledger.best
-        self._price = 0.0  # of one flip, in cost
-        self._shared = np.zeros(self._clean.nodes, dtype=bool)
-        self._alike = np.empty((0, 1), np.int64)
-        self._added = self._filtered = 0
-        self._surveyed = survey is not None
-        if survey is None:
-            alone = ledger.scores_without_edges()
-            self._forecaster = Forecaster(self._clean, ledger.clean_scores, alone)
-            self._uses_edges = not np.array_equal(alone, ledger.clean_scores)
-        else:
-            self._begin_from(survey)
-
-    def _begin_from(self, survey: EdgeProbe) -> None:
-        counted, rules = self._ledger.goal.counted, self._stage.rules
-        self._forecaster = copy.deepcopy(survey.forecaster)
-        self._uses_edges = survey.uses_edges
-        if survey.least_cosine is not None:
-            self._find_alike()
-        if len(counted) < FEW_NODES * self._clean.nodes:
-            self._settings = FOR_FEW_NODES
-        # Moves that meet at such a node cannot break a rule together.
-        self._shared = rules.unlimited
-        self._shared[counted] = False
+        self._flips = evaluator.best_flips
+        self._price = 0.0
+        self._settings = ProposalSettings()
+        self._shareable = np.zeros(space.graph.nodes, dtype=bool)
+        self._similar = np.empty((0, 1), np.int64)
+        self._is_probed = probe is not None
+        self._edges_added = self._edges_without_effect = 0
+        if probe is None:
+            edgeless = evaluator.logits_without_edges()
+            self._effect_model = EffectModel(space.graph, evaluator.clean_logits, edgeless)
+            self._uses_edges = not np.array_equal(edgeless, evaluator.clean_logits)
+            return
+        self._effect_model = copy.deepcopy(probe.effect_model)
+        self._uses_edges = probe.uses_edges
+        if probe.least_cosine is not None:
+            self._find_similar()
+        counted = evaluator.objective.counted
+        if len(counted) < _FEW_COUNTED * space.graph.nodes:
+            self._settings = FOR_FEW_COUNTED
+        self._shareable[space.rules.unlimited] = True  # moves that meet there break no rule
+        self._shareable[counted] = False
 
     def run(self, passes: int) -> None:
-        """Until the ledger has counted about that many."""
-        ledger, first, rounds = self._ledger, self._ledger.passes, 0
-        self._flips = ledger.best
-        while ledger.lowest > 0 and (self._uses_edges or rounds < _ROUNDS_WITHOUT_EFFECT):
-            self._round((ledger.passes - first) / max(passes - first, 1), passes - ledger.passes)
+        """Cool down once, until the evaluator has counted about that many passes."""
+        evaluator, first, rounds = self._evaluator, self._evaluator.passes, 0
+        self._flips = evaluator.best_flips
+        while evaluator.best_value > 0 and (self._uses_edges or rounds < _ROUNDS_WITHOUT_EFFECT):
+            progress = (evaluator.passes - first) / max(passes - first, 1)
+            self._round(progress, passes - evaluator.passes)
             rounds += 1
-            if ledger.passes >= passes - 3:
+            if evaluator.passes >= passes - 3:
                 break
-        ledger.outputs(self._flips)
+        evaluator.outputs(self._flips)
 
     def _round(self, progress: float, passes_left: int) -> None:
-        settings, budget = self._settings, self._ledger.budget
-        state = self._state(between(*settings.softness, progress))
-        temperature = self._price * between(*settings.temperature, progress)
+        state = self._state(geometric(*_SOFTNESS, progress))
+        temperature = self._price * geometric(*_TEMPERATURE, progress)
         # The budget opens gradually, so that the first flips are chosen at a high price.
-        opened = math.sqrt(min(1, (progress + 5 / max(passes_left, 5)) / settings.ramp))
-        room = max(math.ceil(opened * budget) - len(self._flips), 0)
+        opened = math.sqrt(min(1, (progress + 5 / max(passes_left, 5)) / _RAMP))
+        flips_free = max(math.ceil(opened * self._space.budget) - len(self._flips), 0)
 
-        moves, luck = self._shortlist(state, temperature, room)
-        if not len(luck):
+        moves, noise = self._trials(state, temperature, flips_free)
+        allowed = self._allowed(moves, np.ones(len(noise), dtype=bool))
+        if not allowed.all():
+            moves, noise = moves.only(allowed), noise[allowed]
+        if not len(noise):
             self._price *= 0.9
             return
-        tried = self._ledger.scores(self._with(moves))
-        owners = owners_of(state.graph, moves, 3)
-        credit = credits(owners, node_losses(state.costs, tried) - state.cost)
-        keep, price = auction(credit - luck, moves.spending, room)
+        logits = self._evaluator.logits(self._flips_after(moves))
+        causes = attribute(state.graph, moves, 3)
+        changes = sum_by_cause(causes, node_losses(state.loss, logits) - state.losses)
+        accepted, price = select_moves(changes - noise, moves.net_flips, flips_free)
         self._price += 0.1 * (price - self._price)
-        self._flips = self._with(moves.only(keep))
+        self._flips = self._flips_after(moves.only(self._allowed(moves, accepted)))
 
     def _state(self, softness: float) -> AnnealingState:
-        scores = self._ledger.scores(self._flips)
-        graph = self._clean.toggled(self._flips)
+        logits = self._evaluator.logits(self._flips)
+        graph = self._space.graph.toggled(self._flips)
         flipped = AdjacencyLists.none(graph.nodes, graph.directed).toggled(self._flips)
-        costs = self._ledger.goal.costs(scores, softness)
-        leads, rivals = margins(scores, costs.labels)
-        cost = node_losses(costs, scores)
-        forecast = self._forecaster.on(graph)
-        return AnnealingState(
-            graph, flipped, scores, leads, rivals, costs, cost, forecast, self._limits()
-        )
+        loss = self._evaluator.objective.loss(logits, softness)
+        margins, rivals = margins_and_rivals(logits, loss.labels)
+        losses, effects = node_losses(loss, logits), self._effect_model.on(graph)
+        return AnnealingState(graph, flipped, logits, margins, rivals, loss, losses, effects)
 
-    def _limits(self) -> FlipLimits:
-        rules = self._stage.rules_after(self._flips)
-        by_node = (rules.controlled, *rules.quotas().left[:0:-1], self._shared)
-        return FlipLimits(rules.additions, rules.removals, *by_node)
-
-    def _shortlist(
-        self, state: AnnealingState, temperature: float, room: int
+    def _trials(
+        self, state: AnnealingState, temperature: float, flips_free: int
     ) -> tuple[Moves, np.ndarray]:
-        """The moves that did well on trial, and the luck that annealing grants to each."""
-        settings, price = self._settings, self._price
-        sampler = Sampler(state, settings, self._rng)
-        pools = sampler.pools(self._alike)
+        """The moves that did well on trial, and the noise that is taken off each one's loss.
+
+        Exponential noise is the Metropolis rule: a move that loses d passes with exp(−d / T).
+        """
+        settings, price, rules = self._settings, self._price, self._space.rules_after(self._flips)
+        proposer = Proposer(state, rules, self._shareable, self._similar, settings, self._rng)
         marks = np.zeros(state.graph.nodes, np.int8)
-        taken = Claims(marks, state.costs.weights > 0, self._shared, settings.closeness)
-        listed, lucks, examples = [], [], []
-        for _ in range(settings.trials):
-            attempts = sampler.attempts(price, self._ledger.budget)
-            moves = draw_moves(state, pools, attempts, taken._replace(marks=marks.copy()), settings)
+        reserved = Reservations(marks, state.loss.weights > 0, self._shareable, settings.closeness)
+        passed, noises, observed = [], [], []
+        for _ in range(_TRIALS):
+            moves = proposer.propose(reserved, price, self._space.budget)
+            allowed = self._allowed(moves, np.ones(len(moves.net_flips), dtype=bool))
+            if not allowed.all():
+                moves = moves.only(allowed)
             if not len(moves.keys):
-                listed.append(moves)
-                lucks.append(np.empty(0))
+                passed.append(moves)
+                noises.append(np.empty(0))
                 continue
-            tried = self._ledger.scores(self._with(moves), judge=len(moves.keys) < 10)
-            owners = owners_of(state.graph, moves, 2)
-            credit = credits(owners, node_losses(state.costs, tried) - state.cost)
-            luck = temperature * self._rng.exponential(size=len(credit))
-            spending = moves.spending
-            good = credit - luck + price * (spending - settings.leniency) < 0
-            good |= auction(credit - luck, spending, room)[0]
-            listed.append(moves.only(good))
-            lucks.append(luck[good])
-            claim_all(taken, state.graph, listed[-1].centres, listed[-1].partners)
-            examples.append(_examples(state, moves, tried - state.scores, owners))
-            self._uses_edges = self._uses_edges or bool(credit.any())
-        if examples:
-            self._learn(state, Examples(*map(np.concatenate, zip(*examples, strict=True))))
-        return Moves.joined(listed), np.concatenate(lucks)
+            few = len(moves.keys) < 10  # a large batch is seldom the best, and scoring takes time
+            logits = self._evaluator.logits(self._flips_after(moves), keep_best=few)
+            causes = attribute(state.graph, moves, 2)
+            changes = sum_by_cause(causes, node_losses(state.loss, logits) - state.losses)
+            noise = temperature * self._rng.exponential(size=len(changes))
+            net_flips = moves.net_flips
+            good = changes - noise + price * (net_flips - _LENIENCY) < 0
+            good |= select_moves(changes - noise, net_flips, flips_free)[0]
+            passed.append(moves.only(good))
+            noises.append(noise[good])
+            reserve_all(reserved, state.graph, passed[-1].centres, passed[-1].partners)
+            observed.append(_observe(state, moves, logits - state.logits, causes))
+            self._uses_edges = self._uses_edges or bool(changes.any())
+        if observed:
+            observations = Observations(*map(np.concatenate, zip(*observed, strict=True)))
+            self._effect_model.learn(state.effects, observations, _LEARNING_RATE)
+            self._watch_for_a_filter(observations)
+        return Moves.joined(passed), np.concatenate(noises)
 
-    def _learn(self, state: AnnealingState, examples: Examples) -> None:
-        self._forecaster.learn(state.forecast, examples, self._settings.learning_rate)
-        if self._surveyed or len(self._alike) or self._added > 2000:
+    def _allowed(self, moves: Moves, chosen: np.ndarray) -> np.ndarray:
+        """The mask `chosen` without the moves that break a rule which the proposer cannot see."""
+        while not self._space.rules.fits_quotas and chosen.any():
+            keys, is_new = moves.keys, chosen[moves.move] & (moves.spent > 0)
+            staying = np.setdiff1d(self._flips, keys[chosen[moves.move]])
+            refused = is_new & ~np.isin(keys, self._space.take(keys[is_new], staying, len(keys)))
+            if not refused.any():
+                break
+            # A refused move no longer undoes its flips, so the others are checked again.
+            chosen = chosen & (np.bincount(moves.move, refused) == 0)
+        return chosen
+
+    def _watch_for_a_filter(self, observations: Observations) -> None:
+        """If many new edges have no effect, the victim is taken to drop those of unlike nodes."""
+        if self._is_probed or len(self._similar) or self._edges_added > 2000:
             return
-        moved = abs(examples.changes[:, OWN]).max(axis=1)
-        if not len(moved):
+        sizes = abs(observations.changes[:, DIRECT]).max(axis=1)
+        if not len(sizes):
             return
-        self._added += len(moved)
-        self._filtered += int(np.sum(moved <= WITHOUT_EFFECT * moved.mean()))
-        if self._uses_edges and self._filtered > FILTERED_SHARE * self._added > 50:
-            self._find_alike()
+        self._edges_added += len(sizes)
+        self._edges_without_effect += int(np.sum(sizes <= WITHOUT_EFFECT * sizes.mean()))
+        suspicious = FILTERED_SHARE * self._edges_added
+        if self._uses_edges and self._edges_without_effect > suspicious > 50:
+            self._find_similar()
 
-    def _find_alike(self) -> None:
-        classes = self._ledger.clean_scores.argmax(axis=1)
-        self._alike = alike_nodes(self._ledger.victim.view.x, classes, self._rng)
+    def _find_similar(self) -> None:
+        classes = self._evaluator.clean_logits.argmax(axis=1)
+        self._similar = similar_nodes(self._space.victim.view.x, classes, self._rng)
 
-    def _with(self, moves: Moves) -> np.ndarray:
+    def _flips_after(self, moves: Moves) -> np.ndarray:
         return np.setxor1d(self._flips, moves.keys, assume_unique=True)
 
 
-def _examples(
-    state: AnnealingState, moves: Moves, moved: np.ndarray, owners: np.ndarray
-) -> Examples:
+def select_moves(
+    changes: np.ndarray, net_flips: np.ndarray, flips_free: int
+) -> tuple[np.ndarray, float]:
+    """The moves that pay, at the lowest price of a flip at which they fit; and that price."""
+    accepted = (changes < 0) | ((changes == 0) & (net_flips >= 0))
+    excess = net_flips[accepted].sum() - flips_free
+    if excess <= 0:
+        return accepted, 0.0
+    # As the price rises, moves that spend flips drop out, and moves that save some come in.
+    turning = np.flatnonzero(np.where(accepted, net_flips > 0, net_flips < 0))
+    prices = -changes[turning] / net_flips[turning]
+    order = np.argsort(prices, kind="stable")
+    count = np.searchsorted(np.cumsum(abs(net_flips[turning[order]])), excess) + 1
+    accepted[turning[order[:count]]] ^= True
+    return accepted, float(prices[order[:count]].max())
+
+
+def _observe(
+    state: AnnealingState, moves: Moves, moved: np.ndarray, causes: np.ndarray
+) -> Observations:
     """From both ends of each new edge, except from centres that had other flips too."""
     added = moves.signs > 0
     lone = added & (np.bincount(moves.move)[moves.move] == 1)
     backwards = 2 * moves.centres + ((moves.entries & 1) ^ state.graph.directed)
-    nodes = np.concatenate([moves.centres[lone], moves.entries[added] >> 1])
+    nodes = np.concatenate([moves.centres[lone], moves.partners[added]])
     entries = np.concatenate([moves.entries[lone], backwards[added]])
-    return examples_of(state.graph, state.forecast, nodes, entries, moved, owners)
+    return observe(state.graph, state.effects, nodes, entries, moved, causes)

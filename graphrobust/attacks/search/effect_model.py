@@ -1,6 +1,7 @@
-"""A cheap guess at what a flip does to the scores near it, learned from the passes so far.
+"""A cheap model of what one flip does to the logits near it, learned from the passes so far.
 
-It only chooses which moves to try. The model's own outputs decide which are kept.
+It has the form of one round of message passing. It only chooses which flips to try: the victim's
+own outputs decide which are kept.
 """
 
 from itertools import product
@@ -10,166 +11,213 @@ import numpy as np
 from scipy import sparse
 
 from graphrobust.attacks.search.adjacency_lists import AdjacencyLists
-from graphrobust.attacks.search.compiled import compiled, inner
+from graphrobust.compute.jit import jit_inner, jit_loop
 
-OWN, SPILL = 0, 1  # a flip's effect on one of its ends, and on that end's neighbours
-_MOST_EXAMPLES = 6000
+DIRECT, INDIRECT = 0, 1  # a flip's effect on one of its ends, and on that end's neighbours
+
+_MOST_FITTED = 6000  # observations in the regression
 
 
-class Forecast(NamedTuple):
-    """An edge to v moves u's scores by `reach[u]·voice[v]·sends[v] + inverse[u]·keeps[u]`.
+class EdgeEffects(NamedTuple):
+    """The predicted effects of flips on one graph. A removal has the opposite of an addition's.
 
-    `reach`, `voice` and `inverse` fall as the degree rises. `sends` and `keeps` have a row for
-    `OWN`, and one for `SPILL` that moves u's neighbour w by a further `reach[w] · voice[u]`.
-    All five have a first index for the side: with directions, 0 as source and 1 as target.
+    A new edge to v moves u's logits by
+
+        receiver_norm[u] · sender_norm[v] · messages[v] + self_norm[u] · self_terms[u].
+
+    The norms fall as the degree rises. `messages` and `self_terms` have a `DIRECT` row, and an
+    `INDIRECT` one that moves u's neighbour w by a further factor receiver_norm[w] · sender_norm[u].
+    All five have a first index for u's side: with directions, 0 as source and 1 as target.
     """
 
-    sends: np.ndarray
-    keeps: np.ndarray
-    reach: np.ndarray
-    voice: np.ndarray
-    inverse: np.ndarray
+    messages: np.ndarray
+    self_terms: np.ndarray
+    receiver_norm: np.ndarray
+    sender_norm: np.ndarray
+    self_norm: np.ndarray
+
+    def among(self, nodes: np.ndarray) -> "EdgeEffects":
+        return EdgeEffects(*(part[:, nodes] for part in self))
 
 
-class Examples(NamedTuple):
-    """Nodes to which a pass gave one new edge, and what that did.
+class Observations(NamedTuple):
+    """Nodes to which a pass gave one new edge, as their `entries`, and what that did to the logits.
 
-    `changes` and `trust` have a row for `OWN` and one for `SPILL`.
+    `changes` and their `reliability` have a `DIRECT` row and an `INDIRECT` one.
     """
 
     nodes: np.ndarray
     entries: np.ndarray
     changes: np.ndarray
-    trust: np.ndarray
+    reliability: np.ndarray
 
 
-class Forecaster:
-    """First a regression shared by all nodes, then a correction for each node."""
+class EffectModel:
+    """Learns `EdgeEffects`: a ridge regression that all nodes share, and a correction for each."""
 
-    def __init__(self, links: AdjacencyLists, clean: np.ndarray, alone: np.ndarray) -> None:
-        """`clean` has the scores on the clean graph, and `alone` those without any edge."""
-        clean, alone = _centred(clean), _centred(alone)
-        degrees = np.diff(links.starts)
+    def __init__(self, graph: AdjacencyLists, clean: np.ndarray, edgeless: np.ndarray) -> None:
+        """`clean` has the logits on the clean graph, and `edgeless` those without any edge."""
+        clean, edgeless = _centred(clean), _centred(edgeless)
+        degrees = np.diff(graph.starts)
         shares = np.repeat(1 / np.maximum(degrees, 1), degrees)
-        mean = sparse.csr_array((shares, links.entries >> 1, links.starts), (links.nodes,) * 2)
-        self._traits = np.hstack([alone, clean, mean @ alone], dtype=np.float32)
-        self._sides = 2 if links.directed else 1
-        self._sends = np.zeros((self._sides, links.nodes, 2, clean.shape[1]), np.float32)
-        self._keeps = np.zeros_like(self._sends)
-        self._sends[:, :, OWN] = (alone + clean) / 2
-        self._keeps[:, :, OWN] = -clean
-        self._powers = (0.5, 0.5)
-        self._examples: list[tuple[np.ndarray, ...]] = []
+        mean = sparse.csr_array((shares, graph.entries >> 1, graph.starts), (graph.nodes,) * 2)
+        self._regressors = np.hstack([edgeless, clean, mean @ edgeless], dtype=np.float32)
+        self._sides = 2 if graph.directed else 1
+        self._messages = np.zeros((self._sides, graph.nodes, 2, clean.shape[1]), np.float32)
+        self._self_terms = np.zeros_like(self._messages)
+        self._messages[:, :, DIRECT] = (edgeless + clean) / 2
+        self._self_terms[:, :, DIRECT] = -clean
+        self._powers = (0.5, 0.5)  # of `self_norm`, which give the receiver's and the sender's norm
+        self._observed: list[tuple[np.ndarray, ...]] = []
         self._seen = self._fitted = 0
 
-    def on(self, links: AdjacencyLists) -> Forecast:
-        inverse = 1 / (_degrees(links).astype(np.float32) + 2)
-        reach, voice = (inverse**power for power in self._powers)
-        return Forecast(self._sends, self._keeps, reach, voice, inverse)
+    def on(self, graph: AdjacencyLists) -> EdgeEffects:
+        """With this graph's degrees. It shares the terms that `learn` changes."""
+        self_norm = 1 / (_degrees(graph).astype(np.float32) + 2)
+        receiver_norm, sender_norm = (self_norm**power for power in self._powers)
+        return EdgeEffects(self._messages, self._self_terms, receiver_norm, sender_norm, self_norm)
 
-    def learn(self, forecast: Forecast, examples: Examples, rate: float) -> None:
-        _correct(forecast, examples, rate)
-        if self._fitted >= _MOST_EXAMPLES:
+    def learn(self, effects: EdgeEffects, observations: Observations, rate: float) -> None:
+        """`effects` are those on the graph that the observed edges were added to."""
+        _correct(effects, observations, rate)
+        if self._fitted >= _MOST_FITTED:
             return
-        nodes, entries, changes, trust = (part[:_MOST_EXAMPLES] for part in examples)
+        nodes, entries, changes, reliability = (part[:_MOST_FITTED] for part in observations)
         sides, others = entries & 1, entries >> 1
-        degrees = forecast.inverse[sides, nodes], forecast.inverse[self._sides - 1 - sides, others]
-        self._examples.append((nodes, others, sides, *degrees, changes, trust))
+        norms = effects.self_norm[sides, nodes], effects.self_norm[self._sides - 1 - sides, others]
+        self._observed.append((nodes, others, sides, *norms, changes, reliability))
         self._seen += len(nodes)
-        if self._seen >= min(_MOST_EXAMPLES, max(3 * self._fitted, 10 * self._traits.shape[1])):
+        enough = max(3 * self._fitted, 10 * self._regressors.shape[1])
+        if self._seen >= min(_MOST_FITTED, enough):
             self._fit()
             self._fitted = self._seen
 
     def _fit(self) -> None:
-        nodes, others, sides, own, other, changes, trust = (
-            np.concatenate(part) for part in zip(*self._examples, strict=True)
+        """The regression, with the powers of the degrees that explain the observations best."""
+        nodes, others, sides, own_norm, other_norm, changes, reliability = (
+            np.concatenate(part) for part in zip(*self._observed, strict=True)
         )
 
-        def inputs(powers: tuple[float, float]) -> np.ndarray:
-            heard = (own ** powers[0] * other ** powers[1])[:, None] * self._traits[others]
-            return np.hstack([heard, own[:, None] * self._traits[nodes]], dtype=np.float64)
+        def design(powers: tuple[float, float]) -> np.ndarray:
+            edge_norm = own_norm ** powers[0] * other_norm ** powers[1]
+            of_sender = edge_norm[:, None] * self._regressors[others]
+            of_self = own_norm[:, None] * self._regressors[nodes]
+            return np.hstack([of_sender, of_self], dtype=np.float64)
 
         def error(powers: tuple[float, float]) -> float:
-            given, wanted = inputs(powers), changes[:, OWN]
-            fits = (_ridge(given, wanted, sides == side) for side in range(self._sides))
-            guesses = np.choose(sides[:, None], [given @ weights for weights in fits])
-            return float(np.square(guesses - wanted).sum())
+            inputs, wanted = design(powers), changes[:, DIRECT]
+            fits = (_ridge(inputs, wanted, sides == side) for side in range(self._sides))
+            predicted = np.choose(sides[:, None], [inputs @ weights for weights in fits])
+            return float(np.square(predicted - wanted).sum())
 
         self._powers = min(product((0.5, 1.0), (0.0, 0.5)), key=error)
-        given = inputs(self._powers)
-        for side, effect in product(range(self._sides), (OWN, SPILL)):
-            weights = _ridge(given, changes[:, effect], trust[:, effect] * (sides == side))
-            for_sends, for_keeps = np.split(weights.astype(np.float32), 2)
-            self._sends[side, :, effect] = self._traits @ for_sends
-            self._keeps[side, :, effect] = self._traits @ for_keeps
+        inputs = design(self._powers)
+        for side, hop in product(range(self._sides), (DIRECT, INDIRECT)):
+            weights = _ridge(inputs, changes[:, hop], reliability[:, hop] * (sides == side))
+            for_messages, for_self_terms = np.split(weights.astype(np.float32), 2)
+            self._messages[side, :, hop] = self._regressors @ for_messages
+            self._self_terms[side, :, hop] = self._regressors @ for_self_terms
 
 
-def _centred(scores: np.ndarray) -> np.ndarray:
-    return scores - scores.mean(axis=1, keepdims=True)
+@jit_inner
+def add_effect(effects: EdgeEffects, logits: np.ndarray, node: int, entry: int, sign: int) -> None:
+    """Changes the node's `logits` as if that edge appeared (sign 1) or went (sign −1)."""
+    side, other = entry & 1, entry >> 1
+    edge_norm = sign * effects.receiver_norm[side, node] * effects.sender_norm[-1 - side, other]
+    self_norm = sign * effects.self_norm[side, node]
+    for k in range(len(logits)):
+        logits[k] += edge_norm * effects.messages[side, other, DIRECT, k]
+        logits[k] += self_norm * effects.self_terms[side, node, DIRECT, k]
 
 
-def _degrees(links: AdjacencyLists) -> np.ndarray:
-    """One row; with directions, a row of out-degrees and one of in-degrees."""
-    degrees = np.diff(links.starts)
-    if not links.directed:
-        return degrees[None]
-    incoming = np.diff(np.concatenate([[0], np.cumsum(links.entries & 1)])[links.starts])
-    return np.stack([degrees - incoming, incoming])
+@jit_inner
+def margin_after(
+    effects: EdgeEffects, logits: np.ndarray, label: int, node: int, entry: int, sign: int
+) -> float:
+    """The margin that the node's `logits` would have after `add_effect`."""
+    side, other, signed = entry & 1, entry >> 1, np.float32(sign)
+    edge_norm = signed * effects.receiver_norm[side, node] * effects.sender_norm[-1 - side, other]
+    self_norm = signed * effects.self_norm[side, node]
+    message, own = effects.messages[side, other, DIRECT], effects.self_terms[side, node, DIRECT]
+    lowest = np.float32(-1e30)
+    rival = lowest
+    for k in range(len(logits)):
+        logit = logits[k] + edge_norm * message[k] + self_norm * own[k]
+        rival = max(rival, lowest if k == label else logit)
+    return logits[label] + edge_norm * message[label] + self_norm * own[label] - rival
 
 
-def _ridge(inputs: np.ndarray, outputs: np.ndarray, trust: np.ndarray) -> np.ndarray:
-    weighted = inputs.T * trust
-    gram = weighted @ inputs
-    penalty = 1e-3 * gram.diagonal() + 1e-9
-    return np.linalg.solve(gram + np.diag(penalty), weighted @ outputs)
-
-
-@compiled
-def examples_of(
+@jit_loop
+def observe(
     graph: AdjacencyLists,
-    forecast: Forecast,
+    effects: EdgeEffects,
     nodes: np.ndarray,
     entries: np.ndarray,
     moved: np.ndarray,
-    owners: np.ndarray,
-) -> Examples:
-    """`moved` is each node's change of scores in a pass, and `owners` the move that caused it."""
+    causes: np.ndarray,
+) -> Observations:
+    """What a pass showed about these new edges.
+
+    `moved` is each node's change of logits in it, and `causes` the move that this is put down to.
+    """
     classes = moved.shape[1]
     changes = np.zeros((len(nodes), 2, classes), np.float32)
-    trust = np.ones((len(nodes), 2), np.float32)
-    for example, node in enumerate(nodes):
+    reliability = np.ones((len(nodes), 2), np.float32)
+    for row, node in enumerate(nodes):
         total = 0.0
         for at in range(graph.starts[node], graph.starts[node + 1]):
             other = graph.entries[at] >> 1
-            if owners[other] == owners[node]:
-                factor = forecast.reach[-1, other] * forecast.voice[0, node]
+            if causes[other] == causes[node]:
+                factor = effects.receiver_norm[-1, other] * effects.sender_norm[0, node]
                 total += factor * factor
                 for k in range(classes):
-                    changes[example, SPILL, k] += factor * moved[other, k]
-        trust[example, SPILL] = total / (total + 0.05)
-        own_mean = spill_mean = 0.0
+                    changes[row, INDIRECT, k] += factor * moved[other, k]
+        reliability[row, INDIRECT] = total / (total + 0.05)
+        direct_mean = indirect_mean = 0.0
         for k in range(classes):
-            own_mean += moved[node, k] / classes
-            spill_mean += changes[example, SPILL, k] / classes
+            direct_mean += moved[node, k] / classes
+            indirect_mean += changes[row, INDIRECT, k] / classes
         for k in range(classes):
-            changes[example, OWN, k] = moved[node, k] - own_mean
-            changes[example, SPILL, k] = (changes[example, SPILL, k] - spill_mean) / (total + 1e-9)
-    return Examples(nodes, entries, changes, trust)
+            changes[row, DIRECT, k] = moved[node, k] - direct_mean
+            changes[row, INDIRECT, k] = (changes[row, INDIRECT, k] - indirect_mean) / (total + 1e-9)
+    return Observations(nodes, entries, changes, reliability)
 
 
-@inner
-def _correct(forecast: Forecast, examples: Examples, rate: float) -> None:
+@jit_inner
+def _correct(effects: EdgeEffects, observations: Observations, rate: float) -> None:
     """Moves the two nodes' own terms a share of the way to what was seen."""
-    sends, keeps, reach, voice, inverse = forecast
-    for example in range(len(examples.nodes)):
-        node, entry = examples.nodes[example], examples.entries[example]
+    messages, self_terms, receiver_norm, sender_norm, self_norms = effects
+    for row in range(len(observations.nodes)):
+        node, entry = observations.nodes[row], observations.entries[row]
         side, other = entry & 1, entry >> 1
-        heard = reach[side, node] * voice[len(sends) - 1 - side, other]
-        kept = inverse[side, node]
-        for effect in range(2):
-            step = rate * examples.trust[example, effect] / (heard * heard + kept * kept)
-            sent, left = sends[side, other, effect], keeps[side, node, effect]
-            for k in range(len(sent)):
-                error = examples.changes[example, effect, k] - heard * sent[k] - kept * left[k]
-                sent[k] += step * heard * error
-                left[k] += step * kept * error
+        edge_norm = receiver_norm[side, node] * sender_norm[len(messages) - 1 - side, other]
+        self_norm = self_norms[side, node]
+        for hop in range(2):
+            size = edge_norm * edge_norm + self_norm * self_norm
+            step = rate * observations.reliability[row, hop] / size
+            message, own = messages[side, other, hop], self_terms[side, node, hop]
+            for k in range(len(message)):
+                seen = observations.changes[row, hop, k]
+                error = seen - edge_norm * message[k] - self_norm * own[k]
+                message[k] += step * edge_norm * error
+                own[k] += step * self_norm * error
+
+
+def _centred(logits: np.ndarray) -> np.ndarray:
+    return logits - logits.mean(axis=1, keepdims=True)
+
+
+def _degrees(graph: AdjacencyLists) -> np.ndarray:
+    """One row; with directions, a row of out-degrees and one of in-degrees."""
+    degrees = np.diff(graph.starts)
+    if not graph.directed:
+        return degrees[None]
+    incoming = np.diff(np.concatenate([[0], np.cumsum(graph.entries & 1)])[graph.starts])
+    return np.stack([degrees - incoming, incoming])
+
+
+def _ridge(inputs: np.ndarray, outputs: np.ndarray, sample_weights: np.ndarray) -> np.ndarray:
+    weighted = inputs.T * sample_weights
+    gram = weighted @ inputs
+    penalty = 1e-3 * gram.diagonal() + 1e-9
+    return np.linalg.solve(gram + np.diag(penalty), weighted @ outputs)

@@ -1,157 +1,117 @@
-"""Running the model on candidate changes, and keeping the best that were seen."""
+"""Running the victim on candidate changes, counting the passes, and keeping the best changes."""
 
 import logging
 
 import numpy as np
 
-from graphrobust.attacks.allowed_changes import AllowedChanges
-from graphrobust.attacks.search.objective import MetricObjective, TargetsObjective
+from graphrobust.attacks.search.objective import SearchObjective
+from graphrobust.attacks.search.search_space import NO_FLIPS, SearchSpace
 from graphrobust.attacks.task import AttackTask
 from graphrobust.attacks.victim import Victim
-from graphrobust.graphs.edges import contains, key_pairs
 from graphrobust.graphs.features import NO_EDITS, Edits, edited
 from graphrobust.support.progress import Advance
 
 log = logging.getLogger(__name__)
 
-# MERGED: The search's account of its forward passes and of the best flips that it has seen.
 _LEVEL_SHARE = 0.02  # of the whole drop
 
 
 class Evaluator:
-    """Any flips within the budget that are run through `outputs` can become the result.
+    """The search's only way to run the victim, so that every pass can give the result.
 
-    They are judged by the goal's own value, and among equals the most flips win. `best` has them,
-    and `edits` the feature edits that went with them. Flips on which the model gives no number
-    are worse than any, and end the search.
+    `best_flips` and `best_edits` are the changes within the budget that gave the objective its
+    lowest value, `best_value`. Among equals the most flips win, and then the latest. Changes on
+    which the victim gives no number are worse than any, and end the search.
     """
 
     def __init__(
         self,
-        victim: Victim,
-        goal: MetricObjective | TargetsObjective,
-        clean: np.ndarray,
-        budget: int,
-        advance: Advance,
+        space: SearchSpace,
+        objective: SearchObjective,
+        clean_outputs: np.ndarray,
+        advance: Advance = lambda passes: None,
     ) -> None:
-        """`clean` has the model's outputs without any flip."""
-        self.victim = victim
-        self.goal = goal
-        self.budget = budget
-        self.clean_scores = goal.scores(clean)
+        self.space = space
+        self.objective = objective
+        self.clean_logits = objective.logits(clean_outputs)
         self.passes = 1
-        self.best = np.empty(0, np.int64)
-        self.edits = NO_EDITS
-        self.lowest = goal.value(clean)
-        self._edited = NO_EDITS, victim
-        self._records = [(0, self.lowest)]
+        self.best_flips = NO_FLIPS
+        self.best_edits = NO_EDITS
+        self.best_value = objective.value(clean_outputs)
+        self._improvements = [(0, self.best_value)]  # each with the passes so far
         self._has_broken = False
+        self._last_edited = NO_EDITS, space.victim
         self._advance = advance
         advance(1)
 
     def outputs(
-        self, flips: np.ndarray, edits: Edits | None = None, *, judge: bool = True
+        self, flips: np.ndarray, edits: Edits | None = None, *, keep_best: bool = True
     ) -> np.ndarray:
-        """For sorted keys. By default with the best edits."""
-        edits = self.edits if edits is None else edits
+        """One pass with these sorted flips, and by default with the best edits.
+
+        Unless `keep_best` is false, the changes must be ones that the space allows.
+        """
+        edits = self.best_edits if edits is None else edits
         outputs = self._victim_with(edits).outputs(flips)
         self.passes += 1
         self._advance(1)
-        if not judge or len(flips) > self.budget or self._has_broken:
-            return outputs
-        if not np.isfinite(outputs).all():
-            self.best, self.edits, self.lowest = flips, edits, min(self.lowest, 0)
-            self._has_broken = True
-        else:
-            value = self.goal.value(outputs)
-            if value < self.lowest:
-                self._records.append((self.passes, value))
-            if (value, -len(flips)) <= (self.lowest, -len(self.best)):
-                self.best, self.edits, self.lowest = flips, edits, value
+        if keep_best and len(flips) <= self.space.budget and not self._has_broken:
+            self._keep_if_best(flips, edits, outputs)
         return outputs
 
-    def scores(
-        self, flips: np.ndarray, edits: Edits | None = None, *, judge: bool = True
+    def logits(
+        self, flips: np.ndarray, edits: Edits | None = None, *, keep_best: bool = True
     ) -> np.ndarray:
-        return self.goal.scores(self.outputs(flips, edits, judge=judge))
+        """As `outputs`, on the objective's scale."""
+        return self.objective.logits(self.outputs(flips, edits, keep_best=keep_best))
 
-    def scores_without_edges(self) -> np.ndarray:
-        """Only a hint for the forecast, so the clean scores serve for a model that needs edges."""
+    def logits_without_edges(self) -> np.ndarray:
+        """Only a hint for the effect model, so the clean ones serve if the victim needs edges."""
         try:
-            outputs = self.outputs(self.victim.edges, judge=False)
+            outputs = self.outputs(self.space.victim.edges, keep_best=False)
         except Exception:
             log.debug("The model cannot run without edges.", exc_info=True)
-            return self.clean_scores
-        return self.goal.scores(outputs) if np.isfinite(outputs).all() else self.clean_scores
+            return self.clean_logits
+        return self.objective.logits(outputs) if np.isfinite(outputs).all() else self.clean_logits
+
+    def warm_start(self, pairs: np.ndarray, edits: Edits) -> None:
+        """Try changes that are given in the whole graph's numbering, as far as they are allowed."""
+        space = self.space
+        self.outputs(np.sort(space.take(space.keys(pairs))), space.allowed_edits(edits))
+
+    def result(self) -> tuple[np.ndarray, Edits]:
+        """The best flips as pairs, and the best edits, in the whole graph's numbering."""
+        nodes = self.space.nodes[self.best_edits.nodes]
+        return self.space.pairs(self.best_flips), self.best_edits._replace(nodes=nodes)
 
     def levelled_off(self) -> bool:
         """Whether the last fifth of the passes gave little of the whole drop."""
-        _, clean = self._records[0]
-        earlier = min(value for at, value in self._records if at <= 0.8 * self.passes)
-        return self.lowest <= 0 or earlier - self.lowest <= _LEVEL_SHARE * (clean - self.lowest)
+        (_, clean), best = self._improvements[0], self.best_value
+        earlier = min(value for at, value in self._improvements if at <= 0.8 * self.passes)
+        return best <= 0 or earlier - best <= _LEVEL_SHARE * (clean - best)
+
+    def _keep_if_best(self, flips: np.ndarray, edits: Edits, outputs: np.ndarray) -> None:
+        if not np.isfinite(outputs).all():
+            self.best_flips, self.best_edits = flips, edits
+            self.best_value = min(self.best_value, 0)
+            self._has_broken = True
+            return
+        value = self.objective.value(outputs)
+        if value < self.best_value:
+            self._improvements.append((self.passes, value))
+        if (value, -len(flips)) <= (self.best_value, -len(self.best_flips)):
+            self.best_flips, self.best_edits, self.best_value = flips, edits, value
 
     def _victim_with(self, edits: Edits) -> Victim:
+        victim = self.space.victim
         if not edits.count:
-            return self.victim
-        if self._edited[0] is not edits:
-            self._edited = edits, self.victim.with_features(edited(self.victim.view.x, edits))
-        return self._edited[1]
+            return victim
+        if self._last_edited[0] is not edits:
+            self._last_edited = edits, victim.with_features(edited(victim.view.x, edits))
+        return self._last_edited[1]
 
 
-# MERGED: Where a search takes place: a model on some of the graph's nodes, under the task's rules.
-class SearchSpace:
-    """Its node i is the graph's `nodes[i]`. The `ledger` and the `rules` use its own numbers."""
-
-    def __init__(self, task: AttackTask, nodes: np.ndarray, ledger: Evaluator) -> None:
-        self.nodes = nodes
-        self.ledger = ledger
-        self.rules = task.allowed_changes().among(nodes)
-        self.feature_rules = task.feature_rules
-
-    @property
-    def flips(self) -> np.ndarray:
-        """The best so far, as pairs of the graph's nodes."""
-        return self.nodes[key_pairs(self.ledger.best, len(self.nodes))]
-
-    @property
-    def edits(self) -> Edits:
-        """The best so far, at the graph's nodes."""
-        return self.ledger.edits._replace(nodes=self.nodes[self.ledger.edits.nodes])
-
-    def keys(self, pairs: np.ndarray) -> np.ndarray:
-        """Of pairs of the graph's nodes."""
-        return self.ledger.victim.links.keys(np.searchsorted(self.nodes, pairs))
-
-    def described(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """As `AllowedChanges` take flips: the pairs, and which of them are edges before any flip."""
-        return key_pairs(keys, len(self.nodes)), contains(self.ledger.victim.edges, keys)
-
-    def rules_after(self, keys: np.ndarray) -> AllowedChanges:
-        rules = self.rules.copy()
-        rules.spend(*self.described(keys))
-        return rules
-
-    def allowed_of(self, keys: np.ndarray, made: np.ndarray) -> np.ndarray:
-        """Those of `keys`, taken in order, that the budget and the rules allow after `made`."""
-        count = self.ledger.budget - len(made)
-        if self.rules.unrestricted:
-            return keys[:count]
-        return keys[self.rules_after(made).take(*self.described(keys), count)]
-
-    def go_on_from(self, flips: np.ndarray, edits: Edits) -> None:
-        """Try another attack's changes to the graph, as far as this threat model allows them."""
-        keys = self.keys(flips)
-        self.ledger.outputs(np.sort(self.allowed_of(keys, keys[:0])), self._allowed_edits(edits))
-
-    def _allowed_edits(self, edits: Edits) -> Edits:
-        if self.feature_rules is None or not edits.count:
-            return NO_EDITS
-        edits = self.feature_rules.clipped(edits)
-        if self.feature_rules.fault(edits):
-            return NO_EDITS
-        return edits._replace(nodes=np.searchsorted(self.nodes, edits.nodes))
-
-
-def starts_of(task: AttackTask) -> list[tuple[np.ndarray, Edits]]:
+def warm_starts(task: AttackTask) -> list[tuple[np.ndarray, Edits]]:
+    """The flips and edits of each earlier attack that the task goes on from."""
     edits = task.start_edits or (NO_EDITS,) * len(task.starts)
     return list(zip(task.starts, edits, strict=True))

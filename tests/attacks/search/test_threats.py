@@ -133,7 +133,7 @@ def test_the_surroundings_of_a_target_serve_as_well_as_the_whole_graph(model, mo
     words = {"target_nodes": graph.split.test[:4], "flips_per_target": 1}
     whole = search(graph, trained, 100, **words)
     sizes, real = [], single_target.subgraph
-    monkeypatch.setattr(single_target, "CROPPED_FROM", 0)
+    monkeypatch.setattr(single_target, "SUBGRAPH_FROM", 0)
     monkeypatch.setattr(
         single_target, "subgraph", lambda g, nodes: sizes.append(len(nodes)) or real(g, nodes)
     )
