@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from graphrobust.attacks.search.adjacency_lists import AdjacencyLists
+from graphrobust.attacks.adjacency_lists import AdjacencyLists
 from graphrobust.attacks.surrogate import surrogate
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.sparse import Pattern, SparseMatrix

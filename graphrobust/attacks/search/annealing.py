@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from graphrobust.attacks.search.adjacency_lists import AdjacencyLists
+from graphrobust.attacks.adjacency_lists import AdjacencyLists
 from graphrobust.attacks.search.effect_model import DIRECT, EffectModel, Observations, observe
 from graphrobust.attacks.search.evaluator import Evaluator
 from graphrobust.attacks.search.moves import (

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from graphrobust.attacks.search.adjacency_lists import AdjacencyLists
+from graphrobust.attacks.adjacency_lists import AdjacencyLists
 from graphrobust.compute.jit import jit_inner, jit_loop
 
 DIRECT, INDIRECT = 0, 1  # a flip's effect on one of its ends, and on that end's neighbours

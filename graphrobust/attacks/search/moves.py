@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphrobust.attacks.search.adjacency_lists import AdjacencyLists
+from graphrobust.attacks.adjacency_lists import AdjacencyLists
 from graphrobust.compute.jit import jit_inner, jit_loop
 
 FREE, BESIDE, END = 0, 1, 2

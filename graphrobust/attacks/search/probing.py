@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from graphrobust.attacks.adjacency_lists import AdjacencyLists
 from graphrobust.attacks.feature_scaling import feature_range
-from graphrobust.attacks.search.adjacency_lists import AdjacencyLists
 from graphrobust.attacks.search.effect_model import DIRECT, EffectModel, Observations, observe
 from graphrobust.attacks.search.evaluator import Evaluator
 from graphrobust.attacks.search.moves import Moves, attribute

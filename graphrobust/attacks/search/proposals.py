@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from graphrobust.attacks.adjacency_lists import AdjacencyLists, ends_of, has_entry, reverse
 from graphrobust.attacks.allowed_changes import AllowedChanges
 from graphrobust.attacks.quotas import Quotas, has_room, is_open, may_flip, spend_flip
-from graphrobust.attacks.search.adjacency_lists import AdjacencyLists, ends_of, has_entry, reverse
 from graphrobust.attacks.search.effect_model import (
     DIRECT,
     INDIRECT,

@@ -9,8 +9,8 @@ import logging
 
 import numpy as np
 
+from graphrobust.attacks.adjacency_lists import AdjacencyLists
 from graphrobust.attacks.allowed_changes import AllowedChanges
-from graphrobust.attacks.search.adjacency_lists import AdjacencyLists
 from graphrobust.attacks.search.effect_model import DIRECT, INDIRECT, EdgeEffects
 from graphrobust.attacks.search.evaluator import Evaluator, warm_starts
 from graphrobust.attacks.search.feature_edits import FeatureSearch

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import log_softmax, softmax
 
-from graphrobust.attacks.search.adjacency_lists import AdjacencyLists
+from graphrobust.attacks.adjacency_lists import AdjacencyLists
 from graphrobust.attacks.search.annealing import select_moves
 from graphrobust.attacks.search.objective import MetricObjective, node_losses
 from graphrobust.metrics.metric import METRICS, Metric
