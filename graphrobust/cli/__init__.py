@@ -1,1 +1,1 @@
-"""The command line. Its imports are late, so that `--help` does not wait for the library."""
+"""The command line: its flags, what each command reads and writes, and what it prints."""

@@ -27,14 +27,56 @@ from graphrobust.support.exits import Status, exits_as_failures, was_interrupted
 from graphrobust.support.overwriting import guarding_files
 from graphrobust.support.progress import Advance
 from graphrobust.verdicts.gates import subject_of
-from graphrobust.verdicts.records import SOUND, Record, Row
+from graphrobust.verdicts.records import SOUND, Record
 
 log = logging.getLogger(__name__)
 
-# MERGED: What a command prints: records on standard output, and everything else on standard error.
-Renderer = Callable[[Sequence[Any]], Any]
+Renderer = Callable[[Sequence[Record]], Any]
 
 _WIDTH_OFF_A_TERMINAL = 200
+_BAR_AFTER_SECONDS = 1.0
+_LINE_EVERY_SECONDS = 30.0
+_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+@contextmanager
+def running_command(as_json: bool | None, debug: bool) -> Iterator["Output"]:
+    """The edge of every command, where errors become messages and exit statuses."""
+    output = Output(sys.stdout, as_json, debug)
+    signals: list[int] = []
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        signals.append(number)
+        raise KeyboardInterrupt
+
+    logger = logging.getLogger("graphrobust")
+    notices = _Notices()
+    logger.setLevel(logging.DEBUG if debug else logging.INFO)
+    logger.addHandler(notices)
+    handlers = {number: signal.signal(number, interrupt) for number in _ENDING_SIGNALS}
+    shown = progress.display.set(ProgressDisplay())
+    try:
+        # What other people's code prints must not corrupt the records.
+        with redirect_stdout(sys.stderr), exits_as_failures(), guarding_files():
+            yield output
+        status = output.status
+    except BrokenPipeError:
+        with suppress(OSError):  # or Python's last flush would complain
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = Status.CLOSED_PIPE
+    except (Exception, KeyboardInterrupt) as error:
+        is_input = isinstance(error, InputError) or is_bad_path(error)
+        status = Status.BAD_INPUT if is_input else Status.FAILED
+        if debug:
+            traceback.print_exc()
+        if not signals:  # an interrupted import can surface as any error
+            say("error", describe_failure(error))
+    finally:
+        progress.display.reset(shown)
+        logger.removeHandler(notices)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    raise typer.Exit(128 + signals[0] if signals else int(status))
 
 
 def say(kind: str, message: str) -> None:
@@ -45,12 +87,14 @@ def say(kind: str, message: str) -> None:
 
 
 class Output:
+    """A command's standard output: JSON lines as they come, or one table at the end."""
+
     def __init__(self, stream: TextIO, as_json: bool | None, debug: bool) -> None:
         self._stream = stream
         self._debug = debug
         self._total = 0
         self.as_json = not stream.isatty() if as_json is None else as_json
-        self.emitted: list[Row] = []
+        self.emitted: list[Record] = []
         self.status = Status.DONE
 
     @contextmanager
@@ -61,8 +105,6 @@ class Output:
             yield
         finally:
             if not self.as_json and self.emitted:
-                from rich.console import Console
-
                 width = None if self._stream.isatty() else _WIDTH_OFF_A_TERMINAL
                 console = Console(file=self._stream, width=width, markup=False, emoji=False)
                 console.print(render(self.emitted))
@@ -74,51 +116,53 @@ class Output:
         self._stream.write(text)
         self._stream.flush()
 
-    def emit(self, record: Row) -> None:
-        record = {**SOUND, **record, "index": len(self.emitted) + 1, "total": self._total}
+    def emit(self, record: Record) -> None:
+        record = SOUND | record | Record(index=len(self.emitted) + 1, total=self._total)
         if self.as_json:
-            self.write(json.dumps(record, allow_nan=False) + "\n")
+            self.write(json.dumps(record.to_dict(), allow_nan=False) + "\n")
         self.emitted.append(record)
-        if record["status"] == "failed":
+        if record.status == "failed":
             self.status = Status.FAILED
 
-    def attempt(self, planned: Sequence[Row], results: Iterable[Row]) -> None:
+    def attempt(self, planned: Sequence[Record], results: Iterable[Record]) -> None:
         """Emit each planned record with its result. If the work fails, so do the rest.
 
         `results` must be lazy: it is not started for records that had failed or been skipped.
         """
         pending = iter(results)
-        failure: Row = {}
+        failure: Record | None = None
         for record in planned:
-            result: Row = {}
-            if record.get("status", "ok") == "ok" and not failure:
+            result = Record()
+            if record.is_ok and failure is None:
                 try:
                     with exits_as_failures():
                         result = next(pending)
                 except Exception as error:
                     failure = self._failure(error)
-            self.emit({**record, **result, **failure})
+            self.emit(record | (result if failure is None else failure))
 
-    def miss_gate(self, message: str) -> None:
-        say("gate missed", message)
-        self.status = max(self.status, Status.GATE_MISSED)
+    def announced(self, record: Record) -> Record:
+        """Says its warnings and its misses. A miss decides the exit status."""
+        for warning in record.warnings:
+            log.warning("%s: %s", record.model, warning["message"])
+        for miss in record.missed:
+            say("gate missed", f"{subject_of(record)}: {miss}.")
+            self.status = max(self.status, Status.GATE_MISSED)
+        return record
 
-    def _failure(self, error: Exception) -> Row:
+    def _failure(self, error: Exception) -> Record:
         ends_the_command = isinstance(error, InputError | BrokenPipeError)
         if ends_the_command or is_bad_path(error) or was_interrupted(error):
             raise error
         if self._debug:
             traceback.print_exc()
         say("failed", describe_failure(error))
-        return {"status": "failed", "reason": describe_failure(error)}
-
-
-# MERGED: Progress on standard error: bars on a terminal, a rare line in a log, nothing for quick work.
-_BAR_AFTER_SECONDS = 1.0
-_LINE_EVERY_SECONDS = 30.0
+        return Record(status="failed", reason=describe_failure(error))
 
 
 class ProgressDisplay:
+    """Bars on a terminal, a rare line in a log, and nothing for quick work."""
+
     def __init__(self) -> None:
         self._bars = Progress(
             TextColumn("{task.description}", markup=False),
@@ -159,19 +203,6 @@ class ProgressDisplay:
                 self._bars.stop()
 
 
-# MERGED: What `evaluate` and `audit` say of a record's gates and warnings.
-def announced(record: Row, output: Output) -> Row:
-    for warning in record["warnings"]:
-        log.warning("%s: %s", record["model"], warning["message"])
-    for miss in record.get("missed", ()):
-        output.miss_gate(f"{subject_of(Record.from_dict(record))}: {miss}.")
-    return record
-
-
-# MERGED: The edge of every command: where errors become messages and exit statuses.
-_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-
-
 class _Notices(logging.Handler):
     """Shows each of the library's notices once, however many seeds repeat it."""
 
@@ -186,42 +217,3 @@ class _Notices(logging.Handler):
         elif message not in self._shown:
             self._shown.add(message)
             say("warning" if record.levelno >= logging.WARNING else "note", message)
-
-
-@contextmanager
-def command(as_json: bool | None, debug: bool) -> Iterator[Output]:
-    output = Output(sys.stdout, as_json, debug)
-    signals: list[int] = []
-
-    def interrupt(number: int, frame: FrameType | None) -> None:
-        signals.append(number)
-        raise KeyboardInterrupt
-
-    logger = logging.getLogger("graphrobust")
-    notices = _Notices()
-    logger.setLevel(logging.DEBUG if debug else logging.INFO)
-    logger.addHandler(notices)
-    handlers = {number: signal.signal(number, interrupt) for number in _ENDING_SIGNALS}
-    shown = progress.display.set(ProgressDisplay())
-    try:
-        # What other people's code prints must not corrupt the records.
-        with redirect_stdout(sys.stderr), exits_as_failures(), guarding_files():
-            yield output
-        status = output.status
-    except BrokenPipeError:
-        with suppress(OSError):  # or Python's last flush would complain
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = Status.CLOSED_PIPE
-    except (Exception, KeyboardInterrupt) as error:
-        is_input = isinstance(error, InputError) or is_bad_path(error)
-        status = Status.BAD_INPUT if is_input else Status.FAILED
-        if debug:
-            traceback.print_exc()
-        if not signals:  # an interrupted import can surface as any error
-            say("error", describe_failure(error))
-    finally:
-        progress.display.reset(shown)
-        logger.removeHandler(notices)
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-    raise typer.Exit(128 + signals[0] if signals else int(status))

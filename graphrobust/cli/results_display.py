@@ -1,10 +1,9 @@
 """What `run` and `report` print."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from operator import itemgetter
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,6 @@ from rich.console import Group
 from rich.text import Text
 
 from graphrobust.cli.output import Output, say
-from graphrobust.cli.parsing import comma_list
 from graphrobust.cli.tables import cell, empty_table, grid
 from graphrobust.reports.api_results import RunResult
 from graphrobust.reports.table import Statistic, Table, parts
@@ -20,60 +18,41 @@ from graphrobust.support.errors import InputError
 from graphrobust.support.exits import Status
 from graphrobust.support.files import portable
 from graphrobust.verdicts.grid import Place, grouped
-from graphrobust.verdicts.records import Record, Row
+from graphrobust.verdicts.records import Record
 
 _STATES = ("done", "to run", "skipped")
 _MOST_WARNINGS = 20
-_BRACKETS = re.compile(r"\([^()]*\)")
-_RENAMING = re.compile(r"((?:[^=()]|\([^()]*\))+)=(.+)")  # the = of a variant is within brackets
 _TEXT_SHARE = 0.85  # a terminal sets the spaces around ± that a page does not
 
 
-def name_list(given: Sequence[str] | None, flag: str) -> list[str]:
-    """As `comma_list`, but a comma within brackets belongs to the name, as in a variant's."""
-    hidden = [_BRACKETS.sub(lambda part: part[0].replace(",", "\0"), text) for text in given or ()]
-    return [name.replace("\0", ",") for name in comma_list(flag, hidden)]
-
-
-def display_names(flag: str, form: str, given: Sequence[str] | None) -> dict[str, dict[str, str]]:
-    names = {}
-    for text in given or ():
-        if not (match := _RENAMING.fullmatch(text)):
-            raise InputError(f"Cannot use {flag} {text}. Write it as in {flag} gcn=GCN.")
-        names[match[1].strip()] = {form: match[2].strip()}
-    return names
-
-
 def show_plan(output: Output, result: RunResult) -> None:
-    def row(own: Sequence[Row]) -> Row:
-        states = Counter(record["state"] for record in own)
+    def row(own: Sequence[Record]) -> dict[str, Any]:
+        states = Counter(record.state for record in own)
         return {
-            "dataset": own[0]["dataset_name"],
-            "attack": own[0]["attack_name"] or "clean",
-            "budgets": list(
-                dict.fromkeys(Place.of(Record.from_dict(r)).budget for r in own if r["attack_name"])
-            )
+            "dataset": own[0].dataset_name,
+            "attack": own[0].attack_name or "clean",
+            "budgets": list(dict.fromkeys(Place.of(r).budget for r in own if r.attack_name))
             or None,
-            "models": len({record["model_name"] for record in own}),
-            "seeds": len({record["seed"] for record in own}),
+            "models": len({record.model_name for record in own}),
+            "seeds": len({record.seed for record in own}),
             **{state: states[state] for state in _STATES},
         }
 
-    def render(records: Sequence[Row]) -> Any:
-        attacks = grouped(records, itemgetter("dataset_name", "attack_name")).values()
+    def render(records: Sequence[Record]) -> Any:
+        attacks = grouped(records, attrgetter("dataset_name", "attack_name")).values()
         tally = ", ".join(f"{row(records)[state]:,} {state}" for state in _STATES)
         summary = f"{len(records):,} cells in {portable(result.folder)}: {tally}."
         return Group(grid([row(own) for own in attacks]), "", cell(summary))
 
     with output.records(len(result), render):
         for record in result:
-            output.emit(record)
+            output.emit(Record.from_dict(record))
 
 
 def show_report(output: Output, result: RunResult, page: Path | None) -> None:
     report = result._report
 
-    def render(_: Sequence[Row]) -> Any:
+    def render(_: Sequence[Record]) -> Any:
         blocks: list[Any] = []
         for table in (*report.scores, *report.outcomes):
             blocks += [_Drawn(table), ""]
@@ -87,11 +66,11 @@ def show_report(output: Output, result: RunResult, page: Path | None) -> None:
 
     with output.records(len(result), render):
         for record in result:
-            output.emit(record)
+            output.emit(Record.from_dict(record))
     if not output.as_json:
         return
-    failed = (record for record in report.results.records if record["status"] == "failed")
-    for reason, count in Counter(record["reason"] for record in failed).items():
+    failed = (record for record in report.results.records if record.status == "failed")
+    for reason, count in Counter(record.reason for record in failed).items():
         say("failed", f"{reason} ({count:,} of the cells)")
     if page:
         say("note", f"{report.tally} Report: {portable(page)}")
@@ -117,7 +96,7 @@ def enforce(output: Output, result: RunResult) -> None:
         say("gate missed", miss)
     output.status = Status(result.exit_status)
     if output.status == Status.FAILED:
-        measured = any(record["status"] == "ok" for record in result)
+        measured = any(Record.from_dict(record).is_ok for record in result)
         say("failed", report.tally if measured else f"Nothing was measured. {report.tally}")
 
 

@@ -1,6 +1,6 @@
-"""Records as Rich tables."""
+"""Records as tables for a terminal."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rich import box
@@ -8,7 +8,9 @@ from rich.console import Group
 from rich.table import Table
 
 from graphrobust.graphs.threat_model import budget_label, caption
-from graphrobust.verdicts.records import Row, without
+from graphrobust.verdicts.records import Record, without
+
+Cells = Mapping[str, Any]  # a row's values, by heading
 
 
 def cell(value: Any) -> str:
@@ -37,19 +39,24 @@ def percent(value: float | None) -> str | None:
     return None if value is None else f"{value:.1%}"
 
 
-def heading(values: Row) -> str:
+def heading(values: Cells) -> str:
     return ", ".join(f"{key}: {cell(value)}" for key, value in values.items() if value is not None)
 
 
-def warning_codes(record: Row) -> list[str] | None:
-    return list(dict.fromkeys(each["code"] for each in record.get("warnings", ()))) or None
+def warning_codes(record: Record) -> list[str] | None:
+    return list(dict.fromkeys(each["code"] for each in record.warnings)) or None
+
+
+def threat_caption(record: Record) -> str | None:
+    """Without the flips per target, which have a column of their own."""
+    return caption(without(record.threat_model, ["flips_per_target"])) or None
 
 
 def empty_table() -> Table:
     return Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
 
 
-def grid(rows: Sequence[Row]) -> Table:
+def grid(rows: Sequence[Cells]) -> Table:
     """A column for each key that some row has a value for."""
     keys = dict.fromkeys(key for row in rows for key in row)
     headers = [key for key in keys if any(row.get(key) is not None for row in rows)]
@@ -61,7 +68,11 @@ def grid(rows: Sequence[Row]) -> Table:
     return table
 
 
-def stage_table(records: Sequence[Row], columns: Sequence[Row], path_key: str = "") -> Group:
+def stage_table(
+    records: Sequence[Record],
+    columns: Sequence[Cells],
+    written: Callable[[Record], Sequence[str | None]] = lambda _: (),
+) -> Group:
     """Rows that say which experiment each is. What all of them share moves to a heading."""
     identities = [_identity(record) for record in records]
     first = identities[0]
@@ -70,14 +81,14 @@ def stage_table(records: Sequence[Row], columns: Sequence[Row], path_key: str = 
     paths: dict[str, None] = {}
     for identity, own, record in zip(identities, columns, records, strict=True):
         apart = {key: value for key, value in identity.items() if key not in shared}
-        rows.append({**apart, **own, "reason": record["reason"]})
-        if (written := record.get(path_key)) and not record["reason"]:
-            paths |= dict.fromkeys([written] if isinstance(written, str) else written)
+        rows.append({**apart, **own, "reason": record.reason})
+        if not record.reason:
+            paths |= dict.fromkeys(filter(None, written(record)))
     footer = ["", *(f"Wrote {cell(path)}" for path in paths)] if paths else []
     return Group(heading(shared), "", grid(rows), *footer)
 
 
-def details(records: Sequence[Row]) -> Table:
+def details(records: Sequence[Record]) -> Table:
     """Every key of each record, one to a line."""
     table = Table(box=None, show_header=False, pad_edge=False)
     table.add_column(style="bold")
@@ -85,34 +96,35 @@ def details(records: Sequence[Row]) -> Table:
     for record in records:
         if table.row_count:
             table.add_row()
-        for key, value in record.items():
-            if key not in ("record_version", "index", "total") and value not in (None, []):
+        for key, value in record.to_dict().items():
+            if key not in ("record_version", "record_kind", "index", "total") and value not in (
+                None,
+                [],
+            ):
                 tabular = isinstance(value, list) and isinstance(value[0], Mapping)
                 table.add_row(cell(key), grid(value) if tabular else cell(value))
     return table
 
 
-def _identity(record: Row) -> dict[str, Any]:
-    stages = ("split_seed", "attack_seed", "train_seed")
-    seeds = [record[key] for key in stages if record.get(key) is not None]
+def _identity(record: Record) -> dict[str, Any]:
+    split_seed = record.split_seed if record.has("split_seed") else None
+    stages = (split_seed, record.attack_seed, record.train_seed)
+    seeds = [seed for seed in stages if seed is not None]
     shown_seeds = seeds[:1] if len(set(seeds)) == 1 else seeds
-    ratio = record.get("ratio")
-    per_target = record.get("flips_per_target")
-    if record.get("unspent"):
-        flips = record["added"] + record["removed"]
-        unspent = f"(unspent: {flips:,} of {record['budget']:,} flips)"
-        ratio = f"{budget_label(ratio, per_target)} {unspent}"
-    words = without(record.get("threat_model") or {}, ["flips_per_target"])
+    ratio: float | str | None = record.ratio
+    if record.unspent:
+        unspent = f"(unspent: {record.added + record.removed:,} of {record.budget:,} flips)"
+        ratio = f"{budget_label(record.ratio, record.flips_per_target)} {unspent}"
     return {
-        "dataset": record.get("dataset"),
+        "dataset": record.dataset or None,
         "seed": "/".join(map(str, shown_seeds)) or None,
-        "attack": record.get("method"),
-        "threat": record.get("threat"),
-        "aim": record.get("aim"),
-        "reads the test nodes' true labels": record.get("knows_test_labels"),
-        "threat model": caption(words) or None,
+        "attack": record.method,
+        "threat": record.threat,
+        "aim": record.aim,
+        "reads the test nodes' true labels": record.knows_test_labels,
+        "threat model": threat_caption(record),
         "ratio": ratio,
-        "flips per target": per_target,
-        "model": record.get("model"),
-        "hardened": record.get("harden"),
+        "flips per target": record.flips_per_target,
+        "model": record.model,
+        "hardened": record.harden,
     }

@@ -44,8 +44,8 @@ def _path(_: str, value: Any) -> Path:
     return Path(value)
 
 
-def output(name: str, help: str, **more: Any) -> Param:
-    """The option that names a file or a folder to write."""
+def path_option(name: str, help: str, **more: Any) -> Param:
+    """The option that names a file or a folder."""
     return Param(name, Path, None, help, unit="FILE", read=_path)(**more)
 
 
@@ -67,7 +67,7 @@ SCHEDULER = Param(
 )
 RUNTIME = (DEVICE, THREADS)
 CLUSTER = (JOBS, SCHEDULER)
-OUT = output("out", "The folder to write to.", default=DEFAULT_OUT, unit="DIR")
+OUT = path_option("out", "The folder to write to.", default=DEFAULT_OUT, unit="DIR")
 
 # Scoring
 
@@ -414,7 +414,7 @@ TRUE_LABELS = Param(
 OWN_ATTACKS = _names(
     "attacks", "Your own attacks, which join the suite.", unit="FILE.py:FUNCTION", flag="--attack"
 )
-PLOT = output("plot", "A .png, .pdf or .svg file for the curves.", unset="one in --out")
+PLOT = path_option("plot", "A .png, .pdf or .svg file for the curves.", unset="one in --out")
 
 # certify
 
@@ -520,7 +520,7 @@ AUDIT = (
 )
 CERTIFY = (
     *(*CERTIFICATE, *SCORING, *GATES),
-    output("radii", "A CSV file for each node's prediction and radius."),
+    path_option("radii", "A CSV file for each node's prediction and radius."),
     *(PLOT, OUT, *RUNTIME),
 )
 RUN = (
@@ -544,7 +544,7 @@ REPORT = (
         unset="by the suffix of --out; for a folder a page and the spec's formats",
     ),
     OUT(None, help="A folder, or one file with the format's suffix.", unit="PATH"),
-    output("spec", "A spec whose `report` section is used.", unset="the stored one"),
+    path_option("spec", "A spec whose `report` section is used.", unset="the stored one"),
     _names("show", "The only tables and figures to make, by name or kind.", unset="all"),
     *(*LAYOUT, DISPLAY_NAMES),
 )

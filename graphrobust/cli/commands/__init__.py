@@ -1,1 +1,1 @@
-"""A file for each command: parse, call the library, print."""
+"""A file for each command, whose `main` calls the library with checked values, and prints."""

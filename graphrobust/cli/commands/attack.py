@@ -1,130 +1,177 @@
+"""`graphrobust attack`: runs an attack on each graph, or adopts one that was made elsewhere."""
+
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Annotated, Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
-from typer import Argument
-
-from graphrobust.cli import options
-from graphrobust.cli import threat_options as threats
-from graphrobust.cli.options import option
-
-_GRAPH = Argument(
-    metavar="GRAPH",
-    help="A dataset's name, a graph file, or - for records. [default: a cSBM graph]",
-)
-_METHOD = option("--method", "NAME", "The attack; see `graphrobust list attacks`.")
-_RATIO = option("--ratio", "R,...", "Flips as a fraction of the edges: 0.05 is 5%.")
-_THREAT = option(
-    "--threat", "evasion|poisoning", "After or before training. [default: the method's]"
-)
-_BACKEND = option("--backend", "native|deeprobust", "Whose implementation to run.")
-_VICTIM = option("--victim", "CHECKPOINT", "Aim at this model itself; - takes each record's.")
-_START = option("--start", "FILE", "An attacked graph for search or meta-pgd to go on from.")
-_FROM = option("--from", "FILE", "Adopt a perturbation made elsewhere; needs --threat.")
-_HOLDS = option("--from-holds", "flips|edges", "Whether --from has the changes or the graph.")
+from graphrobust.attacks import ATTACKS
+from graphrobust.attacks.adopt import adopt
+from graphrobust.attacks.run import attack_series, require_clean
+from graphrobust.attacks.threats import require_honoured, threat_model_for
+from graphrobust.cli.destination import Destination
+from graphrobust.cli.flags import assignments, threat_words
+from graphrobust.cli.inputs import GraphInput, default_inputs, graph_inputs, victim_inputs
+from graphrobust.cli.output import Output
+from graphrobust.cli.tables import stage_table
+from graphrobust.data.graph import Graph, load_graph
+from graphrobust.graphs.threat_model import Words, with_budget
+from graphrobust.support.digest import digest
+from graphrobust.support.errors import InputError
+from graphrobust.support.registry import route_to
+from graphrobust.verdicts.records import Record, graph_fields
 
 
-def attack(
-    graph: Annotated[str | None, _GRAPH] = None,
-    *,
-    method: Annotated[str | None, _METHOD] = None,
-    ratio: Annotated[list[str] | None, _RATIO] = None,
-    threat: Annotated[str | None, _THREAT] = None,
-    seed: options.Seeds = None,
-    settings: options.Settings = None,
-    backend: Annotated[str, _BACKEND] = "native",
-    victim: Annotated[str | None, _VICTIM] = None,
-    model: options.OwnModel = None,
-    start: Annotated[list[str] | None, _START] = None,
-    from_file: Annotated[str | None, _FROM] = None,
-    from_holds: Annotated[str | None, _HOLDS] = None,
-    target_nodes: threats.TargetNodes = None,
-    flips_per_target: threats.FlipsPerTarget = None,
-    joint: threats.Joint = False,
-    controlled: threats.Controlled = None,
-    controlled_budget: threats.ControlledBudget = None,
-    local_budget: threats.LocalBudget = None,
-    flips: threats.Flips = None,
-    min_degree: threats.MinDegree = None,
-    feature_budget: threats.FeatureBudget = None,
-    feature_change: threats.FeatureChange = None,
-    fixed_columns: threats.FixedColumns = None,
-    out: options.Out = options.DEFAULT_OUT,
-    device: options.Device = "auto",
-    threads: options.Threads = None,
-    as_json: options.AsJson = None,
-    debug: options.Debug = False,
-) -> None:
-    """Write graphs whose edges or features have been attacked.
+@dataclass(frozen=True)
+class _AttackPlan:
+    """The work on each graph, checked before any is read.
 
-    An interrupted metattack or meta-pgd goes on when the same command is run again.
+    `run` takes a graph and a folder for progress, and gives a graph for each of `records`.
     """
-    arguments = dict(locals())
-    from graphrobust.cli.output import command
 
-    with command(as_json, debug) as output:
-        from graphrobust.cli.attack_plans import adoption, method_run
-        from graphrobust.cli.destination import Destination
-        from graphrobust.cli.inputs import Source, default_sources, graph_sources, victim_sources
-        from graphrobust.cli.parsing import seed_list
-        from graphrobust.support.digest import digest
-        from graphrobust.support.errors import InputError
-        from graphrobust.verdicts.records import Row, graph_fields
+    records: Sequence[Record]
+    run: Callable[[GraphInput, Path], Iterable[Graph]]
 
-        words = threats.threat_words(arguments)
-        if from_file is None:
-            _refuse({"--from-holds": from_holds}, "without")
-            resources = {"backend": backend, "device": device, "threads": threads}
-            plan = method_run(method, ratio, threat, settings, start, words, **resources)
-        else:
-            of_methods = {"--set": settings, "--victim": victim, "--start": start}
-            _refuse(of_methods | {"--backend": backend != "native"}, "with")
-            plan = adoption(graph, from_file, threat, method, ratio, from_holds, words)
-        seeds = seed_list(seed)
-        if victim is not None:
-            sources = victim_sources(victim, graph, model, seeds)
-        elif model is not None:
-            raise InputError("--model names a --victim's class. Add that, or leave --model out.")
-        else:
-            sources = default_sources(seeds) if graph is None else graph_sources(graph, seeds)
-        total = len(sources) * len(plan.records)
-        destination = Destination(out, ".npz", total)
-        # A folder for each command, so that one that ends never removes another's progress.
-        inputs = [(source.record.get("graph"), source.seed) for source in sources]
-        work = digest(graph, inputs, plan.records, threat, settings, words)
-        resume = destination.folder / f".resume-{work[:12]}"
 
-        def results(source: Source) -> Iterator[Row]:
-            for attacked in plan.run(source, resume):
-                yield {"graph": destination.save_graph(attacked), **graph_fields(attacked)}
+def main(
+    output: Output,
+    graph: str | None,
+    method: str | None,
+    ratio: Sequence[float] | None,
+    threat: str | None,
+    seed: Sequence[int] | None,
+    params: Sequence[str] | None,
+    backend: str,
+    victim: str | None,
+    model: str | None,
+    start: Sequence[str] | None,
+    file: str | None,
+    holds: str | None,
+    out: Path,
+    device: str,
+    threads: int | None,
+    **threat_model: Any,
+) -> None:
+    words, seeds = threat_words(threat_model), seed or ()
+    if file is None:
+        _refuse({"--from-holds": holds}, "without")
+        options = {"threat": threat, "backend": backend, "device": device, "threads": threads}
+        plan = _method_run(method, ratio, params, start, words, options)
+    else:
+        of_methods = {"--set": params, "--victim": victim, "--start": start}
+        _refuse(of_methods | {"--backend": backend != "native"}, "with")
+        plan = _adoption(graph, file, threat, method, ratio, holds, words)
+    if victim is not None:
+        inputs = victim_inputs(victim, graph, model, seeds)
+    elif model is not None:
+        raise InputError("--model names a --victim's class. Add that, or leave --model out.")
+    else:
+        inputs = default_inputs(seeds) if graph is None else graph_inputs(graph, seeds)
+    total = len(inputs) * len(plan.records)
+    destination = Destination(out, ".npz", total)
+    # A folder for each command, so that one that ends never removes another's progress.
+    graphs = [(each.record.graph, each.seed) for each in inputs]
+    work = digest(graph, graphs, [each.to_dict() for each in plan.records], threat, params, words)
+    resume = destination.folder / f".resume-{work[:12]}"
 
-        with output.records(total, _table):
-            for source in sources:
-                planned = [{**source.record, **each} for each in plan.records]
-                output.attempt(planned, results(source))
-        shutil.rmtree(resume, ignore_errors=True)
+    def results(given: GraphInput) -> Iterator[Record]:
+        for attacked in plan.run(given, resume):
+            yield Record(graph=destination.save_graph(attacked)) | graph_fields(attacked)
+
+    with output.records(total, _table):
+        for given in inputs:
+            stage = given.record | Record(record_kind="attack")
+            output.attempt([stage | each for each in plan.records], results(given))
+    shutil.rmtree(resume, ignore_errors=True)
+
+
+def _method_run(
+    method: str | None,
+    ratio: Sequence[float] | None,
+    settings: Sequence[str] | None,
+    start: Sequence[str] | None,
+    words: Sequence[Words],
+    options: Mapping[str, Any],
+) -> _AttackPlan:
+    """`words` state the threat model, once for each number of flips per target."""
+    if method is None or not (ratio or any(words)):
+        raise InputError(
+            "Give --method and --ratio, as in --method dice --ratio 0.4, "
+            "or adopt a graph with --from."
+        )
+    entry = ATTACKS[method]
+    ratios: Sequence[float | None] = ratio or [None]
+    words = [with_budget(each, bool(ratio)) for each in words]
+    require_honoured(entry, words[0], options["backend"])
+    starts = [load_graph(file) for file in start or ()]
+    params = entry.resolve(route_to(entry, assignments("--set", settings)))
+
+    def run(given: GraphInput, resume: Path) -> Iterable[Graph]:
+        graph = given.load()
+        require_clean(graph)
+        resolved = threat_model_for(graph, words[0], given.seed)
+        for each in words:
+            yield from attack_series(
+                graph,
+                entry,
+                ratios,
+                seed=given.seed,
+                params=params,
+                victim=given.victim(),
+                start=starts or None,
+                resume=resume,
+                threat_model=replace(resolved, flips_per_target=each.get("flips_per_target")),
+                **options,
+            )
+
+    counts = [Record.from_dict(each).only(["flips_per_target"]) for each in words]
+    planned = [Record(method=entry.name, ratio=each) | count for count in counts for each in ratios]
+    return _AttackPlan(planned, run)
+
+
+def _adoption(
+    graph: str | None,
+    file: str,
+    threat: str | None,
+    method: str | None,
+    ratio: Sequence[float] | None,
+    holds: str | None,
+    words: Sequence[Words],
+) -> _AttackPlan:
+    name = method or "adopted"
+    if graph is None or threat is None:
+        raise InputError(
+            "--from needs the GRAPH that was attacked, and --threat evasion or --threat poisoning."
+        )
+    if ratio and len(ratio) > 1:
+        raise InputError("With --from, --ratio states the file's one ratio. Give one, or none.")
+    if len(words) > 1:
+        raise InputError("With --from, --flips-per-target states the file's one count. Give one.")
+    stated: dict[str, Any] = {"ratio": ratio[0] if ratio else None, "holds": holds, **words[0]}
+
+    def run(given: GraphInput, resume: Path) -> Iterable[Graph]:
+        return [adopt(given.load(), file, threat=threat, method=name, **stated)]
+
+    return _AttackPlan([Record(method=name)], run)
 
 
 def _refuse(flags: Mapping[str, Any], with_or_without: str) -> None:
-    from graphrobust.support.errors import InputError
-
     for flag, value in flags.items():
         if value:
             raise InputError(f"{flag} has no use {with_or_without} --from. Leave it out.")
 
 
-def _table(records: Sequence[Mapping[str, Any]]) -> Any:
-    from graphrobust.cli.tables import stage_table
-
+def _table(records: Sequence[Record]) -> Any:
     rows = [
         {
-            **{key: record.get(key) for key in ("edges", "budget", "added", "removed")},
-            "targets": record.get("targets"),
-            "edits": record.get("edits"),
-            "new nodes": record.get("injected") or None,
-            "levelled off": record.get("levelled_off"),
-            "seconds": record.get("attack_seconds"),
+            **record.only(["edges", "budget", "added", "removed"]).to_dict(),
+            "targets": record.targets or None,
+            "edits": record.edits,
+            "new nodes": record.injected or None,
+            "levelled off": record.levelled_off,
+            "seconds": record.attack_seconds,
         }
         for record in records
     ]
-    return stage_table(records, rows, "graph")
+    return stage_table(records, rows, lambda record: [record.graph])

@@ -1,151 +1,104 @@
+"""`graphrobust train`: a checkpoint for each graph, seed and model."""
+
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from graphrobust.cli import options, threat_options
-from graphrobust.cli.options import option
-
-_MODEL = option(
-    "--model",
-    "NAME,...",
-    "Names from `graphrobust list models`, or your own as file.py:Class or module:Class.",
-)
-_TUNE = option(
-    "--tune", "KEY=A,B,...", "Values to choose from by validation, or `default` for each grid."
-)
-_PROCEDURE = option("--procedure", "FILE.py:FUNCTION", "Your own training, for each model.")
-_GRAPH_INPUT = option(
-    "--graph-input",
-    "dense|sparse",
-    "Give your model a matrix in place of edge_index; add -normalized for a GCN's matrix.",
-)
-_WEIGHTS = option("--weights", "FILE", "Use these trained weights, and fit nothing.")
-_ON_SPLIT = option("--trained-on-split", None, "The weights were trained on this random split.")
-_ON_POISONED = option("--trained-on-poisoned", None, "They were trained on this poisoned graph.")
-_HARDEN = option(
-    "--harden",
-    "adversarial|vote|smooth",
-    "Train on attacked graphs, or wrap the model so that `certify` applies. "
-    "`graphrobust list defences` has the settings.",
-)
-_RATIO = option("--ratio", "R", "For adversarial training: the budget, as for `attack`.")
-_TWIN = option(
-    "--clean-twin/--no-clean-twin",
-    None,
-    "Under poisoning, also train on the clean graph, for clean_accuracy.",
-)
+from graphrobust.cli.destination import Destination, file_name
+from graphrobust.cli.flags import assignments, comma_list, threat_words
+from graphrobust.cli.inputs import GraphInput, graph_inputs
+from graphrobust.cli.output import Output
+from graphrobust.cli.tables import percent, stage_table
+from graphrobust.compute.runtime import check_runtime
+from graphrobust.graphs.threat_model import WORDS
+from graphrobust.models import model_entry
+from graphrobust.models.entry import TRAINER, ModelEntry
+from graphrobust.models.hardening import Hardening
+from graphrobust.support.digest import digest, file_digest
+from graphrobust.support.errors import InputError
+from graphrobust.support.files import portable
+from graphrobust.support.registry import route
+from graphrobust.training.tuning import Tune, candidates
+from graphrobust.verdicts.records import Record, graph_fields, training_fields
 
 
-def train(
-    graph: options.GraphArgument,
-    model: Annotated[list[str], _MODEL],
-    seed: options.Seeds = None,
-    settings: options.Settings = None,
-    tune: Annotated[list[str] | None, _TUNE] = None,
-    procedure: Annotated[str | None, _PROCEDURE] = None,
-    graph_input: Annotated[str | None, _GRAPH_INPUT] = None,
-    weights: Annotated[str | None, _WEIGHTS] = None,
-    trained_on_split: Annotated[bool, _ON_SPLIT] = False,
-    trained_on_poisoned: Annotated[bool, _ON_POISONED] = False,
-    clean_twin: Annotated[bool, _TWIN] = True,
-    harden: Annotated[str | None, _HARDEN] = None,
-    ratio: Annotated[float | None, _RATIO] = None,
-    target_nodes: threat_options.TargetNodes = None,
-    flips_per_target: threat_options.FlipsPerTarget = None,
-    controlled: threat_options.Controlled = None,
-    controlled_budget: threat_options.ControlledBudget = None,
-    local_budget: threat_options.LocalBudget = None,
-    flips: threat_options.Flips = None,
-    min_degree: threat_options.MinDegree = None,
-    feature_budget: threat_options.FeatureBudget = None,
-    feature_change: threat_options.FeatureChange = None,
-    fixed_columns: threat_options.FixedColumns = None,
-    out: options.Out = options.DEFAULT_OUT,
-    device: options.Device = "auto",
-    threads: options.Threads = None,
-    as_json: options.AsJson = None,
-    debug: options.Debug = False,
+def main(
+    output: Output,
+    graph: str,
+    model: Sequence[str],
+    seed: Sequence[int] | None,
+    params: Sequence[str] | None,
+    tune: Sequence[str] | None,
+    procedure: str | None,
+    graph_input: str | None,
+    weights: str | None,
+    harden: str | None,
+    ratio: float | None,
+    out: Path,
+    **options: Any,
 ) -> None:
-    """Train models and write their checkpoints.
+    words, *more = threat_words({word: options.pop(word, None) for word in WORDS})
+    if more:
+        raise InputError("A model is trained against one budget. Give one --flips-per-target.")
+    hardening = Hardening.asked_for(harden, {"ratio": ratio, **words})
+    listed = [model_entry(name, procedure, graph_input, hardening) for name in model]
+    entries = {entry.name: entry for entry in listed}
+    settings = route(assignments("--set", params), entries)
+    grids = _tuning_grids(tune or (), entries, settings)
+    if weights:
+        _require_one_model_without_training(settings)
+    check_runtime(options["device"], options["threads"])
+    # torch loads here, while the earlier stages are still at work.
+    from graphrobust.training.train import train
 
-    On an evasion graph it trains on the clean graph inside; on a poisoned graph, on that one.
-    `--set order=4` applies to each model that has the key, and `--set evennet.order=4` to one.
-    With `--harden adversarial`, `--ratio` and the options after it state the threat model.
-    """
-    arguments = dict(locals())
-    from graphrobust.cli.output import command
+    inputs = graph_inputs(graph, seed or ())
+    destination = Destination(out, ".safetensors", len(inputs) * len(entries))
+    cache: dict[str, Any] = {}
 
-    with command(as_json, debug) as output:
-        from graphrobust.cli.destination import Destination, file_name
-        from graphrobust.cli.inputs import Source, graph_sources
-        from graphrobust.cli.parsing import assignments, comma_list, seed_list, tuning_grids
-        from graphrobust.compute.runtime import check_runtime
-        from graphrobust.models import model_entry
-        from graphrobust.models.hardening import Hardening
-        from graphrobust.support.digest import digest, file_digest
-        from graphrobust.support.errors import InputError
-        from graphrobust.support.files import portable
-        from graphrobust.verdicts.records import Row, graph_fields, training_fields
+    def results(given: GraphInput, name: str) -> Iterator[Record]:
+        loaded = given.load()
+        trained = train(
+            loaded,
+            entries[name],
+            seed=given.seed,
+            params=settings[name],
+            tune=grids[name],
+            weights=weights,
+            cache=cache,
+            **options,
+        )
+        # A checkpoint that serves as --weights has the same digest, and must keep its name.
+        content = digest(trained.digest, file_digest(Path(weights))) if weights else trained.digest
+        path = destination.path(file_name(loaded.for_training, content, name))
+        trained.save(path)
+        graph_path = given.record.graph or Destination(destination.folder, ".npz", 1).save_graph(
+            loaded
+        )
+        files = Record(graph=graph_path, checkpoint=portable(path))
+        yield files | graph_fields(loaded, trained) | training_fields(trained.info)
 
-        names = comma_list("--model", model)
-        words, *more = threat_options.threat_words(arguments)
-        if more:
-            raise InputError("A model is trained against one budget. Give one --flips-per-target.")
-        hardening = Hardening.asked_for(harden, {"ratio": ratio, **words})
-        listed = [model_entry(name, procedure, graph_input, hardening) for name in names]
-        entries = {entry.name: entry for entry in listed}
-        given = assignments("--set", settings, [*entries.values()])
-        grids = tuning_grids(tune, [*entries.values()], given)
-        if weights:
-            _require_one_model_without_training(given)
-        check_runtime(device, threads)
-        # torch loads here, while the earlier stages are still at work.
-        from graphrobust.training.train import train as train_model
+    with output.records(len(inputs) * len(entries), _table):
+        for given in inputs:
+            for name in entries:
+                planned = given.record | Record(record_kind="training", model=name, checkpoint=None)
+                output.attempt([planned], results(given, name))
 
-        sources = graph_sources(graph, seed_list(seed))
-        destination = Destination(out, ".safetensors", len(sources) * len(entries))
-        cache: dict[str, Any] = {}
 
-        def results(source: Source, name: str) -> Iterator[Row]:
-            loaded = source.load()
-            trained = train_model(
-                loaded,
-                entries[name],
-                seed=source.seed,
-                params=given[name],
-                tune=grids[name],
-                weights=weights,
-                trained_on_split=trained_on_split,
-                trained_on_poisoned=trained_on_poisoned,
-                clean_twin=clean_twin,
-                device=device,
-                threads=threads,
-                cache=cache,
-            )
-            # A checkpoint that serves as --weights has the same digest, and must keep its name.
-            content = digest(trained.digest, file_digest(Path(weights))) if weights else None
-            path = destination.path(file_name(loaded.for_training, content or trained.digest, name))
-            trained.save(path)
-            graph_path = source.record.get("graph")
-            yield {
-                "graph": graph_path
-                or Destination(destination.folder, ".npz", 1).save_graph(loaded),
-                **graph_fields(loaded, trained),
-                "checkpoint": portable(path),
-                **training_fields(trained.info),
-            }
-
-        with output.records(len(sources) * len(entries), _table):
-            for source in sources:
-                for name in entries:
-                    planned = {**source.record, "model": name, "checkpoint": None}
-                    output.attempt([planned], results(source, name))
+def _tuning_grids(
+    given: Sequence[str], entries: Mapping[str, ModelEntry], fixed: Mapping[str, Mapping[str, str]]
+) -> dict[str, Tune]:
+    """Each model's `tune`, checked with its `--set` values. Named values outrank `default`."""
+    named = [text for text in given if text.strip().lower() != "default"]
+    lists = route(assignments("--tune", named), entries)
+    grids: dict[str, Tune] = {}
+    for name, entry in entries.items():
+        grid = {key: comma_list("--tune", [text]) for key, text in lists[name].items()}
+        grids[name] = grid or len(named) < len(given)
+        candidates(entry, fixed[name], grids[name])
+    return grids
 
 
 def _require_one_model_without_training(given: Mapping[str, Mapping[str, str]]) -> None:
-    from graphrobust.models.entry import TRAINER
-    from graphrobust.support.errors import InputError
-
     if len(given) > 1:
         raise InputError("--weights belongs to one model. Give one --model.")
     (params,) = given.values()
@@ -155,21 +108,19 @@ def _require_one_model_without_training(given: Mapping[str, Mapping[str, str]]) 
         )
 
 
-def _table(records: Sequence[Mapping[str, Any]]) -> Any:
-    from graphrobust.cli.tables import percent, stage_table
-
-    def chosen(record: Mapping[str, Any]) -> dict[str, Any] | None:
-        varied = record["tuning"][0]["params"] if record.get("tuning") else ()
-        return {key: record["params"][key] for key in varied} or None
+def _table(records: Sequence[Record]) -> Any:
+    def chosen(record: Record) -> dict[str, Any] | None:
+        varied = record.tuning[0]["params"] if record.tuning else ()
+        return {key: record.params[key] for key in varied} or None
 
     rows = [
         {
-            "epochs": record.get("epochs_run"),
-            "validation": percent(record.get("val_accuracy")),
+            "epochs": record.epochs_run,
+            "validation": percent(record.val_accuracy),
             "chosen": chosen(record),
-            "seconds": record.get("train_seconds"),
-            "path": record.get("train_path"),
+            "seconds": record.train_seconds if record.is_ok else None,
+            "path": record.train_path,
         }
         for record in records
     ]
-    return stage_table(records, rows, "checkpoint")
+    return stage_table(records, rows, lambda record: [record.checkpoint])
