@@ -79,7 +79,23 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    found = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    globals()[name] = found if isinstance(found, type) else _for_python(found)
+    return globals()[name]
+
+
+def _for_python(function: Any) -> Any:
+    """With its options in its docstring, and named as arguments in its messages.
+
+    The library and the commands call the function itself, so they keep their own caller's spelling.
+    """
+    from graphrobust.graphs.threat_model import WORDS
+    from graphrobust.support.options import OF_FUNCTIONS
+    from graphrobust.support.spelling import for_python
+
+    own = OF_FUNCTIONS.get(function.__name__, ())
+    others = (option for options in OF_FUNCTIONS.values() for option in options)
+    return for_python(function, [*own, *WORDS.values(), *others])
 
 
 def __dir__() -> list[str]:
