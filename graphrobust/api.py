@@ -1,4 +1,8 @@
-"""The public functions that join the layers. Each command is a thin caller of one of them."""
+"""The public functions that join the layers.
+
+Their options are declared in `support/options.py` and `graphs/threat_model.py`. The package adds
+each one's help to the docstring, so those here explain only what is particular to Python.
+"""
 
 import os
 import tempfile
@@ -22,15 +26,16 @@ from graphrobust.runner.execution import Resources
 from graphrobust.runner.joined_results import checks_of, joined
 from graphrobust.runner.results import Results
 from graphrobust.runner.spec.benchmark import Benchmark, benchmark_of
-from graphrobust.runner.spec.schema import find_spec
+from graphrobust.runner.spec.schema import KEYS, find_spec
 from graphrobust.runner.spec_gates import apply_gates, foreseen_misses
 from graphrobust.runner.spec_run import Run
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
 from graphrobust.support.exits import exits_as_failures
 from graphrobust.support.files import DEFAULT_OUT, PathLike, readable_name, require_writable
+from graphrobust.support.options import SEED
 from graphrobust.support.overwriting import guarding_files, reserve
-from graphrobust.support.params import Seed, checked
+from graphrobust.support.spelling import spelt_as
 from graphrobust.verdicts.audit_budgets import levels_of
 from graphrobust.verdicts.audit_suite import suite_for
 from graphrobust.verdicts.certification import CONFIDENCE, RADII, SAMPLES, Certification
@@ -104,37 +109,10 @@ def attack(
     Args:
         graph: The clean graph. A PyG `Data` in gives a `Data` out.
         method: An attack's name, 'file.py:function', or your own function.
-        ratio: The budget, as a fraction of the edges. On a directed graph `random`, `dice` and
-            `search` flip single arcs, and it is a fraction of those. The default, None, leaves
-            the budget to the threat model.
-        threat: "evasion" or "poisoning". The default is the method's own.
-        seed: A whole number that fixes the attack's random choices. The default is the graph's.
-        params: The method's settings by name. Those left out keep their default.
-        backend: "native" (the default) or "deeprobust".
-        victim: A trained model to aim the attack at. By default an attack that needs a model
-            trains a surrogate. Poisoning is aimed at its model and settings, and not its weights.
         start: One or more attacked versions of `graph`, within the budget, whose flips `search`
             goes on from. By default it starts from the clean graph.
         resume: A folder in which metattack and meta-pgd keep their progress, to go on from there
             when called again. By default nothing is kept.
-        device: "auto" (the default), "cpu" or "cuda".
-        threads: The number of CPU threads. The default is torch's.
-        target_nodes: The nodes to turn: node numbers, ids, a mask, a file of ids, a class, or
-            "nettack", "pro-gnn" or "gab". By default the attack wants all test nodes wrong.
-        flips_per_target: Each target's flips: a count, or "degree" (the default without a ratio)
-            for its degree plus 2.
-        joint: Put all targets' flips on one graph. By default each target has its own copy.
-        controlled: The nodes of which every flip must touch one, given as `target_nodes` are but
-            for the recipes. By default all.
-        controlled_budget: The most flips at each controlled node. By default there is no limit.
-        local_budget: The most flips at any node: a count, or as a float a share of its degree.
-            By default there is no limit.
-        flips: "add", "remove" or "both" (the default).
-        min_degree: No removal may leave a node with fewer neighbours. The default is 0.
-        feature_budget: The most columns to edit at each controlled node. The default is 0.
-        feature_change: How far a number may move, as a share of its column's range in the data.
-            The default is 1.
-        fixed_columns: The names of the columns that cannot be edited. By default none.
 
     Returns:
         The attacked graph. Its `perturbation` holds the flips and says how they were made.
@@ -187,17 +165,6 @@ def measure(
     Args:
         trained: The model, from `train` or `load`.
         graph: A `Graph` or a PyG `Data`, clean or attacked.
-        metric: What the gates test. By default "accuracy".
-        positive: The class for recall, precision and their kin, by name. By default none.
-        threshold: The probability from which a node counts as positive. By default it does
-            if no class scores higher.
-        at_precision: The precision, as a fraction, for `recall_at_precision`. By default none.
-        min_accuracy: A gate: the least score in `metric`, as a fraction. By default none.
-        max_drop: A gate: the most that the attack may cost, as a fraction. By default none.
-        allow_unspent: Let an attack that made under 90% of its flips pass. By default not.
-        hops: The walk lengths for homophily, in edges. By default 1 and 2.
-        device: "cpu", "cuda" or the default "auto".
-        threads: The number of CPU threads. By default all cores.
 
     Example:
         >>> attacked = graphrobust.attack(graphrobust.generate(nodes=200, phi=0.7), "dice", ratio=1)
@@ -261,45 +228,7 @@ def audit(
     Args:
         trained: The model, from `train` or `load`.
         graph: The clean `Graph` or PyG `Data` that it was trained on.
-        ratio: The budgets, as fractions of the edges. By default 0.02, 0.05, 0.1 and 0.15,
-            unless targets, nodes or features have budgets of their own.
-        effort: "quick", "thorough" or the default "standard".
-        true_labels: Whether the attacks read the test labels. By default they do.
         attacks: Your own attacks, as names or functions, to join the suite. By default none.
-        metric: What the attacks pursue and the gates test. By default "accuracy".
-        positive: The class for recall, precision and their kin, by name. By default none.
-        threshold: The probability from which a node counts as positive. By default it does
-            if no class scores higher.
-        at_precision: The precision, as a fraction, for `recall_at_precision`. By default none.
-        min_accuracy: A gate: the least score in `metric`, as a fraction. By default none.
-        max_drop: A gate: the most that an attack may cost, as a fraction. By default none.
-        allow_unspent: Let it pass though no attack made 90% of its flips. By default not.
-        seed: The attacks' seed. By default the model's, or with targets the graph's.
-        out: The folder in which the audit makes its own. By default "graphrobust-out".
-        plot: A .png, .pdf or .svg file for the curves. By default one in that folder.
-        jobs: The number of worker processes. By default 1.
-        scheduler: The address of a Dask scheduler to use in their place. By default none.
-        device: "cpu", "cuda" or the default "auto".
-        threads: The number of CPU threads in all. By default all cores.
-        min_flips: A gate: no target that was right may turn with fewer flips. By default none.
-        target_nodes: The nodes to turn, as for `attack`. By default all test nodes count.
-        flips_per_target: One or more budgets for each target: counts, or "degree" for its degree
-            plus 2. By default one less than `min_flips`, or else "degree".
-        joint: Put all targets' flips on one graph. By default each target has its own copy.
-        controlled: The nodes of which every flip must touch one, as for `attack`. By default all.
-        controlled_budget: The most flips at each controlled node. By default there is no limit.
-        local_budget: The most flips at any node: a count, or as a float a share of its degree.
-            By default there is no limit.
-        flips: "add", "remove" or "both" (the default).
-        min_degree: No removal may leave a node with fewer neighbours. The default is 0.
-        feature_budget: The most columns to edit at each controlled node. The default is 0.
-        feature_change: How far a number may move, as a share of its column's range in the data.
-            The default is 1.
-        fixed_columns: The names of the columns that cannot be edited. By default none.
-        threat: "poisoning" trains the model afresh on each attacked graph, with its settings and
-            new seeds. The default is "evasion".
-        procedure: For poisoning, the function that trained a model which came from `load`. By
-            default the model's own, or Adam with early stopping.
 
     Example:
         >>> graph = graphrobust.generate(nodes=100, phi=0.7)
@@ -330,6 +259,7 @@ def audit(
 
 @exits_as_failures()
 @guarding_files()
+@spelt_as(KEYS)
 def run(
     spec: PathLike | Mapping[str, Any],
     *,
@@ -351,17 +281,6 @@ def run(
     Args:
         spec: A YAML file, a packaged spec's name, or a mapping with a spec's keys. In a mapping
             a model, procedure or attack may be the class or function, and a dataset a graph.
-        out: The results folder. By default "graphrobust-out/NAME".
-        only: Work only on these datasets, attacks or models, by name. By default on all.
-        without: Leave these out of the work. By default none.
-        seed: Work on these seeds. By default the spec's.
-        shard: "I/N" runs part I of N, and leaves the gates to `report`. By default the whole.
-        dry_run: Write nothing, and give each cell's `state`. Your own code runs only to check its
-            stored results. A gate that its baseline rules out is missed already. By default false.
-        jobs: The number of worker processes. By default 1.
-        scheduler: The address of a Dask scheduler to use in their place. By default none.
-        device: "cpu", "cuda" or the default "auto".
-        threads: The number of CPU threads in all. By default all cores.
 
     Example:
         >>> spec = {
@@ -379,7 +298,7 @@ def run(
             None if out is None else Path(out),
             only=_listed(only),
             without=_listed(without),
-            seeds=[checked("seed", each, Seed) for each in _listed(seed)],
+            seeds=[SEED.check(each) for each in _listed(seed)],
             shard=shard,
         )
         unmeasured = Results.of(planned.manifest, [], planned.store.folder)
@@ -430,17 +349,7 @@ def report(
             formats; and else nothing.
         out: A folder, or one file with the format's suffix. By default the first `folder`.
         spec: A YAML file or a mapping whose `report` section is used. By default the stored one.
-        show: The only tables and figures to make, by name or kind. By default all.
-        rows: The models to show, in this order. By default all.
-        columns: In this order: attacks, alone or with a budget as in "dice 0.4", "clean" and
-            "no edges". By default all.
-        datasets: The datasets to show, in this order. By default all.
-        metric: The metric to show. By default the spec's.
-        spread: What follows ±: "sd", "none" or by default "ci", the 95% interval.
-        reference: The model to test against each other one. By default none.
         names: Display names, each a text or {"latex": text}. By default the spec's own.
-        label: The LaTeX label, numbered from the second table on. By default each one's name.
-        width: In inches, of a figure and of the page that a table must fit. By default 5.5.
 
     Example:
         >>> spec = {"datasets": {"dataset": "csbm", "nodes": 100}, "models": "mlp"}
@@ -493,24 +402,6 @@ def certify(
     Args:
         trained: The model, from `train` with `harden="vote"` or `harden="smooth"`.
         graph: The clean `Graph` or PyG `Data` that it was trained on.
-        radius: Counts of flips. By default 0, 1, 2 and 5.
-        threat: "poisoning" is refused unless the certificate holds under it. The default is
-            "evasion".
-        flips: The flips to certify against: "add", "remove" or the default "both".
-        samples: For smoothing, the noisy graphs that bound each probability. By default 10,000.
-        confidence: For smoothing, the level of each node's certificate. By default 0.999.
-        metric: What the plot shows and the gates test. By default "accuracy".
-        positive: The class for recall, precision and their kin, by name. By default none.
-        threshold: The share of the votes from which a node counts as positive. By default it does
-            if no class has more.
-        at_precision: The precision, as a fraction, for `recall_at_precision`. By default none.
-        min_accuracy: A gate: the least certified score, as a fraction. By default none.
-        max_drop: A gate: the most that it may be below the clean score. By default none.
-        radii: A CSV file for each node's prediction and radius. By default none is written.
-        plot: A .png, .pdf or .svg file for the curve. By default one in `out`.
-        out: The folder for that plot. By default "graphrobust-out".
-        device: "cpu", "cuda" or the default "auto".
-        threads: The number of CPU threads. By default all cores.
 
     Example:
         >>> graph = graphrobust.generate(nodes=100, features=16)
@@ -525,9 +416,7 @@ def certify(
     require_targets_for(metric, has_targets=False)
     scoring = Scoring.of(metric, positive, threshold, at_precision)
     limits = Limits(scoring.metric, min_accuracy, max_drop)
-    is_several = isinstance(radius, Iterable) and not isinstance(radius, str)
-    listed: Any = radius if is_several else [radius]
-    asked = Certification(list(listed), samples, confidence, threat, flips)
+    asked = Certification(_listed(radius), samples, confidence, threat, flips)
     info = as_trained(trained).info
     content = digest(trained.digest, vars(asked), vars(scoring))
     name = readable_name(["certificate", info.dataset, info.model], content)

@@ -10,9 +10,11 @@ from typing import Any
 from graphrobust.analysis.statistics import Estimate
 from graphrobust.graphs.threat_model import TARGET_ACCURACY
 from graphrobust.metrics.metric import OF_ONE_CLASS, TRADED_FOR
+from graphrobust.runner.spec.schema import with_keys_named
 from graphrobust.runner.spec.yaml_file import is_same_work
 from graphrobust.runner.store import Manifest, Store, place_of
 from graphrobust.support.errors import InputError
+from graphrobust.support.spelling import respelt
 from graphrobust.verdicts.grid import Budget, Place, estimate_of, grouped
 from graphrobust.verdicts.record_keys import Doubt
 from graphrobust.verdicts.records import Record, is_floor
@@ -63,7 +65,9 @@ class Results:
             if not best.get(record.cell, _MISSING).is_ok:
                 best[record.cell] = record
         records = [cell | best.get(cell.cell, _MISSING) | place_of(cell) for cell in manifest.cells]
-        return Results(manifest, with_comparisons(manifest.cells, records, manifest.metric), folder)
+        records = with_comparisons(manifest.cells, records, manifest.metric)
+        spelling = with_keys_named if manifest.spec else respelt  # an audit's folder has no spec
+        return Results(manifest, [record.respelt(spelling) for record in records], folder)
 
     @staticmethod
     def load(folders: Sequence[Path]) -> "Results":

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from graphrobust.models import MODELS
 from graphrobust.models.hardening import CERTIFIABLE
 from graphrobust.runner.results import Group, Results
+from graphrobust.runner.spec.schema import with_keys_named
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import portable
 from graphrobust.verdicts.gates import ROUNDING, Limits, Outcome
@@ -33,7 +34,8 @@ class Check(NamedTuple):
 
 def apply_gates(results: Results) -> list[Check]:
     gates = enumerate(results.manifest.gates, 1)
-    return [check for number, gate in gates for check in _checks(f"gate {number}", gate, results)]
+    checks = (check for number, gate in gates for check in _checks(f"gate {number}", gate, results))
+    return [check._replace(detail=with_keys_named(check.detail)) for check in checks]
 
 
 def foreseen_misses(

@@ -10,6 +10,8 @@ from contextlib import suppress
 from difflib import get_close_matches
 from types import ModuleType
 
+DEBUG_HINT = "(--debug shows where)"  # ends the words of an error that is not ours
+
 _SHOWN = 3
 
 
@@ -69,8 +71,8 @@ def describe_failure(error: BaseException) -> str:
         path = str(getattr(error, "filename", ""))
         return f"Cannot use the path {path[:60]}…: its name is too long. Choose another."
     if cause := failed_import(error):
-        return f"{cause} (--debug shows where)"
-    return f"{type(error).__name__}: {error} (--debug shows where)"
+        return f"{cause} {DEBUG_HINT}"
+    return f"{type(error).__name__}: {error} {DEBUG_HINT}"
 
 
 def is_bad_path(error: BaseException) -> bool:

@@ -90,7 +90,7 @@ THRESHOLD = Param(
     "threshold",
     Annotated[float, Within(gt=0, lt=1)],
     None,
-    "The probability from which a node counts as positive.",
+    "The probability from which a node counts as positive. For `certify`, its share of the votes.",
     unit="P",
     unset="the class that scores highest",
 )

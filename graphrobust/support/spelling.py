@@ -41,6 +41,8 @@ class Spelling:
         raise NotImplementedError
 
     def __call__(self, message: str) -> str:
+        if "--" not in message:
+            return message
         parts, done = [], 0
         while found := _FLAG_OR_KEPT.search(message, done):
             written, end = self._rewritten(found) if found["flag"] else (found[0], found.end())

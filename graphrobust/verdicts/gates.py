@@ -68,13 +68,13 @@ class Limits:
         """A single record, with the gate's keys."""
         metric = self.metrics_for(record)[0]
         if not self:
-            return record | Record(metric=metric, passed=None)
+            return (record | Record(metric=metric, passed=None)).respelt()
         outcomes = self.obstacles([record]) or list(self.outcomes([record]))
         for outcome in outcomes:
             if outcome.unusable:
                 raise InputError(f"A gate cannot test {subject_of(record)}: {outcome.detail}.")
         missed = [outcome.detail for outcome in outcomes if not outcome.passed]
-        return record | Record(metric=metric, passed=not missed, missed=missed)
+        return (record | Record(metric=metric, passed=not missed, missed=missed)).respelt()
 
     def unmeasured(self, record: Record) -> Record:
         """The record as it stands if the work fails."""
@@ -118,7 +118,7 @@ class Limits:
             yield Outcome(
                 False,
                 "the attack left over a tenth of its budget unspent. To accept that, "
-                "add --allow-unspent, or allow_unspent: true in a spec",
+                "add --allow-unspent",
             )
         doubts = soundness.against_the_figure(record)
         for each in doubts:

@@ -1,12 +1,13 @@
 """The record: one experiment as a typed value, and what a graph and a training put into it."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from graphrobust.attacks.unspent_budget import left_unspent
 from graphrobust.graphs.threat_model import LISTED, TARGET_ACCURACY
 from graphrobust.metrics.metric import OF_THE_RANKING
-from graphrobust.support.errors import WorkError
+from graphrobust.support.errors import DEBUG_HINT, WorkError
+from graphrobust.support.spelling import respelt
 from graphrobust.training.info import settings_digest
 from graphrobust.verdicts.record_keys import (
     KEYS,
@@ -104,6 +105,16 @@ class Record(
 
     def without_attack(self) -> "Record":
         return self.without(ATTACK_KEYS)
+
+    def respelt(self, spelling: Callable[[str], str] = respelt) -> "Record":
+        """With the options in its messages named as the caller would write them."""
+        is_ours = self.reason and not self.reason.endswith(DEBUG_HINT)
+        spelt = Record(
+            reason=spelling(str(self.reason)) if is_ours else self.reason,
+            warnings=[{**each, "message": spelling(each["message"])} for each in self.warnings],
+            missed=list(map(spelling, self.missed)),
+        )
+        return self | spelt.only(self._values)
 
     @property
     def is_ok(self) -> bool:

@@ -27,7 +27,7 @@ from graphrobust.runner.spec.yaml_file import Place, YamlFile
 from graphrobust.support import options
 from graphrobust.support.errors import InputError, unknown_name
 from graphrobust.support.params import DEFAULT_SEED, Name, Positive, Share
-from graphrobust.support.spelling import AsKeys
+from graphrobust.support.spelling import AsKeys, respelt
 
 PACKAGED = Path(__file__).parents[2] / "specs"
 
@@ -224,6 +224,11 @@ KEYS = AsKeys(
         *(options.EFFORT, options.TRUE_LABELS, options.VICTIM),
     ]
 )
+
+
+def with_keys_named(message: str) -> str:
+    """A message about a spec's results, for whoever runs it or reports on it."""
+    return respelt(KEYS(message))
 
 
 def packaged_specs() -> dict[str, Path]:
