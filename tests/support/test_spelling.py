@@ -95,12 +95,13 @@ def test_a_notice_is_respelt_only_within_the_call(caplog):
 
 
 def test_a_gates_miss_on_each_surface(small, small_file):
-    """DICE can make few of these flips, so the gate says how to accept that."""
+    """The attack leaves its budget unspent, so the gate says how to accept that."""
+    Path("lazy.py").write_text("def one(task):\n    return [[0, 1]]\n")
 
     def misses(record):
         return " ".join(record["missed"])
 
-    stages = f"attack {small_file} --method dice --ratio 50 | train - --model gcn --set epochs=5"
+    stages = f"attack {small_file} --method lazy.py:one --ratio 0.1 | train - --model gcn"
     (record,) = cli(f"{stages} | evaluate - --max-drop 1").records
     assert "--allow-unspent" in misses(record)
     attacked = graphrobust.load(record["graph"])
@@ -108,8 +109,8 @@ def test_a_gates_miss_on_each_surface(small, small_file):
     assert "`allow_unspent=True`" in misses(measured) and "--" not in misses(measured)
     spec = {
         "datasets": str(small_file),
-        "attacks": {"method": "dice", "ratio": 50},
-        "models": {"model": "gcn", "params": {"epochs": 5}},
+        "attacks": {"method": "lazy.py:one", "ratio": 0.1},
+        "models": "gcn",
         "gates": {"max_drop": 1},
     }
     for result in (graphrobust.run(spec, out="results"), graphrobust.report("results")):
