@@ -81,7 +81,7 @@ class Param:
 
     def left_out(self) -> Self:
         """With None for its default, for code that must know whether it was given."""
-        return self(None, unset=self.default_text)
+        return replace(self, default=None, unset=self.default_text)
 
     @property
     def bases(self) -> list[Any]:

@@ -41,12 +41,15 @@ def _truth_as_text(value: Any) -> Any:
     return str(value).lower() if isinstance(value, bool) else value
 
 
+# These are checked later, so that a dataset's name shows each as it was written.
+_AS_WRITTEN: dict[str, Any] = {
+    param.name: Annotated[param.kind, SkipValidation] for param in options.CSBM
+}
 _DatasetKeys: Any = with_keys(
     *options.GRAPH,
     class_order=one_or_more(Annotated[Name, BeforeValidator(_truth_as_text)], Name | bool | int),
     decimal=Literal[".", ","],
-    # These are checked later, so that a dataset's name shows each as it was written.
-    **{param.name: Annotated[param.kind, SkipValidation] for param in options.CSBM},
+    **_AS_WRITTEN,
 )
 
 
