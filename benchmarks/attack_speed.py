@@ -22,7 +22,7 @@ from scipy import sparse
 import graphrobust
 from benchmarks.measure import print_ratio
 from graphrobust import Graph
-from graphrobust.attacks.deeprobust_backend import deeprobust, fitted_surrogate
+from graphrobust.attacks.methods.deeprobust import deeprobust, fitted_surrogate
 from graphrobust.attacks.task import AttackTask
 
 RATIO = 0.2

@@ -17,7 +17,7 @@ from scipy import sparse
 import graphrobust
 from benchmarks.measure import print_ratio, seconds
 from graphrobust import Graph
-from graphrobust.attacks.deeprobust_backend import deeprobust
+from graphrobust.attacks.methods.deeprobust import deeprobust
 
 NAMES = {"robustgcn": "RobustGCN", "gcn-svd": "GCN-SVD", "gcn-jaccard": "GCN-Jaccard"}
 PROGNN = {

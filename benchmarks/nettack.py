@@ -9,23 +9,21 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 import graphrobust
-from graphrobust.attacks import ATTACKS, deeprobust_backend
+from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.task import AttackTask
 from graphrobust.graphs.threat_model import ThreatModel
 
 Attack = Callable[[AttackTask], np.ndarray]
 
 
-def native(method: str, **given: object) -> Attack:
-    entry = ATTACKS[method]
+def attack_of(method: str, backend: str = "native", **given: object) -> Attack:
+    entry = ATTACKS[method].on(backend)
     params = entry.resolve(given)
-    del params["true_labels"]
-    return lambda task: entry.load()(task, **params).flips
+    return lambda task: entry.propose(task, params).flips
 
 
 def tasks_on(graph: graphrobust.Graph, count: int, flips: int) -> list[AttackTask]:
@@ -57,9 +55,8 @@ def main() -> None:
     sizes = (options.targets + 1, options.flips)
 
     tasks = tasks_on(graphrobust.generate("cora"), *sizes)
-    ours, our_flips = timed(native("nettack"), tasks)
-    settings = ATTACKS["nettack"].resolve()
-    theirs, their_flips = timed(partial(deeprobust_backend.propose, "nettack", **settings), tasks)
+    ours, our_flips = timed(attack_of("nettack"), tasks)
+    theirs, their_flips = timed(attack_of("nettack", "deeprobust"), tasks)
     same = sum(a == b for a, b in zip(our_flips, their_flips, strict=True))
     print(
         f"Cora: {ours * 1e3:.1f} ms a target; DeepRobust {theirs:.2f} s: "
@@ -69,16 +66,16 @@ def main() -> None:
     large = graphrobust.generate(nodes=options.nodes, features=64, degree=10, phi=0.6)
     tasks = tasks_on(large, *sizes)
     started = time.process_time()
-    native("nettack")(tasks[0])
+    attack_of("nettack")(tasks[0])
     first = time.process_time() - started
     print(f"{options.nodes:,} nodes, the first target with the surrogate's training: {first:.1f} s")
     with_edits = [replace(task, threat_model=ThreatModel(feature_budget=5)) for task in tasks]
     for name, attack, own in (
-        ("nettack", native("nettack"), tasks),
-        ("nettack through 5 influencers", native("nettack", influencers=5), tasks),
-        ("nettack with 5 edits", native("nettack"), with_edits),
-        ("fga", native("fga"), tasks),
-        ("sga", native("sga"), tasks),
+        ("nettack", attack_of("nettack"), tasks),
+        ("nettack through 5 influencers", attack_of("nettack", influencers=5), tasks),
+        ("nettack with 5 edits", attack_of("nettack"), with_edits),
+        ("fga", attack_of("fga"), tasks),
+        ("sga", attack_of("sga"), tasks),
     ):
         print(f"{options.nodes:,} nodes, {name}: {timed(attack, own)[0] * 1e3:.0f} ms a target")
 

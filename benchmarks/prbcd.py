@@ -14,7 +14,7 @@ import graphrobust
 from benchmarks.measure import print_row
 from graphrobust import Graph, TrainedModel
 from graphrobust.attacks import ATTACKS
-from graphrobust.attacks.run import budget_of
+from graphrobust.attacks.allowed_changes import budget_of
 
 RATIO = 0.1
 BLOCK_SIZE = 100_000

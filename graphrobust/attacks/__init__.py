@@ -1,113 +1,239 @@
-"""The attacks by name. A new one takes a file in methods/ and an entry here."""
+"""The attacks by name, with their parameters. A new one takes a file in methods/ and an entry here.
 
-from typing import Any
+Listing them imports none of them. `AttackEntry` says what an entry's fields mean.
+"""
 
-from graphrobust.attacks import params
-from graphrobust.attacks.interface import AttackEntry, users_own
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+from graphrobust.attacks.interface import METRIC, TRUE_LABELS, AttackEntry, UsersAttack
 from graphrobust.graphs.threat_model import EDGE_RULES, EVERYTHING, FEATURES, GOAL
-from graphrobust.support.params import Param
+from graphrobust.support.params import Count, NonNegative, Param, Positive, Share, Within
 from graphrobust.support.registry import Registry
 
-_POISONS: dict[str, Any] = {"threat": "poisoning", "aim": "transfer"}
-_THROUGH_FIT: dict[str, Any] = {**_POISONS, "aimable": True, "honours": (*GOAL, *EDGE_RULES)}
-_AIMABLE: dict[str, Any] = {"aim": "transfer", "aimable": True}
-_BY_GRADIENT: dict[str, Any] = {**_AIMABLE, "follows_gradients": True}
-_IN_BLOCKS: dict[str, Any] = {**_BY_GRADIENT, "honours": EVERYTHING}
-_LOCAL: dict[str, Any] = {"aim": "transfer", "one_target": True}
+Loss = Literal[
+    "cross-entropy", "masked-cross-entropy", "margin", "tanh-margin", "probability-margin"
+]
+
+LOSS = Param(
+    "loss",
+    Loss,
+    "probability-margin",
+    "cross-entropy, masked-cross-entropy, margin, tanh-margin or probability-margin",
+)
+TARGETS = Param(
+    "targets", Literal["train", "test", "all"], "test", "the nodes in the loss: train, test or all"
+)
+STEPS = Param("steps", Count, 200, "gradient steps")
+STEP_SIZE = Param(
+    "step_size", Positive | None, None, "the first step's size; if unset, it follows the graph"
+)
+BLOCK_SIZE = Param(
+    "block_size",
+    Count | None,
+    None,
+    "non-edges in play at each step; if unset, it grows with the budget",
+)
+
+ALLOW_SINGLETONS = Param("allow_singletons", bool, False, "allow a flip to isolate a node")
+DEGREE_CUTOFF = Param(
+    "degree_cutoff",
+    Positive | None,
+    None,
+    "limit on the degrees' likelihood ratio; its authors use 0.004",
+)
+INFLUENCERS = Param(
+    "influencers",
+    Annotated[int, Within(ge=0, le=10**6)],
+    0,
+    "attack through this many of the target's neighbours; 0 is a direct attack",
+)
+
+# As published. Against a wrong prediction they would push the target towards its true class.
+_KNOWS_TARGET = TRUE_LABELS(True)
+
+_ANY_FLIPS = (*GOAL, *EDGE_RULES)
 _BY_PAIR = ("controlled", "flips", "min_degree")  # a search of all pairs has one budget for all
 
 
-def _builtin(name: str, summary: str, own: tuple[Param, ...] = (), **traits: Any) -> AttackEntry:
+def _builtin(
+    name: str, summary: str, params: tuple[Param, ...] = (), aim: Any = "transfer", **traits: Any
+) -> AttackEntry:
+    """Its function is methods/NAME.py's of that name."""
     function = name.replace("-", "_")
     target = f"{__name__}.methods.{function}:{function}"
-    return AttackEntry(name, target, summary, own, built_in=True, **traits)
+    return AttackEntry(name, target, summary, params, aim=aim, **traits)
 
 
 ATTACKS = Registry(
     "attack",
-    users_own,
+    UsersAttack.of,
     _builtin(
         "dice",
         "Remove same-class edges, add cross-class ones",
+        aim="blind",
+        honours=_ANY_FLIPS,
+        changes="arcs",
         knows_test_labels=True,
-        knows_arcs=True,
-        honours=(*GOAL, *EDGE_RULES),
     ),
     _builtin(
         "random",
         "Remove and add edges blindly: the control",
+        aim="blind",
         threat="poisoning",
-        knows_arcs=True,
         honours=EVERYTHING,
+        changes="arcs",
     ),
     _builtin(
-        "metattack", "Greedy flips by meta-gradient", params.METATTACK, greedy=True, **_THROUGH_FIT
+        "metattack",
+        "Greedy flips by meta-gradient",
+        (
+            Param(
+                "train_weight",
+                Share,
+                0.0,
+                "the training loss's share: 0 is Meta-Self and 1 is Meta-Train",
+            ),
+            Param(
+                "inner_steps",
+                Annotated[int, Within(ge=1, le=10_000)],
+                100,
+                "training steps to differentiate through; aimed, the most steps of a linear solve",
+            ),
+            Param("flips_per_step", Count, 1, "flips to take from each meta-gradient"),
+            ALLOW_SINGLETONS,
+            DEGREE_CUTOFF,
+            TRUE_LABELS,
+            *METRIC,
+        ),
+        threat="poisoning",
+        honours=_ANY_FLIPS,
+        through="propagation",
+        greedy=True,
     ),
     _builtin(
         "meta-pgd",
         "Projected ascent through a model's own training",
-        params.META_PGD,
-        follows_gradients=True,
+        (
+            LOSS("tanh-margin"),
+            STEPS(40),
+            STEP_SIZE,
+            Param(
+                "epochs",
+                Annotated[int, Within(ge=1, le=10_000)],
+                30,
+                "the most epochs to differentiate through; the learning rate rises to fit them",
+            ),
+            BLOCK_SIZE,
+            TRUE_LABELS,
+            *METRIC,
+        ),
+        threat="poisoning",
+        honours=_ANY_FLIPS,
+        through="training",
         takes_starts=True,
-        resumes=True,
-        **_THROUGH_FIT,
     ),
     _builtin(
         "minmax",
         "PGD against a model that keeps training",
-        params.MINMAX,
+        (
+            LOSS("cross-entropy"),
+            TARGETS("train"),
+            STEPS,
+            replace(STEP_SIZE(200.0), kind=Positive),
+            TRUE_LABELS,
+        ),
+        threat="poisoning",
         honours=_BY_PAIR,
-        **_POISONS,
     ),
     _builtin(
         "pgd",
         "Projected ascent over all pairs",
-        params.PGD,
+        (LOSS, TARGETS, STEPS, STEP_SIZE, TRUE_LABELS, *METRIC),
         honours=(*GOAL, *_BY_PAIR, *FEATURES),
-        **_BY_GRADIENT,
+        through="gradients",
     ),
-    _builtin("prbcd", "Projected ascent over a random block of pairs", params.PRBCD, **_IN_BLOCKS),
-    _builtin("grbcd", "Greedy flips from a random block of pairs", params.GRBCD, **_IN_BLOCKS),
+    _builtin(
+        "prbcd",
+        "Projected ascent over a random block of pairs",
+        (LOSS, TARGETS, STEPS(400), STEP_SIZE, BLOCK_SIZE, TRUE_LABELS, *METRIC),
+        honours=EVERYTHING,
+        through="gradients",
+    ),
+    _builtin(
+        "grbcd",
+        "Greedy flips from a random block of pairs",
+        (LOSS("masked-cross-entropy"), TARGETS, STEPS(125), BLOCK_SIZE, TRUE_LABELS, *METRIC),
+        honours=EVERYTHING,
+        through="gradients",
+    ),
     _builtin(
         "search",
         "Local search by forward passes",
-        params.SEARCH,
-        outlasts_training=True,
-        takes_starts=True,
-        knows_arcs=True,
+        (
+            Param("passes", Count, 1000, "forward passes of the model"),
+            TARGETS,
+            TRUE_LABELS,
+            *METRIC,
+        ),
         honours=EVERYTHING,
-        **_AIMABLE,
+        through="outputs",
+        changes="arcs",
+        takes_starts=True,
     ),
     _builtin(
         "nettack",
         "Greedy flips and edits by one target's exact margin",
-        params.NETTACK,
+        (
+            INFLUENCERS,
+            DEGREE_CUTOFF(0.004),
+            ALLOW_SINGLETONS,
+            Param(
+                "cooccurrence",
+                bool,
+                True,
+                "switch a feature on only if it goes with the node's others",
+            ),
+            _KNOWS_TARGET,
+        ),
         honours=EVERYTHING,
-        reference_honours=GOAL,
-        **_LOCAL,
+        one_target=True,
     ),
     _builtin(
         "fga",
         "Greedy flips by the gradient of one target's loss",
-        params.FGA,
-        honours=(*GOAL, *EDGE_RULES),
-        reference_honours=GOAL,
-        **_LOCAL,
+        (_KNOWS_TARGET,),
+        honours=_ANY_FLIPS,
+        one_target=True,
     ),
     _builtin(
         "sga",
         "The same on a linear model, towards the runner-up class",
-        params.SGA,
-        honours=(*GOAL, *EDGE_RULES),
-        **_LOCAL,
+        (INFLUENCERS, _KNOWS_TARGET),
+        honours=_ANY_FLIPS,
+        one_target=True,
     ),
     _builtin(
         "injection",
         "New nodes with optimised features",
-        params.INJECTION,
-        injects=True,
+        (
+            LOSS("cross-entropy"),
+            TARGETS,
+            replace(STEPS(500), kind=Annotated[int, Within(ge=0, le=10**9)]),
+            replace(STEP_SIZE(0.01), kind=Positive),
+            Param("degree", Count, 20, "edges of each new node"),
+            Param(
+                "similarity",
+                NonNegative,
+                1.0,
+                "λ, the reward for features like those of a new node's neighbours",
+            ),
+            TRUE_LABELS,
+            *METRIC,
+        ),
         honours=GOAL,
-        **_BY_GRADIENT,
+        through="gradients",
+        changes="nodes",
     ),
 )
 
@@ -120,4 +246,4 @@ def attack_entry(method: Any) -> AttackEntry:
         return ATTACKS[str(method)]
     own_name = getattr(method, "__qualname__", type(method).__qualname__)
     name = f"{method.__module__}:{own_name}"
-    return users_own(name, name, method)
+    return UsersAttack.of(name, name, method)

@@ -6,8 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from graphrobust.attacks.feature_scaling import Scaling
-from graphrobust.attacks.interface import AttackEntry
-from graphrobust.attacks.params import METRIC
+from graphrobust.attacks.interface import METRIC, AttackEntry
 from graphrobust.attacks.task import AttackTask
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.threat_model import ThreatModel
@@ -36,43 +35,26 @@ def aimed(task: AttackTask, entry: AttackEntry, graph: Graph, victim: "TrainedMo
     """The task with its victim, or as it is if the attack has no way to reach that model."""
     from graphrobust.training.checkpoint import as_trained
 
+    entry.require_aimable(task.threat)
     as_trained(victim).model_entry().require_threat(task.threat)
     victim.require_match(graph)
-    if task.threat == "poisoning":
-        from graphrobust.attacks.meta.applicability import aimed_at_training
-
-        return aimed_at_training(task, entry, victim)
     with_victim = replace(task, victim=victim)
-    obstacle = _obstacle(with_victim, entry) if entry.follows_gradients else None
-    if obstacle is None:
-        return with_victim
-    log.warning(
-        "%s %s, so %s is transferred from a GCN. --method search attacks any model directly.",
-        victim.info.model,
-        obstacle,
-        entry.name,
-    )
-    return task
+    if obstacle := entry.obstacle(with_victim):
+        remedy = " --method search attacks any model directly."
+        if task.threat == "poisoning":
+            others = "meta-pgd or search" if entry.through == "propagation" else "search"
+            remedy = "" if victim.model_entry().learns_its_graph else f" Try --method {others}."
+        message = "%s %s, so %s is transferred from a GCN.%s"
+        log.warning(message, victim.info.model, obstacle, entry.name, remedy)
+        return task
+    if task.threat == "poisoning" and entry.built_in and entry.through == "outputs":
+        return replace(task, victim=_refitted(task, victim))
+    return with_victim
 
 
 def named(victim: "TrainedModel", threat: str) -> str:
     """What the attack is meant for: these weights, or under poisoning any fit with the settings."""
     return settings_digest(victim.info) if threat == "poisoning" else victim.digest
-
-
-def _obstacle(task: AttackTask, entry: AttackEntry) -> str | None:
-    """What keeps a gradient attack from the task's victim, if anything does."""
-    from graphrobust.attacks.gradient import diagnostics
-
-    if diagnostics.needs_kept_arcs(task):
-        return "reads the kept directions, weights or edge features, which a gradient attack lacks"
-    if entry.injects or (task.threat_model.feature_budget and not task.budget):
-        return (
-            None
-            if diagnostics.feature_gradient_size(task)
-            else "gives no gradient for the features"
-        )
-    return None if diagnostics.edge_gradient_size(task) else "gives no gradient for the edges"
 
 
 def on_common_scale(task: AttackTask) -> tuple[AttackTask, Scaling | None]:
@@ -82,3 +64,15 @@ def on_common_scale(task: AttackTask) -> tuple[AttackTask, Scaling | None]:
     scaling = Scaling.of(task.graph.x)
     scaled = replace(task.graph, x=scaling.apply(task.graph.x))
     return replace(task, graph=scaled, memo={}), scaling
+
+
+def _refitted(task: AttackTask, victim: "TrainedModel") -> "TrainedModel":
+    """With the attacker's own seed, if the victim's training is at hand to be repeated."""
+    from graphrobust.attacks.surrogate import surrogate_seed
+    from graphrobust.training.train import train
+
+    info, entry = victim.info, victim.model_entry()
+    if info.imported or (info.procedure and not entry.procedure):
+        return victim
+    runtime: dict[str, Any] = {"device": task.device, "threads": task.threads}
+    return train(task.graph, entry, seed=surrogate_seed(task), params=info.params, **runtime)

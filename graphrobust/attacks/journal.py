@@ -2,94 +2,120 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextlib import closing, suppress
-from pathlib import Path
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
-from graphrobust.attacks.task import AttackTask
+from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.data.npz_archive import open_npz
+from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import atomic_path
 from graphrobust.support.progress import track
+from graphrobust.support.version import __version__
 
 log = logging.getLogger(__name__)
 
+SAVE_EVERY_SECONDS = 2.0
 
-# MERGED: An attack's progress on disk, from which it goes on after a kill.
+# From the flips so far to batches of further ones.
+Steps = Callable[[np.ndarray], Generator[np.ndarray, None, None]]
+
+
 class Journal:
-    """Without a `path` it keeps nothing. `earlier_seconds` were spent before this run."""
+    """Arrays that outlast the process, if the task has a place for them.
 
-    def __init__(self, path: Path | None) -> None:
-        self._path = path
+    Only a run with the same method, settings, graph, victim and `conditions` reads them again.
+    """
+
+    def __init__(self, task: AttackTask, *conditions: Any) -> None:
+        self._path = None
+        if task.resume:
+            key = digest(
+                task.graph.digest,
+                task.victim and task.victim.digest,
+                asdict(task.threat_model),
+                *(task.threat, task.seed, task.device, task.threads, __version__),
+                *conditions,
+            )
+            self._path = task.resume.with_name(f"{digest(task.resume.name, key)}.npz")
         self._started = time.perf_counter()
-        self.earlier_seconds = 0.0
+
+    @property
+    def seconds(self) -> float:
+        """Those of this run, and of the earlier ones that it has read."""
+        return time.perf_counter() - self._started
 
     def read(self, *names: str) -> list[np.ndarray] | None:
         """None if nothing sound was saved."""
         if self._path:
             with suppress(InputError, KeyError), open_npz(self._path) as saved:
                 arrays = [saved[name] for name in names]
-                self.earlier_seconds = float(saved["elapsed"])
+                self._started -= float(saved["elapsed"])
                 return arrays
         return None
 
     def write(self, **arrays: np.ndarray) -> None:
         if self._path:
-            elapsed = self.earlier_seconds + time.perf_counter() - self._started
             with atomic_path(self._path) as temporary, temporary.open("wb") as file:
-                np.savez(file, allow_pickle=False, elapsed=elapsed, **arrays)
+                np.savez(file, allow_pickle=False, elapsed=self.seconds, **arrays)
 
 
-# MERGED: Running an attack that only appends flips. One run serves every budget, and can be resumed.
-SAVE_EVERY_SECONDS = 2.0
+def greedily(task: AttackTask, method: str, steps: Steps) -> Found:
+    """The result of an attack that only appends flips. One run serves every budget.
 
-Steps = Callable[[AttackTask, np.ndarray], Any]
+    It stops short only when the rules allow no further flip.
+    """
+    if task.threat_model.flips_per_target is None:
+        run = task.shared(GreedyRun, lambda: GreedyRun(method, Journal(task)))
+    else:  # one target's few flips need no journal
+        run = GreedyRun(method, Journal(replace(task, resume=None)))
+    run.extend(task.budget, steps)
+    seconds = float(run.seconds[: task.budget].max(initial=0))
+    return Found(run.flips[: task.budget], exhausted=True, seconds=seconds)
 
 
 class GreedyRun:
-    """The flips so far, and the seconds that each took to reach. `journal` keeps them on disk."""
+    """The `flips` so far, and the `seconds` that each took to reach."""
 
-    def __init__(self, method: str, journal: Path | None) -> None:
+    def __init__(self, method: str, journal: Journal) -> None:
         self._method = method
         self._journal = journal
-        self._flips = np.empty((0, 2), np.int64)
-        self._seconds = np.empty(0)
-        if journal:  # without a sound one, start afresh
-            with suppress(InputError), open_npz(journal) as saved:
-                self._flips, self._seconds = saved["flips"], saved["seconds"]
-                log.info("Resuming %s after %d flips.", method, len(self._flips))
+        self._has_ended = False
+        self.flips: np.ndarray = np.empty((0, 2), np.int64)
+        self.seconds: np.ndarray = np.empty(0)
+        if saved := journal.read("flips", "seconds"):
+            self.flips, self.seconds = saved
+            log.info("Resuming %s after %d flips.", method, len(self.flips))
 
-    def extend(self, task: AttackTask, steps: Steps) -> None:
-        missing = task.budget - len(self._flips)
-        if missing <= 0:
+    def extend(self, budget: int, steps: Steps) -> None:
+        missing = budget - len(self.flips)
+        if missing <= 0 or self._has_ended:
             return
         saved_at = time.perf_counter()
-        started = saved_at - self.first(len(self._flips))[1]
+        started = saved_at - self.seconds.max(initial=0)
         with (
             track(f"{self._method}, flips", missing) as advance,
-            closing(steps(task, self._flips)) as batches,
+            closing(steps(self.flips)) as batches,
         ):
             try:
                 for flips in batches:
                     now = time.perf_counter()
-                    seconds = np.append(self._seconds, [now - started] * len(flips))
-                    self._flips, self._seconds = np.concatenate([self._flips, flips]), seconds
+                    seconds = np.append(self.seconds, [now - started] * len(flips))
+                    self.flips, self.seconds = np.concatenate([self.flips, flips]), seconds
                     advance(len(flips))
-                    if len(self._flips) >= task.budget:
-                        break
+                    if len(self.flips) >= budget:
+                        return
                     if now - saved_at > SAVE_EVERY_SECONDS:
                         self._save()
                         saved_at = now
+                self._has_ended = True
             finally:
                 self._save()
 
-    def first(self, budget: int) -> tuple[np.ndarray, float]:
-        return self._flips[:budget], float(self._seconds[:budget].max(initial=0))
-
     def _save(self) -> None:
-        if self._journal and len(self._flips):
-            with atomic_path(self._journal) as temporary, temporary.open("wb") as file:
-                np.savez(file, flips=self._flips, seconds=self._seconds)
+        if len(self.flips):
+            self._journal.write(flips=self.flips, seconds=self.seconds)

@@ -1,23 +1,23 @@
 """Running an attack: set the budget, hide what the attacker may not know, and verify the result."""
 
-import copy
 import logging
+import math
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
-from graphrobust.attacks import attack_entry, deeprobust_backend
+from graphrobust.attacks import ATTACKS, attack_entry
 from graphrobust.attacks.aiming import aimed, metric_of, named, on_common_scale
-from graphrobust.attacks.allowed_changes import budget_of, edge_count, target_budgets, total_budget
+from graphrobust.attacks.allowed_changes import edge_count, target_budgets, total_budget
 from graphrobust.attacks.feature_scaling import Scaling
-from graphrobust.attacks.interface import AttackEntry
-from graphrobust.attacks.params import TRUE_LABELS
-from graphrobust.attacks.proposal import NOTHING, Proposal, proposer
-from graphrobust.attacks.task import AttackTask, attacked_phase
-from graphrobust.attacks.threats import require_honoured, threat_model_for
+from graphrobust.attacks.interface import TRUE_LABELS, AttackEntry
+from graphrobust.attacks.task import AttackTask, Found, attacked_phase
+from graphrobust.attacks.threats import threat_model_for
 from graphrobust.attacks.warm_starts import checked_starts, describe, knowledge
 from graphrobust.compute.runtime import check_runtime
 from graphrobust.data.graph import Graph
@@ -32,6 +32,7 @@ from graphrobust.graphs.threat_model import (
     with_budget,
 )
 from graphrobust.graphs.views import visible_nodes
+from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError, NotApplicableError, choose
 from graphrobust.support.files import PathLike
 from graphrobust.support.params import Ratio, Seed, checked
@@ -44,12 +45,6 @@ if TYPE_CHECKING:
     from graphrobust.training.checkpoint import TrainedModel
 
 log = logging.getLogger(__name__)
-
-# MERGED: `attack`: set the budget, hide what the attacker may not know, run it and check its flips.
-__all__ = ["attack_series", "budget_of", "edge_count", "require_clean"]
-
-
-BACKENDS = ("native", "deeprobust")
 
 
 def attack_series(
@@ -73,18 +68,14 @@ def attack_series(
     Each start must be within the largest budget. A smaller budget gets the starts that fit it.
     The one ratio None leaves the budget to `threat_model`, which may be the user's words.
     """
-    entry = attack_entry(method)
+    entry = attack_entry(method).on(backend)
     settings = entry.resolve(route_to(entry, params))
     ratios = _checked_ratios(ratios)
     seed = graph.seed if seed is None else checked("seed", seed, Seed)
     kind = cast(Threat, choose("threat", threat or entry.threat, THREATS))
-    backend = choose("backend", backend, BACKENDS)
-    if backend == "deeprobust":
-        deeprobust_backend.check(entry, settings)
-        settings = deeprobust_backend.as_run(entry, settings)
     check_runtime(device, threads)
     require_clean(graph)
-    allowed = _threat_model(graph, entry, threat_model, None not in ratios, seed, backend)
+    allowed = _threat_model(graph, entry, threat_model, None not in ratios, seed)
     usual = entry.resolve().get("targets") if entry.built_in else None
     if allowed.targets and usual and settings["targets"] != usual:
         raise InputError(
@@ -92,7 +83,7 @@ def attack_series(
         )
 
     knows_labels = bool(entry.knows_test_labels or settings.get(TRUE_LABELS.name))
-    knows_arcs = entry.knows_arcs and backend == "native"
+    knows_arcs = entry.changes == "arcs"
     single_arcs = knows_arcs and graph.directed
     budgets = [total_budget(ratio, allowed, graph, single_arcs) for ratio in ratios]
     told = _named_by_class(allowed)
@@ -110,7 +101,6 @@ def attack_series(
     )
     all_starts = checked_starts(start, entry, graph, largest)
     if victim is not None:
-        entry.require_aimable(kind, backend)
         largest = aimed(largest, entry, graph, victim)
     elif entry.aim == "adaptive":
         raise InputError(f"{entry.name} is adaptive, so it needs a model. Name one with --victim.")
@@ -120,12 +110,15 @@ def attack_series(
     scaling = None
     if entry.built_in and entry.aim == "transfer" and not reached:
         largest, scaling = on_common_scale(largest)
-    propose = proposer(entry, settings, backend, largest, resume)
-    attacker = Attacker(entry, propose, graph, scaling, single_arcs)
+    if resume is not None and entry.built_in:
+        largest = replace(largest, resume=Path(resume, digest(entry.name, settings)))
+    per_target = allowed.flips_per_target is not None
+    if entry.greedy and not per_target:  # the smaller budgets then take a part of this run
+        entry.propose(largest, settings)
+    attacker = _Attacker(entry, settings, graph, scaling, single_arcs)
     edges = edge_count(graph, single_arcs)
 
     for ratio, budget in zip(ratios, budgets, strict=True):
-        per_target = allowed.flips_per_target is not None
         starts = [each for each in all_starts if per_target or len(each.flips) <= budget]
         outcome = attacker.run(replace(largest, budget=budget), starts)
         info = AttackInfo(
@@ -135,7 +128,7 @@ def attack_series(
             budget=budget,
             seed=seed,
             params={**settings, "start": [*map(describe, starts)]} if starts else settings,
-            backend=backend,
+            backend=entry.backend,
             aim="adaptive" if reached else entry.aim,
             knows_test_labels=knowledge(knows_labels or bool(told), starts),
             seconds=outcome.seconds,
@@ -165,13 +158,12 @@ def _threat_model(
     given: Words | ThreatModel | None,
     has_ratio: bool,
     seed: int,
-    backend: str,
 ) -> ThreatModel:
     """What can be refused is refused first: a recipe trains a surrogate."""
     is_resolved = isinstance(given, ThreatModel)
     words = given.words if isinstance(given, ThreatModel) else checked_words(given)
     words = with_budget(words, has_ratio)
-    require_honoured(entry, words, backend)
+    entry.require_applicable(words, ATTACKS.builtin.values())
     resolved = threat_model_for(graph, given if is_resolved else words, seed)
     implied = {word: words[word] for word in ("joint", "flips_per_target") if word in words}
     return replace(resolved, **implied)
@@ -239,8 +231,7 @@ def _reachable(graph: Graph, threat: Threat, threat_model: ThreatModel) -> np.nd
     return nodes
 
 
-# MERGED: Running a method under a threat model: once, or once for each target, and always verified.
-class Outcome(NamedTuple):
+class _Outcome(NamedTuple):
     """Verified flips and edits, in the graph's own units. The owners are each one's target."""
 
     flips: np.ndarray
@@ -254,24 +245,27 @@ class Outcome(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Attacker:
-    """A method, ready to run on `graph`. Its tasks have the features after `scaling`."""
+class _Attacker:
+    """Runs an attack on `graph`, once or once for each target, and verifies what it proposes.
+
+    Its tasks have the features after `scaling`.
+    """
 
     entry: AttackEntry
-    propose: Callable[[AttackTask], Proposal]
+    settings: Mapping[str, Any]
     graph: Graph
     scaling: Scaling | None
     single_arcs: bool
 
-    def run(self, task: AttackTask, starts: list[Perturbation]) -> Outcome:
+    def run(self, task: AttackTask, starts: list[Perturbation]) -> _Outcome:
         if task.threat_model.flips_per_target is None:
             return self._once(self._starting(task, starts))
         return self._for_each_target(task, starts)
 
-    def _for_each_target(self, whole: AttackTask, starts: list[Perturbation]) -> Outcome:
+    def _for_each_target(self, whole: AttackTask, starts: list[Perturbation]) -> _Outcome:
         threat_model = whole.threat_model
         budgets = target_budgets(threat_model, self.graph).tolist()
-        outcomes: list[Outcome] = []
+        outcomes: list[_Outcome] = []
         current = whole
         with track(f"{self.entry.name}, {len(budgets):,} targets", len(budgets)) as advance:
             for target, budget in zip(threat_model.targets, budgets, strict=True):
@@ -283,7 +277,7 @@ class Attacker:
                     current = current.after(outcomes[-1].flips, edits, self.single_arcs)
                 advance(1)
         levelled = [each.levelled_off for each in outcomes if each.levelled_off is not None]
-        return Outcome(
+        return _Outcome(
             flips=np.concatenate([each.flips for each in outcomes]),
             edits=joined(*(each.edits for each in outcomes)),
             seconds=sum(each.seconds for each in outcomes),
@@ -303,22 +297,24 @@ class Attacker:
             start_edits=tuple(self._scaled(start.edits) for start in fitting),
         )
 
-    def _once(self, task: AttackTask) -> Outcome:
-        name = self.entry.name
-        proposal = NOTHING
+    def _once(self, task: AttackTask) -> _Outcome:
+        entry, single_arcs = self.entry, self.single_arcs
+        found, started = Found(np.empty((0, 2), np.int64)), time.perf_counter()
         if task.budget or task.threat_model.feature_budget:
-            proposal = self.propose(task if self.entry.built_in else _own_copy(task))
+            found = entry.propose(task, self.settings)
+        seconds = time.perf_counter() - started if found.seconds is None else found.seconds
         allowed = self._in_own_units(task).allowed_changes()
-        new_x = allowed.verified_nodes(name, proposal.new_nodes, self.entry.injects, self.scaling)
+        new_x = allowed.verified_nodes(entry.name, found.new_nodes, entry.injects, self.scaling)
         new = 0 if new_x is None else len(new_x)
-        flips = allowed.verified_flips(name, proposal.proposed, task.budget, self.single_arcs, new)
-        edits = allowed.verified_edits(name, proposal.edits, self.scaling)
-        possible = proposal.possible
-        if proposal.exhausted and self.entry.built_in:
+        flips = allowed.verified_flips(entry.name, found.flips, task.budget, single_arcs, new)
+        edits = allowed.verified_edits(entry.name, found.edits, self.scaling)
+        if found.exhausted:
             possible = len(flips)
         elif task.threat_model.words:
-            possible = task.possible_flips(flips, self.single_arcs)
-        return Outcome(flips, edits, proposal.seconds, possible, proposal.levelled_off, new_x)
+            possible = task.possible_flips(flips, single_arcs)
+        else:
+            possible = min(task.budget, math.comb(len(task.nodes), 2) * (1 + single_arcs))
+        return _Outcome(flips, edits, seconds, possible, found.levelled_off, new_x)
 
     def _in_own_units(self, task: AttackTask) -> AttackTask:
         earlier = task.earlier and task.earlier._replace(clean=self.graph)
@@ -335,11 +331,3 @@ class Attacker:
             return edits
         centred = edits.values - self.scaling.offset[edits.features]
         return edits._replace(values=centred / self.scaling.scale[edits.features])
-
-
-def _own_copy(task: AttackTask) -> AttackTask:
-    """Whatever a user's code does to its task must reach neither the check nor the result."""
-    victim = task.victim and replace(task.victim, weights=copy.deepcopy(task.victim.weights))
-    arrays = ("graph", "nodes", "goal", "earlier")
-    copies = {name: copy.deepcopy(getattr(task, name)) for name in arrays}
-    return replace(task, victim=victim, **copies)

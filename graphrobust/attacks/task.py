@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -39,6 +40,8 @@ class Found(NamedTuple):
         exhausted: Whether a built-in method's own rules allow no more flips. The default is False.
         new_nodes: A row of features for each node that a built-in method injects. The flips
             number them on from the graph's. By default there are none.
+        seconds: How long a built-in method took, if it went on from an earlier run. By default
+            the call is timed.
 
     Example:
         >>> def raise_one(task):
@@ -55,6 +58,7 @@ class Found(NamedTuple):
     edits: Edits = NO_EDITS
     exhausted: bool = False
     new_nodes: np.ndarray | None = None
+    seconds: float | None = None
 
 
 def attacked_phase(threat: Threat) -> Phase:
@@ -84,6 +88,7 @@ class AttackTask:
         earlier: In a joint attack, the earlier targets' changes, which `graph` already has.
             The default is None.
         memo: What `shared` keeps. By default it is empty.
+        resume: Where a built-in method keeps its `Journal`. By default nothing is kept.
 
     Example:
         >>> def star(task):
@@ -108,6 +113,7 @@ class AttackTask:
     start_edits: tuple[Edits, ...] = ()
     earlier: Earlier | None = None
     memo: dict[Any, Any] = field(default_factory=dict, repr=False)
+    resume: Path | None = None
 
     @property
     def clean(self) -> Graph:

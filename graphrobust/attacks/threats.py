@@ -1,33 +1,32 @@
-"""A threat model for one graph and attack: the nodes that its words name, and who honours it."""
+"""A threat model for one graph: the nodes that a file, a class, a recipe or a list stands for."""
 
-from graphrobust.attacks import ATTACKS
-from graphrobust.attacks.interface import AttackEntry
-from graphrobust.attacks.target_nodes import controlled_named, targets_named
+import logging
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphrobust.attacks.aiming import on_common_scale
+from graphrobust.attacks.task import AttackTask
 from graphrobust.data.feature_encoding import column_layout
 from graphrobust.data.graph import Graph
-from graphrobust.graphs.threat_model import ThreatModel, Words, checked_words, flag
+from graphrobust.data.raw_graph import as_indices
+from graphrobust.data.readers.node_list import nodes_by_id, read_nodes
+from graphrobust.data.tables.messages import plain, shown
+from graphrobust.graphs.split import UNLABELLED
+from graphrobust.graphs.threat_model import CLASS, LISTED, ThreatModel, Words, checked_words, flag
+from graphrobust.graphs.views import visible_nodes
+from graphrobust.metrics.metric import Metric
 from graphrobust.support.errors import InputError, NotApplicableError
 
-
-def require_honoured(entry: AttackEntry, words: Words, backend: str = "native") -> None:
-    if refused := entry.unhonoured(words, backend):
-        others = ATTACKS.builtin.items()
-        able = [name for name, other in others if not other.unhonoured(words)]
-        who = entry.name if backend == "native" else f"DeepRobust's {entry.name}"
-        remedy = f"Use the native {', '.join(able)}, or leave" if able else "Leave"
-        raise NotApplicableError(
-            f"{who} cannot honour {' or '.join(map(flag, refused))}. {remedy} that out."
-        )
-    if entry.injects and "flips_per_target" in words:
-        raise NotApplicableError(
-            f"{entry.name} cannot honour --flips-per-target: its new nodes serve all targets. "
-            "Give --ratio."
-        )
-    if entry.one_target and "flips_per_target" not in words:
-        raise InputError(
-            f"{entry.name} attacks one node at a time. Give --target-nodes and "
-            "--flips-per-target, and no --ratio."
-        )
+log = logging.getLogger(__name__)
+# The literature's ways of choosing targets. A surrogate chooses, so all models face the same.
+RECIPES = ("nettack", "pro-gnn", "gab")
+BY_MARGIN = ("nettack", "gab")
+_GROUP = 10
+_PRO_GNN_DEGREE = 10
 
 
 def threat_model_for(
@@ -51,3 +50,100 @@ def threat_model_for(
             )
         column_layout(graph).named(known.get("fixed_columns", ()))
     return ThreatModel(**known)
+
+
+def is_recipe(given: Any) -> bool:
+    return isinstance(given, str) and plain(given) in map(plain, RECIPES)
+
+
+def targets_named(graph: Graph, given: Any, seed: int) -> tuple[str, tuple[int, ...]]:
+    """The word to record, and the nodes. `seed` serves a recipe."""
+    if is_recipe(given):
+        (word,) = (recipe for recipe in RECIPES if plain(recipe) == plain(given))
+        return word, _some("target_nodes", word, chosen_by(word, graph, seed))
+    word, nodes = _nodes(graph, "target_nodes", given)
+    tested = np.isin(nodes, graph.split.test)
+    if word.startswith(CLASS):
+        return word, _some("target_nodes", word, nodes[tested])
+    unscored = nodes[(graph.y[nodes] == UNLABELLED) | ~np.isin(nodes, visible_nodes(graph, "test"))]
+    if len(unscored):
+        raise InputError(
+            f"The target {shown(graph.node_ids[unscored[0]])} has no label, or testing does not "
+            "see it, so it cannot be scored. Remove it from the targets."
+        )
+    if not tested.all():
+        notice = "%d of the %d targets are not test nodes. A model may know their labels."
+        log.warning(notice, np.sum(~tested), len(nodes))
+    return word, _some("target_nodes", word, nodes)
+
+
+def controlled_named(graph: Graph, given: Any) -> tuple[str, tuple[int, ...]]:
+    word, nodes = _nodes(graph, "controlled", given)
+    return word, _some("controlled", word, nodes)
+
+
+def _nodes(graph: Graph, name: str, given: Any) -> tuple[str, np.ndarray]:
+    """The word to record, and the nodes."""
+    if isinstance(given, os.PathLike):
+        return Path(given).name, read_nodes(Path(given), graph.node_ids)
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        listed = np.asarray(given.tolist() if hasattr(given, "tolist") else list(given))
+        if listed.dtype.kind in "iu":
+            return LISTED, as_indices(name, "the nodes", listed, graph.num_nodes).ravel()
+        return LISTED, nodes_by_id(name, listed, graph.node_ids)
+    text = str(given).strip()
+    label = _class_called(text.removeprefix(CLASS).strip(), graph.class_names)
+    if label is not None:
+        return CLASS + graph.class_names[label], np.flatnonzero(graph.y == label)
+    if os.access(text, os.F_OK):
+        return _nodes(graph, name, Path(text))
+    if "," in text or text in graph.node_ids:
+        return LISTED, nodes_by_id(flag(name), text.strip(",").split(","), graph.node_ids)
+    classes = ", ".join(graph.class_names[:12]) + ", …" * (graph.num_classes > 12)
+    recipes = f", a recipe ({', '.join(RECIPES)})" if name == "target_nodes" else ""
+    raise InputError(
+        f"{flag(name)} {shown(text)} is no file, class or id. Give a file of ids, "
+        f"a class ({classes}){recipes}, or ids with commas between them."
+    )
+
+
+def _class_called(name: str, classes: list[str]) -> int | None:
+    if name in classes:
+        return classes.index(name)
+    alike = [label for label, each in enumerate(classes) if each.casefold() == name.casefold()]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _some(name: str, word: str, nodes: np.ndarray) -> tuple[int, ...]:
+    if not len(nodes):
+        raise InputError(f"{flag(name)} {shown(word)} gives no node on this graph. Choose others.")
+    return tuple(dict.fromkeys(nodes.tolist()))
+
+
+def chosen_by(recipe: str, graph: Graph, seed: int) -> np.ndarray:
+    """Test nodes, each once. A small graph gives as many as it has."""
+    test = graph.split.test
+    degrees = np.diff(graph.adjacency.indptr)
+    if recipe == "pro-gnn":
+        return test[degrees[test] > _PRO_GNN_DEGREE]
+    margin = _surrogate_margins(graph, seed)
+    chance = np.random.default_rng([seed, *b"targets"]).random(graph.num_nodes)
+    rankings = [-margin, margin, chance, chance]
+    if recipe == "gab":
+        rankings = [-margin, margin, chance - degrees, chance + degrees, chance]
+    left = test[margin[test] > 0]
+    groups = []
+    for ranking in rankings:
+        left = left[np.argsort(ranking[left], kind="stable")]
+        groups.append(left[:_GROUP])
+        left = left[_GROUP:]
+    return np.concatenate(groups)
+
+
+def _surrogate_margins(graph: Graph, seed: int) -> np.ndarray:
+    nodes = visible_nodes(graph, "test")
+    # On one thread of the CPU, so that the machine's resources do not change the targets.
+    task, _ = on_common_scale(AttackTask(graph, 0, "evasion", nodes, seed, "cpu", 1))
+    margin = np.zeros(graph.num_nodes)
+    margin[nodes] = Metric().margins(task.scores()[nodes], graph.y[nodes])
+    return margin

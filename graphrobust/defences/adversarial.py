@@ -17,7 +17,7 @@ from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.attacks.gradient.relaxation import SoftFlips
 from graphrobust.attacks.methods.prbcd import ascend_in_blocks
 from graphrobust.attacks.surrogate import surrogate
-from graphrobust.attacks.task import AttackTask, Found
+from graphrobust.attacks.task import AttackTask
 from graphrobust.attacks.threats import threat_model_for
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.edges import toggle
@@ -209,7 +209,6 @@ class Adversary:
         ascent = partial(ascend_in_blocks, task, steps=steps, step_size=None, block_size=block)
         with _frozen(model), remembering(model, self._x), torch.enable_grad():
             found = with_edits(task, self._objective(self._reachable(model)), ascent)
-        found = found if isinstance(found, Found) else Found(found)
         seen = self._seen
         return replace(
             seen,

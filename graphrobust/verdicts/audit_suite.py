@@ -5,9 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from graphrobust.attacks import ATTACKS, AttackEntry
-from graphrobust.attacks.threats import flag, require_honoured
 from graphrobust.graphs.perturbation import THREATS, Threat
-from graphrobust.graphs.threat_model import Words
+from graphrobust.graphs.threat_model import Words, flag
 from graphrobust.models.entry import ModelEntry, UserEntry
 from graphrobust.support.errors import InputError, choose
 from graphrobust.support.params import Param
@@ -69,7 +68,7 @@ class Suite:
         """Those that can honour the threat model. A user's choice is refused, not left out."""
         words = words or {}
         for entry in self.own:
-            require_honoured(entry, words)
+            entry.require_applicable(words, ATTACKS.builtin.values())
         every = self._every_member(reach, words)
         able = [member for member in every if not member.attack.unhonoured(words)]
         if _any_adaptive(every) and not _any_adaptive(able):
@@ -184,6 +183,6 @@ def suite_for(
         if entry.injects:
             raise InputError(f"An audit's budget is in flips, so {entry.name} cannot join it.")
         if entry.aimable and not is_evasion:
-            entry.require_aimable("poisoning", "native")
+            entry.require_aimable("poisoning")
     effort = choose("effort", effort or "standard", EFFORTS)
     return (Suite if is_evasion else PoisoningSuite)(effort, true_labels is not False, own)

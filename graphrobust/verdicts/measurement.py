@@ -180,7 +180,7 @@ def _is_unspent(graph: Graph, record: Record) -> bool:
 
 def edge_gradient(trained: "TrainedModel", clean: Graph, runtime: Runtime) -> float | None:
     """The size of the model's gradient for the edges, if it has one."""
-    from graphrobust.attacks.gradient.diagnostics import edge_gradient_size
+    from graphrobust.attacks.obstacles import edge_gradient_size
 
     return edge_gradient_size(evasion_task(clean, runtime, 0, trained.info.seed, victim=trained))
 
@@ -189,7 +189,7 @@ def _followed_gradient(
     record: Record, trained: "TrainedModel", graph: Graph, runtime: Runtime
 ) -> tuple[float | None, bool]:
     """Its size, and whether it describes another model. None for an attack that needs none."""
-    from graphrobust.attacks.gradient.diagnostics import misreads_absent_edges
+    from graphrobust.attacks.obstacles import misreads_absent_edges
 
     entry = ATTACKS.builtin.get(record.method or "")
     if entry is None or not entry.follows_gradients or soundness.edits_only(record):

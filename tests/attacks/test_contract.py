@@ -7,7 +7,8 @@ import torch
 import graphrobust
 from graphrobust import InputError, WorkError
 from graphrobust.attacks import ATTACKS
-from graphrobust.attacks.run import attack_series, budget_of
+from graphrobust.attacks.allowed_changes import budget_of
+from graphrobust.attacks.run import attack_series
 from graphrobust.attacks.task import AttackTask
 from tests.helpers import needs_cuda, random_graph, with_shuffled_test_labels
 

@@ -17,10 +17,10 @@ import graphrobust
 from graphrobust import NotApplicableError
 from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.constraints import Unnoticeable
-from graphrobust.attacks.deeprobust_backend import deeprobust, fitted_surrogate
+from graphrobust.attacks.interface import METRIC, TRUE_LABELS
 from graphrobust.attacks.meta.surrogate_gradient import MetaGradient, kernel_form_is_cheaper
-from graphrobust.attacks.methods.metattack import initial_weights, metattack
-from graphrobust.attacks.params import METRIC, TRUE_LABELS
+from graphrobust.attacks.methods.deeprobust import deeprobust, fitted_surrogate
+from graphrobust.attacks.methods.metattack import further_flips, initial_weights
 from graphrobust.attacks.surrogate import assumed_labels, surrogate
 from tests.attacks.support import all_pairs, assert_near, task_for
 from tests.helpers import CPU, cli, dense, graphs, normalized, random_graph
@@ -130,7 +130,7 @@ def test_no_node_is_isolated_and_the_degree_test_holds(flips_per_step):
 def test_memory_is_flat(small):
     in_the_task = [param.name for param in (TRUE_LABELS, *METRIC)]
     params = {k: v for k, v in ATTACKS["metattack"].resolve().items() if k not in in_the_task}
-    steps = metattack(task_for(small), np.empty((0, 2), int), **params)
+    steps = further_flips(task_for(small), np.empty((0, 2), int), **params)
     held = []
     tracemalloc.start()
     for count, _ in zip(range(200), steps, strict=False):
@@ -150,11 +150,11 @@ def test_a_graph_that_will_not_fit_is_refused(small, monkeypatch, method):
 KILLED_AT_ITS_FIRST_SAVE = """
 import os
 from graphrobust.__main__ import main
-from graphrobust.attacks import greedy
+from graphrobust.attacks import journal
 
-save = greedy.GreedyRun._save
-greedy.SAVE_EVERY_SECONDS = 0
-greedy.GreedyRun._save = lambda run: (save(run), os.kill(os.getpid(), 9))
+save = journal.GreedyRun._save
+journal.SAVE_EVERY_SECONDS = 0
+journal.GreedyRun._save = lambda run: (save(run), os.kill(os.getpid(), 9))
 main()
 """
 

@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import graphrobust
-from graphrobust.attacks.deeprobust_backend import deeprobust
 from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.attacks.gradient.projected_ascent import projected_step
 from graphrobust.attacks.gradient.relaxation import SoftFlips, projection_shift
+from graphrobust.attacks.methods.deeprobust import deeprobust
 from tests.attacks.support import assert_near, task_for
 from tests.helpers import CPU, cli, normalized, reordered
 

@@ -1,7 +1,7 @@
 import pytest
 
 import graphrobust
-from graphrobust.attacks.deeprobust_backend import deeprobust
+from graphrobust.attacks.methods.deeprobust import deeprobust
 from tests.helpers import cli
 
 
@@ -24,7 +24,7 @@ def test_what_deeprobust_cannot_do_is_refused(small_file, monkeypatch):
     command = f"attack {small_file} --backend deeprobust --method"
     assert cli(f"{command} metattack --ratio 0.1 --set flips_per_step=2").refused("flips_per_step")
     assert cli(f"{command} dice --ratio 100").refused("Too few pairs")
-    monkeypatch.setattr("graphrobust.attacks.deeprobust_backend.find_spec", lambda name: None)
+    monkeypatch.setattr("graphrobust.attacks.interface.find_spec", lambda name: None)
     assert cli(f"{command} dice --ratio 0.1").refused("pip install", "[deeprobust]")
 
 

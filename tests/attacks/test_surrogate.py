@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import graphrobust
-from graphrobust.attacks import deeprobust_backend
 from graphrobust.attacks.feature_scaling import Scaling
+from graphrobust.attacks.methods import deeprobust
 from graphrobust.graphs.features import as_features
 from tests.helpers import dense, graphs
 
@@ -47,13 +47,13 @@ def test_a_transfer_is_not_the_attack_on_a_gcn_of_the_same_seed_and_size(words):
 
 def test_nor_does_deeprobusts_surrogate_start_from_the_seed_of_the_run(words, monkeypatch):
     seeds = []
-    fit = deeprobust_backend.fitted_surrogate
+    fit = deeprobust.fitted_surrogate
 
     def noting_the_seed(*arguments, **options):
         seeds.append(torch.initial_seed())
         return fit(*arguments, **options)
 
-    monkeypatch.setattr(deeprobust_backend, "fitted_surrogate", noting_the_seed)
+    monkeypatch.setattr(deeprobust, "fitted_surrogate", noting_the_seed)
     graphrobust.attack(words, "pgd", ratio=0.1, backend="deeprobust", params={"steps": 1})
     assert len(seeds) == 1
     assert seeds[0] != words.seed

@@ -23,6 +23,7 @@ OF_THE_ATTACK = ["method", "attack_name", "aim", "budget", "knows_test_labels"]
 # Changed on purpose, with a line in the changelog. This spec's baseline has none of its cells.
 NEW_STATUS = {("d22fbda", "run every key"): 1}
 # Removed on purpose, each with its upgrade step in the changelog.
+REMOVED_PARAMS = {"attack pgd": {"sharpen"}}
 REMOVED_FLAGS = {"audit": ("--suite", "--true-labels")}
 
 
@@ -76,7 +77,12 @@ def test_every_dataset_attack_model_and_spec_keeps_its_name_and_parameters(relea
     listed = {f"{record['kind']} {record['name']}": record for record in cli("list").records}
     for name, before in release.pinned("catalogue").items():
         now = listed[name]
-        assert now["params"].keys() >= before["params"].keys(), name
+        removed = REMOVED_PARAMS.get(name, set())
+        assert now["params"].keys() >= before["params"].keys() - removed, name
+        assert removed.isdisjoint(now["params"]), name
+        if removed and "param_help" in before:
+            kept = {key: text for key, text in before["param_help"].items() if key not in removed}
+            before = before | {"param_help": kept}
         # A default may be improved, and the grid with it.
         emptied = {key: {} for key in ("params", "grid") if key in before}
         assert_same_shape(before | emptied, now, name)

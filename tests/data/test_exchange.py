@@ -16,7 +16,7 @@ from scipy import sparse
 
 import graphrobust
 from graphrobust import Graph, InputError
-from graphrobust.attacks.deeprobust_backend import deeprobust
+from graphrobust.attacks.methods.deeprobust import deeprobust
 from graphrobust.graphs.base import Names
 from tests.helpers import cli, graphs, reordered
 

@@ -17,7 +17,7 @@ from torch_geometric.nn import FAConv, GATConv, GCN2Conv
 
 import graphrobust
 from graphrobust import NotApplicableError
-from graphrobust.attacks.deeprobust_backend import deeprobust
+from graphrobust.attacks.methods.deeprobust import deeprobust
 from graphrobust.graphs.features import as_features
 from graphrobust.graphs.views import view
 from graphrobust.models import MODELS

@@ -19,13 +19,13 @@ _ROUNDS = 8
 
 def with_edits(
     task: AttackTask, objective: Objective, flips_for: Callable[[Objective], np.ndarray]
-) -> np.ndarray | Found:
+) -> Found:
     """Edit the features, flip edges for the edited graph, and then improve the edits.
 
     Under a threat model, the flips fall short only where no more are allowed or of any harm.
     """
     if not task.threat_model.words:
-        return flips_for(objective)
+        return Found(flips_for(objective))
     flips = np.empty((0, 2), np.int64)
     if task.feature_rules is None:
         return Found(flips_for(objective), exhausted=True)

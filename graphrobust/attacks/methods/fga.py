@@ -1,3 +1,5 @@
+"""FGA (Chen et al., 2018): greedy flips by the gradient of one target's loss."""
+
 import numpy as np
 from scipy.special import softmax
 
@@ -8,7 +10,7 @@ from graphrobust.attacks.task import AttackTask, Found
 
 
 def fga(task: AttackTask) -> Found:
-    """Chen et al. (2018): the target's own pair on which its cross-entropy is steepest."""
+    """The target's own pair on which its cross-entropy is steepest."""
     surrogate = gcn_surrogate(task)
     attempt = GreedyFlips(task, surrogate)
     is_label = np.arange(task.graph.num_classes) == attempt.label

@@ -1,3 +1,5 @@
+"""GRBCD (Geisler et al., NeurIPS 2021): greedy flips from random blocks of pairs."""
+
 import math
 from functools import partial
 
@@ -13,8 +15,8 @@ from graphrobust.support.progress import track
 
 def grbcd(
     task: AttackTask, *, loss: str, targets: str, steps: int, block_size: int | None
-) -> np.ndarray | Found:
-    """Geisler et al. (NeurIPS 2021): each step makes the best flips of a new block, for good."""
+) -> Found:
+    """Each step makes the best flips of a new block, for good."""
     with task.running() as device:
         greedy = partial(_greedy, task, min(steps, task.budget), block_size)
         return with_edits(task, Objective.of(task, device, targets, loss), greedy)

@@ -1,3 +1,5 @@
+"""Node injection: new nodes, linked to the attacked ones, with optimised features."""
+
 from collections.abc import Callable
 from dataclasses import replace
 

@@ -1,3 +1,5 @@
+"""Meta-PGD (Mujkanovic et al., NeurIPS 2022): poisoning through a model's own training."""
+
 import logging
 import math
 from collections.abc import Callable
@@ -11,7 +13,7 @@ from graphrobust.attacks.journal import Journal
 from graphrobust.attacks.meta.candidates import CandidateSampler
 from graphrobust.attacks.meta.replica import PoisoningLoss, Replica
 from graphrobust.attacks.meta.unrolled_training import EarlyStoppingGradient, require_room
-from graphrobust.attacks.task import AttackTask
+from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.graphs.edges import key_pairs, pair_keys
 from graphrobust.support.errors import WorkError
 from graphrobust.support.progress import track
@@ -30,15 +32,15 @@ Gains = Callable[[SoftFlips, int], tuple[np.ndarray, np.ndarray]]
 
 def meta_pgd(
     task: AttackTask,
-    journal: Journal,
     *,
     loss: str,
     steps: int,
     step_size: float | None,
     epochs: int,
     block_size: int | None,
-) -> np.ndarray:
-    """Mujkanovic et al. (NeurIPS 2022): projected ascent through the model's own training."""
+) -> Found:
+    """Projected ascent through the model's own training."""
+    journal = Journal(task, task.budget, task.goal, *task.starts)
     size = block_size or max(_LEAST_BLOCK, 10 * task.budget)
     # BLAS serves only the linear model's small steps. Its idle threads would spin against torch's.
     with task.running() as device, threadpool_limits(1, "blas"):
@@ -67,7 +69,8 @@ def meta_pgd(
             return new, gains
 
         flips = _ascend(task, journal, gains_at, steps, step_size or min(_MOVEMENT / steps, 1))
-        return _filled(task, flips, gains_at, steps)
+        whole = _filled(task, flips, gains_at, steps)
+    return Found(whole, seconds=journal.seconds)
 
 
 def _ascend(

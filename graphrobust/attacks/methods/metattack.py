@@ -1,5 +1,9 @@
+"""Metattack (Zügner and Günnemann, ICLR 2019): poisoning by meta-gradients."""
+
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -7,11 +11,12 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from graphrobust.attacks.gradient.pair_gradient import PairGradient, best_flips
+from graphrobust.attacks.journal import greedily
 from graphrobust.attacks.meta.linearised_victim import LinearVictim, require_room_for_linear
 from graphrobust.attacks.meta.replica import PoisoningLoss, Replica, training_view
 from graphrobust.attacks.meta.surrogate_gradient import MetaGradient
 from graphrobust.attacks.surrogate import SURROGATE_HIDDEN, assumed_labels, surrogate
-from graphrobust.attacks.task import AttackTask
+from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.edges import adjacency_from_keys, contains, edge_keys, key_pairs, pair_keys
 from graphrobust.support.memory import require_memory
@@ -24,7 +29,12 @@ Route = tuple[
 ]
 
 
-def metattack(
+def metattack(task: AttackTask, **params: Any) -> Found:
+    """Greedy flips by the meta-gradient, which go on from the task's journal."""
+    return greedily(task, "metattack", partial(further_flips, task, **params))
+
+
+def further_flips(
     task: AttackTask,
     done: np.ndarray,
     *,
@@ -33,8 +43,8 @@ def metattack(
     flips_per_step: int,
     allow_singletons: bool,
     degree_cutoff: float | None,
-) -> Iterator[np.ndarray]:
-    """Zügner and Günnemann (ICLR 2019): the flips after `done`, a step's at a time, for good."""
+) -> Generator[np.ndarray, None, None]:
+    """The flips after `done`, a step's at a time, for good."""
     nodes = len(task.nodes)
     clean_edges = edge_keys(task.view.adjacency)
     flipped = pair_keys(np.searchsorted(task.nodes, done), nodes)

@@ -1,3 +1,5 @@
+"""MinMax (Xu et al., IJCAI 2019): poisoning by PGD against a model that keeps training."""
+
 from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.attacks.gradient.projected_ascent import ascend, require_room
 from graphrobust.attacks.gradient.taped_adjacency import Taped
@@ -6,7 +8,7 @@ from graphrobust.compute.optim import Adam
 
 
 def minmax(task: AttackTask, *, loss: str, targets: str, steps: int, step_size: float) -> Found:
-    """Xu et al. (IJCAI 2019): PGD against a surrogate that trains between the attack's steps."""
+    """PGD against a surrogate that trains between the attack's steps."""
     with task.running() as device:
         require_room(task, "minmax", device)
         objective = Objective.of(task, device, targets, loss)

@@ -1,3 +1,5 @@
+"""Nettack (Zügner et al., KDD 2018): greedy flips and edits against one target."""
+
 from functools import partial
 
 import numpy as np
@@ -18,7 +20,7 @@ def nettack(
     allow_singletons: bool,
     cooccurrence: bool,
 ) -> Found:
-    """Zügner et al. (KDD 2018): the flip or edit that lowers the exact margin most, and again."""
+    """The flip or edit that lowers the exact margin most, and again."""
     surrogate = linear_surrogate(task)
     attempt = GreedyFlips(task, surrogate)
     current_margins = partial(TargetMargins, attempt.graph, attempt.target, attempt.label)

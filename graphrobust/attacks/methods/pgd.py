@@ -1,3 +1,5 @@
+"""PGD (Xu et al., IJCAI 2019): projected gradient ascent over all node pairs."""
+
 import logging
 from functools import partial
 
@@ -12,29 +14,25 @@ from graphrobust.attacks.task import AttackTask, Found
 log = logging.getLogger(__name__)
 
 STEADY_STEP = 0.0015
-PLAIN_STEP_FOR_EACH_FLIP = 0.1
 
 
-def pgd(
-    task: AttackTask, *, loss: str, targets: str, steps: int, step_size: float | None, sharpen: bool
-) -> np.ndarray | Found:
-    """Xu et al. (IJCAI 2019), against a fixed model."""
+def pgd(task: AttackTask, *, loss: str, targets: str, steps: int, step_size: float | None) -> Found:
+    """Against a fixed model, with weights that are driven towards 0 and 1."""
     with task.running() as device:
         require_room(task, "pgd", device)
-        ascent = partial(_ascent, task, steps, step_size, sharpen)
+        ascent = partial(_ascent, task, steps, step_size)
         return with_edits(task, Objective.of(task, device, targets, loss), ascent)
 
 
 def _ascent(
-    task: AttackTask, steps: int, step_size: float | None, sharpen: bool, objective: Objective
+    task: AttackTask, steps: int, step_size: float | None, objective: Objective
 ) -> np.ndarray:
     if not objective.model.linear_in_edges:
         log.info("This model has no gradient for all pairs at once, so pgd samples them.")
         return ascend_in_blocks(task, objective, steps, step_size, None)
     if step_size is None:
-        plain_step = PLAIN_STEP_FOR_EACH_FLIP * task.budget
-        step_size = _steady_step(task, objective) if sharpen else plain_step
-    return ascend(task, objective, "pgd", steps, step_size, sharpen=sharpen)
+        step_size = _steady_step(task, objective)
+    return ascend(task, objective, "pgd", steps, step_size, sharpen=True)
 
 
 def _steady_step(task: AttackTask, objective: Objective) -> float:

@@ -1,3 +1,5 @@
+"""PRBCD (Geisler et al., NeurIPS 2021): projected ascent over a random block of pairs."""
+
 import math
 from functools import partial
 
@@ -23,8 +25,8 @@ def prbcd(
     steps: int,
     step_size: float | None,
     block_size: int | None,
-) -> np.ndarray | Found:
-    """Geisler et al. (NeurIPS 2021), with the schedule and step size of PyG's."""
+) -> Found:
+    """It has the schedule and step size of PyG's."""
     with task.running() as device:
         ascent = partial(
             ascend_in_blocks, task, steps=steps, step_size=step_size, block_size=block_size

@@ -1,3 +1,5 @@
+"""The search: an attack that needs only a model's outputs. Its parts are in search/."""
+
 from graphrobust.attacks.search.many_nodes import search_many_nodes
 from graphrobust.attacks.search.probing import ProbedVictim
 from graphrobust.attacks.search.single_target import SingleTargetSearch

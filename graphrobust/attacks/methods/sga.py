@@ -1,3 +1,5 @@
+"""SGA (Li et al., 2021): greedy flips against one target, by a linear model's gradient."""
+
 from functools import partial
 
 import numpy as np
@@ -10,7 +12,7 @@ from graphrobust.graphs.split import UNLABELLED
 
 
 def sga(task: AttackTask, *, influencers: int) -> Found:
-    """Li et al. (2021): the steepest flip for the lead over the runner-up, among a few pairs."""
+    """The steepest flip for the lead over the runner-up, among a few pairs."""
     surrogate = linear_surrogate(task)
     attempt = GreedyFlips(task, surrogate)
     classes = np.arange(task.graph.num_classes)

@@ -9,7 +9,7 @@ from typing import Any
 from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.adopt import adopt
 from graphrobust.attacks.run import attack_series, require_clean
-from graphrobust.attacks.threats import require_honoured, threat_model_for
+from graphrobust.attacks.threats import threat_model_for
 from graphrobust.cli.destination import Destination
 from graphrobust.cli.flags import assignments, threat_words
 from graphrobust.cli.inputs import GraphInput, default_inputs, graph_inputs, victim_inputs
@@ -103,7 +103,7 @@ def _method_run(
     entry = ATTACKS[method]
     ratios: Sequence[float | None] = ratio or [None]
     words = [with_budget(each, bool(ratio)) for each in words]
-    require_honoured(entry, words[0], options["backend"])
+    entry.on(options["backend"]).require_applicable(words[0], ATTACKS.builtin.values())
     starts = [load_graph(file) for file in start or ()]
     params = entry.resolve(route_to(entry, assignments("--set", settings)))
 

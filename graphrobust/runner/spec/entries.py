@@ -5,8 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from graphrobust.attacks import ATTACKS, deeprobust_backend
-from graphrobust.attacks.threats import require_honoured
+from graphrobust.attacks import ATTACKS
 from graphrobust.data import csbm
 from graphrobust.data.datasets import DATASETS, NAMES
 from graphrobust.data.download import published_files
@@ -167,7 +166,8 @@ def attack_choice(
         choice.audit.members(Reach(), words[0])
         require_scorable(Level(None, words[0]), scoring.metric)
     if choice.code:
-        require_honoured(choice.code.attack(), words[0], spec.backend)
+        entry = choice.code.attack().on(spec.backend)
+        entry.require_applicable(words[0], ATTACKS.builtin.values())
     shared = {key: v for key, v in as_recorded(words[0]).items() if key != "flips_per_target"}
     return replace(choice, traits={**choice.traits, **shared}, threat_words=words)
 
@@ -193,14 +193,14 @@ def _choice(spec: AttackSpec, folder: Path, objects: Objects, scoring: Scoring) 
     params = entry.resolve(given)
     threat = spec.threat or entry.threat
     aim = "adaptive" if spec.aim == "adaptive" else entry.aim
+    entry = entry.on(spec.backend)
+    entry.resolve(params)  # a backend refuses the settings that it lacks
     if aim == "adaptive":
-        entry.require_aimable(threat, spec.backend)
-    if spec.backend == "deeprobust":
-        deeprobust_backend.check(entry, params)
+        entry.require_aimable(threat)
     if spec.start and not entry.takes_starts:
         raise InputError(f"{entry.name} cannot go on from another attack. Leave out 'start'.")
     traits = {"threat": threat, "aim": aim, "backend": spec.backend, **params, "start": spec.start}
-    greedy = entry.greedy and spec.backend == "native"
+    greedy = entry.greedy
     return AttackChoice(spec.name or "", code.name, traits, spec, threat, aim, code, params, greedy)
 
 

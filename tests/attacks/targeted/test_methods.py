@@ -11,7 +11,7 @@ from scipy import sparse
 import graphrobust
 from graphrobust import InputError
 from graphrobust.attacks.constraints import Unnoticeable
-from graphrobust.attacks.deeprobust_backend import deeprobust
+from graphrobust.attacks.methods.deeprobust import deeprobust
 from graphrobust.attacks.targeted import surrogates
 from graphrobust.attacks.targeted.feature_edits import Cooccurrence
 from graphrobust.graphs.features import as_features

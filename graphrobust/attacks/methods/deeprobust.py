@@ -1,7 +1,6 @@
 """DeepRobust's own attacks behind the same task, for those who must cite that implementation."""
 
 import io
-import logging
 import random
 import sys
 import warnings
@@ -10,77 +9,28 @@ from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
-from importlib.util import find_spec
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
+import torch
 from scipy import sparse
 
-from graphrobust.attacks.interface import AttackEntry
-from graphrobust.attacks.task import AttackTask
+from graphrobust.attacks.surrogate import surrogate_seed
+from graphrobust.attacks.targeted.greedy_flips import target_of
+from graphrobust.attacks.targeted.surrogates import (
+    TwoLayerSurrogate,
+    gcn_surrogate,
+    linear_surrogate,
+)
+from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.graphs.edges import edge_pairs
 from graphrobust.graphs.split import UNLABELLED
 from graphrobust.graphs.views import view
-from graphrobust.support.errors import InputError, NotApplicableError, WorkError
+from graphrobust.support.errors import NotApplicableError, WorkError
 from graphrobust.support.memory import require_memory
 
-log = logging.getLogger(__name__)
-
-_DIFFERENCES = {
-    "dice": (
-        "is not confined to test nodes, and leaves budget unspent when it runs out of edges "
-        "to remove"
-    ),
-    "random": "only adds edges",
-    "metattack": "can undo its own flips, and its degree test has a sign error",
-    "minmax": "keeps only random draws, which leaves some budget unspent",
-    "pgd": "has the margin loss and a fixed step size, which are weak, and keeps only random draws",
-    "nettack": "can undo its own flips, and in a joint attack tests each target's degrees alone",
-    "fga": "can undo its own flips, and loses its gradient for a target of which it is sure",
-}
-_FIXED = {
-    "metattack": ("flips_per_step", "allow_singletons", "metric"),
-    "minmax": ("steps", "step_size"),
-    "pgd": ("step_size", "metric"),
-    "nettack": ("allow_singletons",),
-}
 _LOSSES = {"cross-entropy": "CE", "margin": "CW"}
-
-
-def check(entry: AttackEntry, params: Mapping[str, Any]) -> None:
-    """Refuse what DeepRobust cannot do, and say how its attack differs."""
-    if entry.name not in _DIFFERENCES:
-        raise NotApplicableError(
-            f"The deeprobust backend has {', '.join(_DIFFERENCES)}, but not {entry.name}."
-        )
-    if find_spec("deeprobust") is None:
-        raise InputError(
-            "The deeprobust backend is an extra, for Python 3.13 or older. "
-            "In a clone of graphrobust, run: pip install '.[deeprobust]'"
-        )
-    defaults = entry.resolve()
-    for name in _FIXED.get(entry.name, ()):
-        if params[name] != defaults[name]:
-            raise InputError(
-                f"DeepRobust's {entry.name} cannot change {name}. "
-                "Leave it out, or use --backend native."
-            )
-    if as_run(entry, params).get("loss", "margin") not in _LOSSES:
-        raise InputError(
-            f"DeepRobust's losses are {' and '.join(_LOSSES)}. Choose one, or use --backend native."
-        )
-    log.warning(
-        "Unlike the native attack, DeepRobust's %s %s.", entry.name, _DIFFERENCES[entry.name]
-    )
-
-
-def as_run(entry: AttackEntry, params: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings for the record. Its PGD has the margin for our default loss, and is plain."""
-    if entry.name != "pgd":
-        return dict(params)
-    is_default = params["loss"] == entry.resolve()["loss"]
-    return {**params, "loss": "margin" if is_default else params["loss"], "sharpen": False}
 
 
 @cache
@@ -94,15 +44,11 @@ def deeprobust(module: str) -> ModuleType:
         return import_module(f"deeprobust.graph.{module}")
 
 
-def propose(method: str, task: AttackTask, **params: Any) -> np.ndarray:
+def propose(task: AttackTask, *, method: str, **params: Any) -> Found:
     if method in ("nettack", "fga"):
-        from graphrobust.attacks.targeted import deeprobust as targeted
-
-        return targeted.propose(method, task, **params)
+        return Found(_targeted_attack(method, task, **params))
     blind = method in ("dice", "random")
     if not blind:  # torch's seed also initialises the surrogate
-        from graphrobust.attacks.surrogate import surrogate_seed
-
         task = replace(task, seed=surrogate_seed(task))
     clean = sparse.csr_matrix(task.view.adjacency, copy=True)
     attacks = deeprobust("global_attack")
@@ -113,10 +59,10 @@ def propose(method: str, task: AttackTask, **params: Any) -> np.ndarray:
             needed = 120 * len(task.nodes) ** 2
             require_memory(needed, f"DeepRobust's {method}", "Use --backend native.", device)
             modified = _gradient_attack(method, task, clean, str(device), params).cpu().numpy()
-    return changed_pairs(task, modified)
+    return Found(_changed_pairs(task, modified))
 
 
-def changed_pairs(task: AttackTask, modified: Any) -> np.ndarray:
+def _changed_pairs(task: AttackTask, modified: Any) -> np.ndarray:
     """The flips that turn the task's view into this adjacency matrix."""
     changed = sparse.csr_array(sparse.csr_array(modified) != task.view.adjacency)
     return task.nodes[edge_pairs(changed.sorted_indices())]
@@ -205,3 +151,62 @@ def _global_seed(seed: int) -> Iterator[None]:
     finally:
         random.setstate(states[0])
         np.random.set_state(states[1])
+
+
+def _targeted_attack(method: str, task: AttackTask, **params: Any) -> np.ndarray:
+    """Nettack or FGA, on the very surrogate that the native one attacks."""
+    surrogate = linear_surrogate(task) if method == "nettack" else gcn_surrogate(task)
+    target, label = target_of(task)
+    nodes = len(task.nodes)
+    labels = np.full(nodes, label)  # only the target's is read
+    clean = sparse.csr_matrix(task.view.adjacency, copy=True)
+    x = sparse.hstack([sparse.csr_matrix(task.view.x), np.ones((nodes, 1), np.float32)], "csr")
+    attacks = deeprobust("targeted_attack")
+    with (
+        task.running() as device,
+        redirect_stdout(io.StringIO()),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        model = _as_their_gcn(surrogate, str(device))
+        if method == "nettack":
+            attacker = attacks.Nettack(model, nnodes=nodes, device=str(device))
+            _nettack(attacker, (x, clean, labels, target, task.budget), params)
+        else:
+            require_memory(40 * nodes**2, "DeepRobust's fga", "Use --backend native.", device)
+            model.predict(x, clean)  # which it keeps
+            attacker = attacks.FGA(model, nnodes=nodes, device=str(device))
+            attacker.attack(x, clean, labels, [target], target, task.budget)
+    return _changed_pairs(task, attacker.modified_adj)
+
+
+def _nettack(attacker: Any, arguments: tuple[Any, ...], params: dict[str, Any]) -> None:
+    degrees = np.diff(arguments[1].indptr)
+    if not degrees.all():
+        raise NotApplicableError(
+            "DeepRobust's nettack misreads a graph with isolated nodes. Use --backend native."
+        )
+    influencers = params["influencers"]
+    cutoff = params["degree_cutoff"] or np.inf
+    try:
+        attacker.attack(*arguments, not influencers, influencers, cutoff, verbose=False)
+    except (IndexError, ValueError, AssertionError) as error:
+        raise WorkError(
+            f"DeepRobust's nettack found no flip that it may make ({error}). "
+            "Set degree_cutoff=none, or use --backend native."
+        ) from error
+
+
+def _as_their_gcn(surrogate: TwoLayerSurrogate, device: str) -> Any:
+    """It takes the constant as a last feature."""
+    head = surrogate.head
+    first = np.vstack([surrogate.weights, surrogate.constant])
+    sizes = (*first.shape, len(head.second_bias))
+    model = deeprobust("defense").GCN(*sizes, with_relu=head.rectifies, device=device)
+    weights = {
+        "gc1.weight": first,
+        "gc1.bias": head.first_bias,
+        "gc2.weight": head.weights,
+        "gc2.bias": head.second_bias,
+    }
+    model.load_state_dict({name: torch.tensor(each) for name, each in weights.items()})
+    return model.to(device)

@@ -1,7 +1,7 @@
-"""Tests of whether a model gives an attacker a gradient that is worth following."""
+"""What keeps an attack from a model: tests of whether it has a gradient worth following."""
 
 from dataclasses import replace
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -9,17 +9,46 @@ import torch
 from graphrobust.attacks.gradient.objective import Objective, gradient_of
 from graphrobust.attacks.gradient.random_blocks import RandomBlock, not_among
 from graphrobust.attacks.gradient.relaxation import SoftFlips
+from graphrobust.attacks.meta.replica import Replica
+from graphrobust.attacks.meta.unrolled_training import UnrolledTraining
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.sparse import SparseMatrix
-from graphrobust.graphs.edges import distinct, pair_keys
+from graphrobust.graphs.edges import distinct, edge_keys, key_pairs, pair_keys
 from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.metrics.metric import Metric
 from graphrobust.models.base import tensors_of
 from graphrobust.models.user import UserModel
+from graphrobust.tasks.nodes import NodeItems
 from graphrobust.training.examination import are_close
 from graphrobust.training.model_under_test import ModelUnderTest
+from graphrobust.training.trainer import Supervision
 
-_SAMPLE = 20_000
+_SAMPLE = 20_000  # non-edges
+_SAMPLE_IN_TRAINING = 5000
+
+
+def to_gradients(task: AttackTask, by: str) -> str | None:
+    """What keeps an attack from the trained victim's gradient by the "edges" or "features"."""
+    if needs_kept_arcs(task):
+        return "reads the kept directions, weights or edge features, which a gradient attack lacks"
+    size = feature_gradient_size if by == "features" else edge_gradient_size
+    return None if size(task) else f"gives no gradient for the {by}"
+
+
+def to_propagation(task: AttackTask) -> str | None:
+    """What keeps Metattack from training the victim as a linear model."""
+    with task.running() as device:
+        replica = Replica(task, device)
+        own = replica.untrained(replica.seed).propagation(*tensors_of(task.view, device))
+    return None if own else "has no linear propagation for metattack to take"
+
+
+def to_training(task: AttackTask) -> str | None:
+    """What keeps an attack from the gradient through the victim's training."""
+    if needs_kept_arcs(task):
+        return "reads the kept directions, weights or edge features, which a gradient lacks"
+    with task.running() as device:
+        return _in_one_epoch(task, Replica(task, device))
 
 
 def edge_gradient_size(task: AttackTask) -> float | None:
@@ -92,3 +121,46 @@ def _margins(task: AttackTask, device: torch.device) -> Objective:
 
 def _usable(gradient: np.ndarray | None) -> TypeGuard[np.ndarray]:
     return gradient is not None and bool(np.isfinite(gradient).all())
+
+
+def _in_one_epoch(task: AttackTask, replica: Replica) -> str | None:
+    """Found by differentiating one epoch, by the edges and by a sample of non-edges."""
+    model = replica.untrained(replica.seed)
+    nodes = len(task.nodes)
+    edges = edge_keys(task.view.adjacency)
+    drawn = task.rng(1).integers(nodes, size=(_SAMPLE_IN_TRAINING, 2))
+    absent = np.setdiff1d(distinct(pair_keys(drawn[drawn[:, 0] != drawn[:, 1]], nodes)), edges)
+    pairs = key_pairs(np.concatenate([edges, absent]), nodes)
+    weights = (torch.arange(len(pairs), device=replica.device) < len(edges)).float()
+    x, clean = tensors_of(task.view, replica.device)
+    adjacency = SparseMatrix.from_pairs(pairs, weights.requires_grad_(), nodes)
+    prepared = model.preparer_near(clean)(x, adjacency)
+    groups = model.parameter_groups(replica.settings["lr"], replica.settings["weight_decay"])
+    unrolled = UnrolledTraining(
+        model, groups, Supervision(NodeItems.of(task.view), replica.device).loss, 0
+    )
+    try:
+        gradients = unrolled.gradients(prepared, 0, create_graph=True)
+        size = torch.stack([each.square().sum() for each in gradients]).sum()
+        if _is_cut_short(size):
+            return "has a layer without a second derivative"
+        (gradient,) = torch.autograd.grad(size, weights, materialize_grads=True)
+    except RuntimeError as error:  # torch's own, for an operation that it cannot take further
+        return f"cannot be differentiated twice ({str(error).splitlines()[0]})"
+    kinds = [kind for kind in gradient.tensor_split([len(edges)]) if len(kind)]
+    if not gradient.isfinite().all() or not all(kind.any() for kind in kinds):
+        return "gives no gradient for the edges"
+    return None
+
+
+def _is_cut_short(value: Any) -> bool:
+    """`once_differentiable` leaves a mark, which `autograd.grad` would pass by in silence."""
+    waiting, seen = [value.grad_fn], set()
+    while waiting:
+        node = waiting.pop()
+        if node is not None and node not in seen:
+            if node.name().endswith("::Error"):
+                return True
+            seen.add(node)
+            waiting += [following for following, _ in node.next_functions]
+    return False
