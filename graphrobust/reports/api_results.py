@@ -25,13 +25,9 @@ from graphrobust.runner.spec_gates import Check
 from graphrobust.runner.spec_run import Run
 from graphrobust.support.errors import choose
 from graphrobust.support.exits import Status
-from graphrobust.support.files import (
-    portable,
-)
+from graphrobust.support.files import portable
 from graphrobust.verdicts.audit_findings import Findings
-from graphrobust.verdicts.certification import (
-    Certified,
-)
+from graphrobust.verdicts.certification import Certified
 from graphrobust.verdicts.gates import Limits
 from graphrobust.verdicts.grid import Place
 from graphrobust.verdicts.records import Record, without
@@ -169,9 +165,7 @@ class AuditResult(_Records):
         write_fewest_flips(findings, folder / TARGETS)
         places = Record(results=portable(folder), plot=portable(plot))
         records = [limits.applied(case | places).to_dict() for case in findings.worst_cases]
-        passed = all(record["passed"] for record in records) if limits else None
-        status = Status.GATE_MISSED if passed is False else Status.DONE
-        return AuditResult(records, folder, int(status), passed)
+        return AuditResult(records, folder, *_gated(records, limits))
 
     def __str__(self) -> str:
         first = self.records[0]
@@ -224,9 +218,7 @@ class CertifyResult(_Records):
         save(certify_chart(records), plot)
         if radii_file:
             certified.write_radii(radii_file)
-        passed = all(record["passed"] for record in records) if limits else None
-        status = Status.GATE_MISSED if passed is False else Status.DONE
-        return CertifyResult(records, plot.parent, int(status), passed, certified.radii)
+        return CertifyResult(records, plot.parent, *_gated(records, limits), certified.radii)
 
     def __str__(self) -> str:
         first = self.records[0]
@@ -237,3 +229,9 @@ class CertifyResult(_Records):
         lines += [f"Warning: {message}" for message in messages]
         lines += [f"Gate missed: {miss}." for each in self for miss in each.get("missed", ())]
         return "\n".join(map(printable, [*lines, first["statement"]]))
+
+
+def _gated(records: list[Row], limits: Limits) -> tuple[int, bool | None]:
+    """The exit status, and whether the gates passed, if there are any."""
+    passed = all(record["passed"] for record in records) if limits else None
+    return int(Status.GATE_MISSED if passed is False else Status.DONE), passed

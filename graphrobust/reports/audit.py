@@ -14,13 +14,13 @@ from graphrobust.reports.chart import (
     BLACK,
     GREY,
     NO_LINE,
+    Baseline,
     Chart,
-    Level,
     Look,
     Plot,
     Point,
     Series,
-    floor_levels,
+    floor_lines,
 )
 from graphrobust.verdicts.audit_findings import FEWEST, Findings, size_of
 from graphrobust.verdicts.grid import grouped
@@ -150,7 +150,7 @@ def write_fewest_flips(findings: Findings, path: Path) -> None:
 def audit_chart(findings: Findings) -> Chart:
     """The score under each kind of attack, and beside it the fewest flips, if there are any."""
     role = "unedited" if "feature_budget" in findings.threat_model else "floor"
-    levels = floor_levels(findings.floor, findings.edgeless, role)
+    baselines = floor_lines(findings.floor, findings.edgeless, role)
     has_curves = _has_counts(findings) or all(size.amount is not None for size in findings.budgets)
     if has_curves:
         x_label = "Flips per target"
@@ -160,9 +160,9 @@ def audit_chart(findings: Findings) -> Chart:
     else:
         x_label, series = "", _bars(findings)
         worst = findings.worst_cases[-1][findings.metric]
-        levels.insert(0, Level("worst case", _WORST, 100 * worst))
+        baselines.insert(0, Baseline("worst case", _WORST, 100 * worst))
     y_label = f"{metric_title(findings.metric, [findings.clean])} (%)"
-    plots = [Plot(_title(findings), x_label, y_label, series, levels, from_zero=not has_curves)]
+    plots = [Plot(_title(findings), x_label, y_label, series, baselines, from_zero=not has_curves)]
     if targets := findings.worst_cases[0].get("fewest_flips"):
         plots.append(_targets_plot(targets, len(series)))
     return Chart.uncaptioned(*plots)

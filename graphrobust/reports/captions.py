@@ -6,7 +6,7 @@ from graphrobust.analysis.statistics import LEAST_SEEDS, LEVEL
 from graphrobust.graphs.threat_model import TARGET_ACCURACY, caption
 from graphrobust.metrics.metric import OF_ONE_CLASS
 from graphrobust.reports.rich_text import Text, extent, joined
-from graphrobust.reports.selection import Layout, Names
+from graphrobust.reports.selection import DisplayNames, Layout
 from graphrobust.reports.table import ABOVE, BELOW, Rows, Statistic
 from graphrobust.runner.results import Panel
 from graphrobust.verdicts.grid import BY_NODE, Budget, grouped
@@ -55,7 +55,7 @@ def about_means(n: int, spread: str) -> str:
     return f"{_SPREADS[spread]} over the seeds, n = {n}."
 
 
-def about_attacks(panels: Iterable[Panel], names: Names) -> list[str]:
+def about_attacks(panels: Iterable[Panel], names: DisplayNames) -> list[str]:
     """A sentence for each threat model, which names its attacks."""
     attacks = [panel for panel in panels if panel.attack]
     sentences: list[str] = []
@@ -77,7 +77,7 @@ def about_budgets(panels: Iterable[Panel]) -> list[str]:
     return notes + [meaning for size, meaning in _BUDGETS.items() if size in sizes]
 
 
-def about_models(records: Sequence[Row], names: Names) -> list[str]:
+def about_models(records: Sequence[Row], names: DisplayNames) -> list[str]:
     """How they were tuned, and what makes a comparison of these records less than fair."""
 
     def having(key: str) -> list[str]:

@@ -14,11 +14,11 @@ from graphrobust.reports.chart import (
     Look,
     Plot,
     Series,
-    floor_levels,
+    floor_lines,
     floor_position,
 )
 from graphrobust.reports.rich_text import Text, joined
-from graphrobust.reports.score_charts import Palette, charts_of, has_points
+from graphrobust.reports.score_charts import Palette, charts_of
 from graphrobust.reports.selection import NO_EDGES, Layout
 from graphrobust.reports.table import Heading, Marked, Rows, Sample, Table, usual_n
 from graphrobust.verdicts.grid import grouped
@@ -33,7 +33,7 @@ _ABOUT = (
 )
 
 
-class Certified:
+class CertifiedScores:
     """The certificates in one metric, of the chosen models and datasets."""
 
     def __init__(self, layout: Layout, records: Sequence[Row]) -> None:
@@ -46,10 +46,10 @@ class Certified:
         self.metric = f"Certified {metric[0].lower()}{metric[1:]} (%)"
 
     @staticmethod
-    def among(layout: Layout) -> list["Certified"]:
+    def among(layout: Layout) -> list["CertifiedScores"]:
         records = [r for r in layout.shown.done if r.get("certificate") and not r["attack_name"]]
         by_metric = grouped(records, lambda record: record["certificate"]["metric"])
-        return [Certified(layout, own) for own in by_metric.values()]
+        return [CertifiedScores(layout, own) for own in by_metric.values()]
 
     def radii(self, dataset: str) -> list[int]:
         own = (record for record in self._records if record["dataset_name"] == dataset)
@@ -92,7 +92,7 @@ def _below_a_floor(records: Sequence[Row]) -> list[int]:
 
 def certificate_tables(layout: Layout) -> Iterator[Table]:
     """Nothing is bold, since certificates differ in their threat model and their confidence."""
-    for certified in Certified.among(layout):
+    for certified in CertifiedScores.among(layout):
         models, marked = certified.models, []
         for dataset in certified.datasets:
             shown = layout.names(dataset) if len(certified.datasets) > 1 else ""
@@ -113,7 +113,7 @@ def certificate_tables(layout: Layout) -> Iterator[Table]:
 
 def certificate_charts(layout: Layout) -> Iterator[Chart]:
     palette = Palette(layout)
-    for certified in Certified.among(layout):
+    for certified in CertifiedScores.among(layout):
         plots = []
         for dataset in certified.datasets:
             radii, series = certified.radii(dataset), []
@@ -123,17 +123,11 @@ def certificate_charts(layout: Layout) -> Iterator[Chart]:
                 floor = palette.point(floor_position(radii[-1] or 1), NO_EDGES, sample(NO_EDGES))
                 series.append(palette.series(model, [point for point in points if point.n]))
                 series.append(palette.series(model, [floor], NO_EDGES, NO_LINE))
-            mlp = max(
-                (certified.sample(dataset, m, "MLP") for m in certified.models),
-                key=lambda s: len(s.by_seed),
-            )
+            mlps = (certified.sample(dataset, model, "MLP") for model in certified.models)
+            mlp = max(mlps, key=lambda sample: len(sample.by_seed))
             level = [palette.point(r, str(r), mlp) for r in (radii[0], radii[-1])]
             series.append(Series("MLP (floor)", Look(GREY, "", DOTTED), level))
-            plots.append(
-                Plot(
-                    layout.names(dataset), "Radius, in flips", certified.metric, has_points(series)
-                )
-            )
+            plots.append(Plot(layout.names(dataset), "Radius, in flips", certified.metric, series))
         title = Text(certified.metric, " on ", layout.names.listed(certified.datasets))
         yield from charts_of(layout, title, certified.notes(), plots, "certificates")
 
@@ -150,6 +144,6 @@ def certify_chart(records: Sequence[Mapping[str, Any]]) -> Chart:
         f"{captions.metric_title(first['metric'], records)} (%)",
         # A radius's score holds for every smaller one too.
         [Series.of("certified", Look.numbered(0), scores, in_steps=True)],
-        floor_levels(first["mlp_score"], first["edgeless_score"]),
+        floor_lines(first["mlp_score"], first["edgeless_score"]),
     )
     return Chart.uncaptioned(plot)

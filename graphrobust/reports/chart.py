@@ -85,7 +85,7 @@ class Series:
         return [stretch for stretch in found if stretch]
 
 
-class Level(NamedTuple):
+class Baseline(NamedTuple):
     """A line across a whole plot, such as a floor."""
 
     name: str
@@ -109,7 +109,7 @@ class Plot:
     x_label: str
     y_label: str
     series: Sequence[Series]
-    levels: Sequence[Level] = ()
+    baselines: Sequence[Baseline] = ()
     from_zero: bool = False
 
     @cached_property
@@ -133,7 +133,7 @@ class Plot:
     @cached_property
     def y_axis(self) -> Axis:
         """The wide bands of few seeds are cut off, or they would flatten the lines."""
-        means = [*(point.y or 0 for point in self.points), *(level.y for level in self.levels)]
+        means = [*(point.y or 0 for point in self.points), *(level.y for level in self.baselines)]
         means = means or [0, 100]
         ends = [*means, *(end for point in self.points for end in point.band)]
         reach = max((max(means) - min(means)) / 2, _LEAST_REACH)
@@ -167,7 +167,7 @@ class Chart:
         looks: dict[str, Look] = {}
         for plot in self.plots:
             named = [(series.name, series.look) for series in plot.series]
-            for name, look in [*named, *(level[:2] for level in plot.levels)]:
+            for name, look in [*named, *(level[:2] for level in plot.baselines)]:
                 if look.line != BAR and (name not in looks or look.line == SOLID):
                     looks[name] = look
         return [*looks.items(), *self.keys]
@@ -185,11 +185,11 @@ def floor_position(largest: float) -> float:
     return largest * (1 + _FLOOR_GAP)
 
 
-def floor_levels(mlp: float | None, edgeless: float | None, role: str = "floor") -> list[Level]:
+def floor_lines(mlp: float | None, edgeless: float | None, role: str = "floor") -> list[Baseline]:
     """The scores, given as fractions, of the MLP and of the model without edges."""
     floors = (("mlp", DASHED, mlp), ("no edges", DOTTED, edgeless))
     return [
-        Level(f"{name} ({role})", Look(GREY, "", line), 100 * score)
+        Baseline(f"{name} ({role})", Look(GREY, "", line), 100 * score)
         for name, line, score in floors
         if score is not None
     ]

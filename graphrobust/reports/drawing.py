@@ -147,7 +147,7 @@ class _Panel:
         for series in plot.series:
             for stretch in series.stretches:
                 self._draw_stretch(drawing, series, stretch)
-        for _, look, level in plot.levels:
+        for _, look, level in plot.baselines:
             drawing.shapes.append(_line([(left, self._y(level)), (right, self._y(level))], look))
         for number, line in enumerate(self._y_label):
             x = self._start + FONT_SIZE + number * _LINE

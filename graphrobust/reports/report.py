@@ -20,7 +20,7 @@ from graphrobust.reports import (
 from graphrobust.reports.chart import Chart
 from graphrobust.reports.ranking import Verdict, verdicts
 from graphrobust.reports.rich_text import worded
-from graphrobust.reports.selection import Layout, Names
+from graphrobust.reports.selection import DisplayNames, Layout
 from graphrobust.reports.table import Table
 from graphrobust.runner.results import Results
 from graphrobust.runner.spec.report import Artefact, Choices, ReportSpec
@@ -77,8 +77,8 @@ class Artefacts:
     show: Sequence[str] = ()
 
     @cached_property
-    def names(self) -> Names:
-        return Names(self.results.manifest, self.section.names)
+    def names(self) -> DisplayNames:
+        return DisplayNames(self.results.manifest, self.section.names)
 
     @cached_property
     def layout(self) -> Layout:
@@ -113,7 +113,7 @@ class Artefacts:
 
     def unlisted(self, kind: str) -> list[Table]:
         """The tables of that kind, with the section's own choices alone."""
-        made = (table for table in TABLES[kind](self.layout) if table.rows)
+        made = filled(*TABLES[kind](self.layout))
         return [replace(t, width=self.layout.width, label=f"tab:{t.name}") for t in made]
 
     def may_make(self, part: str, name: str) -> bool:

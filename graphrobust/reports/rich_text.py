@@ -12,7 +12,7 @@ _SCRIPT = re.compile(r"([_^])(\{(?:[^{}]|\{[^{}]*\})*\}|\\[A-Za-z]+(?:\{[^{}]*\}
 _DOLLAR = "\ue000"  # stands in for \$ while the maths is picked out
 
 
-class Run(NamedTuple):
+class TextRun(NamedTuple):
     """`maths` is the LaTeX between dollars that `text` stands for, if it does."""
 
     text: str
@@ -22,7 +22,7 @@ class Run(NamedTuple):
 class Piece(NamedTuple):
     """LaTeX is given `latex` as it stands, if there is any. The other formats show the runs."""
 
-    runs: tuple[Run, ...]
+    runs: tuple[TextRun, ...]
     latex: str | None = None
 
 
@@ -41,10 +41,10 @@ class Text(str):
 def pieces_of(part: str | Piece) -> tuple[Piece, ...]:
     if isinstance(part, Piece):
         return (part,)
-    return part.pieces if isinstance(part, Text) else (Piece((Run(part),)),)
+    return part.pieces if isinstance(part, Text) else (Piece((TextRun(part),)),)
 
 
-def runs_of(text: str) -> list[Run]:
+def runs_of(text: str) -> list[TextRun]:
     return [run for piece in pieces_of(text) for run in piece.runs]
 
 
@@ -56,15 +56,15 @@ def joined(separator: str, parts: Iterable[str]) -> Text:
 
 def worded(wording: Wording) -> Text:
     if wording.text:
-        return Text(Piece((Run(wording.text),), wording.latex))
+        return Text(Piece((TextRun(wording.text),), wording.latex))
     assert wording.latex
     mixed = _plain(wording.latex.replace(r"\$", _DOLLAR), maths="verbatim")
     runs, end = [], 0
     for match in _MATHS.finditer(mixed):
         maths = (match[1] or match[2]).replace(_DOLLAR, r"\$")
-        runs += [Run(mixed[end : match.start()]), Run(_plain(f"${maths}$"), maths)]
+        runs += [TextRun(mixed[end : match.start()]), TextRun(_plain(f"${maths}$"), maths)]
         end = match.end()
-    runs.append(Run(mixed[end:]))
+    runs.append(TextRun(mixed[end:]))
     shown = (run._replace(text=run.text.replace(_DOLLAR, "$")) for run in runs if run.text)
     return Text(Piece(tuple(shown), wording.latex))
 

@@ -1,7 +1,7 @@
 """The charts of the models' scores against the attack's budget."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from operator import attrgetter
 
 from graphrobust.reports import captions, score_tables
@@ -22,7 +22,7 @@ from graphrobust.reports.chart import (
 )
 from graphrobust.reports.rich_text import Text, extent, joined
 from graphrobust.reports.score_tables import attacks_of, on_datasets, records_behind
-from graphrobust.reports.selection import CLEAN, NO_EDGES, Column, Layout
+from graphrobust.reports.selection import CLEAN, NO_EDGES, Layout, ScoreColumn
 from graphrobust.reports.table import FLAG, Sample
 from graphrobust.runner.results import Panel
 from graphrobust.verdicts.grid import Budget, grouped
@@ -59,7 +59,7 @@ def score_charts(layout: Layout, *, as_one: bool = False) -> Iterator[Chart]:
                     plots.append(_plot(layout, title, own[0].panel, _curves(layout, own)))
                     sources += own
         attacks = [attack for overlay in together for attack in overlay]
-        title = Text(_metric(layout, sources), on_datasets(layout, sources), " under ")
+        title = Text(metric_label(layout, sources), on_datasets(layout, sources), " under ")
         title = Text(title, layout.names.listed(attacks))
         yield from charts_of(layout, title, _notes(layout, sources, plots), plots, attacks[0])
 
@@ -80,7 +80,7 @@ def aim_charts(layout: Layout) -> Iterator[Chart]:
                 plots.append(_plot(layout, layout.names(dataset), sides[-1].panels[0], curves))
         sources = score_tables.sources_of(by_dataset)
         threat = sources[0].panel.threat
-        title = Text(_metric(layout, sources), on_datasets(layout, sources))
+        title = Text(metric_label(layout, sources), on_datasets(layout, sources))
         title = Text(title, f" under transferred and adaptive {threat}")
         notes = [score_tables.ABOUT_SIDES, *_notes(layout, sources, plots)]
         yield from charts_of(layout, title, notes, plots, f"adaptive-{threat}")
@@ -123,15 +123,12 @@ class Palette:
         return Point(x, at, scaled.mean, scaled.spread(self._layout.spread), value.n, sample.flags)
 
 
-def has_points(series: Iterable[Series]) -> list[Series]:
-    return [each for each in series if each.stretches]
-
-
 def charts_of(
     layout: Layout, title: str, notes: Sequence[str], plots: Sequence[Plot], name: str
 ) -> list[Chart]:
     """Of scores: with n, the flagged points and the kinds of line explained."""
     charts = []
+    plots = [replace(p, series=[each for each in p.series if each.stretches]) for p in plots]
     for own in in_pages([plot for plot in plots if plot.series]):
         n = extent(point.n for plot in own for point in plot.points)
         means = f"{_BANDS[layout.spread]} over the seeds, n = {n}." if n != "1" else "n = 1."
@@ -152,7 +149,7 @@ def _about_flags(every: Sequence[Series]) -> str:
     return Text(f"{FLAG} may be too good. ", joined("; ", named), ".") if named else ""
 
 
-def _amount(column: Column) -> float | None:
+def _amount(column: ScoreColumn) -> float | None:
     return column.budget.amount if isinstance(column.budget, Budget) else None
 
 
@@ -177,7 +174,7 @@ def _overlays(panels: Sequence[Panel]) -> list[list[str]]:
     return list(overlays.values())
 
 
-def _curves(layout: Layout, columns: Sequence[Column]) -> list[_Curve]:
+def _curves(layout: Layout, columns: Sequence[ScoreColumn]) -> list[_Curve]:
     results = layout.results
     by_panel = grouped(columns, attrgetter("panel"))
     curves = []
@@ -185,7 +182,7 @@ def _curves(layout: Layout, columns: Sequence[Column]) -> list[_Curve]:
         budgets = sorted((column.budget for column in own), key=attrgetter("order"))
 
         def sample(model: str, size: Budget, panel: Panel = panel) -> Sample:
-            return Column(panel, size).sample(results, model)
+            return ScoreColumn(panel, size).sample(results, model)
 
         def transfers(model: str, size: Budget, panel: Panel = panel) -> Sample:
             return score_tables.transfers_in_audit(results, panel, size, model)
@@ -202,7 +199,7 @@ def _plot(layout: Layout, title: str, panel: Panel, curves: Sequence[_Curve]) ->
     largest = max(size.amount or 0 for curve in curves for size in curve.budgets)
     series = []
     for model in layout.models:
-        clean = palette.point(0, "0", Column(panel, CLEAN).sample(results, model))
+        clean = palette.point(0, "0", ScoreColumn(panel, CLEAN).sample(results, model))
         lines = []
         for curve in curves:
             points = [
@@ -217,23 +214,22 @@ def _plot(layout: Layout, title: str, panel: Panel, curves: Sequence[_Curve]) ->
             and not panel.edits_features
             and model != palette.mlp
         ):
-            edgeless = Column(panel, NO_EDGES).sample(results, model)
+            edgeless = ScoreColumn(panel, NO_EDGES).sample(results, model)
             floor = palette.point(floor_position(largest), NO_EDGES, edgeless)
             lines.append(palette.series(model, [floor], NO_EDGES, NO_LINE))
         series += lines
     is_ratio = not curves[0].budgets[0].is_per_target
     x_label = "Flips, as a share of the edges" if is_ratio else "Flips for each target"
-    return Plot(title, x_label, _metric(layout, [Column(panel, CLEAN)]), has_points(series))
+    return Plot(title, x_label, metric_label(layout, [ScoreColumn(panel, CLEAN)]), series)
 
 
-def _metric(layout: Layout, columns: Sequence[Column]) -> str:
+def metric_label(layout: Layout, columns: Sequence[ScoreColumn]) -> str:
     metrics = dict.fromkeys(metric_of(column.panel.planned, layout.metric) for column in columns)
-    return (
-        " and ".join(captions.metric_title(each, layout.results.done) for each in metrics) + " (%)"
-    )
+    titles = (captions.metric_title(each, layout.results.done) for each in metrics)
+    return f"{' and '.join(titles)} (%)"
 
 
-def _notes(layout: Layout, sources: Sequence[Column], plots: Sequence[Plot]) -> list[str]:
+def _notes(layout: Layout, sources: Sequence[ScoreColumn], plots: Sequence[Plot]) -> list[str]:
     notes = captions.about_attacks(attacks_of(sources), layout.names)
     if any(series.kind == NO_EDGES for plot in plots for series in plot.series):
         notes.append(captions.ABOUT_NO_EDGES)

@@ -10,7 +10,7 @@ from graphrobust.metrics.metric import TRADED_FOR
 from graphrobust.reports import captions
 from graphrobust.reports.captions import metric_title
 from graphrobust.reports.rich_text import Text, extent
-from graphrobust.reports.selection import CLEAN, NO_EDGES, Column, Layout
+from graphrobust.reports.selection import CLEAN, NO_EDGES, Layout, ScoreColumn
 from graphrobust.reports.table import Heading, Marked, Rows, Sample, Statistic, Table, usual_n
 from graphrobust.runner.results import Panel, Results
 from graphrobust.verdicts.grid import Budget, estimate_of, grouped
@@ -36,7 +36,7 @@ def score_tables(layout: Layout) -> Iterator[Table]:
         yield score_table(layout, columns)
 
 
-def sections(layout: Layout, panels: Sequence[Panel]) -> list[list[Column]]:
+def sections(layout: Layout, panels: Sequence[Panel]) -> list[list[ScoreColumn]]:
     """The columns of each table.
 
     Evasion and poisoning share one only if the user chose its columns. The targets' scores never
@@ -54,7 +54,9 @@ def sections(layout: Layout, panels: Sequence[Panel]) -> list[list[Column]]:
 
 
 def score_table(
-    layout: Layout, columns: Sequence[Column], heading: Callable[[Column], str] | None = None
+    layout: Layout,
+    columns: Sequence[ScoreColumn],
+    heading: Callable[[ScoreColumn], str] | None = None,
 ) -> Table:
     results = layout.results
     heading = heading or _headings(layout, columns)
@@ -85,7 +87,7 @@ def ranked_table(
     marked: Sequence[Marked],
     title: str,
     notes: Sequence[str],
-    sources: Sequence[Column],
+    sources: Sequence[ScoreColumn],
     name: str,
 ) -> Table:
     """A row for each model, with the marks and the caption that every table of scores has."""
@@ -107,18 +109,20 @@ def ranked_table(
     return Table(title, about, ["Model", *(column.heading for column in marked)], rows, name=name)
 
 
-def attacks_of(columns: Sequence[Column]) -> list[Panel]:
+def attacks_of(columns: Sequence[ScoreColumn]) -> list[Panel]:
     attacked = (column for column in columns if column.is_attacked)
     return [own[0].panel for own in grouped(attacked, attrgetter("dataset", "attack")).values()]
 
 
-def on_datasets(layout: Layout, columns: Sequence[Column]) -> str:
+def on_datasets(layout: Layout, columns: Sequence[ScoreColumn]) -> str:
     """For a title. Several datasets are named by the headings."""
     first, *others = dict.fromkeys(column.dataset for column in columns)
     return "" if others else Text(" on ", layout.names(first))
 
 
-def records_behind(results: Results, columns: Sequence[Column], models: Sequence[str]) -> list[Row]:
+def records_behind(
+    results: Results, columns: Sequence[ScoreColumn], models: Sequence[str]
+) -> list[Row]:
     settings = {(column.dataset, column.attack) for column in columns}
     shown = set(models)
     return [
@@ -129,12 +133,12 @@ def records_behind(results: Results, columns: Sequence[Column], models: Sequence
     ]
 
 
-def _headings(layout: Layout, columns: Sequence[Column]) -> Callable[[Column], str]:
+def _headings(layout: Layout, columns: Sequence[ScoreColumn]) -> Callable[[ScoreColumn], str]:
     several_datasets = len({column.dataset for column in columns}) > 1
     mixes_threats = len({panel.threat for panel in attacks_of(columns)}) > 1
     only_clean = all(column.budget == CLEAN and not column.attack for column in columns)
 
-    def heading(column: Column) -> str:
+    def heading(column: ScoreColumn) -> str:
         dataset = layout.names(column.dataset) if several_datasets else ""
         if only_clean and dataset:
             return dataset
@@ -157,8 +161,8 @@ class Side:
     results: Results
 
     @property
-    def clean(self) -> Column:
-        return Column(self.panels[0], CLEAN)
+    def clean(self) -> ScoreColumn:
+        return ScoreColumn(self.panels[0], CLEAN)
 
     @property
     def reaches_rauc_budget(self) -> bool:
@@ -198,7 +202,7 @@ class Side:
     def _sample(self, panel: Panel, size: Budget, model: str) -> Sample:
         if self.name == TRANSFERRED and panel.is_adaptive:
             return transfers_in_audit(self.results, panel, size, model)
-        return Column(panel, size).sample(self.results, model)
+        return ScoreColumn(panel, size).sample(self.results, model)
 
 
 def transfers_in_audit(results: Results, panel: Panel, size: Budget, model: str) -> Sample:
@@ -271,9 +275,9 @@ def aim_tables(layout: Layout) -> Iterator[Table]:
             yield ranked_table(layout, marked, title, notes, sources, f"adaptive-{first.threat}")
 
 
-def sources_of(by_dataset: dict[str, list[Side]]) -> list[Column]:
+def sources_of(by_dataset: dict[str, list[Side]]) -> list[ScoreColumn]:
     panels = [panel for sides in by_dataset.values() for panel in sides[-1].panels]
-    return [Column(panel, size) for panel in panels for size in panel.budgets]
+    return [ScoreColumn(panel, size) for panel in panels for size in panel.budgets]
 
 
 def chosen_budgets(layout: Layout, side: Side) -> list[Budget]:

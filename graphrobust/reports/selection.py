@@ -24,7 +24,7 @@ _WITH_BUDGET = re.compile(
 _BASES = {"dataset": "dataset", "attack": "method", "model": "model"}
 
 
-class Names:
+class DisplayNames:
     """The names in some results: which of them a user's word means, and how each is displayed."""
 
     def __init__(self, manifest: Manifest, displayed: Mapping[str, Wording]) -> None:
@@ -114,7 +114,7 @@ def _folded(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Column:
+class ScoreColumn:
     """The scores under the attack of `panel` at `budget`, or with `budget` a word, without it.
 
     Where the attack has targets, its clean and edgeless scores are of those targets too.
@@ -171,7 +171,7 @@ class Wanted(NamedTuple):
     attacks: Sequence[str]
     budget: str | None
 
-    def covers(self, column: Column) -> bool:
+    def covers(self, column: ScoreColumn) -> bool:
         if isinstance(column.budget, str):
             is_own_zero = column.attack in self.attacks and column.budget == CLEAN
             return self.budget == column.budget or (is_own_zero and self.budget == "0")
@@ -186,7 +186,7 @@ class Layout:
     """
 
     results: Results
-    names: Names
+    names: DisplayNames
     choices: Choices
     models: list[str]
     datasets: list[str]
@@ -195,10 +195,10 @@ class Layout:
 
     @staticmethod
     def of(
-        results: Results, choices: Choices | None = None, names: Names | None = None
+        results: Results, choices: Choices | None = None, names: DisplayNames | None = None
     ) -> "Layout":
         choices = choices or Choices()
-        names = names or Names(results.manifest, {})
+        names = names or DisplayNames(results.manifest, {})
         return Layout(
             results.in_metric(choices.metric or results.metric),
             names,
@@ -226,7 +226,7 @@ class Layout:
         """The rows, and the reference even if it has none."""
         return list(dict.fromkeys(filter(None, [*self.models, self.reference])))
 
-    def columns(self, panels: list[Panel]) -> list[Column]:
+    def columns(self, panels: list[Panel]) -> list[ScoreColumn]:
         """Those of these panels that were chosen, dataset by dataset."""
         found = []
         for dataset in self.datasets:
@@ -235,7 +235,7 @@ class Layout:
         return found
 
     @cached_property
-    def attacked(self) -> list[Column]:
+    def attacked(self) -> list[ScoreColumn]:
         return [column for column in self.columns(self.results.panels) if column.is_attacked]
 
     @cached_property
@@ -263,20 +263,23 @@ def _split_budget(word: str) -> tuple[str | None, str] | None:
         return match["attack"], match["budget"]
 
 
-def _columns_of(panels: Sequence[Panel], metric: str) -> list[Column]:
+def _columns_of(panels: Sequence[Panel], metric: str) -> list[ScoreColumn]:
     """For one dataset: the clean score, each attack's budgets together, and then the floor."""
-    columns: list[Column] = []
-    floors: list[Column] = []
+    columns: list[ScoreColumn] = []
+    floors: list[ScoreColumn] = []
     for panel in panels:
         own_metric = metric_of(panel.planned, metric)
-        columns += [Column(panel, CLEAN), *(Column(panel, budget) for budget in panel.budgets)]
+        columns += [
+            ScoreColumn(panel, CLEAN),
+            *(ScoreColumn(panel, budget) for budget in panel.budgets),
+        ]
         has_floor = any(own_metric in (r.get("edgeless_scores") or {}) for r in panel.done)
         if has_floor and not panel.edits_features:
-            (columns if panel.has_targets else floors).append(Column(panel, NO_EDGES))
+            (columns if panel.has_targets else floors).append(ScoreColumn(panel, NO_EDGES))
     return _distinct([*columns, *floors])
 
 
-def _chosen(columns: Sequence[Column], wanted: Sequence[Wanted] | None) -> list[Column]:
+def _chosen(columns: Sequence[ScoreColumn], wanted: Sequence[Wanted] | None) -> list[ScoreColumn]:
     if wanted is None:
         return list(columns)
     found = _distinct([column for word in wanted for column in columns if word.covers(column)])
@@ -290,14 +293,14 @@ def _chosen(columns: Sequence[Column], wanted: Sequence[Wanted] | None) -> list[
     return _distinct(ordered)
 
 
-def _distinct(columns: Sequence[Column]) -> list[Column]:
-    first: dict[object, Column] = {}
+def _distinct(columns: Sequence[ScoreColumn]) -> list[ScoreColumn]:
+    first: dict[object, ScoreColumn] = {}
     for column in columns:
         first.setdefault(column.key, column)
     return list(first.values())
 
 
-def _reference(word: str, names: Names) -> str:
+def _reference(word: str, names: DisplayNames) -> str:
     first, *others = names.chosen("model", [word])
     if others:
         raise InputError(
@@ -306,7 +309,7 @@ def _reference(word: str, names: Names) -> str:
     return first
 
 
-def _wanted(word: str, results: Results, names: Names) -> Wanted:
+def _wanted(word: str, results: Results, names: DisplayNames) -> Wanted:
     if attacks := names.meant("attack", word):
         return Wanted(attacks, None)
     plain = word.strip().lower().replace("-", " ").replace("_", " ")

@@ -8,16 +8,7 @@ import numpy as np
 from graphrobust.analysis.spectrum import BANDS, coefficients_of, response
 from graphrobust.graphs.threat_model import budget_label
 from graphrobust.reports import captions
-from graphrobust.reports.chart import (
-    BLACK,
-    DASHED,
-    SOLID,
-    Chart,
-    Look,
-    Plot,
-    Series,
-    in_pages,
-)
+from graphrobust.reports.chart import BLACK, DASHED, SOLID, Chart, Look, Plot, Series, in_pages
 from graphrobust.reports.detail_tables import setting
 from graphrobust.reports.rich_text import joined
 from graphrobust.reports.score_charts import Palette

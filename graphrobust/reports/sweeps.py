@@ -9,7 +9,7 @@ from typing import Any
 from graphrobust.reports import captions
 from graphrobust.reports.chart import Chart, Plot, Point, Series
 from graphrobust.reports.rich_text import Text, joined
-from graphrobust.reports.score_charts import Palette, charts_of, has_points
+from graphrobust.reports.score_charts import Palette, charts_of, metric_label
 from graphrobust.reports.score_tables import (
     attacks_of,
     on_datasets,
@@ -17,13 +17,12 @@ from graphrobust.reports.score_tables import (
     score_table,
     sections,
 )
-from graphrobust.reports.selection import NO_EDGES, Column, Layout
+from graphrobust.reports.selection import NO_EDGES, Layout, ScoreColumn
 from graphrobust.reports.table import Heading, Sample, Table
 from graphrobust.runner.results import Panel
 from graphrobust.runner.spec.sweeps import Sweep, value_text
 from graphrobust.support.errors import InputError, unknown_name
 from graphrobust.verdicts.grid import BY_NODE, grouped
-from graphrobust.verdicts.soundness import metric_of
 
 
 def chosen_sweeps(layout: Layout, word: str | None) -> list[Sweep]:
@@ -58,7 +57,7 @@ def sweep_name(sweep: Sweep) -> str:
     return "-".join(["sweep", sweep.name, *sweep.keys])
 
 
-def _at_budget(attack: str, column: Column) -> str:
+def _at_budget(attack: str, column: ScoreColumn) -> str:
     return attack if column.budget == BY_NODE else joined(" ", [attack, str(column.budget)])
 
 
@@ -74,7 +73,7 @@ def sweep_tables(layout: Layout, word: str | None = None) -> Iterator[Table]:
             yield replace(table, title=title, name=sweep_name(sweep))
 
 
-def _of_a_model(layout: Layout, sweep: Sweep, columns: Sequence[Column]) -> Table:
+def _of_a_model(layout: Layout, sweep: Sweep, columns: Sequence[ScoreColumn]) -> Table:
     """A row for each variant, labelled by its values."""
     table = score_table(_with_variants(layout, sweep, [layout.reference]), columns)
     labels = {
@@ -84,19 +83,19 @@ def _of_a_model(layout: Layout, sweep: Sweep, columns: Sequence[Column]) -> Tabl
     return replace(table, header=[layout.names(sweep.name), *table.header[1:]], rows=rows)
 
 
-def _of_an_attack(layout: Layout, sweep: Sweep, columns: Sequence[Column]) -> Table:
+def _of_an_attack(layout: Layout, sweep: Sweep, columns: Sequence[ScoreColumn]) -> Table:
     """A column for each variant, grouped by budget."""
     several_datasets = len({column.dataset for column in columns}) > 1
     budgets = list(dict.fromkeys(column.budget for column in columns))
 
-    def heading(column: Column) -> str:
+    def heading(column: ScoreColumn) -> str:
         dataset = layout.names(column.dataset) if several_datasets else ""
         if not column.attack:
             return Heading.of(dataset, "", str(column.budget))
         attack = _at_budget(layout.names(sweep.name), column)
         return Heading.of(dataset, attack, layout.names.settings(sweep.variants[column.attack]))
 
-    def position(column: Column) -> tuple[int, int]:
+    def position(column: ScoreColumn) -> tuple[int, int]:
         return layout.datasets.index(column.dataset), budgets.index(column.budget)
 
     return score_table(layout, sorted(columns, key=position), heading)
@@ -122,9 +121,8 @@ def sweep_charts(layout: Layout, word: str | None = None) -> Iterator[Chart]:
         notes += captions.about_models(
             records_behind(layout.results, columns, models), layout.names
         )
-        title = Text(
-            layout.names(sweep.name), " by ", layout.names(along.key), on_datasets(layout, columns)
-        )
+        title = Text(layout.names(sweep.name), " by ", layout.names(along.key))
+        title = Text(title, on_datasets(layout, columns))
         if len(plots) == 1 and plots[0].title != layout.names(sweep.name):
             title = Text(title, ": ", plots[0].title)
         yield from charts_of(layout, title, notes, plots, sweep_name(sweep))
@@ -143,7 +141,7 @@ class _Along:
         # The variants that differ only along the axis, by their other values.
         self._lines: dict[str, list[str]] = grouped(sweep.variants, self._others)
 
-    def models(self, column: Column, models: Sequence[str]) -> Plot:
+    def models(self, column: ScoreColumn, models: Sequence[str]) -> Plot:
         """Any model that is not swept is a level line."""
         layout, palette, series = self._layout, self._palette, []
         for others, variants in self._lines.items():
@@ -159,7 +157,7 @@ class _Along:
         attack = layout.names(column.attack) if column.attack else ""
         return self._plot(column, _at_budget(attack, column), series)
 
-    def attacks(self, columns: Sequence[Column]) -> Iterator[Plot]:
+    def attacks(self, columns: Sequence[ScoreColumn]) -> Iterator[Plot]:
         """Of one dataset and budget."""
         layout, by_attack = self._layout, {column.attack: column for column in columns}
         for others, variants in self._lines.items():
@@ -182,13 +180,11 @@ class _Along:
         ]
         return sorted(points, key=attrgetter("x"))
 
-    def _plot(self, column: Column, condition: str, series: Sequence[Series]) -> Plot:
+    def _plot(self, column: ScoreColumn, condition: str, series: Sequence[Series]) -> Plot:
         layout = self._layout
         dataset = layout.names(column.dataset) if len(layout.datasets) > 1 else ""
-        metric = metric_of(column.panel.planned, layout.metric)
-        y_label = f"{captions.metric_title(metric, layout.results.done)} (%)"
         title = joined(", ", [dataset, condition])
-        return Plot(title, layout.names(self.key), y_label, has_points(series))
+        return Plot(title, layout.names(self.key), metric_label(layout, [column]), series)
 
 
 def _positions(values: Sequence[Any]) -> dict[str, float]:
