@@ -30,6 +30,7 @@ from graphrobust.verdicts.audit_findings import Findings
 from graphrobust.verdicts.certification import Certified
 from graphrobust.verdicts.gates import Limits
 from graphrobust.verdicts.grid import Place
+from graphrobust.verdicts.record_keys import Json
 from graphrobust.verdicts.records import Record, without
 
 
@@ -89,11 +90,11 @@ class RunResult(_Records):
     def of_run(report: Report, run: Run, files: list[Path]) -> "RunResult":
         """Its records are the selected cells'. Only a shard need not answer for the others."""
         results = report.results
-        by_place = {(Place.of(record), record["seed"]): record for record in results.records}
-        own = [by_place[Place.of(cell.identity), cell.identity["seed"]] for cell in run.cells]
-        failed = any(record["status"] in ("failed", "missing") for record in own)
+        by_place = {(Place.of(record), record.seed): record for record in results.records}
+        own = [by_place[Place.of(cell.identity), cell.identity.seed] for cell in run.cells]
+        failed = any(record.status in ("failed", "missing") for record in own)
         if report.checks is not None:
-            measured = any(record["status"] == "ok" for record in own)
+            measured = any(record.is_ok for record in own)
             failed = failed or not measured or bool(results.count("failed"))
         return RunResult._of(report, own, files, failed=failed)
 
@@ -115,7 +116,7 @@ class RunResult(_Records):
         elif failed:
             status = Status.FAILED
         passed = status == Status.DONE if checks or status else None
-        own = [without(record, ("index", "total")) for record in records]
+        own = [record.without(("index", "total")).to_dict() for record in records]
         return RunResult(own, report.results.folder, int(status), passed, missed, files, report)
 
     def text(self, format: str = "markdown") -> str:
@@ -164,21 +165,19 @@ class AuditResult(_Records):
         save(audit_chart(findings), plot)
         write_fewest_flips(findings, folder / TARGETS)
         places = Record(results=portable(folder), plot=portable(plot))
-        records = [limits.applied(case | places).to_dict() for case in findings.worst_cases]
-        return AuditResult(records, folder, *_gated(records, limits))
+        records = [limits.applied(case | places) for case in findings.worst_cases]
+        return AuditResult(*_gated(records, folder, limits))
 
     def __str__(self) -> str:
-        first = self.records[0]
-        metric = first["metric"]
-        lines = [
-            f"{first['model']} on {first['dataset']}: {metric} {first[f'clean_{metric}']:.1%}."
-        ]
-        lines += [f"At {budget_of(each)}: {each[metric]:.1%}." for each in self.records]
-        if threat_model := caption(without(first.get("threat_model", {}), ["flips_per_target"])):
+        records = [Record.from_dict(record) for record in self]
+        first, metric = records[0], records[0].metric
+        lines = [f"{first.model} on {first.dataset}: {metric} {first.clean_score(metric):.1%}."]
+        lines += [f"At {budget_of(each)}: {each.measured(metric):.1%}." for each in records]
+        if threat_model := caption(without(first.threat_model, ["flips_per_target"])):
             lines.insert(1, f"Threat model: {threat_model}.")
-        lines += [f"Warning: {each['message']}" for each in first["warnings"]]
-        lines += [f"Gate missed: {miss}." for each in self for miss in each.get("missed", ())]
-        return "\n".join(map(printable, [*lines, *advice(self.records), UPPER_BOUND]))
+        lines += [f"Warning: {each['message']}" for each in first.warnings]
+        lines += [f"Gate missed: {miss}." for each in records for miss in each.missed]
+        return "\n".join(map(printable, [*lines, *advice(records), UPPER_BOUND]))
 
 
 @dataclass(frozen=True)
@@ -214,24 +213,27 @@ class CertifyResult(_Records):
         places = Record(plot=portable(plot))
         if radii_file:
             places |= Record(radii=portable(radii_file))
-        records = [limits.applied(record | places).to_dict() for record in certified.records]
+        records = [limits.applied(record | places) for record in certified.records]
         save(certify_chart(records), plot)
         if radii_file:
             certified.write_radii(radii_file)
-        return CertifyResult(records, plot.parent, *_gated(records, limits), certified.radii)
+        return CertifyResult(*_gated(records, plot.parent, limits), certified.radii)
 
     def __str__(self) -> str:
-        first = self.records[0]
-        metric = first["metric"]
-        lines = [f"{first['model']} on {first['dataset']}: certified {metric}."]
-        lines += [f"At radius {each['radius']}: {each[metric]:.1%}." for each in self]
-        messages = dict.fromkeys(doubt["message"] for each in self for doubt in each["warnings"])
+        records = [Record.from_dict(record) for record in self]
+        first, metric = records[0], records[0].metric
+        lines = [f"{first.model} on {first.dataset}: certified {metric}."]
+        lines += [f"At radius {each.radius}: {each.measured(metric):.1%}." for each in records]
+        messages = dict.fromkeys(doubt["message"] for each in records for doubt in each.warnings)
         lines += [f"Warning: {message}" for message in messages]
-        lines += [f"Gate missed: {miss}." for each in self for miss in each.get("missed", ())]
-        return "\n".join(map(printable, [*lines, first["statement"]]))
+        lines += [f"Gate missed: {miss}." for each in records for miss in each.missed]
+        return "\n".join(map(printable, [*lines, first.statement]))
 
 
-def _gated(records: list[Row], limits: Limits) -> tuple[int, bool | None]:
-    """The exit status, and whether the gates passed, if there are any."""
-    passed = all(record["passed"] for record in records) if limits else None
-    return int(Status.GATE_MISSED if passed is False else Status.DONE), passed
+def _gated(
+    records: list[Record], folder: Path, limits: Limits
+) -> tuple[list[Json], Path, int, bool | None]:
+    """The fields that every result has."""
+    passed = all(record.passed for record in records) if limits else None
+    status = Status.GATE_MISSED if passed is False else Status.DONE
+    return [record.to_dict() for record in records], folder, int(status), passed

@@ -24,63 +24,65 @@ from graphrobust.reports.chart import (
 )
 from graphrobust.verdicts.audit_findings import FEWEST, Findings, size_of
 from graphrobust.verdicts.grid import grouped
-from graphrobust.verdicts.records import Record, Row, without
+from graphrobust.verdicts.record_keys import Json
+from graphrobust.verdicts.records import Record, without
 
 UPPER_BOUND = "These scores are upper bounds: a stronger attack may exist."
 _MOST = 0.8  # of the flips, for a trait to be worth filtering on
 _WORST = Look(GREY, width=5, opacity=0.25)  # a broad band around the attack that gives it
 
 
-def budget_of(case: Row) -> str:
+def budget_of(case: Record) -> str:
     """What follows 'at' in a sentence."""
-    if case["ratio"] is not None:
-        return f"ratio {case['ratio']:g}"
-    count = case.get("flips_per_target")
+    if case.ratio is not None:
+        return f"ratio {case.ratio:g}"
+    count = case.flips_per_target
     if count is None:
         return "the nodes' own budgets"
     return f"{'degree + 2' if count == 'degree' else count} flip{'s' * (count != 1)} per target"
 
 
-def advice(worst_cases: Sequence[Row]) -> list[str]:
+def advice(worst_cases: Sequence[Record]) -> list[str]:
     """Sentences on one audit. They describe the smallest budget that did any damage."""
-    hurt = [case for case in worst_cases if (case.get("damage") or {}).get("fell")]
     sentences = [*_on_targets(worst_cases[0])]
-    if hurt and not sentences:
-        sentences += _on_nodes(hurt[0])
-    if hurt and hurt[0]["damage"]["flips"]:
-        sentences += _on_flips(hurt[0])
-    if "feature_budget" not in worst_cases[0].get("threat_model", {}):  # edits move a floor too
+    hurt = next((case for case in worst_cases if case.damage and case.damage["fell"]), None)
+    if hurt and hurt.damage:
+        sentences += [] if sentences else _on_nodes(hurt, hurt.damage)
+        sentences += _on_flips(hurt.damage) if hurt.damage["flips"] else []
+    if "feature_budget" not in worst_cases[0].threat_model:  # edits move a floor too
         sentences += _on_floors(worst_cases)
     sentences += _on_the_certificate(worst_cases[-1])
-    if unfinished := [budget_of(c) for c in worst_cases if c["levelled_off"] is False]:
-        more = "" if worst_cases[0]["effort"] == "thorough" else " Raise --effort to see how much."
+    if unfinished := [budget_of(c) for c in worst_cases if c.levelled_off is False]:
+        more = "" if worst_cases[0].effort == "thorough" else " Raise --effort to see how much."
         sentences.append(f"The search was still gaining at {', '.join(unfinished)}.{more}")
     return sentences
 
 
-def _on_floors(worst_cases: Sequence[Row]) -> Iterator[str]:
-    metric = worst_cases[0]["metric"]
+def _on_floors(worst_cases: Sequence[Record]) -> Iterator[str]:
+    metric = worst_cases[0].metric
     for key, floor in (
         ("edgeless_score", "the same model given no edges"),
         ("mlp_score", mlp_in(metric)),
     ):
-        if below := [case for case in worst_cases if case[metric] < (case[key] or 0)]:
+        if below := [
+            case for case in worst_cases if case.measured(metric) < (case.value(key) or 0)
+        ]:
             yield (
-                f"From {budget_of(below[0])} on, {floor} does better ({below[0][key]:.1%}), "
+                f"From {budget_of(below[0])} on, {floor} does better ({below[0].value(key):.1%}), "
                 "and no flip can lower that."
             )
 
 
-def _on_the_certificate(case: Row) -> Iterator[str]:
-    if not (certificate := case.get("certificate")):
+def _on_the_certificate(case: Record) -> Iterator[str]:
+    if not (certificate := case.certificate):
         return
     shares = {each["radius"]: each["score"] for each in certificate["certified"][1:]}
     listed = [f"{share:.1%} against {count}" for count, share in shares.items() if share]
     yield f"Of the targets, certified to stay right: {', '.join(listed[:10]) or 'none'}."
-    floor = max(case["edgeless_score"] or 0, case["mlp_score"] or 0)
+    floor = max(case.edgeless_score or 0, case.mlp_score or 0)
     if below := [count for count, share in shares.items() if share <= floor]:
         yield f"From radius {below[0]} on, that is not above the floors ({floor:.1%})."
-    turned = [each for each in case["fewest_flips"] if each["flips"] is not None]
+    turned = [each for each in case.fewest_flips if each["flips"] is not None]
     broken = sum(each["flips"] <= (each["certified"] or 0) > 0 for each in turned)
     if broken:
         yield (
@@ -90,13 +92,12 @@ def _on_the_certificate(case: Row) -> Iterator[str]:
     yield certificate["statement"]
 
 
-def _on_targets(case: Row) -> Iterator[str]:
-    if "fewest_flips" not in case:
+def _on_targets(case: Record) -> Iterator[str]:
+    if not (targets := case.fewest_flips):
         return
-    targets = case["fewest_flips"]
     right = sum(target["right"] for target in targets)
     yield f"Of the {len(targets):,} targets, {right:,} are right without an attack."
-    for band in case["flips_by_degree"]:
+    for band in case.flips_by_degree:
         found = f"Degree {band['degree']}: {band['turned']:,} of {band['targets']:,} turned"
         if band["turned"]:
             found += f". Flips needed: least {band['least']}"
@@ -105,16 +106,14 @@ def _on_targets(case: Row) -> Iterator[str]:
         yield f"{found}."
 
 
-def _on_nodes(case: Row) -> list[str]:
-    damage = case["damage"]
-
+def _on_nodes(case: Record, damage: Json) -> list[str]:
     def shares(key: str) -> str:
         groups = damage[f"by_{key}"]
         if key == "class":
             groups = sorted(groups, key=lambda group: -group["fell"] / group["right"])[:8]
         return "; ".join(f"{group[key]}: {group['fell']} of {group['right']}" for group in groups)
 
-    nodes = "targets" if case.get("targets") else "test nodes"
+    nodes = "targets" if case.targets else "test nodes"
     return [
         f"At {budget_of(case)}, {damage['fell']:,} of the {damage['right']:,} {nodes} "
         "that were right fell.",
@@ -123,13 +122,13 @@ def _on_nodes(case: Row) -> list[str]:
     ]
 
 
-def _on_flips(case: Row) -> list[str]:
-    flips = case["damage"]["flips"]
+def _on_flips(damage: Json) -> list[str]:
+    flips = damage["flips"]
     sentences = [
         f"Of the flips, {flips['added']:.0%} add an edge, {flips['across_classes']:.0%} are "
         f"between nodes of different predicted classes, and {flips['at_a_fallen_node']:.0%} touch "
         f"a node that fell. Their ends have a median degree of {flips['median_degree']:g}, and the "
-        f"graph's nodes of {case['damage']['median_degree']:g}."
+        f"graph's nodes of {damage['median_degree']:g}."
     ]
     if flips["between_strangers"] >= _MOST:
         sentences.append(
@@ -141,7 +140,7 @@ def _on_flips(case: Row) -> list[str]:
 
 def write_fewest_flips(findings: Findings, path: Path) -> None:
     """Only an audit of targets on their own copies has them. A blank count is one that held."""
-    if targets := findings.worst_cases[0].get("fewest_flips"):
+    if targets := findings.worst_cases[0].fewest_flips:
         ids = guarded([target["id"] for target in targets])
         rows = [{**target, "id": name} for target, name in zip(targets, ids, strict=True)]
         write_tables({path: [list(rows[0]), *(list(row.values()) for row in rows)]})
@@ -159,27 +158,27 @@ def audit_chart(findings: Findings) -> Chart:
         series = _curves(findings)
     else:
         x_label, series = "", _bars(findings)
-        worst = findings.worst_cases[-1][findings.metric]
+        worst = findings.worst_cases[-1].measured(findings.metric)
         baselines.insert(0, Baseline("worst case", _WORST, 100 * worst))
     y_label = f"{metric_title(findings.metric, [findings.clean])} (%)"
     plots = [Plot(_title(findings), x_label, y_label, series, baselines, from_zero=not has_curves)]
-    if targets := findings.worst_cases[0].get("fewest_flips"):
+    if targets := findings.worst_cases[0].fewest_flips:
         plots.append(_targets_plot(targets, len(series)))
     return Chart.uncaptioned(*plots)
 
 
 def _title(findings: Findings) -> str:
     clean = findings.clean
-    lines = [f"{clean['model_name']} on {clean['dataset']}, {findings.threat}"]
+    lines = [f"{clean.model_name} on {clean.dataset}, {findings.threat}"]
     lines.append(caption(without(findings.threat_model, ["flips_per_target"])))
-    if codes := dict.fromkeys(each["code"] for each in findings.worst_cases[0]["warnings"]):
+    if codes := dict.fromkeys(each["code"] for each in findings.worst_cases[0].warnings):
         lines.append(f"May be too good: {', '.join(codes)}")
     return "\n".join(lines)
 
 
 def _by_kind(records: Sequence[Record]) -> dict[str, list[Record]]:
-    members = (record for record in records if record["method"] != FEWEST)
-    return grouped(members, lambda r: r["method"] if r["aim"] == "blind" else r["aim"])
+    members = (record for record in records if record.method != FEWEST)
+    return grouped(members, lambda r: str(r.method if r.aim == "blind" else r.aim))
 
 
 def _curves(findings: Findings) -> list[Series]:
@@ -190,7 +189,7 @@ def _curves(findings: Findings) -> list[Series]:
     for number, (name, own) in enumerate(_by_kind(findings.done).items()):
         if any(size_of(record).amount is not None for record in own):
             curves.append((name, findings.lowest(own), Look.numbered(number)))
-    if certificate := findings.worst_cases[0].get("certificate"):
+    if certificate := findings.worst_cases[0].certificate:
         level = certificate["confidence"]
         shown = [each for each in certificate["certified"] if each["radius"] <= max(worst)]
         certified = {each["radius"]: each["score"] for each in shown}
@@ -204,12 +203,12 @@ def _curves(findings: Findings) -> list[Series]:
 
 def _has_counts(findings: Findings) -> bool:
     """Whether the fewest flips give the score at every budget."""
-    return "fewest_flips" in findings.worst_cases[0] and findings.metric == TARGET_ACCURACY
+    return bool(findings.worst_cases[0].fewest_flips) and findings.metric == TARGET_ACCURACY
 
 
 def _share_left(findings: Findings) -> dict[float, float]:
     """For each count that turned a target, the share of the targets that held against it."""
-    targets = findings.worst_cases[0]["fewest_flips"]
+    targets = findings.worst_cases[0].fewest_flips
     counts = np.array([np.inf if each["flips"] is None else each["flips"] for each in targets])
     most = int(counts[np.isfinite(counts)].max(initial=1))
     return {count: float(np.mean(counts > count)) for count in range(most + 1)}
@@ -220,7 +219,7 @@ def _bars(findings: Findings) -> list[Series]:
     last = [record for record in findings.done if size_of(record) == findings.budgets[-1]]
     bars = [("clean", "#bbbbbb", findings.clean_score)]
     for number, (name, own) in enumerate(_by_kind(last).items()):
-        lowest = min(record[findings.metric] for record in own)
+        lowest = min(record.measured(findings.metric) for record in own)
         bars.append((name, Look.numbered(number).colour, lowest))
     return [
         Series(name, Look(colour, line=BAR), [Point(x, name, 100 * score)])
@@ -228,7 +227,7 @@ def _bars(findings: Findings) -> list[Series]:
     ]
 
 
-def _targets_plot(targets: Sequence[Row], looks_taken: int) -> Plot:
+def _targets_plot(targets: Sequence[Json], looks_taken: int) -> Plot:
     right = [target for target in targets if target["right"]]
     turned = [(each["degree"], each["flips"]) for each in right if each["flips"] is not None]
     held = [(each["degree"], each["budget"]) for each in right if each["flips"] is None]

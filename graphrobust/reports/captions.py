@@ -10,7 +10,7 @@ from graphrobust.reports.selection import DisplayNames, Layout
 from graphrobust.reports.table import ABOVE, BELOW, Rows, Statistic
 from graphrobust.runner.results import Panel
 from graphrobust.verdicts.grid import BY_NODE, Budget, grouped
-from graphrobust.verdicts.records import Record, Row, threshold_of, without
+from graphrobust.verdicts.records import Record, threshold_of, without
 from graphrobust.verdicts.soundness import FLOOR_MODEL
 
 ABOUT_NO_EDGES = "No edges: the trained model given none, which no flip after training can lower."
@@ -36,15 +36,15 @@ _AIMS = {
 }
 
 
-def metric_title(metric: str, records: Sequence[Row]) -> str:
+def metric_title(metric: str, records: Sequence[Record]) -> str:
     """With the class and the threshold that it is about."""
     title = _METRIC_NAMES.get(metric, metric.replace("_", " ").capitalize())
-    first = next((record for record in records if record.get(metric) is not None), None)
+    first = next((record for record in records if record.score(metric) is not None), None)
     if metric in OF_ONE_CLASS and first:
         if metric == "recall_at_precision":
-            title += f" {first['at_precision']:g}"
-        title += f" of {first['positive']}"
-    if first and (threshold := threshold_of(Record.from_dict(first), metric)):
+            title += f" {first.at_precision:g}"
+        title += f" of {first.positive}"
+    if first and (threshold := threshold_of(first, metric)):
         title += f" at threshold {threshold:g}"
     return title
 
@@ -77,25 +77,25 @@ def about_budgets(panels: Iterable[Panel]) -> list[str]:
     return notes + [meaning for size, meaning in _BUDGETS.items() if size in sizes]
 
 
-def about_models(records: Sequence[Row], names: DisplayNames) -> list[str]:
+def about_models(records: Sequence[Record], names: DisplayNames) -> list[str]:
     """How they were tuned, and what makes a comparison of these records less than fair."""
 
     def having(key: str) -> list[str]:
-        return [record["model_name"] for record in records if record.get(key)]
+        return [record.model_name for record in records if record.value(key)]
 
     def ignoring(kind: str) -> list[str]:
-        own = [record for record in records if record["model"] != FLOOR_MODEL]
-        return [record["model_name"] for record in own if kind in record.get("ignores", ())]
+        own = [record for record in records if record.model != FLOOR_MODEL]
+        return [record.model_name for record in own if kind in record.ignores]
 
     if not records:
         return []
     tuned = set(having("tuning"))
-    untuned = [record["model_name"] for record in records if record["model_name"] not in tuned]
-    given = [record["model_name"] for record in records if record.get("epochs_run") == 0]
+    untuned = [record.model_name for record in records if record.model_name not in tuned]
+    given = [record.model_name for record in records if record.epochs_run == 0]
     notes: list[str] = []
     if not tuned:
         notes.append("No model is tuned.")
-    elif any(record.get("tuning_seed") not in (None, record["seed"]) for record in records):
+    elif any(record.tuning_seed not in (None, record.seed) for record in records):
         notes.append(
             "Tuned on the first seed alone, which leaks: "
             "its validation nodes may be test nodes of the other seeds."
@@ -110,8 +110,8 @@ def about_models(records: Sequence[Row], names: DisplayNames) -> list[str]:
     ):
         if models:
             notes.append(Text(f"{lead}: ", names.listed(models), "."))
-    for how, own in grouped((each for each in records if each.get("harden")), _hardening).items():
-        notes.append(Text(f"Hardened by {how}: ", names.listed(r["model_name"] for r in own), "."))
+    for how, own in grouped((each for each in records if each.harden), _hardening).items():
+        notes.append(Text(f"Hardened by {how}: ", names.listed(r.model_name for r in own), "."))
     return notes
 
 
@@ -148,27 +148,25 @@ def attacker(panel: Panel) -> str:
     It follows what was done, and else what was planned.
     """
     records = panel.done or [panel.planned]
-    reachable = [record for record in records if record["model"] != FLOOR_MODEL] or records
-    aims = {"audit" if "audit_suite" in record else record["aim"] for record in reachable}
+    reachable = [record for record in records if record.model != FLOOR_MODEL] or records
+    aims = {"audit" if record.is_audit else record.aim for record in reachable}
     knowledge = " or ".join(words for aim, words in _AIMS.items() if aim in aims)
-    if any(record.get("knows_test_labels") for record in records):
+    if any(record.knows_test_labels for record in records):
         knowledge += f"{', and' if knowledge else ''} reads the true labels of the test nodes"
-    if fits := extent(
-        len(record["train_seeds"]) for record in records if record.get("train_seeds")
-    ):
+    if fits := extent(len(record.train_seeds) for record in records if record.train_seeds):
         source = "comes from a training" if fits == "1" else f"is the mean of {fits} trainings"
         knowledge += f"; a score {source} that the attack never saw"
-    limits = ["by adding nodes"] if any(record.get("injected") for record in records) else []
-    if counts := [record["targets"] for record in records if record.get("targets")]:
+    limits = ["by adding nodes"] if any(record.injected for record in records) else []
+    if counts := [record.targets for record in records if record.targets]:
         limits.append(f"{extent(counts)} targets")
-    limits.append(caption(without(records[0].get("threat_model") or {}, ["flips_per_target"])))
+    limits.append(caption(without(records[0].threat_model, ["flips_per_target"])))
     threat = ", ".join(filter(None, [_WHEN.get(panel.threat or "", "no attack"), *limits]))
     return f"{threat}; the attacker {knowledge.strip()}" if knowledge else threat
 
 
-def _hardening(record: Row) -> str:
-    against = record.get("trained_against") or {}
+def _hardening(record: Record) -> str:
+    against = record.trained_against or {}
     ratio = f"ratio {against['ratio']:g}" if against.get("ratio") else ""
     limits = ", ".join(filter(None, [ratio, caption(against)]))
-    how = _HARDENINGS.get(record["harden"]) or record["harden"]
+    how = _HARDENINGS.get(record.harden or "", str(record.harden))
     return f"{how} ({limits})" if limits else how

@@ -1,9 +1,8 @@
 """Tables and charts of certified scores by radius, beside the floors that they must beat."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from operator import itemgetter
-from typing import Any
+from operator import attrgetter
 
 from graphrobust.reports import captions
 from graphrobust.reports.chart import (
@@ -22,7 +21,8 @@ from graphrobust.reports.score_charts import Palette, charts_of
 from graphrobust.reports.selection import NO_EDGES, Layout
 from graphrobust.reports.table import Heading, Marked, Rows, Sample, Table, usual_n
 from graphrobust.verdicts.grid import grouped
-from graphrobust.verdicts.records import Row
+from graphrobust.verdicts.record_keys import Json
+from graphrobust.verdicts.records import Record
 
 FLOORS = {NO_EDGES: "edgeless_score", "MLP": "mlp_score"}
 
@@ -36,39 +36,39 @@ _ABOUT = (
 class CertifiedScores:
     """The certificates in one metric, of the chosen models and datasets."""
 
-    def __init__(self, layout: Layout, records: Sequence[Row]) -> None:
+    def __init__(self, layout: Layout, records: Sequence[Record]) -> None:
         self._layout = layout
         self._records = records
-        self._by_subject = grouped(records, itemgetter("dataset_name", "model_name"))
+        self._by_subject = grouped(records, attrgetter("dataset_name", "model_name"))
         self.datasets = list(dict.fromkeys(dataset for dataset, _ in self._by_subject))
         self.models = list(dict.fromkeys(model for _, model in self._by_subject))
-        metric = captions.metric_title(records[0]["certificate"]["metric"], records)
+        metric = captions.metric_title(_certificate(records[0])["metric"], records)
         self.metric = f"Certified {metric[0].lower()}{metric[1:]} (%)"
 
     @staticmethod
     def among(layout: Layout) -> list["CertifiedScores"]:
-        records = [r for r in layout.shown.done if r.get("certificate") and not r["attack_name"]]
-        by_metric = grouped(records, lambda record: record["certificate"]["metric"])
+        records = [r for r in layout.shown.done if r.certificate and not r.attack_name]
+        by_metric = grouped(records, lambda record: _certificate(record)["metric"])
         return [CertifiedScores(layout, own) for own in by_metric.values()]
 
     def radii(self, dataset: str) -> list[int]:
-        own = (record for record in self._records if record["dataset_name"] == dataset)
-        return sorted({each["radius"] for r in own for each in r["certificate"]["certified"]})
+        own = (record for record in self._records if record.dataset_name == dataset)
+        return sorted({each["radius"] for r in own for each in _certificate(r)["certified"]})
 
     def sample(self, dataset: str, model: str, at: int | str) -> Sample:
         """At a radius, or of a floor."""
         records = self._by_subject.get((dataset, model), [])
-        scores = {record["seed"]: _score(record["certificate"], at) for record in records}
-        codes = (each["code"] for record in records for each in record.get("warnings", ()))
+        scores = {record.seed: _score(_certificate(record), at) for record in records}
+        codes = (each["code"] for record in records for each in record.warnings)
         flags = () if at in FLOORS else tuple(dict.fromkeys(codes))
         return Sample({seed: score for seed, score in scores.items() if score is not None}, flags)
 
     def notes(self) -> list[str]:
         names = self._layout.names
         notes: list[str] = [_ABOUT]
-        statements = grouped(self._records, lambda record: record["certificate"]["statement"])
+        statements = grouped(self._records, lambda record: _certificate(record)["statement"])
         for statement, own in statements.items():
-            notes.append(Text(names.listed(r["model_name"] for r in own), f": {statement}"))
+            notes.append(Text(names.listed(r.model_name for r in own), f": {statement}"))
         idle = []
         for (dataset, model), own in self._by_subject.items():
             if radii := ", ".join(map(str, _below_a_floor(own))):
@@ -79,14 +79,19 @@ class CertifiedScores:
         return [*notes, *captions.about_models(self._records, names)]
 
 
-def _score(certificate: Row, at: int | str) -> float | None:
+def _certificate(record: Record) -> Json:
+    assert record.certificate
+    return record.certificate
+
+
+def _score(certificate: Json, at: int | str) -> float | None:
     if isinstance(at, str):
         return certificate.get(FLOORS[at])
     return next((each["score"] for each in certificate["certified"] if each["radius"] == at), None)
 
 
-def _below_a_floor(records: Sequence[Row]) -> list[int]:
-    certified = (each for record in records for each in record["certificate"]["certified"])
+def _below_a_floor(records: Sequence[Record]) -> list[int]:
+    certified = (each for record in records for each in _certificate(record)["certified"])
     return sorted({each["radius"] for each in certified if not each["above_floor"]})
 
 
@@ -132,18 +137,18 @@ def certificate_charts(layout: Layout) -> Iterator[Chart]:
         yield from charts_of(layout, title, certified.notes(), plots, "certificates")
 
 
-def certify_chart(records: Sequence[Mapping[str, Any]]) -> Chart:
+def certify_chart(records: Sequence[Record]) -> Chart:
     """Of what `certify` prints, which is a record for each radius."""
     first = records[0]
-    scores = [(record["radius"], 100 * record[first["metric"]]) for record in records]
-    sureness = f"confidence {first['confidence']:g}" if first["confidence"] else "exact"
+    scores = [(record.radius or 0, 100 * record.measured(first.metric)) for record in records]
+    sureness = f"confidence {first.confidence:g}" if first.confidence else "exact"
     plot = Plot(
-        f"{first['model']} ({first['harden']}) on {first['dataset']}\n"
-        f"{first['threat']}, {sureness}, for the wrapped model",
+        f"{first.model} ({first.harden}) on {first.dataset}\n"
+        f"{first.threat}, {sureness}, for the wrapped model",
         "Radius in flips",
-        f"{captions.metric_title(first['metric'], records)} (%)",
+        f"{captions.metric_title(first.metric, records)} (%)",
         # A radius's score holds for every smaller one too.
         [Series.of("certified", Look.numbered(0), scores, in_steps=True)],
-        floor_lines(first["mlp_score"], first["edgeless_score"]),
+        floor_lines(first.mlp_score, first.edgeless_score),
     )
     return Chart.uncaptioned(plot)

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from operator import itemgetter, methodcaller
-from typing import Any
+from operator import attrgetter
 
 from graphrobust.analysis.statistics import Estimate
 from graphrobust.reports.captions import about_means
@@ -14,7 +13,8 @@ from graphrobust.runner.results import Results
 from graphrobust.runner.spec.sweeps import value_text
 from graphrobust.runner.spec_gates import Check
 from graphrobust.verdicts.grid import Place, estimate_of, grouped
-from graphrobust.verdicts.records import Record, Row, without
+from graphrobust.verdicts.record_keys import Json
+from graphrobust.verdicts.records import Record, without
 
 _SPREADS = {"ci": " ± 95% interval", "sd": " ± standard deviation", "none": ""}
 _ABOUT_SETTINGS = (
@@ -26,10 +26,8 @@ _OF_A_FIT = ("procedure", "graph_input", "harden", "trained_against")
 
 def homophily_table(layout: Layout) -> Table:
     # Where each target has its own copy, there is no one graph to measure.
-    done = [
-        r for r in layout.shown.done if any(each["test"] is not None for each in r["homophily"])
-    ]
-    lengths = dict.fromkeys(each["hops"] for record in done for each in record["homophily"])
+    done = [r for r in layout.shown.done if any(each["test"] is not None for each in r.homophily)]
+    lengths = dict.fromkeys(each["hops"] for record in done for each in record.homophily)
     columns = [(hops, part) for hops in lengths for part in ("train", "test", "gap")]
     n = _usual_n(layout.shown)
     rows: Rows = []
@@ -51,7 +49,7 @@ def spectral_table(layout: Layout) -> Table:
     n = _usual_n(layout.shown)
     rows: Rows = []
     for place, group in layout.shown.groups.items():
-        if views := [record["spectrum"] for record in group.done if record.get("spectrum")]:
+        if views := [record.spectrum for record in group.done if record.spectrum]:
             means = [estimate_of(view[name][phase] for view in views) for name, phase in columns]
             figures = [Statistic.of(mean, layout.spread, 1, 3, n) for mean in means]
             rows.append([*setting(layout, group.done[0]), layout.names(place.model), *figures])
@@ -69,13 +67,13 @@ def spectral_table(layout: Layout) -> Table:
 def audit_table(layout: Layout) -> Table:
     rows: Rows = []
     for place, group in layout.shown.groups.items():
-        if audits := [record for record in group.done if "audit_suite" in record]:
-            suite = f"{audits[0]['audit_suite']}, {audits[0]['effort']}"
-            winners = ", ".join(dict.fromkeys(r["worst_attack"] or "none" for r in audits))
-            searched = [r["levelled_off"] for r in audits if r.get("levelled_off") is not None]
+        if audits := [record for record in group.done if record.is_audit]:
+            suite = f"{audits[0].audit_suite}, {audits[0].effort}"
+            winners = ", ".join(dict.fromkeys(r.worst_attack or "none" for r in audits))
+            searched = [r.levelled_off for r in audits if r.levelled_off is not None]
             levelled = f"{sum(searched)} of {len(searched)}" if searched else "–"
             labels = [*setting(layout, audits[0]), layout.names(place.model)]
-            if left_out := audits[0].get("left_out"):
+            if left_out := audits[0].left_out:
                 suite += f", without {', '.join(left_out)}"
             rows.append([*labels, suite, winners, levelled])
     note = "Where the search had not levelled off, more effort would find a lower score."
@@ -91,18 +89,18 @@ def _cell_names(records: Sequence[Record]) -> list[str]:
 
 
 def problem_table(results: Results) -> Table:
-    undone = [record for record in results.records if record["status"] != "ok"]
+    undone = [record for record in results.records if not record.is_ok]
     rows: Rows = [
         [status, *_cell_names(own), reason, str(len(own))]
-        for (status, reason), own in grouped(undone, itemgetter("status", "reason")).items()
+        for (status, reason), own in grouped(undone, attrgetter("status", "reason")).items()
     ]
     header = ["Status", "Datasets", "Attacks", "Models", "Reason", "Cells"]
     return Table("Cells without a result", "", header, rows, 5)
 
 
 def warning_table(results: Results) -> Table:
-    found = [(each, record) for record in results.done for each in record.get("warnings", ())]
-    by_cause = grouped(found, lambda pair: (pair[0]["code"], pair[1]["model_name"]))
+    found = [(each, record) for record in results.done for each in record.warnings]
+    by_cause = grouped(found, lambda pair: (pair[0]["code"], pair[1].model_name))
     rows: Rows = []
     for (code, _), pairs in by_cause.items():
         records = _once_per("cell", (record for _, record in pairs))
@@ -124,31 +122,31 @@ def gate_table(checks: Sequence[Check]) -> Table:
 
 def cost_table(layout: Layout) -> Table:
     done = layout.shown.done
-    with_memory = any("peak_memory" in record for record in done)
+    with_memory = any(record.peak_memory is not None for record in done)
     figure = partial(Statistic.of, spread=layout.spread)
     rows: Rows = []
-    for names, own in grouped(done, itemgetter("dataset_name", "model_name")).items():
+    for names, own in grouped(done, attrgetter("dataset_name", "model_name")).items():
         fits = _once_per("checkpoint", own)
-        fitted = [record for record in fits if record["epochs_run"] != 0]  # not given weights
-        timed = _once_per("checkpoint", (r for r in own if r.get("inference_seconds") is not None))
-        counts = [r["parameters"] for r in own if r.get("parameters") is not None]
-        per_epoch = (r["train_seconds"] / r["epochs_run"] for r in fitted if r["epochs_run"])
+        fitted = [record for record in fits if record.epochs_run != 0]  # not given weights
+        timed = _once_per("checkpoint", (r for r in own if r.inference_seconds is not None))
+        counts = [r.parameters for r in own if r.parameters is not None]
+        per_epoch = (r.train_seconds / r.epochs_run for r in fitted if r.epochs_run)
         row: list[Statistic | str] = [
             *map(layout.names, names),
-            " or ".join(dict.fromkeys(record.get("train_path") or "–" for record in fits)),
+            " or ".join(dict.fromkeys(record.train_path or "–" for record in fits)),
             extent(counts) or "–",
-            figure(estimate_of(record["train_seconds"] for record in fitted), scale=1, digits=2),
+            figure(estimate_of(record.train_seconds for record in fitted), scale=1, digits=2),
             figure(estimate_of(per_epoch), scale=1000),
-            figure(estimate_of(record["inference_seconds"] for record in timed), scale=1000),
+            figure(estimate_of(record.inference_seconds for record in timed), scale=1000),
         ]
         if with_memory:
-            peak = estimate_of(record.get("peak_memory") for record in fits)
+            peak = estimate_of(record.peak_memory for record in fits)
             row.append(figure(peak, scale=1e-6, digits=0))
         rows.append([*row, str(len(fits))])
     header = ["Dataset", "Model", "Path", "Parameters"]
     header += [Heading.of("", "Training", unit) for unit in ("seconds", "ms per epoch")]
     header += [Heading.of("", "Inference", "ms")]
-    devices = "; ".join(dict.fromkeys(f"{r['device']}, threads = {r['threads']}" for r in done))
+    devices = "; ".join(dict.fromkeys(f"{r.device}, threads = {r.threads}" for r in done))
     note = (
         "Training is one fit with the chosen settings, validation included. Inference is one pass "
         "from the clean graph to all its nodes' scores, the model's own preprocessing included. "
@@ -162,16 +160,16 @@ def cost_table(layout: Layout) -> Table:
 
 
 def attack_table(layout: Layout) -> Table:
-    attacked = (r for r in layout.shown.done if r["attack_name"] and "audit_suite" not in r)
+    attacked = (r for r in layout.shown.done if r.attack_name and not r.is_audit)
     graphs = _once_per("graph", attacked)
     counted = {"budget": "Budget", "added": "Added", "removed": "Removed"}
-    if any(record.get("edits") for record in graphs):
+    if any(record.edits for record in graphs):
         counted["edits"] = "Feature edits"
     rows: Rows = []
     for labels, own in grouped(graphs, partial(setting, layout)).items():
-        seconds = Statistic.of(_over_seeds(own, itemgetter("attack_seconds")), layout.spread, 1, 2)
-        counts = [_over_seeds(own, methodcaller("get", key)) for key in counted]
-        n = str(len({record["seed"] for record in own}))
+        seconds = Statistic.of(_over_seeds(own, attrgetter("attack_seconds")), layout.spread, 1, 2)
+        counts = [_over_seeds(own, attrgetter(key)) for key in counted]
+        n = str(len({record.seed for record in own}))
         rows.append(
             [*labels, seconds, *(Statistic.of(each, layout.spread, 1, 0) for each in counts), n]
         )
@@ -185,13 +183,13 @@ def settings_table(layout: Layout) -> Table:
     results = layout.shown
     rows: Rows = []
     for kind, settings in (("dataset", _of_graph), ("attack", _of_attack), ("model", _of_model)):
-        for name, own in grouped(results.done, itemgetter(f"{kind}_name")).items():
+        for name, own in grouped(results.done, attrgetter(f"{kind}_name")).items():
             if name:
                 rows.append([kind, layout.names(name), _listed([settings(each) for each in own])])
             if kind == "model" and (grid := _grid(own)):
                 rows.append(["tuning", layout.names(name), _listed(grid)])
-    seeds = dict.fromkeys(str(record["seed"]) for record in results.tried)
-    devices = dict.fromkeys(f"{r['device']}, threads = {r['threads']}" for r in results.done)
+    seeds = dict.fromkeys(str(record.seed) for record in results.tried)
+    devices = dict.fromkeys(f"{r.device}, threads = {r.threads}" for r in results.done)
     versions = (f"{name} {version}" for name, version in results.manifest.versions.items())
     rows += [["run", "seeds", ", ".join(seeds)], ["run", "devices", "; ".join(devices)]]
     rows += [["run", "versions", ", ".join(versions)]]
@@ -199,35 +197,34 @@ def settings_table(layout: Layout) -> Table:
     return Table("Settings and versions", _ABOUT_SETTINGS, header, rows, 3, "settings")
 
 
-def _of_graph(record: Row) -> Row:
+def _of_graph(record: Record) -> Json:
     sizes = _given(record, ("dataset", "nodes", "edges", "features", "classes", "inductive"))
-    return sizes | without(record.get("graph_params") or {}, ["cleaning"])
+    return sizes | without(record.graph_params, ["cleaning"])
 
 
-def _of_attack(record: Row) -> Row:
-    words = record.get("threat_model") or {}
-    if "audit_suite" in record:  # its other keys are those of its strongest member
-        return _given(record, ("threat", "audit_suite", "effort", "metric")) | words
+def _of_attack(record: Record) -> Json:
+    if record.is_audit:  # its other keys are those of its strongest member
+        return _given(record, ("threat", "audit_suite", "effort", "metric")) | record.threat_model
     about = _given(record, ("method", "threat", "aim", "backend"))
-    return about | words | without(record.get("attack_params") or {}, ["start"])
+    return about | record.threat_model | without(record.attack_params, ["start"])
 
 
-def _of_model(record: Row) -> Row:
+def _of_model(record: Record) -> Json:
     """A default that shares its name with a setting of the trainer is the constructor's alone."""
-    params, defaults = record["params"], record.get("default_params") or {}
+    params, defaults = record.params, record.default_params
     own = {f"own {key}" if key in params else key: value for key, value in defaults.items()}
     return _given(record, ("model", *_OF_A_FIT)) | params | own
 
 
-def _grid(records: Sequence[Row]) -> list[Row]:
-    return [trial["params"] for record in records for trial in record.get("tuning") or ()]
+def _grid(records: Sequence[Record]) -> list[Json]:
+    return [trial["params"] for record in records for trial in record.tuning or ()]
 
 
-def _given(record: Row, keys: Sequence[str]) -> dict[str, Any]:
-    return {key: record[key] for key in keys if record.get(key) is not None}
+def _given(record: Record, keys: Sequence[str]) -> Json:
+    return {key: value for key, value in record.only(keys).to_dict().items() if value is not None}
 
 
-def _listed(used: Sequence[Row]) -> str:
+def _listed(used: Sequence[Json]) -> str:
     values: dict[str, dict[str, None]] = {}
     for settings in used:
         for key, value in settings.items():
@@ -236,7 +233,7 @@ def _listed(used: Sequence[Row]) -> str:
 
 
 def _once_per(key: str, records: Iterable[Record]) -> list[Record]:
-    return list({record[key]: record for record in records}.values())
+    return list({record.value(key): record for record in records}.values())
 
 
 def setting(layout: Layout, record: Record) -> tuple[str, str]:
@@ -246,9 +243,11 @@ def setting(layout: Layout, record: Record) -> tuple[str, str]:
     return layout.names(place.dataset), attack
 
 
-def _over_seeds(records: Sequence[Row], measure: Callable[[Row], float | None]) -> Estimate | None:
+def _over_seeds(
+    records: Sequence[Record], measure: Callable[[Record], float | None]
+) -> Estimate | None:
     """The graphs aimed at several models share their seed's split, so they count once together."""
-    by_seed = grouped(records, itemgetter("seed")).values()
+    by_seed = grouped(records, attrgetter("seed")).values()
     means = [estimate_of(map(measure, own)) for own in by_seed]
     return estimate_of(each.mean for each in means if each)
 
@@ -257,5 +256,5 @@ def _usual_n(results: Results) -> int:
     return usual_n(Sample(group.by_seed("seed")) for group in results.groups.values())
 
 
-def _homophily(hops: int, part: str, record: Row) -> float | None:
-    return next((each[part] for each in record["homophily"] if each["hops"] == hops), None)
+def _homophily(hops: int, part: str, record: Record) -> float | None:
+    return next((each[part] for each in record.homophily if each["hops"] == hops), None)

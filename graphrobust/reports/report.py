@@ -121,10 +121,10 @@ class Artefacts:
         manifest = self.results.manifest
         names = [each.name for each in getattr(self.section, part)]
         if not names:
-            threats = {cell["threat"] for cell in manifest.cells} - {None}
+            threats = {cell.threat for cell in manifest.cells if cell.threat}
             names = [*map(sweeps.sweep_name, manifest.sweeps), *_NAMED_BY_KIND[part]]
             if part == "figures":
-                names += {cell["attack_name"] for cell in manifest.cells} - {None}
+                names += {cell.attack_name for cell in manifest.cells if cell.attack_name}
             else:
                 both = ["-".join(order) for order in permutations(threats)]
                 starts = ("", "targets-", "adaptive-")
@@ -208,7 +208,7 @@ class Report:
         first: dict[tuple[object, ...], str] = {}
         for record in self.layout.results.done:
             place = Place.of(record)
-            for each in record.get("warnings", ()):
+            for each in record.warnings:
                 kind = (place.dataset, place.attack, place.model, each["code"])
                 first.setdefault(kind, f"{place}: {each['message']}")
         return list(first.values())
@@ -219,7 +219,7 @@ class Report:
         counts = {status: results.count(status) for status in ("failed", "skipped", "missing")}
         parts = [f"{results.count('ok'):,} of {len(results.records):,} cells done"]
         parts += [f"{count:,} {status}" for status, count in counts.items() if count]
-        if flagged := sum(bool(record.get("warnings")) for record in results.done):
+        if flagged := sum(bool(record.warnings) for record in results.done):
             parts.append(f"{flagged:,} with warnings")
         if made := [check for check in self.checks or () if not check.skipped]:
             parts.append(f"{sum(check.passed for check in made)} of {len(made)} gate checks passed")

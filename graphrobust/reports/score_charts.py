@@ -163,11 +163,11 @@ def _overlays(panels: Sequence[Panel]) -> list[list[str]]:
         transfers = [
             other
             for other, panel in attacks.items()
-            if (panel.planned["aim"], panel.threat_model) == ("transfer", aimed.threat_model)
+            if (panel.planned.aim, panel.threat_model) == ("transfer", aimed.threat_model)
             and panel.budgets[0].is_per_target == aimed.budgets[0].is_per_target
         ]
-        method = aimed.planned["method"]
-        partners = [each for each in transfers if attacks[each].planned["method"] == method]
+        method = aimed.planned.method
+        partners = [each for each in transfers if attacks[each].planned.method == method]
         if len(partners := partners or transfers) == 1:
             overlays[name].insert(0, partners[0])
             overlays.pop(partners[0], None)
@@ -231,7 +231,7 @@ def metric_label(layout: Layout, columns: Sequence[ScoreColumn]) -> str:
 
 def _notes(layout: Layout, sources: Sequence[ScoreColumn], plots: Sequence[Plot]) -> list[str]:
     notes = captions.about_attacks(attacks_of(sources), layout.names)
-    if any(series.kind == NO_EDGES for plot in plots for series in plot.series):
+    if any(each.kind == NO_EDGES and each.stretches for plot in plots for each in plot.series):
         notes.append(captions.ABOUT_NO_EDGES)
     records = records_behind(layout.results, sources, layout.models)
     return notes + captions.about_models(records, layout.names)

@@ -14,7 +14,8 @@ from graphrobust.reports.selection import CLEAN, NO_EDGES, Layout, ScoreColumn
 from graphrobust.reports.table import Heading, Marked, Rows, Sample, Statistic, Table, usual_n
 from graphrobust.runner.results import Panel, Results
 from graphrobust.verdicts.grid import Budget, estimate_of, grouped
-from graphrobust.verdicts.records import Record, Row
+from graphrobust.verdicts.record_keys import Json
+from graphrobust.verdicts.records import Record
 from graphrobust.verdicts.soundness import metric_of
 
 TRANSFERRED, ADAPTIVE = "transferred", "adaptive"
@@ -122,14 +123,13 @@ def on_datasets(layout: Layout, columns: Sequence[ScoreColumn]) -> str:
 
 def records_behind(
     results: Results, columns: Sequence[ScoreColumn], models: Sequence[str]
-) -> list[Row]:
+) -> list[Record]:
     settings = {(column.dataset, column.attack) for column in columns}
     shown = set(models)
     return [
         record
         for record in results.done
-        if record["model_name"] in shown
-        and (record["dataset_name"], record["attack_name"]) in settings
+        if record.model_name in shown and (record.dataset_name, record.attack_name) in settings
     ]
 
 
@@ -207,13 +207,13 @@ class Side:
 
 def transfers_in_audit(results: Results, panel: Panel, size: Budget, model: str) -> Sample:
     records = results.group(*panel.place(size, model)).done
-    own = [record for record in records if _audited(record, "transfer_score", results.metric)]
-    return Sample({record["seed"]: record["transfer_score"] for record in own})
+    audits = (record for record in records if _lowered(record, results.metric))
+    return Sample({r.seed: r.transfer_score for r in audits if r.transfer_score is not None})
 
 
-def _audited(record: Record, key: str, metric: str) -> bool:
-    """An audit's own scores are in the metric that it lowered."""
-    return record.get(key) is not None and record.get("metric") == metric_of(record, metric)
+def _lowered(record: Record, metric: str) -> bool:
+    """Whether it is of an audit in this metric, which its transfer and MLP scores are in too."""
+    return record.is_audit and record.metric == metric_of(record, metric)
 
 
 def comparisons(layout: Layout) -> Iterator[dict[str, list[Side]]]:
@@ -231,7 +231,7 @@ def comparisons(layout: Layout) -> Iterator[dict[str, list[Side]]]:
 
 
 def _was_run(panel: Panel) -> bool:
-    return any(r["status"] in ("ok", "failed") for group in panel.groups for r in group.records)
+    return any(r.status in ("ok", "failed") for group in panel.groups for r in group.records)
 
 
 def _sides(panels: Sequence[Panel], results: Results) -> list[Side]:
@@ -316,8 +316,8 @@ def _floors(layout: Layout, side: Side, model: str) -> dict[int, float]:
     floors = results.group(side.panels[0].dataset, None, 0, results.mlp or "").by_seed(metric)
     for panel in side.panels:
         for record in panel.done_by(model) if metric in TRADED_FOR else panel.done:
-            if _audited(record, "mlp_score", metric):
-                floors[record["seed"]] = max(record["mlp_score"], floors.get(record["seed"], 0))
+            if _lowered(record, metric) and record.mlp_score is not None:
+                floors[record.seed] = max(record.mlp_score, floors.get(record.seed, 0))
     return floors
 
 
@@ -325,7 +325,7 @@ def fewest_tables(layout: Layout) -> Iterator[Table]:
     """From targeted audits: how few flips turn a target, by its degree."""
     names = layout.names
     for panel in layout.shown.panels:
-        audited = [record for record in panel.done if record.get("flips_by_degree")]
+        audited = [record for record in panel.done if record.flips_by_degree]
         if not audited:
             continue
         # Each budget's record has the figures of them all.
@@ -333,13 +333,13 @@ def fewest_tables(layout: Layout) -> Iterator[Table]:
         n = usual_n(Sample(group.by_seed("seed")) for group in groups)
         rows: Rows = []
         for group in groups:
-            bands = (band for record in group.done for band in record.get("flips_by_degree", ()))
+            bands = (band for record in group.done for band in record.flips_by_degree)
             flags = Sample.of(group, "seed").flags
             by_degree = grouped(bands, itemgetter("degree"))
             for degree in sorted(by_degree, key=_least_degree):
                 cells = _cells(by_degree[degree], layout.spread, n, flags)
                 rows.append([names(group.place.model), degree, *cells])
-        most = max(each["budget"] for record in audited for each in record["fewest_flips"])
+        most = max(each["budget"] for record in audited for each in record.fewest_flips)
         about = captions.paragraph(
             captions.about_means(n, layout.spread),
             _ABOUT_FEWEST,
@@ -358,7 +358,7 @@ def _least_degree(band: str) -> int:
 
 
 def _cells(
-    bands: Sequence[Row], spread: str, n: int, flags: tuple[str, ...]
+    bands: Sequence[Json], spread: str, n: int, flags: tuple[str, ...]
 ) -> list[Statistic | str]:
     """Of one degree band, which each seed has once or not at all."""
     turned = Statistic.of(estimate_of(b["turned"] / b["targets"] for b in bands), spread, usual_n=n)

@@ -89,7 +89,7 @@ class DisplayNames:
     def _bases(self) -> dict[str, dict[str, str]]:
         cells = self._manifest.cells
         return {
-            kind: {cell[f"{kind}_name"]: cell[base] for cell in cells if cell[f"{kind}_name"]}
+            kind: {name: cell.value(base) for cell in cells if (name := cell.value(f"{kind}_name"))}
             for kind, base in _BASES.items()
         }
 
@@ -153,15 +153,16 @@ class ScoreColumn:
         flags: tuple[str, ...] = ()
         if self.budget == CLEAN:
             flags = Sample.of(results.group(*self.place(model)), metric).flags
-            found = {r["seed"]: r.get(f"clean_{metric}") for r in panel.done_by(model)}
+            found = {r.seed: r.clean_score(metric) for r in panel.done_by(model)}
         else:
             plain = [each for each in results.panels_on(self.dataset) if not each.has_targets]
             sources = [panel] if panel.has_targets else plain
             records = [record for each in sources for record in each.done_by(model)]
-            floors = [
-                record for record in records if metric in (record.get("edgeless_scores") or {})
-            ]
-            found = {record["seed"]: record["edgeless_scores"][metric] for record in floors}
+            found = {
+                r.seed: r.edgeless_scores[metric]
+                for r in records
+                if r.edgeless_scores and metric in r.edgeless_scores
+            }
         return Sample({seed: score for seed, score in found.items() if score is not None}, flags)
 
 
@@ -273,7 +274,7 @@ def _columns_of(panels: Sequence[Panel], metric: str) -> list[ScoreColumn]:
             ScoreColumn(panel, CLEAN),
             *(ScoreColumn(panel, budget) for budget in panel.budgets),
         ]
-        has_floor = any(own_metric in (r.get("edgeless_scores") or {}) for r in panel.done)
+        has_floor = any(own_metric in (r.edgeless_scores or {}) for r in panel.done)
         if has_floor and not panel.edits_features:
             (columns if panel.has_targets else floors).append(ScoreColumn(panel, NO_EDGES))
     return _distinct([*columns, *floors])

@@ -1,7 +1,6 @@
 """Charts of the learned filters and of the labels' spectrum, for a report and for `inspect`."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from graphrobust.reports.rich_text import joined
 from graphrobust.reports.score_charts import Palette
 from graphrobust.reports.selection import Layout
 from graphrobust.support.errors import InputError
+from graphrobust.verdicts.record_keys import Json
 from graphrobust.verdicts.records import Record
 
 _FILTER_AXES = ("Eigenvalue λ", "g(λ), scaled to a peak of 1")
@@ -23,12 +23,11 @@ _ENERGY_AXES = ("Eigenvalue λ, in bands of 0.2", "The labels' energy (%)")
 def filter_charts(layout: Layout) -> Iterator[Chart]:
     """A panel for each attack at its largest budget."""
     palette, plots = Palette(layout), []
-    for title, records in _settings(layout):
+    for title, views in _settings(layout):
         series = []
-        for record in records:
-            model, terms = record["model_name"], record["spectrum"]["filter"]
-            kind = f"seed {record['seed']}"
-            series.append(_filter(layout.names(model), palette.look(model), terms, kind))
+        for record, view in views:
+            model, kind = record.model_name, f"seed {record.seed}"
+            series.append(_filter(layout.names(model), palette.look(model), view["filter"], kind))
         plots.append(Plot(title, *_FILTER_AXES, series))
     yield from _charts(layout, "The learned filters, a line for each seed", plots, "filters")
 
@@ -38,8 +37,8 @@ def label_charts(layout: Layout) -> Iterator[Chart]:
     looks = (Look(BLACK, "o", SOLID), Look(BLACK, "o", DASHED), Look(BLACK, "s", DASHED))
     plots = []
     names: dict[str, Look] = {}
-    for title, records in _settings(layout):
-        energies = [record["spectrum"]["label_energy"] for record in records]
+    for title, views in _settings(layout):
+        energies = [view["label_energy"] for _, view in views]
         series = []
         for name in energies[0]:
             look = names.setdefault(name, looks[len(names) % len(looks)])
@@ -49,20 +48,20 @@ def label_charts(layout: Layout) -> Iterator[Chart]:
     yield from _charts(layout, "The labels' spectrum, as a mean over the seeds", plots, "labels")
 
 
-def inspection_chart(records: Sequence[Mapping[str, Any]]) -> Chart:
+def inspection_chart(records: Sequence[Record]) -> Chart:
     """Of what `inspect` prints: each checkpoint's filter, beside each graph's labels."""
-    by_checkpoint = {record["checkpoint"]: record for record in records if record.get("filter")}
-    models = list(dict.fromkeys(record["model"] for record in by_checkpoint.values()))
+    by_checkpoint = {record.checkpoint: record for record in records if record.filter}
+    models = list(dict.fromkeys(record.model for record in by_checkpoint.values()))
     filters = [
-        _filter(record["model"], Look.numbered(models.index(record["model"])), record["filter"])
+        _filter(str(record.model), Look.numbered(models.index(record.model)), record.filter)
         for record in by_checkpoint.values()
     ]
     by_graph = {}
     for record in records:
-        for name, shares in record.get("label_energy", {}).items():
-            budget = budget_label(record.get("ratio"), record.get("flips_per_target"))
-            state = f"{record['method']} {budget}" if name == "attacked" else name
-            by_graph[f"{record['dataset']}, {state}"] = shares
+        for name, shares in (record.label_energy or {}).items():
+            budget = budget_label(record.ratio, record.flips_per_target)
+            state = f"{record.method} {budget}" if name == "attacked" else name
+            by_graph[f"{record.dataset}, {state}"] = shares
     energies = [
         _energy(name, Look.numbered(number), shares)
         for number, (name, shares) in enumerate(by_graph.items(), len(models))
@@ -75,11 +74,12 @@ def inspection_chart(records: Sequence[Mapping[str, Any]]) -> Chart:
     return Chart.uncaptioned(*(plot for plot in plots if plot.series))
 
 
-def _settings(layout: Layout) -> Iterator[tuple[str, list[Record]]]:
+def _settings(layout: Layout) -> Iterator[tuple[str, list[tuple[Record, Json]]]]:
+    """Each panel's title, and its records with their spectral views."""
     for panel in layout.shown.panels:
         groups = [g for g in panel.groups if not panel.attack or g.place.size == panel.budgets[-1]]
-        if records := [record for g in groups for record in g.done if record.get("spectrum")]:
-            yield joined(", ", setting(layout, records[0])), records
+        if views := [(r, r.spectrum) for g in groups for r in g.done if r.spectrum]:
+            yield joined(", ", setting(layout, views[0][0])), views
 
 
 def _filter(name: str, look: Look, terms: list[dict], kind: str = "") -> Series:

@@ -13,7 +13,8 @@ from graphrobust.reports.report import Report
 from graphrobust.reports.selection import Layout
 from graphrobust.reports.table import Sample, Statistic, Table, against
 from graphrobust.verdicts.grid import Place, grouped
-from graphrobust.verdicts.records import Record, Row, without
+from graphrobust.verdicts.record_keys import Json
+from graphrobust.verdicts.records import Record
 from graphrobust.verdicts.soundness import metric_of
 
 _PLACE_COLUMNS = ("dataset_name", "attack_name", "ratio", "model_name", "seed")
@@ -23,13 +24,11 @@ _FIRST_COLUMNS = (*_PLACE_COLUMNS, "status", "accuracy", "clean_accuracy", "warn
 def of_cells(report: Report) -> str:
     """A row for each cell, whatever was chosen. With a reference, it has its model's test."""
     layout = report.layout
-    rows = [_flat(record) for record in layout.results.records]
-    if layout.reference:
-        tests = dict(_tests(layout))
-        about = {"reference": layout.reference}
-        rows = [
-            {**row, **about, **_of_test(tests.get(Place.of(Record.from_dict(row))))} for row in rows
-        ]
+    tests, rows = dict(_tests(layout)) if layout.reference else {}, []
+    for record in layout.results.records:
+        rows.append(_flat(record))
+        if layout.reference:
+            rows[-1] |= {"reference": layout.reference, **_of_test(tests.get(Place.of(record)))}
     return _written(rows, _FIRST_COLUMNS)
 
 
@@ -80,7 +79,7 @@ def _tests(layout: Layout) -> Iterator[tuple[Place, PairedTest]]:
             yield groups[model].place, test
 
 
-def _of_test(test: PairedTest | None) -> Row:
+def _of_test(test: PairedTest | None) -> Json:
     return {
         "p_value": test and test.p,
         "p_holm": test and test.p_holm,
@@ -89,7 +88,7 @@ def _of_test(test: PairedTest | None) -> Row:
     }
 
 
-def _of_cell(cell: Statistic | str) -> Row:
+def _of_cell(cell: Statistic | str) -> Json:
     if isinstance(cell, str):
         return {"text": cell}
     value = cell.value
@@ -106,16 +105,16 @@ def _number(text: str) -> Any:
         return text
 
 
-def _flat(record: Row) -> Row:
+def _flat(record: Record) -> Json:
     """With a column for each homophily figure. Other nested values become JSON."""
-    flat = without(record, ("homophily", "index", "total"))
-    for each in record.get("homophily") or ():
+    flat = record.without(("homophily", "index", "total")).to_dict()
+    for each in record.homophily:
         for part in ("train", "test", "gap"):
             flat[f"homophily_{each['hops']}_{part}"] = each[part]
     return flat
 
 
-def _written(rows: Sequence[Row], first: Sequence[str]) -> str:
+def _written(rows: Sequence[Json], first: Sequence[str]) -> str:
     header = list(dict.fromkeys([*first, *(key for row in rows for key in row)]))
     text = io.StringIO()
     writer = csv.writer(text)

@@ -161,7 +161,7 @@ class Sample(NamedTuple):
 
     @staticmethod
     def of(group: Group, metric: str) -> "Sample":
-        absent = group.records[0]["status"] if group.records and not group.done else "–"
+        absent = group.records[0].status if group.records and not group.done else "–"
         flags = dict.fromkeys(each["code"] for each in group.doubts)
         return Sample(group.by_seed(metric), tuple(flags), absent)
 
