@@ -223,6 +223,7 @@ def _draw_legend(drawing: Drawing, entries: Sequence[tuple[str, Look]]) -> None:
         widths = [max(sizes[column::columns]) for column in range(columns)]
         if sum(widths) <= drawing.width:
             break
+    drawing.height += 3
     for first in range(0, len(entries), columns):
         x, row = max(drawing.width - sum(widths) + gap, 0) / 2, slice(first, first + columns)
         for lines, (_, look), width in zip(names[row], entries[row], widths, strict=False):

@@ -67,6 +67,7 @@ def test_a_failed_budget_breaks_the_line_and_a_flagged_point_is_marked():
     assert [len(stretch) for stretch in chart.plots[0].series[1].stretches] == [1, 1]
     assert texts(chart).count("†") == 1
     assert "†</text>" in page(report) and "transfer-beats-adaptive" in chart.note
+    assert "No edges" not in chart.note  # none was measured, so none is drawn
 
 
 def test_names_in_any_script_draw_without_a_warning(caplog):
