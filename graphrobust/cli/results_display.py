@@ -13,7 +13,7 @@ from rich.text import Text
 from graphrobust.cli.output import Output, say
 from graphrobust.cli.tables import cell, empty_table, grid
 from graphrobust.reports.api_results import RunResult
-from graphrobust.reports.table import Statistic, Table, parts
+from graphrobust.reports.table import ReportTable, Statistic, parts
 from graphrobust.support.errors import InputError
 from graphrobust.support.exits import Status
 from graphrobust.support.files import portable
@@ -104,7 +104,7 @@ def enforce(output: Output, result: RunResult) -> None:
 class _Drawn:
     """A table in as many parts as the terminal's width needs."""
 
-    table: Table
+    table: ReportTable
 
     def __rich_console__(self, console: Any, options: Any) -> Iterator[Any]:
         table = self.table
@@ -114,7 +114,7 @@ class _Drawn:
         yield from map(_grid, parts(table, _TEXT_SHARE * options.max_width))
 
 
-def _grid(table: Table) -> Any:
+def _grid(table: ReportTable) -> Any:
     def shown(each: Statistic | str) -> Text:
         return Text(cell(str(each)), style="bold" if getattr(each, "best", False) else "")
 

@@ -19,7 +19,7 @@ from graphrobust.reports.chart import (
 from graphrobust.reports.rich_text import Text, joined
 from graphrobust.reports.score_charts import Palette, charts_of
 from graphrobust.reports.selection import NO_EDGES, Layout
-from graphrobust.reports.table import Heading, Marked, Rows, Sample, Table, usual_n
+from graphrobust.reports.table import Heading, Marked, ReportTable, Rows, Sample, usual_n
 from graphrobust.verdicts.grid import grouped
 from graphrobust.verdicts.record_keys import Json
 from graphrobust.verdicts.records import Record
@@ -95,7 +95,7 @@ def _below_a_floor(records: Sequence[Record]) -> list[int]:
     return sorted({each["radius"] for each in certified if not each["above_floor"]})
 
 
-def certificate_tables(layout: Layout) -> Iterator[Table]:
+def certificate_tables(layout: Layout) -> Iterator[ReportTable]:
     """Nothing is bold, since certificates differ in their threat model and their confidence."""
     for certified in CertifiedScores.among(layout):
         models, marked = certified.models, []
@@ -113,7 +113,7 @@ def certificate_tables(layout: Layout) -> Iterator[Table]:
         first, *others = certified.datasets
         title = Text(certified.metric, *([] if others else [" on ", layout.names(first)]))
         header = ["Model", *(column.heading for column in marked)]
-        yield Table(title, about, header, rows, name="certificates")
+        yield ReportTable(title, about, header, rows, name="certificates")
 
 
 def certificate_charts(layout: Layout) -> Iterator[Chart]:

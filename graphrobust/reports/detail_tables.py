@@ -8,7 +8,7 @@ from graphrobust.analysis.statistics import Estimate
 from graphrobust.reports.captions import about_means
 from graphrobust.reports.rich_text import Text, extent
 from graphrobust.reports.selection import Layout
-from graphrobust.reports.table import Heading, Rows, Sample, Statistic, Table, usual_n
+from graphrobust.reports.table import Heading, ReportTable, Rows, Sample, Statistic, usual_n
 from graphrobust.runner.results import Results
 from graphrobust.runner.spec.sweeps import value_text
 from graphrobust.runner.spec_gates import Check
@@ -24,7 +24,7 @@ _ABOUT_SETTINGS = (
 _OF_A_FIT = ("procedure", "graph_input", "harden", "trained_against")
 
 
-def homophily_table(layout: Layout) -> Table:
+def homophily_table(layout: Layout) -> ReportTable:
     # Where each target has its own copy, there is no one graph to measure.
     done = [r for r in layout.shown.done if any(each["test"] is not None for each in r.homophily)]
     lengths = dict.fromkeys(each["hops"] for record in done for each in record.homophily)
@@ -40,10 +40,10 @@ def homophily_table(layout: Layout) -> Table:
         f"The gap is test minus train. {about_means(n, layout.spread)}"
     )
     header = ["Dataset", "Attack", *(Heading.of("", f"{hops}-hop", part) for hops, part in columns)]
-    return Table("Homophily gaps", note, header, rows, 2, "homophily")
+    return ReportTable("Homophily gaps", note, header, rows, 2, "homophily")
 
 
-def spectral_table(layout: Layout) -> Table:
+def spectral_table(layout: Layout) -> ReportTable:
     measures = {"filtered_homophily": "Homophily", "regression_loss": "Loss"}
     columns = [(measure, phase) for measure in measures for phase in ("train", "test")]
     n = _usual_n(layout.shown)
@@ -59,12 +59,12 @@ def spectral_table(layout: Layout) -> Table:
         f"regression loss. {about_means(n, layout.spread)}"
     )
     headings = [Heading.of("", measures[measure], phase) for measure, phase in columns]
-    return Table(
+    return ReportTable(
         "Learned filters", note, ["Dataset", "Attack", "Model", *headings], rows, 3, "filters"
     )
 
 
-def audit_table(layout: Layout) -> Table:
+def audit_table(layout: Layout) -> ReportTable:
     rows: Rows = []
     for place, group in layout.shown.groups.items():
         if audits := [record for record in group.done if record.is_audit]:
@@ -78,7 +78,7 @@ def audit_table(layout: Layout) -> Table:
             rows.append([*labels, suite, winners, levelled])
     note = "Where the search had not levelled off, more effort would find a lower score."
     header = ["Dataset", "Attack", "Model", "Suite", "Strongest member", "Levelled off"]
-    return Table("Audits", note, header, rows, 5)
+    return ReportTable("Audits", note, header, rows, 5)
 
 
 def _cell_names(records: Sequence[Record]) -> list[str]:
@@ -88,17 +88,17 @@ def _cell_names(records: Sequence[Record]) -> list[str]:
     return [", ".join(dict.fromkeys(getattr(place, part) for place in places)) for part in parts]
 
 
-def problem_table(results: Results) -> Table:
+def problem_table(results: Results) -> ReportTable:
     undone = [record for record in results.records if not record.is_ok]
     rows: Rows = [
         [status, *_cell_names(own), reason, str(len(own))]
         for (status, reason), own in grouped(undone, attrgetter("status", "reason")).items()
     ]
     header = ["Status", "Datasets", "Attacks", "Models", "Reason", "Cells"]
-    return Table("Cells without a result", "", header, rows, 5)
+    return ReportTable("Cells without a result", "", header, rows, 5)
 
 
-def warning_table(results: Results) -> Table:
+def warning_table(results: Results) -> ReportTable:
     found = [(each, record) for record in results.done for each in record.warnings]
     by_cause = grouped(found, lambda pair: (pair[0]["code"], pair[1].model_name))
     rows: Rows = []
@@ -107,20 +107,20 @@ def warning_table(results: Results) -> Table:
         rows.append([code, *_cell_names(records), pairs[0][0]["message"], str(len(records))])
     note = "These figures may be too good. Each record has its own warnings in full."
     header = ["Warning", "Datasets", "Attacks", "Model", "For example", "Cells"]
-    return Table("Soundness warnings", note, header, rows, 5)
+    return ReportTable("Soundness warnings", note, header, rows, 5)
 
 
-def gate_table(checks: Sequence[Check]) -> Table:
+def gate_table(checks: Sequence[Check]) -> ReportTable:
     def result(check: Check) -> str:
         if check.skipped:
             return "skipped"
         return "passed" if check.passed else "MISSED"
 
     rows = [[result(check), check.gate, check.subject, check.detail] for check in checks]
-    return Table("Gates", "", ["Result", "Gate", "On", "Detail"], rows, 4)
+    return ReportTable("Gates", "", ["Result", "Gate", "On", "Detail"], rows, 4)
 
 
-def cost_table(layout: Layout) -> Table:
+def cost_table(layout: Layout) -> ReportTable:
     done = layout.shown.done
     with_memory = any(record.peak_memory is not None for record in done)
     figure = partial(Statistic.of, spread=layout.spread)
@@ -156,10 +156,12 @@ def cost_table(layout: Layout) -> Table:
     if with_memory:
         header.append("Peak MB")
         note += " Memory is that of a whole process, torch included."
-    return Table("Size, training time and inference time", note, [*header, "n"], rows, 3, "cost")
+    return ReportTable(
+        "Size, training time and inference time", note, [*header, "n"], rows, 3, "cost"
+    )
 
 
-def attack_table(layout: Layout) -> Table:
+def attack_table(layout: Layout) -> ReportTable:
     attacked = (r for r in layout.shown.done if r.attack_name and not r.is_audit)
     graphs = _once_per("graph", attacked)
     counted = {"budget": "Budget", "added": "Added", "removed": "Removed"}
@@ -175,10 +177,10 @@ def attack_table(layout: Layout) -> Table:
         )
     header = ["Dataset", "Attack", "Seconds", *counted.values(), "n"]
     note = f"Mean{_SPREADS[layout.spread]} over n seeds."
-    return Table("Attack time and flips", note, header, rows, 2, "attack-cost")
+    return ReportTable("Attack time and flips", note, header, rows, 2, "attack-cost")
 
 
-def settings_table(layout: Layout) -> Table:
+def settings_table(layout: Layout) -> ReportTable:
     """The appendix: every resolved value that a result depends on."""
     results = layout.shown
     rows: Rows = []
@@ -194,7 +196,7 @@ def settings_table(layout: Layout) -> Table:
     rows += [["run", "seeds", ", ".join(seeds)], ["run", "devices", "; ".join(devices)]]
     rows += [["run", "versions", ", ".join(versions)]]
     header = ["Kind", "Name", "Settings"]
-    return Table("Settings and versions", _ABOUT_SETTINGS, header, rows, 3, "settings")
+    return ReportTable("Settings and versions", _ABOUT_SETTINGS, header, rows, 3, "settings")
 
 
 def _of_graph(record: Record) -> Json:

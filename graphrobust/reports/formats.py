@@ -12,7 +12,7 @@ from graphrobust.reports.latex import all_tables
 from graphrobust.reports.ranking import Verdict
 from graphrobust.reports.report import Artefacts, Report
 from graphrobust.reports.rich_text import printable, runs_of
-from graphrobust.reports.table import Statistic, Table, parts
+from graphrobust.reports.table import ReportTable, Statistic, parts
 from graphrobust.runner.spec_gates import Check
 from graphrobust.runner.store import Store
 from graphrobust.support.errors import InputError, choose
@@ -148,7 +148,7 @@ def _answer(verdict: Verdict) -> str:
     return f"- **{_escaped(verdict.setting)}**{attacker}: {_escaped(verdict.sentence)}"
 
 
-def _markdown_table(table: Table) -> str:
+def _markdown_table(table: ReportTable) -> str:
     """It has one row of headings, so each names its column's groups too."""
 
     def shown(cell: Statistic | str) -> str:

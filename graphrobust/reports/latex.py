@@ -21,9 +21,9 @@ from graphrobust.reports.table import (
     BELOW,
     CHARACTERS_PER_INCH,
     FLAG,
+    ReportTable,
     Span,
     Statistic,
-    Table,
     parts,
 )
 from graphrobust.support.errors import InputError
@@ -132,7 +132,7 @@ def _figure_file(chart: Chart) -> str:
 
 
 def _document(
-    report: Report, tables: Sequence[Table], appendix: Sequence[Table], latex: str
+    report: Report, tables: Sequence[ReportTable], appendix: Sequence[ReportTable], latex: str
 ) -> str:
     manifest = report.results.manifest
     body = [_escaped(f"{manifest.description} {report.tally}".strip()), ""]
@@ -157,7 +157,7 @@ def _stand_ins(latex: str) -> str:
     return "".join(f"\\DeclareUnicodeCharacter{{{k:04X}}}{{{{}}[U+{k:04X}]}}\n" for k in others)
 
 
-def _floats(table: Table) -> str:
+def _floats(table: ReportTable) -> str:
     """The parts of a wide table stand one above the other, for as long as a page holds them."""
     full = _caption(table.title, table.note)
     continued = f"Continued. {_caption(table.title, _flags(table))}"
@@ -190,13 +190,13 @@ def _escaped(text: str) -> str:
     return f"{{}}{encoded}" if would_be_an_argument else encoded
 
 
-def _flags(table: Table) -> str:
+def _flags(table: ReportTable) -> str:
     return f"{FLAG} may be too good." if table.note != table.about else ""
 
 
-def _pages(table: Table) -> list[list[Table]]:
+def _pages(table: ReportTable) -> list[list[ReportTable]]:
     characters = table.width * CHARACTERS_PER_INCH
-    pages: list[list[Table]] = [[]]
+    pages: list[list[ReportTable]] = [[]]
     room = _LINES_ON_A_PAGE - len(table.note) / characters
     for part in parts(table):
         heights = [math.ceil(len(str(row[-1])) / (_PARAGRAPH * characters)) for row in part.rows]
@@ -217,7 +217,7 @@ def _pages(table: Table) -> list[list[Table]]:
     return pages
 
 
-def _tabular(table: Table) -> Iterator[str]:
+def _tabular(table: ReportTable) -> Iterator[str]:
     cells = list(zip(table.leaves, *table.rows, strict=True))
     widths = [_Widths.of(column) for column in cells]
     columns = "l" * table.labels + "".join("c" if w.mean else "r" for w in widths[table.labels :])

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphrobust.analysis.statistics import LEAST_SEEDS, LEVEL, Estimate, estimate, holm, paired_p
 from graphrobust.reports.captions import attacker
-from graphrobust.reports.table import Rows, Statistic, Table
+from graphrobust.reports.table import ReportTable, Rows, Statistic
 from graphrobust.runner.results import Panel, Results
 from graphrobust.verdicts.grid import BY_NODE, grouped
 from graphrobust.verdicts.soundness import metric_of
@@ -139,7 +139,7 @@ def _verdict(panel: Panel, results: Results, shown: Callable[[str], str]) -> Ver
     return Verdict(panel, best, score, rivals, left_out, flagged, is_mlp, _setting(panel, shown))
 
 
-def comparison_table(found: Sequence[Verdict]) -> Table:
+def comparison_table(found: Sequence[Verdict]) -> ReportTable:
     rows: Rows = [
         [
             verdict.setting,
@@ -159,4 +159,4 @@ def comparison_table(found: Sequence[Verdict]) -> Table:
         f"setting, and counts below {LEVEL}."
     )
     header = ["Setting", "Best", "Against", "Lead", "n", "p", "More than noise"]
-    return Table("Comparisons", note, header, rows, 3)
+    return ReportTable("Comparisons", note, header, rows, 3)

@@ -21,7 +21,7 @@ from graphrobust.reports.chart import Chart
 from graphrobust.reports.ranking import Verdict, verdicts
 from graphrobust.reports.rich_text import worded
 from graphrobust.reports.selection import DisplayNames, Layout
-from graphrobust.reports.table import Table
+from graphrobust.reports.table import ReportTable
 from graphrobust.runner.results import Results
 from graphrobust.runner.spec.report import Artefact, Choices, ReportSpec
 from graphrobust.runner.spec.schema import parsed
@@ -32,11 +32,11 @@ from graphrobust.verdicts.grid import Place
 
 log = logging.getLogger(__name__)
 
-Made = TypeVar("Made", Table, Chart)
+Made = TypeVar("Made", ReportTable, Chart)
 
 OF_SCORES = ("scores", "adaptive", "sweep", "fewest-flips", "certificates")
 
-TABLES: dict[str, Callable[..., Iterable[Table]]] = {
+TABLES: dict[str, Callable[..., Iterable[ReportTable]]] = {
     "scores": score_tables.score_tables,
     "adaptive": score_tables.aim_tables,
     "sweep": sweeps.sweep_tables,
@@ -103,15 +103,15 @@ class Artefacts:
                 raise unknown_name("table or figure", word, known)
 
     @cached_property
-    def tables(self) -> list[tuple[str, Table]]:
+    def tables(self) -> list[tuple[str, ReportTable]]:
         """Each with its kind."""
-        return self._all(self.section.tables, TABLES, "tab", Table("", "", ["Result"], []))
+        return self._all(self.section.tables, TABLES, "tab", ReportTable("", "", ["Result"], []))
 
     @cached_property
     def charts(self) -> list[tuple[str, Chart]]:
         return self._all(self.section.figures, CHARTS, "fig", Chart("", "", [], ""))
 
-    def unlisted(self, kind: str) -> list[Table]:
+    def unlisted(self, kind: str) -> list[ReportTable]:
         """The tables of that kind, with the section's own choices alone."""
         made = filled(*TABLES[kind](self.layout))
         return [replace(t, width=self.layout.width, label=f"tab:{t.name}") for t in made]
@@ -232,12 +232,12 @@ class Report:
         return f"Only {shown} of the {every} models are compared here." if shown < every else ""
 
     @property
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[ReportTable]:
         """What a paper would print."""
         return [table for _, table in self.artefacts.tables]
 
     @property
-    def scores(self) -> list[Table]:
+    def scores(self) -> list[ReportTable]:
         return [table for kind, table in self.artefacts.tables if kind in OF_SCORES]
 
     @property
@@ -245,25 +245,25 @@ class Report:
         return [chart for _, chart in self.artefacts.charts]
 
     @cached_property
-    def outcomes(self) -> list[Table]:
+    def outcomes(self) -> list[ReportTable]:
         return [*self.gates, *self.doubts, *self.problems]
 
     @cached_property
-    def gates(self) -> list[Table]:
+    def gates(self) -> list[ReportTable]:
         return filled(detail_tables.gate_table(self.checks or ()))
 
     @cached_property
-    def doubts(self) -> list[Table]:
+    def doubts(self) -> list[ReportTable]:
         return filled(
             detail_tables.warning_table(self.layout.results), detail_tables.audit_table(self.layout)
         )
 
     @cached_property
-    def problems(self) -> list[Table]:
+    def problems(self) -> list[ReportTable]:
         return filled(detail_tables.problem_table(self.results))
 
 
-def filled(*tables: Table) -> list[Table]:
+def filled(*tables: ReportTable) -> list[ReportTable]:
     return [table for table in tables if table.rows]
 
 
@@ -304,8 +304,8 @@ def _kind(asked: Any, kinds: Iterable[str]) -> str:
     return asked.name.lower() if asked.name.lower() in kinds else "scores"
 
 
-def _has_content(made: Table | Chart) -> bool:
-    return bool(made.rows if isinstance(made, Table) else made.plots)
+def _has_content(made: ReportTable | Chart) -> bool:
+    return bool(made.rows if isinstance(made, ReportTable) else made.plots)
 
 
 def _file_name(name: str) -> str:

@@ -11,7 +11,7 @@ from graphrobust.reports import captions
 from graphrobust.reports.captions import metric_title
 from graphrobust.reports.rich_text import Text, extent
 from graphrobust.reports.selection import CLEAN, NO_EDGES, Layout, ScoreColumn
-from graphrobust.reports.table import Heading, Marked, Rows, Sample, Statistic, Table, usual_n
+from graphrobust.reports.table import Heading, Marked, ReportTable, Rows, Sample, Statistic, usual_n
 from graphrobust.runner.results import Panel, Results
 from graphrobust.verdicts.grid import Budget, estimate_of, grouped
 from graphrobust.verdicts.record_keys import Json
@@ -32,7 +32,7 @@ _ABOUT_FEWEST = (
 )
 
 
-def score_tables(layout: Layout) -> Iterator[Table]:
+def score_tables(layout: Layout) -> Iterator[ReportTable]:
     for columns in sections(layout, layout.results.panels):
         yield score_table(layout, columns)
 
@@ -58,7 +58,7 @@ def score_table(
     layout: Layout,
     columns: Sequence[ScoreColumn],
     heading: Callable[[ScoreColumn], str] | None = None,
-) -> Table:
+) -> ReportTable:
     results = layout.results
     heading = heading or _headings(layout, columns)
     marked = [
@@ -90,7 +90,7 @@ def ranked_table(
     notes: Sequence[str],
     sources: Sequence[ScoreColumn],
     name: str,
-) -> Table:
+) -> ReportTable:
     """A row for each model, with the marks and the caption that every table of scores has."""
 
     def is_in(model: str) -> bool:
@@ -107,7 +107,9 @@ def ranked_table(
         *captions.about_models(records_behind(layout.results, sources, models), layout.names),
         *captions.about_marks(rows, layout),
     )
-    return Table(title, about, ["Model", *(column.heading for column in marked)], rows, name=name)
+    return ReportTable(
+        title, about, ["Model", *(column.heading for column in marked)], rows, name=name
+    )
 
 
 def attacks_of(columns: Sequence[ScoreColumn]) -> list[Panel]:
@@ -247,7 +249,7 @@ def _sides(panels: Sequence[Panel], results: Results) -> list[Side]:
     return [side for side in sides if side.budgets] if aimed else []
 
 
-def aim_tables(layout: Layout) -> Iterator[Table]:
+def aim_tables(layout: Layout) -> Iterator[ReportTable]:
     """The worst case without adaptive attacks, beside the worst case with them."""
     for by_dataset in comparisons(layout):
         marked: list[Marked] = []
@@ -321,7 +323,7 @@ def _floors(layout: Layout, side: Side, model: str) -> dict[int, float]:
     return floors
 
 
-def fewest_tables(layout: Layout) -> Iterator[Table]:
+def fewest_tables(layout: Layout) -> Iterator[ReportTable]:
     """From targeted audits: how few flips turn a target, by its degree."""
     names = layout.names
     for panel in layout.shown.panels:
@@ -350,7 +352,7 @@ def fewest_tables(layout: Layout) -> Iterator[Table]:
         title = Text("The fewest flips that turn a target on ", names(panel.dataset))
         header = ["Model", "Degree", "Targets", "Turned (%)"]
         header += [Heading.of("", "Flips", which) for which in ("least", "median")]
-        yield Table(title, about, header, rows, 2, "fewest-flips")
+        yield ReportTable(title, about, header, rows, 2, "fewest-flips")
 
 
 def _least_degree(band: str) -> int:

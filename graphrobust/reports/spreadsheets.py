@@ -11,7 +11,7 @@ from graphrobust.data.export import guarded
 from graphrobust.reports.chart import Chart
 from graphrobust.reports.report import Report
 from graphrobust.reports.selection import Layout
-from graphrobust.reports.table import Sample, Statistic, Table, against
+from graphrobust.reports.table import ReportTable, Sample, Statistic, against
 from graphrobust.verdicts.grid import Place, grouped
 from graphrobust.verdicts.record_keys import Json
 from graphrobust.verdicts.records import Record
@@ -32,7 +32,7 @@ def of_cells(report: Report) -> str:
     return _written(rows, _FIRST_COLUMNS)
 
 
-def of_table(table: Table) -> str:
+def of_table(table: ReportTable) -> str:
     """A row for each figure, unrounded and on the table's scale."""
     labels = [str(heading).lower() for heading in table.header[: table.labels]]
     rows = []

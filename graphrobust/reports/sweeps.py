@@ -18,7 +18,7 @@ from graphrobust.reports.score_tables import (
     sections,
 )
 from graphrobust.reports.selection import NO_EDGES, Layout, ScoreColumn
-from graphrobust.reports.table import Heading, Sample, Table
+from graphrobust.reports.table import Heading, ReportTable, Sample
 from graphrobust.runner.results import Panel
 from graphrobust.runner.spec.sweeps import Sweep, value_text
 from graphrobust.support.errors import InputError, unknown_name
@@ -61,7 +61,7 @@ def _at_budget(attack: str, column: ScoreColumn) -> str:
     return attack if column.budget == BY_NODE else joined(" ", [attack, str(column.budget)])
 
 
-def sweep_tables(layout: Layout, word: str | None = None) -> Iterator[Table]:
+def sweep_tables(layout: Layout, word: str | None = None) -> Iterator[ReportTable]:
     for sweep in chosen_sweeps(layout, word):
         keys = layout.names.listed(sweep.keys)
         for columns in sections(layout, _swept_panels(layout, sweep)):
@@ -73,7 +73,7 @@ def sweep_tables(layout: Layout, word: str | None = None) -> Iterator[Table]:
             yield replace(table, title=title, name=sweep_name(sweep))
 
 
-def _of_a_model(layout: Layout, sweep: Sweep, columns: Sequence[ScoreColumn]) -> Table:
+def _of_a_model(layout: Layout, sweep: Sweep, columns: Sequence[ScoreColumn]) -> ReportTable:
     """A row for each variant, labelled by its values."""
     table = score_table(_with_variants(layout, sweep, [layout.reference]), columns)
     labels = {
@@ -83,7 +83,7 @@ def _of_a_model(layout: Layout, sweep: Sweep, columns: Sequence[ScoreColumn]) ->
     return replace(table, header=[layout.names(sweep.name), *table.header[1:]], rows=rows)
 
 
-def _of_an_attack(layout: Layout, sweep: Sweep, columns: Sequence[ScoreColumn]) -> Table:
+def _of_an_attack(layout: Layout, sweep: Sweep, columns: Sequence[ScoreColumn]) -> ReportTable:
     """A column for each variant, grouped by budget."""
     several_datasets = len({column.dataset for column in columns}) > 1
     budgets = list(dict.fromkeys(column.budget for column in columns))

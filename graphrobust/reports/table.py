@@ -100,7 +100,7 @@ class Span(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     """Rows under a header. The first `labels` columns hold text, and the others statistics.
 
     `name` is that of its files, and `width` that of its page in inches.
@@ -235,7 +235,7 @@ class Marked(NamedTuple):
         return cells
 
 
-def parts(table: Table, characters: float | None = None) -> list[Table]:
+def parts(table: ReportTable, characters: float | None = None) -> list[ReportTable]:
     """A table that is too wide for its page, as several that each repeat the rows' labels.
 
     It is cut between datasets if that is enough, else between attacks, else anywhere.
@@ -254,7 +254,7 @@ def parts(table: Table, characters: float | None = None) -> list[Table]:
 class _Ruler:
     """Measures a table's columns in characters, and packs them into parts."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: ReportTable) -> None:
         self._paths = [levels_of(heading) for heading in table.header]
         cells = zip(table.leaves, *table.rows, strict=True)
         self._widths = [max(map(_length, column)) + _GAP for column in cells]
@@ -297,7 +297,7 @@ def _length(cell: Statistic | str) -> int:
     return len(str(cell).replace(" ", "")) - len(cell.mark)  # a mark stands in the gap
 
 
-def _narrowed(table: Table, columns: Sequence[int]) -> Table:
+def _narrowed(table: ReportTable, columns: Sequence[int]) -> ReportTable:
     kept = [*range(table.labels), *columns]
     rows = [[row[column] for column in kept] for row in table.rows]
     return replace(table, header=[table.header[column] for column in kept], rows=rows)
