@@ -14,6 +14,7 @@ from scipy import sparse
 
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.split import Phase, Split
+from graphrobust.metrics.scores import are_probabilities
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -54,7 +55,11 @@ class Predictions:
         rows = order.take(np.searchsorted(self.numbers, numbers, sorter=order), mode="clip")
         assert np.array_equal(self.numbers[rows], numbers), "an item has no prediction"
         not_finite = np.intersect1d(self.not_finite, numbers)
-        return Predictions(numbers, self.labels[rows], self.scores[rows], not_finite)
+        scores = self.scores[rows]
+        # A few rows of logits may sum to 1 by chance. Shifted, they mean the same and cannot.
+        if len(rows) and are_probabilities(scores) and not are_probabilities(self.scores):
+            scores = scores - 2
+        return Predictions(numbers, self.labels[rows], scores, not_finite)
 
 
 @dataclass(frozen=True, eq=False)

@@ -48,7 +48,8 @@ def fitted(**options):
 @given(st.integers(0, 999), st.integers(2, 4), st.floats(0.05, 0.95), st.booleans())
 def test_scores_margins_and_the_attacks_goals_agree_on_each_node(seed, classes, cut, as_shares):
     rng = np.random.default_rng(seed)
-    logits, labels = rng.normal(size=(24, classes)), np.arange(24) % classes
+    # Negative, so that no single row of logits can pass for probabilities.
+    logits, labels = rng.normal(size=(24, classes)) - 9, np.arange(24) % classes
     shares, positive = softmax(logits, axis=1), seed % classes
     outputs, expected = shares if as_shares else logits, decided(shares, positive, cut)
     for name, oracle in ORACLES.items():

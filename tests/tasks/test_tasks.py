@@ -44,6 +44,14 @@ def test_predictions_are_picked_by_number_and_never_from_a_neighbouring_row():
         found.among(np.array([5]))
 
 
+def test_one_targets_logits_are_not_taken_for_probabilities():
+    logits = np.array([[0.1, 0.9], [3.0, -2.0]])
+    own = Predictions(np.arange(2), np.ones(2, int), logits, np.arange(0)).among(np.array([0]))
+    # Its probability is 0.69, so a threshold of 0.8 misses it.
+    assert not Metric("recall", 1, 0.8).flagged(own.scores)[0]
+    assert Metric().margins(own.scores, own.labels)[0] == pytest.approx(np.tanh(0.4))
+
+
 @dataclass(frozen=True, eq=False)
 class PairItems(Items):
     def scores(self, output):
