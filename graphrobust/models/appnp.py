@@ -1,3 +1,5 @@
+"""APPNP: an MLP whose output is spread by personalised PageRank."""
+
 from typing import Any
 
 from torch import Tensor

@@ -1,3 +1,5 @@
+"""EvenNet: a learned filter over even hops only."""
+
 from graphrobust.models.polynomial import PolynomialModel
 
 

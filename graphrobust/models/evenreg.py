@@ -1,3 +1,5 @@
+"""EvenReg: a learned filter whose odd hops are penalised."""
+
 from typing import Any
 
 from graphrobust.compute.optim import Adam

@@ -1,3 +1,5 @@
+"""FAGCN: a model with signed attention on each edge."""
+
 from torch import Tensor, nn
 
 from graphrobust.compute.sparse import SparseMatrix

@@ -1,3 +1,5 @@
+"""GAT: two layers of graph attention."""
+
 from dataclasses import dataclass
 from functools import cached_property
 

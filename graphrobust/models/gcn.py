@@ -1,3 +1,5 @@
+"""GCN: two graph convolutions, on which several defences build."""
+
 from typing import Protocol
 
 import torch
@@ -9,6 +11,8 @@ from graphrobust.models.layers import Dropout, Linear
 
 
 class Operator(Protocol):
+    """A propagation matrix, in whatever form it is kept."""
+
     def __matmul__(self, dense: Tensor) -> Tensor: ...
 
 

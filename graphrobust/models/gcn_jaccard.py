@@ -1,3 +1,5 @@
+"""GCN-Jaccard: a GCN without the edges between unlike nodes."""
+
 from typing import Any
 
 import torch

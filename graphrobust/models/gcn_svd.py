@@ -1,3 +1,5 @@
+"""GCN-SVD: a GCN on a low-rank adjacency."""
+
 from functools import lru_cache
 from typing import Any
 

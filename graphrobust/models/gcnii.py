@@ -1,3 +1,5 @@
+"""GCNII: a deep GCN with an initial residual."""
+
 import math
 
 import torch

@@ -1,3 +1,5 @@
+"""GNNGuard: a GCN whose edges are weighted by similarity in each layer."""
+
 from typing import Any
 
 from torch import Tensor

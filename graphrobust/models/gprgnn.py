@@ -1,3 +1,5 @@
+"""GPRGNN: a learned filter over all hops."""
+
 from graphrobust.models.polynomial import PolynomialModel
 
 

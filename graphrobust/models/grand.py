@@ -1,3 +1,5 @@
+"""GRAND: random propagation, trained for consistency."""
+
 from functools import partial
 
 import torch

@@ -1,3 +1,5 @@
+"""H2GCN: a model that keeps one and two hops apart."""
+
 import numpy as np
 import torch
 from scipy import sparse

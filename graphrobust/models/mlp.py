@@ -1,3 +1,5 @@
+"""An MLP: the baseline that reads no edge."""
+
 from torch import Tensor
 
 from graphrobust.compute.sparse import SparseMatrix

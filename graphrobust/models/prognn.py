@@ -1,3 +1,5 @@
+"""Pro-GNN: a GCN that learns a clean structure as it trains."""
+
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any

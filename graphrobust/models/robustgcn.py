@@ -1,3 +1,5 @@
+"""RobustGCN: a GCN with Gaussian hidden states."""
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import elu

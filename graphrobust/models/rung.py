@@ -1,3 +1,5 @@
+"""RUNG: smoothing that cuts the edges between distant predictions."""
+
 from functools import partial
 from typing import NamedTuple
 
@@ -13,6 +15,8 @@ _SOFTENING = 0.01  # keeps the weight of two equal nodes finite
 
 
 class Prepared(NamedTuple):
+    """What RUNG needs of one graph."""
+
     x: NodeFeatures
     edges: SparseMatrix
     degrees: Tensor  # of A + I, as a column

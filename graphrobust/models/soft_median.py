@@ -1,3 +1,5 @@
+"""Soft-Median: a GCN on PageRank that discounts outlying neighbours."""
+
 from dataclasses import dataclass
 from functools import partial
 from typing import Any

@@ -26,6 +26,7 @@ from graphrobust.graphs.views import View, view
 from graphrobust.models.base import EDGES, FEATURES, Model
 from graphrobust.models.user import UserModel
 from graphrobust.models.user.module_state import other_generators_seeded
+from graphrobust.tasks import task_of
 from graphrobust.training.restoring import StoredModel, inner_model, untrained
 
 log = logging.getLogger(__name__)
@@ -92,7 +93,7 @@ def examine(
 
 
 class _Examiner:
-    """`model` has answered for the clean graph first, as it has in any attack."""
+    """Runs the checks. `model` has answered for the clean graph first, as it has in any attack."""
 
     def __init__(self, trained: StoredModel, seen: View, device: torch.device) -> None:
         self.name = trained.info.model
@@ -321,7 +322,8 @@ def _missed_the_poison(trained: StoredModel, graph: Graph) -> bool:
     """Whether a procedure ended as on the clean graph, despite flips at training nodes."""
     if not (trained.info.procedure and trained.twin_weights and graph.perturbation):
         return False
-    is_near = np.isin(graph.perturbation.flips, graph.split.train).any()
+    task = task_of(graph)
+    is_near = np.isin(graph.perturbation.flips, task.nodes_of(task.split.train)).any()
     return bool(is_near) and not _differs_from_twin(trained)
 
 
