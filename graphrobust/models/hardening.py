@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from graphrobust.graphs.threat_model import WORDS
-from graphrobust.support.digest import file_digest
+from graphrobust.support.cache_keys import cache_key, settings_of
 from graphrobust.support.errors import InputError, choose
 from graphrobust.support.params import Depth, Param, Rate
 from graphrobust.support.registry import Entry
@@ -107,13 +107,10 @@ class Hardening:
         return METHODS[self.method]
 
     @property
-    def key(self) -> list[Any]:
-        def content(value: Any) -> Any:
-            if isinstance(value, str | Path) and os.path.isfile(value):  # noqa: PTH113 (any text)
-                return file_digest(Path(value))
-            return value.tolist() if hasattr(value, "tolist") else value
-
-        return [self.method, {word: content(value) for word, value in self.against.items()}]
+    def digest(self) -> str:
+        """A file of nodes is known by what it holds, also where a text names it."""
+        texts = (value for value in self.against.values() if isinstance(value, str))
+        return cache_key(settings_of(self), [*map(Path, filter(os.path.isfile, texts))])
 
     @property
     def reads_files(self) -> bool:

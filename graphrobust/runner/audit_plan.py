@@ -13,11 +13,10 @@ from graphrobust.runner.graph_steps import AttackStep
 from graphrobust.runner.model_steps import Fit
 from graphrobust.runner.steps import Product
 from graphrobust.runner.user_code import Code
-from graphrobust.support.digest import digest
+from graphrobust.support.cache_keys import cache_key
 from graphrobust.verdicts.audit_budgets import Level, rising
 from graphrobust.verdicts.audit_findings import FEWEST, Findings
 from graphrobust.verdicts.audit_suite import (
-    SUITE_NUMBER,
     Member,
     PoisoningSuite,
     Reach,
@@ -95,7 +94,7 @@ def audit_summaries(
     levels = rising(levels)
     parts = audit_cells(target, suite, reach, levels, measures)
     metric = measures.scoring.metric
-    content = [[part.step.key for part in parts], SUITE_NUMBER, suite.effort, metric]
+    whole = cache_key([part.step for part in parts], suite, measures.scoring)
     left_out = suite.left_out(reach, levels[0].words)
 
     def worst_at(position: int, records: Sequence[Record]) -> Record:
@@ -103,7 +102,7 @@ def audit_summaries(
         return worst | Record(aim="adaptive")
 
     return {
-        level.size: (digest(content, level.ratio or k)[:20], parts, partial(worst_at, k))
+        level.size: (cache_key(whole, level.size)[:20], parts, partial(worst_at, k))
         for k, level in enumerate(levels)
     }
 

@@ -1,8 +1,9 @@
 """The audit of a model that is already trained, in a results folder of its own."""
 
 import logging
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,10 +18,10 @@ from graphrobust.runner.behaviour import of_checkpoint
 from graphrobust.runner.cell_step import Measures
 from graphrobust.runner.execution import Resources, execute
 from graphrobust.runner.model_steps import Fit, Recipe
-from graphrobust.runner.steps import Behaviour, Product, Step, all_versions, open_graph, stored_name
+from graphrobust.runner.steps import Behaviour, Product, Step, all_versions, open_graph
 from graphrobust.runner.store import Manifest, Store
 from graphrobust.runner.user_code import Code
-from graphrobust.support.digest import digest
+from graphrobust.support.cache_keys import cache_key, settings_of
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import readable_name, require_writable
 from graphrobust.support.overwriting import reserve_derived
@@ -41,24 +42,41 @@ PLOT, TARGETS = "audit.png", "targets.csv"  # what an audit leaves beside its re
 
 
 @dataclass(frozen=True, eq=False)
-class _SaveStep(Step):
+class _SaveGraphStep(Step):
+    """Put the audited graph into the folder, where a worker can get it."""
+
     reads_user_files = True
 
-    path: str
-    save: Callable[[Path], None]
+    graph: Graph
 
-    @property
+    def also_in_key(self) -> dict[str, Any]:
+        """The graph's own digest leaves out its names and its origin."""
+        return settings_of(self.graph)
+
+    @cached_property
     def outputs(self) -> Sequence[str]:
-        return [self.path]
+        return [self.stored_name("graphs", ".npz", [self.graph.origin.dataset])]
 
     def run(self, folder: Path, runtime: Runtime) -> None:
-        self.save(folder / self.path)
+        self.graph.save(folder / self.outputs[0])
 
 
 @dataclass(frozen=True, eq=False)
-class _SaveModelStep(_SaveStep):
+class _SaveModelStep(Step):
+    """Put the audited model into the folder."""
+
+    reads_user_files = True
+
+    trained: "TrainedModel"
     graph: Product
     recipe: Recipe
+
+    @cached_property
+    def outputs(self) -> Sequence[str]:
+        return [self.stored_name("checkpoints", ".safetensors", [self.recipe.code.name])]
+
+    def run(self, folder: Path, runtime: Runtime) -> None:
+        self.trained.save(folder / self.outputs[0])
 
     @property
     def users_code(self) -> str | None:
@@ -110,7 +128,7 @@ class Audit:
             log.warning("%s, so the audit leaves it out.", reason)
         model, metric = target.place.model, self.scoring.metric
         identities = [cell.identity for cell in cells]
-        content = digest([cell.step.key for cell in cells], metric)
+        content = cache_key([cell.step for cell in cells], self.suite, self.scoring)
         store = Store(self.out / readable_name(["audit", graph.origin.dataset, model], content))
         about = f"Audit suite {SUITE_NUMBER}, {self.suite.effort}"
         manifest = Manifest(f"audit of {model}", about, metric, [], "", all_versions(), identities)
@@ -143,12 +161,11 @@ class Audit:
 
     def _target(self, trained: "TrainedModel", graph: Graph) -> Target:
         entry, dataset = trained.model_entry(), graph.origin.dataset
-        path = stored_name("checkpoints", ".safetensors", [entry.name], trained.digest)
         recipe = Recipe(Code.of(entry))
         if self.suite.threat == "poisoning":
             recipe = recipe_to_repeat(trained, self.procedure)
-        clean = _saved(graph)
-        fit = Fit(_SaveModelStep(path, trained.save, clean, recipe), recipe)
+        clean = _SaveGraphStep(graph).product
+        fit = Fit(_SaveModelStep(trained, clean, recipe), recipe)
         usual_seed = graph.seed if "target_nodes" in self.levels[0].words else trained.info.seed
         seed = usual_seed if self.seed is None else self.seed
         place = Record(
@@ -168,9 +185,3 @@ class Audit:
             uses_edges=entry.name != FLOOR_MODEL,
             has_gradient=edge_gradient(trained, graph, self.resources.runtime) is not None,
         )
-
-
-def _saved(graph: Graph) -> Product:
-    content = (graph.digest, asdict(graph.origin), vars(graph.names))
-    path = stored_name("graphs", ".npz", [graph.origin.dataset], content)
-    return _SaveStep(path, graph.save).product

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +16,7 @@ from graphrobust.models.hardening import CERTIFIABLE
 from graphrobust.runner.cell_step import CellStep, Measures
 from graphrobust.runner.cells import Cell
 from graphrobust.runner.model_steps import Fit, Recipe, TrainStep
-from graphrobust.runner.steps import Product, Step, open_graph, stored_name
+from graphrobust.runner.steps import Product, Step, open_graph
 from graphrobust.runner.user_code import Code
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError, NotApplicableError
@@ -44,21 +44,22 @@ def floor_step(
     scoring = replace(measures.scoring, threshold=None)
     if targeted and scoring.positive is not None:  # they may all be of that class
         scoring = replace(scoring, metric="recall")
-    fit = Fit(_FitStep(clean, scoring, seed), Recipe(Code.of(MODELS.builtin[FLOOR_MODEL])))
+    fit = Fit(_FloorFitStep(clean, scoring, seed), Recipe(Code.of(MODELS.builtin[FLOOR_MODEL])))
     rival = model if scoring.metric in TRADED_FOR else None
     return _FloorCellStep(targeted or clean, fit, measures, clean=clean, aim=scoring, rival=rival)
 
 
 @dataclass(frozen=True, eq=False)
-class _FitStep(Step):
+class _FloorFitStep(Step):
+    """Train the MLP that has the best chance in this metric."""
+
     graph: Product
     scoring: Scoring
     seed: int
 
     @cached_property
     def outputs(self) -> Sequence[str]:
-        content = self.graph.path, asdict(self.scoring), self.seed
-        return [stored_name("checkpoints", ".safetensors", [self.graph.label, "floor"], *content)]
+        return [self.stored_name("checkpoints", ".safetensors", [self.graph.label, "floor"])]
 
     def needs(self, folder: Path) -> list[Product]:
         return [self.graph]
@@ -72,16 +73,14 @@ class _FitStep(Step):
 
 @dataclass(frozen=True, eq=False)
 class _FloorCellStep(CellStep):
-    """Its record has the MLP's own `threshold`. `rival` is the model that it has to equal."""
+    """Score the MLP at a threshold of its own. `rival` is the model that it has to equal."""
 
     clean: Product = field(kw_only=True)
     aim: Scoring = field(kw_only=True)
     rival: Fit | None = field(kw_only=True)
 
-    @cached_property
-    def key(self) -> str:
-        plain = CellStep(self.graph, self.fit, self.measures).key
-        return digest(plain, self.measures.scoring.metric, self.rival and self.rival.key)[:20]
+    def also_in_key(self) -> str:
+        return self.measures.scoring.metric
 
     def needs(self, folder: Path) -> list[Product]:
         return [
@@ -145,7 +144,9 @@ def refit_cells(
 
 @dataclass(frozen=True, eq=False)
 class FewestStep(Step):
-    """From all `attacked` graphs, one for the budget of each of those in `like`."""
+    """Put each target's worst attack into one graph, at the budget of each graph in `like`."""
+
+    not_in_key = ("like",)  # each output has its own
 
     graph: Product
     victim: Fit
@@ -155,9 +156,8 @@ class FewestStep(Step):
 
     @cached_property
     def outputs(self) -> Sequence[str]:
-        content = [[each.path for each in self.attacked], self.victim.key, self.scoring.options]
         words = [self.graph.label, FEWEST]
-        return [stored_name("graphs", ".npz", words, each.path, *content) for each in self.like]
+        return [self.stored_name("graphs", ".npz", words, each) for each in self.like]
 
     def needs(self, folder: Path) -> list[Product]:
         return [self.graph, *self.victim.needs(folder), *self.attacked]
@@ -185,7 +185,7 @@ class FewestStep(Step):
 
 @dataclass(frozen=True, eq=False)
 class FewestCellStep(CellStep):
-    """Its record lists the targets as `evaluate` finds them on the stored graph."""
+    """A cell whose record lists the targets as `evaluate` finds them on the stored graph."""
 
     def record(self, folder: Path, runtime: Runtime) -> Record:
         from graphrobust.analysis.evaluation import evaluate

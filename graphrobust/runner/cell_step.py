@@ -10,7 +10,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,8 +25,8 @@ from graphrobust.models.entry import ModelEntry, UserEntry
 from graphrobust.models.signatures import keywords_of, size_arguments
 from graphrobust.runner.behaviour import as_tested
 from graphrobust.runner.model_steps import Fit, Recipe, stored_training
-from graphrobust.runner.steps import Behaviour, Product, Step, component_versions, open_graph
-from graphrobust.support.digest import digest
+from graphrobust.runner.steps import Behaviour, Product, Step, open_graph
+from graphrobust.support.cache_keys import cache_key, settings_of
 from graphrobust.support.errors import WorkError
 from graphrobust.support.files import write_atomically
 from graphrobust.verdicts import soundness
@@ -38,9 +38,10 @@ if TYPE_CHECKING:
     from graphrobust.training.checkpoint import TrainedModel, TrainingInfo
 
 
-# MERGED: The last step of a cell: test the model, and write the record.
 @dataclass(frozen=True)
 class Measures:
+    """What a cell measures beside its scores."""
+
     hops: Sequence[int] = DEFAULT_HOPS
     scoring: Scoring = field(default_factory=Scoring)
     spectrum: bool = False
@@ -49,13 +50,15 @@ class Measures:
     examines: bool = True
 
     @cached_property
-    def key(self) -> str:
+    def digest(self) -> str:
         """Every metric is measured, so the choice of one recomputes nothing."""
-        return digest(asdict(self) | {"scoring": self.scoring.options})
+        return cache_key(settings_of(self, but=["scoring.metric"]))
 
 
 @dataclass(frozen=True, eq=False)
 class CellStep(Step):
+    """The last step of a cell: test the model, and write the record."""
+
     graph: Product
     fit: Fit
     measures: Measures
@@ -65,12 +68,13 @@ class CellStep(Step):
     def quick(self) -> bool:
         return not (self.measures.peak_memory or self.certification)
 
-    @cached_property
+    @property
     def key(self) -> str:
-        content = [component_versions(), self.graph.path, self.fit.key, self.measures.key]
-        if self.certification:
-            content += [vars(self.certification), self.measures.scoring.metric]
-        return digest(content)[:20]
+        """The `cell` of its record."""
+        return self.digest[:20]
+
+    def also_in_key(self) -> str | None:
+        return self.measures.scoring.metric if self.certification else None
 
     @property
     def outputs(self) -> Sequence[str]:

@@ -14,17 +14,18 @@ from graphrobust.data.graph import Graph, generate, load_graph
 from graphrobust.data.graph_file import is_graph_file
 from graphrobust.graphs.threat_model import budget_label
 from graphrobust.runner.model_steps import Fit
-from graphrobust.runner.steps import Input, Product, Step, backend_versions, open_graph, stored_name
+from graphrobust.runner.steps import Input, Product, Step, backend_versions, open_graph
 from graphrobust.runner.user_code import Code
-from graphrobust.support.digest import digest, file_digest
+from graphrobust.support.cache_keys import cache_key, settings_of
 from graphrobust.support.errors import InputError, NotApplicableError
 
 
 @dataclass(frozen=True, eq=False)
 class GraphStep(Step):
-    """`options` are those of `generate`, and `content` identifies them and their files."""
+    """Generate a clean graph. `content` identifies the `options` of `generate` and their files."""
 
     reads_user_files = True
+    not_in_key = ("options", "optional")  # an optional dataset's files may be absent
 
     dataset: str
     options: Mapping[str, Any]
@@ -35,7 +36,7 @@ class GraphStep(Step):
     @cached_property
     def outputs(self) -> Sequence[str]:
         words = [self.dataset, f"s{self.seed}"]
-        return [stored_name("graphs", ".npz", words, self.content, self.seed)]
+        return [self.stored_name("graphs", ".npz", words)]
 
     def run(self, folder: Path, runtime: Runtime) -> None:
         source = self.options.get("source")
@@ -54,7 +55,7 @@ class GraphStep(Step):
 
 @dataclass(frozen=True, eq=False)
 class AdoptStep(Step):
-    """`options` are those of `adopt`."""
+    """Adopt an attack that was made elsewhere. `options` are those of `adopt`."""
 
     reads_user_files = True
 
@@ -65,10 +66,10 @@ class AdoptStep(Step):
     @cached_property
     def outputs(self) -> Sequence[str]:
         words = [self.graph.label, self.options["method"], self.options["ratio"]]
-        content = [self.graph.path, self.file.digest, _by_content(self.options)]
-        if targets := published_targets(self.file.path):
-            content.append(file_digest(targets))
-        return [stored_name("graphs", ".npz", words, *content)]
+        return [self.stored_name("graphs", ".npz", words)]
+
+    def also_in_key(self) -> Path | None:
+        return published_targets(self.file.path)
 
     def needs(self, folder: Path) -> list[Product]:
         return [self.graph]
@@ -80,7 +81,9 @@ class AdoptStep(Step):
 
 @dataclass(frozen=True, eq=False)
 class AttackStep(Step):
-    """A graph for each ratio. `options` are those of `attack`, and `starts` attacked graphs."""
+    """Attack a graph at each ratio. `options` are `attack`'s, and `starts` attacked graphs."""
+
+    not_in_key = ("ratios",)  # each output has its own, so one more ratio recomputes no other
 
     graph: Product
     code: Code
@@ -96,17 +99,13 @@ class AttackStep(Step):
 
     @cached_property
     def outputs(self) -> Sequence[str]:
-        options = _by_content(self.options)
-        content = [self.graph.path, self.code.digest, options, self.victim and self.victim.key]
-        content += [start.path for start in self.starts]
-        if self.options.get("backend") == "deeprobust":
-            content.append(backend_versions())
         words = [self.graph.label, self.code.name]
         per_target = self.options.get("threat_model", {}).get("flips_per_target")
         labels = {r: budget_label(r, per_target) if r is None else r for r in self.ratios}
-        return [
-            stored_name("graphs", ".npz", [*words, labels[r]], r, *content) for r in self.ratios
-        ]
+        return [self.stored_name("graphs", ".npz", [*words, labels[r]], r) for r in self.ratios]
+
+    def also_in_key(self) -> dict[str, str] | None:
+        return backend_versions() if self.options.get("backend") == "deeprobust" else None
 
     def needs(self, folder: Path) -> list[Product]:
         return [self.graph, *(self.victim.needs(folder) if self.victim else []), *self.starts]
@@ -127,9 +126,8 @@ class AttackStep(Step):
         return None if self.code.is_built_in else f"{self.code.name} {self.code.digest[:20]}"
 
     def kind_to_repeat(self, folder: Path, seconds: float) -> str | None:
-        options = _by_content({**self.options, "seed": None})
-        victim = self.victim and self.victim.recipe.key
-        return digest(self.users_code, self.ratios, options, victim, self.graph.dataset)
+        alike = settings_of(self, but=["graph", "starts", "victim", "options.seed"])
+        return cache_key(alike, self.victim and self.victim.recipe, self.graph.dataset)
 
     def gives_the_same(self, folder: Path, runtime: Runtime) -> bool:
         stored = [open_graph(folder, Product(path, self)).digest for path in self.outputs]
@@ -155,11 +153,5 @@ class AttackStep(Step):
 
 
 def progress_folder(folder: Path, output: str) -> Path:
+    """Where an attack keeps the journal from which it resumes."""
     return folder / f".resume-{Path(output).stem}"
-
-
-def _by_content(value: Any) -> Any:
-    """Options in which a file of nodes is known by what it holds, so that an edit is noticed."""
-    if isinstance(value, Mapping):
-        return {key: _by_content(each) for key, each in value.items()}
-    return [value.name, file_digest(value)] if isinstance(value, Path) else value

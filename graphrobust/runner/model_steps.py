@@ -24,9 +24,9 @@ from graphrobust.runner.steps import (
     Step,
     open_graph,
     reading,
-    stored_name,
 )
 from graphrobust.runner.user_code import Code
+from graphrobust.support.cache_keys import cache_key, settings_of
 from graphrobust.support.digest import digest, file_digest
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import atomic_path
@@ -46,10 +46,9 @@ class Recipe:
     graph_input: str | None = None
     hardening: Hardening | None = None
 
-    @property
-    def key(self) -> list[Any]:
-        plain = [self.code.digest, self.procedure and self.procedure.digest, self.graph_input]
-        return [*plain, self.hardening.key] if self.hardening else plain
+    @cached_property
+    def digest(self) -> str:
+        return cache_key(settings_of(self))
 
     @property
     def is_plain_built_in(self) -> bool:
@@ -62,7 +61,7 @@ class Recipe:
         if self.code.is_built_in and not self.procedure:
             return None
         trained_by = f" with {self.procedure.name}" if self.procedure else ""
-        return f"{self.code.name}{trained_by} {digest(self.key)[:20]}"
+        return f"{self.code.name}{trained_by} {self.digest[:20]}"
 
     def entry(self) -> ModelEntry:
         procedure = None
@@ -76,6 +75,7 @@ class WeightsStep(Step):
     """Copies a user's weights into the folder, where a worker can get them."""
 
     reads_user_files = True
+    not_in_key = ("file",)  # its content counts, and not its name
 
     file: Input
 
@@ -85,7 +85,10 @@ class WeightsStep(Step):
 
     @cached_property
     def outputs(self) -> Sequence[str]:
-        return [stored_name("checkpoints", self.file.path.suffix.lower(), ["given"], self.content)]
+        return [self.stored_name("checkpoints", self.file.path.suffix.lower(), ["given"])]
+
+    def also_in_key(self) -> list[str]:
+        return [self.content, self.file.path.suffix.lower()]
 
     def run(self, folder: Path, runtime: Runtime) -> None:
         with atomic_path(folder / self.outputs[0]) as temporary:
@@ -94,12 +97,15 @@ class WeightsStep(Step):
 
 @dataclass(frozen=True, eq=False)
 class TrainStep(Step):
-    """`points` are the resolved settings that `params` and `tune` give.
+    """Train a model. `points` are the resolved settings that `params` and `tune` give.
 
     `claims` are what the user states of given `weights`. On a poisoned graph, `on_clean` is the
     same model's fit without the attack, which serves as the twin if it has the same settings.
     The steps that are `alike`, this one among them, share one training.
     """
+
+    # `points` stand for the first two. The others save work, and change no result.
+    not_in_key = ("params", "tune", "on_clean", "alike")
 
     graph: Product
     recipe: Recipe
@@ -122,10 +128,8 @@ class TrainStep(Step):
 
     @cached_property
     def outputs(self) -> Sequence[str]:
-        weights = self.weights and self.weights.outputs
-        content = (self.graph.path, self.recipe.key, self.seed, self.points, weights, self.claims)
         words = [self.graph.label, self.recipe.code.name]
-        return [stored_name("checkpoints", ".safetensors", words, *content)]
+        return [self.stored_name("checkpoints", ".safetensors", words)]
 
     def needs(self, folder: Path) -> list[Product]:
         weights = [self.weights.product] if self.weights else []
@@ -156,7 +160,8 @@ class TrainStep(Step):
             return None
         is_exact = stored_training(folder, self.product)["device"] == "cpu"
         if self.recipe.procedure or (is_exact and seconds < _LONGEST_REPEAT_SECONDS):
-            return digest(self.users_code, self.points, self.graph.dataset)
+            alike = settings_of(self, but=[*self.not_in_key, "graph", "seed"])
+            return cache_key(alike, self.graph.dataset)
         return None
 
     def gives_the_same(self, folder: Path, runtime: Runtime) -> bool:
@@ -227,10 +232,6 @@ class Fit:
     step: Step
     recipe: Recipe
     tuner: "Fit | None" = None
-
-    @property
-    def key(self) -> list[Any]:
-        return [self.step.outputs[0], self.recipe.key, self.tuner and self.tuner.key]
 
     @property
     def steps(self) -> list[Step]:

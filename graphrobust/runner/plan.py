@@ -18,7 +18,7 @@ from graphrobust.runner.model_steps import Fit, TrainStep, WeightsStep
 from graphrobust.runner.spec.benchmark import Benchmark, Selection
 from graphrobust.runner.spec.entries import AttackChoice, DatasetChoice, ModelChoice, user_input
 from graphrobust.runner.steps import Input, Product
-from graphrobust.support.digest import digest
+from graphrobust.support.cache_keys import cache_key, settings_of
 from graphrobust.support.errors import InputError, NotApplicableError
 from graphrobust.verdicts.audit_budgets import Level
 from graphrobust.verdicts.grid import Budget
@@ -238,7 +238,8 @@ class _DatasetPlan:
         is_wanted = self._selection.has(self._dataset.name, None, model.name, step.seed)
         if options.get("phi_test") is None or not (is_plain and is_wanted):
             return step
-        key = digest(repr({**options, "phi_test": None}), step.recipe.key, step.points, step.seed)
+        training = settings_of(step, but=[*step.not_in_key, "graph"])
+        key = cache_key(training, repr({**options, "phi_test": None}))
         alike = self._trainings[key]
         step = replace(step, alike=alike)
         if all(other.outputs != step.outputs for other in alike):

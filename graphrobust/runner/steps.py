@@ -14,7 +14,7 @@ import safetensors
 
 from graphrobust.compute.runtime import Runtime
 from graphrobust.data.graph import Graph, load_graph
-from graphrobust.support.digest import digest
+from graphrobust.support.cache_keys import cache_key, settings_of
 from graphrobust.support.errors import InputError, WorkError
 from graphrobust.support.files import readable_name
 from graphrobust.support.version import __version__
@@ -40,13 +40,10 @@ def backend_versions() -> dict[str, str]:
 
 
 def all_versions() -> dict[str, str]:
+    """For `run.json`, which says where its results came from."""
     system = f"{platform.system()} {platform.machine()}"
     machine = {"python": platform.python_version(), "platform": system}
     return component_versions() | backend_versions() | machine
-
-
-def stored_name(kind: str, suffix: str, words: Iterable[object], *content: Any) -> str:
-    return f"{kind}/{readable_name(words, digest([component_versions(), *content]))}{suffix}"
 
 
 @dataclass(frozen=True)
@@ -62,6 +59,11 @@ class Product(NamedTuple):
 
     path: str
     step: "Step"
+
+    @property
+    def digest(self) -> str:
+        """Its path, which ends in the digest of all that made it."""
+        return self.path
 
     @property
     def label(self) -> str:
@@ -82,7 +84,27 @@ class Product(NamedTuple):
 
 
 class Step:
+    """A piece of work whose results are files. Each subclass is a frozen dataclass.
+
+    Its files are named by all of its fields, but for those in `not_in_key`, so work with the same
+    settings is done once, and work with other settings is never mistaken for it.
+    """
+
     reads_user_files: ClassVar[bool] = False  # then it runs where `run` was started
+    not_in_key: ClassVar[Sequence[str]] = ()
+
+    @cached_property
+    def digest(self) -> str:
+        settings = settings_of(self, but=self.not_in_key)
+        return cache_key(component_versions(), type(self).__name__, settings, self.also_in_key())
+
+    def also_in_key(self) -> Any:
+        """What its results depend on beside its fields."""
+        return None
+
+    def stored_name(self, kind: str, suffix: str, words: Iterable[object], part: Any = None) -> str:
+        """An output's path. `part` tells one of several from the others."""
+        return f"{kind}/{readable_name(words, cache_key(self, part))}{suffix}"
 
     @property
     def quick(self) -> bool:
@@ -91,6 +113,7 @@ class Step:
 
     @property
     def outputs(self) -> Sequence[str]:
+        """The paths of its files in the results folder."""
         raise NotImplementedError
 
     @property

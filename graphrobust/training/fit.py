@@ -30,7 +30,7 @@ from graphrobust.models.user.module_state import (
     reinitialize,
     unset_as_nan,
 )
-from graphrobust.support.digest import digest
+from graphrobust.support.cache_keys import cache_key, settings_of
 from graphrobust.support.errors import InputError
 from graphrobust.support.user_code import code_digest
 from graphrobust.tasks import task_of
@@ -115,10 +115,9 @@ class Fitter:
             return None
         # A package that was edited runs as it was until it is reloaded, which its id shows.
         code = [(each.name, code_digest(each.target), id(each.load())) for each in sources]
-        graphs = [self.graph_digest, self.clean_digest]
-        runtime = [self.seed, self.device, self.threads]
-        hardening = entry.hardening and entry.hardening.key
-        return digest(graphs, entry.name, code, entry.graph_input, hardening, params, runtime)
+        # Graphs of which training sees the same share a fit, and `params` has every value.
+        settings = settings_of(self, but=["graph", "cache", "entry.params"])
+        return cache_key(settings, self.graph_digest, self.clean_digest, code, params)
 
     def _run(
         self, params: dict[str, Any], weights: Any = None, fitted: FittedMember | None = None

@@ -8,6 +8,7 @@ from graphrobust.attacks import ATTACKS, AttackEntry
 from graphrobust.graphs.perturbation import THREATS, Threat
 from graphrobust.graphs.threat_model import Words, flag
 from graphrobust.models.entry import ModelEntry, UserEntry
+from graphrobust.support.cache_keys import cache_key, settings_of
 from graphrobust.support.errors import InputError, choose
 from graphrobust.support.params import Param
 from graphrobust.verdicts.soundness import FLOOR_MODEL
@@ -63,6 +64,11 @@ class Suite:
     effort: str = "standard"
     true_labels: bool = True
     own: Sequence[AttackEntry] = ()
+
+    @property
+    def digest(self) -> str:
+        """The user's own attacks are in the keys of the steps that run them."""
+        return cache_key(SUITE_NUMBER, self.threat, settings_of(self, but=["own"]))
 
     def members(self, reach: Reach, words: Words | None = None) -> list[Member]:
         """Those that can honour the threat model. A user's choice is refused, not left out."""

@@ -22,7 +22,7 @@ from graphrobust.runner.spec.names import Choice, Objects
 from graphrobust.runner.spec.schema import AttackSpec, DatasetSpec, ModelSpec
 from graphrobust.runner.steps import Input
 from graphrobust.runner.user_code import Code
-from graphrobust.support.digest import digest, file_digest
+from graphrobust.support.cache_keys import cache_key
 from graphrobust.support.errors import InputError, unknown_name
 from graphrobust.support.options import CLAIMS
 from graphrobust.support.params import resolve
@@ -76,7 +76,7 @@ def dataset_choice(spec: DatasetSpec, folder: Path) -> DatasetChoice:
 
     files = _files(spec, name, folder)
     inputs = {key: as_input(text) for key, text in files.items()}
-    content = digest(options | {key: file.digest for key, file in inputs.items()})
+    content = cache_key(options | inputs)
     options |= {key: file.path for key, file in inputs.items()}
     base = name or stem(Path(spec.dataset or spec.node_table or spec.label_file or ""))
     return DatasetChoice(spec.name or "", base, given | files, options, content, spec)
@@ -87,7 +87,7 @@ def user_input(text: str, folder: Path) -> Input:
     published = published_files().get(text)
     if published and not path.exists():
         return Input(Path(text), published.sha256)
-    return Input(path.absolute(), digest(path.name, file_digest(path)))
+    return Input(path.absolute(), cache_key(path))
 
 
 def _dataset_name(spec: DatasetSpec, has_shape: bool) -> str | None:
