@@ -2,16 +2,15 @@
 
 import logging
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, suppress
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.data.npz_archive import open_npz
-from graphrobust.support.digest import digest
+from graphrobust.support.cache_keys import cache_key, settings_of
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import atomic_path
 from graphrobust.support.progress import track
@@ -28,20 +27,16 @@ Steps = Callable[[np.ndarray], Generator[np.ndarray, None, None]]
 class Journal:
     """Arrays that outlast the process, if the task has a place for them.
 
-    Only a run with the same method, settings, graph, victim and `conditions` reads them again.
+    Only the same method with the same settings reads them again, and only for the same task, but
+    for the fields that its progress does not depend on: those in `whatever`.
     """
 
-    def __init__(self, task: AttackTask, *conditions: Any) -> None:
+    def __init__(self, task: AttackTask, whatever: Sequence[str] = ()) -> None:
         self._path = None
         if task.resume:
-            key = digest(
-                task.graph.digest,
-                task.victim and task.victim.digest,
-                asdict(task.threat_model),
-                *(task.threat, task.seed, task.device, task.threads, __version__),
-                *conditions,
-            )
-            self._path = task.resume.with_name(f"{digest(task.resume.name, key)}.npz")
+            settings = settings_of(task, but=["memo", "resume", *whatever])
+            key = cache_key(__version__, task.resume.name, settings)
+            self._path = task.resume.with_name(f"{key}.npz")
         self._started = time.perf_counter()
 
     @property
@@ -70,7 +65,7 @@ def greedily(task: AttackTask, method: str, steps: Steps) -> Found:
     It stops short only when the rules allow no further flip.
     """
     if task.threat_model.flips_per_target is None:
-        run = task.shared(GreedyRun, lambda: GreedyRun(method, Journal(task)))
+        run = task.shared(GreedyRun, lambda: GreedyRun(method, Journal(task, ["budget"])))
     else:  # one target's few flips need no journal
         run = GreedyRun(method, Journal(replace(task, resume=None)))
     run.extend(task.budget, steps)

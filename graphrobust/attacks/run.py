@@ -32,7 +32,7 @@ from graphrobust.graphs.threat_model import (
     with_budget,
 )
 from graphrobust.graphs.views import visible_nodes
-from graphrobust.support.digest import digest
+from graphrobust.support.cache_keys import cache_key
 from graphrobust.support.errors import InputError, NotApplicableError, choose
 from graphrobust.support.files import PathLike
 from graphrobust.support.params import Ratio, Seed, checked
@@ -111,7 +111,7 @@ def attack_series(
     if entry.built_in and entry.aim == "transfer" and not reached:
         largest, scaling = on_common_scale(largest)
     if resume is not None and entry.built_in:
-        largest = replace(largest, resume=Path(resume, digest(entry.name, settings)))
+        largest = replace(largest, resume=Path(resume, cache_key(entry.name, settings)))
     per_target = allowed.flips_per_target is not None
     if entry.greedy and not per_target:  # the smaller budgets then take a part of this run
         entry.propose(largest, settings)

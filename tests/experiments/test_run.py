@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import graphrobust
+from graphrobust.verdicts.records import without
 from tests.experiments.support import SMALL, measured, stored, write_own_model, write_spec, written
 from tests.helpers import ROOT, cli
 
@@ -152,7 +153,9 @@ def test_peak_memory_is_that_of_a_whole_process():
 
 def test_version_1_results_open_whole():
     folder = ROOT / "tests" / "fixtures" / "v1-results"
-    assert cli(f"report {folder} --check").records == stored(folder)
+    inferred = ("record_kind", "unspent", "ignores", "at_chance")
+    records = cli(f"report {folder} --check").records
+    assert [without(record, inferred) for record in records] == stored(folder)
 
 
 def test_a_model_without_gradients_does_not_escape_an_adaptive_gate():

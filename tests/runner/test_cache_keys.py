@@ -8,6 +8,9 @@ import pytest
 
 import graphrobust
 from graphrobust.attacks import ATTACKS
+from graphrobust.attacks.journal import Journal
+from graphrobust.graphs.threat_model import ThreatModel
+from graphrobust.metrics.metric import Metric
 from graphrobust.models import MODELS
 from graphrobust.models.hardening import Hardening
 from graphrobust.runner import audit_steps
@@ -197,3 +200,27 @@ def test_each_setting_of_a_fit_changes_its_place_in_the_cache():
     keys += [fitter._key({}), fitter._key({"hidden": 3})]
     assert len(set(keys)) == len(keys)
     assert replace(fitter, cache={"other": None})._key({}) == fitter._key({})
+
+
+def test_a_journal_is_read_only_for_the_same_task():
+    graph = graphrobust.generate(nodes=60, features=4)
+    task = graphrobust.AttackTask(graph, 5, "evasion", np.arange(60), 1, resume=Path("run", "a"))
+    Journal(task).write(step=np.arange(2))
+    others = {
+        "graph": graphrobust.generate(nodes=60, features=4, seed=2),
+        "budget": 6,
+        "threat": "poisoning",
+        "nodes": np.arange(50),
+        "seed": 2,
+        "device": "cpu",
+        "threads": 2,
+        "starts": (np.array([[0, 1]]),),
+        "metric": Metric("macro_f1"),
+        "threat_model": ThreatModel(flips="add"),
+        "goal": np.array([3]),
+        "resume": Path("run", "b"),
+    }
+    assert Journal(replace(task, memo={"a": object()})).read("step")
+    assert [k for k, v in others.items() if Journal(replace(task, **{k: v})).read("step")] == []
+    Journal(task, ["budget"]).write(step=np.arange(2))
+    assert Journal(replace(task, budget=6), ["budget"]).read("step")

@@ -40,7 +40,7 @@ def meta_pgd(
     block_size: int | None,
 ) -> Found:
     """Projected ascent through the model's own training."""
-    journal = Journal(task, task.budget, task.goal, *task.starts)
+    journal = Journal(task)
     size = block_size or max(_LEAST_BLOCK, 10 * task.budget)
     # BLAS serves only the linear model's small steps. Its idle threads would spin against torch's.
     with task.running() as device, threadpool_limits(1, "blas"):
