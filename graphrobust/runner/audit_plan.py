@@ -7,14 +7,13 @@ from functools import partial
 from typing import Any
 
 from graphrobust.runner.audit_steps import FewestCellStep, FewestStep, floor_step, refit_cells
-from graphrobust.runner.cell_step import CellStep, Measures
-from graphrobust.runner.cells import Cell
+from graphrobust.runner.cells import Cell, CellStep, Measures
 from graphrobust.runner.graph_steps import AttackStep
 from graphrobust.runner.model_steps import Fit
-from graphrobust.runner.steps import Product
-from graphrobust.runner.user_code import Code
+from graphrobust.runner.portable_code import Code
+from graphrobust.runner.steps import StepOutput
 from graphrobust.support.cache_keys import cache_key
-from graphrobust.verdicts.audit_budgets import Level, rising
+from graphrobust.verdicts.audit_budgets import AuditLevel, rising
 from graphrobust.verdicts.audit_findings import FEWEST, Findings
 from graphrobust.verdicts.audit_suite import (
     Member,
@@ -41,7 +40,7 @@ class Target:
     The MLP is fitted with `train_seed`.
     """
 
-    graph: Product
+    graph: StepOutput
     fit: Fit
     attack_seed: int
     train_seed: int
@@ -49,7 +48,7 @@ class Target:
 
 
 def audit_cells(
-    target: Target, suite: Suite, reach: Reach, levels: Sequence[Level], measures: Measures
+    target: Target, suite: Suite, reach: Reach, levels: Sequence[AuditLevel], measures: Measures
 ) -> list[Cell]:
     """The model's clean cell, the MLP's, and then the attacks' at the rising `levels`.
 
@@ -60,7 +59,7 @@ def audit_cells(
     members = suite.members(reach, levels[0].words)
     attacks = _Attacks(target, suite, measures.scoring, levels)
 
-    def scored(place: Record, graph: Product, own: Measures) -> list[Cell]:
+    def scored(place: Record, graph: StepOutput, own: Measures) -> list[Cell]:
         if isinstance(suite, PoisoningSuite):
             return refit_cells(
                 place, graph, target.graph, target.fit, suite.fits, replace(own, damage=False)
@@ -80,12 +79,14 @@ def audit_cells(
         step = FewestStep(target.graph, target.fit, attacks.made, by_member[0], measures.scoring)
         for level, path in zip(levels, step.outputs, strict=True):
             place = attacks.place(FEWEST, FEWEST, "adaptive", level)
-            cells.append(Cell.at(place, FewestCellStep(Product(path, step), target.fit, explained)))
+            cells.append(
+                Cell.at(place, FewestCellStep(StepOutput(path, step), target.fit, explained))
+            )
     return cells
 
 
 def audit_summaries(
-    target: Target, suite: Suite, levels: Sequence[Level], measures: Measures
+    target: Target, suite: Suite, levels: Sequence[AuditLevel], measures: Measures
 ) -> dict[Budget, tuple[str, list[Cell], Callable[[Sequence[Record]], Record]]]:
     """An audit within a spec. For each budget: a cell's key, its parts, and what joins them."""
     reach = Reach(uses_edges=target.place.model != FLOOR_MODEL)
@@ -111,24 +112,24 @@ class _Attacks:
     """The members' attacked graphs. `made` has all that were planned so far."""
 
     def __init__(
-        self, target: Target, suite: Suite, scoring: Scoring, levels: Sequence[Level]
+        self, target: Target, suite: Suite, scoring: Scoring, levels: Sequence[AuditLevel]
     ) -> None:
         self.target = target
         self.levels = levels
-        self.made: list[Product] = []
+        self.made: list[StepOutput] = []
         self._suite = suite
         self._scoring = scoring
-        self._earlier: dict[Budget, list[Product]] = defaultdict(list)
+        self._earlier: dict[Budget, list[StepOutput]] = defaultdict(list)
 
-    def run(self, member: Member) -> list[Product]:
+    def run(self, member: Member) -> list[StepOutput]:
         """Its graph at each level."""
         entry = member.attack
         if entry.greedy and self.levels[0].ratio:  # one run serves every ratio
             first = self.graph(member, self.levels[0], self.target.graph).step
             assert isinstance(first, AttackStep)
             step = replace(first, ratios=[level.ratio for level in self.levels])
-            return [Product(path, step) for path in step.outputs]
-        own: dict[Budget, Product] = {}
+            return [StepOutput(path, step) for path in step.outputs]
+        own: dict[Budget, StepOutput] = {}
         climbs = member.goes_on and self._suite.threat == "evasion"
         for level in _with_rungs(self.levels) if climbs else self.levels:
             smaller = [*own.values()]
@@ -144,11 +145,11 @@ class _Attacks:
     def graph(
         self,
         member: Member,
-        level: Level,
-        clean: Product,
-        starts: Sequence[Product] = (),
+        level: AuditLevel,
+        clean: StepOutput,
+        starts: Sequence[StepOutput] = (),
         threat: str | None = None,
-    ) -> Product:
+    ) -> StepOutput:
         options = {
             "threat": threat or self._suite.threat,
             "seed": self.target.attack_seed,
@@ -161,12 +162,12 @@ class _Attacks:
             clean, Code.of(member.attack), [level.ratio], options, victim, starts
         ).product
 
-    def place(self, name: str, method: str, aim: str, level: Level) -> Record:
+    def place(self, name: str, method: str, aim: str, level: AuditLevel) -> Record:
         about = Record(attack_name=name, method=method, aim=aim, threat=self._suite.threat)
         return self.target.place | about | level.place
 
 
-def _with_rungs(levels: Sequence[Level]) -> Sequence[Level]:
+def _with_rungs(levels: Sequence[AuditLevel]) -> Sequence[AuditLevel]:
     """With smaller budgets for each target, at which a search looks for the fewest flips."""
     largest = levels[-1]
     if not largest.separate:

@@ -14,19 +14,19 @@ from graphrobust.compute.runtime import Runtime
 from graphrobust.data.graph import Graph
 from graphrobust.runner.audit_plan import Target, audit_cells
 from graphrobust.runner.audit_steps import recipe_to_repeat
-from graphrobust.runner.behaviour import of_checkpoint
-from graphrobust.runner.cell_step import Measures
+from graphrobust.runner.cells import Measures
 from graphrobust.runner.execution import Resources, execute
+from graphrobust.runner.fingerprints import of_checkpoint
 from graphrobust.runner.model_steps import Fit, Recipe
-from graphrobust.runner.steps import Behaviour, Product, Step, all_versions, open_graph
+from graphrobust.runner.portable_code import Code
+from graphrobust.runner.steps import Behaviour, Step, StepOutput, all_versions, open_graph
 from graphrobust.runner.store import Manifest, Store
-from graphrobust.runner.user_code import Code
 from graphrobust.support.cache_keys import cache_key, settings_of
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import readable_name, require_writable
 from graphrobust.support.overwriting import reserve_derived
 from graphrobust.support.params import Seed, checked
-from graphrobust.verdicts.audit_budgets import Level, pinned, require_scorable
+from graphrobust.verdicts.audit_budgets import AuditLevel, pinned, require_scorable
 from graphrobust.verdicts.audit_findings import Findings
 from graphrobust.verdicts.audit_suite import SUITE_NUMBER, Reach, Suite, poisoning_reach
 from graphrobust.verdicts.measurement import Scoring, edge_gradient, warn_if_lopsided
@@ -68,7 +68,7 @@ class _SaveModelStep(Step):
     reads_user_files = True
 
     trained: "TrainedModel"
-    graph: Product
+    graph: StepOutput
     recipe: Recipe
 
     @cached_property
@@ -82,7 +82,7 @@ class _SaveModelStep(Step):
     def users_code(self) -> str | None:
         return self.recipe.users_code
 
-    def needs(self, folder: Path) -> list[Product]:
+    def needs(self, folder: Path) -> list[StepOutput]:
         return [self.graph]
 
     def behaviour(self, folder: Path, runtime: Runtime) -> Behaviour:
@@ -100,7 +100,7 @@ class Audit:
     """
 
     suite: Suite
-    levels: Sequence[Level]
+    levels: Sequence[AuditLevel]
     scoring: Scoring
     seed: int | None
     out: Path
@@ -146,7 +146,7 @@ class Audit:
         trained.require_match(graph)
         self.scoring.on(graph)
 
-    def _levels_on(self, graph: Graph, seed: int) -> list[Level]:
+    def _levels_on(self, graph: Graph, seed: int) -> list[AuditLevel]:
         """What is wrong with the threat model on this graph is refused before any work."""
         ratio, words = self.levels[0]
         resolved = threat_model_for(graph, words, seed)

@@ -13,11 +13,10 @@ from graphrobust.metrics.metric import TRADED_FOR
 from graphrobust.models import MODELS
 from graphrobust.models.entry import Procedure
 from graphrobust.models.hardening import CERTIFIABLE
-from graphrobust.runner.cell_step import CellStep, Measures
-from graphrobust.runner.cells import Cell
+from graphrobust.runner.cells import Cell, CellStep, Measures
 from graphrobust.runner.model_steps import Fit, Recipe, TrainStep
-from graphrobust.runner.steps import Product, Step, open_graph
-from graphrobust.runner.user_code import Code
+from graphrobust.runner.portable_code import Code
+from graphrobust.runner.steps import Step, StepOutput, open_graph
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError, NotApplicableError
 from graphrobust.support.progress import track
@@ -38,7 +37,7 @@ GIVEN_WEIGHTS = (
 
 
 def floor_step(
-    clean: Product, targeted: Product | None, model: Fit, seed: int, measures: Measures
+    clean: StepOutput, targeted: StepOutput | None, model: Fit, seed: int, measures: Measures
 ) -> "_FloorCellStep":
     """Fit and score the MLP floor: on `clean`, or on the targets that a `targeted` graph names."""
     scoring = replace(measures.scoring, threshold=None)
@@ -53,7 +52,7 @@ def floor_step(
 class _FloorFitStep(Step):
     """Train the MLP that has the best chance in this metric."""
 
-    graph: Product
+    graph: StepOutput
     scoring: Scoring
     seed: int
 
@@ -61,7 +60,7 @@ class _FloorFitStep(Step):
     def outputs(self) -> Sequence[str]:
         return [self.stored_name("checkpoints", ".safetensors", [self.graph.label, "floor"])]
 
-    def needs(self, folder: Path) -> list[Product]:
+    def needs(self, folder: Path) -> list[StepOutput]:
         return [self.graph]
 
     def run(self, folder: Path, runtime: Runtime) -> None:
@@ -75,14 +74,14 @@ class _FloorFitStep(Step):
 class _FloorCellStep(CellStep):
     """Score the MLP at a threshold of its own. `rival` is the model that it has to equal."""
 
-    clean: Product = field(kw_only=True)
+    clean: StepOutput = field(kw_only=True)
     aim: Scoring = field(kw_only=True)
     rival: Fit | None = field(kw_only=True)
 
     def also_in_key(self) -> str:
         return self.measures.scoring.metric
 
-    def needs(self, folder: Path) -> list[Product]:
+    def needs(self, folder: Path) -> list[StepOutput]:
         return [
             *super().needs(folder),
             self.clean,
@@ -125,7 +124,7 @@ def recipe_to_repeat(trained: "TrainedModel", procedure: Any = None) -> Recipe:
 
 
 def refit_cells(
-    place: Record, graph: Product, clean: Product, model: Fit, count: int, measures: Measures
+    place: Record, graph: StepOutput, clean: StepOutput, model: Fit, count: int, measures: Measures
 ) -> list[Cell]:
     """Score a poisoned graph by training on it afresh, in a cell for each new seed.
 
@@ -148,10 +147,10 @@ class FewestStep(Step):
 
     not_in_key = ("like",)  # each output has its own
 
-    graph: Product
+    graph: StepOutput
     victim: Fit
-    attacked: Sequence[Product]
-    like: Sequence[Product]
+    attacked: Sequence[StepOutput]
+    like: Sequence[StepOutput]
     scoring: Scoring
 
     @cached_property
@@ -159,7 +158,7 @@ class FewestStep(Step):
         words = [self.graph.label, FEWEST]
         return [self.stored_name("graphs", ".npz", words, each) for each in self.like]
 
-    def needs(self, folder: Path) -> list[Product]:
+    def needs(self, folder: Path) -> list[StepOutput]:
         return [self.graph, *self.victim.needs(folder), *self.attacked]
 
     def run(self, folder: Path, runtime: Runtime) -> None:

@@ -33,8 +33,8 @@ from distributed import (
 
 from graphrobust.compute.runtime import Runtime
 from graphrobust.runner.fingerprints import files_of
+from graphrobust.runner.schedule import Failure, Workers, attempt
 from graphrobust.runner.steps import DamagedError, Step, component_versions, reading
-from graphrobust.runner.workers import Failure, Workers, attempt
 from graphrobust.support.errors import InputError, describe_failure
 from graphrobust.support.files import write_atomically
 

@@ -10,10 +10,9 @@ from functools import cache, partial
 from graphrobust.compute.runtime import DEVICES, Runtime, check_runtime
 from graphrobust.runner.cells import Cell, Summary, leaves
 from graphrobust.runner.reuse import Reuse
-from graphrobust.runner.schedule import Schedule
+from graphrobust.runner.schedule import Schedule, Workers
 from graphrobust.runner.steps import looks_damaged
 from graphrobust.runner.store import PATH_KEYS, Manifest, Store
-from graphrobust.runner.workers import Workers
 from graphrobust.support.errors import InputError, NotApplicableError, WorkError, choose
 from graphrobust.support.overwriting import working_files
 from graphrobust.support.params import Depth, checked

@@ -14,8 +14,8 @@ from graphrobust.data.graph import Graph, generate, load_graph
 from graphrobust.data.graph_file import is_graph_file
 from graphrobust.graphs.threat_model import budget_label
 from graphrobust.runner.model_steps import Fit
-from graphrobust.runner.steps import Input, Product, Step, backend_versions, open_graph
-from graphrobust.runner.user_code import Code
+from graphrobust.runner.portable_code import Code
+from graphrobust.runner.steps import Input, Step, StepOutput, backend_versions, open_graph
 from graphrobust.support.cache_keys import cache_key, settings_of
 from graphrobust.support.errors import InputError, NotApplicableError
 
@@ -59,7 +59,7 @@ class AdoptStep(Step):
 
     reads_user_files = True
 
-    graph: Product
+    graph: StepOutput
     file: Input
     options: Mapping[str, Any]
 
@@ -71,7 +71,7 @@ class AdoptStep(Step):
     def also_in_key(self) -> Path | None:
         return published_targets(self.file.path)
 
-    def needs(self, folder: Path) -> list[Product]:
+    def needs(self, folder: Path) -> list[StepOutput]:
         return [self.graph]
 
     def run(self, folder: Path, runtime: Runtime) -> None:
@@ -85,12 +85,12 @@ class AttackStep(Step):
 
     not_in_key = ("ratios",)  # each output has its own, so one more ratio recomputes no other
 
-    graph: Product
+    graph: StepOutput
     code: Code
     ratios: Sequence[float | None]
     options: Mapping[str, Any]
     victim: Fit | None = None
-    starts: Sequence[Product] = ()
+    starts: Sequence[StepOutput] = ()
 
     @property
     def reads_user_files(self) -> bool:  # type: ignore[override]
@@ -107,7 +107,7 @@ class AttackStep(Step):
     def also_in_key(self) -> dict[str, str] | None:
         return backend_versions() if self.options.get("backend") == "deeprobust" else None
 
-    def needs(self, folder: Path) -> list[Product]:
+    def needs(self, folder: Path) -> list[StepOutput]:
         return [self.graph, *(self.victim.needs(folder) if self.victim else []), *self.starts]
 
     def run(self, folder: Path, runtime: Runtime) -> None:
@@ -130,7 +130,7 @@ class AttackStep(Step):
         return cache_key(alike, self.victim and self.victim.recipe, self.graph.dataset)
 
     def gives_the_same(self, folder: Path, runtime: Runtime) -> bool:
-        stored = [open_graph(folder, Product(path, self)).digest for path in self.outputs]
+        stored = [open_graph(folder, StepOutput(path, self)).digest for path in self.outputs]
         return stored == [each.digest for each in self._attacked(folder, runtime, self.ratios)]
 
     def _attacked(

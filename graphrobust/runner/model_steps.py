@@ -15,17 +15,17 @@ from graphrobust.data.graph import Graph
 from graphrobust.models import MODELS, model_entry
 from graphrobust.models.entry import ModelEntry, Procedure
 from graphrobust.models.hardening import Hardening
-from graphrobust.runner.behaviour import is_alike, of_checkpoint, sketch_tensors
+from graphrobust.runner.fingerprints import is_alike, of_checkpoint, sketch_tensors
+from graphrobust.runner.portable_code import Code
 from graphrobust.runner.steps import (
     Behaviour,
     DamagedError,
     Input,
-    Product,
     Step,
+    StepOutput,
     open_graph,
     reading,
 )
-from graphrobust.runner.user_code import Code
 from graphrobust.support.cache_keys import cache_key, settings_of
 from graphrobust.support.digest import digest, file_digest
 from graphrobust.support.errors import InputError
@@ -107,7 +107,7 @@ class TrainStep(Step):
     # `points` stand for the first two. The others save work, and change no result.
     not_in_key = ("params", "tune", "on_clean", "alike")
 
-    graph: Product
+    graph: StepOutput
     recipe: Recipe
     seed: int
     params: Mapping[str, Any]
@@ -119,8 +119,8 @@ class TrainStep(Step):
     alike: "Sequence[TrainStep]" = field(default=(), repr=False)
 
     @property
-    def product(self) -> Product:
-        return Product(self.outputs[0], JointStep(self.alike) if len(self.alike) > 1 else self)
+    def product(self) -> StepOutput:
+        return StepOutput(self.outputs[0], JointStep(self.alike) if len(self.alike) > 1 else self)
 
     @property
     def reads_user_files(self) -> bool:  # type: ignore[override]
@@ -131,7 +131,7 @@ class TrainStep(Step):
         words = [self.graph.label, self.recipe.code.name]
         return [self.stored_name("checkpoints", ".safetensors", words)]
 
-    def needs(self, folder: Path) -> list[Product]:
+    def needs(self, folder: Path) -> list[StepOutput]:
         weights = [self.weights.product] if self.weights else []
         return [self.graph, *weights, *(self.on_clean.needs(folder) if self.on_clean else [])]
 
@@ -209,7 +209,7 @@ class JointStep(Step):
     def outputs(self) -> Sequence[str]:
         return [part.outputs[0] for part in self.parts]
 
-    def needs(self, folder: Path) -> list[Product]:
+    def needs(self, folder: Path) -> list[StepOutput]:
         return [part.graph for part in self.parts]
 
     def run(self, folder: Path, runtime: Runtime) -> None:
@@ -237,7 +237,7 @@ class Fit:
     def steps(self) -> list[Step]:
         return [self.step, *(self.tuner.steps if self.tuner else [])]
 
-    def needs(self, folder: Path) -> list[Product]:
+    def needs(self, folder: Path) -> list[StepOutput]:
         """The checkpoint comes last, once the tuner's exists."""
         if self.tuner is None:
             return [self.step.product]
@@ -256,7 +256,7 @@ class Fit:
             return load_checkpoint(path, entry)
 
 
-def stored_training(folder: Path, checkpoint: Product) -> dict[str, Any]:
+def stored_training(folder: Path, checkpoint: StepOutput) -> dict[str, Any]:
     """A checkpoint's `TrainingInfo` as plain values, read without torch."""
     try:
         with safetensors.safe_open(folder / checkpoint.path, framework="numpy") as opened:

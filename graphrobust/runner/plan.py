@@ -11,23 +11,22 @@ from typing import Any, NamedTuple
 from graphrobust.graphs.threat_model import Words, budget_label
 from graphrobust.runner.audit_plan import Target, audit_summaries
 from graphrobust.runner.audit_steps import GIVEN_WEIGHTS
-from graphrobust.runner.cell_step import CellStep, Measures
-from graphrobust.runner.cells import Cell, Summary
+from graphrobust.runner.cells import Cell, CellStep, Measures, Summary
 from graphrobust.runner.graph_steps import AdoptStep, AttackStep, GraphStep
 from graphrobust.runner.model_steps import Fit, TrainStep, WeightsStep
 from graphrobust.runner.spec.benchmark import Benchmark, Selection
 from graphrobust.runner.spec.entries import AttackChoice, DatasetChoice, ModelChoice, user_input
-from graphrobust.runner.steps import Input, Product
+from graphrobust.runner.steps import Input, StepOutput
 from graphrobust.support.cache_keys import cache_key, settings_of
 from graphrobust.support.errors import InputError, NotApplicableError
-from graphrobust.verdicts.audit_budgets import Level
+from graphrobust.verdicts.audit_budgets import AuditLevel
 from graphrobust.verdicts.grid import Budget
 from graphrobust.verdicts.records import Record
 
 MAX_CELLS = 200_000
 
 
-class Condition(NamedTuple):
+class _AttackAtBudget(NamedTuple):
     attack: str
     ratio: float | None
     per_target: int | str | None = None
@@ -74,8 +73,8 @@ class _DatasetPlan:
         spec = benchmark.spec
         self._measures = Measures(spec.hops, benchmark.scoring, spec.spectrum, spec.peak_memory)
         self._models = {m.name: m for m in benchmark.models if self._applies(m.spec.datasets)}
-        self._attacks: dict[Condition, AttackChoice] = {}
-        self._words: dict[Condition, Words] = {}
+        self._attacks: dict[_AttackAtBudget, AttackChoice] = {}
+        self._words: dict[_AttackAtBudget, Words] = {}
         for attack in benchmark.attacks:
             if self._applies(attack.spec.datasets):
                 self._add_conditions(attack)
@@ -95,7 +94,7 @@ class _DatasetPlan:
 
     def _add_conditions(self, attack: AttackChoice) -> None:
         for ratio, words in attack.budgets:
-            condition = Condition(attack.name, ratio, words.get("flips_per_target"))
+            condition = _AttackAtBudget(attack.name, ratio, words.get("flips_per_target"))
             self._words[condition] = words
             if self._attacks.setdefault(condition, attack) is not attack:
                 budget = budget_label(ratio, condition.per_target)
@@ -110,7 +109,7 @@ class _DatasetPlan:
     def _ratios_of(self, name: str) -> list[float]:
         return [c.ratio for c in self._attacks if c.attack == name and c.ratio is not None]
 
-    def _identity(self, seed: int, condition: Condition | None, model: str) -> Record:
+    def _identity(self, seed: int, condition: _AttackAtBudget | None, model: str) -> Record:
         attack = self._attacks[condition] if condition else None
         identity = Record(
             dataset_name=self._dataset.name,
@@ -126,16 +125,16 @@ class _DatasetPlan:
             metric=self._benchmark.scoring.metric,
         )
         if condition:
-            identity |= Level(condition.ratio, self._words[condition]).place
+            identity |= AuditLevel(condition.ratio, self._words[condition]).place
         return identity | Record(optional=True) if self._dataset.spec.optional else identity
 
-    def _cell(self, seed: int, condition: Condition | None, model: str) -> Cell | Summary:
+    def _cell(self, seed: int, condition: _AttackAtBudget | None, model: str) -> Cell | Summary:
         identity = self._identity(seed, condition, model)
         skipped = _known_obstacle(self._models[model], identity.threat)
         if condition and self._attacks[condition].audit:
             if identity.threat == "poisoning" and self._models[model].spec.weights:
                 skipped = GIVEN_WEIGHTS
-            size = Level(condition.ratio, self._words[condition]).size
+            size = AuditLevel(condition.ratio, self._words[condition]).size
             key, parts, combine = self._audit(seed, condition.attack, model)[size]
             return Summary(
                 Record(cell=key, record_kind="audit") | identity, parts, combine, skipped
@@ -151,17 +150,21 @@ class _DatasetPlan:
         assert suite
         place = self._identity(seed, None, model)
         target = Target(self._clean(seed), self._fit(seed, None, model), seed, seed, place)
-        levels = [Level(c.ratio, words) for c, words in self._words.items() if c.attack == name]
+        levels = [
+            AuditLevel(c.ratio, words) for c, words in self._words.items() if c.attack == name
+        ]
         return audit_summaries(target, suite, levels, self._measures)
 
-    def _make_clean(self, seed: int) -> Product:
+    def _make_clean(self, seed: int) -> StepOutput:
         dataset = self._dataset
         step = GraphStep(
             dataset.base, dataset.options, dataset.content, seed, dataset.spec.optional
         )
         return step.product
 
-    def _make_attacked(self, seed: int, condition: Condition | None, victim: str | None) -> Product:
+    def _make_attacked(
+        self, seed: int, condition: _AttackAtBudget | None, victim: str | None
+    ) -> StepOutput:
         if condition is None:
             return self._clean(seed)
         attack = self._attacks[condition]
@@ -184,16 +187,16 @@ class _DatasetPlan:
             for start in self._starts(condition)
         ]
         step = AttackStep(self._clean(seed), attack.code, ratios, options, aimed_at, starts)
-        return Product(step.outputs[ratios.index(condition.ratio)], step)
+        return StepOutput(step.outputs[ratios.index(condition.ratio)], step)
 
-    def _starts(self, condition: Condition) -> Iterator[Condition]:
+    def _starts(self, condition: _AttackAtBudget) -> Iterator[_AttackAtBudget]:
         """Of each attack that it starts from, the largest budget that is within its own."""
         for name in self._benchmark.starts_of(self._attacks[condition]):
             within = [c for c in self._attacks if c.attack == name and c.size <= condition.size]
             if others := [other for other in within if other != condition]:
                 yield max(others, key=lambda other: other.size)
 
-    def _adopted(self, attack: AttackChoice, condition: Condition, seed: int) -> Product:
+    def _adopted(self, attack: AttackChoice, condition: _AttackAtBudget, seed: int) -> StepOutput:
         place = (*self._place_of(attack), "from")
         wanted = self._selection.has(self._dataset.name, attack.name, None, seed)
         file = self._file(str(attack.spec.from_file), place, seed, condition, wanted=wanted)
@@ -206,7 +209,7 @@ class _DatasetPlan:
         }
         return AdoptStep(self._clean(seed), file, options).product
 
-    def _make_fit(self, seed: int, poisoning: Condition | None, name: str) -> Fit:
+    def _make_fit(self, seed: int, poisoning: _AttackAtBudget | None, name: str) -> Fit:
         model, settings = self._models[name], self._settings[name]
         has_twin = poisoning is not None and not model.spec.weights
         is_aimed = poisoning is not None and self._attacks[poisoning].aim == "adaptive"
@@ -247,7 +250,7 @@ class _DatasetPlan:
         return step
 
     def _weights(
-        self, seed: int, poisoning: Condition | None, model: ModelChoice
+        self, seed: int, poisoning: _AttackAtBudget | None, model: ModelChoice
     ) -> WeightsStep | None:
         if model.spec.weights is None:
             return None
@@ -262,7 +265,7 @@ class _DatasetPlan:
         template: str,
         place: Sequence[str | int],
         seed: int,
-        condition: Condition | None,
+        condition: _AttackAtBudget | None,
         *,
         wanted: bool,
     ) -> Input:

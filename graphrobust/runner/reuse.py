@@ -14,14 +14,12 @@ from functools import cache
 from pathlib import Path
 
 from graphrobust.compute.runtime import Runtime
-from graphrobust.runner.behaviour import is_alike
 from graphrobust.runner.cells import Cell, Summary, leaves
-from graphrobust.runner.fingerprints import Fingerprint, path_of, stored_fingerprints
+from graphrobust.runner.fingerprints import Fingerprint, is_alike, path_of, stored_fingerprints
 from graphrobust.runner.graph_steps import AttackStep, progress_folder
-from graphrobust.runner.schedule import Schedule
-from graphrobust.runner.steps import DamagedError, Product, Step
+from graphrobust.runner.schedule import Schedule, Workers
+from graphrobust.runner.steps import DamagedError, Step, StepOutput
 from graphrobust.runner.store import Store, result_path
-from graphrobust.runner.workers import Workers
 from graphrobust.support.digest import file_digest
 from graphrobust.support.errors import NotApplicableError, WorkError
 from graphrobust.support.overwriting import require_no_input, working_files
@@ -33,7 +31,7 @@ _REPEATED_SECONDS = 3  # of each kind of work: beyond its first step, only so mu
 
 
 @dataclass(frozen=True, eq=False)
-class _Check(Step):
+class _RecheckStep(Step):
     """It fails if `step`'s code has changed, and is skipped if a file is damaged."""
 
     step: Step
@@ -52,8 +50,10 @@ class _Check(Step):
     def outputs(self) -> Sequence[str]:
         return [f"checks/{self.step.outputs[0]}"]  # its name in the schedule, and never a file
 
-    def needs(self, folder: Path) -> list[Product]:
-        made = (Product(path, self.step) for path in self.step.outputs if (folder / path).exists())
+    def needs(self, folder: Path) -> list[StepOutput]:
+        made = (
+            StepOutput(path, self.step) for path in self.step.outputs if (folder / path).exists()
+        )
         return [*self.step.needs(folder), *made]
 
     def run(self, folder: Path, runtime: Runtime) -> None:
@@ -158,16 +158,16 @@ class Reuse:
             if step.users_code and path not in self.stale and (self._folder / path).exists():
                 yield step, self._fingerprints[path]
 
-    def _of_outputs(self) -> Iterator[_Check]:
-        return (_Check(step, known) for step, known in self._to_check() if known.behaviour)
+    def _of_outputs(self) -> Iterator[_RecheckStep]:
+        return (_RecheckStep(step, known) for step, known in self._to_check() if known.behaviour)
 
-    def _of_trainings(self) -> Iterator[_Check]:
+    def _of_trainings(self) -> Iterator[_RecheckStep]:
         return (each for each in self._repeats() if not isinstance(each.step, AttackStep))
 
-    def _of_attacks(self) -> Iterator[_Check]:
+    def _of_attacks(self) -> Iterator[_RecheckStep]:
         return (each for each in self._repeats() if isinstance(each.step, AttackStep))
 
-    def _repeats(self) -> Iterator[_Check]:
+    def _repeats(self) -> Iterator[_RecheckStep]:
         """The oldest step of each kind, which any later change shows in, and a few quick ones."""
         spent: dict[str, float] = defaultdict(float)
         for step, known in sorted(self._to_check(), key=lambda pair: pair[1].finished):
@@ -176,9 +176,9 @@ class Reuse:
                     is_first = kind not in spent
                     spent[kind] += known.seconds
                     if is_first or spent[kind] <= _REPEATED_SECONDS:
-                        yield _Check(step, known, repeats=True)
+                        yield _RecheckStep(step, known, repeats=True)
 
-    def _run(self, checks: Sequence[_Check], workers: Workers) -> None:
+    def _run(self, checks: Sequence[_RecheckStep], workers: Workers) -> None:
         changed = set()
         with track("Checking your code against its results", len(checks)) as advance:
             for check, failure in Schedule(checks, self._folder, workers).run():

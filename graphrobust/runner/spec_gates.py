@@ -11,14 +11,14 @@ from graphrobust.runner.results import Group, Results
 from graphrobust.runner.spec.schema import with_keys_named
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import portable
-from graphrobust.verdicts.gates import ROUNDING, Limits, Outcome
+from graphrobust.verdicts.gates import ROUNDING, GateOutcome, Limits
 from graphrobust.verdicts.grid import Place
 from graphrobust.verdicts.records import Record, threshold_of
 
 Gate = Mapping[str, Any]
 
 _LISTS = ("dataset", "method", "model", "ratio", "flips_per_target")
-_NO_SHARED_SEED = Outcome(False, "the baseline has no result for it with any of these seeds")
+_NO_SHARED_SEED = GateOutcome(False, "the baseline has no result for it with any of these seeds")
 
 
 class Check(NamedTuple):
@@ -56,7 +56,7 @@ def foreseen_misses(
     return misses
 
 
-def _foreseen(baseline: Results, planned: Group, scoring: Mapping[str, Any]) -> Outcome | None:
+def _foreseen(baseline: Results, planned: Group, scoring: Mapping[str, Any]) -> GateOutcome | None:
     earlier, cell = baseline.group(*planned.place), planned.records[0]
     if not earlier.done:
         return None if cell.optional else _NO_SHARED_SEED
@@ -68,7 +68,7 @@ def _foreseen(baseline: Results, planned: Group, scoring: Mapping[str, Any]) -> 
         now |= Record(positive=then.positive)  # a class may be named in any case
     for metric in Limits(cell.metric).metrics_for(record):
         if difference := _difference(then, now, metric):
-            return Outcome(False, difference, unusable=True)
+            return GateOutcome(False, difference, unusable=True)
         if earlier.by_seed(metric).keys().isdisjoint(each.seed for each in planned.records):
             return _NO_SHARED_SEED
     return None
@@ -199,7 +199,7 @@ def _matches(gate: Gate, record: Record) -> bool:
     return all(gate[key] == record.value(key) for key in ("threat", "aim") if key in gate)
 
 
-def _outcomes(gate: Gate, group: Group, metric: str, baseline: Results | None) -> list[Outcome]:
+def _outcomes(gate: Gate, group: Group, metric: str, baseline: Results | None) -> list[GateOutcome]:
     max_drop = gate.get("max_drop") if group.place.attack else None
     min_flips = gate.get("min_flips") if _counts_flips(group) else None
     allow_unspent = gate.get("allow_unspent", False)
@@ -216,10 +216,10 @@ def _outcomes(gate: Gate, group: Group, metric: str, baseline: Results | None) -
     return outcomes
 
 
-def _against(earlier: Group, group: Group, metric: str, tolerance: float) -> Outcome:
+def _against(earlier: Group, group: Group, metric: str, tolerance: float) -> GateOutcome:
     for record in earlier.done:
         if difference := _difference(record, group.done[0], metric):
-            return Outcome(False, difference)
+            return GateOutcome(False, difference)
     before, now = earlier.by_seed(metric), group.by_seed(metric)
     seeds = now.keys() & before.keys()
     if not seeds:
@@ -229,7 +229,7 @@ def _against(earlier: Group, group: Group, metric: str, tolerance: float) -> Out
         f"{metric} is {change:+.4f} from the baseline over {len(seeds)} seeds, "
         f"and may fall by {tolerance:g}"
     )
-    return Outcome(change >= -tolerance - ROUNDING, detail)
+    return GateOutcome(change >= -tolerance - ROUNDING, detail)
 
 
 def _difference(then: Record, now: Record, metric: str) -> str | None:

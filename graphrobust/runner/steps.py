@@ -54,7 +54,7 @@ class Input:
     digest: str
 
 
-class Product(NamedTuple):
+class StepOutput(NamedTuple):
     """A file, by its path in the results folder, and the step that writes it."""
 
     path: str
@@ -117,10 +117,10 @@ class Step:
         raise NotImplementedError
 
     @property
-    def product(self) -> Product:
-        return Product(self.outputs[0], self)
+    def product(self) -> StepOutput:
+        return StepOutput(self.outputs[0], self)
 
-    def needs(self, folder: Path) -> list[Product]:
+    def needs(self, folder: Path) -> list[StepOutput]:
         """It may name more once these exist."""
         return []
 
@@ -169,7 +169,7 @@ class DamagedError(WorkError):
 
 
 @contextmanager
-def reading(folder: Path, product: Product) -> Iterator[Path]:
+def reading(folder: Path, product: StepOutput) -> Iterator[Path]:
     try:
         yield folder / product.path
     except (InputError, OSError) as error:
@@ -187,7 +187,7 @@ def looks_damaged(path: Path) -> bool:
     return True
 
 
-def open_graph(folder: Path, product: Product) -> Graph:
+def open_graph(folder: Path, product: StepOutput) -> Graph:
     with reading(folder, product) as path:
         return _recent_graph(path.absolute(), path.stat().st_mtime_ns)
 

@@ -25,7 +25,7 @@ RATIOS = (0.02, 0.05, 0.1, 0.15)
 _OWN_BUDGETS = ("target_nodes", "controlled_budget", "local_budget", "feature_budget")
 
 
-class Level(NamedTuple):
+class AuditLevel(NamedTuple):
     """`words` are checked, and say all that they imply. The ratio is None if they set the budget.
 
     An audit's levels differ only in their ratio, or in their flips per target.
@@ -59,11 +59,11 @@ class Level(NamedTuple):
         threat_model = as_recorded(self.words)
         return Record(ratio=self.ratio, threat_model=threat_model, flips_per_target=self.per_target)
 
-    def with_flips(self, count: int) -> "Level":
-        return Level(None, {**self.words, "flips_per_target": count})
+    def with_flips(self, count: int) -> "AuditLevel":
+        return AuditLevel(None, {**self.words, "flips_per_target": count})
 
 
-def rising(levels: Sequence[Level]) -> list[Level]:
+def rising(levels: Sequence[AuditLevel]) -> list[AuditLevel]:
     """Each budget once."""
     by_size = {level.size: level for level in levels}
     return sorted(by_size.values(), key=lambda level: level.size.order)
@@ -71,7 +71,7 @@ def rising(levels: Sequence[Level]) -> list[Level]:
 
 def levels_of(
     ratios: Sequence[Any], counts: Sequence[Any], given: Words, min_flips: int | None = None
-) -> list[Level]:
+) -> list[AuditLevel]:
     """From the user's ratios, flips per target and other words. Any of them may be empty."""
     has_targets = given.get("target_nodes") is not None
     if min_flips is not None and has_targets and not (counts or ratios):
@@ -80,7 +80,7 @@ def levels_of(
     sizes: list[float | None] = [checked("ratio", ratio, Positive) for ratio in ratios]
     if not sizes:
         sizes = [None] if any(word in every[0] for word in _OWN_BUDGETS) else [*RATIOS]
-    levels = [Level(r, with_budget(words, r is not None)) for r in sizes for words in every]
+    levels = [AuditLevel(r, with_budget(words, r is not None)) for r in sizes for words in every]
     levels = rising(
         [each for each in levels if each.per_target != 0 or "feature_budget" in each.words]
     )
@@ -90,7 +90,7 @@ def levels_of(
     return levels
 
 
-def require_scorable(level: Level, metric: str) -> None:
+def require_scorable(level: AuditLevel, metric: str) -> None:
     if level.separate and metric not in ("accuracy", "recall"):
         raise InputError(
             f"Each target has its own copy of the graph, so there is no {metric}. "
@@ -98,7 +98,7 @@ def require_scorable(level: Level, metric: str) -> None:
         )
 
 
-def _require_counted(levels: Sequence[Level], min_flips: int | None) -> None:
+def _require_counted(levels: Sequence[AuditLevel], min_flips: int | None) -> None:
     """That the audit can show whether a target needs `min_flips`."""
     if min_flips is None:
         return
@@ -115,7 +115,7 @@ def _require_counted(levels: Sequence[Level], min_flips: int | None) -> None:
         )
 
 
-def pinned(level: Level, resolved: ThreatModel) -> Level:
+def pinned(level: AuditLevel, resolved: ThreatModel) -> AuditLevel:
     """With its nodes in a form that a step is named by, so that an edited file is noticed."""
     words = dict(level.words)
     for name, word, nodes in (
@@ -134,4 +134,4 @@ def pinned(level: Level, resolved: ThreatModel) -> Level:
             words[name] = list(nodes)
         else:
             words[name] = Path(str(given).strip()).absolute()
-    return Level(level.ratio, words)
+    return AuditLevel(level.ratio, words)

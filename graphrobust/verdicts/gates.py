@@ -18,7 +18,7 @@ _MOST_NAMED = 5
 _UNREACHED = "no adaptive attack reached the model"
 
 
-class Outcome(NamedTuple):
+class GateOutcome(NamedTuple):
     """`unusable` marks a gate on a figure that cannot exist, which is bad input."""
 
     passed: bool
@@ -83,39 +83,39 @@ class Limits:
         passed = False if self else None
         return record | Record(accuracy=None, clean_accuracy=None, passed=passed)
 
-    def obstacles(self, records: Sequence[Record]) -> list[Outcome]:
+    def obstacles(self, records: Sequence[Record]) -> list[GateOutcome]:
         """Why these records are no evidence. Only without any can their scores be tested."""
         if undone := [record for record in records if not record.is_ok]:
             counted = f"{len(undone)} of its {len(records)} seeds have no result"
             first = undone[0]
             why = first.reason if first.record_kind == "certificate" else first.status
-            return [Outcome(False, f"{counted} ({why})")]
+            return [GateOutcome(False, f"{counted} ({why})")]
         found = (obstacle for record in records for obstacle in self._obstacles(record))
         return list(dict.fromkeys(found))
 
-    def outcomes(self, records: Sequence[Record]) -> Iterator[Outcome]:
+    def outcomes(self, records: Sequence[Record]) -> Iterator[GateOutcome]:
         for metric in self.metrics_for(records[0]):
             yield from self._outcomes(records, metric)
         if self.min_flips is not None:
             targets = [target for record in records for target in record.fewest_flips]
-            yield Outcome(*needs_flips(targets, self.min_flips))
+            yield GateOutcome(*needs_flips(targets, self.min_flips))
 
-    def _outcomes(self, records: Sequence[Record], metric: str) -> Iterator[Outcome]:
+    def _outcomes(self, records: Sequence[Record], metric: str) -> Iterator[GateOutcome]:
         mean = statistics.fmean(record.measured(metric) for record in records)
         if (least := self.min_accuracy) is not None:
             detail = f"{metric} is {mean:.4f}, and may be no less than {least:g}"
-            yield Outcome(mean >= least - ROUNDING, detail)
+            yield GateOutcome(mean >= least - ROUNDING, detail)
         if (most := self.max_drop) is not None:
             drop = statistics.fmean(record.measured(f"clean_{metric}") for record in records) - mean
             detail = f"the drop in {metric} is {drop:.4f}, and may be no more than {most:g}"
-            yield Outcome(drop <= most + ROUNDING, detail)
+            yield GateOutcome(drop <= most + ROUNDING, detail)
 
-    def _obstacles(self, record: Record) -> Iterator[Outcome]:
+    def _obstacles(self, record: Record) -> Iterator[GateOutcome]:
         if fault := self._fault(record):
-            yield Outcome(False, fault, unusable=True)
+            yield GateOutcome(False, fault, unusable=True)
             return
         if record.unspent and not self.allow_unspent:
-            yield Outcome(
+            yield GateOutcome(
                 False,
                 "the attack left over a tenth of its budget unspent. To accept that, "
                 "add --allow-unspent",
@@ -124,11 +124,13 @@ class Limits:
         for each in doubts:
             is_obstacle = each["code"] in soundness.OBSTACLES
             lead = _UNREACHED if is_obstacle else "the figure is no evidence"
-            yield Outcome(False, f"{lead} ({each['code']}). {each['message'].removesuffix('.')}")
+            yield GateOutcome(
+                False, f"{lead} ({each['code']}). {each['message'].removesuffix('.')}"
+            )
         if not doubts and soundness.is_unreached(record):
-            yield Outcome(False, _UNREACHED)
+            yield GateOutcome(False, _UNREACHED)
         if self.max_drop is not None and _has_nothing_to_lose(record, self.metrics_for(record)[0]):
-            yield Outcome(
+            yield GateOutcome(
                 False,
                 "on the clean graph the model is no better than chance (balanced accuracy "
                 f"{record.clean_balanced_accuracy:.3f}), so a small drop shows nothing. Check "

@@ -8,8 +8,8 @@ import pytest
 
 import graphrobust
 from graphrobust.support.overwriting import LEDGER
-from tests.experiments.support import write_own_model, write_spec
 from tests.helpers import cli
+from tests.runner.support import write_own_model, write_spec
 
 TABLES = "--edges shop-edges.csv --node-table shop-nodes.csv"
 SCORED = "m.safetensors --graph g.npz"

@@ -6,7 +6,7 @@ from pathlib import Path
 from graphrobust.reports.report import Report, artefacts_of
 from graphrobust.runner.results import Results
 from graphrobust.verdicts.records import Record
-from tests.experiments.support import invented
+from tests.runner.support import invented
 
 RUN_KEYS = {
     "device": "cpu",

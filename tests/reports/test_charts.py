@@ -15,8 +15,8 @@ from graphrobust.reports import drawing, figure_files
 from graphrobust.reports.chart import Chart, Look, Plot, Point, Series
 from graphrobust.reports.html import page
 from graphrobust.reports.spreadsheets import of_charts
-from tests.experiments.support import invented
 from tests.reports.support import attacked, grid, joined, report_of
+from tests.runner.support import invented
 
 
 def texts(chart):

@@ -3,8 +3,8 @@
 import pytest
 
 from graphrobust.analysis.statistics import rauc
-from tests.experiments.support import invented
 from tests.reports.support import attacked, columns, joined, tables_of
+from tests.runner.support import invented
 
 CLEAN = {"attack_name": None, "method": None, "threat": None, "aim": None, "ratio": None}
 SCORES = {"a": [0.8, 0.81, 0.82], "b": [0.7, 0.72, 0.71], "mlp": [0.6, 0.6, 0.6]}

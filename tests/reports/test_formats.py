@@ -12,8 +12,8 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from tests.experiments.support import write_spec
 from tests.helpers import cli
+from tests.runner.support import write_spec
 
 NAMES = ["=SUM(A1) <b>&amp;_50%", "_$x^{2}$ | #φ\\ ~", "[red]*x*"]
 

@@ -2,8 +2,8 @@
 
 from graphrobust.reports.formats import TEXTS
 from graphrobust.reports.html import page
-from tests.experiments.support import invented
 from tests.reports.support import attacked, columns, grid, joined, report_of, tables_of
+from tests.runner.support import invented
 
 
 def on_targets(flips, score, **keys):

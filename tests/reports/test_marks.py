@@ -12,8 +12,8 @@ from scipy import stats
 from graphrobust.reports.formats import TEXTS
 from graphrobust.reports.html import page
 from graphrobust.reports.spreadsheets import of_table
-from tests.experiments.support import invented
 from tests.reports.support import attacked, joined, report_of, tables_of
+from tests.runner.support import invented
 
 SPLITS = np.array([0.5, 0.8, 0.6, 0.7])
 JITTER = np.array([0.001, -0.001, 0.002, -0.002])

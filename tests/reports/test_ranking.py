@@ -5,8 +5,8 @@ from scipy.stats import binomtest
 
 from graphrobust.analysis.statistics import paired_p
 from graphrobust.reports.ranking import verdicts
-from tests.experiments.support import invented
 from tests.reports.support import attacked, columns, joined, tables_of
+from tests.runner.support import invented
 
 
 def test_a_lead_counts_only_if_it_survives_pairing_and_correction():

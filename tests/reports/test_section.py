@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import graphrobust
-from tests.experiments.support import SMALL, stored, write_spec, written
 from tests.helpers import cli, shell
+from tests.runner.support import SMALL, stored, write_spec, written
 
 OWN = """
 import torch

@@ -10,8 +10,8 @@ from graphrobust import InputError
 from graphrobust.reports.formats import TEXTS
 from graphrobust.reports.html import page
 from graphrobust.reports.table import parts
-from tests.experiments.support import invented
 from tests.reports.support import attacked, columns, grid, joined, report_of, tables_of
+from tests.runner.support import invented
 
 
 def test_the_columns_of_an_attack_stay_together_under_its_heading_and_its_datasets():

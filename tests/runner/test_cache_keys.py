@@ -14,11 +14,11 @@ from graphrobust.metrics.metric import Metric
 from graphrobust.models import MODELS
 from graphrobust.models.hardening import Hardening
 from graphrobust.runner import audit_steps
-from graphrobust.runner.cell_step import CellStep, Measures
+from graphrobust.runner.cells import CellStep, Measures
 from graphrobust.runner.graph_steps import AdoptStep, AttackStep, GraphStep
 from graphrobust.runner.model_steps import Fit, Recipe, TrainStep, WeightsStep
+from graphrobust.runner.portable_code import Code
 from graphrobust.runner.steps import Input
-from graphrobust.runner.user_code import Code
 from graphrobust.support.cache_keys import cache_key, settings_of
 from graphrobust.training.fit import Fitter
 from graphrobust.verdicts.audit_suite import PoisoningSuite, Suite

@@ -18,16 +18,16 @@ from graphrobust.models import MODELS
 from graphrobust.models.entry import ModelEntry
 from graphrobust.models.hardening import Hardening
 from graphrobust.runner.model_steps import Recipe
+from graphrobust.runner.portable_code import Code
 from graphrobust.runner.spec.names import Choice, Objects
 from graphrobust.runner.spec.schema import AttackSpec, DatasetSpec, ModelSpec
 from graphrobust.runner.steps import Input
-from graphrobust.runner.user_code import Code
 from graphrobust.support.cache_keys import cache_key
 from graphrobust.support.errors import InputError, unknown_name
 from graphrobust.support.options import CLAIMS
 from graphrobust.support.params import resolve
 from graphrobust.support.registry import route_to
-from graphrobust.verdicts.audit_budgets import Level, require_scorable
+from graphrobust.verdicts.audit_budgets import AuditLevel, require_scorable
 from graphrobust.verdicts.audit_suite import PARAMS as AUDIT_PARAMS
 from graphrobust.verdicts.audit_suite import Reach, Suite, suite_for
 from graphrobust.verdicts.certification import (
@@ -164,7 +164,7 @@ def attack_choice(
     choice = _choice(spec, folder, objects, scoring)
     if choice.audit:
         choice.audit.members(Reach(), words[0])
-        require_scorable(Level(None, words[0]), scoring.metric)
+        require_scorable(AuditLevel(None, words[0]), scoring.metric)
     if choice.code:
         entry = choice.code.attack().on(spec.backend)
         entry.require_applicable(words[0], ATTACKS.builtin.values())

@@ -12,10 +12,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import graphrobust
-from graphrobust.runner.cell_step import CellStep
+from graphrobust.runner.cells import CellStep
 from graphrobust.support.errors import NotApplicableError, WorkError
-from tests.experiments.support import measured, stored, write_spec
 from tests.helpers import cli, shell
+from tests.runner.support import measured, stored, write_spec
 
 RUN = "run spec.yaml --out results"
 EASY = "{dataset: csbm, nodes: 120, features: 8, degree: 6, feature_strength: 5, split: 30/20/50}"

@@ -7,8 +7,8 @@ import pytest
 
 import graphrobust
 from graphrobust.runner import steps
-from tests.experiments.support import measured, write_spec, written
 from tests.helpers import cli
+from tests.runner.support import measured, write_spec, written
 
 RUN = "run spec.yaml --out results"
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.experiments.support import SMALL, stored, write_own_model, write_spec, written
 from tests.helpers import cli
+from tests.runner.support import SMALL, stored, write_own_model, write_spec, written
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 

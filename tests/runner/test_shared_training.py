@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from graphrobust.training.trainer import Trainer
-from tests.experiments.support import measured, write_spec, written
 from tests.helpers import cli
+from tests.runner.support import measured, write_spec, written
 
 SHAPE = "dataset: csbm, nodes: 150, features: 8, degree: 6, phi: 0.5"
 NAMES = {"same": 0.5, "opposite": -0.5, "weaker": 0.2}

@@ -8,8 +8,8 @@ from graphrobust.verdicts import audit_suite
 from graphrobust.verdicts.audit_findings import Findings
 from graphrobust.verdicts.audit_suite import Suite
 from graphrobust.verdicts.records import Record
-from tests.experiments.support import write_spec
 from tests.helpers import cli
+from tests.runner.support import write_spec
 
 MODELS = """
 import torch

@@ -6,7 +6,7 @@ import pytest
 
 from graphrobust.runner.spec_gates import apply_gates
 from graphrobust.runner.store import Store
-from tests.experiments.support import invented
+from tests.runner.support import invented
 
 
 @pytest.mark.parametrize(

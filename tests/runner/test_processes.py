@@ -12,8 +12,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.experiments.support import SMALL, measured, write_own_model, write_spec, written
 from tests.helpers import cli, shell
+from tests.runner.support import SMALL, measured, write_own_model, write_spec, written
 
 
 def wait_for(condition):

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 import graphrobust
 from graphrobust.compute.runtime import Runtime
-from graphrobust.runner.behaviour import is_alike, of_checkpoint, sketch
-from tests.experiments.support import measured, stored, write_spec, written
+from graphrobust.runner.fingerprints import is_alike, of_checkpoint, sketch
 from tests.helpers import cli, random_graph
+from tests.runner.support import measured, stored, write_spec, written
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 

@@ -14,8 +14,8 @@ from graphrobust.runner.cells import shard
 from graphrobust.runner.spec.benchmark import Benchmark
 from graphrobust.runner.spec.schema import json_schema, packaged_specs
 from graphrobust.runner.spec.yaml_file import YamlFile
-from tests.experiments.support import write_spec
 from tests.helpers import cli
+from tests.runner.support import write_spec
 
 
 def cells_of(path):

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import graphrobust
-from tests.experiments.support import write_spec
 from tests.helpers import cli
+from tests.runner.support import write_spec
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 

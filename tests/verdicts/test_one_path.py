@@ -10,8 +10,8 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 import graphrobust
-from tests.experiments.support import write_spec
 from tests.helpers import cli
+from tests.runner.support import write_spec
 
 GRAPH = {"nodes": 80, "features": 8, "degree": 6, "phi": 0.7, "split": "30/20/50"}
 ATTACKS = {

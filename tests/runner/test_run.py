@@ -7,8 +7,8 @@ import pytest
 
 import graphrobust
 from graphrobust.verdicts.records import without
-from tests.experiments.support import SMALL, measured, stored, write_own_model, write_spec, written
 from tests.helpers import ROOT, cli
+from tests.runner.support import SMALL, measured, stored, write_own_model, write_spec, written
 
 RUN = "run spec.yaml --out results"
 
