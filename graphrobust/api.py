@@ -12,7 +12,6 @@ from numbers import Number
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from graphrobust.analysis.homophily import DEFAULT_HOPS
 from graphrobust.attacks import attack_entry
 from graphrobust.attacks.run import attack_series
 from graphrobust.compute.runtime import Runtime
@@ -32,13 +31,13 @@ from graphrobust.runner.spec_run import Run
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
 from graphrobust.support.exits import exits_as_failures
-from graphrobust.support.files import DEFAULT_OUT, PathLike, readable_name, require_writable
-from graphrobust.support.options import SEED
+from graphrobust.support.files import PathLike, readable_name, require_writable
+from graphrobust.support.options import CONFIDENCE, DEFAULT_OUT, HOPS, RADIUS, SAMPLES, SEED
 from graphrobust.support.overwriting import guarding_files, reserve
 from graphrobust.support.spelling import spelt_as
 from graphrobust.verdicts.audit_budgets import levels_of
 from graphrobust.verdicts.audit_suite import suite_for
-from graphrobust.verdicts.certification import CONFIDENCE, RADII, SAMPLES, Certification
+from graphrobust.verdicts.certification import Certification
 from graphrobust.verdicts.gates import Limits
 from graphrobust.verdicts.measurement import (
     Scoring,
@@ -156,7 +155,7 @@ def measure(
     min_accuracy: float | None = None,
     max_drop: float | None = None,
     allow_unspent: bool = False,
-    hops: Iterable[int] | int = DEFAULT_HOPS,
+    hops: Iterable[int] | int = HOPS.default,
     device: str = "auto",
     threads: int | None = None,
 ) -> dict[str, Any]:
@@ -380,11 +379,11 @@ def certify(
     trained: "TrainedModel",
     graph: "Graph | Data",
     *,
-    radius: Iterable[int] | int = RADII,
+    radius: Iterable[int] | int = RADIUS.default,
     threat: str = "evasion",
     flips: str = "both",
-    samples: int = SAMPLES,
-    confidence: float = CONFIDENCE,
+    samples: int = SAMPLES.default,
+    confidence: float = CONFIDENCE.default,
     metric: str = "accuracy",
     positive: str | int | None = None,
     threshold: float | None = None,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphrobust.analysis.homophily import DEFAULT_HOPS, HopHomophily, homophily_gaps
+from graphrobust.analysis.homophily import HopHomophily, homophily_gaps
 from graphrobust.analysis.target_outcomes import (
     TargetOutcome,
     target_fields,
@@ -18,6 +18,7 @@ from graphrobust.metrics import scores
 from graphrobust.metrics.metric import METRICS, OF_ALL_CLASSES, Metric, checked_metric
 from graphrobust.models.entry import UserEntry
 from graphrobust.support.errors import InputError
+from graphrobust.support.options import HOPS
 from graphrobust.tasks import task_of
 from graphrobust.tasks.base import Predictions
 from graphrobust.training.checkpoint import TrainedModel, as_trained
@@ -119,7 +120,7 @@ def evaluate(
     trained: TrainedModel,
     graph: "Graph | Data",
     *,
-    hops: Iterable[int] | int = DEFAULT_HOPS,
+    hops: Iterable[int] | int = HOPS.default,
     positive: str | int | None = None,
     threshold: float | None = None,
     at_precision: float | None = None,
@@ -131,13 +132,6 @@ def evaluate(
     Args:
         trained: The model, from `train` or `load`.
         graph: A `Graph` or a PyG `Data`, clean or attacked.
-        hops: The walk lengths for homophily, in edges. By default 1 and 2.
-        positive: The class for recall, precision and their kin, by name. By default none.
-        threshold: The probability from which a node counts as positive. By default it does
-            if no class scores higher.
-        at_precision: The precision, as a fraction, for `recall_at_precision`. By default none.
-        device: "cpu", "cuda" or the default "auto".
-        threads: The number of CPU threads. By default all cores.
 
     Example:
         >>> attacked = graphrobust.attack(graphrobust.generate(nodes=200, phi=0.7), "dice", ratio=1)

@@ -2,10 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Annotated
 
 import numpy as np
-from pydantic import Field
 from scipy import sparse
 
 from graphrobust.analysis.spectrum import compact, one_hot_labels, propagation, signed_homophily
@@ -13,10 +11,7 @@ from graphrobust.data.graph import Graph
 from graphrobust.graphs.edges import edge_pairs
 from graphrobust.graphs.split import UNLABELLED
 from graphrobust.graphs.views import View, view
-from graphrobust.support.params import checked
-
-DEFAULT_HOPS = (1, 2)
-Hops = Annotated[int, Field(ge=1, le=16)]
+from graphrobust.support.options import HOPS
 
 
 @dataclass(frozen=True)
@@ -29,9 +24,9 @@ class HopHomophily:
     gap: float | None
 
 
-def homophily_gaps(graph: Graph, hops: Iterable[int] = DEFAULT_HOPS) -> tuple[HopHomophily, ...]:
+def homophily_gaps(graph: Graph, hops: Iterable[int] = HOPS.default) -> tuple[HopHomophily, ...]:
     """Training nodes on the graph that training sees, and test nodes on that of testing."""
-    lengths = [checked("hops", length, Hops) for length in hops]
+    lengths = [HOPS.check(length) for length in hops]
     longest = max(lengths, default=0)
     in_training = walk_homophily(view(graph.for_training, "train"), longest)
     in_testing = walk_homophily(view(graph, "test"), longest)

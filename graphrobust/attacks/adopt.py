@@ -18,11 +18,11 @@ from graphrobust.data.download import local_or_published
 from graphrobust.data.graph import Graph, as_graph
 from graphrobust.data.readers.flips_file import Flips, read_flips
 from graphrobust.data.readers.split_file import read_split
-from graphrobust.graphs.perturbation import THREATS, AttackInfo, Perturbation, Threat
+from graphrobust.graphs.perturbation import THREATS, AttackInfo, Perturbation
 from graphrobust.graphs.threat_model import ThreatModel, checked_words
 from graphrobust.support.errors import InputError, choose
 from graphrobust.support.files import PathLike
-from graphrobust.support.params import Ratio, checked
+from graphrobust.support.options import RATIO, Threat
 
 log = logging.getLogger(__name__)
 
@@ -182,7 +182,7 @@ def _ratio_and_budget(
         return None, total_budget(None, threat_model, graph, read.single_arcs)
     if ratio is None:  # an attack had one flip at least, so a file with none is unspent
         return actual, max(flips, 1)
-    stated = checked("ratio", ratio, Ratio)
+    stated = RATIO.check(ratio)
     budget = budget_of(stated, graph, read.single_arcs)
     if flips > budget:
         raise InputError(

@@ -13,10 +13,11 @@ from importlib.util import find_spec
 from typing import Any, ClassVar, Literal
 
 from graphrobust.attacks.task import AttackTask, Found
-from graphrobust.graphs.perturbation import THREATS, Threat
+from graphrobust.graphs.perturbation import THREATS
 from graphrobust.graphs.threat_model import EVERYTHING, GOAL, flag
-from graphrobust.metrics.metric import METRICS, Precision, Threshold, metric_name
+from graphrobust.metrics.metric import METRICS, metric_name
 from graphrobust.support.errors import InputError, NotApplicableError, choose
+from graphrobust.support.options import AT_PRECISION, BACKEND, THRESHOLD, Threat
 from graphrobust.support.params import Param, checked
 from graphrobust.support.registry import Entry
 from graphrobust.support.user_code import load_target
@@ -25,7 +26,6 @@ log = logging.getLogger(__name__)
 
 Aim = Literal["blind", "transfer", "adaptive"]
 AIMS: tuple[Aim, ...] = ("blind", "transfer", "adaptive")
-BACKENDS = ("native", "deeprobust")
 
 # A built-in attack that lists these finds what they stand for in its task.
 TRUE_LABELS = Param(
@@ -39,8 +39,10 @@ METRIC = (
         f"the figure to lower: {', '.join(METRICS)}",
     ),
     Param("positive", Any, None, "the name of the class that the metric is about"),
-    Param("threshold", Threshold | None, None, "the probability from which a node is positive"),
-    Param("at_precision", Precision | None, None, "the precision for recall_at_precision"),
+    Param(
+        "threshold", THRESHOLD.kind | None, None, "the probability from which a node is positive"
+    ),
+    Param("at_precision", AT_PRECISION.kind | None, None, "the precision for recall_at_precision"),
 )
 
 # How each of DeepRobust's attacks differs from ours, and which of our parameters it lacks.
@@ -117,7 +119,7 @@ class AttackEntry(Entry):
 
     def on(self, backend: str) -> "AttackEntry":
         """The same attack in this implementation."""
-        is_own = choose("backend", backend, BACKENDS) == self.backend
+        is_own = BACKEND.check(backend) == self.backend
         return self if is_own else DeepRobustAttack.of(self)
 
     @property

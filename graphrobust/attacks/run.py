@@ -22,7 +22,7 @@ from graphrobust.attacks.warm_starts import checked_starts, describe, knowledge
 from graphrobust.compute.runtime import check_runtime
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.features import Edits, joined
-from graphrobust.graphs.perturbation import THREATS, AttackInfo, Perturbation, Threat
+from graphrobust.graphs.perturbation import THREATS, AttackInfo, Perturbation
 from graphrobust.graphs.split import UNLABELLED
 from graphrobust.graphs.threat_model import (
     CLASS,
@@ -35,7 +35,7 @@ from graphrobust.graphs.views import visible_nodes
 from graphrobust.support.cache_keys import cache_key
 from graphrobust.support.errors import InputError, NotApplicableError, choose
 from graphrobust.support.files import PathLike
-from graphrobust.support.params import Ratio, Seed, checked
+from graphrobust.support.options import RATIO, SEED, Threat
 from graphrobust.support.progress import track
 from graphrobust.support.registry import route_to
 
@@ -71,7 +71,7 @@ def attack_series(
     entry = attack_entry(method).on(backend)
     settings = entry.resolve(route_to(entry, params))
     ratios = _checked_ratios(ratios)
-    seed = graph.seed if seed is None else checked("seed", seed, Seed)
+    seed = graph.seed if seed is None else SEED.check(seed)
     kind = cast(Threat, choose("threat", threat or entry.threat, THREATS))
     check_runtime(device, threads)
     require_clean(graph)
@@ -189,7 +189,7 @@ def require_clean(graph: Graph) -> None:
 def _checked_ratios(given: Sequence[float | None]) -> Sequence[float | None]:
     if list(given) == [None]:
         return given
-    ratios = [checked("ratio", ratio, Ratio) for ratio in given]
+    ratios = [RATIO.check(ratio) for ratio in given]
     if (most := max(ratios)) > 2:
         log.warning("A ratio is a fraction of the edges, so %g is %g%% of them.", most, 100 * most)
     return ratios

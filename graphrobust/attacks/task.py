@@ -14,12 +14,12 @@ from graphrobust.attacks.feature_rules import FeatureRules
 from graphrobust.compute.runtime import running_on
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.features import NO_EDITS, Edits
-from graphrobust.graphs.perturbation import Threat
 from graphrobust.graphs.split import Phase
 from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.graphs.views import View, view
 from graphrobust.metrics.metric import Metric
 from graphrobust.support.errors import InputError, NotApplicableError
+from graphrobust.support.options import Threat
 
 if TYPE_CHECKING:
     import torch

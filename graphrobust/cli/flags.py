@@ -48,7 +48,7 @@ def placeholder_of(param: Param) -> str:
     """What stands for its value. Nothing for a switch."""
     if param.base is bool:
         return ""
-    unit = param.unit or "|".join(param.choices) or "N"
+    unit = param.unit or "|".join(param.choices) or ("N" if param.base is int else "NUMBER")
     return f"{unit},..." if param.several and param.commas else unit
 
 

@@ -11,15 +11,14 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from graphrobust.support.errors import InputError, choose
-from graphrobust.support.params import Depth, checked
+from graphrobust.support.errors import InputError
+from graphrobust.support.options import DEVICE, THREADS
 
 if TYPE_CHECKING:
     import torch
 
 log = logging.getLogger(__name__)
 
-DEVICES = ("auto", "cpu", "cuda")
 
 Part = TypeVar("Part")
 
@@ -33,15 +32,15 @@ class Runtime(NamedTuple):
 
 def check_runtime(device: str, threads: int | None) -> None:
     if threads is not None:
-        checked("threads", threads, Depth)
-    if choose("device", device, DEVICES) == "cuda":
+        THREADS.check(threads)
+    if DEVICE.check(device) == "cuda":
         pick_device(device)
 
 
 def pick_device(name: str) -> "torch.device":
     import torch
 
-    name = choose("device", name, DEVICES)
+    name = DEVICE.check(name)
     if name == "cuda" and not torch.cuda.is_available():
         raise InputError(
             "CUDA was asked for, but torch finds no GPU here. Use --device cpu or auto."

@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from pydantic import Field
 from scipy import sparse
 
 from graphrobust.data.raw_graph import RawGraph
@@ -13,21 +12,6 @@ from graphrobust.graphs.edges import PairSpace, adjacency_from_keys, pair_keys
 from graphrobust.graphs.split import Split
 from graphrobust.support.errors import InputError
 from graphrobust.support.memory import require_memory
-from graphrobust.support.params import Count, NonNegative, Param, Positive
-
-Phi = Annotated[float, Field(ge=-1, le=1)]
-
-PARAMS = (
-    Param(
-        "phi", Phi, 0.5, "1 is most homophilic, -1 most heterophilic, 0 leaves only the features"
-    ),
-    Param("phi_test", Phi | None, None, "φ of separate validation and test graphs"),
-    Param("nodes", Annotated[int, Field(ge=4, le=10**9)], 2000, "nodes in each graph"),
-    Param("features", Count, 32, "features of each node"),
-    Param("degree", Positive, 10.0, "mean degree"),
-    Param("epsilon", NonNegative, 3.25, "ε, the total signal above the detection threshold"),
-    Param("feature_strength", NonNegative, 1.0, "s, a factor on the features' signal"),
-)
 
 
 def check_params(params: dict[str, Any]) -> dict[str, Any]:

@@ -118,8 +118,7 @@ def report_edges(
     elif listed and listed.features is not None and EDGE_FEATURES not in keep:
         log.warning(
             "%s: the edges' features (edge_attr) are dropped, and a model that was trained with "
-            "them predicts otherwise. Keep them with --keep edge-features, in Python "
-            "keep='edge-features'.",
+            "them predicts otherwise. Keep them with --keep edge-features.",
             source,
         )
     if arcs:

@@ -18,10 +18,14 @@ from graphrobust.data.tables.column_options import Columns, Request, refuse_unus
 from graphrobust.graphs.base import BaseGraph
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import PathLike
-from graphrobust.support.params import DEFAULT_SEED, Seed, checked, resolve
+from graphrobust.support.options import CSBM, GENERATE, SEED
+from graphrobust.support.params import DEFAULT_SEED, resolve
+from graphrobust.support.spelling import AsArguments, spelt_as
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
+
+_ARGUMENTS = AsArguments(GENERATE)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -76,6 +80,7 @@ class Graph(BaseGraph):
         return to_pyg(self)
 
     @staticmethod
+    @spelt_as(_ARGUMENTS)
     def from_pyg(data: "Data", *, keep: str | Sequence[str] | None = None) -> "Graph":
         """The graph in a PyG `Data`. Its masks are the split; without any, 10/10/80 is drawn.
 
@@ -94,6 +99,7 @@ class Graph(BaseGraph):
         return _from_pyg(data, keep)
 
     @staticmethod
+    @spelt_as(_ARGUMENTS)
     def from_scipy(adjacency: Any, x: Any, y: Any, **options: Any) -> "Graph":
         """The graph of a matrix, its nodes' features and their labels.
 
@@ -112,6 +118,7 @@ class Graph(BaseGraph):
         return generate(assemble_matrix("The arrays", adjacency, x, y), **options)
 
     @staticmethod
+    @spelt_as(_ARGUMENTS)
     def from_networkx(graph: Any, **options: Any) -> "Graph":
         """The graph whose labels, sets and features are the attributes of NetworkX nodes.
 
@@ -176,52 +183,12 @@ def generate(
     Args:
         source: A dataset's name, a path, a `Graph`, a PyG `Data` or a NetworkX graph. The default
             is 'csbm', unless `edges` is given.
-        seed: Draws the split, and a cSBM graph. The default is 15.
         split: Percentages such as '10/10/80', 'public', a file, or a mapping of `train`, `val` and
             `test` to nodes or masks. The default is the source's own, or else '10/10/80'.
-        inductive: Hide the validation and test nodes from training. The default is False.
-        largest_component: Keep only it. The default is a named dataset's own, and else False.
-        normalize_features: Make each row's magnitudes sum to 1. The default is a named dataset's
-            own, and else False.
-        phi: From -1, heterophilic, to 1, homophilic. The default is 0.5.
-        phi_test: The φ of separate validation and test graphs. By default there is one graph.
-        nodes: The nodes in each graph. The default is 2,000.
-        features: The features of each node. The default is 32.
-        degree: The mean number of edges at a node. The default is 10.
-        epsilon: The total signal above the detection threshold. The default is 3.25.
-        feature_strength: A factor on the features' signal. The default is 1.
-        edges: A table with a source and a target in each row, or an `.npy` file of such pairs. By
-            default the graph comes from `source`.
-        node_table: A table with an id, a label and features in each row. By default there is none.
-        id_column: The ids. The default is a column called `id` or the like, or else the first.
-        label_column: The labels. The default is a column called `label` or the like.
-        split_column: Holds train, val or test. The default is a column called `split`.
-        source_column: Each edge's first end. The default is `source` or the like, or the first.
-        target_column: Each edge's second end. The default is `target` or the like, or the second.
-        feature_columns: The columns to use as features. By default all the others are.
-        ignore_columns: The columns to leave out. By default none is.
-        unlabelled: A label that means none, such as 'NA'. By default only an empty one does.
-        decimal: The decimal mark, '.' or ','. By default the table's numbers must show it.
         keep: Which of 'directions', 'weights' and 'edge-features' to keep, as a list or between
             commas. By default none is, unless the source is a graph of ours that has kept it.
-        class_order: The classes' names, from class 0 on. By default they are sorted.
-        standardize: Give each numeric feature mean 0 and variance 1 on the training nodes, but
-            for those of only 0 and 1. The default is False.
         like: An earlier `Graph`, or its file, whose encoding of the columns, class order and kept
             edges this one gets, so that one model fits both. By default they are found afresh.
-        feature_file: A row of features for each node, as text or `.npy`. By default there is none.
-        label_file: A label for each node, as text or `.npy`, in place of `node_table`. By default
-            there is none.
-        weight_column: Each edge's weight, which is then kept. The default is a column called
-            `weight` or, if weights are kept, the only one with numbers.
-        edge_columns: The edges' features, which are then kept. By default they are all the others.
-        category_columns: Columns that are categories whatever they hold, such as postcodes. By
-            default a column's cells say what it is.
-        date_order: 'dmy', 'mdy' or 'ymd', for 01/02/24. By default the column's dates must show it.
-        unknown_nodes: For an edge to a node that the node table lacks: 'admit' the node, 'drop' the
-            edge, or the default, 'refuse'.
-        first_node: The number, 0 or 1, by which the edges call the first row of a `label_file`
-            without ids. By default the edges must show it.
 
     Example:
         >>> graph = graphrobust.generate("csbm", nodes=100, degree=4, split="60/20/20", seed=1)
@@ -239,7 +206,7 @@ def generator(source: Any = None, **options: Any) -> Callable[[int], Graph]:
         given = {name: options.pop(name, None) for name in names}
         return {name: value for name, value in given.items() if value is not None}
 
-    shape = taken(param.name for param in csbm.PARAMS)
+    shape = taken(param.name for param in CSBM)
     files = Files(**taken(vars(Files())))
     general = taken(vars(GraphChoices()))
     columns = Columns(**options)
@@ -315,7 +282,7 @@ def _choices(given: dict[str, Any], columns: Columns) -> GraphChoices:
 
 
 def _csbm_generator(shape: dict[str, Any], choices: GraphChoices) -> Callable[[int], Graph]:
-    params = resolve("csbm", csbm.PARAMS, shape)
+    params = resolve("csbm", CSBM, shape)
     if params["phi_test"] is not None and (choices.split is not None or choices.largest_component):
         raise InputError(
             "With phi_test each set is a graph of its own: there is no split or component to "
@@ -323,7 +290,7 @@ def _csbm_generator(shape: dict[str, Any], choices: GraphChoices) -> Callable[[i
         )
 
     def sampled(seed: int) -> Graph:
-        raw = csbm.sample_csbm(params, checked("seed", seed, Seed))
+        raw = csbm.sample_csbm(params, SEED.check(seed))
         return prepared(Graph, LoadedSource("csbm", raw), choices, params)(seed)
 
     return sampled

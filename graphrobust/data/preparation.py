@@ -36,7 +36,7 @@ from graphrobust.graphs.split import UNLABELLED
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import PathLike
 from graphrobust.support.memory import require_memory
-from graphrobust.support.params import Seed, checked
+from graphrobust.support.options import SEED
 
 log = logging.getLogger(__name__)
 
@@ -148,7 +148,7 @@ def prepared(
     split_source = choices.split_name if given and choices.split_name != "given" else name
 
     def with_seed(seed: int) -> AnyGraph:
-        seed = checked("seed", seed, Seed)
+        seed = SEED.check(seed)
         sets = raw.splits[0] if given else named_split(choices.split_name, raw, name, seed)
         sets.check(raw.y, split_source, raw.names.nodes)
         final = _with_features(name, raw, sets.train, choices.standardize, earlier)

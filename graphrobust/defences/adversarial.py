@@ -29,7 +29,7 @@ from graphrobust.metrics.metric import Metric
 from graphrobust.models.base import Loss, Model, tensors_of
 from graphrobust.models.layer_cache import remembering
 from graphrobust.support.errors import InputError, NotApplicableError
-from graphrobust.support.params import Positive, checked
+from graphrobust.support.options import TRAINING_RATIO
 from graphrobust.tasks import task_of
 from graphrobust.training.defence import Defence
 from graphrobust.training.trainer import FinalCheck, Supervision, Trainer, class_weights
@@ -59,7 +59,7 @@ class Adversarial(Defence):
         found = named.words
         if not (named.controlled or CLASS).startswith(CLASS):
             found["controlled"] = list(named.controlled_nodes)
-        return found if ratio is None else {"ratio": checked("ratio", ratio, Positive), **found}
+        return found if ratio is None else {"ratio": TRAINING_RATIO.check(ratio), **found}
 
     def trainer(self, member: Model, graph: Graph, device: torch.device) -> Trainer:
         if not graph.split.inductive:

@@ -11,11 +11,12 @@ from scipy import sparse
 from graphrobust.graphs.arcs import Arcs
 from graphrobust.graphs.edges import toggle
 from graphrobust.graphs.features import Features, as_features, edited, values_before, with_rows
-from graphrobust.graphs.perturbation import Perturbation, Threat
+from graphrobust.graphs.perturbation import Perturbation
 from graphrobust.graphs.split import PHASES, UNLABELLED, Split
 from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
+from graphrobust.support.options import Threat
 from graphrobust.support.params import DEFAULT_SEED
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from graphrobust.graphs.arcs import Arcs
 from graphrobust.graphs.features import NO_EDITS, Edits, selected
 from graphrobust.graphs.threat_model import ThreatModel, budget_label
+from graphrobust.support.options import Threat
 
-Threat = Literal["evasion", "poisoning"]
 THREATS: tuple[Threat, ...] = ("evasion", "poisoning")
 
 

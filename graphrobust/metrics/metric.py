@@ -2,23 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from pydantic import Field
 
 from graphrobust.metrics import scores
 from graphrobust.support.errors import InputError, unknown_name
-from graphrobust.support.params import checked
+from graphrobust.support.options import AT_PRECISION, THRESHOLD
 
 OF_ALL_CLASSES = ("accuracy", "balanced_accuracy", "macro_f1", "roc_auc")
 OF_ONE_CLASS = ("recall", "precision", "f1", "average_precision", "recall_at_precision")
 METRICS = (*OF_ALL_CLASSES, *OF_ONE_CLASS)
 OF_THE_RANKING = ("roc_auc", "average_precision", "recall_at_precision")  # they need no decision
 TRADED_FOR = {"recall": "precision", "precision": "recall"}  # a threshold buys one with the other
-
-Threshold = Annotated[float, Field(gt=0, lt=1)]
-Precision = Annotated[float, Field(gt=0, le=1)]
 
 
 @dataclass(frozen=True)
@@ -128,9 +124,9 @@ def checked_metric(
     """The metric as a user gave it, for a graph whose `class_names` are `classes`."""
     name = "accuracy" if name is None else metric_name(name)
     if threshold is not None:
-        threshold = checked("threshold", threshold, Threshold)
+        threshold = THRESHOLD.check(threshold)
     if at_precision is not None:
-        at_precision = checked("at_precision", at_precision, Precision)
+        at_precision = AT_PRECISION.check(at_precision)
     if name == "roc_auc" and len(classes) != 2:
         raise InputError(
             f"roc_auc needs two classes, and this graph has {len(classes)}. "

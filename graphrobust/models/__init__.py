@@ -7,7 +7,6 @@ from pydantic import Field
 
 from graphrobust.models.entry import (
     EPOCHS,
-    GRAPH_INPUTS,
     LR,
     PATIENCE,
     WEIGHT_DECAY,
@@ -17,6 +16,7 @@ from graphrobust.models.entry import (
 )
 from graphrobust.models.hardening import Hardening
 from graphrobust.support.errors import choose
+from graphrobust.support.options import GRAPH_INPUT
 from graphrobust.support.params import Depth, NonNegative, Param, Positive, Rate, Share, Width
 from graphrobust.support.registry import Registry
 from graphrobust.support.user_code import object_name
@@ -208,7 +208,7 @@ def model_entry(
         entry = UserEntry(name, name, "A user's own", given=model)
     if graph_input is not None:
         spelling = str(graph_input).replace("_", "-").replace("normalised", "normalized")
-        graph_input = choose("graph input", spelling, GRAPH_INPUTS)
+        graph_input = choose("graph input", spelling, GRAPH_INPUT.choices)
         if isinstance(entry, UserEntry):
             entry = replace(entry, graph_input=graph_input)
     if harden is not None:

@@ -28,7 +28,6 @@ from graphrobust.support.user_code import load_target, object_name
 if TYPE_CHECKING:
     from graphrobust.models.base import Model
 
-GRAPH_INPUTS = ("dense", "sparse", "dense-normalized", "sparse-normalized")
 _SURELY_MISSPELT = 0.82  # difflib's ratio: one slip in six letters
 
 STOPPING_METRICS = (

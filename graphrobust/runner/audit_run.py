@@ -24,8 +24,8 @@ from graphrobust.runner.store import Manifest, Store
 from graphrobust.support.cache_keys import cache_key, settings_of
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import readable_name, require_writable
+from graphrobust.support.options import SEED
 from graphrobust.support.overwriting import reserve_derived
-from graphrobust.support.params import Seed, checked
 from graphrobust.verdicts.audit_budgets import AuditLevel, pinned, require_scorable
 from graphrobust.verdicts.audit_findings import Findings
 from graphrobust.verdicts.audit_suite import SUITE_NUMBER, Reach, Suite, poisoning_reach
@@ -113,7 +113,7 @@ class Audit:
         if self.procedure is not None and self.suite.threat == "evasion":
             raise InputError("An evasion audit trains nothing. Leave --procedure out.")
         if self.seed is not None:
-            checked("seed", self.seed, Seed)
+            SEED.check(self.seed)
         require_scorable(self.levels[0], self.scoring.metric)
 
     def of(self, trained: "TrainedModel", graph: Graph) -> tuple[Findings, Path]:

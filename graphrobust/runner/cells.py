@@ -8,7 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from graphrobust.analysis.homophily import DEFAULT_HOPS
 from graphrobust.compute.runtime import Runtime
 from graphrobust.runner.fingerprints import as_tested
 from graphrobust.runner.model_cost import cost_fields, default_params, peak_memory
@@ -17,6 +16,7 @@ from graphrobust.runner.steps import Behaviour, Step, StepOutput, open_graph
 from graphrobust.support.cache_keys import cache_key, settings_of
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import write_atomically
+from graphrobust.support.options import HOPS
 from graphrobust.verdicts import soundness
 from graphrobust.verdicts.certification import Certification
 from graphrobust.verdicts.measurement import Scoring, measured
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 class Measures:
     """What a cell measures beside its scores."""
 
-    hops: Sequence[int] = DEFAULT_HOPS
+    hops: Sequence[int] = HOPS.default
     scoring: Scoring = field(default_factory=Scoring)
     spectrum: bool = False
     peak_memory: bool = False

@@ -7,15 +7,15 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 
-from graphrobust.compute.runtime import DEVICES, Runtime, check_runtime
+from graphrobust.compute.runtime import Runtime, check_runtime
 from graphrobust.runner.cells import Cell, Summary, leaves
 from graphrobust.runner.reuse import Reuse
 from graphrobust.runner.schedule import Schedule, Workers
 from graphrobust.runner.steps import looks_damaged
 from graphrobust.runner.store import PATH_KEYS, Manifest, Store
-from graphrobust.support.errors import InputError, NotApplicableError, WorkError, choose
+from graphrobust.support.errors import InputError, NotApplicableError, WorkError
+from graphrobust.support.options import DEVICE, JOBS
 from graphrobust.support.overwriting import working_files
-from graphrobust.support.params import Depth, checked
 from graphrobust.support.progress import track
 from graphrobust.verdicts.records import Record
 
@@ -31,8 +31,8 @@ class Resources:
     scheduler: str | None = None
 
     def __post_init__(self) -> None:
-        checked("--jobs", self.jobs, Depth)
-        device = choose("device", self.runtime.device, DEVICES)
+        JOBS.check(self.jobs)
+        device = DEVICE.check(self.runtime.device)
         # A cluster has its own GPUs.
         check_runtime("auto" if self.scheduler else device, self.runtime.threads)
         if self.scheduler is not None and self.jobs > 1:

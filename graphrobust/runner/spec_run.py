@@ -17,7 +17,8 @@ from graphrobust.runner.spec_gates import baseline_folder
 from graphrobust.runner.steps import all_versions
 from graphrobust.runner.store import Manifest, Store
 from graphrobust.support.errors import InputError
-from graphrobust.support.files import DEFAULT_OUT, readable_name, require_writable
+from graphrobust.support.files import readable_name, require_writable
+from graphrobust.support.options import DEFAULT_OUT
 from graphrobust.verdicts.measurement import warn_if_lopsided
 from graphrobust.verdicts.records import Record
 

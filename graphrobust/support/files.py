@@ -20,7 +20,6 @@ from graphrobust.support.overwriting import before_replacing, note_input
 
 PathLike = str | os.PathLike[str]
 
-DEFAULT_OUT = Path("graphrobust-out")
 MAX_EXPANDED_BYTES = 8 * 2**30
 MAX_RATIO = 500
 ALWAYS_EXPANDED_BYTES = 16 * 2**20  # so little does no harm, whatever its ratio

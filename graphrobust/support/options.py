@@ -170,6 +170,20 @@ _AS_THE_DATASET = "a named dataset's own, or else no"
 SEED = Param(
     "seed", Seed, DEFAULT_SEED, "Draws the split, and a cSBM graph.", unit="N", key="seeds"
 )
+DATE_ORDER = _table(
+    "date_order",
+    "how to read 01/02/24",
+    kind=Literal["dmy", "mdy", "ymd"],
+    unit="",
+    unset="as the dates show",
+)
+UNKNOWN_NODES = _table(
+    "unknown_nodes",
+    "for an edge to a node that the node table lacks, refuse, admit the node or drop the edge",
+    kind=Literal["refuse", "admit", "drop"],
+    unit="",
+    unset="refuse",
+)
 GRAPH = (
     Param(
         "split",
@@ -202,14 +216,19 @@ GRAPH = (
     _table("decimal", "the decimal mark", unit=".|,", unset="as the numbers show"),
     _names(
         "keep",
-        "What to keep of the edges.",
+        "What to keep of the edges: one or more, between commas.",
         default=None,
         unit="directions|weights|edge-features",
         unset="nothing, or what a graph file has kept",
         commas=False,
     ),
     _names(
-        "class_order", "The classes, from class 0 on.", default=None, unset="sorted", commas=False
+        "class_order",
+        "The classes, from class 0 on.",
+        default=None,
+        unit="NAME,...",
+        unset="sorted",
+        commas=False,
     ),
     _switch(
         "standardize",
@@ -237,20 +256,8 @@ GRAPH = (
         "columns that are categories whatever they hold, such as postcodes",
         "as the cells show",
     ),
-    _table(
-        "date_order",
-        "how to read 01/02/24",
-        kind=Literal["dmy", "mdy", "ymd"],
-        unit="",
-        unset="as the dates show",
-    ),
-    _table(
-        "unknown_nodes",
-        "for an edge to a node that the node table lacks, refuse, admit the node or drop the edge",
-        kind=Literal["refuse", "admit", "drop"],
-        unit="",
-        unset="refuse",
-    ),
+    DATE_ORDER,
+    UNKNOWN_NODES,
     _table(
         "first_node",
         "the number by which the edges call the first row of a --label-file without ids",
@@ -381,6 +388,7 @@ HARDEN = Param(
     unit="adversarial|vote|smooth",
 )
 TRAINING_RATIO = RATIO(
+    kind=Positive,
     help="For adversarial training: the budget, as for `attack`.",
     unset="0.05, with a local budget of half the degree",
 )

@@ -10,6 +10,7 @@ import inspect
 import logging
 import re
 import textwrap
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -34,7 +35,11 @@ class Spelling:
     """How one kind of caller writes the options that it has. Of two with one flag, the first."""
 
     def __init__(self, options: Iterable[Param]) -> None:
-        self._by_flag = {option.flag: option for option in reversed(list(options))}
+        self._by_flag: dict[str, Param] = {}
+        self._words: defaultdict[str, set[str]] = defaultdict(set)
+        for option in options:
+            self._by_flag.setdefault(option.flag, option)
+            self._words[option.flag].update(option.choices)
 
     def of(self, option: Param, value: str | bool | None = None) -> str:
         """The option, with the value that follows its flag, or that a switch stands for."""
@@ -58,7 +63,7 @@ class Spelling:
         if option.base is bool:
             return f"`{self.of(option, flag == option.flag and not option.inverted)}`", end
         after = (_ASSIGNMENTS if _is_mapping(option) else _VALUE).match(found.string, end)
-        if after and (_is_mapping(option) or _is_value(option, after)):
+        if after and (_is_mapping(option) or _is_value(after, self._words[flag])):
             return f"`{self.of(option, after['value'])}`", after.end()
         return f"`{self.of(option)}`", end
 
@@ -157,10 +162,10 @@ def _is_mapping(option: Param) -> bool:
     return "=" in option.unit
 
 
-def _is_value(option: Param, after: re.Match[str]) -> bool:
+def _is_value(after: re.Match[str], choices: set[str]) -> bool:
     """Whether the word after the flag is its value, and not the sentence going on."""
     word = after["value"]
-    if after[0].startswith("=") or set(word.split(",")) <= set(option.choices):
+    if after[0].startswith("=") or set(word.split(",")) <= choices:
         return True
     leads_to_a_flag = after.string.startswith(" --", after.end()) and word not in _CONJUNCTIONS
     return bool(_NO_PROSE.fullmatch(word)) or (leads_to_a_flag and word.isalpha())

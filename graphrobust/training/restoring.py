@@ -41,7 +41,7 @@ class StoredModel:
         if self.entry is None and ":" in self.info.model:
             raise InputError(
                 f"This checkpoint is of a user's own model, {self.info.model}. If you trust that "
-                "code, name it again: --model on the command line, or load(path, model=...) in "
+                "code, name it again: `--model` on the command line, or load(path, model=...) in "
                 "Python."
             )
         entry = model_entry(self.entry or MODELS[self.info.model], None, self.info.graph_input)

@@ -12,7 +12,8 @@ from graphrobust.models.entry import UserEntry
 from graphrobust.models.hardening import Hardening
 from graphrobust.support.errors import InputError, NotApplicableError, WorkError
 from graphrobust.support.files import PathLike
-from graphrobust.support.params import Seed, checked
+from graphrobust.support.options import SEED
+from graphrobust.support.params import checked
 from graphrobust.support.progress import track
 from graphrobust.support.registry import route_to
 from graphrobust.tasks import task_of
@@ -55,28 +56,14 @@ def train(
         graph: A `Graph` or a PyG `Data`, clean or attacked.
         model: A built-in model's name, "file.py:Name", or your own class, factory function or
             module. A module is copied, and its weights are drawn afresh for the seed.
-        seed: For the initial weights and for dropout. By default the graph's seed.
-        params: Settings of the model and of its training. By default the model's own.
         tune: A list of values for each setting that validation is to choose, or "default" for
             the model's own grid. By default nothing is tuned.
         weights: Trained weights, as a file, a state dict or a `TrainedModel`. With them nothing
             is fitted. By default there are none.
-        clean_twin: Under poisoning, whether to fit the same model on the clean graph too, which
-            gives `clean_accuracy`. By default True.
-        device: "cpu", "cuda" or, by default, "auto".
-        threads: How many CPU threads to use. By default torch chooses.
         cache: A dict, at first empty. Calls that share one never fit the same named model twice.
             By default there is none.
         procedure: Your own training, as a function of (model, data, seed) or "file.py:name". By
             default Adam with early stopping.
-        graph_input: "dense", "sparse", "dense-normalized" or "sparse-normalized" gives your
-            module the adjacency as a matrix. By default it gets `edge_index`.
-        trained_on_split: States that `weights` were trained on this graph's random split, which
-            is otherwise refused. By default False.
-        trained_on_poisoned: States that `weights` were trained on this poisoned graph. By default
-            False.
-        harden: "adversarial" trains on attacked graphs. "vote" and "smooth" wrap the model so that
-            `certify` applies. Their settings go in `params`. By default the model stays plain.
         **threat_model: What adversarial training is against, in the arguments of `attack`:
             `ratio`, `local_budget`, `controlled` and the others. By default a ratio of 0.05 with
             a local budget of half the degree.
@@ -96,7 +83,7 @@ def train(
         tune = route_to(entry, tune)
     points = candidates(entry, route_to(entry, params), tune)
     entry.require_applicable(graph, graph.threat)
-    run_seed = graph.seed if seed is None else checked("seed", seed, Seed)
+    run_seed = graph.seed if seed is None else SEED.check(seed)
     fitter = Fitter(graph.for_training, entry, run_seed, device, threads, cache)
     fits_copies = graph.separate and graph.threat == "poisoning"
     if fits_copies and weights is not None:

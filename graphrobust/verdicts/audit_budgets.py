@@ -16,7 +16,7 @@ from graphrobust.graphs.threat_model import (
     with_budget,
 )
 from graphrobust.support.errors import InputError
-from graphrobust.support.params import Positive, checked
+from graphrobust.support.options import AUDIT_RATIO
 from graphrobust.verdicts.grid import Budget
 from graphrobust.verdicts.records import Record
 
@@ -77,7 +77,7 @@ def levels_of(
     if min_flips is not None and has_targets and not (counts or ratios):
         counts = [max(min_flips - 1, 1)]  # the budget that decides the gate
     every = [checked_words({**given, "flips_per_target": count}) for count in counts or [None]]
-    sizes: list[float | None] = [checked("ratio", ratio, Positive) for ratio in ratios]
+    sizes: list[float | None] = [AUDIT_RATIO.check(ratio) for ratio in ratios]
     if not sizes:
         sizes = [None] if any(word in every[0] for word in _OWN_BUDGETS) else [*RATIOS]
     levels = [AuditLevel(r, with_budget(words, r is not None)) for r in sizes for words in every]

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from graphrobust.attacks import ATTACKS, AttackEntry
-from graphrobust.graphs.perturbation import THREATS, Threat
+from graphrobust.graphs.perturbation import THREATS
 from graphrobust.graphs.threat_model import Words, flag
 from graphrobust.models.entry import ModelEntry, UserEntry
 from graphrobust.support.cache_keys import cache_key, settings_of
 from graphrobust.support.errors import InputError, choose
+from graphrobust.support.options import EFFORT, Threat
 from graphrobust.support.params import Param
 from graphrobust.verdicts.soundness import FLOOR_MODEL
 
@@ -25,7 +26,7 @@ EFFORTS = {"quick": Effort(25, 200), "standard": Effort(100, 1000), "thorough": 
 
 PARAMS = (
     Param("suite", Literal[2], SUITE_NUMBER, "refuse to run if the suite has another number"),
-    Param("effort", str, "standard", "quick, standard or thorough"),
+    EFFORT(EFFORT.unset),
     Param("true_labels", bool, True, "let the attacks read the test labels"),
 )
 
@@ -190,5 +191,5 @@ def suite_for(
             raise InputError(f"An audit's budget is in flips, so {entry.name} cannot join it.")
         if entry.aimable and not is_evasion:
             entry.require_aimable("poisoning")
-    effort = choose("effort", effort or "standard", EFFORTS)
+    effort = EFFORT.check(effort or EFFORT.unset)
     return (Suite if is_evasion else PoisoningSuite)(effort, true_labels is not False, own)

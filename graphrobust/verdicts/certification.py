@@ -3,20 +3,24 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
-from pydantic import Field
 
 from graphrobust.compute.runtime import Runtime
 from graphrobust.data.graph import Graph
-from graphrobust.graphs.perturbation import THREATS
 from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.graphs.views import visible_nodes
 from graphrobust.metrics.metric import METRICS, mlp_in
 from graphrobust.models.hardening import CERTIFIABLE
-from graphrobust.support.errors import InputError, NotApplicableError, choose
-from graphrobust.support.params import checked
+from graphrobust.support.errors import InputError, NotApplicableError
+from graphrobust.support.options import (
+    CERTIFIED_FLIPS,
+    CERTIFIED_THREAT,
+    CONFIDENCE,
+    RADIUS,
+    SAMPLES,
+)
 from graphrobust.tasks import task_of
 from graphrobust.verdicts import soundness
 from graphrobust.verdicts.measurement import Scoring, evasion_task, examined, measured
@@ -27,13 +31,7 @@ if TYPE_CHECKING:
     from graphrobust.defences.certificates import Certificate
     from graphrobust.training.checkpoint import TrainedModel
 
-RADII = (0, 1, 2, 5)
-SAMPLES = 10_000
-CONFIDENCE = 0.999
 
-Radius = Annotated[int, Field(ge=0, le=10**6)]
-_Samples = Annotated[int, Field(ge=1, le=10**7)]
-_Confidence = Annotated[float, Field(ge=0.5, lt=1)]
 _FLIPS = {"both": "flips", "add": "additions of edges", "remove": "removals of edges"}
 
 
@@ -41,19 +39,19 @@ _FLIPS = {"both": "flips", "add": "additions of edges", "remove": "removals of e
 class Certification:
     """What to certify. `samples` and `confidence` matter only to smoothing."""
 
-    radii: Sequence[int] = RADII
-    samples: int = SAMPLES
-    confidence: float = CONFIDENCE
+    radii: Sequence[int] = RADIUS.default
+    samples: int = SAMPLES.default
+    confidence: float = CONFIDENCE.default
     threat: str = "evasion"
     flips: str = "both"
 
     def __post_init__(self) -> None:
         valid = {
-            "radii": sorted({checked("radius", each, Radius) for each in self.radii or RADII}),
-            "samples": checked("samples", self.samples, _Samples),
-            "confidence": checked("confidence", self.confidence, _Confidence),
-            "threat": choose("threat model", self.threat, THREATS),
-            "flips": choose("kind of flips", self.flips, _FLIPS),
+            "radii": sorted({RADIUS.check(each) for each in self.radii or RADIUS.default}),
+            "samples": SAMPLES.check(self.samples),
+            "confidence": CONFIDENCE.check(self.confidence),
+            "threat": CERTIFIED_THREAT.check(self.threat),
+            "flips": CERTIFIED_FLIPS.check(self.flips),
         }
         for name, value in valid.items():
             object.__setattr__(self, name, value)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from graphrobust.graphs.threat_model import TARGET_ACCURACY, budget_label
 from graphrobust.metrics.metric import OF_ONE_CLASS
 from graphrobust.support.errors import InputError
-from graphrobust.support.params import Count, checked
+from graphrobust.support.options import ALLOW_UNSPENT, GATES, MIN_FLIPS
 from graphrobust.verdicts import soundness
 from graphrobust.verdicts.record_keys import Json
 from graphrobust.verdicts.records import Record
@@ -42,16 +42,9 @@ class Limits:
     min_flips: int | None = None
 
     def __post_init__(self) -> None:
-        for flag, limit in (("--min-accuracy", self.min_accuracy), ("--max-drop", self.max_drop)):
-            if limit is not None and not 0 <= limit <= 1:
-                raise InputError(
-                    f"{flag} is {limit:g}, but it is a fraction from 0 to 1: write 60% as 0.6."
-                )
-        object.__setattr__(
-            self, "allow_unspent", checked("allow_unspent", self.allow_unspent, bool)
-        )
-        if self.min_flips is not None:
-            object.__setattr__(self, "min_flips", checked("--min-flips", self.min_flips, Count))
+        for option in (*GATES, ALLOW_UNSPENT, MIN_FLIPS):
+            if (given := getattr(self, option.name)) is not None:
+                object.__setattr__(self, option.name, option.check(given))
 
     def __bool__(self) -> bool:
         return any(each is not None for each in (self.min_accuracy, self.max_drop, self.min_flips))

@@ -6,7 +6,6 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from graphrobust.analysis.homophily import DEFAULT_HOPS
 from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.allowed_changes import target_budgets
 from graphrobust.attacks.task import AttackTask
@@ -18,6 +17,7 @@ from graphrobust.graphs.threat_model import TARGET_ACCURACY
 from graphrobust.graphs.views import visible_nodes
 from graphrobust.metrics.metric import Metric, checked_metric
 from graphrobust.support.errors import InputError
+from graphrobust.support.options import HOPS
 from graphrobust.verdicts import soundness
 from graphrobust.verdicts.record_keys import Doubt
 from graphrobust.verdicts.records import (
@@ -81,7 +81,7 @@ def measured(
     scoring: Scoring,
     runtime: Runtime,
     *,
-    hops: Sequence[int] | int = DEFAULT_HOPS,
+    hops: Sequence[int] | int = HOPS.default,
     margins: Path | None = None,
     examines: bool = True,
 ) -> Record:

@@ -74,7 +74,7 @@ def test_resolved_settings_keep_the_class_as_typed_and_resolve_to_themselves():
     ("params", "backend", "words"),
     [
         ({"metric": "recall", "positive": 1}, "native", "no class '1'"),
-        ({"metric": "recall"}, "native", "--positive"),
+        ({"metric": "recall"}, "native", "`positive`"),
         ({"metric": "macro_f1"}, "deeprobust", "cannot change metric"),
     ],
 )

@@ -43,7 +43,7 @@ def test_changes_in_the_form_of_a_whole_graph_need_saying_so(file):
     torch.save(torch.tensor(FLIPS.T), "columns.pt")
     sparse.save_npz("difference.npz", sparse.csr_array(difference))
     np.save("upper.npy", np.triu(abs(difference)))
-    with pytest.raises(InputError, match="--from-holds"):
+    with pytest.raises(InputError, match="`holds"):
         flips(graph, file)
     assert flips(graph, file, "flips") == FLIPS.tolist()
 

@@ -110,7 +110,7 @@ def test_an_imported_model_may_have_an_output_for_a_class_that_does_not_occur(mo
     assert [int(graph.class_names[k]) for k in trained.predict(graph)] == predicted.tolist()
 
     weights["layer.weight"][0, 5] = 2  # the test node, whose second choice is scored nowhere
-    with pytest.raises(InputError, match=r"predicts the class 0.*--class-order 0,1,2"):
+    with pytest.raises(InputError, match=r'predicts the class 0.*class_order=\["0", "1", "2"'):
         graphrobust.train(graph, model, weights=weights).predict(graph)
     whole = read("text", [1, 2], class_order="0,1,2")
     assert graphrobust.train(whole, model, weights=weights).predict(whole)[5] == 0

@@ -54,7 +54,8 @@ def test_without_keep_the_graph_is_simple_and_the_notices_name_the_option(data, 
     caplog.set_level("INFO", "graphrobust")
     graph = Graph.from_pyg(data)
     assert graph.arcs is None and "keep" not in graph.origin.settings
-    assert "--keep edge-features" in caplog.text and "--keep directions,weights" in caplog.text
+    assert 'keep="edge-features"' in caplog.text
+    assert 'keep=["directions", "weights"]' in caplog.text
     caplog.clear()
     ours = graph.to_pyg()
     ours.edge_attr = torch.ones(ours.num_edges, 1)

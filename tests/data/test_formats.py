@@ -221,7 +221,7 @@ def test_a_fraud_datasets_relations_labels_and_split():
     assert (graph.split.train.tolist(), graph.split.test.tolist()) == ([0, 1], [3])
     assert labels_of(graphrobust.generate("g.mat", label_column="class")) == labels["Class"]
     io.savemat("g.mat", {"A": np.eye(5, k=1), "y": [0, 1, 0, 1, 0], **sets})
-    with pytest.raises(InputError, match="--first-node"):
+    with pytest.raises(InputError, match="first_node"):
         graphrobust.generate("g.mat")
     assert graphrobust.generate("g.mat", first_node=1).split.test.tolist() == [3]
 

@@ -130,9 +130,9 @@ def test_a_wrapped_checkpoint_given_as_weights_says_when_it_loses_its_wrapper(ha
     given = {"weights": trained, "trained_on_split": True}
     again = graphrobust.train(GRAPH, "gcn", harden=harden, params=FEW[harden], **given)
     np.testing.assert_array_equal(again.scores(GRAPH), trained.scores(GRAPH))
-    assert "--harden" not in caplog.text
+    assert "harden=" not in caplog.text
     assert graphrobust.train(GRAPH, "gcn", **given).info.harden is None
-    assert f"add --harden {harden}" in caplog.text
+    assert f'add `harden="{harden}"`' in caplog.text
 
 
 def test_a_removal_hides_no_node_from_an_inductive_test():

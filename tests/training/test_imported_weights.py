@@ -104,7 +104,7 @@ def test_no_validation_set_is_needed_unless_something_is_fitted():
 
 def test_a_random_split_needs_the_statement_that_the_weights_were_trained_on_it():
     graph = graphrobust.generate(nodes=60, features=40)
-    with pytest.raises(InputError, match="--trained-on-split"):
+    with pytest.raises(InputError, match="trained_on_split=True"):
         graphrobust.train(graph, MODULE, weights=prefixed(""))
     trained = graphrobust.train(graph, MODULE, weights=prefixed(""), trained_on_split=True)
     assert trained.info.trained_on_split
@@ -115,7 +115,7 @@ def test_a_random_split_needs_the_statement_that_the_weights_were_trained_on_it(
 def test_weights_can_be_declared_as_trained_on_a_poisoned_graph():
     poisoned = graphrobust.attack(easy_graph(), "random", ratio=0.3)
     options = {"model": MODULE, "weights": prefixed("")}
-    with pytest.raises(NotApplicableError, match="--trained-on-poisoned"):
+    with pytest.raises(NotApplicableError, match="trained_on_poisoned=True"):
         graphrobust.train(poisoned, **options)
     with pytest.raises(NotApplicableError, match="not poisoned"):
         graphrobust.train(easy_graph(), **options, trained_on_poisoned=True)
@@ -157,10 +157,10 @@ def test_a_checkpoint_serves_on_another_graph_whose_features_mean_the_same():
     options = {"model": "gnnguard", "weights": "first.safetensors"}
     again = graphrobust.train(later, params=params, **options)
     np.testing.assert_array_equal(again.scores(later), trained.scores(later))
-    with pytest.raises(InputError, match=r"--set threshold=0\.8"):
+    with pytest.raises(InputError, match=r'params=\{"threshold": 0\.8'):
         graphrobust.train(later, **options)
     reordered = replace(later, names=Names(features=list("bacde")))
-    with pytest.raises(InputError, match="--like"):
+    with pytest.raises(InputError, match="`like"):
         trained.scores(reordered)
 
 

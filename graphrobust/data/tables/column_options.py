@@ -9,10 +9,10 @@ import numpy as np
 from graphrobust.data.edge_attributes import Keep
 from graphrobust.data.feature_encoding import Encoding, folded
 from graphrobust.data.tables.messages import and_others, plain, shown
-from graphrobust.data.tables.numbers_and_dates import ORDERS
 from graphrobust.data.tables.table import Table
 from graphrobust.graphs.split import Split
-from graphrobust.support.errors import InputError, choose
+from graphrobust.support.errors import InputError
+from graphrobust.support.options import DATE_ORDER, UNKNOWN_NODES
 
 ID_NAMES = ("id", "nodeid", "node", "name", "vertex", "key")
 LABEL_NAMES = ("label", "class", "y", "labels", "category", "target")
@@ -26,7 +26,6 @@ SET_NUMBERS = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), 1),
     **dict.fromkeys(("test", "testing"), 2),
 }
-UNKNOWN_NODES = ("refuse", "admit", "drop")
 
 _NO_SET = -1
 _WRONG_SET = -2
@@ -59,10 +58,9 @@ class Columns:
             raise InputError(f"The decimal mark is '.' or ',', not '{self.decimal}'.")
         if self.first_node not in (None, 0, 1):
             raise InputError(f"The first node's number is 0 or 1, not {shown(self.first_node)}.")
-        for name, known in (("date_order", ORDERS), ("unknown_nodes", UNKNOWN_NODES)):
-            if (given := getattr(self, name)) is not None:
-                kind = f"value for --{name.replace('_', '-')}"
-                object.__setattr__(self, name, choose(kind, given, known))
+        for option in (DATE_ORDER, UNKNOWN_NODES):
+            if (given := getattr(self, option.name)) is not None:
+                object.__setattr__(self, option.name, option.check(given))
         for name in _LISTS:
             if isinstance(given := getattr(self, name), str):
                 object.__setattr__(self, name, [part.strip() for part in given.split(",")])

@@ -127,7 +127,7 @@ class Inputs:
         return self.features.beside(torch.ones(self.edge_index.shape[1]))
 
     def matrix(self, graph_input: str, transposed: bool = False) -> Tensor:
-        """The adjacency as one of `GRAPH_INPUTS`, with a row for each source."""
+        """The adjacency in a form of --graph-input, with a row for each source."""
         key = (graph_input, transposed)
         if key not in self._matrices:
             parts = (self.edge_index, self.weights(), self.num_nodes)

@@ -24,7 +24,7 @@ from graphrobust.runner.spec.schema import AttackSpec, DatasetSpec, ModelSpec
 from graphrobust.runner.steps import Input
 from graphrobust.support.cache_keys import cache_key
 from graphrobust.support.errors import InputError, unknown_name
-from graphrobust.support.options import CLAIMS
+from graphrobust.support.options import CLAIMS, CSBM
 from graphrobust.support.params import resolve
 from graphrobust.support.registry import route_to
 from graphrobust.verdicts.audit_budgets import AuditLevel, require_scorable
@@ -54,7 +54,7 @@ class DatasetChoice(Choice):
 
 def dataset_choice(spec: DatasetSpec, folder: Path) -> DatasetChoice:
     given = spec.model_dump(exclude_defaults=True, exclude=_NOT_FOR_GENERATE)
-    shape = {param.name: given[param.name] for param in csbm.PARAMS if param.name in given}
+    shape = {param.name: given[param.name] for param in CSBM if param.name in given}
     name = _dataset_name(spec, bool(shape))
     as_keep(spec.keep)  # a misspelling is refused before any work
     options = dict(given)
@@ -66,7 +66,7 @@ def dataset_choice(spec: DatasetSpec, folder: Path) -> DatasetChoice:
     if name:
         options["source"] = name
     if name == "csbm":
-        options |= csbm.check_params(resolve("csbm", csbm.PARAMS, shape))
+        options |= csbm.check_params(resolve("csbm", CSBM, shape))
     else:
         refuse_unused(shape, "other graphs", "a cSBM graph")
 

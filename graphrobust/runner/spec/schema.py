@@ -26,7 +26,7 @@ from graphrobust.runner.spec.report import ReportSpec
 from graphrobust.runner.spec.yaml_file import Place, YamlFile
 from graphrobust.support import options
 from graphrobust.support.errors import InputError, unknown_name
-from graphrobust.support.params import DEFAULT_SEED, Name, Positive, Share
+from graphrobust.support.params import DEFAULT_SEED, Name, Share
 from graphrobust.support.spelling import AsKeys, respelt
 
 PACKAGED = Path(__file__).parents[2] / "specs"
@@ -126,7 +126,7 @@ _ModelKeys: Any = with_keys(
         options.PROCEDURE,
         options.GRAPH_INPUT,
         options.HARDEN,
-        options.TRAINING_RATIO(kind=Positive),
+        options.TRAINING_RATIO,
     ),
     options.WEIGHTS(
         help=f"{options.WEIGHTS.help} It may name {{dataset}} and {{seed}}, and for a poisoned "

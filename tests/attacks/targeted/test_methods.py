@@ -153,9 +153,9 @@ def test_influencers_are_neighbours_and_leave_the_target_alone(small, method):
 def test_what_they_cannot_do_is_refused(small):
     with pytest.raises(InputError, match="one node at a time"):
         graphrobust.attack(small, "nettack", ratio=0.1)
-    with pytest.raises(InputError, match="sga cannot honour --feature-budget"):
+    with pytest.raises(InputError, match="sga cannot honour `feature_budget`"):
         attacked(small, "sga", feature_budget=1)
-    with pytest.raises(InputError, match="DeepRobust's nettack cannot honour --flips"):
+    with pytest.raises(InputError, match="DeepRobust's nettack cannot honour `flips`"):
         attacked(small, backend="deeprobust", flips="add")
     with pytest.raises(InputError, match="isolated nodes"):
         attacked(random_graph(density=0.05), backend="deeprobust")

@@ -86,11 +86,11 @@ def test_a_built_in_model_takes_the_simple_view_and_says_so():
 
 def test_a_graph_without_what_the_model_reads_is_refused():
     simple = Graph.from_pyg(transfers())
-    with pytest.raises(InputError, match="--keep edge-features"):
+    with pytest.raises(InputError, match='keep="edge-features"'):
         graphrobust.train(simple, Both)
     kept = Graph.from_pyg(transfers(), keep=EVERYTHING)
     trained = graphrobust.train(kept, Both, params={"epochs": 1})
-    with pytest.raises(InputError, match="--keep directions,weights,edge-features"):
+    with pytest.raises(InputError, match=r'keep=\["directions", "weights", "edge-features"'):
         trained.scores(simple)
     with pytest.raises(InputError, match="this one has nothing kept"):
         graphrobust.evaluate(trained, simple)

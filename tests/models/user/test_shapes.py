@@ -171,9 +171,9 @@ def test_a_penalty_that_cannot_act_is_warned_of(second, words):
 
 
 def test_a_model_that_needs_a_matrix_is_told_the_option():
-    with pytest.raises(InputError, match="--graph-input sparse or dense"):
+    with pytest.raises(InputError, match='graph_input="sparse"` or dense'):
         graphrobust.train(easy_graph(), shapes.OnMatrix)
-    with pytest.raises(InputError, match="Leave out --graph-input"):
+    with pytest.raises(InputError, match="Leave out `graph_input`"):
         graphrobust.train(easy_graph(), shapes.Plain, graph_input="dense")
 
 
