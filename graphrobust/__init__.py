@@ -90,12 +90,11 @@ def _for_python(function: Any) -> Any:
     The library and the commands call the function itself, so they keep their own caller's spelling.
     """
     from graphrobust.graphs.threat_model import WORDS
-    from graphrobust.support.options import OF_FUNCTIONS
+    from graphrobust.support.options import EVERY_OPTION, OF_FUNCTIONS
     from graphrobust.support.spelling import for_python
 
     own = OF_FUNCTIONS.get(function.__name__, ())
-    others = (option for options in OF_FUNCTIONS.values() for option in options)
-    return for_python(function, [*own, *WORDS.values(), *others])
+    return for_python(function, [*own, *WORDS.values(), *EVERY_OPTION])
 
 
 def __dir__() -> list[str]:

@@ -18,14 +18,12 @@ from graphrobust.data.tables.column_options import Columns, Request, refuse_unus
 from graphrobust.graphs.base import BaseGraph
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import PathLike
-from graphrobust.support.options import CSBM, GENERATE, SEED
+from graphrobust.support.options import CSBM, SEED
 from graphrobust.support.params import DEFAULT_SEED, resolve
-from graphrobust.support.spelling import AsArguments, spelt_as
+from graphrobust.support.spelling import ARGUMENTS, spelt_as
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
-
-_ARGUMENTS = AsArguments(GENERATE)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,7 +78,7 @@ class Graph(BaseGraph):
         return to_pyg(self)
 
     @staticmethod
-    @spelt_as(_ARGUMENTS)
+    @spelt_as(ARGUMENTS)
     def from_pyg(data: "Data", *, keep: str | Sequence[str] | None = None) -> "Graph":
         """The graph in a PyG `Data`. Its masks are the split; without any, 10/10/80 is drawn.
 
@@ -99,7 +97,7 @@ class Graph(BaseGraph):
         return _from_pyg(data, keep)
 
     @staticmethod
-    @spelt_as(_ARGUMENTS)
+    @spelt_as(ARGUMENTS)
     def from_scipy(adjacency: Any, x: Any, y: Any, **options: Any) -> "Graph":
         """The graph of a matrix, its nodes' features and their labels.
 
@@ -118,7 +116,7 @@ class Graph(BaseGraph):
         return generate(assemble_matrix("The arrays", adjacency, x, y), **options)
 
     @staticmethod
-    @spelt_as(_ARGUMENTS)
+    @spelt_as(ARGUMENTS)
     def from_networkx(graph: Any, **options: Any) -> "Graph":
         """The graph whose labels, sets and features are the attributes of NetworkX nodes.
 

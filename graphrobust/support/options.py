@@ -579,3 +579,4 @@ OF_FUNCTIONS: dict[str, tuple[Param, ...]] = {
     "report": REPORT,
     "export": EXPORT,
 }
+EVERY_OPTION = tuple(option for own in OF_FUNCTIONS.values() for option in own)

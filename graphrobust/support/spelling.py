@@ -18,6 +18,7 @@ from functools import cache, wraps
 from typing import Any
 
 from graphrobust.support.errors import GraphrobustError
+from graphrobust.support.options import EVERY_OPTION
 from graphrobust.support.params import Param
 
 # Messages put a user's text in quotes, and a whole command line in backticks.
@@ -96,6 +97,8 @@ class AsKeys(Spelling):
             return f"{outer}: {{{key}: {value or '…'}}}"
         return key if value is None or ":" in key else f"{key}: {value}"
 
+
+ARGUMENTS = AsArguments(EVERY_OPTION)  # for the methods of public classes
 
 _callers: ContextVar[tuple[Spelling, ...]] = ContextVar("callers", default=())
 

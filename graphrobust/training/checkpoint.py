@@ -20,6 +20,7 @@ from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
 from graphrobust.support.file_header import Format
 from graphrobust.support.files import PathLike, atomic_path, existing_file
+from graphrobust.support.spelling import ARGUMENTS, spelt_as
 from graphrobust.training.graph_checks import require_match
 from graphrobust.training.info import TrainingInfo
 from graphrobust.training.model_under_test import ModelUnderTest
@@ -76,6 +77,7 @@ class TrainedModel(StoredModel):
         with ModelUnderTest.running(self, "cpu", None) as tested:
             return tested.module()
 
+    @spelt_as(ARGUMENTS)
     def scores(
         self, graph: "Graph | Data", *, device: str = "auto", threads: int | None = None
     ) -> np.ndarray:

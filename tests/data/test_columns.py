@@ -219,7 +219,7 @@ def test_next_months_table_is_encoded_alike():
     assert (graph.encoding, graph.names.features) == (first.encoding, first.names.features)
     assert "'brand new'" in run.err and "'extra'" in run.err
 
-    assert cli(f"{GENERATE} --like first.npz --class-order fraud,legit").refused("`like`")
+    assert cli(f"{GENERATE} --like first.npz --class-order fraud,legit").refused("--like")
     write_columns(label=["legit", "bot"] * 3, **MIXED)
     assert cli(f"{GENERATE} --like first.npz").refused("'bot'")
     write_columns(plan=MIXED["plan"], balance=["high"] * 6)

@@ -11,7 +11,7 @@ def test_the_edges_show_where_the_counting_starts():
     assert first_number("e", np.array([[0, 1], [1, 2]]), 4) == 0
     assert first_number("e", np.array([[1, 2], [2, 4]]), 4) == 1
     assert first_number("e", np.array([[1, 2], [2, 3]]), 4, usual=0) == 0
-    with pytest.raises(InputError, match="first_node"):
+    with pytest.raises(InputError, match="--first-node"):
         first_number("e", np.array([[1, 2], [2, 3]]), 4)
 
 

@@ -112,5 +112,5 @@ def test_a_new_arc_of_one_hot_features_has_the_usual_category():
 
 
 def test_an_undirected_graph_has_no_single_arcs():
-    with pytest.raises(InputError, match='keep="directions"'):
+    with pytest.raises(InputError, match="--keep directions"):
         random_graph().perturbed(Perturbation(np.array([[1, 0]]), INFO, single_arcs=True))

@@ -9,11 +9,11 @@ import graphrobust
 from graphrobust.graphs.threat_model import WORDS
 from graphrobust.runner.spec.schema import KEYS
 from graphrobust.support.errors import InputError
-from graphrobust.support.options import OF_FUNCTIONS
+from graphrobust.support.options import EVERY_OPTION
 from graphrobust.support.spelling import AsArguments, spelt_as
 from tests.helpers import cli
 
-ARGUMENTS = AsArguments([*WORDS.values(), *(o for own in OF_FUNCTIONS.values() for o in own)])
+ARGUMENTS = AsArguments([*WORDS.values(), *EVERY_OPTION])
 
 
 @pytest.mark.parametrize(
