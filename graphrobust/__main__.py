@@ -1,3 +1,5 @@
+"""The process of the `graphrobust` command: its start, its standard output and its end."""
+
 import gc
 import os
 import sys

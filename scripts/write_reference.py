@@ -7,7 +7,7 @@ import inspect
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
 import graphrobust
 from graphrobust.attacks import ATTACKS
@@ -128,7 +128,9 @@ def spec_section() -> Iterator[str]:
                 rows.append((code(key), default(declared[key]), schema.KEYS(help)))
             else:
                 value = code(value_text(field.default)) if field.default else ""
-                rows.append((code(key), "required" if field.is_required() else value, help))
+                rows.append(
+                    (code(key), "required" if field.is_required() else value, help + words(field))
+                )
         yield f"### {code(place) or 'The top level'}"
         yield inspect.getdoc(part) or ""
         if rows:
@@ -161,7 +163,7 @@ def entry_tables(title: str, entries: Mapping[str, Entry]) -> Iterator[str]:
         defaults = listed(f"{param.name}={value_text(param.default)}" for param in params)
         rows.append((code(entry.name), entry.summary, defaults))
         for param in params:
-            owners.setdefault(param.name, {}).setdefault(param.help, []).append(entry.name)
+            owners.setdefault(param.name, {}).setdefault(meaning(param), []).append(entry.name)
     yield table([title, "What it is", "Defaults"], rows)
     meanings = [
         (code(name), ", ".join(names) if len(helps) > 1 else "", help)
@@ -169,6 +171,11 @@ def entry_tables(title: str, entries: Mapping[str, Entry]) -> Iterator[str]:
         for help, names in helps.items()
     ]
     yield table(["Parameter", "Of", "Meaning"], meanings)
+
+
+def meaning(param: Param) -> str:
+    is_told = all(word in param.help for word in param.choices)
+    return param.help if is_told else f"{param.help}: {listed(param.choices)}"
 
 
 def records_section() -> Iterator[str]:
@@ -207,8 +214,16 @@ def argument_of(param: Param, function: str, arguments: set[str]) -> str:
     if param in (options.FROM, options.FROM_HOLDS):
         return f"{code(param.name)} of `adopt`"
     declared = [own.flag for own in options.OF_FUNCTIONS.get(function, ())]
-    is_taken = param.name in arguments or param.name == options.RATIO.name
+    is_taken = param.name in arguments or param.name == "ratio"  # `train` takes it among the words
     return code(param.name) if param.flag in declared and is_taken else ""
+
+
+def words(field: Any) -> str:
+    """The words that a spec's key takes, if it takes only those."""
+    kind = field.annotation
+    kind = get_args(kind)[0] if get_origin(kind) is list else kind
+    choices = Param("", kind, None, "").choices
+    return f" Choose from {listed(choices)}." if len(choices) > 1 else ""
 
 
 def flag(param: Param) -> str:

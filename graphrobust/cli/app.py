@@ -20,7 +20,7 @@ from graphrobust.support.version import __version__
 
 @dataclass(frozen=True)
 class Command:
-    """`function` is the public one that does the same work, if it is not of the same name."""
+    """A command's help and inputs. `function` is its twin in Python, if that has another name."""
 
     name: str
     help: str

@@ -13,7 +13,7 @@ _STORED_SUFFIXES = (".npz", ".safetensors", ".graphml", ".csv", ".tsv")
 
 
 class Destination:
-    """Checked when it is made, so that a bad `--out` is found before the work."""
+    """The folder or file of `--out`. It is checked when it is made, and so before the work."""
 
     def __init__(self, out: Path, suffix: str, outputs: int) -> None:
         self._suffix = suffix

@@ -23,7 +23,7 @@ from graphrobust.reports.rich_text import worded
 from graphrobust.reports.selection import DisplayNames, Layout
 from graphrobust.reports.table import ReportTable
 from graphrobust.runner.results import Results
-from graphrobust.runner.spec.report import Artefact, Choices, ReportSpec
+from graphrobust.runner.spec.report import Artefact, LayoutSpec, ReportSpec
 from graphrobust.runner.spec.schema import parsed
 from graphrobust.runner.spec.yaml_file import YamlFile, plain_key
 from graphrobust.runner.spec_gates import Check
@@ -82,7 +82,7 @@ class Artefacts:
 
     @cached_property
     def layout(self) -> Layout:
-        return self._layout_for(Choices())
+        return self._layout_for(LayoutSpec())
 
     def check(self) -> None:
         """Refuse a choice that names nothing. That needs the plan, and no result."""
@@ -133,11 +133,11 @@ class Artefacts:
         spellings = {name.lower(), re.sub(r"-\d+$", "", name.lower())}
         return any(_file_name(each).lower() in spellings for each in names)
 
-    def _layout_for(self, own: Choices) -> Layout:
+    def _layout_for(self, own: LayoutSpec) -> Layout:
         given = (each.model_dump(exclude_none=True) for each in (self.section, own))
         merged = {key: value for each in (*given, self.overrides) for key, value in each.items()}
-        choices = {key: merged[key] for key in Choices.model_fields if key in merged}
-        return Layout.of(self.results, Choices.model_construct(**choices), self.names)
+        choices = {key: merged[key] for key in LayoutSpec.model_fields if key in merged}
+        return Layout.of(self.results, LayoutSpec.model_construct(**choices), self.names)
 
     def _all(
         self, listed: Sequence[Any], makers: Mapping[str, Any], prefix: str, empty: Made

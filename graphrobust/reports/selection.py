@@ -9,7 +9,7 @@ from typing import NamedTuple
 from graphrobust.reports.rich_text import Text, joined, worded
 from graphrobust.reports.table import WIDTH, Sample
 from graphrobust.runner.results import Panel, Results
-from graphrobust.runner.spec.report import Choices, Wording
+from graphrobust.runner.spec.report import LayoutSpec, Wording
 from graphrobust.runner.spec.sweeps import Point, Sweep, value_text
 from graphrobust.runner.store import Manifest
 from graphrobust.support.errors import InputError, unknown_name
@@ -188,7 +188,7 @@ class Layout:
 
     results: Results
     names: DisplayNames
-    choices: Choices
+    choices: LayoutSpec
     models: list[str]
     datasets: list[str]
     wanted: list[Wanted] | None
@@ -196,9 +196,9 @@ class Layout:
 
     @staticmethod
     def of(
-        results: Results, choices: Choices | None = None, names: DisplayNames | None = None
+        results: Results, choices: LayoutSpec | None = None, names: DisplayNames | None = None
     ) -> "Layout":
-        choices = choices or Choices()
+        choices = choices or LayoutSpec()
         names = names or DisplayNames(results.manifest, {})
         return Layout(
             results.in_metric(choices.metric or results.metric),

@@ -14,6 +14,8 @@ from graphrobust.support.errors import WorkError
 
 
 class Status(IntEnum):
+    """A command's exit status."""
+
     DONE = 0
     GATE_MISSED = 1
     BAD_INPUT = 2

@@ -16,6 +16,8 @@ _adapter: Any = cache(TypeAdapter)  # building one takes longer than loading a s
 
 @dataclass(frozen=True)
 class Format:
+    """A kind of stored file, at the version that this release writes."""
+
     format: str
     format_version: int
     graphrobust_version: str = __version__

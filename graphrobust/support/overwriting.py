@@ -21,7 +21,7 @@ LEDGER = ".graphrobust-files"
 
 @dataclass
 class _Files:
-    """`outputs` says of each whether graphrobust chose its name."""
+    """What one command reads and writes. `outputs` says whether graphrobust chose each name."""
 
     inputs: set[Path] = field(default_factory=set)
     outputs: dict[Path, bool] = field(default_factory=dict)

@@ -29,6 +29,43 @@ Sources = tuple[tuple[str, bytes], ...]
 _VERSIONED = {"torch", "torch_geometric", "numpy", "scipy", "sklearn", "graphrobust"}
 
 _scanned: dict[Path, Sources] = {}
+_modules: dict[tuple[Path, Sources], ModuleType] = {}
+_imported: dict[str, tuple[Path, bytes]] = {}  # by module name, the neighbours of those
+
+
+def load_target(target: str) -> Any:
+    """The class, function or object that the target names."""
+    file = source_file(target)
+    if file or not target.startswith("graphrobust."):
+        keep_last_collection()
+    try:
+        if file is None:
+            found = resolve_name(target)
+            if place := getattr(sys.modules.get(target.partition(":")[0]), "__file__", None):
+                note_input(Path(place))
+            return found
+        return attrgetter(target.rpartition(":")[2])(_module(file.resolve()))
+    except InputError:
+        raise
+    except Exception as error:
+        if was_interrupted(error):
+            raise
+        raise InputError(f"Cannot load {target}. {_why_not_loaded(error)}") from error
+
+
+def code_digest(code: Any) -> str:
+    """Of 'file.py:name', 'package.module:name', or a class, function or object itself."""
+    if not isinstance(code, str):
+        return _object_digest(code)
+    if file := source_file(code):
+        return sources_digest(sources_of(file))
+    return _package_digest(code.rpartition(":")[0].partition(".")[0])
+
+
+def object_name(thing: Any) -> str:
+    """'module:Name' for a class or function, and for any other object that of its class."""
+    named = thing if hasattr(thing, "__qualname__") else type(thing)
+    return f"{named.__module__}:{named.__qualname__}"
 
 
 def source_file(target: str) -> Path | None:
@@ -84,15 +121,6 @@ def are_unchanged(folder: Path, sources: Sources) -> bool:
 
 def sources_digest(sources: Sources) -> str:
     return digest([(path, content.hex()) for path, content in sources])
-
-
-def code_digest(code: Any) -> str:
-    """Of 'file.py:name', 'package.module:name', or a class, function or object itself."""
-    if not isinstance(code, str):
-        return _object_digest(code)
-    if file := source_file(code):
-        return sources_digest(sources_of(file))
-    return _package_digest(code.rpartition(":")[0].partition(".")[0])
 
 
 def _package_digest(package: str) -> str:
@@ -162,29 +190,6 @@ def _tensor_content(tensor: Any) -> tuple[Any, ...]:
     return tuple(tensor.shape), tensor.detach().to_dense().cpu().double().numpy().tobytes()
 
 
-_modules: dict[tuple[Path, Sources], ModuleType] = {}
-_imported: dict[str, tuple[Path, bytes]] = {}  # by module name, the neighbours of those
-
-
-def load_target(target: str) -> Any:
-    file = source_file(target)
-    if file or not target.startswith("graphrobust."):
-        keep_last_collection()
-    try:
-        if file is None:
-            found = resolve_name(target)
-            if place := getattr(sys.modules.get(target.partition(":")[0]), "__file__", None):
-                note_input(Path(place))
-            return found
-        return attrgetter(target.rpartition(":")[2])(_module(file.resolve()))
-    except InputError:
-        raise
-    except Exception as error:
-        if was_interrupted(error):
-            raise
-        raise InputError(f"Cannot load {target}. {_why_not_loaded(error)}") from error
-
-
 def _why_not_loaded(error: Exception) -> str:
     """The name is at fault only if none of the code that it names has failed."""
     frames = traceback.extract_tb(error.__traceback__)
@@ -197,12 +202,6 @@ def _why_not_loaded(error: Exception) -> str:
         place = f"Line {bodies[-1].lineno} of {bodies[-1].filename}"
         return f"{place} fails on import, with {type(error).__name__}: {error}."
     return f"Nothing has that name ({error}). Write package.module:Name or file.py:Name."
-
-
-def object_name(thing: Any) -> str:
-    """'module:Name' for a class or function, and for any other object that of its class."""
-    named = thing if hasattr(thing, "__qualname__") else type(thing)
-    return f"{named.__module__}:{named.__qualname__}"
 
 
 def _module(file: Path) -> ModuleType:

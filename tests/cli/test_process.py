@@ -22,6 +22,12 @@ def test_light_commands_do_not_import_torch(arguments):
     assert run.code == 0 and "typer" in imported and "torch" not in imported
 
 
+def test_help_imports_none_of_the_large_libraries():
+    run = shell(f"{sys.executable} -X importtime -m graphrobust audit --help")
+    imported = {line.rpartition("|")[2].strip() for line in run.err.splitlines()}
+    assert "--min-degree" in run.out and imported.isdisjoint({"numpy", "pydantic", "rich"})
+
+
 def test_a_pipe_in_an_encoding_without_greek_letters_is_no_fault():
     environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
     run = shell("graphrobust list --table", env=environment, encoding="cp1252")

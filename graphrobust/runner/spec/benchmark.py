@@ -300,6 +300,8 @@ def benchmark_of(spec: Mapping[str, Any], scratch: Path) -> Benchmark:
 
 
 class _Converter:
+    """Turns a mapping into plain values, keeping its classes and functions under names."""
+
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
         self.objects: dict[str, Any] = {}

@@ -66,11 +66,11 @@ Worded: Any = Annotated[Wording, BeforeValidator(_as_text, json_schema_input_typ
 _LayoutKeys: Any = with_keys(*LAYOUT, metric=Metric, spread=Spread)
 
 
-class Choices(_LayoutKeys):
+class LayoutSpec(_LayoutKeys):
     """What the section says for all, and a table or a figure for itself."""
 
 
-class Artefact(Choices):
+class Artefact(LayoutSpec):
     """A table or a figure that the spec asks for."""
 
     bare = "name"
@@ -97,7 +97,7 @@ class FigureSpec(Artefact):
     """What it shows."""
 
 
-class ReportSpec(Choices):
+class ReportSpec(LayoutSpec):
     """What the tables and figures show. Changing it recomputes nothing."""
 
     names: dict[str, Worded] = {}

@@ -18,7 +18,7 @@ Point = dict[str, Any]
 
 @dataclass(frozen=True)
 class Sweep:
-    """As a results folder stores it: the swept values of each variant, by its name."""
+    """A sweep as a results folder stores it: the swept values of each variant, by its name."""
 
     kind: Literal["model", "attack"]
     name: str

@@ -46,7 +46,10 @@ def is_same_work(one: str, other: str) -> bool:
 
 @dataclass
 class YamlFile:
-    """`origins` leads from an entry's place, once sweeps are written out, to that in the file."""
+    """A spec's values, with the line of each.
+
+    `origins` leads from an entry's place, once sweeps are written out, to that in the file.
+    """
 
     source: str
     text: str = ""
