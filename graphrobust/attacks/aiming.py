@@ -68,11 +68,10 @@ def on_common_scale(task: AttackTask) -> tuple[AttackTask, Scaling | None]:
 
 def _refitted(task: AttackTask, victim: "TrainedModel") -> "TrainedModel":
     """With the attacker's own seed, if the victim's training is at hand to be repeated."""
-    from graphrobust.attacks.surrogate import surrogate_seed
     from graphrobust.training.train import train
 
     info, entry = victim.info, victim.model_entry()
     if info.imported or (info.procedure and not entry.procedure):
         return victim
     runtime: dict[str, Any] = {"device": task.device, "threads": task.threads}
-    return train(task.graph, entry, seed=surrogate_seed(task), params=info.params, **runtime)
+    return train(task.graph, entry, seed=task.surrogate_seed, params=info.params, **runtime)

@@ -20,7 +20,6 @@ from graphrobust.models.base import tensors_of
 from graphrobust.models.user import UserModel
 from graphrobust.tasks.nodes import NodeItems
 from graphrobust.training.examination import are_close
-from graphrobust.training.model_under_test import ModelUnderTest
 from graphrobust.training.trainer import Supervision
 
 _SAMPLE = 20_000  # non-edges
@@ -89,7 +88,7 @@ def misreads_absent_edges(task: AttackTask) -> bool:
     """Whether edges of weight 0 change a user's model. Its gradients are then another's."""
     assert task.victim
     with task.running() as device:
-        model = ModelUnderTest(task.victim, device).inner()
+        model = task.under_test(device).inner()
         if not isinstance(model, UserModel):
             return False
         edges = SoftFlips.none(task.view.adjacency)
@@ -108,7 +107,7 @@ def needs_kept_arcs(task: AttackTask) -> bool:
     if task.victim is None or task.graph.arcs is None:
         return False
     with task.running() as device, torch.no_grad():
-        model = ModelUnderTest(task.victim, device).instance()
+        model = task.under_test(device).instance()
         on_arcs = model(model.prepare_view(task.view, device))
         on_simple_view = model(model.prepare(*tensors_of(task.view, device)))
     return not torch.allclose(on_arcs, on_simple_view, rtol=1e-4, atol=1e-5)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -16,16 +16,20 @@ from graphrobust.data.graph import Graph
 from graphrobust.graphs.features import NO_EDITS, Edits
 from graphrobust.graphs.split import Phase
 from graphrobust.graphs.threat_model import ThreatModel
-from graphrobust.graphs.views import View, view
-from graphrobust.metrics.metric import Metric
+from graphrobust.graphs.views import View, subgraph, view
+from graphrobust.metrics.metric import OF_ONE_CLASS, Metric
 from graphrobust.support.errors import InputError, NotApplicableError
 from graphrobust.support.options import Threat
+from graphrobust.tasks import task_of
+from graphrobust.tasks.base import Items, PredictionTask
 
 if TYPE_CHECKING:
     import torch
 
     from graphrobust.attacks.victim import Victim
+    from graphrobust.models.base import Model
     from graphrobust.training.checkpoint import TrainedModel
+    from graphrobust.training.model_under_test import ModelUnderTest
 
 T = TypeVar("T")
 
@@ -172,25 +176,86 @@ class AttackTask:
         graph, earlier = self.allowed_changes().applied(flips, edits, single_arcs)
         return replace(self, graph=graph, earlier=earlier)
 
+    @cached_property
+    def view(self) -> View:
+        """The subgraph on `nodes`. Its node i is `nodes[i]`."""
+        if not self.earlier:
+            return view(self.graph, self._phase)
+        # An inductive view of the changed graph would lose the nodes that a removal has cut off.
+        return replace(subgraph(self.graph, self.nodes), targets=self._clean_view.targets)
+
+    def positions(self, which: str) -> np.ndarray:
+        """Where the 'train', 'val' or 'test' items, or 'all', are among those that `view` shows."""
+        if which == "all":
+            return np.arange(len(self._shown))
+        return np.flatnonzero(np.isin(self._shown, getattr(self._predicted.split, which)))
+
     def goal_positions(self, targets: str = "test") -> np.ndarray:
-        """Where the `goal` is in `view`, or for want of one the set `targets`."""
+        """The same for the `goal`, or for want of one the set `targets`."""
         if self.goal is not None:
-            return np.searchsorted(self.nodes, np.sort(self.goal))
+            return np.searchsorted(self._shown, np.sort(self.goal))
         if not len(positions := self.positions(targets)):
             raise NotApplicableError(
                 f"The part of the graph under attack has no {targets} node. Set other targets."
             )
         return positions
 
-    @cached_property
-    def view(self) -> View:
-        """The subgraph on `nodes`. Its node i is `nodes[i]`."""
-        return view(self.graph, attacked_phase(self.threat))
+    def goal_items(self, targets: str, model: "Model", device: "torch.device") -> Items:
+        """Those at `goal_positions` that count for the metric, with their `assumed_labels`."""
+        places, metric = self.goal_positions(targets), self.metric
+        labels = self.assumed_labels(model, device)
+        if metric.name in OF_ONE_CLASS:
+            assert metric.positive is not None
+            positives = places[labels[places] == metric.positive]
+            if not len(positives):
+                name = self.graph.class_names[metric.positive]
+                raise NotApplicableError(
+                    f"No {targets} node is of the class '{name}', so there is no {metric.name} "
+                    "to lower. Name another class, or set other targets."
+                )
+            places = positives if metric.name == "recall" else places
+        return self._items_at(places, labels)
 
-    def positions(self, which: str) -> np.ndarray:
-        """Where the 'train', 'val' or 'test' nodes, or 'all', are in `view`."""
-        chosen = self.nodes if which == "all" else getattr(self.graph.split, which)
-        return np.flatnonzero(self.mask(chosen)[self.nodes])
+    def assumed_labels(self, model: "Model", device: "torch.device") -> np.ndarray:
+        """For each item that `view` shows, the label that the attacker knows or the model gives."""
+        import torch
+
+        from graphrobust.attacks.surrogate import completed_labels
+
+        with torch.no_grad():
+            outputs = model(model.prepare_view(self._clean_view, device)).cpu().numpy()
+        items = self._predicted.items(self._phase, self._shown)
+        scores = items.scores(outputs)
+        return completed_labels(items.labels, scores, self.metric, self._predicted.labels)
+
+    def under_test(self, device: "torch.device") -> "ModelUnderTest":
+        """The model that the attack runs: the `victim`, or for want of one the `surrogate`."""
+        from graphrobust.training.model_under_test import ModelUnderTest
+
+        return ModelUnderTest(self.victim, device) if self.victim else self.surrogate(device)
+
+    def surrogate(self, device: "torch.device") -> "ModelUnderTest":
+        """The attacker's own GCN, trained once on the clean graph."""
+        from graphrobust.attacks.surrogate import trained_surrogate
+        from graphrobust.training.model_under_test import ModelUnderTest
+
+        seed = self.surrogate_seed
+        fit = partial(trained_surrogate, self.clean, seed, device)
+        return ModelUnderTest(self.shared(("surrogate", seed), fit), device)
+
+    @property
+    def surrogate_seed(self) -> int:
+        """Unrelated to `seed`, with which a GCN of the surrogate's size would be the victim."""
+        return int(np.random.default_rng([self.seed, *b"surrogate"]).integers(2**32))
+
+    def model_under_attack(
+        self, device: "torch.device", single_arcs: bool = False, seen: View | None = None
+    ) -> "Victim":
+        """`under_test` as a function of flips, by default on `view`."""
+        from graphrobust.attacks.victim import Victim
+
+        seen = seen or self.view
+        return Victim(self.under_test(device).for_attack(seen), seen, device, single_arcs)
 
     def running(self) -> AbstractContextManager["torch.device"]:
         """A context in which torch is seeded and uses the task's threads. It gives the device."""
@@ -295,26 +360,44 @@ class AttackTask:
             loss_of = self._default_loss if loss is None else own_loss
             return self._victim.gradients(self._flip_keys(flips), keys, loss_of)
 
+    @property
+    def _phase(self) -> Phase:
+        return attacked_phase(self.threat)
+
+    @cached_property
+    def _predicted(self) -> PredictionTask:
+        return task_of(self.clean)
+
+    @cached_property
+    def _shown(self) -> np.ndarray:
+        return self._predicted.shown(self._phase)
+
+    @cached_property
+    def _clean_view(self) -> View:
+        return view(self.clean, self._phase) if self.earlier else self.view
+
+    def _items_at(self, places: np.ndarray, labels: np.ndarray) -> Items:
+        items = self._predicted.items(self._phase, self._shown[places])
+        return replace(items, labels=labels[places])
+
     @cached_property
     def _victim(self) -> "Victim":
-        from graphrobust.attacks.victim import Victim
-
         with self.running() as device:
-            return Victim.of(self, device)
+            return self.model_under_attack(device)
 
     @cached_property
     def _default_loss(self) -> "Callable[[torch.Tensor], torch.Tensor]":
         import torch
 
-        from graphrobust.attacks.surrogate import assumed_labels
         from graphrobust.metrics.losses import attack_loss
 
         device = self._victim.device
         tests = self.positions("test")  # none when an inductive split is poisoned
-        scored = self.goal_positions("test" if len(tests) else "all")
-        labels = assumed_labels(self, self._victim.model, device)[scored]
-        rows, wanted = (torch.as_tensor(each, device=device) for each in (scored, labels))
-        return lambda outputs: attack_loss(self.metric, "probability-margin", outputs[rows], wanted)
+        places = self.goal_positions("test" if len(tests) else "all")
+        items = self._items_at(places, self.assumed_labels(self._victim.model, device))
+        wanted = torch.as_tensor(items.labels, device=device)
+        loss = partial(attack_loss, self.metric, "probability-margin")
+        return lambda outputs: loss(items.scores(outputs), wanted)
 
     def _flip_keys(self, flips: Any) -> np.ndarray:
         keys = np.sort(self._keys("flips", flips))

@@ -11,8 +11,6 @@ import torch
 from torch import Tensor, nn
 
 from graphrobust.attacks.adjacency_lists import AdjacencyLists
-from graphrobust.attacks.surrogate import surrogate
-from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.sparse import Pattern, SparseMatrix
 from graphrobust.graphs.edges import contains, edge_keys, key_pairs
 from graphrobust.graphs.features import Features
@@ -20,12 +18,12 @@ from graphrobust.graphs.views import View
 from graphrobust.models.base import Model, node_features
 from graphrobust.models.layer_cache import remember
 from graphrobust.models.user import UserModel
-from graphrobust.training.model_under_test import ModelUnderTest
 
 
 class Victim:
-    """Nodes are numbered as in the view, and flips are distinct keys of `links`.
+    """A model on one view of a graph, which it runs with any flips made.
 
+    Nodes are numbered as in the view, and flips are distinct keys of `links`.
     `edges` has the sorted keys of the clean graph's own edges.
     """
 
@@ -48,18 +46,6 @@ class Victim:
             remember(model, self._x)
         if view.arcs is not None and model.wraps:
             model.prepare_view(view, device)  # a wrapped module learns what a new edge carries
-
-    @staticmethod
-    def of(
-        task: AttackTask, device: torch.device, single_arcs: bool = False, view: View | None = None
-    ) -> "Victim":
-        """The task's victim, or else the attacker's own GCN. By default on the task's view."""
-        view = view or task.view
-        if task.victim is None:
-            model = surrogate(task, device)
-        else:
-            model = ModelUnderTest(task.victim, device).for_attack(view)
-        return Victim(model, view, device, single_arcs)
 
     def with_features(self, x: Features) -> "Victim":
         """The same model and edges, with these features in place of the view's."""

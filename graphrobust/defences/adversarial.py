@@ -16,7 +16,6 @@ from graphrobust.attacks.gradient.feature_edits import with_edits
 from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.attacks.gradient.relaxation import SoftFlips
 from graphrobust.attacks.methods.prbcd import ascend_in_blocks
-from graphrobust.attacks.surrogate import surrogate
 from graphrobust.attacks.task import AttackTask
 from graphrobust.attacks.threats import threat_model_for
 from graphrobust.data.graph import Graph
@@ -31,6 +30,7 @@ from graphrobust.models.layer_cache import remembering
 from graphrobust.support.errors import InputError, NotApplicableError
 from graphrobust.support.options import TRAINING_RATIO
 from graphrobust.tasks import task_of
+from graphrobust.tasks.nodes import NodeItems
 from graphrobust.training.defence import Defence
 from graphrobust.training.trainer import FinalCheck, Supervision, Trainer, class_weights
 from graphrobust.training.weights import copy_weights
@@ -218,12 +218,11 @@ class Adversary:
         )
 
     def _objective(self, model: Model) -> Objective:
-        goal, labels = (
-            torch.as_tensor(each, device=self._device)
-            for each in (self._goal, self._labels[self._goal])
-        )
+        items = NodeItems(self._labels[self._goal], self._goal)
         prepare = model.preparer_near(self._adjacency)
-        return Objective(model, prepare, self._x, goal, labels, "probability-margin", Metric())
+        return Objective(
+            model, prepare, self._x, items, self._device, "probability-margin", Metric()
+        )
 
     def _reachable(self, model: Model) -> Model:
         if self._has_gradient is None:
@@ -242,7 +241,7 @@ class Adversary:
     def _surrogate(self) -> Model:
         nodes = np.arange(self._graph.num_nodes)
         task = AttackTask(self._graph, 0, "evasion", nodes, 0, self._device.type)
-        return surrogate(task, self._device)
+        return task.surrogate(self._device).frozen()
 
 
 def _among(

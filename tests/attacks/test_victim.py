@@ -6,7 +6,6 @@ import torch
 
 import graphrobust
 from graphrobust import AttackTask, InputError
-from graphrobust.attacks.victim import Victim
 from graphrobust.graphs.perturbation import Perturbation
 from graphrobust.graphs.views import visible_nodes
 from graphrobust.models import MODELS
@@ -46,7 +45,7 @@ def test_scores_are_the_models_own_on_each_graph_in_turn(model):
 def test_scores_follow_the_kept_arcs(model, directed, single):
     graph, flips = kept_graph(3, directed), some_flips(11, single)
     trained = fitted(graph, model, epochs=2)
-    victim = Victim.of(task_on(graph, trained), CPU, single)
+    victim = task_on(graph, trained).model_under_attack(CPU, single)
     assert_near(
         victim.outputs(victim.links.keys(flips)), trained.scores(with_flips(graph, flips, single))
     )

@@ -48,7 +48,7 @@ class _GradientEditor:
         self._task = task
         self._rules = task.feature_rules
         self._objective = objective
-        self._device = objective.nodes.device
+        self._device = objective.device
         editable = self._rules.editable
         if task.goal is not None and task.threat_model.controlled is None:
             neighbours = task.graph.adjacency[task.goal].indices

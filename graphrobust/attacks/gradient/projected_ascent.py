@@ -57,7 +57,7 @@ def ascend(
     """
     flips = SoftFlips.none(task.view.adjacency, task.allowed_in_view())
     best = BestIterate(flips, task.budget, objective.exact)
-    device = objective.nodes.device
+    device = objective.device
     may_crowd = not sharpen and task.victim is None and device.type == "cpu"
     crowd = None
     with track(f"{method}, {task.budget:,} flips", steps) as advance:

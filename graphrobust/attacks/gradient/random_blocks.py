@@ -45,7 +45,7 @@ class RandomBlock:
         self._objective = objective
         self._rng = task.rng(1)
         self._nodes = len(task.nodes)
-        self._products = _products(objective.nodes.cpu().numpy(), self._nodes, rules)
+        self._products = _products(objective.nodes, self._nodes, rules)
         space = sum(len(anchors) * len(partners) for anchors, partners in self._products)
         needed = 200 * (min(self.size, space) + task.graph.num_edges)
         require_memory(needed, f"A block of {self.size:,} pairs", "Set a smaller block_size.")
@@ -86,7 +86,7 @@ class RandomBlock:
         ones = np.ones(len(keys), np.float32)
         upper = sparse.csr_array((ones, columns, indptr), (self._nodes, self._nodes))
         with torch.no_grad():
-            pattern = SparseMatrix.from_scipy(upper, self._objective.nodes.device).pattern
+            pattern = SparseMatrix.from_scipy(upper, self._objective.device).pattern
             passed = self._objective.model.admits(self._objective.x, pattern)
         return None if passed is None else keys[passed.cpu().numpy()]
 
@@ -171,7 +171,7 @@ def filled(
 def _filled_within_rules(
     task: AttackTask, objective: Objective, flips: SoftFlips, block_size: int | None
 ) -> SoftFlips:
-    """AllowedChanges can leave only flips that help the model. Making them would pass for robustness."""
+    """Rules can leave only flips that help the model. Making them would pass for robustness."""
     block = RandomBlock(task, objective, block_size, flips.rules_left())
     new, gains = block.gains(flips, block.size)
     full = with_best(flips, new, gains, task.budget - flips.count, above=-math.inf)

@@ -5,12 +5,10 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from graphrobust.attacks.gradient.objective import those_that_count
-from graphrobust.attacks.surrogate import SURROGATE_HIDDEN, assumed_labels, surrogate_seed
+from graphrobust.attacks.surrogate import SURROGATE_HIDDEN
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.runtime import running_on
 from graphrobust.graphs.views import View, view, visible_nodes, with_validation
@@ -40,7 +38,7 @@ class Replica:
     def __init__(self, task: AttackTask, device: torch.device) -> None:
         self.device = device
         self._graph = replace(task.clean, arcs=None)
-        self.seed = surrogate_seed(task)
+        self.seed = task.surrogate_seed
         self._victim = task.victim
         if task.victim is None:
             self._entry = MODELS.builtin["gcn"]
@@ -124,16 +122,15 @@ class PoisoningLoss:
         if task.goal is None and not len(task.positions("test")):
             task = replace(task, threat="evasion", nodes=visible_nodes(task.graph, "test"))
             self.elsewhere = task.view
-        labels = assumed_labels(task, replica.trained, replica.device)
-        self.nodes: np.ndarray = those_that_count(task, task.goal_positions(), labels, "test")
-        self._rows = torch.as_tensor(self.nodes, device=replica.device)
-        self._labels = torch.as_tensor(labels[self.nodes], device=replica.device).long()
+        self._items = task.goal_items("test", replica.trained, replica.device)
+        self.nodes = self._items.nodes
+        self._labels = torch.as_tensor(self._items.labels, device=replica.device).long()
         self._metric = task.metric
         self._loss = loss
-        self._is_single = len(self.nodes) == 1 and task.metric.name == "accuracy"
+        self._is_single = len(self._labels) == 1 and task.metric.name == "accuracy"
 
     def __call__(self, logits: Tensor) -> Tensor:
-        own = logits.index_select(0, self._rows)
+        own = self._items.scores(logits)
         if not self._is_single:
             return attack_loss(self._metric, self._loss, own, self._labels)
         softened = at_threshold(self._metric, own) / _SINGLE_TARGET_TEMPERATURE

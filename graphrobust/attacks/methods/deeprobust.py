@@ -16,7 +16,6 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from graphrobust.attacks.surrogate import surrogate_seed
 from graphrobust.attacks.targeted.greedy_flips import target_of
 from graphrobust.attacks.targeted.surrogates import (
     TwoLayerSurrogate,
@@ -49,7 +48,7 @@ def propose(task: AttackTask, *, method: str, **params: Any) -> Found:
         return Found(_targeted_attack(method, task, **params))
     blind = method in ("dice", "random")
     if not blind:  # torch's seed also initialises the surrogate
-        task = replace(task, seed=surrogate_seed(task))
+        task = replace(task, seed=task.surrogate_seed)
     clean = sparse.csr_matrix(task.view.adjacency, copy=True)
     attacks = deeprobust("global_attack")
     with task.running() as device, _global_seed(task.seed), redirect_stdout(io.StringIO()):

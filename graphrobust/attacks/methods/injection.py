@@ -73,8 +73,8 @@ def _links(
 
     A new node's neighbours share a class, so that it can mislead them all.
     """
-    nodes = objective.nodes.cpu().numpy()
-    labels = objective.labels.cpu().numpy()
+    nodes = objective.nodes
+    labels = objective.items.labels
     order = rng.permutation(len(nodes))
     if objective.metric.name not in ("accuracy", "precision"):  # a rare class's nodes count most
         class_sizes = np.bincount(labels)[labels[order]]

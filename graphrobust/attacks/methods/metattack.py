@@ -15,7 +15,7 @@ from graphrobust.attacks.journal import greedily
 from graphrobust.attacks.meta.linearised_victim import LinearVictim, require_room_for_linear
 from graphrobust.attacks.meta.replica import PoisoningLoss, Replica, training_view
 from graphrobust.attacks.meta.surrogate_gradient import MetaGradient
-from graphrobust.attacks.surrogate import SURROGATE_HIDDEN, assumed_labels, surrogate
+from graphrobust.attacks.surrogate import SURROGATE_HIDDEN
 from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.edges import adjacency_from_keys, contains, edge_keys, key_pairs, pair_keys
@@ -138,6 +138,6 @@ def _meta_gradient(
     if task.goal is not None:
         node_weights[np.setdiff1d(np.arange(nodes), labelled)] = 0
         node_weights[task.goal_positions()] += (1 - train_weight) / len(task.goal)
-    labels = assumed_labels(task, surrogate(task, device), device)
+    labels = task.assumed_labels(task.surrogate(device).frozen(), device)
     one_hot = labels[:, None] == np.arange(classes)
     return MetaGradient(task.view.x, one_hot, labelled, node_weights, steps, device)

@@ -37,7 +37,7 @@ def _ascent(
 
 def _steady_step(task: AttackTask, objective: Objective) -> float:
     """Short of overshooting. The loss is a mean over nodes, and curves as 1 / degree² at each."""
-    degrees = np.diff(task.view.adjacency.indptr)[objective.nodes.cpu().numpy()] + 1
+    degrees = np.diff(task.view.adjacency.indptr)[objective.nodes] + 1
     count = len(degrees)
     if objective.metric.name != "accuracy":  # the nodes of the rarest class weigh most
         class_sizes = objective.labels.unique(return_counts=True)[1]

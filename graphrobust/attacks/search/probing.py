@@ -19,9 +19,7 @@ from graphrobust.attacks.search.evaluator import Evaluator
 from graphrobust.attacks.search.moves import Moves, attribute
 from graphrobust.attacks.search.objective import LogitScale, SearchObjective
 from graphrobust.attacks.search.search_space import NO_FLIPS, SearchSpace
-from graphrobust.attacks.surrogate import assumed_labels
 from graphrobust.attacks.task import AttackTask
-from graphrobust.attacks.victim import Victim
 from graphrobust.graphs.features import Edits, Features, dense_rows, values_before
 from graphrobust.metrics.metric import Metric
 from graphrobust.support.errors import WorkError
@@ -56,13 +54,13 @@ class ProbedVictim:
     def __init__(self, task: AttackTask, device: torch.device, passes: int) -> None:
         self._task = replace(task, graph=task.clean, earlier=None) if task.earlier else task
         self._passes = int(np.clip(_PROBE_SHARE * passes, *_PROBE_PASSES))
-        self.victim = Victim.of(self._task, device, single_arcs=task.graph.directed)
+        self.victim = self._task.model_under_attack(device, single_arcs=task.graph.directed)
         self.clean_outputs = self.victim.outputs(NO_FLIPS)
         if not np.isfinite(self.clean_outputs).all():
             raise WorkError(
                 "The model gives values that are not finite. Check its weights and the features."
             )
-        self.truth = assumed_labels(self._task, self.victim.model, device)
+        self.truth = self._task.assumed_labels(self.victim.model, device)
         self.runs_on_subgraphs = True  # until it turns out to need the whole graph
 
     @staticmethod

@@ -153,7 +153,7 @@ class SingleTargetSearch:
 
     def _victim_on(self, nodes: np.ndarray) -> Victim:
         task, device = self._task, self._probed.victim.device
-        return Victim.of(task, device, task.graph.directed, subgraph(task.graph, nodes))
+        return task.model_under_attack(device, task.graph.directed, subgraph(task.graph, nodes))
 
 
 class GreedySwaps:

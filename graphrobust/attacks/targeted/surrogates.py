@@ -7,12 +7,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from graphrobust.attacks.surrogate import (
-    SURROGATE_HIDDEN,
-    assumed_labels,
-    surrogate,
-    surrogate_seed,
-)
+from graphrobust.attacks.surrogate import SURROGATE_HIDDEN
 from graphrobust.attacks.targeted.flip_scores import GCNHead, Neighbourhoods
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.runtime import running_on
@@ -60,7 +55,7 @@ def linear_surrogate(task: AttackTask) -> TwoLayerSurrogate:
 
     def fit() -> TwoLayerSurrogate:
         graph = with_validation(replace(task.clean, arcs=None))
-        with running_on(task.device, task.threads, surrogate_seed(task)) as device:
+        with running_on(task.device, task.threads, task.surrogate_seed) as device:
             weights = _array(linear_weights(graph, device))
         return TwoLayerSurrogate(weights[:-1], weights[-1], GCNHead.identity(graph.num_classes))
 
@@ -72,7 +67,7 @@ def gcn_surrogate(task: AttackTask) -> TwoLayerSurrogate:
 
     def fit() -> TwoLayerSurrogate:
         with task.running() as device:
-            model = surrogate(task, device)
+            model = task.surrogate(device).frozen()
         assert isinstance(model, GCN)
         later = (model.first.bias, model.second.linear.weight, model.second.bias)
         first_bias, weights, second_bias = map(_array, later)
@@ -87,7 +82,7 @@ def labels_of(task: AttackTask) -> np.ndarray:
 
     def predict() -> np.ndarray:
         with task.running() as device:
-            return assumed_labels(task, surrogate(task, device), device)
+            return task.assumed_labels(task.surrogate(device).frozen(), device)
 
     return task.shared(labels_of, predict)
 

@@ -21,7 +21,6 @@ from graphrobust.attacks.interface import METRIC, TRUE_LABELS
 from graphrobust.attacks.meta.surrogate_gradient import MetaGradient, kernel_form_is_cheaper
 from graphrobust.attacks.methods.deeprobust import deeprobust, fitted_surrogate
 from graphrobust.attacks.methods.metattack import further_flips, initial_weights
-from graphrobust.attacks.surrogate import assumed_labels, surrogate
 from tests.attacks.support import all_pairs, assert_near, task_for
 from tests.helpers import CPU, cli, dense, graphs, normalized, random_graph
 
@@ -65,7 +64,7 @@ def test_the_gradient_and_the_first_flips_equal_deeprobusts(small, train_weight)
     nodes = small.num_nodes
     train = small.split["train"]
     model = fitted_surrogate(task, "cpu", linear=True)
-    model.output = torch.eye(2)[assumed_labels(task, surrogate(task, CPU), CPU)]
+    model.output = torch.eye(2)[task.assumed_labels(task.surrogate(CPU).frozen(), CPU)]
     theirs = deeprobust("global_attack").Metattack(model, nnodes=nodes, lambda_=train_weight)
     gradients = []
     score = theirs.get_adj_score
