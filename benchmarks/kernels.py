@@ -64,12 +64,12 @@ def trained(model: str) -> TrainedModel:
 
 @contextmanager
 def watching(place: Place, note: Callable[..., None]) -> Iterator[None]:
-    """`note` gets the arguments of each call first."""
+    """`note` gets the positional arguments of each call first."""
     function = getattr(*place)
 
-    def noted(*arguments: Any) -> Any:
+    def noted(*arguments: Any, **named: Any) -> Any:
         note(*arguments)
-        return function(*arguments)
+        return function(*arguments, **named)
 
     with patch.object(*place, noted):
         yield
