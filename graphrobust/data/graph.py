@@ -12,7 +12,7 @@ from graphrobust.data.graph_file import read_graph_file, save_graph
 from graphrobust.data.preparation import GraphChoices, Like, SplitChoice, prepared
 from graphrobust.data.pyg import SOURCE, is_pyg, noting_dropped, read_pyg, restored_from_pyg, to_pyg
 from graphrobust.data.raw_graph import assemble_matrix
-from graphrobust.data.readers.edges_and_nodes import Files
+from graphrobust.data.readers.edges_and_nodes import GraphFiles
 from graphrobust.data.sources import LoadedSource, load_source, load_tables
 from graphrobust.data.tables.column_options import Columns, Request, refuse_unused
 from graphrobust.graphs.base import BaseGraph
@@ -205,7 +205,7 @@ def generator(source: Any = None, **options: Any) -> Callable[[int], Graph]:
         return {name: value for name, value in given.items() if value is not None}
 
     shape = taken(param.name for param in CSBM)
-    files = Files(**taken(vars(Files())))
+    files = GraphFiles(**taken(vars(GraphFiles())))
     general = taken(vars(GraphChoices()))
     columns = Columns(**options)
     choices = _choices(general, columns)

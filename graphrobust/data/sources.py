@@ -11,7 +11,7 @@ from graphrobust.data.edge_attributes import EdgeList, Keep, kept_by
 from graphrobust.data.graph_file import GraphHeader
 from graphrobust.data.pyg import DROPPED, extra_attributes, is_pyg, read_pyg
 from graphrobust.data.raw_graph import RawGraph
-from graphrobust.data.readers.edges_and_nodes import Files, read_tables
+from graphrobust.data.readers.edges_and_nodes import GraphFiles, read_tables
 from graphrobust.data.readers.file_contents import refuse_pickle
 from graphrobust.data.readers.folder import read_folder, read_zip
 from graphrobust.data.readers.matrices import read_matlab
@@ -50,7 +50,7 @@ class LoadedSource:
     dropped: Sequence[str] = ()
 
 
-def load_tables(files: Files, request: Request) -> LoadedSource:
+def load_tables(files: GraphFiles, request: Request) -> LoadedSource:
     for file in filter(None, vars(files).values()):
         if isinstance(file, str | os.PathLike):
             refuse_pickle(Path(file))

@@ -15,7 +15,7 @@ from graphrobust.support.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
-class _Edges:
+class _LoopedEdges:
     looped: SparseMatrix
     heads: int
 
@@ -37,7 +37,7 @@ class Attention(nn.Module):
         self.heads = heads
         self.dropout = dropout
 
-    def forward(self, x: NodeFeatures, edges: _Edges) -> Tensor:
+    def forward(self, x: NodeFeatures, edges: _LoopedEdges) -> Tensor:
         projected = self.linear(self.dropout.unscaled(x), self.dropout.scale)
         own_head = torch.eye(self.heads).to(projected)[:, :, None]
         scorers = (self.attention * own_head).view(2 * self.heads, -1)
@@ -76,10 +76,10 @@ class GAT(Model):
 
     def prepare(
         self, x: NodeFeatures, adjacency: SparseMatrix
-    ) -> tuple[NodeFeatures, _Edges, _Edges]:
+    ) -> tuple[NodeFeatures, _LoopedEdges, _LoopedEdges]:
         looped = adjacency.plus_identity()
-        return x, _Edges(looped, self.first.heads), _Edges(looped, 1)
+        return x, _LoopedEdges(looped, self.first.heads), _LoopedEdges(looped, 1)
 
-    def forward(self, prepared: tuple[NodeFeatures, _Edges, _Edges]) -> Tensor:
+    def forward(self, prepared: tuple[NodeFeatures, _LoopedEdges, _LoopedEdges]) -> Tensor:
         x, for_first, for_second = prepared
         return self.second(elu(self.first(x, for_first)), for_second)

@@ -34,7 +34,7 @@ _EdgeSource = Table | Adjacency | np.ndarray
 
 
 @dataclass(frozen=True)
-class Files:
+class GraphFiles:
     """The files that together hold one graph."""
 
     edges: PathLike | None = None
@@ -57,7 +57,7 @@ class Files:
         return Path(self.node_table or self.label_file or "")
 
 
-def read_tables(files: Files, request: Request) -> RawGraph:
+def read_tables(files: GraphFiles, request: Request) -> RawGraph:
     """Every problem that can be found without mending another is in the one error."""
     labelled = files.labelled
     edge_file = Path(files.edges or "")
@@ -89,7 +89,7 @@ def _load_edges(path: Path, request: Request) -> _EdgeSource:
 
 
 def _read_nodes(
-    files: Files, request: Request, edges: _EdgeSource | None, problems: Problems
+    files: GraphFiles, request: Request, edges: _EdgeSource | None, problems: Problems
 ) -> tuple[Nodes, list[int] | None]:
     """The nodes, and the columns of the edges' ends if those were needed to number them."""
     for_labels, for_features = _requests(files, request)
@@ -167,7 +167,7 @@ def _refuse_numbered_edges(edges: Table, ids: Sequence[str]) -> None:
         raise edges.numbered_row_error("the edge from 0 to 1", "source,target")
 
 
-def _requests(files: Files, request: Request) -> tuple[Request, Request]:
+def _requests(files: GraphFiles, request: Request) -> tuple[Request, Request]:
     """For the file with the labels, and for the feature file, whose columns come after its own.
 
     The options that choose columns are for the node table, if there is one.

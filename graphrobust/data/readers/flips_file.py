@@ -71,7 +71,7 @@ class Flips(NamedTuple):
     other_order: bool = False
 
 
-class _Found(NamedTuple):
+class _ListedPairs(NamedTuple):
     """The pairs in a file, as 2 × k rows of the graph.
 
     A file `says` what it holds, or else its form has a `usual` content.
@@ -119,7 +119,7 @@ def read_flips(path: Path, graph: BaseGraph, holds: str | None) -> Flips:
     return Flips(key_pairs(changed, nodes), single_arcs, other_order)
 
 
-def _arc_keys(found: _Found, graph: BaseGraph) -> np.ndarray:
+def _arc_keys(found: _ListedPairs, graph: BaseGraph) -> np.ndarray:
     """Sorted, and without loops. An arc of weight 0 counts only if the graph has kept it."""
     pairs = found.ends.T
     present = pairs[:, 0] != pairs[:, 1]
@@ -145,7 +145,7 @@ def _evident_content(path: Path, usual: Holds, kept: float, size: float) -> Hold
     return usual
 
 
-def _check_values(path: Path, graph: BaseGraph, found: _Found, content: str) -> None:
+def _check_values(path: Path, graph: BaseGraph, found: _ListedPairs, content: str) -> None:
     """Values that say more than edge or no edge may be how the attack removes one."""
     pairs = found.ends.T
     values = np.ones(len(pairs)) if found.values is None else found.values
@@ -195,7 +195,9 @@ def _check_both_sides(path: Path, graph: BaseGraph, one_way: np.ndarray, pairs: 
     )
 
 
-def _require_stated_changes(path: Path, graph: BaseGraph, found: _Found, single_arcs: bool) -> None:
+def _require_stated_changes(
+    path: Path, graph: BaseGraph, found: _ListedPairs, single_arcs: bool
+) -> None:
     if found.signs is None:
         return
     pairs = found.ends.T
@@ -212,7 +214,7 @@ def _require_stated_changes(path: Path, graph: BaseGraph, found: _Found, single_
         )
 
 
-def _read(path: Path, graph: BaseGraph, stated: str | None) -> _Found:
+def _read(path: Path, graph: BaseGraph, stated: str | None) -> _ListedPairs:
     source = str(path)
     is_tensor = path.suffix.lower() in (".pt", ".pth")
     if not is_tensor:
@@ -220,14 +222,14 @@ def _read(path: Path, graph: BaseGraph, stated: str | None) -> _Found:
     if network_format(path):
         listed = load_network_edges(path, Request()).among(graph.node_ids)
         if listed.directed:
-            return _Found(listed.ends, listed.weights, "edges")
+            return _ListedPairs(listed.ends, listed.weights, "edges")
         weights = None if listed.weights is None else np.tile(listed.weights, 2)
-        return _Found(np.hstack([listed.ends, listed.ends[::-1]]), weights, "edges")
+        return _ListedPairs(np.hstack([listed.ends, listed.ends[::-1]]), weights, "edges")
     if not (is_tensor or is_matrix_file(path)):
         return _from_table(path, graph)
     stored, key = _in_tensor_file(path) if is_tensor else _in_array_file(path)
     if key == "arc_index":
-        return _Found(
+        return _ListedPairs(
             as_indices(source, "the edges", stored, graph.num_nodes), None, "edges", "edges"
         )
     if stored.ndim == 2 and (sparse.issparse(stored) or stored.shape[0] == stored.shape[1] > 2):
@@ -248,12 +250,12 @@ def _read(path: Path, graph: BaseGraph, stated: str | None) -> _Found:
     ends = _rows(
         path, graph, numbers, lambda: nodes_by_number(source, numbers, graph.node_ids), is_tensor
     )
-    return _Found(
+    return _ListedPairs(
         ends, None, "edges" if in_columns else "flips", "flips" if key == "flips" else None
     )
 
 
-def _from_matrix(path: Path, graph: BaseGraph, stored: Any) -> _Found:
+def _from_matrix(path: Path, graph: BaseGraph, stored: Any) -> _ListedPairs:
     nodes = graph.num_nodes
     if stored.shape != (nodes, nodes):
         raise InputError(
@@ -269,7 +271,7 @@ def _from_matrix(path: Path, graph: BaseGraph, stored: Any) -> _Found:
     by_id = matrix_rows(graph.node_ids)[numbers]
     ends = _rows(path, graph, numbers, lambda: by_id, not is_matrix_market(path))
     signs = np.sign(entries.data) if (entries.data < 0).any() else None
-    return _Found(ends, entries.data, "edges", signs=signs)
+    return _ListedPairs(ends, entries.data, "edges", signs=signs)
 
 
 def _rows(
@@ -310,7 +312,7 @@ def _rows(
     return ends
 
 
-def _from_table(path: Path, graph: BaseGraph) -> _Found:
+def _from_table(path: Path, graph: BaseGraph) -> _ListedPairs:
     request = Request()
     problems = Problems()
     table = read_table(path, header_test(request))
@@ -320,10 +322,10 @@ def _from_table(path: Path, graph: BaseGraph) -> _Found:
     problems.raise_any()
     signs = _stated_changes(table)
     if signs is not None:
-        return _Found(listed.ends, listed.weights, "flips", "flips", signs)
+        return _ListedPairs(listed.ends, listed.weights, "flips", "flips", signs)
     if listed.unread:
         log.info("%s: not used: %s.", path, listed.unread)
-    return _Found(listed.ends, listed.weights, "flips")
+    return _ListedPairs(listed.ends, listed.weights, "flips")
 
 
 def _require_a_pair_a_row(path: Path, table: Table, graph: BaseGraph) -> None:

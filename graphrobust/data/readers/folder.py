@@ -13,7 +13,7 @@ from graphrobust.data.class_labels import classes_of
 from graphrobust.data.edge_attributes import EDGE_FEATURES, Keep
 from graphrobust.data.npz_archive import DAMAGE, open_npz
 from graphrobust.data.raw_graph import RawGraph, as_indices, assemble
-from graphrobust.data.readers.edges_and_nodes import Files, read_tables
+from graphrobust.data.readers.edges_and_nodes import GraphFiles, read_tables
 from graphrobust.data.readers.npz import GRB_FILES, read_grb, stored_splits
 from graphrobust.data.tables.column_options import Request
 from graphrobust.data.tables.feature_columns import listing
@@ -65,7 +65,7 @@ def read_folder(folder: Path, request: Request) -> RawGraph:
     if (folder / "raw").is_dir():
         request.refuse_columns(str(folder))
         return _read_ogb(folder, request.keep)
-    files = Files(**{role: _file_named(folder, words) for role, words in _ROLES.items()})
+    files = GraphFiles(**{role: _file_named(folder, words) for role, words in _ROLES.items()})
     if files.node_table is None and files.label_file is None:  # as MUSAE calls it
         files = replace(files, node_table=_file_named(folder, ("target",)))
     if files.edges is None or (files.node_table is None and files.label_file is None):
@@ -97,7 +97,7 @@ def _file_named(folder: Path, words: tuple[str, ...]) -> Path | None:
 
 def _read_geom_gcn(folder: Path, request: Request) -> RawGraph:
     """Its files of masks, where they lie beside the tables, are the public splits."""
-    raw = read_tables(Files(*(folder / name for name in _GEOM_GCN)), request)
+    raw = read_tables(GraphFiles(*(folder / name for name in _GEOM_GCN)), request)
     splits: list[Split] = []
     for path in sorted(folder.glob("*_split_*.npz"), key=lambda each: (len(each.name), each.name)):
         with open_npz(path) as arrays:
