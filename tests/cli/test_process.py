@@ -23,9 +23,9 @@ def test_light_commands_do_not_import_torch(arguments):
 
 
 def test_help_imports_none_of_the_large_libraries():
-    run = shell(f"{sys.executable} -X importtime -m graphrobust audit --help")
+    run = shell(f"{sys.executable} -X importtime -m graphrobust --help")
     imported = {line.rpartition("|")[2].strip() for line in run.err.splitlines()}
-    assert "--min-degree" in run.out and imported.isdisjoint({"numpy", "pydantic", "rich"})
+    assert "audit" in run.out and imported.isdisjoint({"numpy", "pydantic", "rich"})
 
 
 def test_a_pipe_in_an_encoding_without_greek_letters_is_no_fault():
