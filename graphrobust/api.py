@@ -28,7 +28,7 @@ from graphrobust.runner.spec.benchmark import Benchmark, benchmark_of
 from graphrobust.runner.spec.schema import KEYS, find_spec
 from graphrobust.runner.spec_gates import apply_gates, foreseen_misses
 from graphrobust.runner.spec_run import Run
-from graphrobust.support.digest import digest
+from graphrobust.support.cache_keys import cache_key
 from graphrobust.support.errors import InputError
 from graphrobust.support.exits import exits_as_failures
 from graphrobust.support.files import PathLike, readable_name, require_writable
@@ -176,7 +176,7 @@ def measure(
     limits = Limits(scoring.metric, min_accuracy, max_drop, allow_unspent)
     runtime = Runtime(device, threads)
     record = measured(trained, as_graph(graph), scoring, runtime, hops=_listed(hops))
-    require_targets_for(metric, "targets" in record)
+    require_targets_for(metric, bool(record.targets))
     warn_if_lopsided(record, scoring.metric)
     return limits.applied(record).to_dict()
 
@@ -417,8 +417,8 @@ def certify(
     limits = Limits(scoring.metric, min_accuracy, max_drop)
     asked = Certification(_listed(radius), samples, confidence, threat, flips)
     info = as_trained(trained).info
-    content = digest(trained.digest, vars(asked), vars(scoring))
-    name = readable_name(["certificate", info.dataset, info.model], content)
+    words = ["certificate", info.dataset, info.model]
+    name = readable_name(words, cache_key(trained, asked, scoring))
     figure = Path(plot or Path(out) / f"{name}.png")
     reserve_plot(figure)
     if radii:

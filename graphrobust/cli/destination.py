@@ -1,10 +1,9 @@
 """Where `--out` puts files, and what they are called."""
 
-from dataclasses import asdict
 from pathlib import Path
 
 from graphrobust.data.graph import Graph
-from graphrobust.support.digest import digest
+from graphrobust.support.cache_keys import cache_key, settings_of
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import portable, readable_name, require_writable
 from graphrobust.support.overwriting import reserve
@@ -34,11 +33,14 @@ class Destination:
         return self._file or self.folder / f"{name}{self._suffix}"
 
     def save_graph(self, graph: Graph) -> str:
-        attack = graph.perturbation and {**asdict(graph.perturbation.attack), "seconds": None}
-        content = digest(graph.digest, vars(graph.origin), attack, vars(graph.names))
-        path = self.path(file_name(graph, content))
+        path = self.path(file_name(graph, graph_key(graph)))
         graph.save(path)
         return portable(path)
+
+
+def graph_key(graph: Graph) -> str:
+    """Of all that a graph's file holds, but for the time that its attack took."""
+    return cache_key(settings_of(graph, but=["perturbation.attack.seconds"]))
 
 
 def file_name(graph: Graph, content_digest: str, *words: str) -> str:

@@ -92,8 +92,9 @@ class _SaveModelStep(Step):
 
 @dataclass(frozen=True)
 class Audit:
-    """What to do to each model. The `levels` rise.
+    """An audit that is ready to run.
 
+    The `levels` rise.
     A `seed` of None stands for the model's own, or with targets the graph's: a recipe then gives
     every model the targets that it gives `attack`. A poisoning audit trains by `procedure`.
     With `keeps_plot` the plot goes into the audit's own folder.

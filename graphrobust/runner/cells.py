@@ -24,6 +24,7 @@ from graphrobust.verdicts.records import Record
 
 if TYPE_CHECKING:
     pass
+_CLEAN = Record(attack_name=None, method=None, threat=None, aim=None, ratio=None)
 
 
 @dataclass(frozen=True)
@@ -123,12 +124,12 @@ class CellStep(Step):
         return record
 
 
-_CLEAN = Record(attack_name=None, method=None, threat=None, aim=None, ratio=None)
-
-
 @dataclass(frozen=True)
 class Cell:
-    """`identity` is its place in the grid. `skipped` says why it cannot apply, if that is known."""
+    """One planned result, and the step that measures it.
+
+    `identity` is its place in the grid. `skipped` says why it cannot apply, if that is known.
+    """
 
     identity: Record
     step: CellStep
@@ -150,6 +151,7 @@ class Summary:
 
 
 def leaves(cells: Sequence[Cell | Summary]) -> Iterator[Cell]:
+    """The cells that have a step of their own."""
     for cell in cells:
         yield from cell.parts if isinstance(cell, Summary) else [cell]
 

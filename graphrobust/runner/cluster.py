@@ -40,71 +40,9 @@ from graphrobust.support.files import write_atomically
 
 log = logging.getLogger(__name__)
 
-# MERGED: What a Dask worker does with the steps that it is sent.
 # torch's seed and thread count belong to the process, so many threads still run one step.
 _ONE_STEP = threading.Lock()
 
-
-class Job(NamedTuple):
-    """Where the worker does not share the disk, `folder` is None and `files` are the needs."""
-
-    step: Step
-    runtime: Runtime
-    folder: Path | None
-    files: dict[str, bytes]
-
-
-class Result(NamedTuple):
-    failure: Failure | None
-    files: dict[str, bytes]
-    notices: list[tuple[int, str]]
-
-
-def work(versions: dict[str, str], pickled_jobs: bytes) -> list[Result]:
-    """The versions come first, since another version's steps may not even unpickle."""
-    if versions != component_versions():
-        raise RuntimeError(
-            f"A worker has {component_versions()}, and this machine {versions}. "
-            "Install the same on both."
-        )
-    with _ONE_STEP, redirect_stdout(sys.stderr):
-        return [
-            _on_shared_disk(job, job.folder) if job.folder else _in_scratch_folder(job)
-            for job in pickle.loads(pickled_jobs)
-        ]
-
-
-def _on_shared_disk(job: Job, folder: Path) -> Result:
-    if job.runtime.device != "cpu":
-        import torch
-
-        if torch.cuda.is_available():
-            torch.cuda.set_device(int(get_worker().name) % torch.cuda.device_count())
-    return _attempted(job, folder)
-
-
-def _in_scratch_folder(job: Job) -> Result:
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        for path, content in job.files.items():
-            write_atomically(folder / path, content)
-        result = _attempted(job, folder)
-        written = [path for path in files_of(job.step) if (folder / path).exists()]
-        return result._replace(files={path: (folder / path).read_bytes() for path in written})
-
-
-def _attempted(job: Job, folder: Path) -> Result:
-    notices = BufferingHandler(sys.maxsize)
-    logger = logging.getLogger("graphrobust")
-    logger.setLevel(logging.DEBUG)
-    logger.handlers = [notices]
-    logger.propagate = False
-    threads = job.runtime.threads or get_worker().state.nthreads
-    failure = attempt(job.step, folder, job.runtime._replace(threads=threads))
-    return Result(failure, {}, [(notice.levelno, notice.getMessage()) for notice in notices.buffer])
-
-
-# MERGED: A private Dask cluster on this machine, which starts from any script and ends quietly.
 _SETTINGS = {
     # With Dask's value malloc hands memory back after each tensor, which slows training a lot.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
@@ -115,85 +53,6 @@ _SETTINGS = {
     "distributed.worker.memory.monitor-interval": "10s",
     "distributed.scheduler.allowed-failures": 0,  # `DaskWorkers` finds the step that is to blame
 }
-
-
-class _WithoutHttp:
-    """Dask has no setting for this, and its HTTP routes ask nobody who they are."""
-
-    def start_http_server(self, *arguments: Any, **options: Any) -> None:
-        pass
-
-
-class _Scheduler(_WithoutHttp, Scheduler):
-    pass
-
-
-class _Worker(_WithoutHttp, Worker):
-    pass
-
-
-@contextmanager
-def local_cluster(workers: int) -> Iterator[Any]:
-    """Whoever can connect can run code, so each port asks for a key that was made for this run."""
-    security = Security.temporary()
-    private = {"host": "127.0.0.1", "protocol": "tls://", "security": security, "dashboard": False}
-    scheduler = {"cls": _Scheduler, "options": {**private, "port": 0}}
-    of_worker = {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
-    nanny = {"cls": Nanny, "options": {**private, **of_worker, "worker_class": _Worker}}
-    with ExitStack() as stack:
-        # Workers import from their scratch folder, which Dask would put where all users can write.
-        scratch = tempfile.TemporaryDirectory(prefix="graphrobust-", ignore_cleanup_errors=True)
-        settings = {**_SETTINGS, "temporary-directory": stack.enter_context(scratch)}
-        stack.enter_context(dask.config.set(settings))
-        stack.enter_context(_main_script_hidden())
-        with _interrupts_kept_from_children():
-            cluster = SpecCluster(
-                dict.fromkeys(range(workers), nanny),
-                scheduler,
-                security=security,
-                silence_logs=logging.CRITICAL,
-            )
-            stack.enter_context(cluster)
-            stack.callback(_kill_workers, cluster)
-        yield cluster
-
-
-def _kill_workers(cluster: Any) -> None:
-    """Dask would wait for the steps that they are running, and then complain."""
-    for nanny in cluster.workers.values():
-        nanny.status = type(nanny.status).closing_gracefully  # or it would start another
-        with suppress(psutil.Error):
-            if nanny.pid:
-                psutil.Process(nanny.pid).kill()
-
-
-@contextmanager
-def _main_script_hidden() -> Iterator[None]:
-    """A new process would run the user's script again, unless that has a `__main__` guard."""
-    main = vars(sys.modules["__main__"])
-    hidden: dict[str, Any] = {name: main[name] for name in ("__file__", "__spec__") if name in main}
-    main.update(dict.fromkeys(hidden))
-    try:
-        yield
-    finally:
-        main.update(hidden)
-
-
-@contextmanager
-def _interrupts_kept_from_children() -> Iterator[None]:
-    """Ctrl-C goes to every process of the terminal. Threads and processes inherit this mask."""
-    if not hasattr(signal, "pthread_sigmask"):
-        yield
-        return
-    resource_tracker.ensure_running()  # starting it later would lift the mask
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
-# MERGED: Steps on Dask: a local cluster that shares the folder, or an existing one that is sent files.
 _CONNECT_SECONDS = 15
 _TASKS_PER_WORKER = 4
 _BATCH = 20
@@ -203,8 +62,31 @@ _KILLED = "This step killed its worker: it crashed, ran out of memory or ended t
 Task = list[tuple[Step, Path]]
 
 
+class Job(NamedTuple):
+    """One step, as a worker gets it.
+
+    Where the worker does not share the disk, `folder` is None and `files` are the needs.
+    """
+
+    step: Step
+    runtime: Runtime
+    folder: Path | None
+    files: dict[str, bytes]
+
+
+class JobResult(NamedTuple):
+    """What a worker sends back: its failure if any, the files that it wrote, and its notices."""
+
+    failure: Failure | None
+    files: dict[str, bytes]
+    notices: list[tuple[int, str]]
+
+
 class DaskWorkers(Workers):
-    """When a worker dies, each step that it held runs again alone, so only the culprit fails."""
+    """Runs steps on a Dask cluster.
+
+    When a worker dies, each step that it held runs again alone, so only the culprit fails.
+    """
 
     def __init__(self, runtime: Runtime, jobs: int, scheduler: str | None) -> None:
         if scheduler is None:
@@ -295,9 +177,9 @@ class DaskWorkers(Workers):
             if not was_on_trial:
                 self._suspects += task
                 return
-            results = [Result(Failure("failed", _KILLED), {}, [])]
+            results = [JobResult(Failure("failed", _KILLED), {}, [])]
         except Exception as error:  # another version is installed, or the scheduler is gone
-            results = [Result(Failure("failed", describe_failure(error)), {}, [])] * len(task)
+            results = [JobResult(Failure("failed", describe_failure(error)), {}, [])] * len(task)
         for (step, folder), result in zip(task, results, strict=True):
             for level, notice in result.notices:
                 log.log(level, "%s", notice)
@@ -316,3 +198,138 @@ def _connected(cluster: Any) -> Any:
     if not client.nthreads():
         log.info("The scheduler has no workers yet. Waiting for one.")
     return client
+
+
+def work(versions: dict[str, str], pickled_jobs: bytes) -> list[JobResult]:
+    """Run these jobs, on a worker.
+
+    The versions come first, since another version's steps may not even unpickle.
+    """
+    if versions != component_versions():
+        raise RuntimeError(
+            f"A worker has {component_versions()}, and this machine {versions}. "
+            "Install the same on both."
+        )
+    with _ONE_STEP, redirect_stdout(sys.stderr):
+        return [
+            _on_shared_disk(job, job.folder) if job.folder else _in_scratch_folder(job)
+            for job in pickle.loads(pickled_jobs)
+        ]
+
+
+def _on_shared_disk(job: Job, folder: Path) -> JobResult:
+    if job.runtime.device != "cpu":
+        import torch
+
+        if torch.cuda.is_available():
+            torch.cuda.set_device(int(get_worker().name) % torch.cuda.device_count())
+    return _attempted(job, folder)
+
+
+def _in_scratch_folder(job: Job) -> JobResult:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        for path, content in job.files.items():
+            write_atomically(folder / path, content)
+        result = _attempted(job, folder)
+        written = [path for path in files_of(job.step) if (folder / path).exists()]
+        return result._replace(files={path: (folder / path).read_bytes() for path in written})
+
+
+def _attempted(job: Job, folder: Path) -> JobResult:
+    notices = BufferingHandler(sys.maxsize)
+    logger = logging.getLogger("graphrobust")
+    logger.setLevel(logging.DEBUG)
+    logger.handlers = [notices]
+    logger.propagate = False
+    threads = job.runtime.threads or get_worker().state.nthreads
+    failure = attempt(job.step, folder, job.runtime._replace(threads=threads))
+    return JobResult(
+        failure, {}, [(notice.levelno, notice.getMessage()) for notice in notices.buffer]
+    )
+
+
+class _WithoutHttp:
+    """Opens no HTTP port.
+
+    Dask has no setting for this, and its HTTP routes ask nobody who they are.
+    """
+
+    def start_http_server(self, *arguments: Any, **options: Any) -> None:
+        pass
+
+
+class _Scheduler(_WithoutHttp, Scheduler):
+    """Dask's scheduler, without its HTTP server."""
+
+    pass
+
+
+class _Worker(_WithoutHttp, Worker):
+    """Dask's worker, without its HTTP server."""
+
+    pass
+
+
+@contextmanager
+def local_cluster(workers: int) -> Iterator[Any]:
+    """A private cluster on this machine, which starts from any script and ends quietly.
+
+    Whoever can connect can run code, so each port asks for a key that was made for this run.
+    """
+    security = Security.temporary()
+    private = {"host": "127.0.0.1", "protocol": "tls://", "security": security, "dashboard": False}
+    scheduler = {"cls": _Scheduler, "options": {**private, "port": 0}}
+    of_worker = {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
+    nanny = {"cls": Nanny, "options": {**private, **of_worker, "worker_class": _Worker}}
+    with ExitStack() as stack:
+        # Workers import from their scratch folder, which Dask would put where all users can write.
+        scratch = tempfile.TemporaryDirectory(prefix="graphrobust-", ignore_cleanup_errors=True)
+        settings = {**_SETTINGS, "temporary-directory": stack.enter_context(scratch)}
+        stack.enter_context(dask.config.set(settings))
+        stack.enter_context(_main_script_hidden())
+        with _interrupts_kept_from_children():
+            cluster = SpecCluster(
+                dict.fromkeys(range(workers), nanny),
+                scheduler,
+                security=security,
+                silence_logs=logging.CRITICAL,
+            )
+            stack.enter_context(cluster)
+            stack.callback(_kill_workers, cluster)
+        yield cluster
+
+
+def _kill_workers(cluster: Any) -> None:
+    """Dask would wait for the steps that they are running, and then complain."""
+    for nanny in cluster.workers.values():
+        nanny.status = type(nanny.status).closing_gracefully  # or it would start another
+        with suppress(psutil.Error):
+            if nanny.pid:
+                psutil.Process(nanny.pid).kill()
+
+
+@contextmanager
+def _main_script_hidden() -> Iterator[None]:
+    """A new process would run the user's script again, unless that has a `__main__` guard."""
+    main = vars(sys.modules["__main__"])
+    hidden: dict[str, Any] = {name: main[name] for name in ("__file__", "__spec__") if name in main}
+    main.update(dict.fromkeys(hidden))
+    try:
+        yield
+    finally:
+        main.update(hidden)
+
+
+@contextmanager
+def _interrupts_kept_from_children() -> Iterator[None]:
+    """Ctrl-C goes to every process of the terminal. Threads and processes inherit this mask."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    resource_tracker.ensure_running()  # starting it later would lift the mask
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -26,6 +26,8 @@ _PUBLISHING_SHARE = 0.02  # of a run's time, at most
 
 @dataclass(frozen=True)
 class Resources:
+    """Where steps run: the device and threads, and a local or an existing cluster if any."""
+
     runtime: Runtime
     jobs: int = 1
     scheduler: str | None = None
@@ -55,6 +57,7 @@ class Resources:
 
 
 def is_done(cell: Cell | Summary, store: Store) -> bool:
+    """Whether the folder has this cell's result, and the files that it names."""
     record = store.stored(cell.identity)
     if record is None or not record.is_ok:
         return False

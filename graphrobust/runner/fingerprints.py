@@ -30,11 +30,18 @@ if TYPE_CHECKING:
     from graphrobust.training.checkpoint import TrainedModel
 
 FOLDER = "fingerprints"
+_PROJECTIONS = 4
+_ROUNDING = 1e-5  # of the values' norm
+_NOT_A_NUMBER = 1000.0  # no float's arcsinh is as large
+_SEED = 0
 
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """`made_from` has the digests of those needs that rest on a user's code themselves."""
+    """How a stored file that rests on a user's code was made.
+
+    `made_from` has the digests of those needs that rest on a user's code themselves.
+    """
 
     rests_on: list[str]
     made_from: dict[str, str]
@@ -77,12 +84,6 @@ def stored_fingerprints(folder: Path) -> dict[str, Fingerprint]:
         with suppress(OSError, ValueError):
             found[f"{file.parent.name}/{file.stem}"] = _JSON.validate_json(file.read_bytes())
     return found
-
-
-_PROJECTIONS = 4
-_ROUNDING = 1e-5  # of the values' norm
-_NOT_A_NUMBER = 1000.0  # no float's arcsinh is as large
-_SEED = 0
 
 
 def sketch(values: Any) -> list[float]:

@@ -27,6 +27,8 @@ MAX_CELLS = 200_000
 
 
 class _AttackAtBudget(NamedTuple):
+    """One attack of the spec at one of its budgets."""
+
     attack: str
     ratio: float | None
     per_target: int | str | None = None
@@ -57,6 +59,8 @@ def plan(benchmark: Benchmark, selection: Selection | None = None) -> list[Cell 
 
 
 class _DatasetPlan:
+    """The cells of one dataset. Each graph and fit is planned once, and shared by its cells."""
+
     def __init__(
         self,
         benchmark: Benchmark,

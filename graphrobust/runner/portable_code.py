@@ -24,7 +24,10 @@ from graphrobust.support.user_code import (
 
 @dataclass(frozen=True)
 class Code:
-    """`files` are those of a 'file.py:Name'. `given` is an object that Python passed as it is."""
+    """A model, attack or procedure in a form that has a digest and can be sent to a worker.
+
+    `files` are those of a 'file.py:Name'. `given` is an object that Python passed as it is.
+    """
 
     name: str
     target: str

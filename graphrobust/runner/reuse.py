@@ -32,7 +32,10 @@ _REPEATED_SECONDS = 3  # of each kind of work: beyond its first step, only so mu
 
 @dataclass(frozen=True, eq=False)
 class _RecheckStep(Step):
-    """It fails if `step`'s code has changed, and is skipped if a file is damaged."""
+    """Run a user's code again, and compare.
+
+    It fails if `step`'s code has changed, and is skipped if a file is damaged.
+    """
 
     step: Step
     earlier: Fingerprint
@@ -72,7 +75,10 @@ class _RecheckStep(Step):
 
 
 class Reuse:
-    """`stale` are the paths of what must be computed again. Finding them changes no file."""
+    """Finds the stored results that a change in a user's code has made untrue.
+
+    `stale` are the paths of what must be computed again. Finding them changes no file.
+    """
 
     def __init__(
         self, cells: Sequence[Cell | Summary], store: Store, workers: Callable[[], Workers]

@@ -15,10 +15,14 @@ from graphrobust.support.errors import NotApplicableError, describe_failure
 from graphrobust.support.exits import exits_as_failures, was_interrupted
 
 log = logging.getLogger(__name__)
+G = TypeVar("G", bound=Step)
 
 
 class Failure(NamedTuple):
-    """`status` is 'failed' or 'skipped'. `damaged` is a file that the step could not read."""
+    """Why a step left no result.
+
+    `status` is 'failed' or 'skipped'. `damaged` is a file that the step could not read.
+    """
 
     status: str
     reason: str
@@ -26,6 +30,7 @@ class Failure(NamedTuple):
 
 
 def attempt(step: Step, folder: Path, runtime: Runtime) -> Failure | None:
+    """Run a step, and give what went wrong as a value."""
     try:
         with exits_as_failures():
             run_with_fingerprint(step, folder, runtime)
@@ -42,6 +47,8 @@ def attempt(step: Step, folder: Path, runtime: Runtime) -> Failure | None:
 
 
 class Workers:
+    """Runs one step at a time in this process. `cluster` has the same interface on Dask."""
+
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         self._held: tuple[Step, Path] | None = None
@@ -67,11 +74,10 @@ class Workers:
         pass
 
 
-G = TypeVar("G", bound=Step)
-
-
 class Schedule(Generic[G]):
-    """Earlier goals go first, so that results arrive steadily and a graph is used while loaded.
+    """Runs the goals, and first whatever they need.
+
+    Earlier goals go first, so that results arrive steadily and a graph is used while loaded.
 
     A step is known by the path of its first output.
     """

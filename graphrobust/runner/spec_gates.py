@@ -33,6 +33,7 @@ class Check(NamedTuple):
 
 
 def apply_gates(results: Results) -> list[Check]:
+    """Every check of every gate in the spec."""
     gates = enumerate(results.manifest.gates, 1)
     checks = (check for number, gate in gates for check in _checks(f"gate {number}", gate, results))
     return [check._replace(detail=with_keys_named(check.detail)) for check in checks]

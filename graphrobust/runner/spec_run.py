@@ -25,7 +25,10 @@ from graphrobust.verdicts.records import Record
 
 @dataclass(frozen=True)
 class Run:
-    """A selection narrows `cells`, the work. The manifest keeps every cell, and so do the gates."""
+    """One run of a spec.
+
+    A selection narrows `cells`, the work. The manifest keeps every cell, and so do the gates.
+    """
 
     manifest: Manifest
     cells: Sequence[Cell | Summary]

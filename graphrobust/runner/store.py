@@ -53,6 +53,8 @@ class Manifest:
 
 
 class Store:
+    """Reads and writes one results folder: `run.json`, each cell's file and `results.jsonl`."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 

@@ -26,7 +26,9 @@ _OWN_BUDGETS = ("target_nodes", "controlled_budget", "local_budget", "feature_bu
 
 
 class AuditLevel(NamedTuple):
-    """`words` are checked, and say all that they imply. The ratio is None if they set the budget.
+    """One of an audit's budgets, with its threat model.
+
+    `words` are checked, and say all that they imply. The ratio is None if they set the budget.
 
     An audit's levels differ only in their ratio, or in their flips per target.
     """
@@ -72,7 +74,10 @@ def rising(levels: Sequence[AuditLevel]) -> list[AuditLevel]:
 def levels_of(
     ratios: Sequence[Any], counts: Sequence[Any], given: Words, min_flips: int | None = None
 ) -> list[AuditLevel]:
-    """From the user's ratios, flips per target and other words. Any of them may be empty."""
+    """An audit's levels, rising.
+
+    From the user's ratios, flips per target and other words. Any of them may be empty.
+    """
     has_targets = given.get("target_nodes") is not None
     if min_flips is not None and has_targets and not (counts or ratios):
         counts = [max(min_flips - 1, 1)]  # the budget that decides the gate

@@ -18,11 +18,30 @@ SUITE_NUMBER = 2  # records name it, so that figures of two suites are never com
 
 
 class Effort(NamedTuple):
+    """How long the evasion suite's attacks run."""
+
     prbcd_steps: int
     search_passes: int
 
 
 EFFORTS = {"quick": Effort(25, 200), "standard": Effort(100, 1000), "thorough": Effort(400, 5000)}
+
+
+class PoisoningEffort(NamedTuple):
+    """How long the poisoning suite's attacks run, and how many trainings score each graph."""
+
+    fits: int
+    flips_per_step: int
+    meta_pgd_steps: int
+    search_passes: int
+
+
+POISONING_EFFORTS = {
+    "quick": PoisoningEffort(1, 20, 8, 200),
+    "standard": PoisoningEffort(2, 1, 20, 1000),
+    "thorough": PoisoningEffort(3, 1, 40, 5000),
+}
+
 
 PARAMS = (
     Param("suite", Literal[2], SUITE_NUMBER, "refuse to run if the suite has another number"),
@@ -33,7 +52,10 @@ PARAMS = (
 
 @dataclass(frozen=True)
 class Member:
-    """One that `goes_on` starts from the earlier members' flips, and from its own smaller ones."""
+    """One attack of the suite, with its aim and settings.
+
+    One that `goes_on` starts from the earlier members' flips, and from its own smaller ones.
+    """
 
     name: str
     attack: AttackEntry
@@ -58,7 +80,7 @@ class Reach:
 
 @dataclass(frozen=True)
 class Suite:
-    """`own` are a user's attacks, which join the others."""
+    """The attacks of an evasion audit. `own` are a user's attacks, which join the others."""
 
     threat: ClassVar[Threat] = "evasion"
 
@@ -108,36 +130,10 @@ class Suite:
         return [*members, builtin_member("search", "adaptive", passes=passes)]
 
 
-def _any_adaptive(members: Sequence[Member]) -> bool:
-    return any(member.aim == "adaptive" for member in members)
-
-
-def builtin_member(method: str, aim: str, **params: Any) -> Member:
-    entry = ATTACKS.builtin[method]
-    name = method if aim == "blind" else f"{method} ({aim})"
-    return Member(name, entry, aim, params, entry.takes_starts)
-
-
-def own_member(entry: AttackEntry) -> Member:
-    return Member(entry.name, entry, "adaptive" if entry.aimable else entry.aim)
-
-
-class PoisoningEffort(NamedTuple):
-    fits: int
-    flips_per_step: int
-    meta_pgd_steps: int
-    search_passes: int
-
-
-POISONING_EFFORTS = {
-    "quick": PoisoningEffort(1, 20, 8, 200),
-    "standard": PoisoningEffort(2, 1, 20, 1000),
-    "thorough": PoisoningEffort(3, 1, 40, 5000),
-}
-
-
 @dataclass(frozen=True)
 class PoisoningSuite(Suite):
+    """The attacks of a poisoning audit."""
+
     threat: ClassVar[Threat] = "poisoning"
 
     @property
@@ -169,18 +165,6 @@ class PoisoningSuite(Suite):
         return members
 
 
-def poisoning_reach(entry: ModelEntry, inductive: bool = False) -> Reach:
-    from graphrobust.models.base import Model
-
-    is_built_in = not isinstance(entry, UserEntry)
-    return Reach(
-        uses_edges=entry.name != FLOOR_MODEL,
-        has_propagation=is_built_in and entry.load().propagation is not Model.propagation,
-        learns_its_graph=entry.learns_its_graph,
-        inductive=inductive,
-    )
-
-
 def suite_for(
     threat: str, effort: str | None, true_labels: bool | None, own: Sequence[AttackEntry]
 ) -> Suite:
@@ -193,3 +177,30 @@ def suite_for(
             entry.require_aimable("poisoning")
     effort = EFFORT.check(effort or EFFORT.unset)
     return (Suite if is_evasion else PoisoningSuite)(effort, true_labels is not False, own)
+
+
+def _any_adaptive(members: Sequence[Member]) -> bool:
+    return any(member.aim == "adaptive" for member in members)
+
+
+def builtin_member(method: str, aim: str, **params: Any) -> Member:
+    entry = ATTACKS.builtin[method]
+    name = method if aim == "blind" else f"{method} ({aim})"
+    return Member(name, entry, aim, params, entry.takes_starts)
+
+
+def own_member(entry: AttackEntry) -> Member:
+    return Member(entry.name, entry, "adaptive" if entry.aimable else entry.aim)
+
+
+def poisoning_reach(entry: ModelEntry, inductive: bool = False) -> Reach:
+    """What a poisoning audit can know of a model before it is trained."""
+    from graphrobust.models.base import Model
+
+    is_built_in = not isinstance(entry, UserEntry)
+    return Reach(
+        uses_edges=entry.name != FLOOR_MODEL,
+        has_propagation=is_built_in and entry.load().propagation is not Model.propagation,
+        learns_its_graph=entry.learns_its_graph,
+        inductive=inductive,
+    )

@@ -207,7 +207,10 @@ def _record(common: Record, radius: int, scores: dict[str, Any]) -> Record:
 
 @dataclass(frozen=True)
 class Certified:
-    """`predicted` and `seen_radii` are for the nodes that testing sees."""
+    """What a certification found: a record for each radius, and each node's own radius.
+
+    `predicted` and `seen_radii` are for the nodes that testing sees.
+    """
 
     records: list[Record]
     graph: Graph

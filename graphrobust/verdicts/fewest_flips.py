@@ -28,7 +28,10 @@ class _Trial(NamedTuple):
 
 
 class Fewest:
-    """Every count comes from a pass of the real model over a graph with just those flips."""
+    """Finds the fewest flips for each target among several attacks on them.
+
+    Every count comes from a pass of the real model over a graph with just those flips.
+    """
 
     def __init__(
         self,

@@ -19,7 +19,10 @@ _UNREACHED = "no adaptive attack reached the model"
 
 
 class GateOutcome(NamedTuple):
-    """`unusable` marks a gate on a figure that cannot exist, which is bad input."""
+    """Whether one limit was kept, and the facts.
+
+    `unusable` marks a gate on a figure that cannot exist, which is bad input.
+    """
 
     passed: bool
     detail: str
@@ -28,7 +31,9 @@ class GateOutcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Limits:
-    """On the mean of `metric` over records that differ only in their seed.
+    """The limits of one gate.
+
+    They hold for the mean of `metric` over records that differ only in their seed.
 
     An attack on targets is tested on `target_accuracy`: in place of accuracy, and beside any other
     metric, which the untouched nodes could hold up. `min_flips` holds for each target of each
@@ -161,6 +166,7 @@ def _has_nothing_to_lose(record: Record, metric: str) -> bool:
 
 
 def subject_of(record: Record) -> str:
+    """The experiment that a record tells of, in a few words."""
     attack = ""
     if record.record_kind == "certificate":
         attack = f" certified at radius {record.radius} ({record.threat})"

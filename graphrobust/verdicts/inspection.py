@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 def describe_graph(
     graph: Graph, hops: Sequence[int], tested: "TrainedModel | None" = None
 ) -> Record:
+    """The record of `inspect` for a graph."""
     share, adjusted = edge_homophily(graph.adjacency, graph.y)
     gaps = homophily_gaps(graph, hops)
     degrees = homophily_degrees(graph.adjacency, graph.y, max(hops))
@@ -69,6 +70,7 @@ def flip_counts(graph: Graph) -> list[dict[str, Any]]:
 
 
 def describe_model(trained: "TrainedModel") -> Record:
+    """The record of `inspect` for a checkpoint."""
     info = trained.info
     return training_fields(info) | Record(
         record_kind="inspection",

@@ -85,7 +85,9 @@ def measured(
     margins: Path | None = None,
     examines: bool = True,
 ) -> Record:
-    """`margins` is a table to write, with a row for each target.
+    """Test the model on the graph, and give the whole record with its warnings.
+
+    `margins` is a table to write, with a row for each target.
 
     An audit `examines` its model in one of its cells, and not again in the others.
     """

@@ -1,6 +1,6 @@
 """The record: one experiment as a typed value, and what a graph and a training put into it."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from graphrobust.attacks.unspent_budget import left_unspent
@@ -30,8 +30,6 @@ if TYPE_CHECKING:
     from graphrobust.data.graph import Graph
     from graphrobust.training.checkpoint import TrainedModel, TrainingInfo
 
-Row = Mapping[str, Any]
-
 ATTACK_KEYS = frozenset(each.name for each in keys_of(AttackKeys))
 EVALUATION_KEYS = frozenset(
     each.name for each in keys_of(ScoreKeys, EvaluationKeys, AuditKeys, CertificateKeys)
@@ -50,7 +48,6 @@ class Record(
     CellKeys,
     ExportKeys,
     InspectionKeys,
-    Mapping[str, Any],
 ):
     """What a stage prints, a cell stores and a Python call returns, while it is in the program.
 
@@ -76,15 +73,6 @@ class Record(
 
     def __repr__(self) -> str:
         return f"Record({self._values})"
-
-    def __getitem__(self, key: str) -> Any:
-        return self._values[key]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
-
-    def __len__(self) -> int:
-        return len(self._values)
 
     def has(self, key: str) -> bool:
         return key in self._values
@@ -166,7 +154,8 @@ def is_floor(record: Record, metric: str) -> bool:
     return record.model == "mlp" and needs_no_weights
 
 
-def without(values: Mapping[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+def without(values: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
+    """For the plain mappings within a record, such as its settings."""
     return {key: value for key, value in values.items() if key not in keys}
 
 
@@ -250,6 +239,7 @@ def _with_nodes_as_a_word(words: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def training_fields(info: "TrainingInfo") -> Record:
+    """The keys of `train`."""
     return Record(
         record_kind="training",
         model=info.model,

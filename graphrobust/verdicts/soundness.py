@@ -50,6 +50,7 @@ def against_the_figure(record: Record) -> list[Doubt]:
 
 
 def of_fit(info: "TrainingInfo") -> list[Doubt]:
+    """What training warned of."""
     return [doubt(code, text) for text, code in info.warning_codes.items()]
 
 
@@ -69,6 +70,7 @@ def is_immune(record: Record) -> bool:
 
 
 def is_unreached(record: Record) -> bool:
+    """Whether an aimed attack failed to work on a model that it should have moved."""
     return record.reached is False and not is_immune(record)
 
 
@@ -78,6 +80,7 @@ def edits_only(record: Record) -> bool:
 
 
 def of_budget(record: Record) -> list[Doubt]:
+    """That the attack left its budget unspent."""
     if not record.unspent:
         return []
     edits, flips = record.edits, record.added + record.removed
@@ -89,6 +92,7 @@ def of_budget(record: Record) -> list[Doubt]:
 
 
 def of_targets(record: Record) -> list[Doubt]:
+    """That an attack which guessed the targets' labels has helped them."""
     guessed = record.aim in ("transfer", "adaptive") and record.knows_test_labels is False
     if not (guessed and _has_helped_targets(record)):
         return []
@@ -160,7 +164,7 @@ def of_comparison(
 
 
 def of_floor(record: Record, floor: float | None, metric: str) -> list[Doubt]:
-    """`floor` is an MLP's score."""
+    """That the model is no better than the floor. `floor` is an MLP's score."""
     if floor is None or "edges" in record.ignores or record.measured(f"clean_{metric}") > floor:
         return []
     message = "Without any attack the model is no better than an MLP, which no edge can move."

@@ -86,7 +86,7 @@ def test_an_adopted_file_is_held_to_what_the_nodes_budgets_allow(words, is_unspe
     np.save("flips.npy", [[0, 1]])
     adopted = graphrobust.adopt(random_graph(), "flips.npy", threat="evasion", **words)
     record = graph_fields(adopted)
-    assert (record["unspent"], record["ratio"]) == (is_unspent, words.get("ratio"))
+    assert (record.unspent, record.ratio) == (is_unspent, words.get("ratio"))
 
 
 def test_an_adopted_file_that_passes_over_targets_says_so(caplog):

@@ -171,7 +171,7 @@ def test_the_other_signs_of_an_unsound_evaluation():
 
     adaptive = [cell(0.6, "pgd", "adaptive", 0.1), cell(0.7, "pgd", "adaptive", 0.2, unspent=True)]
     cells = [cell(0.8), cell(0.8), cell(0.5, "random", "blind", 0.1), *adaptive]
-    worst = Findings(cells, Suite(), "accuracy").worst_cases
+    worst = [case.to_dict() for case in Findings(cells, Suite(), "accuracy").worst_cases]
     found = [(case["accuracy"], case["attack_ratio"], case["unspent"]) for case in worst]
     assert found == [(0.5, 0.1, False), (0.5, 0.1, True)]
     expected = {"random-beats-adaptive", "accuracy-rises", "no-better-than-mlp", "budget-unspent"}

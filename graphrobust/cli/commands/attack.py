@@ -17,7 +17,7 @@ from graphrobust.cli.output import Output
 from graphrobust.cli.tables import stage_table
 from graphrobust.data.graph import Graph, load_graph
 from graphrobust.graphs.threat_model import Words, with_budget
-from graphrobust.support.digest import digest
+from graphrobust.support.cache_keys import cache_key, settings_of
 from graphrobust.support.errors import InputError
 from graphrobust.support.registry import route_to
 from graphrobust.verdicts.records import Record, graph_fields
@@ -53,6 +53,7 @@ def main(
     threads: int | None,
     **threat_model: Any,
 ) -> None:
+    arguments = settings_of(locals(), but=["output", "out"])
     words, seeds = threat_words(threat_model), seed or ()
     if file is None:
         _refuse({"--from-holds": holds}, "without")
@@ -72,8 +73,7 @@ def main(
     destination = Destination(out, ".npz", total)
     # A folder for each command, so that one that ends never removes another's progress.
     graphs = [(each.record.graph, each.seed) for each in inputs]
-    work = digest(graph, graphs, [each.to_dict() for each in plan.records], threat, params, words)
-    resume = destination.folder / f".resume-{work[:12]}"
+    resume = destination.folder / f".resume-{cache_key(arguments, graphs)[:12]}"
 
     def results(given: GraphInput) -> Iterator[Record]:
         for attacked in plan.run(given, resume):

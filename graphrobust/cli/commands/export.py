@@ -4,12 +4,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from graphrobust.cli.destination import Destination, file_name
+from graphrobust.cli.destination import Destination, file_name, graph_key
 from graphrobust.cli.inputs import GraphInput, graph_inputs
 from graphrobust.cli.output import Output
 from graphrobust.cli.tables import stage_table
 from graphrobust.data.export import SUFFIXES, export, format_of
-from graphrobust.support.digest import digest
 from graphrobust.support.files import portable
 from graphrobust.verdicts.records import Record, graph_fields
 
@@ -22,8 +21,7 @@ def main(output: Output, graph: str, format: str | None, out: Path) -> None:
 
     def results(given: GraphInput) -> Iterator[Record]:
         loaded = given.load()
-        content = digest(loaded.digest, vars(loaded.names))
-        path = destination.path(file_name(loaded, content, kind))
+        path = destination.path(file_name(loaded, graph_key(loaded), kind))
         files = [portable(file) for file in export(loaded, path, kind)]
         yield graph_fields(loaded) | stage | Record(format=kind, files=files)
 

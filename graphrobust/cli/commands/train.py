@@ -14,7 +14,7 @@ from graphrobust.graphs.threat_model import WORDS
 from graphrobust.models import model_entry
 from graphrobust.models.entry import TRAINER, ModelEntry
 from graphrobust.models.hardening import Hardening
-from graphrobust.support.digest import digest, file_digest
+from graphrobust.support.cache_keys import cache_key
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import portable
 from graphrobust.support.registry import route
@@ -68,7 +68,7 @@ def main(
             **options,
         )
         # A checkpoint that serves as --weights has the same digest, and must keep its name.
-        content = digest(trained.digest, file_digest(Path(weights))) if weights else trained.digest
+        content = cache_key(trained, weights and Path(weights))
         path = destination.path(file_name(loaded.for_training, content, name))
         trained.save(path)
         graph_path = given.record.graph or Destination(destination.folder, ".npz", 1).save_graph(

@@ -178,7 +178,7 @@ def test_a_users_attack_cannot_break_a_rule_even_by_changing_its_task(proposed, 
 
 def test_a_budget_is_unspent_only_where_there_was_room():
     def unspent(method, **words):
-        return graph_fields(graphrobust.attack(GRAPH, method, **words))["unspent"]
+        return graph_fields(graphrobust.attack(GRAPH, method, **words)).unspent
 
     narrow = {"ratio": 1, "controlled": [0], "flips": "add"}
     assert not unspent(lambda task: GAPS_AT_0, **narrow)

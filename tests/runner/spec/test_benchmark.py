@@ -116,7 +116,7 @@ def test_the_datasets_parameters_outrank_the_models_and_those_the_specs():
         params="{lr: 0.1}",
     )
     rates = {
-        (cell.identity["dataset"], cell.identity["model"]): cell.step.fit.step.points[0]["lr"]
+        (cell.identity.dataset, cell.identity.model): cell.step.fit.step.points[0]["lr"]
         for cell in cells_of("spec.yaml")
     }
     assert rates == {
@@ -133,8 +133,7 @@ def test_variants_are_named_by_what_sets_them_apart():
         attacks="[{method: pgd, ratio: 0.1}, {method: pgd, ratio: 0.1, aim: adaptive}]",
     )
     names = {
-        (cell.identity["model_name"], cell.identity["attack_name"])
-        for cell in cells_of("spec.yaml")
+        (cell.identity.model_name, cell.identity.attack_name) for cell in cells_of("spec.yaml")
     }
     assert {model for model, _ in names} == {"evennet (order=2)", "evennet (order=4)"}
     assert {attack for _, attack in names} == {None, "pgd (transfer)", "pgd (adaptive)"}
