@@ -23,6 +23,7 @@ _KIND_BY_KEY: dict[str, RecordKind] = {
     "cell": "evaluation",
     "files": "export",
     "clean_digest": "inspection",
+    "torch_version": "inspection",
     "checkpoint": "training",
     "method": "attack",
     "graph": "graph",
@@ -64,7 +65,8 @@ def upgraded(record: Record, planned: Record | None = None) -> Record:
 def _kind_of(record: Record) -> RecordKind | None:
     if record.cell and record.method == "audit" and not record.graph:  # planned, or without result
         return "audit"
-    return next((kind for key, kind in _KIND_BY_KEY.items() if record.has(key)), None)
+    kind = next((kind for key, kind in _KIND_BY_KEY.items() if record.has(key)), None)
+    return "attack" if kind == "training" and record.victim else kind  # which names a checkpoint
 
 
 def _with_warnings(record: Record, planned: Record | None) -> Record:
