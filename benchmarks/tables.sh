@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs what docs/results.md and docs/speed.md show, or only the named specs and benchmarks.
+# Runs what docs/results.md shows, or only the named specs and benchmarks.
 # It resumes: a spec keeps its finished cells, and a benchmark that has its output is skipped.
 set -euo pipefail
 

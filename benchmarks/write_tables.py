@@ -1,13 +1,15 @@
-"""Rewrites the tables in docs/results.md and docs/speed.md from what `tables.sh` has left.
+"""Rewrites the tables in docs/results.md from what `tables.sh` has left.
 
 A comment above each table names its source. `<!-- table: {spec: dice, datasets: cora} -->` takes
 the choices of `report`, and `<!-- table: {benchmarks: [epoch]} -->` the rows that those printed.
 `<!-- table: {gaps: [poisoning]} -->` takes the homophily gaps of those specs' graphs.
+A spec's table can `omit` columns whose figures another table gives.
 """
 
 import argparse
 import re
 from collections import defaultdict
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -17,14 +19,14 @@ import yaml
 
 import graphrobust
 
-PAGES = [Path(__file__).parent.parent / "docs" / name for name in ("results.md", "speed.md")]
+PAGE = Path(__file__).parent.parent / "docs" / "results.md"
 TABLE = r"(?:^\|.*\n)+"
 MARKED = re.compile(rf"(?P<comment><!-- table: (?P<source>.*) -->\n)(?P<table>{TABLE})", re.M)
 LISTINGS = ("| Status |", "| Dataset | Attack | Model | Suite |")  # of skipped cells and of audits
 UNSPLIT_WIDTH = 40
 
 
-def of_spec(out: Path, spec: str, **choices: Any) -> str | None:
+def of_spec(out: Path, spec: str, omit: Collection[str] = (), **choices: Any) -> str | None:
     if not (out / spec).exists():
         return None
     text = str(graphrobust.report(out / spec, width=UNSPLIT_WIDTH, **{"show": "scores"} | choices))
@@ -35,7 +37,13 @@ def of_spec(out: Path, spec: str, **choices: Any) -> str | None:
     if len(tables) != 1:
         raise SystemExit(f"{spec} with {choices} gives {len(tables)} tables, and not one.")
     print(spec, *re.findall(r".*cells done.*", text))
-    return None if "| missing |" in tables[0] else tables[0]
+    return None if "| missing |" in tables[0] else without_columns(tables[0], omit)
+
+
+def without_columns(table: str, headings: Collection[str]) -> str:
+    rows = [row.split("|") for row in table.splitlines(keepends=True)]
+    kept = [k for k, heading in enumerate(rows[0]) if heading.strip() not in headings]
+    return "".join("|".join(row[k] for k in kept) for row in rows)
 
 
 def of_benchmarks(out: Path, old: str, benchmarks: list[str]) -> str | None:
@@ -83,8 +91,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default="graphrobust-out/tables")
     out = parser.parse_args().out
-    for page in PAGES:
-        page.write_text(MARKED.sub(partial(renewed, out), page.read_text("utf-8")), "utf-8")
+    PAGE.write_text(MARKED.sub(partial(renewed, out), PAGE.read_text("utf-8")), "utf-8")
 
 
 if __name__ == "__main__":

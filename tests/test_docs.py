@@ -1,4 +1,4 @@
-"""The manual's examples run as written, and its links lead somewhere."""
+"""The manual's examples run as written, its links lead somewhere, and its tables are whole."""
 
 import doctest
 import json
@@ -11,11 +11,11 @@ from markdown_it import MarkdownIt
 
 from graphrobust.attacks import ATTACKS
 from graphrobust.models import MODELS
-from graphrobust.verdicts.records import ATTACK_KEYS, EVALUATION_KEYS
 from tests.helpers import ROOT, shell
 from tests.warm_start import warm_commands
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+CHANGELOG = ROOT / "CHANGELOG.md"
 
 
 def tokens(page):
@@ -51,6 +51,21 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
+def broken_rows(text):
+    """The rows that are in no table, or have another number of cells than their table's header.
+
+    Markdown hides both: it pads or cuts a row to fit, and shows a stray one as a paragraph.
+    """
+    found, lines = MarkdownIt("commonmark").enable("table").parse(text), text.splitlines()
+    paragraphs = [token.content for token in found if token.type == "inline"]
+    broken = [line for each in paragraphs for line in each.splitlines() if line.startswith("|")]
+    for table in (token for token in found if token.type == "table_open"):
+        rows = lines[slice(*table.map)]
+        bars = [len(re.findall(r"(?<!\\)\|", row)) for row in rows]
+        broken += [row for row, count in zip(rows, bars, strict=True) if count != bars[0]]
+    return broken
+
+
 @pytest.fixture(scope="session")
 def commands():
     with warm_commands() as folder:
@@ -75,7 +90,7 @@ def test_examples_give_what_the_page_says(page, request, commands, monkeypatch):
         check_outcome(run, written, expectation)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, CHANGELOG], ids=lambda page: page.name)
 def test_links_resolve(page):
     inline = [child for token in tokens(page) for child in token.children or ()]
     for link in filter(
@@ -87,17 +102,36 @@ def test_links_resolve(page):
         assert not anchor or anchor in anchors(target), link
 
 
+@pytest.mark.parametrize("page", [*PAGES, CHANGELOG], ids=lambda page: page.name)
+def test_tables_are_whole(page):
+    assert broken_rows(page.read_text()) == []
+
+
 @pytest.mark.parametrize(
-    ("page", "names"),
+    "slip",
     [
-        ("models.md", list(MODELS.builtin)),
-        ("attacks.md", list(ATTACKS.builtin)),
-        (
-            "commands.md",
-            [key for key in sorted(ATTACK_KEYS | EVALUATION_KEYS) if not key.startswith("clean_")],
-        ),
+        "| `10/10/10/70` | A row of another table |",
+        "| `acm` | 3,025 | at |φ| = 1 |",
+        "\n| `acm` | 3,025 | after a blank line |",
+        "A sentence directly below the table.",
     ],
 )
-def test_every_name_is_documented(page, names):
+def test_a_slip_in_a_table_is_found(slip):
+    table = "| Name | Nodes | Split |\n|---|--:|---|\n| `cora` | 2,485 | a \\| b |\n"
+    assert broken_rows(table + slip) == [slip.strip()]
+
+
+@pytest.mark.parametrize(
+    ("page", "registry"), [("models.md", MODELS), ("methods.md", MODELS), ("attacks.md", ATTACKS)]
+)
+def test_every_name_is_documented(page, registry):
     text = (ROOT / "docs" / page).read_text()
-    assert [name for name in names if f"`{name}`" not in text] == []
+    assert [name for name in registry.builtin if f"`{name}`" not in text] == []
+
+
+def test_the_development_page_names_real_files():
+    text = (ROOT / "docs" / "development.md").read_text()
+    named = set(re.findall(r"`(\w+/[\w/]*(?:\.py|\.sh)?)`", text.partition("## File formats")[0]))
+    named -= {"attacks/methods/hubs.py", "tests/fixtures/RELEASE"}  # which the reader is to make
+    sources = [ROOT, ROOT / "graphrobust", *(ROOT / "graphrobust").iterdir()]
+    assert [name for name in named if not any((each / name).exists() for each in sources)] == []

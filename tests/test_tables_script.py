@@ -1,4 +1,4 @@
-"""`benchmarks/tables.sh`, with stand-ins that only log what they were asked to run."""
+"""`benchmarks/tables.sh`, with stand-ins that only log what they were asked, and its writer."""
 
 import os
 import re
@@ -6,7 +6,10 @@ import subprocess
 
 import yaml
 
+from benchmarks import write_tables
 from tests.helpers import ROOT
+
+RESULTS = write_tables.PAGE.read_text("utf-8")
 
 
 def test_the_script_runs_the_source_of_every_marked_table(tmp_path):
@@ -18,10 +21,19 @@ def test_the_script_runs_the_source_of_every_marked_table(tmp_path):
     subprocess.run(["benchmarks/tables.sh"], cwd=ROOT, env=environment, check=True)
 
     wanted = set()
-    for page in ("results.md", "speed.md"):
-        text = (ROOT / "docs" / page).read_text("utf-8")
-        for source in map(yaml.safe_load, re.findall(r"<!-- table: (.*) -->", text)):
-            specs = [source["spec"]] if "spec" in source else source.get("gaps", [])
-            wanted |= {f"run {name}" for name in specs}
-            wanted |= {f"-m benchmarks.{name}" for name in source.get("benchmarks", [])}
+    for source in map(yaml.safe_load, re.findall(r"<!-- table: (.*) -->", RESULTS)):
+        specs = [source["spec"]] if "spec" in source else source.get("gaps", [])
+        wanted |= {f"run {name}" for name in specs}
+        wanted |= {f"-m benchmarks.{name}" for name in source.get("benchmarks", [])}
     assert set(log.read_text().splitlines()) == wanted
+
+
+def test_every_marker_stands_directly_above_its_table():
+    assert len(write_tables.MARKED.findall(RESULTS)) == RESULTS.count("<!-- table:")
+
+
+def test_a_table_can_omit_a_column():
+    table = "| Model | ms | MB |\n| --- | --: | --: |\n| gcn | 4 | 400 |\n"
+    shorter = "| Model | MB |\n| --- | --: |\n| gcn | 400 |\n"
+    assert write_tables.without_columns(table, ["ms"]) == shorter
+    assert write_tables.without_columns(table, []) == table
