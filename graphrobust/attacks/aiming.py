@@ -11,6 +11,7 @@ from graphrobust.attacks.task import AttackTask
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.metrics.metric import Metric, checked_metric
+from graphrobust.tasks import task_of
 from graphrobust.training.info import settings_digest
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ def metric_of(
     metric = checked_metric(graph.class_names, *(settings[param.name] for param in METRIC))
     if not threat_model.targets:
         return metric
-    labels = graph.y[list(threat_model.targets)]
+    labels = task_of(graph).labels[list(threat_model.targets)]
     return metric.for_targets(labels, one_at_a_time=threat_model.flips_per_target is not None)
 
 

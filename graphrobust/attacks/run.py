@@ -38,6 +38,7 @@ from graphrobust.support.files import PathLike
 from graphrobust.support.options import RATIO, SEED, Threat
 from graphrobust.support.progress import track
 from graphrobust.support.registry import route_to
+from graphrobust.tasks import task_of
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -207,7 +208,8 @@ def _note_unspent(info: AttackInfo, made: int, edges: int) -> None:
 
 
 def _without_test_labels(graph: Graph, told: Sequence[int] = ()) -> Graph:
-    known = np.concatenate([graph.split.train, graph.split.val, np.array(told, np.int64)])
+    split = task_of(graph).split
+    known = np.concatenate([split.train, split.val, np.array(told, np.int64)])
     y = np.full_like(graph.y, UNLABELLED)
     y[known] = graph.y[known]
     return replace(graph, y=y)

@@ -389,15 +389,19 @@ class AttackTask:
     def _default_loss(self) -> "Callable[[torch.Tensor], torch.Tensor]":
         import torch
 
-        from graphrobust.metrics.losses import attack_loss
+        from graphrobust.metrics.losses import attack_loss, read_as_whole
 
         device = self._victim.device
         tests = self.positions("test")  # none when an inductive split is poisoned
         places = self.goal_positions("test" if len(tests) else "all")
         items = self._items_at(places, self.assumed_labels(self._victim.model, device))
         wanted = torch.as_tensor(items.labels, device=device)
-        loss = partial(attack_loss, self.metric, "probability-margin")
-        return lambda outputs: loss(items.scores(outputs), wanted)
+
+        def loss(outputs: torch.Tensor) -> torch.Tensor:
+            own = read_as_whole(self.metric, items.scores(outputs), outputs)
+            return attack_loss(self.metric, "probability-margin", own, wanted)
+
+        return loss
 
     def _flip_keys(self, flips: Any) -> np.ndarray:
         keys = np.sort(self._keys("flips", flips))

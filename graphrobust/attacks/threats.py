@@ -20,8 +20,10 @@ from graphrobust.graphs.threat_model import CLASS, LISTED, ThreatModel, Words, c
 from graphrobust.graphs.views import visible_nodes
 from graphrobust.metrics.metric import Metric
 from graphrobust.support.errors import InputError, NotApplicableError
+from graphrobust.tasks import task_of
 
 log = logging.getLogger(__name__)
+
 # The literature's ways of choosing targets. A surrogate chooses, so all models face the same.
 RECIPES = ("nettack", "pro-gnn", "gab")
 BY_MARGIN = ("nettack", "gab")
@@ -62,13 +64,15 @@ def targets_named(graph: Graph, given: Any, seed: int) -> tuple[str, tuple[int, 
         (word,) = (recipe for recipe in RECIPES if plain(recipe) == plain(given))
         return word, _some("target_nodes", word, chosen_by(word, graph, seed))
     word, nodes = _nodes(graph, "target_nodes", given)
-    tested = np.isin(nodes, graph.split.test)
+    predicted = task_of(graph)
+    tested = np.isin(nodes, predicted.split.test)
     if word.startswith(CLASS):
         return word, _some("target_nodes", word, nodes[tested])
-    unscored = nodes[(graph.y[nodes] == UNLABELLED) | ~np.isin(nodes, visible_nodes(graph, "test"))]
+    is_shown = np.isin(nodes, predicted.shown("test"))
+    unscored = nodes[(predicted.labels[nodes] == UNLABELLED) | ~is_shown]
     if len(unscored):
         raise InputError(
-            f"The target {shown(graph.node_ids[unscored[0]])} has no label, or testing does not "
+            f"The target {shown(predicted.ids[unscored[0]])} has no label, or testing does not "
             "see it, so it cannot be scored. Remove it from the targets."
         )
     if not tested.all():
@@ -122,8 +126,8 @@ def _some(name: str, word: str, nodes: np.ndarray) -> tuple[int, ...]:
 
 def chosen_by(recipe: str, graph: Graph, seed: int) -> np.ndarray:
     """Test nodes, each once. A small graph gives as many as it has."""
-    test = graph.split.test
-    degrees = np.diff(graph.adjacency.indptr)
+    predicted = task_of(graph)
+    test, degrees = predicted.split.test, predicted.degrees
     if recipe == "pro-gnn":
         return test[degrees[test] > _PRO_GNN_DEGREE]
     margin = _surrogate_margins(graph, seed)

@@ -6,6 +6,7 @@ from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.feature_rules import FeatureRules
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.features import selected
+from graphrobust.tasks import task_of
 
 LEAST_SPENT = 0.9  # of the changes that an attack could have made
 # A built-in attack weighs every edit and makes only those that do harm, unless it is cut short.
@@ -37,7 +38,8 @@ def _has_few_edits(attacked: Graph) -> bool:
     if not done.edits.count or (is_built_in and len(attacked.targets)):  # it stops once they turn
         return not done.edits.count
     rules = FeatureRules(attacked.threat_model, clean)
-    scored = attacked.targets if len(attacked.targets) else clean.split.test
+    predicted = task_of(attacked)
+    scored = predicted.nodes_of(predicted.scored)
     nodes = (
         rules.editable[scored].sum()
         or rules.editable[np.unique(clean.adjacency[scored].indices)].sum()

@@ -12,6 +12,7 @@ from graphrobust.data.graph import Graph, as_graph
 from graphrobust.graphs.perturbation import Perturbation
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
+from graphrobust.tasks import task_of
 
 
 def checked_starts(
@@ -67,7 +68,8 @@ def _one_arc_each(pairs: np.ndarray, graph: Graph) -> np.ndarray:
     backward = pairs[:, ::-1]
     has_forward = graph.arcs.has(pairs)
     has_backward = graph.arcs.has(backward)
-    starts_at_test_node = np.isin(pairs[:, 0], graph.split.test)
+    predicted = task_of(graph)
+    starts_at_test_node = np.isin(pairs[:, 0], predicted.nodes_of(predicted.split.test))
     turned = np.where(has_forward == has_backward, starts_at_test_node, has_backward)
     return np.where(turned[:, None], backward, pairs)
 

@@ -70,6 +70,16 @@ def attack_loss(metric: Metric, loss: str, outputs: Tensor, labels: Tensor) -> T
     return (NODE_LOSSES[loss](logits, labels) * weights).sum() / weights.sum().clamp_min(_TINY)
 
 
+def read_as_whole(metric: Metric, rows: Tensor, outputs: Tensor) -> Tensor:
+    """Some `rows` of the `outputs`, such that they pass for probabilities only if all rows do.
+
+    A few rows of logits may sum to 1 by chance. Shifted, they mean the same and cannot.
+    """
+    if metric.name == "accuracy" and metric.threshold is None:  # it never asks
+        return rows
+    return rows - 2 if _are_probabilities(rows) and not _are_probabilities(outputs) else rows
+
+
 def at_threshold(metric: Metric, outputs: Tensor) -> Tensor:
     """Logits in which the positive class takes the lead where the threshold flags it."""
     if metric.threshold is None:
@@ -82,9 +92,11 @@ def at_threshold(metric: Metric, outputs: Tensor) -> Tensor:
 
 
 def _as_logits(outputs: Tensor) -> Tensor:
-    if are_probabilities(outputs.detach().cpu().numpy()):
-        return (outputs + _TINY).log()
-    return outputs
+    return (outputs + _TINY).log() if _are_probabilities(outputs) else outputs
+
+
+def _are_probabilities(outputs: Tensor) -> bool:
+    return are_probabilities(outputs.detach().cpu().numpy())
 
 
 def _others(logits: Tensor, positive: int) -> Tensor:

@@ -4,13 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from scipy import sparse
 
 import graphrobust
 from graphrobust import Graph, InputError
 from graphrobust.attacks import ATTACKS
+from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.graphs.base import Names
 from graphrobust.metrics.metric import Metric
+from graphrobust.tasks.nodes import NodeItems
+from tests.helpers import CPU
 
 QUICK = {
     "pgd": {"steps": 30},
@@ -81,3 +85,17 @@ def test_resolved_settings_keep_the_class_as_typed_and_resolve_to_themselves():
 def test_a_metric_that_cannot_be_pursued_is_refused(accounts, params, backend, words):
     with pytest.raises(InputError, match=words):
         graphrobust.attack(accounts, "pgd", ratio=0.02, params=params, backend=backend)
+
+
+def test_one_targets_logits_that_sum_to_1_do_not_pass_for_probabilities():
+    outputs = torch.tensor([[0.1, 0.9], [3.0, -1.0]])
+    metric, target = Metric("accuracy", 1, 0.8), NodeItems(np.array([1]), np.array([0]))
+
+    def loss(logits):
+        return Objective(lambda _: logits, lambda *_: None, None, target, CPU, "margin", metric)(
+            None
+        )
+
+    assert (
+        loss(outputs) == loss(outputs + 5) == 0
+    )  # its probability is 0.69, so it is wrong already

@@ -13,7 +13,7 @@ from graphrobust.attacks.gradient.relaxation import SoftFlips
 from graphrobust.attacks.gradient.taped_adjacency import Taped, TapedMatrix
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.sparse import SparseMatrix
-from graphrobust.metrics.losses import attack_loss
+from graphrobust.metrics.losses import attack_loss, read_as_whole
 from graphrobust.metrics.metric import Metric
 from graphrobust.models.base import Model, NodeFeatures, Preparer, tensors_of
 from graphrobust.tasks.base import Items
@@ -86,7 +86,8 @@ class Objective:
         return taped.pair_gradient(self(taped))
 
     def _logits(self, prepare: Preparer, adjacency: Any) -> Tensor:
-        return self.items.scores(self.model(prepare(self.x, adjacency)))
+        outputs = self.model(prepare(self.x, adjacency))
+        return read_as_whole(self.metric, self.items.scores(outputs), outputs)
 
 
 def gradient_of(loss: Tensor, variable: Tensor) -> Tensor | None:

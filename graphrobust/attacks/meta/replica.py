@@ -12,7 +12,7 @@ from graphrobust.attacks.surrogate import SURROGATE_HIDDEN
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.runtime import running_on
 from graphrobust.graphs.views import View, view, visible_nodes, with_validation
-from graphrobust.metrics.losses import at_threshold, attack_loss
+from graphrobust.metrics.losses import at_threshold, attack_loss, read_as_whole
 from graphrobust.metrics.metric import Metric
 from graphrobust.models import MODELS
 from graphrobust.models.base import Model
@@ -130,7 +130,7 @@ class PoisoningLoss:
         self._is_single = len(self._labels) == 1 and task.metric.name == "accuracy"
 
     def __call__(self, logits: Tensor) -> Tensor:
-        own = self._items.scores(logits)
+        own = read_as_whole(self._metric, self._items.scores(logits), logits)
         if not self._is_single:
             return attack_loss(self._metric, self._loss, own, self._labels)
         softened = at_threshold(self._metric, own) / _SINGLE_TARGET_TEMPERATURE
