@@ -12,8 +12,8 @@ import numpy as np
 
 from graphrobust.attacks.allowed_changes import budget_of, edge_count, total_budget
 from graphrobust.attacks.run import require_clean
+from graphrobust.attacks.target_nodes import threat_model_for
 from graphrobust.attacks.task import AttackTask
-from graphrobust.attacks.threats import threat_model_for
 from graphrobust.data.download import local_or_published
 from graphrobust.data.graph import Graph, as_graph
 from graphrobust.data.readers.flips_file import Flips, read_flips

@@ -16,8 +16,8 @@ from graphrobust.attacks.aiming import aimed, metric_of, named, on_common_scale
 from graphrobust.attacks.allowed_changes import edge_count, target_budgets, total_budget
 from graphrobust.attacks.feature_scaling import Scaling
 from graphrobust.attacks.interface import TRUE_LABELS, AttackEntry
+from graphrobust.attacks.target_nodes import threat_model_for
 from graphrobust.attacks.task import AttackTask, Found, attacked_phase
-from graphrobust.attacks.threats import threat_model_for
 from graphrobust.attacks.warm_starts import checked_starts, describe, knowledge
 from graphrobust.compute.runtime import check_runtime
 from graphrobust.data.graph import Graph

@@ -16,8 +16,8 @@ from graphrobust.attacks.gradient.feature_edits import with_edits
 from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.attacks.gradient.relaxation import SoftFlips
 from graphrobust.attacks.methods.prbcd import ascend_in_blocks
+from graphrobust.attacks.target_nodes import threat_model_for
 from graphrobust.attacks.task import AttackTask
-from graphrobust.attacks.threats import threat_model_for
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.edges import toggle
 from graphrobust.graphs.features import edited

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphrobust.attacks.allowed_changes import total_budget
 from graphrobust.attacks.run import require_clean
-from graphrobust.attacks.threats import threat_model_for
+from graphrobust.attacks.target_nodes import threat_model_for
 from graphrobust.compute.runtime import Runtime
 from graphrobust.data.graph import Graph
 from graphrobust.runner.audit_plan import Target, audit_cells

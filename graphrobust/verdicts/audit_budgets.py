@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from graphrobust.attacks.threats import is_recipe
+from graphrobust.attacks.target_nodes import is_recipe
 from graphrobust.graphs.threat_model import (
     CLASS,
     LISTED,

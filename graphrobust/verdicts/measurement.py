@@ -127,7 +127,7 @@ def measured(
 
 def examined(trained: "TrainedModel", task: AttackTask, changes: Sequence[str]) -> list[Doubt]:
     """What the examination finds of the model, for an attacker with this task."""
-    from graphrobust.attacks.extremes import breakdowns
+    from graphrobust.attacks.extreme_graphs import breakdowns
     from graphrobust.training.model_under_test import ModelUnderTest
 
     is_poisoning = task.threat == "poisoning"

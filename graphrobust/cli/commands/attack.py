@@ -9,7 +9,7 @@ from typing import Any
 from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.adopt import adopt
 from graphrobust.attacks.run import attack_series, require_clean
-from graphrobust.attacks.threats import threat_model_for
+from graphrobust.attacks.target_nodes import threat_model_for
 from graphrobust.cli.destination import Destination
 from graphrobust.cli.flags import assignments, threat_words
 from graphrobust.cli.inputs import GraphInput, default_inputs, graph_inputs, victim_inputs

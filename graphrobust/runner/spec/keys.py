@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal, get_origin
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model, model_validator
 from pydantic_core import PydanticCustomError
 
-from graphrobust.attacks.threats import is_recipe
+from graphrobust.attacks.target_nodes import is_recipe
 from graphrobust.graphs.threat_model import OF_NODES, TARGET_ACCURACY, WORDS, checked_words
 from graphrobust.metrics.metric import METRICS
 from graphrobust.runner.spec.yaml_file import plain_key

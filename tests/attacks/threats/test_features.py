@@ -8,7 +8,7 @@ import pytest
 
 import graphrobust
 from graphrobust.attacks.feature_rules import FeatureRules
-from graphrobust.attacks.threats import threat_model_for
+from graphrobust.attacks.target_nodes import threat_model_for
 from graphrobust.graphs.features import edited
 from tests.helpers import cli, dense
 

@@ -10,7 +10,7 @@ import pytest
 from scipy import sparse
 
 import graphrobust
-from graphrobust.attacks.threats import threat_model_for
+from graphrobust.attacks.target_nodes import threat_model_for
 from graphrobust.graphs.base import Names
 from tests.helpers import ROOT, cli, dense, random_graph
 
