@@ -26,6 +26,7 @@ from graphrobust.runner.spec_run import Run
 from graphrobust.support.errors import choose
 from graphrobust.support.exits import Status
 from graphrobust.support.files import portable
+from graphrobust.support.spelling import ARGUMENTS
 from graphrobust.verdicts.audit_findings import Findings
 from graphrobust.verdicts.certification import Certified
 from graphrobust.verdicts.gates import Limits
@@ -177,7 +178,7 @@ class AuditResult(_Records):
             lines.insert(1, f"Threat model: {threat_model}.")
         lines += [f"Warning: {each['message']}" for each in first.warnings]
         lines += [f"Gate missed: {miss}." for each in records for miss in each.missed]
-        return "\n".join(map(printable, [*lines, *advice(records), UPPER_BOUND]))
+        return "\n".join(map(printable, [*lines, *map(ARGUMENTS, advice(records)), UPPER_BOUND]))
 
 
 @dataclass(frozen=True)

@@ -101,6 +101,7 @@ class Record(
             reason=spelling(str(self.reason)) if is_ours else self.reason,
             warnings=[{**each, "message": spelling(each["message"])} for each in self.warnings],
             missed=list(map(spelling, self.missed)),
+            left_out=list(map(spelling, self.left_out)),
         )
         return self | spelt.only(self._values)
 

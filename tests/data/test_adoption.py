@@ -76,11 +76,11 @@ def test_what_can_be_read_in_two_ways_is_refused():
     causes = {
         "zero.csv": "weight 0",
         "relaxed.npy": "round it",
-        "one-side.npy": "one side of the diagonal.*--keep directions",
-        "square.npy": "2 × 2.*--from-holds",
+        "one-side.npy": 'one side of the diagonal.*keep="directions"',
+        "square.npy": "2 × 2.*`holds",
         "columns.txt": "may not be pairs",
         "matrix.txt": "may not be pairs",
-        "reordered.npy": "--from-holds",
+        "reordered.npy": "`holds",
         "stated.csv": "adds an edge that is there",
     }
     for file, cause in causes.items():

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 import graphrobust
 from graphrobust.attacks import ATTACKS
-from graphrobust.graphs.threat_model import flag
+from graphrobust.attacks.constraints import constraints_of
+from graphrobust.graphs.threat_model import EDGE_RULES, ThreatModel
 from graphrobust.verdicts.records import graph_fields
 from tests.helpers import dense, random_graph
 
@@ -118,7 +119,7 @@ def test_a_result_obeys_the_threat_model_or_is_refused_by_name(name, victim):
         try:
             attacked = run(name, victim, **words)
         except graphrobust.InputError as error:
-            assert name in str(error) and any(flag(word) in str(error) for word in words)
+            assert name in str(error) and any(f"`{word}" in str(error) for word in words)
         else:
             check_obeyed(attacked, words)
 
@@ -130,10 +131,14 @@ def test_what_an_attack_does_not_claim_to_honour_is_refused_by_name(name, victim
     values = {"controlled": [0], "target_nodes": TESTS[:1], "flips": "add"}
     for word in {*PARTS, "target_nodes"} - {*ATTACKS[name].honours}:
         words = {word: values.get(word, 1)} | ({"controlled": [0]} if "controlled" in word else {})
-        with pytest.raises(
-            graphrobust.NotApplicableError, match=f"{name} cannot honour.*{flag(word)}"
-        ):
+        with pytest.raises(graphrobust.NotApplicableError, match=f"{name} cannot honour.*`{word}`"):
             run(name, victim, ratio=0.1, **words)
+
+
+@pytest.mark.parametrize("word", sorted({*EDGE_RULES} - {"controlled"}))
+def test_each_declared_rule_on_edges_has_its_constraint(word):
+    """Or attacks would claim a word that nothing keeps them to."""
+    assert list(constraints_of(ThreatModel(**{word: {"flips": "add"}.get(word, 1)}), GRAPH))
 
 
 EDGES = np.argwhere(np.triu(dense(GRAPH.adjacency))).tolist()
