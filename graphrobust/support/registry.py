@@ -51,10 +51,14 @@ class Entry:
 E = TypeVar("E", bound=Entry)
 
 
+BUILT_IN = "graphrobust:"
+
+
 class Registry(Generic[E]):
     """Finds a model or an attack: a built-in one, another package's, or 'file.py:Name'.
 
-    `outside(name, target)` makes the entry for one that is not built in.
+    `outside(name, target)` makes the entry for one that is not built in. 'graphrobust:NAME' is
+    always the built-in one.
     """
 
     def __init__(self, kind: str, outside: Callable[[str, str], E], *entries: E) -> None:
@@ -63,9 +67,11 @@ class Registry(Generic[E]):
         self.builtin = {entry.name: entry for entry in entries}
 
     def __getitem__(self, name: str) -> E:
+        if (key := name.strip().lower()).startswith(BUILT_IN):
+            return self.builtin[choose(self._kind, key.removeprefix(BUILT_IN), self.builtin)]
         if ":" in name:
             return self._outside(name.strip(), name.strip())
-        if name.strip().lower() not in self.builtin:
+        if key not in self.builtin:
             _entry_points.cache_clear()  # a notebook may have installed it just now
         installed = self._installed()
         key = choose(self._kind, name, {**self.builtin, **installed})
@@ -87,7 +93,7 @@ class Registry(Generic[E]):
         if target := self._installed().get(name):
             raise InputError(
                 f"The {self._kind} '{name}' is both built in and your installed {target}. "
-                f"Rename that package's entry point, or for yours write {target}."
+                f"Write {target} for yours, or {BUILT_IN}{name} for the built-in one."
             )
 
     def _installed(self) -> dict[str, str]:

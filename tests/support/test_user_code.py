@@ -50,6 +50,7 @@ def test_a_name_that_is_both_built_in_and_installed_is_refused(small_file, monke
     attack = f"attack {small_file} --ratio 0.01 --method"
     assert cli(f"{attack} dice").refused("'dice' is both built in", "their_attacks:search")
     assert cli(f"{attack} their_attacks:search").record["attack_params"] == {}
+    assert cli(f"{attack} graphrobust:dice").record["knows_test_labels"]
     assert cli(f"{attack} random").record["method"] == "random"
     Path("spec.yaml").write_text(
         "{datasets: csbm, models: mlp, attacks: {method: audit, ratio: 1}}"
