@@ -107,7 +107,7 @@ def drawn(chart: Chart, *, legend: bool = True) -> Drawing:
     for first in range(0, len(chart.plots), columns):
         plots = chart.plots[first : first + columns]
         panels = [
-            _Panel(plot, k * across, across, not k or plot.y_label != plots[k - 1].y_label)
+            _PlotArea(plot, k * across, across, not k or plot.y_label != plots[k - 1].y_label)
             for k, plot in enumerate(plots)
         ]
         top = drawing.height + _MARGIN + _LINE * max(len(panel.title) for panel in panels)
@@ -122,7 +122,7 @@ def key(look: Look) -> Drawing:
     return Drawing(_KEY, _LINE, list(_key(look, 0, _LINE / 2)))
 
 
-class _Panel:
+class _PlotArea:
     """A plot within the strip of a drawing that begins at `start` and is `across` wide."""
 
     def __init__(self, plot: Plot, start: float, across: float, has_y_label: bool) -> None:
