@@ -96,7 +96,7 @@ def test_a_procedure_is_repeated_and_a_model_out_of_reach_misses_its_gate(monkey
     audited = cli(f"audit - {options}", trained.out)
     (worst,) = audited.records
     assert audited.code == 1 and worst["reached"] is False and "no-gradient" in str(worst["missed"])
-    assert {r["attack_name"] for r in done if r["method"] == "meta-pgd"} == {"meta-pgd (transfer)"}
+    assert {r.attack_name for r in done if r.method == "meta-pgd"} == {"meta-pgd (transfer)"}
     fits = [cell for cell in cells_in(worst["results"]) if cell["model"] != "mlp"]
     assert {cell["procedure"] for cell in fits} == {"own.py:loop"}
     from_file = f"audit {trained.record['checkpoint']} --graph graph.npz --model own.py:Sage"
