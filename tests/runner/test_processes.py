@@ -125,12 +125,9 @@ import os, time, torch
 class Net(torch.nn.Linear):
     def __init__(self, in_channels, out_channels):
         super().__init__(in_channels, out_channels)
-        self.register_buffer("edges", torch.tensor(0))
 
     def forward(self, x, edge_index):
-        if self.training:
-            self.edges.fill_(edge_index.shape[1])
-        elif 0 < self.edges < edge_index.shape[1] and os.path.exists("crash"):
+        if os.path.exists(f"crash-at-{edge_index.shape[1]}-arcs"):
             os.kill(os.getpid(), 9)
         if os.path.exists("hang"):
             open("hanging", "w").close()
@@ -147,10 +144,13 @@ def test_a_cell_that_kills_its_worker_fails_alone():
     write_spec(
         models="[net.py:Net, gcn, mlp]", attacks="{method: 'grow.py:star', ratio: 0.2}", seeds="1"
     )
-    assert cli("run spec.yaml --out results").code == 0
+    first = cli("run spec.yaml --out results")
+    assert first.code == 0
     for file in written("results", "cells"):  # so that all six share one batch
         file.unlink()
-    Path("crash").touch()
+    attacked = first.records[3]  # only its graph, since training is repeated to check the code
+    edges = attacked["edges"] + attacked["added"] - attacked["removed"]
+    Path(f"crash-at-{2 * edges}-arcs").touch()
     run = shell("graphrobust run spec.yaml --out results --jobs 2")
     assert [record["status"] for record in run.records] == [*["ok"] * 3, "failed", "ok", "ok"]
     assert run.code == 3 and "killed its worker" in run.records[3]["reason"]
