@@ -10,7 +10,6 @@ import math
 
 import numpy as np
 
-from graphrobust.attacks.adjacency_lists import AdjacencyLists
 from graphrobust.attacks.search.effect_model import DIRECT, EffectModel, Observations, observe
 from graphrobust.attacks.search.evaluator import Evaluator
 from graphrobust.attacks.search.moves import (
@@ -113,7 +112,7 @@ class Annealer:
     def _state(self, softness: float) -> AnnealingState:
         logits = self._evaluator.logits(self._flips)
         graph = self._space.graph.toggled(self._flips)
-        flipped = AdjacencyLists.none(graph.nodes, graph.directed).toggled(self._flips)
+        flipped = graph.without_edges().toggled(self._flips)
         loss = self._evaluator.objective.loss(logits, softness)
         margins, rivals = margins_and_rivals(logits, loss.labels)
         losses, effects = node_losses(loss, logits), self._effect_model.on(graph)
@@ -215,7 +214,7 @@ def _observe(
     """From both ends of each new edge, except from centres that had other flips too."""
     added = moves.signs > 0
     lone = added & (np.bincount(moves.move)[moves.move] == 1)
-    backwards = 2 * moves.centres + ((moves.entries & 1) ^ state.graph.directed)
+    backwards = state.graph.sides.reversed(moves.centres, moves.entries)
     nodes = np.concatenate([moves.centres[lone], moves.partners[added]])
     entries = np.concatenate([moves.entries[lone], backwards[added]])
     return observe(state.graph, state.effects, nodes, entries, moved, causes)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from graphrobust.attacks.adjacency_lists import AdjacencyLists
+from graphrobust.attacks.adjacency_lists import AdjacencyLists, Sides, opposite, partner_of, side_of
 from graphrobust.compute.jit import jit_inner, jit_loop
 
 DIRECT, INDIRECT = 0, 1  # a flip's effect on one of its ends, and on that end's neighbours
@@ -26,8 +26,8 @@ class EdgeEffects(NamedTuple):
         receiver_norm[u] · sender_norm[v] · messages[v] + self_norm[u] · self_terms[u].
 
     The norms fall as the degree rises. `messages` and `self_terms` have a `DIRECT` row, and an
-    `INDIRECT` one that moves u's neighbour w by a further factor receiver_norm[w] · sender_norm[u].
-    All five have a first index for u's side: with directions, 0 as source and 1 as target.
+    `INDIRECT` one that moves u's neighbour w by a further factor hearing[w] · passing[u]. The
+    first five have a first index for one of the `sides`: u's, or for `sender_norm` v's.
     """
 
     messages: np.ndarray
@@ -35,9 +35,13 @@ class EdgeEffects(NamedTuple):
     receiver_norm: np.ndarray
     sender_norm: np.ndarray
     self_norm: np.ndarray
+    hearing: np.ndarray
+    passing: np.ndarray
+    sides: Sides
 
     def among(self, nodes: np.ndarray) -> "EdgeEffects":
-        return EdgeEffects(*(part[:, nodes] for part in self))
+        by_side = {name: getattr(self, name)[:, nodes] for name in self._fields[:5]}
+        return self._replace(**by_side, hearing=self.hearing[nodes], passing=self.passing[nodes])
 
 
 class Observations(NamedTuple):
@@ -60,10 +64,10 @@ class EffectModel:
         clean, edgeless = _centred(clean), _centred(edgeless)
         degrees = np.diff(graph.starts)
         shares = np.repeat(1 / np.maximum(degrees, 1), degrees)
-        mean = sparse.csr_array((shares, graph.entries >> 1, graph.starts), (graph.nodes,) * 2)
+        mean = sparse.csr_array((shares, graph.partners, graph.starts), (graph.nodes,) * 2)
         self._regressors = np.hstack([edgeless, clean, mean @ edgeless], dtype=np.float32)
-        self._sides = 2 if graph.directed else 1
-        self._messages = np.zeros((self._sides, graph.nodes, 2, clean.shape[1]), np.float32)
+        self._sides = graph.sides
+        self._messages = np.zeros((graph.sides.size, graph.nodes, 2, clean.shape[1]), np.float32)
         self._self_terms = np.zeros_like(self._messages)
         self._messages[:, :, DIRECT] = (edgeless + clean) / 2
         self._self_terms[:, :, DIRECT] = -clean
@@ -75,7 +79,8 @@ class EffectModel:
         """With this graph's degrees. It shares the terms that `learn` changes."""
         self_norm = 1 / (_degrees(graph).astype(np.float32) + 2)
         receiver_norm, sender_norm = (self_norm**power for power in self._powers)
-        return EdgeEffects(self._messages, self._self_terms, receiver_norm, sender_norm, self_norm)
+        terms, norms = (self._messages, self._self_terms), (receiver_norm, sender_norm, self_norm)
+        return EdgeEffects(*terms, *norms, receiver_norm[-1], sender_norm[0], self._sides)
 
     def learn(self, effects: EdgeEffects, observations: Observations, rate: float) -> None:
         """`effects` are those on the graph that the observed edges were added to."""
@@ -83,8 +88,9 @@ class EffectModel:
         if self._fitted >= _MOST_FITTED:
             return
         nodes, entries, changes, reliability = (part[:_MOST_FITTED] for part in observations)
-        sides, others = entries & 1, entries >> 1
-        norms = effects.self_norm[sides, nodes], effects.self_norm[self._sides - 1 - sides, others]
+        others, sides = self._sides.split(entries)
+        opposites = self._sides.opposites[sides]
+        norms = effects.self_norm[sides, nodes], effects.self_norm[opposites, others]
         self._observed.append((nodes, others, sides, *norms, changes, reliability))
         self._seen += len(nodes)
         enough = max(3 * self._fitted, 10 * self._regressors.shape[1])
@@ -106,13 +112,14 @@ class EffectModel:
 
         def error(powers: tuple[float, float]) -> float:
             inputs, wanted = design(powers), changes[:, DIRECT]
-            fits = (_ridge(inputs, wanted, sides == side) for side in range(self._sides))
-            predicted = np.choose(sides[:, None], [inputs @ weights for weights in fits])
+            predicted = np.zeros(wanted.shape)
+            for own in (sides == side for side in np.unique(sides)):
+                predicted[own] = (inputs @ _ridge(inputs, wanted, own))[own]
             return float(np.square(predicted - wanted).sum())
 
         self._powers = min(product((0.5, 1.0), (0.0, 0.5)), key=error)
         inputs = design(self._powers)
-        for side, hop in product(range(self._sides), (DIRECT, INDIRECT)):
+        for side, hop in product(range(self._sides.size), (DIRECT, INDIRECT)):
             weights = _ridge(inputs, changes[:, hop], reliability[:, hop] * (sides == side))
             for_messages, for_self_terms = np.split(weights.astype(np.float32), 2)
             self._messages[side, :, hop] = self._regressors @ for_messages
@@ -120,10 +127,16 @@ class EffectModel:
 
 
 @jit_inner
+def sender_norm_of(effects: EdgeEffects, entry: int) -> float:
+    sides = effects.sides
+    return effects.sender_norm[opposite(sides, side_of(sides, entry)), partner_of(sides, entry)]
+
+
+@jit_inner
 def add_effect(effects: EdgeEffects, logits: np.ndarray, node: int, entry: int, sign: int) -> None:
     """Changes the node's `logits` as if that edge appeared (sign 1) or went (sign −1)."""
-    side, other = entry & 1, entry >> 1
-    edge_norm = sign * effects.receiver_norm[side, node] * effects.sender_norm[-1 - side, other]
+    side, other = side_of(effects.sides, entry), partner_of(effects.sides, entry)
+    edge_norm = sign * effects.receiver_norm[side, node] * sender_norm_of(effects, entry)
     self_norm = sign * effects.self_norm[side, node]
     for k in range(len(logits)):
         logits[k] += edge_norm * effects.messages[side, other, DIRECT, k]
@@ -135,8 +148,9 @@ def margin_after(
     effects: EdgeEffects, logits: np.ndarray, label: int, node: int, entry: int, sign: int
 ) -> float:
     """The margin that the node's `logits` would have after `add_effect`."""
-    side, other, signed = entry & 1, entry >> 1, np.float32(sign)
-    edge_norm = signed * effects.receiver_norm[side, node] * effects.sender_norm[-1 - side, other]
+    side, other = side_of(effects.sides, entry), partner_of(effects.sides, entry)
+    signed = np.float32(sign)
+    edge_norm = signed * effects.receiver_norm[side, node] * sender_norm_of(effects, entry)
     self_norm = signed * effects.self_norm[side, node]
     message, own = effects.messages[side, other, DIRECT], effects.self_terms[side, node, DIRECT]
     lowest = np.float32(-1e30)
@@ -166,9 +180,9 @@ def observe(
     for row, node in enumerate(nodes):
         total = 0.0
         for at in range(graph.starts[node], graph.starts[node + 1]):
-            other = graph.entries[at] >> 1
+            other = partner_of(graph.sides, graph.entries[at])
             if causes[other] == causes[node]:
-                factor = effects.receiver_norm[-1, other] * effects.sender_norm[0, node]
+                factor = effects.hearing[other] * effects.passing[node]
                 total += factor * factor
                 for k in range(classes):
                     changes[row, INDIRECT, k] += factor * moved[other, k]
@@ -186,12 +200,12 @@ def observe(
 @jit_inner
 def _correct(effects: EdgeEffects, observations: Observations, rate: float) -> None:
     """Moves the two nodes' own terms a share of the way to what was seen."""
-    messages, self_terms, receiver_norm, sender_norm, self_norms = effects
+    messages, self_terms = effects.messages, effects.self_terms
     for row in range(len(observations.nodes)):
         node, entry = observations.nodes[row], observations.entries[row]
-        side, other = entry & 1, entry >> 1
-        edge_norm = receiver_norm[side, node] * sender_norm[len(messages) - 1 - side, other]
-        self_norm = self_norms[side, node]
+        side, other = side_of(effects.sides, entry), partner_of(effects.sides, entry)
+        edge_norm = effects.receiver_norm[side, node] * sender_norm_of(effects, entry)
+        self_norm = effects.self_norm[side, node]
         for hop in range(2):
             size = edge_norm * edge_norm + self_norm * self_norm
             step = rate * observations.reliability[row, hop] / size
@@ -208,12 +222,11 @@ def _centred(logits: np.ndarray) -> np.ndarray:
 
 
 def _degrees(graph: AdjacencyLists) -> np.ndarray:
-    """One row; with directions, a row of out-degrees and one of in-degrees."""
-    degrees = np.diff(graph.starts)
-    if not graph.directed:
-        return degrees[None]
-    incoming = np.diff(np.concatenate([[0], np.cumsum(graph.entries & 1)])[graph.starts])
-    return np.stack([degrees - incoming, incoming])
+    """A row for each side."""
+    if graph.sides.size == 1:
+        return np.diff(graph.starts)[None]
+    places = graph.sides.split(graph.entries)[1].astype(np.int64) * graph.nodes + graph.rows
+    return np.bincount(places, minlength=graph.sides.size * graph.nodes).reshape(-1, graph.nodes)
 
 
 def _ridge(inputs: np.ndarray, outputs: np.ndarray, sample_weights: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphrobust.attacks.adjacency_lists import AdjacencyLists
+from graphrobust.attacks.adjacency_lists import AdjacencyLists, partner_of
 from graphrobust.compute.jit import jit_inner, jit_loop
 
 FREE, BESIDE, END = 0, 1, 2
@@ -19,8 +19,9 @@ FREE, BESIDE, END = 0, 1, 2
 class Moves(NamedTuple):
     """A batch of moves, with an element for each flip that one of them makes or undoes.
 
-    `move` numbers them from 0. A flip is one of its centre's `entries`, and has one of the `keys`.
-    `signs` is 1 where an edge appears and else −1. `spent` is 1 for a new flip and else −1.
+    `move` numbers them from 0. A flip is one of its centre's `entries`, with one of the `partners`,
+    and has one of the `keys`. `signs` is 1 where an edge appears and else −1. `spent` is 1 for a
+    new flip and else −1.
     """
 
     move: np.ndarray
@@ -29,10 +30,7 @@ class Moves(NamedTuple):
     signs: np.ndarray
     spent: np.ndarray
     keys: np.ndarray
-
-    @property
-    def partners(self) -> np.ndarray:
-        return self.entries >> 1
+    partners: np.ndarray
 
     @property
     def net_flips(self) -> np.ndarray:
@@ -73,7 +71,7 @@ def is_free(reserved: Reservations, graph: AdjacencyLists, node: int) -> bool:
     limit = reserved.closeness / (starts[node + 1] - starts[node] + 1)
     if limit >= 2:
         for at in range(starts[node], starts[node + 1]):
-            other = graph.entries[at] >> 1
+            other = partner_of(graph.sides, graph.entries[at])
             contested = reserved.marks[other] == BESIDE and reserved.counted[other]
             if contested and starts[other + 1] - starts[other] + 1 <= limit:
                 return False
@@ -87,7 +85,7 @@ def reserve(reserved: Reservations, graph: AdjacencyLists, node: int) -> None:
     limit = reserved.closeness / (starts[node + 1] - starts[node] + 1)
     reserved.marks[node] = END
     for at in range(starts[node], starts[node + 1]):
-        other = graph.entries[at] >> 1
+        other = partner_of(graph.sides, graph.entries[at])
         is_close = starts[other + 1] - starts[other] + 1 <= limit
         if is_close and reserved.marks[other] == FREE and not reserved.shareable[other]:
             reserved.marks[other] = BESIDE
@@ -116,7 +114,7 @@ def attribute(graph: AdjacencyLists, moves: Moves, hops: int) -> np.ndarray:
         causes[node] = -1
         damping[node] = 1 / np.sqrt(np.float32(starts[node + 1] - starts[node] + 1))
     for row in range(len(moves.move)):
-        for end in (moves.centres[row], moves.entries[row] >> 1):
+        for end in (moves.centres[row], moves.partners[row]):
             causes[end] = moves.move[row]
             strength[end] = 1
     frontier = np.empty(nodes, np.int64)
@@ -130,7 +128,7 @@ def attribute(graph: AdjacencyLists, moves: Moves, hops: int) -> np.ndarray:
         for node in frontier[:size]:
             passed = spread[node] * damping[node]
             for at in range(starts[node], starts[node + 1]):
-                other = entries[at] >> 1
+                other = partner_of(graph.sides, entries[at])
                 if passed * damping[other] > strength[other]:
                     strength[other] = passed * damping[other]
                     causes[other] = former_causes[node]

@@ -119,9 +119,10 @@ class EdgeProbe:
     def _random_edges(self, rng: np.random.Generator) -> Moves:
         nodes = _independent_set(self._graph, rng)
         sources, targets = nodes[: len(nodes) // 2 * 2].reshape(2, -1)
-        keys = self._graph.entry_keys(sources, 2 * targets)
+        entries = self._graph.sides.entries(targets, 0)
+        keys = self._graph.entry_keys(sources, entries)
         ones = np.ones(len(keys), np.int64)
-        return Moves(np.arange(len(keys)), sources, 2 * targets, ones, ones, keys)
+        return Moves(np.arange(len(keys)), sources, entries, ones, ones, keys, targets)
 
     def _try(self, moves: Moves) -> tuple[np.ndarray, np.ndarray]:
         """Learn from new edges. Gives some of them as pairs, and whether each had an effect."""
@@ -130,7 +131,7 @@ class EdgeProbe:
         if not len(pairs):
             return pairs, np.empty(0, dtype=bool)
         moved = evaluator.logits(np.sort(moves.keys), keep_best=False) - evaluator.clean_logits
-        entries = np.concatenate([moves.entries, 2 * moves.centres + graph.directed])
+        entries = np.append(moves.entries, graph.sides.reversed(moves.centres, moves.entries))
         effects, causes = self.effect_model.on(graph), attribute(graph, moves, 2)
         observations = observe(graph, effects, pairs.T.ravel(), entries, moved, causes)
         sizes = abs(observations.changes[:, DIRECT]).max(axis=1).reshape(2, -1).max(axis=0)
@@ -199,5 +200,5 @@ def _independent_set(graph: AdjacencyLists, rng: np.random.Generator) -> np.ndar
     rank = rng.permutation(graph.nodes)
     rows = graph.rows
     outranked = np.zeros(graph.nodes, dtype=bool)
-    outranked[rows[rank[rows] < rank[graph.entries >> 1]]] = True
+    outranked[rows[rank[rows] < rank[graph.partners]]] = True
     return rng.permutation(np.flatnonzero(~outranked))

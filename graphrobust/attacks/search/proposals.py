@@ -9,7 +9,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from graphrobust.attacks.adjacency_lists import AdjacencyLists, ends_of, has_entry, reverse
+from graphrobust.attacks.adjacency_lists import (
+    AdjacencyLists,
+    ends_of,
+    has_entry,
+    key_of,
+    partner_of,
+    reverse,
+    side_of,
+)
 from graphrobust.attacks.allowed_changes import AllowedChanges
 from graphrobust.attacks.quotas import Quotas, has_room, is_open, may_flip, spend_flip
 from graphrobust.attacks.search.effect_model import (
@@ -18,6 +26,7 @@ from graphrobust.attacks.search.effect_model import (
     EdgeEffects,
     add_effect,
     margin_after,
+    sender_norm_of,
 )
 from graphrobust.attacks.search.moves import END, FREE, Moves, Reservations, is_free, reserve
 from graphrobust.attacks.search.objective import NodeLoss, curve_at
@@ -30,7 +39,7 @@ _MOST_NEIGHBOURS = 16  # beyond that, a flip's effect on each of them is too sma
 _FEWEST_INFLUENTIAL = 16
 _SIMILAR = 48  # partners with like features, for each node
 _COMPARED = 4096  # the nodes that those are chosen from
-_MOVE, _CENTRE, _ENTRY, _SIGN, _SPENT, _KEY = range(6)  # the fields of `Moves`
+_MOVE, _CENTRE, _ENTRY, _SIGN, _SPENT, _KEY, _PARTNER = range(7)  # the fields of `Moves`
 
 
 class ProposalSettings(NamedTuple):
@@ -123,7 +132,7 @@ class Proposer:
 
         # A flip is undone from the end that has a use for another.
         ends, entries = state.flipped.rows, state.flipped.entries
-        useful = ~shareable[ends] | shareable[entries >> 1]
+        useful = ~shareable[ends] | shareable[state.flipped.partners]
         self._flipped, self._flipped_entries = ends[useful], entries[useful]
 
         count = max(int(settings.centres * graph.nodes), 8)
@@ -231,7 +240,7 @@ def _build_moves(
             break
         if not is_free(reserved, graph, centre):
             continue
-        if undone >= 0 and not is_free(reserved, graph, undone >> 1):
+        if undone >= 0 and not is_free(reserved, graph, partner_of(graph.sides, undone)):
             continue
         reserved.marks[centre] = END
         for k in range(len(logits)):
@@ -245,7 +254,8 @@ def _build_moves(
             size = _append(state, quotas, reserved, columns, size, logits, centre, undone, -1)
             for at in range(flipped.starts[centre], flipped.starts[centre + 1] if many else 0):
                 own = np.int64(flipped.entries[at])
-                if size - first < _LONGEST_MOVE and reserved.marks[own >> 1] == FREE:
+                is_apart = reserved.marks[partner_of(graph.sides, own)] == FREE
+                if size - first < _LONGEST_MOVE and is_apart:
                     size = _append(state, quotas, reserved, columns, size, logits, centre, own, -1)
 
         # Make new ones, until the centre is predicted to be wrong.
@@ -280,7 +290,7 @@ def _build_moves(
             reserve(reserved, graph, centre)
             for row in range(first, size):
                 columns[_MOVE, row] = count
-                partner = columns[_ENTRY, row] >> 1
+                partner = columns[_PARTNER, row]
                 if reserved.shareable[partner]:
                     reserved.marks[partner] = FREE
                 else:
@@ -289,7 +299,7 @@ def _build_moves(
         else:
             reserved.marks[centre] = FREE
             for row in range(first, size):
-                reserved.marks[columns[_ENTRY, row] >> 1] = FREE
+                reserved.marks[columns[_PARTNER, row]] = FREE
             size = first
     return size
 
@@ -310,13 +320,14 @@ def _append(
     graph = state.graph
     sign = -1 if has_entry(graph, centre, entry) else 1
     add_effect(state.effects, logits, centre, entry, sign)
-    reserved.marks[entry >> 1] = END
-    source, target = ends_of(graph, centre, entry)
+    partner = partner_of(graph.sides, entry)
+    reserved.marks[partner] = END
     columns[_CENTRE, size] = centre
     columns[_ENTRY, size] = entry
     columns[_SIGN, size] = sign
     columns[_SPENT, size] = spent
-    columns[_KEY, size] = source * (len(graph.starts) - 1) + target
+    columns[_KEY, size] = key_of(graph, centre, entry)
+    columns[_PARTNER, size] = partner
     _spend(quotas, graph, columns, size, spent)
     return size + 1
 
@@ -325,7 +336,7 @@ def _append(
 def _spend(
     quotas: Quotas, graph: AdjacencyLists, columns: np.ndarray, row: int, amount: int
 ) -> None:
-    source, target = ends_of(graph, columns[_CENTRE, row], columns[_ENTRY, row])
+    source, target = ends_of(graph.sides, columns[_CENTRE, row], columns[_ENTRY, row])
     is_removal = columns[_SPENT, row] != columns[_SIGN, row]  # one that is made, or one undone
     spend_flip(quotas, source, target, is_removal, amount)
 
@@ -371,12 +382,12 @@ def _best_flip(
             entry, sign = np.int64(graph.entries[start + (offset + candidate) % degree]), -1
         else:
             at = at + 1 if at + 1 < len(pool) else 0
-            incoming = graph.directed and _uniform(rng_state) < 0.5
-            entry, sign = 2 * pool[at] + incoming, 1
-        other, back = entry >> 1, reverse(graph, centre, entry)
+            incoming = graph.sides.oriented > 0 and _uniform(rng_state) < 0.5
+            entry, sign = (pool[at] << graph.sides.bits) | incoming, 1
+        other, back = partner_of(graph.sides, entry), reverse(graph.sides, centre, entry)
         if reserved.marks[other] != FREE:
             continue
-        source, target = ends_of(graph, centre, entry)
+        source, target = ends_of(graph.sides, centre, entry)
         if not may_flip(quotas, source, target, sign < 0):
             continue
         at_ends = _loss_change_at(state, logits, centre, entry, sign)
@@ -412,19 +423,19 @@ def _loss_change_around(state: AnnealingState, node: int, entry: int, sign: int)
     start, stop = state.graph.starts[node], state.graph.starts[node + 1]
     if stop - start > _MOST_NEIGHBOURS:
         return 0.0
-    side, other = entry & 1, entry >> 1
-    passed = sign * effects.sender_norm[0, node]
-    edge_norm = passed * effects.receiver_norm[side, node] * effects.sender_norm[-1 - side, other]
+    side, other = side_of(effects.sides, entry), partner_of(effects.sides, entry)
+    passed = sign * effects.passing[node]
+    edge_norm = passed * effects.receiver_norm[side, node] * sender_norm_of(effects, entry)
     self_norm = passed * effects.self_norm[side, node]
     message, own = effects.messages[side, other, INDIRECT], effects.self_terms[side, node, INDIRECT]
     total = 0.0
     for at in range(start, stop):
-        near = state.graph.entries[at] >> 1
+        near = partner_of(effects.sides, state.graph.entries[at])
         if loss.weights[near] > 0 and near != other:
             label, rival = loss.labels[near], state.rivals[near]
             by_message, by_own = message[label] - message[rival], own[label] - own[rival]
             push = edge_norm * by_message + self_norm * by_own
-            margin = state.margins[near] + effects.receiver_norm[-1, near] * push
+            margin = state.margins[near] + effects.hearing[near] * push
             total += loss.weights[near] * curve_at(loss.curves, label, margin) - state.losses[near]
     return total
 

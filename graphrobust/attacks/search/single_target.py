@@ -19,7 +19,6 @@ from graphrobust.attacks.search.probing import ProbedVictim
 from graphrobust.attacks.search.search_space import NO_FLIPS, SearchSpace
 from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.attacks.victim import Victim
-from graphrobust.graphs.edges import key_pairs
 from graphrobust.graphs.views import subgraph
 
 log = logging.getLogger(__name__)
@@ -134,13 +133,13 @@ class SingleTargetSearch:
     def _likely_ends(self, space: SearchSpace, logits: np.ndarray) -> np.ndarray:
         """The target, its neighbours, the first steps' candidates and the warm starts' nodes."""
         node = self._target.node
-        ends = [space.graph.entries_of(node) >> 1, [node]]
+        ends = [space.graph.sides.split(space.graph.entries_of(node))[0], np.array([node])]
         if space.budget:
             count = _STEPS_IN_A_SUBGRAPH * self._width + 2 * space.budget
             keys, _ = self._ranker(space, self._target).best(NO_FLIPS, logits, count, NO_FLIPS)
-            ends.append(key_pairs(keys, len(space.nodes)).ravel())
+            ends.append(space.graph.pairs(keys)[:, :2].ravel())
         for flips, edits in warm_starts(self._task):
-            ends.append(np.searchsorted(space.nodes, np.append(flips, edits.nodes)))
+            ends.append(np.searchsorted(space.nodes, np.append(flips[:, :2], edits.nodes)))
         return np.unique(np.concatenate(ends))
 
     def _ranker(self, space: SearchSpace, target: MarginObjective) -> "CandidateRanker":
@@ -193,7 +192,7 @@ class GreedySwaps:
         """The allowed removals of the edges into the target, if the budget covers them all."""
         graph, node = self._space.graph, self._target.node
         entries = graph.entries_of(node)
-        entries = entries[entries & 1 == graph.directed]
+        entries = entries[graph.sides.split(entries)[1] == graph.directed]
         keys = graph.entry_keys(np.full(len(entries), node), entries)
         return NO_FLIPS if len(keys) > self._space.budget else np.sort(self._space.take(keys))
 
@@ -282,7 +281,7 @@ class CandidateRanker:
         centres, entries = self._candidates(graph, space.rules_after(made), count + len(without))
         keys = graph.entry_keys(centres, entries)
         usable = space.each_allowed(keys, made) & ~np.isin(keys, np.concatenate([made, without]))
-        places = np.flatnonzero(usable & (centres != entries >> 1))
+        places = np.flatnonzero(usable & (centres != graph.sides.split(entries)[0]))
         places = places[np.unique(keys[places], return_index=True)[1]]
         centres, entries, keys = centres[places], entries[places], keys[places]
 
@@ -305,7 +304,7 @@ class CandidateRanker:
         own = graph.entries_of(node)
         new = self._most_influential(DIRECT, partners(node), count + len(own))
         entries = {node: np.concatenate([own, new])}
-        neighbours = np.unique(own >> 1)
+        neighbours = np.unique(graph.sides.split(own)[0])
         neighbours = neighbours[can_be_end[neighbours]]
         degrees = graph.starts[neighbours + 1] - graph.starts[neighbours]
         by_control: dict[bool, np.ndarray] = {}
@@ -322,26 +321,30 @@ class CandidateRanker:
         nodes = np.flatnonzero(allowed)
         found = []
         for side, messages in enumerate(effects.messages[:, nodes, hop]):
-            norms = (effects.sender_norm[-1 - side] * self._filter_factors)[nodes]
+            norms = (effects.sender_norm[effects.sides.opposites[side]] * self._filter_factors)[
+                nodes
+            ]
             pushes = np.delete(messages.T - messages[:, label], label, axis=0) * norms
             strongest = nodes
             if len(nodes) > count:
                 strongest = nodes[np.argpartition(-pushes, count, axis=1)[:, :count]]
-            found.append(2 * np.unique(strongest) + side)
+            found.append(effects.sides.entries(np.unique(strongest), side))
         return np.concatenate(found)
 
     def _predicted_changes(
         self, centres: np.ndarray, entries: np.ndarray, is_removal: np.ndarray
     ) -> np.ndarray:
-        messages, self_terms, receiver_norm, sender_norm, self_norm = self._effects
-        node = self._target.node
-        sides, others = entries & 1, entries >> 1
+        effects, node = self._effects, self._target.node
+        messages, self_terms, receiver_norm, sender_norm, self_norm = effects[:5]
+        others, sides = effects.sides.split(entries)
         at_target = centres == node
         hops = np.where(at_target, DIRECT, INDIRECT)
-        edge_norm = receiver_norm[sides, centres] * sender_norm[-1 - sides, others]
+        edge_norm = (
+            receiver_norm[sides, centres] * sender_norm[effects.sides.opposites[sides], others]
+        )
         at_centre = edge_norm[:, None] * messages[sides, others, hops]
         at_centre += self_norm[sides, centres, None] * self_terms[sides, centres, hops]
-        passed_on = np.where(at_target, 1, receiver_norm[-1, node] * sender_norm[0, centres])
+        passed_on = np.where(at_target, 1, effects.hearing[node] * effects.passing[centres])
         signs = np.where(is_removal, -1, self._filter_factors[others])
         return (passed_on * signs)[:, None] * at_centre
 
