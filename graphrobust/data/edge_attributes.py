@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -11,6 +11,7 @@ from scipy import sparse
 from graphrobust.data.feature_encoding import Column
 from graphrobust.graphs.arcs import ArcForm, Arcs, arc_keys
 from graphrobust.graphs.edges import Cleaning, contains, distinct
+from graphrobust.graphs.schema import Schema
 from graphrobust.support.errors import InputError, choose
 
 log = logging.getLogger(__name__)
@@ -23,12 +24,21 @@ KEEPABLE = (DIRECTIONS, WEIGHTS, EDGE_FEATURES)
 Keep = tuple[str, ...]
 
 
+class Types(NamedTuple):
+    """A schema, with the type of each listed edge and of each node."""
+
+    schema: Schema
+    of_edges: np.ndarray
+    of_nodes: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class EdgeList:
     """The edges as a source lists them. `ends` is 2 × m.
 
     `unread` names edge features that the source has, and that were not read for want of `--keep`.
-    `columns` become the features once the training nodes are known.
+    `columns` become the features once the training nodes are known. With `types`, the arcs of each
+    relation's reverse are listed too.
     """
 
     ends: np.ndarray
@@ -38,11 +48,13 @@ class EdgeList:
     directed: bool = True
     unread: str = ""
     columns: Sequence[Column] = ()
+    types: Types | None = None
 
     @staticmethod
     def of(arcs: Arcs) -> "EdgeList":
         names = arcs.form.feature_names
-        return EdgeList(arcs.index, arcs.weights, arcs.edge_attr, names, arcs.directed)
+        types = Types(arcs.schema, arcs.edge_types, arcs.node_types) if arcs.schema else None
+        return EdgeList(arcs.index, arcs.weights, arcs.edge_attr, names, arcs.directed, types=types)
 
     @property
     def keepable(self) -> Keep:
@@ -78,13 +90,13 @@ def _named(*has: bool) -> Keep:
 def kept_arcs(source: str, listed: EdgeList, kept: Keep) -> tuple[Arcs, Cleaning]:
     """The arcs with what `kept` names. Loops and parallel arcs stay, since a model counts them."""
     edges = listed.ends.shape[1]
-    weights = None if listed.weights is None else _checked_weights(source, listed.weights, edges)
+    weights = None if listed.weights is None else checked_weights(source, listed.weights, edges)
     features = None
     form = ArcForm(directed=DIRECTIONS in kept)
     if EDGE_FEATURES in kept:
-        given = _checked_features(source, listed.features, edges)
+        given = checked_edge_features(source, listed.features, edges)
         features = given[:, None] if given.ndim == 1 else given
-        form = ArcForm(form.directed, listed.feature_names, given.ndim == 1, _is_integer(given))
+        form = ArcForm(form.directed, listed.feature_names, given.ndim == 1, is_integer(given))
 
     rows = np.arange(edges)
     cleaning = Cleaning()
@@ -93,13 +105,26 @@ def kept_arcs(source: str, listed: EdgeList, kept: Keep) -> tuple[Arcs, Cleaning
         cleaning = Cleaning(weights=int((weights[rows] != 1).sum()), zero_weights=edges - len(rows))
         weights = None
     index = listed.ends[:, rows]
-    if not form.directed:
+    if not (form.directed or listed.types):
         one_way = ~contains(distinct(arc_keys(index.T)), arc_keys(index[::-1].T))
         index = np.concatenate([index, index[::-1, one_way]], axis=1)
         rows = np.concatenate([rows, rows[one_way]])
         cleaning = replace(cleaning, one_way=int(one_way.sum()))
     values = [None if each is None else each[rows] for each in (weights, features)]
-    return Arcs.of(index, values[0], values[1], form), cleaning
+    if not listed.types:
+        return Arcs.of(index, values[0], values[1], form), cleaning
+    schema = _with_kept(listed.types.schema, kept)
+    form = replace(form, directed=bool(schema.ordered.any()), schema=schema)
+    types = {"edge_types": listed.types.of_edges[rows], "node_types": listed.types.of_nodes}
+    return Arcs.of(index, values[0], values[1], form, **types), cleaning
+
+
+def _with_kept(schema: Schema, kept: Keep) -> Schema:
+    """Directions always stay, since they are a part of what a relation is."""
+    lost: dict[str, Any] = {} if WEIGHTS in kept else {"weighted": False}
+    if EDGE_FEATURES not in kept:
+        lost |= {"start": 0, "stop": 0, "flat": False, "integer": False}
+    return replace(schema, edge_types=tuple(replace(kind, **lost) for kind in schema.edge_types))
 
 
 def report_edges(
@@ -121,21 +146,24 @@ def report_edges(
             "them predicts otherwise. Keep them with --keep edge-features.",
             source,
         )
-    if arcs:
+    if arcs and arcs.schema:
+        sizes = [f"{name} {count:,}" for name, count in arcs.relation_sizes.items()]
+        log.info("%s: the edges of each relation: %s.", source, ", ".join(sizes))
+    elif arcs:
         loops = int(arcs.loops.sum())
         parallel = len(arcs.keys) - len(distinct(arcs.keys))
         counts = f"{len(arcs.keys):,} arcs, of which {loops:,} are loops and {parallel:,} repeats"
         log.info("%s: kept %s.", source, counts)
 
 
-def _checked_weights(source: str, weights: Any, edges: int) -> np.ndarray:
+def checked_weights(source: str, weights: Any, edges: int) -> np.ndarray:
     weights = np.asarray(weights)
     if weights.shape != (edges,) or not _are_finite(weights):
         raise InputError(f"{source}: the edge weights must be finite numbers, one for each edge.")
     return weights
 
 
-def _checked_features(source: str, features: Any, edges: int) -> np.ndarray:
+def checked_edge_features(source: str, features: Any, edges: int) -> np.ndarray:
     features = features.toarray() if sparse.issparse(features) else np.asarray(features)
     if features.ndim not in (1, 2) or len(features) != edges or not _are_finite(features):
         raise InputError(
@@ -150,6 +178,6 @@ def _are_finite(values: np.ndarray) -> bool:
     return values.dtype.kind in "biuf" and bool((abs(values) <= largest).all())
 
 
-def _is_integer(features: np.ndarray) -> bool:
+def is_integer(features: np.ndarray) -> bool:
     """Whether they are whole numbers that float32 holds exactly, as an embedding's input is."""
     return features.dtype.kind in "iu" and bool((abs(features) <= 2**24).all())

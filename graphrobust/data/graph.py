@@ -70,6 +70,9 @@ class Graph(BaseGraph):
     def to_pyg(self) -> "Data":
         """The graph as a PyG `Data` with masks, and with the `edge_weight` and `edge_attr` kept.
 
+        A graph with types is a `HeteroData`, unless it came as a `Data` with `node_type` or
+        `edge_type`.
+
         Example:
             >>> data = graphrobust.generate(nodes=40, features=4, degree=4).to_pyg()
             >>> tuple(data.x.shape), int(data.test_mask.sum())
@@ -83,9 +86,11 @@ class Graph(BaseGraph):
         """The graph in a PyG `Data`. Its masks are the split; without any, 10/10/80 is drawn.
 
         Args:
-            data: One graph with `edge_index` and `y`, and usually `x`.
+            data: One graph with `edge_index` and `y`, and usually `x`. It may have `node_type` and
+                `edge_type`, or be a `HeteroData`, with labels for one type.
             keep: Which of 'directions', 'weights' (`edge_weight`) and 'edge-features'
                 (`edge_attr`) to keep. By default none is, unless `to_pyg` put it there.
+                A graph with types always keeps its directions, and by default the rest too.
 
         Example:
             >>> data = graphrobust.generate(nodes=40, degree=4).to_pyg()
@@ -255,7 +260,7 @@ def _from_pyg(data: "Data", keep: str | Sequence[str] | None) -> Graph:
     try:
         graph = restored_from_pyg(Graph, data, raw, header)
         if as_keep(keep) in (None, kept_by(graph.arcs)):
-            return noting_dropped(graph, data, is_chosen=keep is not None)
+            return noting_dropped(graph, data, raw, is_chosen=keep is not None)
         if header.attack:
             raise InputError(
                 f"{SOURCE} is an attacked graph, so what it keeps is settled. "

@@ -14,19 +14,26 @@ from scipy import sparse
 
 from graphrobust.data.edge_attributes import Keep, kept_by
 from graphrobust.data.npz_archive import Arrays, open_npz
-from graphrobust.data.raw_graph import RawGraph, as_indices, as_labels, checked_features
+from graphrobust.data.raw_graph import (
+    RawGraph,
+    as_indices,
+    as_labels,
+    checked_features,
+    whole_numbers,
+)
 from graphrobust.graphs.arcs import ArcForm, Arcs, arc_keys
 from graphrobust.graphs.base import AnyGraph, BaseGraph, Names, Origin
 from graphrobust.graphs.edges import adjacency_from_keys, distinct, edge_keys
 from graphrobust.graphs.features import NO_EDITS, Edits, values_before
 from graphrobust.graphs.perturbation import AttackInfo, Perturbation
+from graphrobust.graphs.schema import Schema
 from graphrobust.graphs.split import PHASES, Split
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
 from graphrobust.support.file_header import Format
 from graphrobust.support.files import PathLike, atomic_path
 
-FORMAT = Format("graphrobust graph", 2)
+FORMAT = Format("graphrobust graph", 3)
 # The keys that came after release 0.1, each with what its absence from a header means.
 _LATER_KEYS = {
     "split_digest": None,
@@ -42,6 +49,7 @@ REMOVED_ARCS = "removed_arc_"
 
 _EDITS = ("edit_nodes", "edit_features", "edit_values")
 CHANGE_KEYS = (*_EDITS, "edit_old_values", "edit_owners", "flip_owners")
+FLIP_RELATIONS = "flip_relations"
 
 
 @dataclass(frozen=True)
@@ -104,9 +112,10 @@ class GraphHeader:
         nodes = len(raw.y)
         perturbation = None
         if self.attack:
-            checked = self._checked_flips(source, arrays.get("flips"), nodes)
+            checked, relations = self._checked_flips(source, arrays, raw)
             injected = max(nodes - self.clean_nodes, 0)
             perturbation = Perturbation(checked, self.attack, injected, self.single_arcs, removed)
+            perturbation = replace(perturbation, relations=relations)
             if self.attack.threat_model.words or self.changes_digest:
                 expected = self.changes_digest or ""
                 perturbation = _with_changes(source, perturbation, arrays, expected, raw.x.shape)
@@ -142,18 +151,32 @@ class GraphHeader:
             return False
         if not (arcs and clean.arcs):
             return True
-        expected = clean.arcs.flipped(done.flips, done.single_arcs) if done else arcs
+        before = replace(clean.arcs, node_types=arcs.node_types)  # with those of new nodes
+        expected = before.flipped(done.rows, done.single_arcs) if done else arcs
         same_view = (arcs.simple(graph.num_nodes) != graph.adjacency).nnz == 0
         return same_view and digest(*expected.content) == digest(*arcs.content)
 
-    def _checked_flips(self, source: str, values: Any, nodes: int) -> np.ndarray:
-        flips = as_indices(source, "the flips", values, nodes)
+    def _checked_flips(self, source: str, arrays: Any, raw: RawGraph) -> tuple[np.ndarray, Any]:
+        """The flips, and on a graph with types their relations."""
+        flips = as_indices(source, "the flips", arrays.get("flips"), len(raw.y))
+        may_repeat = self.attack and self.attack.threat_model.separate
+        if raw.arcs and raw.arcs.schema:
+            relations = whole_numbers(source, "the flips' relations", arrays.get(FLIP_RELATIONS))
+            if relations.ndim == 1 and flips.shape == (len(relations), 2):
+                rows = np.column_stack([flips, relations])
+                are_edges = np.array_equal(raw.arcs.resolved(rows), rows) and (relations >= 0).all()
+                are_distinct = may_repeat or len(np.unique(rows, axis=0)) == len(rows)
+                if are_edges and are_distinct and (flips[:, 0] != flips[:, 1]).all():
+                    return flips, relations
+            raise InputError(
+                f"{source}: the flips are not distinct edges of its relations. "
+                "Run the attack again."
+            )
         if flips.ndim == 2 and flips.shape[1] == 2:
             first, second = flips.T
             ordered = first != second if self.single_arcs else first < second
-            may_repeat = self.attack and self.attack.threat_model.separate
             if ordered.all() and (may_repeat or len(distinct(arc_keys(flips))) == len(flips)):
-                return flips
+                return flips, None
         wanted = "arcs" if self.single_arcs else "pairs i < j"
         raise InputError(f"{source}: the flips are not distinct {wanted}. Run the attack again.")
 
@@ -241,6 +264,8 @@ def arc_arrays(prefix: str, arcs: Arcs | None) -> dict[str, np.ndarray]:
     if arcs is None:
         return {}
     arrays = {"index": arcs.index, "weights": arcs.weights, "features": arcs.features}
+    if arcs.schema:
+        arrays |= {"types": arcs.edge_types, "node_types": arcs.node_types}
     return {prefix + key: array for key, array in arrays.items() if array is not None}
 
 
@@ -258,14 +283,33 @@ def stored_arcs(source: str, prefix: str, arrays: Any, form: ArcForm, nodes: int
 
     if not (index.ndim == 2 and len(index) == 2 and fits(weights, 1) and fits(features, 2)):
         raise InputError(f"{source}: the '{prefix}*' arrays do not fit each other. Make it again.")
-    return Arcs.of(index, weights, features, form)
+    types = _stored_types(source, prefix, arrays, form.schema, index, nodes) if form.schema else {}
+    return Arcs.of(index, weights, features, form, **types)
+
+
+def _stored_types(
+    source: str, prefix: str, arrays: Any, schema: Schema, index: np.ndarray, nodes: int
+) -> dict[str, np.ndarray]:
+    of_arcs, of_nodes = (
+        whole_numbers(source, f"the '{prefix}{key}'", arrays.get(prefix + key))
+        for key in ("types", "node_types")
+    )
+    if not (
+        (of_arcs.shape, of_nodes.shape) == (index.shape[1:], (nodes,))
+        and np.isin(of_arcs, range(len(schema.edge_types))).all()
+        and np.isin(of_nodes, range(len(schema.node_types))).all()
+        and np.array_equal(schema.ends[of_arcs].T, of_nodes[index])
+    ):
+        raise InputError(f"{source}: the '{prefix}*' arrays do not fit its types. Make it again.")
+    return {"edge_types": of_arcs, "node_types": of_nodes}
 
 
 def change_arrays(done: Perturbation) -> dict[str, np.ndarray]:
-    """The arrays that hold an attack's edits, and the target of each flip and edit."""
+    """The arrays that hold an attack's edits, each flip's relation, and each change's target."""
     edits = done.edits if done.edits.count else (None,) * len(_EDITS)
     parts = (*edits, done.old_values, done.edit_owners, done.owners)
-    return {key: part for key, part in zip(CHANGE_KEYS, parts, strict=True) if part is not None}
+    arrays = {**dict(zip(CHANGE_KEYS, parts, strict=True)), FLIP_RELATIONS: done.relations}
+    return {key: part for key, part in arrays.items() if part is not None}
 
 
 def changes_digest(done: Perturbation) -> str:

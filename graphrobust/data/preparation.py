@@ -137,6 +137,8 @@ def prepared(
         raw = with_class_order(name, raw, choices.class_order, option)
     raw = _with_component_and_given_split(name, raw, choices)
     earlier = like.encoding if like else None
+    if choices.standardize and raw.types:
+        raise InputError("--standardize is not for graphs with types.")
     if choices.standardize:
         raw = _as_columns(name, raw, earlier)
     if len(np.unique(raw.y[raw.y != UNLABELLED])) < 2:

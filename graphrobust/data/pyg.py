@@ -1,4 +1,4 @@
-"""To and from PyG's `Data`. The threat model travels in its `graphrobust` and `flips` keys."""
+"""To and from PyG's `Data` and `HeteroData`. The keys `graphrobust` and `flips` hold the attack."""
 
 import json
 import logging
@@ -18,6 +18,7 @@ from graphrobust.data.edge_attributes import (
 )
 from graphrobust.data.graph_file import (
     CHANGE_KEYS,
+    FLIP_RELATIONS,
     REMOVED_ARCS,
     GraphHeader,
     arc_arrays,
@@ -26,8 +27,11 @@ from graphrobust.data.graph_file import (
 )
 from graphrobust.data.raw_graph import RawGraph, assemble, mask_splits
 from graphrobust.data.splits import random_recipe
+from graphrobust.data.typed_arrays import EdgeArrays, assemble_typed, with_types
 from graphrobust.graphs.base import AnyGraph, BaseGraph, Names
-from graphrobust.graphs.split import PHASES
+from graphrobust.graphs.features import dense_rows
+from graphrobust.graphs.schema import Schema
+from graphrobust.graphs.split import PHASES, Split
 from graphrobust.support.errors import InputError
 
 if TYPE_CHECKING:
@@ -40,8 +44,12 @@ SOURCE = "The PyG Data"
 DROPPED = "dropped"  # the key in a graph's settings
 KEPT_BY = {"edge_weight": WEIGHTS, "edge_attr": EDGE_FEATURES}
 
-_READ = ("x", "y", "edge_index", *(f"{phase}_mask" for phase in PHASES))
-_OUR_OWN = ("graphrobust", "flips", REMOVED_ARCS, *CHANGE_KEYS)
+_MASKS = tuple(f"{phase}_mask" for phase in PHASES)
+_TYPES = ("node_type", "edge_type")
+_TYPE_NAMES = ("_node_type_names", "_edge_type_names")
+_READ = ("x", "y", "edge_index", *_MASKS, *_TYPES)
+_OF_AN_ATTACK = ("flips", FLIP_RELATIONS, REMOVED_ARCS, *CHANGE_KEYS)
+_OUR_OWN = ("graphrobust", *_OF_AN_ATTACK)
 
 
 def is_pyg(value: Any) -> bool:
@@ -50,31 +58,17 @@ def is_pyg(value: Any) -> bool:
 
 def to_pyg(graph: BaseGraph) -> "Data":
     """A `Data` with all that `restored_from_pyg` needs to give the same graph back."""
-    import torch
-    from torch_geometric.data import Data
-
     if graph.separate:
         log.warning(
             "Each target has its own copy of this graph, so the Data holds the clean edges. "
             "`evaluate` knows that. For your own code, take Graph.from_pyg(data).copy_for(k)."
         )
-    arcs = graph.arcs
-    index = arcs.index if arcs else np.stack(graph.adjacency.tocoo().coords)
-    arrays = {
-        "x": graph.x.toarray() if sparse.issparse(graph.x) else graph.x,
-        "edge_index": index.astype(np.int64),
-        "edge_weight": arcs.weights if arcs else None,
-        "edge_attr": arcs.edge_attr if arcs else None,
-        "y": graph.y,
-    }
-    for phase in PHASES:
-        arrays[f"{phase}_mask"] = np.isin(np.arange(graph.num_nodes), graph.split[phase])
-    if graph.perturbation:
-        arrays["flips"] = graph.perturbation.flips
-        arrays |= arc_arrays(REMOVED_ARCS, graph.perturbation.removed_arcs)
-        arrays |= change_arrays(graph.perturbation)
-    tensors = {key: torch.tensor(array) for key, array in arrays.items() if array is not None}
-    data = Data(**tensors, graphrobust=GraphHeader.of(graph).text())
+    is_hetero = graph.schema and graph.schema.form == "hetero"
+    data = _as_hetero_data(graph) if is_hetero else _as_data(graph)
+    if done := graph.perturbation:
+        arrays = {"flips": done.flips} | arc_arrays(REMOVED_ARCS, done.removed_arcs)
+        _fill(data, arrays | change_arrays(done))
+    data.graphrobust = GraphHeader.of(graph).text()
     if graph.names != Names():
         data.graphrobust_names = json.dumps(vars(graph.names))
     if graph.encoding:
@@ -82,27 +76,124 @@ def to_pyg(graph: BaseGraph) -> "Data":
     return data
 
 
+def _as_data(graph: BaseGraph) -> "Data":
+    from torch_geometric.data import Data
+
+    data = Data()
+    arcs = graph.arcs
+    index = arcs.index if arcs else np.stack(graph.adjacency.tocoo().coords)
+    arrays = {
+        "x": graph.x.toarray() if sparse.issparse(graph.x) else graph.x,
+        "edge_index": index.astype(np.int64),
+        "edge_weight": arcs.weights if arcs else None,
+        "edge_attr": arcs.edge_attr if arcs else None,
+    }
+    _fill(data, arrays | _labels_and_masks(graph, np.arange(graph.num_nodes)))
+    if arcs and (schema := arcs.schema):
+        types = zip(_TYPES, (arcs.node_types, arcs.numbers), strict=True)
+        _fill(data, {key: array for key, array in types if key in schema.data_keys})
+        for key, names in zip(_TYPE_NAMES, schema.metadata, strict=True):
+            if key in schema.data_keys:
+                setattr(data, key, names)
+    return data
+
+
+def _as_hetero_data(graph: BaseGraph) -> Any:
+    from torch_geometric.data import HeteroData
+
+    data = HeteroData()
+    arcs, schema = graph.arcs, graph.schema
+    assert arcs and schema
+    for number, kind in enumerate(schema.node_types):
+        nodes = arcs.nodes_of(number)
+        if kind.stop > kind.start:
+            _fill(data[kind.name], {"x": dense_rows(graph.x[:, kind.columns], nodes)})
+        else:
+            data[kind.name].num_nodes = len(nodes)
+        if number == schema.labelled:
+            _fill(data[kind.name], _labels_and_masks(graph, nodes))
+    for number, triple in enumerate(schema.metadata[1]):
+        arrays = arcs.of_type(number)[1:]
+        _fill(data[triple], dict(zip(("edge_index", *KEPT_BY), arrays, strict=True)))
+    return data
+
+
+def _labels_and_masks(graph: BaseGraph, nodes: np.ndarray) -> dict[str, np.ndarray]:
+    masks = {f"{phase}_mask": np.isin(nodes, graph.split[phase]) for phase in PHASES}
+    return {"y": graph.y[nodes], **masks}
+
+
+def _fill(store: Any, arrays: dict[str, Any]) -> None:
+    import torch
+
+    for key, array in arrays.items():
+        if array is not None:
+            setattr(store, key, torch.tensor(array))
+
+
 def read_pyg(data: "Data") -> tuple[RawGraph, GraphHeader | None]:
     """The graph, and its header if `to_pyg` made it."""
     _require_one_graph(data)
-
-    def array(name: str) -> Any:
-        return as_array(getattr(data, name, None))
-
-    for name in ("edge_index", "y"):
-        if getattr(data, name, None) is None:
-            raise InputError(f"{SOURCE} has no '{name}'. Set data.{name}.")
-    parts = map(array, ("edge_index", "x", "y", "edge_weight"))
-    raw = assemble(SOURCE, *parts, features=array("edge_attr"))
-    masks = {f"{phase}_mask": array(f"{phase}_mask") for phase in PHASES}
-    if any(mask is not None for mask in masks.values()):
-        raw = replace(raw, splits=mask_splits(SOURCE, masks, len(raw.y)))
     text = getattr(data, "graphrobust", None)
     header = None if text is None else GraphHeader.read(SOURCE, text)
+    known = header.arcs.schema if header and header.arcs else None
+    raw = _read_hetero_data(data, known) if _is_hetero(data) else _read_data(data, known)
     # Masks that the user has replaced are their own split.
     if header and raw.splits and header.was_written_for(raw.splits[0]):
         raw = replace(raw, split_drawn_as=random_recipe(header.origin))
     return raw, header
+
+
+def _read_data(data: "Data", known: Schema | None) -> RawGraph:
+    for name in ("edge_index", "y"):
+        if getattr(data, name, None) is None:
+            raise InputError(f"{SOURCE} has no '{name}'. Set data.{name}.")
+    edges, (x, y) = _edges_of(data), _arrays(data, "x", "y")
+    splits = _splits_of(data, len(y) if y.ndim else 0)
+    types = dict(zip(_TYPES, _arrays(data, *_TYPES), strict=True))
+    if all(each is None for each in types.values()):
+        raw = assemble(SOURCE, edges.index, x, y, edges.weights, features=edges.features)
+        return replace(raw, splits=splits)
+    types |= {key: getattr(data, key, None) for key in _TYPE_NAMES}
+    return with_types(SOURCE, x, y, edges, splits, types, known)
+
+
+def _read_hetero_data(data: Any, known: Schema | None) -> RawGraph:
+    stores = dict(data.node_items())
+    labelled = [name for name, store in stores.items() if "y" in store]
+    labelled = [name for name in labelled if "train_mask" in stores[name]] or labelled
+    if len(labelled) != 1:
+        found = f"the types {', '.join(labelled)} have one" if labelled else "none has one"
+        raise InputError(
+            f"The HeteroData needs a 'y' for exactly one node type, and {found}. "
+            "Give y and the masks to the type that is classified."
+        )
+    (y,) = _arrays(stores[labelled[0]], "y")
+    sizes = {name: store.num_nodes for name, store in stores.items()}
+    sizes[labelled[0]] = len(y) if y.ndim else 0
+    features = {name: _arrays(store, "x")[0] for name, store in stores.items()}
+    edges = {triple: _edges_of(store) for triple, store in data.edge_items()}
+    raw = assemble_typed("The HeteroData", sizes, features, edges, labelled[0], y, known)
+    return replace(raw, splits=_splits_of(stores[labelled[0]], len(y)))
+
+
+def _arrays(store: Any, *keys: str) -> list[Any]:
+    return [as_array(getattr(store, key, None)) for key in keys]
+
+
+def _edges_of(store: Any) -> EdgeArrays:
+    return EdgeArrays(*_arrays(store, "edge_index", *KEPT_BY))
+
+
+def _splits_of(store: Any, nodes: int) -> tuple[Split, ...]:
+    masks = dict(zip(_MASKS, _arrays(store, *_MASKS), strict=True))
+    if all(mask is None for mask in masks.values()):
+        return ()
+    return mask_splits(SOURCE, masks, nodes)
+
+
+def _is_hetero(data: Any) -> bool:
+    return hasattr(type(data), "edge_items")
 
 
 def restored_from_pyg(
@@ -110,14 +201,24 @@ def restored_from_pyg(
 ) -> AnyGraph:
     """The graph that `to_pyg` was given."""
     keep = header.kept
+    if (raw.types and raw.types.schema) != (header.arcs and header.arcs.schema):
+        raise InputError(
+            f"{SOURCE} has other types than graphrobust gave it. Pass it to `generate` as a new "
+            "graph."
+        )
     raw = raw.keeping(SOURCE, keep)
     removed = None
     if raw.arcs and header.arcs:
         raw = replace(raw, arcs=replace(raw.arcs, form=header.arcs))
-    own_keys = ("flips", REMOVED_ARCS, *CHANGE_KEYS)
-    arrays = {key: as_array(value) for key, value in data if key.startswith(own_keys)}
+    arrays = {
+        key: as_array(value)
+        for key, value in data.stores[0].items()
+        if key.startswith(_OF_AN_ATTACK)
+    }
     if header.arcs and header.has_removed_arcs:
         removed = stored_arcs(SOURCE, REMOVED_ARCS, arrays, header.arcs, len(raw.y))
+        if removed.schema and _is_hetero(data) and len(raw.y) > header.clean_nodes:
+            raw = _with_new_nodes_last(raw, removed.node_types)
     raw = replace(
         raw,
         names=Names(**json.loads(getattr(data, "graphrobust_names", "{}"))),
@@ -128,9 +229,22 @@ def restored_from_pyg(
     return graph
 
 
-def noting_dropped(graph: AnyGraph, data: "Data", *, is_chosen: bool) -> AnyGraph:
+def _with_new_nodes_last(raw: RawGraph, types: np.ndarray) -> RawGraph:
+    """A `HeteroData` has them after the others of their type. `types` are those of all nodes."""
+    assert raw.arcs
+    if not np.array_equal(np.sort(types), np.sort(raw.arcs.node_types)):
+        return raw
+    position = np.empty(len(types), np.int64)
+    position[np.argsort(raw.arcs.node_types, kind="stable")] = np.argsort(types, kind="stable")
+    order, arcs = np.argsort(position), raw.arcs.renumbered(position)
+    return replace(
+        raw, adjacency=arcs.simple(len(types)), x=raw.x[order], y=raw.y[order], arcs=arcs
+    )
+
+
+def noting_dropped(graph: AnyGraph, data: "Data", raw: RawGraph, *, is_chosen: bool) -> AnyGraph:
     """The user may have added attributes to what `to_pyg` gave."""
-    lost = report_dropped(extra_attributes(data), kept_by(graph.arcs), is_chosen=is_chosen)
+    lost = report_dropped(extra_attributes(data, raw), kept_by(graph.arcs), is_chosen=is_chosen)
     if not lost:
         return graph
     settings = graph.origin.settings
@@ -138,16 +252,29 @@ def noting_dropped(graph: AnyGraph, data: "Data", *, is_chosen: bool) -> AnyGrap
     return replace(graph, origin=replace(graph.origin, settings=settings))
 
 
-def extra_attributes(data: Any) -> list[str]:
-    """The names of its other arrays. Weights that are all 1 say nothing."""
-    attributes = dict(data.items() if hasattr(data, "items") else vars(data))
+def extra_attributes(data: Any, raw: RawGraph) -> list[str]:
+    """The names of the arrays that were not read into `raw` for good."""
+    if not (raw.types and _is_hetero(data)):
+        return _other_arrays(data, _READ)
+    labelled = raw.types.schema.metadata[0][raw.types.schema.labelled]
+    found = _other_arrays(data.stores[0], ())
+    for name, store in data.node_items():
+        found += _other_arrays(store, ("x", "y", *_MASKS) if name == labelled else ("x",), name)
+    for store in data.edge_stores:
+        found += _other_arrays(store, ("edge_index",))
+    return sorted(set(found))
+
+
+def _other_arrays(store: Any, read: Sequence[str], node_type: str = "") -> list[str]:
+    """Weights that are all 1 say nothing."""
+    attributes = dict(store.items() if hasattr(store, "items") else vars(store))
     weights = attributes.get("edge_weight")
     if weights is not None and (as_array(weights) == 1).all():
         del attributes["edge_weight"]
     return sorted(
-        name
+        f"{node_type}.{name}" if node_type else name
         for name, value in attributes.items()
-        if name not in _READ and not name.startswith(_OUR_OWN)
+        if name not in read and not name.startswith(_OUR_OWN)
         if getattr(value, "shape", ()) or isinstance(value, list | tuple | dict)
     )
 
@@ -187,14 +314,8 @@ def as_array(tensor: Any) -> Any:
 
 
 def _require_one_graph(data: Any) -> None:
-    from torch_geometric.data import Batch, HeteroData
+    from torch_geometric.data import Batch
 
-    if isinstance(data, HeteroData):
-        raise InputError(
-            "This is a HeteroData, with types of nodes and edges, and graphrobust takes graphs of "
-            "one type. Give a Data of one node type, or data.to_homogeneous(). If your model reads "
-            "the types, make node_type a column of x, and edge_type the edge_attr."
-        )
     if isinstance(data, Batch):
         raise InputError(
             f"This is a Batch of {data.num_graphs} graphs, and graphrobust classifies the nodes of "

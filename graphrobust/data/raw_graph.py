@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from graphrobust.data.edge_attributes import EdgeList, Keep, kept_arcs
+from graphrobust.data.edge_attributes import DIRECTIONS, EdgeList, Keep, Types, kept_arcs
 from graphrobust.data.feature_encoding import Column
 from graphrobust.graphs.arcs import Arcs
 from graphrobust.graphs.base import Names
@@ -60,6 +60,10 @@ class RawGraph:
             listed
         )
 
+    @property
+    def types(self) -> Types | None:
+        return self.listed.types if self.listed else None
+
     def with_edges(self, listed: EdgeList) -> "RawGraph":
         """With these edges, already checked, in place of its own."""
         sources, targets = listed.ends
@@ -67,13 +71,14 @@ class RawGraph:
         return replace(self, adjacency=adjacency, cleaning=cleaning, listed=listed)
 
     def keeping(self, source: str, keep: Keep) -> "RawGraph":
-        if not keep:
+        if not (keep or self.types):
             return self
         listed = self.listed or EdgeList(edge_pairs(self.adjacency).T, directed=False)
-        if missing := [name for name in keep if name not in listed.keepable]:
+        present = (*listed.keepable, DIRECTIONS) if listed.types else listed.keepable
+        if missing := [name for name in keep if name not in present]:
             log.warning("%s has no %s to keep.", source, " or ".join(missing))
         kept = tuple(name for name in keep if name in listed.keepable)
-        if not kept:
+        if not (kept or listed.types):
             return self
         arcs, cleaning = kept_arcs(source, listed, kept)
         return replace(self, adjacency=arcs.simple(len(self.y)), cleaning=cleaning, arcs=arcs)

@@ -80,7 +80,10 @@ def load_source(source: Any, request: Request) -> LoadedSource:
         return LoadedSource("arrays", source)
     if is_pyg(source):
         raw, header = read_pyg(source)
-        return _with_header(LoadedSource("pyg", raw, extra=extra_attributes(source)), header)
+        loaded = LoadedSource("pyg", raw, extra=extra_attributes(source, raw))
+        if raw.listed and raw.types:  # a model of such a graph expects all that its edges carry
+            loaded = replace(loaded, kept=raw.listed.keepable)
+        return _with_header(loaded, header)
     raise InputError(
         f"A {type(source).__name__} is no graph. Give a name, a path, a Graph, a PyG Data or a "
         "NetworkX graph."

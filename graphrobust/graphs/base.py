@@ -12,6 +12,7 @@ from graphrobust.graphs.arcs import Arcs
 from graphrobust.graphs.edges import toggle
 from graphrobust.graphs.features import Features, as_features, edited, values_before, with_rows
 from graphrobust.graphs.perturbation import Perturbation
+from graphrobust.graphs.schema import Schema
 from graphrobust.graphs.split import PHASES, UNLABELLED, Split
 from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.support.digest import digest
@@ -91,6 +92,16 @@ class BaseGraph:
         return self.arcs is not None and self.arcs.directed
 
     @property
+    def schema(self) -> Schema | None:
+        """The node types and relations. None for a graph without types."""
+        return self.arcs.schema if self.arcs else None
+
+    @property
+    def node_types(self) -> np.ndarray:
+        """The number of each node's type in the `schema`, and 0 without one."""
+        return self.arcs.node_types if self.arcs and self.schema else np.zeros_like(self.y)
+
+    @property
     def threat(self) -> Threat | None:
         return self.perturbation.attack.threat if self.perturbation else None
 
@@ -148,9 +159,8 @@ class BaseGraph:
         if self.separate:
             return replace(self, perturbation=None)
         if self.arcs and done.removed_arcs:
-            untouched = self.arcs.select(~self.arcs.touched_by(done.flips, done.single_arcs))
-            before = untouched.joined(done.removed_arcs)
-            arcs = Arcs.of(before.index, before.weights, before.features, before.form)
+            untouched = self.arcs.select(~self.arcs.touched_by(done.rows, done.single_arcs))
+            arcs = untouched.joined(done.removed_arcs).resorted()
             restored = replace(self, adjacency=arcs.simple(self.num_nodes), arcs=arcs)
         else:
             restored = replace(self, adjacency=toggle(self.adjacency, done.flips))
@@ -165,6 +175,7 @@ class BaseGraph:
             adjacency=restored.adjacency[own, own],
             x=as_features(self.x[own]),
             y=self.y[own],
+            arcs=restored.arcs and replace(restored.arcs, node_types=restored.arcs.node_types[own]),
             perturbation=None,
             names=replace(self.names, nodes=self.names.nodes and self.names.nodes[own]),
         )
@@ -184,7 +195,7 @@ class BaseGraph:
         kept = self.arcs.content if self.arcs else []
         if self.perturbation and self.separate:
             done = self.perturbation
-            kept = [*kept, self.targets, done.flips, done.owners, *done.edits, done.edit_owners]
+            kept = [*kept, self.targets, done.rows, done.owners, *done.edits, done.edit_owners]
         return digest(self.adjacency, self.x, self.y, *sets, self.split.inductive, *kept)
 
     @cached_property
@@ -192,26 +203,37 @@ class BaseGraph:
         """For each flip, whether it added an edge."""
         if not self.perturbation:
             return np.empty(0, dtype=bool)
-        flips = self.perturbation.flips
+        flips = self.perturbation.rows
         present = self.has(flips, self.perturbation.single_arcs)
         return ~present if self.separate else present
 
     def has(self, pairs: np.ndarray, single_arcs: bool = False) -> np.ndarray:
-        """For each of k × 2 pairs, whether it is an edge, or with `single_arcs` an arc."""
-        if self.arcs and single_arcs:
+        """For each of k × 2 pairs, whether it is an edge, or with `single_arcs` an arc.
+
+        On a graph with types, a third column may name the relation.
+        """
+        if self.arcs and (single_arcs or np.shape(pairs)[-1] == 3):
             return self.arcs.has(pairs)
         if not len(pairs):
             return np.empty(0, dtype=bool)
         return self.adjacency[pairs[:, 0], pairs[:, 1]] != 0
 
-    def with_nodes(self, x: np.ndarray) -> Self:
-        """With a new node, unlabelled and isolated, for each row of features."""
+    def with_nodes(self, x: np.ndarray, types: np.ndarray | None = None) -> Self:
+        """With a new node, unlabelled and isolated, for each row of features.
+
+        Unless their `types` are given, they are of the type that has the labels.
+        """
+        arcs = self.arcs
+        if arcs and arcs.schema:
+            types = np.full(len(x), arcs.schema.labelled) if types is None else types
+            arcs = replace(arcs, node_types=np.concatenate([arcs.node_types, types]))
         adjacency = self.adjacency.copy()
         adjacency.resize((self.num_nodes + len(x),) * 2)
         ids = self.names.nodes
         return replace(
             self,
             adjacency=adjacency,
+            arcs=arcs,
             x=with_rows(self.x, x),
             y=np.concatenate([self.y, np.full(len(x), UNLABELLED, self.y.dtype)]),
             names=replace(self.names, nodes=ids and ids + _injected_ids(len(x), set(ids))),
@@ -221,9 +243,13 @@ class BaseGraph:
         """With the flips made, after the injected nodes have been added."""
         flips = perturbation.flips
         single = perturbation.single_arcs
-        if single and not self.directed:
+        if single and not (self.directed or self.schema):
             raise InputError("Single arcs can be flipped only on a graph with --keep directions.")
         grown = self if injected_x is None else self.with_nodes(injected_x)
+        if grown.arcs and grown.schema:
+            flips = grown.arcs.resolved(perturbation.rows, single)
+            grown.arcs.named_by(flips, single)  # refuses an edge that the schema lacks
+            perturbation = replace(perturbation, flips=flips[:, :2], relations=flips[:, 2])
         separate = perturbation.attack.threat_model.separate
         if perturbation.edits.count and not separate:
             grown = replace(grown, x=edited(self.x, perturbation.edits))
@@ -232,10 +258,10 @@ class BaseGraph:
         arcs: Arcs | None
         if separate:
             arcs, adjacency = self.arcs, self.adjacency
-        elif self.arcs:
-            arcs = self.arcs.flipped(flips, single)
+        elif grown.arcs:
+            arcs = grown.arcs.flipped(flips, single)
             adjacency = arcs.simple(grown.num_nodes)
-            removed = self.arcs.select(self.arcs.touched_by(flips, single))
+            removed = grown.arcs.select(grown.arcs.touched_by(flips, single))
             perturbation = replace(perturbation, removed_arcs=removed)
         else:
             arcs = None

@@ -57,6 +57,8 @@ class Perturbation:
     features the clean graph needs back, and `old_values`, which the `edits` replaced. Where each
     target had its own budget, `owners` and `edit_owners` hold the target of each flip and edit.
     Separate copies may then have the same flip.
+
+    On a graph with types, each flip is one edge of the relation in `relations`, source first.
     """
 
     flips: np.ndarray
@@ -68,6 +70,14 @@ class Perturbation:
     old_values: np.ndarray | None = None
     owners: np.ndarray | None = None
     edit_owners: np.ndarray | None = None
+    relations: np.ndarray | None = None
+
+    @property
+    def rows(self) -> np.ndarray:
+        """The flips, with the relation of each in a third column if the graph has types."""
+        if self.relations is None:
+            return self.flips
+        return np.column_stack([self.flips, self.relations])
 
     def part_for(self, target: int) -> "Perturbation":
         """What was done for one target, as an attack on one graph with that target alone."""
@@ -78,4 +88,5 @@ class Perturbation:
             replace(self.attack, threat_model=alone),
             single_arcs=self.single_arcs,
             edits=selected(self.edits, self.edit_owners == target),
+            relations=None if self.relations is None else self.relations[self.owners == target],
         )

@@ -47,9 +47,8 @@ class View:
 
     def renumbered(self, order: np.ndarray) -> "View":
         """The same graph, with node `order[i]` as node i."""
-        position, arcs = np.argsort(order), self.arcs
-        if arcs:
-            arcs = Arcs.of(position[arcs.index], arcs.weights, arcs.features, arcs.form)
+        position = np.argsort(order)
+        arcs = self.arcs and self.arcs.renumbered(position)
         adjacency = self.adjacency[order][:, order].sorted_indices()
         return View(adjacency, self.x[order], self.y[order], position[self.targets], arcs)
 

@@ -26,9 +26,9 @@ class Plain(torch.nn.Module):
         return self.layer(x, edge_index, edge_weight)
 
 
-class Typed(Plain):
-    def forward(self, x, edge_index, edge_type=None):
-        return self.layer(x, edge_index, edge_type)
+class Timed(Plain):
+    def forward(self, x, edge_index, edge_time=None):
+        return self.layer(x, edge_index, edge_time)
 
 
 def reading(look_up):
@@ -39,7 +39,7 @@ def reading(look_up):
     return OnData
 
 
-@pytest.mark.parametrize("name", ["node_type", "edge_type", "pos", "edge_weight"])
+@pytest.mark.parametrize("name", ["time", "edge_time", "pos", "edge_weight"])
 @pytest.mark.parametrize("is_ours", [False, True])
 def test_each_is_named_in_a_warning_and_in_the_stored_graph(name, is_ours, data, small, caplog):
     data = small.to_pyg() if is_ours else data
@@ -54,23 +54,23 @@ def test_each_is_named_in_a_warning_and_in_the_stored_graph(name, is_ours, data,
 @pytest.mark.parametrize(
     "model",
     [
-        Typed,
-        reading(lambda data: data.edge_type),
-        reading(lambda data: getattr(data.clone(), "edge_type", None)),
-        reading(lambda data: data["edge_type"] if "edge_type" in data else None),  # noqa: SIM401
+        Timed,
+        reading(lambda data: data.edge_time),
+        reading(lambda data: getattr(data.clone(), "edge_time", None)),
+        reading(lambda data: data["edge_time"] if "edge_time" in data else None),  # noqa: SIM401
     ],
 )
 def test_a_model_that_asks_for_one_is_refused(model, data):
-    data.edge_type = torch.ones(data.num_edges)
-    with pytest.raises(InputError, match=r"asks for 'edge_type'.*edge-features"):
+    data.edge_time = torch.ones(data.num_edges)
+    with pytest.raises(InputError, match=r"asks for 'edge_time'.*edge-features"):
         graphrobust.train(data, model, **BRIEF)
 
 
 def test_a_model_from_before_is_refused_too_and_one_that_does_not_ask_is_unchanged(data):
-    typed, plain = (graphrobust.train(data, m, **BRIEF) for m in (Typed, reading(lambda _: None)))
-    data.edge_type = torch.ones(data.num_edges)
-    for call in (lambda: graphrobust.evaluate(typed, data), lambda: typed.scores(data)):
-        with pytest.raises(InputError, match="asks for 'edge_type'"):
+    timed, plain = (graphrobust.train(data, m, **BRIEF) for m in (Timed, reading(lambda _: None)))
+    data.edge_time = torch.ones(data.num_edges)
+    for call in (lambda: graphrobust.evaluate(timed, data), lambda: timed.scores(data)):
+        with pytest.raises(InputError, match="asks for 'edge_time'"):
             call()
     again = graphrobust.train(data, reading(lambda _: None), **BRIEF)
     assert (again.scores(data) == plain.scores(data)).all()
@@ -97,8 +97,6 @@ def test_the_remedy_gives_a_relational_model_its_types(data):
     typed = HeteroData({"user": {key: value for key, value in data if key != "edge_index"}})
     typed["user", "pays", "user"].edge_index = data.edge_index[:, ::2]
     typed["user", "rates", "user"].edge_index = data.edge_index[:, 1::2]
-    with pytest.raises(InputError, match="edge_attr"):
-        Graph.from_pyg(typed)
     merged = typed.to_homogeneous()
     merged.edge_attr = merged.pop("edge_type")
     graph = Graph.from_pyg(merged, keep="directions,edge-features")
