@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from graphrobust.analysis.spectrum import compact, one_hot_labels, propagation, signed_homophily
+from graphrobust.analysis.hops import Hops, hops_in, nodes_between
+from graphrobust.analysis.spectrum import compact, one_hot_labels, signed_homophily
 from graphrobust.data.graph import Graph
-from graphrobust.graphs.edges import edge_pairs
 from graphrobust.graphs.split import UNLABELLED
 from graphrobust.graphs.views import View, view
 from graphrobust.support.options import HOPS
@@ -28,8 +28,9 @@ def homophily_gaps(graph: Graph, hops: Iterable[int] = HOPS.default) -> tuple[Ho
     """Training nodes on the graph that training sees, and test nodes on that of testing."""
     lengths = [HOPS.check(length) for length in hops]
     longest = max(lengths, default=0)
-    in_training = walk_homophily(view(graph.for_training, "train"), longest)
-    in_testing = walk_homophily(view(graph, "test"), longest)
+    between = nodes_between(graph)
+    in_training = walk_homophily(view(graph.for_training, "train"), longest, between)
+    in_testing = walk_homophily(view(graph, "test"), longest, between)
     found = []
     for length in lengths:
         train = in_training[length - 1]
@@ -39,13 +40,13 @@ def homophily_gaps(graph: Graph, hops: Iterable[int] = HOPS.default) -> tuple[Ho
     return tuple(found)
 
 
-def walk_homophily(seen: View, most_hops: int) -> list[float | None]:
+def walk_homophily(seen: View, most_hops: int, between: int = 0) -> list[float | None]:
     """For k = 1, 2, …: the share of k-walks from the targets that end on their own label.
 
     The walks are non-backtracking, since plain ones would flatter even k by stepping out and back.
     """
-    adjacency = seen.adjacency.astype(np.float64)
-    degrees = np.diff(adjacency.indptr)[:, None]
+    hops = hops_in(seen, between)
+    degrees = hops.degrees[:, None]
     # walks[i, c] counts the walks from node i that end in class c; `shorter` is one step behind.
     walks = one_hot_labels(seen.y)
     shorter = None
@@ -53,7 +54,7 @@ def walk_homophily(seen: View, most_hops: int) -> list[float | None]:
     for length in range(1, most_hops + 1):
         # A walk that goes on after stepping out and back has one neighbour fewer to step out to.
         ways_back = degrees if length <= 2 else degrees - 1
-        longer = adjacency @ walks
+        longer = hops @ walks
         if shorter is not None:
             longer -= shorter * ways_back
         shorter, walks = walks, compact(longer)
@@ -63,25 +64,29 @@ def walk_homophily(seen: View, most_hops: int) -> list[float | None]:
     return shares
 
 
-def edge_homophily(adjacency: sparse.csr_array, y: np.ndarray) -> tuple[float | None, float | None]:
-    """The share of same-class edges, as it is and adjusted for what chance would give."""
-    end_labels = y[edge_pairs(adjacency)]
-    end_labels = end_labels[(end_labels != UNLABELLED).all(axis=1)]
-    if not len(end_labels):
+def edge_homophily(
+    hops: Hops | sparse.csr_array, y: np.ndarray
+) -> tuple[float | None, float | None]:
+    """The share of same-class hops, as it is and adjusted for what chance would give."""
+    labelled = np.flatnonzero(y != UNLABELLED)
+    reached = compact(hops @ one_hot_labels(y))
+    degrees = reached.sum(axis=1)[labelled]
+    if not degrees.sum():
         return None, None
-    share = float(np.mean(end_labels[:, 0] == end_labels[:, 1]))
-    degree_shares = np.bincount(end_labels.ravel()) / end_labels.size
+    share = float(reached[labelled, y[labelled]].sum() / degrees.sum())
+    degree_shares = np.bincount(y[labelled], degrees) / degrees.sum()
     chance = float(np.sum(degree_shares**2))
     adjusted = (share - chance) / (1 - chance) if chance < 1 else None
     return share, adjusted
 
 
-def homophily_degrees(adjacency: sparse.csr_array, y: np.ndarray, most_hops: int) -> list[float]:
+def homophily_degrees(hops: Hops | sparse.csr_array, y: np.ndarray, most_hops: int) -> list[float]:
     """H_k = (1/n) Σ_ij (Pᵏ)_ij · (+1 for the same label, else −1), for k = 1, 2, …"""
-    operator = propagation(adjacency)
+    degrees = hops @ np.ones(len(y))
+    scale = sparse.diags_array((degrees > 0) / np.sqrt(np.maximum(degrees, 1)))
     reached = one_hot_labels(y)
     found = []
     for _ in range(most_hops):
-        reached = compact(operator @ reached)
+        reached = compact(scale @ (hops @ (scale @ reached)))
         found.append(signed_homophily(reached, y))
     return found

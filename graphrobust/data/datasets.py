@@ -7,6 +7,7 @@ import warnings
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,8 @@ from scipy import sparse
 from graphrobust.data.download import fetch, published_files
 from graphrobust.data.raw_graph import RawGraph, assemble
 from graphrobust.data.readers.npz import GRB_FILES, read_grb, read_npz
-from graphrobust.graphs.split import UNLABELLED, Split
+from graphrobust.data.typed_arrays import REVERSE_PREFIX, EdgeArrays, assemble_typed
+from graphrobust.graphs.split import PHASES, UNLABELLED, Split
 from graphrobust.support.errors import unknown_name
 
 log = logging.getLogger(__name__)
@@ -29,6 +31,21 @@ _PLANETOID = "Yang et al., Revisiting Semi-Supervised Learning with Graph Embedd
 _GEOM_GCN = "Pei et al., Geom-GCN: Geometric Graph Convolutional Networks, 2020"
 _WIKIPEDIA = "Rozemberczki et al., Multi-Scale Attributed Node Embedding, 2021"
 _PLATONOV = "Platonov et al., A Critical Look at the Evaluation of GNNs under Heterophily, 2023"
+_HECO = (
+    "Wang et al., Self-supervised Heterogeneous Graph Neural Network with Co-contrastive "
+    "Learning, 2021"
+)
+_MAGNN = "Fu et al., MAGNN: Metapath Aggregated Graph Neural Network, 2020"
+_NSHE = "Zhao et al., Network Schema Preserving Heterogeneous Information Network Embedding, 2020"
+
+# By the letter that stands for it in HeCo's files: a node type, and what relates a paper to it.
+_HECO_TYPES = {
+    "p": ("paper", ""),
+    "a": ("author", "by"),
+    "s": ("subject", "about"),
+    "t": ("term", "has"),
+    "c": ("venue", "in"),
+}
 
 
 @dataclass(frozen=True)
@@ -108,6 +125,33 @@ def read_acm(path: Path) -> RawGraph:
     return assemble("acm", edges.T, x, y)
 
 
+def read_heco(letters: str, *paths: Path) -> RawGraph:
+    """The types of these letters, of which the first is labelled. Every relation is of papers.
+
+    As in HeCo, a type without a file of features gets a one-hot row for each node.
+    """
+    files = {path.stem: path for path in paths}
+    sizes, features, edges = {}, {}, {}
+    for letter in letters.replace("p", ""):
+        name, relation = _HECO_TYPES[letter]
+        index = np.loadtxt(files[f"p{letter}"], np.int64).T
+        sizes[name] = index[1].max() + 1
+        edges["paper", relation, name] = EdgeArrays(index)
+        edges[name, REVERSE_PREFIX + relation, "paper"] = EdgeArrays(index[::-1])
+    for letter in letters:
+        name, file = _HECO_TYPES[letter][0], files.get(f"{letter}_feat")
+        if file is None:
+            features[name] = sparse.eye_array(sizes[name])
+        else:  # the terms' .npz is really an .npy
+            features[name] = sparse.load_npz(file) if zipfile.is_zipfile(file) else np.load(file)
+    sizes = {name: x.shape[0] for name, x in features.items()}
+    raw = assemble_typed(
+        "HeCo", sizes, features, edges, next(iter(sizes)), np.load(files["labels"])
+    )
+    train, val, test = (np.load(files[f"{phase}_20"]) for phase in PHASES)
+    return replace(raw, splits=(Split(train, val, test),))
+
+
 _FOR_ATTACKS = Preparation("10/10/80", largest_component=True)
 _WHOLE_FOR_ATTACKS = Preparation("10/10/80")
 _FULLY_SUPERVISED = Preparation("60/20/20", normalize_features=True)
@@ -133,6 +177,15 @@ def _heterophilous(
     leaks = f"it has duplicate nodes, which leak labels between the sets. {name}-filtered has none."
     caveat = leaks if citation == _WIKIPEDIA else ""
     return Dataset(name, summary, citation, (file,), read_npz, preparation, caveat)
+
+
+def _heco(name: str, summary: str, citation: str, letters: str, featured: str) -> Dataset:
+    files = [f"p{letter}.txt" for letter in letters.replace("p", "")]
+    files += [f"{letter}_feat.npz" for letter in featured]
+    files += ["labels.npy", *(f"{phase}_20.npy" for phase in PHASES)]
+    paths = tuple(f"{name.replace('-', '/')}/{file}" for file in files)
+    reader = partial(read_heco, letters)
+    return Dataset(name, summary, f"{citation}; {_HECO}", paths, reader, _PUBLIC)
 
 
 DATASETS = {
@@ -181,6 +234,8 @@ DATASETS = {
             read_grb,
             _PUBLIC,
         ),
+        _heco("heco-acm", "4,019 papers, with their authors and subjects", _NSHE, "pas", "pa"),
+        _heco("heco-dblp", "4,057 authors, with papers, terms and venues", _MAGNN, "aptc", "apt"),
     )
 }
 NAMES = ("csbm", *DATASETS)

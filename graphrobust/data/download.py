@@ -22,6 +22,7 @@ _META_ATTACK = "danielzuegner/gnn-meta-attack/982d900d05f19f0bd061b8d4988310bd7b
 _PLANETOID = "kimiyoung/planetoid/af6abf468a772cc055bec88c52e4d6f51b7c37e3"
 _HETEROPHILOUS = "yandex-research/heterophilous-graphs/a431395582e929d88271309716bea4fe24ce6318"
 _EVENNET = "Leirunlin/EvenNet/8b0477c01dd7aa3bcf00ea4a368310013978fb84"
+_HECO = "liun-online/HeCo/20e8ca2042838877b2c815279920218b6bbea1db"
 _FOLDERS = {
     "gnn-meta-attack/*": f"{_META_ATTACK}/data",
     "pro-gnn/*.npz": f"{_PRO_GNN}/meta",
@@ -31,6 +32,7 @@ _FOLDERS = {
     "heterophilous-graphs/*": f"{_HETEROPHILOUS}/data",
     "evennet/*": f"{_EVENNET}/atk_data/atk_adj",
     "grb/*": f"{_EVENNET}/GIA-HAO/datasets/grb",
+    "heco/*": f"{_HECO}/data",
 }
 
 

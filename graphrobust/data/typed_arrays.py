@@ -281,8 +281,8 @@ def _node_type_names(
 ) -> list[str]:
     count = int(of_nodes.max()) + 1
     if given["node_type"] is None:
-        names = given["_node_type_names"] or ()
-        return [str(names[0])] if len(names) == 1 else ["node"]
+        stated = [str(name) for name in given["_node_type_names"] or ()]
+        return stated if len(stated) == 1 else ["node"]
     if given["_node_type_names"] is None:
         return [str(k) for k in range(max(count, len(known.node_types) if known else 0))]
     names = [str(name) for name in given["_node_type_names"]]
@@ -310,13 +310,13 @@ def _edge_types(
     if known and known.form == "data" and known.metadata[0] == names:
         called = {(k.number, k.source, k.target): k.name for k in known.edge_types}
     occurring = np.column_stack(np.unravel_index(distinct(keys), shape)).tolist()
-    listed = sorted({*map(tuple, occurring), *called})
+    listed: list[Any] = sorted({*map(tuple, occurring), *called})
     if not listed:
         raise InputError(f"{source} has no relation. Give the edges of at least one.")
     usual = "to" if given["edge_type"] is None else "{}"
     kinds = [
-        EdgeType(key[1], str(called.get(key, usual.format(key[0]))), key[2], number=key[0])
-        for key in listed
+        EdgeType(first, str(called.get((k, first, second), usual.format(k))), second, number=k)
+        for k, first, second in listed
     ]
     return kinds, np.searchsorted(np.ravel_multi_index(tuple(np.array(listed).T), shape), keys)
 

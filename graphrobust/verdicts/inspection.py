@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphrobust.analysis.homophily import edge_homophily, homophily_degrees, homophily_gaps
+from graphrobust.analysis.hops import hops_in, nodes_between
 from graphrobust.analysis.spectrum import filter_terms, label_energy
 from graphrobust.data.export import set_names
 from graphrobust.data.graph import Graph
@@ -21,9 +22,10 @@ def describe_graph(
     graph: Graph, hops: Sequence[int], tested: "TrainedModel | None" = None
 ) -> Record:
     """The record of `inspect` for a graph."""
-    share, adjusted = edge_homophily(graph.adjacency, graph.y)
+    one_hop = hops_in(graph, nodes_between(graph))
+    share, adjusted = edge_homophily(one_hop, graph.y)
     gaps = homophily_gaps(graph, hops)
-    degrees = homophily_degrees(graph.adjacency, graph.y, max(hops))
+    degrees = homophily_degrees(one_hop, graph.y, max(hops))
     class_sizes = np.bincount(graph.y[graph.y != UNLABELLED], minlength=graph.num_classes)
     about = graph_fields(graph, tested) | Record(
         record_kind="inspection",

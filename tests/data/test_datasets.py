@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import sparse
 from torch_geometric.io import read_planetoid_data
 
 import graphrobust
@@ -35,6 +36,8 @@ SIZES = {
     "minesweeper": (10000, 39402),
     "tolokers": (11758, 519000),
     "grb-cora": (2680, 5148),
+    "heco-acm": (11246, 17426),
+    "heco-dblp": (26128, 119783),
 }
 SEEDS = (15, 26, 37, 48, 59)
 
@@ -71,6 +74,39 @@ def test_the_planetoid_reader_agrees_with_pygs(datasets, name):
     assert all(ours[key].equal(theirs[key]) for key in ("x", "train_mask", "val_mask", "test_mask"))
     assert ours.y.clamp(min=0).equal(theirs.y)
     assert ours.edge_index.equal(theirs.sort().edge_index)
+
+
+@pytest.mark.parametrize(
+    ("name", "types"),
+    [
+        ("acm", {"p": "paper", "a": "author", "s": "subject"}),
+        ("dblp", {"a": "author", "p": "paper", "t": "term", "c": "venue"}),
+    ],
+)
+def test_hecos_graphs_equal_their_files(datasets, name, types):
+    folder = datasets / "heco" / name
+    if not folder.exists():
+        pytest.skip("needs heco")
+    data = graphrobust.generate(f"heco-{name}").to_pyg()
+    assert data.node_types == list(types.values())
+    for letter, kind in types.items():
+        file, x = folder / f"{letter}_feat.npz", sparse.csr_array(data[kind].x.numpy())
+        if letter in "sc":
+            assert (x != sparse.eye_array(x.shape[0])).nnz == 0
+        else:
+            given = np.load(file) if letter == "t" else sparse.load_npz(file)
+            assert (x != sparse.csr_array(given, dtype=np.float32)).nnz == 0
+        if letter != "p":
+            lines = (folder / f"p{letter}.txt").read_text().splitlines()
+            pairs = sorted([int(end) for end in line.split()] for line in lines)
+            assert data["paper", kind].edge_index.T.tolist() == pairs
+            assert sorted(data[kind, "paper"].edge_index.flip(0).T.tolist()) == pairs
+    labelled = data.node_stores[0]
+    assert labelled.y.tolist() == np.load(folder / "labels.npy").tolist()
+    for phase in ("train", "val", "test"):
+        members = labelled[f"{phase}_mask"].nonzero().ravel().tolist()
+        assert members == sorted(np.load(folder / f"{phase}_20.npy"))
+    assert set(labelled.y[labelled.train_mask].bincount().tolist()) == {20}
 
 
 def test_a_pickle_that_fails_its_checksum_is_not_opened(datasets, monkeypatch):

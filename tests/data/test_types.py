@@ -82,7 +82,9 @@ def test_names_order_and_reverses_are_kept():
         assert schema.ordered.tolist() == [True] + [False] * 6
         assert [schema.relation_named(name) for name in ("Uses", "serves")] == [2, 4]
     assert graph.y[:60].tolist() == shop()["account"].y.tolist()
-    sizes = {name: shop()[name].edge_index.shape[1] for name in ("pays", "knows", "uses", "owns", "buys")}
+    sizes = {
+        name: shop()[name].edge_index.shape[1] for name in ("pays", "knows", "uses", "owns", "buys")
+    }
     assert graph.arcs.relation_sizes == sizes | {"knows": sizes["knows"] // 2}
 
 
