@@ -102,6 +102,7 @@ def attack(
     feature_budget: int = 0,
     feature_change: float = 1.0,
     fixed_columns: str | Sequence[str] = (),
+    controlled_direction: str = "both",
 ) -> G:
     """Flip up to ⌊ratio · edges⌋ node pairs of a clean graph. A flip adds or removes an edge.
 
@@ -217,6 +218,7 @@ def audit(
     feature_budget: int = 0,
     feature_change: float = 1.0,
     fixed_columns: str | Sequence[str] = (),
+    controlled_direction: str = "both",
     threat: str = "evasion",
     procedure: str | Callable[..., Any] | None = None,
 ) -> AuditResult:

@@ -22,10 +22,12 @@ from graphrobust.attacks.constraints import (
     UNLIMITED,
     Condition,
     NotUndoing,
+    OneOwnArc,
     Quota,
     Unnoticeable,
     constraints_of,
     controlled_mask,
+    own_ends,
 )
 from graphrobust.attacks.feature_rules import FeatureRules
 from graphrobust.attacks.feature_scaling import Scaling, feature_range
@@ -59,7 +61,8 @@ class AllowedChanges:
 
     Flips are k × 2 pairs, and `present` marks those that are edges and so would be removed.
     `additions` and `removals` say whether that kind is allowed at all. These and the masks, such as
-    `controlled`, help to draw good candidates. Only `allowed` and `take` decide.
+    `controlled`, help to draw good candidates. Only `allowed` and `take` decide. A flip's first
+    node must be in the mask `as_source`, or its second in `as_target`.
     """
 
     def __init__(
@@ -70,6 +73,7 @@ class AllowedChanges:
         goal: np.ndarray | None = None,
         earlier: Earlier | None = None,
         memo: dict[Any, Any] | None = None,
+        as_pairs: bool = False,
     ) -> None:
         """The arguments are those of an `AttackTask`. By default all nodes are within reach."""
         self._threat_model = threat_model
@@ -89,6 +93,10 @@ class AllowedChanges:
         self.controlled = controlled_mask(threat_model, graph)
         self._constraints = list(constraints_of(threat_model, self._earlier.clean))
         self._conditions = [each for each in self._constraints if isinstance(each, Condition)]
+        self.as_source, self.as_target = own_ends(self.controlled, threat_model)
+        if as_pairs:
+            self._conditions.append(OneOwnArc(self._earlier.clean, self.as_source, self.as_target))
+            self.as_source = self.as_target = self.controlled
         self._left = np.full((3, graph.num_nodes), UNLIMITED, np.int32)
         self._has_quotas = False
         for quota in self._constraints:
@@ -105,7 +113,7 @@ class AllowedChanges:
         """For each of k × 2 pairs, whether it could be the next flip. `present` marks the edges."""
         pairs = np.asarray(pairs)
         present = np.broadcast_to(np.asarray(present, bool), len(pairs))
-        allowed = self.controlled[pairs[:, 0]] | self.controlled[pairs[:, 1]]
+        allowed = self.owns(pairs)
         if self._has_quotas:
             kinds = present.astype(np.intp)
             for ends in pairs.T:
@@ -113,6 +121,10 @@ class AllowedChanges:
         for condition in self._conditions:
             allowed &= condition.allows(self._in_graph(pairs), present)
         return allowed
+
+    def owns(self, pairs: np.ndarray) -> np.ndarray:
+        """For each pair, whether the attacker controls an end from which it may be flipped."""
+        return self.as_source[pairs[:, 0]] | self.as_target[pairs[:, 1]]
 
     def take(self, pairs: np.ndarray, present: np.ndarray, count: int) -> np.ndarray:
         """Go through distinct pairs in order, and spend up to `count`. Gives their places."""
@@ -185,6 +197,7 @@ class AllowedChanges:
         part = copy.copy(self)
         part._left = self._left.take(nodes, axis=1)
         part.controlled = self.controlled[nodes]
+        part.as_source, part.as_target = self.as_source[nodes], self.as_target[nodes]
         if len(nodes) < self._graph.num_nodes:  # they ascend
             part._numbers = self._in_graph(nodes)
         return part
@@ -238,7 +251,8 @@ class AllowedChanges:
         """A copy for compiled loops. It knows all the constraints only if `fits_quotas`."""
         from graphrobust.attacks.quotas import Quotas
 
-        return Quotas(self._left.copy(), self.controlled, self.additions, self.removals)
+        ends = self.as_source, self.as_target
+        return Quotas(self._left.copy(), *ends, self.additions, self.removals)
 
     @property
     def fits_quotas(self) -> bool:
@@ -374,12 +388,22 @@ class AllowedChanges:
         controlled = controlled_mask(self._threat_model, self._graph)
         if not controlled.all() and not controlled[flips].any(axis=1).all():
             return "a flip that touches no controlled node"
+        if self._threat_model.one_way:
+            arcs = flips if single_arcs else self._arcs_of(flips)
+            as_source, as_target = own_ends(controlled, self._threat_model)
+            if not (as_source[arcs[:, 0]] | as_target[arcs[:, 1]]).all():
+                return "a flip of an arc against the controlled_direction"
         if not self._constraints:
             return None
         pairs = np.concatenate([self._earlier.flips, flips])
         present = np.concatenate([self._earlier.present, self._graph.has(flips, single_arcs)])
         broken = (each for each in self._constraints if each.is_broken_by(pairs, present))
         return next((each.fault for each in broken), None)
+
+    def _arcs_of(self, pairs: np.ndarray) -> np.ndarray:
+        """Those that flipping these node pairs adds or removes."""
+        arcs = np.concatenate([pairs, pairs[:, ::-1]])
+        return arcs[self._graph.has(arcs, single_arcs=True) | ~self._graph.has(arcs)]
 
     def _in_graph(self, nodes: np.ndarray) -> np.ndarray:
         return nodes if self._numbers is None else self._numbers[nodes]
@@ -502,7 +526,11 @@ class _Sampler:
                 rows, columns = np.divmod(numbers, len(second))
                 drawn.append(np.stack([first[rows], second[columns]], axis=1))
         pairs = np.concatenate([self._edges[:0], *drawn])
-        pairs = np.concatenate([pairs, pairs[:, ::-1]]) if self._single_arcs else np.sort(pairs)
+        if self._single_arcs:
+            pairs = np.concatenate([pairs, pairs[:, ::-1]])
+            pairs = pairs[self._allowed.owns(pairs)]
+        else:
+            pairs = np.sort(pairs)
         _, firsts = np.unique(arc_keys(pairs), return_index=True)
         pairs = pairs[firsts]
         return pairs[pairs[:, 0] != pairs[:, 1]], space <= size

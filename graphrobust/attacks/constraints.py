@@ -21,7 +21,7 @@ _LEAST_DEGREE = 2  # where the power law of the degrees starts
 
 
 def constraints_of(threat_model: ThreatModel, clean: Graph) -> Iterator["Quota | Condition"]:
-    """Those in force, beside the one that every flip touches a controlled node."""
+    """Those in force, beside the one that every flip has one of the `own_ends`."""
     degrees = np.diff(clean.adjacency.indptr)
     if threat_model.flips == "remove":
         yield Quota("an addition, where flips may only remove", ADDITIONS, 0)
@@ -42,6 +42,12 @@ def controlled_mask(threat_model: ThreatModel, clean: Graph) -> np.ndarray:
     mask = np.full(clean.num_nodes, threat_model.controlled is None)
     mask[list(threat_model.controlled_nodes)] = True
     return mask
+
+
+def own_ends(controlled: np.ndarray, threat_model: ThreatModel) -> tuple[np.ndarray, np.ndarray]:
+    """Masks of the nodes whose arcs the attacker may flip: as their source, and as their target."""
+    direction = threat_model.controlled_direction
+    return controlled & (direction != "in"), controlled & (direction != "out")
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +104,22 @@ class NotUndoing(Condition):
 
     def allows(self, pairs: np.ndarray, present: np.ndarray) -> np.ndarray:
         return ~contains(self._keys, pair_keys(pairs, self._nodes))
+
+
+class OneOwnArc(Condition):
+    """For an attack on node pairs under a direction: flipping one allowed arc removes the edge."""
+
+    fault = "the removal of an edge that is more than one of the attacker's own arcs"
+
+    def __init__(self, clean: Graph, as_source: np.ndarray, as_target: np.ndarray) -> None:
+        assert clean.arcs
+        arcs, self._nodes = clean.arcs.pairs, clean.num_nodes
+        is_own = as_source[arcs[:, 0]] | as_target[arcs[:, 1]]
+        is_alone = ~clean.arcs.has(arcs[:, ::-1])
+        self._keys = distinct(pair_keys(arcs[is_own & is_alone], self._nodes))
+
+    def allows(self, pairs: np.ndarray, present: np.ndarray) -> np.ndarray:
+        return ~present | contains(self._keys, pair_keys(pairs, self._nodes))
 
 
 class Unnoticeable(Condition):

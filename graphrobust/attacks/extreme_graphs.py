@@ -53,11 +53,10 @@ def _extremes(task: AttackTask) -> Iterator[tuple[str, str, View]]:
             "Guard its division by the degree, or if no attacker can do that, add --min-degree 1."
         )
         yield "a node loses its last edge", remedy, seen.flipped(flips, single)
-    if len(flips := _crowding(task)):
-        remedy = (
-            "Bound what grows with the degree, or if no attacker can do that, add --local-budget."
-        )
-        yield f"a node gains {len(flips):,} edges", remedy, seen.flipped(flips, single)
+    remedy = "Bound what grows with the degree, or if no attacker can do that, add --local-budget."
+    for incoming in (True, False) if task.threat_model.one_way else (True,):
+        if len(flips := _crowding(task, incoming)):
+            yield f"a node gains {len(flips):,} edges", remedy, seen.flipped(flips, single)
     if rules := task.feature_rules:
         nodes = np.flatnonzero(rules.editable)
         filled = np.asarray((task.graph.x[nodes] != 0).sum(axis=1)).ravel()
@@ -96,13 +95,14 @@ def _isolating(task: AttackTask) -> np.ndarray:
     return np.concatenate(found)
 
 
-def _crowding(task: AttackTask) -> np.ndarray:
+def _crowding(task: AttackTask, incoming: bool) -> np.ndarray:
     """Additions that raise the highest degree as far as can be."""
     adjacency = task.view.adjacency
     rules = task.allowed_in_view()
     room = np.minimum(rules.most_flips(removals=False), task.budget)
-    partners = np.where(rules.controlled, len(room), rules.controlled.sum())
+    as_hub, as_other = (rules.as_target, rules.as_source)[:: 1 if incoming else -1]
+    partners = np.where(as_hub, len(room), as_other.sum())
     hub = int(np.argmax(np.diff(adjacency.indptr) + np.minimum(room, partners)))
     others = np.setdiff1d(np.arange(len(room)), [hub, *adjacency[[hub]].indices])
-    pairs = np.stack([others, np.full(len(others), hub)], axis=1)
+    pairs = np.stack([others, np.full(len(others), hub)][:: 1 if incoming else -1], axis=1)
     return pairs[rules.allowed(pairs, np.array(False))][: room[hub]]

@@ -12,7 +12,8 @@ class Quotas(NamedTuple):
     """`AllowedChanges` for compiled loops. Only the functions here read `left`."""
 
     left: np.ndarray
-    controlled: np.ndarray
+    as_source: np.ndarray
+    as_target: np.ndarray
     additions: bool
     removals: bool
 
@@ -31,7 +32,7 @@ def has_room(quotas: Quotas, node: int, is_removal: bool) -> bool:
 
 @jit_inner
 def may_flip(quotas: Quotas, first: int, second: int, is_removal: bool) -> bool:
-    if not (quotas.controlled[first] or quotas.controlled[second]):
+    if not (quotas.as_source[first] or quotas.as_target[second]):
         return False
     return has_room(quotas, first, is_removal) and has_room(quotas, second, is_removal)
 

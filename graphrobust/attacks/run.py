@@ -18,7 +18,7 @@ from graphrobust.attacks.feature_scaling import Scaling
 from graphrobust.attacks.interface import TRUE_LABELS, AttackEntry
 from graphrobust.attacks.target_nodes import threat_model_for
 from graphrobust.attacks.task import AttackTask, Found, attacked_phase
-from graphrobust.attacks.warm_starts import checked_starts, describe, knowledge
+from graphrobust.attacks.warm_starts import checked_starts, describe, knowledge, one_arc_each
 from graphrobust.compute.runtime import check_runtime
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.features import Edits, joined
@@ -84,8 +84,8 @@ def attack_series(
         )
 
     knows_labels = bool(entry.knows_test_labels or settings.get(TRUE_LABELS.name))
-    knows_arcs = entry.changes == "arcs"
-    single_arcs = knows_arcs and graph.directed
+    knows_arcs = entry.changes == "arcs" or (allowed.one_way and not entry.built_in)
+    single_arcs = (knows_arcs or allowed.one_way) and graph.directed
     budgets = [total_budget(ratio, allowed, graph, single_arcs) for ratio in ratios]
     told = _named_by_class(allowed)
     largest = AttackTask(
@@ -99,6 +99,7 @@ def attack_series(
         metric=metric_of(entry, settings, graph, allowed),
         threat_model=allowed,
         goal=np.array(allowed.targets) if allowed.targets else None,
+        as_pairs=allowed.one_way and not knows_arcs,
     )
     all_starts = checked_starts(start, entry, graph, largest)
     if victim is not None:
@@ -305,6 +306,8 @@ class _Attacker:
         if task.budget or task.threat_model.feature_budget:
             found = entry.propose(task, self.settings)
         seconds = time.perf_counter() - started if found.seconds is None else found.seconds
+        if task.as_pairs:
+            found = found._replace(flips=one_arc_each(found.flips, task))
         allowed = self._in_own_units(task).allowed_changes()
         new_x = allowed.verified_nodes(entry.name, found.new_nodes, entry.injects, self.scaling)
         new = 0 if new_x is None else len(new_x)
@@ -313,7 +316,7 @@ class _Attacker:
         if found.exhausted:
             possible = len(flips)
         elif task.threat_model.words:
-            possible = task.possible_flips(flips, single_arcs)
+            possible = replace(task, as_pairs=False).possible_flips(flips, single_arcs)
         else:
             possible = min(task.budget, math.comb(len(task.nodes), 2) * (1 + single_arcs))
         return _Outcome(flips, edits, seconds, possible, found.levelled_off, new_x)
@@ -321,7 +324,7 @@ class _Attacker:
     def _in_own_units(self, task: AttackTask) -> AttackTask:
         earlier = task.earlier and task.earlier._replace(clean=self.graph)
         graph = replace(task.graph, x=self.graph.x) if earlier else self.graph
-        return replace(task, graph=graph, earlier=earlier, memo=self._memo)
+        return replace(task, graph=graph, earlier=earlier, memo=self._memo, as_pairs=False)
 
     @cached_property
     def _memo(self) -> dict[object, object]:

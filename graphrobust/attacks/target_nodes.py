@@ -38,6 +38,11 @@ def threat_model_for(
     if isinstance(words, ThreatModel):
         return words
     known = checked_words(words)
+    if "controlled_direction" in known and not graph.directed:
+        raise NotApplicableError(
+            f"{graph.origin.dataset} is undirected, so --controlled-direction has no meaning. "
+            "Generate the graph with --keep directions, or leave that out."
+        )
     if "target_nodes" in known:
         own_seed = graph.seed if seed is None else seed
         word, nodes = targets_named(graph, known["target_nodes"], own_seed)

@@ -93,6 +93,8 @@ class AttackTask:
             The default is None.
         memo: What `shared` keeps. By default it is empty.
         resume: Where a built-in method keeps its `Journal`. By default nothing is kept.
+        as_pairs: Whether a built-in method flips node pairs under a `controlled_direction`. Each
+            then stands for its one allowed arc. The default is False.
 
     Example:
         >>> def star(task):
@@ -118,6 +120,7 @@ class AttackTask:
     earlier: Earlier | None = None
     memo: dict[Any, Any] = field(default_factory=dict, repr=False)
     resume: Path | None = None
+    as_pairs: bool = False
 
     @property
     def clean(self) -> Graph:
@@ -142,7 +145,7 @@ class AttackTask:
 
     def allowed_changes(self) -> AllowedChanges:
         """A new one, with nothing of this task spent."""
-        own = (self.nodes, self.goal, self.earlier, self.memo)
+        own = (self.nodes, self.goal, self.earlier, self.memo, self.as_pairs)
         return AllowedChanges(self.threat_model, self.graph, *own)
 
     def allowed_in_view(self) -> AllowedChanges:
@@ -286,8 +289,8 @@ class AttackTask:
         """Run the victim on the graph with these flips. Without a victim, a GCN stands in.
 
         Args:
-            flips: Distinct pairs of `nodes`, k × 2. They may exceed the budget. The default is
-                none, which gives the scores on the clean graph.
+            flips: Distinct pairs of `nodes`, k × 2, or arcs under a `controlled_direction`. They
+                may exceed the budget. The default is none, which gives the clean scores.
 
         Returns:
             The model's outputs, with a row for each node of the graph and a column for each
@@ -383,7 +386,7 @@ class AttackTask:
     @cached_property
     def _victim(self) -> "Victim":
         with self.running() as device:
-            return self.model_under_attack(device)
+            return self.model_under_attack(device, self.threat_model.one_way)
 
     @cached_property
     def _default_loss(self) -> "Callable[[torch.Tensor], torch.Tensor]":

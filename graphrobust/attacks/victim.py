@@ -62,7 +62,8 @@ class Victim:
         self, flips: np.ndarray, pairs: np.ndarray, loss_of: Callable[[Tensor], Tensor]
     ) -> np.ndarray | None:
         """Of a loss of the outputs, by a factor on each pair's edge: 1 if it is there, else 0."""
-        assert not self.links.directed
+        if self.links.directed and not isinstance(self.model, UserModel):
+            return None  # its edges are pairs, so one arc has no weight of its own
         present = np.setxor1d(self.edges, flips)
         wanted, places = np.unique(pairs, return_inverse=True)
         there = contains(present, wanted)

@@ -58,19 +58,25 @@ def _perturbation_of(start: Graph, graph: Graph, largest: AttackTask) -> Perturb
             f"reaches. Start from an attack with the threat {largest.threat}."
         )
     if graph.directed and not made.single_arcs:
-        return replace(made, flips=_one_arc_each(made.flips, graph), single_arcs=True)
+        return replace(made, flips=one_arc_each(made.flips, largest), single_arcs=True)
     return made
 
 
-def _one_arc_each(pairs: np.ndarray, graph: Graph) -> np.ndarray:
-    """Of each pair the arc that exists, if just one does, and else one into a test node."""
+def one_arc_each(pairs: np.ndarray, task: AttackTask) -> np.ndarray:
+    """Of each pair the arc that exists, if just one does.
+
+    Of two alike it is the one that the attacker may flip, and else one into a test node.
+    """
+    graph, rules = task.graph, replace(task, as_pairs=False).allowed_changes()
     assert graph.arcs
     backward = pairs[:, ::-1]
     has_forward = graph.arcs.has(pairs)
     has_backward = graph.arcs.has(backward)
     predicted = task_of(graph)
     starts_at_test_node = np.isin(pairs[:, 0], predicted.nodes_of(predicted.split.test))
-    turned = np.where(has_forward == has_backward, starts_at_test_node, has_backward)
+    owns_backward = rules.owns(backward)
+    preferred = np.where(rules.owns(pairs) == owns_backward, starts_at_test_node, owns_backward)
+    turned = np.where(has_forward == has_backward, preferred, has_backward)
     return np.where(turned[:, None], backward, pairs)
 
 

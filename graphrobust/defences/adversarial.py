@@ -50,6 +50,11 @@ class Adversarial(Defence):
         given = dict(self.entry.hardening.against or DEFAULT_THREAT)
         ratio = given.pop("ratio", None)
         words = with_budget(checked_words(given), ratio is not None)
+        if "controlled_direction" in words:
+            raise NotApplicableError(
+                "Adversarial training flips pairs, so it cannot honour --controlled-direction. "
+                "Leave that out, to train against both directions."
+            )
         named = threat_model_for(graph, words)
         if not (named.target_nodes or CLASS).startswith(CLASS):
             raise InputError(

@@ -20,6 +20,7 @@ CLASS = "class:"  # in front of a class's name, where that stands for its nodes
 LISTED = "listed"  # for nodes that were given one by one
 
 Words = Mapping[str, Any]
+Direction = Literal["out", "in", "both"]
 _Count = Annotated[int, Within(ge=0, le=10**6)]
 _Share = Annotated[float, Within(gt=0, le=1)]
 _Nodes = Name | list[Name]
@@ -117,6 +118,14 @@ class ThreatModel:
         governs="edges",
         needs="controlled",
     )
+    controlled_direction: Direction = _word(
+        "both",
+        Direction,
+        "On a directed graph, the arcs that may be flipped: those out of a controlled node, those "
+        "into one, or both.",
+        governs="edges",
+        needs="controlled",
+    )
     local_budget: int | float | None = _word(
         None,
         int | float | Name,
@@ -168,6 +177,11 @@ class ThreatModel:
     def separate(self) -> bool:
         """Whether each target has its own copy of the graph."""
         return bool(self.targets) and not self.joint
+
+    @property
+    def one_way(self) -> bool:
+        """Whether only one direction of a controlled node's arcs may be flipped."""
+        return self.controlled_direction != "both"
 
     def flips_for(self, degree: int) -> int:
         """The budget of a target with this degree."""

@@ -235,7 +235,12 @@ def _against(earlier: Group, group: Group, metric: str, tolerance: float) -> Gat
 
 def _difference(then: Record, now: Record, metric: str) -> str | None:
     """Why a baseline's figure is not the same figure."""
-    if any(then.value(key) != now.value(key) for key in ("method", "threat", "threat_model")):
+
+    def attacker(record: Record) -> tuple[Any, ...]:
+        """A record may state a default that an older one left unsaid."""
+        return record.method, record.threat, {"controlled_direction": "both", **record.threat_model}
+
+    if attacker(then) != attacker(now):
         return "the baseline has another method or threat model under this name"
     for key in ("positive", "threshold", "at_precision"):
         if then.value(key) != now.value(key):

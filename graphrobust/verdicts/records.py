@@ -223,7 +223,10 @@ def _threat_fields(graph: "Graph") -> Record:
     threat_model = graph.threat_model
     if not (graph.perturbation and threat_model.words):
         return Record()
-    fields = Record(threat_model=threat_model.words)
+    words = threat_model.words
+    if graph.directed and threat_model.controlled:  # the default too, since it decides so much
+        words["controlled_direction"] = threat_model.controlled_direction
+    fields = Record(threat_model=words)
     if threat_model.targets:
         fields |= Record(
             targets=len(threat_model.targets), flips_per_target=threat_model.flips_per_target

@@ -383,7 +383,14 @@ def _best_flip(
         else:
             at = at + 1 if at + 1 < len(pool) else 0
             incoming = graph.sides.oriented > 0 and _uniform(rng_state) < 0.5
-            entry, sign = (pool[at] << graph.sides.bits) | incoming, 1
+            partner = pool[at]
+            # Under a direction, an arc that the centre cannot make needs a partner that can.
+            if quotas.as_source[centre] != quotas.as_target[centre]:
+                if incoming == quotas.as_source[centre]:
+                    partner = pools.controlled[(offset + candidate) % len(pools.controlled)]
+            elif quotas.as_source[partner] != quotas.as_target[partner]:
+                incoming = quotas.as_source[partner]
+            entry, sign = (partner << graph.sides.bits) | incoming, 1
         other, back = partner_of(graph.sides, entry), reverse(graph.sides, centre, entry)
         if reserved.marks[other] != FREE:
             continue

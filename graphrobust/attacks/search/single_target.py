@@ -299,7 +299,9 @@ class CandidateRanker:
         node, can_be_end, controlled = self._target.node, rules.open, rules.controlled
 
         def partners(centre: int) -> np.ndarray:
-            return can_be_end if controlled[centre] else can_be_end & controlled
+            """A mask for the edges out of the centre, and one for those into it."""
+            outgoing = rules.as_source[centre] | rules.as_target
+            return can_be_end & np.stack([outgoing, rules.as_source | rules.as_target[centre]])
 
         own = graph.entries_of(node)
         new = self._most_influential(DIRECT, partners(node), count + len(own))
@@ -318,12 +320,11 @@ class CandidateRanker:
     def _most_influential(self, hop: int, allowed: np.ndarray, count: int) -> np.ndarray:
         """For each class and direction, the entries that push hardest from the label to it."""
         effects, label = self._effects, self._target.label
-        nodes = np.flatnonzero(allowed)
         found = []
-        for side, messages in enumerate(effects.messages[:, nodes, hop]):
-            norms = (effects.sender_norm[effects.sides.opposites[side]] * self._filter_factors)[
-                nodes
-            ]
+        for side, opposite in enumerate(effects.sides.opposites):
+            nodes = np.flatnonzero(allowed[int(effects.sides.is_incoming[side])])
+            messages = effects.messages[side, nodes, hop]
+            norms = (effects.sender_norm[opposite] * self._filter_factors)[nodes]
             pushes = np.delete(messages.T - messages[:, label], label, axis=0) * norms
             strongest = nodes
             if len(nodes) > count:
