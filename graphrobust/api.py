@@ -103,6 +103,10 @@ def attack(
     feature_change: float = 1.0,
     fixed_columns: str | Sequence[str] = (),
     controlled_direction: str = "both",
+    new_nodes: int = 0,
+    new_node_degree: int | None = None,
+    new_nodes_only: bool = False,
+    feature_range: str | Sequence[float] | None = None,
 ) -> G:
     """Flip up to ⌊ratio · edges⌋ node pairs of a clean graph. A flip adds or removes an edge.
 
@@ -219,6 +223,10 @@ def audit(
     feature_change: float = 1.0,
     fixed_columns: str | Sequence[str] = (),
     controlled_direction: str = "both",
+    new_nodes: int = 0,
+    new_node_degree: int | None = None,
+    new_nodes_only: bool = False,
+    feature_range: str | Sequence[float] | None = None,
     threat: str = "evasion",
     procedure: str | Callable[..., Any] | None = None,
 ) -> AuditResult:

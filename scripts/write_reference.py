@@ -13,7 +13,7 @@ import graphrobust
 from graphrobust.attacks import ATTACKS
 from graphrobust.cli.app import COMMANDS, PRINTING, Command
 from graphrobust.cli.flags import placeholder_of, spelling_of
-from graphrobust.graphs.threat_model import WORDS
+from graphrobust.graphs.threat_model import WORDS, ThreatWord
 from graphrobust.models import MODELS
 from graphrobust.models.hardening import METHODS
 from graphrobust.runner.spec import report, schema
@@ -107,7 +107,7 @@ def threat_model_section() -> Iterator[str]:
         "a list for `flips_per_target`."
     )
     rows = [
-        (flag(word), code(word.name), default(word), code(word.needs), word.help)
+        (flag(word), code(word.name), default(word), needed(word), word.help)
         for word in WORDS.values()
     ]
     yield table(["Flag", "Spec key and argument", "Default", "Needs", "Meaning"], rows)
@@ -228,6 +228,10 @@ def words(field: Any) -> str:
 
 def flag(param: Param) -> str:
     return code(f"{spelling_of(param)} {placeholder_of(param)}".strip())
+
+
+def needed(word: ThreatWord) -> str:
+    return " or ".join(map(code, (word.needs or "").split("|")))
 
 
 def default(param: Param) -> str:

@@ -196,7 +196,7 @@ ATTACKS = Registry(
             ),
             _KNOWS_TARGET,
         ),
-        honours=EVERYTHING,
+        honours=(*_ANY_FLIPS, *FEATURES),
         one_target=True,
     ),
     _builtin(

@@ -136,6 +136,8 @@ def _threat_model(path: Path, graph: Graph, given: dict[str, Any], has_ratio: bo
     words = checked_words(given)
     if "feature_budget" in words:
         raise InputError("Only edges can be adopted. Leave out --feature-budget.")
+    if "new_nodes" in words:
+        raise InputError("Only edges can be adopted. Leave out --new-nodes.")
     if has_ratio and "flips_per_target" in words:
         raise InputError("--ratio and --flips-per-target each state the budget. Give one.")
     return threat_model_for(graph, {**words, "joint": "target_nodes" in words})

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphrobust.attacks.feature_scaling import Scaling
 from graphrobust.attacks.interface import METRIC, AttackEntry
+from graphrobust.attacks.new_node_rules import NewNodeRules
 from graphrobust.attacks.task import AttackTask
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.threat_model import ThreatModel
@@ -40,6 +41,10 @@ def aimed(task: AttackTask, entry: AttackEntry, graph: Graph, victim: "TrainedMo
     as_trained(victim).model_entry().require_threat(task.threat)
     victim.require_match(graph)
     with_victim = replace(task, victim=victim)
+    if task.threat == "evasion" and len(task.new_nodes):
+        from graphrobust.attacks.obstacles import require_room_for_new_nodes
+
+        require_room_for_new_nodes(with_victim)
     if obstacle := entry.obstacle(with_victim):
         remedy = " --method search attacks any model directly."
         if task.threat == "poisoning":
@@ -62,9 +67,11 @@ def on_common_scale(task: AttackTask) -> tuple[AttackTask, Scaling | None]:
     """The task with the features that a surrogate is to learn from."""
     if not task.graph.num_features:
         return task, None
-    scaling = Scaling.of(task.graph.x)
+    scaling = Scaling.of(task.clean.x)
     scaled = replace(task.graph, x=scaling.apply(task.graph.x))
-    return replace(task, graph=scaled, memo={}), scaling
+    rules = task.new_node_rules  # their range is stated in the graph's own units
+    memo = {NewNodeRules: rules.scaled(scaling)} if rules else {}
+    return replace(task, graph=scaled, memo=memo), scaling
 
 
 def _refitted(task: AttackTask, victim: "TrainedModel") -> "TrainedModel":
@@ -75,4 +82,4 @@ def _refitted(task: AttackTask, victim: "TrainedModel") -> "TrainedModel":
     if info.imported or (info.procedure and not entry.procedure):
         return victim
     runtime: dict[str, Any] = {"device": task.device, "threads": task.threads}
-    return train(task.graph, entry, seed=task.surrogate_seed, params=info.params, **runtime)
+    return train(task.clean, entry, seed=task.surrogate_seed, params=info.params, **runtime)

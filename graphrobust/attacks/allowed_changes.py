@@ -1,8 +1,8 @@
 """What may be changed: a threat model made concrete for one graph.
 
 `AllowedChanges` samples, allows, spends, applies and verifies changes. An attack asks it, and never
-counts for itself. The constraints on flips are in constraints.py, and those on feature edits in
-feature_rules.py.
+counts for itself. The constraints on flips are in constraints.py, those on feature edits in
+feature_rules.py, and those on new nodes' features in new_node_rules.py.
 """
 
 import copy
@@ -27,10 +27,12 @@ from graphrobust.attacks.constraints import (
     Unnoticeable,
     constraints_of,
     controlled_mask,
+    new_mask,
     own_ends,
 )
 from graphrobust.attacks.feature_rules import FeatureRules
 from graphrobust.attacks.feature_scaling import Scaling, feature_range
+from graphrobust.attacks.new_node_rules import NewNodeRules, with_new_nodes
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.arcs import arc_keys
 from graphrobust.graphs.edges import contains, distinct, edge_pairs, toggle
@@ -63,6 +65,7 @@ class AllowedChanges:
     `additions` and `removals` say whether that kind is allowed at all. These and the masks, such as
     `controlled`, help to draw good candidates. Only `allowed` and `take` decide. A flip's first
     node must be in the mask `as_source`, or its second in `as_target`.
+    The graph has any new nodes already, as `with_new_nodes` gives it.
     """
 
     def __init__(
@@ -178,6 +181,16 @@ class AllowedChanges:
         if self._goal is not None and threat_model.controlled is None:
             total = threat_model.feature_budget * len(self._goal)
         return self._memo[FeatureRules].narrowed(editable, total)
+
+    @cached_property
+    def new_rows(self) -> NewNodeRules | None:
+        """None without new nodes."""
+        if not (count := self._threat_model.new_nodes):
+            return None
+        if NewNodeRules not in self._memo:
+            clean = self._graph.without_last(count)
+            self._memo[NewNodeRules] = NewNodeRules(self._threat_model, clean)
+        return self._memo[NewNodeRules]
 
     # Copies
 
@@ -350,6 +363,17 @@ class AllowedChanges:
         self, method: str, proposed: Any, may_inject: bool, scaling: Scaling | None = None
     ) -> np.ndarray | None:
         """New nodes' features in the graph's units. The attack saw them after `scaling`."""
+        if rules := self.new_rows:
+            shape = self._threat_model.new_nodes, len(rules.typical)
+            if proposed is None:
+                return np.tile(rules.typical, (shape[0], 1))
+            rows = _as_array(proposed)
+            if rows.shape != shape or rows.dtype.kind not in "fiub":
+                _refuse(method, f"new nodes that are not {shape[0]} × {shape[1]} numbers")
+            rows = rules.nearest(scaling.undo(rows)) if scaling else rows.astype(np.float32)
+            if fault := rules.fault(rows):
+                _refuse(method, fault)
+            return rows
         if proposed is None:
             return None
         if not may_inject or self._constraints or self._threat_model.controlled is not None:
@@ -367,6 +391,8 @@ class AllowedChanges:
         if given.edits.count and not fault:
             rules = self.features
             fault = rules.fault(given.edits) if rules else "feature edits without a feature_budget"
+        if given.new_x is not None and self.new_rows and not fault:
+            fault = self.new_rows.fault(given.new_x)
         if fault:
             raise InputError(f"{what} has {fault}. Give the threat model that it was made under.")
 
@@ -437,10 +463,12 @@ def total_budget(
         return budget_of(ratio, graph, single_arcs)
     if not threat_model.bounds_each_node:
         return 0
+    graph = with_new_nodes(graph, threat_model)
     allowed = AllowedChanges(threat_model, graph)
+    own = new_mask(threat_model, graph) if threat_model.new_nodes_only else allowed.controlled
     partners = (graph.num_nodes - 1) * (2 if single_arcs else 1)
     ends = np.minimum(allowed._left[FLIPS].astype(np.int64), partners)
-    return int(min(ends[allowed.controlled].sum(), ends.sum() // 2))
+    return int(min(ends[own].sum(), ends.sum() // 2))
 
 
 def target_budgets(threat_model: ThreatModel, graph: Graph) -> np.ndarray:

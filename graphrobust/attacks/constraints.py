@@ -22,24 +22,32 @@ _LEAST_DEGREE = 2  # where the power law of the degrees starts
 
 def constraints_of(threat_model: ThreatModel, clean: Graph) -> Iterator["Quota | Condition"]:
     """Those in force, beside the one that every flip has one of the `own_ends`."""
-    degrees = np.diff(clean.adjacency.indptr)
+    degrees, is_new = np.diff(clean.adjacency.indptr), new_mask(threat_model, clean)
     if threat_model.flips == "remove":
         yield Quota("an addition, where flips may only remove", ADDITIONS, 0)
     if threat_model.flips == "add":
         yield Quota("a removal, where flips may only add", REMOVALS, 0)
     if (local := threat_model.local_budget) is not None:
         most = np.floor(local * degrees + 1e-9) if isinstance(local, float) else local
-        yield Quota("more flips at a node than its local budget", FLIPS, most)
+        yield Quota(
+            "more flips at a node than its local budget", FLIPS, np.where(is_new, UNLIMITED, most)
+        )
     if (budget := threat_model.controlled_budget) is not None:
-        most = np.where(controlled_mask(threat_model, clean), budget, UNLIMITED)
+        most = np.where(controlled_mask(threat_model, clean) & ~is_new, budget, UNLIMITED)
         yield Quota("more flips at a node than its controlled budget", FLIPS, most)
     if least := threat_model.min_degree:
         most = np.maximum(degrees - least, 0)
         yield Quota("removals that take a node below the min_degree", REMOVALS, most)
+    if (degree := threat_model.new_node_degree) is not None:
+        most = np.where(is_new, degree, UNLIMITED)
+        yield Quota("more edges at a new node than the new_node_degree", FLIPS, most)
+    if threat_model.new_nodes_only and threat_model.controlled is not None:
+        yield AtANewNode(is_new)  # with no others named, only they are controlled
 
 
 def controlled_mask(threat_model: ThreatModel, clean: Graph) -> np.ndarray:
-    mask = np.full(clean.num_nodes, threat_model.controlled is None)
+    is_anyone = threat_model.controlled is None and not threat_model.new_nodes_only
+    mask = new_mask(threat_model, clean) | is_anyone
     mask[list(threat_model.controlled_nodes)] = True
     return mask
 
@@ -48,6 +56,11 @@ def own_ends(controlled: np.ndarray, threat_model: ThreatModel) -> tuple[np.ndar
     """Masks of the nodes whose arcs the attacker may flip: as their source, and as their target."""
     direction = threat_model.controlled_direction
     return controlled & (direction != "in"), controlled & (direction != "out")
+
+
+def new_mask(threat_model: ThreatModel, clean: Graph) -> np.ndarray:
+    """Of the new nodes, which the graph already has as its last."""
+    return np.arange(clean.num_nodes) >= clean.num_nodes - threat_model.new_nodes
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,6 +133,18 @@ class OneOwnArc(Condition):
 
     def allows(self, pairs: np.ndarray, present: np.ndarray) -> np.ndarray:
         return ~present | contains(self._keys, pair_keys(pairs, self._nodes))
+
+
+class AtANewNode(Condition):
+    """The old nodes' edges among themselves stay as they are."""
+
+    fault = "a flip between two old nodes, where each must touch a new one"
+
+    def __init__(self, is_new: np.ndarray) -> None:
+        self._is_new = is_new
+
+    def allows(self, pairs: np.ndarray, present: np.ndarray) -> np.ndarray:
+        return self._is_new[pairs[:, 0]] | self._is_new[pairs[:, 1]]
 
 
 class Unnoticeable(Condition):

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from graphrobust.attacks.task import AttackTask
-from graphrobust.graphs.features import edited
+from graphrobust.graphs.features import edited, with_rows
 from graphrobust.graphs.views import View
 from graphrobust.models.user import UserModel
 from graphrobust.training.checkpoint import TrainedModel
@@ -66,6 +66,16 @@ def _extremes(task: AttackTask) -> Iterator[tuple[str, str, View]]:
             edits = rules.best(nodes, np.full((len(nodes), task.graph.num_features), sign, "f4"))
             x = edited(seen.x, edits._replace(nodes=np.searchsorted(task.nodes, edits.nodes)))
             yield f"features take their {bound} values", remedy, replace(seen, x=x)
+    if rows := task.new_node_rules:
+        count, old = len(task.new_nodes), seen.x[: -len(task.new_nodes)]
+        links = task.random_flips(
+            count, task.nodes[:0].reshape(0, 2), single, task.mask(task.new_nodes)
+        )
+        linked = seen.flipped(np.searchsorted(task.nodes, links[: task.budget]), single)
+        remedy = "Guard its division by a node's features, or narrow --feature-range."
+        for sign, bound in ((-1, "least"), (1, "greatest")):
+            x = with_rows(old, rows.best(np.full((count, old.shape[1]), sign, "f4")))
+            yield f"a new node's features take their {bound} values", remedy, replace(linked, x=x)
 
 
 def _isolating(task: AttackTask) -> np.ndarray:

@@ -4,7 +4,7 @@ import copy
 
 import numpy as np
 
-from graphrobust.attacks.constraints import UNLIMITED, controlled_mask
+from graphrobust.attacks.constraints import UNLIMITED, controlled_mask, new_mask
 from graphrobust.attacks.feature_scaling import feature_range, is_zero_or_one
 from graphrobust.data.feature_encoding import column_layout
 from graphrobust.data.graph import Graph
@@ -27,7 +27,8 @@ class FeatureRules:
         self._layout = column_layout(graph)
         self.budget = threat_model.feature_budget
         self._total = UNLIMITED
-        self.editable = controlled_mask(threat_model, graph)
+        self.editable = controlled_mask(threat_model, graph) | (threat_model.controlled is None)
+        self.editable &= ~new_mask(threat_model, graph)  # their rows are chosen whole
         self.column = self._layout.column
         self.one_hot = self._layout.one_hot
         self.binary = is_zero_or_one(graph.x)

@@ -25,7 +25,7 @@ class Scaling:
 
     @staticmethod
     def of(x: Features) -> "Scaling":
-        offset = _medians(x)
+        offset = medians(x)
         offset[is_zero_or_one(x)] = 0
         centred = _minus(x, offset)
         low, high = feature_range(centred)
@@ -50,6 +50,9 @@ class Scaling:
             centred /= self.scale
         return as_features(centred)
 
+    def of_rows(self, rows: np.ndarray) -> np.ndarray:
+        return (rows - self.offset) / self.scale
+
     def undo(self, rows: np.ndarray) -> np.ndarray:
         return rows * self.scale + self.offset
 
@@ -62,13 +65,13 @@ def feature_range(x: Features) -> tuple[np.ndarray, np.ndarray]:
     return low, high
 
 
-def _medians(x: Features) -> np.ndarray:
+def medians(x: Features) -> np.ndarray:
     """Each is a value that occurs, so that a column's usual value becomes exactly zero."""
-    medians = np.zeros(x.shape[1], np.float32)
+    found = np.zeros(x.shape[1], np.float32)
     filled = np.flatnonzero(2 * _count(x, np.not_equal, 0) > x.shape[0])
     columns = x[:, filled].toarray() if sparse.issparse(x) else x[:, filled]
-    medians[filled] = np.quantile(columns, 0.5, axis=0, method="lower")
-    return medians
+    found[filled] = np.quantile(columns, 0.5, axis=0, method="lower")
+    return found
 
 
 def is_zero_or_one(x: Features) -> np.ndarray:

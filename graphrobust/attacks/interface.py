@@ -198,7 +198,8 @@ class AttackEntry(Entry):
             return "learns its own graph, which no attack can follow"
         if self.through == "gradients":
             only_features = self.injects or (task.threat_model.feature_budget and not task.budget)
-            return obstacles.to_gradients(task, "features" if only_features else "edges")
+            by = "features" if only_features else "edges"
+            return obstacles.to_gradients(task.without_new_nodes(), by)
         if self.through == "propagation":
             return obstacles.to_propagation(task)
         return obstacles.to_training(task) if self.through == "training" else None

@@ -18,12 +18,33 @@ from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.metrics.metric import Metric
 from graphrobust.models.base import tensors_of
 from graphrobust.models.user import UserModel
+from graphrobust.support.errors import NotApplicableError
 from graphrobust.tasks.nodes import NodeItems
 from graphrobust.training.examination import are_close
 from graphrobust.training.trainer import Supervision
 
 _SAMPLE = 20_000  # non-edges
 _SAMPLE_IN_TRAINING = 5000
+
+
+def require_room_for_new_nodes(task: AttackTask) -> None:
+    """Refuse a victim that cannot be run on the task's graph, with its new nodes still unlinked."""
+    with task.running() as device, torch.no_grad():
+        tested = task.under_test(device)
+        tested.outputs(task.without_new_nodes().view)  # a fault here is not theirs
+        model = tested.instance()
+        try:
+            outputs = model(model.prepare_view(task.view, device))
+        except Exception as error:
+            raise NotApplicableError(
+                f"{tested.name} fails on a graph with more nodes ({error}), so --new-nodes does "
+                "not apply to it. Have it compute all from the features and edges that it is given."
+            ) from error
+    if not outputs.isfinite().all():
+        raise NotApplicableError(
+            f"{tested.name} gives values that are not finite for a new node without edges, which "
+            "--new-nodes allows. Guard its division by the degree or by a node's features."
+        )
 
 
 def to_gradients(task: AttackTask, by: str) -> str | None:

@@ -16,6 +16,7 @@ from graphrobust.attacks.aiming import aimed, metric_of, named, on_common_scale
 from graphrobust.attacks.allowed_changes import edge_count, target_budgets, total_budget
 from graphrobust.attacks.feature_scaling import Scaling
 from graphrobust.attacks.interface import TRUE_LABELS, AttackEntry
+from graphrobust.attacks.new_node_rules import with_new_nodes
 from graphrobust.attacks.target_nodes import threat_model_for
 from graphrobust.attacks.task import AttackTask, Found, attacked_phase
 from graphrobust.attacks.warm_starts import checked_starts, describe, knowledge, one_arc_each
@@ -88,11 +89,12 @@ def attack_series(
     single_arcs = (knows_arcs or allowed.one_way) and graph.directed
     budgets = [total_budget(ratio, allowed, graph, single_arcs) for ratio in ratios]
     told = _named_by_class(allowed)
+    grown = with_new_nodes(graph, allowed)
     largest = AttackTask(
-        graph=graph if knows_labels else _without_test_labels(graph, told),
+        graph=grown if knows_labels else _without_test_labels(grown, told),
         budget=max(budgets),
         threat=kind,
-        nodes=_reachable(graph, kind, allowed),
+        nodes=np.r_[_reachable(graph, kind, allowed), graph.num_nodes : grown.num_nodes],
         seed=seed,
         device=device,
         threads=threads,
@@ -117,7 +119,7 @@ def attack_series(
     per_target = allowed.flips_per_target is not None
     if entry.greedy and not per_target:  # the smaller budgets then take a part of this run
         entry.propose(largest, settings)
-    attacker = _Attacker(entry, settings, graph, scaling, single_arcs)
+    attacker = _Attacker(entry, settings, grown, scaling, single_arcs)
     edges = edge_count(graph, single_arcs)
 
     for ratio, budget in zip(ratios, budgets, strict=True):
@@ -167,8 +169,8 @@ def _threat_model(
     words = with_budget(words, has_ratio)
     entry.require_applicable(words, ATTACKS.builtin.values())
     resolved = threat_model_for(graph, given if is_resolved else words, seed)
-    implied = {word: words[word] for word in ("joint", "flips_per_target") if word in words}
-    return replace(resolved, **implied)
+    implied = ("joint", "flips_per_target", "new_nodes_only")
+    return replace(resolved, **{word: words[word] for word in implied if word in words})
 
 
 def _named_by_class(threat_model: ThreatModel) -> tuple[int, ...]:
@@ -298,6 +300,7 @@ class _Attacker:
             task,
             starts=tuple(start.flips for start in fitting),
             start_edits=tuple(self._scaled(start.edits) for start in fitting),
+            start_rows=tuple(self._scaled_rows(start.new_x) for start in fitting),
         )
 
     def _once(self, task: AttackTask) -> _Outcome:
@@ -310,7 +313,7 @@ class _Attacker:
             found = found._replace(flips=one_arc_each(found.flips, task))
         allowed = self._in_own_units(task).allowed_changes()
         new_x = allowed.verified_nodes(entry.name, found.new_nodes, entry.injects, self.scaling)
-        new = 0 if new_x is None else len(new_x)
+        new = len(new_x) if entry.injects and new_x is not None else 0  # beyond the task's graph
         flips = allowed.verified_flips(entry.name, found.flips, task.budget, single_arcs, new)
         edits = allowed.verified_edits(entry.name, found.edits, self.scaling)
         if found.exhausted:
@@ -330,6 +333,9 @@ class _Attacker:
     def _memo(self) -> dict[object, object]:
         """The verifier's own, which no method can reach."""
         return {}
+
+    def _scaled_rows(self, rows: np.ndarray | None) -> np.ndarray | None:
+        return self.scaling.of_rows(rows) if self.scaling and rows is not None else rows
 
     def _scaled(self, edits: Edits) -> Edits:
         if self.scaling is None or not edits.count:

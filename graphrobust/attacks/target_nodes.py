@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphrobust.attacks.aiming import on_common_scale
+from graphrobust.attacks.new_node_rules import NewNodeRules
 from graphrobust.attacks.task import AttackTask
 from graphrobust.data.feature_encoding import column_layout
 from graphrobust.data.graph import Graph
@@ -56,7 +57,10 @@ def threat_model_for(
                 f"{graph.origin.dataset} has no features to edit. Leave out --feature-budget."
             )
         column_layout(graph).named(known.get("fixed_columns", ()))
-    return ThreatModel(**known)
+    threat_model = ThreatModel(**known)
+    if threat_model.new_nodes:
+        NewNodeRules(threat_model, graph)  # which refuses what this graph cannot give them
+    return threat_model
 
 
 def is_recipe(given: Any) -> bool:

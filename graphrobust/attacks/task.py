@@ -11,9 +11,10 @@ import numpy as np
 
 from graphrobust.attacks.allowed_changes import AllowedChanges, Earlier, PairTest
 from graphrobust.attacks.feature_rules import FeatureRules
+from graphrobust.attacks.new_node_rules import NewNodeRules
 from graphrobust.compute.runtime import running_on
 from graphrobust.data.graph import Graph
-from graphrobust.graphs.features import NO_EDITS, Edits
+from graphrobust.graphs.features import NO_EDITS, Edits, with_rows
 from graphrobust.graphs.split import Phase
 from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.graphs.views import View, subgraph, view
@@ -42,8 +43,8 @@ class Found(NamedTuple):
         levelled_off: Whether a search had stopped gaining at its end. The default is None.
         edits: Changes to the features of the task's graph. By default there are none.
         exhausted: Whether a built-in method's own rules allow no more flips. The default is False.
-        new_nodes: A row of features for each node that a built-in method injects. The flips
-            number them on from the graph's. By default there are none.
+        new_nodes: A row of features for each of the task's `new_nodes`. By default they keep
+            their typical rows.
         seconds: How long a built-in method took, if it went on from an earlier run. By default
             the call is timed.
 
@@ -65,6 +66,13 @@ class Found(NamedTuple):
     seconds: float | None = None
 
 
+def _touching(
+    mask: np.ndarray, suits: PairTest | None, pairs: np.ndarray, present: bool
+) -> np.ndarray:
+    touches = mask[pairs[:, 0]] | mask[pairs[:, 1]]
+    return touches & suits(pairs, present) if suits else touches
+
+
 def attacked_phase(threat: Threat) -> Phase:
     return "test" if threat == "evasion" else "train"
 
@@ -75,7 +83,8 @@ class AttackTask:
 
     Attributes:
         graph: The clean graph. Labels outside the training and validation sets are -1, unless
-            the attack has declared that it knows them.
+            the attack has declared that it knows them. Any `new_nodes` are its last nodes, with
+            typical features and no edges. `new_node_rules` says which features they may have.
         budget: The most flips that the attack may return.
         threat: "evasion" or "poisoning".
         nodes: The ascending nodes that a flip may join: all, unless the split is inductive.
@@ -95,6 +104,7 @@ class AttackTask:
         resume: Where a built-in method keeps its `Journal`. By default nothing is kept.
         as_pairs: Whether a built-in method flips node pairs under a `controlled_direction`. Each
             then stands for its one allowed arc. The default is False.
+        start_rows: The new nodes' features in each of `starts`. By default there are none.
 
     Example:
         >>> def star(task):
@@ -121,11 +131,33 @@ class AttackTask:
     memo: dict[Any, Any] = field(default_factory=dict, repr=False)
     resume: Path | None = None
     as_pairs: bool = False
+    start_rows: tuple[np.ndarray | None, ...] = ()
+
+    @cached_property
+    def clean(self) -> Graph:
+        """`graph` without the earlier targets' changes, and without new nodes."""
+        return self.earlier.clean if self.earlier else self.graph.without_last(len(self.new_nodes))
 
     @property
-    def clean(self) -> Graph:
-        """`graph` without the earlier targets' changes."""
-        return self.earlier.clean if self.earlier else self.graph
+    def new_nodes(self) -> np.ndarray:
+        """The numbers of the nodes that the threat model adds."""
+        return np.arange(self.graph.num_nodes - self.threat_model.new_nodes, self.graph.num_nodes)
+
+    @property
+    def new_node_rules(self) -> NewNodeRules | None:
+        """None without new nodes."""
+        return self.rules.new_rows
+
+    def with_rows(self, rows: np.ndarray) -> "AttackTask":
+        """The task in which the new nodes have these features."""
+        return replace(self, graph=replace(self.graph, x=with_rows(self.clean.x, rows)))
+
+    def without_new_nodes(self) -> "AttackTask":
+        """The task on the clean graph, with no threat model."""
+        graph = self.graph.without_last(len(self.new_nodes))
+        nodes = self.nodes[self.nodes < graph.num_nodes]
+        free: dict[str, Any] = {"goal": None, "threat_model": ThreatModel(), "as_pairs": False}
+        return replace(self, graph=graph, nodes=nodes, **free)
 
     def shared(self, key: Any, make: Callable[[], T]) -> T:
         """`make()`, computed once for all targets and budgets. It may depend only on `clean`."""
@@ -160,7 +192,15 @@ class AttackTask:
         anchors: np.ndarray | None = None,
         suits: PairTest | None = None,
     ) -> np.ndarray:
-        """`AllowedChanges.sample`, with a stream of random numbers for each target."""
+        """`AllowedChanges.sample`, with a stream of random numbers for each target.
+
+        A new node of free degree could link to all. Such links are no budget to use up, so where
+        only the controlled nodes have one, each flip uses theirs.
+        """
+        stated = self.threat_model
+        is_free = stated.new_node_degree is None and stated.local_budget is None
+        if stated.new_nodes and is_free and stated.controlled_budget is not None:
+            suits = partial(_touching, self.mask(np.array(stated.controlled_nodes)), suits)
         rng = self.rng(3 if self.goal is None else 8 + int(self.goal[0]))
         return self.allowed_changes().sample(count, rng, made, single_arcs, anchors, suits)
 
@@ -182,9 +222,9 @@ class AttackTask:
     @cached_property
     def view(self) -> View:
         """The subgraph on `nodes`. Its node i is `nodes[i]`."""
-        if not self.earlier:
+        if self.clean is self.graph:
             return view(self.graph, self._phase)
-        # An inductive view of the changed graph would lose the nodes that a removal has cut off.
+        # An inductive view would lose the new nodes, and those that a removal has cut off.
         return replace(subgraph(self.graph, self.nodes), targets=self._clean_view.targets)
 
     def positions(self, which: str) -> np.ndarray:
@@ -285,12 +325,14 @@ class AttackTask:
         mask[nodes] = True
         return mask
 
-    def scores(self, flips: Any = ()) -> np.ndarray:
+    def scores(self, flips: Any = (), new_nodes: Any = None) -> np.ndarray:
         """Run the victim on the graph with these flips. Without a victim, a GCN stands in.
 
         Args:
             flips: Distinct pairs of `nodes`, k × 2, or arcs under a `controlled_direction`. They
                 may exceed the budget. The default is none, which gives the clean scores.
+            new_nodes: A row of features for each of the task's `new_nodes`. By default they
+                keep their typical rows.
 
         Returns:
             The model's outputs, with a row for each node of the graph and a column for each
@@ -309,7 +351,13 @@ class AttackTask:
             'adaptive'
         """
         with self.running():
-            outputs = self._victim.outputs(self._flip_keys(flips))
+            victim = self._victim
+            if new_nodes is not None:
+                rows = np.asarray(new_nodes, np.float32)
+                if rows.shape != (shape := (len(self.new_nodes), self.graph.num_features)):
+                    raise InputError(f"The new nodes have the shape {rows.shape}. Give {shape}.")
+                victim = victim.with_rows(rows)
+            outputs = victim.outputs(self._flip_keys(flips))
         scores = np.full((self.graph.num_nodes, outputs.shape[1]), np.nan, np.float32)
         scores[self.nodes] = outputs
         return scores
@@ -377,7 +425,7 @@ class AttackTask:
 
     @cached_property
     def _clean_view(self) -> View:
-        return view(self.clean, self._phase) if self.earlier else self.view
+        return self.view if self.clean is self.graph else view(self.clean, self._phase)
 
     def _items_at(self, places: np.ndarray, labels: np.ndarray) -> Items:
         items = self._predicted.items(self._phase, self._shown[places])

@@ -4,6 +4,7 @@ import numpy as np
 
 from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.feature_rules import FeatureRules
+from graphrobust.attacks.new_node_rules import NewNodeRules, with_new_nodes
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.features import selected
 from graphrobust.tasks import task_of
@@ -14,7 +15,7 @@ _LEAST_EDITED_BY_CHOICE = 0.1
 
 
 def left_unspent(attacked: Graph) -> list[str]:
-    """Those of "edges" and "features" that the attack changed far less than it could have."""
+    """Those of "edges", "features" and "nodes" of which the attack used too few."""
     done = attacked.perturbation
     assert done
     attack = done.attack
@@ -22,12 +23,26 @@ def left_unspent(attacked: Graph) -> list[str]:
     kinds = ["edges"] if is_unspent(len(done.flips), possible, attack.budget) else []
     if attack.threat_model.feature_budget and _has_few_edits(attacked):
         kinds.append("features")
+    if attack.threat_model.new_nodes and _has_idle_nodes(attacked):
+        kinds.append("nodes")
     return kinds
 
 
 def is_unspent(flips: int, possible: int, budget: int) -> bool:
     """An attack that found no room for any flip has tested nothing either."""
     return flips < LEAST_SPENT * possible - 1e-9 or flips == 0 < budget
+
+
+def _has_idle_nodes(attacked: Graph) -> bool:
+    """A built-in attack tries its new nodes first, and may then find better uses for its flips."""
+    done = attacked.perturbation
+    assert done and done.new_x is not None
+    if done.attack.method in ATTACKS.builtin:
+        return False
+    rules = NewNodeRules(attacked.threat_model, attacked.clean)
+    is_linked = np.diff(attacked.adjacency.indptr)[-done.injected :] > 0
+    is_chosen = (done.new_x != rules.typical).any(axis=1) | (rules.low == rules.high).all()
+    return bool((is_linked & is_chosen).mean() < LEAST_SPENT)
 
 
 def _has_few_edits(attacked: Graph) -> bool:
@@ -37,7 +52,7 @@ def _has_few_edits(attacked: Graph) -> bool:
     is_built_in = done.attack.method in ATTACKS.builtin
     if not done.edits.count or (is_built_in and len(attacked.targets)):  # it stops once they turn
         return not done.edits.count
-    rules = FeatureRules(attacked.threat_model, clean)
+    rules = FeatureRules(attacked.threat_model, with_new_nodes(clean, attacked.threat_model))
     predicted = task_of(attacked)
     scored = predicted.nodes_of(predicted.scored)
     nodes = (

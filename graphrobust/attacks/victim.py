@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor, nn
 
 from graphrobust.attacks.adjacency_lists import AdjacencyLists
 from graphrobust.compute.sparse import Pattern, SparseMatrix
 from graphrobust.graphs.edges import contains, edge_keys, key_pairs
-from graphrobust.graphs.features import Features
+from graphrobust.graphs.features import Features, with_rows
 from graphrobust.graphs.views import View
-from graphrobust.models.base import Model, node_features
+from graphrobust.models.base import Model, NodeFeatures, node_features
 from graphrobust.models.layer_cache import remember
 from graphrobust.models.user import UserModel
 
@@ -53,6 +54,24 @@ class Victim:
         other.view = replace(self.view, x=x)
         other._x = node_features(x, self.device)
         return other
+
+    def with_rows(self, rows: np.ndarray) -> "Victim":
+        """The same, with these features for its last nodes."""
+        return self.with_features(with_rows(self.view.x[: len(self.view.y) - len(rows)], rows))
+
+    def by_features(self, flips: np.ndarray) -> Callable[[NodeFeatures], Tensor]:
+        """The outputs with these flips as a function of the features, with any gradient."""
+        if self.view.arcs is None or not self.model.uses_arcs:
+            adjacency = self._adjacency(flips)
+            prepare = self.model.preparer_near(adjacency)
+            return lambda x: self.model(prepare(x, adjacency))
+        other = copy.copy(self)
+
+        def outputs(x: NodeFeatures) -> Tensor:
+            other._x = x
+            return self.model(other._prepared(flips))
+
+        return outputs
 
     @torch.no_grad()
     def outputs(self, flips: np.ndarray) -> np.ndarray:
@@ -110,6 +129,16 @@ class Victim:
         indices = torch.as_tensor(neighbours, device=self.device)
         ones = torch.ones(len(indices), device=self.device)
         return SparseMatrix(Pattern(indptr, indices, self.links.nodes), ones, symmetric=True)
+
+
+def rows_joiner(x: Features, count: int, device: torch.device) -> Callable[[Tensor], NodeFeatures]:
+    """From the new nodes' features to all nodes'."""
+    if not sparse.issparse(x):
+        own = torch.as_tensor(x, device=device)
+        return lambda new: torch.cat([own, new])
+    full_rows = np.ones((count, x.shape[1]), np.float32)
+    whole = SparseMatrix.from_scipy(sparse.vstack([x, full_rows], "csr"), device)
+    return lambda new: whole.with_values(torch.cat([whole.values[: x.nnz], new.flatten()]))
 
 
 def _for_each_edge(

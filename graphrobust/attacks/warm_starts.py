@@ -35,8 +35,11 @@ def _perturbation_of(start: Graph, graph: Graph, largest: AttackTask) -> Perturb
     made = start.perturbation
     if made is None:
         raise InputError("The start is a clean graph. Give an attacked one, or leave it out.")
-    if made.injected:
-        raise InputError("The start has injected nodes. Start from an attack on the edges.")
+    if made.injected not in (0, len(largest.new_nodes)):
+        raise InputError(
+            f"The start has {made.injected:,} injected nodes. Give --new-nodes {made.injected}, "
+            "or start from an attack on the edges."
+        )
     if start.clean.digest != graph.digest:
         raise InputError(
             "The start was made from another graph or split than the one to attack. "

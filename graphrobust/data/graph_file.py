@@ -24,7 +24,7 @@ from graphrobust.data.raw_graph import (
 from graphrobust.graphs.arcs import ArcForm, Arcs, arc_keys
 from graphrobust.graphs.base import AnyGraph, BaseGraph, Names, Origin
 from graphrobust.graphs.edges import adjacency_from_keys, distinct, edge_keys
-from graphrobust.graphs.features import NO_EDITS, Edits, values_before
+from graphrobust.graphs.features import NO_EDITS, Edits, dense_rows, values_before
 from graphrobust.graphs.perturbation import AttackInfo, Perturbation
 from graphrobust.graphs.schema import Schema
 from graphrobust.graphs.split import PHASES, Split
@@ -116,6 +116,9 @@ class GraphHeader:
             injected = max(nodes - self.clean_nodes, 0)
             perturbation = Perturbation(checked, self.attack, injected, self.single_arcs, removed)
             perturbation = replace(perturbation, relations=relations)
+            if injected:
+                new_x = dense_rows(raw.x, np.arange(self.clean_nodes, nodes))
+                perturbation = replace(perturbation, new_x=new_x)
             if self.attack.threat_model.words or self.changes_digest:
                 expected = self.changes_digest or ""
                 perturbation = _with_changes(source, perturbation, arrays, expected, raw.x.shape)
@@ -316,7 +319,9 @@ def changes_digest(done: Perturbation) -> str:
     """The clean graph's digest cannot vouch for these: separate copies leave it as it is."""
     threat_model = done.attack.threat_model
     nodes = (threat_model.targets, threat_model.controlled_nodes)
-    return digest(done.flips, *change_arrays(done).values(), threat_model.words, *nodes)
+    # Adding 0 turns −0 into 0, as sparse features do.
+    rows = [done.new_x + 0] if threat_model.new_nodes and done.new_x is not None else []
+    return digest(done.flips, *change_arrays(done).values(), threat_model.words, *nodes, *rows)
 
 
 def _split_digest(split: Split) -> str:
@@ -354,8 +359,8 @@ def _with_changes(
     done = replace(done, edits=edits, old_values=old_values, owners=owners, edit_owners=edit_owners)
     if changes_digest(done) != expected:
         raise InputError(
-            f"{source} was changed after graphrobust made it: its flips, edits or targets no "
-            "longer match their digest. Run the attack again."
+            f"{source} was changed after graphrobust made it: its flips, edits, targets or new "
+            "nodes no longer match their digest. Run the attack again."
         )
     as_indices(source, "the edited nodes", edits.nodes, shape[0])
     as_indices(source, "the targets", done.attack.threat_model.targets, shape[0])

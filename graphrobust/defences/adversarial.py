@@ -55,6 +55,8 @@ class Adversarial(Defence):
                 "Adversarial training flips pairs, so it cannot honour --controlled-direction. "
                 "Leave that out, to train against both directions."
             )
+        if "new_nodes" in words:
+            raise NotApplicableError("Adversarial training adds no nodes. Leave out --new-nodes.")
         named = threat_model_for(graph, words)
         if not (named.target_nodes or CLASS).startswith(CLASS):
             raise InputError(

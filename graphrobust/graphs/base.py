@@ -167,16 +167,19 @@ class BaseGraph:
         if done.old_values is not None:
             before_edits = edited(self.x, done.edits._replace(values=done.old_values))
             restored = replace(restored, x=before_edits)
-        if not done.injected:
-            return replace(restored, perturbation=None)
-        own = slice(self.num_nodes - done.injected)
+        return replace(restored, perturbation=None).without_last(done.injected)
+
+    def without_last(self, count: int) -> Self:
+        """Without its last nodes, which have no edges: the reverse of `with_nodes`."""
+        if not count:
+            return self
+        own = slice(self.num_nodes - count)
         return replace(
-            restored,
-            adjacency=restored.adjacency[own, own],
+            self,
+            adjacency=self.adjacency[own, own],
             x=as_features(self.x[own]),
             y=self.y[own],
-            arcs=restored.arcs and replace(restored.arcs, node_types=restored.arcs.node_types[own]),
-            perturbation=None,
+            arcs=self.arcs and replace(self.arcs, node_types=self.arcs.node_types[own]),
             names=replace(self.names, nodes=self.names.nodes and self.names.nodes[own]),
         )
 
@@ -250,9 +253,10 @@ class BaseGraph:
             flips = grown.arcs.resolved(perturbation.rows, single)
             grown.arcs.named_by(flips, single)  # refuses an edge that the schema lacks
             perturbation = replace(perturbation, flips=flips[:, :2], relations=flips[:, 2])
+        perturbation = replace(perturbation, new_x=injected_x)
         separate = perturbation.attack.threat_model.separate
         if perturbation.edits.count and not separate:
-            grown = replace(grown, x=edited(self.x, perturbation.edits))
+            grown = replace(grown, x=edited(grown.x, perturbation.edits))
             old_values = values_before(self.x, perturbation.edits)
             perturbation = replace(perturbation, old_values=old_values)
         arcs: Arcs | None

@@ -56,7 +56,7 @@ class Perturbation:
     made the last `injected` nodes. `Graph.perturbed` fills in `removed_arcs`, whose weights and
     features the clean graph needs back, and `old_values`, which the `edits` replaced. Where each
     target had its own budget, `owners` and `edit_owners` hold the target of each flip and edit.
-    Separate copies may then have the same flip.
+    Separate copies may then have the same flip. `new_x` has the injected nodes' features.
 
     On a graph with types, each flip is one edge of the relation in `relations`, source first.
     """
@@ -71,6 +71,7 @@ class Perturbation:
     owners: np.ndarray | None = None
     edit_owners: np.ndarray | None = None
     relations: np.ndarray | None = None
+    new_x: np.ndarray | None = None
 
     @property
     def rows(self) -> np.ndarray:

@@ -10,9 +10,9 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from graphrobust.support.errors import InputError, choose
+from graphrobust.support.errors import InputError, NotApplicableError, choose
 from graphrobust.support.options import Flips
-from graphrobust.support.params import Name, Param, Within, checked
+from graphrobust.support.params import Finite, Name, Param, Within, checked
 
 TARGET_ACCURACY = "target_accuracy"
 BEYOND_THE_DEGREE = 2  # Nettack's authors give a target its degree and this many flips
@@ -21,6 +21,7 @@ LISTED = "listed"  # for nodes that were given one by one
 
 Words = Mapping[str, Any]
 Direction = Literal["out", "in", "both"]
+BY_NODE = ("local_budget", "controlled_budget", "new_node_degree")  # each bounds the flips
 _Count = Annotated[int, Within(ge=0, le=10**6)]
 _Share = Annotated[float, Within(gt=0, le=1)]
 _Nodes = Name | list[Name]
@@ -32,11 +33,11 @@ class ThreatWord(Param):
 
     Attributes:
         governs: What an attack must be able to honour for it. None if it qualifies another word.
-        needs: The word without which it has no use.
+        needs: The word without which it has no use. Of several between '|', one will do.
         caption: Gives its phrase for a value. By default that is its name, and then the value.
     """
 
-    governs: Literal["goal", "edges", "features"] | None = None
+    governs: Literal["goal", "edges", "features", "nodes"] | None = None
     needs: str | None = None
     caption: Callable[[Any], str] | None = None
 
@@ -67,6 +68,17 @@ def _column_names(_: str, value: Any) -> tuple[str, ...]:
     names = value.split(",") if isinstance(value, str) else value
     names = names if isinstance(names, Iterable) else [names]
     return tuple(dict.fromkeys(filter(None, (str(each).strip() for each in names))))
+
+
+def _range(flag: str, value: Any) -> tuple[float, float]:
+    ends = value.strip(" []()").split(",") if isinstance(value, str) else value
+    ends = list(ends) if isinstance(ends, Iterable) else [ends]
+    if len(ends) != 2:
+        raise InputError(f"Cannot use {flag} = {value}: give LOW,HIGH, as in -1,1.")
+    low, high = (checked(flag, end, Finite) for end in ends)
+    if low > high:
+        raise InputError(f"Cannot use {flag} = {value}: the lower end comes first.")
+    return low, high
 
 
 @dataclass(frozen=True)
@@ -124,7 +136,7 @@ class ThreatModel:
         "On a directed graph, the arcs that may be flipped: those out of a controlled node, those "
         "into one, or both.",
         governs="edges",
-        needs="controlled",
+        needs="controlled|new_nodes",
     )
     local_budget: int | float | None = _word(
         None,
@@ -157,11 +169,43 @@ class ThreatModel:
     fixed_columns: tuple[str, ...] = _word(
         (),
         Name,
-        "The columns that cannot be edited.",
+        "The columns that cannot be edited. A new node has a typical value in them.",
         unit="NAME",
         several=True,
         read=_column_names,
-        needs="feature_budget",
+        needs="feature_budget|new_nodes",
+    )
+    new_nodes: int = _word(
+        0,
+        _Count,
+        "Add this many nodes. The attacker controls them, and chooses their features.",
+        unit="N",
+        governs="nodes",
+        caption=lambda count: f"{count} new node{'s' * (count != 1)}",
+    )
+    new_node_degree: int | None = _word(
+        None,
+        Annotated[int, Within(ge=1, le=10**6)],
+        "The most edges of each new node.",
+        unit="N",
+        needs="new_nodes",
+    )
+    new_nodes_only: bool = _word(
+        False,
+        bool,
+        "Every flip touches a new node. That is implied if --new-node-degree is the only budget.",
+        needs="new_nodes",
+        caption=lambda _: "no flips among the old nodes",
+    )
+    feature_range: tuple[float, float] | None = _word(
+        None,
+        Name | list[float],
+        "The least and the greatest value of a new node's features.",
+        unit="LOW,HIGH",
+        unset="each column's range in the data",
+        read=_range,
+        needs="new_nodes",
+        caption=lambda ends: f"features from {ends[0]:g} to {ends[1]:g}",
     )
     targets: tuple[int, ...] = field(default=(), repr=False)
     controlled_nodes: tuple[int, ...] = field(default=(), repr=False)
@@ -197,7 +241,7 @@ class ThreatModel:
     @property
     def bounds_each_node(self) -> bool:
         """Whether the nodes' own budgets limit the flips, so that no ratio is needed."""
-        return self.local_budget is not None or self.controlled_budget is not None
+        return any(getattr(self, word) is not None for word in BY_NODE)
 
 
 WORDS = {
@@ -208,11 +252,11 @@ WORDS = {
 OF_NODES = tuple(name for name, word in WORDS.items() if word.read is _nodes)
 
 # What an attack can honour.
-GOAL, EDGE_RULES, FEATURES = (
+GOAL, EDGE_RULES, FEATURES, NEW_NODES = (
     tuple(name for name, word in WORDS.items() if word.governs == part)
-    for part in ("goal", "edges", "features")
+    for part in ("goal", "edges", "features", "nodes")
 )
-EVERYTHING = (*GOAL, *EDGE_RULES, *FEATURES)
+EVERYTHING = (*GOAL, *EDGE_RULES, *FEATURES, *NEW_NODES)
 
 
 def checked_words(given: Words | None) -> dict[str, Any]:
@@ -225,8 +269,10 @@ def checked_words(given: Words | None) -> dict[str, Any]:
             if word.default is None or valid != word.default:
                 words[word.name] = valid
     for word in WORDS.values():
-        if word.name in words and word.needs and word.needs not in words:
-            raise InputError(f"{word.flag} has no use without {flag(word.needs)}. Add that.")
+        needed = word.needs.split("|") if word.needs else []
+        if word.name in words and needed and words.keys().isdisjoint(needed):
+            missing = " or ".join(map(flag, needed))
+            raise InputError(f"{word.flag} has no use without {missing}. Add that.")
     return words
 
 
@@ -238,6 +284,8 @@ def with_budget(words: Words, has_ratio: bool) -> dict[str, Any]:
     if has_ratio and "flips_per_target" in words:
         raise InputError("--ratio and --flips-per-target each set the budget. Give one of them.")
     by_node = "local_budget" in words or "controlled_budget" in words
+    if "new_nodes" in words:
+        return _with_new_nodes(words, has_ratio or by_node)
     if "target_nodes" in words and has_ratio:
         return {**words, "joint": True}
     if "target_nodes" in words and not (by_node and "joint" in words):
@@ -249,6 +297,24 @@ def with_budget(words: Words, has_ratio: bool) -> dict[str, Any]:
             "--local-budget, --controlled-budget or --feature-budget."
         )
     return dict(words)
+
+
+def _with_new_nodes(words: Words, has_budget: bool) -> dict[str, Any]:
+    """New nodes are in one graph for all targets. Their degree is no budget for other flips."""
+    if "flips_per_target" in words:
+        raise NotApplicableError(
+            "--new-nodes serve all targets in one graph, so they cannot go with "
+            "--flips-per-target or --min-flips. Give --new-node-degree or --ratio."
+        )
+    if words.get("flips") == "remove":
+        raise InputError("--flips remove leaves --new-nodes without any edge. Leave one out.")
+    if not (has_budget or "new_node_degree" in words):
+        raise InputError(
+            "The edges of --new-nodes have no budget. Give --new-node-degree, --ratio, "
+            "--local-budget or --controlled-budget."
+        )
+    implied = {"joint": "target_nodes" in words, "new_nodes_only": not has_budget}
+    return {**words, **{word: True for word, holds in implied.items() if holds}}
 
 
 def as_recorded(words: Words) -> dict[str, Any]:

@@ -69,7 +69,8 @@ def visible_nodes(graph: BaseGraph, phase: Phase) -> np.ndarray:
     _, component = connected_components(graph.adjacency[nodes][:, nodes], directed=False)
     reached = nodes[np.isin(component, component[np.searchsorted(nodes, graph.split[phase])])]
     if phase == "test" and graph.threat == "evasion":
-        return np.union1d(reached, visible_nodes(graph.clean, phase))
+        new = np.arange(graph.num_nodes - graph.threat_model.new_nodes, graph.num_nodes)
+        return np.union1d(reached, np.append(visible_nodes(graph.clean, phase), new))
     return reached
 
 

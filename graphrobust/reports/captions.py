@@ -156,7 +156,8 @@ def attacker(panel: Panel) -> str:
     if fits := extent(len(record.train_seeds) for record in records if record.train_seeds):
         source = "comes from a training" if fits == "1" else f"is the mean of {fits} trainings"
         knowledge += f"; a score {source} that the attack never saw"
-    limits = ["by adding nodes"] if any(record.injected for record in records) else []
+    is_stated = "new_nodes" in records[0].threat_model
+    limits = ["by adding nodes"] if any(r.injected for r in records) and not is_stated else []
     if counts := [record.targets for record in records if record.targets]:
         limits.append(f"{extent(counts)} targets")
     limits.append(caption(without(records[0].threat_model, ["flips_per_target"])))

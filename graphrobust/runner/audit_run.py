@@ -29,7 +29,7 @@ from graphrobust.support.overwriting import reserve_derived
 from graphrobust.verdicts.audit_budgets import AuditLevel, pinned, require_scorable
 from graphrobust.verdicts.audit_findings import Findings
 from graphrobust.verdicts.audit_suite import SUITE_NUMBER, Reach, Suite, poisoning_reach
-from graphrobust.verdicts.measurement import Scoring, edge_gradient, warn_if_lopsided
+from graphrobust.verdicts.measurement import Scoring, edge_gradient, evasion_task, warn_if_lopsided
 from graphrobust.verdicts.records import Record
 from graphrobust.verdicts.soundness import FLOOR_MODEL
 
@@ -122,6 +122,7 @@ class Audit:
         self._require_possible(trained, graph)
         target = self._target(trained, graph)
         levels = self._levels_on(graph, target.attack_seed)
+        self._require_room(trained, graph, levels[0], target.attack_seed)
         reach = self._reach(trained, graph)
         cells = audit_cells(target, self.suite, reach, levels, Measures(scoring=self.scoring))
         left_out = self.suite.left_out(reach, levels[0].words)
@@ -159,6 +160,15 @@ class Audit:
         if not (has_flips or resolved.feature_budget):
             raise InputError("This threat model allows no flip. Raise the nodes' budgets.")
         return [pinned(level, resolved) for level in self.levels]
+
+    def _require_room(
+        self, trained: "TrainedModel", graph: Graph, level: AuditLevel, seed: int
+    ) -> None:
+        from graphrobust.attacks.obstacles import require_room_for_new_nodes
+
+        if "new_nodes" in level.words and self.suite.threat == "evasion":
+            stated = {"threat_model": threat_model_for(graph, level.words, seed), "victim": trained}
+            require_room_for_new_nodes(evasion_task(graph, self.resources.runtime, 0, 0, **stated))
 
     def _target(self, trained: "TrainedModel", graph: Graph) -> Target:
         entry, dataset = trained.model_entry(), graph.origin.dataset

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from graphrobust.attacks.target_nodes import is_recipe
 from graphrobust.graphs.threat_model import (
+    BY_NODE,
     CLASS,
     LISTED,
     ThreatModel,
@@ -22,7 +23,7 @@ from graphrobust.verdicts.records import Record
 
 RATIOS = (0.02, 0.05, 0.1, 0.15)
 
-_OWN_BUDGETS = ("target_nodes", "controlled_budget", "local_budget", "feature_budget")
+_OWN_BUDGETS = ("target_nodes", "feature_budget", *BY_NODE)
 
 
 class AuditLevel(NamedTuple):

@@ -6,14 +6,17 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.allowed_changes import target_budgets
+from graphrobust.attacks.new_node_rules import with_new_nodes
 from graphrobust.attacks.task import AttackTask
 from graphrobust.attacks.unspent_budget import left_unspent
 from graphrobust.compute.runtime import Runtime
 from graphrobust.data.graph import Graph
 from graphrobust.data.tables.messages import plain
-from graphrobust.graphs.threat_model import TARGET_ACCURACY
+from graphrobust.graphs.threat_model import TARGET_ACCURACY, ThreatModel
 from graphrobust.graphs.views import visible_nodes
 from graphrobust.metrics.metric import Metric, checked_metric
 from graphrobust.support.errors import InputError
@@ -133,7 +136,7 @@ def examined(trained: "TrainedModel", task: AttackTask, changes: Sequence[str]) 
     is_poisoning = task.threat == "poisoning"
     with task.running() as device:
         findings = ModelUnderTest(trained, device).examine(
-            task.graph, changes, poisoning=is_poisoning
+            task.clean, changes, poisoning=is_poisoning
         )
         if changes and not is_poisoning and not findings:
             findings = breakdowns(trained, task, device)
@@ -155,9 +158,9 @@ def changes_of(graph: Graph) -> list[str]:
 def evasion_task(
     clean: Graph, runtime: Runtime, budget: int = 0, seed: int = 0, **more: Any
 ) -> AttackTask:
-    return AttackTask(
-        clean, budget, "evasion", visible_nodes(clean, "test"), seed, *runtime, **more
-    )
+    grown = with_new_nodes(clean, more.get("threat_model", ThreatModel()))
+    nodes = np.r_[visible_nodes(clean, "test"), clean.num_nodes : grown.num_nodes]
+    return AttackTask(grown, budget, "evasion", nodes, seed, *runtime, **more)
 
 
 def _threatened(graph: Graph, runtime: Runtime) -> AttackTask:
@@ -165,7 +168,7 @@ def _threatened(graph: Graph, runtime: Runtime) -> AttackTask:
     done, threat_model = graph.perturbation, graph.threat_model
     if done is None or graph.threat == "poisoning":
         return replace(evasion_task(graph.for_training, runtime), threat=graph.threat or "evasion")
-    budget = 0 if done.injected else done.attack.budget
+    budget = 0 if done.injected and not threat_model.new_nodes else done.attack.budget
     if graph.separate:
         budget = int(target_budgets(threat_model, graph.clean).max())
     goal = graph.targets[:1] if graph.separate else graph.targets

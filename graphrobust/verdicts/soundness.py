@@ -88,7 +88,8 @@ def of_budget(record: Record) -> list[Doubt]:
         return [doubt("budget-unspent", "The attack edited no feature.")]
     made = [f"{flips:,} of {record.budget:,} flips"] if record.budget or not edits else []
     made += [f"{edits:,} feature edits where many more are allowed"] if edits else []
-    return [doubt("budget-unspent", f"The attack made {' and '.join(made)}.")]
+    idle = ", or left new nodes unused" if "new_nodes" in record.threat_model else ""
+    return [doubt("budget-unspent", f"The attack made {' and '.join(made)}{idle}.")]
 
 
 def of_targets(record: Record) -> list[Doubt]:

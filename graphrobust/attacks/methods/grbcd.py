@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from graphrobust.attacks.gradient.feature_edits import with_edits
+from graphrobust.attacks.gradient.new_nodes import with_new_nodes_in_turn
 from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.attacks.gradient.random_blocks import RandomBlock, filled, with_best
 from graphrobust.attacks.gradient.relaxation import SoftFlips
@@ -18,8 +19,12 @@ def grbcd(
 ) -> Found:
     """Each step makes the best flips of a new block, for good."""
     with task.running() as device:
-        greedy = partial(_greedy, task, min(steps, task.budget), block_size)
-        return with_edits(task, Objective.of(task, device, targets, loss), greedy)
+
+        def attack(task: AttackTask, steps: int) -> Found:
+            greedy = partial(_greedy, task, min(steps, task.budget), block_size)
+            return with_edits(task, Objective.of(task, device, targets, loss), greedy)
+
+        return with_new_nodes_in_turn(task, device, targets, steps, attack)
 
 
 def _greedy(

@@ -1,6 +1,5 @@
 """Node injection: new nodes, linked to the attacked ones, with optimised features."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -12,10 +11,10 @@ from torch.nn.functional import normalize
 from graphrobust.attacks.feature_scaling import feature_range
 from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.attacks.task import AttackTask, Found
+from graphrobust.attacks.victim import rows_joiner
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.graphs.edges import adjacency_from_keys, edge_pairs, pair_keys
 from graphrobust.graphs.features import Features
-from graphrobust.models.base import NodeFeatures
 from graphrobust.support.errors import NotApplicableError
 from graphrobust.support.memory import require_memory
 from graphrobust.support.progress import track
@@ -46,7 +45,7 @@ def injection(
         grown = _with_links(task.view.adjacency, ends, owners)
         adjacency = SparseMatrix.from_scipy(grown, device, symmetric=True)
         objective = replace(objective, prepare=objective.model.preparer_near(adjacency))
-        joined = _joiner(task.view.x, count, device)
+        joined = rows_joiner(task.view.x, count, device)
         neighbours = _directions(task.view.x, ends, owners).to(device)
         if task.metric.name != "accuracy":
             # Only the linked nodes' part of the loss can move. The reward must not outweigh it.
@@ -97,13 +96,3 @@ def _directions(x: Features, ends: np.ndarray, owners: np.ndarray) -> Tensor:
     gather = sparse.csr_array((1 / lengths, (owners, ends)), (owners[-1] + 1, x.shape[0]))
     sums = gather @ x
     return torch.as_tensor(sums.toarray() if sparse.issparse(sums) else sums, dtype=torch.float32)
-
-
-def _joiner(x: Features, count: int, device: torch.device) -> Callable[[Tensor], NodeFeatures]:
-    """From the new nodes' features to all nodes'."""
-    if not sparse.issparse(x):
-        own = torch.as_tensor(x, device=device)
-        return lambda new: torch.cat([own, new])
-    full_rows = np.ones((count, x.shape[1]), np.float32)
-    whole = SparseMatrix.from_scipy(sparse.vstack([x, full_rows], "csr"), device)
-    return lambda new: whole.with_values(torch.cat([whole.values[: x.nnz], new.flatten()]))

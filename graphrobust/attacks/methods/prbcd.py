@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from graphrobust.attacks.gradient.feature_edits import with_edits
+from graphrobust.attacks.gradient.new_nodes import with_new_nodes_in_turn
 from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.attacks.gradient.random_blocks import RandomBlock, filled
 from graphrobust.attacks.gradient.relaxation import CHECK_EVERY, BestIterate, SoftFlips
@@ -28,10 +29,14 @@ def prbcd(
 ) -> Found:
     """It has the schedule and step size of PyG's."""
     with task.running() as device:
-        ascent = partial(
-            ascend_in_blocks, task, steps=steps, step_size=step_size, block_size=block_size
-        )
-        return with_edits(task, Objective.of(task, device, targets, loss), ascent)
+
+        def attack(task: AttackTask, steps: int) -> Found:
+            ascent = partial(
+                ascend_in_blocks, task, steps=steps, step_size=step_size, block_size=block_size
+            )
+            return with_edits(task, Objective.of(task, device, targets, loss), ascent)
+
+        return with_new_nodes_in_turn(task, device, targets, steps, attack)
 
 
 def ascend_in_blocks(

@@ -13,6 +13,9 @@ from graphrobust.graphs.features import NO_EDITS, Edits
 
 def random(task: AttackTask) -> Found:
     """Flips that are blind to labels and splits."""
+    if rules := task.new_node_rules:
+        rows = rules.random(len(task.new_nodes), task.rng(5))
+        return Found(_with_links(task), edits=_random_edits(task), exhausted=True, new_nodes=rows)
     if task.threat_model.words:
         return Found(drawn_at_goal(task, task.nodes), edits=_random_edits(task), exhausted=True)
     edges = flippable_edges(task.graph)
@@ -28,6 +31,21 @@ def drawn_at_goal(
     touched = task.mask(anchors if task.goal is None else task.goal)
     none = np.empty((0, 2), np.int64)
     return task.random_flips(task.budget, none, task.graph.directed, touched, suits)
+
+
+def _with_links(task: AttackTask) -> np.ndarray:
+    """Half of the budget is offered to the new nodes first, or they would get few flips."""
+    is_aimed_at = task.mask(task.nodes if task.goal is None else task.goal)
+    single, none = task.graph.directed, np.empty((0, 2), np.int64)
+    links = task.random_flips(
+        (task.budget + 1) // 2,
+        none,
+        single,
+        task.mask(task.new_nodes),
+        lambda pairs, _: is_aimed_at[pairs[:, :2]].any(axis=1),
+    )
+    others = task.random_flips(task.budget - len(links), links, single, is_aimed_at)
+    return np.concatenate([links, others])
 
 
 class Choices(NamedTuple):

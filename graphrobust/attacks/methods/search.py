@@ -11,6 +11,6 @@ def search(task: AttackTask, *, passes: int, targets: str) -> Found:
     nodes = task.goal_positions(targets)
     with task.running() as device:
         probed = ProbedVictim.of(task, device, passes)
-        if task.goal is not None and len(nodes) == 1:
+        if task.goal is not None and len(nodes) == 1 and not len(task.new_nodes):
             return SingleTargetSearch(task, probed, int(nodes[0]), passes).run()
         return search_many_nodes(task, probed, nodes, passes)

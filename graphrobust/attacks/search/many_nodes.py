@@ -12,6 +12,7 @@ import numpy as np
 from graphrobust.attacks.search.annealing import Annealer
 from graphrobust.attacks.search.evaluator import Evaluator, warm_starts
 from graphrobust.attacks.search.feature_edits import FeatureSearch
+from graphrobust.attacks.search.new_nodes import search_with_new_nodes
 from graphrobust.attacks.search.objective import (
     MetricObjective,
     NodeLoss,
@@ -22,7 +23,8 @@ from graphrobust.attacks.search.objective import (
 from graphrobust.attacks.search.probing import ProbedVictim
 from graphrobust.attacks.search.search_space import SearchSpace
 from graphrobust.attacks.task import AttackTask, Found
-from graphrobust.support.progress import track
+from graphrobust.graphs.features import dense_rows
+from graphrobust.support.progress import Advance, track
 
 # The shares of the passes after which the features' turn ends, and then that of the flips. Edits
 # come first because they use up no flip.
@@ -42,19 +44,15 @@ def search_many_nodes(
 ) -> Found:
     """`nodes` are positions in the task's view."""
     rng = task.rng()
-    objective: SearchObjective
-    if task.goal is None:
-        objective = MetricObjective(task.metric, nodes, probed.truth, probed.clean_outputs)
-    else:
-        objective = TargetsObjective(probed.scale_for_targets, nodes)
-    space = SearchSpace(task, task.nodes, probed.victim)
     with track(f"search, {task.budget:,} flips", passes) as advance:
-        evaluator = Evaluator(space, objective, probed.clean_outputs, advance)
+        evaluator = evaluator_for(task, probed, nodes, advance)
         for start in warm_starts(task):
             evaluator.warm_start(*start)
         if _can_try_every_flip(evaluator, passes):
             _try_small_sets(evaluator, passes * 3 // 4)
-        if task.threat_model.words:
+        if len(task.new_nodes):
+            search_with_new_nodes(task, probed, evaluator, passes, rng)
+        elif task.threat_model.words:
             _search_after_probing(evaluator, probed, passes, rng)
         else:
             Annealer(evaluator, rng).run(passes)
@@ -62,8 +60,24 @@ def search_many_nodes(
         _fill_budget(task, evaluator, rng)
     flips, edits = evaluator.result()
     # Under rules, every flip that is left may be one that helps the model.
-    exhausted = levelled_off and not space.rules.unrestricted
-    return Found(flips, levelled_off, edits, exhausted)
+    exhausted = levelled_off and not evaluator.space.rules.unrestricted
+    return Found(flips, levelled_off, edits, exhausted, evaluator.best_rows)
+
+
+def evaluator_for(
+    task: AttackTask, probed: ProbedVictim, nodes: np.ndarray, advance: Advance = lambda _: None
+) -> Evaluator:
+    """Of the task's metric at `nodes`, or of the share of its targets that are right."""
+    objective: SearchObjective
+    if task.goal is None:
+        objective = MetricObjective(task.metric, nodes, probed.truth, probed.clean_outputs)
+    else:
+        objective = TargetsObjective(probed.scale_for_targets, nodes)
+    space = SearchSpace(task, task.nodes, probed.victim)
+    evaluator = Evaluator(space, objective, probed.clean_outputs, advance)
+    if len(task.new_nodes):
+        evaluator.best_rows = dense_rows(task.graph.x, task.new_nodes)
+    return evaluator
 
 
 def _search_after_probing(

@@ -20,6 +20,7 @@ from graphrobust.attacks.search.moves import Moves, attribute
 from graphrobust.attacks.search.objective import LogitScale, SearchObjective
 from graphrobust.attacks.search.search_space import NO_FLIPS, SearchSpace
 from graphrobust.attacks.task import AttackTask
+from graphrobust.attacks.victim import Victim
 from graphrobust.graphs.features import Edits, Features, dense_rows, values_before
 from graphrobust.metrics.metric import Metric
 from graphrobust.support.errors import WorkError
@@ -51,10 +52,13 @@ class ProbedVictim:
     `truth` has the classes that the attacker takes to be right. Each probe runs when first needed.
     """
 
-    def __init__(self, task: AttackTask, device: torch.device, passes: int) -> None:
+    def __init__(
+        self, task: AttackTask, device: torch.device, passes: int, single_arcs: bool = True
+    ) -> None:
+        """Without `single_arcs`, a flip is a pair of nodes on a directed graph too."""
         self._task = replace(task, graph=task.clean, earlier=None) if task.earlier else task
         self._passes = int(np.clip(_PROBE_SHARE * passes, *_PROBE_PASSES))
-        self.victim = self._task.model_under_attack(device, single_arcs=task.graph.directed)
+        self.victim = self._task.model_under_attack(device, single_arcs and task.graph.directed)
         self.clean_outputs = self.victim.outputs(NO_FLIPS)
         if not np.isfinite(self.clean_outputs).all():
             raise WorkError(
@@ -80,6 +84,12 @@ class ProbedVictim:
             (EdgeProbe, self),
             lambda: EdgeProbe(self._evaluator(objective), self._passes, self._task.rng(1)),
         )
+
+    def edge_probe_with(self, objective: SearchObjective, victim: Victim) -> "EdgeProbe":
+        """A probe of its own for the victim with other features."""
+        space = SearchSpace(self._task, self._task.nodes, victim)
+        evaluator = Evaluator(space, objective, victim.outputs(NO_FLIPS))
+        return EdgeProbe(evaluator, max(self._passes // 2, _PROBE_PASSES[0]), self._task.rng(1))
 
     def feature_effects(self, objective: SearchObjective) -> FeatureEffects:
         return self._task.shared(

@@ -138,7 +138,7 @@ class SingleTargetSearch:
             count = _STEPS_IN_A_SUBGRAPH * self._width + 2 * space.budget
             keys, _ = self._ranker(space, self._target).best(NO_FLIPS, logits, count, NO_FLIPS)
             ends.append(space.graph.pairs(keys)[:, :2].ravel())
-        for flips, edits in warm_starts(self._task):
+        for flips, edits, _ in warm_starts(self._task):
             ends.append(np.searchsorted(space.nodes, np.append(flips[:, :2], edits.nodes)))
         return np.unique(np.concatenate(ends))
 

@@ -42,6 +42,12 @@ PARTS = {
         "fixed_columns": st.sampled_from([(), ("0", "3")]),
     },
 }
+NEW_NODES = {
+    "new_nodes": st.integers(1, 3),
+    "new_node_degree": st.sampled_from([None, 1, 3]),
+    "new_nodes_only": st.booleans(),
+    "feature_range": st.sampled_from([None, (0.2, 0.6)]),
+}
 
 
 @st.composite
@@ -54,7 +60,21 @@ def threat_models(draw, entry):
     for name, part in PARTS.items():
         if name in entry.honours and draw(st.booleans()):
             parts |= part
+    if "new_nodes" in entry.honours and "ratio" in parts and draw(st.booleans()):
+        parts |= NEW_NODES | ({"flips": st.just("add")} if "flips" in parts else {})
     return draw(st.fixed_dictionaries(parts))
+
+
+def check_new_nodes(graph, change, words):
+    rows, degrees = dense(graph.x)[NODES:], dense(graph.adjacency)[NODES:].sum(axis=1)
+    assert len(rows) == words["new_nodes"] and (graph.y[NODES:] == -1).all()
+    assert degrees.max() <= (words["new_node_degree"] or np.inf)
+    assert not (words["new_nodes_only"] and change.any())
+    is_fixed = np.isin(np.arange(rows.shape[1]), [*map(int, words.get("fixed_columns", ()))])
+    assert (rows[:, is_fixed] == np.sort(GRAPH.x, axis=0)[(NODES - 1) // 2, is_fixed]).all()
+    low, high = np.float32(words["feature_range"] or (-np.inf, np.inf))
+    assert ((low <= rows) & (rows <= high))[:, ~is_fixed].all()
+    assert ((GRAPH.x.min(axis=0) <= rows) & (rows <= GRAPH.x.max(axis=0))).all()
 
 
 def check_obeyed(attacked, words):
@@ -75,10 +95,12 @@ def check_obeyed(attacked, words):
         assert (after == after.T).all() and not after.diagonal().any()
         assert (after != np.pad(before, (0, len(after) - NODES))).sum() <= 2 * budget
         change = after[:NODES, :NODES] - before
-        flips_at = abs(change).sum(axis=1)
+        flips_at = abs(change).sum(axis=1) + after[:NODES, NODES:].sum(axis=1)
+        if "new_nodes" in words:
+            check_new_nodes(graph, change, words)
         assert not change[~is_own][:, ~is_own].any()
-        assert flips_at[is_own].max() <= words.get("controlled_budget", NODES)
-        local = words.get("local_budget", NODES)
+        assert flips_at[is_own].max() <= words.get("controlled_budget", np.inf)
+        local = words.get("local_budget", 99)
         assert (flips_at <= (local * degrees + 1e-6 if isinstance(local, float) else local)).all()
         assert not (change == {"add": -1, "remove": 1}.get(words.get("flips"), 2)).any()
         assert (after.sum(axis=1)[:NODES] >= np.minimum(degrees, words.get("min_degree", 0))).all()
@@ -126,10 +148,22 @@ def test_a_result_obeys_the_threat_model_or_is_refused_by_name(name, victim):
     check()
 
 
+@pytest.mark.parametrize(
+    "name", [k for k, v in ATTACKS.builtin.items() if "new_nodes" in v.honours]
+)
+def test_new_nodes_obey_all_rules_at_once(name, victim):
+    words = {"ratio": 0.5, "controlled": [0, 1, 2], "controlled_budget": 2, "local_budget": 3}
+    words |= {"new_nodes": 3, "new_node_degree": 3, "feature_range": (0.2, 0.6)}
+    words |= {"feature_budget": 1, "fixed_columns": ("0", "3")}
+    for only in (False, True):
+        given = {**words, "new_nodes_only": only}
+        check_obeyed(run(name, victim, **given), given)
+
+
 @pytest.mark.parametrize("name", ATTACKS.builtin)
 def test_what_an_attack_does_not_claim_to_honour_is_refused_by_name(name, victim):
     values = {"controlled": [0], "target_nodes": TESTS[:1], "flips": "add"}
-    for word in {*PARTS, "target_nodes"} - {*ATTACKS[name].honours}:
+    for word in {*PARTS, "target_nodes", "new_nodes"} - {*ATTACKS[name].honours}:
         words = {word: values.get(word, 1)} | ({"controlled": [0]} if "controlled" in word else {})
         with pytest.raises(graphrobust.NotApplicableError, match=f"{name} cannot honour.*`{word}`"):
             run(name, victim, ratio=0.1, **words)
