@@ -27,6 +27,8 @@ class NewNodeRules:
                 f"{clean.origin.dataset} has no features for new nodes to carry. "
                 "Leave out --new-nodes."
             )
+        if clean.schema:
+            raise NotApplicableError("--new-nodes does not apply to a graph with types.")
         needed = 80 * threat_model.new_nodes * clean.num_features
         require_memory(needed, f"Adding {threat_model.new_nodes:,} nodes", "Lower --new-nodes.")
         layout = column_layout(clean)

@@ -193,7 +193,7 @@ class ThreatModel:
     new_nodes_only: bool = _word(
         False,
         bool,
-        "Every flip touches a new node. That is implied if --new-node-degree is the only budget.",
+        "Every flip touches a new node. That is implied if their degree is the only budget.",
         needs="new_nodes",
         caption=lambda _: "no flips among the old nodes",
     )

@@ -224,7 +224,8 @@ def _threat_fields(graph: "Graph") -> Record:
     if not (graph.perturbation and threat_model.words):
         return Record()
     words = threat_model.words
-    if graph.directed and threat_model.controlled:  # the default too, since it decides so much
+    if graph.directed and (threat_model.controlled or threat_model.new_nodes):
+        # The default too, since it decides so much.
         words["controlled_direction"] = threat_model.controlled_direction
     fields = Record(threat_model=words)
     if threat_model.targets:

@@ -42,7 +42,7 @@ def _with_links(task: AttackTask) -> np.ndarray:
         none,
         single,
         task.mask(task.new_nodes),
-        lambda pairs, _: is_aimed_at[pairs[:, :2]].any(axis=1),
+        lambda pairs, _: is_aimed_at[pairs[:, 0]] | is_aimed_at[pairs[:, 1]],
     )
     others = task.random_flips(task.budget - len(links), links, single, is_aimed_at)
     return np.concatenate([links, others])

@@ -92,8 +92,8 @@ def test_rows_are_valid_for_a_table_and_the_file_gives_back_the_clean_graph(acco
     countries = [new[name] for name in new if name.startswith("country=")]
     assert (sum(countries) == 1).all() and np.isin([*countries, new["verified"]], (0, 1)).all()
     assert (new["Account Age"] == np.sort(old["Account Age"])[29]).all()
-    assert not cli("export a.npz --format csv --out tables").code
-    assert len(Path("tables/nodes.csv").read_text().splitlines()) == 1 + 64
+    assert not cli("export a.npz --out t.csv").code
+    assert len(Path("t-nodes.csv").read_text().splitlines()) == 1 + 64
 
 
 def test_a_file_with_other_features_for_a_new_node_is_refused():
