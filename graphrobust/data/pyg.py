@@ -28,6 +28,7 @@ from graphrobust.data.graph_file import (
 from graphrobust.data.raw_graph import RawGraph, assemble, mask_splits
 from graphrobust.data.splits import random_recipe
 from graphrobust.data.typed_arrays import EdgeArrays, assemble_typed, with_types
+from graphrobust.graphs.arcs import as_given
 from graphrobust.graphs.base import AnyGraph, BaseGraph, Names
 from graphrobust.graphs.features import dense_rows
 from graphrobust.graphs.schema import Schema
@@ -107,9 +108,12 @@ def _as_hetero_data(graph: BaseGraph) -> Any:
     for number, kind in enumerate(schema.node_types):
         nodes = arcs.nodes_of(number)
         if kind.stop > kind.start:
-            _fill(data[kind.name], {"x": dense_rows(graph.x[:, kind.columns], nodes)})
+            x = dense_rows(graph.x[:, kind.columns], nodes)
+            _fill(data[kind.name], {"x": as_given(x, kind.flat, kind.integer)})
         else:
             data[kind.name].num_nodes = len(nodes)
+        if kind.numbered:
+            _fill(data[kind.name], {"node_id": np.arange(len(nodes))})
         if number == schema.labelled:
             _fill(data[kind.name], _labels_and_masks(graph, nodes))
     for number, triple in enumerate(schema.metadata[1]):
@@ -173,8 +177,14 @@ def _read_hetero_data(data: Any, known: Schema | None) -> RawGraph:
     sizes[labelled[0]] = len(y) if y.ndim else 0
     features = {name: _arrays(store, "x")[0] for name, store in stores.items()}
     edges = {triple: _edges_of(store) for triple, store in data.edge_items()}
-    raw = assemble_typed("The HeteroData", sizes, features, edges, labelled[0], y, known)
+    ids = {name: _arrays(store, "node_id")[0] for name, store in stores.items() if _has_ids(store)}
+    numbered = [name for name, each in ids.items() if np.array_equal(each, np.arange(sizes[name]))]
+    raw = assemble_typed("The HeteroData", sizes, features, edges, labelled[0], y, known, numbered)
     return replace(raw, splits=_splits_of(stores[labelled[0]], len(y)))
+
+
+def _has_ids(store: Any) -> bool:
+    return hasattr(store.get("node_id"), "detach") and store.num_nodes is not None
 
 
 def _arrays(store: Any, *keys: str) -> list[Any]:
@@ -258,8 +268,10 @@ def extra_attributes(data: Any, raw: RawGraph) -> list[str]:
         return _other_arrays(data, _READ)
     labelled = raw.types.schema.metadata[0][raw.types.schema.labelled]
     found = _other_arrays(data.stores[0], ())
-    for name, store in data.node_items():
-        found += _other_arrays(store, ("x", "y", *_MASKS) if name == labelled else ("x",), name)
+    for kind in raw.types.schema.node_types:
+        read = ["x", *(["node_id"] if kind.numbered else [])]
+        read += ["y", *_MASKS] if kind.name == labelled else []
+        found += _other_arrays(data[kind.name], read, kind.name)
     for store in data.edge_stores:
         found += _other_arrays(store, ("edge_index",))
     return sorted(set(found))

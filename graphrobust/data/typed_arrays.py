@@ -52,6 +52,7 @@ def assemble_typed(
     labelled: str,
     labels: Any,
     known: Schema | None = None,
+    numbered: Sequence[str] = (),
 ) -> RawGraph:
     """From each type's nodes, and each edge type's arcs between their numbers within the types.
 
@@ -66,6 +67,10 @@ def assemble_typed(
     y = np.full(len(of_nodes), UNLABELLED)
     y[: counts[order[0]]] = as_labels(source, labels)
 
+    arrays = {name: x for name, x in features.items() if isinstance(x, np.ndarray) and x.size}
+    flat = [name for name, x in arrays.items() if x.ndim == 1]
+    integer = [name for name, x in arrays.items() if is_integer(x)]
+    features = {**features, **{name: arrays[name][:, None] for name in flat}}
     blocks = [
         sparse.csr_array(checked_features(f"{source}, type '{name}'", features.get(name), count))
         for name, count in zip(names, counts, strict=True)
@@ -73,7 +78,9 @@ def assemble_typed(
     x = sparse.block_diag([blocks[number] for number in order], format="csr")
     starts = {k: sum(blocks[j].shape[1] for j in order[:place]) for place, k in enumerate(order)}
     node_types = tuple(
-        NodeType(name, starts[k], starts[k] + blocks[k].shape[1]) for k, name in enumerate(names)
+        NodeType(name, starts[k], starts[k] + blocks[k].shape[1], *forms)
+        for k, name in enumerate(names)
+        for forms in [(name in flat, name in integer, name in numbered)]
     )
 
     if not edges:

@@ -77,6 +77,7 @@ class Ensemble(Model):
         self.versions = versions
         self.seed = seed
         self.uses_arcs = members[0].uses_arcs
+        self.reads_types = members[0].reads_types
         self._shown: np.ndarray | None = None
 
     @property
@@ -110,13 +111,15 @@ class Ensemble(Model):
         x, adjacency = tensors_of(view, device, dtype)
         if view.arcs is not None and self.members[0].uses_arcs:
             for member in self.members:  # it learns what to put on an edge of the simple view
-                member.prepare(x, adjacency, view.arcs)
+                member.for_attack(view).prepare(x, adjacency, view.arcs)
         whole = self.prepare(x, adjacency, view.arcs if self.uses_arcs else None)
         return replace(whole, shown=view.shown)
 
     def for_attack(self, seen: View) -> "Ensemble":
         bound = copy.copy(self)
         bound._shown = seen.shown
+        for member in self.members:
+            member.for_attack(seen)
         return bound
 
     def preparer_near(self, adjacency: SparseMatrix) -> Preparer:

@@ -13,6 +13,7 @@ from graphrobust.graphs.edges import contains, distinct, key_pairs, pair_keys
 from graphrobust.graphs.views import View
 from graphrobust.models.base import Model
 from graphrobust.models.hardening import TRAIN_ON, WHOLE
+from graphrobust.support.errors import NotApplicableError
 from graphrobust.support.memory import require_memory
 from graphrobust.training.defence import Defence
 from graphrobust.training.trainer import Trainer
@@ -90,6 +91,13 @@ class Smoothing(Defence):
     def require_applicable(self, graph: Graph) -> None:
         added = self.params["p_add"] * graph.num_nodes**2 / 2
         require_memory(1000 * added, f"Noise of {added:,.0f} new edges", "Lower p_add.")
+
+    def require_suitable(self, member: Model) -> None:
+        if member.reads_types:
+            raise NotApplicableError(
+                f"{self.entry.name} reads the graph's relations, and the noise of --harden smooth "
+                "is on pairs of nodes, which have none. Use --harden vote."
+            )
 
     def wrapped(self, members: Sequence[Model]) -> Smoothed:
         noise = Noise(self.params["p_add"], self.params["p_remove"])

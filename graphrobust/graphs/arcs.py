@@ -99,7 +99,7 @@ class Arcs:
         """The features in the shape and type that the source had, as its model expects them."""
         if self.features is None:
             return None
-        return _as_given(self.features, self.form.flat, self.form.integer)
+        return as_given(self.features, self.form.flat, self.form.integer)
 
     @cached_property
     def keys(self) -> np.ndarray:
@@ -154,7 +154,7 @@ class Arcs:
         weights = self.weights[places] if kind.weighted and self.weights is not None else None
         features = None
         if kind.stop > kind.start and self.features is not None:
-            features = _as_given(self.features[places, kind.columns], kind.flat, kind.integer)
+            features = as_given(self.features[places, kind.columns], kind.flat, kind.integer)
         return places, self.positions[self.index.take(places, axis=1)], weights, features
 
     @property
@@ -328,7 +328,7 @@ def _as_pairs(flips: Any) -> np.ndarray:
     return np.asarray(flips, np.int64).reshape(-1, 2)
 
 
-def _as_given(features: np.ndarray, flat: bool, integer: bool) -> np.ndarray:
+def as_given(features: np.ndarray, flat: bool, integer: bool) -> np.ndarray:
     shaped = features[:, 0] if flat else features
     return shaped.astype(np.int64) if integer else shaped
 

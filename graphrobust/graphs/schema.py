@@ -15,11 +15,18 @@ Triple = tuple[str, str, str]
 
 @dataclass(frozen=True)
 class NodeType:
-    """A kind of node. Its features are the columns from `start` to `stop`, and the rest are 0."""
+    """A kind of node. Its features are the columns from `start` to `stop`, and the rest are 0.
+
+    `flat` and `integer` say how the source held them, as an embedding's input may be held.
+    `numbered` says that it had a `node_id` that counts the nodes.
+    """
 
     name: str
     start: int = 0
     stop: int = 0
+    flat: bool = False
+    integer: bool = False
+    numbered: bool = False
 
     @property
     def columns(self) -> slice:

@@ -68,6 +68,8 @@ def visible_nodes(graph: BaseGraph, phase: Phase) -> np.ndarray:
         nodes = np.setdiff1d(nodes, graph.split[later], assume_unique=True)
     _, component = connected_components(graph.adjacency[nodes][:, nodes], directed=False)
     reached = nodes[np.isin(component, component[np.searchsorted(nodes, graph.split[phase])])]
+    if graph.schema:  # an embedding knows the other types' nodes by their numbers
+        reached = np.union1d(reached, np.flatnonzero(graph.node_types != graph.schema.labelled))
     if phase == "test" and graph.threat == "evasion":
         new = np.arange(graph.num_nodes - graph.threat_model.new_nodes, graph.num_nodes)
         return np.union1d(reached, np.append(visible_nodes(graph.clean, phase), new))

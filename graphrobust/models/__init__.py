@@ -99,6 +99,10 @@ RUNG = (
     Param("fidelity", Positive, 1 / 9, "λ, the weight of a node's own prediction in every step"),
     Param("gamma", Positive, 6.0, "γ, the distance between its ends at which an edge is cut"),
 )
+RGCN = (
+    LAYERS,
+    Param("embeddings", bool, True, "learn a vector for each node of a type without features"),
+)
 
 _ALPHAS = {"alpha": (0.1, 0.2, 0.5, 0.9)}
 _REGULARISATION = {"weight_decay": (5e-4, 5e-3), "dropout": (0.5, 0.8)}
@@ -191,6 +195,22 @@ MODELS = Registry(
         "Smoothing that cuts edges between distant predictions",
         *RUNG,
         grid={"gamma": (6.0, 3.0), "fidelity": (1 / 9, 1 / 4)},
+    ),
+    _builtin(
+        "rgcn",
+        "RGCN",
+        "Convolutions with weights for each relation",
+        *RGCN,
+        grid={"layers": (2, 3), "weight_decay": (5e-4, 5e-3)},
+        reads_types=True,
+    ),
+    _builtin(
+        "han",
+        "HAN",
+        "Attention along metapaths, and between them",
+        *GAT,
+        grid={"weight_decay": (5e-4, 5e-3), "dropout": (0.6, 0.3)},
+        reads_types=True,
     ),
 )
 

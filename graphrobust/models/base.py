@@ -34,6 +34,8 @@ class Model(nn.Module):
     keeps_best_accuracy: ClassVar[bool] = False
     # Whether it reads a graph's kept arcs, and not only the simple undirected view.
     uses_arcs = False
+    # Whether it reads the graph's types too. Any other model is shown a typed graph flattened.
+    reads_types = False
     # Whether it is made of other models, which it shows versions of the graph.
     wraps: ClassVar[bool] = False
     # Any other change that leaves its output alone is taken for a slip.

@@ -1,8 +1,9 @@
 """How a model is registered and built, with its training's settings. It imports torch late."""
 
 import inspect
+import itertools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -12,6 +13,7 @@ from pydantic import BeforeValidator
 from graphrobust.data.graph import Graph
 from graphrobust.models.hardening import Hardening
 from graphrobust.models.signatures import (
+    OF_TYPES,
     PLACEHOLDERS,
     Keywords,
     Sizes,
@@ -20,13 +22,20 @@ from graphrobust.models.signatures import (
     size_arguments,
     sized_keywords,
 )
-from graphrobust.support.errors import InputError, NotApplicableError, failed_import, unknown_name
+from graphrobust.support.errors import (
+    GraphrobustError,
+    InputError,
+    NotApplicableError,
+    failed_import,
+    unknown_name,
+)
 from graphrobust.support.params import Count, NonNegative, Param, Positive, literal
 from graphrobust.support.registry import Entry
 from graphrobust.support.user_code import load_target, object_name
 
 if TYPE_CHECKING:
     from graphrobust.models.base import Model
+    from graphrobust.models.user import UserModel
 
 _SURELY_MISSPELT = 0.82  # difflib's ratio: one slip in six letters
 
@@ -120,7 +129,7 @@ class Procedure:
 class ModelEntry(Entry):
     """A model's registration. The trainer's settings join its `params`, unless it has a procedure.
 
-    `grid` is for tuning.
+    `grid` is for tuning. One that `reads_types` is built from all the graph's `Sizes`.
     """
 
     grid: Mapping[str, Sequence[Any]] = field(default_factory=dict)
@@ -129,6 +138,7 @@ class ModelEntry(Entry):
     procedure: Procedure | None = None
     graph_input: str | None = None
     hardening: Hardening | None = None
+    reads_types: bool = False
 
     def __post_init__(self) -> None:
         of_hardening = self.hardening.entry.params if self.hardening else ()
@@ -246,6 +256,8 @@ class ModelEntry(Entry):
         return self.construct(self.model_arguments(params), Sizes(in_channels, out_channels))
 
     def construct(self, arguments: Mapping[str, Any], sizes: Sizes) -> "Model":
+        if self.reads_types:
+            return self.load()(sizes, **arguments)
         return self.load()(sizes.features, sizes.classes, **arguments)
 
     def require_applicable(self, graph: Graph, threat: str | None) -> None:
@@ -320,22 +332,61 @@ class UserEntry(ModelEntry):
 
     def construct(self, arguments: Mapping[str, Any], sizes: Sizes) -> "Model":
         from graphrobust.models.user import UserModel
+        from graphrobust.models.user.forward_call import NO_TYPES
         from graphrobust.models.user.module_state import copy_of
 
         if self.is_built():
             module = copy_of(self.load())
-            return UserModel(self.name, module, sizes.classes, self.graph_input)
+            return UserModel(self.name, module, sizes.classes, self.graph_input, None, sizes)
         sized = size_arguments(self._constructor(), arguments)
-        values = {name: getattr(sizes, size) for name, size in sized.items()}
-        try:
+        nodes = sizes.nodes if "nodes" in sized.values() else None
+
+        def built(values: Mapping[str, Any]) -> UserModel:
             module = self.load()(**{**arguments, **values})
+            return UserModel(self.name, module, sizes.classes, self.graph_input, nodes, sizes)
+
+        values = {name: sizes.value(size) for name, size in sized.items()}
+        for name in sized.keys() & self._constructor().required:
+            if sized[name] in OF_TYPES and sizes.schema is None:
+                raise InputError(
+                    f"{self.name} needs {name}, and the graph has no types. {NO_TYPES} "
+                    f"Or give it, as in --set {name}=VALUE."
+                )
+        try:
+            return _built_for_types(built, sized, sizes) if sizes.schema else built(values)
+        except GraphrobustError:
+            raise
         except (TypeError, ValueError, AssertionError) as error:
             gets = f"It gets {', '.join([*values, 'the values of --set'])}."
             raise InputError(
                 f"Cannot build {self.name}: {error}. {failed_import(error) or gets}"
             ) from error
-        nodes = sizes.nodes if "nodes" in sized.values() else None
-        return UserModel(self.name, module, sizes.classes, self.graph_input, nodes)
+
+
+def _built_for_types(
+    built: Callable[[Mapping[str, Any]], "UserModel"], sized: Mapping[str, str], sizes: Sizes
+) -> "UserModel":
+    """Only the built module shows whether its `in_channels` is of the flattened graph or by type.
+
+    By type it may be a dict, or one number for lazy layers. It gets the first that it accepts.
+    """
+    whole = [sizes.value(size) for size in sized.values()]
+    by_type = itertools.product(*map(sizes.forms_by_type, sized.values()))
+    model, errors = None, []
+    for values in [whole, *(each for each in map(list, by_type) if each != whole)]:
+        try:
+            model = built(dict(zip(sized, values, strict=True)))
+        except GraphrobustError:
+            raise
+        except Exception as error:
+            errors.append(error)
+            continue
+        if values is not whole or not model.takes_dicts:
+            break
+    if model is None:
+        causes = dict.fromkeys(map(str, errors[:2]))
+        raise ValueError("; and with sizes by type: ".join(causes)) from errors[0]
+    return model
 
 
 def _require_given(

@@ -1,16 +1,25 @@
 """A built-in or hardened model as a module that is called as PyG's are."""
 
+import copy
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from graphrobust.compute.sparse import Pattern, SparseMatrix
 from graphrobust.data.edge_attributes import EDGE_FEATURES, WEIGHTS, EdgeList, Keep, kept_arcs
+from graphrobust.data.graph import Graph, as_graph
 from graphrobust.graphs.features import as_features
-from graphrobust.graphs.views import View
+from graphrobust.graphs.schema import Schema
+from graphrobust.graphs.views import View, subgraph
 from graphrobust.models.base import Model
+from graphrobust.models.signatures import Sizes
+from graphrobust.models.typed import type_difference
 from graphrobust.models.user.lazy_features import stored_features
+from graphrobust.support.errors import InputError
 
 
 class Standalone(nn.Module):
@@ -58,6 +67,97 @@ class OnArcs(Standalone):
         no_nodes = np.arange(0)
         seen = View(arcs.simple(len(x)), as_features(_array(x)), no_nodes, no_nodes, arcs)
         return self.model(self.model.prepare_view(seen, x.device))
+
+
+class OnTypes(Standalone):
+    """A model of a typed graph, which is called with that graph as PyG held it.
+
+    That is `(x_dict, edge_index_dict)`, for which it gives a dict with the labelled type, or
+    `(x, edge_index, edge_type, node_type)`. It is shown what testing shows, flattened or not.
+    """
+
+    def __init__(self, model: Model, sizes: Sizes, kept: Keep) -> None:
+        super().__init__(model)
+        assert sizes.schema
+        self.schema, self.node_counts, self.kept = sizes.schema, sizes.nodes_by_type, kept
+        self._last: tuple[list[Any], list[Any], Any, Any] = [], [], None, None
+
+    def forward(  # type: ignore[override]
+        self, x: Any, edge_index: Any, edge_type: Any = None, node_type: Any = None, **values: Any
+    ) -> Any:
+        given = {"x": x, "edge_index": edge_index, "edge_type": edge_type, "node_type": node_type}
+        given |= {name.removesuffix("_dict"): each for name, each in values.items()}
+        tensors = [each for each in tree_leaves(given) if isinstance(each, Tensor)]
+        state: list[Any] = [(id(each), each.is_inference() or each._version) for each in tensors]
+        state += [[*each] for each in given.values() if isinstance(each, Mapping)]
+        if state != self._last[1]:  # training calls it many times on one graph
+            self._last = tensors, state, *self._prepared(given, tensors[0].device)
+        prepared, labelled = self._last[2:]
+        scores = self.model(prepared)
+        name = self.schema.metadata[0][self.schema.labelled]
+        return {name: scores[labelled]} if isinstance(edge_index, Mapping) else scores
+
+    def _prepared(self, given: dict[str, Any], device: torch.device) -> tuple[Any, np.ndarray]:
+        from torch_geometric.data import Data, HeteroData
+
+        schema, is_by_type = self.schema, isinstance(given["edge_index"], Mapping)
+        given = {name: values for name, values in given.items() if values is not None}
+        if is_by_type:
+            data = HeteroData()
+            for name, values in given.items():
+                data.set_value_dict(name, values)
+            for name in self.node_counts.keys() - given["x"].keys():
+                data[name].num_nodes = self.node_counts[name]
+        else:
+            names = zip(("_node_type_names", "_edge_type_names"), schema.metadata, strict=True)
+            data = Data(**given)
+            for key, value in names:
+                if key in schema.data_keys:
+                    setattr(data, key, value)
+        graph = graph_to_score(data, self.kept, schema)
+        is_needed = is_by_type or self.model.reads_types
+        if is_needed and (change := type_difference(schema, graph.schema)):
+            call = "x_dict, edge_index_dict"
+            call = call if schema.form == "hetero" else "x, edge_index, edge_type, node_type"
+            raise InputError(f"The module has other types: {change}. Call it as module({call}).")
+        seen = subgraph(graph, np.arange(graph.num_nodes))
+        labelled = np.flatnonzero(graph.node_types == schema.labelled)
+        return self.model.prepare_view(seen, device), labelled
+
+
+def graph_to_score(data: Any, kept: Sequence[str], schema: Schema | None) -> Graph:
+    """Scores depend on no label or mask, so stand-ins serve for those that a graph must have.
+
+    A `HeteroData` is put in the order of the `schema`.
+    """
+    kind = type(data).__name__
+    if kind not in ("Data", "HeteroData") or getattr(data, "graphrobust", None):
+        return as_graph(data)
+    if kind == "Data":
+        store = data = copy.copy(data)
+        is_labelled = torch.ones(data.num_nodes, dtype=torch.bool)
+        if schema and "node_type" in data:
+            is_labelled = data.node_type.cpu() == schema.labelled
+        elif schema is None:
+            del data.node_type, data.edge_type
+    else:
+        name = schema.metadata[0][schema.labelled] if schema else None
+        if schema is None or name not in data.node_types:
+            return as_graph(data)
+        given, data = data, type(data)()
+        order = [key for keys in schema.metadata for key in keys]
+        keys = [*given.node_types, *given.edge_types]
+        for key in sorted(keys, key=lambda key: order.index(key) if key in order else len(order)):
+            own = given[key].items()
+            data[key].update({k: each for k, each in own if k != "y" and not k.endswith("_mask")})
+        store = data[name]
+        is_labelled = torch.ones(given[name].num_nodes, dtype=torch.bool)
+    places = is_labelled.cumsum(0) - 1
+    store.y = torch.where(is_labelled, places % 2, -1)
+    store.train_mask = is_labelled & (places < 2)
+    store.val_mask = torch.zeros_like(is_labelled)
+    store.test_mask = is_labelled & (places >= 2)
+    return Graph.from_pyg(data, keep=kept)
 
 
 def _array(tensor: Tensor | None) -> Any:

@@ -15,6 +15,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from graphrobust.graphs.schema import Schema
+
 _MAX_DEPTH = 8
 _LOOKUPS = ("get", "pop", "setdefault")
 
@@ -35,6 +37,17 @@ _SPELLINGS = {
         rf"({_COUNT}|d_?|dim_?|c_)(out|outputs?)",
     ],
     "nodes": [rf"{_COUNT}nodes?|node_(num|count)"],
+}
+# The same for what only a graph with types has.
+_BY_TYPE = "_(dict|by_type)"
+OF_TYPES = {
+    "metadata": "meta_?data|meta",
+    "node_types": "node_types",
+    "edge_types": "edge_types",
+    "num_node_types": rf"{_COUNT}(node_?types?|ntypes?)",
+    "num_relations": rf"{_COUNT}(relations?|rels?|edge_?types?|etypes?)",
+    "features_by_type": rf"({'|'.join(_SPELLINGS['features'])}){_BY_TYPE}",
+    "nodes_by_type": rf"({_SPELLINGS['nodes'][0]}){_BY_TYPE}|node_counts",
 }
 _USUAL = {"features": "in_channels", "classes": "out_channels"}
 
@@ -210,17 +223,61 @@ class Sizes(NamedTuple):
     features: int
     classes: int
     nodes: int | None = None
+    schema: Schema | None = None
+    node_counts: tuple[int, ...] = ()  # of each type
+
+    @property
+    def features_by_type(self) -> dict[str, int]:
+        """Of the types that have any."""
+        kinds = self.schema.node_types if self.schema else ()
+        return {kind.name: kind.stop - kind.start for kind in kinds if kind.stop > kind.start}
+
+    @property
+    def nodes_by_type(self) -> dict[str, int]:
+        names = self.schema.metadata[0] if self.schema else ()
+        return dict(zip(names, self.node_counts, strict=True))
+
+    def value(self, size: str) -> Any:
+        """Of one of `PLACEHOLDERS`. None for what is of types, if the graph has none."""
+        if size not in OF_TYPES:
+            return getattr(self, size)
+        if self.schema is None:
+            return None
+        names, triples = self.schema.metadata
+        return {
+            "metadata": (names, triples),
+            "node_types": names,
+            "edge_types": triples,
+            "num_node_types": len(names),
+            "num_relations": 1 + max((kind.number for kind in self.schema.edge_types), default=-1),
+            "features_by_type": self.features_by_type,
+            "nodes_by_type": self.nodes_by_type,
+        }[size]
+
+    def forms_by_type(self, size: str) -> list[Any]:
+        """What a module that takes dicts may mean by a size, with the likeliest first."""
+        if size == "nodes":
+            return [self.nodes_by_type, self.nodes]
+        if size != "features" or self.schema is None:
+            return [self.value(size)]
+        widths = self.features_by_type
+        names = self.schema.metadata[0]
+        shared = [*set(widths.values())] if len(set(widths.values())) == 1 else []
+        lazy_first = [-1, *shared] if len(widths) < len(names) else [*shared, -1]
+        of_labelled = widths.get(names[self.schema.labelled], 0)
+        return [widths, dict.fromkeys(names, 0) | widths, *lazy_first, of_labelled]
 
     def with_outputs(self, class_outputs: list[int] | None) -> "Sizes":
         """For a module that has outputs for absent classes too, up to the last that occurs."""
         return self._replace(classes=class_outputs[-1] + 1) if class_outputs else self
 
 
-PLACEHOLDERS = {f"graph.num_{size}": size for size in Sizes._fields}
+PLACEHOLDERS = {f"graph.num_{size}": size for size in _SPELLINGS}
+TYPED_PLACEHOLDERS = {f"graph.{size}": size for size in OF_TYPES}
 
 
 def sized_keywords(keywords: Keywords) -> dict[str, str]:
-    """The keywords that are filled in unasked, each with its field of `Sizes`."""
+    """The keywords that are filled in unasked, each with its name in `Sizes`."""
     # A constructor that takes both usual names needs no help with its optional arguments.
     usual = keywords.open or set(_USUAL.values()) <= set(keywords.names)
     filled = {}
@@ -238,15 +295,20 @@ def sized_keywords(keywords: Keywords) -> dict[str, str]:
         stands_alone = not usual and size not in filled.values()
         if others and (stands_alone or others[0] in keywords.required):
             filled[others[0]] = size
+    for size, pattern in OF_TYPES.items():  # a default of its own may be what weights were fit for
+        for name in keywords.names:
+            if re.fullmatch(pattern, name, re.IGNORECASE) and keywords.defaults.get(name) is None:
+                filled[name] = size
     return filled
 
 
 def size_arguments(keywords: Keywords, given: Mapping[str, Any]) -> dict[str, str]:
     """The same less what the user gave, and with the values written as `graph.num_nodes`."""
     unasked = {name: size for name, size in sized_keywords(keywords).items() if name not in given}
+    placeholders = PLACEHOLDERS | TYPED_PLACEHOLDERS
     asked = {
-        name: PLACEHOLDERS[value]
+        name: placeholders[value]
         for name, value in given.items()
-        if isinstance(value, str) and value in PLACEHOLDERS
+        if isinstance(value, str) and value in placeholders
     }
     return unasked | asked

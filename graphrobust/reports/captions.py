@@ -21,6 +21,7 @@ _METRIC_NAMES = {
     "f1": "F1",
     TARGET_ACCURACY: "Accuracy on the targets",
 }
+_KINDS_OF_CHANGE = {"edges", "features", "edge-values"}
 _BUDGETS = {
     Budget(0, "degree"): "Degree: the target's degree plus 2.",
     BY_NODE: "By node: only the nodes' own budgets set a limit.",
@@ -92,6 +93,8 @@ def about_models(records: Sequence[Record], names: DisplayNames) -> list[str]:
     tuned = set(having("tuning"))
     untuned = [record.model_name for record in records if record.model_name not in tuned]
     given = [record.model_name for record in records if record.epochs_run == 0]
+    flattened = [r.model_name for r in records if r.flattened and "edges" not in r.ignores]
+    relations = {word for record in records for word in record.ignores} - _KINDS_OF_CHANGE
     notes: list[str] = []
     if not tuned:
         notes.append("No model is tuned.")
@@ -106,7 +109,9 @@ def about_models(records: Sequence[Record], names: DisplayNames) -> list[str]:
         ("Not tuned, unlike the others", untuned if tuned else []),
         ("With given weights", given),
         ("Shown the edges without all that the graph keeps", having("kept_ignored")),
+        ("Shown the graph flattened, without its types", flattened),
         *((f"Meant to ignore the {kind}", ignoring(kind)) for kind in ("edges", "features")),
+        *((f"Meant to ignore the relation {each}", ignoring(each)) for each in sorted(relations)),
     ):
         if models:
             notes.append(Text(f"{lead}: ", names.listed(models), "."))

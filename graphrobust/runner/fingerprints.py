@@ -159,6 +159,11 @@ def _seeded(probe: "Callable[[torch.device], Any]", runtime: Runtime) -> Any:
 
 def _heavily_changed(seen: View) -> View:
     """Two thirds of the edges gone, half as many drawn, some at one node, and features edited."""
+    if seen.arcs and seen.arcs.schema:
+        from graphrobust.training.typed_probes import with_features_moved, with_more_edges
+
+        thinned = seen.flipped(np.delete(seen.arcs.edges, np.s_[::3], axis=0))
+        return with_features_moved(with_more_edges(thinned), spares_ends=False)
     rng = np.random.default_rng(_SEED)
     nodes, present = len(seen.y), edge_keys(seen.adjacency)
     drawn = rng.integers(nodes, size=(len(present) // 2, 2))

@@ -61,8 +61,9 @@ class TrainedModel(StoredModel):
             `weights` are then those of the clean graph. By default there are none.
         module: The torch module with these weights, on the CPU and in eval mode. A built-in one
             is called as `module(x, edge_index)`, and so is any that votes or is smoothed, with
-            `edge_weight` and `edge_attr` if the graph kept them. Changing it does not change
-            `weights`.
+            `edge_weight` and `edge_attr` if the graph kept them. On a graph with types it is
+            `module(x_dict, edge_index_dict)`, or `module(x, edge_index, edge_type, node_type)` if
+            the graph came as a `Data`. Changing it does not change `weights`.
 
     Example:
         >>> graph = graphrobust.generate(nodes=200, features=16)
@@ -84,7 +85,8 @@ class TrainedModel(StoredModel):
         """The model's output for each node and class, on any graph with the same features.
 
         Args:
-            graph: A `Graph`, or a PyG `Data`, which needs no labels.
+            graph: A `Graph`, or a PyG `Data`, which needs no labels. A `HeteroData` gets a row for
+                each node of the labelled type.
             device: "cpu", "cuda" or, by default, "auto".
             threads: How many CPU threads to use. By default torch chooses.
 
@@ -103,7 +105,8 @@ class TrainedModel(StoredModel):
         """The number of each node's highest-scoring class.
 
         Args:
-            graph: A `Graph`, or a PyG `Data`, which needs no labels.
+            graph: A `Graph`, or a PyG `Data`, which needs no labels. A `HeteroData` gets a row for
+                each node of the labelled type.
             device: "cpu", "cuda" or, by default, "auto".
             threads: How many CPU threads to use. By default torch chooses.
 

@@ -40,6 +40,9 @@ class Defence:
     def require_applicable(self, graph: Graph) -> None:
         """Refuse the graph before any work, if need be."""
 
+    def require_suitable(self, member: Model) -> None:
+        """The same for the model, once it is built."""
+
     def threat_model(self, graph: Graph) -> dict[str, Any] | None:
         """What it trains against, as checked and plain values."""
         return None

@@ -8,8 +8,10 @@ import logging
 import subprocess
 import sys
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import cached_property
+from itertools import combinations
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -18,26 +20,33 @@ import cloudpickle
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from graphrobust.compute.runtime import running_on
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.edges import distinct, edge_keys, edge_pairs, key_pairs, pair_keys
 from graphrobust.graphs.views import View, view
 from graphrobust.models.base import EDGES, FEATURES, Model
+from graphrobust.models.typed import depths, ignorable_name
 from graphrobust.models.user import UserModel
 from graphrobust.models.user.module_state import other_generators_seeded
 from graphrobust.tasks import task_of
+from graphrobust.training import typed_probes
 from graphrobust.training.restoring import StoredModel, inner_model, untrained
 
 log = logging.getLogger(__name__)
 
 RANDOM = "random-model"
 STATEFUL = "keeps-graph"
+IGNORES_RELATION = "ignores-relation"
 
 _ROUNDING = 2e-5  # of an output's size: sums in another order differ by less
 _NEGLIGIBLE = 1e-3  # of the spread between nodes: a near-tie may fall either way at a few
+_SHAKE = 0.1  # the noise that revives weights which training has brought to 0
+_MOST_TABLES = 24  # that are tried as one node type's
 
 Outputs = Tensor | None  # None where the model crashed
+Tables = Collection[tuple[str, int]]  # tensors by name, each with its axis of nodes
 
 
 class Finding(NamedTuple):
@@ -54,9 +63,11 @@ def examine(
     device: torch.device,
     *,
     poisoning: bool = False,
+    relations: Collection[int] | None = None,
 ) -> list[Finding]:
     """What stands between this model and an attack that `changes` the edges or features of `graph`.
 
+    The attack may change these `relations` of a typed graph, or by default all.
     Of a model that votes or is smoothed, it is the model inside that is examined.
     """
     examiner = _Examiner(trained, view(graph, "test"), device)
@@ -89,6 +100,9 @@ def examine(
                 "If it is meant to train without the edges, attack with --threat evasion."
             )
             findings.append(Finding(STATEFUL, message))
+        if kind == EDGES and graph.schema and isinstance(examiner.model, UserModel):
+            changeable = graph.schema.relations if relations is None else relations
+            findings += examiner.of_relations(changeable) if reads and not findings else []
     return findings
 
 
@@ -102,6 +116,11 @@ class _Examiner:
         self._had_process = False
         self._trained = trained
         self._seen = seen
+        self._schema = seen.arcs.schema if seen.arcs else None
+        # Only the labelled type's outputs mean anything.
+        self._scored: Any = slice(None)
+        if seen.arcs and self._schema:
+            self._scored = seen.arcs.nodes_of(self._schema.labelled)
         self._device = device
         self._rng = np.random.default_rng(0)
         self.clean = self._run(self.model, seen)
@@ -159,8 +178,78 @@ class _Examiner:
             if kind == EDGES:  # a filter may keep out every random edge
                 yield self._seen.without_edges()
 
-        outputs = (self._run(self.model, each) for each in versions())
-        return any(each is not None and not are_same(self.clean, each) for each in outputs)
+        return self._is_moved(self.model, self.clean, versions())
+
+    def of_relations(self, changeable: Collection[int]) -> list[Finding]:
+        """Each relation that the attacker may change must count, or be out of the model's reach.
+
+        It is out of reach if the layers read it, and it is farther away than any that counts.
+        """
+        schema, findings, unread = self._schema, [], []
+        assert schema
+        for relation in changeable:
+            word = ignorable_name(schema, relation)
+            if word not in self.model.ignores:
+                unread += [] if self._counts(relation) else [relation]
+            elif self._is_moved(self.model, self.clean, self._versions(relation)):
+                message = f"{self.name} says that it ignores '{word}', and reads that relation. "
+                findings.append(Finding("unsound-model", message + "Take it out of its `ignores`."))
+        if unread:
+            depth = depths(schema)
+            counting = (each for each in depth if each not in unread and self._counts(each))
+            reach = max((depth[each] for each in counting), default=0)
+            unread = [r for r in unread if depth[r] <= reach or not self._moves_a_layer(r)]
+        if unread:
+            words = [ignorable_name(schema, each) for each in unread]
+            others = [schema.relation_name(each) for each in changeable if each not in unread]
+            findings.append(_ignores_relations(self.name, words, others))
+        return findings
+
+    def _versions(self, relation: int) -> Iterator[View]:
+        return typed_probes.versions_of(self._seen, relation)
+
+    def _is_moved(self, model: Model, clean: Outputs, versions: Iterator[View]) -> bool:
+        outputs = (self._run(model, each) for each in versions)
+        return any(each is not None and not are_same(clean, each) for each in outputs)
+
+    def _counts(self, relation: int) -> bool:
+        """Whether it moves the scores, or would if training had not found it useless."""
+        if self._is_moved(self.model, self.clean, self._versions(relation)):
+            return True
+        return self._is_moved(*self._shaken, self._versions(relation))
+
+    @cached_property
+    def _shaken(self) -> tuple[Model, Outputs]:
+        """An instance with noise on its weights, and its output on the clean graph."""
+        model, generator = self._fresh(), torch.Generator().manual_seed(0)
+        untrained = self._untrained().owner.named_parameters()
+        frozen = [name for name, each in untrained if not each.requires_grad]
+        for name, each in model.owner.named_parameters():
+            is_weight = not nn.parameter.is_lazy(each) and each.is_floating_point()
+            if is_weight and name not in frozen:
+                each.data += _SHAKE * torch.randn(each.shape, generator=generator).to(each)
+        return model, self._run(model, self._seen)
+
+    def _moves_a_layer(self, relation: int) -> bool:
+        def layer_outputs(seen: View) -> list[Tensor] | None:
+            found: list[Tensor] = []
+
+            def keep(_layer: nn.Module, _given: Any, output: Any) -> None:
+                leaves = (each for each in tree_leaves(output) if type(each) is Tensor)
+                found.extend(each.clone() for each in leaves if each.is_floating_point())
+
+            with ExitStack() as hooks:
+                for layer in model.owner.modules():
+                    hooks.enter_context(nn.Module.register_forward_hook(layer, keep))
+                return None if self._run(model, seen) is None else found
+
+        def are_alike(first: Tensor, second: Tensor) -> bool:
+            return first.shape == second.shape and are_same(first, second)
+
+        model = self._shaken[0]
+        clean = layer_outputs(self._seen) or []
+        changed = map(layer_outputs, self._versions(relation))
+        return any(each and not all(map(are_alike, clean, each)) for each in changed)
 
     @property
     def _uses_numbers(self) -> bool:
@@ -186,48 +275,63 @@ class _Examiner:
             anew = None if self._had_process else _in_a_new_process(self._trained, seen)
             self._had_process = True
             return anew is None or are_close(before.cpu(), anew)
-        drawn = self._rng.permutation(len(seen.y))  # anew each time, or it could be cached too
-        order, renumbered = torch.as_tensor(drawn, device=before.device), seen.renumbered(drawn)
-        if are_close(before[order], self._run(fresh() if fresh else model, renumbered)):
-            return True
-        model = fresh() if fresh else model
-        with torch.no_grad():
-            for table, axis in self._node_tables(model.owner, with_pairs=fresh is not None):
-                table.narrow(axis, 0, len(order)).copy_(table.index_select(axis, order))
-        return are_close(before[order], self._run(model, renumbered))
 
-    def _node_tables(self, module: nn.Module, with_pairs: bool) -> list[tuple[Tensor, int]]:
-        """Values for each node that no graph has left there: learned, or drawn when it is built."""
-        nodes = len(self._seen.y)
+        def follows(drawn: np.ndarray, tables: Tables = (), node_type: int | None = None) -> bool:
+            """With these tables renumbered too. They have all nodes, or those of one type."""
+            instance = fresh() if fresh else model
+            order = _order_within(seen, drawn, node_type)
+            _reorder(instance.owner, tables, order)
+            after = self._run(instance, seen.renumbered(drawn))
+            _reorder(instance.owner, tables, np.argsort(order))
+            scored = _order_within(seen, drawn, self._schema.labelled if self._schema else None)
+            return are_close(before[torch.as_tensor(scored, device=before.device)], after)
+
+        # It is drawn anew each time, or it could be cached too.
+        types = range(len(self._schema.node_types) if self._schema else 0)
+        if types:
+            drawn = typed_probes.shuffled_within(seen, types, self._rng)
+        else:
+            drawn = self._rng.permutation(len(seen.y))
+        if follows(drawn):
+            return True
+        held = self._own_values(model.owner)
+        if follows(drawn, _node_tables(model.owner, held, len(drawn), fresh is not None)):
+            return True
+        for each in types:
+            drawn = typed_probes.shuffled_within(seen, [each], self._rng)
+            guesses = _tables_of_a_type(model.owner, held, len(_order_within(seen, drawn, each)))
+            if not any(follows(drawn, tables, each) for tables in guesses):
+                return False
+        return bool(types)
+
+    def _own_values(self, module: nn.Module) -> dict[str, Tensor]:
+        """Those that no graph has left there: learned, or drawn when it is built."""
+        nodes, arcs = len(self._seen.y), self._seen.arcs
         once, again, other = (_stored(self._untrained(seed).owner) for seed in (0, 0, 1))
-        drawn = [
-            tensor
+        drawn = {
+            name: tensor
             for name, tensor in _stored(module).items()
             if all(name in each and each[name].shape == tensor.shape for each in (once, other))
             and once[name].equal(again[name])
             and not once[name].equal(other[name])
-        ]
-        tables = [
-            (layer.weight, 0)
-            for layer in module.modules()
-            if isinstance(layer, nn.Embedding) and layer.num_embeddings > nodes
-        ]
+        }
+        shapes = [self._seen.x.shape, (nodes, nodes)]
+        if arcs and arcs.schema:
+            kinds = enumerate(arcs.schema.node_types)
+            shapes += [(len(arcs.nodes_of(k)), kind.stop - kind.start) for k, kind in kinds]
         # A frozen one in the shape of the features or of the adjacency is taken for a copy of them.
         copies = [
             name
             for name, each in self._untrained().owner.named_parameters()
-            if not each.requires_grad and each.shape in (self._seen.x.shape, (nodes, nodes))
+            if not each.requires_grad and each.shape in shapes
         ]
-        parameters = [
-            each
+        parameters = {
+            name: each
             for name, each in module.named_parameters()
             if name not in copies and not nn.parameter.is_lazy(each)
-        ]
-        for tensor in (*parameters, *drawn):
-            axes = [axis for axis, size in enumerate(tensor.shape) if size == nodes]
-            if tensor.layout == torch.strided and (len(axes) == 1 or with_pairs):
-                tables += [(tensor, axis) for axis in axes]
-        return tables
+        }
+        held = (parameters | drawn).items()
+        return {name: tensor for name, tensor in held if tensor.layout == torch.strided}
 
     def _fresh(self) -> Model:
         return inner_model(self._trained, self._device)
@@ -242,14 +346,72 @@ class _Examiner:
         with running_on(self._device.type, None, seed), other_generators_seeded(seed):
             try:
                 with torch.no_grad():
-                    return model(prepared).float().clone()
+                    return model(prepared)[self._scored].float().clone()
             except Exception:
                 log.debug("%s fails in the examination.", self.name, exc_info=True)
                 return None
 
 
+def _node_tables(
+    module: nn.Module, held: dict[str, Tensor], nodes: int, with_pairs: bool
+) -> Tables:
+    tables = [(name, 0) for name, rows in _embeddings(module).items() if rows > nodes]
+    for name, tensor in held.items():
+        axes = [axis for axis, size in enumerate(tensor.shape) if size == nodes]
+        if len(axes) == 1 or with_pairs:
+            tables += [(name, axis) for axis in axes]
+    return tables
+
+
+def _tables_of_a_type(module: nn.Module, held: dict[str, Tensor], nodes: int) -> Iterator[Tables]:
+    """Guesses, since a small type may have as many nodes as another, or as a layer has units."""
+    embeddings = _embeddings(module)
+
+    def is_of_a_layer(name: str) -> bool:
+        return name not in embeddings and name.endswith(("weight", "bias"))
+
+    fitting = [
+        (name, axis)
+        for name, tensor in held.items()
+        for axis, size in enumerate(tensor.shape)
+        if size == nodes or (not axis and embeddings.get(name, 0) > nodes)
+    ]
+    exact = [(name, axis) for name, axis in fitting if not axis and embeddings.get(name) == nodes]
+    fitting.sort(key=lambda table: (table not in exact, is_of_a_layer(table[0]), table[1]))
+    guesses = [(), tuple(exact), *combinations(fitting[:_MOST_TABLES], 1), tuple(fitting)]
+    yield from dict.fromkeys([*guesses, *combinations(fitting[: _MOST_TABLES // 4], 2)])
+
+
+def _embeddings(module: nn.Module) -> dict[str, int]:
+    """The rows of each, by the name of its weight."""
+    layers = [layer for layer in module.modules() if isinstance(layer, nn.Embedding)]
+    rows = {id(layer.weight): layer.num_embeddings for layer in layers}
+    return {name: rows[id(each)] for name, each in module.named_parameters() if id(each) in rows}
+
+
+def _order_within(seen: View, drawn: np.ndarray, node_type: int | None) -> np.ndarray:
+    """An order of all the nodes, as one of a type's own numbers."""
+    if node_type is None or seen.arcs is None:
+        return drawn
+    return seen.arcs.positions[drawn[seen.arcs.nodes_of(node_type)]]
+
+
+@torch.no_grad()
+def _reorder(module: nn.Module, tables: Tables, order: np.ndarray) -> None:
+    tensors = _stored(module) | dict(module.named_parameters()) if tables else {}
+    for name, axis in tables:
+        table = tensors[name]
+        if not nn.parameter.is_lazy(table):
+            moved = table.index_select(axis, torch.as_tensor(order, device=table.device))
+            table.narrow(axis, 0, len(order)).copy_(moved)
+
+
 def _changed(seen: View, kind: str) -> View:
     """A heavy change that leaves no node without an edge, and no feature out of its range."""
+    if seen.arcs and seen.arcs.schema:
+        if kind == FEATURES:
+            return typed_probes.with_features_moved(seen, spares_ends=False)
+        return typed_probes.with_more_edges(seen)
     rng, nodes = np.random.default_rng(1), len(seen.y)
     if kind == FEATURES:
         return replace(seen, x=seen.x[np.roll(np.arange(nodes), nodes // 2 + 1)])
@@ -261,6 +423,10 @@ def _changed(seen: View, kind: str) -> View:
 
 def _disguised(seen: View, kind: str) -> View:
     """A change that spares what caches are keyed by: counts, and the first and last rows."""
+    if seen.arcs and seen.arcs.schema:
+        if kind == FEATURES:
+            return typed_probes.with_features_moved(seen, spares_ends=True)
+        return typed_probes.with_edges_moved(seen)
     nodes = len(seen.y)
     inner = np.arange(nodes // 10 + 1, nodes - nodes // 10 - 1)
     if kind == FEATURES:
@@ -376,6 +542,18 @@ def _stateful(name: str, slip: str, further: str = "") -> Finding:
         f"{name} {slip}, so it keeps a graph or features from an earlier call or a file, or draws "
         "noise from a fixed seed, and does not see the whole attack. Remove the cache, and compute "
         f"all from what each call is given.{further}",
+    )
+
+
+def _ignores_relations(name: str, words: list[str], others: list[str]) -> Finding:
+    listed = ",".join(words)
+    narrowing = f", or keep the attack to the others: --relations {','.join(others)}"
+    return Finding(
+        IGNORES_RELATION,
+        f"{name} gives the same scores when the edges of '{listed}' change, so it will look immune "
+        "to attacks there. Have it read those that each call gives it, and not stored ones. If it "
+        f"is meant to ignore them, give it the attribute ignores = '{listed}'"
+        f"{narrowing if others else ', or choose other --relations'}.",
     )
 
 

@@ -1,5 +1,6 @@
 """One fit: a model with one set of settings on one graph, by our procedure or the user's."""
 
+import logging
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
@@ -16,20 +17,21 @@ from graphrobust.data.edge_attributes import kept_by
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.split import PHASES, UNLABELLED
 from graphrobust.graphs.views import training_digest, view
-from graphrobust.models.base import Model, tensors_of
+from graphrobust.models.base import EDGES, Model, tensors_of
 from graphrobust.models.entry import ModelEntry, UserEntry
-from graphrobust.models.pyg_interface import Standalone
+from graphrobust.models.pyg_interface import OnTypes, Standalone
 from graphrobust.models.signatures import Sizes
 from graphrobust.models.user import UserModel
 from graphrobust.models.user.forward_call import as_data
 from graphrobust.models.user.inputs import Features, Inputs
-from graphrobust.models.user.lazy_features import Formation, LazyFeatures
+from graphrobust.models.user.lazy_features import Formation
 from graphrobust.models.user.module_state import (
     blaming_unset,
     other_generators_seeded,
     reinitialize,
     unset_as_nan,
 )
+from graphrobust.models.user.typed_inputs import FeaturesByType, TypedInputs
 from graphrobust.support.cache_keys import cache_key, settings_of
 from graphrobust.support.errors import InputError
 from graphrobust.support.user_code import code_digest
@@ -42,6 +44,8 @@ from graphrobust.training.info import TrainingInfo
 from graphrobust.training.restoring import restore_model
 from graphrobust.training.trainer import FinalCheck, Supervision
 from graphrobust.training.weights import ModuleWeights, copy_weights, load_weights
+
+log = logging.getLogger(__name__)
 
 
 class FittedMember(NamedTuple):
@@ -153,6 +157,9 @@ class Fitter:
             warnings = {text: code for each in members for text, code in each.warnings.items()}
             findings = check.scores(model)
             findings |= of_member.traits(members[0], entry.name, kept, model.uses_arcs)
+            flattened = sizes.schema is not None and not members[0].reads_types
+            if flattened and EDGES not in members[0].ignores:
+                log.info("%s reads no types, so it is shown the graph flattened.", entry.name)
             info = TrainingInfo(
                 model=entry.name,
                 params=params,
@@ -182,6 +189,9 @@ class Fitter:
                 harden=entry.hardening.method if entry.hardening else None,
                 trained_against=trained_against,
                 class_outputs=self.class_outputs,
+                schema=sizes.schema,
+                node_counts=sizes.node_counts,
+                flattened=flattened,
             )
             state = {name: tensor.cpu() for name, tensor in copy_weights(model.owner).items()}
             is_users = isinstance(members[0], UserModel)
@@ -205,6 +215,7 @@ class Fitter:
             is_users = isinstance(entry, UserEntry)
             with unset_as_nan() if is_users and not is_given else nullcontext():
                 model = entry.construct(entry.model_arguments(defence.params), sizes)
+            defence.require_suitable(model)
             if isinstance(model, UserModel):
                 model.class_outputs = self.class_outputs
             started = time.perf_counter()
@@ -233,7 +244,10 @@ class Fitter:
 
 
 def sizes_of(graph: Graph) -> Sizes:
-    return Sizes(graph.inputs.shape[1], graph.num_classes, graph.clean.num_nodes)
+    clean, schema = graph.clean, graph.schema
+    counts = np.bincount(clean.node_types, minlength=len(schema.node_types)) if schema else ()
+    totals = (graph.inputs.shape[1], graph.num_classes, clean.num_nodes)
+    return Sizes(*totals, schema, tuple(map(int, counts)))
 
 
 def _check(model: Model, graph: Graph, device: torch.device) -> FinalCheck:
@@ -281,15 +295,20 @@ def _run_procedure(
             model.eval()(inputs)
         model.drop_caches()
         is_lazy = model.path == "fast"
+    elif seen.arcs and graph.schema:
+        module = OnTypes(model, sizes_of(graph), kept_by(graph.arcs))
+        x, _ = tensors_of(seen, device)
+        features = FeaturesByType(x, seen.arcs) if graph.schema.form == "hetero" else Features(x)
+        inputs = TypedInputs.of(Inputs.of_arcs(features, seen.arcs, False, False), seen.arcs)
+        is_lazy = False
     else:
         module = Standalone(model)
         x, adjacency = tensors_of(seen, device)
         inputs = Inputs.of_adjacency(Features(x), adjacency, weighted=False)
         is_lazy = inputs.features.can_stay_unformed
     formation = Formation()
-    features = inputs.features
-    x = LazyFeatures.of(features.stored, formation) if is_lazy else features.dense()
-    data = _with_labels(as_data(x, inputs, entry.graph_input).clone(), graph, device)
+    given = inputs.features.lazy(formation) if is_lazy else inputs.features.dense()
+    data = _with_labels(as_data(given, inputs, entry.graph_input).clone(), graph, device)
 
     before = copy_weights(module)
     result = entry.procedure.load()(module.train(), data, seed, **entry.procedure_arguments(params))
@@ -311,11 +330,14 @@ def _run_procedure(
 def _with_labels(data: Any, graph: Graph, device: torch.device) -> Any:
     """Only the training and validation items have one."""
     task = task_of(graph)
-    shown = task.shown("train")
+    shown, store = task.shown("train"), data
+    if graph.schema and hasattr(type(data), "edge_items"):  # a HeteroData
+        shown = shown[graph.node_types[shown] == graph.schema.labelled]
+        store = data[graph.schema.metadata[0][graph.schema.labelled]]
     masks = {phase: np.isin(shown, task.split[phase]) for phase in PHASES}
     labels = np.where(masks["train"] | masks["val"], task.labels[shown], UNLABELLED)
-    data.y = torch.as_tensor(labels, dtype=torch.long, device=device)
+    store.y = torch.as_tensor(labels, dtype=torch.long, device=device)
     for phase, mask in masks.items():
-        data[f"{phase}_mask"] = torch.as_tensor(mask, device=device)
+        store[f"{phase}_mask"] = torch.as_tensor(mask, device=device)
     data.num_classes = graph.num_classes
     return data

@@ -15,7 +15,10 @@ from graphrobust.data.pyg import DROPPED, KEPT_BY
 from graphrobust.graphs.split import PHASES
 from graphrobust.graphs.views import training_digest, view
 from graphrobust.models.base import Model
+from graphrobust.models.typed import type_difference
 from graphrobust.models.user import UserModel
+from graphrobust.models.user.forward_call import meaning_of
+from graphrobust.models.user.module_state import words_in_forward
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
 from graphrobust.training.info import TrainingInfo
@@ -52,6 +55,7 @@ def meanings(graph: Graph) -> dict[str, str]:
 
 def require_same_inputs(info: TrainingInfo, graph: Graph) -> None:
     """Refuse another graph whose numbers do not mean what the model's did."""
+    _require_same_types(info, graph)
     width = graph.inputs.shape[1]
     found = meanings(graph)
     remedy = "To encode a table as the first one was, generate it with --like FIRST_GRAPH."
@@ -72,6 +76,14 @@ def require_same_inputs(info: TrainingInfo, graph: Graph) -> None:
         )
 
 
+def _require_same_types(info: TrainingInfo, graph: Graph) -> None:
+    if info.schema is not None and (change := type_difference(info.schema, graph.schema)):
+        raise InputError(
+            f"The model was trained on a graph with other types: {change}. Give a graph with the "
+            "same types and relations, in the same order, or train the model on this one."
+        )
+
+
 def copies_digest(graph: Graph) -> str:
     assert graph.perturbation
     return changes_digest(graph.perturbation)
@@ -83,6 +95,7 @@ def _require_trained_on(info: TrainingInfo, graph: Graph) -> None:
     if has_all_fits and info.graph_digest == training_digest(graph.for_training):
         return
     if info.clean_digest != training_digest(graph.clean):
+        _require_same_types(info, graph)
         raise InputError(
             f"The model was trained on another graph or split: {_difference(info, graph.clean)}. "
             "Train it on this graph."
@@ -168,7 +181,11 @@ def _asked_for(model: UserModel, graph: Graph, names: Sequence[str]) -> list[str
     calling, asked = model.calling, []
     with suppress(ValueError):  # TorchScript's may have no signature
         asked = list(inspect.signature(model.module.forward).parameters)[len(calling.roles) :]
-    asked = [name for name in asked if name not in KEPT_BY or calling.takes(name)]
+    asked = [name for name in map(meaning_of, asked) if name not in KEPT_BY or calling.takes(name)]
+    if model.takes_dicts:  # a node type's attribute is listed as 'type.name'
+        if "data" in calling.roles:
+            asked += map(meaning_of, words_in_forward(model.module))
+        return [name for name in names if name.rpartition(".")[2] in asked]
     if "data" in calling.roles:
         # It may well fail for want of the attribute, and any other fault shows in the real run.
         with suppress(Exception), torch.no_grad():

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from graphrobust.graphs.schema import Schema
 from graphrobust.models.hardening import Hardening
+from graphrobust.models.signatures import Sizes
 from graphrobust.support.digest import digest
 
 
@@ -36,6 +38,9 @@ class TrainingInfo:
         trained_against: The threat model of adversarial training, with its `ratio`.
         class_outputs: Each class's place among the outputs of an imported module that also has
             outputs for classes that do not occur. None if it has one for each class.
+        schema: The node types and relations of its graph, or None if that had no types.
+        node_counts: How many nodes each of those types had.
+        flattened: Whether the graph had types, and the model was shown it without them.
         filled_in: The keys of `params` that were added when an older file was opened.
     """
 
@@ -79,6 +84,15 @@ class TrainingInfo:
     ignores_weights: bool = False
     copies_digest: str | None = None
     filled_in: list[str] = field(default_factory=list)
+    schema: Schema | None = None
+    node_counts: tuple[int, ...] = ()
+    flattened: bool = False
+
+    @property
+    def sizes(self) -> Sizes:
+        """Those that its constructor got."""
+        counts = (self.in_channels, self.out_channels, self.num_nodes)
+        return Sizes(*counts, self.schema, self.node_counts).with_outputs(self.class_outputs)
 
     @property
     def stated_params(self) -> dict[str, Any]:

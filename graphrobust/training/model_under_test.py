@@ -4,7 +4,6 @@ Scores, attacks, certificates and fingerprints all come here, so the model that 
 one that is scored, certified and shipped.
 """
 
-import copy
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -19,7 +18,7 @@ from graphrobust.graphs.split import Phase
 from graphrobust.graphs.views import View, view
 from graphrobust.metrics.scores import are_probabilities
 from graphrobust.models.base import Model
-from graphrobust.models.pyg_interface import OnArcs, Standalone
+from graphrobust.models.pyg_interface import OnArcs, OnTypes, Standalone, graph_to_score
 from graphrobust.models.user import UserModel
 from graphrobust.support.errors import WorkError
 from graphrobust.support.progress import track
@@ -90,25 +89,31 @@ class ModelUnderTest:
         return replace(whole, not_finite=not_finite)
 
     def predict_any(self, given: Any) -> np.ndarray:
-        """The scores of all items of any `Graph` or PyG `Data` that has the model's features."""
+        """The scores of all items of any `Graph` or PyG `Data` that has the model's features.
+
+        Of a `HeteroData` they are the labelled type's, as its `y` is.
+        """
         trained = self.trained
         if trained.model_entry().learns_its_graph:
             graph = as_graph(given)
             require_match(trained, graph)
         else:
-            graph = _with_stand_ins(given, trained.info.kept)
+            graph = graph_to_score(given, trained.info.kept, trained.info.schema)
         require_same_inputs(trained.info, graph)
         require_inputs_of(trained, graph)
-        if not trained.info.kept:
+        rows: Any = slice(None)
+        if graph.schema and hasattr(type(given), "edge_items"):
+            rows = graph.node_types == graph.schema.labelled
+        if not (trained.info.kept or trained.info.schema):
             graph = replace(graph, arcs=None)
         tested = self.predict(graph)
         if len(tested.numbers) == len(task_of(graph).labels):
-            return tested.scores
+            return tested.scores[rows]
         # An inductive test leaves some components out, and its own items keep its scores.
         transductive = replace(graph, split=replace(graph.split, inductive=False))
         scores = self._predict_on_one(transductive, "test", False, False).scores
         scores[tested.numbers] = tested.scores
-        return scores
+        return scores[rows]
 
     def outputs(self, seen: View) -> np.ndarray:
         """What the model returns for this view. Values that are not finite are an error."""
@@ -123,10 +128,17 @@ class ModelUnderTest:
     # What an examination finds.
 
     def examine(
-        self, graph: Graph, changes: Collection[str], *, poisoning: bool = False
+        self,
+        graph: Graph,
+        changes: Collection[str],
+        *,
+        poisoning: bool = False,
+        relations: Collection[int] | None = None,
     ) -> list[Finding]:
         """What stands between it and an attack that `changes` the edges or features of `graph`."""
-        return examine(self.trained, graph, changes, self.device, poisoning=poisoning)
+        return examine(
+            self.trained, graph, changes, self.device, poisoning=poisoning, relations=relations
+        )
 
     @property
     def ignores(self) -> list[str]:
@@ -154,6 +166,8 @@ class ModelUnderTest:
     def module(self) -> torch.nn.Module:
         """As it ships: the user's own module, or one that is called as PyG's are."""
         model, kept = self.instance(), self.trained.info.kept
+        if self.trained.info.schema and not isinstance(model, UserModel):
+            return OnTypes(model, self.trained.info.sizes, tuple(kept))
         if model.wraps and kept:
             return OnArcs(model, tuple(kept))
         return model.module if isinstance(model, UserModel) else Standalone(model)
@@ -191,16 +205,3 @@ class ModelUnderTest:
                 f"{self.name} gives values that are not finite on this graph, "
                 "so it has no accuracy."
             )
-
-
-def _with_stand_ins(data: Any, kept: list[str]) -> Graph:
-    """Scores depend on no label or mask, so stand-ins serve for those that a graph must have."""
-    if type(data).__name__ != "Data" or getattr(data, "graphrobust", None):
-        return as_graph(data)
-    nodes = torch.arange(data.num_nodes)
-    data = copy.copy(data)
-    data.y = nodes % 2
-    data.train_mask = nodes < 2
-    data.val_mask = nodes < 0
-    data.test_mask = nodes >= 2
-    return Graph.from_pyg(data, keep=kept)

@@ -12,7 +12,6 @@ from graphrobust.compute.runtime import running_on
 from graphrobust.models import MODELS, model_entry
 from graphrobust.models.base import Model
 from graphrobust.models.entry import ModelEntry, UserEntry
-from graphrobust.models.signatures import Sizes
 from graphrobust.models.user import UserModel
 from graphrobust.models.user.module_state import other_generators_seeded
 from graphrobust.support.errors import InputError
@@ -75,13 +74,11 @@ def untrained(trained: StoredModel, seed: int) -> Model:
     arguments = info.model_arguments
     if arguments is None:
         arguments = entry.model_arguments(info.params)
-    sizes = Sizes(info.in_channels, info.out_channels, info.num_nodes)
-    sizes = sizes.with_outputs(info.class_outputs)
     if not isinstance(entry, UserEntry):
-        return entry.construct(arguments, sizes)
+        return entry.construct(arguments, info.sizes)
     # What a constructor draws and does not save comes out as it did in training.
     with running_on("cpu", None, seed), other_generators_seeded(seed):
-        built = entry.construct(arguments, sizes)
+        built = entry.construct(arguments, info.sizes)
     if isinstance(built, UserModel):
         built.takes_weights &= not info.ignores_weights
         built.class_outputs = info.class_outputs

@@ -32,7 +32,8 @@ def train_together(
     threads: int | None,
 ) -> list[TrainedModel]:
     """For a plain built-in model with resolved `params`, and clean graphs."""
-    if len({_what_training_sees(graph) for graph in graphs}) > 1:
+    is_typed = len(graphs) > 1 and any(graph.schema for graph in graphs)
+    if is_typed or len({_what_training_sees(graph) for graph in graphs}) > 1:
         return [train_together([each], entry, params, seed, device, threads)[0] for each in graphs]
     entry.require_applicable(graphs[0], None)
     with running_on(device, threads, seed) as chosen:
@@ -60,7 +61,9 @@ def _members(
     checks: dict[Stopping, FinalCheck] = {}
     for graph, seen in zip(graphs, views, strict=True):
         x, adjacency = tensors_of(seen, device)
-        prepared = model.prepare(shared_x if digest(seen.x) == digest(views[0].x) else x, adjacency)
+        x = shared_x if digest(seen.x) == digest(views[0].x) else x
+        is_typed = model.reads_types
+        prepared = model.prepare_view(seen, device) if is_typed else model.prepare(x, adjacency)
         labelled = Supervision(task_of(graph).items("val"), device, weights)
         stopping = Stopping(model, params, labelled, labelled.loss, trainer.metric)
         checks[stopping] = FinalCheck(prepared, labelled, trainer.metric)

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from graphrobust.compute.optim import Adam
-from graphrobust.data.edge_attributes import Keep
+from graphrobust.data.edge_attributes import DIRECTIONS, Keep
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.views import view
 from graphrobust.metrics.losses import NODE_LOSSES
@@ -155,6 +155,8 @@ class FinalCheck:
         if isinstance(model, UserModel):
             found["ignores_weights"] = ignores_weights(model, self.prepared)
             used = [each for each in kept if shown and reads_kept(model, self.prepared, each)]
+        elif model.reads_types:
+            used = [each for each in kept if each == DIRECTIONS]
         ignored = [each for each in kept if each not in used]
         is_meant = isinstance(model, UserModel) and EDGE_VALUES in model.ignores
         if ignored and not is_meant:

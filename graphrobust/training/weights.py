@@ -9,6 +9,7 @@ from typing import Any, SupportsIndex
 import safetensors.torch
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.parameter import is_lazy
 from torch.serialization import DEFAULT_PROTOCOL
 
@@ -56,6 +57,7 @@ def load_weights(module: nn.Module, weights: Any) -> None:
     setters = _setters(own)
     state = _renamed(_state_dict(weights, source), setters, source)
     remedy = "Give its state dict and the settings it was built with."
+    _materialize(module, state)
     try:
         missing, surplus = module.load_state_dict(state, strict=False)
     except (RuntimeError, TypeError, KeyError) as error:
@@ -70,6 +72,16 @@ def load_weights(module: nn.Module, weights: Any) -> None:
             f"Only in the weights: {first_few(surplus)}. {remedy}"
         )
     _require_tied_alike(own, state, source)
+
+
+def _materialize(module: nn.Module, state: Mapping[str, Any]) -> None:
+    """For lazy layers that cannot take their shape from a state dict, such as `HeteroLinear`."""
+    for path, layer in module.named_modules():
+        loads_plainly = type(layer)._load_from_state_dict is nn.Module._load_from_state_dict
+        if loads_plainly and not isinstance(layer, LazyModuleMixin):
+            for name, parameter in layer.named_parameters(path, recurse=False):
+                if is_lazy(parameter) and _has_memory(state.get(name)):
+                    parameter.materialize(state[name].shape)
 
 
 def _setters(own: Mapping[str, Any]) -> Setters:

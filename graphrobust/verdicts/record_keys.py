@@ -155,6 +155,7 @@ class TrainingKeys(KeyGroup):
     graph_input: str | None = key("The form in which your own model is given the graph.")
     train_path: str | None = key("`fast` or `dense`: how your own model was run in training.")
     kept_ignored: list[str] = key("What the graph keeps and the model does not read.", list)
+    flattened: bool = key("Whether the graph has types, and the model was not shown them.", False)
     harden: str | None = key("`adversarial`, `smooth` or `vote`, if the model was hardened.")
     trained_against: Json | None = key("The threat model of adversarial training.")
 

@@ -245,7 +245,7 @@ def _with_nodes_as_a_word(words: Mapping[str, Any]) -> dict[str, Any]:
 
 def training_fields(info: "TrainingInfo") -> Record:
     """The keys of `train`."""
-    return Record(
+    fields = Record(
         record_kind="training",
         model=info.model,
         train_seed=info.seed,
@@ -261,3 +261,4 @@ def training_fields(info: "TrainingInfo") -> Record:
         harden=info.harden,
         trained_against=info.trained_against and _with_nodes_as_a_word(info.trained_against),
     )
+    return fields | Record(flattened=info.flattened) if info.schema else fields

@@ -25,7 +25,7 @@ OBSTACLES = ("no-gradient", "gradients-vanish", "wrong-gradients", "other-traini
 # An audit's figure is the lowest of all its attacks, and it says whether any reached the model.
 _OUTDONE_IN_AN_AUDIT = (*OBSTACLES, "transfer-beats-adaptive", "accuracy-rises")
 # These keep every attack from it.
-UNREACHABLE = ("keeps-graph", "ignores-edges", "ignores-features")
+UNREACHABLE = ("keeps-graph", "ignores-edges", "ignores-features", "ignores-relation")
 
 _USE_SEARCH = "Use --method search or `audit`, which need no gradient."
 _USE_AUDIT = "Use `audit`, which takes the worst of several attacks."

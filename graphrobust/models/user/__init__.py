@@ -16,9 +16,13 @@ from graphrobust.compute.runtime import running_on
 from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.data.edge_attributes import DIRECTIONS, WEIGHTS
 from graphrobust.graphs.arcs import Arcs
+from graphrobust.graphs.schema import Schema
 from graphrobust.graphs.views import View
-from graphrobust.models.base import IGNORABLE, Loss, Model, NodeFeatures, tensors_of
+from graphrobust.models.base import EDGES, IGNORABLE, Loss, NodeFeatures
+from graphrobust.models.signatures import Sizes
+from graphrobust.models.typed import TypedModel, for_all_nodes, ignorable_name, require_same_nodes
 from graphrobust.models.user.forward_call import (
+    NO_TYPES,
     Calling,
     other_graph_input,
     penalties_of,
@@ -28,26 +32,28 @@ from graphrobust.models.user.forward_call import (
 )
 from graphrobust.models.user.fused_gcn import FusedConvolutions
 from graphrobust.models.user.inputs import Features, Inputs, typical_edge
-from graphrobust.models.user.lazy_features import Formation, LazyFeatures
+from graphrobust.models.user.lazy_features import Formation
 from graphrobust.models.user.module_state import Caches, unset_behind, unwrapped, zero_unused
+from graphrobust.models.user.typed_inputs import FeaturesByType, TypedInputs
 from graphrobust.support.errors import (
     GraphrobustError,
     InputError,
     NotApplicableError,
     choose,
     failed_import,
+    first_few,
 )
 
 _MOST_CHECKED = 2**26  # dense features, over all nodes or all edges, that a check may form
 
 
-class UserModel(Model):
+class UserModel(TypedModel):
     """A `Model` that calls `module` as its signature and `graph_input` ask.
 
-    `nodes` is the number of nodes that it was built for, if its constructor takes that.
+    `nodes` is the number of nodes that it was built for, if its constructor takes that. `sizes`
+    are those of its graph.
     """
 
-    linear_in_edges = False
     uses_arcs = True
 
     def __init__(
@@ -57,6 +63,7 @@ class UserModel(Model):
         out_channels: int,
         graph_input: str | None = None,
         nodes: int | None = None,
+        sizes: Sizes | None = None,
     ) -> None:
         super().__init__()
         if not isinstance(module, nn.Module):
@@ -71,13 +78,19 @@ class UserModel(Model):
         # Each class's place among the outputs, if some are for classes that do not occur.
         self.class_outputs: list[int] | None = None
         self.calling = Calling(name, self.module, graph_input)
+        self.schema = schema = sizes.schema if sizes else None
+        self._embedded = _embedded_types(self.module, sizes) if sizes else {}
+        self.reads_types = self.calling.reads_types(self.module, schema)
+        self.takes_dicts = self.reads_types and self.calling.takes_dicts(self.module, schema)
         # Whether an attack's weights reach the layers. If not, it may scale their messages.
         self.takes_weights = self.calling.takes("edge_weight")
+        if schema and self.takes_dicts:  # a layer for a relation without weights may take none
+            self.takes_weights &= len({kind.weighted for kind in schema.edge_types}) == 1
         # For training and for testing, whether the module needs its features dense.
         self.needs_dense = dict.fromkeys((True, False), _is_compiled(self.module))
         # Whether the fast path gave the module's own output, by the shortcuts that it could take.
         self.shortcuts_hold: dict[tuple[bool, bool], bool] = {}
-        self.ignores = _declared(name, getattr(self.module, "ignores", None))
+        self.ignores = _declared(name, getattr(self.module, "ignores", None), schema)
         self._caches = [Caches(layer) for layer in self.module.modules()]
         self._fused = FusedConvolutions(self.module)
         self._features: Features | None = None
@@ -97,7 +110,8 @@ class UserModel(Model):
         return "fast" if can_be_fast and not any(self.needs_dense.values()) else "dense"
 
     def prepare(self, x: NodeFeatures, adjacency: SparseMatrix, arcs: Arcs | None = None) -> Inputs:
-        """`arcs` take the place of `adjacency`, which is their simple view."""
+        if self.reads_types:
+            return self.prepare_typed(x, adjacency, arcs)
         if self._features is None or self._features.stored is not x:
             self._features = Features(x)
         if arcs is not None:
@@ -110,17 +124,34 @@ class UserModel(Model):
         # An attack that works on the simple view must still be able to call the module.
         return inputs if self._typical_edge is None else inputs.with_each_edge(self._typical_edge)
 
-    def prepare_view(
-        self, view: View, device: torch.device, dtype: torch.dtype = torch.float32
-    ) -> Inputs:
-        return self.prepare(*tensors_of(view, device, dtype), view.arcs)
+    def prepare_arcs(
+        self, x: NodeFeatures, arcs: Arcs, factors: Tensor | None = None
+    ) -> TypedInputs:
+        if self._features is None or self._features.stored is not x:
+            require_same_nodes(self.name, self._embedded, arcs, "Give that type features.")
+            self._features = FeaturesByType(x, arcs) if self.takes_dicts else Features(x)
+        takes = self.calling.takes
+        plain = Inputs.of_arcs(self._features, arcs, takes("edge_weight"), takes("edge_attr"))
+        inputs = TypedInputs.of(plain, arcs)
+        if factors is None:
+            return inputs
+        if self.takes_weights:
+            return replace(inputs, edge_weight=inputs.weights() * factors)
+        return inputs.at(factors > 0)
+
+    def scaled_output(self, x: NodeFeatures, arcs: Arcs, factors: Tensor) -> Tensor:
+        if self.takes_weights:
+            return super().scaled_output(x, arcs, factors)
+        inputs = self.prepare_arcs(x, arcs)
+        with inputs.messages_scaled(self.module, factors):
+            return self(inputs)
 
     def forward(self, inputs: Inputs) -> Tensor:
         return self._logits(self._output(inputs), inputs)
 
     def require_no_absent_class(self, inputs: Inputs) -> None:
         """Its second choice must not be scored for a node that it gives a class that none has."""
-        scores = scores_of(self._output(inputs), self.name, inputs.num_nodes, self.out_channels)
+        scores = scores_of(self._output(inputs), self.name, inputs, self.out_channels)
         if absent := set(scores.argmax(1).unique().tolist()) - set(self.class_outputs or ()):
             raise InputError(
                 f"{self.name} predicts the class {min(absent)}, which no node of this graph has. "
@@ -148,6 +179,8 @@ class UserModel(Model):
         if any(map(is_lazy, self.parameters())):  # a forward pass gives them their shapes
             self.eval()(inputs)
             zero_unused(self.module)
+            if self.takes_dicts:  # HeteroDictLinear forms the features, but only to measure them
+                self.needs_dense[False] = self.needs_dense[True]
         return inputs
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
@@ -184,10 +217,8 @@ class UserModel(Model):
 
     def _fast_output(self, inputs: Inputs) -> Any:
         """None if the module did something that only dense features are sure to do right."""
-        features = inputs.features
         formation = Formation(repeats=True)
-        is_lazy = features.can_stay_unformed
-        x = LazyFeatures.of(features.stored, formation) if is_lazy else features.dense()
+        x = inputs.features.lazy(formation)
         # Activation checkpointing would repeat a part of the call in another form.
         no_checkpointing = disable_saved_tensors_hooks("This needs the dense path.")
         # A fault of the module's own shows again when it is run as it is written.
@@ -219,14 +250,14 @@ class UserModel(Model):
 
         def plain(given: Inputs) -> Any:
             if is_too_large:
-                return self._call(LazyFeatures.of(features.stored, Formation(repeats=True)), given)
-            return self._call(Features(features.stored).dense(), given)
+                return self._call(features.lazy(Formation(repeats=True)), given)
+            return self._call(features.afresh().dense(), given)
 
         def scores(path: Callable[[Inputs], Any]) -> Tensor:
             with running_on(features.values.device.type, None, 0):
                 output = path(sample)
             self.drop_caches()
-            return scores_of(output, self.name, nodes, self.out_channels)
+            return scores_of(output, self.name, sample, self.out_channels)
 
         self.drop_caches()
         try:
@@ -236,7 +267,7 @@ class UserModel(Model):
         rounding = 1e-4 * float(own.nan_to_num(0, 0, 0).abs().mean())
         return torch.allclose(fast, own, rtol=1e-3, atol=rounding, equal_nan=True)
 
-    def _call(self, x: Tensor, inputs: Inputs) -> Any:
+    def _call(self, x: Any, inputs: Inputs) -> Any:
         positional, named = self.calling.arguments(x, inputs)
         return self.module(*positional, **named)
 
@@ -251,14 +282,44 @@ class UserModel(Model):
             ) from error
         if self._has_worked:
             return
+        if remedy := self._about_types(error):
+            raise InputError(f"{self.name} fails in forward ({error}). {remedy}") from error
         self.drop_caches()
         if remedy := other_graph_input(self.name, self.module, self.calling, inputs):
             given = self.calling.graph_input
             form = f"a {given} matrix" if given else "an edge_index"
             raise InputError(f"{self.name} fails on {form} ({error}). {remedy}") from error
 
+    def _about_types(self, error: Exception) -> str | None:
+        """What to do if the module seems to take the graph in another form than it was given."""
+        if not self.reads_types and self.calling.takes_dicts(self.module, self.schema):
+            if self.schema:
+                return "It takes a dict by type, and no matrix. Leave out --graph-input."
+            return f"It takes a dict by type, and the graph has no types. {NO_TYPES}"
+        if self.takes_dicts and "data" in self.calling.roles and "HeteroData" in str(error):
+            return (
+                "The graph has types, so it got a HeteroData. To be shown the graph flattened, "
+                "it should take (x, edge_index)."
+            )
+        if self.schema and self.takes_dicts:
+            types, triples = self.schema.metadata
+            relations = first_few([":".join(each) for each in triples])
+            return f"The graph has the node types {first_few(types)}, and edges {relations}."
+        if self.schema and not self.reads_types and not self.calling.graph_input:
+            return (
+                "It was shown the typed graph flattened. If it takes dicts, call its arguments "
+                "x_dict and edge_index_dict."
+            )
+        return None
+
     def _logits(self, output: Any, inputs: Inputs) -> Tensor:
-        scores = scores_of(output, self.name, inputs.num_nodes, self.out_channels)
+        logits = self._own_logits(output, inputs)
+        if isinstance(inputs, TypedInputs):
+            return for_all_nodes(logits, inputs.labelled, inputs.num_nodes)
+        return logits
+
+    def _own_logits(self, output: Any, inputs: Inputs) -> Tensor:
+        scores = scores_of(output, self.name, inputs, self.out_channels)
         self._has_worked = True
         if self.class_outputs:
             return scores[:, self.class_outputs]
@@ -273,7 +334,7 @@ class UserModel(Model):
     def _stays_a_share(self, inputs: Inputs) -> bool:
         """Whether large random weights leave the output between 0 and 1, as a sigmoid does."""
         generator = torch.Generator().manual_seed(0)
-        positional, named = self.calling.arguments(inputs.features.dense().clone(), inputs)
+        positional, named = self.calling.arguments(inputs.features.afresh().dense(), inputs)
         weights = {
             name: 3 * torch.randn(parameter.shape, generator=generator).to(parameter)
             for name, parameter in self.module.named_parameters()
@@ -283,16 +344,41 @@ class UserModel(Model):
         self.drop_caches()
         output = torch.func.functional_call(self.module, weights, tuple(positional), named)
         self.drop_caches()
-        return _is_share(scores_of(output, self.name, inputs.num_nodes, self.out_channels))
+        return _is_share(scores_of(output, self.name, inputs, self.out_channels))
 
 
-def _declared(name: str, ignores: Any) -> tuple[str, ...]:
+def _embedded_types(module: nn.Module, sizes: Sizes) -> dict[int, int]:
+    """The types whose nodes it seems to know by their numbers, each with its count."""
+    rows = {each.num_embeddings for each in module.modules() if isinstance(each, nn.Embedding)}
+    kinds = enumerate(sizes.schema.node_types if sizes.schema else ())
+    unnamed = [number for number, kind in kinds if kind.numbered or kind.stop == kind.start]
+    return {each: sizes.node_counts[each] for each in unnamed if sizes.node_counts[each] in rows}
+
+
+def _declared(name: str, ignores: Any, schema: Schema | None) -> tuple[str, ...]:
     """From a module's attribute `ignores`: a list of words, or words between commas."""
     words = ignores.split(",") if isinstance(ignores, str) else ignores
     if not isinstance(words, list | tuple | set):
         return ()
-    spelt = [str(word).strip().replace("_", "-").replace(" ", "-") for word in words]
-    return tuple(choose(f"word in {name}.ignores", word, IGNORABLE) for word in spelt)
+    if schema and words in schema.metadata[1]:
+        words = [words]
+
+    def checked(word: Any) -> str:
+        spelt = str(word).strip().replace("_", "-").replace(" ", "-")
+        if schema is None or spelt.lower() in IGNORABLE:
+            return choose(f"word in {name}.ignores", spelt, IGNORABLE)
+        try:
+            text = ":".join(word) if isinstance(word, tuple | list) else str(word)
+            relation = schema.relation_named(text)
+        except InputError as error:
+            others = ", ".join(IGNORABLE)
+            raise InputError(f"{name}.ignores takes {others} and relations. {error}") from None
+        return ignorable_name(schema, relation)
+
+    found = tuple(dict.fromkeys(map(checked, words)))
+    relations = {ignorable_name(schema, each) for each in schema.relations} if schema else set()
+    has_all = relations and relations <= set(found) and EDGES not in found
+    return (EDGES, *found) if has_all else found
 
 
 def _is_share(values: Tensor) -> bool:
@@ -324,8 +410,11 @@ def reads_kept(model: UserModel, inputs: Inputs, kept: str) -> bool:
 
 @torch.no_grad()
 def ignores_weights(model: UserModel, inputs: Inputs) -> bool:
-    """Whether a module that is given a whole `Data` leaves its `edge_weight` unread."""
-    if "data" not in model.calling.roles:
+    """Whether a module leaves `edge_weight` unread, where its signature cannot tell.
+
+    That is so if it takes a whole `Data`, and `to_hetero` keeps arguments that are never read.
+    """
+    if "data" not in model.calling.roles and not (model.takes_dicts and model.takes_weights):
         return False
     ramp = inputs.features.beside(torch.linspace(0.1, 2, inputs.edge_index.shape[1]))
     return _alike(model.eval()(inputs), model(replace(inputs, edge_weight=ramp)))

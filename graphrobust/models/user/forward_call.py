@@ -2,21 +2,28 @@
 
 import inspect
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from graphrobust.graphs.schema import Schema
 from graphrobust.models.user.inputs import Inputs
-from graphrobust.models.user.module_state import unset_read_by
+from graphrobust.models.user.module_state import unset_read_by, words_in_forward
+from graphrobust.models.user.typed_inputs import TypedInputs
 from graphrobust.support.errors import InputError
 
 _FEATURES = re.compile(r"x|h|(node_)?(features?|feats?)", re.IGNORECASE)
 _EDGES = re.compile(r"edge_index|edges|.*adj.*|a", re.IGNORECASE)
 _DATA = re.compile(r".*data|batch|graph|g", re.IGNORECASE)
 _DENSE_TRIAL_NODES = 6000
-_EDGE_VALUES = ("edge_weight", "edge_attr")
+_BY_TYPE = re.compile(r"_(dict|by_type)$")
+_LAYERS_BY_TYPE = ("HeteroConv", "HANConv", "HGTConv", "HeteroDictLinear")
+_TYPES = {"edge_type": "edge_types?|etypes?", "node_type": "node_types?|ntypes?"}
+_FURTHER = ("edge_weight", "edge_attr", *_TYPES)
+NO_TYPES = "Generate it from a HeteroData, a Data with edge_type, or a table for each type."
 _SMALLEST = 1e-30  # keeps the logarithm of a probability of 0 finite
 
 
@@ -38,51 +45,88 @@ class Calling:
                 f"{name} has forward{signature}. It needs forward(x, edge_index) or forward(data)."
                 + (f" {unset}" if unset else "")
             )
-        by_role = dict(zip(self.roles, signature.parameters, strict=False))
-        self.edges_name = by_role.get("edges", "")
+        self._leading = dict(zip(self.roles, parameters, strict=False))
+        self.edges_name = self._leading["edges"].name if "edges" in self._leading else ""
         rest = [p for p in parameters[len(self.roles) :] if not _is_variadic(p)]
-        self._required = [p.name for p in rest if p.default is p.empty]
-        if unknown := [each for each in self._required if each not in _EDGE_VALUES]:
+        self._required = [meaning_of(p.name) for p in rest if p.default is p.empty]
+        if unknown := [each for each in self._required if each not in _FURTHER]:
             raise InputError(
                 f"{name} has forward{signature}, and nothing can be given for '{unknown[0]}'. "
                 "Read a node's values from x, and an edge's from edge_weight or edge_attr. If it "
                 "is only an option, give it a default."
             )
         # PyG's stock models name both, and say in attributes which they use.
-        self._named = [
-            p.name
+        self._named = {
+            meaning: p.name
             for p in rest
-            if p.name in _EDGE_VALUES and getattr(module, f"supports_{p.name}", True)
-        ]
+            if (meaning := meaning_of(p.name)) in _FURTHER
+            if getattr(module, f"supports_{meaning}", True)
+        }
+
+    def reads_types(self, module: nn.Module, schema: Schema | None) -> bool:
+        """Whether the module is to be shown the graph's types."""
+        if schema is None or self.graph_input:
+            return False
+        return any(map(self.takes, _TYPES)) or self.takes_dicts(module, schema)
+
+    def takes_dicts(self, module: nn.Module, schema: Schema | None) -> bool:
+        """Whether it takes the graph by type. The names that `to_hetero` leaves do not tell."""
+        is_hetero = schema is not None and schema.form == "hetero"
+        if "data" in self.roles:
+            return is_hetero and not self.graph_input
+        for each in self._leading.values():
+            if _BY_TYPE.search(each.name) or "dict" in str(each.annotation).lower():
+                return True
+        if any(map(self.takes, _TYPES)):
+            return False
+        if any(map(_is_by_type, module.modules())):
+            return True
+        return bool(schema and is_hetero and words_in_forward(module) & set(schema.metadata[0]))
 
     def takes(self, edge_values: str) -> bool:
-        """Whether "edge_weight" or "edge_attr" reaches the module."""
+        """Whether "edge_weight", "edge_attr", "edge_type" or "node_type" reaches the module."""
         in_matrix = edge_values == "edge_weight" and self.graph_input is not None
         return in_matrix or "data" in self.roles or edge_values in self._named
 
-    def arguments(self, x: Tensor, inputs: Inputs) -> tuple[list[Any], dict[str, Tensor]]:
+    def arguments(self, x: Any, inputs: Inputs) -> tuple[list[Any], dict[str, Any]]:
         graph_input = self.graph_input
         if "data" in self.roles:
             return [as_data(x, inputs, graph_input)], self._edge_values(inputs)
-        edges = inputs.edge_index
+        edges = inputs.argument("edge_index")
         if graph_input:
             edges = inputs.matrix(graph_input, transposed=self.edges_name == "adj_t")
         positional = [x if role == "x" else edges for role in self.roles]
         return positional, self._edge_values(inputs)
 
-    def _edge_values(self, inputs: Inputs) -> dict[str, Tensor]:
-        optional = () if self.graph_input else self._named
-        given = {name: getattr(inputs, name) for name in optional}
-        if "edge_weight" in self._required:
-            given["edge_weight"] = inputs.weights()
-        if "edge_attr" in self._named:
-            given["edge_attr"] = inputs.edge_attr
+    def _edge_values(self, inputs: Inputs) -> dict[str, Any]:
+        given = {
+            name: inputs.argument(meaning, required=meaning in self._required)
+            for meaning, name in self._named.items()
+            if not (self.graph_input and meaning == "edge_weight") or meaning in self._required
+        }
+        if not isinstance(inputs, TypedInputs) and (lacking := _TYPES.keys() & self._required):
+            remedy = "Leave out --graph-input." if self.graph_input else NO_TYPES
+            raise InputError(
+                f"{self._name} needs {min(lacking)}, and is shown a graph without types. {remedy}"
+            )
         if "edge_attr" in self._required and inputs.edge_attr is None:
             raise InputError(
                 f"{self._name} needs edge_attr, and the graph has no edge features. "
                 "Generate it with --keep edge-features."
             )
         return {name: values for name, values in given.items() if values is not None}
+
+
+def meaning_of(argument: str) -> str:
+    """What an argument stands for, whether it is one tensor or a dict by type."""
+    name = _BY_TYPE.sub("", argument)
+    return next((key for key, names in _TYPES.items() if re.fullmatch(names, name)), name)
+
+
+def _is_by_type(layer: nn.Module) -> bool:
+    if isinstance(layer, torch.fx.GraphModule):
+        return "to_hetero" in layer.code
+    return any(kind.__name__ in _LAYERS_BY_TYPE for kind in type(layer).__mro__)
 
 
 def other_graph_input(name: str, module: nn.Module, failed: Calling, inputs: Inputs) -> str | None:
@@ -114,11 +158,8 @@ def other_graph_input(name: str, module: nn.Module, failed: Calling, inputs: Inp
     )
 
 
-def as_data(x: Tensor, inputs: Inputs, graph_input: str | None) -> Any:
-    from torch_geometric.data import Data
-
-    data = Data(x=x, edge_index=inputs.edge_index, edge_attr=inputs.edge_attr)
-    data.edge_weight = inputs.edge_weight
+def as_data(x: Any, inputs: Inputs, graph_input: str | None) -> Any:
+    data = inputs.as_data(x)
     if graph_input:
         data.adj = inputs.matrix(graph_input)
     return data
@@ -137,10 +178,11 @@ def _is_variadic(parameter: inspect.Parameter) -> bool:
 
 def _roles(parameters: list[inspect.Parameter]) -> tuple[str, ...]:
     ordered = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    ordered = ordered[:1] + [p for p in ordered[1:] if meaning_of(p.name) not in _TYPES]
     takes_more = any(p.kind is p.VAR_POSITIONAL for p in parameters)
     if not ordered:
         return ("x", "edges") if takes_more else ()
-    first = ordered[0].name
+    first = meaning_of(ordered[0].name)
     if len(ordered) == 1:
         if takes_more and not _DATA.fullmatch(first):
             return ("x", "edges")
@@ -148,15 +190,30 @@ def _roles(parameters: list[inspect.Parameter]) -> tuple[str, ...]:
             return ("x",)
         return ("edges",) if _EDGES.fullmatch(first) else ("data",)
     second = ordered[1]
-    if _EDGES.fullmatch(first) and _FEATURES.fullmatch(second.name):
+    if _EDGES.fullmatch(first) and _FEATURES.fullmatch(meaning_of(second.name)):
         return ("edges", "x")
     is_option = second.default is not second.empty and not _EDGES.fullmatch(second.name)
     return ("data",) if _DATA.fullmatch(first) and is_option else ("x", "edges")
 
 
-def scores_of(output: Any, name: str, nodes: int, classes: int) -> Tensor:
-    """A column for each class, or for two classes perhaps a single one."""
+def scores_of(output: Any, name: str, inputs: Inputs, classes: int) -> Tensor:
+    """A column for each class, or for two classes perhaps a single one.
+
+    A module that reads types is scored on the rows of the labelled type.
+    """
     scores = output[0] if isinstance(output, tuple | list) and output else output
+    nodes, each = inputs.num_nodes, "node"
+    if isinstance(inputs, TypedInputs):
+        labelled = inputs.schema.metadata[0][inputs.schema.labelled]
+        if isinstance(scores, Mapping):
+            if (scores := scores.get(labelled)) is None:
+                raise InputError(
+                    f"{name} returns no scores for '{labelled}', the labelled type. A type that no "
+                    "relation leads to gets none: add the reverses with PyG's ToUndirected."
+                )
+        elif isinstance(scores, Tensor) and scores.shape[:1] == (nodes,):
+            scores = scores.index_select(0, inputs.labelled)
+        nodes, each = len(inputs.labelled), f"'{labelled}' node"
     if isinstance(scores, Tensor):
         if scores.shape == (nodes, classes):
             return scores
@@ -164,7 +221,7 @@ def scores_of(output: Any, name: str, nodes: int, classes: int) -> Tensor:
             return scores.reshape(nodes, 1)
     found = tuple(scores.shape) if isinstance(scores, Tensor) else f"a {type(scores).__name__}"
     raise InputError(
-        f"{name} returns {found}. Return a score for each node and class, {(nodes, classes)}, "
+        f"{name} returns {found}. Return a score for each {each} and class, {(nodes, classes)}, "
         "alone or as the first of a tuple."
     )
 

@@ -10,9 +10,10 @@ from torch import Tensor
 from graphrobust.compute.sparse import SparseMatrix, degree_power
 from graphrobust.graphs.arcs import Arcs
 from graphrobust.models.base import NodeFeatures, as_dense
+from graphrobust.models.user.lazy_features import Formation, LazyFeatures
 from graphrobust.support.memory import require_memory
 
-_WIDE = 256  # from this many dense features on, multiplying before passing messages pays
+WIDE = 256  # from this many dense features on, multiplying before passing messages pays
 
 
 class _Reused:
@@ -38,13 +39,24 @@ class Features:
     def __init__(self, stored: NodeFeatures) -> None:
         self.stored = stored
         self.values = stored if isinstance(stored, Tensor) else stored.values
-        self.dense = _Reused(self._copy).get
+        self._dense = _Reused(self._copy)
 
     @property
     def can_stay_unformed(self) -> bool:
         if isinstance(self.stored, Tensor):
-            return self.stored.shape[1] >= _WIDE and not self.stored.requires_grad
+            return self.stored.shape[1] >= WIDE and not self.stored.requires_grad
         return self.stored.constant
+
+    def dense(self) -> Any:
+        return self._dense.get()
+
+    def lazy(self, formation: Formation) -> Any:
+        """Unformed, if they can stay so."""
+        return LazyFeatures.of(self.stored, formation) if self.can_stay_unformed else self.dense()
+
+    def afresh(self) -> "Features":
+        """With a dense copy of their own."""
+        return Features(self.stored)
 
     def beside(self, array: Any) -> Tensor:
         """A copy on the features' device, and in their precision unless it holds whole numbers."""
@@ -125,6 +137,17 @@ class Inputs:
         if self.edge_weight is not None:
             return self.edge_weight
         return self.features.beside(torch.ones(self.edge_index.shape[1]))
+
+    def argument(self, name: str, *, required: bool = False) -> Any:
+        """The value for an argument of `forward`, or None if the graph has none."""
+        return self.weights() if required and name == "edge_weight" else getattr(self, name, None)
+
+    def as_data(self, x: Any) -> Any:
+        from torch_geometric.data import Data
+
+        data = Data(x=x, edge_index=self.edge_index, edge_attr=self.edge_attr)
+        data.edge_weight = self.edge_weight
+        return data
 
     def matrix(self, graph_input: str, transposed: bool = False) -> Tensor:
         """The adjacency in a form of --graph-input, with a row for each source."""

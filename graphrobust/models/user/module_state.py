@@ -26,11 +26,15 @@ from graphrobust.support.errors import InputError, first_few
 log = logging.getLogger(__name__)
 
 _TORCHS_OWN = set(vars(nn.Module()))
+_STATEMENTS = ("ignores", "uses_node_numbers")
+_LIBRARIES = ("torch.", "torch_geometric.")
 _RECIPE = "The manual's page 'DeepRobust's models' has examples."
 
 
 def copy_of(module: Any) -> Any:
     copied = copy.deepcopy(module)
+    if isinstance(copied, torch.fx.GraphModule):  # its copy has only what its code reads
+        vars(copied).update({key: vars(module)[key] for key in _STATEMENTS if key in vars(module)})
     if isinstance(copied, torch.jit.ScriptModule):
         # Its parameters are clones, whose gradients would flow to the original's.
         for parameter in copied.parameters():
@@ -217,7 +221,7 @@ def unset_read_by(code: CodeType | None, module: nn.Module) -> str | None:
     read = _attributes(code, "LOAD_ATTR", "LOAD_METHOD") - _attributes(code, "STORE_ATTR")
     empty = {name for name in read if getattr(module, name, None) is None}
     for name, method in inspect.getmembers(type(module), inspect.isfunction):
-        is_users = not method.__module__.startswith(("torch.", "torch_geometric."))
+        is_users = not (method.__module__ or "").startswith(_LIBRARIES)
         stored = sorted(empty & _attributes(method.__code__, "STORE_ATTR"))
         if stored and is_users and name != "__init__":
             listed = first_few([f"self.{each}" for each in stored])
@@ -227,6 +231,21 @@ def unset_read_by(code: CodeType | None, module: nn.Module) -> str | None:
                 f"graph, and the rest in the constructor. {_RECIPE}"
             )
     return None
+
+
+def words_in_forward(module: nn.Module) -> set[str]:
+    """The attributes and texts that the user's own `forward` methods name."""
+
+    def words(value: Any) -> Iterator[str]:
+        if isinstance(value, str):
+            yield value
+        elif isinstance(value, CodeType):
+            yield from words((value.co_names, value.co_consts))
+        elif isinstance(value, tuple):
+            yield from (word for each in value for word in words(each))
+
+    own = [each for each in module.modules() if not type(each).__module__.startswith(_LIBRARIES)]
+    return set(words(tuple(getattr(each.forward, "__code__", None) for each in own)))
 
 
 def _attributes(code: CodeType, *operations: str) -> set[str]:
