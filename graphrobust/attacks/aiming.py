@@ -35,10 +35,8 @@ def metric_of(
 
 def aimed(task: AttackTask, entry: AttackEntry, graph: Graph, victim: "TrainedModel") -> AttackTask:
     """The task with its victim, or as it is if the attack has no way to reach that model."""
-    from graphrobust.training.checkpoint import as_trained
-
     entry.require_aimable(task.threat)
-    as_trained(victim).model_entry().require_threat(task.threat)
+    victim.model_entry().require_threat(task.threat)
     victim.require_match(graph)
     with_victim = replace(task, victim=victim)
     if task.threat == "evasion" and len(task.new_nodes):

@@ -104,7 +104,11 @@ def attack_series(
         as_pairs=allowed.one_way and not knows_arcs,
     )
     all_starts = checked_starts(start, entry, graph, largest)
+    calls = None
     if victim is not None:
+        from graphrobust.training.checkpoint import as_trained  # it needs torch
+
+        victim, calls = as_trained(victim).counted()
         largest = aimed(largest, entry, graph, victim)
     elif entry.aim == "adaptive":
         raise InputError(f"{entry.name} is adaptive, so it needs a model. Name one with --victim.")
@@ -142,6 +146,7 @@ def attack_series(
             simple_view=graph.arcs is not None and not knows_arcs,
             aimed_at=named(victim, kind) if victim else None,
             threat_model=allowed,
+            model_calls=calls.take() if calls else 0,
         )
         _note_unspent(info, len(outcome.flips), edges)
         done = Perturbation(

@@ -21,7 +21,8 @@ class AttackInfo:
     attack could reach that model. `possible` counts the flips of the budget that the graph had
     room for. `levelled_off` says whether a search had stopped gaining. `simple_view` says that
     the graph has kept arcs, and that the attack flipped pairs of its simple undirected view.
-    Where the `threat_model` sets the budget, `ratio` is None.
+    Where the `threat_model` sets the budget, `ratio` is None. `model_calls` counts how often the
+    attack ran the model under test.
     """
 
     method: str
@@ -40,6 +41,7 @@ class AttackInfo:
     simple_view: bool = False
     aimed_at: str | None = None
     threat_model: ThreatModel = ThreatModel()  # noqa: RUF009 (frozen)
+    model_calls: int | None = None
 
     @property
     def strength(self) -> str:

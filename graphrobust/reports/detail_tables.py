@@ -167,6 +167,8 @@ def attack_table(layout: Layout) -> ReportTable:
     counted = {"budget": "Budget", "added": "Added", "removed": "Removed"}
     if any(record.edits for record in graphs):
         counted["edits"] = "Feature edits"
+    if any(record.model_calls for record in graphs):
+        counted["model_calls"] = "Model calls"
     rows: Rows = []
     for labels, own in grouped(graphs, partial(setting, layout)).items():
         seconds = Statistic.of(_over_seeds(own, attrgetter("attack_seconds")), layout.spread, 1, 2)

@@ -1,9 +1,9 @@
 """From stored weights back to a model that runs. Other layers go through `ModelUnderTest`."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import nn
@@ -20,6 +20,25 @@ from graphrobust.training.info import TrainingInfo
 from graphrobust.training.weights import Weights, load_weights
 
 
+class CallCount:
+    """How often the instances of a model were called."""
+
+    def __init__(self) -> None:
+        self._calls = 0
+
+    def watch(self, module: nn.Module) -> None:
+        def count(*_: Any) -> None:
+            self._calls += 1
+
+        # TorchScript's modules refuse their own method of this name, and yet run the hook.
+        nn.Module.register_forward_pre_hook(module, count)
+
+    def take(self) -> int:
+        """Those since it was last asked."""
+        calls, self._calls = self._calls, 0
+        return calls
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class StoredModel:
     """All that is needed to rebuild a trained model. `TrainedModel` describes the fields."""
@@ -29,6 +48,12 @@ class StoredModel:
     twin_weights: Weights | None = None
     entry: ModelEntry | None = None
     target_weights: tuple[Weights, ...] = ()
+    _calls: CallCount | None = field(default=None, kw_only=True)
+
+    def counted(self) -> tuple[Self, CallCount]:
+        """The same model, and a count of its calls. One that votes is called for each vote."""
+        calls = CallCount()
+        return replace(self, _calls=calls), calls
 
     @cached_property
     def shortcuts_hold(self) -> dict[tuple[bool, bool], bool]:
@@ -55,6 +80,8 @@ def restore_model(trained: StoredModel, device: torch.device) -> Model:
     for member in members:
         if isinstance(member, UserModel):
             member.shortcuts_hold = trained.shortcuts_hold
+        if trained._calls:
+            trained._calls.watch(member.owner)
     model = defence.wrapped(members)
     if isinstance(entry, UserEntry):
         _make_room(model.owner, trained.weights)

@@ -91,6 +91,7 @@ class Findings:
             rauc_transfer=self._area(self._transferred),
             warnings=self._doubts(),
             left_out=self._left_out,
+            model_calls=self._model_calls,
         )
         return [self._worst_within(budget) | shared for budget in self.budgets]
 
@@ -106,6 +107,12 @@ class Findings:
     @property
     def _edgeless_scores(self) -> dict[str, float | None]:
         return self.done[0].edgeless_scores or {}
+
+    @property
+    def _model_calls(self) -> int:
+        """The fewest flips count every attack's calls, also at budgets that have no record."""
+        fewest = [record for record in self.done if record.method == FEWEST]
+        return sum(record.model_calls or 0 for record in fewest[:1] or self._members)
 
     def _worst_within(self, budget: Budget) -> Record:
         within = [record for record in self.done if size_of(record).within(budget)]

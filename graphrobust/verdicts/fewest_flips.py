@@ -42,6 +42,8 @@ class Fewest:
         device: torch.device,
     ) -> None:
         """The `attacks` have the same targets, and flips for each."""
+        trained, self._calls = trained.counted()
+        self._model_calls = sum(each.attack.model_calls or 0 for each in attacks)
         self._trained = trained
         self._clean = clean
         self._metric = metric
@@ -74,6 +76,7 @@ class Fewest:
             fitting = [each for each in self._trials[target] if len(each.part.flips) <= budget]
             parts.append(min(fitting, key=_order).part)
         flips = np.concatenate([part.flips for part in parts])
+        self._model_calls += self._calls.take()
         info = replace(
             like.attack,
             method=method,
@@ -81,6 +84,7 @@ class Fewest:
             aim="adaptive",
             knows_test_labels=self._knows_test_labels,
             seconds=None,
+            model_calls=self._model_calls,  # with those of the attacks that it draws on
             victim=self._trained.digest,
             aimed_at=self._trained.digest,
             possible=len(flips),

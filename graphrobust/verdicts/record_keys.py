@@ -134,6 +134,9 @@ class AttackKeys(KeyGroup):
     knows_test_labels: bool | None = key("Whether the attack read the test nodes' true labels.")
     levelled_off: bool | None = key("Whether a search had stopped gaining.")
     attack_seconds: float | None = key("How long the attack took.")
+    model_calls: int | None = key(
+        "How often the attack ran the model under test. In an audit, all of its attacks together."
+    )
     threat_model: Json = key("The options that limit the attacker, if any were given.", dict)
     flips_per_target: int | str | None = key("Each target's budget: a count, or `degree`.")
     targets: int = key("The number of targets.", 0)

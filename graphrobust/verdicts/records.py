@@ -214,6 +214,7 @@ def graph_fields(graph: "Graph", tested: "TrainedModel | None" = None) -> Record
         knows_test_labels=attack.knows_test_labels,
         levelled_off=attack.levelled_off,
         attack_seconds=attack.seconds,
+        model_calls=attack.model_calls,
     )
     return fields | _threat_fields(graph)
 
