@@ -12,6 +12,7 @@ from graphrobust.attacks.task import AttackTask
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.metrics.metric import Metric, checked_metric
+from graphrobust.support.errors import NotApplicableError
 from graphrobust.tasks import task_of
 from graphrobust.training.info import settings_digest
 
@@ -37,6 +38,11 @@ def aimed(task: AttackTask, entry: AttackEntry, graph: Graph, victim: "TrainedMo
     """The task with its victim, or as it is if the attack has no way to reach that model."""
     entry.require_aimable(task.threat)
     victim.model_entry().require_threat(task.threat)
+    if task.threat == "poisoning" and victim.info.answers:
+        raise NotApplicableError(
+            f"Poisoning acts through training, and {victim.info.model} is already trained. "
+            "Use --threat evasion."
+        )
     victim.require_match(graph)
     with_victim = replace(task, victim=victim)
     if task.threat == "evasion" and len(task.new_nodes):

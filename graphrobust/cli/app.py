@@ -52,7 +52,9 @@ PRINTING = (
 _SCHEMA = Param("schema", bool, False, "Print the JSON Schema of specs, for editors.")
 _GRAPH = _text("graph", "GRAPH", "A dataset's name, a graph file, or - for records.", ...)
 _CHECKPOINT = _text("checkpoint", "CHECKPOINT", "A checkpoint file, or - for records.", ...)
-_OWN_MODEL = _text("model", "FILE.py:CLASS", "Your model's class, unless a record names it.")
+_OWN_MODEL = _text(
+    "model", "FILE.py:NAME", "Your model's class, function or file, unless a record names it."
+)
 _TESTED = (_text("graph", "GRAPH", "The graph to test on.", unset="the record's"), _OWN_MODEL)
 _OUT = options.OUT(help="A folder, or one file with the format's suffix.", unit="PATH")
 _WORDS = _but(tuple(WORDS.values()), WORDS["flips_per_target"](several=True))

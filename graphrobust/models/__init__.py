@@ -1,5 +1,6 @@
 """The models by name. A new one takes a file beside this and an entry here."""
 
+import os
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -19,7 +20,7 @@ from graphrobust.support.errors import choose
 from graphrobust.support.options import GRAPH_INPUT
 from graphrobust.support.params import Depth, NonNegative, Param, Positive, Rate, Share, Width
 from graphrobust.support.registry import Registry
-from graphrobust.support.user_code import object_name
+from graphrobust.support.user_code import is_model_file
 
 HIDDEN = Param("hidden", Width, 64, "hidden units")
 DROPOUT = Param("dropout", Rate, 0.5, "dropout rate")
@@ -218,14 +219,15 @@ MODELS = Registry(
 def model_entry(
     model: Any, procedure: Any = None, graph_input: str | None = None, harden: Any = None
 ) -> ModelEntry:
-    """For a name, or the user's own class, factory or module. Built-ins ignore `graph_input`."""
-    if isinstance(model, str):
+    """For a name, or any form of a user's own model. Built-ins ignore `graph_input`."""
+    if isinstance(model, os.PathLike):
+        model = os.fspath(model)
+    if isinstance(model, str) and not is_model_file(model):
         entry = MODELS[model]
     elif isinstance(model, ModelEntry):
         entry = model
     else:
-        name = object_name(model)
-        entry = UserEntry(name, name, "A user's own", given=model)
+        entry = UserEntry.of(model)
     if graph_input is not None:
         spelling = str(graph_input).replace("_", "-").replace("normalised", "normalized")
         graph_input = choose("graph input", spelling, GRAPH_INPUT.choices)

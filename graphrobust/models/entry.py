@@ -3,9 +3,12 @@
 import inspect
 import itertools
 import json
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator
@@ -21,6 +24,7 @@ from graphrobust.models.signatures import (
     mentions,
     size_arguments,
     sized_keywords,
+    takes_a_graph,
 )
 from graphrobust.support.errors import (
     GraphrobustError,
@@ -31,11 +35,12 @@ from graphrobust.support.errors import (
 )
 from graphrobust.support.params import Count, NonNegative, Param, Positive, literal
 from graphrobust.support.registry import Entry
-from graphrobust.support.user_code import load_target, object_name
+from graphrobust.support.user_code import is_model_file, load_target, object_name
 
 if TYPE_CHECKING:
     from graphrobust.models.base import Model
     from graphrobust.models.user import UserModel
+    from graphrobust.models.user.exported import Exported
 
 _SURELY_MISSPELT = 0.82  # difflib's ratio: one slip in six letters
 
@@ -130,6 +135,7 @@ class ModelEntry(Entry):
     """A model's registration. The trainer's settings join its `params`, unless it has a procedure.
 
     `grid` is for tuning. One that `reads_types` is built from all the graph's `Sizes`.
+    `is_predictor` says that it was taken in as one, and is run as it is.
     """
 
     grid: Mapping[str, Sequence[Any]] = field(default_factory=dict)
@@ -139,6 +145,7 @@ class ModelEntry(Entry):
     graph_input: str | None = None
     hardening: Hardening | None = None
     reads_types: bool = False
+    is_predictor: bool = False
 
     def __post_init__(self) -> None:
         of_hardening = self.hardening.entry.params if self.hardening else ()
@@ -167,6 +174,18 @@ class ModelEntry(Entry):
             )
         own = tuple(param for param in self.params if param.name not in self._hardening_keys)
         return replace(self, params=own, hardening=hardening)
+
+    def comes_trained(self, params: Mapping[str, Any]) -> bool:
+        """Whether, with these settings, it is a predictor: a function or an exported model."""
+        return False
+
+    def as_predictor(self, params: Mapping[str, Any]) -> "ModelEntry":
+        if not self.comes_trained(params):
+            raise InputError(
+                f"This checkpoint is of a function or an exported model, and {self.name} is "
+                "neither. Name the one that was given to train."
+            )
+        return replace(self, is_predictor=True)
 
     @property
     def _hardening_keys(self) -> list[str]:
@@ -279,20 +298,57 @@ class ModelEntry(Entry):
 
 @dataclass(frozen=True)
 class UserEntry(ModelEntry):
-    """A user's own model. `given` is the class, factory or module, if the user passed no name."""
+    """A user's own model. `given` is the object itself, if the user passed no name."""
 
     given: Any = None
 
+    @staticmethod
+    def of(model: Any) -> "UserEntry":
+        """For an object, or the path of an exported model."""
+        if isinstance(model, str):
+            return UserEntry(model, model, "A user's own")
+        name = object_name(model)
+        if _is_exported(model):
+            from graphrobust.models.user.exported import InMemory
+
+            model = InMemory(model)
+        return UserEntry(name, name, "A user's own", given=model)
+
     def load(self) -> Any:
-        return super().load() if self.given is None else self.given
+        if self._is_file:
+            return Path(self.target)
+        return (
+            super().load()
+            if self.given is None
+            else getattr(self.given, "exported_model", self.given)
+        )
+
+    @property
+    def _is_file(self) -> bool:
+        return self.given is None and is_model_file(self.target)
+
+    def comes_trained(self, params: Mapping[str, Any]) -> bool:
+        model = self.load()
+        if self._is_file or _is_exported(model):
+            return True
+        return not _is_module(model) and takes_a_graph(model, params)
+
+    def exported(self) -> "Exported | None":
+        from graphrobust.models.user.exported import InMemory, open_exported
+
+        if self._is_file:
+            return open_exported(self.target)
+        held = self.given if isinstance(self.given, InMemory) else InMemory(self.load())
+        return held.opened() if _is_exported(self.load()) else None
 
     def is_built(self) -> bool:
         """Whether the user gave a module, and not a class or function that makes one."""
-        made = self.load()
-        return not inspect.isclass(made) and (hasattr(made, "forward") or not callable(made))
+        return _is_module(self.load()) or not callable(self.load())
 
     def _constructor(self) -> Keywords:
-        return Keywords() if self.is_built() else keywords_of(self.load())
+        """Or what a function that predicts takes, its graph included."""
+        takes_nothing = self.is_built() or _is_exported(self.load())
+        return Keywords() if takes_nothing else keywords_of(self.load())
 
     def _users_keywords(self) -> Keywords:
         return self._constructor() | super()._users_keywords()
@@ -313,8 +369,12 @@ class UserEntry(ModelEntry):
 
     def require_complete(self, params: Mapping[str, Any]) -> None:
         super().require_complete(params)
+        if self.comes_trained(params):
+            return
         takes = self._constructor()
         hint = f" Write a size of the graph as {', '.join(PLACEHOLDERS)}."
+        if not inspect.isclass(self.load()):
+            hint += " If it is a trained model, call its arguments x and edge_index, or data."
         _require_given(self.name, takes.required, {**sized_keywords(takes), **params}, hint)
 
     def model_arguments(self, params: Mapping[str, Any]) -> dict[str, Any]:
@@ -335,6 +395,13 @@ class UserEntry(ModelEntry):
         from graphrobust.models.user.forward_call import NO_TYPES
         from graphrobust.models.user.module_state import copy_of
 
+        if self.is_predictor:
+            return self._predictor(arguments, sizes)
+        if self.comes_trained(arguments) and not _is_module(self.load()):
+            raise InputError(
+                f"This checkpoint holds a module's weights, and {self.name} takes none. "
+                "Name the class that was trained."
+            )
         if self.is_built():
             module = copy_of(self.load())
             return UserModel(self.name, module, sizes.classes, self.graph_input, None, sizes)
@@ -362,6 +429,14 @@ class UserEntry(ModelEntry):
                 f"Cannot build {self.name}: {error}. {failed_import(error) or gets}"
             ) from error
 
+    def _predictor(self, arguments: Mapping[str, Any], sizes: Sizes) -> "Model":
+        from graphrobust.models.user.predictor import Predictor, PredictorModel
+
+        own = self.load()
+        function, remedy, declaring = self.exported() or (partial(own, **arguments), "", own)
+        module = Predictor(self.name, function, declaring)
+        return PredictorModel(self.name, module, sizes, self.graph_input, remedy)
+
 
 def _built_for_types(
     built: Callable[[Mapping[str, Any]], "UserModel"], sized: Mapping[str, str], sizes: Sizes
@@ -387,6 +462,18 @@ def _built_for_types(
         causes = dict.fromkeys(map(str, errors[:2]))
         raise ValueError("; and with sizes by type: ".join(causes)) from errors[0]
     return model
+
+
+def _is_module(model: Any) -> bool:
+    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
+
+
+def _is_exported(model: Any) -> bool:
+    if "torch" not in sys.modules:
+        return False
+    from graphrobust.models.user.exported import is_exported
+
+    return is_exported(model)
 
 
 def _require_given(

@@ -9,7 +9,7 @@ import ast
 import inspect
 import re
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -19,6 +19,10 @@ from graphrobust.graphs.schema import Schema
 
 _MAX_DEPTH = 8
 _LOOKUPS = ("get", "pop", "setdefault")
+
+_OF_A_GRAPH = re.compile(
+    r"(x|h|(node_)?(features?|feats?)|edge_index|edges)(_dict)?|.*data|batch|graph|g", re.IGNORECASE
+)
 
 _COUNT = r"(n|num|nb|number_of)_?"
 _WIDTH = r"_?(channels?|features?|feats?|dims?|size|ch|ft)"
@@ -76,10 +80,31 @@ class Keywords:
 _UNKNOWN = Keywords(open=True)
 
 
-@lru_cache(maxsize=64)
 def keywords_of(target: Any, positional: int = 0) -> Keywords:
     """What `target` takes by name once it has been given `positional` arguments."""
-    return _of_callable(target, positional, _MAX_DEPTH)
+    has_hash = inspect.isclass(target) or inspect.isfunction(target)  # an object may have none
+    return (_remembered if has_hash else _of_callable)(target, positional, _MAX_DEPTH)
+
+
+@lru_cache(maxsize=64)
+def _remembered(target: Any, positional: int, depth: int) -> Keywords:
+    return _of_callable(target, positional, depth)
+
+
+def takes_a_graph(target: Any, given: Collection[str] = ()) -> bool:
+    """Whether a callable is a predictor, and not one that builds a module.
+
+    Its first argument is then named for a graph, and has neither a default nor a `given` value. So
+    nothing that could have been called to build a module is ever taken for a predictor.
+    """
+    if inspect.isclass(target):
+        return False
+    try:
+        first, *_ = inspect.signature(target).parameters.values()
+    except (TypeError, ValueError):
+        return False
+    is_open = first.default is first.empty and first.name not in given
+    return is_open and bool(_OF_A_GRAPH.fullmatch(first.name))
 
 
 def mentions(target: Any, key: str) -> bool:

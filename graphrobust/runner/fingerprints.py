@@ -22,6 +22,7 @@ from graphrobust.graphs.views import View, view
 from graphrobust.runner.steps import Behaviour, Step
 from graphrobust.support.digest import file_digest
 from graphrobust.support.files import write_atomically
+from graphrobust.support.sketch import sketch, sketches_agree
 from graphrobust.tasks import task_of
 
 if TYPE_CHECKING:
@@ -30,9 +31,7 @@ if TYPE_CHECKING:
     from graphrobust.training.checkpoint import TrainedModel
 
 FOLDER = "fingerprints"
-_PROJECTIONS = 4
 _ROUNDING = 1e-5  # of the values' norm
-_NOT_A_NUMBER = 1000.0  # no float's arcsinh is as large
 _SEED = 0
 
 
@@ -86,16 +85,6 @@ def stored_fingerprints(folder: Path) -> dict[str, Fingerprint]:
     return found
 
 
-def sketch(values: Any) -> list[float]:
-    """The norm and some random projections, which a change in any one value moves."""
-    flat = np.asarray(values, np.float64).ravel()
-    # Compressed, or one huge value would hide a change in all the others.
-    flat = np.nan_to_num(np.arcsinh(flat), nan=_NOT_A_NUMBER, posinf=800, neginf=-800)
-    rng = np.random.default_rng(_SEED)
-    projections = [flat @ rng.standard_normal(len(flat)) for _ in range(_PROJECTIONS)]
-    return [float(each) for each in (np.linalg.norm(flat), *projections)]
-
-
 def sketch_tensors(tensors: "Iterable[torch.Tensor]") -> list[float]:
     from torch.nn.parameter import is_lazy
 
@@ -107,7 +96,7 @@ def is_alike(one: Behaviour, other: Behaviour) -> bool:
     def is_same(first: Any, second: Any) -> bool:
         if isinstance(first, str) or isinstance(second, str):
             return first == second
-        return np.allclose(first, second, rtol=0, atol=_ROUNDING * first[0])
+        return sketches_agree(first, second, _ROUNDING)
 
     return one.keys() == other.keys() and all(is_same(one[key], other[key]) for key in one)
 

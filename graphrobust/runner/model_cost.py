@@ -50,8 +50,9 @@ def cost_fields(trained: "TrainedModel", graph: Graph, runtime: Runtime) -> Reco
             started = time.perf_counter()
             model(model.prepare_view(seen, device)).cpu()  # the copy waits for a GPU
             seconds.append(time.perf_counter() - started)
+    parameters = sum(each.numel() for each in model.parameters() if not is_lazy(each))
     return Record(
-        parameters=sum(each.numel() for each in model.parameters() if not is_lazy(each)),
+        parameters=None if trained.info.answers else parameters,
         inference_seconds=min(seconds),
     )
 
@@ -62,7 +63,7 @@ def default_params(entry: ModelEntry, params: dict[str, Any]) -> dict[str, Any]:
     if entry.procedure:
         own = entry.procedure.keywords().defaults
         defaults |= {name: value for name, value in own.items() if name not in params}
-    if isinstance(entry, UserEntry) and not entry.is_built():
+    if isinstance(entry, UserEntry) and not (entry.is_built() or entry.comes_trained(params)):
         takes = keywords_of(entry.load())
         given = entry.model_arguments(params)
         passed = {*given, *size_arguments(takes, given)}

@@ -151,14 +151,15 @@ class TrainStep(Step):
 
     def behaviour(self, folder: Path, runtime: Runtime) -> Behaviour:
         trained, graph = Fit(self, self.recipe).load(folder), open_graph(folder, self.graph)
-        in_training = not (self.weights or self.recipe.procedure)
+        in_training = not (trained.info.imported or self.recipe.procedure)
         return of_checkpoint(trained, graph, runtime, in_training=in_training)
 
     def kind_to_repeat(self, folder: Path, seconds: float) -> str | None:
         """A procedure shows only as a whole. Without one, `behaviour` has most of the training."""
-        if self.weights:
+        stored = stored_training(folder, self.product)
+        if stored["imported"]:
             return None
-        is_exact = stored_training(folder, self.product)["device"] == "cpu"
+        is_exact = stored["device"] == "cpu"
         if self.recipe.procedure or (is_exact and seconds < _LONGEST_REPEAT_SECONDS):
             alike = settings_of(self, but=[*self.not_in_key, "graph", "seed"])
             return cache_key(alike, self.graph.dataset)

@@ -136,7 +136,7 @@ class _DatasetPlan:
         identity = self._identity(seed, condition, model)
         skipped = _known_obstacle(self._models[model], identity.threat)
         if condition and self._attacks[condition].audit:
-            if identity.threat == "poisoning" and self._models[model].spec.weights:
+            if identity.threat == "poisoning" and self._is_given(model):
                 skipped = GIVEN_WEIGHTS
             size = AuditLevel(condition.ratio, self._words[condition]).size
             key, parts, combine = self._audit(seed, condition.attack, model)[size]
@@ -148,6 +148,11 @@ class _DatasetPlan:
         fit = self._fit(seed, condition if identity.threat == "poisoning" else None, model)
         certification = None if condition else self._models[model].certification
         return Cell.at(identity, CellStep(graph, fit, self._measures, certification), skipped)
+
+    def _is_given(self, name: str) -> bool:
+        """Whether the model was trained elsewhere."""
+        model = self._models[name]
+        return bool(model.spec.weights) or model.entry.comes_trained(self._settings[name].params)
 
     def _make_audit(self, seed: int, name: str, model: str) -> Mapping[Budget, Any]:
         suite = next(attack.audit for attack in self._attacks.values() if attack.name == name)
@@ -215,7 +220,7 @@ class _DatasetPlan:
 
     def _make_fit(self, seed: int, poisoning: _AttackAtBudget | None, name: str) -> Fit:
         model, settings = self._models[name], self._settings[name]
-        has_twin = poisoning is not None and not model.spec.weights
+        has_twin = poisoning is not None and not self._is_given(name)
         is_aimed = poisoning is not None and self._attacks[poisoning].aim == "adaptive"
         step = TrainStep(
             self._attacked(seed, poisoning, name if is_aimed else None),

@@ -1,6 +1,7 @@
 """A model's or attack's code: what identifies it, and how a user's own reaches a worker."""
 
 import tempfile
+import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
@@ -9,14 +10,16 @@ from typing import Any
 
 from graphrobust.attacks import ATTACKS, AttackEntry, attack_entry
 from graphrobust.models import MODELS, model_entry
-from graphrobust.models.entry import ModelEntry
+from graphrobust.models.entry import ModelEntry, UserEntry
 from graphrobust.support.digest import digest
+from graphrobust.support.errors import InputError
 from graphrobust.support.files import existing_file, write_atomically
 from graphrobust.support.registry import Entry
 from graphrobust.support.user_code import (
     Sources,
     are_unchanged,
     code_digest,
+    is_model_file,
     sources_digest,
     sources_of,
 )
@@ -26,7 +29,8 @@ from graphrobust.support.user_code import (
 class Code:
     """A model, attack or procedure in a form that has a digest and can be sent to a worker.
 
-    `files` are those of a 'file.py:Name'. `given` is an object that Python passed as it is.
+    `files` are those of a 'file.py:Name' or an exported model. `given` is an object that Python
+    passed as it is.
     """
 
     name: str
@@ -51,24 +55,25 @@ class Code:
         name = name.strip()
         if name in objects:
             return Code(name, name, given=objects[name])
-        if look_up is None or name.rpartition(":")[0].endswith(".py"):
+        if look_up is None or _file_and_rest(name)[0]:
             return Code._at(name, name, folder)
         return Code.of(look_up(name))
 
     @staticmethod
     def _at(name: str, target: str, folder: Path) -> "Code":
-        place, _, attribute = target.rpartition(":")
-        if not place.endswith(".py"):
+        place, rest = _file_and_rest(target)
+        if not place:
             return Code(name, target)
-        file = existing_file(folder / place).resolve()
-        return Code(name, f"{file}:{attribute}", sources_of(file))
+        file = existing_file(folder / place)
+        file = file.resolve() if rest else file.absolute()
+        return Code(name, f"{file}{rest}", sources_of(file))
 
     @cached_property
     def digest(self) -> str:
         if self.files:
             return digest(self.name, sources_digest(self.files))
         if self.given is not None:
-            return digest(self.name, code_digest(self.given))
+            return digest(self.name, _object_digest(self.given))
         return digest(self.name, self.target, code_digest(self.target))
 
     @property
@@ -79,10 +84,10 @@ class Code:
         """The object, or a target that loads here: the user's own files, if they are here."""
         if self.given is not None:
             return self.given
-        place, _, attribute = self.target.rpartition(":")
+        place, rest = _file_and_rest(self.target)
         if are_unchanged(Path(place).parent, self.files):
             return self.target
-        return f"{Path(_unpacked(self.files).name) / Path(place).name}:{attribute}"
+        return f"{Path(_unpacked(self.files).name) / Path(place).name}{rest}"
 
     def attack(self) -> AttackEntry:
         return self._entry(ATTACKS.builtin, attack_entry)
@@ -94,6 +99,24 @@ class Code:
         if self.name in builtin and builtin[self.name].target == self.target:
             return builtin[self.name]
         return replace(outside(self.local()), name=self.name)
+
+
+def _file_and_rest(target: str) -> tuple[str, str]:
+    """'file.py' and ':Name', or an exported model's path and ''. Both are empty without a file."""
+    if is_model_file(target):
+        return target, ""
+    place, _, attribute = target.rpartition(":")
+    return (place, f":{attribute}") if place.endswith(".py") else ("", "")
+
+
+def _object_digest(given: Any) -> str:
+    """A predictor may hold what cannot be read, such as a connection. Then nothing is reused."""
+    try:
+        return code_digest(given)
+    except InputError:
+        if not UserEntry.of(given).comes_trained({}):
+            raise
+        return uuid.uuid4().hex
 
 
 @cache

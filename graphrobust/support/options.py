@@ -339,7 +339,8 @@ MODEL = Param(
     "model",
     Name,
     None,
-    "A name from `graphrobust list models`, or your own as file.py:Class or module:Class.",
+    "A name from `graphrobust list models`, your own class or function as file.py:Name or "
+    "module:Name, or an exported model's file (.pt2, .onnx, or TorchScript's .pt).",
     unit="NAME",
 )
 TRAIN_SEED = SEED(None, help="For the first weights and for dropout.", unset="the graph's")
@@ -372,9 +373,12 @@ WEIGHTS = Param("weights", str, None, "Trained weights to use, with nothing fitt
 CLAIMS = (
     _switch(
         "trained_on_split",
-        "The --weights were trained on exactly this random split, which is otherwise refused.",
+        "The --weights or the predictor were trained on exactly this random split, which is "
+        "otherwise refused.",
     ),
-    _switch("trained_on_poisoned", "The --weights were trained on this poisoned graph."),
+    _switch(
+        "trained_on_poisoned", "The --weights or the predictor were trained on this poisoned graph."
+    ),
 )
 CLEAN_TWIN = Param(
     "clean_twin", bool, True, "Under poisoning, also train on the clean graph, for clean_accuracy."

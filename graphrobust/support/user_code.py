@@ -6,6 +6,7 @@ The digest covers all that the code consists of, so that no stored result outliv
 import ast
 import hashlib
 import io
+import re
 import sys
 import traceback
 from collections.abc import Iterator
@@ -28,9 +29,24 @@ Sources = tuple[tuple[str, bytes], ...]
 # Results are keyed by these packages' versions, which is quicker than reading their source.
 _VERSIONED = {"torch", "torch_geometric", "numpy", "scipy", "sklearn", "graphrobust"}
 
+# Of torch.export, ONNX and TorchScript.
+_MODEL_SUFFIXES = (".pt2", ".onnx", ".pt", ".pth", ".ts", ".jit", ".torchscript")
+# How ONNX names a file of weights beside it: the key, and the value's tag, length and text.
+_EXTERNAL_DATA = re.compile(rb"\x08location\x12([\x01-\x7f])(?=(.{1,127}))", re.DOTALL)
+
 _scanned: dict[Path, Sources] = {}
 _modules: dict[tuple[Path, Sources], ModuleType] = {}
 _imported: dict[str, tuple[Path, bytes]] = {}  # by module name, the neighbours of those
+
+
+def is_model_file(name: str) -> bool:
+    """Whether this is the path of an exported model, and not a 'module:name' that ends like one."""
+    is_path = ":" not in name or not re.fullmatch(r"[\w.]+", name.rpartition(":")[2])
+    return is_path and name.lower().endswith(_MODEL_SUFFIXES)
+
+
+def names_users_own(model: str) -> bool:
+    return ":" in model or is_model_file(model)
 
 
 def load_target(target: str) -> Any:
@@ -69,27 +85,38 @@ def object_name(thing: Any) -> str:
 
 
 def source_file(target: str) -> Path | None:
-    """The file of 'file.py:name'."""
+    """The file of 'file.py:name', or of an exported model."""
+    if is_model_file(target):
+        return existing_file(target)
     place = target.rpartition(":")[0]
     return existing_file(place) if place.endswith(".py") else None
 
 
 def sources_of(file: Path) -> Sources:
     """A file and the neighbours that it imports: their paths from its folder, and their content."""
-    file = file.resolve()
+    # A link's own name says what kind of model it is, and its neighbours lie beside it.
+    file = file.absolute() if is_model_file(str(file)) else file.resolve()
     if file not in _scanned or not are_unchanged(file.parent, _scanned[file]):
         found: dict[Path, bytes] = {}
         pending = [file]
         while pending:
             if (path := pending.pop()) not in found:
                 found[path] = path.read_bytes()
-                pending += _imported_neighbours(path, found[path], file.parent)
+                if not is_model_file(str(file)):
+                    pending += _imported_neighbours(path, found[path], file.parent)
+                elif path.suffix.lower() == ".onnx":
+                    pending += _external_data(found[path], file.parent)
         _scanned[file] = tuple(
             (path.relative_to(file.parent).as_posix(), found[path]) for path in sorted(found)
         )
     for name, _ in _scanned[file]:
         note_input(file.parent / name)
     return _scanned[file]
+
+
+def _external_data(content: bytes, folder: Path) -> list[Path]:
+    names = {text[: size[0]] for size, text in _EXTERNAL_DATA.findall(content)}
+    return [file for file in folder.iterdir() if file.name.encode(errors="replace") in names]
 
 
 def _imported_neighbours(file: Path, content: bytes, root: Path) -> Iterator[Path]:

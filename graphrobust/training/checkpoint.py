@@ -21,6 +21,7 @@ from graphrobust.support.errors import InputError
 from graphrobust.support.file_header import Format
 from graphrobust.support.files import PathLike, atomic_path, existing_file
 from graphrobust.support.spelling import ARGUMENTS, spelt_as
+from graphrobust.support.user_code import names_users_own
 from graphrobust.training.graph_checks import require_match
 from graphrobust.training.info import TrainingInfo
 from graphrobust.training.model_under_test import ModelUnderTest
@@ -152,6 +153,7 @@ class TrainedModel(StoredModel):
         extra: list[Any] = options if any(options) else []
         extra += [info.copies_digest] if info.copies_digest else []
         extra += [info.harden, info.trained_against] if info.harden else []
+        extra += [info.answers.sketch, info.answers.gives_probability] if info.answers else []
         return digest(info.model, info.stated_params, info.seed, info.graph_digest, content, *extra)
 
     def _tensors(self) -> Weights:
@@ -177,7 +179,8 @@ def as_trained(given: Any) -> TrainedModel:
         raise InputError(
             f"A TrainedModel is needed, not a {type(given).__name__}. Use train() or load(), or "
             "for a module that is already trained, "
-            "train(graph, module, weights=module.state_dict())."
+            "train(graph, module, weights=module.state_dict()). A function or an exported model "
+            "needs no weights: train(graph, model) only takes it in."
         )
     return given
 
@@ -188,7 +191,7 @@ def load_checkpoint(path: PathLike, model: Any = None) -> TrainedModel:
     header, tensors = _read(file)
     name = header.training.model
     entry = None if model is None else model_entry(model)
-    if entry and ":" not in name and entry.name != name:
+    if entry and not names_users_own(name) and entry.name != name:
         raise InputError(f"{file} holds {name}, not {entry.name}. Leave the model's name out.")
     twin = _part(tensors, "twin.") or None
     copies = len({key.split(".")[1] for key in tensors if key.startswith("target.")})

@@ -30,6 +30,7 @@ from graphrobust.models.base import EDGES, FEATURES, Model
 from graphrobust.models.typed import depths, ignorable_name
 from graphrobust.models.user import UserModel
 from graphrobust.models.user.module_state import other_generators_seeded
+from graphrobust.models.user.predictor import PredictorError
 from graphrobust.tasks import task_of
 from graphrobust.training import typed_probes
 from graphrobust.training.restoring import StoredModel, inner_model, untrained
@@ -347,6 +348,8 @@ class _Examiner:
             try:
                 with torch.no_grad():
                     return model(prepared)[self._scored].float().clone()
+            except PredictorError:
+                raise
             except Exception:
                 log.debug("%s fails in the examination.", self.name, exc_info=True)
                 return None
@@ -404,6 +407,11 @@ def _reorder(module: nn.Module, tables: Tables, order: np.ndarray) -> None:
         if not nn.parameter.is_lazy(table):
             moved = table.index_select(axis, torch.as_tensor(order, device=table.device))
             table.narrow(axis, 0, len(order)).copy_(moved)
+
+
+def clean_and_changed(seen: View) -> tuple[View, View]:
+    """Two graphs by whose outputs a model can be known again."""
+    return seen, _changed(seen, EDGES)
 
 
 def _changed(seen: View, kind: str) -> View:

@@ -22,6 +22,7 @@ from graphrobust.models.user.module_state import words_in_forward
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
 from graphrobust.training.info import TrainingInfo
+from graphrobust.training.predictors import require_same_answers
 from graphrobust.training.restoring import StoredModel, restore_model
 
 _DIGITS = 12
@@ -32,6 +33,8 @@ def require_match(trained: StoredModel, graph: Graph) -> None:
     trained.model_entry().require_applicable(graph, graph.threat)
     _require_trained_on(trained.info, graph)
     require_inputs_of(trained, graph)
+    if trained.info.answers:
+        require_same_answers(trained, graph.for_training)
 
 
 def graph_parts(graph: Graph) -> dict[str, str]:

@@ -10,6 +10,7 @@ from graphrobust.data.splits import random_recipe
 from graphrobust.models.entry import ModelEntry
 from graphrobust.models.hardening import CERTIFIABLE
 from graphrobust.support.errors import InputError, NotApplicableError
+from graphrobust.support.user_code import names_users_own
 from graphrobust.training.checkpoint import TrainedModel, is_checkpoint, load_checkpoint
 from graphrobust.training.graph_checks import require_same_inputs
 
@@ -35,7 +36,7 @@ def given_weights(weights: Any, entry: ModelEntry, params: Mapping[str, Any], gr
     needed = [f"--set {key}={value}" for key, value in then.items() if now.get(key) != value]
     if info.graph_input not in (None, entry.graph_input):
         needed.append(f"--graph-input {info.graph_input}")
-    if ":" not in info.model and info.model != entry.name:
+    if not names_users_own(info.model) and info.model != entry.name:
         needed = [f"--model {info.model}"]
     if needed:
         raise InputError(f"The checkpoint was trained otherwise. Give {' '.join(needed)}.")

@@ -10,6 +10,17 @@ from graphrobust.support.digest import digest
 
 
 @dataclass(frozen=True)
+class Answers:
+    """What stands for a predictor's weights: a `sketch` of its outputs on two graphs.
+
+    `gives_probability` says how to read it, if it gives one number a node.
+    """
+
+    sketch: list[float]
+    gives_probability: bool | None
+
+
+@dataclass(frozen=True)
 class TrainingInfo:
     """How a model was trained, and on what.
 
@@ -42,6 +53,7 @@ class TrainingInfo:
         node_counts: How many nodes each of those types had.
         flattened: Whether the graph had types, and the model was shown it without them.
         filled_in: The keys of `params` that were added when an older file was opened.
+        answers: By which a function or an exported model is known again. None for any other.
     """
 
     model: str
@@ -87,6 +99,7 @@ class TrainingInfo:
     schema: Schema | None = None
     node_counts: tuple[int, ...] = ()
     flattened: bool = False
+    answers: Answers | None = None
 
     @property
     def sizes(self) -> Sizes:

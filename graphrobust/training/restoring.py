@@ -14,7 +14,9 @@ from graphrobust.models.base import Model
 from graphrobust.models.entry import ModelEntry, UserEntry
 from graphrobust.models.user import UserModel
 from graphrobust.models.user.module_state import other_generators_seeded
+from graphrobust.models.user.predictor import PredictorModel
 from graphrobust.support.errors import InputError
+from graphrobust.support.user_code import names_users_own
 from graphrobust.training.defence import Defence
 from graphrobust.training.info import TrainingInfo
 from graphrobust.training.weights import Weights, load_weights
@@ -62,13 +64,15 @@ class StoredModel:
 
     def model_entry(self) -> ModelEntry:
         """A user's class is never taken from the file, where anyone could have named any code."""
-        if self.entry is None and ":" in self.info.model:
+        if self.entry is None and names_users_own(self.info.model):
             raise InputError(
                 f"This checkpoint is of a user's own model, {self.info.model}. If you trust that "
                 "code, name it again: `--model` on the command line, or load(path, model=...) in "
                 "Python."
             )
         entry = model_entry(self.entry or MODELS[self.info.model], None, self.info.graph_input)
+        if self.info.answers:
+            entry = entry.as_predictor(self.info.params)
         return entry.hardened_by(self.info.hardening)
 
 
@@ -109,6 +113,8 @@ def untrained(trained: StoredModel, seed: int) -> Model:
     if isinstance(built, UserModel):
         built.takes_weights &= not info.ignores_weights
         built.class_outputs = info.class_outputs
+    if isinstance(built, PredictorModel) and info.answers:
+        built.gives_probability = info.answers.gives_probability
     return built
 
 

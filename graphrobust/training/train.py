@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from graphrobust.data.graph import Graph, as_graph
 from graphrobust.models import model_entry
 from graphrobust.models.base import EDGES
-from graphrobust.models.entry import UserEntry
+from graphrobust.models.entry import ModelEntry, UserEntry
 from graphrobust.models.hardening import Hardening
 from graphrobust.support.errors import InputError, NotApplicableError, WorkError
 from graphrobust.support.files import PathLike
@@ -22,6 +22,7 @@ from graphrobust.training.fit import Fitter
 from graphrobust.training.graph_checks import copies_digest
 from graphrobust.training.imported_weights import given_weights, require_fair_test
 from graphrobust.training.model_under_test import ModelUnderTest
+from graphrobust.training.predictors import first_answers, refusing_fixed_sizes, require_any_graph
 from graphrobust.training.tuning import Tune, candidates
 from graphrobust.training.weights import Weights
 
@@ -55,7 +56,9 @@ def train(
     Args:
         graph: A `Graph` or a PyG `Data`, clean or attacked.
         model: A built-in model's name, "file.py:Name", or your own class, factory function or
-            module. A module is copied, and its weights are drawn afresh for the seed.
+            module. A module is copied, and its weights are drawn afresh for the seed. A function
+            from a graph to scores, or a model exported with torch.export, TorchScript or ONNX,
+            is already trained and is only taken in.
         tune: A list of values for each setting that validation is to choose, or "default" for
             the model's own grid. By default nothing is tuned.
         weights: Trained weights, as a file, a state dict or a `TrainedModel`. With them nothing
@@ -83,6 +86,8 @@ def train(
         tune = route_to(entry, tune)
     points = candidates(entry, route_to(entry, params), tune)
     entry.require_applicable(graph, graph.threat)
+    if entry.comes_trained(points[0]):
+        entry, weights = _without_training(entry, points[0], weights)
     run_seed = graph.seed if seed is None else SEED.check(seed)
     fitter = Fitter(graph.for_training, entry, run_seed, device, threads, cache)
     fits_copies = graph.separate and graph.threat == "poisoning"
@@ -99,7 +104,11 @@ def train(
         if entry.procedure:
             raise InputError("With given weights nothing is fitted. Leave the procedure out.")
         require_fair_test(graph, **stated)
-        adopted = fitter.adopt(points[0], given_weights(weights, entry, points[0], graph))
+        with refusing_fixed_sizes(entry):
+            adopted = fitter.adopt(points[0], given_weights(weights, entry, points[0], graph))
+            if entry.is_predictor:
+                answers = first_answers(adopted, graph.for_training)
+                adopted = replace(adopted, info=replace(adopted.info, answers=answers))
         adopted = replace(adopted, info=replace(adopted.info, **stated))  # type: ignore[arg-type]
         return _examined(adopted, graph, fitter)
     for name in filter(stated.get, stated):
@@ -139,12 +148,24 @@ def with_clean_twin(
     return replace(trained, twin_weights=twin.weights)
 
 
+def _without_training(
+    entry: ModelEntry, params: Mapping[str, Any], weights: Any
+) -> tuple[ModelEntry, Any]:
+    """A predictor is taken in as given weights are, and has none."""
+    if weights is None and not entry.procedure:
+        return entry.as_predictor(params), {}
+    if isinstance(entry, UserEntry) and entry.is_built():  # TorchScript's module can take them
+        return entry, weights
+    raise InputError(f"{entry.name} is already trained. Leave out --weights and --procedure.")
+
+
 def _examined(trained: TrainedModel, graph: Graph, fitter: Fitter) -> TrainedModel:
     """An early word on a user's model. What counts is the examination when it is scored."""
     if not isinstance(fitter.entry, UserEntry) or graph.threat == "poisoning":
         return trained
     with ModelUnderTest.running(trained, fitter.device, fitter.threads) as tested:
         findings = tested.examine(graph.clean, [EDGES])
+    require_any_graph(trained, findings)
     if not findings:
         return trained
     for finding in findings:

@@ -51,7 +51,9 @@ def test_a_built_in_model_is_counted_and_the_file_keeps_the_count(small, monkeyp
     attacked = graphrobust.attack(small, "prbcd", ratio=0.02, victim=trained, params={"steps": 3})
     calls = len(seen)
     attacked.save("attacked.npz")
-    assert graphrobust.measure(trained, graphrobust.load("attacked.npz"))["model_calls"] == calls > 3
+    assert (
+        graphrobust.measure(trained, graphrobust.load("attacked.npz"))["model_calls"] == calls > 3
+    )
 
 
 def test_an_attack_on_a_surrogate_makes_no_call(small_file):

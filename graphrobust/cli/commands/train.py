@@ -47,6 +47,9 @@ def main(
     grids = _tuning_grids(tune or (), entries, settings)
     if weights:
         _require_one_model_without_training(settings)
+    for name, entry in entries.items():
+        if entry.comes_trained(settings[name]):
+            _require_no_training(f"{name} is already trained", settings[name])
     check_runtime(options["device"], options["threads"])
     # torch loads here, while the earlier stages are still at work.
     from graphrobust.training.train import train
@@ -102,10 +105,12 @@ def _require_one_model_without_training(given: Mapping[str, Mapping[str, str]]) 
     if len(given) > 1:
         raise InputError("--weights belongs to one model. Give one --model.")
     (params,) = given.values()
+    _require_no_training("With --weights nothing is fitted", params)
+
+
+def _require_no_training(reason: str, params: Mapping[str, str]) -> None:
     if unused := [param.name for param in TRAINER if param.name in params]:
-        raise InputError(
-            f"With --weights nothing is fitted, so '{unused[0]}' has no use. Leave it out."
-        )
+        raise InputError(f"{reason}, so '{unused[0]}' has no use. Leave it out.")
 
 
 def _table(records: Sequence[Record]) -> Any:

@@ -69,7 +69,8 @@ class UserModel(TypedModel):
         if not isinstance(module, nn.Module):
             raise InputError(
                 f"{name} is not a torch.nn.Module. Name a class with forward(x, edge_index), "
-                "or a function that returns such a module."
+                "a function that returns such a module, or a trained model as a function or "
+                "callable object of (x, edge_index)."
             )
         self.name = name
         self.module = unwrapped(module)
@@ -325,10 +326,13 @@ class UserModel(TypedModel):
             return scores[:, self.class_outputs]
         if scores.shape[1] == self.out_channels:
             return scores
+        return two_columns(scores, self._is_probability(scores, inputs))
+
+    def _is_probability(self, column: Tensor, inputs: Inputs) -> bool:
         if self.training not in self._gives_probability:
-            is_bounded = _is_share(scores) and self._stays_a_share(inputs)
+            is_bounded = _is_share(column) and self._stays_a_share(inputs)
             self._gives_probability[self.training] = is_bounded
-        return two_columns(scores, self._gives_probability[self.training])
+        return self._gives_probability[self.training]
 
     @torch.no_grad()
     def _stays_a_share(self, inputs: Inputs) -> bool:

@@ -211,7 +211,8 @@ class Benchmark:
         tune = model.spec.tune
         if isinstance(tune, dict):
             return route_to(model.entry, tune)
-        if tune is None and self.spec.tune and not model.spec.weights:
+        is_given = model.spec.weights or model.entry.comes_trained(params)
+        if tune is None and self.spec.tune and not is_given:
             if not model.entry.grid:
                 log.warning(
                     "%s has no default grid, so `tune: default` leaves it untuned. To treat it "

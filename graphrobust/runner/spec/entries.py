@@ -15,7 +15,7 @@ from graphrobust.data.splits import check_recipe, is_recipe
 from graphrobust.data.tables.column_options import refuse_unused
 from graphrobust.graphs.threat_model import Words, as_recorded, with_budget
 from graphrobust.models import MODELS
-from graphrobust.models.entry import ModelEntry
+from graphrobust.models.entry import ModelEntry, UserEntry
 from graphrobust.models.hardening import Hardening
 from graphrobust.runner.model_steps import Recipe
 from graphrobust.runner.portable_code import Code
@@ -248,9 +248,9 @@ class ModelChoice(Choice):
 def model_choice(spec: ModelSpec, folder: Path, objects: Objects) -> ModelChoice:
     if spec.weights and (spec.tune or spec.procedure):
         raise InputError("With 'weights' nothing is fitted, so leave out 'tune' and 'procedure'.")
-    if not spec.weights and (claims := [claim for claim in _CLAIMS if getattr(spec, claim)]):
-        raise InputError(f"'{claims[0]}' is about given weights. Add 'weights', or leave it out.")
     code = Code.named(spec.model, folder, objects, MODELS.__getitem__)
+    if code.given is not None:  # in the form that can be sent to a worker
+        code = replace(code, given=UserEntry.of(code.given).given)
     procedure = Code.named(spec.procedure, folder, objects) if spec.procedure else None
     words, *more = spec.threat_words(folder)
     if more:
@@ -265,6 +265,11 @@ def model_choice(spec: ModelSpec, folder: Path, objects: Objects) -> ModelChoice
     entry = recipe.entry()
     params = route_to(entry, spec.params)
     resolved = entry.resolve(params)
+    claims = [claim for claim in _CLAIMS if getattr(spec, claim)]
+    if claims and not (spec.weights or entry.comes_trained(params)):
+        raise InputError(f"'{claims[0]}' is about given weights. Add 'weights', or leave it out.")
+    if spec.tune and entry.comes_trained(params):
+        raise InputError(f"{entry.name} is already trained, so leave out 'tune'.")
     traits = {
         **{key: value for key, value in resolved.items() if key in params},
         **spec.model_dump(include={"tune", "weights", "procedure", "graph_input"}),

@@ -139,7 +139,7 @@ _ModelKeys: Any = with_keys(
 
 
 class ModelSpec(_ModelKeys):
-    """A built-in model, or your own as file.py:Class or module:Class."""
+    """A built-in model, or your own as file.py:Name, module:Name or an exported model's file."""
 
     bare = "model"
 

@@ -186,7 +186,7 @@ class Checkpointed(shapes.Plain):
     ("make", "path"),
     [
         (lambda: Checkpointed, "dense"),
-        (lambda: torch.jit.script(GCN(40, 8, 2, 2)), "dense"),
+        (lambda: lambda: torch.jit.script(GCN(40, 8, 2, 2)), "dense"),
         (lambda: torch.nn.DataParallel(shapes.Plain(40, 2)), "fast"),
         (lambda: GCN(-1, 8, 2, 2), "fast"),
     ],

@@ -1,0 +1,174 @@
+"""Models exported with torch.export, TorchScript and ONNX are scored as they ship."""
+
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from torch.export import Dim
+
+import graphrobust
+from graphrobust import InputError
+from tests.helpers import cli
+from tests.models.user.test_predictors import (
+    DATA,
+    GRAPH,
+    SEARCH,
+    WEIGHTS,
+    assert_scored_as_if_called,
+    taken_in,
+)
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+
+EXAMPLE = DATA.x, DATA.edge_index, torch.ones(DATA.num_edges)
+INSIDE = [each.clone() for each in EXAMPLE[1:]]
+NAMES = ["x", "edge_index", "edge_weight"]
+DYNAMIC = dict(zip(NAMES, [{0: Dim.DYNAMIC}, {1: Dim.DYNAMIC}, {0: Dim.DYNAMIC}], strict=True))
+AXES = {"x": {0: "nodes"}, "edge_index": {1: "edges"}, "edge_weight": {0: "edges"}}
+
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weights = torch.nn.Parameter(WEIGHTS.clone())
+
+    def forward(self, x, edge_index, edge_weight):
+        messages = x[edge_index[0]] * edge_weight[:, None] / 3
+        return x.scatter_add(0, edge_index[1][:, None].expand_as(messages), messages) @ self.weights
+
+
+class Baked(Net):
+    def forward(self, x, edge_index, edge_weight):
+        return super().forward(x, *INSIDE)
+
+
+class HalfBaked(Net):
+    def forward(self, x, edge_index, edge_weight):
+        return super().forward(x, *INSIDE) + super().forward(x, edge_index, edge_weight)
+
+
+def program(net=Net, shapes=DYNAMIC):
+    return torch.export.export(net().eval(), EXAMPLE, dynamic_shapes=shapes)
+
+
+def pt2(*options):
+    torch.export.save(program(*options), "model.pt2")
+    return "model.pt2"
+
+
+def traced(net=Net):
+    torch.jit.trace(net().eval(), EXAMPLE).save("model.pt")
+    return Path("model.pt")
+
+
+def onnx(net=Net, axes=AXES):
+    options = {"input_names": NAMES, "dynamic_axes": axes, "dynamo": False}
+    torch.onnx.export(net().eval(), EXAMPLE, "model.onnx", **options)
+    return "model.onnx"
+
+
+def by_keyword():
+    named = dict(reversed(list(zip(NAMES, (EXAMPLE[0].double(), *EXAMPLE[1:]), strict=True))))
+    return torch.export.export(Net().double(), (), named, dynamic_shapes=DYNAMIC)
+
+
+def run_onnx(*tensors):
+    feed = {name: each.numpy() for name, each in zip(NAMES, tensors, strict=True)}
+    return torch.tensor(onnxruntime.InferenceSession("model.onnx").run(None, feed)[0])
+
+
+# How each is made, and how its own library runs it.
+KINDS = {
+    "pt2": (pt2, lambda: torch.export.load("model.pt2").module()),
+    "program": (by_keyword, Net),
+    "program's module": (lambda: program().module(), Net),
+    "traced file": (traced, lambda: torch.jit.load("model.pt")),
+    "scripted": (lambda: torch.jit.script(Net()), Net),
+    "frozen": (lambda: torch.jit.freeze(torch.jit.script(Net().eval())), Net),
+    "onnx": (onnx, lambda: run_onnx),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_clean_and_attacked_scores_are_the_models_own(kind):
+    make, open_directly = KINDS[kind]
+    trained, own = taken_in(make()), open_directly()
+
+    def directly(data):
+        return own(data.x, data.edge_index, torch.ones(data.num_edges)).detach().softmax(1).numpy()
+
+    attacked = graphrobust.attack(GRAPH, victim=trained, **SEARCH)
+    assert_scored_as_if_called(trained, attacked, directly)
+    by_gradient = graphrobust.attack(GRAPH, "prbcd", ratio=0.1, victim=trained, params={"steps": 2})
+    assert by_gradient.perturbation.attack.aim == ("transfer" if kind == "onnx" else "adaptive")
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        partial(pt2, Net, None),
+        partial(pt2, Net, DYNAMIC | {"x": None}),
+        partial(traced, Baked),
+        partial(traced, HalfBaked),
+        partial(onnx, Net, None),
+        partial(onnx, Net, AXES | {"x": {}}),
+        partial(onnx, Baked),
+    ],
+)
+def test_fixed_sizes_and_a_graph_inside_are_refused(make):
+    GRAPH.save("graph.npz")
+    assert cli(f"train graph.npz --model {make()} --trained-on-split").refused("dynamic_shapes")
+
+
+def test_a_checkpoint_never_opens_the_file_that_it_names(monkeypatch):
+    GRAPH.save("graph.npz")
+    record = cli(f"train graph.npz --model {traced()} --trained-on-split").record
+    evaluate = f"evaluate {record['checkpoint']} --graph graph.npz"
+    assert cli(f"{evaluate} --model model.pt").record["accuracy"] > 0.7
+    monkeypatch.setattr(sys.modules[__name__], "WEIGHTS", -WEIGHTS)
+    traced()
+    assert cli(f"{evaluate} --model model.pt").refused("does not answer as it did")
+    monkeypatch.setattr("graphrobust.models.user.exported._opened", None)
+    assert cli(evaluate).refused("name it again")
+
+
+def test_the_file_is_never_replaced():
+    GRAPH.save("graph.npz")
+    before = traced().read_bytes()
+    Path("link.safetensors").symlink_to("model.pt")
+    run = cli("train graph.npz --model model.pt --trained-on-split --out link.safetensors")
+    assert run.refused("is an input too") and Path("model.pt").read_bytes() == before
+
+
+def test_other_files_get_a_message(monkeypatch):
+    torch.save(Net().state_dict(), "weights.pt")
+    Path("cut.pt2").write_bytes(b"PK")
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    Path("empty.onnx").touch()
+    for file, words in {
+        "weights.pt": "give its state dict",
+        "cut.pt2": "Cannot open cut.pt2",
+        "absent.pt2": "no such file",
+        "empty.onnx": "is an extra",
+    }.items():
+        with pytest.raises(InputError, match=words):
+            taken_in(file)
+
+
+def test_they_reach_other_processes(without_figures):
+    from onnx import load, save
+
+    Path("models").mkdir()
+    save(load(onnx()), "models/m.onnx", save_as_external_data=True, location="w", size_threshold=0)
+    kinds = ["models/m.onnx", torch.jit.script(Net()), Net().forward]
+    models = [{"model": each, "trained_on_split": True} for each in kinds]
+    spec = {"datasets": GRAPH, "models": models}
+    records = graphrobust.run(spec, out="results", jobs=2)
+    assert np.ptp([record["accuracy"] for record in records]) == 0 and len(records) == 3
+    from graphrobust.support.user_code import sources_of
+
+    assert [name for name, _ in sources_of(Path("models/m.onnx"))] == ["m.onnx", "w"]
