@@ -38,7 +38,8 @@ def first_answers(trained: StoredModel, graph: Graph) -> Answers:
     """What its checkpoint keeps. Refuses a predictor that no attack could be aimed at."""
     model = _instance(trained)
     outputs = _outputs(model, view(graph, "train"))
-    if 1 < len(outputs.unique(dim=0)) == len(outputs.argmax(1).unique()):
+    given = outputs.exp() if model.gives_probability else outputs
+    if given.allclose(given.round()) and 1 < len(given.unique(dim=0)) <= graph.num_classes:
         raise InputError(
             f"{model.name} returns only its decisions, which hide from an attack how near it is "
             "to changing them. Return probabilities or logits, as predict_proba does."

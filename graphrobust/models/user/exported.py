@@ -121,7 +121,8 @@ def _of_object(model: Any) -> Exported:
     if isinstance(model, torch.fx.GraphModule):
         return Exported(_program_function(model), _FOR_PROGRAMS)
     if isinstance(model, torch.jit.ScriptFunction):
-        return Exported(_with_arguments(_of_schema(model.schema.arguments), model), _FOR_SCRIPTS)
+        schema: Any = model.schema
+        return Exported(_with_arguments(_of_schema(schema.arguments), model), _FOR_SCRIPTS)
     module = copy_of(model).cpu().eval()
     for parameter in module.parameters():
         parameter.requires_grad_(False)

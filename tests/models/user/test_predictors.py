@@ -22,7 +22,7 @@ from tests.models.shapes import Plain
 
 GRAPH = graphrobust.generate(nodes=120, features=8, degree=5, phi=0.6, seed=2)
 DATA = GRAPH.to_pyg()
-SEARCH = {"method": "search", "ratio": 0.05, "params": {"passes": 30}}
+SEARCH = {"method": "search", "ratio": 0.05, "params": {"passes": 30, "true_labels": True}}
 
 
 def spread(x, edge_index, edge_weight=None):
@@ -273,7 +273,7 @@ def test_a_service_in_a_pipe(service):
     Path("client.py").write_text(CLIENT)
     GRAPH.save("graph.npz")
     train = f"train graph.npz --model client.py:ask --set url={service.url} --trained-on-split"
-    attack = "attack --victim - --method search --ratio 0.05 --set passes=30"
+    attack = "attack --victim - --method search --ratio 0.05 --set passes=30 --set true_labels=true"
     record = cli(f"{train} | {attack} | evaluate -").record
     assert record["accuracy"] < record["clean_accuracy"] and record["model_calls"] > 20
     assert cli(f"{train} --set epochs=3").refused("already trained", "epochs")
