@@ -246,7 +246,7 @@ def test_only_warnings_that_put_the_figure_in_doubt_miss():
     few = {"epochs": 12, "warm_up": 10, "attack_steps": 1, "self_training": False}
     memorised = graphrobust.train(GRAPH(), "gcn", harden="adversarial", params=few)
     record = graphrobust.measure(memorised, dice(), min_accuracy=0)
-    assert codes(record) == ["unsound-model"] and "--inductive" in record["missed"][0]
+    assert codes(record) == ["unsound-model"] and "inductive=True" in record["missed"][0]
     noted = graphrobust.train(GRAPH(), "gcn-jaccard", params={"threshold": 0.55})
     record = graphrobust.measure(noted, dice(), min_accuracy=0)
     assert codes(record) == ["training-note"] and record["passed"]
