@@ -106,10 +106,9 @@ def kept_arcs(source: str, listed: EdgeList, kept: Keep) -> tuple[Arcs, Cleaning
         weights = None
     index = listed.ends[:, rows]
     if not (form.directed or listed.types):
-        one_way = ~contains(distinct(arc_keys(index.T)), arc_keys(index[::-1].T))
-        index = np.concatenate([index, index[::-1, one_way]], axis=1)
-        rows = np.concatenate([rows, rows[one_way]])
-        cleaning = replace(cleaning, one_way=int(one_way.sum()))
+        before = len(rows)
+        index, rows = both_ways(index, rows)
+        cleaning = replace(cleaning, one_way=len(rows) - before)
     values = [None if each is None else each[rows] for each in (weights, features)]
     if not listed.types:
         return Arcs.of(index, values[0], values[1], form), cleaning
@@ -117,6 +116,12 @@ def kept_arcs(source: str, listed: EdgeList, kept: Keep) -> tuple[Arcs, Cleaning
     form = replace(form, directed=bool(schema.ordered.any()), schema=schema)
     types = {"edge_types": listed.types.of_edges[rows], "node_types": listed.types.of_nodes}
     return Arcs.of(index, values[0], values[1], form, **types), cleaning
+
+
+def both_ways(index: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """With the way back of each arc that has none, and the row of each arc's values."""
+    one_way = ~contains(distinct(arc_keys(index.T)), arc_keys(index[::-1].T))
+    return np.hstack([index, index[::-1, one_way]]), np.concatenate([rows, rows[one_way]])
 
 
 def _with_kept(schema: Schema, kept: Keep) -> Schema:

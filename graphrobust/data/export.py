@@ -23,13 +23,15 @@ from graphrobust.data.graph_file import REMOVED_ARCS, csr_arrays, graph_arrays
 from graphrobust.data.splits import DRAWN_AS, recipe_statement
 from graphrobust.data.tables.messages import NEEDS_GUARD, plain
 from graphrobust.data.tables.text_layout import MAX_COLUMNS
+from graphrobust.data.typed_arrays import REVERSE_PREFIX, ids_within_types
 from graphrobust.graphs.arcs import Arcs
 from graphrobust.graphs.edges import edge_pairs
-from graphrobust.graphs.features import values_before
+from graphrobust.graphs.features import dense_rows, values_before
+from graphrobust.graphs.schema import EdgeType, NodeType
 from graphrobust.graphs.split import PHASES
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError, choose
-from graphrobust.support.files import PathLike, atomic_path
+from graphrobust.support.files import PathLike, atomic_path, readable_name
 from graphrobust.support.overwriting import guarding_files, reserve, reserve_derived
 
 log = logging.getLogger(__name__)
@@ -68,7 +70,9 @@ def export(graph: Graph, path: PathLike, format: str | None = None) -> list[Path
         graph: A `Graph` or a PyG `Data`.
         path: The file. As tables, `out/g.csv` stands for `out/g-nodes.csv`, `out/g-edges.csv` and,
             after an attack, `out/g-flips.csv` and any `out/g-edits.csv`. Where each target has
-            its own copy, the nodes and edges are the clean graph's. A table of such a name that
+            its own copy, the nodes and edges are the clean graph's. A graph with types has a
+            table for each, such as `out/g-nodes-account.csv` and
+            `out/g-edges-account-uses-device.csv`. A table of such a name that
             graphrobust did not write is not replaced: that raises `InputError`.
         format: 'csv', 'tsv', 'deeprobust' or 'graphml'. By default the path's suffix says which,
             `.npz` being DeepRobust's, and a path without a suffix gets CSV.
@@ -94,6 +98,8 @@ def export(graph: Graph, path: PathLike, format: str | None = None) -> list[Path
             tables[table] = rows
         write_tables(tables)
         return list(tables)
+    if graph.schema:
+        raise InputError(f"A {kind} file has no place for this graph's types. Use --format csv.")
     if graph.separate:
         raise InputError(
             f"Each target has its own copy of this graph, which one {kind} file cannot hold. "
@@ -160,10 +166,9 @@ def _feature_names(graph: Graph) -> list[str]:
     return _distinct_names(graph.names.features, graph.num_features, _NODE_COLUMNS)
 
 
-def _feature_rows(graph: Graph) -> Iterator[np.ndarray]:
-    for start in range(0, graph.num_nodes, 1024):
-        block = graph.x[start : start + 1024]
-        yield from block.toarray() if sparse.issparse(block) else block
+def _feature_rows(graph: Graph, nodes: np.ndarray) -> Iterator[np.ndarray]:
+    for start in range(0, len(nodes), 1024):
+        yield from dense_rows(graph.x, nodes[start : start + 1024])
 
 
 def _edges(graph: Graph) -> EdgeRows:
@@ -186,20 +191,58 @@ def _is_symmetric(arcs: Arcs) -> bool:
 
 
 def _tables(graph: Graph) -> dict[str, Rows]:
-    if graph.num_features > MAX_COLUMNS - 4:
-        raise InputError(
-            f"{graph.num_features:,} features are too many for a table. Use --format deeprobust."
-        )
-    ids = np.array(guarded(graph.node_ids), object)
-    pairs, values, _ = _edges(graph)
-    edges = zip(ids[pairs[:, 0]], ids[pairs[:, 1]], *values.values(), strict=True)
-    tables: dict[str, Rows] = {
-        "nodes": _node_rows(graph, ids),
-        "edges": chain([["source", "target", *guarded(values)]], edges),
-    }
+    kinds = graph.schema.node_types if graph.schema else [NodeType("", 0, graph.num_features)]
+    if (widest := max(kind.stop - kind.start for kind in kinds)) > MAX_COLUMNS - 4:
+        remedy = "to_pyg() in Python" if graph.schema else "--format deeprobust"
+        raise InputError(f"{widest:,} features are too many for a table. Use {remedy}.")
+    ids = np.array(guarded(ids_within_types(graph)), object)
+    tables: dict[str, Rows] = {}
+
+    def add(words: Sequence[str], rows: Rows) -> None:
+        name = readable_name(filter(None, words), "").rstrip("-")
+        is_taken = name.casefold() in map(str.casefold, tables)
+        tables[f"{name}-{len(tables) + 1}" if is_taken else name] = rows
+
+    for number, kind in enumerate(kinds):
+        add(["nodes", kind.name], _node_rows(graph, ids, number, kind))
+    for names, (pairs, values, _) in _relations(graph) if graph.schema else [((), _edges(graph))]:
+        edges = zip(ids[pairs[:, 0]], ids[pairs[:, 1]], *values.values(), strict=True)
+        add(["edges", *names], chain([["source", "target", *guarded(values)]], edges))
     if graph.perturbation:
         tables |= _change_tables(graph, ids)
     return tables
+
+
+def _relations(graph: Graph) -> Iterator[tuple[Sequence[str], EdgeRows]]:
+    """Without the reverses that reading makes by itself. A symmetric relation lists both ways."""
+    arcs, schema = graph.arcs, graph.schema
+    assert arcs and schema
+    for number, kind in enumerate(schema.edge_types):
+        if kind.follows and kind.source != kind.target and _is_plain_reverse(arcs, number):
+            continue
+        own = arcs.select(arcs.edge_types == number)
+        values = {"weight": own.weights} if kind.weighted and own.weights is not None else {}
+        if own.features is not None:
+            leader = schema.edge_type_name(schema.reverses[number] if kind.follows else number)
+            names = _own_names(arcs.form.feature_names, leader, kind, _EDGE_COLUMNS)
+            values |= zip(names, own.features[:, kind.columns].T, strict=True)
+        yield schema.metadata[1][number], EdgeRows(own.index.T, values, True)
+
+
+def _is_plain_reverse(arcs: Arcs, number: int) -> bool:
+    """Whether it has the usual name, and its relation's values."""
+    assert arcs.schema
+    kinds, relation = arcs.schema.edge_types, arcs.schema.reverses[number]
+    own, other = (arcs.select(arcs.edge_types == each) for each in (number, relation))
+    turned = replace(own, index=own.index[::-1]).resorted()
+    are_alike = digest(*turned.content[:3]) == digest(*other.content[:3])
+    return are_alike and kinds[number].name == REVERSE_PREFIX + kinds[relation].name
+
+
+def _own_names(names: Any, owner: str, kind: NodeType | EdgeType, reserved: set[str]) -> list[str]:
+    """Those of one type's features."""
+    own = names and [name.removeprefix(f"{owner}." * bool(owner)) for name in names[kind.columns]]
+    return _distinct_names(own, kind.stop - kind.start, reserved)
 
 
 def _change_tables(graph: Graph, ids: np.ndarray) -> dict[str, Rows]:
@@ -212,13 +255,24 @@ def _change_tables(graph: Graph, ids: np.ndarray) -> dict[str, Rows]:
 
     sources, targets = ids[done.flips].T
     changes = np.where(graph.added, "added", "removed")
-    tables = {
-        "flips": table({"source": sources, "target": targets, "change": changes}, done.owners)
-    }
+    flips = {"source": sources, "target": targets, "change": changes}
+    features = np.array(guarded(_feature_names(graph)), object)[done.edits.features]
+    types = {}
+    if schema := graph.schema:
+        relations = map(schema.relation_name, range(len(schema.edge_types)))
+        flips["relation"] = np.array(guarded(relations), object)[done.relations]
+        edited = graph.node_types[done.edits.nodes]
+        types["type"] = np.array(guarded(schema.metadata[0]), object)[edited]
+        for number, kind in enumerate(schema.node_types):
+            names = guarded(_own_names(graph.names.features, kind.name, kind, _NODE_COLUMNS))
+            own = done.edits.features[edited == number] - kind.start
+            features[edited == number] = np.array(names, object)[own]
+    tables = {"flips": table(flips, done.owners)}
     if done.edits.count:
         edits = {
+            **types,
             "id": ids[done.edits.nodes],
-            "feature": np.array(guarded(_feature_names(graph)), object)[done.edits.features],
+            "feature": features,
             "before": values_before(graph.clean.x, done.edits),
             "after": done.edits.values,
         }
@@ -230,15 +284,19 @@ def _change_tables(graph: Graph, ids: np.ndarray) -> dict[str, Rows]:
     return tables
 
 
-def _node_rows(graph: Graph, ids: np.ndarray) -> Iterator[list[str]]:
-    labels = [*guarded(graph.class_names), ""]
+def _node_rows(graph: Graph, ids: np.ndarray, number: int, kind: NodeType) -> Iterator[list[str]]:
+    """Of the type with this number."""
+    labels, sets = [*guarded(graph.class_names), ""], set_names(graph)
+    is_labelled = graph.schema is None or number == graph.schema.labelled
     statement = recipe_statement(graph.origin)
-    about = {DRAWN_AS: statement} if statement else {}
-    yield ["id", "label", "split", *guarded(_feature_names(graph)), *about]
-    nodes = zip(ids, graph.y, set_names(graph), _feature_rows(graph), strict=True)
-    for node, label, name, row in nodes:
-        features = (str(value) if value else "0" for value in row)
-        yield [node, labels[label], name, *features, *about.values()]
+    about = {DRAWN_AS: statement} if statement and is_labelled else {}
+    names = _own_names(graph.names.features, kind.name, kind, _NODE_COLUMNS)
+    yield ["id", *["label", "split"] * is_labelled, *guarded(names), *about]
+    nodes = np.flatnonzero(graph.node_types == number)
+    for node, row in zip(nodes, _feature_rows(graph, nodes), strict=True):
+        features = (str(value) if value else "0" for value in row[kind.columns])
+        own = [labels[graph.y[node]], sets[node]] * is_labelled
+        yield [ids[node], *own, *features, *about.values()]
 
 
 def _write_deeprobust(graph: Graph, file: Any) -> None:
@@ -266,7 +324,8 @@ def _write_graphml(graph: Graph, file: Any) -> None:
         raise InputError(
             f"GraphML cannot hold the control character in {unfit!r}. Use --format csv."
         )
-    rows = zip(graph.y, set_names(graph).tolist(), _feature_rows(graph), strict=True)
+    values = _feature_rows(graph, np.arange(graph.num_nodes))
+    rows = zip(graph.y, set_names(graph).tolist(), values, strict=True)
     nodes = (Node((labels[label], name), row) for label, name, row in rows)
     statement = recipe_statement(graph.origin)
     about = {DRAWN_AS: statement} if statement else {}

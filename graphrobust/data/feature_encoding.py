@@ -27,6 +27,7 @@ class Column:
     """A column as it was read. `spelling` is what its cells showed of marks or of date order.
 
     `values` is rows × k with NaN for a gap. For a category it is each row's place in `categories`.
+    In a graph with types, the rows are the nodes or arcs of the type that is its `owner`.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Column:
     values: np.ndarray
     categories: Sequence[str] = ()
     spelling: Sequence[str] = ()
+    owner: str = ""
 
     @property
     def gaps(self) -> np.ndarray:
@@ -67,20 +69,27 @@ class ColumnEncoding:
     mean: list[float] = field(default_factory=list)
     scale: list[float] = field(default_factory=list)
     spelling: list[str] = field(default_factory=list)
+    owner: str = ""
 
     def __post_init__(self) -> None:
         if len(self.mean) != len(self.scale) or len(self.mean) not in (0, len(self.fill)):
             raise ValueError("fill, mean and scale differ in length")
 
     @property
+    def full_name(self) -> str:
+        """With that of the node type or relation that is its `owner`, if it has one."""
+        return f"{self.owner}.{self.name}" if self.owner else self.name
+
+    @property
     def feature_names(self) -> list[str]:
+        name = self.full_name
         if self.kind == "category":
-            names = [f"{self.name}={category}" for category in self.categories]
+            names = [f"{name}={category}" for category in self.categories]
         elif self.kind == "list":
-            names = [f"{self.name}[{place}]" for place in range(len(self.fill))]
+            names = [f"{name}[{place}]" for place in range(len(self.fill))]
         else:
-            names = [self.name]
-        return names + [f"{self.name} is missing"] * self.flags_gaps
+            names = [name]
+        return names + [f"{name} is missing"] * self.flags_gaps
 
     def places(self, column: Column) -> np.ndarray:
         """Each row's place in `categories`: MISSING for a gap, and for one that is not there."""
@@ -116,6 +125,12 @@ class Encoding:
     options: dict[str, str] = field(default_factory=dict)
     normalize_features: bool = False
 
+    def of_type(self, owner: str, *, is_node_type: bool) -> "Encoding":
+        """That of one table of a graph with types."""
+        own = [each for each in (self.nodes if is_node_type else self.edges) if each.owner == owner]
+        options = {key.removeprefix(f"{owner}."): value for key, value in self.options.items()}
+        return replace(self, nodes=own, edges=own, options=options)
+
     def as_json(self) -> dict[str, Any]:
         return TypeAdapter(Encoding).dump_python(self, mode="json", exclude_defaults=True)
 
@@ -134,7 +149,9 @@ def fitted(columns: Sequence[Column], train: np.ndarray, standardize: bool) -> l
     encodings = []
     start = 0
     for column in seen:
-        encoding = ColumnEncoding(column.name, column.kind, flags_gaps=bool(column.gaps.any()))
+        encoding = ColumnEncoding(
+            column.name, column.kind, bool(column.gaps.any()), owner=column.owner
+        )
         if column.kind == "category":
             encodings.append(replace(encoding, categories=_usual_categories(column)))
             continue
@@ -175,6 +192,7 @@ class ColumnLayout:
     one_hot: np.ndarray
     gap_flag: np.ndarray
     frozen: np.ndarray
+    own_names: Sequence[str] = ()  # without those of the types
 
     def named(self, names: Sequence[str]) -> np.ndarray:
         """A mask of the features of these columns. One feature of a category stands for all."""
@@ -183,7 +201,7 @@ class ColumnLayout:
 
     def _features_called(self, name: str) -> list[int]:
         for spelling in (str, plain):
-            for known in (self.column_names, self.feature_names):
+            for known in (self.column_names, self.feature_names, self.own_names):
                 wanted = spelling(name)
                 if found := [at for at, each in enumerate(known) if spelling(each) == wanted]:
                     return found
@@ -205,7 +223,7 @@ def column_layout(graph: BaseGraph) -> ColumnLayout:
     gap_flag = np.full(count, -1)
     for source in sources:
         start = len(column_names)
-        column_names += [source.name] * len(source.feature_names)
+        column_names += [source.full_name] * len(source.feature_names)
         stop = len(column_names)
         if source.kind == "category":
             one_hot[start:stop] = True
@@ -214,7 +232,10 @@ def column_layout(graph: BaseGraph) -> ColumnLayout:
         elif source.flags_gaps:
             gap_flag[start : stop - 1] = stop - 1
             frozen[stop - 1] = True
-    return ColumnLayout(names, column_names, np.cumsum(~follows) - 1, one_hot, gap_flag, frozen)
+    own = [source.name for source in sources for _ in source.feature_names]
+    return ColumnLayout(
+        names, column_names, np.cumsum(~follows) - 1, one_hot, gap_flag, frozen, own
+    )
 
 
 def folded(text: str) -> str:

@@ -12,7 +12,7 @@ from graphrobust.data.graph_file import read_graph_file, save_graph
 from graphrobust.data.preparation import GraphChoices, Like, SplitChoice, prepared
 from graphrobust.data.pyg import SOURCE, is_pyg, noting_dropped, read_pyg, restored_from_pyg, to_pyg
 from graphrobust.data.raw_graph import assemble_matrix
-from graphrobust.data.readers.edges_and_nodes import GraphFiles
+from graphrobust.data.readers.edges_and_nodes import GraphFiles, Tables
 from graphrobust.data.sources import LoadedSource, load_source, load_tables
 from graphrobust.data.tables.column_options import Columns, Request, refuse_unused
 from graphrobust.graphs.base import BaseGraph
@@ -45,6 +45,7 @@ class Graph(BaseGraph):
         names: The ids, class names and feature names. By default they are numbers.
         arcs: The edges that `keep` asked for, as `index` (2 × M, sources above targets),
             `weights`, `features` and `directed`. The default, None, is a simple graph.
+            A graph with a `schema` of node types and relations always has them.
         encoding: How a table's columns became features, as JSON values. The default, None, says
             that the features are the source's own numbers.
 
@@ -153,8 +154,8 @@ def generate(
     degree: float | None = None,
     epsilon: float | None = None,
     feature_strength: float | None = None,
-    edges: PathLike | None = None,
-    node_table: PathLike | None = None,
+    edges: Tables | None = None,
+    node_table: Tables | None = None,
     id_column: str | None = None,
     label_column: str | None = None,
     split_column: str | None = None,
@@ -184,8 +185,12 @@ def generate(
     by its name, or by its number from 1 as text.
 
     Args:
-        source: A dataset's name, a path, a `Graph`, a PyG `Data` or a NetworkX graph. The default
-            is 'csbm', unless `edges` is given.
+        source: A dataset's name, a path, a `Graph`, a PyG `Data` or `HeteroData`, or a NetworkX
+            graph. The default is 'csbm', unless `edges` is given.
+        edges: The table of edges. For a graph with types, a mapping from each relation, such as
+            ('account', 'uses', 'device'), to its table. By default `source` has the graph.
+        node_table: The table of nodes, with an id, a label and features in each row. For a graph
+            with types, a mapping from each type's name to its table. By default there is none.
         split: Percentages such as '10/10/80', 'public', a file, or a mapping of `train`, `val` and
             `test` to nodes or masks. The default is the source's own, or else '10/10/80'.
         keep: Which of 'directions', 'weights' and 'edge-features' to keep, as a list or between
@@ -210,28 +215,31 @@ def generator(source: Any = None, **options: Any) -> Callable[[int], Graph]:
         return {name: value for name, value in given.items() if value is not None}
 
     shape = taken(param.name for param in CSBM)
-    files = GraphFiles(**taken(vars(GraphFiles())))
+    files = taken(vars(GraphFiles()))
     general = taken(vars(GraphChoices()))
     columns = Columns(**options)
     choices = _choices(general, columns)
-    if files.any_given and source is not None:
+    if files and source is not None:
         raise InputError(f"Give either '{source}' or --edges and --node-table, not both.")
     if columns.split_column is not None and choices.split is not None:
         raise InputError("Give either --split or --split-column, not both.")
-    request = Request(columns, choices.keep or (), choices.like.encoding if choices.like else None)
+    request = Request(columns, choices.keep or ())
+    if like := choices.like:
+        request = replace(request, like=like.encoding, schema=like.schema)
     if isinstance(source, str):
         source = dataset_name(source) or Path(source)
     is_csbm = source is None or (isinstance(source, str) and source == "csbm")
-    if is_csbm and not files.any_given:
+    if is_csbm and not files:
         request.refuse_columns("a cSBM graph")
         return _csbm_generator(shape, choices)
     refuse_unused(shape, "other graphs", "a cSBM graph")
     try:
-        loaded = load_tables(files, request) if files.any_given else load_source(source, request)
+        loaded = load_tables(files, request) if files else load_source(source, request)
     except MemoryError as error:  # a compressed sparse matrix does not say how large it is
+        edges = files.get("edges", source)
+        named = ", ".join(map(str, edges)) if isinstance(edges, list) else edges
         raise InputError(
-            f"{files.edges or source} does not fit in the free memory. Check the file, or use a "
-            "smaller graph."
+            f"{named} does not fit in the free memory. Check the file, or use a smaller graph."
         ) from error
     return prepared(Graph, loaded, choices, {})
 

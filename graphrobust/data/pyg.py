@@ -135,12 +135,12 @@ def _fill(store: Any, arrays: dict[str, Any]) -> None:
             setattr(store, key, torch.tensor(array))
 
 
-def read_pyg(data: "Data") -> tuple[RawGraph, GraphHeader | None]:
-    """The graph, and its header if `to_pyg` made it."""
+def read_pyg(data: "Data", like: Schema | None = None) -> tuple[RawGraph, GraphHeader | None]:
+    """The graph, and its header if `to_pyg` made it. `like` says which types are reverses."""
     _require_one_graph(data)
     text = getattr(data, "graphrobust", None)
     header = None if text is None else GraphHeader.read(SOURCE, text)
-    known = header.arcs.schema if header and header.arcs else None
+    known = like or (header.arcs.schema if header and header.arcs else None)
     raw = _read_hetero_data(data, known) if _is_hetero(data) else _read_data(data, known)
     # Masks that the user has replaced are their own split.
     if header and raw.splits and header.was_written_for(raw.splits[0]):

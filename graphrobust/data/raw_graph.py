@@ -96,6 +96,10 @@ class RawGraph:
             train, val, test = (position[nodes[kept[nodes]]] for nodes in sets)
             return Split(train, val, test, split.inductive)
 
+        def rows(column: Column) -> Any:
+            types = self.types
+            return types.of_nodes == types.schema.type_named(column.owner) if types else slice(None)
+
         ids = self.names.nodes
         if keep_numbers and not ids:
             ids = [str(node) for node in range(len(kept))]
@@ -107,7 +111,7 @@ class RawGraph:
             splits=tuple(map(renumbered, self.splits)),
             names=replace(self.names, nodes=ids and list(compress(ids, kept))),
             arcs=self.arcs and self.arcs.among(np.flatnonzero(kept)),
-            columns=self.columns and [column.rows(kept) for column in self.columns],
+            columns=self.columns and [column.rows(kept[rows(column)]) for column in self.columns],
             component=np.flatnonzero(kept),
         )
 

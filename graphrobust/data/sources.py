@@ -1,7 +1,7 @@
 """From whatever names or holds a graph to a `RawGraph`."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,14 @@ from graphrobust.data.edge_attributes import EdgeList, Keep, kept_by
 from graphrobust.data.graph_file import GraphHeader
 from graphrobust.data.pyg import DROPPED, extra_attributes, is_pyg, read_pyg
 from graphrobust.data.raw_graph import RawGraph
-from graphrobust.data.readers.edges_and_nodes import GraphFiles, read_tables
+from graphrobust.data.readers.edges_and_nodes import GraphFiles, named_tables, read_tables
 from graphrobust.data.readers.file_contents import refuse_pickle
 from graphrobust.data.readers.folder import read_folder, read_zip
 from graphrobust.data.readers.matrices import read_matlab
 from graphrobust.data.readers.networkx_files import load_network, network_format
 from graphrobust.data.readers.networkx_graph import read_networkx
 from graphrobust.data.readers.npz import read_stored
+from graphrobust.data.readers.typed_tables import read_typed_tables
 from graphrobust.data.splits import random_recipe
 from graphrobust.data.tables.column_options import Request, refuse_unused
 from graphrobust.graphs.base import BaseGraph, Names
@@ -50,11 +51,22 @@ class LoadedSource:
     dropped: Sequence[str] = ()
 
 
-def load_tables(files: GraphFiles, request: Request) -> LoadedSource:
-    for file in filter(None, vars(files).values()):
-        if isinstance(file, str | os.PathLike):
+def load_tables(given: Mapping[str, Any], request: Request) -> LoadedSource:
+    """From the options of `generate` that are fields of `GraphFiles`."""
+    edges, node_table = named_tables(given.get("edges"), given.get("node_table"))
+    files = GraphFiles(**{**given, "edges": edges, "node_table": node_table})
+    has_types = isinstance(edges, dict)
+    for file in [*edges.values(), *node_table.values()] if has_types else vars(files).values():
+        if file and isinstance(file, str | os.PathLike):
             refuse_pickle(Path(file))
-    return LoadedSource(stem(files.labelled), read_tables(files, request))
+    if not has_types:
+        return LoadedSource(stem(files.labelled), read_tables(files, request))
+    others = {"feature_file": files.feature_file, "label_file": files.label_file}
+    refuse_unused(others, "tables with types", "a graph of one type")
+    relations: Any = {tuple(name.split(":")): Path(file) for name, file in edges.items()}
+    types = {name: Path(file) for name, file in node_table.items()}
+    raw, labelled = read_typed_tables(types, relations, request)
+    return LoadedSource(stem(labelled), raw)
 
 
 def load_source(source: Any, request: Request) -> LoadedSource:
@@ -79,7 +91,7 @@ def load_source(source: Any, request: Request) -> LoadedSource:
     if isinstance(source, RawGraph):
         return LoadedSource("arrays", source)
     if is_pyg(source):
-        raw, header = read_pyg(source)
+        raw, header = read_pyg(source, request.schema)
         loaded = LoadedSource("pyg", raw, extra=extra_attributes(source, raw))
         if raw.listed and raw.types:  # a model of such a graph expects all that its edges carry
             loaded = replace(loaded, kept=raw.listed.keepable)

@@ -24,6 +24,7 @@ from graphrobust.data.raw_graph import (
     whole_numbers,
 )
 from graphrobust.graphs.arcs import arc_keys
+from graphrobust.graphs.base import BaseGraph
 from graphrobust.graphs.edges import distinct
 from graphrobust.graphs.schema import EdgeType, NodeType, Schema, Triple
 from graphrobust.graphs.split import UNLABELLED, Split
@@ -72,15 +73,12 @@ def assemble_typed(
     integer = [name for name, x in arrays.items() if is_integer(x)]
     features = {**features, **{name: arrays[name][:, None] for name in flat}}
     blocks = [
-        sparse.csr_array(checked_features(f"{source}, type '{name}'", features.get(name), count))
+        checked_features(f"{source}, type '{name}'", features.get(name), count)
         for name, count in zip(names, counts, strict=True)
     ]
-    x = sparse.block_diag([blocks[number] for number in order], format="csr")
-    starts = {k: sum(blocks[j].shape[1] for j in order[:place]) for place, k in enumerate(order)}
     node_types = tuple(
-        NodeType(name, starts[k], starts[k] + blocks[k].shape[1], *forms)
-        for k, name in enumerate(names)
-        for forms in [(name in flat, name in integer, name in numbered)]
+        NodeType(name, flat=name in flat, integer=name in integer, numbered=name in numbered)
+        for name in names
     )
 
     if not edges:
@@ -94,12 +92,12 @@ def assemble_typed(
         ends = [names.index(name) for name in triple[::2]]
         part = _checked_edges(own, given, [counts[end] for end in ends])
         parts.append(part._replace(index=part.index + np.array([[first[end]] for end in ends])))
-        kinds.append(_with_form(EdgeType(ends[0], triple[1], ends[1], number=number), part))
+        kinds.append(EdgeType(ends[0], triple[1], ends[1], number=number))
     index = np.hstack([part.index for part in parts])
     of_edges = np.repeat(np.arange(len(parts)), [part.index.shape[1] for part in parts])
     schema = Schema(node_types, tuple(kinds), order[0])
-    schema = _in_blocks(_paired(source, schema, index, of_edges, known))
-    values = _side_by_side(schema, parts, of_edges)
+    schema, x = in_columns(schema, blocks, of_nodes)
+    schema, *values = side_by_side(_paired(source, schema, index, of_edges, known), parts, of_edges)
     return _assembled(source, x, y, EdgeArrays(index, *values), Types(schema, of_edges, of_nodes))
 
 
@@ -149,6 +147,34 @@ def with_types(
     )
 
 
+def in_columns(schema: Schema, blocks: Sequence[Any], of_nodes: np.ndarray) -> tuple[Schema, Any]:
+    """Each node type's columns, from the labelled one on, and the features of all nodes."""
+    kinds, used, entries = list(schema.node_types), 0, []
+    for number in sorted(range(len(kinds)), key=lambda k: k != schema.labelled):
+        block = sparse.coo_array(blocks[number])
+        start = used if schema.form == "hetero" else 0
+        kinds[number] = replace(kinds[number], start=start, stop=start + block.shape[1])
+        used = max(used, kinds[number].stop)
+        entries.append(
+            (block.data, np.flatnonzero(of_nodes == number)[block.row], start + block.col)
+        )
+    values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
+    places = (rows.astype(np.int32), columns.astype(np.int32))
+    x = sparse.csr_array((values, places), (len(of_nodes), used))
+    return replace(schema, node_types=tuple(kinds)), x
+
+
+def ids_within_types(graph: BaseGraph) -> list[str]:
+    """As each type's table has them. The graph puts 'TYPE:' before those of an unlabelled type."""
+    if not (graph.arcs and (schema := graph.schema)):
+        return graph.node_ids
+    if graph.names.nodes is None:
+        return [str(position) for position in graph.arcs.positions.tolist()]
+    prefixes = [f"{name}:" * (k != schema.labelled) for k, name in enumerate(schema.metadata[0])]
+    pairs = zip(graph.names.nodes, graph.node_types.tolist(), strict=True)
+    return [name.removeprefix(prefixes[number]) for name, number in pairs]
+
+
 def _assembled(source: str, x: Any, y: np.ndarray, edges: EdgeArrays, types: Types) -> RawGraph:
     more = {"features": edges.features, "directed": bool(types.schema.ordered.any())}
     return assemble(source, edges.index, x, y, edges.weights, types=types, **more)
@@ -185,7 +211,7 @@ def _checked_edges(source: str, given: EdgeArrays, sizes: Sequence[int]) -> Edge
 
 
 def _with_form(kind: EdgeType, edges: EdgeArrays) -> EdgeType:
-    kind = replace(kind, weighted=edges.weights is not None)
+    kind = replace(kind, weighted=edges.weights is not None, start=0, stop=0)
     if (features := edges.features) is None:
         return kind
     flat = features.ndim == 1
@@ -231,7 +257,7 @@ def _paired(
                 name,
             )
     alike = defaultdict(list)
-    for number in np.unique(of_edges).tolist():
+    for number in range(len(kinds)):
         alike[forward[number]].append(number)
         if forward[number] == backward[number]:
             pair(number, number)
@@ -255,10 +281,13 @@ def _in_blocks(schema: Schema) -> Schema:
     return replace(schema, edge_types=tuple(kinds))
 
 
-def _side_by_side(
+def side_by_side(
     schema: Schema, parts: Sequence[EdgeArrays], of_edges: np.ndarray
-) -> tuple[np.ndarray | None, np.ndarray | None]:
-    """The weights and the features of all arcs. A type without them has 1 and 0."""
+) -> tuple[Schema, np.ndarray | None, np.ndarray | None]:
+    """The types' columns, and all arcs' weights and features: 1 and 0 where a type has none."""
+    schema = replace(schema, edge_types=tuple(map(_with_form, schema.edge_types, parts)))
+    if schema.form == "hetero":
+        schema = _in_blocks(schema)
     weights = np.ones(len(of_edges), np.float32)
     features = np.zeros((len(of_edges), max(k.stop for k in schema.edge_types)), np.float32)
     for number, (kind, part) in enumerate(zip(schema.edge_types, parts, strict=True)):
@@ -268,7 +297,7 @@ def _side_by_side(
             own = part.features[:, None] if kind.flat else part.features
             features[of_edges == number, kind.columns] = own
     is_weighted = any(kind.weighted for kind in schema.edge_types)
-    return weights if is_weighted else None, features if features.shape[1] else None
+    return schema, weights if is_weighted else None, features if features.shape[1] else None
 
 
 def _type_numbers(source: str, key: str, values: Any, count: int) -> np.ndarray:

@@ -132,6 +132,14 @@ class Schema:
         shared = sum(self.edge_types[other].name == own for other in self.relations) > 1
         return ":".join(self.metadata[1][number]) if shared else own
 
+    def edge_type_name(self, number: int) -> str:
+        """As `relation_name`, for a reverse too."""
+        triples = self.metadata[1]
+        is_shared = sum(triple[1] == triples[number][1] for triple in triples) > 1
+        if self.edge_types[number].follows and is_shared:
+            return ":".join(triples[number])
+        return self.relation_name(number)
+
     def relation_named(self, name: str | Triple) -> int:
         """The relation of this name or 'source:name:target', or the one whose reverse has it."""
         text = (name if isinstance(name, str) else ":".join(name)).strip()

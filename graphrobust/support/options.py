@@ -203,8 +203,19 @@ GRAPH = (
         unset=_AS_THE_DATASET,
     ),
     *(param.left_out()(help=f"cSBM: {param.help}.") for param in CSBM),
-    _table("edges", "a source and a target in each row, or a .npy file of such pairs"),
-    _table("node_table", "an id, a label and features in each row"),
+    _table(
+        "edges",
+        "a source and a target in each row, or a .npy file of such pairs. With types, give "
+        "SOURCE:RELATION:TARGET=FILE for each relation",
+        several=True,
+        commas=False,
+    ),
+    _table(
+        "node_table",
+        "an id, a label and features in each row. With types, give TYPE=FILE for each",
+        several=True,
+        commas=False,
+    ),
     _column("id_column", "the ids", "one called id or the like, or else the first"),
     _column("label_column", "the labels", "one called label or the like"),
     _column("split_column", "train, val or test", "one called split"),

@@ -11,6 +11,7 @@ from graphrobust.analysis.hops import hops_in, nodes_between
 from graphrobust.analysis.spectrum import filter_terms, label_energy
 from graphrobust.data.export import set_names
 from graphrobust.data.graph import Graph
+from graphrobust.graphs.schema import Schema
 from graphrobust.graphs.split import PHASES, UNLABELLED
 from graphrobust.verdicts.records import Record, graph_fields, training_fields
 
@@ -41,10 +42,31 @@ def describe_graph(
         flip_counts=flip_counts(graph) if graph.perturbation else None,
         clean_digest=graph.clean.digest,
     )
+    if graph.schema:
+        about |= Record(edge_types=_edge_types(graph.schema, about.relation_edges))
     if len(graph.targets):
         ids = graph.node_ids
         about |= Record(target_ids=[ids[node] for node in graph.targets])
     return about
+
+
+def _edge_types(schema: Schema, sizes: dict[str, int]) -> list[dict[str, Any]]:
+    described = []
+    for number in schema.relations:
+        kind, (source, _, target) = schema.edge_types[number], schema.metadata[1][number]
+        described.append(
+            {
+                "source": source,
+                "relation": schema.relation_name(number),
+                "target": target,
+                "edges": sizes[schema.relation_name(number)],
+                "directed": bool(schema.ordered[number]),
+                "reverse": None if kind.reverse is None else schema.edge_types[kind.reverse].name,
+                "weights": kind.weighted,
+                "features": kind.stop - kind.start,
+            }
+        )
+    return described
 
 
 def flip_counts(graph: Graph) -> list[dict[str, Any]]:

@@ -184,6 +184,15 @@ def graph_fields(graph: "Graph", tested: "TrainedModel | None" = None) -> Record
         graph_params=graph.origin.settings,
         default_graph=graph.origin.default_graph,
     )
+    if (arcs := graph.clean.arcs if graph.schema else None) and arcs.schema:
+        names, edges = arcs.schema.metadata[0], len(arcs.edges)
+        sizes = {name: len(arcs.nodes_of(number)) for number, name in enumerate(names)}
+        fields |= Record(
+            edges=edges,
+            node_types=sizes,
+            labelled_type=names[arcs.schema.labelled],
+            relation_edges=arcs.relation_sizes,
+        )
     if not graph.perturbation:
         return fields
     attack = graph.perturbation.attack

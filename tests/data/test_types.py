@@ -30,7 +30,10 @@ def assert_same(back, data):
         for key in ("x", "y", "node_type", "train_mask", "val_mask", "test_mask"):
             assert (key in own) == (key in given)
             assert key not in own or own[key].equal(given[key])
-    assert [*map(rows_of, back.edge_stores)] == [*map(rows_of, data.edge_stores)]
+    own, given = (
+        {store._key: rows_of(store) for store in each.edge_stores} for each in (back, data)
+    )
+    assert own == given
 
 
 def homogeneous():

@@ -26,6 +26,8 @@ def _table(records: Sequence[Record]) -> Any:
     rows = [
         {
             **record.only(["nodes", "edges", "features", "classes"]).to_dict(),
+            "types": record.node_types or None,
+            "relations": record.relation_edges or None,
             "split": record.graph_params.get("split"),
             "largest component": record.graph_params.get("largest_component"),
             "normalised": record.graph_params.get("normalize_features"),

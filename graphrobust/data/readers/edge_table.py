@@ -84,12 +84,18 @@ def some_ends(table: Table, request: Request) -> set[str]:
     return set()
 
 
-def find_ends(table: Table, ids: Sequence[str], request: Request) -> list[int]:
+def take_header(table: Table, ids: Sequence[str], request: Request) -> None:
+    if not table.take_numbered_header() and _starts_with_header(table, ids, request):
+        table.take_first_row_as_header()
+
+
+def find_ends(
+    table: Table, ids: Sequence[str], request: Request, *, is_bipartite: bool = False
+) -> list[int]:
     """The columns of the sources and the targets. The table is left with only its edges."""
     if table.width < 2:
         raise InputError(f"{table.path} has one column. Give a source and a target in each row.")
-    if not table.take_numbered_header() and _starts_with_header(table, ids, request):
-        table.take_first_row_as_header()
+    take_header(table, ids, request)
     ends = _end_columns(table, ids, request)
     if table.header and not header_test(request)(table.header):
         names = [shown(table.name(end)) for end in ends]
@@ -99,7 +105,7 @@ def find_ends(table: Table, ids: Sequence[str], request: Request) -> list[int]:
         table.check_short_rows(table.width - 1)
     if request.columns.source_column is None:
         _require_a_pair_a_row(table, ids)
-    _check_statements(table, ends)
+    _check_statements(table, ends, is_bipartite)
     return ends
 
 
@@ -113,11 +119,24 @@ def read_edges(
 ) -> Edges:
     """With the ends as positions in `ids`. `remedy` is offered for an end that is not there."""
     ends = ends or find_ends(table, ids, request)
-    pairs, admitted = _positions(table, ends, ids, request, remedy, problems)
+    pairs, admitted = positions(table, ends, ids, request, remedy, problems)
+    return replace(edges_between(table, ends, pairs, request, problems), admitted=admitted)
+
+
+def edges_between(
+    table: Table,
+    ends: list[int],
+    pairs: np.ndarray,
+    request: Request,
+    problems: Problems,
+    is_bipartite: bool = False,
+) -> Edges:
+    """The 2 × m `pairs` of the columns `ends`, with what the other columns say of them."""
     if table.starts_numbered() and table.separator != WHITESPACE:
         pairs = _without_numbered_header(table, pairs)
-    listed, about_edges = _with_stated_directions(table, pairs, request)
-    edges = Edges(listed, admitted)
+    directions = replace(request, keep=()) if is_bipartite else request  # the types settle those
+    listed, about_edges = _with_stated_directions(table, pairs, directions)
+    edges = Edges(listed)
     edges.options = dict(zip(_END_OPTIONS, map(table.handle, ends), strict=True))
     rest = [k for k in range(table.width) if k not in ends and k not in about_edges]
     with problems.noting():
@@ -234,14 +253,15 @@ def _require_a_pair_a_row(table: Table, ids: Sequence[str]) -> None:
         )
 
 
-def _check_statements(table: Table, ends: list[int]) -> None:
+def _check_statements(table: Table, ends: list[int], is_bipartite: bool) -> None:
     """What a file says of its nodes and of its length must fit."""
     konect = _KONECT.match(table.preamble)
     spaces = {name.partition("(")[2] for name in map(table.name, ends) if typed(name)[1]}
-    if (konect and konect[1] == "bip") or len(spaces) > 1:
+    if not is_bipartite and ((konect and konect[1] == "bip") or len(spaces) > 1):
         raise InputError(
             f"{table.path} says that its sources and its targets are two kinds of nodes, each with "
-            "ids of its own. Give every node a different id, and remove that statement."
+            "ids of its own. Name their types, as in --edges user:rates:film=FILE, or give every "
+            "node a different id and remove that statement."
         )
     snap = _SNAP_EDGES.search(table.preamble)
     stated = int((snap and snap[1]) or (konect and konect[2]) or 0)
@@ -274,7 +294,7 @@ def _with_stated_directions(
     return EdgeList(pairs), []
 
 
-def _positions(
+def positions(
     table: Table,
     ends: list[int],
     ids: Sequence[str],

@@ -1,9 +1,12 @@
 """A graph from a file of edges, and a table of nodes or files of their features and labels."""
 
-from collections.abc import Sequence
+import os
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +23,7 @@ from graphrobust.data.readers.node_numbering import first_number, nodes_by_numbe
 from graphrobust.data.readers.node_table import Nodes
 from graphrobust.data.tables.column_options import Request, refuse_unused
 from graphrobust.data.tables.feature_columns import listing, report_columns
-from graphrobust.data.tables.messages import Problems, plain
+from graphrobust.data.tables.messages import Problems, plain, shown
 from graphrobust.data.tables.table import Table, read_table
 from graphrobust.data.tables.text_layout import WHITESPACE
 from graphrobust.graphs.base import Names
@@ -29,7 +32,10 @@ from graphrobust.support.errors import InputError
 from graphrobust.support.files import PathLike
 
 _IN_NODE_TABLE = "columns_before_feature_file"
+_RELATION = re.compile(r"[^:=]+:[^:=]+:[^:=]+")
+_FORMS = "--node-table account=accounts.csv and --edges account:uses:device=uses.csv"
 
+Tables = PathLike | Sequence[str] | Mapping[Any, PathLike]
 _EdgeSource = Table | Adjacency | np.ndarray
 
 
@@ -43,10 +49,6 @@ class GraphFiles:
     label_file: PathLike | None = None
 
     @property
-    def any_given(self) -> bool:
-        return any(file is not None for file in vars(self).values())
-
-    @property
     def labelled(self) -> Path:
         """The file with the labels, after which the graph is named."""
         if self.edges is None or (self.node_table is None) == (self.label_file is None):
@@ -55,6 +57,50 @@ class GraphFiles:
                 "The node table needs only ids and labels."
             )
         return Path(self.node_table or self.label_file or "")
+
+
+def named_tables(edges: Tables | None, node_table: Tables | None) -> tuple[Any, Any]:
+    """Each as one file or, for a graph with types, as a file for each relation and node type.
+
+    A relation is then called 'source:name:target'. Texts may give a name and a file as NAME=FILE.
+    """
+    relations, types = _as_list(edges), _as_list(node_table)
+    has_types = any(
+        isinstance(each, tuple)
+        or (_RELATION.match(str(each)) and "=" in str(each) and not Path(each).exists())
+        for each in relations
+    )
+    if not has_types:
+        is_named = any(isinstance(each, tuple) for each in types)
+        if len(relations) > 1 or len(types) > 1 or is_named:
+            raise InputError(f"With several types, name each table and relation, as in {_FORMS}.")
+        return next(iter(relations), None), next(iter(types), None)
+    found = _by_name("--edges", relations), _by_name("--node-table", types)
+    if not types or not all(map(_RELATION.fullmatch, found[0])) or ":" in "".join(found[1]):
+        raise InputError(f"Give the node types' tables, and each relation's two types: {_FORMS}.")
+    return found
+
+
+def _as_list(given: Tables | None) -> list[Any]:
+    if isinstance(given, Mapping):
+        return list(given.items())
+    return [] if given is None else [given] if isinstance(given, str | os.PathLike) else [*given]
+
+
+def _by_name(flag: str, given: list[Any]) -> dict[str, Any]:
+    files: dict[str, Any] = {}
+    for each in given:
+        key, file = each if isinstance(each, tuple) else str(each).partition("=")[::2]
+        parts = [
+            str(part).strip() for part in (key if isinstance(key, tuple) else str(key).split(":"))
+        ]
+        name = ":".join(parts)
+        if not (all(parts) and isinstance(file, str | os.PathLike) and file):
+            raise InputError(f"Cannot use {flag} {shown(each)}. Name each table, as in {_FORMS}.")
+        if name.casefold() in map(str.casefold, files):
+            raise InputError(f"{flag} has two tables for '{name}'. Join them, or rename one.")
+        files[name] = file.strip() if isinstance(file, str) else file
+    return files
 
 
 def read_tables(files: GraphFiles, request: Request) -> RawGraph:

@@ -60,11 +60,18 @@ def header_test(request: Request) -> HeaderTest:
     return lambda cells: any(plain(cell) in words or typed(cell)[1] == "id" for cell in cells)
 
 
-def read_nodes(table: Table, request: Request, named: Collection[str], problems: Problems) -> Nodes:
+def read_nodes(
+    table: Table,
+    request: Request,
+    named: Collection[str],
+    problems: Problems,
+    *,
+    is_labelled: bool = True,
+) -> Nodes:
     """`named` are some of the edges' ends, which tell the ids from columns named alike."""
     take_header(table, request)
     node = _id_column(table, request, named)
-    label = _label_column(table, request, node, problems)
+    label = _label_column(table, request, node, problems) if is_labelled else None
     _drop_comments(table, node, label)
     table.check_short_rows(table.width - 1)
     if not len(table):
@@ -76,7 +83,8 @@ def read_nodes(table: Table, request: Request, named: Collection[str], problems:
     nodes = Nodes(_ids(table, node, problems), np.zeros(len(table), np.int64))
     nodes.options["id_column"] = table.handle(node)
     nodes.split_drawn_as, about_split = recipe_in(table)
-    taken = {node, *about_split, *_read_split(table, request, nodes, problems)}
+    sets = _read_split(table, request, nodes, problems) if is_labelled else []
+    taken = {node, *about_split, *sets}
     if label is not None:
         nodes.y, nodes.classes = classes_of(str(table.path), table.texts(label), request.unlabelled)
         nodes.options["label_column"] = table.handle(label)

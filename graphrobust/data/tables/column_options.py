@@ -1,7 +1,7 @@
 """Which columns, or attributes of a node, hold what: their usual names, and the user's choices."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from graphrobust.data.edge_attributes import Keep
 from graphrobust.data.feature_encoding import Encoding, folded
 from graphrobust.data.tables.messages import and_others, plain, shown
 from graphrobust.data.tables.table import Table
+from graphrobust.graphs.schema import Schema
 from graphrobust.graphs.split import Split
 from graphrobust.support.errors import InputError
 from graphrobust.support.options import DATE_ORDER, UNKNOWN_NODES
@@ -76,12 +77,16 @@ def refuse_unused(options: Mapping[str, Any], source: str, meant_for: str) -> No
 class Request:
     """What a reader of tables or attributes is asked for.
 
-    `like` is the encoding of an earlier graph, which this one must share.
+    `like` is the encoding of an earlier graph, which this one must share, as it must its `schema`.
     """
 
     columns: Columns = field(default_factory=Columns)
     keep: Keep = ()
     like: Encoding | None = None
+    schema: Schema | None = None
+
+    def choosing(self, **columns: Any) -> "Request":
+        return replace(self, columns=replace(self.columns, **columns))
 
     @property
     def unlabelled(self) -> str | None:

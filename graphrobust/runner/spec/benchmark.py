@@ -16,6 +16,7 @@ import yaml
 from graphrobust.attacks import ATTACKS
 from graphrobust.data.datasets import NAMES
 from graphrobust.data.graph import Graph, as_graph
+from graphrobust.data.pyg import is_pyg
 from graphrobust.models import MODELS
 from graphrobust.runner.spec.entries import (
     AUDIT,
@@ -316,10 +317,11 @@ class _Converter:
             return value
         if isinstance(value, os.PathLike):
             return os.fspath(value)
-        if isinstance(value, Graph) or hasattr(value, "edge_index"):
+        if isinstance(value, Graph) or is_pyg(value):
             return self._saved(as_graph(value))
         if isinstance(value, Mapping):
-            return {str(key): self.plain(item, depth + 1) for key, item in value.items()}
+            keys = [":".join(map(str, k)) if isinstance(k, tuple) else str(k) for k in value]
+            return {k: self.plain(v, depth + 1) for k, v in zip(keys, value.values(), strict=True)}
         if isinstance(value, list | tuple | range):
             return [self.plain(item, depth + 1) for item in value]
         if callable(value):

@@ -1,6 +1,6 @@
 """What each of a spec's datasets, attacks and models resolves to: its options, code and files."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from graphrobust.data import csbm
 from graphrobust.data.datasets import DATASETS, NAMES
 from graphrobust.data.download import published_files
 from graphrobust.data.edge_attributes import as_keep
+from graphrobust.data.readers.edges_and_nodes import named_tables
 from graphrobust.data.sources import stem
 from graphrobust.data.splits import check_recipe, is_recipe
 from graphrobust.data.tables.column_options import refuse_unused
@@ -75,11 +76,21 @@ def dataset_choice(spec: DatasetSpec, folder: Path) -> DatasetChoice:
         return Input(folder / text, "absent") if is_absent else user_input(text, folder)
 
     files = _files(spec, name, folder)
-    inputs = {key: as_input(text) for key, text in files.items()}
-    content = cache_key(options | inputs)
-    options |= {key: file.path for key, file in inputs.items()}
-    base = name or stem(Path(spec.dataset or spec.node_table or spec.label_file or ""))
+    inputs = _each_file(as_input, files)
+    in_order = [list(tables) for tables in files.values() if isinstance(tables, dict)]
+    content = cache_key(options | inputs | ({"types": in_order} if in_order else {}))
+    options |= _each_file(lambda file: file.path, inputs)
+    nodes = files.get("node_table")
+    first = next(iter(nodes.values())) if isinstance(nodes, dict) else nodes
+    base = name or stem(Path(spec.dataset or first or spec.label_file or ""))
     return DatasetChoice(spec.name or "", base, given | files, options, content, spec)
+
+
+def _each_file(change: Callable[[Any], Any], files: Any) -> Any:
+    """A graph with types has a file for each under one key."""
+    if isinstance(files, dict):
+        return {key: _each_file(change, each) for key, each in files.items()}
+    return change(files)
 
 
 def user_input(text: str, folder: Path) -> Input:
@@ -106,9 +117,11 @@ def _dataset_name(spec: DatasetSpec, has_shape: bool) -> str | None:
     return name if name in NAMES and not from_tables else None
 
 
-def _files(spec: DatasetSpec, name: str | None, folder: Path) -> dict[str, str]:
+def _files(spec: DatasetSpec, name: str | None, folder: Path) -> dict[str, Any]:
     """The options of `generate` that are files."""
     files = {key: getattr(spec, key) for key in (*_TABLES, "like") if getattr(spec, key)}
+    tables = zip(_TABLES, named_tables(spec.edges, spec.node_table), strict=False)
+    files |= {key: named for key, named in tables if named}
     source = spec.dataset
     if source and not name:
         is_path = Path(source).suffix or "/" in source or (folder / source).exists()

@@ -49,6 +49,8 @@ _DatasetKeys: Any = with_keys(
     *options.GRAPH,
     class_order=one_or_more(Annotated[Name, BeforeValidator(_truth_as_text)], Name | bool | int),
     decimal=Literal[".", ","],
+    edges=str | list[str] | dict[str, str],
+    node_table=str | list[str] | dict[str, str],
     **_AS_WRITTEN,
 )
 
