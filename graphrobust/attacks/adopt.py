@@ -46,6 +46,7 @@ def adopt(
         file: The path of a matrix (.npz, .npy, .mtx or .mat), an `edge_index` (.pt), a list of
             pairs (a table or .npy), or a file such as GraphML. It may also name a published graph.
             On a directed graph each pair is one arc, unless the file is a symmetric adjacency.
+            A graph with types needs a table with the columns source, target and relation.
         threat: "evasion" or "poisoning".
         method: The attack's name in records. The default is "adopted".
         ratio: The budget that the attack had, as a fraction of the edges. A file with far fewer
@@ -77,7 +78,8 @@ def adopt(
     kind = cast(Threat, choose("threat", threat, THREATS))
     path = local_or_published(file)
     read = read_flips(path, graph, holds)
-    flips, single_arcs, other_order = read
+    rows, single_arcs, other_order = read
+    flips, relations = rows[:, :2], rows[:, 2] if graph.schema else None
     allowed = _threat_model(path, graph, threat_model, has_ratio=ratio is not None)
     stated, budget = _ratio_and_budget(path, graph, read, ratio, allowed)
     # Flips that are aimed at targets gather there, and not on the training nodes.
@@ -100,12 +102,12 @@ def adopt(
         simple_view=graph.arcs is not None and not single_arcs,
         threat_model=allowed,
     )
-    done = Perturbation(flips, info, single_arcs=single_arcs)
+    done = Perturbation(flips, info, single_arcs=single_arcs, relations=relations)
     task = AttackTask(graph, budget, kind, np.arange(graph.num_nodes), graph.seed)
     task = replace(task, threat_model=allowed)
     task.rules.require_obeyed(str(path), done)
     if allowed.limits and allowed.flips_per_target is None:
-        possible = task.possible_flips(flips, single_arcs)
+        possible = task.possible_flips(rows, single_arcs)
         done = replace(done, attack=replace(info, possible=possible))
     return graph.perturbed(done)
 

@@ -66,7 +66,7 @@ def _as_columns_of_types(source: str, raw: RawGraph, like: Encoding | None) -> R
         if relation.stop and not relation.integer:
             x = _listed_features(listed)[raw.types.of_edges == number, relation.columns]
             names = listed.feature_names and listed.feature_names[relation.columns]
-            leader = schema.edge_type_name(schema.reverses[number] if relation.follows else number)
+            leader = schema.edge_type_name(schema.relation_of(number))
             names = names and [name.removeprefix(f"{leader}.") for name in names]
             of_edges += columns(schema.edge_type_name(number), x, names, None)
     return replace(raw, columns=of_nodes, listed=replace(listed, columns=of_edges))

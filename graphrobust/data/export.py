@@ -223,7 +223,7 @@ def _relations(graph: Graph) -> Iterator[tuple[Sequence[str], EdgeRows]]:
         own = arcs.select(arcs.edge_types == number)
         values = {"weight": own.weights} if kind.weighted and own.weights is not None else {}
         if own.features is not None:
-            leader = schema.edge_type_name(schema.reverses[number] if kind.follows else number)
+            leader = schema.edge_type_name(schema.relation_of(number))
             names = _own_names(arcs.form.feature_names, leader, kind, _EDGE_COLUMNS)
             values |= zip(names, own.features[:, kind.columns].T, strict=True)
         yield schema.metadata[1][number], EdgeRows(own.index.T, values, True)

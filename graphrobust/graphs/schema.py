@@ -142,17 +142,25 @@ class Schema:
 
     def relation_named(self, name: str | Triple) -> int:
         """The relation of this name or 'source:name:target', or the one whose reverse has it."""
+        return self.relation_of(self.edge_type_named(name))
+
+    def relation_of(self, edge_type: int) -> int:
+        return int(self.reverses[edge_type]) if self.edge_types[edge_type].follows else edge_type
+
+    def edge_type_named(self, name: str | Triple) -> int:
+        """A name that a relation shares with its reverse stands for the relation."""
         text = (name if isinstance(name, str) else ":".join(name)).strip()
         for spelling in (str, str.casefold):
-            found = {
-                int(self.reverses[number]) if self.edge_types[number].follows else number
+            found = [
+                number
                 for number, triple in enumerate(self.metadata[1])
                 if spelling(text) in (spelling(triple[1]), spelling(":".join(triple)))
-            }
-            if len(found) == 1:
-                return found.pop()
+            ]
+            relations = sorted(set(map(self.relation_of, found)))
+            if len(relations) == 1:
+                return found[0] if len(found) == 1 else relations[0]
             if found:
-                choices = ", ".join(":".join(self.metadata[1][each]) for each in sorted(found))
+                choices = ", ".join(":".join(self.metadata[1][each]) for each in relations)
                 raise InputError(f"Several relations are called '{text}'. Give one of: {choices}.")
         raise unknown_name("relation", text, map(self.relation_name, self.relations))
 

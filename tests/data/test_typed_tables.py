@@ -8,7 +8,8 @@ import pytest
 
 import graphrobust
 from graphrobust import InputError
-from tests.data.test_types import assert_same
+from graphrobust.graphs.perturbation import Perturbation
+from tests.data.test_types import ATTACK, assert_same, random_flips
 from tests.helpers import cli
 from tests.typed_graphs import shop
 
@@ -194,10 +195,7 @@ def test_the_export_reads_back_as_the_same_graph(make):
         part: {name[6:].replace("-", ":"): file for name, file in names.items() if part in name}
         for part in ("nodes", "edges")
     }
-    options = (
-        {"keep": ALL, "weight_column": "weight"} if make is not shop else {"keep": "directions"}
-    )
-    again = graphrobust.generate(node_table=tables["nodes"], edges=tables["edges"], **options)
+    again = graphrobust.generate(node_table=tables["nodes"], edges=tables["edges"], keep=ALL)
     back, data = again.to_pyg(), graph.to_pyg()
     assert set(back.edge_types) == set(data.edge_types)
     assert_same(back, data)
@@ -210,3 +208,40 @@ def test_a_types_name_cannot_lead_an_export_elsewhere():
     data = shop().rename("device", "../shop")
     files = graphrobust.export(data, "out/g.csv")
     assert len(set(files)) == 9 and {file.parent.name for file in files} == {"out"}
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: from_tables(keep=ALL), lambda: graphrobust.generate(shop())]
+)
+def test_exported_flips_are_adopted_as_they_were(make):
+    graph = make()
+    attacked = graph.perturbed(
+        Perturbation(random_flips(graph, np.random.default_rng(0), 9), ATTACK)
+    )
+    graphrobust.export(attacked, "g.csv")
+    adopted = graphrobust.adopt(graph, "g-flips.csv", threat="evasion")
+    assert adopted.digest == attacked.digest
+
+
+def test_adopted_flips_name_their_relation_or_its_reverse():
+    graph = from_tables(keep="directions")
+
+    def adopted(rows, header="source,target,relation", **options):
+        Path("flips.csv").write_text(f"{header}\n{rows}\n")
+        return graphrobust.adopt(graph, "flips.csv", threat="evasion", **options)
+
+    assert (
+        adopted("2,1,uses").digest == adopted("1,2,rev_uses").digest != adopted("1,2,uses").digest
+    )
+    assert [1, 1] in pairs(adopted("2,1,uses").to_pyg(), "uses")
+    assert adopted("1,1,uses\n2,1,pays", holds="edges").arcs.relation_sizes == {
+        **{"uses": 1, "pays": 1, "visits": 0}
+    }
+    for rows, header, message in (
+        ("1,2", "source,target", "of which relation"),
+        ("1,5,uses", "source,target,relation", "line 2: there is no device '5'"),
+        ("1,2,likes", "source,target,relation", "Unknown relation"),
+        ("1,1,uses,added", "source,target,relation,change", "adds an edge that is there"),
+    ):
+        with pytest.raises(InputError, match=message):
+            adopted(rows, header)

@@ -19,7 +19,7 @@ from graphrobust.data.npz_archive import open_npz
 from graphrobust.data.pyg import as_array
 from graphrobust.data.raw_graph import as_indices, whole_numbers
 from graphrobust.data.readers.edge_files import load_network_edges
-from graphrobust.data.readers.edge_table import header_test, read_edges
+from graphrobust.data.readers.edge_table import find_ends, header_test, read_edges
 from graphrobust.data.readers.file_contents import refuse_pickle
 from graphrobust.data.readers.matrices import (
     is_matrix_file,
@@ -33,6 +33,7 @@ from graphrobust.data.tables.column_options import Request
 from graphrobust.data.tables.messages import Problems, plain, shown
 from graphrobust.data.tables.table import Table, read_table
 from graphrobust.data.torch_files import load_tensors
+from graphrobust.data.typed_arrays import ids_within_types
 from graphrobust.graphs.base import BaseGraph
 from graphrobust.graphs.edges import (
     clean_edges,
@@ -53,6 +54,7 @@ _EITHER = (
     "Say whether it is the whole attacked graph or only the changes: --from-holds edges or "
     "--from-holds flips."
 )
+_TENSORS = (".pt", ".pth")
 _CHANGE_COLUMNS = ("change", "action", "op", "operation", "type", "kind", "flip")
 _CHANGES = {
     **dict.fromkeys(("add", "added", "addition", "insert", "inserted"), 1),
@@ -63,7 +65,8 @@ _CHANGES = {
 class Flips(NamedTuple):
     """The flips that a file holds.
 
-    `other_order` says that the file seems to number the nodes in another order.
+    `other_order` says that the file seems to number the nodes in another order. On a graph with
+    types, `pairs` has each flip's relation in a third column.
     """
 
     pairs: np.ndarray
@@ -89,6 +92,8 @@ class _ListedPairs(NamedTuple):
 def read_flips(path: Path, graph: BaseGraph, holds: str | None) -> Flips:
     """`holds` is the user's word for whether the file has the flips or the whole attacked graph."""
     stated = None if holds is None else choose("content", holds, ("edges", "flips"))
+    if graph.schema:
+        return _read_typed(existing_file(path), graph, stated)
     found = _read(existing_file(path), graph, stated)
     stated = stated or found.says
     nodes = graph.num_nodes
@@ -117,6 +122,48 @@ def read_flips(path: Path, graph: BaseGraph, holds: str | None) -> Flips:
         log.warning(message, path.name, 100 * kept)
     changed = np.setxor1d(keys, edges, assume_unique=True)
     return Flips(key_pairs(changed, nodes), single_arcs, other_order)
+
+
+def _read_typed(path: Path, graph: BaseGraph, stated: str | None) -> Flips:
+    """Only a table can say of which relation each pair is, and so of which types its ids are."""
+    arcs, schema = graph.arcs, graph.schema
+    assert arcs and schema
+    refuse_pickle(path)
+    is_table = not (is_matrix_file(path) or network_format(path) or path.suffix.lower() in _TENSORS)
+    table = read_table(path, header_test(Request())) if is_table else None
+    column = None if table is None else table.find("the relations", None, ("relation", "edgetype"))
+    if table is None or column is None:
+        raise InputError(
+            f"The graph has types, and {path} does not say of which relation each pair is. Give a "
+            "table with the columns source, target and relation, as `export` writes it."
+        )
+    ids = np.array(ids_within_types(graph), object)
+    ends = find_ends(table, ids.tolist(), Request())
+    names = np.array(table.texts(column), object)
+    rows = np.empty((len(table), 3), np.int64)
+    for name in dict.fromkeys(names):
+        own, number = np.flatnonzero(names == name), schema.edge_type_named(name)
+        for side, node_type in enumerate(schema.ends[number]):
+            nodes = arcs.nodes_of(node_type)
+            found = table.lookup([ends[side]], ids[nodes].tolist())[0][own]
+            for row in own[found < 0][:1]:
+                kind, text = schema.node_types[node_type].name, table.cell(row, ends[side])
+                problem = f"there is no {kind} {shown(text)}. Use the graph that was attacked."
+                raise table.error(row, problem)
+            rows[own, side ^ schema.edge_types[number].follows] = nodes[found]
+        rows[own, 2] = schema.relation_named(name)
+    rows = arcs.resolved(rows)
+    signs = _stated_changes(table)
+    listed = np.unique(rows[rows[:, 0] != rows[:, 1]], axis=0)
+    edges, is_edge = max(len(arcs.edges), 1), graph.has(listed)
+    stated = stated or (None if signs is None else "flips")
+    if (
+        stated or _evident_content(path, "flips", is_edge.sum() / edges, len(listed) / edges)
+    ) == "flips":
+        _require_stated_changes(path, graph, _ListedPairs(rows.T, None, "flips", signs=signs), True)
+        return Flips(listed, True)
+    either, times = np.unique(np.vstack([listed, arcs.edges]), axis=0, return_counts=True)
+    return Flips(either[times == 1], True)
 
 
 def _arc_keys(found: _ListedPairs, graph: BaseGraph) -> np.ndarray:
@@ -204,7 +251,7 @@ def _require_stated_changes(
     is_edge = graph.has(pairs, single_arcs)
     is_wrong = np.where(is_edge, found.signs > 0, found.signs < 0) & (pairs[:, 0] != pairs[:, 1])
     for row in np.flatnonzero(is_wrong)[:1]:
-        source, target = (shown(graph.node_ids[node]) for node in pairs[row])
+        source, target = (shown(graph.node_ids[node]) for node in pairs[row, :2])
         change = (
             "adds an edge that is there" if is_edge[row] else "removes an edge that is not there"
         )
@@ -216,7 +263,7 @@ def _require_stated_changes(
 
 def _read(path: Path, graph: BaseGraph, stated: str | None) -> _ListedPairs:
     source = str(path)
-    is_tensor = path.suffix.lower() in (".pt", ".pth")
+    is_tensor = path.suffix.lower() in _TENSORS
     if not is_tensor:
         refuse_pickle(path)
     if network_format(path):

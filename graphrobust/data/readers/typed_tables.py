@@ -54,6 +54,9 @@ def read_typed_tables(
             edge_tables[triple] = _edge_table(path, triple, choices)
     problems.raise_any()
 
+    has_weights = any(table.find_all(["weight"]) for table in edge_tables.values())
+    if has_weights and request.columns.weight_column is None and not request.like:
+        choices.request = request.choosing(weight_column="weight")  # so none is guessed elsewhere
     labelled = _labelled_type(node_tables, choices)
     nodes, edges = {}, {}
     for name, table in node_tables.items():
