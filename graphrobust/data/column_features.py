@@ -137,7 +137,7 @@ def _with_features_of_types(
         x, _ = _encoded(source, columns, own, len(nodes), bool(like))
         blocks[number] = checked_features(f"{source}, type '{name}'", x, len(nodes))
         encodings += own
-    schema, x = in_columns(schema, blocks, raw.arcs.node_types)
+    schema, x = in_columns(schema.with_scaled_features(), blocks, raw.arcs.node_types)
     listed = replace(raw.listed, types=raw.types._replace(schema=schema))
     edges: list[ColumnEncoding] = []
     if listed.columns:

@@ -120,7 +120,10 @@ class RawGraph:
         totals = abs(self.x).sum(axis=1)
         scale = sparse.diags_array(1 / np.where(totals > 0, totals, 1))
         encoding = self.encoding and self.encoding | {"normalize_features": True}
-        return replace(self, x=as_features(scale @ self.x), encoding=encoding)
+        arcs = self.arcs
+        if arcs and arcs.schema:
+            arcs = replace(arcs, form=replace(arcs.form, schema=arcs.schema.with_scaled_features()))
+        return replace(self, x=as_features(scale @ self.x), encoding=encoding, arcs=arcs)
 
 
 def mask_splits(source: str, masks: dict[str, Any], nodes: int) -> tuple[Split, ...]:

@@ -1,6 +1,6 @@
 """The types of a graph's nodes, and the relations that may join them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -125,6 +125,11 @@ class Schema:
         """What a digest covers."""
         kinds = [(k.reverse, k.follows, k.weighted, k.start, k.stop) for k in self.edge_types]
         return [self.metadata, [(k.start, k.stop) for k in self.node_types], kinds, self.labelled]
+
+    def with_scaled_features(self) -> "Schema":
+        """Such features are no longer whole numbers."""
+        kinds = tuple(replace(kind, integer=False) for kind in self.node_types)
+        return replace(self, node_types=kinds)
 
     def relation_name(self, number: int) -> str:
         """Its own name, or 'source:name:target' if another relation shares that."""

@@ -215,3 +215,11 @@ def test_a_file_with_changed_types_is_refused(key, change):
         np.savez("changed.npz", **{**stored, key: change(stored[key])})
     with pytest.raises(InputError, match="again"):
         graphrobust.load("changed.npz")
+
+
+@pytest.mark.parametrize("option", ["standardize", "normalize_features"])
+def test_scaled_counts_are_not_rounded_on_the_way_back(option):
+    data = shop()
+    data["device"].x = torch.arange(60).reshape(20, 3)
+    graph = graphrobust.generate(data, **{option: True})
+    assert Graph.from_pyg(graph.to_pyg()).digest == graph.digest
