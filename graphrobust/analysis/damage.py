@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from graphrobust.attacks.relations import from_nearest
 from graphrobust.data.graph import Graph
 from graphrobust.metrics.metric import Metric
 from graphrobust.tasks import task_of
@@ -71,9 +72,17 @@ def _flip_traits(
     predicted = np.full(attacked.num_nodes, -1)
     predicted[nodes] = decisions[items]
     first, second = flips.T
+    clean = attacked.clean
+    if clean.schema:  # a node without a prediction takes after those nearest to it
+        is_class = (predicted[:, None] == np.arange(clean.num_classes)).astype(np.float32)
+        is_labelled = clean.node_types == clean.schema.labelled
+        predicted = from_nearest(clean.adjacency, is_class, is_labelled).argmax(axis=1)
     additions = flips[attacked.added]
-    neighbours = attacked.clean.adjacency
-    shared = neighbours[additions[:, 0]].multiply(neighbours[additions[:, 1]]).sum(axis=1)
+    neighbours = clean.adjacency
+    around = neighbours[additions[:, 0]]
+    if clean.schema:  # nodes of two types may have no kind of neighbour in common
+        around = around + around @ neighbours
+    shared = around.multiply(neighbours[additions[:, 1]]).sum(axis=1)
     return {
         "added": float(attacked.added.mean()),
         "across_classes": float(np.mean(predicted[first] != predicted[second])),

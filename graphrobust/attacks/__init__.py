@@ -52,7 +52,7 @@ INFLUENCERS = Param(
 # As published. Against a wrong prediction they would push the target towards its true class.
 _KNOWS_TARGET = TRUE_LABELS(True)
 
-_ANY_FLIPS = (*GOAL, *EDGE_RULES)
+_ANY_FLIPS = tuple(word for word in (*GOAL, *EDGE_RULES) if word != "relations")  # without types
 _BY_PAIR = ("controlled", "flips", "min_degree")  # a search of all pairs has one budget for all
 
 
@@ -72,7 +72,7 @@ ATTACKS = Registry(
         "dice",
         "Remove same-class edges, add cross-class ones",
         aim="blind",
-        honours=_ANY_FLIPS,
+        honours=(*_ANY_FLIPS, "relations"),
         changes="arcs",
         knows_test_labels=True,
     ),

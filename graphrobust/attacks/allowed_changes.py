@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Iterator, Set
 from dataclasses import replace
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -33,9 +33,18 @@ from graphrobust.attacks.constraints import (
 from graphrobust.attacks.feature_rules import FeatureRules
 from graphrobust.attacks.feature_scaling import Scaling, feature_range
 from graphrobust.attacks.new_node_rules import NewNodeRules, with_new_nodes
+from graphrobust.attacks.relations import Block, Ends, RelationRules, no_flips
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.arcs import arc_keys
-from graphrobust.graphs.edges import contains, distinct, edge_pairs, toggle
+from graphrobust.graphs.edges import (
+    contains,
+    distinct,
+    edge_pairs,
+    flip_keys,
+    in_part,
+    in_whole,
+    toggle,
+)
 from graphrobust.graphs.features import NO_EDITS, Edits, edited, joined, selected, values_before
 from graphrobust.graphs.perturbation import Perturbation
 from graphrobust.graphs.threat_model import ThreatModel
@@ -66,6 +75,9 @@ class AllowedChanges:
     `controlled`, help to draw good candidates. Only `allowed` and `take` decide. A flip's first
     node must be in the mask `as_source`, or its second in `as_target`.
     The graph has any new nodes already, as `with_new_nodes` gives it.
+
+    On a graph with types, `relations` says which can be changed, and a flip has its relation in a
+    third column. That may be left out where only one of them can join its ends.
     """
 
     def __init__(
@@ -83,9 +95,7 @@ class AllowedChanges:
         self._graph = graph
         self._goal = goal
         self._memo = {} if memo is None else memo
-        self._earlier = earlier or Earlier(
-            graph, np.empty((0, 2), np.int64), np.empty(0, bool), NO_EDITS
-        )
+        self._earlier = earlier or Earlier(graph, no_flips(graph), np.empty(0, bool), NO_EDITS)
         self._reachable = np.full(graph.num_nodes, nodes is None)
         if nodes is not None:
             self._reachable[nodes] = True
@@ -101,6 +111,9 @@ class AllowedChanges:
             self._conditions.append(OneOwnArc(self._earlier.clean, self.as_source, self.as_target))
             self.as_source = self.as_target = self.controlled
         self._left = np.full((3, graph.num_nodes), UNLIMITED, np.int32)
+        self.relations = RelationRules(threat_model, graph) if graph.schema else None
+        if self.relations:
+            self._left[FLIPS, self.relations.partners == 0] = 0
         self._has_quotas = False
         for quota in self._constraints:
             if isinstance(quota, Quota):
@@ -108,7 +121,7 @@ class AllowedChanges:
                 self._has_quotas = True
         if len(self._earlier.flips):
             self.spend(self._earlier.flips, self._earlier.present)
-            self._conditions.append(NotUndoing(self._earlier.flips, graph.num_nodes))
+            self._conditions.append(NotUndoing(self._earlier.flips[:, :2], graph.num_nodes))
 
     # Allowing and spending
 
@@ -116,7 +129,12 @@ class AllowedChanges:
         """For each of k × 2 pairs, whether it could be the next flip. `present` marks the edges."""
         pairs = np.asarray(pairs)
         present = np.broadcast_to(np.asarray(present, bool), len(pairs))
-        allowed = self.owns(pairs)
+        if self.relations:
+            rows = self._as_rows(pairs)
+            allowed = np.isin(rows[:, 2], self.relations.changeable) & self.owns(rows)
+            pairs = rows[:, :2]
+        else:
+            allowed = self.owns(pairs)
         if self._has_quotas:
             kinds = present.astype(np.intp)
             for ends in pairs.T:
@@ -127,7 +145,11 @@ class AllowedChanges:
 
     def owns(self, pairs: np.ndarray) -> np.ndarray:
         """For each pair, whether the attacker controls an end from which it may be flipped."""
-        return self.as_source[pairs[:, 0]] | self.as_target[pairs[:, 1]]
+        owned = self.as_source[pairs[:, 0]] | self.as_target[pairs[:, 1]]
+        if self.relations and self._threat_model.one_way:
+            has_no_direction = ~self.relations.schema.ordered[pairs[:, 2]]
+            owned |= has_no_direction & self.controlled[pairs[:, :2]].any(axis=1)
+        return owned
 
     def take(self, pairs: np.ndarray, present: np.ndarray, count: int) -> np.ndarray:
         """Go through distinct pairs in order, and spend up to `count`. Gives their places."""
@@ -145,6 +167,7 @@ class AllowedChanges:
 
     def spend(self, pairs: np.ndarray, present: np.ndarray) -> None:
         """Count these flips as made."""
+        pairs = pairs[:, :2]
         np.subtract.at(self._left[FLIPS], pairs.ravel(), 1)
         np.subtract.at(self._left[REMOVALS], pairs[present].ravel(), 1)
         np.subtract.at(self._left[ADDITIONS], pairs[~present].ravel(), 1)
@@ -237,7 +260,7 @@ class AllowedChanges:
     def unrestricted(self) -> bool:
         """Whether any flips are allowed, in any number."""
         is_counted = self._has_quotas and self._left.min() < UNLIMITED // 2
-        return bool(self.controlled.all() and not is_counted and not self._conditions)
+        return bool(self.controlled.all() and not is_counted and self.fits_quotas)
 
     @property
     def limits_each_node(self) -> bool:
@@ -261,15 +284,52 @@ class AllowedChanges:
         return np.minimum(self._left[FLIPS], self._left[REMOVALS if removals else ADDITIONS])
 
     def quotas(self) -> "Quotas":
-        """A copy for compiled loops. It knows all the constraints only if `fits_quotas`."""
+        """A copy for compiled loops. With `ends` it has all constraints only if `fits_quotas`."""
         from graphrobust.attacks.quotas import Quotas
 
-        ends = self.as_source, self.as_target
-        return Quotas(self._left.copy(), *ends, self.additions, self.removals)
+        return Quotas(self._left.copy())
 
     @property
     def fits_quotas(self) -> bool:
-        return not self._conditions
+        return not (self._conditions or self.relations)
+
+    def ends(self, relation: int | None = None) -> Ends:
+        """Those of the flips of one relation, or of all flips on a graph without types."""
+        if relation is None:
+            everyone = np.ones(len(self.controlled), bool)
+            return Ends(everyone, everyone, self.as_source, self.as_target)
+        assert self.relations
+        schema = self.relations.schema
+        types = self.relations.types[self._in_graph(np.arange(len(self.controlled)))]
+        is_changeable = relation in self.relations.changeable
+        sources, targets = (types == schema.ends[relation, :, None]) & is_changeable
+        # Between two types, the types give the direction, and either end's owner makes the edge.
+        own = (
+            (self.as_source, self.as_target) if schema.ordered[relation] else [self.controlled] * 2
+        )
+        return Ends(sources, targets, sources & own[0], targets & own[1])
+
+    def blocks(self, first: np.ndarray, second: np.ndarray, only: int | None = None) -> list[Block]:
+        """The candidates with an end in each of two masks. `only` names one relation."""
+        if self.relations is None:
+            blocks = [Block(np.flatnonzero(first), np.flatnonzero(second))]
+            return [block for block in blocks if block.size]
+        blocks = []
+        for relation in self.relations.changeable if only is None else [only]:
+            ends, is_symmetric = (
+                self.ends(relation),
+                bool(self.relations.schema.symmetric[relation]),
+            )
+            turns = [(first, second), (second, first)]
+            for one, other in turns[:1] if is_symmetric or (first == second).all() else turns:
+                sources, targets = one & ends.sources, other & ends.targets
+                if not ends.as_target[targets].any():
+                    sources &= ends.as_source
+                if not ends.as_source[sources].any():
+                    targets &= ends.as_target
+                nodes = np.flatnonzero(sources), np.flatnonzero(targets)
+                blocks.append(Block(*nodes, relation, is_symmetric))
+        return [block for block in blocks if block.size]
 
     # Sampling and applying, in the graph's own node numbers
 
@@ -286,8 +346,13 @@ class AllowedChanges:
 
         Each touches a node of the mask `anchors`, and passes the test `suits`, if they are given.
         """
-        allowed = self.after(made, self._graph.has(made, single_arcs))
-        edges = flippable_edges(self._graph) if single_arcs else edge_pairs(self._graph.adjacency)
+        graph = self._graph
+        if self.relations:
+            made, single_arcs = self.relations.rows(made), True
+            if anchors is not None:
+                anchors = self.relations.nearest_ends(anchors, graph.adjacency)
+        allowed = self.after(made, graph.has(made, single_arcs))
+        edges = flippable_edges(graph) if single_arcs else edge_pairs(graph.adjacency)
         anchors = self._reachable if anchors is None else anchors & self._reachable
         sampler = _Sampler(allowed, rng, edges, made, self._reachable, anchors, suits, single_arcs)
         return sampler.take(count)
@@ -310,24 +375,34 @@ class AllowedChanges:
     def verified_flips(
         self, method: str, proposed: Any, budget: int, single_arcs: bool = False, new_nodes: int = 0
     ) -> np.ndarray:
-        """As a k × 2 array in the order of their proposal. A pair has i < j; an arc stays."""
+        """As a k × 2 array in the order of their proposal. A pair has i < j; an arc stays.
+
+        On a graph with types they are rows, as its `arcs` list their edges.
+        """
         flips = _as_array(proposed)
         if flips.size == 0:
-            return np.empty((0, 2), np.int64)
+            return no_flips(self._graph)
         if flips.dtype.kind not in "iu":
             _refuse(method, "no k × 2 integer array")
-        if flips.shape[1:] != (2,):
+        if flips.shape[1:] not in ((2,), no_flips(self._graph).shape[1:]):
             _refuse(method, f"no k × 2 integer array, but one of shape {flips.shape}")
         if len(flips) > budget:
             _refuse(method, f"{len(flips)} flips on a budget of {budget}")
         flips = flips.astype(np.int64)
-        if not single_arcs:
+        if not (single_arcs or self.relations):
             flips.sort(axis=1)
-        if fault := self._fault_in_ends(flips, single_arcs, new_nodes):
+        if fault := self._fault_in_ends(flips[:, :2], new_nodes):
             _refuse(method, fault)
+        if self.relations:
+            flips = self.relations.rows(flips)
+            if fault := self.relations.fault(flips):
+                _refuse(method, fault)
+        if len(distinct(_keys(flips, self._graph.num_nodes))) < len(flips):
+            kind = "edge" if self.relations else "arc" if single_arcs else "pair"
+            _refuse(method, f"the same {kind} twice")
         if len(self._earlier.flips):  # not every attack knows of these, so they are only dropped
-            earlier = NotUndoing(self._earlier.flips, self._graph.num_nodes)
-            flips = flips[earlier.allows(flips, self._graph.has(flips, single_arcs))]
+            earlier = NotUndoing(self._earlier.flips[:, :2], self._graph.num_nodes)
+            flips = flips[earlier.allows(flips[:, :2], self._graph.has(flips, single_arcs))]
         if fault := self._broken_constraint(flips, single_arcs):
             _refuse(method, fault)
         return flips
@@ -387,7 +462,11 @@ class AllowedChanges:
 
     def require_obeyed(self, what: str, given: Perturbation) -> None:
         """For changes that were made earlier or elsewhere, where a breach is the user's mistake."""
-        fault = self._broken_constraint(given.flips, given.single_arcs)
+        flips, fault = given.rows, None
+        if self.relations and self._graph.arcs:
+            flips = self._graph.arcs.resolved(flips, given.single_arcs)  # as they will be applied
+            fault = self.relations.fault(flips)
+        fault = fault or self._broken_constraint(flips, given.single_arcs)
         if given.edits.count and not fault:
             rules = self.features
             fault = rules.fault(given.edits) if rules else "feature edits without a feature_budget"
@@ -396,7 +475,7 @@ class AllowedChanges:
         if fault:
             raise InputError(f"{what} has {fault}. Give the threat model that it was made under.")
 
-    def _fault_in_ends(self, flips: np.ndarray, single_arcs: bool, new_nodes: int) -> str | None:
+    def _fault_in_ends(self, flips: np.ndarray, new_nodes: int) -> str | None:
         reachable = np.pad(self._reachable, (0, new_nodes), constant_values=True)
         if flips.min() < 0 or flips.max() >= len(reachable):
             return "a node that does not exist"
@@ -406,22 +485,22 @@ class AllowedChanges:
             return "a node outside the part of the graph under attack"
         if (flips[:, 0] == flips[:, 1]).any():
             return "a loop"
-        if len(distinct(arc_keys(flips))) < len(flips):
-            return f"the same {'arc' if single_arcs else 'pair'} twice"
         return None
 
     def _broken_constraint(self, flips: np.ndarray, single_arcs: bool) -> str | None:
         controlled = controlled_mask(self._threat_model, self._graph)
-        if not controlled.all() and not controlled[flips].any(axis=1).all():
+        if not controlled.all() and not controlled[flips[:, :2]].any(axis=1).all():
             return "a flip that touches no controlled node"
         if self._threat_model.one_way:
-            arcs = flips if single_arcs else self._arcs_of(flips)
+            arcs = flips if single_arcs or self.relations else self._arcs_of(flips)
+            if self.relations:
+                arcs = arcs[self.relations.schema.ordered[arcs[:, 2]]]
             as_source, as_target = own_ends(controlled, self._threat_model)
             if not (as_source[arcs[:, 0]] | as_target[arcs[:, 1]]).all():
                 return "a flip of an arc against the controlled_direction"
         if not self._constraints:
             return None
-        pairs = np.concatenate([self._earlier.flips, flips])
+        pairs = np.concatenate([self._earlier.flips, flips])[:, :2]
         present = np.concatenate([self._earlier.present, self._graph.has(flips, single_arcs)])
         broken = (each for each in self._constraints if each.is_broken_by(pairs, present))
         return next((each.fault for each in broken), None)
@@ -430,6 +509,12 @@ class AllowedChanges:
         """Those that flipping these node pairs adds or removes."""
         arcs = np.concatenate([pairs, pairs[:, ::-1]])
         return arcs[self._graph.has(arcs, single_arcs=True) | ~self._graph.has(arcs)]
+
+    def _as_rows(self, flips: np.ndarray) -> np.ndarray:
+        assert self.relations
+        if self._numbers is None:
+            return self.relations.rows(flips)
+        return in_part(self.relations.rows(in_whole(flips, self._numbers)), self._numbers)
 
     def _in_graph(self, nodes: np.ndarray) -> np.ndarray:
         return nodes if self._numbers is None else self._numbers[nodes]
@@ -449,7 +534,7 @@ class AllowedChanges:
     ) -> np.ndarray:
         from graphrobust.attacks.quotas import shares_in_order  # only now is Numba needed
 
-        ends = np.ascontiguousarray(pairs, np.int64)
+        ends = np.ascontiguousarray(pairs[:, :2], np.int64)
         return shares_in_order(self._left.astype(float), ends, present, wanted, float(budget))
 
 
@@ -466,7 +551,9 @@ def total_budget(
     graph = with_new_nodes(graph, threat_model)
     allowed = AllowedChanges(threat_model, graph)
     own = new_mask(threat_model, graph) if threat_model.new_nodes_only else allowed.controlled
-    partners = (graph.num_nodes - 1) * (2 if single_arcs else 1)
+    partners: Any = (graph.num_nodes - 1) * (2 if single_arcs else 1)
+    if allowed.relations:
+        partners = allowed.relations.partners
     ends = np.minimum(allowed._left[FLIPS].astype(np.int64), partners)
     return int(min(ends[own].sum(), ends.sum() // 2))
 
@@ -483,12 +570,19 @@ def budget_of(ratio: float, graph: Graph, single_arcs: bool = False) -> int:
 
 
 def edge_count(graph: Graph, single_arcs: bool) -> int:
-    """What a ratio is a fraction of: the undirected edges, or the arcs where a flip is one arc."""
+    """What a ratio is a fraction of: the undirected edges, or the arcs where a flip is one arc.
+
+    With types it is the edges of all relations, changeable or not, each once with its reverse.
+    """
+    if graph.schema:
+        return len(flippable_edges(graph))
     return len(graph.arcs.pairs) if single_arcs and graph.arcs else graph.num_edges
 
 
 def flippable_edges(graph: Graph) -> np.ndarray:
-    """Sorted, k × 2: a directed graph's arcs, and else each edge once."""
+    """Sorted, k × 2: a directed graph's arcs, and else each edge once. With types, k × 3."""
+    if graph.arcs and graph.schema:
+        return graph.arcs.edges
     return graph.arcs.pairs if graph.arcs and graph.directed else edge_pairs(graph.adjacency)
 
 
@@ -509,8 +603,9 @@ class _Sampler:
         self._allowed = allowed
         self._rng = rng
         self._edges = edges
-        self._edge_keys = arc_keys(edges)
-        self._made = np.sort(arc_keys(made))
+        self._keys = partial(_keys, nodes=len(reachable))
+        self._edge_keys = np.sort(self._keys(edges))
+        self._made = np.sort(self._keys(made))
         self._reachable = reachable
         self._anchors = anchors
         self._suits = suits or (lambda pairs, present: np.ones(len(pairs), dtype=bool))
@@ -531,7 +626,7 @@ class _Sampler:
         size = max(4 * count, _LEAST_DRAW)
         while count and self._allowed.additions:
             pairs, is_all = self._draw(size)
-            absent = pairs[~contains(self._edge_keys, arc_keys(pairs))]
+            absent = pairs[~contains(self._edge_keys, self._keys(pairs))]
             found.append(self._taken(absent, False, count))
             count -= len(found[-1])
             if is_all or (not len(found[-1]) and size > 2**20):
@@ -545,31 +640,33 @@ class _Sampler:
         own = free & self._allowed.controlled
         products = [(own & self._anchors, free), (own & ~self._anchors, free & self._anchors)]
         drawn = []
-        sides = [(np.flatnonzero(first), np.flatnonzero(second)) for first, second in products]
-        space = sum(len(first) * len(second) for first, second in sides)
-        for first, second in sides:
-            if part := len(first) * len(second):
-                share = -(-size * part // space)
-                numbers = np.arange(part) if space <= size else self._rng.integers(part, size=share)
-                rows, columns = np.divmod(numbers, len(second))
-                drawn.append(np.stack([first[rows], second[columns]], axis=1))
+        blocks = [block for masks in products for block in self._allowed.blocks(*masks)]
+        space = sum(block.size for block in blocks)
+        for block in blocks:
+            part, share = block.size, -(-size * block.size // space)
+            numbers = np.arange(part) if space <= size else self._rng.integers(part, size=share)
+            drawn.append(block.flips(numbers))
         pairs = np.concatenate([self._edges[:0], *drawn])
-        if self._single_arcs:
+        if self._single_arcs and not self._allowed.relations:  # their blocks have each direction
             pairs = np.concatenate([pairs, pairs[:, ::-1]])
-            pairs = pairs[self._allowed.owns(pairs)]
-        else:
-            pairs = np.sort(pairs)
-        _, firsts = np.unique(arc_keys(pairs), return_index=True)
+        pairs = pairs[self._allowed.owns(pairs)] if self._single_arcs else np.sort(pairs)
+        _, firsts = np.unique(self._keys(pairs), return_index=True)
         pairs = pairs[firsts]
         return pairs[pairs[:, 0] != pairs[:, 1]], space <= size
 
     def _taken(self, pairs: np.ndarray, present: bool, count: int) -> np.ndarray:
-        pairs = pairs[self._reachable[pairs].all(axis=1) & self._anchors[pairs].any(axis=1)]
-        pairs = pairs[self._suits(pairs, present) & ~contains(self._made, arc_keys(pairs))]
+        ends = pairs[:, :2]
+        pairs = pairs[self._reachable[ends].all(axis=1) & self._anchors[ends].any(axis=1)]
+        pairs = pairs[self._suits(pairs, present) & ~contains(self._made, self._keys(pairs))]
         pairs = self._rng.permutation(pairs)
         taken = pairs[self._allowed.take(pairs, np.full(len(pairs), present), count)]
-        self._made = distinct(np.concatenate([self._made, arc_keys(taken)]))
+        self._made = distinct(np.concatenate([self._made, self._keys(taken)]))
         return taken
+
+
+def _keys(flips: np.ndarray, nodes: int) -> np.ndarray:
+    """Two directions and two relations differ in them."""
+    return arc_keys(flips) if flips.shape[1] == 2 else flip_keys(flips, nodes)
 
 
 def _refuse(method: str, fault: str) -> NoReturn:

@@ -6,11 +6,13 @@ An attack pursues a score, and steers away from a graph that has none. So these 
 import textwrap
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import torch
 
 from graphrobust.attacks.task import AttackTask
+from graphrobust.graphs.edges import in_part
 from graphrobust.graphs.features import edited, with_rows
 from graphrobust.graphs.views import View
 from graphrobust.models.user import UserModel
@@ -21,7 +23,7 @@ from graphrobust.training.model_under_test import ModelUnderTest
 NOT_FINITE = "not-finite"
 
 _MOST_TRIED = 2000  # nodes to isolate
-_MOST_EDITED = 50
+_MOST_EDITED = 50  # of each type
 _FOR_CRASHES = "Mend that, or if no attacker can do it, narrow the threat model."
 
 
@@ -48,19 +50,25 @@ def breakdowns(trained: TrainedModel, task: AttackTask, device: torch.device) ->
 
 def _extremes(task: AttackTask) -> Iterator[tuple[str, str, View]]:
     seen, single = task.view, task.graph.directed
-    if len(flips := _isolating(task)):
-        remedy = (
-            "Guard its division by the degree, or if no attacker can do that, add --min-degree 1."
-        )
-        yield "a node loses its last edge", remedy, seen.flipped(flips, single)
+    remedy = "Guard its division by the degree, or if no attacker can do that, add --min-degree 1."
+    for kind, pairs, receivers in _received(seen):
+        if len(flips := _isolating(task, pairs, receivers)):
+            if kind:  # other relations may still give the node its neighbours
+                remedy = "Guard its division by the degree, or leave that out of --relations."
+            yield f"a node loses its last edge{kind}", remedy, seen.flipped(flips, single)
     remedy = "Bound what grows with the degree, or if no attacker can do that, add --local-budget."
-    for incoming in (True, False) if task.threat_model.one_way else (True,):
-        if len(flips := _crowding(task, incoming)):
+    relations = task.rules.relations
+    ways = (True, False) if task.threat_model.one_way or relations else (True,)
+    for relation, incoming in product(relations.changeable if relations else [None], ways):
+        if len(flips := _crowding(task, relation, incoming)):
             yield f"a node gains {len(flips):,} edges", remedy, seen.flipped(flips, single)
     if rules := task.feature_rules:
         nodes = np.flatnonzero(rules.editable)
         filled = np.asarray((task.graph.x[nodes] != 0).sum(axis=1)).ravel()
-        nodes = np.sort(nodes[np.argsort(filled, kind="stable")[:_MOST_EDITED]])
+        nodes = nodes[np.argsort(filled, kind="stable")]
+        types = task.graph.node_types[nodes]
+        of_each = [nodes[types == kind][:_MOST_EDITED] for kind in np.unique(types)]
+        nodes = np.sort(np.concatenate([nodes[:0], *of_each]))
         remedy = "Guard its division by a node's features, or name the columns in --fixed-columns."
         for sign, bound in ((-1, "least"), (1, "greatest")):
             edits = rules.best(nodes, np.full((len(nodes), task.graph.num_features), sign, "f4"))
@@ -71,48 +79,72 @@ def _extremes(task: AttackTask) -> Iterator[tuple[str, str, View]]:
         links = task.random_flips(
             count, task.nodes[:0].reshape(0, 2), single, task.mask(task.new_nodes)
         )
-        linked = seen.flipped(np.searchsorted(task.nodes, links[: task.budget]), single)
+        linked = seen.flipped(in_part(links[: task.budget], task.nodes), single)
         remedy = "Guard its division by a node's features, or narrow --feature-range."
         for sign, bound in ((-1, "least"), (1, "greatest")):
             x = with_rows(old, rows.best(np.full((count, old.shape[1]), sign, "f4")))
             yield f"a new node's features take their {bound} values", remedy, replace(linked, x=x)
 
 
-def _isolating(task: AttackTask) -> np.ndarray:
-    """Removals that leave as many nodes as can be without an edge that comes in."""
-    seen = task.view
-    if seen.arcs and task.graph.directed:
-        pairs = seen.arcs.pairs[np.argsort(seen.arcs.pairs[:, 1], kind="stable")]
-    else:
-        pairs = np.stack(seen.adjacency.nonzero()[::-1], axis=1)
-    degrees = np.bincount(pairs[:, 1], minlength=len(seen.y))
+def _received(seen: View) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Edges, each with a node that it comes into: all of them, and then those of each type."""
+    arcs = seen.arcs
+    if not (arcs and arcs.schema):
+        pairs = (
+            arcs.pairs if arcs and arcs.directed else np.stack(seen.adjacency.nonzero()[::-1], 1)
+        )
+        yield "", pairs, pairs[:, 1]
+        return
+    named, places = arcs.named_by(arcs.edges, single=True)
+    yield "", arcs.edges[places], named[:, 1]
+    for number, kind in enumerate(arcs.schema.edge_types):
+        own = named[:, 2] == number
+        yield f" of the type '{kind.name}'", arcs.edges[places[own]], named[own, 1]
+
+
+def _isolating(task: AttackTask, pairs: np.ndarray, receivers: np.ndarray) -> np.ndarray:
+    """Removals that leave as many nodes as can be with none of these edges coming in."""
+    order = np.argsort(receivers, kind="stable")
+    pairs, receivers = pairs[order], receivers[order]
+    degrees = np.bincount(receivers, minlength=len(task.nodes))
     starts = np.cumsum(degrees) - degrees
     rules = task.allowed_in_view()
-    barred = np.bincount(pairs[:, 1], ~rules.allowed(pairs, np.array(True)), len(degrees)) > 0
+    barred = np.bincount(receivers, ~rules.allowed(pairs, np.array(True)), len(degrees)) > 0
     able = np.flatnonzero(~barred & (degrees > 0))
     most = rules.most_flips(removals=True)
     touched = np.zeros(len(degrees), bool)
     found, left = [pairs[:0]], task.budget
-    # The last node comes first, since a model may count the nodes by the edges' ends.
-    by_degree = able[np.lexsort([degrees[able], able != len(degrees) - 1])]
+    # A type's last node comes first, since a model may count the nodes by the edges' ends.
+    by_degree = able[np.lexsort([degrees[able], able != _last_of_type(task)[able]])]
     for node in by_degree[:_MOST_TRIED]:
         own = pairs[starts[node] : starts[node] + degrees[node]]
         has_room = len(own) <= min(left, most[node])
-        if has_room and not touched[own].any():  # so no other end is short of a flip
+        if has_room and not touched[own[:, :2]].any():  # so no other end is short of a flip
             found.append(own)
-            touched[own] = True
+            touched[own[:, :2]] = True
             left -= len(own)
     return np.concatenate(found)
 
 
-def _crowding(task: AttackTask, incoming: bool) -> np.ndarray:
+def _last_of_type(task: AttackTask) -> np.ndarray:
+    """For each node of the view, the last one of its type."""
+    types = task.graph.node_types[task.nodes]
+    last = np.zeros(types.max() + 1, np.int64)
+    np.maximum.at(last, types, np.arange(len(types)))
+    return last[types]
+
+
+def _crowding(task: AttackTask, relation: int | None, incoming: bool) -> np.ndarray:
     """Additions that raise the highest degree as far as can be."""
     adjacency = task.view.adjacency
     rules = task.allowed_in_view()
     room = np.minimum(rules.most_flips(removals=False), task.budget)
-    as_hub, as_other = (rules.as_target, rules.as_source)[:: 1 if incoming else -1]
-    partners = np.where(as_hub, len(room), as_other.sum())
-    hub = int(np.argmax(np.diff(adjacency.indptr) + np.minimum(room, partners)))
-    others = np.setdiff1d(np.arange(len(room)), [hub, *adjacency[[hub]].indices])
-    pairs = np.stack([others, np.full(len(others), hub)][:: 1 if incoming else -1], axis=1)
+    ends, way = rules.ends(relation), 1 if incoming else -1
+    can_be_hub, can_be_other = (ends.targets, ends.sources)[::way]
+    as_hub, as_other = (ends.as_target, ends.as_source)[::way]
+    partners = np.where(as_hub, can_be_other.sum(), as_other.sum())
+    hub = int(np.argmax((np.diff(adjacency.indptr) + np.minimum(room, partners)) * can_be_hub))
+    others = np.setdiff1d(np.flatnonzero(can_be_other), [hub, *adjacency[[hub]].indices])
+    columns = [others, np.full(len(others), hub)][::way]
+    pairs = np.stack(columns if relation is None else [*columns, np.full(len(others), relation)], 1)
     return pairs[rules.allowed(pairs, np.array(False))][: room[hub]]

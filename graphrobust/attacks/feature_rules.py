@@ -5,7 +5,7 @@ import copy
 import numpy as np
 
 from graphrobust.attacks.constraints import UNLIMITED, controlled_mask, new_mask
-from graphrobust.attacks.feature_scaling import feature_range, is_zero_or_one
+from graphrobust.attacks.feature_scaling import is_zero_or_one, ranges_by_type
 from graphrobust.data.feature_encoding import column_layout
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.features import Edits, dense_rows
@@ -18,7 +18,8 @@ class FeatureRules:
 
     These have an entry for each feature. `column` numbers the user's column that it came from,
     which the features of a category share. Those are `one_hot`: after an edit exactly one of them
-    is 1. A `binary` feature is 0 or 1. Any other may take each value within its `bounds`.
+    is 1. A `binary` feature is 0 or 1. Any other may take each value within its `bounds`. On a
+    graph with types, those follow the nodes of its own type, and other types' columns are fixed.
     """
 
     def __init__(self, threat_model: ThreatModel, graph: Graph) -> None:
@@ -32,14 +33,18 @@ class FeatureRules:
         self.column = self._layout.column
         self.one_hot = self._layout.one_hot
         self.binary = is_zero_or_one(graph.x)
-        self._low, self._high = feature_range(graph.x)
+        self._types = graph.node_types
+        self._low, self._high = ranges_by_type(graph.x, graph.arcs)
         share = np.where(self.binary, 1, threat_model.feature_change).astype(np.float32)
         self._reach = share * (self._high - self._low)
-        self._reach[self._layout.named(threat_model.fixed_columns) | self._layout.frozen] = 0
+        self._reach[:, self._layout.named(threat_model.fixed_columns) | self._layout.frozen] = 0
+        if graph.schema:
+            self.editable &= self._reach.any(axis=1)[self._types]
 
-    @property
-    def free_columns(self) -> int:
-        return len(np.unique(self.column[self._reach > 0]))
+    def most_edits(self, nodes: np.ndarray) -> int:
+        """How many columns those of these nodes that are editable may change in all."""
+        free = np.array([len(np.unique(self.column[reach > 0])) for reach in self._reach])
+        return int(np.minimum(free, self.budget)[self._types[nodes[self.editable[nodes]]]].sum())
 
     @property
     def has_total(self) -> bool:
@@ -64,12 +69,13 @@ class FeatureRules:
 
     def bounds(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The clean, least and greatest value of each feature at these nodes, as dense rows."""
-        clean = dense_rows(self._x, nodes)
-        reach = self._reach * self.editable[nodes, None]
+        clean, types = dense_rows(self._x, nodes), self._types[nodes]
+        reach = self._reach[types] * self.editable[nodes, None]
         flags = self._layout.gap_flag
         has_flag = flags >= 0
         reach[:, has_flag] *= clean[:, flags[has_flag]] == 0  # a gap has no value to change
-        return clean, np.maximum(clean - reach, self._low), np.minimum(clean + reach, self._high)
+        low, high = self._low[types], self._high[types]
+        return clean, np.maximum(clean - reach, low), np.minimum(clean + reach, high)
 
     def best(self, nodes: np.ndarray, gains: np.ndarray, least: float = 0.0) -> Edits:
         """The allowed edits of these nodes that gain most, if gains add up.
@@ -119,7 +125,7 @@ class FeatureRules:
         after, low, high = self.bounds(nodes)
         places = (rows, edits.features)
         if (low[places] == high[places]).any():
-            return "an edit of a column that is fixed"
+            return "an edit of a column that is fixed" + " or another type's" * (len(self._low) > 1)
         if not ((low[places] <= edits.values) & (edits.values <= high[places])).all():
             return "a feature beyond the data's range or the feature_change"
         if not np.isin(edits.values[self.binary[edits.features]], (0, 1)).all():

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from graphrobust.graphs.arcs import Arcs
 from graphrobust.graphs.features import Features, as_features
 
 # The most that the columns with more than two values add to a row's squared length, on average.
@@ -62,6 +63,16 @@ def feature_range(x: Features) -> tuple[np.ndarray, np.ndarray]:
     low, high = x.min(axis=0), x.max(axis=0)
     if sparse.issparse(x):
         return low.toarray().ravel(), high.toarray().ravel()
+    return low, high
+
+
+def ranges_by_type(x: Features, arcs: Arcs | None) -> tuple[np.ndarray, np.ndarray]:
+    """The same with a row for each node type. Another type's column has only one value there."""
+    parts = [x]
+    if arcs and arcs.schema:
+        parts = [x[arcs.nodes_of(each)] for each in range(len(arcs.schema.node_types))]
+    none = np.zeros((2, x.shape[1]), np.float32)
+    low, high = np.stack([feature_range(part) if part.shape[0] else none for part in parts], axis=1)
     return low, high
 
 

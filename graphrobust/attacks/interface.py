@@ -73,7 +73,8 @@ class AttackEntry(Entry):
     Attributes:
         threat: The threat model, unless the user names another.
         aim: What it is without a victim. An "adaptive" one cannot run without.
-        honours: The words of a threat model that it can keep. Any other is refused by name.
+        honours: The words of a threat model that it can keep. Any other is refused by name, and
+            so is a graph with types unless "relations" is among them.
         through: What it needs of a victim: its "outputs", their "gradients", its linear
             "propagation", or the gradient through its "training". None if it takes no victim.
         changes: It flips node "pairs", or single "arcs" on a directed graph, or adds "nodes".
@@ -139,6 +140,23 @@ class AttackEntry(Entry):
     def injects(self) -> bool:
         return self.changes == "nodes"
 
+    @property
+    def knows_types(self) -> bool:
+        return "relations" in self.honours
+
+    def require_types(self, others: Iterable["AttackEntry"]) -> None:
+        """Refuse a graph with types if it would make edges that the schema lacks."""
+        if not self.knows_types:
+            able = ", ".join(other.name for other in others if other.knows_types)
+            raise NotApplicableError(
+                f"{self._title} cannot keep to the node types and relations of this graph. "
+                f"Use the native {able}."
+            )
+
+    @property
+    def _title(self) -> str:
+        return self.name if self.backend == "native" else f"DeepRobust's {self.name}"
+
     def unhonoured(self, words: Collection[str]) -> list[str]:
         """The parts of a threat model with these words that it cannot keep."""
         return [word for word in EVERYTHING if word in words and word not in self.honours]
@@ -147,10 +165,9 @@ class AttackEntry(Entry):
         """Refuse a threat model that it cannot keep, and name those of the `others` that can."""
         if refused := self.unhonoured(words):
             able = [other.name for other in others if not other.unhonoured(words)]
-            who = self.name if self.backend == "native" else f"DeepRobust's {self.name}"
             remedy = f"Use the native {', '.join(able)}, or leave" if able else "Leave"
             raise NotApplicableError(
-                f"{who} cannot honour {' or '.join(map(flag, refused))}. {remedy} that out."
+                f"{self._title} cannot honour {' or '.join(map(flag, refused))}. {remedy} that out."
             )
         if self.injects and "flips_per_target" in words:
             raise NotApplicableError(

@@ -6,17 +6,20 @@ from typing import Any, TypeGuard
 import numpy as np
 import torch
 
+from graphrobust.attacks.allowed_changes import AllowedChanges
 from graphrobust.attacks.gradient.objective import Objective, gradient_of
 from graphrobust.attacks.gradient.random_blocks import RandomBlock, not_among
 from graphrobust.attacks.gradient.relaxation import SoftFlips
 from graphrobust.attacks.meta.replica import Replica
 from graphrobust.attacks.meta.unrolled_training import UnrolledTraining
+from graphrobust.attacks.relations import no_flips
 from graphrobust.attacks.task import AttackTask
+from graphrobust.attacks.victim import weighted_output
 from graphrobust.compute.sparse import SparseMatrix
-from graphrobust.graphs.edges import distinct, edge_keys, key_pairs, pair_keys
+from graphrobust.graphs.edges import distinct, edge_keys, in_part, key_pairs, pair_keys
 from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.metrics.metric import Metric
-from graphrobust.models.base import tensors_of
+from graphrobust.models.base import node_features, tensors_of
 from graphrobust.models.user import UserModel
 from graphrobust.support.errors import NotApplicableError
 from graphrobust.tasks.nodes import NodeItems
@@ -80,9 +83,10 @@ def edge_gradient_size(task: AttackTask) -> float | None:
     if needs_kept_arcs(task):
         return None
     with task.running() as device:
-        objective = _margins(task, device)
-        flips = SoftFlips.none(task.view.adjacency)
-        non_edges = not_among(flips, RandomBlock(task, objective, _SAMPLE).draw(_SAMPLE))
+        objective, rules = _margins(task, device), _schema(task)
+        rules = rules and rules.among(task.nodes)
+        flips, block = SoftFlips.on(task.view), RandomBlock(task, objective, _SAMPLE, rules)
+        non_edges = not_among(flips, block.draw(_SAMPLE))
         gradient = objective.gradient_at(flips, non_edges)
     if not _usable(gradient):
         return None
@@ -99,7 +103,9 @@ def feature_gradient_size(task: AttackTask) -> float | None:
         x = objective.x
         values = (x.values if isinstance(x, SparseMatrix) else x).clone().requires_grad_()
         varied = x.with_values(values) if isinstance(x, SparseMatrix) else values
-        adjacency = SparseMatrix.from_scipy(task.view.adjacency, device, symmetric=True)
+        adjacency: Any = SparseMatrix.from_scipy(task.view.adjacency, device, symmetric=True)
+        if task.graph.schema:
+            adjacency = task.view.arcs
         gradient = gradient_of(replace(objective, x=varied)(adjacency), values)
     found = None if gradient is None else gradient.cpu().numpy()
     return float(abs(found).max(initial=0)) * len(objective.nodes) if _usable(found) else None
@@ -112,6 +118,13 @@ def misreads_absent_edges(task: AttackTask) -> bool:
         model = task.under_test(device).inner()
         if not isinstance(model, UserModel):
             return False
+        if model.reads_types and (arcs := task.view.arcs) and (rules := _schema(task)):
+            x, none = node_features(task.view.x, device), no_flips(task.graph)
+            drawn = in_part(rules.sample(len(task.nodes), task.rng(), none), task.nodes)
+            rows = np.concatenate([arcs.edges, drawn[~arcs.has(drawn)]])
+            weights = (torch.arange(len(rows), device=device) < len(arcs.edges)).float()
+            scaled = weighted_output(model, x, arcs, rows, weights.requires_grad_()).detach()
+            return not are_close(model(model.prepare_view(task.view, device)).detach(), scaled)
         edges = SoftFlips.none(task.view.adjacency)
         ends = task.rng().integers(edges.nodes, size=(edges.nodes, 2))
         absent = not_among(edges, distinct(pair_keys(ends[ends[:, 0] != ends[:, 1]], edges.nodes)))
@@ -129,9 +142,16 @@ def needs_kept_arcs(task: AttackTask) -> bool:
         return False
     with task.running() as device, torch.no_grad():
         model = task.under_test(device).instance()
+        if model.reads_types:  # its gradients are taken on the arcs themselves
+            return False
         on_arcs = model(model.prepare_view(task.view, device))
         on_simple_view = model(model.prepare(*tensors_of(task.view, device)))
     return not torch.allclose(on_arcs, on_simple_view, rtol=1e-4, atol=1e-5)
+
+
+def _schema(task: AttackTask) -> AllowedChanges | None:
+    """All that the graph's types allow, if it has any."""
+    return AllowedChanges(ThreatModel(), task.graph, task.nodes) if task.graph.schema else None
 
 
 def _margins(task: AttackTask, device: torch.device) -> Objective:

@@ -12,10 +12,6 @@ class Quotas(NamedTuple):
     """`AllowedChanges` for compiled loops. Only the functions here read `left`."""
 
     left: np.ndarray
-    as_source: np.ndarray
-    as_target: np.ndarray
-    additions: bool
-    removals: bool
 
 
 @jit_inner
@@ -28,13 +24,6 @@ def is_open(quotas: Quotas, node: int) -> bool:
 def has_room(quotas: Quotas, node: int, is_removal: bool) -> bool:
     """Whether the node could be an end of another removal, or of another addition."""
     return is_open(quotas, node) and quotas.left[REMOVALS if is_removal else ADDITIONS, node] > 0
-
-
-@jit_inner
-def may_flip(quotas: Quotas, first: int, second: int, is_removal: bool) -> bool:
-    if not (quotas.as_source[first] or quotas.as_target[second]):
-        return False
-    return has_room(quotas, first, is_removal) and has_room(quotas, second, is_removal)
 
 
 @jit_inner

@@ -86,6 +86,7 @@ def attack_series(
 
     knows_labels = bool(entry.knows_test_labels or settings.get(TRUE_LABELS.name))
     knows_arcs = entry.changes == "arcs" or (allowed.one_way and not entry.built_in)
+    knows_arcs |= graph.schema is not None  # there every flip is one edge
     single_arcs = (knows_arcs or allowed.one_way) and graph.directed
     budgets = [total_budget(ratio, allowed, graph, single_arcs) for ratio in ratios]
     told = _named_by_class(allowed)
@@ -148,7 +149,7 @@ def attack_series(
             threat_model=allowed,
             model_calls=calls.take() if calls else 0,
         )
-        _note_unspent(info, len(outcome.flips), edges)
+        _note_unspent(info, len(outcome.flips), edges, largest.is_restricted)
         done = Perturbation(
             outcome.flips,
             info,
@@ -172,6 +173,8 @@ def _threat_model(
     is_resolved = isinstance(given, ThreatModel)
     words = given.words if isinstance(given, ThreatModel) else checked_words(given)
     words = with_budget(words, has_ratio)
+    if graph.schema:
+        entry.require_types(ATTACKS.builtin.values())
     entry.require_applicable(words, ATTACKS.builtin.values())
     resolved = threat_model_for(graph, given if is_resolved else words, seed)
     implied = ("joint", "flips_per_target", "new_nodes_only")
@@ -204,9 +207,9 @@ def _checked_ratios(given: Sequence[float | None]) -> Sequence[float | None]:
     return ratios
 
 
-def _note_unspent(info: AttackInfo, made: int, edges: int) -> None:
+def _note_unspent(info: AttackInfo, made: int, edges: int, is_restricted: bool) -> None:
     if made < info.budget:
-        room = (info.possible or 0) if info.threat_model.words else info.budget
+        room = (info.possible or 0) if is_restricted else info.budget
         level = logging.WARNING if made < 0.95 * room else logging.INFO
         message = "%s made %d of %d flips."
         at = "" if info.ratio is None else f" at ratio {info.ratio:g}"
@@ -303,7 +306,7 @@ class _Attacker:
             self._in_own_units(task).allowed_changes().require_obeyed("The start", start)
         return replace(
             task,
-            starts=tuple(start.flips for start in fitting),
+            starts=tuple(start.rows for start in fitting),
             start_edits=tuple(self._scaled(start.edits) for start in fitting),
             start_rows=tuple(self._scaled_rows(start.new_x) for start in fitting),
         )
@@ -323,7 +326,7 @@ class _Attacker:
         edits = allowed.verified_edits(entry.name, found.edits, self.scaling)
         if found.exhausted:
             possible = len(flips)
-        elif task.threat_model.words:
+        elif task.is_restricted:
             possible = replace(task, as_pairs=False).possible_flips(flips, single_arcs)
         else:
             possible = min(task.budget, math.comb(len(task.nodes), 2) * (1 + single_arcs))

@@ -17,9 +17,12 @@ SURROGATE_HIDDEN = 16
 
 
 def trained_surrogate(clean: Graph, seed: int, device: torch.device) -> TrainedModel:
-    """The attacker's own GCN."""
-    simple = with_validation(replace(clean, arcs=None))
-    return train(simple, "gcn", seed=seed, params={"hidden": SURROGATE_HIDDEN}, device=device.type)
+    """The attacker's own GCN, or for a graph with types its R-GCN."""
+    model, arcs = "gcn", None
+    if clean.arcs and clean.schema:
+        model, arcs = "rgcn", replace(clean.arcs, weights=None, features=None)
+    graph = with_validation(replace(clean, arcs=arcs))
+    return train(graph, model, seed=seed, params={"hidden": SURROGATE_HIDDEN}, device=device.type)
 
 
 def completed_labels(

@@ -17,7 +17,15 @@ from graphrobust.data.raw_graph import as_indices
 from graphrobust.data.readers.node_list import nodes_by_id, read_nodes
 from graphrobust.data.tables.messages import plain, shown
 from graphrobust.graphs.split import UNLABELLED
-from graphrobust.graphs.threat_model import CLASS, LISTED, ThreatModel, Words, checked_words, flag
+from graphrobust.graphs.threat_model import (
+    CLASS,
+    LISTED,
+    TYPE,
+    ThreatModel,
+    Words,
+    checked_words,
+    flag,
+)
 from graphrobust.graphs.views import visible_nodes
 from graphrobust.metrics.metric import Metric
 from graphrobust.support.errors import InputError, NotApplicableError
@@ -44,6 +52,8 @@ def threat_model_for(
             f"{graph.origin.dataset} is undirected, so --controlled-direction has no meaning. "
             "Generate the graph with --keep directions, or leave that out."
         )
+    if "relations" in known:
+        known["relations"] = _relations_named(graph, known["relations"])
     if "target_nodes" in known:
         own_seed = graph.seed if seed is None else seed
         word, nodes = targets_named(graph, known["target_nodes"], own_seed)
@@ -63,6 +73,15 @@ def threat_model_for(
     return threat_model
 
 
+def _relations_named(graph: Graph, given: tuple[str, ...]) -> tuple[str, ...]:
+    """Each once, by its own name and in the schema's order."""
+    if not (schema := graph.schema):
+        raise NotApplicableError(
+            f"{graph.origin.dataset} has no relations to choose from. Leave out --relations."
+        )
+    return tuple(map(schema.relation_name, sorted(set(map(schema.relation_named, given)))))
+
+
 def is_recipe(given: Any) -> bool:
     return isinstance(given, str) and plain(given) in map(plain, RECIPES)
 
@@ -75,7 +94,7 @@ def targets_named(graph: Graph, given: Any, seed: int) -> tuple[str, tuple[int, 
     word, nodes = _nodes(graph, "target_nodes", given)
     predicted = task_of(graph)
     tested = np.isin(nodes, predicted.split.test)
-    if word.startswith(CLASS):
+    if word.startswith((CLASS, TYPE)):
         return word, _some("target_nodes", word, nodes[tested])
     is_shown = np.isin(nodes, predicted.shown("test"))
     unscored = nodes[(predicted.labels[nodes] == UNLABELLED) | ~is_shown]
@@ -105,22 +124,26 @@ def _nodes(graph: Graph, name: str, given: Any) -> tuple[str, np.ndarray]:
             return LISTED, as_indices(name, "the nodes", listed, graph.num_nodes).ravel()
         return LISTED, nodes_by_id(name, listed, graph.node_ids)
     text = str(given).strip()
-    label = _class_called(text.removeprefix(CLASS).strip(), graph.class_names)
+    label = _place_of(text.removeprefix(CLASS).strip(), graph.class_names)
     if label is not None:
         return CLASS + graph.class_names[label], np.flatnonzero(graph.y == label)
+    types = graph.schema.metadata[0] if graph.schema else []
+    if (kind := _place_of(text.removeprefix(TYPE).strip(), types)) is not None:
+        return TYPE + types[kind], np.flatnonzero(graph.node_types == kind)
     if os.access(text, os.F_OK):
         return _nodes(graph, name, Path(text))
     if "," in text or text in graph.node_ids:
         return LISTED, nodes_by_id(flag(name), text.strip(",").split(","), graph.node_ids)
     classes = ", ".join(graph.class_names[:12]) + ", …" * (graph.num_classes > 12)
     recipes = f", a recipe ({', '.join(RECIPES)})" if name == "target_nodes" else ""
+    kinds = f", a type ({', '.join(types)})" if types else ""
     raise InputError(
         f"{flag(name)} {shown(text)} is no file, class or id. Give a file of ids, "
-        f"a class ({classes}){recipes}, or ids with commas between them."
+        f"a class ({classes}){kinds}{recipes}, or ids with commas between them."
     )
 
 
-def _class_called(name: str, classes: list[str]) -> int | None:
+def _place_of(name: str, classes: list[str]) -> int | None:
     if name in classes:
         return classes.index(name)
     alike = [label for label, each in enumerate(classes) if each.casefold() == name.casefold()]

@@ -14,7 +14,9 @@ from graphrobust.attacks.feature_rules import FeatureRules
 from graphrobust.attacks.new_node_rules import NewNodeRules
 from graphrobust.compute.runtime import running_on
 from graphrobust.data.graph import Graph
+from graphrobust.graphs.edges import in_part
 from graphrobust.graphs.features import NO_EDITS, Edits, with_rows
+from graphrobust.graphs.schema import NO_RELATION
 from graphrobust.graphs.split import Phase
 from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.graphs.views import View, subgraph, view
@@ -39,7 +41,8 @@ class Found(NamedTuple):
     """What an attack returns if it has more to say than its flips.
 
     Attributes:
-        flips: The pairs to flip, k × 2.
+        flips: The pairs to flip, k × 2. On a graph with types, a third column has each one's
+            relation, unless only one changeable relation can join its ends.
         levelled_off: Whether a search had stopped gaining at its end. The default is None.
         edits: Changes to the features of the task's graph. By default there are none.
         exhausted: Whether a built-in method's own rules allow no more flips. The default is False.
@@ -158,6 +161,11 @@ class AttackTask:
         nodes = self.nodes[self.nodes < graph.num_nodes]
         free: dict[str, Any] = {"goal": None, "threat_model": ThreatModel(), "as_pairs": False}
         return replace(self, graph=graph, nodes=nodes, **free)
+
+    @property
+    def is_restricted(self) -> bool:
+        """Whether more than the budget limits it: a threat model, or the graph's types."""
+        return bool(self.threat_model.words or self.graph.schema)
 
     def shared(self, key: Any, make: Callable[[], T]) -> T:
         """`make()`, computed once for all targets and budgets. It may depend only on `clean`."""
@@ -465,14 +473,19 @@ class AttackTask:
         pairs = np.asarray(given)
         if not pairs.size:
             return np.empty(0, np.int64)
-        if pairs.ndim != 2 or pairs.shape[1] != 2 or pairs.dtype.kind not in "iu":
+        relations = self.rules.relations
+        if pairs.shape[1:] not in ((2,), (3 if relations else 2,)) or pairs.dtype.kind not in "iu":
             raise InputError(
                 f"The {name} are {pairs.dtype} of shape {pairs.shape}. Give k × 2 node numbers."
             )
-        positions = np.searchsorted(self.nodes, pairs)
-        strangers = pairs[self.nodes.take(positions, mode="clip") != pairs]
+        ends = pairs[:, :2]
+        strangers = ends[self.nodes.take(np.searchsorted(self.nodes, ends), mode="clip") != ends]
         if len(strangers):
             raise InputError(f"The {name} have node {strangers[0]}. Use only those of task.nodes.")
         if (pairs[:, 0] == pairs[:, 1]).any():
             raise InputError(f"The {name} have a loop. Join two different nodes.")
-        return self._victim.links.keys(positions)
+        if relations:
+            pairs = relations.rows(pairs)
+            if fault := relations.fault(pairs[pairs[:, 2] == NO_RELATION]):
+                raise InputError(f"The {name} have {fault}. Ask task.rules which are allowed.")
+        return self._victim.links.keys(in_part(pairs, self.nodes))

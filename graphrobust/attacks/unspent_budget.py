@@ -55,11 +55,8 @@ def _has_few_edits(attacked: Graph) -> bool:
     rules = FeatureRules(attacked.threat_model, with_new_nodes(clean, attacked.threat_model))
     predicted = task_of(attacked)
     scored = predicted.nodes_of(predicted.scored)
-    nodes = (
-        rules.editable[scored].sum()
-        or rules.editable[np.unique(clean.adjacency[scored].indices)].sum()
-    )
+    most = rules.most_edits(scored) or rules.most_edits(np.unique(clean.adjacency[scored].indices))
     owners = np.zeros(done.edits.count) if done.edit_owners is None else done.edit_owners
     made = sum(len(rules.changed_columns(selected(done.edits, owners == k))) for k in set(owners))
     least = _LEAST_EDITED_BY_CHOICE if is_built_in else LEAST_SPENT
-    return bool(made < least * nodes * min(rules.budget, rules.free_columns))
+    return bool(made < least * most)

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 
 from graphrobust.attacks.adjacency_lists import AdjacencyLists
 from graphrobust.compute.sparse import Pattern, SparseMatrix
-from graphrobust.graphs.edges import contains, edge_keys, key_pairs
+from graphrobust.graphs.arcs import Arcs
+from graphrobust.graphs.edges import contains, edge_keys, key_pairs, pair_keys
 from graphrobust.graphs.features import Features, with_rows
 from graphrobust.graphs.views import View
 from graphrobust.models.base import Model, NodeFeatures, node_features
@@ -36,7 +37,12 @@ class Victim:
         self.device = device
         self._x = node_features(view.x, device)
         empty = AdjacencyLists.none(len(view.y), directed=single_arcs)
-        if single_arcs:
+        if view.arcs and (schema := view.arcs.schema):
+            symmetric = [each for each in schema.relations if schema.symmetric[each]]
+            oriented = [each for each in schema.relations if not schema.symmetric[each]]
+            empty = AdjacencyLists.of_relations(len(view.y), symmetric, oriented)
+            self.edges = np.sort(empty.keys(view.arcs.edges))
+        elif single_arcs:
             assert view.arcs is not None
             self.edges = empty.keys(view.arcs.pairs)
         else:
@@ -81,7 +87,7 @@ class Victim:
         self, flips: np.ndarray, pairs: np.ndarray, loss_of: Callable[[Tensor], Tensor]
     ) -> np.ndarray | None:
         """Of a loss of the outputs, by a factor on each pair's edge: 1 if it is there, else 0."""
-        if self.links.directed and not isinstance(self.model, UserModel):
+        if self.links.directed and not (self.links.is_typed or isinstance(self.model, UserModel)):
             return None  # its edges are pairs, so one arc has no weight of its own
         present = np.setxor1d(self.edges, flips)
         wanted, places = np.unique(pairs, return_inverse=True)
@@ -102,6 +108,12 @@ class Victim:
     ) -> Tensor:
         """The outputs with the `absent` edges put in, and those of `keys` times their factors."""
         model, widened = self.model, np.setxor1d(flips, absent)
+        if self.view.arcs and self.links.is_typed:
+            arcs = self.view.arcs.flipped(self.links.pairs(flips), single=True)
+            others = np.setdiff1d(np.setxor1d(self.edges, flips), keys)
+            weights = torch.cat([factors, factors.new_ones(len(others))])
+            rows = self.links.pairs(np.concatenate([keys, others]))
+            return weighted_output(model, self._x, arcs, rows, weights)
         if not isinstance(model, UserModel):
             adjacency = self._adjacency(widened)
             ends = torch.stack([adjacency.pattern.rows, adjacency.pattern.indices])
@@ -119,7 +131,7 @@ class Victim:
         arcs = self.view.arcs
         if arcs is None or not self.model.uses_arcs:
             return self.model.prepare(self._x, self._adjacency(flips))
-        flipped = arcs.flipped(key_pairs(flips, self.links.nodes), single=self.links.directed)
+        flipped = arcs.flipped(self.links.pairs(flips), single=self.links.directed)
         reader: Any = self.model
         return reader.prepare(self._x, self._clean_adjacency, flipped)
 
@@ -139,6 +151,23 @@ def rows_joiner(x: Features, count: int, device: torch.device) -> Callable[[Tens
     full_rows = np.ones((count, x.shape[1]), np.float32)
     whole = SparseMatrix.from_scipy(sparse.vstack([x, full_rows], "csr"), device)
     return lambda new: whole.with_values(torch.cat([whole.values[: x.nnz], new.flatten()]))
+
+
+def weighted_output(
+    model: Any, x: NodeFeatures, arcs: Arcs, rows: np.ndarray, weights: Tensor
+) -> Tensor:
+    """On a graph with types, with a weight for each of `rows`: all its edges, and any others."""
+    if model.reads_types:
+        widened = arcs.flipped(rows[~arcs.has(rows)], single=True)
+        places = torch.as_tensor(widened.flip_behind(rows, single=True), device=weights.device)
+        return model.scaled_output(x, widened, torch.cat([weights, weights.new_ones(1)])[places])
+    # To a model that is shown the graph flattened, any of a pair's edges makes it one.
+    nodes = len(arcs.node_types)
+    keys, places_of_rows = np.unique(pair_keys(rows, nodes), return_inverse=True)
+    index = torch.as_tensor(places_of_rows, device=weights.device)
+    sums = weights.new_zeros(len(keys)).index_add(0, index, weights)
+    adjacency = SparseMatrix.from_pairs(key_pairs(keys, nodes), sums.clamp(max=1), nodes)
+    return model(model.prepare(x, adjacency))
 
 
 def _for_each_edge(

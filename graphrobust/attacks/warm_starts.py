@@ -60,7 +60,7 @@ def _perturbation_of(start: Graph, graph: Graph, largest: AttackTask) -> Perturb
             f"The start has flips outside the part of this inductive graph that {largest.threat} "
             f"reaches. Start from an attack with the threat {largest.threat}."
         )
-    if graph.directed and not made.single_arcs:
+    if graph.directed and not (made.single_arcs or graph.schema):
         return replace(made, flips=one_arc_each(made.flips, largest), single_arcs=True)
     return made
 

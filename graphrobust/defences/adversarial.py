@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from graphrobust.attacks.allowed_changes import total_budget
+from graphrobust.attacks.allowed_changes import edge_count, total_budget
 from graphrobust.attacks.gradient.feature_edits import with_edits
 from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.attacks.gradient.relaxation import SoftFlips
@@ -50,7 +50,7 @@ class Adversarial(Defence):
         given = dict(self.entry.hardening.against or DEFAULT_THREAT)
         ratio = given.pop("ratio", None)
         words = with_budget(checked_words(given), ratio is not None)
-        if "controlled_direction" in words:
+        if "controlled_direction" in words and not graph.schema:
             raise NotApplicableError(
                 "Adversarial training flips pairs, so it cannot honour --controlled-direction. "
                 "Leave that out, to train against both directions."
@@ -194,14 +194,15 @@ class Adversary:
             split=Split(goal[:0], goal[:0], self._goal),
             perturbation=None,
             names=replace(graph.names, nodes=None),
-            arcs=None,
+            arcs=seen.arcs if graph.schema else None,
         )
         budget = total_budget(None, named, own)
         if "ratio" in against:
             # A tester's flips fall on the test nodes. As many for each node are made here.
-            edges = own.num_edges * graph.num_nodes / own.num_nodes
+            own_edges = edge_count(own, single_arcs=False)
+            edges = own_edges * graph.num_nodes / own.num_nodes
             each = against["ratio"] * edges / max(len(task_of(graph).split.test), 1)
-            budget = max(1, min(round(each * len(goal)), own.num_edges))
+            budget = max(1, min(round(each * len(goal)), own_edges))
         on_one_graph = replace(named, target_nodes=None, targets=(), flips_per_target=None)
         nodes = np.arange(own.num_nodes)
         self._task = AttackTask(
@@ -217,6 +218,8 @@ class Adversary:
         with _frozen(model), remembering(model, self._x), torch.enable_grad():
             found = with_edits(task, self._objective(self._reachable(model)), ascent)
         seen = self._seen
+        if self._graph.schema:
+            return replace(seen.flipped(found.flips), x=edited(seen.x, found.edits))
         return replace(
             seen,
             adjacency=toggle(seen.adjacency, found.flips),
@@ -226,14 +229,12 @@ class Adversary:
 
     def _objective(self, model: Model) -> Objective:
         items = NodeItems(self._labels[self._goal], self._goal)
-        prepare = model.preparer_near(self._adjacency)
-        return Objective(
-            model, prepare, self._x, items, self._device, "probability-margin", Metric()
-        )
+        loss, tensors = "probability-margin", (self._x, self._adjacency)
+        return Objective.on(self._seen, model, items, self._device, loss, Metric(), tensors)
 
     def _reachable(self, model: Model) -> Model:
         if self._has_gradient is None:
-            clean = SoftFlips.none(self._seen.adjacency)
+            clean = SoftFlips.on(self._seen)
             gradient = self._objective(model).gradient_at(clean, clean.pairs[:0])
             is_usable = gradient is not None and np.isfinite(gradient).all() and gradient.any()
             self._has_gradient = bool(is_usable or not self._task.budget)

@@ -246,13 +246,18 @@ class Arcs:
 
     def touched_by(self, flips: np.ndarray, single: bool) -> np.ndarray:
         """For each arc, whether one of the flips names it."""
-        ranks = self._ranks_of(self.named_by(flips, single)[0])
+        return self.flip_behind(flips, single) >= 0
+
+    def flip_behind(self, flips: np.ndarray, single: bool) -> np.ndarray:
+        """For each arc, the place of the flip that names it, or -1."""
+        named, places = self.named_by(flips, single)
+        ranks = self._ranks_of(named)
         starts = np.searchsorted(self._ranks, ranks)
         counts = np.searchsorted(self._ranks, ranks, side="right") - starts
         offsets = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-        touched = np.zeros(len(self.keys), dtype=bool)
-        touched[np.repeat(starts, counts) + offsets] = True
-        return touched
+        behind = np.full(self.index.shape[1], -1)
+        behind[np.repeat(starts, counts) + offsets] = np.repeat(places, counts)
+        return behind
 
     def joined(self, other: "Arcs") -> "Arcs":
         """With the other's arcs, each in its sorted place."""

@@ -18,6 +18,30 @@ def key_pairs(keys: np.ndarray, nodes: int) -> np.ndarray:
     return np.stack(_ends(keys, nodes), axis=1)
 
 
+def flip_keys(flips: np.ndarray, nodes: int) -> np.ndarray:
+    """As `pair_keys`. A row (source, target, relation) keeps its order, in its relation's range."""
+    if flips.shape[1] == 2:
+        return pair_keys(flips, nodes)
+    return (flips[:, 2].astype(np.int64) * nodes + flips[:, 0]) * nodes + flips[:, 1]
+
+
+def key_rows(keys: np.ndarray, nodes: int) -> np.ndarray:
+    """The inverse of `flip_keys`, for rows."""
+    rest, targets = _ends(keys, nodes)
+    relations, sources = _ends(rest, nodes)
+    return np.stack([sources, targets, relations], axis=1)
+
+
+def in_whole(flips: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    """Flips of the subgraph on these ascending nodes, in the whole graph's numbering."""
+    return np.hstack([nodes[flips[:, :2]], flips[:, 2:]])
+
+
+def in_part(flips: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    """The inverse of `in_whole`."""
+    return np.hstack([np.searchsorted(nodes, flips[:, :2]), flips[:, 2:]])
+
+
 def _ends(keys: np.ndarray, nodes: int) -> tuple[np.ndarray, np.ndarray]:
     """`np.divmod` takes several times as long."""
     low = keys // nodes

@@ -82,6 +82,11 @@ class Perturbation:
             return self.flips
         return np.column_stack([self.flips, self.relations])
 
+    def only(self, chosen: np.ndarray | slice) -> "Perturbation":
+        """With only these of its flips. They must have no owners."""
+        relations = None if self.relations is None else self.relations[chosen]
+        return replace(self, flips=self.flips[chosen], relations=relations)
+
     def part_for(self, target: int) -> "Perturbation":
         """What was done for one target, as an attack on one graph with that target alone."""
         assert self.owners is not None and self.edit_owners is not None

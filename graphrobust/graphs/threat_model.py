@@ -17,6 +17,7 @@ from graphrobust.support.params import Finite, Name, Param, Within, checked
 TARGET_ACCURACY = "target_accuracy"
 BEYOND_THE_DEGREE = 2  # Nettack's authors give a target its degree and this many flips
 CLASS = "class:"  # in front of a class's name, where that stands for its nodes
+TYPE = "type:"  # the same for a node type
 LISTED = "listed"  # for nodes that were given one by one
 
 Words = Mapping[str, Any]
@@ -81,6 +82,13 @@ def _range(flag: str, value: Any) -> tuple[float, float]:
     return low, high
 
 
+def _relation_names(flag: str, value: Any) -> tuple[str, ...]:
+    """Python may also list PyG's triples."""
+    if isinstance(value, list | tuple):
+        value = [":".join(map(str, each)) if isinstance(each, tuple) else each for each in value]
+    return _column_names(flag, value)
+
+
 @dataclass(frozen=True)
 class ThreatModel:
     """The default may flip any pair, and wants all test nodes wrong.
@@ -116,7 +124,7 @@ class ThreatModel:
     controlled: str | None = _word(
         None,
         _Nodes,
-        "Every flip touches one of these nodes: ids, a file of ids, or a class.",
+        "Every flip touches one of these nodes: ids, a file of ids, a class or a node type.",
         unit="NODES",
         unset="all",
         read=_nodes,
@@ -154,6 +162,16 @@ class ThreatModel:
     flips: Flips = _word("both", Flips, "Only add edges, or only remove them.", governs="edges")
     min_degree: int = _word(
         0, _Count, "No removal leaves a node with fewer neighbours.", unit="N", governs="edges"
+    )
+    relations: tuple[str, ...] = _word(
+        (),
+        Name,
+        "On a graph with types, the relations whose edges can be flipped. Their reverses follow.",
+        unit="NAME",
+        unset="all",
+        several=True,
+        read=_relation_names,
+        governs="edges",
     )
     feature_budget: int = _word(
         0, _Count, "The most columns to edit at each controlled node.", unit="N", governs="features"

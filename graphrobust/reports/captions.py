@@ -165,9 +165,21 @@ def attacker(panel: Panel) -> str:
     limits = ["by adding nodes"] if any(r.injected for r in records) and not is_stated else []
     if counts := [record.targets for record in records if record.targets]:
         limits.append(f"{extent(counts)} targets")
-    limits.append(caption(without(records[0].threat_model, ["flips_per_target"])))
+    relations = _relations(records)
+    said = ["flips_per_target", *["relations"] * bool(relations)]
+    limits += [caption(without(records[0].threat_model, said)), relations]
     threat = ", ".join(filter(None, [_WHEN.get(panel.threat or "", "no attack"), *limits]))
     return f"{threat}; the attacker {knowledge.strip()}" if knowledge else threat
+
+
+def _relations(records: Sequence[Record]) -> str:
+    """Those that could be changed, as in 'relations pays (12 flips) and uses (0 flips)'."""
+    counts: dict[str, list[int]] = {}
+    for record in records:
+        for name, flips in (record.flips_by_relation or {}).items():
+            counts.setdefault(name, []).append(flips["added"] + flips["removed"])
+    phrases = [f"{name} ({extent(each)} flips)" for name, each in counts.items()]
+    return caption({"relations": phrases}) if phrases else ""
 
 
 def _hardening(record: Record) -> str:

@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from graphrobust.attacks.allowed_changes import total_budget
+from graphrobust.attacks.allowed_changes import edge_count, total_budget
 from graphrobust.attacks.run import require_clean
 from graphrobust.attacks.target_nodes import threat_model_for
 from graphrobust.compute.runtime import Runtime
@@ -154,8 +154,9 @@ class Audit:
         resolved = threat_model_for(graph, words, seed)
         has_flips = total_budget(ratio, resolved, graph) > 0
         if ratio and not has_flips:
+            edges = edge_count(graph, single_arcs=False)
             raise InputError(
-                f"Ratio {ratio:g} of {graph.num_edges} edges is less than one flip. Raise --ratio."
+                f"Ratio {ratio:g} of {edges} edges is less than one flip. Raise --ratio."
             )
         if not (has_flips or resolved.feature_budget):
             raise InputError("This threat model allows no flip. Raise the nodes' budgets.")
@@ -189,10 +190,11 @@ class Audit:
         return Target(clean, fit, seed, trained.info.seed, place)
 
     def _reach(self, trained: "TrainedModel", graph: Graph) -> Reach:
-        entry = trained.model_entry()
+        entry, typed = trained.model_entry(), graph.schema is not None
         if self.suite.threat == "poisoning":
-            return poisoning_reach(entry, graph.split.inductive)
+            return replace(poisoning_reach(entry, graph.split.inductive), typed=typed)
         return Reach(
+            typed=typed,
             uses_edges=entry.name != FLOOR_MODEL,
             has_gradient=edge_gradient(trained, graph, self.resources.runtime) is not None,
         )

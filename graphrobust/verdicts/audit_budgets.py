@@ -10,6 +10,7 @@ from graphrobust.graphs.threat_model import (
     BY_NODE,
     CLASS,
     LISTED,
+    TYPE,
     ThreatModel,
     Words,
     as_recorded,
@@ -132,7 +133,7 @@ def pinned(level: AuditLevel, resolved: ThreatModel) -> AuditLevel:
             continue
         given = words[name]
         is_named = not isinstance(given, os.PathLike) and (
-            word.startswith(CLASS) or is_recipe(word)
+            word.startswith((CLASS, TYPE)) or is_recipe(word)
         )
         if is_named:
             words[name] = word

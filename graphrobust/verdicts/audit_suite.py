@@ -68,7 +68,8 @@ class Member:
 class Reach:
     """What is known of the model and the graph before the audit.
 
-    `has_propagation` says whether Metattack can be aimed at it.
+    `has_propagation` says whether Metattack can be aimed at it, and `typed` whether the graph has
+    node types and relations.
     """
 
     uses_edges: bool = True
@@ -76,6 +77,7 @@ class Reach:
     has_propagation: bool = False
     learns_its_graph: bool = False
     inductive: bool = False
+    typed: bool = False
 
 
 @dataclass(frozen=True)
@@ -97,9 +99,11 @@ class Suite:
         """Those that can honour the threat model. A user's choice is refused, not left out."""
         words = words or {}
         for entry in self.own:
+            if reach.typed:
+                entry.require_types(ATTACKS.builtin.values())
             entry.require_applicable(words, ATTACKS.builtin.values())
         every = self._every_member(reach, words)
-        able = [member for member in every if not member.attack.unhonoured(words)]
+        able = [member for member in every if not _objection(member.attack, reach, words)]
         if _any_adaptive(every) and not _any_adaptive(able):
             raise InputError(
                 f"No adaptive attack of the suite remains: "
@@ -110,9 +114,9 @@ class Suite:
     def left_out(self, reach: Reach, words: Words) -> list[str]:
         """For each member that cannot honour the threat model, its name and the reason."""
         return [
-            f"{member.name} cannot honour {' or '.join(map(flag, refused))}"
+            f"{member.name} {objection}"
             for member in self._every_member(reach, words)
-            if (refused := member.attack.unhonoured(words))
+            if (objection := _objection(member.attack, reach, words))
         ]
 
     def _every_member(self, reach: Reach, words: Words) -> list[Member]:
@@ -177,6 +181,13 @@ def suite_for(
             entry.require_aimable("poisoning")
     effort = EFFORT.check(effort or EFFORT.unset)
     return (Suite if is_evasion else PoisoningSuite)(effort, true_labels is not False, own)
+
+
+def _objection(entry: AttackEntry, reach: Reach, words: Words) -> str | None:
+    if reach.typed and not entry.knows_types:
+        return "cannot keep to the graph's node types and relations"
+    refused = entry.unhonoured(words)
+    return f"cannot honour {' or '.join(map(flag, refused))}" if refused else None
 
 
 def _any_adaptive(members: Sequence[Member]) -> bool:

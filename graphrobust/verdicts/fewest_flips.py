@@ -57,7 +57,7 @@ class Fewest:
     def try_on(self, target: int) -> None:
         """The smallest attacks first, until one turns the target. Then it is cut down."""
         blank = replace(self._attacks[0].part_for(target), edits=NO_EDITS)
-        blank = replace(blank, flips=blank.flips[:0])
+        blank = blank.only(slice(0))
         trials = self._trials[target] = [self._judged(blank, self._before)]
         parts = {_content(part): part for part in self._parts_for(target)}
         for part in sorted(parts.values(), key=lambda part: len(part.flips)):
@@ -75,8 +75,8 @@ class Fewest:
         for target, budget in zip(threat_model.targets, budgets, strict=True):
             fitting = [each for each in self._trials[target] if len(each.part.flips) <= budget]
             parts.append(min(fitting, key=_order).part)
-        flips = np.concatenate([part.flips for part in parts])
         self._model_calls += self._calls.take()
+        flips = np.concatenate([part.rows for part in parts])
         info = replace(
             like.attack,
             method=method,
@@ -108,12 +108,12 @@ class Fewest:
             yield part
             entry = ATTACKS.builtin.get(attack.attack.method)
             if entry and entry.one_target:
-                yield from (replace(part, flips=part.flips[:k]) for k in range(len(part.flips)))
+                yield from (part.only(slice(k)) for k in range(len(part.flips)))
 
     def _pruned(self, trial: _Trial) -> _Trial:
         """Without the flips that it does not need. Any part of allowed flips is allowed."""
         for place in reversed(range(len(trial.part.flips))):
-            fewer = replace(trial.part, flips=np.delete(trial.part.flips, place, axis=0))
+            fewer = trial.part.only(np.arange(len(trial.part.flips)) != place)
             if (shorter := self._tried(fewer)).turned:
                 trial = shorter
         return trial
@@ -131,7 +131,7 @@ class Fewest:
 
 
 def _content(part: Perturbation) -> bytes:
-    return b"|".join(array.tobytes() for array in (part.flips, *part.edits))
+    return b"|".join(array.tobytes() for array in (part.rows, *part.edits))
 
 
 def _order(trial: _Trial) -> tuple[bool, float]:

@@ -124,6 +124,10 @@ class AttackKeys(KeyGroup):
     budget: int | None = key("The most flips that were allowed.")
     added: int = key("The edges that were added.", 0)
     removed: int = key("The edges that were removed.", 0)
+    flips_by_relation: Json | None = key(
+        "On a graph with types: each relation that could be changed, with its `added` and "
+        "`removed` edges."
+    )
     injected: int = key("The nodes that were added.", 0)
     single_arcs: bool = key("Whether a flip is one arc of a directed graph.", False)
     simple_view: bool = key("Whether the attack saw kept arcs as a simple graph.", False)

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from graphrobust.attacks.allowed_changes import edge_count
+from graphrobust.attacks.relations import RelationRules
 from graphrobust.attacks.unspent_budget import left_unspent
 from graphrobust.graphs.threat_model import LISTED, TARGET_ACCURACY
 from graphrobust.metrics.metric import OF_THE_RANKING
@@ -169,7 +171,7 @@ def graph_fields(graph: "Graph", tested: "TrainedModel | None" = None) -> Record
     single_arcs = graph.perturbation and graph.perturbation.single_arcs
     edges = (
         graph.clean.num_edges
-        if single_arcs or graph.separate
+        if single_arcs or graph.separate or graph.schema
         else graph.num_edges - added + removed
     )
     fields = Record(
@@ -200,7 +202,7 @@ def graph_fields(graph: "Graph", tested: "TrainedModel | None" = None) -> Record
     aimed_elsewhere = (
         named and tested and named not in (tested.digest, settings_digest(tested.info))
     )
-    flippable = len(graph.clean.arcs.pairs) if single_arcs and graph.clean.arcs else edges
+    flippable = edge_count(graph.clean, True) if single_arcs or graph.schema else edges
     fields |= Record(
         record_kind="attack",
         method=attack.method,
@@ -225,7 +227,21 @@ def graph_fields(graph: "Graph", tested: "TrainedModel | None" = None) -> Record
         attack_seconds=attack.seconds,
         model_calls=attack.model_calls,
     )
+    if graph.schema:
+        fields |= Record(flips_by_relation=_flips_by_relation(graph))
     return fields | _threat_fields(graph)
+
+
+def _flips_by_relation(graph: "Graph") -> dict[str, dict[str, int]]:
+    assert graph.perturbation and graph.schema
+    relations = graph.perturbation.rows[:, 2]
+    return {
+        graph.schema.relation_name(each): {
+            "added": int(graph.added[relations == each].sum()),
+            "removed": int((~graph.added[relations == each]).sum()),
+        }
+        for each in RelationRules(graph.threat_model, graph).changeable
+    }
 
 
 def _threat_fields(graph: "Graph") -> Record:

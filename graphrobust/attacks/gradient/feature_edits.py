@@ -9,8 +9,11 @@ from scipy import sparse
 
 from graphrobust.attacks.gradient.objective import Objective, gradient_of
 from graphrobust.attacks.gradient.relaxation import SoftFlips
+from graphrobust.attacks.relations import no_flips
 from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.compute.sparse import SparseMatrix
+from graphrobust.graphs.arcs import Arcs
+from graphrobust.graphs.edges import in_part
 from graphrobust.graphs.features import NO_EDITS, Edits, dense_rows, edited
 from graphrobust.models.base import NodeFeatures, node_features
 
@@ -24,9 +27,9 @@ def with_edits(
 
     Under a threat model, the flips fall short only where no more are allowed or of any harm.
     """
-    if not task.threat_model.words:
+    if not task.is_restricted:
         return Found(flips_for(objective))
-    flips = np.empty((0, 2), np.int64)
+    flips = no_flips(task.graph)
     if task.feature_rules is None:
         return Found(flips_for(objective), exhausted=True)
     editor = _GradientEditor(task, objective)
@@ -64,9 +67,8 @@ class _GradientEditor:
         """The most harmful found on the graph with these flips, `edits` among them."""
         if not len(self._nodes):
             return edits
-        graph = SoftFlips.none(self._task.view.adjacency)
-        graph = graph.with_whole(np.searchsorted(self._task.nodes, flips))
-        adjacency = graph.adjacency(self._device)
+        graph = SoftFlips.on(self._task.view).with_whole(in_part(flips, self._task.nodes))
+        adjacency = self._objective.graph_with(graph)
         tried = [edits] if edits.count else []
         gains = np.zeros((len(self._nodes), self._task.graph.num_features), np.float32)
         # The plain margin moves a node that the model is sure of, where the others are flat.
@@ -81,7 +83,7 @@ class _GradientEditor:
         rows = np.searchsorted(self._task.nodes, edits.nodes)
         return edited(self._task.view.x, edits._replace(nodes=rows))
 
-    def _gradient(self, edits: Edits, adjacency: SparseMatrix, loss: str) -> np.ndarray:
+    def _gradient(self, edits: Edits, adjacency: SparseMatrix | Arcs, loss: str) -> np.ndarray:
         """By the editable rows, zeros included. It is 0 where the model gives none."""
         x = self._x(edits)
         rows = torch.as_tensor(dense_rows(x, self._rows), device=self._device).requires_grad_()

@@ -12,10 +12,14 @@ from graphrobust.attacks.gradient.pair_gradient import PairGradient
 from graphrobust.attacks.gradient.relaxation import SoftFlips
 from graphrobust.attacks.gradient.taped_adjacency import Taped, TapedMatrix
 from graphrobust.attacks.task import AttackTask
+from graphrobust.attacks.victim import weighted_output
 from graphrobust.compute.sparse import SparseMatrix
+from graphrobust.graphs.arcs import Arcs
+from graphrobust.graphs.views import View
 from graphrobust.metrics.losses import attack_loss, read_as_whole
 from graphrobust.metrics.metric import Metric
 from graphrobust.models.base import Model, NodeFeatures, Preparer, tensors_of
+from graphrobust.models.user import UserModel
 from graphrobust.tasks.base import Items
 
 _TIE_BREAK = 1e-6
@@ -40,9 +44,24 @@ class Objective:
     def of(task: AttackTask, device: torch.device, targets: str, loss: str) -> "Objective":
         model = task.under_test(device).for_attack(task.view)
         items = task.goal_items(targets, model, device)
-        x, adjacency = tensors_of(task.view, device)
-        prepare = model.preparer_near(adjacency)
-        return Objective(model, prepare, x, items, device, loss, task.metric)
+        return Objective.on(task.view, model, items, device, loss, task.metric)
+
+    @staticmethod
+    def on(
+        seen: View,
+        model: Model,
+        items: Items,
+        device: torch.device,
+        loss: str,
+        metric: Metric,
+        tensors: tuple[NodeFeatures, SparseMatrix] | None = None,
+    ) -> "Objective":
+        """`tensors` are those of the view, if they are at hand."""
+        x, adjacency = tensors or tensors_of(seen, device)
+        parts = model, model.preparer_near(adjacency), x, items, device, loss, metric
+        if seen.arcs and seen.arcs.schema:
+            return TypedObjective(*parts, seen.arcs, adjacency)
+        return Objective(*parts)
 
     @property
     def nodes(self) -> np.ndarray:
@@ -53,14 +72,18 @@ class Objective:
     def labels(self) -> Tensor:
         return torch.as_tensor(self.items.labels, device=self.device)
 
-    def __call__(self, adjacency: SparseMatrix | Taped) -> Tensor:
+    def __call__(self, adjacency: SparseMatrix | Taped | Arcs) -> Tensor:
         logits = self._logits(self.prepare, adjacency)
         return attack_loss(self.metric, self.loss, logits, self.labels)
+
+    def graph_with(self, flips: SoftFlips) -> SparseMatrix | Arcs:
+        """What to call it with for these whole flips."""
+        return flips.adjacency(self.device)
 
     @torch.no_grad()
     def exact(self, flips: SoftFlips) -> float:
         """A figure by which to rank sets of flips: the higher, the more harm."""
-        logits = self._logits(self.model.prepare, flips.adjacency(self.device))
+        logits = self._logits(self.model.prepare, self.graph_with(flips))
         # The masked loss falls when a node turns wrong, so it cannot rank graphs.
         name = "probability-margin" if self.loss == "masked-cross-entropy" else self.loss
         loss = float(attack_loss(self.metric, name, logits, self.labels))
@@ -86,8 +109,40 @@ class Objective:
         return taped.pair_gradient(self(taped))
 
     def _logits(self, prepare: Preparer, adjacency: Any) -> Tensor:
-        outputs = self.model(prepare(self.x, adjacency))
+        return self._read(self.model(prepare(self.x, adjacency)))
+
+    def _read(self, outputs: Tensor) -> Tensor:
         return read_as_whole(self.metric, self.items.scores(outputs), outputs)
+
+
+@dataclass(frozen=True, eq=False)
+class TypedObjective(Objective):
+    """The same on a graph with types, as a function of its arcs. `simple` is their simple view."""
+
+    arcs: Arcs
+    simple: SparseMatrix
+
+    def graph_with(self, flips: SoftFlips) -> Arcs:
+        return self.arcs.flipped(flips.pairs[flips.weights > 0], single=True)
+
+    def gradient_at(self, flips: SoftFlips, non_edges: np.ndarray) -> np.ndarray | None:
+        if isinstance(self.model, UserModel) and not self.model.takes_weights:
+            return None  # it would count the whole block in its degrees and means
+        rows = np.concatenate([flips.pairs, non_edges])
+        values = np.pad(flips.edge_weights, (0, len(non_edges)))
+        weights = torch.as_tensor(values, device=self.device).requires_grad_()
+        logits = self._read(weighted_output(self.model, self.x, self.arcs, rows, weights))
+        gradient = gradient_of(attack_loss(self.metric, self.loss, logits, self.labels), weights)
+        return None if gradient is None else gradient.cpu().numpy()
+
+    def _logits(self, prepare: Preparer, adjacency: Any) -> Tensor:
+        if self.model.uses_arcs:
+            reader: Any = self.model
+            return self._read(reader(reader.prepare(self.x, self.simple, adjacency)))
+        simple = adjacency.simple(len(adjacency.node_types))
+        return super()._logits(
+            prepare, SparseMatrix.from_scipy(simple, self.device, symmetric=True)
+        )
 
 
 def gradient_of(loss: Tensor, variable: Tensor) -> Tensor | None:

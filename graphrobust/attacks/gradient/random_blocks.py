@@ -15,9 +15,19 @@ from scipy import sparse
 from graphrobust.attacks.allowed_changes import AllowedChanges
 from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.attacks.gradient.relaxation import SoftFlips
+from graphrobust.attacks.relations import Block, hops_from, nearest
 from graphrobust.attacks.task import AttackTask
 from graphrobust.compute.sparse import SparseMatrix
-from graphrobust.graphs.edges import PairSpace, contains, distinct, key_pairs, pair_keys
+from graphrobust.graphs.edges import (
+    PairSpace,
+    contains,
+    distinct,
+    flip_keys,
+    in_part,
+    in_whole,
+    key_pairs,
+    key_rows,
+)
 from graphrobust.support.errors import WorkError
 from graphrobust.support.memory import require_memory
 
@@ -31,7 +41,8 @@ _FLAT_ONCE_WRONG = ("margin", "masked-cross-entropy")
 class RandomBlock:
     """Draws candidate pairs with an attacked node at one end.
 
-    If the model filters edges, it draws only those that pass.
+    If the model filters edges, it draws only those that pass. On a graph with types it needs the
+    `rules`, and gives each changeable relation its share.
     """
 
     def __init__(
@@ -45,12 +56,12 @@ class RandomBlock:
         self._objective = objective
         self._rng = task.rng(1)
         self._nodes = len(task.nodes)
-        self._products = _products(objective.nodes, self._nodes, rules)
-        space = sum(len(anchors) * len(partners) for anchors, partners in self._products)
+        self._blocks = _blocks(objective.nodes, task.view.adjacency, rules)
+        space = sum(block.size for block in self._blocks)
         needed = 200 * (min(self.size, space) + task.graph.num_edges)
         require_memory(needed, f"A block of {self.size:,} pairs", "Set a smaller block_size.")
         self._pool = None
-        has_filter = self._admitted(np.arange(1, 2)) is not None
+        has_filter = not task.graph.schema and self._admitted(np.arange(1, 2)) is not None
         if has_filter:
             passed: Any = [self._admitted(self._any(self.size)) for _ in range(_POOL_BLOCKS)]
             self._pool = self._rng.permutation(distinct(np.concatenate(passed)))
@@ -66,13 +77,11 @@ class RandomBlock:
     def _any(self, count: int) -> np.ndarray:
         """Sorted keys. A space no larger than the block is taken whole."""
         keys = [np.empty(0, np.int64)]
-        for anchors, partners in self._products:
-            space = len(anchors) * len(partners)
-            share = -(-count // len(self._products))
+        for block in self._blocks:
+            space, share = block.size, -(-count // len(self._blocks))
             numbers = np.arange(space) if share >= space else self._rng.integers(space, size=share)
-            rows, columns = np.divmod(numbers, len(partners))
-            pairs = np.stack([anchors[rows], partners[columns]], axis=1)
-            keys.append(pair_keys(pairs, self._nodes)[pairs[:, 0] != pairs[:, 1]])
+            pairs = block.flips(numbers)
+            keys.append(flip_keys(pairs, self._nodes)[pairs[:, 0] != pairs[:, 1]])
         return distinct(np.concatenate(keys))
 
     def _from_pool(self, count: int) -> np.ndarray:
@@ -91,25 +100,35 @@ class RandomBlock:
         return None if passed is None else keys[passed.cpu().numpy()]
 
 
-def _products(
-    attacked: np.ndarray, nodes: int, rules: AllowedChanges | None
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Sets of pairs to draw from, each as the nodes of one end and those of the other."""
+def _blocks(
+    attacked: np.ndarray, adjacency: sparse.csr_array, rules: AllowedChanges | None
+) -> list[Block]:
+    """Sets of flips to draw from."""
+    nodes = np.arange(adjacency.shape[0])
     if rules is None:
-        return [(attacked, np.arange(nodes))]
-    is_attacked = np.isin(np.arange(nodes), attacked)
+        return [Block(attacked, nodes)]
+    near: dict[int | None, np.ndarray] = {None: np.isin(nodes, attacked)}
+    if (
+        rules.relations
+    ):  # one that the attacked nodes are no end of acts through the nearest that is
+        hops = hops_from(adjacency, attacked)
+        ends = {relation: rules.ends(relation) for relation in rules.relations.changeable}
+        near = {each: nearest(hops, own.sources | own.targets) for each, own in ends.items()}
     free = rules.most_flips(removals=False) > 0
     own = free & rules.controlled
-    masks = [(own & is_attacked, free), (free & ~own & is_attacked, own)]
-    if not rules.controlled.all():  # a controlled node can mislead its neighbours
-        masks.append((own & ~is_attacked, free))
-    return [(np.flatnonzero(a), np.flatnonzero(b)) for a, b in masks if a.any() and b.any()]
+    blocks = []
+    for relation, is_attacked in near.items():
+        masks = [(own & is_attacked, free), (free & ~own & is_attacked, own)]
+        if not rules.controlled.all():  # a controlled node can mislead its neighbours
+            masks.append((own & ~is_attacked, free))
+        blocks += [block for pair in masks for block in rules.blocks(*pair, relation)]
+    return blocks
 
 
 def not_among(flips: SoftFlips, keys: np.ndarray) -> np.ndarray:
     """The pairs of those keys that are not among the flips' pairs."""
-    present = np.sort(pair_keys(flips.pairs, flips.nodes))
-    return key_pairs(keys[~contains(present, keys)], flips.nodes)
+    absent = keys[~contains(np.sort(flip_keys(flips.pairs, flips.nodes)), keys)]
+    return (key_pairs if flips.pairs.shape[1] == 2 else key_rows)(absent, flips.nodes)
 
 
 def gains_of(
@@ -163,9 +182,9 @@ def filled(
     elif missing := goal - flips.count:
         space = PairSpace.within(np.arange(flips.nodes))
         drawn = space.sample(min(4 * missing + len(flips.pairs), space.size), task.rng(2))
-        new, gains = gains_of(objective, flips, pair_keys(drawn, flips.nodes))
+        new, gains = gains_of(objective, flips, flip_keys(drawn, flips.nodes))
         flips = with_best(flips, new, gains, missing, above=-math.inf)
-    return task.nodes[flips.pairs[flips.weights > 0]]
+    return in_whole(flips.pairs[flips.weights > 0], task.nodes)
 
 
 def _filled_within_rules(
@@ -176,7 +195,7 @@ def _filled_within_rules(
     new, gains = block.gains(flips, block.size)
     full = with_best(flips, new, gains, task.budget - flips.count, above=-math.inf)
     if missing := task.budget - full.count:
-        made = task.nodes[full.pairs[full.weights > 0]]
-        full = full.with_whole(np.searchsorted(task.nodes, task.random_flips(missing, made)))
+        made = in_whole(full.pairs[full.weights > 0], task.nodes)
+        full = full.with_whole(in_part(task.random_flips(missing, made), task.nodes))
     helps = flips.count and objective.exact(full) < objective.exact(flips) - _NEGLIGIBLE
     return flips if helps else full

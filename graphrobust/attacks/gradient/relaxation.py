@@ -11,7 +11,8 @@ from scipy import sparse
 from graphrobust.attacks.allowed_changes import AllowedChanges
 from graphrobust.compute.jit import jit
 from graphrobust.compute.sparse import SparseMatrix
-from graphrobust.graphs.edges import edge_pairs, pair_keys
+from graphrobust.graphs.edges import edge_pairs, flip_keys
+from graphrobust.graphs.views import View
 
 _ROUNDING_DRAWS = 20
 CHECK_EVERY = 5  # steps between offers to `BestIterate`, each of which costs a forward pass
@@ -21,7 +22,8 @@ CHECK_EVERY = 5  # steps between offers to `BestIterate`, each of which costs a 
 class SoftFlips:
     """A relaxed set of flips.
 
-    A weight for each of `pairs`, which start with the clean graph's `edges`. Others have 0.
+    A weight for each of `pairs`, which start with the clean graph's `edges`. Others have 0. On a
+    graph with types, each has its relation in a third column.
 
     With `rules`, which are never spent, projecting and rounding keep to them.
     """
@@ -38,6 +40,14 @@ class SoftFlips:
         weights = np.zeros(len(pairs), np.float32)
         binding = None if rules is None or rules.unrestricted else rules
         return SoftFlips(adjacency.shape[0], len(pairs), pairs, weights, binding)
+
+    @staticmethod
+    def on(seen: View, rules: AllowedChanges | None = None) -> "SoftFlips":
+        """As `none`, for a view that may have types."""
+        if not (seen.arcs and seen.arcs.schema):
+            return SoftFlips.none(seen.adjacency, rules)
+        rows = seen.arcs.edges
+        return SoftFlips(len(seen.y), len(rows), rows, np.zeros(len(rows), np.float32), rules)
 
     @property
     def non_edges(self) -> int:
@@ -66,7 +76,7 @@ class SoftFlips:
 
     def with_whole(self, flips: np.ndarray) -> "SoftFlips":
         """With the weight 1 for these pairs i < j too."""
-        keys, own = pair_keys(flips, self.nodes), pair_keys(self.pairs, self.nodes)
+        keys, own = flip_keys(flips, self.nodes), flip_keys(self.pairs, self.nodes)
         new = flips[~np.isin(keys, own)]
         weights = np.where(np.isin(own, keys), 1, self.weights)
         return self.with_weights(np.concatenate([weights, np.ones(len(new))]), new)

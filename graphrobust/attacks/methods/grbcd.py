@@ -30,7 +30,7 @@ def grbcd(
 def _greedy(
     task: AttackTask, steps: int, block_size: int | None, objective: Objective
 ) -> np.ndarray:
-    flips = SoftFlips.none(task.view.adjacency, task.allowed_in_view())
+    flips = SoftFlips.on(task.view, task.allowed_in_view())
     with track(f"grbcd, {task.budget:,} flips", steps) as advance:
         block = RandomBlock(task, objective, block_size, flips.rules)
         for left in range(steps, 0, -1):

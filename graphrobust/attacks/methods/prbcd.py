@@ -48,7 +48,7 @@ def ascend_in_blocks(
 ) -> np.ndarray:
     """Resample the block's unused part at each step. Then refine the best weights so far."""
     budget = task.budget
-    flips = SoftFlips.none(task.view.adjacency, task.allowed_in_view())
+    flips = SoftFlips.on(task.view, task.allowed_in_view())
     block = RandomBlock(task, objective, block_size, flips.rules)
     first_size = step_size or 1000 * budget / len(task.nodes)
     last_resampling = math.ceil(_RESAMPLING_SHARE * steps)

@@ -16,7 +16,7 @@ def random(task: AttackTask) -> Found:
     if rules := task.new_node_rules:
         rows = rules.random(len(task.new_nodes), task.rng(5))
         return Found(_with_links(task), edits=_random_edits(task), exhausted=True, new_nodes=rows)
-    if task.threat_model.words:
+    if task.is_restricted:
         return Found(drawn_at_goal(task, task.nodes), edits=_random_edits(task), exhausted=True)
     edges = flippable_edges(task.graph)
     edges = edges[task.mask(task.nodes)[edges].all(axis=1)]

@@ -115,6 +115,11 @@ class Annealer:
         flipped = graph.without_edges().toggled(self._flips)
         loss = self._evaluator.objective.loss(logits, softness)
         margins, rivals = margins_and_rivals(logits, loss.labels)
+        if (labelled := self._space.labelled) is not None:
+            # A node of another type serves the rival of a counted neighbour that is still right.
+            nodes, near = graph.rows, graph.partners
+            serves = ~labelled[nodes] & (loss.weights[near] > 0) & (margins[near] > 0)
+            rivals[nodes[serves]] = rivals[near[serves]]
         losses, effects = node_losses(loss, logits), self._effect_model.on(graph)
         return AnnealingState(graph, flipped, logits, margins, rivals, loss, losses, effects)
 
@@ -125,8 +130,11 @@ class Annealer:
 
         Exponential noise is the Metropolis rule: a move that loses d passes with exp(−d / T).
         """
-        settings, price, rules = self._settings, self._price, self._space.rules_after(self._flips)
-        proposer = Proposer(state, rules, self._shareable, self._similar, settings, self._rng)
+        settings, price, space = self._settings, self._price, self._space
+        rules = space.rules_after(self._flips)
+        proposer = Proposer(
+            state, space, rules, self._shareable, self._similar, settings, self._rng
+        )
         marks = np.zeros(state.graph.nodes, np.int8)
         reserved = Reservations(marks, state.loss.weights > 0, self._shareable, settings.closeness)
         passed, noises, observed = [], [], []

@@ -11,11 +11,12 @@ import numpy as np
 from scipy import sparse
 
 from graphrobust.attacks.adjacency_lists import AdjacencyLists, Sides, opposite, partner_of, side_of
+from graphrobust.attacks.relations import from_nearest
 from graphrobust.compute.jit import jit_inner, jit_loop
 
 DIRECT, INDIRECT = 0, 1  # a flip's effect on one of its ends, and on that end's neighbours
 
-_MOST_FITTED = 6000  # observations in the regression
+_MOST_FITTED = 6000  # observations in the regression, for one relation
 
 
 class EdgeEffects(NamedTuple):
@@ -59,9 +60,24 @@ class Observations(NamedTuple):
 class EffectModel:
     """Learns `EdgeEffects`: a ridge regression that all nodes share, and a correction for each."""
 
-    def __init__(self, graph: AdjacencyLists, clean: np.ndarray, edgeless: np.ndarray) -> None:
-        """`clean` has the logits on the clean graph, and `edgeless` those without any edge."""
+    def __init__(
+        self,
+        graph: AdjacencyLists,
+        clean: np.ndarray,
+        edgeless: np.ndarray,
+        labelled: np.ndarray | None = None,
+    ) -> None:
+        """`clean` has the logits on the clean graph, and `edgeless` those without any edge.
+
+        A node outside the mask `labelled` has none. It starts with those around it, and its
+        messages then follow what its edges are seen to do.
+        """
         clean, edgeless = _centred(clean), _centred(edgeless)
+        self._labelled = labelled
+        if labelled is not None:
+            both = from_nearest(graph.matrix(), np.hstack([clean, edgeless]), labelled)
+            clean, edgeless = np.hsplit(both, 2)
+        self._most_fitted = _MOST_FITTED * int(np.clip(graph.sides.size // 2, 1, 4))
         degrees = np.diff(graph.starts)
         shares = np.repeat(1 / np.maximum(degrees, 1), degrees)
         mean = sparse.csr_array((shares, graph.partners, graph.starts), (graph.nodes,) * 2)
@@ -80,12 +96,16 @@ class EffectModel:
         self_norm = 1 / (_degrees(graph).astype(np.float32) + 2)
         receiver_norm, sender_norm = (self_norm**power for power in self._powers)
         terms, norms = (self._messages, self._self_terms), (receiver_norm, sender_norm, self_norm)
-        return EdgeEffects(*terms, *norms, receiver_norm[-1], sender_norm[0], self._sides)
+        hearing, passing = receiver_norm[-1], sender_norm[0]
+        if self._labelled is not None:  # over all of a node's relations
+            norm = 1 / (np.diff(graph.starts).astype(np.float32) + 2)
+            hearing, passing = norm ** self._powers[0] * self._labelled, norm ** self._powers[1]
+        return EdgeEffects(*terms, *norms, hearing, passing, self._sides)
 
     def learn(self, effects: EdgeEffects, observations: Observations, rate: float) -> None:
         """`effects` are those on the graph that the observed edges were added to."""
         _correct(effects, observations, rate)
-        if self._fitted >= _MOST_FITTED:
+        if self._fitted >= self._most_fitted:
             return
         nodes, entries, changes, reliability = (part[:_MOST_FITTED] for part in observations)
         others, sides = self._sides.split(entries)
@@ -94,7 +114,7 @@ class EffectModel:
         self._observed.append((nodes, others, sides, *norms, changes, reliability))
         self._seen += len(nodes)
         enough = max(3 * self._fitted, 10 * self._regressors.shape[1])
-        if self._seen >= min(_MOST_FITTED, enough):
+        if self._seen >= min(self._most_fitted, enough):
             self._fit()
             self._fitted = self._seen
 

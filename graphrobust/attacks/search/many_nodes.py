@@ -52,7 +52,7 @@ def search_many_nodes(
             _try_small_sets(evaluator, passes * 3 // 4)
         if len(task.new_nodes):
             search_with_new_nodes(task, probed, evaluator, passes, rng)
-        elif task.threat_model.words:
+        elif task.is_restricted:
             _search_after_probing(evaluator, probed, passes, rng)
         else:
             Annealer(evaluator, rng).run(passes)
@@ -187,7 +187,7 @@ def _allowed_flips(
     is_counted = task.mask(space.nodes[evaluator.objective.counted])
     reseeded = replace(task, seed=int(rng.integers(2**32)))
     made = space.pairs(evaluator.best_flips)
-    for suits in (lambda pairs, present: ~is_counted[pairs].any(axis=1), None):
+    for suits in (lambda pairs, present: ~is_counted[pairs[:, :2]].any(axis=1), None):
         pairs = reseeded.random_flips(count, made, task.graph.directed, suits=suits)
         if len(pairs):
             break

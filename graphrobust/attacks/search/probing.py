@@ -13,7 +13,7 @@ import torch
 from scipy import sparse
 
 from graphrobust.attacks.adjacency_lists import AdjacencyLists
-from graphrobust.attacks.feature_scaling import feature_range
+from graphrobust.attacks.feature_scaling import ranges_by_type
 from graphrobust.attacks.search.effect_model import DIRECT, EffectModel, Observations, observe
 from graphrobust.attacks.search.evaluator import Evaluator
 from graphrobust.attacks.search.moves import Moves, attribute
@@ -32,6 +32,7 @@ _PROBE_SHARE = 0.04  # of the search's passes, for the edges and again for the f
 _PROBE_PASSES = (4, 100)  # the fewest and the most
 _LEARNING_RATE = 0.2
 _MOST_COMPARED = 2000  # pairs of a pass whose features are compared
+_FEWEST_PARTNERS = 16  # of a type, that are chosen from
 _TRIALS_OF_A_FEATURE = 400  # after which further passes teach little
 
 
@@ -112,11 +113,17 @@ class EdgeProbe:
         self._evaluator = evaluator
         self._graph = evaluator.space.graph
         edgeless = evaluator.logits_without_edges()
-        self.effect_model = EffectModel(self._graph, evaluator.clean_logits, edgeless)
-        tried = [self._try(self._random_edges(rng)) for _ in range(passes)]
-        pairs, kept = map(np.concatenate, zip(*tried, strict=True))
-        self.uses_edges = bool(kept.any()) or not np.array_equal(edgeless, evaluator.clean_logits)
-        self.least_cosine = self._filter_threshold(pairs, kept)
+        labelled = evaluator.space.labelled
+        self.effect_model = EffectModel(self._graph, evaluator.clean_logits, edgeless, labelled)
+        if self._graph.is_typed:
+            moved = [self._try_typed(self._edges_of_each_side(rng)) for _ in range(passes)]
+            self.uses_edges = any(moved) or not np.array_equal(edgeless, evaluator.clean_logits)
+            self.least_cosine = None
+        else:
+            tried = [self._try(self._random_edges(rng)) for _ in range(passes)]
+            pairs, kept = map(np.concatenate, zip(*tried, strict=True))
+            self.uses_edges = any(kept) or not np.array_equal(edgeless, evaluator.clean_logits)
+            self.least_cosine = self._filter_threshold(pairs, kept)
         self.effects = self.effect_model.on(self._graph)
 
     def passes_filter(self, node: int) -> np.ndarray:
@@ -133,6 +140,39 @@ class EdgeProbe:
         keys = self._graph.entry_keys(sources, entries)
         ones = np.ones(len(keys), np.int64)
         return Moves(np.arange(len(keys)), sources, entries, ones, ones, keys, targets)
+
+    def _edges_of_each_side(self, rng: np.random.Generator) -> Moves:
+        """One new edge at each of many nodes. A type may be small, so partners can have several."""
+        graph, ends = self._graph, self._evaluator.space.sides.ends
+        apart = _independent_set(graph, rng)
+        centres, others = apart[::2], apart[1::2]
+        sides = (ends[:, centres] * (1 + rng.random((len(ends), len(centres))))).argmax(axis=0)
+        partners = np.full(len(centres), -1)
+        for side, opposite in enumerate(graph.sides.opposites):
+            pool = others[ends[opposite, others]]
+            if len(pool) < _FEWEST_PARTNERS:
+                pool = np.setdiff1d(np.flatnonzero(ends[opposite]), centres)
+            own = (sides == side) & ends[side, centres]
+            if len(pool):
+                partners[own] = rng.choice(pool, own.sum())
+        entries = graph.sides.entries(partners, sides)
+        keys = graph.entry_keys(centres, entries)
+        is_new = (partners >= 0) & ~self._evaluator.space.is_removal(keys)
+        ones = np.ones(len(keys), np.int64)
+        return Moves(np.arange(len(keys)), centres, entries, ones, ones, keys, partners).only(
+            is_new
+        )
+
+    def _try_typed(self, moves: Moves) -> bool:
+        """Learn from new edges at their centres. Gives whether they had an effect."""
+        evaluator, graph = self._evaluator, self._graph
+        if not len(moves.keys):
+            return False
+        moved = evaluator.logits(np.sort(moves.keys), keep_best=False) - evaluator.clean_logits
+        effects, causes = self.effect_model.on(graph), attribute(graph, moves, 2)
+        observations = observe(graph, effects, moves.centres, moves.entries, moved, causes)
+        self.effect_model.learn(effects, observations, _LEARNING_RATE)
+        return bool(moved.any())
 
     def _try(self, moves: Moves) -> tuple[np.ndarray, np.ndarray]:
         """Learn from new edges. Gives some of them as pairs, and whether each had an effect."""
@@ -179,7 +219,12 @@ def _probe_features(evaluator: Evaluator, passes: int, rng: np.random.Generator)
     """In each pass many nodes have one feature set to an end of its range."""
     graph, x = evaluator.space.graph, evaluator.space.victim.view.x
     width, classes = x.shape[1], evaluator.clean_logits.shape[1]
-    low, high = feature_range(x)
+    arcs = evaluator.space.victim.view.arcs
+    types = arcs.node_types if arcs and arcs.schema else np.zeros(graph.nodes, np.int64)
+    least, most = ranges_by_type(x, arcs)
+    # A node tries the columns that vary in its type.
+    varies = most > least if graph.is_typed else np.ones(least.shape, bool)
+    columns, counts = np.argsort(~varies, axis=1, kind="stable"), varies.sum(axis=1)
     adjacency = graph.matrix()
     degrees = np.maximum(adjacency.sum(axis=1), 1)[:, None]
     direct, indirect = np.zeros((2, width, classes))
@@ -189,19 +234,24 @@ def _probe_features(evaluator: Evaluator, passes: int, rng: np.random.Generator)
         if done >= _TRIALS_OF_A_FEATURE * width:
             break
         nodes = _independent_set(graph, rng)
-        features = (done + np.arange(len(nodes))) % width
+        nodes = nodes[counts[types[nodes]] > 0]
+        own = types[nodes]
+        features = columns[own, (done + np.arange(len(nodes))) % counts[own]]
+        low, high = least[own, features], most[own, features]
         done += len(nodes)
-        before = values_before(x, Edits(nodes, features, low[features]))
-        span = high[features] - low[features]
-        rises = before - low[features] < rng.random(len(nodes)) * span
-        edits = Edits(nodes, features, np.where(rises, high[features], low[features]))
+        before = values_before(x, Edits(nodes, features, low))
+        rises = before - low < rng.random(len(nodes)) * (high - low)
+        edits = Edits(nodes, features, np.where(rises, high, low))
         moved = evaluator.logits(NO_FLIPS, edits, keep_best=False) - evaluator.clean_logits
         steps = (edits.values - before).astype(np.float64)
         np.add.at(direct, features, steps[:, None] * moved[nodes])
         np.add.at(indirect, features, steps[:, None] * (adjacency[nodes] @ moved) / degrees[nodes])
         np.add.at(squares, features, steps**2)
-    sample = rng.choice(graph.nodes, min(graph.nodes, 255), replace=False)
-    medians = np.quantile(dense_rows(x, sample), 0.5, axis=0, method="lower")
+    medians = np.zeros(width, np.float32)
+    for kind in np.flatnonzero(counts):
+        nodes = np.flatnonzero(types == kind)
+        sample = dense_rows(x, rng.choice(nodes, min(len(nodes), 255), replace=False))
+        medians[varies[kind]] = np.quantile(sample, 0.5, axis=0, method="lower")[varies[kind]]
     return FeatureEffects(direct / squares[:, None], indirect / squares[:, None], medians)
 
 

@@ -14,12 +14,13 @@ from graphrobust.attacks.adjacency_lists import (
     ends_of,
     has_entry,
     key_of,
+    opposite,
     partner_of,
     reverse,
     side_of,
 )
 from graphrobust.attacks.allowed_changes import AllowedChanges
-from graphrobust.attacks.quotas import Quotas, has_room, is_open, may_flip, spend_flip
+from graphrobust.attacks.quotas import Quotas, has_room, is_open, spend_flip
 from graphrobust.attacks.search.effect_model import (
     DIRECT,
     INDIRECT,
@@ -30,6 +31,7 @@ from graphrobust.attacks.search.effect_model import (
 )
 from graphrobust.attacks.search.moves import END, FREE, Moves, Reservations, is_free, reserve
 from graphrobust.attacks.search.objective import NodeLoss, curve_at
+from graphrobust.attacks.search.search_space import SearchSpace, SideRules
 from graphrobust.compute.jit import jit_inner
 from graphrobust.graphs.features import Features
 
@@ -84,15 +86,16 @@ class AnnealingState(NamedTuple):
 class _Pools(NamedTuple):
     """The nodes that partners are taken from.
 
-    `influential` has a row for each class, and `similar` one for each node or none at all. A centre
-    that the attacker does not control needs one of the `controlled` partners.
+    Each has a row for each side of the centre, or one for all sides. `influential` has such rows
+    for each class, and `similar` has one for each node or none at all. A centre that does not own
+    the flip needs one of the `controlled` partners.
     """
 
     anyone: np.ndarray
     influential: np.ndarray
     similar: np.ndarray
     controlled: np.ndarray
-    is_controlled: np.ndarray
+    sides: SideRules
 
 
 class _Centres(NamedTuple):
@@ -112,6 +115,7 @@ class Proposer:
     def __init__(
         self,
         state: AnnealingState,
+        space: SearchSpace,
         rules: AllowedChanges,
         shareable: np.ndarray,
         similar: np.ndarray,
@@ -128,7 +132,7 @@ class Proposer:
         beside = graph.neighbour_sums(promise * ease)
         ease *= can_be_end
         self._as_centre = np.cumsum((promise + 0.2 * beside + 0.01 * promise.mean()) * ease)
-        as_partner = np.cumsum((promise + settings.uncounted_weight * promise.mean()) * ease)
+        as_partner = (promise + settings.uncounted_weight * promise.mean()) * ease
 
         # A flip is undone from the end that has a use for another.
         ends, entries = state.flipped.rows, state.flipped.entries
@@ -139,14 +143,22 @@ class Proposer:
         self._undoing = min(int(count * settings.undo_share), 2 * len(self._flipped))
         self._adding = min(count - self._undoing, 8 * int(np.count_nonzero(weights)))
 
-        influential = self._most_influential(can_be_end)
-        anyone = self._stratified_sample(as_partner, max(graph.nodes, 256))
-        influential = np.ascontiguousarray(rng.permuted(influential, axis=1))
-        controlled = np.flatnonzero(rules.controlled & can_be_end)
-        if not len(controlled):  # a pool cannot be empty, and the rules still refuse the flip
-            controlled = anyone[:1].copy()
-        anyone = rng.permutation(anyone)
-        self._pools = _Pools(anyone, influential, similar, controlled, rules.controlled)
+        sides, opposites = space.sides, graph.sides.opposites
+        if graph.is_typed:
+            partners = sides.ends[opposites] & can_be_end
+            influential = self._most_influential_by_side(partners, space)
+        else:
+            partners, influential = can_be_end[None], self._most_influential(can_be_end)[:, None]
+        size = max(graph.nodes, 256)
+        anyone = _stacked(
+            [self._stratified_sample(np.cumsum(as_partner * each), size) for each in partners]
+        )
+        influential = np.ascontiguousarray(rng.permuted(influential, axis=-1))
+        # A pool cannot be empty, and the rules still refuse the flip.
+        controlled = [np.flatnonzero(each) for each in sides.own[opposites] & can_be_end]
+        owners = _stacked([each if len(each) else anyone[0, :1] for each in controlled])
+        anyone = _stacked([rng.permutation(each) for each in anyone])
+        self._pools = _Pools(anyone, influential, similar, owners, sides)
 
     def propose(self, reserved: Reservations, price: float, budget: int) -> Moves:
         """Moves that avoid each other and the `reserved` nodes. `price` is that of a flip."""
@@ -187,10 +199,30 @@ class Proposer:
         push = np.where(can_be_end, push, -np.inf)
         return np.argpartition(-push, count - 1, axis=1)[:, :count]
 
+    def _most_influential_by_side(self, partners: np.ndarray, space: SearchSpace) -> np.ndarray:
+        """The same for each side. They act on the centre, or if it has no logits, through it."""
+        effects, found = self._state.effects, []
+        assert space.labelled is not None
+        share = self._rng.random() if self._settings.focused else 1.0
+        for side, other_side in enumerate(effects.sides.opposites):
+            nodes = np.flatnonzero(partners[side]) if partners[side].any() else np.arange(1)
+            hop = DIRECT if space.labelled[space.sides.ends[side]].any() else INDIRECT
+            push = effects.messages[side, nodes, hop].T * effects.sender_norm[other_side, nodes]
+            most = min(max(64, len(nodes) // 40), len(nodes) // 3 + 1)
+            count = round(geometric(min(_FEWEST_INFLUENTIAL, most), most, share))
+            found.append(nodes[np.argpartition(-push, count - 1, axis=1)[:, :count]])
+        return _stacked(found)
+
     def _stratified_sample(self, cumulative: np.ndarray, count: int) -> np.ndarray:
         """Ascending nodes, each about as often as its weight says."""
         points = (np.arange(count) + self._rng.random(count)) * (cumulative[-1] / count)
         return np.searchsorted(cumulative, points).clip(max=len(cumulative) - 1)
+
+
+def _stacked(pools: list[np.ndarray]) -> np.ndarray:
+    """As the rows of their last two axes. The shorter ones repeat."""
+    places = np.arange(max(pool.shape[-1] for pool in pools))
+    return np.stack([pool.take(places, axis=-1, mode="wrap") for pool in pools], axis=-2)
 
 
 def similar_nodes(x: Features, classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -358,44 +390,40 @@ def _best_flip(
     start = graph.starts[centre]
     degree = graph.starts[centre + 1] - start
     may_add, may_remove = has_room(quotas, centre, False), has_room(quotas, centre, True)
+    ends, own, able = pools.sides
+    choices = 0
+    for side in range(len(able)):
+        choices += able[side, centre]
     additions = 1 if blind else settings.candidates
     removes = _uniform(rng_state) < settings.removal_share or not may_add
     removals = min(degree, additions) if removes and may_remove else 0
     if blind:
         additions -= removals
-    if not may_add:
+    if not (may_add and choices):
         additions = 0
 
     pool = pools.anyone
     if _uniform(rng_state) < settings.influential_share:
         pool = pools.influential[state.rivals[centre]]
     if len(pools.similar) and _uniform(rng_state) < settings.similar_share:
-        pool = pools.similar[centre]
-    if not pools.is_controlled[centre]:
-        pool = pools.controlled
+        pool = pools.similar[centre : centre + 1]
     offset = int(_uniform(rng_state) * 2**40)
-    at = offset % len(pool)
 
     best, best_change, best_at_ends = -1, 1e30, 1e30
     for candidate in range(removals + additions):
         if candidate < removals:
             entry, sign = np.int64(graph.entries[start + (offset + candidate) % degree]), -1
         else:
-            at = at + 1 if at + 1 < len(pool) else 0
-            incoming = graph.sides.oriented > 0 and _uniform(rng_state) < 0.5
-            partner = pool[at]
-            # Under a direction, an arc that the centre cannot make needs a partner that can.
-            if quotas.as_source[centre] != quotas.as_target[centre]:
-                if incoming == quotas.as_source[centre]:
-                    partner = pools.controlled[(offset + candidate) % len(pools.controlled)]
-            elif quotas.as_source[partner] != quotas.as_target[partner]:
-                incoming = quotas.as_source[partner]
-            entry, sign = (partner << graph.sides.bits) | incoming, 1
+            side = _drawn_side(able, centre, choices, rng_state)
+            rows = pool if own[side, centre] else pools.controlled
+            at = (offset + candidate - removals + 1) % rows.shape[1]
+            entry, sign = (rows[min(side, len(rows) - 1), at] << graph.sides.bits) | side, 1
         other, back = partner_of(graph.sides, entry), reverse(graph.sides, centre, entry)
         if reserved.marks[other] != FREE:
             continue
-        source, target = ends_of(graph.sides, centre, entry)
-        if not may_flip(quotas, source, target, sign < 0):
+        side = side_of(graph.sides, entry)
+        is_owned = own[side, centre] or own[opposite(graph.sides, side), other]
+        if not (is_owned and ends[side, centre] and has_room(quotas, other, sign < 0)):
             continue
         at_ends = _loss_change_at(state, logits, centre, entry, sign)
         at_ends += _loss_change_at(state, state.logits[other], other, back, sign)
@@ -408,6 +436,17 @@ def _best_flip(
         if has_entry(graph, centre, entry) == (sign < 0) and is_free(reserved, graph, other):
             best, best_change, best_at_ends = int(entry), change, at_ends
     return best, best_change
+
+
+@jit_inner
+def _drawn_side(able: np.ndarray, centre: int, choices: int, rng_state: np.ndarray) -> int:
+    """One of the `choices` sides that the centre is `able` to have a flip on."""
+    skipped = int(_uniform(rng_state) * choices) if choices > 1 else 0
+    for side in range(len(able) - 1, 0, -1):
+        skipped -= able[side, centre]
+        if skipped < 0:
+            return side
+    return 0
 
 
 @jit_inner

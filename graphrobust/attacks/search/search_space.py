@@ -1,14 +1,29 @@
 """What a search may change: some of the graph's nodes, a budget, and the allowed changes."""
 
+from functools import cached_property
+from typing import NamedTuple
+
 import numpy as np
 
 from graphrobust.attacks.allowed_changes import AllowedChanges
 from graphrobust.attacks.task import AttackTask
 from graphrobust.attacks.victim import Victim
-from graphrobust.graphs.edges import contains, key_pairs
+from graphrobust.graphs.edges import contains, in_part, in_whole
 from graphrobust.graphs.features import NO_EDITS, Edits
 
 NO_FLIPS = np.empty(0, np.int64)
+
+
+class SideRules(NamedTuple):
+    """Masks of the nodes, with a row for each side of an edge.
+
+    A flip's two nodes must be among the `ends` of their sides, and one of them among the `own`.
+    Those that are `able` have a partner with which that holds.
+    """
+
+    ends: np.ndarray
+    own: np.ndarray
+    able: np.ndarray
 
 
 class SearchSpace:
@@ -29,13 +44,27 @@ class SearchSpace:
         self.rules = rules if ends is None else rules.confined_to(ends)
         self.feature_rules = task.feature_rules
 
+    @cached_property
+    def sides(self) -> SideRules:
+        sides, relations = self.graph.sides, self.graph.relations.tolist() or [None]
+        masks = np.array([self.rules.ends(relation) for relation in relations])
+        ends, own = (masks[sides.places, first + sides.is_incoming] for first in (0, 2))
+        has_partner, has_own_partner = (m.any(axis=1)[sides.opposites, None] for m in (ends, own))
+        return SideRules(ends, own, ends & has_partner & (own | has_own_partner))
+
+    @cached_property
+    def labelled(self) -> np.ndarray | None:
+        """On a graph with types, a mask of the nodes that have logits of their own."""
+        arcs = self.victim.view.arcs
+        return arcs.node_types == arcs.schema.labelled if arcs and arcs.schema else None
+
     def keys(self, pairs: np.ndarray) -> np.ndarray:
         """The flips of pairs that are given in the whole graph's numbering."""
-        return self.graph.keys(np.searchsorted(self.nodes, pairs))
+        return self.graph.keys(in_part(pairs, self.nodes))
 
     def pairs(self, flips: np.ndarray) -> np.ndarray:
         """The inverse of `keys`."""
-        return self.nodes[key_pairs(flips, len(self.nodes))]
+        return in_whole(self.graph.pairs(flips), self.nodes)
 
     def rules_after(self, flips: np.ndarray) -> AllowedChanges:
         return self.rules.after(*self._described(flips))
@@ -70,4 +99,4 @@ class SearchSpace:
 
     def _described(self, flips: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """As the rules take flips."""
-        return key_pairs(flips, len(self.nodes)), self.is_removal(flips)
+        return self.graph.pairs(flips), self.is_removal(flips)

@@ -19,6 +19,7 @@ from graphrobust.attacks.search.probing import ProbedVictim
 from graphrobust.attacks.search.search_space import NO_FLIPS, SearchSpace
 from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.attacks.victim import Victim
+from graphrobust.graphs.schema import NO_RELATION
 from graphrobust.graphs.views import subgraph
 
 log = logging.getLogger(__name__)
@@ -192,7 +193,11 @@ class GreedySwaps:
         """The allowed removals of the edges into the target, if the budget covers them all."""
         graph, node = self._space.graph, self._target.node
         entries = graph.entries_of(node)
-        entries = entries[graph.sides.split(entries)[1] == graph.directed]
+        sides, arcs = graph.sides, self._space.victim.view.arcs
+        is_heard = sides.is_incoming | (not graph.directed)
+        if arcs and arcs.schema:
+            is_heard |= arcs.schema.reverses[graph.relations[sides.places]] != NO_RELATION
+        entries = entries[is_heard[sides.split(entries)[1]]]
         keys = graph.entry_keys(np.full(len(entries), node), entries)
         return NO_FLIPS if len(keys) > self._space.budget else np.sort(self._space.take(keys))
 
@@ -298,10 +303,12 @@ class CandidateRanker:
         """Centres and entries: the edges and best partners of the target and of its influencers."""
         node, can_be_end, controlled = self._target.node, rules.open, rules.controlled
 
+        sides, opposites = self._space.sides, graph.sides.opposites
+
         def partners(centre: int) -> np.ndarray:
-            """A mask for the edges out of the centre, and one for those into it."""
-            outgoing = rules.as_source[centre] | rules.as_target
-            return can_be_end & np.stack([outgoing, rules.as_source | rules.as_target[centre]])
+            """A mask for each side of the centre."""
+            is_owned = sides.own[:, [centre]] | sides.own[opposites]
+            return can_be_end & sides.ends[:, [centre]] & sides.ends[opposites] & is_owned
 
         own = graph.entries_of(node)
         new = self._most_influential(DIRECT, partners(node), count + len(own))
@@ -309,20 +316,22 @@ class CandidateRanker:
         neighbours = np.unique(graph.sides.split(own)[0])
         neighbours = neighbours[can_be_end[neighbours]]
         degrees = graph.starts[neighbours + 1] - graph.starts[neighbours]
-        by_control: dict[bool, np.ndarray] = {}
+        by_kind: dict[bytes, np.ndarray] = {}
         for each in neighbours[np.lexsort((degrees, ~controlled[neighbours]))][:_INFLUENCERS]:
-            if (kind := bool(controlled[each])) not in by_control:
-                by_control[kind] = self._most_influential(INDIRECT, partners(each), count // 3 + 1)
-            entries[each] = np.concatenate([graph.entries_of(each), by_control[kind]])
+            if (
+                kind := sides.ends[:, each].tobytes() + sides.own[:, each].tobytes()
+            ) not in by_kind:
+                by_kind[kind] = self._most_influential(INDIRECT, partners(each), count // 3 + 1)
+            entries[each] = np.concatenate([graph.entries_of(each), by_kind[kind]])
         centres = np.repeat(list(entries), [len(each) for each in entries.values()])
         return centres, np.concatenate(list(entries.values()))
 
     def _most_influential(self, hop: int, allowed: np.ndarray, count: int) -> np.ndarray:
-        """For each class and direction, the entries that push hardest from the label to it."""
+        """For each class and side, the entries that push hardest from the label to it."""
         effects, label = self._effects, self._target.label
         found = []
         for side, opposite in enumerate(effects.sides.opposites):
-            nodes = np.flatnonzero(allowed[int(effects.sides.is_incoming[side])])
+            nodes = np.flatnonzero(allowed[side])
             messages = effects.messages[side, nodes, hop]
             norms = (effects.sender_norm[opposite] * self._filter_factors)[nodes]
             pushes = np.delete(messages.T - messages[:, label], label, axis=0) * norms

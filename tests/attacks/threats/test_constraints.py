@@ -169,7 +169,9 @@ def test_what_an_attack_does_not_claim_to_honour_is_refused_by_name(name, victim
             run(name, victim, ratio=0.1, **words)
 
 
-@pytest.mark.parametrize("word", sorted({*EDGE_RULES} - {"controlled", "controlled_direction"}))
+@pytest.mark.parametrize(
+    "word", sorted({*EDGE_RULES} - {"controlled", "relations", "controlled_direction"})
+)
 def test_each_declared_rule_on_edges_has_its_constraint(word):
     """Or attacks would claim a word that nothing keeps them to."""
     assert list(constraints_of(ThreatModel(**{word: {"flips": "add"}.get(word, 1)}), GRAPH))
