@@ -108,6 +108,7 @@ def attack(
     new_node_degree: int | None = None,
     new_nodes_only: bool = False,
     feature_range: str | Sequence[float] | None = None,
+    edge_values: str | Sequence[str] | Mapping[str, Any] = (),
 ) -> G:
     """Flip up to ⌊ratio · edges⌋ node pairs of a clean graph. A flip adds or removes an edge.
 
@@ -229,6 +230,7 @@ def audit(
     new_node_degree: int | None = None,
     new_nodes_only: bool = False,
     feature_range: str | Sequence[float] | None = None,
+    edge_values: str | Sequence[str] | Mapping[str, Any] = (),
     threat: str = "evasion",
     procedure: str | Callable[..., Any] | None = None,
 ) -> AuditResult:

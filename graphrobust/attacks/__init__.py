@@ -83,6 +83,7 @@ ATTACKS = Registry(
         threat="poisoning",
         honours=EVERYTHING,
         changes="arcs",
+        chooses_values=True,
     ),
     _builtin(
         "metattack",
@@ -180,6 +181,7 @@ ATTACKS = Registry(
         through="outputs",
         changes="arcs",
         takes_starts=True,
+        chooses_values=True,
     ),
     _builtin(
         "nettack",

@@ -106,10 +106,29 @@ def adopt(
     task = AttackTask(graph, budget, kind, np.arange(graph.num_nodes), graph.seed)
     task = replace(task, threat_model=allowed)
     task.rules.require_obeyed(str(path), done)
+    done = _with_values(path, done, task)
     if allowed.limits and allowed.flips_per_target is None:
         possible = task.possible_flips(rows, single_arcs)
         done = replace(done, attack=replace(info, possible=possible))
     return graph.perturbed(done)
+
+
+def _with_values(path: Path, done: Perturbation, task: AttackTask) -> Perturbation:
+    """Only the flips are read, so what their edges carry has to be stated."""
+    graph, rules = task.graph, task.value_rules
+    if rules and rules.has_choice:
+        raise InputError(
+            "Only flips can be adopted, so --edge-values can leave no column free. Add typical."
+        )
+    if rules:
+        return replace(done, values=rules.default(done.rows))
+    if graph.arcs and graph.arcs.value_names and not graph.has(done.rows, done.single_arcs).all():
+        log.warning(
+            "The edges that %s adds get a typical edge's weight and features, whatever the file "
+            "gives them. To state others, use --edge-values typical,NAME=VALUE.",
+            path.name,
+        )
+    return done
 
 
 def published_targets(path: Path) -> Path | None:

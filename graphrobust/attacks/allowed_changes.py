@@ -2,7 +2,8 @@
 
 `AllowedChanges` samples, allows, spends, applies and verifies changes. An attack asks it, and never
 counts for itself. The constraints on flips are in constraints.py, those on feature edits in
-feature_rules.py, and those on new nodes' features in new_node_rules.py.
+feature_rules.py, those on new nodes' features in new_node_rules.py, and those on what new edges
+carry in edge_value_rules.py.
 """
 
 import copy
@@ -30,6 +31,7 @@ from graphrobust.attacks.constraints import (
     new_mask,
     own_ends,
 )
+from graphrobust.attacks.edge_value_rules import EdgeValueRules
 from graphrobust.attacks.feature_rules import FeatureRules
 from graphrobust.attacks.feature_scaling import Scaling, feature_range
 from graphrobust.attacks.new_node_rules import NewNodeRules, with_new_nodes
@@ -47,7 +49,7 @@ from graphrobust.graphs.edges import (
 )
 from graphrobust.graphs.features import NO_EDITS, Edits, edited, joined, selected, values_before
 from graphrobust.graphs.perturbation import Perturbation
-from graphrobust.graphs.threat_model import ThreatModel
+from graphrobust.graphs.threat_model import TYPICAL, ThreatModel
 from graphrobust.support.errors import InputError, WorkError
 
 if TYPE_CHECKING:
@@ -214,6 +216,15 @@ class AllowedChanges:
             clean = self._graph.without_last(count)
             self._memo[NewNodeRules] = NewNodeRules(self._threat_model, clean)
         return self._memo[NewNodeRules]
+
+    @property
+    def values(self) -> EdgeValueRules | None:
+        """None unless the threat model has `edge_values`. New edges are then typical ones."""
+        if not self._threat_model.edge_values:
+            return None
+        if EdgeValueRules not in self._memo:
+            self._memo[EdgeValueRules] = EdgeValueRules(self._threat_model, self._earlier.clean)
+        return self._memo[EdgeValueRules]
 
     # Copies
 
@@ -407,6 +418,32 @@ class AllowedChanges:
             _refuse(method, fault)
         return flips
 
+    def verified_values(
+        self, method: str, proposed: Any, listed: Any, flips: np.ndarray, single_arcs: bool
+    ) -> np.ndarray | None:
+        """A row for each of the verified `flips`. Those `proposed` go with the `listed` ones."""
+        rules = self.values
+        if rules is None:
+            if proposed is not None and np.size(_as_array(proposed)):
+                _refuse(method, "edge values, where the threat model has no edge_values")
+            return None
+        values = rules.default(flips)
+        if proposed is None or not len(flips):
+            return values
+        rows, listed = _as_array(proposed), _as_array(listed)
+        rows = rows[:, None] if rows.ndim == 1 else rows
+        if rows.dtype.kind not in "fiub" or rows.shape != (len(listed), len(rules.names)):
+            wanted = f"{len(listed)} × {len(rules.names)}"
+            _refuse(method, f"edge values of shape {rows.shape}, and no {wanted} numbers")
+        if len(flips) < len(listed):
+            earlier = NotUndoing(self._earlier.flips[:, :2], self._graph.num_nodes)
+            rows = rows[earlier.allows(listed[:, :2], self._graph.has(listed[:, :2]))]
+        is_new = ~self._graph.has(flips, single_arcs)
+        values[is_new] = rows[is_new]
+        if fault := rules.fault(flips[is_new], values[is_new]):
+            _refuse(method, fault)
+        return values
+
     def verified_edits(self, method: str, proposed: Any, scaling: Scaling | None = None) -> Edits:
         """The real changes, in the graph's units. The attack's were after `scaling`."""
         if not (isinstance(proposed, tuple) and len(proposed) == 3):
@@ -472,6 +509,10 @@ class AllowedChanges:
             fault = rules.fault(given.edits) if rules else "feature edits without a feature_budget"
         if given.new_x is not None and self.new_rows and not fault:
             fault = self.new_rows.fault(given.new_x)
+        if given.values is not None and not fault:
+            is_new = ~self._graph.has(given.rows, given.single_arcs)
+            values = self.values or EdgeValueRules(ThreatModel(edge_values=(TYPICAL,)), self._graph)
+            fault = values.fault(given.rows[is_new], given.values[is_new])
         if fault:
             raise InputError(f"{what} has {fault}. Give the threat model that it was made under.")
 

@@ -49,6 +49,8 @@ def breakdowns(trained: TrainedModel, task: AttackTask, device: torch.device) ->
 
 
 def _extremes(task: AttackTask) -> Iterator[tuple[str, str, View]]:
+    if task.value_rules:
+        task = task.carrying((), None, task.value_rules.defaults)
     seen, single = task.view, task.graph.directed
     remedy = "Guard its division by the degree, or if no attacker can do that, add --min-degree 1."
     for kind, pairs, receivers in _received(seen):
@@ -62,6 +64,8 @@ def _extremes(task: AttackTask) -> Iterator[tuple[str, str, View]]:
     for relation, incoming in product(relations.changeable if relations else [None], ways):
         if len(flips := _crowding(task, relation, incoming)):
             yield f"a node gains {len(flips):,} edges", remedy, seen.flipped(flips, single)
+    if task.threat_model.sets_edge_values:
+        yield from _with_extreme_values(task)
     if rules := task.feature_rules:
         nodes = np.flatnonzero(rules.editable)
         filled = np.asarray((task.graph.x[nodes] != 0).sum(axis=1)).ravel()
@@ -84,6 +88,26 @@ def _extremes(task: AttackTask) -> Iterator[tuple[str, str, View]]:
         for sign, bound in ((-1, "least"), (1, "greatest")):
             x = with_rows(old, rows.best(np.full((count, old.shape[1]), sign, "f4")))
             yield f"a new node's features take their {bound} values", remedy, replace(linked, x=x)
+
+
+def _with_extreme_values(task: AttackTask) -> Iterator[tuple[str, str, View]]:
+    """New edges all over the graph, and as many as can be at a node that has few to offset them."""
+    rules, seen, single = task.value_rules, task.view, task.graph.directed
+    assert rules and seen.arcs
+    remedy = "Guard what it computes from them, or fix the columns with --edge-values NAME=VALUE."
+    spread = task.random_additions()
+    if not len(spread):
+        return
+    ends = np.unique(spread[:, :2])
+    degrees = np.diff(task.graph.adjacency.indptr)[ends]
+    for flips in (spread, task.random_additions(task.mask(ends[[degrees.argmin()]]))):
+        low, high = rules.bounds(flips)
+        mixed = np.where(task.rng().random(low.shape) < 0.5, low, high)
+        in_view = in_part(flips, task.nodes)
+        for which, values in (("least", low), ("greatest", high), ("most extreme", mixed)):
+            arcs = seen.arcs.carrying(in_view, rules.nearest(flips, values), single)
+            changed = replace(seen, arcs=arcs).flipped(in_view, single)
+            yield f"new edges carry their {which} values", remedy, changed
 
 
 def _received(seen: View) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:

@@ -7,10 +7,10 @@ An attack proposes changes for a task, and says why if it does not apply. It is 
 import copy
 import inspect
 import logging
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, cast
 
 from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.graphs.perturbation import THREATS
@@ -83,6 +83,7 @@ class AttackEntry(Entry):
         greedy: Its flips for a budget are the first of those for any larger one.
         one_target: It attacks one node at a time, so it needs targets with a budget each.
         takes_starts: It goes on from the task's `starts`.
+        chooses_values: It chooses what its new edges carry, where that is free.
         given: The function itself, where that was passed and not its name.
     """
 
@@ -95,6 +96,7 @@ class AttackEntry(Entry):
     greedy: bool = False
     one_target: bool = False
     takes_starts: bool = False
+    chooses_values: bool = False
     given: Any = None
 
     built_in: ClassVar[bool] = True
@@ -259,6 +261,7 @@ class UsersAttack(AttackEntry):
             through="outputs" if aim == "adaptive" else None,
             given=given,
             honours=EVERYTHING,  # the verifier sees to that
+            chooses_values=True,
         )
 
     def propose(self, task: AttackTask, settings: Mapping[str, Any]) -> Found:
@@ -269,6 +272,8 @@ class UsersAttack(AttackEntry):
         found = self.load()(replace(task, victim=victim, **copies), **settings)
         if not isinstance(found, Found):
             return Found(found)
+        if isinstance(found.flips, Iterator):  # the flips are read again beside their values
+            found = found._replace(flips=cast(Any, list(found.flips)))
         levelled_off = None if found.levelled_off is None else bool(found.levelled_off)
         return found._replace(levelled_off=levelled_off, exhausted=False, seconds=None)
 

@@ -104,6 +104,7 @@ def attack_series(
         goal=np.array(allowed.targets) if allowed.targets else None,
         as_pairs=allowed.one_way and not knows_arcs,
     )
+    largest = _with_default_values(largest, entry)
     all_starts = checked_starts(start, entry, graph, largest)
     calls = None
     if victim is not None:
@@ -158,6 +159,7 @@ def attack_series(
             edits=outcome.edits,
             owners=outcome.owners,
             edit_owners=outcome.edit_owners,
+            values=outcome.values,
         )
         yield graph.perturbed(done, outcome.new_x)
 
@@ -179,6 +181,19 @@ def _threat_model(
     resolved = threat_model_for(graph, given if is_resolved else words, seed)
     implied = ("joint", "flips_per_target", "new_nodes_only")
     return replace(resolved, **{word: words[word] for word in implied if word in words})
+
+
+def _with_default_values(task: AttackTask, entry: AttackEntry) -> AttackTask:
+    """So that every run of the model has the fixed columns' values on the new edges."""
+    rules = task.value_rules
+    if rules is None:
+        return task
+    if rules.has_choice and not entry.chooses_values:
+        raise NotApplicableError(
+            f"{entry.name} cannot honour --edge-values, since it chooses no values. Use the native "
+            "search, or add typical to --edge-values, which settles the columns that are not fixed."
+        )
+    return task.carrying((), None, rules.defaults)
 
 
 def _named_by_class(threat_model: ThreatModel) -> tuple[int, ...]:
@@ -255,6 +270,7 @@ class _Outcome(NamedTuple):
     new_x: np.ndarray | None = None
     owners: np.ndarray | None = None
     edit_owners: np.ndarray | None = None
+    values: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -287,10 +303,14 @@ class _Attacker:
                 outcomes.append(self._once(self._starting(task, own_starts)))
                 if threat_model.joint:
                     edits = self._scaled(outcomes[-1].edits)
-                    current = current.after(outcomes[-1].flips, edits, self.single_arcs)
+                    flips, single = outcomes[-1].flips, self.single_arcs
+                    current = current.carrying(flips, outcomes[-1].values, single_arcs=single)
+                    current = current.after(flips, edits, single)
                 advance(1)
         levelled = [each.levelled_off for each in outcomes if each.levelled_off is not None]
+        values = [each.values for each in outcomes if each.values is not None]
         return _Outcome(
+            values=np.concatenate(values) if values else None,
             flips=np.concatenate([each.flips for each in outcomes]),
             edits=joined(*(each.edits for each in outcomes)),
             seconds=sum(each.seconds for each in outcomes),
@@ -309,6 +329,7 @@ class _Attacker:
             starts=tuple(start.rows for start in fitting),
             start_edits=tuple(self._scaled(start.edits) for start in fitting),
             start_rows=tuple(self._scaled_rows(start.new_x) for start in fitting),
+            start_values=tuple(start.values for start in fitting),
         )
 
     def _once(self, task: AttackTask) -> _Outcome:
@@ -324,13 +345,16 @@ class _Attacker:
         new = len(new_x) if entry.injects and new_x is not None else 0  # beyond the task's graph
         flips = allowed.verified_flips(entry.name, found.flips, task.budget, single_arcs, new)
         edits = allowed.verified_edits(entry.name, found.edits, self.scaling)
+        values = allowed.verified_values(
+            entry.name, found.edge_values, found.flips, flips, single_arcs
+        )
         if found.exhausted:
             possible = len(flips)
         elif task.is_restricted:
             possible = replace(task, as_pairs=False).possible_flips(flips, single_arcs)
         else:
             possible = min(task.budget, math.comb(len(task.nodes), 2) * (1 + single_arcs))
-        return _Outcome(flips, edits, seconds, possible, found.levelled_off, new_x)
+        return _Outcome(flips, edits, seconds, possible, found.levelled_off, new_x, values=values)
 
     def _in_own_units(self, task: AttackTask) -> AttackTask:
         earlier = task.earlier and task.earlier._replace(clean=self.graph)

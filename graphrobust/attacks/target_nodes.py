@@ -3,12 +3,14 @@
 import logging
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from graphrobust.attacks.aiming import on_common_scale
+from graphrobust.attacks.edge_value_rules import edge_values_on
 from graphrobust.attacks.new_node_rules import NewNodeRules
 from graphrobust.attacks.task import AttackTask
 from graphrobust.data.feature_encoding import column_layout
@@ -70,7 +72,7 @@ def threat_model_for(
     threat_model = ThreatModel(**known)
     if threat_model.new_nodes:
         NewNodeRules(threat_model, graph)  # which refuses what this graph cannot give them
-    return threat_model
+    return replace(threat_model, edge_values=edge_values_on(graph, threat_model))
 
 
 def _relations_named(graph: Graph, given: tuple[str, ...]) -> tuple[str, ...]:

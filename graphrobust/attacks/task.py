@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import numpy as np
 
 from graphrobust.attacks.allowed_changes import AllowedChanges, Earlier, PairTest
+from graphrobust.attacks.edge_value_rules import EdgeValueRules
 from graphrobust.attacks.feature_rules import FeatureRules
 from graphrobust.attacks.new_node_rules import NewNodeRules
+from graphrobust.attacks.relations import no_flips
 from graphrobust.compute.runtime import running_on
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.edges import in_part
@@ -50,6 +52,8 @@ class Found(NamedTuple):
             their typical rows.
         seconds: How long a built-in method took, if it went on from an earlier run. By default
             the call is timed.
+        edge_values: A row for each flip, with the weight and then the features of the edge that
+            it adds. By default a new edge gets the task's `value_rules.default`.
 
     Example:
         >>> def raise_one(task):
@@ -67,6 +71,7 @@ class Found(NamedTuple):
     exhausted: bool = False
     new_nodes: np.ndarray | None = None
     seconds: float | None = None
+    edge_values: np.ndarray | None = None
 
 
 def _touching(
@@ -98,7 +103,8 @@ class AttackTask:
         starts: Earlier attacks' flips to go on from, each k × 2. By default there are none.
         metric: What the attack should lower. The default is accuracy.
         threat_model: What the attacker wants and may do. The default may flip any pair. `rules`
-            says which flips it allows, and `feature_rules` which edits.
+            says which flips it allows, `feature_rules` which edits, and `value_rules` what new
+            edges may carry.
         goal: The nodes to turn: one, if each target has its own budget. The default is None.
         start_edits: The feature edits of each of `starts`. By default there are none.
         earlier: In a joint attack, the earlier targets' changes, which `graph` already has.
@@ -108,6 +114,7 @@ class AttackTask:
         as_pairs: Whether a built-in method flips node pairs under a `controlled_direction`. Each
             then stands for its one allowed arc. The default is False.
         start_rows: The new nodes' features in each of `starts`. By default there are none.
+        start_values: The edge values of each of `starts`, or None. By default there are none.
 
     Example:
         >>> def star(task):
@@ -135,6 +142,7 @@ class AttackTask:
     resume: Path | None = None
     as_pairs: bool = False
     start_rows: tuple[np.ndarray | None, ...] = ()
+    start_values: tuple[np.ndarray | None, ...] = ()
 
     @cached_property
     def clean(self) -> Graph:
@@ -165,7 +173,7 @@ class AttackTask:
     @property
     def is_restricted(self) -> bool:
         """Whether more than the budget limits it: a threat model, or the graph's types."""
-        return bool(self.threat_model.words or self.graph.schema)
+        return bool(self.threat_model.words.keys() - {"edge_values"} or self.graph.schema)
 
     def shared(self, key: Any, make: Callable[[], T]) -> T:
         """`make()`, computed once for all targets and budgets. It may depend only on `clean`."""
@@ -182,6 +190,21 @@ class AttackTask:
     def feature_rules(self) -> FeatureRules | None:
         """None without a feature budget."""
         return self.rules.features
+
+    @property
+    def value_rules(self) -> EdgeValueRules | None:
+        """None if new edges carry the typical weight and features, or none at all."""
+        return self.rules.values
+
+    def carrying(
+        self, flips: Any, values: np.ndarray | None, usual: Any = None, single_arcs: bool = True
+    ) -> "AttackTask":
+        """The task on a graph whose arcs are `Arcs.carrying` these values."""
+        arcs = self.graph.arcs
+        if arcs is None or (values is None and usual is None):
+            return self
+        arcs = arcs.carrying(flips, values, single_arcs and arcs.directed, usual)
+        return replace(self, graph=replace(self.graph, arcs=arcs))
 
     def allowed_changes(self) -> AllowedChanges:
         """A new one, with nothing of this task spent."""
@@ -211,6 +234,15 @@ class AttackTask:
             suits = partial(_touching, self.mask(np.array(stated.controlled_nodes)), suits)
         rng = self.rng(3 if self.goal is None else 8 + int(self.goal[0]))
         return self.allowed_changes().sample(count, rng, made, single_arcs, anchors, suits)
+
+    def random_additions(self, anchors: np.ndarray | None = None) -> np.ndarray:
+        """Allowed new edges at the nodes of a mask, as many as the budget has."""
+
+        def is_new(pairs: np.ndarray, present: bool) -> np.ndarray:
+            return np.full(len(pairs), not present)
+
+        none, single = no_flips(self.graph), self.graph.directed
+        return self.random_flips(self.budget, none, single, anchors, is_new)
 
     def possible_flips(self, made: np.ndarray, single_arcs: bool) -> int:
         """`made`, and as many more of the budget as were allowed. Targets must be touched."""
@@ -333,7 +365,7 @@ class AttackTask:
         mask[nodes] = True
         return mask
 
-    def scores(self, flips: Any = (), new_nodes: Any = None) -> np.ndarray:
+    def scores(self, flips: Any = (), new_nodes: Any = None, edge_values: Any = None) -> np.ndarray:
         """Run the victim on the graph with these flips. Without a victim, a GCN stands in.
 
         Args:
@@ -341,6 +373,7 @@ class AttackTask:
                 may exceed the budget. The default is none, which gives the clean scores.
             new_nodes: A row of features for each of the task's `new_nodes`. By default they
                 keep their typical rows.
+            edge_values: As in `Found`. By default new edges carry their default values.
 
         Returns:
             The model's outputs, with a row for each node of the graph and a column for each
@@ -359,13 +392,14 @@ class AttackTask:
             'adaptive'
         """
         with self.running():
-            victim = self._victim
+            keys = self._flip_keys(flips)
+            victim = self._victim_carrying(flips, edge_values)
             if new_nodes is not None:
                 rows = np.asarray(new_nodes, np.float32)
                 if rows.shape != (shape := (len(self.new_nodes), self.graph.num_features)):
                     raise InputError(f"The new nodes have the shape {rows.shape}. Give {shape}.")
                 victim = victim.with_rows(rows)
-            outputs = victim.outputs(self._flip_keys(flips))
+            outputs = victim.outputs(keys)
         scores = np.full((self.graph.num_nodes, outputs.shape[1]), np.nan, np.float32)
         scores[self.nodes] = outputs
         return scores
@@ -443,6 +477,20 @@ class AttackTask:
     def _victim(self) -> "Victim":
         with self.running() as device:
             return self.model_under_attack(device, self.threat_model.one_way)
+
+    def _victim_carrying(self, flips: Any, edge_values: Any) -> "Victim":
+        if edge_values is None or not len(flips):
+            return self._victim
+        arcs, rows = self.graph.arcs, np.asarray(edge_values, np.float32)
+        rows = rows[:, None] if rows.ndim == 1 else rows
+        if rows.shape != (wanted := (len(flips), len(arcs.value_names) if arcs else 0)):
+            raise InputError(
+                f"The edge values have the shape {rows.shape}. Give {wanted}: for each flip, the "
+                "weight and the features that the graph keeps."
+            )
+        relations = self.rules.relations
+        flips = relations.rows(np.asarray(flips)) if relations else np.asarray(flips)
+        return self._victim.carrying(in_part(flips, self.nodes), rows)
 
     @cached_property
     def _default_loss(self) -> "Callable[[torch.Tensor], torch.Tensor]":

@@ -3,19 +3,21 @@
 import numpy as np
 
 from graphrobust.attacks import ATTACKS
+from graphrobust.attacks.edge_value_rules import EdgeValueRules
 from graphrobust.attacks.feature_rules import FeatureRules
 from graphrobust.attacks.new_node_rules import NewNodeRules, with_new_nodes
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.features import selected
 from graphrobust.tasks import task_of
 
+FEWEST = "fewest flips"  # the method of the graphs that have each target's worst attack
 LEAST_SPENT = 0.9  # of the changes that an attack could have made
 # A built-in attack weighs every edit and makes only those that do harm, unless it is cut short.
 _LEAST_EDITED_BY_CHOICE = 0.1
 
 
 def left_unspent(attacked: Graph) -> list[str]:
-    """Those of "edges", "features" and "nodes" of which the attack used too few."""
+    """Those of "edges", "features", "nodes" and "edge-values" of which it used too few."""
     done = attacked.perturbation
     assert done
     attack = done.attack
@@ -25,6 +27,8 @@ def left_unspent(attacked: Graph) -> list[str]:
         kinds.append("features")
     if attack.threat_model.new_nodes and _has_idle_nodes(attacked):
         kinds.append("nodes")
+    if attack.method not in (*ATTACKS.builtin, FEWEST) and _chose_no_values(attacked):
+        kinds.append("edge-values")
     return kinds
 
 
@@ -43,6 +47,15 @@ def _has_idle_nodes(attacked: Graph) -> bool:
     is_linked = np.diff(attacked.adjacency.indptr)[-done.injected :] > 0
     is_chosen = (done.new_x != rules.typical).any(axis=1) | (rules.low == rules.high).all()
     return bool((is_linked & is_chosen).mean() < LEAST_SPENT)
+
+
+def _chose_no_values(attacked: Graph) -> bool:
+    """For a user's attack. A built-in one keeps the default values only if they do most harm."""
+    done = attacked.perturbation
+    if done is None or done.values is None or not attacked.added.any():
+        return False
+    rules = EdgeValueRules(attacked.threat_model, attacked.clean)
+    return rules.has_choice and np.array_equal(done.values, rules.default(done.rows))
 
 
 def _has_few_edits(attacked: Graph) -> bool:

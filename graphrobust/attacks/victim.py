@@ -1,6 +1,7 @@
 """The model under attack, as a function from a set of flips to its outputs."""
 
 import copy
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,13 +14,16 @@ from torch import Tensor, nn
 
 from graphrobust.attacks.adjacency_lists import AdjacencyLists
 from graphrobust.compute.sparse import Pattern, SparseMatrix
-from graphrobust.graphs.arcs import Arcs
+from graphrobust.graphs.arcs import Arcs, arc_keys
 from graphrobust.graphs.edges import contains, edge_keys, key_pairs, pair_keys
 from graphrobust.graphs.features import Features, with_rows
 from graphrobust.graphs.views import View
 from graphrobust.models.base import Model, NodeFeatures, node_features
 from graphrobust.models.layer_cache import remember
 from graphrobust.models.user import UserModel
+from graphrobust.models.user.inputs import Inputs
+
+log = logging.getLogger(__name__)
 
 
 class Victim:
@@ -79,6 +83,17 @@ class Victim:
 
         return outputs
 
+    def carrying(self, flips: np.ndarray, values: np.ndarray) -> "Victim":
+        """The same, where the edges that these k flips add have these k rows of values."""
+        assert self.view.arcs
+        return self.with_arcs(self.view.arcs.carrying(flips, values, self.links.directed))
+
+    def with_arcs(self, arcs: Arcs | None) -> "Victim":
+        """With a version of the view's arcs that differs only in what new ones carry."""
+        other = copy.copy(self)
+        other.view = replace(self.view, arcs=arcs)
+        return other
+
     @torch.no_grad()
     def outputs(self, flips: np.ndarray) -> np.ndarray:
         return self.model(self._prepared(flips)).float().cpu().numpy()
@@ -102,6 +117,38 @@ class Victim:
         if gradient is None or not gradient.isfinite().all():
             return None
         return gradient.cpu().numpy()[places]
+
+    def value_gradients(
+        self, flips: np.ndarray, added: np.ndarray, loss_of: Callable[[Tensor], Tensor]
+    ) -> np.ndarray | None:
+        """Of a loss, by the values of each edge that is `added`. None if the model gives none."""
+        arcs, inputs = self.view.arcs, self._prepared(flips)
+        if arcs is None or arcs.schema or not isinstance(inputs, Inputs):
+            return None
+        named, places = arcs.named_by(added, self.links.directed)
+        at = np.searchsorted(arc_keys(inputs.edge_index.T.cpu().numpy()), arc_keys(named))
+        start = int(arcs.weights is not None)
+        given = {"edge_weight": (inputs.edge_weight, 0), "edge_attr": (inputs.edge_attr, start)}
+        leaves: dict[str, Any] = {
+            name: tensor.requires_grad_()
+            for name, (tensor, _) in given.items()
+            if tensor is not None and tensor.is_floating_point()
+        }
+        copies: dict[str, Any] = {}
+        try:
+            with torch.enable_grad():
+                copies |= {name: leaf.clone() for name, leaf in leaves.items()}
+                loss = loss_of(self.model(replace(inputs, **copies)))
+            found = torch.autograd.grad(loss, [*leaves.values()], materialize_grads=True)
+        except (RuntimeError, ValueError):  # forward passes can still choose the values
+            log.debug("The model gives no gradient for the edges' values.", exc_info=True)
+            return None
+        gradient = np.zeros((len(added), len(arcs.value_names)))
+        for name, each in zip(leaves, found, strict=True):
+            rows = each.cpu().numpy()[at].reshape(len(at), -1)
+            np.add.at(gradient[:, given[name][1] :][:, : rows.shape[1]], places, rows)
+        gradient = np.nan_to_num(gradient, posinf=0, neginf=0)
+        return gradient if gradient.any() else None
 
     def _scaled(
         self, flips: np.ndarray, absent: np.ndarray, keys: np.ndarray, factors: Tensor

@@ -267,6 +267,10 @@ def _change_tables(graph: Graph, ids: np.ndarray) -> dict[str, Rows]:
             names = guarded(_own_names(graph.names.features, kind.name, kind, _NODE_COLUMNS))
             own = done.edits.features[edited == number] - kind.start
             features[edited == number] = np.array(names, object)[own]
+    if graph.arcs and done.values is not None:
+        names = _distinct_names(graph.arcs.value_names, done.values.shape[1], set())
+        for name, column in zip(names, done.values.T, strict=True):
+            flips[f"new {name}"] = np.where(graph.added, column.astype(str), "")
     tables = {"flips": table(flips, done.owners)}
     if done.edits.count:
         edits = {

@@ -48,7 +48,7 @@ ARCS = "arc_"
 REMOVED_ARCS = "removed_arc_"
 
 _EDITS = ("edit_nodes", "edit_features", "edit_values")
-CHANGE_KEYS = (*_EDITS, "edit_old_values", "edit_owners", "flip_owners")
+CHANGE_KEYS = (*_EDITS, "edit_old_values", "edit_owners", "flip_owners", "flip_values")
 FLIP_RELATIONS = "flip_relations"
 
 
@@ -155,7 +155,7 @@ class GraphHeader:
         if not (arcs and clean.arcs):
             return True
         before = replace(clean.arcs, node_types=arcs.node_types)  # with those of new nodes
-        expected = before.flipped(done.rows, done.single_arcs) if done else arcs
+        expected = done.applied_to(before) if done else arcs
         same_view = (arcs.simple(graph.num_nodes) != graph.adjacency).nnz == 0
         return same_view and digest(*expected.content) == digest(*arcs.content)
 
@@ -308,9 +308,9 @@ def _stored_types(
 
 
 def change_arrays(done: Perturbation) -> dict[str, np.ndarray]:
-    """The arrays that hold an attack's edits, each flip's relation, and each change's target."""
+    """Those of an attack's edits, each flip's relation and values, and each change's target."""
     edits = done.edits if done.edits.count else (None,) * len(_EDITS)
-    parts = (*edits, done.old_values, done.edit_owners, done.owners)
+    parts = (*edits, done.old_values, done.edit_owners, done.owners, done.values)
     arrays = {**dict(zip(CHANGE_KEYS, parts, strict=True)), FLIP_RELATIONS: done.relations}
     return {key: part for key, part in arrays.items() if part is not None}
 
@@ -354,9 +354,10 @@ def _with_changes(
     source: str, done: Perturbation, arrays: Any, expected: str, shape: tuple[int, int]
 ) -> Perturbation:
     """The reverse of `change_arrays`. `arrays.get` gives an array or None. `shape` is x's."""
-    *parts, old_values, edit_owners, owners = map(arrays.get, CHANGE_KEYS)
+    *parts, old_values, edit_owners, owners, values = map(arrays.get, CHANGE_KEYS)
     edits = NO_EDITS if any(part is None for part in parts) else Edits(*parts)
     done = replace(done, edits=edits, old_values=old_values, owners=owners, edit_owners=edit_owners)
+    done = replace(done, values=values)
     if changes_digest(done) != expected:
         raise InputError(
             f"{source} was changed after graphrobust made it: its flips, edits, targets or new "

@@ -58,6 +58,12 @@ class Adversarial(Defence):
         if "new_nodes" in words:
             raise NotApplicableError("Adversarial training adds no nodes. Leave out --new-nodes.")
         named = threat_model_for(graph, words)
+        if named.sets_edge_values:
+            raise NotApplicableError(
+                "Adversarial training gives new edges the typical values, so it cannot honour "
+                "--edge-values. Leave that out."
+            )
+        named = replace(named, edge_values=())
         if not (named.target_nodes or CLASS).startswith(CLASS):
             raise InputError(
                 "A model must not be fitted to the targets that will test it. For adversarial "

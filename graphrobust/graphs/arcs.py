@@ -1,8 +1,9 @@
 """Edges as the user gave them: with directions, values, types, loops and parallel arcs."""
 
+import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -34,6 +35,17 @@ class ArcForm:
     schema: Schema | None = None
 
 
+class Carried(NamedTuple):
+    """What new arcs carry in place of the typical values.
+
+    Each of the sorted `arcs` has its row of `values`, and any other the `usual` row of its type.
+    """
+
+    usual: np.ndarray
+    arcs: np.ndarray
+    values: np.ndarray
+
+
 def _no_types() -> np.ndarray:
     return np.empty(0, np.int64)
 
@@ -43,7 +55,8 @@ class Arcs:
     """M arcs, sorted by source and then by target. Make them with `Arcs.of`.
 
     `index` is 2 × M, `weights` M and `features` M × D. An undirected edge is listed both ways.
-    An arc that an attack adds gets `new_weight` and `new_features`.
+    An arc that an attack adds gets the typical `new_weight` and `new_features`, unless it is
+    `carried` otherwise. An arc's *values* are one row: its weight, if any, and then its features.
 
     With a schema, each arc has one of `edge_types`, and each node one of `node_types`. The arcs of
     a relation's reverse are listed too. A flip is then a row (source, target, relation): one edge
@@ -59,6 +72,7 @@ class Arcs:
     edge_types: np.ndarray = field(default_factory=_no_types)
     node_types: np.ndarray = field(default_factory=_no_types)
     typical_values: tuple[np.ndarray, np.ndarray] | None = None  # of a new arc of each edge type
+    carried: Carried | None = None
 
     @staticmethod
     def of(index: Any, weights: Any, features: Any, form: ArcForm, **types: np.ndarray) -> "Arcs":
@@ -74,6 +88,7 @@ class Arcs:
             arcs,
             new_weight=_typical_weight(flippable.weights),
             new_features=_typical_row(flippable.features),
+            carried=None,
             typical_values=_typical_of_each_type(flippable, self.schema) if self.schema else None,
         )
 
@@ -100,6 +115,46 @@ class Arcs:
         if self.features is None:
             return None
         return as_given(self.features, self.form.flat, self.form.integer)
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        return self._as_rows(self.weights, self.features, len(self.keys))
+
+    @property
+    def value_names(self) -> list[str]:
+        """Features without a name are numbered from 0, in a `HeteroData` within their relation."""
+        count = 0 if self.features is None else self.features.shape[1]
+        names = [*map(str, range(count))]
+        if self.schema and self.schema.form == "hetero":
+            for number, kind in sorted(
+                enumerate(self.schema.edge_types), key=lambda k: -k[1].follows
+            ):
+                owner = self.schema.edge_type_name(number)
+                names[kind.columns] = [f"{owner}.{k}" for k in range(kind.stop - kind.start)]
+        return ["weight"] * (self.weights is not None) + (self.form.feature_names or names)[:count]
+
+    @cached_property
+    def has_values(self) -> np.ndarray:
+        """For each edge type, a mask of the values that it has. Without a schema there is one."""
+        if not self.schema:
+            return np.ones((1, len(self.value_names)), bool)
+        kinds = self.schema.edge_types
+        features = np.zeros((len(kinds), 0 if self.features is None else self.features.shape[1]))
+        for number, kind in enumerate(kinds):
+            features[number, kind.columns] = 1
+        return self._as_rows(np.array([k.weighted for k in kinds]), features, len(kinds)) > 0
+
+    @cached_property
+    def typical_rows(self) -> np.ndarray:
+        """The values of a typical new edge of each relation, with any that only its reverse has."""
+        if not (self.schema and self.typical_values):
+            row = self.new_features
+            return self._as_rows(np.array([self.new_weight]), None if row is None else row[None], 1)
+        rows, reverses = self._typical_arcs, self.schema.reverses
+        only_back = (
+            ~self.has_values & self.has_values[reverses] & (reverses != NO_RELATION)[:, None]
+        )
+        return np.where(only_back, rows[reverses], rows)
 
     @cached_property
     def keys(self) -> np.ndarray:
@@ -229,7 +284,41 @@ class Arcs:
         sources, targets = np.isin(self.index, nodes)
         inside = self.select(sources & targets)
         node_types = self.node_types[nodes] if self.schema else self.node_types
+        if carried := self.carried:
+            stays = np.isin(carried.arcs[:, :2], nodes).all(axis=1)
+            arcs = carried.arcs[stays]
+            arcs[:, :2] = np.searchsorted(nodes, arcs[:, :2])
+            inside = replace(inside, carried=Carried(carried.usual, arcs, carried.values[stays]))
         return replace(inside, index=np.searchsorted(nodes, inside.index), node_types=node_types)
+
+    def carrying(
+        self, flips: np.ndarray, values: np.ndarray | None, single: bool, usual: Any = None
+    ) -> "Arcs":
+        """The same arcs, to which these flips will add edges with these values, the same both ways.
+
+        Of a flip that is listed twice the last counts. Any other new edge gets its relation's row
+        of `usual`, or else what it usually gets now.
+        """
+        if usual is None:
+            usual = self.carried.usual if self.carried else self.typical_rows
+        elif self.schema:
+            follows = np.array([kind.follows for kind in self.schema.edge_types])
+            usual = np.where(follows[:, None], usual[self.schema.reverses], usual)
+        if values is None or not len(flips):
+            carried = Carried(usual, self._rows[:0], usual[:0])
+        else:
+            named, places = self.named_by(flips, single)
+            ranks = self._ranks_of(named)
+            order = np.lexsort([-places, ranks])
+            order = order[np.diff(ranks[order], prepend=-1) != 0]
+            carried = Carried(usual, named[order], values[places[order]])
+        other = copy.copy(self)  # which keeps all that is cached
+        object.__setattr__(other, "carried", carried)
+        return other
+
+    def values_for(self, flips: np.ndarray) -> np.ndarray:
+        """What the edge that each flip would add carries."""
+        return self._carried_by(self.resolved(flips) if self.schema else _as_pairs(flips))
 
     def flipped(self, flips: np.ndarray, single: bool) -> "Arcs":
         """After distinct flips, k × 2.
@@ -304,14 +393,32 @@ class Arcs:
         return np.column_stack([ends, np.where(fits, relations, NO_RELATION)])
 
     def _new(self, pairs: np.ndarray) -> "Arcs":
-        index = pairs[np.argsort(self._ranks_of(pairs))].T
-        if self.typical_values:
-            typical = (values[index[2]] for values in self.typical_values)
-            return Arcs(index[:2], next(typical), next(typical), self.form, edge_types=index[2])
-        weights = np.full(len(pairs), self.new_weight, np.float32)
-        row = self.new_features
-        features = None if row is None else np.tile(row, (len(pairs), 1))
-        return Arcs(index, weights, features, self.form)
+        rows = pairs[np.argsort(self._ranks_of(pairs))]
+        values, types = self._carried_by(rows), rows[:, 2] if self.schema else _no_types()
+        if self.schema:
+            values = np.where(self.has_values[types], values, self._typical_arcs[types])
+        weights, features = np.split(values, [int(self.weights is not None)], axis=1)
+        return Arcs(rows[:, :2].T, weights.ravel(), features, self.form, edge_types=types)
+
+    def _carried_by(self, rows: np.ndarray) -> np.ndarray:
+        usual = self.carried.usual if self.carried else self.typical_rows
+        values = usual[rows[:, 2] if self.schema else np.zeros(len(rows), np.int64)]
+        if self.carried:
+            known, ranks = self._ranks_of(self.carried.arcs), self._ranks_of(rows)
+            is_known = contains(known, ranks)
+            values[is_known] = self.carried.values[np.searchsorted(known, ranks[is_known])]
+        return values
+
+    @cached_property
+    def _typical_arcs(self) -> np.ndarray:
+        assert self.typical_values
+        return self._as_rows(*self.typical_values, len(self.typical_values[0]))
+
+    def _as_rows(self, weights: Any, features: Any, count: int) -> np.ndarray:
+        """Of those two, what these arcs have."""
+        parts = [weights[:, None]] if self.weights is not None else []
+        parts += [features] if self.features is not None else []
+        return np.hstack([np.empty((count, 0)), *parts], dtype=np.float32)
 
     def _sorting_order(self) -> np.ndarray:
         """Parallel arcs are sorted by their values, so that the source's order leaves no trace."""

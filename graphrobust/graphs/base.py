@@ -199,6 +199,7 @@ class BaseGraph:
         if self.perturbation and self.separate:
             done = self.perturbation
             kept = [*kept, self.targets, done.rows, done.owners, *done.edits, done.edit_owners]
+            kept += [] if done.values is None else [done.values]
         return digest(self.adjacency, self.x, self.y, *sets, self.split.inductive, *kept)
 
     @cached_property
@@ -263,7 +264,7 @@ class BaseGraph:
         if separate:
             arcs, adjacency = self.arcs, self.adjacency
         elif grown.arcs:
-            arcs = grown.arcs.flipped(flips, single)
+            arcs = perturbation.applied_to(grown.arcs)
             adjacency = arcs.simple(grown.num_nodes)
             removed = grown.arcs.select(grown.arcs.touched_by(flips, single))
             perturbation = replace(perturbation, removed_arcs=removed)

@@ -58,7 +58,9 @@ class Perturbation:
     made the last `injected` nodes. `Graph.perturbed` fills in `removed_arcs`, whose weights and
     features the clean graph needs back, and `old_values`, which the `edits` replaced. Where each
     target had its own budget, `owners` and `edit_owners` hold the target of each flip and edit.
-    Separate copies may then have the same flip. `new_x` has the injected nodes' features.
+    Separate copies may then have the same flip. `new_x` has the injected nodes' features. If the
+    threat model has `edge_values`, `values` has a row for each flip: the weight and then the
+    features of the edge, if it adds one.
 
     On a graph with types, each flip is one edge of the relation in `relations`, source first.
     """
@@ -74,6 +76,7 @@ class Perturbation:
     edit_owners: np.ndarray | None = None
     relations: np.ndarray | None = None
     new_x: np.ndarray | None = None
+    values: np.ndarray | None = None
 
     @property
     def rows(self) -> np.ndarray:
@@ -83,18 +86,25 @@ class Perturbation:
         return np.column_stack([self.flips, self.relations])
 
     def only(self, chosen: np.ndarray | slice) -> "Perturbation":
-        """With only these of its flips. They must have no owners."""
-        relations = None if self.relations is None else self.relations[chosen]
-        return replace(self, flips=self.flips[chosen], relations=relations)
+        """With these of its flips."""
+        each = {name: getattr(self, name) for name in ("flips", "owners", "relations", "values")}
+        return replace(self, **{k: v[chosen] for k, v in each.items() if v is not None})
+
+    def applied_to(self, arcs: Arcs) -> Arcs:
+        """The clean graph's arcs after the flips."""
+        carrying = arcs.carrying(self.rows, self.values, self.single_arcs)
+        return replace(carrying.flipped(self.rows, self.single_arcs), carried=None)
 
     def part_for(self, target: int) -> "Perturbation":
         """What was done for one target, as an attack on one graph with that target alone."""
         assert self.owners is not None and self.edit_owners is not None
         alone = replace(self.attack.threat_model, targets=(target,), joint=True)
+        own = self.only(self.owners == target)
         return Perturbation(
-            self.flips[self.owners == target],
+            own.flips,
             replace(self.attack, threat_model=alone),
             single_arcs=self.single_arcs,
             edits=selected(self.edits, self.edit_owners == target),
-            relations=None if self.relations is None else self.relations[self.owners == target],
+            relations=own.relations,
+            values=own.values,
         )

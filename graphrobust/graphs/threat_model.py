@@ -19,6 +19,7 @@ BEYOND_THE_DEGREE = 2  # Nettack's authors give a target its degree and this man
 CLASS = "class:"  # in front of a class's name, where that stands for its nodes
 TYPE = "type:"  # the same for a node type
 LISTED = "listed"  # for nodes that were given one by one
+ANY, TYPICAL = "any", "typical"  # what a new edge carries in the columns that are not fixed
 
 Words = Mapping[str, Any]
 Direction = Literal["out", "in", "both"]
@@ -87,6 +88,29 @@ def _relation_names(flag: str, value: Any) -> tuple[str, ...]:
     if isinstance(value, list | tuple):
         value = [":".join(map(str, each)) if isinstance(each, tuple) else each for each in value]
     return _column_names(flag, value)
+
+
+def _edge_values(flag: str, value: Any) -> tuple[str, ...]:
+    """Perhaps 'typical' and then each NAME=VALUE, or else only 'any'."""
+    if isinstance(value, Mapping):
+        value = [f"{name}={each}" for name, each in value.items()]
+    listed = _column_names(flag, value)
+    rest: set[str] = set()
+    fixed: dict[str, str] = {}
+    for item in (part for each in listed for part in _column_names(flag, each)):
+        name, is_assignment, text = (part.strip() for part in item.partition("="))
+        if not is_assignment and name.lower() in (ANY, TYPICAL):
+            rest.add(name.lower())
+        elif not (name and text):
+            raise InputError(
+                f"Cannot use {flag} '{item}'. Write any, typical, or NAME=VALUE for each column to "
+                "fix, as in amount=100,day=latest."
+            )
+        elif fixed.setdefault(name, text) != text:
+            raise InputError(f"{flag} has two values for '{name}'. Give one.")
+    if len(rest) > 1:
+        raise InputError(f"{flag} cannot be both any and typical. Give one.")
+    return (*(rest - {ANY} if fixed else rest), *map("=".join, fixed.items()))
 
 
 @dataclass(frozen=True)
@@ -173,6 +197,17 @@ class ThreatModel:
         read=_relation_names,
         governs="edges",
     )
+    edge_values: tuple[str, ...] = _word(
+        (),
+        Name,
+        "The weight and features of a new edge: any within the data's range, or typical ones. "
+        "NAME=VALUE fixes a column, as in amount=100,day=latest, and leaves the others free unless "
+        "typical is given too.",
+        unit="any|typical|NAME=VALUE",
+        unset="any in an audit, and else typical",
+        several=True,
+        read=_edge_values,
+    )
     feature_budget: int = _word(
         0, _Count, "The most columns to edit at each controlled node.", unit="N", governs="features"
     )
@@ -234,6 +269,11 @@ class ThreatModel:
         values = {name: getattr(self, name) for name in WORDS}
         changed = {name: value for name, value in values.items() if value != WORDS[name].default}
         return {key: list(v) if isinstance(v, tuple) else v for key, v in changed.items()}
+
+    @property
+    def sets_edge_values(self) -> bool:
+        """Whether a new edge may carry other values than the typical ones."""
+        return self.edge_values not in ((), (TYPICAL,))
 
     @property
     def separate(self) -> bool:
@@ -333,6 +373,14 @@ def _with_new_nodes(words: Words, has_budget: bool) -> dict[str, Any]:
         )
     implied = {"joint": "target_nodes" in words, "new_nodes_only": not has_budget}
     return {**words, **{word: True for word, holds in implied.items() if holds}}
+
+
+def with_edge_values(words: Words, is_chosen: bool) -> dict[str, Any]:
+    """For an audit's attack. The columns that are not fixed are free, if the attack can choose."""
+    stated = words.get("edge_values", (ANY,))
+    if not is_chosen:
+        stated = (TYPICAL, *(item for item in stated if "=" in item))
+    return {**words, "edge_values": stated}
 
 
 def as_recorded(words: Words) -> dict[str, Any]:

@@ -86,6 +86,10 @@ class Model(nn.Module):
         """The model as an attacker runs it on versions of this view. Only a wrapper differs."""
         return self
 
+    def is_given_values(self, seen: View) -> bool:
+        """Whether the weights or features of the view's edges reach it."""
+        return self.uses_arcs and EDGE_VALUES not in self.ignores
+
     def admits(self, x: NodeFeatures, pattern: Pattern) -> Tensor | None:
         """Which of these edges pass the model's filter, if it has one. Attacks add no others."""
         return None

@@ -6,6 +6,8 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
+from graphrobust.attacks.unspent_budget import FEWEST
+from graphrobust.graphs.threat_model import with_edge_values
 from graphrobust.runner.audit_steps import FewestCellStep, FewestStep, floor_step, refit_cells
 from graphrobust.runner.cells import Cell, CellStep, Measures
 from graphrobust.runner.graph_steps import AttackStep
@@ -14,7 +16,7 @@ from graphrobust.runner.portable_code import Code
 from graphrobust.runner.steps import StepOutput
 from graphrobust.support.cache_keys import cache_key
 from graphrobust.verdicts.audit_budgets import AuditLevel, rising
-from graphrobust.verdicts.audit_findings import FEWEST, Findings
+from graphrobust.verdicts.audit_findings import Findings
 from graphrobust.verdicts.audit_suite import (
     Member,
     PoisoningSuite,
@@ -155,7 +157,7 @@ class _Attacks:
             "seed": self.target.attack_seed,
             "params": _params(member, self._suite, self._scoring),
             "backend": "native",
-            **level.options,
+            "threat_model": with_edge_values(level.words, member.attack.chooses_values),
         }
         victim = self.target.fit if member.aim == "adaptive" else None
         return AttackStep(

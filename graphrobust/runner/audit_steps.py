@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graphrobust.attacks.allowed_changes import target_budgets
+from graphrobust.attacks.unspent_budget import FEWEST
 from graphrobust.compute.runtime import Runtime
 from graphrobust.metrics.metric import TRADED_FOR
 from graphrobust.models import MODELS
@@ -20,7 +21,6 @@ from graphrobust.runner.steps import Step, StepOutput, open_graph
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError, NotApplicableError
 from graphrobust.support.progress import track
-from graphrobust.verdicts.audit_findings import FEWEST
 from graphrobust.verdicts.certification import Certification
 from graphrobust.verdicts.measurement import Scoring
 from graphrobust.verdicts.records import Record

@@ -26,7 +26,7 @@ from graphrobust.compute.runtime import running_on
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.edges import distinct, edge_keys, edge_pairs, key_pairs, pair_keys
 from graphrobust.graphs.views import View, view
-from graphrobust.models.base import EDGES, FEATURES, Model
+from graphrobust.models.base import EDGE_VALUES, EDGES, FEATURES, Model
 from graphrobust.models.typed import depths, ignorable_name
 from graphrobust.models.user import UserModel
 from graphrobust.models.user.module_state import other_generators_seeded
@@ -72,6 +72,8 @@ def examine(
     Of a model that votes or is smoothed, it is the model inside that is examined.
     """
     examiner = _Examiner(trained, view(graph, "test"), device)
+    if not examiner.is_given_values:
+        changes = [kind for kind in changes if kind != EDGE_VALUES]
     findings = []
     if isinstance(examiner.model, UserModel):  # the contract tests hold the built-in ones to this
         if not examiner.repeats(same_draws=False):
@@ -113,6 +115,7 @@ class _Examiner:
     def __init__(self, trained: StoredModel, seen: View, device: torch.device) -> None:
         self.name = trained.info.model
         self.model = inner_model(trained, device)
+        self.is_given_values = self.model.is_given_values(seen) and EDGES not in self.model.ignores
         self.has_stale_instance = False
         self._had_process = False
         self._trained = trained
@@ -423,6 +426,8 @@ def _changed(seen: View, kind: str) -> View:
     rng, nodes = np.random.default_rng(1), len(seen.y)
     if kind == FEATURES:
         return replace(seen, x=seen.x[np.roll(np.arange(nodes), nodes // 2 + 1)])
+    if kind == EDGE_VALUES:
+        return _with_other_values(seen, spared=0)
     edges = edge_keys(seen.adjacency)
     ends = rng.integers(nodes, size=(max(len(edges), nodes) // 2, 2))
     added = np.setdiff1d(distinct(pair_keys(ends[ends[:, 0] != ends[:, 1]], nodes)), edges)
@@ -441,6 +446,8 @@ def _disguised(seen: View, kind: str) -> View:
         rows = np.arange(nodes)
         rows[inner] = np.roll(inner, len(inner) // 2)
         return replace(seen, x=seen.x[rows])
+    if kind == EDGE_VALUES:
+        return _with_other_values(seen, spared=nodes // 10 + 1)
     is_directed = seen.arcs is not None and seen.arcs.directed
     edges = seen.arcs.pairs if seen.arcs and is_directed else edge_pairs(seen.adjacency)
     rng = np.random.default_rng(2)
@@ -450,6 +457,26 @@ def _disguised(seen: View, kind: str) -> View:
         pair_keys(drawn[drawn[:, 0] != drawn[:, 1]], nodes), edge_keys(seen.adjacency)
     )
     return seen.flipped(np.concatenate([inside[: len(keys)], key_pairs(keys, nodes)]), is_directed)
+
+
+def _with_other_values(seen: View, spared: int) -> View:
+    """The edges of each type swap their values, but for those at so many first and last nodes.
+
+    Both directions of a pair get the same.
+    """
+    arcs, nodes, rng = seen.arcs, len(seen.y), np.random.default_rng(3)
+    assert arcs
+    is_inner = ((spared <= arcs.index) & (arcs.index < nodes - spared)).all(axis=0) & ~arcs.loops
+    types = arcs.edge_types if arcs.schema else np.zeros(len(is_inner))
+    sources = np.arange(len(is_inner))
+    for kind in np.unique(types[is_inner]):
+        own = np.flatnonzero(is_inner & (types == kind))
+        keys = own if arcs.directed else pair_keys(arcs.index.T[own], nodes)
+        _, firsts, edges = np.unique(keys, return_index=True, return_inverse=True)
+        order = rng.permutation(len(firsts))
+        sources[own] = own[firsts[np.roll(order, 1)[np.argsort(order)]]][edges]
+    swapped = arcs.select(sources)
+    return replace(seen, arcs=replace(arcs, weights=swapped.weights, features=swapped.features))
 
 
 def _in_a_new_process(trained: StoredModel, seen: View) -> Outputs:
@@ -566,11 +593,11 @@ def _ignores_relations(name: str, words: list[str], others: list[str]) -> Findin
 
 
 def _ignores(model: Model, name: str, kind: str) -> Finding:
-    remedy = "Lower its threshold, or choose another model."
+    remedy, what = "Lower its threshold, or choose another model.", kind.replace("-", " ")
     if isinstance(model, UserModel):
         remedy = (
-            f"Have it read the {kind} that each call gives it, and not stored ones. If it is meant "
+            f"Have it read the {what} that each call gives it, and not stored ones. If it is meant "
             f"to ignore them, give it the attribute ignores = '{kind}'."
         )
-    slip = f"gives the same output when the {kind} change, so it will look immune to attacks"
+    slip = f"gives the same output when the {what} change, so it will look immune to attacks"
     return Finding(f"ignores-{kind}", f"{name} {slip}. {remedy}")

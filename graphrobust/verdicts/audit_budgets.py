@@ -51,11 +51,6 @@ class AuditLevel(NamedTuple):
         return Budget(self.ratio or 0, self.per_target)
 
     @property
-    def options(self) -> dict[str, Any]:
-        """For an attack's step."""
-        return {"threat_model": self.words} if self.words else {}
-
-    @property
     def place(self) -> Record:
         """For a cell's identity."""
         if not self.words:

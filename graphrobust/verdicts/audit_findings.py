@@ -8,6 +8,7 @@ from typing import Any
 
 from graphrobust.analysis.statistics import rauc
 from graphrobust.attacks import ATTACKS
+from graphrobust.attacks.unspent_budget import FEWEST
 from graphrobust.graphs.threat_model import budget_label
 from graphrobust.support.errors import InputError, NotApplicableError, WorkError
 from graphrobust.verdicts import soundness
@@ -16,8 +17,6 @@ from graphrobust.verdicts.gates import Limits
 from graphrobust.verdicts.grid import Budget, grouped
 from graphrobust.verdicts.record_keys import Doubt, Json, ScoreKeys, keys_of
 from graphrobust.verdicts.records import Record, without
-
-FEWEST = "fewest flips"  # the method of the graphs that have each target's worst attack
 
 _AVERAGED = (*(key.name for key in keys_of(ScoreKeys)), "val_accuracy")
 _OF_THE_THREAT = ("ratio", "flips_per_target", "threat_model")

@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 
 
 _FLIPS = {"both": "flips", "add": "additions of edges", "remove": "removals of edges"}
+_ANY_VALUES = "A new edge may carry any values."
+_NO_VALUES = "It does not cover chosen edge features: all edges are shown with the typical ones."
 
 
 @dataclass(frozen=True)
@@ -163,6 +165,10 @@ class Certification:
         else:
             wrapped = f"smoothed with p_add {params['p_add']:g} and p_remove {params['p_remove']:g}"
             sureness = f"For each node it holds with confidence {self.confidence:g}."
+        if graph.arcs and graph.arcs.value_names and self.flips != "remove":
+            # All arcs of a pair are in one part. Smoothing shows every edge with the same values.
+            is_covered = info.harden == "vote" or graph.arcs.features is None
+            sureness = f"{_ANY_VALUES if is_covered else _NO_VALUES} {sureness}"
         sees_all = len(visible_nodes(graph, "test")) == graph.num_nodes
         where = "anywhere in the graph" if sees_all else "among the nodes that testing sees"
         return (

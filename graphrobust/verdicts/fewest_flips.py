@@ -77,6 +77,7 @@ class Fewest:
             parts.append(min(fitting, key=_order).part)
         self._model_calls += self._calls.take()
         flips = np.concatenate([part.rows for part in parts])
+        values = [part.values for part in parts if part.values is not None]
         info = replace(
             like.attack,
             method=method,
@@ -95,6 +96,7 @@ class Fewest:
             flips,
             info,
             single_arcs=self._clean.directed,
+            values=np.concatenate(values) if values else None,
             edits=joined(*(part.edits for part in parts)),
             owners=np.repeat(threat_model.targets, [len(part.flips) for part in parts]),
             edit_owners=np.repeat(threat_model.targets, [part.edits.count for part in parts]),
@@ -131,7 +133,8 @@ class Fewest:
 
 
 def _content(part: Perturbation) -> bytes:
-    return b"|".join(array.tobytes() for array in (part.rows, *part.edits))
+    arrays = (part.rows, *part.edits, part.values)
+    return b"|".join(array.tobytes() for array in arrays if array is not None)
 
 
 def _order(trial: _Trial) -> tuple[bool, float]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.allowed_changes import target_budgets
+from graphrobust.attacks.edge_value_rules import EdgeValueRules
 from graphrobust.attacks.new_node_rules import with_new_nodes
 from graphrobust.attacks.task import AttackTask
 from graphrobust.attacks.unspent_budget import left_unspent
@@ -152,6 +153,9 @@ def changes_of(graph: Graph) -> list[str]:
         "edges": done.attack.budget or len(done.flips),
         "features": done.injected or graph.threat_model.feature_budget,
     }
+    threat_model = graph.threat_model
+    if kinds["edges"] and threat_model.sets_edge_values:
+        kinds["edge-values"] = EdgeValueRules(threat_model, graph.clean).varies
     return [kind for kind, is_allowed in kinds.items() if is_allowed]
 
 
@@ -178,8 +182,8 @@ def _threatened(graph: Graph, runtime: Runtime) -> AttackTask:
 
 
 def _is_unspent(graph: Graph, record: Record) -> bool:
-    """An aimed attack finds no edit to make for a model that is meant to ignore the features."""
-    excused = {"features"} & set(record.ignores)
+    """An aimed attack finds no edit to make, or value to choose, for a model that ignores them."""
+    excused = {"features", "edge-values"} & set(record.ignores)
     return bool(set(left_unspent(graph)) - excused)
 
 

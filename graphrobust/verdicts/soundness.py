@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from graphrobust.attacks.unspent_budget import LEAST_SPENT
 from graphrobust.graphs.threat_model import TARGET_ACCURACY
 from graphrobust.verdicts.record_keys import Doubt
 from graphrobust.verdicts.records import Record, is_floor, without
@@ -25,7 +26,13 @@ OBSTACLES = ("no-gradient", "gradients-vanish", "wrong-gradients", "other-traini
 # An audit's figure is the lowest of all its attacks, and it says whether any reached the model.
 _OUTDONE_IN_AN_AUDIT = (*OBSTACLES, "transfer-beats-adaptive", "accuracy-rises")
 # These keep every attack from it.
-UNREACHABLE = ("keeps-graph", "ignores-edges", "ignores-features", "ignores-relation")
+UNREACHABLE = (
+    "keeps-graph",
+    "ignores-edges",
+    "ignores-features",
+    "ignores-relation",
+    "ignores-edge-values",
+)
 
 _USE_SEARCH = "Use --method search or `audit`, which need no gradient."
 _USE_AUDIT = "Use `audit`, which takes the worst of several attacks."
@@ -86,9 +93,12 @@ def of_budget(record: Record) -> list[Doubt]:
     edits, flips = record.edits, record.added + record.removed
     if edits == 0:
         return [doubt("budget-unspent", "The attack edited no feature.")]
+    idle = ", or left new nodes unused" if "new_nodes" in record.threat_model else ""
+    has_flipped = flips >= LEAST_SPENT * (record.budget or 1)
+    if "edge_values" in record.threat_model and has_flipped and not edits:
+        return [doubt("budget-unspent", f"The attack chose no values for its new edges{idle}.")]
     made = [f"{flips:,} of {record.budget:,} flips"] if record.budget or not edits else []
     made += [f"{edits:,} feature edits where many more are allowed"] if edits else []
-    idle = ", or left new nodes unused" if "new_nodes" in record.threat_model else ""
     return [doubt("budget-unspent", f"The attack made {' and '.join(made)}{idle}.")]
 
 

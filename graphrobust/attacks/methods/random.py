@@ -12,7 +12,15 @@ from graphrobust.graphs.features import NO_EDITS, Edits
 
 
 def random(task: AttackTask) -> Found:
-    """Flips that are blind to labels and splits."""
+    """Flips that are blind to labels and splits. Free edge values are a random real edge's."""
+    found = _flips_and_edits(task)
+    if rules := task.value_rules:
+        stream = 8 + task.graph.num_nodes + (0 if task.goal is None else int(task.goal[0]))
+        return found._replace(edge_values=rules.drawn(found.flips, task.rng(stream)))
+    return found
+
+
+def _flips_and_edits(task: AttackTask) -> Found:
     if rules := task.new_node_rules:
         rows = rules.random(len(task.new_nodes), task.rng(5))
         return Found(_with_links(task), edits=_random_edits(task), exhausted=True, new_nodes=rows)

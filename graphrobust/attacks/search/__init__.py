@@ -16,6 +16,7 @@ run on, by the metric itself. Effort is counted in *passes*, which are runs of t
       new_nodes       Plans new nodes' links, and takes those two and `new_rows` in turn.
       new_rows        Their features. Only these follow a gradient too, if the model has one.
     single_target   The entry for one target: greedy flips with swaps, and `feature_edits`.
+    edge_values     Chooses what new edges carry, in turn with either entry.
 
     proposals       Draws the annealing's moves.
     moves           What a move is, how moves are kept apart, and which one caused what.

@@ -13,13 +13,7 @@ from graphrobust.attacks.search.annealing import Annealer
 from graphrobust.attacks.search.evaluator import Evaluator, warm_starts
 from graphrobust.attacks.search.feature_edits import FeatureSearch
 from graphrobust.attacks.search.new_nodes import search_with_new_nodes
-from graphrobust.attacks.search.objective import (
-    MetricObjective,
-    NodeLoss,
-    SearchObjective,
-    TargetsObjective,
-    node_losses,
-)
+from graphrobust.attacks.search.objective import NodeLoss, node_losses
 from graphrobust.attacks.search.probing import ProbedVictim
 from graphrobust.attacks.search.search_space import SearchSpace
 from graphrobust.attacks.task import AttackTask, Found
@@ -68,11 +62,7 @@ def evaluator_for(
     task: AttackTask, probed: ProbedVictim, nodes: np.ndarray, advance: Advance = lambda _: None
 ) -> Evaluator:
     """Of the task's metric at `nodes`, or of the share of its targets that are right."""
-    objective: SearchObjective
-    if task.goal is None:
-        objective = MetricObjective(task.metric, nodes, probed.truth, probed.clean_outputs)
-    else:
-        objective = TargetsObjective(probed.scale_for_targets, nodes)
+    objective = probed.objective(task, nodes)
     space = SearchSpace(task, task.nodes, probed.victim)
     evaluator = Evaluator(space, objective, probed.clean_outputs, advance)
     if len(task.new_nodes):

@@ -4,9 +4,10 @@ Where few nodes count, or the rules allow few flips, the search's own passes wou
 slowly. A probe's changes are never part of the result, so they need not be allowed.
 """
 
+import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,7 +18,13 @@ from graphrobust.attacks.feature_scaling import ranges_by_type
 from graphrobust.attacks.search.effect_model import DIRECT, EffectModel, Observations, observe
 from graphrobust.attacks.search.evaluator import Evaluator
 from graphrobust.attacks.search.moves import Moves, attribute
-from graphrobust.attacks.search.objective import LogitScale, SearchObjective
+from graphrobust.attacks.search.objective import (
+    LogitScale,
+    MarginObjective,
+    MetricObjective,
+    SearchObjective,
+    TargetsObjective,
+)
 from graphrobust.attacks.search.search_space import NO_FLIPS, SearchSpace
 from graphrobust.attacks.task import AttackTask
 from graphrobust.attacks.victim import Victim
@@ -67,6 +74,7 @@ class ProbedVictim:
             )
         self.truth = self._task.assumed_labels(self.victim.model, device)
         self.runs_on_subgraphs = True  # until it turns out to need the whole graph
+        self._probes: dict[type, Any] = {}
 
     @staticmethod
     def of(task: AttackTask, device: torch.device, passes: int) -> "ProbedVictim":
@@ -79,11 +87,12 @@ class ProbedVictim:
         deciding = Metric("accuracy", metric.positive, metric.threshold)
         return LogitScale(deciding, np.arange(len(self.truth)), self.truth, self.clean_outputs)
 
-    def edge_probe(self, objective: SearchObjective) -> "EdgeProbe":
-        """On the scale of `objective`, which is the same for all of a run's objectives."""
-        return self._task.shared(
-            (EdgeProbe, self),
-            lambda: EdgeProbe(self._evaluator(objective), self._passes, self._task.rng(1)),
+    @property
+    def is_given_values(self) -> bool:
+        """Whether the edges' weights or features reach the model."""
+        task, device = self._task, self.victim.device
+        return self.victim.model.uses_arcs and task.shared(
+            "is given values", lambda: task.under_test(device).inner().is_given_values(task.view)
         )
 
     def edge_probe_with(self, objective: SearchObjective, victim: Victim) -> "EdgeProbe":
@@ -92,11 +101,42 @@ class ProbedVictim:
         evaluator = Evaluator(space, objective, victim.outputs(NO_FLIPS))
         return EdgeProbe(evaluator, max(self._passes // 2, _PROBE_PASSES[0]), self._task.rng(1))
 
+    def carrying(self, task: AttackTask, usual: np.ndarray | None) -> "ProbedVictim":
+        """For a task whose new edges carry other values. Other `usual` ones need a new probe."""
+        other, arcs = copy.copy(self), self.victim.view.arcs
+        assert arcs
+        if task.earlier:  # the victim here is on the clean graph, and serves only the probes
+            usual_now = task.value_rules.defaults if usual is None and task.value_rules else usual
+            other.victim = self.victim.with_arcs(arcs.carrying(NO_FLIPS, None, True, usual_now))
+        else:
+            other.victim = self.victim.with_arcs(task.view.arcs)
+        if usual is not None:
+            other._probes = {key: own for key, own in self._probes.items() if key is not EdgeProbe}
+        return other
+
+    def objective(self, task: AttackTask, nodes: np.ndarray) -> SearchObjective:
+        """What a search lowers at these positions of the view."""
+        if task.goal is None:
+            return MetricObjective(task.metric, nodes, self.truth, self.clean_outputs)
+        scale = self.scale_for_targets
+        if len(nodes) == 1 and not len(task.new_nodes):
+            return MarginObjective(scale, scale.labels, int(nodes[0]))
+        return TargetsObjective(scale, nodes)
+
+    def edge_probe(self, objective: SearchObjective) -> "EdgeProbe":
+        """On the scale of `objective`, which is the same for all of a run's objectives."""
+        if EdgeProbe not in self._probes:
+            evaluator = self._evaluator(objective)
+            self._probes[EdgeProbe] = EdgeProbe(evaluator, self._passes, self._task.rng(1))
+        return self._probes[EdgeProbe]
+
     def feature_effects(self, objective: SearchObjective) -> FeatureEffects:
-        return self._task.shared(
-            (FeatureEffects, self),
-            lambda: _probe_features(self._evaluator(objective), self._passes, self._task.rng(2)),
-        )
+        if FeatureEffects not in self._probes:
+            evaluator = self._evaluator(objective)
+            self._probes[FeatureEffects] = _probe_features(
+                evaluator, self._passes, self._task.rng(2)
+            )
+        return self._probes[FeatureEffects]
 
     def _evaluator(self, objective: SearchObjective) -> Evaluator:
         space = SearchSpace(self._task, self._task.nodes, self.victim)

@@ -412,10 +412,14 @@ def _in_array_file(path: Path) -> tuple[Any, str | None]:
     """The array, and its key if that says what it is."""
     if path.suffix.lower() == ".npz":
         with open_npz(path) as arrays:
-            if "edit_nodes" in arrays or ("flip_owners" in arrays and "meta" in arrays):
+            if (
+                "edit_nodes" in arrays
+                or "flip_values" in arrays
+                or ("flip_owners" in arrays and "meta" in arrays)
+            ):
                 raise InputError(
-                    f"{path} has feature edits or flips for each target, which adopting would "
-                    "lose. Use the file itself as the graph."
+                    f"{path} has feature edits, edge values or flips for each target, which "
+                    "adopting would lose. Use the file itself as the graph."
                 )
             if "arc_index" in arrays and "meta" in arrays:  # its adjacency has no directions
                 return arrays["arc_index"], "arc_index"

@@ -147,6 +147,11 @@ class UserModel(TypedModel):
         with inputs.messages_scaled(self.module, factors):
             return self(inputs)
 
+    def is_given_values(self, seen: View) -> bool:
+        arcs = seen.arcs
+        kept = {"edge_weight": arcs.weights, "edge_attr": arcs.features} if arcs else {}
+        return any(values is not None and self.calling.takes(name) for name, values in kept.items())
+
     def forward(self, inputs: Inputs) -> Tensor:
         return self._logits(self._output(inputs), inputs)
 

@@ -106,7 +106,10 @@ def one_or_more(kind: Any, written: Any = None) -> Any:
 Names: Any = one_or_more(Name)
 Metric: Any = word(Literal[(*METRICS, TARGET_ACCURACY)], plain_key)
 FLIPS_PER_TARGET = WORDS["flips_per_target"](several=True)
-_WordKeys: Any = with_keys(*(WORDS | {"flips_per_target": FLIPS_PER_TARGET}).values())
+_WordKeys: Any = with_keys(
+    *(WORDS | {"flips_per_target": FLIPS_PER_TARGET}).values(),
+    edge_values=dict[Name, Any] | Names,
+)
 
 
 class ThreatKeys(_WordKeys):
