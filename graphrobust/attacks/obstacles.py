@@ -21,6 +21,7 @@ from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.metrics.metric import Metric
 from graphrobust.models.base import node_features, tensors_of
 from graphrobust.models.user import UserModel
+from graphrobust.models.user.predictor import PredictorError
 from graphrobust.support.errors import NotApplicableError
 from graphrobust.tasks.nodes import NodeItems
 from graphrobust.training.examination import are_close
@@ -38,6 +39,8 @@ def require_room_for_new_nodes(task: AttackTask) -> None:
         model = tested.instance()
         try:
             outputs = model(model.prepare_view(task.view, device))
+        except PredictorError:  # a service may simply be down
+            raise
         except Exception as error:
             raise NotApplicableError(
                 f"{tested.name} fails on a graph with more nodes ({error}), so --new-nodes does "

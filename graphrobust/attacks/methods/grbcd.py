@@ -6,10 +6,9 @@ from functools import partial
 import numpy as np
 
 from graphrobust.attacks.gradient.feature_edits import with_edits
-from graphrobust.attacks.gradient.new_nodes import with_new_nodes_in_turn
+from graphrobust.attacks.gradient.new_nodes import first_flips, with_new_nodes_in_turn
 from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.attacks.gradient.random_blocks import RandomBlock, filled, with_best
-from graphrobust.attacks.gradient.relaxation import SoftFlips
 from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.support.progress import track
 
@@ -30,9 +29,9 @@ def grbcd(
 def _greedy(
     task: AttackTask, steps: int, block_size: int | None, objective: Objective
 ) -> np.ndarray:
-    flips = SoftFlips.on(task.view, task.allowed_in_view())
+    flips = first_flips(task)
     with track(f"grbcd, {task.budget:,} flips", steps) as advance:
-        block = RandomBlock(task, objective, block_size, flips.rules)
+        block = RandomBlock(task, objective, block_size, flips.rules_left())
         for left in range(steps, 0, -1):
             share = math.ceil((task.budget - flips.count) / left)
             flips = with_best(flips, *block.gains(flips, block.size), share)

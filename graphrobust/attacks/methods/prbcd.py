@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 from graphrobust.attacks.gradient.feature_edits import with_edits
-from graphrobust.attacks.gradient.new_nodes import with_new_nodes_in_turn
+from graphrobust.attacks.gradient.new_nodes import first_flips, with_new_nodes_in_turn
 from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.attacks.gradient.random_blocks import RandomBlock, filled
-from graphrobust.attacks.gradient.relaxation import CHECK_EVERY, BestIterate, SoftFlips
+from graphrobust.attacks.gradient.relaxation import CHECK_EVERY, BestIterate
 from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.support.progress import track
 
@@ -48,7 +48,7 @@ def ascend_in_blocks(
 ) -> np.ndarray:
     """Resample the block's unused part at each step. Then refine the best weights so far."""
     budget = task.budget
-    flips = SoftFlips.on(task.view, task.allowed_in_view())
+    flips = first_flips(task)
     block = RandomBlock(task, objective, block_size, flips.rules)
     first_size = step_size or 1000 * budget / len(task.nodes)
     last_resampling = math.ceil(_RESAMPLING_SHARE * steps)
@@ -59,8 +59,9 @@ def ascend_in_blocks(
             unused = max(block.size - flips.non_edges, block.size // 2, 1)
             new, gains = block.gains(flips, unused if step <= last_resampling else 0)
             size = first_size / math.sqrt(max(step - last_resampling, 1))
-            if task.goal is not None and step_size is None:
+            if (task.goal is not None or task.starts) and step_size is None:
                 # A few nodes' gradient is tiny while the model is sure of them, and then large.
+                # That at a new node is far larger than the usual step allows for.
                 size *= _STEP_FOR_TARGETS / first_size / max(float(gains.max(initial=0)), 1e-30)
             values = np.pad(flips.weights, (0, len(new))) + size * gains
             flips = flips.projected(values, new, budget)

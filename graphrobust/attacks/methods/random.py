@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphrobust.attacks.allowed_changes import PairTest, flippable_edges
+from graphrobust.attacks.relations import no_flips
 from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.graphs.arcs import arc_keys
 from graphrobust.graphs.edges import PairSpace, contains
@@ -44,7 +45,9 @@ def drawn_at_goal(
 def _with_links(task: AttackTask) -> np.ndarray:
     """Half of the budget is offered to the new nodes first, or they would get few flips."""
     is_aimed_at = task.mask(task.nodes if task.goal is None else task.goal)
-    single, none = task.graph.directed, np.empty((0, 2), np.int64)
+    single, none = task.graph.directed, no_flips(task.graph)
+    if relations := task.rules.relations:  # the goal's type may not link to its own
+        is_aimed_at = is_aimed_at | (relations.types != relations.schema.labelled)
     links = task.random_flips(
         (task.budget + 1) // 2,
         none,

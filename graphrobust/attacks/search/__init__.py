@@ -13,7 +13,8 @@ run on, by the metric itself. Effort is counted in *passes*, which are runs of t
     many_nodes      The entry for a metric of many nodes. It takes the two below in turn.
       annealing       Simulated annealing over sets of flips.
       feature_edits   Coordinate descent over the nodes' features.
-      new_nodes       Plans new nodes' links, and takes those two and `new_rows` in turn.
+      new_nodes       Takes those two in turn with the two below.
+      new_links       Plans the new nodes' links, and changes them in groups.
       new_rows        Their features. Only these follow a gradient too, if the model has one.
     single_target   The entry for one target: greedy flips with swaps, and `feature_edits`.
     edge_values     Chooses what new edges carry, in turn with either entry.

@@ -23,6 +23,7 @@ from graphrobust.attacks.task import AttackTask
 from graphrobust.attacks.victim import rows_joiner
 from graphrobust.graphs.features import dense_rows
 from graphrobust.metrics.losses import attack_loss, read_as_whole
+from graphrobust.support.errors import WorkError
 
 _SOFTNESS = 0.5
 _ASCENT_SHARE = 0.75  # of the passes, if there is a gradient
@@ -114,6 +115,8 @@ class RowSearch:
                     outputs: Tensor = run(joined(varied))
                     scores = read_as_whole(metric, outputs[nodes], outputs)
                     gradient = gradient_of(attack_loss(metric, loss, scores, labels), varied)
+            except WorkError:
+                raise
             except RuntimeError:  # torch's own, for a model that leaves autograd on the way
                 return None
             return None if gradient is None else gradient.nan_to_num(0, 0, 0).cpu().numpy()
@@ -173,7 +176,10 @@ class RowSearch:
 
     @cached_property
     def _effects(self) -> np.ndarray:
-        return self._probed.feature_effects(self._evaluator.objective).indirect
+        effects = self._probed.feature_effects(self._evaluator.objective)
+        varies = self._rules.high > self._rules.low
+        # On a graph with types, no neighbour may have logits.
+        return effects.indirect if effects.indirect[varies].any() else effects.direct
 
     def _links(self, flips: np.ndarray) -> sparse.csr_array:
         """A row for each new node, which marks its neighbours."""

@@ -13,6 +13,7 @@ import graphrobust
 from graphrobust.graphs.threat_model import caption
 from tests.attacks.threats.test_features import accounts  # noqa: F401 (a fixture)
 from tests.helpers import cli, dense
+from tests.typed_graphs import shop
 
 GRAPH = graphrobust.generate(nodes=120, features=8, degree=4, phi=0.8, seed=1)
 OLD = GRAPH.num_nodes
@@ -33,6 +34,12 @@ class Opaque(Sage):
 @pytest.fixture(scope="module")
 def gcn():
     return graphrobust.train(GRAPH, "gcn", params={"epochs": 30})
+
+
+@pytest.fixture(scope="module")
+def typed():
+    graph = graphrobust.generate(shop())
+    return graph, graphrobust.train(graph, "rgcn", params={"epochs": 30})
 
 
 def accuracy(trained, attacked):
@@ -179,6 +186,30 @@ def test_an_audit_takes_them_from_a_spec_beside_a_users_attack():
     assert worst["reached"] and not worst["unspent"] and worst["damage"]["fell"]
     assert "4 new nodes" in Path("out/report.html").read_text()
     assert json.dumps(worst["threat_model"]["feature_range"]) == "[-9.0, 9.0]"
+
+
+@pytest.mark.parametrize("relations", [(), ("uses",)])
+@pytest.mark.parametrize("method", ["random", "prbcd", "grbcd", "search"])
+def test_on_a_graph_with_types_they_are_of_the_labelled_one(typed, method, relations):
+    graph, trained = typed
+    params = {"random": {}, "search": {"passes": 60, **TOLD}}.get(method, {"steps": 6, **TOLD})
+    aimed = {"victim": trained} if params else {"threat": "evasion"}
+    attacked = graphrobust.attack(graph, method, params=params, relations=relations, **aimed, **FEW)
+    attacked.save("a.npz")
+    before, after = graph.to_pyg(), graphrobust.load("a.npz").to_pyg()
+    assert after.validate() and after.metadata() == before.metadata()
+    old, new = before["account"].x, after["account"].x[60:]
+    assert len(new) == 4 and ((old.amin(0) <= new) & (new <= old.amax(0))).all()
+    assert after["device"].x.equal(before["device"].x)
+    for kind, index in after.edge_index_dict.items():
+        is_new = ((index >= 60) & torch.tensor([[end == "account"] for end in kind[::2]])).any(0)
+        assert {*map(tuple, index.T[~is_new].tolist())} == {
+            *map(tuple, before[kind].edge_index.T.tolist())
+        }
+        assert not (relations and "uses" not in kind[1] and is_new.any())
+    assert len(attacked.perturbation.flips) > 8
+    if params:
+        assert graphrobust.evaluate(trained, attacked).accuracy_drop > 0.04
 
 
 class WithTable(Sage):
