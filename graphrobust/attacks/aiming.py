@@ -54,8 +54,15 @@ def aimed(task: AttackTask, entry: AttackEntry, graph: Graph, victim: "TrainedMo
         if task.threat == "poisoning":
             others = "meta-pgd or search" if entry.through == "propagation" else "search"
             remedy = "" if victim.model_entry().learns_its_graph else f" Try --method {others}."
-        message = "%s %s, so %s is transferred from a GCN.%s"
-        log.warning(message, victim.info.model, obstacle, entry.name, remedy)
+        message = "%s %s, so %s is transferred from %s.%s"
+        log.warning(
+            message,
+            victim.info.model,
+            obstacle,
+            entry.name,
+            "an R-GCN" if graph.schema else "a GCN",
+            remedy,
+        )
         return task
     if task.threat == "poisoning" and entry.built_in and entry.through == "outputs":
         return replace(task, victim=_refitted(task, victim))

@@ -3,6 +3,7 @@
 import copy
 
 import numpy as np
+from scipy import sparse
 
 from graphrobust.attacks.constraints import UNLIMITED, controlled_mask, new_mask
 from graphrobust.attacks.feature_scaling import is_zero_or_one, ranges_by_type
@@ -18,8 +19,9 @@ class FeatureRules:
 
     These have an entry for each feature. `column` numbers the user's column that it came from,
     which the features of a category share. Those are `one_hot`: after an edit exactly one of them
-    is 1. A `binary` feature is 0 or 1. Any other may take each value within its `bounds`. On a
-    graph with types, those follow the nodes of its own type, and other types' columns are fixed.
+    is 1. A `binary` feature is 0 or 1, and a `whole` one an integer. Any other may take each value
+    within its `bounds`. With types, those follow the nodes of its own type, and the other types'
+    columns are fixed.
     """
 
     def __init__(self, threat_model: ThreatModel, graph: Graph) -> None:
@@ -35,8 +37,10 @@ class FeatureRules:
         self.binary = is_zero_or_one(graph.x)
         self._types = graph.node_types
         self._low, self._high = ranges_by_type(graph.x, graph.arcs)
+        self.whole = _is_whole(graph)
         share = np.where(self.binary, 1, threat_model.feature_change).astype(np.float32)
         self._reach = share * (self._high - self._low)
+        self._reach[:, self.whole] = np.floor(self._reach[:, self.whole])
         self._reach[:, self._layout.named(threat_model.fixed_columns) | self._layout.frozen] = 0
         if graph.schema:
             self.editable &= self._reach.any(axis=1)[self._types]
@@ -105,7 +109,8 @@ class FeatureRules:
         nodes, rows = np.unique(edits.nodes, return_inverse=True)
         _, low, high = self.bounds(nodes)
         places = (rows, edits.features)
-        return edits._replace(values=np.clip(edits.values, low[places], high[places]))
+        values = np.where(self.whole[edits.features], edits.values.round(), edits.values)
+        return edits._replace(values=np.clip(values, low[places], high[places]))
 
     def changed_columns(self, edits: Edits) -> np.ndarray:
         """The node of each distinct (node, column) that the edits touch."""
@@ -130,12 +135,24 @@ class FeatureRules:
             return "a feature beyond the data's range or the feature_change"
         if not np.isin(edits.values[self.binary[edits.features]], (0, 1)).all():
             return "a value other than 0 and 1 for a binary feature"
+        if (edits.values[self.whole[edits.features]] % 1).any():
+            return "a fraction for a type whose features are integers"
         after[places] = edits.values
         columns = self.column[edits.features]
         for column in np.unique(columns[self.one_hot[edits.features]]):
             if (after[rows[columns == column]][:, self.column == column].sum(axis=1) != 1).any():
                 return "a column of categories with none or several of them set"
         return None
+
+
+def _is_whole(graph: Graph) -> np.ndarray:
+    """For each feature, whether a model gets it as an integer. A surrogate's scaled one is not."""
+    whole = np.zeros(graph.num_features, bool)
+    for kind in graph.schema.node_types if graph.schema else ():
+        if kind.integer:
+            own = graph.x[:, kind.columns]
+            whole[kind.columns] = not ((own.data if sparse.issparse(own) else own) % 1).any()
+    return whole
 
 
 def _best_category(clean: np.ndarray, high: np.ndarray, gains: np.ndarray) -> np.ndarray:

@@ -183,5 +183,6 @@ def _surrogate_margins(graph: Graph, seed: int) -> np.ndarray:
     # On one thread of the CPU, so that the machine's resources do not change the targets.
     task, _ = on_common_scale(AttackTask(graph, 0, "evasion", nodes, seed, "cpu", 1))
     margin = np.zeros(graph.num_nodes)
-    margin[nodes] = Metric().margins(task.scores()[nodes], graph.y[nodes])
+    labelled = nodes[graph.y[nodes] != UNLABELLED]
+    margin[labelled] = Metric().margins(task.scores()[labelled], graph.y[labelled])
     return margin

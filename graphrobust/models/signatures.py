@@ -21,7 +21,8 @@ _MAX_DEPTH = 8
 _LOOKUPS = ("get", "pop", "setdefault")
 
 _OF_A_GRAPH = re.compile(
-    r"(x|h|(node_)?(features?|feats?)|edge_index|edges)(_dict)?|.*data|batch|graph|g", re.IGNORECASE
+    r"(x|h|(node_)?(features?|feats?)|edge_index|edges)(_dict)?|(?!meta).*data|batch|graph|g",
+    re.IGNORECASE,
 )
 
 _COUNT = r"(n|num|nb|number_of)_?"

@@ -128,6 +128,8 @@ class TypedObjective(Objective):
     def gradient_at(self, flips: SoftFlips, non_edges: np.ndarray) -> np.ndarray | None:
         if isinstance(self.model, UserModel) and not self.model.takes_weights:
             return None  # it would count the whole block in its degrees and means
+        if self.model.reads_types and self.model.wraps:
+            return None  # votes have none
         rows = np.concatenate([flips.pairs, non_edges])
         values = np.pad(flips.edge_weights, (0, len(non_edges)))
         weights = torch.as_tensor(values, device=self.device).requires_grad_()

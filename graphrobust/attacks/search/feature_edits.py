@@ -247,6 +247,7 @@ class _CoordinateDescent:
         present = np.where(same_column.any(axis=1), current.values[rows, slots], clean)
         towards = np.where(values == present, clean, values)
         between = present + rng.uniform(0.05, 0.7, len(rows)) * (towards - present)
+        between = np.where(self._rules.whole[features], between.round(), between)
         values = np.where(is_between, between, values).astype(np.float32)
         return np.where(empties, steps, slots), np.where(empties, _NONE, features), values
 
