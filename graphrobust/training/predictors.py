@@ -8,6 +8,7 @@ import torch
 
 from graphrobust.compute.runtime import running_on
 from graphrobust.data.graph import Graph
+from graphrobust.graphs.split import UNLABELLED
 from graphrobust.graphs.views import View, subgraph, view
 from graphrobust.models.base import EDGES
 from graphrobust.models.entry import ModelEntry, UserEntry
@@ -45,7 +46,8 @@ def first_answers(trained: StoredModel, graph: Graph) -> Answers:
             "to changing them. Return probabilities or logits, as predict_proba does."
         )
     if _export_remedy(trained.model_entry()):  # its number of nodes may be fixed
-        _outputs(model, subgraph(graph, np.arange(graph.num_nodes - 1)))
+        others = np.delete(np.arange(graph.num_nodes), np.flatnonzero(graph.y != UNLABELLED)[-1])
+        _outputs(model, subgraph(graph, others))
     return Answers(_sketch(model, graph), model.gives_probability)
 
 

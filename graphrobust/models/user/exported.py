@@ -10,6 +10,7 @@ import warnings
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
+from inspect import Parameter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ from graphrobust.support.errors import InputError
 from graphrobust.support.files import existing_file
 from graphrobust.support.user_code import Sources, sources_of
 
-_INPUTS = ("x", "edge_index", "adj", "edge_weight", "edge_attr")
+_INPUTS = ("x", "edge_index", "adj", "edge_weight", "edge_attr", "edge_type", "node_type")
 _ONNX_TYPES = {"float": "float32"}  # NumPy reads the others' names as they are meant
 
 _ANY_SIZE = "It must take x and edge_index of any size, and keep no graph (as cached=True does)."
@@ -122,12 +123,12 @@ def _of_object(model: Any) -> Exported:
         return Exported(_program_function(model), _FOR_PROGRAMS)
     if isinstance(model, torch.jit.ScriptFunction):
         schema: Any = model.schema
-        return Exported(_with_arguments(_of_schema(schema.arguments), model), _FOR_SCRIPTS)
+        return Exported(_script_function(model, schema.arguments), _FOR_SCRIPTS)
     module = copy_of(model).cpu().eval()
     for parameter in module.parameters():
         parameter.requires_grad_(False)
-    signature = _of_schema(module.forward.schema.arguments[1:])
-    return Exported(_with_arguments(signature, module), _FOR_SCRIPTS, declaring=module)
+    function = _script_function(module, module.forward.schema.arguments[1:])
+    return Exported(function, _FOR_SCRIPTS, declaring=module)
 
 
 def _with_arguments(signature: inspect.Signature, call: Callable[..., Any]) -> Callable[..., Any]:
@@ -138,18 +139,27 @@ def _with_arguments(signature: inspect.Signature, call: Callable[..., Any]) -> C
     return function
 
 
-def _signature(required: Sequence[str], optional: Sequence[str] = ()) -> inspect.Signature:
-    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    parameters = [inspect.Parameter(name, kind) for name in required]
-    parameters += [inspect.Parameter(name, kind, default=None) for name in optional]
-    return inspect.Signature(parameters)
+def _argument(name: str, by_type: bool = False, is_optional: bool = False) -> Parameter:
+    default = None if is_optional else Parameter.empty
+    annotation = dict if by_type else Parameter.empty
+    return Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=default, annotation=annotation)
 
 
-def _of_schema(arguments: Sequence[Any]) -> inspect.Signature:
-    return _signature(
-        [each.name for each in arguments if not each.has_default_value()],
-        [each.name for each in arguments if each.has_default_value()],
-    )
+def _script_function(script: Any, arguments: Sequence[Any]) -> Callable[..., Any]:
+    """TorchScript has no tuples as keys, so PyG writes an edge type as 'source__name__target'."""
+
+    def keyed(given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        return {key if isinstance(key, str) else "__".join(key): v for key, v in given.items()}
+
+    def call(*positional: Any, **named: Any) -> Any:
+        return script(*map(keyed, positional), **{name: keyed(v) for name, v in named.items()})
+
+    described = [
+        (each.name, "Dict" in str(each.type), each.has_default_value()) for each in arguments
+    ]
+    return _with_arguments(inspect.Signature([_argument(*each) for each in described]), call)
 
 
 def _program_function(module: Any) -> Callable[..., Any]:
@@ -161,7 +171,7 @@ def _program_function(module: Any) -> Callable[..., Any]:
     inputs = [name for name, each in exported.items() if isinstance(each, Tensor | Mapping)]
     if not by_position:  # keywords come in any order
         inputs.sort(key=lambda name: _INPUTS.index(name) if name in _INPUTS else len(_INPUTS))
-    signature = _signature(inputs)
+    signature = inspect.Signature([_argument(n, isinstance(exported[n], Mapping)) for n in inputs])
 
     def call(*positional: Any, **named: Any) -> Any:
         given = signature.bind(*positional, **named).arguments
@@ -171,9 +181,13 @@ def _program_function(module: Any) -> Callable[..., Any]:
     return _with_arguments(signature, call)
 
 
+def _as_triple(key: Any) -> Any:
+    return tuple(key.split("__")) if isinstance(key, str) and key.count("__") == 2 else key
+
+
 def _like(example: Any, given: Any) -> Any:
     if isinstance(example, Mapping):
-        return {key: _like(each, given[key]) for key, each in example.items()}
+        return {key: _like(each, given[_as_triple(key)]) for key, each in example.items()}
     return given.to(example.dtype) if isinstance(example, Tensor) else example
 
 
@@ -195,10 +209,10 @@ def _onnx_function(file: Path) -> Callable[..., Any]:
         if role in inputs:
             raise InputError(
                 f"Nothing can be given for the input '{each.name}' of {file.name}. Export it with "
-                "input_names from x, edge_index, edge_weight and edge_attr."
+                f"input_names from {', '.join(_INPUTS)}, or call it from a function."
             )
         inputs[role] = each
-    signature = _signature(sorted(inputs, key=_INPUTS.index))
+    signature = inspect.Signature([_argument(role) for role in _INPUTS if role in inputs])
 
     def call(*positional: Any, **named: Any) -> np.ndarray:
         feed = {}

@@ -122,7 +122,7 @@ def _as_scores(name: str, given: Any) -> Any:
             "If it is to build one, rename its first argument or give that with --set."
         )
     if isinstance(given, Mapping):
-        return {key: _as_scores(name, each) for key, each in given.items()}
+        return {key: _as_scores(name, each) for key, each in given.items() if each is not None}
     if isinstance(given, tuple | list) and given and _is_first_of_several(given):
         given = given[0]
     if isinstance(given, Tensor):
