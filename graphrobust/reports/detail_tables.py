@@ -164,6 +164,15 @@ def cost_table(layout: Layout) -> ReportTable:
 def attack_table(layout: Layout) -> ReportTable:
     attacked = (r for r in layout.shown.done if r.attack_name and not r.is_audit)
     graphs = _once_per("graph", attacked)
+    audits = [record for record in layout.shown.done if record.is_audit and record.model_calls]
+    graphs += audits
+
+    def cost(key: str, record: Record) -> float | None:
+        """An audit's time and flips are only those of its strongest member."""
+        return (
+            record.value(key) if key in ("budget", "model_calls") or not record.is_audit else None
+        )
+
     counted = {"budget": "Budget", "added": "Added", "removed": "Removed"}
     if any(record.edits for record in graphs):
         counted["edits"] = "Feature edits"
@@ -171,14 +180,17 @@ def attack_table(layout: Layout) -> ReportTable:
         counted["model_calls"] = "Model calls"
     rows: Rows = []
     for labels, own in grouped(graphs, partial(setting, layout)).items():
-        seconds = Statistic.of(_over_seeds(own, attrgetter("attack_seconds")), layout.spread, 1, 2)
-        counts = [_over_seeds(own, attrgetter(key)) for key in counted]
+        seconds = Statistic.of(
+            _over_seeds(own, partial(cost, "attack_seconds")), layout.spread, 1, 2
+        )
+        counts = [_over_seeds(own, partial(cost, key)) for key in counted]
         n = str(len({record.seed for record in own}))
         rows.append(
             [*labels, seconds, *(Statistic.of(each, layout.spread, 1, 0) for each in counts), n]
         )
     header = ["Dataset", "Attack", "Seconds", *counted.values(), "n"]
     note = f"Mean{_SPREADS[layout.spread]} over n seeds."
+    note += " An audit's calls are those of all its attacks, at all its budgets." * bool(audits)
     return ReportTable("Attack time and flips", note, header, rows, 2, "attack-cost")
 
 

@@ -155,7 +155,13 @@ class DaskWorkers(Workers):
             return
         key = f"{type(task[0][0]).__name__}-{uuid.uuid4().hex}"
         # As bytes, since Dask would search the jobs for tasks.
-        pickled = cloudpickle.dumps(jobs)
+        try:
+            pickled = cloudpickle.dumps(jobs)
+        except (TypeError, RuntimeError, pickle.PicklingError) as error:
+            raise InputError(
+                f"Your model or attack cannot be sent to a worker ({error}). Put it in a file and "
+                "name it as file.py:Name, or leave out --jobs and --scheduler."
+            ) from error
         self._futures.add(self._client.submit(work, component_versions(), pickled, key=key))
         self._running[key] = task
 

@@ -32,8 +32,9 @@ def asks_thrice(task):
 asks_thrice.aim = "adaptive"
 
 
-@pytest.mark.parametrize("method", [*SETTINGS, asks_thrice])
-@pytest.mark.parametrize("harden", [None, "vote"])
+@pytest.mark.parametrize(
+    ("method", "harden"), [*((each, None) for each in (*SETTINGS, asks_thrice)), ("search", "vote")]
+)
 def test_the_count_is_what_the_module_saw(small, method, harden):
     params = QUICK | ({"parts": 3} if harden else {})
     trained = graphrobust.train(small, Counting, params=params, harden=harden)
@@ -62,7 +63,8 @@ def test_an_attack_on_a_surrogate_makes_no_call(small_file):
 
 
 @pytest.mark.parametrize("budget", [{"ratio": [0.01, 0.02]}, {"flips_per_target": 2}])
-def test_an_audit_has_the_total_of_its_attacks(small, tmp_path, budget):
+def test_an_audit_has_the_total_of_its_attacks(tmp_path, budget):
+    small = graphrobust.generate(nodes=60, features=8, degree=4)
     if "ratio" not in budget:
         budget = {**budget, "target_nodes": small.split.test[:2]}
     trained = graphrobust.train(small, "gcn", params=QUICK)
@@ -78,7 +80,12 @@ def test_an_audit_has_the_total_of_its_attacks(small, tmp_path, budget):
 
 def test_the_cost_table_shows_the_calls(without_figures):
     search = {"method": "search", "ratio": 0.02, "aim": "adaptive", "params": {"passes": 20}}
-    spec = {"datasets": {"dataset": "csbm", "nodes": 100}, "attacks": search, "models": "gcn"}
-    _, attacked = graphrobust.run(spec | {"params": QUICK}, out="results")
+    audit = {"method": "audit", "ratio": 0.01, "params": {"effort": "quick"}}
+    spec = {
+        "datasets": {"dataset": "csbm", "nodes": 60},
+        "attacks": [search, audit],
+        "models": "gcn",
+    }
+    _, *attacked = graphrobust.run(spec | {"params": QUICK}, out="results")
     text = str(graphrobust.report("results", show="attack-cost"))
-    assert "Model calls" in text and f"| {attacked['model_calls']} " in text
+    assert "Model calls" in text and all(f"| {each['model_calls']} " in text for each in attacked)

@@ -170,6 +170,7 @@ def _table(records: Sequence[Record]) -> Any:
             "edits": record.edits,
             "new nodes": record.injected or None,
             "levelled off": record.levelled_off,
+            "model calls": record.model_calls or None,
             "seconds": record.attack_seconds,
         }
         for record in records

@@ -95,8 +95,9 @@ def _opened(file: Path, sources: Sources) -> Exported:
         raise
     except Exception as error:
         cause = textwrap.shorten(str(error), 200, placeholder=" …")
+        keys = ", with an edge type as 'source__name__target'" if "unhashable" in cause else ""
         raise InputError(
-            f"Cannot open {file.name} as a model ({cause}). Export it again."
+            f"Cannot open {file.name} as a model ({cause}). Export it again{keys}."
         ) from error
     raise InputError(
         f"{file.name} is neither a torch.export file nor TorchScript. If torch.save wrote it, "

@@ -22,6 +22,7 @@ from graphrobust.models.user.inputs import Inputs
 from graphrobust.support.errors import DEBUG_HINT, InputError, WorkError, failed_import
 
 _DECLARED = ("ignores", "uses_node_numbers")
+_ROUNDING = 1e-6  # by which a probability may leave its range
 
 
 class PredictorError(WorkError):
@@ -103,7 +104,7 @@ class PredictorModel(UserModel):
 
     def _is_probability(self, column: Tensor, inputs: Inputs) -> bool:
         if self.gives_probability is None:
-            self.gives_probability = not ((column < 0) | (column > 1)).any()
+            self.gives_probability = not ((column - 0.5).abs() > 0.5 + _ROUNDING).any()
         return self.gives_probability
 
 

@@ -21,6 +21,7 @@ from tests.models.user.test_predictors import (
     assert_scored_as_if_called,
     taken_in,
 )
+from tests.typed_graphs import shop
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
@@ -122,6 +123,43 @@ def test_clean_and_attacked_scores_are_the_models_own(kind):
 def test_fixed_sizes_and_a_graph_inside_are_refused(make):
     GRAPH.save("graph.npz")
     assert cli(f"train graph.npz --model {make()} --trained-on-split").refused("dynamic_shapes")
+
+
+class ByType(torch.nn.Module):
+    def forward(self, x: dict[str, torch.Tensor], edges: dict[str, torch.Tensor]):
+        sources, targets = (
+            edges["device__rev_uses__account"][0],
+            edges["device__rev_uses__account"][1],
+        )
+        own = x["account"][:, 0].index_add(0, targets, x["device"][sources, 0] - 0.25)
+        return {"account": own}
+
+
+@pytest.mark.parametrize("kind", ["function", "data", "script", "pt2"])
+def test_on_a_graph_with_types(kind):
+    def inputs(data):
+        return data.x_dict, {"__".join(key): each for key, each in data.edge_index_dict.items()}
+
+    def directly(data):
+        return ByType()(*inputs(data))["account"].sigmoid()
+
+    def function(x_dict, edge_index_dict):
+        edges = {"__".join(key): each for key, each in edge_index_dict.items()}
+        return ByType()(x_dict, edges)["account"].tolist()
+
+    graph = graphrobust.generate(shop())
+    if kind == "pt2":
+        x, edges = inputs(graph.to_pyg())
+        shapes = {key: {0: Dim.AUTO} for key in x}, {key: {1: Dim.AUTO} for key in edges}
+        torch.export.save(torch.export.export(ByType(), (x, edges), dynamic_shapes=shapes), "m.pt2")
+    model = {"function": function, "data": directly, "pt2": "m.pt2"}.get(kind)
+    trained = taken_in(model or torch.jit.script(ByType()), graph)
+    attacked = graphrobust.attack(graph, victim=trained, relations="uses", **SEARCH)
+    record = graphrobust.measure(trained, attacked)
+    for key, data in (("clean_accuracy", graph.to_pyg()), ("accuracy", attacked.to_pyg())):
+        right = (directly(data) > 0.5) == data["account"].y
+        assert record[key] == pytest.approx(float(right[data["account"].test_mask].float().mean()))
+    assert record["accuracy"] < record["clean_accuracy"]
 
 
 def test_a_checkpoint_never_opens_the_file_that_it_names(monkeypatch):

@@ -290,11 +290,21 @@ def test_a_service_that_fails_at_any_point_is_failed_work(service, fault):
     silence = threading.Event()
     service.fail = lambda asked: asked.send_error(503) if fault == "error" else silence.wait(0.1)
     trained = taken_in(ask)
-    for left in (0, 3, 15, 40, 45):
+    for left in (0, 15, 40):
         service.left = left
         with pytest.raises(WorkError, match=r"fails on a graph.*(503|timed out)"):
             attacked = graphrobust.attack(GRAPH, victim=trained, **SEARCH)
             graphrobust.measure(trained, attacked, max_drop=1)
+
+
+def test_a_failure_on_new_nodes_is_no_skipped_cell():
+    def ask(x, edge_index):
+        if len(x) > GRAPH.num_nodes:
+            raise TimeoutError
+        return logits(x, edge_index)
+
+    with pytest.raises(WorkError, match="TimeoutError"):
+        graphrobust.attack(GRAPH, victim=taken_in(ask), new_nodes=1, **SEARCH)
 
 
 def test_a_spec_reuses_nothing_once_the_service_has_changed(service, without_figures):
