@@ -1,17 +1,22 @@
 """Models exported with torch.export, TorchScript and ONNX are scored as they ship."""
 
+import shutil
 import sys
 from functools import partial
 from pathlib import Path
 
+import cloudpickle
 import numpy as np
 import onnxruntime
 import pytest
 import torch
+from onnx import load_model, save_model
 from torch.export import Dim
 
 import graphrobust
 from graphrobust import InputError
+from graphrobust.models import model_entry
+from graphrobust.runner.portable_code import Code
 from tests.helpers import cli
 from tests.models.user.test_predictors import (
     DATA,
@@ -197,16 +202,13 @@ def test_other_files_get_a_message(monkeypatch):
             taken_in(file)
 
 
-def test_they_reach_other_processes(without_figures):
-    from onnx import load, save
-
+def test_they_can_be_sent_to_a_worker_that_lacks_their_files():
     Path("models").mkdir()
-    save(load(onnx()), "models/m.onnx", save_as_external_data=True, location="w", size_threshold=0)
-    kinds = ["models/m.onnx", torch.jit.script(Net()), Net().forward]
-    models = [{"model": each, "trained_on_split": True} for each in kinds]
-    spec = {"datasets": GRAPH, "models": models}
-    records = graphrobust.run(spec, out="results", jobs=2)
-    assert np.ptp([record["accuracy"] for record in records]) == 0 and len(records) == 3
-    from graphrobust.support.user_code import sources_of
-
-    assert [name for name, _ in sources_of(Path("models/m.onnx"))] == ["m.onnx", "w"]
+    apart = {"save_as_external_data": True, "location": "weights", "size_threshold": 0}
+    save_model(load_model(onnx()), "models/m.onnx", **apart)
+    kinds = ["models/m.onnx", torch.jit.script(Net()), program()]
+    sent = cloudpickle.dumps([Code.of(model_entry(each)) for each in kinds])
+    shutil.rmtree("models")
+    for code in cloudpickle.loads(sent):
+        scores = taken_in(code.model()).scores(GRAPH)
+        np.testing.assert_allclose(scores, Net()(*EXAMPLE).detach(), atol=1e-5)
