@@ -15,7 +15,7 @@ from graphrobust.attacks.new_node_rules import NewNodeRules
 from graphrobust.attacks.task import AttackTask
 from graphrobust.data.feature_encoding import column_layout
 from graphrobust.data.graph import Graph
-from graphrobust.data.raw_graph import as_indices
+from graphrobust.data.raw_graph import as_indices, for_all_nodes
 from graphrobust.data.readers.node_list import nodes_by_id, read_nodes
 from graphrobust.data.tables.messages import plain, shown
 from graphrobust.graphs.split import UNLABELLED
@@ -124,7 +124,9 @@ def _nodes(graph: Graph, name: str, given: Any) -> tuple[str, np.ndarray]:
         listed = np.asarray(given.tolist() if hasattr(given, "tolist") else list(given))
         if listed.dtype.kind in "iu":
             return LISTED, as_indices(name, "the nodes", listed, graph.num_nodes).ravel()
-        return LISTED, nodes_by_id(name, listed, graph.node_ids)
+        return LISTED, nodes_by_id(
+            name, for_all_nodes(listed, graph.of_labelled_type), graph.node_ids
+        )
     text = str(given).strip()
     label = _place_of(text.removeprefix(CLASS).strip(), graph.class_names)
     if label is not None:

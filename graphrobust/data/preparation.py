@@ -22,7 +22,7 @@ from graphrobust.data.feature_encoding import (
 )
 from graphrobust.data.graph_file import read_graph_file
 from graphrobust.data.pyg import DROPPED, report_dropped
-from graphrobust.data.raw_graph import RawGraph
+from graphrobust.data.raw_graph import RawGraph, for_all_nodes
 from graphrobust.data.readers.split_file import read_split, split_from_lists
 from graphrobust.data.sources import LoadedSource
 from graphrobust.data.splits import DRAWN_AS, is_recipe, named_split
@@ -240,6 +240,9 @@ def _with_split(raw: RawGraph, split: Any, ids: list[str] | None) -> RawGraph:
     if isinstance(split, str | os.PathLike):
         sets, drawn_as = read_split(local_or_published(split), len(raw.y), ids)
     else:
+        if raw.arcs and raw.arcs.schema and isinstance(split, Mapping):
+            of_type = raw.arcs.node_types == raw.arcs.schema.labelled
+            split = {phase: for_all_nodes(given, of_type) for phase, given in split.items()}
         sets, drawn_as = split_from_lists("The split", split, len(raw.y), ids)
     return replace(raw, splits=(sets,), split_drawn_as=drawn_as)
 

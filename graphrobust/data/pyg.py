@@ -48,6 +48,7 @@ KEPT_BY = {"edge_weight": WEIGHTS, "edge_attr": EDGE_FEATURES}
 _MASKS = tuple(f"{phase}_mask" for phase in PHASES)
 _TYPES = ("node_type", "edge_type")
 _TYPE_NAMES = ("_node_type_names", "_edge_type_names")
+_NODE_ORDER = "graphrobust_node_types"
 _READ = ("x", "y", "edge_index", *_MASKS, *_TYPES)
 _OF_AN_ATTACK = ("flips", FLIP_RELATIONS, REMOVED_ARCS, *CHANGE_KEYS)
 _OUR_OWN = ("graphrobust", *_OF_AN_ATTACK)
@@ -116,6 +117,9 @@ def _as_hetero_data(graph: BaseGraph) -> Any:
             _fill(data[kind.name], {"node_id": np.arange(len(nodes))})
         if number == schema.labelled:
             _fill(data[kind.name], _labels_and_masks(graph, nodes))
+    places = np.where(arcs.node_types == schema.labelled, -1, arcs.node_types)
+    if (np.diff(places) < 0).any():
+        _fill(data, {_NODE_ORDER: arcs.node_types})
     for number, triple in enumerate(schema.metadata[1]):
         arrays = arcs.of_type(number)[1:]
         _fill(data[triple], dict(zip(("edge_index", *KEPT_BY), arrays, strict=True)))
@@ -227,8 +231,8 @@ def restored_from_pyg(
     }
     if header.arcs and header.has_removed_arcs:
         removed = stored_arcs(SOURCE, REMOVED_ARCS, arrays, header.arcs, len(raw.y))
-        if removed.schema and _is_hetero(data) and len(raw.y) > header.clean_nodes:
-            raw = _with_new_nodes_last(raw, removed.node_types)
+    if _NODE_ORDER in data:
+        raw = _with_new_nodes_last(raw, as_array(data[_NODE_ORDER]))
     raw = replace(
         raw,
         names=Names(**json.loads(getattr(data, "graphrobust_names", "{}"))),
@@ -241,8 +245,7 @@ def restored_from_pyg(
 
 def _with_new_nodes_last(raw: RawGraph, types: np.ndarray) -> RawGraph:
     """A `HeteroData` has them after the others of their type. `types` are those of all nodes."""
-    assert raw.arcs
-    if not np.array_equal(np.sort(types), np.sort(raw.arcs.node_types)):
+    if not raw.arcs or not np.array_equal(np.sort(types), np.sort(raw.arcs.node_types)):
         return raw
     position = np.empty(len(types), np.int64)
     position[np.argsort(raw.arcs.node_types, kind="stable")] = np.argsort(types, kind="stable")

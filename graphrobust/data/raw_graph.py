@@ -126,6 +126,18 @@ class RawGraph:
         return replace(self, x=as_features(scale @ self.x), encoding=encoding, arcs=arcs)
 
 
+def for_all_nodes(given: Any, of_type: np.ndarray) -> Any:
+    """A mask of the nodes `of_type`, as a `HeteroData` has it, becomes one of all the nodes."""
+    if not hasattr(given, "__len__") or len(given) != of_type.sum():
+        return given
+    values = given.tolist() if hasattr(given, "tolist") else given
+    if not all(isinstance(value, bool | np.bool_) for value in values):
+        return given
+    mask = np.zeros_like(of_type)
+    mask[of_type] = values
+    return mask
+
+
 def mask_splits(source: str, masks: dict[str, Any], nodes: int) -> tuple[Split, ...]:
     """From the training, validation and test masks, of which the second may be None.
 

@@ -102,6 +102,11 @@ class BaseGraph:
         return self.arcs.node_types if self.arcs and self.schema else np.zeros_like(self.y)
 
     @property
+    def of_labelled_type(self) -> np.ndarray:
+        """A mask of the nodes that can have a class."""
+        return self.node_types == (self.schema.labelled if self.schema else 0)
+
+    @property
     def threat(self) -> Threat | None:
         return self.perturbation.attack.threat if self.perturbation else None
 

@@ -128,6 +128,7 @@ def test_unknown_nodes_are_admitted_to_their_own_type():
     [
         ({"uses": FILES["uses.csv"] + "5,1,1\n"}, {}, "line 7: there is no node '5'.*devices.csv"),
         ({"devices": "id,label\n1,a\n2,b\n3,a\n"}, {}, "'device', 'account' have a column of"),
+        ({"devices": FILES["devices.csv"] + "4,1,pc\n5,1,pc\nTotal,17,\n"}, {}, "holds totals"),
         ({}, {"label_column": "kind"}, "No node table has"),
         ({}, {"ignore_columns": "agee"}, "No table has the column 'agee'"),
         ({}, {"ignore_columns": "device.plan"}, "devices.csv has no column 'plan'"),
@@ -221,6 +222,7 @@ def test_exported_flips_are_adopted_as_they_were(make):
     graphrobust.export(attacked, "g.csv")
     adopted = graphrobust.adopt(graph, "g-flips.csv", threat="evasion")
     assert adopted.digest == attacked.digest
+    assert adopted.perturbation.attack.ratio == len(attacked.added) / len(graph.arcs.edges)
 
 
 def test_adopted_flips_name_their_relation_or_its_reverse():

@@ -1,5 +1,7 @@
 """Graphs with node types and relations come back from PyG and from a file as they went in."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -10,6 +12,7 @@ import graphrobust
 from graphrobust import Graph, InputError
 from graphrobust.graphs.perturbation import AttackInfo, Perturbation
 from graphrobust.graphs.views import subgraph, view
+from tests.helpers import cli
 from tests.typed_graphs import shop
 
 ATTACK = AttackInfo("given", "evasion", 0.1, 99, 0, {}, "none", None, None, None)
@@ -223,3 +226,34 @@ def test_scaled_counts_are_not_rounded_on_the_way_back(option):
     data["device"].x = torch.arange(60).reshape(20, 3)
     graph = graphrobust.generate(data, **{option: True})
     assert Graph.from_pyg(graph.to_pyg()).digest == graph.digest
+
+
+def test_a_mask_may_be_of_the_labelled_type_alone():
+    data = shop()
+    masks = {phase: data["account"][f"{phase}_mask"] for phase in ("train", "val", "test")}
+    assert graphrobust.generate(data, split=masks).digest == graphrobust.generate(data).digest
+    attacked = graphrobust.attack(data, "random", ratio=0.05, controlled=masks["val"])
+    controlled = Graph.from_pyg(attacked).threat_model.controlled_nodes
+    assert type(attacked) is type(data) and [*controlled] == masks["val"].nonzero().ravel().tolist()
+
+
+def test_new_nodes_that_have_become_a_graphs_own_keep_their_numbers():
+    graphrobust.attack(graphrobust.generate(shop()), "random", ratio=0.1, new_nodes=2).save("a.npz")
+    attacked = graphrobust.attack(graphrobust.generate("a.npz"), "random", ratio=0.1)
+    for graph in (attacked, attacked.clean):
+        assert Graph.from_pyg(graph.to_pyg()).digest == graph.digest
+
+
+def test_only_the_labelled_type_has_predictions():
+    graphrobust.generate(shop()).save("g.npz")
+    cli("evaluate - --predictions p.csv", cli("train g.npz --model mlp --set epochs=1").out)
+    ids = [line.split(",")[0] for line in Path("p.csv").read_text().splitlines()[1:]]
+    assert ids == [str(node) for node in range(60)]
+
+
+@pytest.mark.parametrize("words", [{"feature_budget": 2}, {"new_nodes": 2}, {"edge_values": "any"}])
+def test_whole_numbers_come_back_as_an_attack_left_them(words):
+    data = shop(values=True)
+    data["account"].x = (data["account"].x * 5).long()
+    attacked = graphrobust.attack(graphrobust.generate(data), "random", ratio=0.2, **words)
+    assert Graph.from_pyg(attacked.to_pyg()).digest == attacked.digest

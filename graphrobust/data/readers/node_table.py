@@ -91,6 +91,7 @@ def read_nodes(
         names = (shown(table.name(node)), shown(table.name(label)))
         log.info("%s: ids from %s, labels from %s.", table.path, *names)
         taken.add(label)
+    if label is not None or not is_labelled:
         _check_outer_rows(table, nodes, named, problems)
     with problems.noting():
         nodes.columns = read_features(table, request, taken, problems)
@@ -230,6 +231,7 @@ def _check_outer_rows(
     last_id = nodes.ids[-1]
     is_total = plain(last_id) in ("total", "totals", "grandtotal", "sum")
     has_own_class = nodes.y[-1] != UNLABELLED and nodes.y[-1] not in nodes.y[:-1]
+    has_own_class |= "label_column" not in nodes.options  # of a type without labels
     if len(table) > 5 and last_id not in named and is_total and has_own_class:
         problems.add(table.error(len(table) - 1, "it holds totals, and is no node. Remove it."))
     for row, others in ((0, nodes.ids[1:]), (len(table) - 1, nodes.ids[:-1])):
