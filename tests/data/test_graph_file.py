@@ -10,10 +10,13 @@ import pytest
 import graphrobust
 from graphrobust import InputError
 from graphrobust.graphs.views import training_digest
+from graphrobust.support.digest import file_digest
 from graphrobust.support.files import atomic_path
+from tests.compatibility.release import assert_kept
 from tests.helpers import ROOT, cli
 
 FIXTURES = ROOT / "tests" / "fixtures"
+V3_CHECKSUM = "1c04f26cfe5ca3c80d5d5cf2ae364d6a2dddd15461d1b75791eaf643cc822ed9"
 
 
 def rewrite(path, **changes):
@@ -68,6 +71,49 @@ def test_a_changed_version_2_file_is_refused(key, change):
     rewrite("g.npz", **{key: changed})
     with pytest.raises(InputError, match=r"g\.npz"):
         graphrobust.load("g.npz")
+
+
+def contents(graph):
+    """What a user can ask of a graph, as JSON values."""
+    done = graph.perturbation
+
+    def listed(array):
+        return None if array is None else array.tolist()
+
+    found = {
+        "digests": [graph.digest, graph.clean.digest, training_digest(graph)],
+        "pyg": type(graph.to_pyg()).__name__,
+        "types": graph.schema and graph.schema.metadata,
+        "ids": graph.node_ids,
+        "features": graph.names.features,
+        "threat_model": graph.threat_model.words,
+        "injected": done and done.injected,
+        **{key: done and listed(getattr(done, key)) for key in ("flips", "relations", "values")},
+        "new_x": done and listed(done.new_x),
+    }
+    return json.loads(json.dumps(found))
+
+
+def test_version_3_graphs_open_whole_and_come_through_pyg_and_a_new_file():
+    folder = FIXTURES / "v3"
+    assert file_digest(folder) == V3_CHECKSUM
+    recorded = json.loads((folder / "contents.json").read_text())
+    assert sorted(recorded) == sorted(path.name for path in folder.glob("*.npz"))
+    for name, before in recorded.items():
+        graph = graphrobust.load(folder / name)
+        graph.save(name)
+        for each in (graph, graphrobust.load(name), graphrobust.Graph.from_pyg(graph.to_pyg())):
+            assert_kept(before, contents(each), name)
+
+
+def test_a_version_3_graphs_encoding_gives_the_same_graph_again():
+    shutil.copytree(FIXTURES / "v3", ".", dirs_exist_ok=True)
+    again = graphrobust.generate(
+        node_table={"account": "accounts.csv", "device": "devices.csv"},
+        edges={"account:pays:account": "payments.csv", "account:uses:device": "logins.csv"},
+        like="types.npz",
+    )
+    assert again.digest == graphrobust.load("types.npz").digest
 
 
 def test_a_graph_file_has_deeprobusts_keys_and_no_pickle(small):
