@@ -113,7 +113,7 @@ def attack(
     """Flip up to ⌊ratio · edges⌋ node pairs of a clean graph. A flip adds or removes an edge.
 
     Args:
-        graph: The clean graph. A PyG `Data` in gives a `Data` out.
+        graph: The clean graph. A PyG `Data` or `HeteroData` comes back in the same form.
         method: An attack's name, 'file.py:function', or your own function.
         start: One or more attacked versions of `graph`, within the budget, whose flips `search`
             goes on from. By default it starts from the clean graph.
@@ -170,7 +170,7 @@ def measure(
 
     Args:
         trained: The model, from `train` or `load`.
-        graph: A `Graph` or a PyG `Data`, clean or attacked.
+        graph: A `Graph`, or a PyG `Data` or `HeteroData`, clean or attacked.
 
     Example:
         >>> attacked = graphrobust.attack(graphrobust.generate(nodes=200, phi=0.7), "dice", ratio=1)
@@ -240,7 +240,7 @@ def audit(
 
     Args:
         trained: The model, from `train` or `load`.
-        graph: The clean `Graph` or PyG `Data` that it was trained on.
+        graph: The clean `Graph`, `Data` or `HeteroData` that it was trained on.
         attacks: Your own attacks, as names or functions, to join the suite. By default none.
 
     Example:
@@ -414,7 +414,7 @@ def certify(
 
     Args:
         trained: The model, from `train` with `harden="vote"` or `harden="smooth"`.
-        graph: The clean `Graph` or PyG `Data` that it was trained on.
+        graph: The clean `Graph`, `Data` or `HeteroData` that it was trained on.
 
     Example:
         >>> graph = graphrobust.generate(nodes=100, features=16)

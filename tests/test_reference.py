@@ -11,7 +11,7 @@ PAGE = ROOT / "docs" / "reference.md"
 
 
 def test_the_page_is_current():
-    written = runpy.run_path(ROOT / "scripts" / "write_reference.py")["page"]()
+    written = runpy.run_path(str(ROOT / "scripts" / "write_reference.py"))["page"]()
     assert PAGE.read_text(encoding="utf-8") == written, "python scripts/write_reference.py"
 
 

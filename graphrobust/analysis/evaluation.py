@@ -131,7 +131,7 @@ def evaluate(
 
     Args:
         trained: The model, from `train` or `load`.
-        graph: A `Graph` or a PyG `Data`, clean or attacked.
+        graph: A `Graph`, or a PyG `Data` or `HeteroData`, clean or attacked.
 
     Example:
         >>> attacked = graphrobust.attack(graphrobust.generate(nodes=200, phi=0.7), "dice", ratio=1)

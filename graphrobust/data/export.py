@@ -67,7 +67,7 @@ def export(graph: Graph, path: PathLike, format: str | None = None) -> list[Path
     """Write the graph as it is, attacked or not, and give the files.
 
     Args:
-        graph: A `Graph` or a PyG `Data`.
+        graph: A `Graph`, or a PyG `Data` or `HeteroData`.
         path: The file. As tables, `out/g.csv` stands for `out/g-nodes.csv`, `out/g-edges.csv` and,
             after an attack, `out/g-flips.csv` and any `out/g-edits.csv`. Where each target has
             its own copy, the nodes and edges are the clean graph's. A graph with types has a

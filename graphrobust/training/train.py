@@ -54,7 +54,7 @@ def train(
     """Fit a model on the clean graph inside an evasion graph, or on a poisoned graph as it is.
 
     Args:
-        graph: A `Graph` or a PyG `Data`, clean or attacked.
+        graph: A `Graph`, or a PyG `Data` or `HeteroData`, clean or attacked.
         model: A built-in model's name, "file.py:Name", or your own class, factory function or
             module. A module is copied, and its weights are drawn afresh for the seed. A function
             from a graph to scores, or a model exported with torch.export, TorchScript or ONNX,
