@@ -14,7 +14,8 @@ from scipy import sparse
 
 from graphrobust.attacks.feature_scaling import Scaling
 from graphrobust.data.graph import Graph
-from graphrobust.graphs.split import Phase
+from graphrobust.graphs.features import as_features
+from graphrobust.graphs.split import PHASES, Phase
 from graphrobust.graphs.views import training_digest, with_validation
 from graphrobust.metrics.metric import OF_ONE_CLASS, OF_THE_RANKING, TRADED_FOR, Metric
 from graphrobust.metrics.scores import probabilities
@@ -48,7 +49,7 @@ def best_mlp(
     graph: Graph, metric: Metric, seed: int, device: str, threads: int | None
 ) -> TrainedModel:
     """The best in validation of up to four fits. It holds no test label."""
-    simple = with_validation(replace(graph, arcs=None))
+    simple = with_validation(_of_labelled_type(graph))
     fits, failure = [], None
     for scaling, params in _candidates(simple, metric):
         own = replace(simple, x=scaling.apply(simple.x)) if scaling else simple
@@ -66,6 +67,18 @@ def best_mlp(
     digest = training_digest(graph)
     for_graph = {"graph_digest": digest, "clean_digest": digest, "graph_parts": graph_parts(graph)}
     return replace(best, info=replace(best.info, **for_graph))  # type: ignore[arg-type]
+
+
+def _of_labelled_type(graph: Graph) -> Graph:
+    """Without the other types' rows, whose zeros would set the scale of every column."""
+    if graph.schema is None or not graph.num_features:
+        return replace(graph, arcs=None)
+    nodes = np.flatnonzero(graph.node_types == graph.schema.labelled)
+    sets: dict[str, Any] = {phase: np.searchsorted(nodes, graph.split[phase]) for phase in PHASES}
+    edges = sparse.csr_array((len(nodes),) * 2, dtype=np.float32)
+    rows = as_features(graph.x[nodes]), graph.y[nodes]
+    own = Graph(edges, *rows, graph.num_classes, replace(graph.split, **sets), graph.origin)
+    return replace(own, names=replace(graph.names, nodes=None), encoding=graph.encoding)
 
 
 def own_threshold(

@@ -111,15 +111,13 @@ class Ensemble(Model):
         x, adjacency = tensors_of(view, device, dtype)
         if view.arcs is not None and self.members[0].uses_arcs:
             for member in self.members:  # it learns what to put on an edge of the simple view
-                member.for_attack(view).prepare(x, adjacency, view.arcs)
+                member.prepare(x, adjacency, view.arcs)
         whole = self.prepare(x, adjacency, view.arcs if self.uses_arcs else None)
         return replace(whole, shown=view.shown)
 
     def for_attack(self, seen: View) -> "Ensemble":
         bound = copy.copy(self)
         bound._shown = seen.shown
-        for member in self.members:
-            member.for_attack(seen)
         return bound
 
     def preparer_near(self, adjacency: SparseMatrix) -> Preparer:

@@ -6,12 +6,19 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from graphrobust.data.graph import Graph
-from graphrobust.defences.ensemble import Ensemble, VersionsTrainer, Whole, pair_hashes
+from graphrobust.defences.ensemble import (
+    Ensemble,
+    VersionsTrainer,
+    Whole,
+    mean_log_probabilities,
+    pair_hashes,
+)
 from graphrobust.graphs.arcs import Arcs
 from graphrobust.graphs.edges import adjacency_from_keys, edge_pairs, pair_keys
-from graphrobust.models.base import Model
+from graphrobust.models.base import Model, NodeFeatures
 from graphrobust.models.hardening import OWN_PART, TRAIN_ON
 from graphrobust.training.defence import Defence
 from graphrobust.training.trainer import Trainer
@@ -28,6 +35,18 @@ class Voters(Ensemble):
             return member.prepare(whole.x, adjacency)
         own = whole.hashes_of(whole.arcs.index.T) % parts == number
         return member.prepare(whole.x, adjacency, _with_loops(whole.arcs, own))
+
+    def scaled_output(self, x: NodeFeatures, arcs: Arcs, factors: Tensor) -> Tensor:
+        """For members that read types: the log of their mean probabilities, for its gradient."""
+        no_pairs = arcs.index.T[:0]
+        whole = Whole(x, no_pairs, factors[:0], arcs, self.seed, shown=self._shown)
+        parts, outputs = whole.hashes_of(arcs.index.T) % len(self.versions), []
+        for number in self.versions:
+            own = (parts == number) | arcs.loops
+            member: Any = self.member(number)
+            own_factors = factors[torch.as_tensor(own, device=factors.device)]
+            outputs.append(member.scaled_output(x, arcs.select(own), own_factors))
+        return mean_log_probabilities(outputs)
 
 
 def _with_loops(arcs: Arcs, chosen: np.ndarray) -> Arcs:

@@ -202,7 +202,7 @@ MODELS = Registry(
         "RGCN",
         "Convolutions with weights for each relation",
         *RGCN,
-        grid={"layers": (2, 3), "weight_decay": (5e-4, 5e-3)},
+        grid={"layers": (2, 3), "dropout": (0.5, 0.8)},
         reads_types=True,
     ),
     _builtin(
@@ -210,7 +210,7 @@ MODELS = Registry(
         "HAN",
         "Attention along metapaths, and between them",
         *GAT,
-        grid={"weight_decay": (5e-4, 5e-3), "dropout": (0.6, 0.3)},
+        grid={"weight_decay": (5e-4, 5e-5), "dropout": (0.6, 0.3)},
         reads_types=True,
     ),
 )

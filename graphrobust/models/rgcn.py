@@ -58,6 +58,9 @@ class RGCN(RelationalModel):
         needed = layers_needed(schema) if schema else [1]
         self.used = [number for number, depth in enumerate(needed) if depth <= layers]
         self.first = Linear(sizes.features, hidden, bias=False, glorot=True)
+        for kind in schema.node_types if schema else ():
+            # As its own layer would start, or a type with few features would be drowned out.
+            nn.init.xavier_uniform_(self.first.weight[kind.columns])
         self.dropout = Dropout(dropout)
         self.layers = nn.ModuleList()
         for left in reversed(range(layers)):
@@ -79,9 +82,11 @@ class RGCN(RelationalModel):
             {str(each): 0.01 * torch.randn(count, hidden) for each, count in rows.items()}
         )
 
-    def prepare_arcs(self, x: NodeFeatures, arcs: Arcs, factors: Tensor | None = None) -> Relations:
+    def prepare_typed(
+        self, x: NodeFeatures, arcs: Arcs, factors: Tensor | None = None
+    ) -> Relations:
         require_same_nodes("rgcn", self._embedded, arcs, "Train it with --set embeddings=false.")
-        return super().prepare_arcs(x, arcs, factors)
+        return super().prepare_typed(x, arcs, factors)
 
     def forward(self, graph: Relations) -> Tensor:
         mapped = self.first(self.dropout.unscaled(graph.x), self.dropout.scale)

@@ -105,7 +105,8 @@ def takes_a_graph(target: Any, given: Collection[str] = ()) -> bool:
     except (TypeError, ValueError):
         return False
     is_open = first.default is first.empty and first.name not in given
-    return is_open and bool(_OF_A_GRAPH.fullmatch(first.name))
+    is_metadata = re.fullmatch(OF_TYPES["metadata"], first.name, re.IGNORECASE)
+    return is_open and bool(_OF_A_GRAPH.fullmatch(first.name)) and not is_metadata
 
 
 def mentions(target: Any, key: str) -> bool:

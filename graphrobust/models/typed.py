@@ -3,13 +3,11 @@
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from graphrobust.compute.sparse import Pattern, SparseMatrix
-from graphrobust.graphs.arcs import Arcs, arc_keys
-from graphrobust.graphs.edges import contains
+from graphrobust.graphs.arcs import Arcs
 from graphrobust.graphs.schema import Schema
 from graphrobust.graphs.views import View
 from graphrobust.metrics.scores import are_probabilities
@@ -18,78 +16,36 @@ from graphrobust.support.errors import NotApplicableError, first_few
 
 
 class TypedModel(Model):
-    """A model that, if it `reads_types`, gets a typed graph's arcs and scores its labelled type.
-
-    Gradient attacks work on the simple view, which has no types. There a pair stands for its arcs
-    in the view that the model was last given, or else for a new edge of the first relation that
-    joins it. `adds_to` may narrow those relations.
-    """
+    """A model that, if it `reads_types`, gets a typed graph's arcs and scores its labelled type."""
 
     linear_in_edges = False
-    adds_to: tuple[int, ...] | None = None
-    _viewed: Arcs | None = None
 
     def prepare(self, x: NodeFeatures, adjacency: SparseMatrix, arcs: Arcs | None = None) -> Any:
         """`arcs` take the place of `adjacency`, which is their simple view."""
-        raise NotImplementedError
-
-    def prepare_arcs(self, x: NodeFeatures, arcs: Arcs, factors: Tensor | None = None) -> Any:
-        """`factors` has one for each arc, with 0 for an absent one."""
-        raise NotImplementedError
-
-    def scaled_output(self, x: NodeFeatures, arcs: Arcs, factors: Tensor) -> Tensor:
-        """The output, differentiable in a factor on each arc."""
-        return self(self.prepare_arcs(x, arcs, factors))
-
-    def prepare_typed(self, x: NodeFeatures, adjacency: SparseMatrix, arcs: Arcs | None) -> Any:
-        if arcs is not None:
-            return self.prepare_arcs(x, arcs)
-        viewed = self._viewed
-        if viewed is None or len(viewed.node_types) != adjacency.shape[0]:
+        if not self.reads_types:
+            return self.prepare_untyped(x, adjacency, arcs)
+        if arcs is None or arcs.schema is None:
             raise NotApplicableError(
                 "This model reads the graph's types, and the method shows it a graph without them. "
                 "Use --method search."
             )
-        return self.prepare_arcs(x, *_arcs_behind(adjacency, viewed, self.adds_to))
+        return self.prepare_typed(x, arcs)
+
+    def prepare_untyped(self, x: NodeFeatures, adjacency: SparseMatrix, arcs: Arcs | None) -> Any:
+        raise NotImplementedError
+
+    def prepare_typed(self, x: NodeFeatures, arcs: Arcs, factors: Tensor | None = None) -> Any:
+        """`factors` has one for each arc, with 0 for an absent one."""
+        raise NotImplementedError
 
     def prepare_view(
         self, view: View, device: torch.device, dtype: torch.dtype = torch.float32
     ) -> Any:
-        self._viewed = view.arcs
         return self.prepare(*tensors_of(view, device, dtype), view.arcs)
 
-    def for_attack(self, seen: View) -> Model:
-        self._viewed = seen.arcs
-        return self
-
-
-def _arcs_behind(
-    adjacency: SparseMatrix, viewed: Arcs, adds_to: tuple[int, ...] | None
-) -> tuple[Arcs, Tensor | None]:
-    """The typed arcs that a simple view stands for, and its value for each unless all are 1."""
-    pattern, values = adjacency.pattern, adjacency.values
-    entries = torch.stack([pattern.rows, pattern.indices], 1).cpu().numpy()
-    keys = arc_keys(entries)
-    order = np.argsort(keys, kind="stable")
-    if adjacency.constant:
-        order = order[(values > 0).cpu().numpy()[order]]
-    keys, entries = keys[order], entries[order]
-    pairs = entries[entries[:, 0] < entries[:, 1]].astype(np.int64)
-    pairs = pairs[~contains(viewed.keys, arc_keys(pairs))]
-    pairs = pairs[~contains(viewed.keys, arc_keys(pairs[:, ::-1]))]
-    schema = viewed.schema
-    assert schema
-    relations = np.array(schema.relations if adds_to is None else adds_to)
-    joins = schema.joins[relations][(slice(None), *viewed.node_types[pairs.T])]
-    new = np.column_stack([pairs, relations[joins.argmax(axis=0)]])[joins.any(axis=0)]
-    arcs = viewed.select(viewed.loops | contains(keys, viewed.keys)).flipped(new, False)
-    if adjacency.constant and bool(((values == 0) | (values == 1)).all()):
-        return arcs, None
-    places = np.append(order, len(values))[
-        np.where(arcs.loops, len(order), np.searchsorted(keys, arcs.keys))
-    ]
-    padded = torch.cat([values, values.new_ones(1)])
-    return arcs, padded[torch.as_tensor(places, device=values.device)]
+    def scaled_output(self, x: NodeFeatures, arcs: Arcs, factors: Tensor) -> Tensor:
+        """The output, differentiable in a factor on each arc."""
+        return self(self.prepare_typed(x, arcs, factors))
 
 
 def layers_needed(schema: Schema) -> list[float]:
@@ -118,8 +74,10 @@ def ignorable_name(schema: Schema, relation: int) -> str:
     return ":".join(schema.metadata[1][relation]) if name.lower() in IGNORABLE else name
 
 
-def type_difference(trained: Schema, other: Schema | None) -> str | None:
-    """What a model of one schema would misread in the other."""
+def type_difference(
+    trained: Schema, other: Schema | None, reads_values: bool = False
+) -> str | None:
+    """What a model of one schema would misread in the other. It may read the edges' values."""
     if other is None:
         return "this graph has none"
 
@@ -128,6 +86,7 @@ def type_difference(trained: Schema, other: Schema | None) -> str | None:
         relations = [":".join(triple) for triple in triples]
         nodes = list(zip(names, schema.node_types, strict=True))
         edges = list(zip(relations, schema.edge_types, strict=True))
+        valued = edges if reads_values else []
         return {
             "node types": names,
             "labelled type": [names[schema.labelled]],
@@ -135,6 +94,8 @@ def type_difference(trained: Schema, other: Schema | None) -> str | None:
             "features": [f"{name} {kind.stop - kind.start}" for name, kind in nodes],
             "columns": [f"{name} from {kind.start}" for name, kind in nodes],
             "numbers in edge_type": [f"{name} {kind.number}" for name, kind in edges],
+            "edge weights": [name for name, kind in valued if kind.weighted],
+            "edge features": [f"{name} {kind.stop - kind.start}" for name, kind in valued],
         }
 
     for (part, then), now in zip(outline(trained).items(), outline(other).values(), strict=True):
@@ -190,18 +151,18 @@ class RelationalModel(TypedModel):
         self.labelled = schema.labelled if schema else 0
         self.ends = [(e.source, e.target) for e in schema.edge_types] if schema else [(0, 0)]
 
-    def prepare(
-        self, x: NodeFeatures, adjacency: SparseMatrix, arcs: Arcs | None = None
+    def prepare_untyped(
+        self, x: NodeFeatures, adjacency: SparseMatrix, arcs: Arcs | None
     ) -> Relations:
-        if self.reads_types:
-            return self.prepare_typed(x, adjacency, arcs)
         nodes = torch.arange(adjacency.shape[0], device=adjacency.values.device)
         return Relations(x, [nodes], {0: adjacency})
 
     def prepare_training(self, view: View, device: torch.device) -> Relations:
         return self.prepare_view(view, device)
 
-    def prepare_arcs(self, x: NodeFeatures, arcs: Arcs, factors: Tensor | None = None) -> Relations:
+    def prepare_typed(
+        self, x: NodeFeatures, arcs: Arcs, factors: Tensor | None = None
+    ) -> Relations:
         assert arcs.schema
         like = x if isinstance(x, Tensor) else x.values
         types = range(len(arcs.schema.node_types))

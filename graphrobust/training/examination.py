@@ -582,7 +582,7 @@ def _stateful(name: str, slip: str, further: str = "") -> Finding:
 
 def _ignores_relations(name: str, words: list[str], others: list[str]) -> Finding:
     listed = ",".join(words)
-    narrowing = f", or keep the attack to the others: --relations {','.join(others)}"
+    narrowing = f", or keep the attack to the others: --relations '{','.join(others)}'"
     return Finding(
         IGNORES_RELATION,
         f"{name} gives the same scores when the edges of '{listed}' change, so it will look immune "

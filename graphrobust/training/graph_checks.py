@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from graphrobust.data.edge_attributes import kept_by
+from graphrobust.data.edge_attributes import EDGE_FEATURES, WEIGHTS, kept_by
 from graphrobust.data.graph import Graph
 from graphrobust.data.graph_file import changes_digest
 from graphrobust.data.pyg import DROPPED, KEPT_BY
@@ -80,7 +80,8 @@ def require_same_inputs(info: TrainingInfo, graph: Graph) -> None:
 
 
 def _require_same_types(info: TrainingInfo, graph: Graph) -> None:
-    if info.schema is not None and (change := type_difference(info.schema, graph.schema)):
+    reads_values = bool({WEIGHTS, EDGE_FEATURES} & set(info.kept_used))
+    if info.schema and (change := type_difference(info.schema, graph.schema, reads_values)):
         raise InputError(
             f"The model was trained on a graph with other types: {change}. Give a graph with the "
             "same types and relations, in the same order, or train the model on this one."
@@ -187,7 +188,7 @@ def _asked_for(model: UserModel, graph: Graph, names: Sequence[str]) -> list[str
     asked = [name for name in map(meaning_of, asked) if name not in KEPT_BY or calling.takes(name)]
     if model.takes_dicts:  # a node type's attribute is listed as 'type.name'
         if "data" in calling.roles:
-            asked += map(meaning_of, words_in_forward(model.module))
+            asked += map(meaning_of, words_in_forward(model.module, with_attributes=True))
         return [name for name in names if name.rpartition(".")[2] in asked]
     if "data" in calling.roles:
         # It may well fail for want of the attribute, and any other fault shows in the real run.

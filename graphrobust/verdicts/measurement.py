@@ -137,11 +137,20 @@ def examined(trained: "TrainedModel", task: AttackTask, changes: Sequence[str]) 
     is_poisoning = task.threat == "poisoning"
     with task.running() as device:
         findings = ModelUnderTest(trained, device).examine(
-            task.clean, changes, poisoning=is_poisoning
+            task.clean, changes, poisoning=is_poisoning, relations=_changeable(task)
         )
         if changes and not is_poisoning and not findings:
             findings = breakdowns(trained, task, device)
     return [soundness.doubt(*each) for each in findings]
+
+
+def _changeable(task: AttackTask) -> list[int] | None:
+    """The relations in which the attacker owns an end, if the graph has types."""
+    if task.graph.schema is None:
+        return None
+    rules = task.allowed_changes()
+    ends = {relation: rules.ends(relation) for relation in task.graph.schema.relations}
+    return [relation for relation, own in ends.items() if (own.as_source | own.as_target).any()]
 
 
 def changes_of(graph: Graph) -> list[str]:
@@ -171,7 +180,9 @@ def _threatened(graph: Graph, runtime: Runtime) -> AttackTask:
     """The task that gave this graph. A poisoned graph stays, since the model was fit to it."""
     done, threat_model = graph.perturbation, graph.threat_model
     if done is None or graph.threat == "poisoning":
-        return replace(evasion_task(graph.for_training, runtime), threat=graph.threat or "evasion")
+        narrowed = ThreatModel(relations=threat_model.relations)
+        task = evasion_task(graph.for_training, runtime, threat_model=narrowed)
+        return replace(task, threat=graph.threat or "evasion")
     budget = 0 if done.injected and not threat_model.new_nodes else done.attack.budget
     if graph.separate:
         budget = int(target_budgets(threat_model, graph.clean).max())

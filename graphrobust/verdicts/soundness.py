@@ -72,8 +72,10 @@ def of_outputs(broken_nodes: int) -> list[Doubt]:
 def is_immune(record: Record) -> bool:
     """Whether the model is meant to ignore all that the attack may change."""
     ignored = record.ignores
+    relations = set(record.flips_by_relation or ())  # those that may be changed
+    no_flip_counts = "edges" in ignored or bool(relations and relations <= set(ignored))
     may_edit = "feature_budget" in record.threat_model
-    return (edits_only(record) or "edges" in ignored) and (not may_edit or "features" in ignored)
+    return (edits_only(record) or no_flip_counts) and (not may_edit or "features" in ignored)
 
 
 def is_unreached(record: Record) -> bool:

@@ -110,9 +110,9 @@ class UserModel(TypedModel):
         can_be_fast = self._features is not None and self._features.can_stay_unformed
         return "fast" if can_be_fast and not any(self.needs_dense.values()) else "dense"
 
-    def prepare(self, x: NodeFeatures, adjacency: SparseMatrix, arcs: Arcs | None = None) -> Inputs:
-        if self.reads_types:
-            return self.prepare_typed(x, adjacency, arcs)
+    def prepare_untyped(
+        self, x: NodeFeatures, adjacency: SparseMatrix, arcs: Arcs | None
+    ) -> Inputs:
         if self._features is None or self._features.stored is not x:
             self._features = Features(x)
         if arcs is not None:
@@ -125,7 +125,7 @@ class UserModel(TypedModel):
         # An attack that works on the simple view must still be able to call the module.
         return inputs if self._typical_edge is None else inputs.with_each_edge(self._typical_edge)
 
-    def prepare_arcs(
+    def prepare_typed(
         self, x: NodeFeatures, arcs: Arcs, factors: Tensor | None = None
     ) -> TypedInputs:
         if self._features is None or self._features.stored is not x:
@@ -134,16 +134,14 @@ class UserModel(TypedModel):
         takes = self.calling.takes
         plain = Inputs.of_arcs(self._features, arcs, takes("edge_weight"), takes("edge_attr"))
         inputs = TypedInputs.of(plain, arcs)
-        if factors is None:
-            return inputs
-        if self.takes_weights:
-            return replace(inputs, edge_weight=inputs.weights() * factors)
-        return inputs.at(factors > 0)
+        return (
+            inputs if factors is None else replace(inputs, edge_weight=inputs.weights() * factors)
+        )
 
     def scaled_output(self, x: NodeFeatures, arcs: Arcs, factors: Tensor) -> Tensor:
         if self.takes_weights:
             return super().scaled_output(x, arcs, factors)
-        inputs = self.prepare_arcs(x, arcs)
+        inputs = self.prepare_typed(x, arcs)
         with inputs.messages_scaled(self.module, factors):
             return self(inputs)
 
@@ -288,13 +286,14 @@ class UserModel(TypedModel):
             ) from error
         if self._has_worked:
             return
-        if remedy := self._about_types(error):
-            raise InputError(f"{self.name} fails in forward ({error}). {remedy}") from error
         self.drop_caches()
-        if remedy := other_graph_input(self.name, self.module, self.calling, inputs):
+        trial = (self.name, self.module, self.calling, inputs)
+        if not self.reads_types and (remedy := other_graph_input(*trial)):
             given = self.calling.graph_input
             form = f"a {given} matrix" if given else "an edge_index"
             raise InputError(f"{self.name} fails on {form} ({error}). {remedy}") from error
+        if remedy := self._about_types(error):
+            raise InputError(f"{self.name} fails in forward ({error}). {remedy}") from error
 
     def _about_types(self, error: Exception) -> str | None:
         """What to do if the module seems to take the graph in another form than it was given."""
@@ -310,7 +309,9 @@ class UserModel(TypedModel):
         if self.schema and self.takes_dicts:
             types, triples = self.schema.metadata
             relations = first_few([":".join(each) for each in triples])
-            return f"The graph has the node types {first_few(types)}, and edges {relations}."
+            bare = [kind.name for kind in self.schema.node_types if kind.stop == kind.start]
+            lacks = f" x_dict lacks {first_few(bare)}, which has no features." if bare else ""
+            return f"The graph has the node types {first_few(types)}, and edges {relations}.{lacks}"
         if self.schema and not self.reads_types and not self.calling.graph_input:
             return (
                 "It was shown the typed graph flattened. If it takes dicts, call its arguments "

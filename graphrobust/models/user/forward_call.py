@@ -125,7 +125,7 @@ def meaning_of(argument: str) -> str:
 
 def _is_by_type(layer: nn.Module) -> bool:
     if isinstance(layer, torch.fx.GraphModule):
-        return "to_hetero" in layer.code
+        return "to_hetero" in layer.code or ".get('" in layer.code  # the latter once unpickled
     return any(kind.__name__ in _LAYERS_BY_TYPE for kind in type(layer).__mro__)
 
 
@@ -199,21 +199,21 @@ def _roles(parameters: list[inspect.Parameter]) -> tuple[str, ...]:
 def scores_of(output: Any, name: str, inputs: Inputs, classes: int) -> Tensor:
     """A column for each class, or for two classes perhaps a single one.
 
-    A module that reads types is scored on the rows of the labelled type.
+    A module that reads types may give only the labelled type's rows.
     """
     scores = output[0] if isinstance(output, tuple | list) and output else output
     nodes, each = inputs.num_nodes, "node"
     if isinstance(inputs, TypedInputs):
         labelled = inputs.schema.metadata[0][inputs.schema.labelled]
         if isinstance(scores, Mapping):
-            if (scores := scores.get(labelled)) is None:
+            scores = scores.get(labelled)
+            if scores is None:
                 raise InputError(
                     f"{name} returns no scores for '{labelled}', the labelled type. A type that no "
                     "relation leads to gets none: add the reverses with PyG's ToUndirected."
                 )
-        elif isinstance(scores, Tensor) and scores.shape[:1] == (nodes,):
-            scores = scores.index_select(0, inputs.labelled)
-        nodes, each = len(inputs.labelled), f"'{labelled}' node"
+        if getattr(scores, "shape", ())[:1] != (nodes,):
+            nodes, each = len(inputs.labelled), f"'{labelled}' node"
     if isinstance(scores, Tensor):
         if scores.shape == (nodes, classes):
             return scores

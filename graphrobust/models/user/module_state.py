@@ -233,14 +233,14 @@ def unset_read_by(code: CodeType | None, module: nn.Module) -> str | None:
     return None
 
 
-def words_in_forward(module: nn.Module) -> set[str]:
-    """The attributes and texts that the user's own `forward` methods name."""
+def words_in_forward(module: nn.Module, *, with_attributes: bool = False) -> set[str]:
+    """The texts that stand in the user's own `forward` methods."""
 
     def words(value: Any) -> Iterator[str]:
         if isinstance(value, str):
             yield value
         elif isinstance(value, CodeType):
-            yield from words((value.co_names, value.co_consts))
+            yield from words((value.co_consts, value.co_names if with_attributes else ()))
         elif isinstance(value, tuple):
             yield from (word for each in value for word in words(each))
 
