@@ -19,8 +19,9 @@ from tests.typed_graphs import shop
 
 
 def featured(**options):
-    """The shop, in which every type has features."""
+    """The shop, in which every type has features, and a few epochs are enough."""
     data = shop(**options)
+    data["account"].x += 2 * data["account"].y[:, None] - 1
     data["shop"].x = torch.eye(6)[:, :4] + torch.arange(6)[:, None] % 2
     return data
 

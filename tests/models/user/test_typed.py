@@ -271,7 +271,7 @@ KEPT = {}
 
 class TestExamination:
     def briefly(self, model=shapes.Convs, source="featured", **params):
-        return graphrobust.train(graph_of(source), model, params={"epochs": 12} | params)
+        return graphrobust.train(graph_of(source), model, params=QUICK | params)
 
     @pytest.mark.parametrize("what", ["edges", "device"])
     def test_a_cache_of_one_relation_or_type_is_found(self, what):
@@ -326,7 +326,7 @@ class TestExamination:
         )
         assert graphrobust.measure(model, attacked, max_drop=1)["passed"]
         poisoned = graphrobust.attack(graph, "random", ratio=0.1, relations="uses")
-        model = graphrobust.train(poisoned, shapes.Convs, params={"epochs": 12, "without": "pays"})
+        model = graphrobust.train(poisoned, shapes.Convs, params=QUICK | {"without": "pays"})
         assert graphrobust.measure(model, poisoned, max_drop=1)["passed"]
 
     def test_a_model_that_may_ignore_all_that_can_change_is_immune(self):
