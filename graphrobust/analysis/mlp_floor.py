@@ -73,7 +73,7 @@ def _of_labelled_type(graph: Graph) -> Graph:
     """Without the other types' rows, whose zeros would set the scale of every column."""
     if graph.schema is None or not graph.num_features:
         return replace(graph, arcs=None)
-    nodes = np.flatnonzero(graph.node_types == graph.schema.labelled)
+    nodes = np.flatnonzero(graph.of_labelled_type)
     sets: dict[str, Any] = {phase: np.searchsorted(nodes, graph.split[phase]) for phase in PHASES}
     edges = sparse.csr_array((len(nodes),) * 2, dtype=np.float32)
     rows = as_features(graph.x[nodes]), graph.y[nodes]

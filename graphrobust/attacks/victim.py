@@ -104,8 +104,6 @@ class Victim:
         """Of a loss of the outputs, by a factor on each pair's edge: 1 if it is there, else 0."""
         if self.links.directed and not (self.links.is_typed or isinstance(self.model, UserModel)):
             return None  # its edges are pairs, so one arc has no weight of its own
-        if self.model.reads_types and self.model.wraps:
-            return None  # votes have none
         present = np.setxor1d(self.edges, flips)
         wanted, places = np.unique(pairs, return_inverse=True)
         there = contains(present, wanted)

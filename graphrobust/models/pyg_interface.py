@@ -121,7 +121,7 @@ class OnTypes(Standalone):
             call = call if schema.form == "hetero" else "x, edge_index, edge_type, node_type"
             raise InputError(f"The module has other types: {change}. Call it as module({call}).")
         seen = subgraph(graph, np.arange(graph.num_nodes))
-        labelled = np.flatnonzero(graph.node_types == schema.labelled)
+        labelled = np.flatnonzero(graph.of_labelled_type)
         return self.model.prepare_view(seen, device), labelled
 
 

@@ -419,7 +419,7 @@ def clean_and_changed(seen: View) -> tuple[View, View]:
 
 def _changed(seen: View, kind: str) -> View:
     """A heavy change that leaves no node without an edge, and no feature out of its range."""
-    if seen.arcs and seen.arcs.schema:
+    if seen.arcs and seen.arcs.schema and kind != EDGE_VALUES:
         if kind == FEATURES:
             return typed_probes.with_features_moved(seen, spares_ends=False)
         return typed_probes.with_more_edges(seen)
@@ -436,7 +436,7 @@ def _changed(seen: View, kind: str) -> View:
 
 def _disguised(seen: View, kind: str) -> View:
     """A change that spares what caches are keyed by: counts, and the first and last rows."""
-    if seen.arcs and seen.arcs.schema:
+    if seen.arcs and seen.arcs.schema and kind != EDGE_VALUES:
         if kind == FEATURES:
             return typed_probes.with_features_moved(seen, spares_ends=True)
         return typed_probes.with_edges_moved(seen)

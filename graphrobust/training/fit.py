@@ -332,7 +332,7 @@ def _with_labels(data: Any, graph: Graph, device: torch.device) -> Any:
     task = task_of(graph)
     shown, store = task.shown("train"), data
     if graph.schema and hasattr(type(data), "edge_items"):  # a HeteroData
-        shown = shown[graph.node_types[shown] == graph.schema.labelled]
+        shown = shown[graph.of_labelled_type[shown]]
         store = data[graph.schema.metadata[0][graph.schema.labelled]]
     masks = {phase: np.isin(shown, task.split[phase]) for phase in PHASES}
     labels = np.where(masks["train"] | masks["val"], task.labels[shown], UNLABELLED)

@@ -103,7 +103,7 @@ class ModelUnderTest:
         require_inputs_of(trained, graph)
         rows: Any = slice(None)
         if graph.schema and hasattr(type(given), "edge_items"):
-            rows = graph.node_types == graph.schema.labelled
+            rows = graph.of_labelled_type
         if not (trained.info.kept or trained.info.schema):
             graph = replace(graph, arcs=None)
         tested = self.predict(graph)

@@ -126,10 +126,8 @@ class TypedObjective(Objective):
         return self.arcs.flipped(flips.pairs[flips.weights > 0], single=True)
 
     def gradient_at(self, flips: SoftFlips, non_edges: np.ndarray) -> np.ndarray | None:
-        if isinstance(self.model, UserModel) and not self.model.takes_weights:
+        if any(isinstance(m, UserModel) and not m.takes_weights for m in self.model.modules()):
             return None  # it would count the whole block in its degrees and means
-        if self.model.reads_types and self.model.wraps:
-            return None  # votes have none
         rows = np.concatenate([flips.pairs, non_edges])
         values = np.pad(flips.edge_weights, (0, len(non_edges)))
         weights = torch.as_tensor(values, device=self.device).requires_grad_()

@@ -299,6 +299,15 @@ class TestExamination:
         )
         assert (record["passed"], record["ignores"]) == (True, ["pays"])
 
+    def test_edge_values_are_examined_apart_from_the_edges(self):
+        class Unweighted(shapes.Weighted):
+            def forward(self, x_dict, edge_index_dict, edge_weight_dict):
+                return super().forward(x_dict, edge_index_dict)
+
+        graph, changes = graph_of("values"), ["edges", "edge-values"]
+        assert codes(trained("Valued"), graph, changes) == []
+        assert codes(self.briefly(Unweighted, "values"), graph, changes) == ["ignores-edge-values"]
+
     def test_a_false_or_unknown_statement_is_refused(self):
         assert codes(self.briefly(ignores="pays"), graph_of("featured")) == ["unsound-model"]
         with pytest.raises(InputError, match=r"ignores takes.*pays"):
