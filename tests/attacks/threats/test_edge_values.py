@@ -15,7 +15,7 @@ import graphrobust
 from graphrobust import Found, InputError, NotApplicableError, WorkError
 from graphrobust.attacks import ATTACKS
 from tests.attacks.threats.test_constraints import QUICK, threat_models
-from tests.helpers import cli, random_graph
+from tests.helpers import CPU, cli, random_graph
 from tests.typed_graphs import shop
 
 NODES = 40
@@ -147,6 +147,31 @@ def test_the_search_finds_the_values_to_which_a_model_is_sensitive(module, direc
     scores = module()(data.x, data.edge_index, data.edge_weight, data.edge_attr)
     assert worst == pytest.approx((scores.argmax(1) == data.y)[data.test_mask].float().mean())
     assert graphrobust.Graph.from_pyg(data).clean.digest == graph.digest
+
+
+@pytest.mark.parametrize("directed", [False, True])
+def test_the_gradient_by_a_new_edges_values_is_that_of_finite_differences(directed):
+    class Smooth(Gated):
+        def pull(self, edge_weight, edge_attr):
+            return edge_weight * edge_attr[:, 0] + edge_attr[:, 3]
+
+    graph, model = with_model(GRAPHS[directed], Smooth)
+    task = graphrobust.AttackTask(graph, 3, "evasion", np.arange(NODES), 0, victim=model)
+    flips = task.random_additions()
+    values = np.random.default_rng(0).random((3, 6), np.float32)
+    victim = task.model_under_attack(CPU, directed)
+    keys, stakes = np.sort(victim.links.keys(flips)), torch.linspace(0, 1, NODES)[:, None]
+
+    def loss(rows):
+        return (victim.carrying(flips, rows).outputs(keys) * stakes.numpy()).sum(dtype=float)
+
+    steps = np.eye(18, dtype=np.float32).reshape(-1, 3, 6)
+    found = victim.carrying(flips, values).value_gradients(
+        keys, flips, lambda out: (out * stakes).sum()
+    )
+    assert found.ravel() == pytest.approx(
+        [loss(values + step) - loss(values) for step in steps], abs=1e-3
+    )
 
 
 def test_each_edge_gets_values_of_its_own():
