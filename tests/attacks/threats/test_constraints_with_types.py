@@ -125,6 +125,18 @@ def check_features(after, words):
         assert ((x - before).abs() <= words.get("feature_change", 1) * (high - low) + 1e-5).all()
 
 
+def check_values(after, words):
+    for name, key in (("uses", "edge_weight"), ("pays", "edge_attr"), ("buys", "edge_attr")):
+        real, values = BEFORE[name][key], after[name][key]
+        assert ((real.amin(0) <= values) & (values <= real.amax(0))).all()
+    old = {*map(tuple, BEFORE["uses"].edge_index.T.tolist())}
+    is_new = [tuple(arc) not in old for arc in after["uses"].edge_index.T.tolist()]
+    weights = after["uses"].edge_weight
+    assert sorted(weights) == sorted(after["rev_uses"].edge_weight)
+    if "latest" in words.get("edge_values", ""):
+        assert (weights[is_new] == BEFORE["uses"].edge_weight.max()).all()
+
+
 def check_obeyed(attacked, words):
     targets, count = words.get("target_nodes", []), words.get("flips_per_target")
     graphs = [(attacked, count * len(targets) if count else words["ratio"] * len(EDGES))]
@@ -136,6 +148,7 @@ def check_obeyed(attacked, words):
         assert after.metadata() == BEFORE.metadata() and after.validate()
         assert len(check_edges(after, words, budget)) == len(graph.perturbation.flips)
         check_features(after, words)
+        check_values(after, words)
         for kind, name in enumerate(GRAPH.schema.node_types):  # which the export would not show
             rows = graph.x[graph.node_types == kind]
             assert abs(rows).sum() == pytest.approx(abs(rows[:, name.columns]).sum())
@@ -160,9 +173,13 @@ def test_a_result_obeys_the_schema_and_the_threat_model(method, victim):
     options = {"params": {key: value for key, value in QUICK.items() if key in entry.keys}}
     options = {} if method is asking else options | ({"victim": victim} if entry.aimable else {})
 
+    values = ["", "typical,weight=latest", *["any", "uses.weight=latest"] * entry.chooses_values]
+
     @settings(max_examples=20)
-    @given(threat_models(entry.honours))
-    def check(words):
+    @given(threat_models(entry.honours), st.sampled_from(values))
+    def check(words, carried):
+        if carried and words.get("flips") != "remove":
+            words = words | {"edge_values": carried}
         graphrobust.attack(GRAPH, method, **options, **words).save("attacked.npz")
         check_obeyed(graphrobust.load("attacked.npz"), words)
 
