@@ -7,8 +7,9 @@ from rich import box
 from rich.console import Group
 from rich.table import Table
 
-from graphrobust.graphs.threat_model import budget_label, caption
-from graphrobust.verdicts.records import Record, without
+from graphrobust.graphs.threat_model import budget_label
+from graphrobust.reports.captions import threat_caption
+from graphrobust.verdicts.records import Record
 
 Cells = Mapping[str, Any]  # a row's values, by heading
 
@@ -45,11 +46,6 @@ def heading(values: Cells) -> str:
 
 def warning_codes(record: Record) -> list[str] | None:
     return list(dict.fromkeys(each["code"] for each in record.warnings)) or None
-
-
-def threat_caption(record: Record) -> str | None:
-    """Without the flips per target, which have a column of their own."""
-    return caption(without(record.threat_model, ["flips_per_target"])) or None
 
 
 def empty_table() -> Table:
@@ -122,7 +118,7 @@ def _identity(record: Record) -> dict[str, Any]:
         "threat": record.threat,
         "aim": record.aim,
         "reads the test nodes' true labels": record.knows_test_labels,
-        "threat model": threat_caption(record),
+        "threat model": threat_caption([record]) or None,
         "ratio": ratio,
         "flips per target": record.flips_per_target,
         "model": record.model,

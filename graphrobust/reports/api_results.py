@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from graphrobust.graphs.threat_model import caption
 from graphrobust.reports.audit import (
     UPPER_BOUND,
     advice,
@@ -15,6 +14,7 @@ from graphrobust.reports.audit import (
     budget_of,
     write_fewest_flips,
 )
+from graphrobust.reports.captions import threat_caption
 from graphrobust.reports.certificates import certify_chart
 from graphrobust.reports.formats import TEXTS, format_named
 from graphrobust.reports.report import Report, artefacts_of
@@ -32,7 +32,7 @@ from graphrobust.verdicts.certification import Certified
 from graphrobust.verdicts.gates import Limits
 from graphrobust.verdicts.grid import Place
 from graphrobust.verdicts.record_keys import Json
-from graphrobust.verdicts.records import Record, without
+from graphrobust.verdicts.records import Record
 
 
 @dataclass(frozen=True)
@@ -174,7 +174,7 @@ class AuditResult(_Records):
         first, metric = records[0], records[0].metric
         lines = [f"{first.model} on {first.dataset}: {metric} {first.clean_score(metric):.1%}."]
         lines += [f"At {budget_of(each)}: {each.measured(metric):.1%}." for each in records]
-        if threat_model := caption(without(first.threat_model, ["flips_per_target"])):
+        if threat_model := threat_caption(records):
             lines.insert(1, f"Threat model: {threat_model}.")
         lines += [f"Warning: {each['message']}" for each in first.warnings]
         lines += [f"Gate missed: {miss}." for each in records for miss in each.missed]

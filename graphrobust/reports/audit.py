@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from graphrobust.data.export import guarded, write_tables
-from graphrobust.graphs.threat_model import TARGET_ACCURACY, caption
+from graphrobust.graphs.threat_model import TARGET_ACCURACY
 from graphrobust.metrics.metric import mlp_in
-from graphrobust.reports.captions import metric_title
+from graphrobust.reports.captions import metric_title, threat_caption
 from graphrobust.reports.chart import (
     BAR,
     BLACK,
@@ -25,7 +25,7 @@ from graphrobust.reports.chart import (
 from graphrobust.verdicts.audit_findings import FEWEST, Findings, size_of
 from graphrobust.verdicts.grid import grouped
 from graphrobust.verdicts.record_keys import Json
-from graphrobust.verdicts.records import Record, without
+from graphrobust.verdicts.records import Record
 
 UPPER_BOUND = "These scores are upper bounds: a stronger attack may exist."
 _MOST = 0.8  # of the flips, for a trait to be worth filtering on
@@ -170,7 +170,7 @@ def audit_chart(findings: Findings) -> Chart:
 def _title(findings: Findings) -> str:
     clean = findings.clean
     lines = [f"{clean.model_name} on {clean.dataset}, {findings.threat}"]
-    lines.append(caption(without(findings.threat_model, ["flips_per_target"])))
+    lines.append(threat_caption(findings.worst_cases))
     if codes := dict.fromkeys(each["code"] for each in findings.worst_cases[0].warnings):
         lines.append(f"May be too good: {', '.join(codes)}")
     return "\n".join(lines)

@@ -165,21 +165,25 @@ def attacker(panel: Panel) -> str:
     limits = ["by adding nodes"] if any(r.injected for r in records) and not is_stated else []
     if counts := [record.targets for record in records if record.targets]:
         limits.append(f"{extent(counts)} targets")
-    relations = _relations(records)
-    said = ["flips_per_target", *["relations"] * bool(relations)]
-    limits += [caption(without(records[0].threat_model, said)), relations]
+    limits.append(threat_caption(records))
     threat = ", ".join(filter(None, [_WHEN.get(panel.threat or "", "no attack"), *limits]))
     return f"{threat}; the attacker {knowledge.strip()}" if knowledge else threat
 
 
-def _relations(records: Sequence[Record]) -> str:
-    """Those that could be changed, as in 'relations pays (12 flips) and uses (0 flips)'."""
+def threat_caption(records: Sequence[Record]) -> str:
+    """Their threat model in one line, without the flips per target, which are a budget.
+
+    With types it has the relations that could be changed: 'relations pays (3 to 12 flips) and …'.
+    """
     counts: dict[str, list[int]] = {}
     for record in records:
         for name, flips in (record.flips_by_relation or {}).items():
             counts.setdefault(name, []).append(flips["added"] + flips["removed"])
-    phrases = [f"{name} ({extent(each)} flips)" for name, each in counts.items()]
-    return caption({"relations": phrases}) if phrases else ""
+    phrases = [
+        f"{name} ({extent(each)} flip{'s' * ({*each} != {1})})" for name, each in counts.items()
+    ]
+    words = without(records[0].threat_model, ["flips_per_target"])
+    return caption(words | {"relations": phrases} if phrases else words)
 
 
 def _hardening(record: Record) -> str:

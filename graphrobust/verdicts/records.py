@@ -227,7 +227,7 @@ def graph_fields(graph: "Graph", tested: "TrainedModel | None" = None) -> Record
         attack_seconds=attack.seconds,
         model_calls=attack.model_calls,
     )
-    if graph.schema:
+    if graph.schema and (attack.budget or flips):
         fields |= Record(flips_by_relation=_flips_by_relation(graph))
     return fields | _threat_fields(graph)
 

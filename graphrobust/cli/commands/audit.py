@@ -9,10 +9,11 @@ from graphrobust import api
 from graphrobust.cli.flags import require_one_record, threat_words
 from graphrobust.cli.inputs import ModelInput, model_inputs
 from graphrobust.cli.output import Output, say
-from graphrobust.cli.tables import cell, grid, heading, percent, threat_caption, warning_codes
+from graphrobust.cli.tables import cell, grid, heading, percent, warning_codes
 from graphrobust.graphs.threat_model import WORDS
 from graphrobust.metrics.metric import mlp_in
 from graphrobust.reports.audit import UPPER_BOUND, advice, budget_of
+from graphrobust.reports.captions import threat_caption
 from graphrobust.support.options import SCORING
 from graphrobust.verdicts.audit_budgets import levels_of
 from graphrobust.verdicts.gates import Limits
@@ -64,7 +65,7 @@ def _summary(records: Sequence[Record]) -> Iterator[Any]:
         "dataset": first.dataset or None,
         "model": first.model,
         "threat": first.threat,
-        "threat model": threat_caption(first),
+        "threat model": threat_caption(records) or None,
         "targets": first.targets or None,
         "suite": first.audit_suite,
         "effort": first.effort,

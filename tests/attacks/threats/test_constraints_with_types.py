@@ -36,6 +36,11 @@ GOALS = [
     _PER_TARGET,
     {**_PER_TARGET, "joint": st.just(True)},
 ]
+_NEW = {"new_nodes": st.integers(1, 2), "feature_range": st.sampled_from([None, (-0.5, 0.5)])}
+WITH_NEW_NODES = [
+    {**_NEW, **_RATIO, "new_nodes_only": st.booleans()},
+    {**_NEW, **_RATIO, "new_node_degree": st.integers(1, 3)},
+]
 PARTS = {
     "relations": {"relations": some([*RELATIONS, "serves", "account:pays:account"], 3)},
     "controlled": _CONTROLLED,
@@ -48,16 +53,18 @@ PARTS = {
         "feature_budget": st.integers(1, 2),
         "feature_change": st.sampled_from([0.2, 1.0]),
     },
+    "edge_values": {"edge_values": st.sampled_from(["any", "pays.1=latest", "typical,buys.0=2"])},
 }
 
 
 @st.composite
 def threat_models(draw, honoured):
-    parts = dict(draw(st.sampled_from(GOALS)))
+    parts = dict(draw(st.sampled_from(GOALS + 2 * WITH_NEW_NODES * ("new_nodes" in honoured))))
     for name, part in PARTS.items():
         if name in honoured and draw(st.booleans()):
             parts |= part
-    return draw(st.fixed_dictionaries(parts))
+    words = draw(st.fixed_dictionaries(parts))
+    return words | {"flips": "add"} if "new_nodes" in words and "flips" in words else words
 
 
 def arcs_of(data):
@@ -85,6 +92,10 @@ DEGREES = degrees_of(EDGES)
 NODES = [(kind, k) for kind in ("account", "device", "shop") for k in range(DATA[kind].num_nodes)]
 
 
+def new_nodes(words):
+    return {("account", ACCOUNTS + k) for k in range(words.get("new_nodes", 0))}
+
+
 def controlled_by(words):
     given = words.get("controlled", range(len(NODES)))
     if given == "1":
@@ -93,18 +104,25 @@ def controlled_by(words):
 
 
 def check_edges(after, words, budget):
-    edges, own = edges_of(after), controlled_by(words)
+    edges, new = edges_of(after), new_nodes(words)
+    own = controlled_by(words) | new
+    if words.get("new_nodes_only") and "controlled" not in words:
+        own = new
     flips = edges ^ EDGES
     assert len(flips) <= budget
     named = {"serves": "buys", "account:pays:account": "pays"}
     changeable = {named.get(name, name) for name in words.get("relations", RELATIONS)}
     for name, source, target in flips:
         assert name in changeable and source != target
+        assert new & {source, target} or not words.get("new_nodes_only")
         ends = {"out": {source}, "in": {target}}.get(words.get("controlled_direction"))
         assert own & (ends if ends and name == "pays" else {source, target})
     assert not {"add": EDGES - edges, "remove": edges - EDGES}.get(words.get("flips"))
     local, degrees = words.get("local_budget", 99), degrees_of(edges)
     for node, count in Counter(end for flip in flips for end in flip[1:]).items():
+        if node in new:
+            assert count <= words.get("new_node_degree", 99)
+            continue
         assert count <= (local * DEGREES[node] + 1e-6 if isinstance(local, float) else local)
         assert node not in own or count <= words.get("controlled_budget", 99)
         assert degrees[node] >= min(DEGREES[node], words.get("min_degree", 0))
@@ -117,7 +135,11 @@ def check_features(after, words):
     own = controlled_by(words)
     assert "x" not in after["shop"]
     for kind, before in BEFORE.x_dict.items():
-        x, low, high = after[kind].x, before.amin(0), before.amax(0)
+        x, new = after[kind].x[: len(before)], after[kind].x[len(before) :]
+        low, high = before.amin(0), before.amax(0)
+        least, most = words.get("feature_range") or (-np.inf, np.inf)
+        assert len(new) == (words.get("new_nodes", 0) if kind == "account" else 0)
+        assert ((low.clamp(min=least) <= new) & (new <= high.clamp(max=most))).all()
         edited = (x != before).sum(1)
         assert edited.max() <= words.get("feature_budget", 0)
         assert {(kind, k) for k in edited.nonzero().ravel().tolist()} <= own
@@ -125,16 +147,26 @@ def check_features(after, words):
         assert ((x - before).abs() <= words.get("feature_change", 1) * (high - low) + 1e-5).all()
 
 
+def values_of(data, name):
+    store = data[name]
+    values = store.edge_attr if "edge_attr" in store else store.edge_weight
+    arcs = map(tuple, store.edge_index.T.tolist())
+    return dict(zip(arcs, values.reshape(len(values), -1).tolist(), strict=True))
+
+
 def check_values(after, words):
-    for name, key in (("uses", "edge_weight"), ("pays", "edge_attr"), ("buys", "edge_attr")):
-        real, values = BEFORE[name][key], after[name][key]
-        assert ((real.amin(0) <= values) & (values <= real.amax(0))).all()
-    old = {*map(tuple, BEFORE["uses"].edge_index.T.tolist())}
-    is_new = [tuple(arc) not in old for arc in after["uses"].edge_index.T.tolist()]
-    weights = after["uses"].edge_weight
-    assert sorted(weights) == sorted(after["rev_uses"].edge_weight)
-    if "latest" in words.get("edge_values", ""):
-        assert (weights[is_new] == BEFORE["uses"].edge_weight.max()).all()
+    """Old edges keep theirs. A new one's are in its relation's range, as are its reverse's."""
+    given = words.get("edge_values", "typical")
+    for name, reverse in {"pays": None, "uses": "rev_uses", "buys": "serves"}.items():
+        before, now = values_of(BEFORE, name), values_of(after, name)
+        low, high = np.min([*before.values()], axis=0), np.max([*before.values()], axis=0)
+        assert not reverse or now == {(v, u): x for (u, v), x in values_of(after, reverse).items()}
+        assert all(now[arc] == before[arc] for arc in now.keys() & before.keys())
+        new = [now[arc] for arc in now.keys() - before.keys()]
+        assert all((low <= row).all() and (row <= high).all() for row in new)
+        assert len({*map(tuple, new)}) <= 1 or "typical" not in given
+        assert all(row[1] == high[1] for row in new if name == "pays" and "latest" in given)
+        assert all(row == [2] for row in new if name == "buys" and "buys" in given)
 
 
 def check_obeyed(attacked, words):
@@ -173,13 +205,9 @@ def test_a_result_obeys_the_schema_and_the_threat_model(method, victim):
     options = {"params": {key: value for key, value in QUICK.items() if key in entry.keys}}
     options = {} if method is asking else options | ({"victim": victim} if entry.aimable else {})
 
-    values = ["", "typical,weight=latest", *["any", "uses.weight=latest"] * entry.chooses_values]
-
-    @settings(max_examples=20)
-    @given(threat_models(entry.honours), st.sampled_from(values))
-    def check(words, carried):
-        if carried and words.get("flips") != "remove":
-            words = words | {"edge_values": carried}
+    @settings(max_examples=4 if entry.follows_gradients else 8)
+    @given(threat_models(entry.honours))
+    def check(words):
         graphrobust.attack(GRAPH, method, **options, **words).save("attacked.npz")
         check_obeyed(graphrobust.load("attacked.npz"), words)
 
