@@ -15,6 +15,7 @@ from graphrobust.models import MODELS
 from graphrobust.models.entry import Procedure
 from graphrobust.models.hardening import CERTIFIABLE
 from graphrobust.runner.cells import Cell, CellStep, Measures
+from graphrobust.runner.graph_steps import is_transferred, made_of
 from graphrobust.runner.model_steps import Fit, Recipe, TrainStep
 from graphrobust.runner.portable_code import Code
 from graphrobust.runner.steps import Step, StepOutput, open_graph
@@ -161,12 +162,16 @@ class FewestStep(Step):
     def needs(self, folder: Path) -> list[StepOutput]:
         return [self.graph, *self.victim.needs(folder), *self.attacked]
 
+    def can_do_without(self, need: StepOutput) -> bool:
+        return need in self.attacked and need not in self.like and is_transferred(need)
+
     def run(self, folder: Path, runtime: Runtime) -> None:
         from graphrobust.compute.runtime import running_on
         from graphrobust.verdicts.fewest_flips import Fewest
 
         trained, clean = self.victim.load(folder), open_graph(folder, self.graph)
-        opened = ((each.path, open_graph(folder, each).perturbation) for each in self.attacked)
+        made = made_of(folder, self.attacked)
+        opened = ((each.path, open_graph(folder, each).perturbation) for each in made)
         attacks = {path: done for path, done in opened if done}
         likes = [attacks[each.path] for each in self.like]
         targets = likes[0].attack.threat_model.targets

@@ -170,6 +170,8 @@ class DaskWorkers(Workers):
             return Job(step, self.runtime, folder.absolute(), {})
         files = {}
         for need in step.needs(folder):
+            if step.can_do_without(need) and not (folder / need.path).exists():
+                continue
             with reading(folder, need) as path:
                 files[need.path] = path.read_bytes()
         return Job(step, self.runtime, None, files)

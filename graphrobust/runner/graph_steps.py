@@ -110,6 +110,9 @@ class AttackStep(Step):
     def needs(self, folder: Path) -> list[StepOutput]:
         return [self.graph, *(self.victim.needs(folder) if self.victim else []), *self.starts]
 
+    def can_do_without(self, need: StepOutput) -> bool:
+        return need in self.starts and is_transferred(need)
+
     def run(self, folder: Path, runtime: Runtime) -> None:
         paths = dict(zip(self.ratios, (folder / path for path in self.outputs), strict=True))
         missing = [ratio for ratio, path in paths.items() if not path.exists()]
@@ -145,7 +148,7 @@ class AttackStep(Step):
             self.code.attack(),
             ratios,
             victim=self.victim.load(folder) if self.victim else None,
-            start=[open_graph(folder, start) for start in self.starts] or None,
+            start=[open_graph(folder, each) for each in made_of(folder, self.starts)] or None,
             resume=resume,
             **self.options,
             **runtime._asdict(),
@@ -155,3 +158,14 @@ class AttackStep(Step):
 def progress_folder(folder: Path, output: str) -> Path:
     """Where an attack keeps the journal from which it resumes."""
     return folder / f".resume-{Path(output).stem}"
+
+
+def is_transferred(attacked: StepOutput) -> bool:
+    """Such an attack of an audit may not apply to the graph, which a plan cannot know."""
+    step = attacked.step
+    return isinstance(step, AttackStep) and step.victim is None and not step.rests_on
+
+
+def made_of(folder: Path, attacked: Sequence[StepOutput]) -> list[StepOutput]:
+    """Without the transferred attacks that were skipped."""
+    return [each for each in attacked if not is_transferred(each) or (folder / each.path).exists()]

@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from graphrobust.compute.runtime import Runtime
 from graphrobust.runner.fingerprints import run_with_fingerprint
-from graphrobust.runner.steps import DamagedError, Step
+from graphrobust.runner.steps import DamagedError, Step, StepOutput
 from graphrobust.support.errors import NotApplicableError, describe_failure
 from graphrobust.support.exits import exits_as_failures, was_interrupted
 
@@ -122,7 +122,9 @@ class Schedule(Generic[G]):
         except DamagedError as error:
             return self._end(name, Failure("failed", str(error), error.path))
         absent = [need for need in needs if not (self._folder / need.path).exists()]
-        missing = {need.step.outputs[0]: need.step for need in absent}
+        missing = {
+            need.step.outputs[0]: need.step for need in absent if not self._is_spared(name, need)
+        }
         if failed := [other for other in missing if other in self._failures]:
             return self._end(name, self._failures[failed[0]]._replace(damaged=None))
         if not missing:
@@ -134,6 +136,11 @@ class Schedule(Generic[G]):
                 self._open[other] = step
                 self._ranks[other] = self._ranks[name]
                 self._consider(other)
+
+    def _is_spared(self, name: str, need: StepOutput) -> bool:
+        failure = self._failures.get(need.step.outputs[0])
+        is_skipped = failure is not None and failure.status == "skipped"
+        return is_skipped and self._open[name].can_do_without(need)
 
     def _end(self, name: str, failure: Failure | None) -> None:
         if failure and failure.damaged and self._discard(failure.damaged, name):

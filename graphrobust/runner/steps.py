@@ -124,6 +124,10 @@ class Step:
         """It may name more once these exist."""
         return []
 
+    def can_do_without(self, need: StepOutput) -> bool:
+        """Whether it still runs if the step that makes this is skipped."""
+        return False
+
     def run(self, folder: Path, runtime: Runtime) -> None:
         raise NotImplementedError
 

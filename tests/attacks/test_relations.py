@@ -1,4 +1,6 @@
-"""Attacks on a graph with types: the verifier, their gradients, their strength and their records."""
+"""Attacks on a graph with types: the verifier, and their gradients, strength and records."""
+
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -88,8 +90,7 @@ def test_starts_and_adopted_flips_keep_to_the_relations(rgcn):
     options = {"ratio": 0.05, "victim": rgcn, "start": start, "params": {"passes": 5}}
     with pytest.raises(graphrobust.InputError, match="start has a flip in the relation 'knows'"):
         graphrobust.attack(GRAPH, "search", relations="pays", **options)
-    with open("flips.csv", "w") as file:
-        file.write("source,target,relation\n0,1,knows\n")
+    Path("flips.csv").write_text("source,target,relation\n0,1,knows\n")
     with pytest.raises(graphrobust.InputError, match="'knows', which is fixed"):
         graphrobust.adopt(GRAPH, "flips.csv", threat="evasion", relations="pays")
 
@@ -226,8 +227,7 @@ def test_a_spec_names_the_relations_and_its_audit_goes_on_without_nettack():
     _, dice, audit = graphrobust.run(spec, out="out")
     assert list(dice["flips_by_relation"]) == ["buys"]
     assert audit["status"] == "ok" and audit["reached"]
-    with open("out/report.html") as page:
-        assert f"relations buys ({dice['budget']} flips)" in page.read()
+    assert f"relations buys ({dice['budget']} flips)" in Path("out/report.html").read_text()
 
 
 def test_a_recipe_chooses_among_the_labelled_nodes():
