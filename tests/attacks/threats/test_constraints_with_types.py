@@ -64,7 +64,8 @@ def threat_models(draw, honoured):
         if name in honoured and draw(st.booleans()):
             parts |= part
     words = draw(st.fixed_dictionaries(parts))
-    return words | {"flips": "add"} if "new_nodes" in words and "flips" in words else words
+    must_add = words.keys() & {"new_nodes", "edge_values"}
+    return words | {"flips": "add"} if must_add and "flips" in words else words
 
 
 def arcs_of(data):
