@@ -70,19 +70,30 @@ class RowSearch:
         return current.rows
 
     def like_neighbours(self, flips: np.ndarray) -> np.ndarray:
-        """The valid rows nearest to the mean of each new node's neighbours."""
+        """Valid rows like those of each new node's neighbours."""
+        rules, means = self._rules, self._means(flips)
+        # Rounding would leave a bag of words empty, so the commonest are set.
+        words = means * (rules.binary & ~rules.one_hot)
+        ranks = np.argsort(-words, axis=1, kind="stable").argsort(axis=1)
+        is_set = (ranks < words.sum(axis=1, keepdims=True).round()) & (words > 0)
+        return rules.nearest(np.where(rules.binary & ~rules.one_hot, is_set, means))
+
+    def _means(self, flips: np.ndarray) -> np.ndarray:
+        """Of each new node's neighbours, within the bounds."""
         links = self._links(flips)
         degrees = links.sum(axis=1)[:, None]
         sums = links @ self._evaluator.space.victim.view.x
         means = (sums.toarray() if sparse.issparse(sums) else sums) / np.maximum(degrees, 1)
-        return self._rules.nearest(np.where(degrees > 0, means, self._rules.typical))
+        means = np.where(degrees > 0, means, self._rules.typical)
+        return np.clip(means, self._rules.low, self._rules.high).astype(np.float32)
 
     def _ascend(self, current: "_BestRows", steps: int) -> None:
         """Steps by the gradient's sign. It is taken at the valid rows nearest to where they are."""
         rules, gradient_at = self._rules, self._gradient(current.flips)
         span = rules.high - rules.low
-        wanted = _unit(self.like_neighbours(current.flips))
-        position, rows, momentum = current.rows, current.rows, np.zeros_like(current.rows)
+        wanted = _unit(self._means(current.flips))
+        rows, momentum = current.rows, np.zeros_like(current.rows)
+        position = np.where(rules.binary, 0.3 + 0.4 * rows, rows)  # so that a few steps turn a bit
         for step in range(steps):
             # The plain margin moves a node that the model is sure of, where the other is flat.
             gradient = gradient_at(rows, "margin" if 3 * step < steps else "probability-margin")

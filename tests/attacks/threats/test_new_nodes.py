@@ -68,6 +68,20 @@ def test_a_transfer_beats_random_nodes_and_keeps_the_range_in_the_graphs_units(g
     assert np.float32(-0.3) <= found.x[OLD:].min() and found.x[OLD:].max() <= np.float32(0.4)
 
 
+def test_on_bags_of_words_the_search_gets_past_a_filter_as_injection_does():
+    data = graphrobust.generate(nodes=200, features=8, degree=4, phi=0.8, seed=1).to_pyg()
+    is_typical = torch.arange(200) % 2 == data.y[:, None]
+    draws = torch.rand(200, 200, generator=torch.Generator().manual_seed(0))
+    data.x = (draws < 0.04 + 0.08 * is_typical).float()
+    graph = graphrobust.generate(data)
+    guard = graphrobust.train(graph, "gnnguard", params={"epochs": 30})
+    found = graphrobust.attack(graph, "search", victim=guard, params={"passes": 100, **TOLD}, **FEW)
+    settings = {"steps": 100, "degree": 8, **TOLD}
+    ratio = 32.5 / graph.num_edges
+    injected = graphrobust.attack(graph, "injection", ratio=ratio, victim=guard, params=settings)
+    assert accuracy(guard, found) <= accuracy(guard, injected) < accuracy(guard, graph)
+
+
 def test_a_degree_alone_leaves_the_old_edges_and_the_record_says_so(gcn):
     GRAPH.save("g.npz")
     record = cli(
