@@ -26,6 +26,7 @@ from graphrobust.support.memory import require_memory
 log = logging.getLogger(__name__)
 
 _NO_LABEL = ("-1", "-100")  # the second is what torch's losses pass over
+_GAP = re.compile(r"#?n/?a|<na>|nan|null", re.IGNORECASE)
 _MAYBE_NO_LABEL = re.compile(r"#?n/?a|nan|null|none|unknown|\?|-|-9{2,}", re.IGNORECASE)
 _ONE_EACH = "graphrobust needs one class for each node, so choose one of the labels"
 
@@ -84,10 +85,12 @@ def _of_texts(
     by_meaning = {meaning: label for label, meaning in meanings.items()}
     by_meaning |= {meaning: meaning for meaning in by_meaning if meaning in meanings}
     by_meaning.pop(_meaning(unlabelled or ""), None)
+    others = {key: label for key, label in by_meaning.items() if not _GAP.fullmatch(key)}
+    if len(others) > 1 and all(key.removeprefix("-").isdecimal() for key in others):
+        by_meaning = others  # as R and NumPy write a gap among numbers
     names = sorted(by_meaning.values())
     with suppress(ValueError):
         names = sorted(names, key=float)
-    _warn_of_lookalikes(source, names)
     by_name = {meanings[name]: number for number, name in enumerate(names)}
     numbers = {label: by_name.get(meaning, UNLABELLED) for label, meaning in meanings.items()}
     return np.array([numbers.get(label or "", UNLABELLED) for label in labels], np.int64), names
@@ -98,19 +101,16 @@ def _meaning(label: str) -> str:
     return re.sub(r"^(-?\d+)\.0+$", r"\1", normalize("NFC", label))
 
 
-def _warn_of_lookalikes(source: str, names: Sequence[str]) -> None:
+def _refuse_lookalikes(source: str, names: Sequence[str]) -> None:
     seen: dict[str, str] = {}
     for name in names:
         first = seen.setdefault(normalize("NFKC", name).casefold().rstrip("."), name)
         if first != name:
-            log.warning(
-                "%s: the labels %s and %s differ only in letter case or form, and are taken as two "
-                "classes. If they are one, spell them alike.",
-                source,
-                shown(first),
-                shown(name),
+            raise InputError(
+                f"{source}: the labels {shown(first)} and {shown(name)} differ only in letter case "
+                "or form. If they are one class, spell them alike. If they are two, list all "
+                "classes in --class-order."
             )
-            return
 
 
 def with_classes(source: str, raw: RawGraph, order: Any) -> RawGraph:
@@ -123,6 +123,7 @@ def with_classes(source: str, raw: RawGraph, order: Any) -> RawGraph:
         listed = set(map(_meaning, class_list(order, names)))
     else:
         _refuse_several_labels(source, names)
+        _refuse_lookalikes(source, names)
         _warn_of_gaps(source, names)
         listed = {"-1"} if values == ["-1", "1"] else set()
     is_class = np.array([value in listed or value not in _NO_LABEL for value in values], bool)

@@ -73,7 +73,13 @@ def test_what_can_be_read_in_two_ways_is_refused():
     write_rows("stated.csv", [["source", "target", "change"], [3, 4, "added"]])
     write_rows("zero.csv", [["source", "target", "weight"], [3, 4, 0], [1, 7, 1]])
     np.save("relaxed.npy", 0.75 * attacked(graph).astype(float) + 0.25 * graph.adjacency.toarray())
+    write_rows("pandas.csv", [[0, 1], *FLIPS])
+    write_rows("r.csv", [["V1", "V2", "V3"], *FLIPS.T])
+    write_rows("index.txt", np.c_[[1, 2, 3], FLIPS[::-1]], delimiter=" ")
     causes = {
+        "pandas.csv": "pandas numbers the columns",
+        "r.csv": "may not be pairs",
+        "index.txt": "may not be pairs",
         "zero.csv": "weight 0",
         "relaxed.npy": "round it",
         "one-side.npy": 'one side of the diagonal.*keep="directions"',
@@ -104,6 +110,27 @@ def test_a_number_that_is_an_id_in_the_tables_is_an_id_in_an_attack_a_split_and_
     np.save("from-0.npy", [[0, 5], [1, 7], [2, 9]])
     with pytest.raises(InputError, match="no node 0"):
         flips(graph, "from-0.npy")
+
+
+def test_flips_whose_removals_show_that_they_count_rows_are_refused():
+    graph = ring(np.arange(NODES) * 7 % NODES)
+    np.save("rows.npy", [[1, 2], [4, 5], [8, 9], [11, 12], [15, 16]])
+    with pytest.raises(InputError, match="5 of its pairs are edges if they are rows"):
+        flips(graph, "rows.npy")
+
+
+def test_a_first_target_0_in_a_csv_may_be_pandas_header():
+    graph = ring(split={"train": [1, 2], "val": [3], "test": [0, 4, 5]})
+
+    def targets(name, text):
+        Path(name).write_text(text)
+        aimed = graphrobust.attack(graph, "random", ratio=0.1, target_nodes=Path(name))
+        return sorted(aimed.targets.tolist())
+
+    with pytest.raises(InputError, match="or the node 0"):
+        targets("t.csv", "0\n4\n")
+    assert targets("t.txt", "0\n4\n") == targets("t.csv", "0\n4\n0\n") == [0, 4]
+    assert targets("t.csv", "id\n0\n4\n") == [0, 4]
 
 
 @pytest.mark.parametrize("ids", [range(1, NODES + 1), np.arange(NODES) * 7 % NODES])

@@ -50,6 +50,15 @@ MEMOS = "source,target,memo\n" + rows("{u},{v},rent")
         '"","V1","V2"\n' + rows('"{r}",{u},{v}'),
         '"V1" "V2"\n' + rows('"{r}" {u} {v}'),
         ",0,1\n" + rows("{k},{u},{v}"),
+        " 0 1\n" + rows("{k} {u} {v}"),
+        " source target\n" + rows("{k} {u} {v}"),
+        MEMOS.replace("rent", '"Main St\nSpringfield, IL, USA"', 1),
+        "u,w,v\n" + rows("{u},3,{v}"),
+        "subject,predicate,object\n" + rows("{u},3,{v}"),
+        "edge_type,a,b\n" + rows("3,{u},{v}"),
+        "start,n,end\n" + rows("{u},3,{v}"),
+        "a,b,start,end\n" + rows("{u},{v},3,4"),
+        "user_id,n,friend_id\n" + rows("{u},3,{v}"),
         "0,1\n" + rows("{u},{v}"),
         '# from "x", by hand\n' + rows("{u}.0 {v}.0"),
         rows("{u} {v} {{'source': 'a b', 'when': datetime.date(2024, 1, 2)}}"),
@@ -74,6 +83,9 @@ def test_every_edge_is_read(edges):
         (MEMOS.replace("3,rent", '3,"thanks'), "line 3: a quote opens"),
         (MEMOS.replace("2,rent", '2,"a').replace("5,rent", '5,5"'), "line 2: .* over 4 lines"),
         (MEMOS.replace("rent", '"a\nb"', 1) + "1,9,x\n", "line 9: there is no node '9'"),
+        (MEMOS.replace("2,rent", '2,"a').replace("1,3,rent", '1,3,5"'), "line 2: .* over 2 lines"),
+        ("0,1\n5,6\n1,3\n4,5\n", "the edge from 0 to 1"),
+        ('"V1","V2","V3","V4"\n1,1,2,4\n2,3,3,5\n', "edge_index"),
         ("1,6,rent\n" + MEMOS, "line 1 has the cells of a row"),
         (rows("{u} {v} {{}}") + "1 6\n", "line 7: it is not two nodes and a dict"),
         (rows("{k},{u},{v}", [(3, 1), (5, 2), (6, 2)]), "pandas' index"),
@@ -120,6 +132,7 @@ def test_neo4j_states_each_columns_kind():
 def test_a_numbered_header_shows_where_the_other_edges_go_both_ways():
     assert arcs_of(load("0,1\n" + rows("{u},{v}", BOTH_WAYS), NODES + "0,a\n")) == BOTH_WAYS
     assert arcs_of(load("0,1\n" + rows("{u},{v}"), NODES + "0,a\n")) == [(0, 1), *ARCS]
+    assert arcs_of(load("0,1\n5,6\n0,1\n", NODES + "0,a\n")) == [(0, 1), (5, 6)]
 
 
 @pytest.mark.parametrize("header", [",account,split", ",0,1"])
@@ -173,6 +186,9 @@ X = rows("{r}.5,{u}", PAIRS)
         ",0\n" + rows("{k},{u}", PAIRS),
         ",0,1\n" + rows("{k},{r},{u}", PAIRS),
         '"","x"\n' + rows('"{r}",{u}', PAIRS),
+        '"x"\n' + rows('"{r}" {u}', PAIRS),
+        '"V1" "V2"\n' + rows("{r} {u}", PAIRS),
+        ",0,1\n" + "".join(f"{k},{1 - label},{label}\n" for k, label in enumerate(Y)),
         rows("{u}", PAIRS).replace("0\n", "0\n\n", 1),
         "".join(f"{1 - label} {label}\n" for label in Y),
     ],
@@ -198,6 +214,49 @@ def test_labels_and_features_stay_beside_their_nodes(labels, x):
 def test_a_line_that_may_shift_the_labels_is_refused(edges, labels, x, words):
     with pytest.raises(InputError, match=words):
         load(edges, labels=labels, x=x)
+
+
+def test_a_first_line_0_is_a_label_unless_something_suggests_a_header():
+    y = np.random.default_rng(0).integers(2, size=40)
+    edges = "".join(f"{u} {v}\n" for u, v in np.argwhere(np.triu(y[:, None] == y, 1)))
+    labels = "".join(f"{label}\n" for label in y)
+    for others, text in (
+        (edges, labels),  # its labels agree along the edges without the line
+        ("source target\n0 39\n", labels),
+        ("0 39\n", labels.replace("0", "2")),
+    ):
+        with pytest.raises(InputError, match="'0' may be a header"):
+            load(others, labels="0\n" + text, suffix="txt")
+    y = y ^ y[0]
+    graph = load(edges, labels="".join(f"{label}\n" for label in [*y, 1]), suffix="txt")
+    assert graph.y.tolist() == [*y, 1]
+
+
+@pytest.mark.parametrize("gap", ["NA", "nan", f"{-1:.18e}"])
+def test_r_and_numpy_write_a_missing_label_among_numbers(gap):
+    form = "{:.18e}" if "e" in gap else "{}"
+    cells = [*map(form.format, [2, 10, 2, 10, 2]), gap]
+    graph = load(MEMOS, "id,label\n" + rows("{r},{u}", [(cell, 0) for cell in cells]))
+    assert (graph.class_names, graph.y.tolist()) == (["2", "10"], [0, 1, 0, 1, 0, -1])
+
+
+def test_an_array_of_edges_with_a_gap_is_refused():
+    np.save("edges.npy", [[0, 1], [1, np.nan], [2, 3]])
+    Path("labels.txt").write_text(rows("{u}", PAIRS))
+    assert cli("generate --edges edges.npy --label-file labels.txt").refused("whole")
+
+
+def test_an_index_that_misses_the_ids_is_no_feature():
+    nodes = "id,label\n" + "".join(f"{k},{k % 2}\n" for k in range(1, 13))
+    with pytest.raises(InputError, match="no row for the node '12'"):
+        load(MEMOS, nodes, x="".join(f"{k},0.5\n" for k in range(12)))
+
+
+def test_a_split_may_have_masks_of_0_and_1_or_the_header_of_r():
+    Path("split.csv").write_text('"","V1","V2"\n"1",2,"train"\n"2",3,"train"\n"3",4,"test"\n')
+    masks = {"train": [0, 1, 1, 0, 0, 0], "test": [0, 0, 0, 1, 0, 0]}
+    for split in ("split.csv", masks):
+        assert load(MEMOS, split=split).split.train.tolist() == [1, 2]
 
 
 def test_an_empty_line_is_a_node_without_a_label_if_the_edges_need_it():

@@ -173,12 +173,27 @@ def test_files_that_expand_past_the_limit_are_refused(monkeypatch):
     [
         (NODES.replace("alone,chat", "alone,Chat"), "'Chat' and 'chat'"),
         (NODES.replace("alone,chat", "alone,chat."), "'chat' and 'chat.'"),
-        (NODES + "Total,,,21,1008.75\n", "If it holds totals"),
+        (NODES + "Total,,,21,1008.75\n", "line 8: it holds totals"),
+        (NODES + "Exported in May,,,,\n", "line 8: it holds a note"),
     ],
 )
-def test_likely_slips_get_a_warning(nodes, words):
+def test_likely_slips_are_refused(nodes, words):
     write(nodes)
-    assert words in cli(GENERATE).err
+    assert cli(GENERATE).refused(words)
+
+
+def test_the_class_order_says_whether_letter_case_matters():
+    write(NODES.replace("alone,chat", "alone,Chat"))
+    assert load(class_order="café,chat").y.tolist() == [1, 0, 1, 0, -1, 1]
+    graph = load(class_order="café,chat,Chat")
+    assert (
+        graph.y.tolist() == graphrobust.generate(graph.to_pyg()).y.tolist() == [1, 0, 1, 0, -1, 2]
+    )
+
+
+def test_a_node_with_an_edge_may_be_called_total():
+    write(NODES + "Total,,,21,1008.75\n", EDGES + "Total,7\n")
+    assert load().node_ids[-1] == "Total"
 
 
 def test_ids_that_differ_only_in_their_accents_encoding_stay_distinct():

@@ -145,7 +145,9 @@ def test_arrays_from_numpy(example, options, has_header):
     arrays = {"edges": example.arcs + example.ids[0], "labels": example.y, "features": example.x}
     for name, array in arrays.items():
         np.savetxt(f"{name}.csv", array, header=f'the "{name}"' * has_header, **options)
-    example.check(not is_clear(example), keep="directions", **FILES)
+    is_bare = "fmt" in options and options.get("delimiter", " ") != " " and not has_header
+    like_pandas = is_bare and (example.arcs[0] + example.ids[0]).tolist() == [0, 1]
+    example.check(like_pandas or not is_clear(example), keep="directions", **FILES)
 
 
 @pytest.mark.parametrize("form", ["dict", "weighted", "bare"])

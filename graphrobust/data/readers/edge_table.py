@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from operator import itemgetter
 from unicodedata import normalize
 
 import numpy as np
@@ -36,8 +37,12 @@ _END_WORDS = (
 )
 _NO_END = re.compile(
     "(edge|row|transaction|transfer)(id)?|index|weight|rating|stars|score|amount|value|count"
-    "|time(stamp)?|date|type|relation"
+    "|time(stamp)?|date|year|(edge)?type|relation|layer|qty|quantity"
 )
+# Too short or too common to say anything alone.
+_END_PAIRS = (("u", "v"), ("i", "j"), ("head", "tail"), ("subject", "object"))
+_SMALL = re.compile(r"[0-9]{1,18}")
+_ID_SUFFIX = re.compile(r"(^|[\W_])(id|ID)$|[a-z]I[dD]$")
 # How KONECT and SNAP describe a file in its first comments.
 _KONECT = re.compile(r"% *(sym|asym|bip) \w+ *$(?:\n% *(\d{1,15})\b)?", re.MULTILINE)
 _SNAP_UNDIRECTED = re.compile(r"^[#%] *undirected\b", re.IGNORECASE | re.MULTILINE)
@@ -132,7 +137,7 @@ def edges_between(
     is_bipartite: bool = False,
 ) -> Edges:
     """The 2 × m `pairs` of the columns `ends`, with what the other columns say of them."""
-    if table.starts_numbered() and table.separator != WHITESPACE:
+    if may_be_numbered(table):
         pairs = _without_numbered_header(table, pairs)
     directions = replace(request, keep=()) if is_bipartite else request  # the types settle those
     listed, about_edges = _with_stated_directions(table, pairs, directions)
@@ -174,6 +179,8 @@ def _end_columns(table: Table, ids: Sequence[str] | None, request: Request) -> l
         return marked[0] if marked else request.find(table, option, usual)
 
     source, target = map(find, _END_OPTIONS, _END_TYPES, END_NAMES)
+    if source is None and target is None:
+        source, target = _ends_named_as_pair(table) or (None, None)
     if source is None or target is None:
         source, target = _ends_by_their_words(table, ids, source, target)
     if source == target:
@@ -182,6 +189,20 @@ def _end_columns(table: Table, ids: Sequence[str] | None, request: Request) -> l
             "Give --source-column and --target-column."
         )
     return [source, target]
+
+
+def _ends_named_as_pair(table: Table) -> list[int] | None:
+    """Such as u and v. Of three columns, also start and end, or the two whose names end in _id."""
+    names = [plain(name) for name in table.header or ()]
+    named = [k for k, name in enumerate(names) if not table.is_nameless(k)]
+    for pair in (*_END_PAIRS, *[("start", "end")] * (len(named) == 3)):
+        if set(pair) <= set(names):
+            return [names.index(name) for name in pair]
+    ids = [k for k in named if _ID_SUFFIX.search(table.name(k))]
+    is_around = len(named) == 3 and ids == named[::2]
+    words = "|".join((*_END_WORDS, _NO_END.pattern))
+    is_plain = not any(names[k] == "id" or re.search(words, names[k]) for k in ids)
+    return ids if is_around and is_plain and not re.search(_END_WORDS[1], names[named[1]]) else None
 
 
 def _ends_by_their_words(
@@ -226,21 +247,46 @@ def _may_have_index(table: Table, ids: Sequence[str]) -> bool:
     return min(second.min(), third.min()) >= 0 and np.mean(second == first + 1) < 0.5
 
 
+def may_be_numbered(table: Table) -> bool:
+    """Whether a first edge 0,1 may be pandas' header, which has no comment above it."""
+    return table.starts_numbered() and table.separator != WHITESPACE and not table.preamble
+
+
 def _without_numbered_header(table: Table, pairs: np.ndarray) -> np.ndarray:
-    """A first row 0,1 is pandas' header if all others are listed both ways, as PyG has them."""
+    """A first row 0,1 is pandas' header if it alone is listed twice, or alone is listed one way.
+
+    It is an edge if the list goes on from there, and else nothing shows which it is.
+    """
+    first = arc_keys(pairs[:, :1].T)
     there, back = (np.sort(arc_keys(each[:, 1:].T)) for each in (pairs, pairs[::-1]))
     is_header = len(there) > 4 and np.array_equal(there, back)
-    taken = "a header, since all other edges go both ways" if is_header else "an edge"
-    log.info("%s is taken as %s. To be sure, add the header source,target.", table.place(0), taken)
-    table.drop_rows([0] * is_header)
-    return pairs[:, int(is_header) :]
+    if is_header or (first in there and np.diff(there).all()):
+        log.info("%s is taken as the header in which pandas numbers the columns.", table.place(0))
+        table.drop_rows([0])
+        return pairs[:, 1:]
+    ends = [[int(end) for end in row[:2] if _SMALL.fullmatch(end)] for row in table.first_rows(50)]
+    is_sorted = any(
+        all(len(pair) == 2 for pair in ends) and ends == sorted(ends, key=key)
+        for key in (min, max, itemgetter(0), itemgetter(1))
+    )
+    # Or its nodes are numbered as they appear.
+    goes_on = is_sorted or ends[1][:1] in ([0], [1]) or max(ends[1], default=4) < 4
+    if not (goes_on or first in there or first in back):
+        raise table.numbered_row_error("the edge from 0 to 1", "source,target")
+    log.info("%s is taken as an edge. To be sure, add the header source,target.", table.place(0))
+    return pairs
+
+
+def has_unnamed_columns(table: Table) -> bool:
+    """No header, or one in which pandas or R numbers the columns."""
+    return all(re.fullmatch(r"([VX]?\d+)?", name) for name in table.header or ())
 
 
 def _require_a_pair_a_row(table: Table, ids: Sequence[str]) -> None:
     """NumPy and pandas save an edge_index or a matrix so that two columns look like the ends."""
     first = int(table.is_nameless(0))
     width = table.width - first
-    if width < 4 or not all(name.isdecimal() for name in (table.header or ())[first:]):
+    if width < 4 or not has_unnamed_columns(table):
         return
     rows = len(table) - table.starts_numbered()
     is_matrix = width > 4 and width in (rows, len(table)) and len(ids) - width in (0, 1, 2)
@@ -345,7 +391,7 @@ def _weight_column(table: Table, rest: list[int], request: Request) -> int | Non
         place
         for place in _with_content(table, rest)
         if all(is_gap(row[place]) or is_number(row[place]) for row in rows)
-        and not re.search(r"(^|[\W_])(id|ID)$|[a-z]I[dD]$", table.name(place))
+        and not _ID_SUFFIX.search(table.name(place))
     ]
     names = listing([table.name(place) for place in numeric])
     if len(numeric) > 1:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from graphrobust.data.edge_attributes import EdgeList
-from graphrobust.data.raw_graph import RawGraph, as_labels
+from graphrobust.data.raw_graph import RawGraph, as_labels, whole_numbers
 from graphrobust.data.readers import edge_table, node_table
 from graphrobust.data.readers.edge_files import Adjacency, load_edge_file
 from graphrobust.data.readers.edge_table import Edges
@@ -178,22 +178,26 @@ def _numbered_nodes(
     """Nodes without ids: the other files show how many there are, and where the counting starts."""
     ends = None
     first = request.columns.first_node
-    numbers = edges if isinstance(edges, np.ndarray) else np.empty(0)
+    numbers, has_header = np.empty((2, 0), np.int64), False
+    if isinstance(edges, np.ndarray):
+        numbers = whole_numbers("The array of edges", "the nodes", edges)
     if isinstance(edges, Table):
         possible = numbered_ids(max(labels.readings) + 1, 0)
         ends = edge_table.find_ends(edges, possible, request)
         numbers = np.stack(edges.lookup(ends, possible))
-        numbers = numbers[numbers >= 0]
+        has_header = edges.header is not None or edge_table.may_be_numbered(edges)
         first = edge_table.stated_first_node(edges) if first is None else first
     least = int(numbers.max(initial=0)) + (first == 0 or 0 in numbers)
     least = edges.nodes if isinstance(edges, Adjacency) else least
-    y, classes = labels.read(features.counts if features else [], least)
+    rows = numbers - (0 not in numbers if first is None else first)
+    rows = rows[:, (rows >= 0).all(axis=0)]
+    y, classes = labels.read(features.counts if features else [], least, rows, has_header)
     if first is None and features:
         first = features.first_id(len(y))
     if isinstance(edges, Adjacency):
         return Nodes(edges.ids_for_rows(labels.path, len(y), first or 0), y, classes), None
     if first is None and isinstance(edges, Table):
-        first = first_number(str(edges.path), numbers, len(y))
+        first = first_number(str(edges.path), numbers[numbers >= 0], len(y))
     elif first is None:
         first = first_number(str(labels.path), numbers, len(y), usual=0)
     return Nodes(numbered_ids(len(y), first), y, classes), ends
@@ -208,8 +212,8 @@ def _require_edge_at_first_row(nodes: Table, edges: _EdgeSource | None) -> None:
 
 def _refuse_numbered_edges(edges: Table, ids: Sequence[str]) -> None:
     """Beside files in which pandas numbered the columns, 0,1 may well be a header too."""
-    is_open = edges.separator != WHITESPACE and not edges.take_numbered_header()
-    if is_open and edges.starts_numbered() and {"0", "1"}.issubset(ids):
+    is_open = not edges.take_numbered_header() and edge_table.may_be_numbered(edges)
+    if is_open and {"0", "1"}.issubset(ids):
         raise edges.numbered_row_error("the edge from 0 to 1", "source,target")
 
 

@@ -144,7 +144,8 @@ class FeatureFile:
         if table.width - first < 2 or len(np.unique(nodes)) < least:
             return None
         is_spelt_as_id = table.cell(0, first) in ids
-        return first if is_spelt_as_id or (np.diff(nodes) < 0).any() else None
+        is_index = table.header is None and table.counts_rows(0)  # which is no feature
+        return first if is_spelt_as_id or is_index or (np.diff(nodes) < 0).any() else None
 
     def _require_plain_order(self, ids: list[str]) -> None:
         numbers = ids_as_numbers(ids)

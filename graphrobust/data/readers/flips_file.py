@@ -5,7 +5,6 @@ refused.
 """
 
 import logging
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -19,7 +18,14 @@ from graphrobust.data.npz_archive import open_npz
 from graphrobust.data.pyg import as_array
 from graphrobust.data.raw_graph import as_indices, whole_numbers
 from graphrobust.data.readers.edge_files import load_network_edges
-from graphrobust.data.readers.edge_table import find_ends, header_test, read_edges
+from graphrobust.data.readers.edge_table import (
+    find_ends,
+    has_unnamed_columns,
+    header_test,
+    may_be_numbered,
+    read_edges,
+    take_header,
+)
 from graphrobust.data.readers.file_contents import refuse_pickle
 from graphrobust.data.readers.matrices import (
     is_matrix_file,
@@ -31,7 +37,7 @@ from graphrobust.data.readers.networkx_files import network_format
 from graphrobust.data.readers.node_numbering import nodes_by_number
 from graphrobust.data.tables.column_options import Request
 from graphrobust.data.tables.messages import Problems, plain, shown
-from graphrobust.data.tables.table import Table, read_table
+from graphrobust.data.tables.table import Table, as_id, read_table
 from graphrobust.data.torch_files import load_tensors
 from graphrobust.data.typed_arrays import ids_within_types
 from graphrobust.graphs.base import BaseGraph
@@ -79,7 +85,8 @@ class _ListedPairs(NamedTuple):
 
     A file `says` what it holds, or else its form has a `usual` content.
 
-    `signs` are 1 or -1 where it says that a pair is added or removed.
+    `signs` are 1 or -1 where it says that a pair is added or removed. A `doubt` is the error for a
+    first pair that may be a header.
     """
 
     ends: np.ndarray
@@ -87,6 +94,7 @@ class _ListedPairs(NamedTuple):
     usual: Holds
     says: Holds | None = None
     signs: np.ndarray | None = None
+    doubt: InputError | None = None
 
 
 def read_flips(path: Path, graph: BaseGraph, holds: str | None) -> Flips:
@@ -107,6 +115,8 @@ def read_flips(path: Path, graph: BaseGraph, holds: str | None) -> Flips:
         keys, edges = distinct(pair_keys(key_pairs(arcs, nodes), nodes)), edge_keys(graph.adjacency)
     kept = contains(keys, edges).mean() if len(edges) else 0.0
     content = stated or _evident_content(path, found.usual, kept, len(keys) / max(len(edges), 1))
+    if found.doubt and (content == "flips" or not graph.has(found.ends.T[:1], single_arcs)[0]):
+        raise found.doubt
     if not single_arcs:
         _, cleaning = clean_edges(found.ends[0], found.ends[1], nodes, found.values)
         if changes := str(cleaning if content == "edges" else replace(cleaning, one_way=0)):
@@ -349,6 +359,13 @@ def _rows(
     is_evident = 2 * kept[best] > len(edges)
     chosen = best if is_evident else usual
     ends = numbers if chosen == "rows" else as_ids()
+    by_chance = numbers.shape[1] * 2 * len(edges) / graph.num_nodes**2
+    if kept[best] - kept[chosen] > 1 + 3 * np.sqrt(by_chance):
+        raise InputError(
+            f"{path}: in such a file the numbers are the nodes' {chosen}, but {kept[best]:,} of "
+            f"its pairs are edges if they are {best}, and else only {kept[chosen]:,}. Save the "
+            "pairs as a table of ids. `graph.node_ids` has the id of each row."
+        )
     if len(readings) > 1:
         log.log(
             logging.INFO if is_evident else logging.WARNING,
@@ -363,8 +380,10 @@ def _from_table(path: Path, graph: BaseGraph) -> _ListedPairs:
     request = Request()
     problems = Problems()
     table = read_table(path, header_test(request))
+    take_header(table, graph.node_ids, request)
     _require_a_pair_a_row(path, table, graph)
     remedy = "Use the graph that was attacked."
+    rows = len(table)
     listed = read_edges(table, graph.node_ids, request, remedy, problems).listed
     problems.raise_any()
     signs = _stated_changes(table)
@@ -372,21 +391,26 @@ def _from_table(path: Path, graph: BaseGraph) -> _ListedPairs:
         return _ListedPairs(listed.ends, listed.weights, "flips", "flips", signs)
     if listed.unread:
         log.info("%s: not used: %s.", path, listed.unread)
-    return _ListedPairs(listed.ends, listed.weights, "flips")
+    is_open = may_be_numbered(table) and len(table) == rows  # or else it was dropped as one
+    doubt = table.numbered_row_error("the pair 0 and 1", "source,target") if is_open else None
+    return _ListedPairs(listed.ends, listed.weights, "flips", doubt=doubt)
 
 
 def _require_a_pair_a_row(path: Path, table: Table, graph: BaseGraph) -> None:
     """NumPy saves an edge_index or an adjacency as text whose first two columns look like pairs."""
-    if table.header is not None or table.width < 3:
+    first = int(table.is_nameless(0))
+    width = table.width - first
+    if not has_unnamed_columns(table) or width < 3:
         return
     rows = table.first_rows(3)
-    cells = {re.sub(r"\.0+$", "", cell) for row in rows for cell in row}
-    is_edge_index = len(rows) == 2 and (table.width > 4 or cells <= set(graph.node_ids))
-    if is_edge_index or table.width == graph.num_nodes > 4:
+    cells = {as_id(cell) for row in rows for cell in row[first:]}
+    is_edge_index = len(rows) == 2 and (width > 4 or cells <= set(graph.node_ids))
+    has_index = not first and len(rows) > 2 and table.counts_rows(0)
+    if is_edge_index or has_index or width == graph.num_nodes > 4:
         raise InputError(
-            f"{path} has {table.width:,} columns and no header, so its rows may not be pairs. If "
-            "they are, add a header with source and target. Save a 2 × k array or a matrix as "
-            ".npy, and give --from-holds."
+            f"{path} has {table.width:,} columns without names, so its rows may not be pairs. If "
+            "they hold pairs, call those columns source and target in a header. Save a 2 × k array "
+            "or a matrix as .npy, and give --from-holds."
         )
 
 

@@ -7,7 +7,7 @@ may or may not be a node's is settled by the other files, or refused.
 import logging
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import takewhile
 from math import prod
 from pathlib import Path
@@ -16,6 +16,7 @@ import numpy as np
 
 from graphrobust.data.class_labels import classes_of
 from graphrobust.data.readers import node_table
+from graphrobust.data.readers.file_contents import start_of
 from graphrobust.data.readers.matrices import (
     is_matrix_file,
     load_matrix,
@@ -30,6 +31,9 @@ from graphrobust.support.errors import InputError
 
 log = logging.getLogger(__name__)
 
+_R_ROW = re.compile(
+    rb'(?m)^"[^"\s]+" [^\s,;|]'
+)  # `write.table` quotes the names of rows and columns
 _ZERO_OR_ONE = re.compile(r"[01](\.0*(e\+00)?)?")
 
 
@@ -48,28 +52,42 @@ class LabelList:
     first_label: str | None = None
     was_numbered: bool = False
 
-    def read(self, features: Sequence[int], least: int) -> tuple[np.ndarray, list[str] | None]:
-        """The reading with a count that the `features` allow, and at `least` the edges' count."""
+    def read(
+        self, features: Sequence[int], least: int, ends: np.ndarray, has_header: bool
+    ) -> tuple[np.ndarray, list[str] | None]:
+        """The reading with a count that the `features` allow, and at `least` the edges' count.
+
+        `ends` are the edges' 2 × m rows, and their file `has_header` if it may have one.
+        """
         usual = next(iter(self.readings))
         counts = [count for count in self.readings if not features or count in features]
         counts = [count for count in counts if count >= least] or counts[:1] or [usual]
         if len(counts) > 1:
-            counts = [self._likeliest(counts, least, has_features=bool(features))]
+            assert self.doubt
+            if self.first_label is None or counts[1] != counts[0] - 1 or features:
+                raise self.doubt
+            if self.first_label != "0" and counts[1] == least:  # a word that no other node has
+                counts = [least]
+            elif self.first_label != "0" or has_header or self._seems_numbered(counts, ends):
+                raise self.doubt
         if counts[0] == usual - 1 and self.first_label is not None:
             log.info("%s: the first line, %s, is the header.", self.path, shown(self.first_label))
             self.was_numbered = self.first_label == "0"
         return classes_of(str(self.path), self.readings[counts[0]], self.unlabelled)
 
-    def _likeliest(self, counts: list[int], least: int, has_features: bool) -> int:
-        assert self.doubt
-        if self.first_label is None or counts[1] != counts[0] - 1 or has_features:
-            raise self.doubt
-        if self.first_label != "0" and counts[1] == least:  # a word that no other node has
-            return least
-        if self.first_label != "0" or ".csv" in self.path.name.lower():
-            raise self.doubt
-        log.warning("%s The last node has no edge, and so it is taken as a label.", self.doubt)
-        return counts[0]
+    def _seems_numbered(self, counts: list[int], ends: np.ndarray) -> bool:
+        """Whether anything suggests that a first line 0 is pandas' header, and no label."""
+        with_it, without = (self.readings[count] for count in counts[:2])
+        if re.search(r"\.[ct]sv", self.path.name.lower()) or with_it[0] not in without:
+            return True
+        if not ends.size:
+            return False
+        # Labels beside the wrong nodes agree along the edges only as often as chance has it.
+        shares = np.unique(without, return_counts=True)[1] / len(without)
+        as_is, moved = (
+            abs(np.mean(y[ends[0]] == y[ends[1]]) - shares @ shares) for y in (with_it, without)
+        )
+        return bool(moved - as_is > 1.5 / np.sqrt(ends.shape[1]))
 
 
 def load_labels(path: Path, request: Request) -> tuple[LabelList | Table, Request]:
@@ -83,7 +101,7 @@ def load_labels(path: Path, request: Request) -> tuple[LabelList | Table, Reques
         return LabelList(path, request.unlabelled, {len(rows): rows}), request
     if table.width > 1:
         is_pair = table.width == 2 and request.columns.label_column is None
-        node_table.take_header(table, _with(request, label_column="2") if is_pair else request)
+        node_table.take_header(table, request.choosing(label_column="2") if is_pair else request)
         if table.header is None and table.width == 2 and _is_header_of_pairs(table):
             table.take_first_row_as_header()
     is_unused = table.is_nameless if table.header else table.is_empty
@@ -95,12 +113,8 @@ def load_labels(path: Path, request: Request) -> tuple[LabelList | Table, Reques
     if len(places) == 2 and request.find(table, "label_column", LABEL_NAMES) is None:
         named = request.find(table, "id_column", ID_NAMES)
         node, label = places[::-1] if named == places[1] else places
-        request = _with(request, id_column=table.handle(node), label_column=table.handle(label))
+        request = request.choosing(id_column=table.handle(node), label_column=table.handle(label))
     return table, request
-
-
-def _with(request: Request, **columns: str) -> Request:
-    return replace(request, columns=replace(request.columns, **columns))  # type: ignore[arg-type]
 
 
 def _label_table(path: Path, request: Request) -> Table:
@@ -110,6 +124,8 @@ def _label_table(path: Path, request: Request) -> Table:
     def is_header(cells: Sequence[str]) -> bool:  # y is as likely to be a label
         return len(cells) > 1 and names([cell for cell in cells if plain(cell) != "y"])
 
+    if _R_ROW.search(start_of(path)):
+        return read_table(path, is_header)
     table = read_table(path, is_header, spaces=False)
     if table.width > 1 or table.separator is None:
         return table
@@ -131,17 +147,21 @@ def _is_header_of_pairs(table: Table) -> bool:
 
 
 def _one_hot_rows(table: Table) -> np.ndarray | None:
-    """Where each cell is 0 or 1, so that no column holds ids."""
-    rows = table.first_rows(20)[1:]
-    if len(rows) < 2 or not all(_ZERO_OR_ONE.fullmatch(cell) for row in rows for cell in row):
+    """Where each cell is 0 or 1, so that no column holds ids. An index may count the rows."""
+    top = table.first_rows(20)
+    first = int(table.width > 2 and bool(top) and (table.is_nameless(0) or not top[0][0]))
+    cells = [cell for row in top[1:] for cell in row[first:]]
+    if len(top) < 3 or not all(map(_ZERO_OR_ONE.fullmatch, cells)):
         return None
     if table.may_start_with_header() and table.row(0) != ["0", "1"]:
         table.take_first_row_as_header()
     table.drop_comments(lambda cells: False)
     if table.starts_numbered() and table.separator != WHITESPACE:
         raise table.numbered_row_error("the first node's label", "a,b")
+    if first and not table.counts_rows(0):
+        return None
     try:
-        return np.array([table.texts(k) for k in range(table.width)], np.float64).T
+        return np.array([table.texts(k) for k in range(first, table.width)], np.float64).T
     except ValueError:
         return None
 

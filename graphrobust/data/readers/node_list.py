@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphrobust.data.npz_archive import open_npz
-from graphrobust.data.readers.file_contents import read_json, refuse_pickle
+from graphrobust.data.readers.file_contents import read_json, refuse_pickle, suffix_of
 from graphrobust.data.readers.matrices import load_npy
 from graphrobust.data.tables.column_options import ID_NAMES
 from graphrobust.data.tables.messages import plain, shown
@@ -86,8 +86,11 @@ def _from_table(path: Path, ids: Sequence[str]) -> np.ndarray:
     usual = table.find("the ids", None, _COLUMN_NAMES)
     column = named[0] if usual is None else usual
     table.drop_comments(table.names_nodes([column], ids))
-    if table.starts_numbered() and table.width == 1 and path.suffix.lower() == ".csv":
-        log.warning("%s is taken as node 0. If it is pandas' header, write 'id'.", table.place(0))
+    if table.starts_numbered() and table.width == 1 and len(table) > 1:
+        if table.texts(0).count("0") > 1:
+            table.take_first_row_as_header()
+        elif suffix_of(path) in (".csv", ".tsv") and not table.preamble:
+            raise table.numbered_row_error("the node 0", "id")
     filled = [each for each in named if not table.is_empty(each)]
     if table.header is None and len(filled) > 1 and len(table) > 1:
         raise InputError(

@@ -26,12 +26,14 @@ from graphrobust.data.tables.column_options import (
 from graphrobust.data.tables.feature_columns import WantedColumns, table_columns, wanted_like
 from graphrobust.data.tables.messages import Problems, and_others, plain, shown, typed
 from graphrobust.data.tables.numbers_and_dates import is_number, stated_length
-from graphrobust.data.tables.table import Table, as_id
+from graphrobust.data.tables.table import Table
 from graphrobust.data.tables.text_layout import WHITESPACE, HeaderTest, filled
 from graphrobust.graphs.split import PHASES, UNLABELLED, Split
 from graphrobust.support.errors import InputError
 
 log = logging.getLogger(__name__)
+
+_TOTALS = ("total", "totals", "grandtotal", "subtotal", "sum", "average")
 
 
 @dataclass
@@ -86,7 +88,9 @@ def read_nodes(
     sets = _read_split(table, request, nodes, problems) if is_labelled else []
     taken = {node, *about_split, *sets}
     if label is not None:
-        nodes.y, nodes.classes = classes_of(str(table.path), table.texts(label), request.unlabelled)
+        nodes.y, nodes.classes = classes_of(
+            str(table.path), _without_exponents(table.texts(label)), request.unlabelled
+        )
         nodes.options["label_column"] = table.handle(label)
         names = (shown(table.name(node)), shown(table.name(label)))
         log.info("%s: ids from %s, labels from %s.", table.path, *names)
@@ -205,10 +209,15 @@ def _is_geom_gcn(table: Table) -> bool:
     return is_list or stated_length(header[1]) is not None
 
 
+def _without_exponents(texts: list[str]) -> list[str]:
+    """`numpy.savetxt` writes 1 as 1.000000000000000000e+00."""
+    if not all(re.fullmatch(r"-?\d\.\d{18}e\+\d\d|nan", text) for text in texts):
+        return texts
+    return [repr(float(text)).removesuffix(".0") for text in texts]
+
+
 def _ids(table: Table, column: int, problems: Problems) -> list[str]:
-    ids = table.texts(column)
-    if all(re.fullmatch(r"\d\.\d{18}e\+\d\d", text) for text in ids):  # from `numpy.savetxt`
-        ids = [as_id(text) for text in ids]
+    ids = _without_exponents(table.texts(column))
     if table.header and (name := table.header[column]) in ids:
         row = ids.index(name)
         if table.row(row) == table.header:
@@ -229,11 +238,15 @@ def _check_outer_rows(
 ) -> None:
     """Spreadsheets have units below the header, and totals or notes at the end."""
     last_id = nodes.ids[-1]
-    is_total = plain(last_id) in ("total", "totals", "grandtotal", "sum")
-    has_own_class = nodes.y[-1] != UNLABELLED and nodes.y[-1] not in nodes.y[:-1]
-    has_own_class |= "label_column" not in nodes.options  # of a type without labels
-    if len(table) > 5 and last_id not in named and is_total and has_own_class:
-        problems.add(table.error(len(table) - 1, "it holds totals, and is no node. Remove it."))
+    is_total = plain(last_id) in _TOTALS
+    has_no_class = nodes.y[-1] == UNLABELLED or nodes.y[-1] not in nodes.y[:-1]
+    has_no_class |= "label_column" not in nodes.options  # of a type without labels
+    is_alone = table.width > 2 and filled(table.row(len(table) - 1)) == 1
+    is_note = is_alone and " " in last_id and not any(" " in text for text in nodes.ids[:-1])
+    if len(table) > 2 and last_id not in named and has_no_class and (is_total or is_note):
+        problem = f"it holds {'totals' if is_total else 'a note'}, and is no node. Remove it"
+        problems.add(table.error(len(table) - 1, f"{problem} or, if it is a node, move it up."))
+        return
     for row, others in ((0, nodes.ids[1:]), (len(table) - 1, nodes.ids[:-1])):
         text = nodes.ids[row]
         is_odd = (
@@ -242,14 +255,8 @@ def _check_outer_rows(
         if is_odd and nodes.y[row] == UNLABELLED and text not in named:
             problem = f"{shown(text)} has no label, and all other ids are numbers"
             problems.add(table.error(row, f"{problem}. If it is no node, remove the row."))
-    is_note = table.width > 3 and " " in last_id and filled(table.row(len(table) - 1)) == 1
-    if is_total or is_note:
-        log.warning(
-            "%s: the last row, %s, is taken as a node. If it holds %s, remove it.",
-            table.path,
-            shown(last_id),
-            "totals" if is_total else "a note",
-        )
+    if is_total and last_id not in named:
+        log.warning("%s has a class, so it is a node, and no totals.", table.place(len(table) - 1))
 
 
 def _read_split(table: Table, request: Request, nodes: Nodes, problems: Problems) -> list[int]:

@@ -127,12 +127,16 @@ def _id_of(node: Any, known: Container[str]) -> str:
 
 def _is_mask(members: Any, nodes: int) -> bool:
     one_each = hasattr(members, "__len__") and len(members) == nodes
-    return one_each and np.asarray(members).dtype == bool
+    if not one_each:
+        return False
+    values = np.asarray(members)  # so many 0s and 1s cannot be ids
+    is_binary = nodes > 2 and values.dtype.kind in "iuf" and np.isin(values, (0, 1)).all()
+    return bool(values.dtype == bool or is_binary)
 
 
 def _from_table(path: Path, ids: Sequence[str]) -> GivenSplit:
     def is_header(cells: Sequence[str]) -> bool:
-        return any(plain(cell) in _SET_NAMES for cell in cells)
+        return any(plain(cell) in _SET_NAMES for cell in cells) or cells[-2:] == ["V1", "V2"]
 
     table = read_table(path, is_header)
     if table.width < 2:

@@ -167,13 +167,20 @@ def _rows(
 
 def _check_line_breaks(place: str, cells: list[str], separator: str) -> None:
     """Two stray quotes make one valid cell of all the rows between them."""
-    lines = [line for line in separator.join(cells).splitlines() if line]
-    widths = {line.count(separator) + 1 for line in lines}
-    if len(lines) > 1 and len(widths) == 1 and widths.pop() >= len(cells):
-        fact = f"{place}: a quoted cell runs over {len(lines):,} lines that each look like a row"
-        if len(lines) > 2:
-            raise InputError(f"{fact}. Remove the stray quotes, or the cell's line breaks.")
-        log.warning("%s. If they are two rows, remove the quotes.", fact)
+    rows = [line.split(separator) for line in separator.join(cells).splitlines() if line]
+    if len(rows) < 2 or any(len(row) != len(rows[0]) for row in rows) or len(rows[0]) < len(cells):
+        return
+    # Of only two lines, the second is a note's own if its cells are unlike those above them.
+    quoted = next(k for k, cell in enumerate(cells) if "\n" in cell or "\r" in cell)
+    alike = [
+        is_number(above) == is_number(below) and below[:1].strip() != ""
+        for k, (above, below) in enumerate(zip(*rows[:2], strict=True))
+        if k != quoted
+    ]
+    fact = f"{place}: a quoted cell runs over {len(rows):,} lines that each look like a row"
+    if len(rows) > 2 or all(alike) or 2 * sum(alike) > len(alike):
+        raise InputError(f"{fact}. Remove the stray quotes, or the cell's line breaks.")
+    log.warning("%s. If they are two rows, remove the quotes.", fact)
 
 
 def _fitted(
@@ -185,9 +192,12 @@ def _fitted(
     usual = max(widths, key=lambda width: (widths[width], width))
     rows = _rows(path, _batches(path), separator)
     (line, names), *later = data
-    is_quoted = all(start[at - 1].startswith('"') for at, _ in data[:2])
-    if later and is_quoted and len(names) + 1 == usual == len(later[0][1]) and later[0][1][-1]:
-        header: Row | None = (line, ["", *names])  # R's write.table names no column of row names
+    # Between spaces the index has no cell in the header. R quotes it, and pandas indents.
+    is_from_r = all(start[at - 1].startswith('"') for at, _ in data[:2])
+    is_counted = all(cells[0] == str(k) for k, (_, cells) in enumerate(later))
+    has_index = later and (is_from_r or (start[line - 1].startswith(" ") and is_counted))
+    if has_index and len(names) + 1 == usual == len(later[0][1]) and later[0][1][-1]:
+        header: Row | None = (line, ["", *names])
     else:
         header = _header(sample, data, separator, usual, is_header)
     if header:
