@@ -146,12 +146,11 @@ class Cells:
 
     def _numbers(self) -> Column:
         facts = [fact for fact in proven_by(self.distinct) if not fact.startswith("unsure")]
-        marks = self.reading.marks
+        stated, proven = self.reading.marks.stated, self.reading.marks.proven
         if stated_kind(self.name):  # Neo4j's numbers are Java's
-            marks = Marks(marks.stated or ".")
-        if like := self.reading.like:
-            marks = Marks(marks.stated, (*marks.proven, frozenset(like.spelling)))
-        marks = marks.with_first(facts)
+            stated = stated or "."
+        earlier = self.reading.like.spelling if self.reading.like else ()
+        marks = Marks(stated, (frozenset(facts), *proven, frozenset(earlier)))
         values = self._empty()
         numbers = values[:, 0]
         ambiguous: list[int] = []

@@ -8,6 +8,7 @@ import numpy as np
 
 from graphrobust.data.edge_attributes import Keep
 from graphrobust.data.feature_encoding import Encoding, folded
+from graphrobust.data.tables.column_kinds import is_gap
 from graphrobust.data.tables.messages import and_others, plain, shown
 from graphrobust.data.tables.table import Table
 from graphrobust.graphs.schema import Schema
@@ -30,7 +31,6 @@ SET_NUMBERS = {
 
 _NO_SET = -1
 _WRONG_SET = -2
-_MAYBE_MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "unknown", "?", "-", "-1", "-1.0"}
 _LISTS = ("feature_columns", "ignore_columns", "category_columns", "edge_columns")
 
 
@@ -118,7 +118,9 @@ def split_of(sets: Sequence[str | None], error: Callable[[int, str], InputError]
 
     def number_of(name: str | None) -> int:
         word = folded(name or "")
-        return _NO_SET if not word or word in _MAYBE_MISSING else SET_NUMBERS.get(word, _WRONG_SET)
+        return SET_NUMBERS.get(
+            word, _NO_SET if is_gap(word) or word in ("-1", "-1.0") else _WRONG_SET
+        )
 
     by_name = {name: number_of(name) for name in set(sets)}
     numbers = np.array([by_name[name] for name in sets])

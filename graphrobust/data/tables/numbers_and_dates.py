@@ -72,15 +72,9 @@ class Marks:
                 return None
         return True if mark == "." else None
 
-    def with_first(self, facts: Iterable[str]) -> "Marks":
-        return Marks(self.stated, (frozenset(facts), *self.proven))
-
 
 class _Form(NamedTuple):
-    """The way in which a number is written.
-
-    It could have each of `decimals` as its decimal mark.
-    """
+    """How a number is written. It could have each of `decimals` as its decimal mark."""
 
     span: tuple[int, int]
     decimals: tuple[str, ...]

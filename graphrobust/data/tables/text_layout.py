@@ -6,7 +6,6 @@ One strict parser reads the header and the rows, so the two cannot disagree on w
 import ast
 import csv
 import gzip
-import io
 import logging
 import re
 from collections import Counter
@@ -15,6 +14,7 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import chain, dropwhile, islice, takewhile
 from pathlib import Path
+from typing import Any
 
 from graphrobust.data.tables.numbers_and_dates import is_number
 from graphrobust.support.errors import InputError
@@ -78,12 +78,8 @@ def require_room(path: Path, rows: int, width: int, text_bytes: int) -> None:
 def text_layout(path: Path, is_header: HeaderTest, spaces: bool) -> TextLayout:
     """Without `spaces`, those never separate cells."""
     lines, size = _measure(path)
-    start = list(
-        islice(
-            chain.from_iterable(_batches(path)),
-            min(_SAMPLE_LINES, 20 + lines * 2**22 // max(size, 1)),
-        )
-    )
+    sampled = min(_SAMPLE_LINES, 20 + lines * 2**22 // max(size, 1))  # fewer if they are long
+    start = list(islice(chain.from_iterable(_batches(path)), sampled))
     first = next((line for line in start if line.strip() and not _COMMENT.match(line)), "")
     if _networkx_edge(first):
         require_room(path, lines, 10, size)
@@ -91,8 +87,7 @@ def text_layout(path: Path, is_header: HeaderTest, spaces: bool) -> TextLayout:
     samples = {
         separator: [row for row in _rows(path, [start], separator, strict=False) if filled(row[1])]
         for separator in _SEPARATORS
-        if separator == "\t"
-        or (spaces if separator == WHITESPACE else any(separator in line for line in start))
+        if (spaces if separator == WHITESPACE else separator in "\t" + "".join(start))
     }
     if not samples["\t"]:
         raise InputError(f"{path} has no rows. Check the file.")
@@ -123,8 +118,8 @@ def _not_text(path: Path) -> InputError:
 
 def _batches(path: Path) -> Iterator[list[str]]:
     """The lines, many at a time."""
-    binary = gzip.open(path) if is_gzip(path) else path.open("rb")  # noqa: SIM115
-    with io.TextIOWrapper(binary, "utf-8-sig", newline="") as file:
+    opener: Any = gzip.open if is_gzip(path) else open
+    with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
         try:
             yield from iter(partial(file.readlines, 2**16), [])
         except UnicodeDecodeError as error:
