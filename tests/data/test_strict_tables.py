@@ -223,6 +223,7 @@ def test_a_first_line_0_is_a_label_unless_something_suggests_a_header():
     for others, text in (
         (edges, labels),  # its labels agree along the edges without the line
         ("source target\n0 39\n", labels),
+        ("".join(f"{k} {k + 1}\n" for k in range(119)), labels * 3),
         ("0 39\n", labels.replace("0", "2")),
     ):
         with pytest.raises(InputError, match="'0' may be a header"):

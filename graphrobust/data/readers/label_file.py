@@ -82,6 +82,8 @@ class LabelList:
             return True
         if not ends.size:
             return False
+        if len(np.unique(ends)) == len(without) >= 100:  # by chance under once in 100 times
+            return True
         # Labels beside the wrong nodes agree along the edges only as often as chance has it.
         shares = np.unique(without, return_counts=True)[1] / len(without)
         as_is, moved = (
