@@ -242,4 +242,4 @@ def test_a_hardened_model_can_be_trained_and_attacked(harden):
     params = {"epochs": 2, **({"warm_up": 1, "attack_steps": 2} if against else {})}
     trained = graphrobust.train(graph, "rgcn", harden=harden, params=params, **against)
     attacked = graphrobust.attack(graph, "prbcd", ratio=0.02, victim=trained, params={"steps": 2})
-    assert attacked.perturbation.attack.aim == ("adaptive" if against else "transfer")
+    assert attacked.perturbation.attack.aim == "adaptive"
