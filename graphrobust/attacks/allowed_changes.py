@@ -149,7 +149,7 @@ class AllowedChanges:
         """For each pair, whether the attacker controls an end from which it may be flipped."""
         owned = self.as_source[pairs[:, 0]] | self.as_target[pairs[:, 1]]
         if self.relations and self._threat_model.one_way:
-            has_no_direction = ~self.relations.schema.ordered[pairs[:, 2]]
+            has_no_direction = ~self.relations.schema.has_sender[pairs[:, 2]]
             owned |= has_no_direction & self.controlled[pairs[:, :2]].any(axis=1)
         return owned
 
@@ -314,9 +314,11 @@ class AllowedChanges:
         types = self.relations.types[self._in_graph(np.arange(len(self.controlled)))]
         is_changeable = relation in self.relations.changeable
         sources, targets = (types == schema.ends[relation, :, None]) & is_changeable
-        # Between two types, the types give the direction, and either end's owner makes the edge.
+        # An edge without a sender, such as one with a reverse, is made by either end's owner.
         own = (
-            (self.as_source, self.as_target) if schema.ordered[relation] else [self.controlled] * 2
+            (self.as_source, self.as_target)
+            if schema.has_sender[relation]
+            else [self.controlled] * 2
         )
         return Ends(sources, targets, sources & own[0], targets & own[1])
 
@@ -535,7 +537,7 @@ class AllowedChanges:
         if self._threat_model.one_way:
             arcs = flips if single_arcs or self.relations else self._arcs_of(flips)
             if self.relations:
-                arcs = arcs[self.relations.schema.ordered[arcs[:, 2]]]
+                arcs = arcs[self.relations.schema.has_sender[arcs[:, 2]]]
             as_source, as_target = own_ends(controlled, self._threat_model)
             if not (as_source[arcs[:, 0]] | as_target[arcs[:, 1]]).all():
                 return "a flip of an arc against the controlled_direction"

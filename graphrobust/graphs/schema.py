@@ -113,6 +113,11 @@ class Schema:
         return (self.ends[:, 0] == self.ends[:, 1]) & ~self.symmetric
 
     @cached_property
+    def has_sender(self) -> np.ndarray:
+        """For each edge type, whether its source starts an edge: it is ordered, or runs one way."""
+        return self.ordered | np.array([each.reverse is None for each in self.edge_types])
+
+    @cached_property
     def joins(self) -> np.ndarray:
         """Whether relation r can join nodes of the types a and b, in either order, at [r, a, b]."""
         joins = np.zeros((len(self.edge_types), *[len(self.node_types)] * 2), bool)

@@ -52,6 +52,7 @@ def edits(node, feature, value):
         ([[0, 1, PAYS], [0, 1, KNOWS]], {"local_budget": 1}, "local budget"),
         ([[5, 6, KNOWS]], {"controlled": [KNOWS]}, "no controlled node"),
         ([[1, 0, PAYS]], {"controlled": [0], "controlled_direction": "out"}, "direction"),
+        ([[0, DEVICE, OWNS]], {"controlled": [0], "controlled_direction": "in"}, "direction"),
         (edits(0, GRAPH.schema.node_types[0].start, 0.1), {"feature_budget": 1}, "another type's"),
         (edits(SHOP, 0, 0.1), {"feature_budget": 1}, "does not control"),
     ],

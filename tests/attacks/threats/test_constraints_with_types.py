@@ -117,7 +117,7 @@ def check_edges(after, words, budget):
         assert name in changeable and source != target
         assert new & {source, target} or not words.get("new_nodes_only")
         ends = {"out": {source}, "in": {target}}.get(words.get("controlled_direction"))
-        assert own & (ends if ends and name == "pays" else {source, target})
+        assert own & (ends if ends and name in ("pays", "owns") else {source, target})
     assert not {"add": EDGES - edges, "remove": edges - EDGES}.get(words.get("flips"))
     local, degrees = words.get("local_budget", 99), degrees_of(edges)
     for node, count in Counter(end for flip in flips for end in flip[1:]).items():
