@@ -61,6 +61,7 @@ class Calling:
             for p in rest
             if (meaning := meaning_of(p.name)) in _FURTHER
             if getattr(module, f"supports_{meaning}", True)
+            if p.default is p.empty or p.name not in _only_unpacked(module)
         }
 
     def reads_types(self, module: nn.Module, schema: Schema | None) -> bool:
@@ -127,6 +128,27 @@ def _is_by_type(layer: nn.Module) -> bool:
     if isinstance(layer, torch.fx.GraphModule):
         return "to_hetero" in layer.code or ".get('" in layer.code  # the latter once unpickled
     return any(kind.__name__ in _LAYERS_BY_TYPE for kind in type(layer).__mro__)
+
+
+def _only_unpacked(module: nn.Module) -> set[str]:
+    """The arguments that a module from `to_hetero` splits by type, and gives to no layer.
+
+    It has lost the attributes in which PyG's stock models say so.
+    """
+    if not isinstance(module, torch.fx.GraphModule) or not _is_by_type(module):
+        return set()
+
+    def is_read(node: torch.fx.Node) -> bool:
+        return any(reads(user, node) for user in node.users)
+
+    def reads(user: torch.fx.Node, node: torch.fx.Node) -> bool:
+        name = str(getattr(user.target, "__name__", user.target))
+        if name.startswith("_trim.") and node is user.args[-1]:  # the values, which come out last
+            return any(part.args[1:] not in ((0,), (1,)) and is_read(part) for part in user.users)
+        return name not in ("get", "get_dict") or is_read(user)
+
+    given = [node for node in module.graph.nodes if node.op == "placeholder"]
+    return {str(node.target) for node in given if not is_read(node)}
 
 
 def other_graph_input(name: str, module: nn.Module, failed: Calling, inputs: Inputs) -> str | None:
