@@ -56,6 +56,8 @@ def threat_model_for(
         )
     if "relations" in known:
         known["relations"] = _relations_named(graph, known["relations"])
+        if "controlled_direction" in known:
+            _require_a_sender(graph, known["relations"])
     if "target_nodes" in known:
         own_seed = graph.seed if seed is None else seed
         word, nodes = targets_named(graph, known["target_nodes"], own_seed)
@@ -82,6 +84,16 @@ def _relations_named(graph: Graph, given: tuple[str, ...]) -> tuple[str, ...]:
             f"{graph.origin.dataset} has no relations to choose from. Leave out --relations."
         )
     return tuple(map(schema.relation_name, sorted(set(map(schema.relation_named, given)))))
+
+
+def _require_a_sender(graph: Graph, relations: tuple[str, ...]) -> None:
+    """Else the record would state a direction that no flip keeps to."""
+    assert graph.schema
+    if not graph.schema.has_sender[list(map(graph.schema.relation_named, relations))].any():
+        raise NotApplicableError(
+            f"--controlled-direction has no meaning for --relations {','.join(relations)}, whose "
+            "edges go both ways. Leave it out, or add a directed relation."
+        )
 
 
 def is_recipe(given: Any) -> bool:

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from torch_geometric.data import HeteroData
-from torch_geometric.nn import GraphConv, to_hetero
+from torch_geometric.data import Data, HeteroData
+from torch_geometric.nn import GAT, GraphConv, GraphSAGE, to_hetero
 from torch_geometric.transforms import ToUndirected
 
 import graphrobust
@@ -244,3 +244,45 @@ def test_a_hardened_model_can_be_trained_and_attacked(harden):
     trained = graphrobust.train(graph, "rgcn", harden=harden, params=params, **against)
     attacked = graphrobust.attack(graph, "prbcd", ratio=0.02, victim=trained, params={"steps": 2})
     assert attacked.perturbation.attack.aim == "adaptive"
+
+
+def test_a_direction_that_no_changeable_relation_has_is_refused():
+    words = {"ratio": 0.05, "controlled": "1", "controlled_direction": "out"}
+    with pytest.raises(graphrobust.InputError, match="has no meaning for"):
+        graphrobust.attack(GRAPH, "random", relations="uses,knows", **words)
+    attacked = graphrobust.attack(GRAPH, "random", relations="uses,owns", **words)
+    assert len(attacked.perturbation.flips)
+
+
+def stock_sage(metadata):
+    return to_hetero(GraphSAGE((-1, -1), 8, 1, 2), metadata)
+
+
+def stock_gat(metadata):
+    return to_hetero(GAT((-1, -1), 8, 1, 2, edge_dim=-1, add_self_loops=False), metadata)
+
+
+@pytest.mark.parametrize(("model", "is_read"), [(stock_sage, False), (stock_gat, True)])
+def test_a_converted_stock_model_is_held_only_to_the_edge_values_that_it_takes(model, is_read):
+    data = shop(values=True)
+    data["shop"].x = torch.eye(6)
+    del data["buys"].edge_attr, data["serves"].edge_attr  # whole numbers, which GAT cannot take
+    graph = graphrobust.generate(data)
+    trained = graphrobust.train(graph, model, params={"epochs": 2})
+    attacked = graphrobust.attack(graph, "random", ratio=0.1, threat="evasion", edge_values="any")
+    after = attacked.to_pyg()
+    values = {"edge_attr": after.edge_attr_dict} if is_read else {}
+    direct = trained.module(after.x_dict, after.edge_index_dict, **values)["account"]
+    np.testing.assert_allclose(trained.scores(after), direct.detach(), atol=1e-5)
+    assert not graphrobust.measure(trained, attacked)["warnings"]
+
+
+@pytest.mark.parametrize("is_typed", [True, False])
+def test_exported_flips_are_not_adopted_without_their_values(is_typed):
+    data = shop(values=True)
+    untyped = Data(**data["account"], **data["pays"])
+    graph = graphrobust.generate(data if is_typed else untyped, keep="directions,edge-features")
+    attacked = graphrobust.attack(graph, "random", ratio=0.1, edge_values="any")
+    (table,) = (f for f in graphrobust.export(attacked, "tables") if "flips" in f.name)
+    with pytest.raises(graphrobust.InputError, match="adopting would lose"):
+        graphrobust.adopt(graph, table, threat="evasion")

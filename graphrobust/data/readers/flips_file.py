@@ -147,6 +147,7 @@ def _read_typed(path: Path, graph: BaseGraph, stated: str | None) -> Flips:
             f"The graph has types, and {path} does not say of which relation each pair is. Give a "
             "table with the columns source, target and relation, as `export` writes it."
         )
+    _require_no_chosen_values(path, table, graph)
     ids = np.array(ids_within_types(graph), object)
     ends = find_ends(table, ids.tolist(), Request())
     names = np.array(table.texts(column), object)
@@ -382,6 +383,7 @@ def _from_table(path: Path, graph: BaseGraph) -> _ListedPairs:
     table = read_table(path, header_test(request))
     take_header(table, graph.node_ids, request)
     _require_a_pair_a_row(path, table, graph)
+    _require_no_chosen_values(path, table, graph)
     remedy = "Use the graph that was attacked."
     rows = len(table)
     listed = read_edges(table, graph.node_ids, request, remedy, problems).listed
@@ -411,6 +413,16 @@ def _require_a_pair_a_row(path: Path, table: Table, graph: BaseGraph) -> None:
             f"{path} has {table.width:,} columns without names, so its rows may not be pairs. If "
             "they hold pairs, call those columns source and target in a header. Save a 2 × k array "
             "or a matrix as .npy, and give --from-holds."
+        )
+
+
+def _require_no_chosen_values(path: Path, table: Table, graph: BaseGraph) -> None:
+    """`export` writes them beside the flips, which are a weaker attack without them."""
+    exported = {plain(f"new {name}") for name in (graph.arcs.value_names if graph.arcs else ())}
+    if chosen := [name for name in table.header or () if plain(name) in exported]:
+        raise InputError(
+            f"{path} has edge values, as in {shown(chosen[0])}, which adopting would lose. Use the "
+            "attacked graph's own file, or delete those columns to adopt the flips alone."
         )
 
 

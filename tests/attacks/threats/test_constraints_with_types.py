@@ -64,6 +64,10 @@ def threat_models(draw, honoured):
         if name in honoured and draw(st.booleans()):
             parts |= part
     words = draw(st.fixed_dictionaries(parts))
+    if "relations" in words and not {"pays", "owns", "account:pays:account"} & {
+        *words["relations"]
+    }:
+        words.pop("controlled_direction", None)  # which is then refused
     must_add = words.keys() & {"new_nodes", "edge_values"}
     return words | {"flips": "add"} if must_add and "flips" in words else words
 
