@@ -49,15 +49,10 @@ def threat_model_for(
     if isinstance(words, ThreatModel):
         return words
     known = checked_words(words)
-    if "controlled_direction" in known and not graph.directed:
-        raise NotApplicableError(
-            f"{graph.origin.dataset} is undirected, so --controlled-direction has no meaning. "
-            "Generate the graph with --keep directions, or leave that out."
-        )
     if "relations" in known:
         known["relations"] = _relations_named(graph, known["relations"])
-        if "controlled_direction" in known:
-            _require_a_sender(graph, known["relations"])
+    if "controlled_direction" in known:
+        _require_a_sender(graph, known.get("relations", ()))
     if "target_nodes" in known:
         own_seed = graph.seed if seed is None else seed
         word, nodes = targets_named(graph, known["target_nodes"], own_seed)
@@ -88,8 +83,17 @@ def _relations_named(graph: Graph, given: tuple[str, ...]) -> tuple[str, ...]:
 
 def _require_a_sender(graph: Graph, relations: tuple[str, ...]) -> None:
     """Else the record would state a direction that no flip keeps to."""
-    assert graph.schema
-    if not graph.schema.has_sender[list(map(graph.schema.relation_named, relations))].any():
+    schema = graph.schema
+    if not (schema.has_sender.any() if schema else graph.directed):
+        raise NotApplicableError(
+            f"{graph.origin.dataset} is undirected, so --controlled-direction has no meaning. "
+            "Generate the graph with --keep directions, or leave that out."
+        )
+    if (
+        schema
+        and relations
+        and not schema.has_sender[[*map(schema.relation_named, relations)]].any()
+    ):
         raise NotApplicableError(
             f"--controlled-direction has no meaning for --relations {','.join(relations)}, whose "
             "edges go both ways. Leave it out, or add a directed relation."

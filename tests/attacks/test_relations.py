@@ -286,3 +286,18 @@ def test_exported_flips_are_not_adopted_without_their_values(is_typed):
     (table,) = (f for f in graphrobust.export(attacked, "tables") if "flips" in f.name)
     with pytest.raises(graphrobust.InputError, match="adopting would lose"):
         graphrobust.adopt(graph, table, threat="evasion")
+
+
+@pytest.mark.parametrize(
+    ("method", "params"), [("random", {}), ("search", {"passes": 20}), ("prbcd", {"steps": 3})]
+)
+def test_a_direction_holds_where_the_only_directed_relation_joins_two_types(method, params):
+    data = shop().edge_type_subgraph(DATA.edge_types[1:2] + DATA.edge_types[3:4])
+    graph = graphrobust.generate(data)
+    assert not graph.directed and data.edge_types[1][1] == "owns"
+    own = [*range(10), *range(DEVICE, DEVICE + 10)]
+    words = {"controlled": own, "controlled_direction": "in", "relations": "owns"}
+    attacked = graphrobust.attack(graph, method, ratio=0.1, params=params, **words)
+    attacked.save("attacked.npz")
+    flips = graphrobust.load("attacked.npz").perturbation.flips
+    assert len(flips) and np.isin(flips[:, 1], own).all()
