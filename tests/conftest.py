@@ -14,6 +14,7 @@ gc.set_threshold(5000)  # as the command does
 
 import hypothesis
 import pytest
+from hypothesis.internal.conjecture import providers
 
 import graphrobust
 from tests.helpers import ROOT
@@ -28,6 +29,9 @@ hypothesis.settings.register_profile(
     phases=["explicit", "generate"],  # shrinking a case that trains a model takes minutes
 )
 hypothesis.settings.load_profile("quick")
+# Hypothesis also draws the literals of whichever modules are loaded, so its examples would depend
+# on the tests that a worker ran before.
+providers._get_local_constants = providers.Constants
 
 DATA = Path(os.environ.get("GRAPHROBUST_DATA") or ROOT.parent / "shared" / "data").absolute()
 

@@ -50,10 +50,10 @@ def write_items(
     ids = guarded(task.ids)
     sets = {item: phase for phase in PHASES for item in task.split[phase].tolist()}
     classes = [*guarded(graph.class_names), ""]  # an unlabelled item's −1 picks the blank
-    is_classified = graph.of_labelled_type
+    is_listed = task.is_listed
     rows = (
         [ids[item], sets.get(item, ""), classes[task.labels[item]], classes[decision], *own]
         for item, decision, own in zip(numbers.tolist(), predicted, cells, strict=True)
-        if is_classified[item]
+        if is_listed[item]
     )
     write_tables({path: chain([["id", "split", "label", "predicted", *columns]], rows)})

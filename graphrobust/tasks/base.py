@@ -102,6 +102,11 @@ class PredictionTask(ABC):
         targets = self.graph.targets
         return targets if len(targets) else self.split["test"]
 
+    @property
+    def is_listed(self) -> np.ndarray:
+        """For each item, whether its prediction means anything, and so belongs in a table."""
+        return np.ones(len(self.labels), bool)
+
     @cached_property
     def degrees(self) -> np.ndarray:
         """For each item, the number of edges at its nodes."""

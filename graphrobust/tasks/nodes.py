@@ -48,6 +48,10 @@ class NodeClassification(PredictionTask):
     def split(self) -> Split:
         return self.graph.split
 
+    @property
+    def is_listed(self) -> np.ndarray:
+        return self.graph.of_labelled_type
+
     @cached_property
     def nodes_by_item(self) -> sparse.csr_array:
         return sparse.eye_array(self.graph.num_nodes, dtype=np.int64, format="csr")

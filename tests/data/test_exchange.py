@@ -10,7 +10,7 @@ import networkx as nx
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy import sparse
 
@@ -18,7 +18,7 @@ import graphrobust
 from graphrobust import Graph, InputError
 from graphrobust.attacks.methods.deeprobust import deeprobust
 from graphrobust.graphs.base import Names
-from tests.helpers import cli, graphs, reordered
+from tests.helpers import cli, graphs, random_graph, reordered
 
 awkward_texts = st.text("07aZé =+-@#%'\",;|<&\t\n", min_size=1, max_size=5)
 texts = awkward_texts | st.sampled_from(["id", "label", "source", "NULL"])
@@ -29,6 +29,7 @@ texts = awkward_texts | st.sampled_from(["id", "label", "source", "NULL"])
     st.lists(texts, min_size=14, max_size=14, unique=True),
     st.sampled_from(["csv", "tsv", "graphml", "npz"]),
 )
+@example(random_graph(nodes=6, density=1), [f"a\nb{k},c" for k in range(14)], "csv")
 def test_export_then_import_is_lossless(graph, words, suffix):
     names = Names(words[: graph.num_nodes], words[: graph.num_classes], words[:5])
     graph = replace(graph, names=names)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from graphrobust.support.errors import InputError
 
 # Text that a spreadsheet would run, or that reading would change. Export puts an apostrophe first.
-NEEDS_GUARD = r"(?s)[-=+@#%'\s].*|.*\s"
+NEEDS_GUARD = r"(?s)[-=+@#%'\s].*|.*\s|.*[\r\n].*"
 
 _TYPED = re.compile(
     r"([^:]*):((?:start_|end_)?id|ignore|(?:int|long|short|byte|float|double|boolean|string|char"

@@ -165,8 +165,10 @@ def _check_line_breaks(place: str, cells: list[str], separator: str) -> None:
     rows = [line.split(separator) for line in separator.join(cells).splitlines() if line]
     if len(rows) < 2 or any(len(row) != len(rows[0]) for row in rows) or len(rows[0]) < len(cells):
         return
-    # Of only two lines, the second is a note's own if its cells are unlike those above them.
     quoted = next(k for k, cell in enumerate(cells) if "\n" in cell or "\r" in cell)
+    if cells[quoted].startswith("'"):  # as export marks such a cell
+        return
+    # Of only two lines, the second is a note's own if its cells are unlike those above them.
     alike = [
         is_number(above) == is_number(below) and below[:1].strip() != ""
         for k, (above, below) in enumerate(zip(*rows[:2], strict=True))
