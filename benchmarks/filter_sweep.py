@@ -4,7 +4,7 @@ import numpy as np
 
 import graphrobust
 from benchmarks.measure import print_row
-from graphrobust.analysis.spectrum import filtered_homophily, propagation
+from graphrobust.analysis.filter_spectra import filtered_homophily, propagation
 from graphrobust.models.polynomial import PolynomialModel
 
 PHIS = (-0.75, -0.5, -0.25, 0, 0.25, 0.5, 0.75)

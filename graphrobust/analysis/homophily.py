@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from graphrobust.analysis.filter_spectra import compact, one_hot_labels, signed_homophily
 from graphrobust.analysis.hops import Hops, hops_in, nodes_between
-from graphrobust.analysis.spectrum import compact, one_hot_labels, signed_homophily
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.split import UNLABELLED
 from graphrobust.graphs.views import View, view

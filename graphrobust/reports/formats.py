@@ -7,9 +7,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from graphrobust.reports import latex, spreadsheets
+from graphrobust.reports.best_model import Verdict
 from graphrobust.reports.html import page
 from graphrobust.reports.latex import all_tables
-from graphrobust.reports.ranking import Verdict
 from graphrobust.reports.report import Artefacts, Report
 from graphrobust.reports.rich_text import printable, runs_of
 from graphrobust.reports.table import ReportTable, Statistic, parts

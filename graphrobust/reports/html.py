@@ -5,8 +5,8 @@ from functools import cache
 from typing import Any
 
 from graphrobust.reports import drawing
+from graphrobust.reports.best_model import comparison_table
 from graphrobust.reports.chart import Chart, Plot
-from graphrobust.reports.ranking import comparison_table
 from graphrobust.reports.report import OF_SCORES, Report, filled
 from graphrobust.reports.rich_text import runs_of, scripts
 from graphrobust.reports.table import parts

@@ -17,8 +17,8 @@ from graphrobust.reports import (
     spectra,
     sweeps,
 )
+from graphrobust.reports.best_model import Verdict, verdicts
 from graphrobust.reports.chart import Chart
-from graphrobust.reports.ranking import Verdict, verdicts
 from graphrobust.reports.rich_text import worded
 from graphrobust.reports.selection import DisplayNames, Layout
 from graphrobust.reports.table import ReportTable

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from graphrobust.analysis.spectrum import BANDS, coefficients_of, response
+from graphrobust.analysis.filter_spectra import BANDS, coefficients_of, response
 from graphrobust.graphs.threat_model import budget_label
 from graphrobust.reports import captions
 from graphrobust.reports.chart import BLACK, DASHED, SOLID, Chart, Look, Plot, Series, in_pages

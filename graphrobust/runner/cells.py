@@ -85,7 +85,7 @@ class CellStep(Step):
 
     def record(self, folder: Path, runtime: Runtime) -> Record:
         from graphrobust.analysis.damage import damage
-        from graphrobust.analysis.spectrum import spectral_view
+        from graphrobust.analysis.filter_spectra import spectral_view
 
         graph = open_graph(folder, self.graph)
         trained = self.fit.load(folder)

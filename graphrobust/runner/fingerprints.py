@@ -180,7 +180,7 @@ def _epoch(
 ) -> list[float]:
     """The weights, loss and gradients of an epoch, which show dropout and penalties."""
     from graphrobust.models.user import UserModel
-    from graphrobust.training.fit import sizes_of
+    from graphrobust.training.fitter import sizes_of
     from graphrobust.training.model_under_test import ModelUnderTest
     from graphrobust.training.trainer import Supervision
 

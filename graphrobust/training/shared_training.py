@@ -19,7 +19,7 @@ from graphrobust.models.layer_cache import remembering
 from graphrobust.support.digest import digest
 from graphrobust.tasks import task_of
 from graphrobust.training.checkpoint import TrainedModel
-from graphrobust.training.fit import FittedMember, Fitter, sizes_of
+from graphrobust.training.fitter import FittedMember, Fitter, sizes_of
 from graphrobust.training.trainer import FinalCheck, Stopping, Supervision, Trainer, class_weights
 
 

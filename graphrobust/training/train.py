@@ -18,7 +18,7 @@ from graphrobust.support.progress import track
 from graphrobust.support.registry import route_to
 from graphrobust.tasks import task_of
 from graphrobust.training.checkpoint import TrainedModel
-from graphrobust.training.fit import Fitter
+from graphrobust.training.fitter import Fitter
 from graphrobust.training.graph_checks import copies_digest
 from graphrobust.training.imported_weights import given_weights, require_fair_test
 from graphrobust.training.model_under_test import ModelUnderTest

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from graphrobust.analysis.filter_spectra import filter_terms, label_energy
 from graphrobust.analysis.homophily import edge_homophily, homophily_degrees, homophily_gaps
 from graphrobust.analysis.hops import hops_in, nodes_between
-from graphrobust.analysis.spectrum import filter_terms, label_energy
 from graphrobust.data.export import set_names
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.schema import Schema

@@ -20,7 +20,7 @@ from graphrobust.models.base import node_features
 from graphrobust.models.han import metapaths
 from graphrobust.support.errors import NotApplicableError
 from graphrobust.training import typed_probes
-from graphrobust.training.fit import sizes_of
+from graphrobust.training.fitter import sizes_of
 from tests.helpers import CPU, dense
 from tests.models.support import logits
 from tests.typed_graphs import shop

@@ -20,7 +20,7 @@ from graphrobust.runner.model_steps import Fit, Recipe, TrainStep, WeightsStep
 from graphrobust.runner.portable_code import Code
 from graphrobust.runner.steps import Input
 from graphrobust.support.cache_keys import cache_key, settings_of
-from graphrobust.training.fit import Fitter
+from graphrobust.training.fitter import Fitter
 from graphrobust.verdicts.audit_suite import PoisoningSuite, Suite
 from graphrobust.verdicts.certification import Certification
 from graphrobust.verdicts.measurement import Scoring

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from graphrobust.analysis.spectrum import spectral_view
+from graphrobust.analysis.filter_spectra import spectral_view
 from graphrobust.cli.inputs import GraphInput, graph_inputs, open_checkpoint
 from graphrobust.cli.output import Output, say
 from graphrobust.cli.tables import details

@@ -8,9 +8,9 @@ from hypothesis import given
 from scipy import sparse
 
 import graphrobust
-from graphrobust.analysis import spectrum
+from graphrobust.analysis import filter_spectra
+from graphrobust.analysis.filter_spectra import spectral_view
 from graphrobust.analysis.homophily import edge_homophily, homophily_degrees, walk_homophily
-from graphrobust.analysis.spectrum import spectral_view
 from graphrobust.graphs.views import view
 from graphrobust.training.model_under_test import ModelUnderTest
 from tests.helpers import CPU, cli, graphs
@@ -21,7 +21,7 @@ FULL = np.array([0.5, 0.4, 0.3, -0.1])
 
 
 def eigen(adjacency):
-    laplacian = np.eye(adjacency.shape[0]) - spectrum.propagation(adjacency).toarray()
+    laplacian = np.eye(adjacency.shape[0]) - filter_spectra.propagation(adjacency).toarray()
     return np.linalg.eigh(laplacian)
 
 
@@ -31,8 +31,8 @@ def ring(nodes):
 
 
 def loss(adjacency, weights, signs, x):
-    output = spectrum.filtered(spectrum.propagation(adjacency), weights, x)
-    return spectrum.regression_loss(signs, output)
+    output = filter_spectra.filtered(filter_spectra.propagation(adjacency), weights, x)
+    return filter_spectra.regression_loss(signs, output)
 
 
 @given(graph=graphs)
@@ -40,7 +40,7 @@ def test_the_regression_loss_is_its_spectral_definition(graph):
     signs = np.where(graph.y == 0, 1.0, -1.0)
     x = np.random.default_rng(0).standard_normal(graph.num_nodes)
     values, vectors = eigen(graph.adjacency)
-    output = spectrum.response(FULL, values) * (vectors.T @ x)
+    output = filter_spectra.response(FULL, values) * (vectors.T @ x)
     unit_output = output / np.linalg.norm(output)
     unit_labels = vectors.T @ signs / np.sqrt(len(signs))
     defined = np.sum((unit_labels - unit_output) ** 2)
@@ -49,20 +49,22 @@ def test_the_regression_loss_is_its_spectral_definition(graph):
 
 @given(graph=graphs)
 def test_filtered_homophily_is_the_weighted_sum_of_the_degrees(graph):
-    operator = spectrum.propagation(graph.adjacency)
+    operator = filter_spectra.propagation(graph.adjacency)
     signs = np.where(graph.y[:, None] == graph.y, 1, -1)
     powers = [np.linalg.matrix_power(operator.toarray(), k) for k in range(1, 5)]
     degrees = [(power * signs).sum() / graph.num_nodes for power in powers]
     assert homophily_degrees(graph.adjacency, graph.y, 4) == pytest.approx(degrees)
-    assert spectrum.filtered_homophily(operator, FULL, graph.y) == pytest.approx(FULL @ degrees)
+    assert filter_spectra.filtered_homophily(operator, FULL, graph.y) == pytest.approx(
+        FULL @ degrees
+    )
 
 
 def test_band_energies_are_those_of_the_eigenvectors(small):
     values, vectors = eigen(small.adjacency)
-    signal = spectrum.label_signal(small.y, 2)
+    signal = filter_spectra.label_signal(small.y, 2)
     energies = ((vectors.T @ signal) ** 2).sum(1)
     exact, _ = np.histogram(values.clip(0, 2), bins=10, range=(0, 2), weights=energies)
-    found = spectrum.band_energies(spectrum.propagation(small.adjacency), signal)
+    found = filter_spectra.band_energies(filter_spectra.propagation(small.adjacency), signal)
     assert sum(found) == pytest.approx(1)
     assert found == pytest.approx(exact / exact.sum(), abs=0.03)
 
@@ -78,7 +80,9 @@ def test_on_a_regular_graph_the_spectrum_gives_the_homophily():
 
 def test_an_even_filter_is_symmetric_and_treats_opposite_rings_alike():
     values = np.linspace(0, 2, 9)
-    assert spectrum.response(EVEN, values) == pytest.approx(spectrum.response(EVEN, 2 - values))
+    assert filter_spectra.response(EVEN, values) == pytest.approx(
+        filter_spectra.response(EVEN, 2 - values)
+    )
 
     x = 1 + np.random.default_rng(0).standard_normal(12)
     alternating = (-1.0) ** np.arange(12)
@@ -93,7 +97,7 @@ def test_a_trained_filters_loss_is_that_of_the_models_own_output(small, model):
     attacked = graphrobust.attack(small, "dice", ratio=0.5)
     trained = graphrobust.train(attacked, model, params={"epochs": 20})
     logits = ModelUnderTest(trained, CPU).outputs(view(attacked, "test"))
-    expected = spectrum.regression_loss(2.0 * small.y - 1, logits[:, 1] - logits[:, 0])
+    expected = filter_spectra.regression_loss(2.0 * small.y - 1, logits[:, 1] - logits[:, 0])
     found = spectral_view(trained, attacked)
     assert found["regression_loss"]["test"] == pytest.approx(expected, abs=1e-4)
     high_frequency = {name: sum(bands[5:]) for name, bands in found["label_energy"].items()}
@@ -118,15 +122,15 @@ def test_many_classes_give_the_same_homophily_by_sparse_tables(monkeypatch):
         walks = walk_homophily(view(graph, "test"), 5)
         return walks + homophily_degrees(graph.adjacency, y, 5)
 
-    assert sparse.issparse(spectrum.one_hot_labels(y))
+    assert sparse.issparse(filter_spectra.one_hot_labels(y))
     expected = measured()
-    monkeypatch.setattr(spectrum, "_BLOCK", 1000)
+    monkeypatch.setattr(filter_spectra, "_BLOCK", 1000)
     assert measured() == pytest.approx(expected)
 
 
 def test_many_classes_give_the_same_bands_by_the_compiled_loop(small, monkeypatch):
-    operator = spectrum.propagation(small.adjacency)
-    signal = spectrum.label_signal(np.arange(small.num_nodes) % 90, 90)
-    expected = spectrum.band_energies(operator, signal)
-    monkeypatch.setattr(spectrum, "_BLOCK", 1000)
-    assert spectrum.band_energies(operator, signal) == pytest.approx(expected, abs=1e-6)
+    operator = filter_spectra.propagation(small.adjacency)
+    signal = filter_spectra.label_signal(np.arange(small.num_nodes) % 90, 90)
+    expected = filter_spectra.band_energies(operator, signal)
+    monkeypatch.setattr(filter_spectra, "_BLOCK", 1000)
+    assert filter_spectra.band_energies(operator, signal) == pytest.approx(expected, abs=1e-6)

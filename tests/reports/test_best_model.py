@@ -4,7 +4,7 @@ import pytest
 from scipy.stats import binomtest
 
 from graphrobust.analysis.statistics import paired_p
-from graphrobust.reports.ranking import verdicts
+from graphrobust.reports.best_model import verdicts
 from tests.reports.support import attacked, columns, joined, tables_of
 from tests.runner.support import invented
 
