@@ -273,7 +273,7 @@ class Arcs:
         """The arcs of a mask, or at some positions."""
         return replace(
             self,
-            index=np.ascontiguousarray(self.index[:, chosen]),
+            index=np.stack([ends[chosen] for ends in self.index]),
             weights=None if self.weights is None else self.weights[chosen],
             features=None if self.features is None else self.features[chosen],
             edge_types=self.edge_types[chosen] if self.schema else self.edge_types,

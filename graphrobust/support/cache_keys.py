@@ -61,5 +61,5 @@ def _content(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {str(name): _content(each) for name, each in value.items()}
     if isinstance(value, Sequence):
-        return [_content(each) for each in value]
+        return [each if type(each) is str else _content(each) for each in value]
     raise TypeError(f"A {type(value).__name__} cannot be part of a cache key.")

@@ -16,7 +16,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import graphrobust
 from graphrobust import InputError
-from graphrobust.data.tables.numbers_and_dates import Marks, read_date, read_number
+from graphrobust.data.tables.numbers_and_dates import Marks, bare_numbers, read_date, read_number
 from tests.data.support import SETS, features, from_tables, write_columns, write_rows
 from tests.helpers import cli, dense
 
@@ -99,6 +99,25 @@ def test_one_column_settles_the_marks_of_another(proof):
 def test_any_amount_with_cents_is_unambiguous(cents, marks):
     text = f"{cents / 100:,.2f}".translate(str.maketrans(",.", marks))
     assert read_number(text, Marks()) == (cents / 100, "")
+
+
+@given(
+    st.lists(
+        st.from_regex(r"[-$]?[0-9]{1,4}([., ][0-9]{1,3}){0,2}(e[0-9]|%)?", fullmatch=True),
+        max_size=3,
+    ),
+    st.sampled_from([None, ".", ","]),
+)
+def test_numbers_read_at_once_equal_those_read_singly(texts, decimal):
+    marks = Marks(decimal)
+    if (found := bare_numbers(texts, marks)) is not None:
+        assert [(value, "") for value in found] == [read_number(text, marks) for text in texts]
+
+
+def test_grouped_numbers_are_read_at_once_unless_they_are_ambiguous():
+    assert bare_numbers(["1.531,25", "-0,5"], Marks()).tolist() == [1531.25, -0.5]
+    assert bare_numbers(["1,531", "2"], Marks()) is None
+    assert bare_numbers(["1\x002"], Marks()) is None
 
 
 @given(st.datetimes(datetime.datetime(1970, 1, 1), datetime.datetime(2060, 1, 1)))

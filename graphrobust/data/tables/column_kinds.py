@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import count, tee
+from itertools import count, islice
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from graphrobust.data.tables.numbers_and_dates import (
     ORDERS,
     AmbiguousError,
     Marks,
+    bare_numbers,
     is_list,
     is_named_as_list,
     is_number,
@@ -58,10 +59,18 @@ def stated_kind(name: str) -> Kind | None:
 
 def plain_numbers(texts: Iterable[str]) -> np.ndarray | None:
     """A column as float32, fast, if it has only numbers as Python writes them, and gaps."""
-    one, same = tee(texts)
+
+    def converted(block: list[str]) -> np.ndarray:
+        try:
+            return np.array(list(map(float, block)), np.float32)
+        except ValueError:
+            return np.array(list(map(float, map(_AS_NAN.get, block, block))), np.float32)
+
+    rest = iter(texts)
+    blocks = iter(lambda: list(islice(rest, 2**12)), [])
     try:
         with np.errstate(over="ignore"):
-            numbers = np.fromiter(map(float, map(_AS_NAN.get, one, same)), np.float32)
+            numbers = np.concatenate([np.empty(0, np.float32), *map(converted, blocks)])
     except ValueError:
         return None
     return None if np.isinf(numbers).any() or np.isnan(numbers).all() else numbers
@@ -153,6 +162,10 @@ class Cells:
         marks = Marks(stated, (frozenset(facts), *proven, frozenset(earlier)))
         values = self._empty()
         numbers = values[:, 0]
+        bare = bare_numbers([self.distinct[place] for place in self.filled], marks)
+        if bare is not None and abs(bare).max() <= _LARGEST:
+            numbers[self.filled] = bare
+            return Column(self.name, "number", values[self.codes], spelling=sorted(facts))
         ambiguous: list[int] = []
         wrong: list[int] = []
         currencies: dict[str, int] = {}

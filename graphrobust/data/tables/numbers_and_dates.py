@@ -121,10 +121,15 @@ def _is_written_with(decimal: str, digits: str) -> bool:
     return False
 
 
+def _alike(joined: str) -> list[str]:
+    """One text for all that differ only in digits other than 0. NUL separates those `joined`."""
+    shapes = set(joined.encode(errors="replace").translate(_AS_ONES).split(b"\0"))
+    return [shape.decode() for shape in shapes]
+
+
 def proven_by(texts: Iterable[str]) -> frozenset[str]:
     """Such as 'decimal ,' from 0,5. An ambiguous 1,234 proves only that it is 'unsure ,'."""
-    alike = set("\0".join(texts).encode(errors="replace").translate(_AS_ONES).split(b"\0"))
-    forms = (_form(text.decode())[1] for text in alike if b"," in text or b"." in text)
+    forms = (_form(text)[1] for text in _alike("\0".join(texts)) if "," in text or "." in text)
     facts = set()
     for form in filter(None, forms):
         for mark in form.marks:
@@ -147,6 +152,20 @@ def read_number(text: str, marks: Marks) -> tuple[float, str]:
         decimal = mark if is_decimal else _NOTATIONS[mark][0]
     digits = text[slice(*form.span)].replace(_NOTATIONS[decimal][0], "").replace(decimal, ".")
     return float(digits.replace(" ", "").replace("'", "")) / form.divisor, form.currency
+
+
+def bare_numbers(texts: list[str], marks: Marks) -> np.ndarray | None:
+    """What `read_number` gives, all at once, if the texts share their marks and have no units."""
+    joined = "\0".join(texts)
+    if joined.count("\0") + 1 != len(texts):
+        return None
+    alike = _alike(joined)
+    for decimal, (thousands, _) in _NOTATIONS.items():
+        as_python = str.maketrans(decimal, ".", thousands)
+        with suppress(ValueError):
+            if all(read_number(t, marks) == (float(t.translate(as_python)), "") for t in alike):
+                return np.fromiter(map(float, joined.translate(as_python).split("\0")), np.float64)
+    return None
 
 
 def is_number(text: str) -> bool:

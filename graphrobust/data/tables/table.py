@@ -294,13 +294,14 @@ class Table:
         # and with everything if two ids have one hash.
         hashes = np.fromiter(map(hash, ids), np.int64)
         order = np.argsort(hashes)
-        are_distinct = np.diff(hashes[order]).all()
+        ascending = hashes[order]
+        are_distinct = np.diff(ascending).all()
         found = []
         for column in columns:
             wanted = np.fromiter(map(hash, self.each_text(column)), np.int64)
-            rows = np.argsort(wanted)
+            rows = np.argsort((wanted >> 48).astype(np.int16), kind="stable")  # nearly in order
             nodes = np.empty(len(self), np.int64)
-            nodes[rows] = order.take(np.searchsorted(hashes[order], wanted[rows]), mode="clip")
+            nodes[rows] = order.take(np.searchsorted(ascending, wanted[rows]), mode="clip")
             rest = np.flatnonzero((hashes[nodes] != wanted) | ~are_distinct)
             texts = map(unguarded, self._cells[rest, column].tolist())
             nodes[rest] = [
