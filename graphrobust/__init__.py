@@ -90,8 +90,8 @@ def _for_python(function: Any) -> Any:
     The library and the commands call the function itself, so they keep their own caller's spelling.
     """
     from graphrobust.graphs.threat_model import WORDS
+    from graphrobust.support.option_names import for_python
     from graphrobust.support.options import EVERY_OPTION, OF_FUNCTIONS
-    from graphrobust.support.spelling import for_python
 
     own = OF_FUNCTIONS.get(function.__name__, ())
     return for_python(function, [*own, *WORDS.values(), *EVERY_OPTION])

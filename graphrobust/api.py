@@ -32,9 +32,9 @@ from graphrobust.support.cache_keys import cache_key
 from graphrobust.support.errors import InputError
 from graphrobust.support.exits import exits_as_failures
 from graphrobust.support.files import PathLike, readable_name, require_writable
+from graphrobust.support.option_names import spelt_as
 from graphrobust.support.options import CONFIDENCE, DEFAULT_OUT, HOPS, RADIUS, SAMPLES, SEED
 from graphrobust.support.overwriting import guarding_files, reserve
-from graphrobust.support.spelling import spelt_as
 from graphrobust.verdicts.audit_budgets import levels_of
 from graphrobust.verdicts.audit_suite import suite_for
 from graphrobust.verdicts.certification import Certification

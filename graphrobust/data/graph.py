@@ -18,9 +18,9 @@ from graphrobust.data.tables.column_options import Columns, Request, refuse_unus
 from graphrobust.graphs.base import BaseGraph
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import PathLike
+from graphrobust.support.option_names import ARGUMENTS, spelt_as
 from graphrobust.support.options import CSBM, SEED
 from graphrobust.support.params import DEFAULT_SEED, resolve
-from graphrobust.support.spelling import ARGUMENTS, spelt_as
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data

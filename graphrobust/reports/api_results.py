@@ -26,7 +26,7 @@ from graphrobust.runner.spec_run import Run
 from graphrobust.support.errors import choose
 from graphrobust.support.exits import Status
 from graphrobust.support.files import portable
-from graphrobust.support.spelling import ARGUMENTS
+from graphrobust.support.option_names import ARGUMENTS
 from graphrobust.verdicts.audit_findings import Findings
 from graphrobust.verdicts.certification import Certified
 from graphrobust.verdicts.gates import Limits

@@ -14,7 +14,7 @@ from graphrobust.runner.spec.schema import with_keys_named
 from graphrobust.runner.spec.yaml_file import is_same_work
 from graphrobust.runner.store import Manifest, Store, place_of
 from graphrobust.support.errors import InputError
-from graphrobust.support.spelling import respelt
+from graphrobust.support.option_names import respelt
 from graphrobust.verdicts.grid import Budget, Place, estimate_of, grouped
 from graphrobust.verdicts.record_keys import Doubt
 from graphrobust.verdicts.records import Record, is_floor

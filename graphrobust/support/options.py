@@ -2,7 +2,7 @@
 
 The flags, a spec's keys and the reference page are made from these, and a test holds the Python
 signatures to them. A threat model's words are declared in `graphs/threat_model.py`. A help text
-names other options by their flags, which `spelling.py` rewrites for a spec or for Python.
+names other options by their flags, which `option_names.py` rewrites for a spec or for Python.
 """
 
 from pathlib import Path

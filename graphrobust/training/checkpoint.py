@@ -20,7 +20,7 @@ from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
 from graphrobust.support.file_header import Format
 from graphrobust.support.files import PathLike, atomic_path, existing_file
-from graphrobust.support.spelling import ARGUMENTS, spelt_as
+from graphrobust.support.option_names import ARGUMENTS, spelt_as
 from graphrobust.support.user_code import names_users_own
 from graphrobust.training.graph_checks import require_match
 from graphrobust.training.info import TrainingInfo

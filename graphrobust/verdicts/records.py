@@ -9,7 +9,7 @@ from graphrobust.attacks.unspent_budget import left_unspent
 from graphrobust.graphs.threat_model import LISTED, TARGET_ACCURACY
 from graphrobust.metrics.metric import OF_THE_RANKING
 from graphrobust.support.errors import DEBUG_HINT, WorkError
-from graphrobust.support.spelling import respelt
+from graphrobust.support.option_names import respelt
 from graphrobust.training.info import settings_digest
 from graphrobust.verdicts.record_keys import (
     KEYS,

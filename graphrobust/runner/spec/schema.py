@@ -26,8 +26,8 @@ from graphrobust.runner.spec.report import ReportSpec
 from graphrobust.runner.spec.yaml_file import Place, YamlFile
 from graphrobust.support import options
 from graphrobust.support.errors import InputError, unknown_name
+from graphrobust.support.option_names import AsKeys, respelt
 from graphrobust.support.params import DEFAULT_SEED, Name, Share
-from graphrobust.support.spelling import AsKeys, respelt
 
 PACKAGED = Path(__file__).parents[2] / "specs"
 

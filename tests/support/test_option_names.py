@@ -9,8 +9,8 @@ import graphrobust
 from graphrobust.graphs.threat_model import WORDS
 from graphrobust.runner.spec.schema import KEYS
 from graphrobust.support.errors import InputError
+from graphrobust.support.option_names import AsArguments, spelt_as
 from graphrobust.support.options import EVERY_OPTION
-from graphrobust.support.spelling import AsArguments, spelt_as
 from tests.helpers import cli
 
 ARGUMENTS = AsArguments([*WORDS.values(), *EVERY_OPTION])
