@@ -13,6 +13,7 @@ from importlib.util import find_spec
 from typing import Any, ClassVar, Literal, cast
 
 from graphrobust.attacks.task import AttackTask, Found
+from graphrobust.graphs.items import TASKS, require_task
 from graphrobust.graphs.perturbation import THREATS
 from graphrobust.graphs.threat_model import EVERYTHING, GOAL, flag
 from graphrobust.metrics.metric import METRICS, metric_name
@@ -84,6 +85,7 @@ class AttackEntry(Entry):
         one_target: It attacks one node at a time, so it needs targets with a budget each.
         takes_starts: It goes on from the task's `starts`.
         chooses_values: It chooses what its new edges carry, where that is free.
+        tasks: What the models that it attacks may predict. Any other task is refused by name.
         given: The function itself, where that was passed and not its name.
     """
 
@@ -97,6 +99,7 @@ class AttackEntry(Entry):
     one_target: bool = False
     takes_starts: bool = False
     chooses_values: bool = False
+    tasks: tuple[str, ...] = ("node",)
     given: Any = None
 
     built_in: ClassVar[bool] = True
@@ -145,6 +148,10 @@ class AttackEntry(Entry):
     @property
     def knows_types(self) -> bool:
         return "relations" in self.honours
+
+    def require_task(self, task: str, others: Iterable["AttackEntry"]) -> None:
+        able = [other.name for other in others if task in other.tasks]
+        require_task(self._title, self.tasks, task, able)
 
     def require_types(self, others: Iterable["AttackEntry"]) -> None:
         """Refuse a graph with types if it would make edges that the schema lacks."""
@@ -262,6 +269,7 @@ class UsersAttack(AttackEntry):
             given=given,
             honours=EVERYTHING,  # the verifier sees to that
             chooses_values=True,
+            tasks=TASKS,
         )
 
     def propose(self, task: AttackTask, settings: Mapping[str, Any]) -> Found:

@@ -175,6 +175,7 @@ def _threat_model(
     is_resolved = isinstance(given, ThreatModel)
     words = given.words if isinstance(given, ThreatModel) else checked_words(given)
     words = with_budget(words, has_ratio)
+    entry.require_task(graph.task, ATTACKS.builtin.values())
     if graph.schema:
         entry.require_types(ATTACKS.builtin.values())
     entry.require_applicable(words, ATTACKS.builtin.values())

@@ -37,9 +37,9 @@ class Graph(BaseGraph):
     Attributes:
         adjacency: The n × n SciPy CSR array of the simple graph: symmetric, 0/1 and loop-free.
         x: The n × d float32 features: a CSR array if they are mostly zero, and else dense.
-        y: Each node's class number, with -1 for none.
+        y: Each node's class number, with -1 for none. If there are `items`, it is each item's.
         num_classes: The number of classes.
-        split: The node numbers in `train`, `val` and `test`, and whether it is `inductive`.
+        split: The nodes, or `items`, in `train`, `val` and `test`, and whether it is `inductive`.
         origin: The `dataset`, `seed` and `settings` that made the clean graph.
         perturbation: The attack's `flips` and its description. The default, None, is no attack.
         names: The ids, class names and feature names. By default they are numbers.
@@ -48,6 +48,8 @@ class Graph(BaseGraph):
             A graph with a `schema` of node types and relations always has them.
         encoding: How a table's columns became features, as JSON values. The default, None, says
             that the features are the source's own numbers.
+        items: The nodes of each whole graph or pair, if its `task` is to classify those. The
+            default, None, is node classification.
 
     Example:
         >>> graph = graphrobust.generate(nodes=40, features=4, degree=4)

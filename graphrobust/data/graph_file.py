@@ -25,6 +25,7 @@ from graphrobust.graphs.arcs import ArcForm, Arcs, arc_keys
 from graphrobust.graphs.base import AnyGraph, BaseGraph, Names, Origin
 from graphrobust.graphs.edges import adjacency_from_keys, distinct, edge_keys
 from graphrobust.graphs.features import NO_EDITS, Edits, dense_rows, values_before
+from graphrobust.graphs.items import ItemNodes, TaskName
 from graphrobust.graphs.perturbation import AttackInfo, Perturbation
 from graphrobust.graphs.schema import Schema
 from graphrobust.graphs.split import PHASES, Split
@@ -33,7 +34,7 @@ from graphrobust.support.errors import InputError
 from graphrobust.support.file_header import Format
 from graphrobust.support.files import PathLike, atomic_path
 
-FORMAT = Format("graphrobust graph", 3)
+FORMAT = Format("graphrobust graph", 4)
 # The keys that came after release 0.1, each with what its absence from a header means.
 _LATER_KEYS = {
     "split_digest": None,
@@ -41,10 +42,13 @@ _LATER_KEYS = {
     "kept": (),
     "single_arcs": False,
     "changes_digest": None,
+    "task": "node",
+    "task_arrays": (),
 }
 
 SUFFIX = ".npz"
 ARCS = "arc_"
+ITEMS = "item_"
 REMOVED_ARCS = "removed_arc_"
 
 _EDITS = ("edit_nodes", "edit_features", "edit_values")
@@ -67,6 +71,8 @@ class GraphHeader:
     kept: Keep
     single_arcs: bool
     changes_digest: str | None
+    task: TaskName
+    task_arrays: tuple[str, ...]
 
     @staticmethod
     def of(graph: BaseGraph) -> "GraphHeader":
@@ -86,6 +92,8 @@ class GraphHeader:
             changes_digest=changes_digest(perturbation)
             if perturbation and has_threat_model
             else None,
+            task=graph.task,
+            task_arrays=tuple(graph.items.extra) if graph.items else (),
         )
 
     @property
@@ -109,7 +117,7 @@ class GraphHeader:
         self, kind: type[AnyGraph], source: str, raw: RawGraph, arrays: Any, removed: Arcs | None
     ) -> AnyGraph:
         """The graph of this header and these arrays, which must be those it was written for."""
-        nodes = len(raw.y)
+        nodes = raw.adjacency.shape[0]
         perturbation = None
         if self.attack:
             checked, relations = self._checked_flips(source, arrays, raw)
@@ -133,6 +141,7 @@ class GraphHeader:
             names=raw.names,
             arcs=raw.arcs,
             encoding=raw.encoding,
+            items=self._stored_items(source, arrays, len(raw.y), nodes),
         )
         if not self._matches(graph):
             raise InputError(
@@ -141,6 +150,20 @@ class GraphHeader:
                 "`generate` as a new graph."
             )
         return graph
+
+    def _stored_items(self, source: str, arrays: Any, count: int, nodes: int) -> ItemNodes | None:
+        """The reverse of `item_arrays`."""
+        if self.task == "node":
+            return None
+        starts = whole_numbers(source, f"the '{ITEMS}starts'", arrays.get(f"{ITEMS}starts"))
+        members = as_indices(source, f"the '{ITEMS}nodes'", arrays.get(f"{ITEMS}nodes"), nodes)
+        extra = {name: arrays.get(ITEMS + name) for name in self.task_arrays}
+        fits = starts.shape == (count + 1,) and members.shape == (starts[-1],) and not starts[0]
+        if not fits or (np.diff(starts) <= 0).any() or any(each is None for each in extra.values()):
+            raise InputError(
+                f"{source}: the '{ITEMS}*' arrays do not fit its labels. Make it again."
+            )
+        return ItemNodes(self.task, starts, members, extra)
 
     def _matches(self, graph: BaseGraph) -> bool:
         arcs = graph.arcs
@@ -161,7 +184,7 @@ class GraphHeader:
 
     def _checked_flips(self, source: str, arrays: Any, raw: RawGraph) -> tuple[np.ndarray, Any]:
         """The flips, and on a graph with types their relations."""
-        flips = as_indices(source, "the flips", arrays.get("flips"), len(raw.y))
+        flips = as_indices(source, "the flips", arrays.get("flips"), raw.adjacency.shape[0])
         may_repeat = self.attack and self.attack.threat_model.separate
         if raw.arcs and raw.arcs.schema:
             relations = whole_numbers(source, "the flips' relations", arrays.get(FLIP_RELATIONS))
@@ -202,11 +225,12 @@ def read_graph_file(kind: type[AnyGraph], path: PathLike) -> AnyGraph:
             )
         header = GraphHeader.read(source, str(arrays["meta"]))
         y = as_labels(source, arrays["labels"])
-        nodes = len(y)
+        stored = arrays.csr("adj_")
+        nodes = len(y) if header.task == "node" else stored.shape[0]
         x = checked_features(source, arrays.features(), nodes)
-        adjacency = _simple(source, arrays.csr("adj_"), nodes)
+        adjacency = _simple(source, stored, nodes)
         train, val, test = (
-            as_indices(source, f"idx_{phase}", arrays[f"idx_{phase}"], nodes).ravel()
+            as_indices(source, f"idx_{phase}", arrays[f"idx_{phase}"], len(y)).ravel()
             for phase in PHASES
         )
         arcs = removed = None
@@ -219,7 +243,7 @@ def read_graph_file(kind: type[AnyGraph], path: PathLike) -> AnyGraph:
             x,
             y,
             splits=(Split(train, val, test),),
-            names=arrays.names(x.shape, header.classes),
+            names=arrays.names(x.shape, header.classes, len(y)),
             arcs=arcs,
             encoding=arrays.encoding(),
         )
@@ -246,7 +270,7 @@ def graph_arrays(graph: BaseGraph) -> dict[str, Any]:
     arrays |= csr_arrays("attr_", graph.x) if sparse.issparse(graph.x) else {"attr_matrix": graph.x}
     arrays["labels"] = graph.y
     arrays |= {f"idx_{phase}": getattr(graph.split, phase) for phase in PHASES}
-    arrays |= arc_arrays(ARCS, graph.arcs)
+    arrays |= arc_arrays(ARCS, graph.arcs) | item_arrays(graph.items)
     if graph.perturbation:
         arrays["flips"] = graph.perturbation.flips
         arrays |= arc_arrays(REMOVED_ARCS, graph.perturbation.removed_arcs)
@@ -270,6 +294,11 @@ def arc_arrays(prefix: str, arcs: Arcs | None) -> dict[str, np.ndarray]:
     if arcs.schema:
         arrays |= {"types": arcs.edge_types, "node_types": arcs.node_types}
     return {prefix + key: array for key, array in arrays.items() if array is not None}
+
+
+def item_arrays(items: ItemNodes | None) -> dict[str, np.ndarray]:
+    arrays = {"starts": items.starts, "nodes": items.nodes, **items.extra} if items else {}
+    return {ITEMS + key: array for key, array in arrays.items()}
 
 
 def stored_arcs(source: str, prefix: str, arrays: Any, form: ArcForm, nodes: int) -> Arcs:

@@ -73,16 +73,17 @@ class Arrays:
         """DeepRobust's two ways to store them."""
         return self.csr("attr_") if "attr_data" in self else self["attr_matrix"]
 
-    def names(self, shape: tuple[int, int], classes: int) -> Names:
+    def names(self, shape: tuple[int, int], classes: int, items: int = 0) -> Names:
         """Ours, or else those that some of DeepRobust's files have as text arrays."""
         if "names" in self:
             names = self._json("names", Names)
         else:
             names = Names(*map(self._texts, ("node_names", "class_names", "attr_names")))
-        for texts, count in ((names.nodes, shape[0]), (names.features, shape[1])):
+        named = (names.nodes, names.features, names.items)
+        for texts, count in zip(named, (*shape, items), strict=True):
             if texts is not None and len(texts) != count:
                 raise InputError(
-                    f"{self.path} has {len(texts)} names for {count} nodes or features. "
+                    f"{self.path} has {len(texts)} names for {count} nodes, features or items. "
                     "Correct them."
                 )
         ids = names.nodes or []

@@ -11,6 +11,7 @@ from scipy import sparse
 from graphrobust.graphs.arcs import Arcs
 from graphrobust.graphs.edges import toggle
 from graphrobust.graphs.features import Features, as_features, edited, values_before, with_rows
+from graphrobust.graphs.items import ItemNodes, TaskName
 from graphrobust.graphs.perturbation import Perturbation
 from graphrobust.graphs.schema import Schema
 from graphrobust.graphs.split import PHASES, UNLABELLED, Split
@@ -23,11 +24,12 @@ from graphrobust.support.params import DEFAULT_SEED
 
 @dataclass(frozen=True)
 class Names:
-    """The user's own words for the nodes, classes and features. Numbers stand in for None."""
+    """The user's own words for the nodes, classes, features and items. None means numbers."""
 
     nodes: list[str] | None = None
     classes: list[str] | None = None
     features: list[str] | None = None
+    items: list[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,17 @@ class BaseGraph:
     names: Names = Names()
     arcs: Arcs | None = None
     encoding: dict[str, Any] | None = None
+    items: ItemNodes | None = None
+
+    @property
+    def task(self) -> TaskName:
+        """What is predicted: the class of each 'node', 'graph' or 'edge', or each 'link'."""
+        return self.items.task if self.items else "node"
+
+    @property
+    def node_labels(self) -> np.ndarray:
+        """`y`, unless the labels are of other items. Then no node has one."""
+        return np.full(self.num_nodes, UNLABELLED) if self.items else self.y
 
     @property
     def node_ids(self) -> list[str]:
@@ -99,7 +112,9 @@ class BaseGraph:
     @property
     def node_types(self) -> np.ndarray:
         """The number of each node's type in the `schema`, and 0 without one."""
-        return self.arcs.node_types if self.arcs and self.schema else np.zeros_like(self.y)
+        if self.arcs and self.schema:
+            return self.arcs.node_types
+        return np.zeros(self.num_nodes, self.y.dtype)
 
     @property
     def of_labelled_type(self) -> np.ndarray:
@@ -183,7 +198,7 @@ class BaseGraph:
             self,
             adjacency=self.adjacency[own, own],
             x=as_features(self.x[own]),
-            y=self.y[own],
+            y=self.y if self.items else self.y[own],
             arcs=self.arcs and replace(self.arcs, node_types=self.arcs.node_types[own]),
             names=replace(self.names, nodes=self.names.nodes and self.names.nodes[own]),
         )
@@ -201,6 +216,7 @@ class BaseGraph:
         """Of the edges, features, labels and split, as they are now."""
         sets = [self.split[phase] for phase in PHASES]
         kept = self.arcs.content if self.arcs else []
+        kept = [*kept, *self.items.content] if self.items else kept
         if self.perturbation and self.separate:
             done = self.perturbation
             kept = [*kept, self.targets, done.rows, done.owners, *done.edits, done.edit_owners]
@@ -239,12 +255,13 @@ class BaseGraph:
         adjacency = self.adjacency.copy()
         adjacency.resize((self.num_nodes + len(x),) * 2)
         ids = self.names.nodes
+        unlabelled = np.full(0 if self.items else len(x), UNLABELLED, self.y.dtype)
         return replace(
             self,
             adjacency=adjacency,
             arcs=arcs,
             x=with_rows(self.x, x),
-            y=np.concatenate([self.y, np.full(len(x), UNLABELLED, self.y.dtype)]),
+            y=np.concatenate([self.y, unlabelled]),
             names=replace(self.names, nodes=ids and ids + _injected_ids(len(x), set(ids))),
         )
 

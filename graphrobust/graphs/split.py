@@ -15,7 +15,7 @@ UNLABELLED = -1
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Node indices. An inductive split keeps each phase from seeing the later phases' nodes."""
+    """Numbers of nodes, or of other items. An inductive split hides the later phases' ones."""
 
     train: np.ndarray
     val: np.ndarray
@@ -26,7 +26,9 @@ class Split:
         """The phase's nodes in ascending order, so that no result depends on their listing."""
         return np.sort(getattr(self, phase))
 
-    def check(self, y: np.ndarray, source: str, ids: Sequence[str] | None = None) -> None:
+    def check(
+        self, y: np.ndarray, source: str, ids: Sequence[str] | None = None, noun: str = "node"
+    ) -> None:
         """Only the validation set may be empty: a model that is already trained needs none."""
 
         def first(nodes: np.ndarray) -> str:
@@ -36,22 +38,24 @@ class Split:
         for number, phase in enumerate(PHASES):
             nodes = self[phase]
             if not len(nodes) and phase != "val":
-                raise InputError(f"{source}: the {phase} set is empty. Give it a node.")
+                raise InputError(f"{source}: the {phase} set is empty. Give it one {noun} or more.")
             if ((nodes < 0) | (nodes >= len(y))).any():
-                raise InputError(f"{source}: the {phase} set has a node outside 0 to {len(y) - 1}.")
+                raise InputError(
+                    f"{source}: the {phase} set has a {noun} outside 0 to {len(y) - 1}."
+                )
             if len(twice := nodes[1:][nodes[1:] == nodes[:-1]]):
                 raise InputError(
-                    f"{source}: the {phase} set lists node {first(twice)} twice. Remove one."
+                    f"{source}: the {phase} set lists {noun} {first(twice)} twice. Remove one."
                 )
             if len(shared := nodes[owner[nodes] >= 0]):
                 earlier = PHASES[owner[shared[0]]]
                 raise InputError(
-                    f"{source}: node {first(shared)} is in both the {earlier} and the {phase} set. "
-                    "Put each node in one set at most."
+                    f"{source}: {noun} {first(shared)} is in both the {earlier} and the {phase} "
+                    f"set. Put each {noun} in one set at most."
                 )
             if len(blank := nodes[y[nodes] == UNLABELLED]):
                 raise InputError(
-                    f"{source}: node {first(blank)} is in the {phase} set but has no label. "
+                    f"{source}: {noun} {first(blank)} is in the {phase} set but has no label. "
                     "Label it, or take it out of the split."
                 )
             owner[nodes] = number

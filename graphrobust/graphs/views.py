@@ -7,8 +7,9 @@ from scipy import sparse
 
 from graphrobust.graphs.arcs import Arcs
 from graphrobust.graphs.base import AnyGraph, BaseGraph
-from graphrobust.graphs.edges import toggle
+from graphrobust.graphs.edges import distinct, toggle
 from graphrobust.graphs.features import Features
+from graphrobust.graphs.items import ItemNodes
 from graphrobust.graphs.split import PHASES, Phase
 from graphrobust.support.digest import digest
 
@@ -19,7 +20,8 @@ _HELD_OUT_EVERY = 5
 class View:
     """A subgraph. `targets` are the positions in it of the phase's own nodes.
 
-    `shown` marks its nodes among the whole graph's, and is None if it has them all.
+    `shown` marks its nodes among the whole graph's, and is None if it has them all. If other
+    `items` than nodes are classified, it has those that lie within it, and no node has a label.
     """
 
     adjacency: sparse.csr_array
@@ -28,6 +30,7 @@ class View:
     targets: np.ndarray
     arcs: Arcs | None = None
     shown: np.ndarray | None = None
+    items: ItemNodes | None = None
 
     @property
     def labels(self) -> np.ndarray:
@@ -50,7 +53,9 @@ class View:
         position = np.argsort(order)
         arcs = self.arcs and self.arcs.renumbered(position)
         adjacency = self.adjacency[order][:, order].sorted_indices()
-        return View(adjacency, self.x[order], self.y[order], position[self.targets], arcs)
+        items = self.items and self.items.renumbered(position)
+        x, y = self.x[order], self.y[order]
+        return View(adjacency, x, y, position[self.targets], arcs, items=items)
 
 
 def visible_nodes(graph: BaseGraph, phase: Phase) -> np.ndarray:
@@ -58,10 +63,13 @@ def visible_nodes(graph: BaseGraph, phase: Phase) -> np.ndarray:
 
     Then the later phases' nodes are left out, and so are components without a node of this phase.
     An evasion attack hides no node from testing, so that the nodes keep their numbers in its view.
+    Of a collection of graphs, each phase sees its own.
     """
     nodes = np.arange(graph.num_nodes)
     if not graph.split.inductive:
         return nodes
+    if graph.items:
+        return _own_nodes(graph, phase)
     from scipy.sparse.csgraph import connected_components
 
     for later in PHASES[PHASES.index(phase) + 1 :]:
@@ -76,21 +84,28 @@ def visible_nodes(graph: BaseGraph, phase: Phase) -> np.ndarray:
     return reached
 
 
+def _own_nodes(graph: BaseGraph, phase: Phase) -> np.ndarray:
+    own = graph.split[phase]
+    return distinct(graph.items.only(own).nodes) if graph.items else own
+
+
 def view(graph: BaseGraph, phase: Phase) -> View:
-    nodes, own = visible_nodes(graph, phase), graph.split[phase]
+    nodes, own = visible_nodes(graph, phase), _own_nodes(graph, phase)
     targets = own if len(nodes) == graph.num_nodes else np.searchsorted(nodes, own)
     return replace(subgraph(graph, nodes), targets=targets)
 
 
 def subgraph(graph: BaseGraph, nodes: np.ndarray) -> View:
     """On these ascending nodes, none of which is a target."""
+    y, items = graph.node_labels, graph.items
     if len(nodes) == graph.num_nodes:
-        return View(graph.adjacency, graph.inputs, graph.y, nodes[:0], graph.arcs)
+        return View(graph.adjacency, graph.inputs, y, nodes[:0], graph.arcs, items=items)
     adjacency = graph.adjacency[nodes][:, nodes].sorted_indices()
     arcs = graph.arcs and graph.arcs.among(nodes)
     shown = np.zeros(graph.num_nodes, bool)
     shown[nodes] = True
-    return View(adjacency, graph.inputs[nodes], graph.y[nodes], nodes[:0], arcs, shown)
+    items = items and items.among(shown)
+    return View(adjacency, graph.inputs[nodes], y[nodes], nodes[:0], arcs, shown, items)
 
 
 def training_digest(graph: BaseGraph) -> str:
@@ -101,6 +116,9 @@ def training_digest(graph: BaseGraph) -> str:
         parts += [val.adjacency, val.x]
     if train.arcs and val.arcs:
         parts += train.arcs.content + val.arcs.content
+    if graph.items:
+        known = [graph.split["train"], graph.split["val"]]
+        parts += [*graph.items.content, *known, graph.y[np.concatenate(known)]]
     return digest(*parts, graph.split["test"], graph.num_classes)
 
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 from scipy import sparse
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from graphrobust.compute.optim import Adam, ParameterGroup
 from graphrobust.compute.sparse import Pattern, SparseMatrix
 from graphrobust.graphs.features import Features
+from graphrobust.graphs.items import ItemNodes
 from graphrobust.graphs.views import View
 
 log = logging.getLogger(__name__)
@@ -40,6 +41,8 @@ class Model(nn.Module):
     wraps: ClassVar[bool] = False
     # Any other change that leaves its output alone is taken for a slip.
     ignores: tuple[str, ...] = (EDGE_VALUES,)
+    # The graphs or pairs that `prepare` makes it give a row for. None is a row for each node.
+    items: ItemNodes | None = None
 
     def __init__(self) -> None:
         super().__init__()
@@ -60,6 +63,11 @@ class Model(nn.Module):
         log.warning("%s", text)
         self.warnings[text] = "unsound-model" if is_fault else "training-note"
 
+    def scoring(self, items: ItemNodes | None) -> Self:
+        """From now on, `prepare` is given versions of a view that has these items."""
+        self.items = items
+        return self
+
     def prepare(self, x: NodeFeatures, adjacency: SparseMatrix) -> Any:
         """The work that depends on the graph but not on the weights, done once for each graph.
 
@@ -71,12 +79,12 @@ class Model(nn.Module):
     def prepare_view(
         self, view: View, device: torch.device, dtype: torch.dtype = torch.float32
     ) -> Any:
-        return self.prepare(*tensors_of(view, device, dtype))
+        return self.scoring(view.items).prepare(*tensors_of(view, device, dtype))
 
     def prepare_training(self, view: View, device: torch.device) -> Any:
         seen = tensors_of(view, device)
         self.begin_training(*seen)
-        return self.prepare(*seen)
+        return self.scoring(view.items).prepare(*seen)
 
     def preparer_near(self, adjacency: SparseMatrix) -> Preparer:
         """`prepare` for an attack on this graph. It may freeze what has no gradient."""
@@ -84,7 +92,7 @@ class Model(nn.Module):
 
     def for_attack(self, seen: View) -> "Model":
         """The model as an attacker runs it on versions of this view. Only a wrapper differs."""
-        return self
+        return self.scoring(seen.items)
 
     def is_given_values(self, seen: View) -> bool:
         """Whether the weights or features of the view's edges reach it."""

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import BeforeValidator
 
 from graphrobust.data.graph import Graph
+from graphrobust.graphs.items import TASKS, require_task
 from graphrobust.models.hardening import Hardening
 from graphrobust.models.signatures import (
     OF_TYPES,
@@ -36,6 +37,7 @@ from graphrobust.support.errors import (
 from graphrobust.support.params import Count, NonNegative, Param, Positive, literal
 from graphrobust.support.registry import Entry
 from graphrobust.support.user_code import is_model_file, load_target, object_name
+from graphrobust.tasks import BY_NAME
 
 if TYPE_CHECKING:
     from graphrobust.models.base import Model
@@ -135,7 +137,8 @@ class ModelEntry(Entry):
     """A model's registration. The trainer's settings join its `params`, unless it has a procedure.
 
     `grid` is for tuning. One that `reads_types` is built from all the graph's `Sizes`.
-    `is_predictor` says that it was taken in as one, and is run as it is.
+    `is_predictor` says that it was taken in as one, and is run as it is. It is refused for
+    any task but its `tasks`.
     """
 
     grid: Mapping[str, Sequence[Any]] = field(default_factory=dict)
@@ -146,6 +149,7 @@ class ModelEntry(Entry):
     hardening: Hardening | None = None
     reads_types: bool = False
     is_predictor: bool = False
+    tasks: tuple[str, ...] = TASKS
 
     def __post_init__(self) -> None:
         of_hardening = self.hardening.entry.params if self.hardening else ()
@@ -275,11 +279,14 @@ class ModelEntry(Entry):
         return self.construct(self.model_arguments(params), Sizes(in_channels, out_channels))
 
     def construct(self, arguments: Mapping[str, Any], sizes: Sizes) -> "Model":
+        if head := BY_NAME[sizes.task].head:
+            return load_target(head)(self, arguments, sizes)
         if self.reads_types:
             return self.load()(sizes, **arguments)
         return self.load()(sizes.features, sizes.classes, **arguments)
 
     def require_applicable(self, graph: Graph, threat: str | None) -> None:
+        require_task(self.name, self.tasks, graph.task)
         if self.needs_features and not graph.num_features:
             raise NotApplicableError(
                 f"{self.name} compares features, and {graph.origin.dataset} has none, "

@@ -252,6 +252,7 @@ class Sizes(NamedTuple):
     nodes: int | None = None
     schema: Schema | None = None
     node_counts: tuple[int, ...] = ()  # of each type
+    task: str = "node"
 
     @property
     def features_by_type(self) -> dict[str, int]:

@@ -41,7 +41,7 @@ class TypedModel(Model):
     def prepare_view(
         self, view: View, device: torch.device, dtype: torch.dtype = torch.float32
     ) -> Any:
-        return self.prepare(*tensors_of(view, device, dtype), view.arcs)
+        return self.scoring(view.items).prepare(*tensors_of(view, device, dtype), view.arcs)
 
     def scaled_output(self, x: NodeFeatures, arcs: Arcs, factors: Tensor) -> Tensor:
         """The output, differentiable in a factor on each arc."""

@@ -1,10 +1,14 @@
-"""What is predicted. A new task takes a file beside this, and a line in `task_of`."""
+"""What is predicted. A new task takes a file beside this, and a line in `BY_NAME`."""
 
 from graphrobust.data.graph import Graph
 from graphrobust.tasks.base import PredictionTask
 from graphrobust.tasks.nodes import NodeClassification
 
+BY_NAME: dict[str, type[PredictionTask]] = {
+    "node": NodeClassification,
+}
+
 
 def task_of(graph: Graph) -> PredictionTask:
     """The task that this graph poses."""
-    return NodeClassification(graph)
+    return BY_NAME[graph.task](graph)

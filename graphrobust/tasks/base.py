@@ -7,13 +7,15 @@ and an attack's targets are sets of those numbers.
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 import numpy as np
 from scipy import sparse
 
 from graphrobust.data.graph import Graph
+from graphrobust.graphs.items import NOUNS, ItemNodes
 from graphrobust.graphs.split import Phase, Split
+from graphrobust.graphs.views import visible_nodes
 from graphrobust.metrics.scores import are_probabilities
 
 if TYPE_CHECKING:
@@ -64,9 +66,22 @@ class Predictions:
 
 @dataclass(frozen=True, eq=False)
 class PredictionTask(ABC):
-    """What is predicted on one graph. A task defines the abstract members, and the rest follows."""
+    """What is predicted on one graph. A task defines the abstract members, and the rest follows.
+
+    `trainer` names the class that fits its models. `head` names a function `(entry, arguments,
+    sizes)` that builds a built-in model for it, unless such a model serves as it is.
+    """
 
     graph: Graph
+
+    default_metric: ClassVar[str] = "accuracy"
+    trainer: ClassVar[str] = "graphrobust.training.trainer:Trainer"
+    head: ClassVar[str | None] = None
+
+    @property
+    def noun(self) -> str:
+        """What messages call an item."""
+        return NOUNS[self.graph.task]
 
     @property
     @abstractmethod
@@ -123,3 +138,48 @@ class PredictionTask(ABC):
         """Among those that occur in the training set."""
         sizes = self.class_sizes("train")
         return int(np.where(sizes > 0, sizes, np.inf).argmin())
+
+
+@dataclass(frozen=True, eq=False)
+class RowItems(Items):
+    """Items whose scores are these `rows` of the output."""
+
+    rows: np.ndarray
+
+    def scores(self, output: Output) -> Output:
+        return output[self.rows]
+
+
+class StatedItems(PredictionTask):
+    """A task on the graph's own `items`. A model gives a row for each that its view has."""
+
+    @property
+    def stated(self) -> ItemNodes:
+        assert self.graph.items
+        return self.graph.items
+
+    @property
+    def ids(self) -> list[str]:
+        return self.graph.names.items or [str(item) for item in range(self.stated.count)]
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.graph.y
+
+    @property
+    def split(self) -> Split:
+        return self.graph.split
+
+    @cached_property
+    def nodes_by_item(self) -> sparse.csr_array:
+        return self.stated.matrix(self.graph.num_nodes)
+
+    def shown(self, phase: Phase) -> np.ndarray:
+        mask = np.zeros(self.graph.num_nodes, bool)
+        mask[visible_nodes(self.graph, phase)] = True
+        return self.stated.within(mask)
+
+    def items(self, phase: Phase, numbers: np.ndarray | None = None) -> RowItems:
+        numbers = self.split[phase] if numbers is None else numbers
+        nodes = np.searchsorted(visible_nodes(self.graph, phase), self.nodes_of(numbers))
+        return RowItems(self.labels[numbers], nodes, np.searchsorted(self.shown(phase), numbers))

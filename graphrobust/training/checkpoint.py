@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from torch_geometric.data import Data
 
 SUFFIX = ".safetensors"
-FORMAT = Format("graphrobust checkpoint", 2)
+FORMAT = Format("graphrobust checkpoint", 3)
 
 # What earlier releases did not store, with the value that stands for what they did.
 _ADDED_FIELDS: dict[str, Any] = {
@@ -154,6 +154,7 @@ class TrainedModel(StoredModel):
         extra += [info.copies_digest] if info.copies_digest else []
         extra += [info.harden, info.trained_against] if info.harden else []
         extra += [info.answers.sketch, info.answers.gives_probability] if info.answers else []
+        extra += [] if info.task == "node" else [info.task]
         return digest(info.model, info.stated_params, info.seed, info.graph_digest, content, *extra)
 
     def _tensors(self) -> Weights:

@@ -9,6 +9,8 @@ import torch
 from graphrobust.data.graph import Graph
 from graphrobust.models.base import Model
 from graphrobust.models.entry import ModelEntry
+from graphrobust.support.user_code import load_target
+from graphrobust.tasks import task_of
 from graphrobust.training.trainer import Trainer
 
 
@@ -52,7 +54,7 @@ class Defence:
         yield graph
 
     def trainer(self, member: Model, graph: Graph, device: torch.device) -> Trainer:
-        return Trainer(member, graph, self.params, device)
+        return load_target(task_of(graph).trainer)(member, graph, self.params, device)
 
     def wrapped(self, members: Sequence[Model]) -> Model:
         return members[0]

@@ -192,6 +192,7 @@ class Fitter:
                 schema=sizes.schema,
                 node_counts=sizes.node_counts,
                 flattened=flattened,
+                task=graph.task,
             )
             state = {name: tensor.cpu() for name, tensor in copy_weights(model.owner).items()}
             is_users = isinstance(members[0], UserModel)
@@ -247,7 +248,7 @@ def sizes_of(graph: Graph) -> Sizes:
     clean, schema = graph.clean, graph.schema
     counts = np.bincount(clean.node_types, minlength=len(schema.node_types)) if schema else ()
     totals = (graph.inputs.shape[1], graph.num_classes, clean.num_nodes)
-    return Sizes(*totals, schema, tuple(map(int, counts)))
+    return Sizes(*totals, schema, tuple(map(int, counts)), graph.task)
 
 
 def _check(model: Model, graph: Graph, device: torch.device) -> FinalCheck:

@@ -12,6 +12,7 @@ from graphrobust.data.edge_attributes import EDGE_FEATURES, WEIGHTS, kept_by
 from graphrobust.data.graph import Graph
 from graphrobust.data.graph_file import changes_digest
 from graphrobust.data.pyg import DROPPED, KEPT_BY
+from graphrobust.graphs.items import TITLES
 from graphrobust.graphs.split import PHASES
 from graphrobust.graphs.views import training_digest, view
 from graphrobust.models.base import Model
@@ -30,11 +31,20 @@ _DIGITS = 12
 
 def require_match(trained: StoredModel, graph: Graph) -> None:
     """Refuse a graph that this model cannot be tested on."""
+    require_same_task(trained.info, graph.task)
     trained.model_entry().require_applicable(graph, graph.threat)
     _require_trained_on(trained.info, graph)
     require_inputs_of(trained, graph)
     if trained.info.answers:
         require_same_answers(trained, graph.for_training)
+
+
+def require_same_task(info: TrainingInfo, task: str) -> None:
+    if info.task != task:
+        raise InputError(
+            f"The model {info.model} was trained for {TITLES[info.task]}, and this graph is for "
+            f"{TITLES[task]}. Train a model on this graph, or give one of the model's own task."
+        )
 
 
 def graph_parts(graph: Graph) -> dict[str, str]:
@@ -43,7 +53,7 @@ def graph_parts(graph: Graph) -> dict[str, str]:
         "edges": [graph.adjacency],
         "features": [graph.inputs],
         "split": [*(graph.split[phase] for phase in PHASES), graph.split.inductive],
-        "labels": [view(graph, "train").labels, graph.y[graph.split["val"]], graph.num_classes],
+        "labels": [graph.y[graph.split["train"]], graph.y[graph.split["val"]], graph.num_classes],
     }
     if graph.arcs:
         whole["edges"] += graph.arcs.content
@@ -58,6 +68,7 @@ def meanings(graph: Graph) -> dict[str, str]:
 
 def require_same_inputs(info: TrainingInfo, graph: Graph) -> None:
     """Refuse another graph whose numbers do not mean what the model's did."""
+    require_same_task(info, graph.task)
     _require_same_types(info, graph)
     width = graph.inputs.shape[1]
     found = meanings(graph)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from graphrobust.graphs.items import TaskName
 from graphrobust.graphs.schema import Schema
 from graphrobust.models.hardening import Hardening
 from graphrobust.models.signatures import Sizes
@@ -54,6 +55,7 @@ class TrainingInfo:
         flattened: Whether the graph had types, and the model was shown it without them.
         filled_in: The keys of `params` that were added when an older file was opened.
         answers: By which a function or an exported model is known again. None for any other.
+        task: What it predicts: the class of a "node", "graph" or "edge", or a "link".
     """
 
     model: str
@@ -100,12 +102,14 @@ class TrainingInfo:
     node_counts: tuple[int, ...] = ()
     flattened: bool = False
     answers: Answers | None = None
+    task: TaskName = "node"
 
     @property
     def sizes(self) -> Sizes:
         """Those that its constructor got."""
         counts = (self.in_channels, self.out_channels, self.num_nodes)
-        return Sizes(*counts, self.schema, self.node_counts).with_outputs(self.class_outputs)
+        sizes = Sizes(*counts, self.schema, self.node_counts, self.task)
+        return sizes.with_outputs(self.class_outputs)
 
     @property
     def stated_params(self) -> dict[str, Any]:

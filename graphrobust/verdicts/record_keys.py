@@ -101,6 +101,7 @@ class GraphKeys(KeyGroup):
 
     graph: str | None = key("The graph's file. After `attack` it is the attacked one.")
     dataset: str = key("The dataset's name.", "")
+    task: str = key("What is predicted: `node`, `graph`, `link` or `edge`.", "node")
     split_seed: int = key("The seed of the split, and of a synthetic graph.", 0)
     nodes: int = key("The number of nodes.", 0)
     edges: int = key("The number of undirected edges. With types, those of all relations.", 0)

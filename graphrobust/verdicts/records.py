@@ -177,6 +177,7 @@ def graph_fields(graph: "Graph", tested: "TrainedModel | None" = None) -> Record
     fields = Record(
         record_kind="graph",
         dataset=graph.origin.dataset,
+        task=graph.task,
         split_seed=graph.origin.seed,
         nodes=graph.num_nodes - injected,
         edges=edges,

@@ -42,7 +42,7 @@ def test_a_version_1_graph_is_saved_in_the_current_format_with_the_same_digests(
 
     graph = graphrobust.load(old)
     graph.save("new.npz")
-    assert (header(old)["format_version"], header("new.npz")["format_version"]) == (1, 3)
+    assert (header(old)["format_version"], header("new.npz")["format_version"]) == (1, 4)
     assert header("new.npz")["clean_digest"] == header(old)["clean_digest"]
     assert graphrobust.load("new.npz").digest == graph.digest
 

@@ -82,7 +82,7 @@ def test_a_checkpoint_gives_the_wrapped_model_back_and_needs_a_new_reader(model,
     np.testing.assert_array_equal(loaded.module(data.x, data.edge_index), scores)
     assert len(np.unique(scores)) <= 6
     with safetensors.safe_open("model.safetensors", "pt") as opened:
-        assert json.loads(opened.metadata()["graphrobust"])["format_version"] == 2
+        assert json.loads(opened.metadata()["graphrobust"])["format_version"] == 3
     again = graphrobust.train(GRAPH, loaded.model_entry(), params=loaded.info.params)
     assert again.digest == trained.digest
 

@@ -76,7 +76,7 @@ class EitherEnd(PredictionTask):
 
 def test_a_task_of_pairs_is_trained_scored_and_listed(monkeypatch, tmp_path):
     attacked = graphrobust.attack(GRAPH, "dice", ratio=1)
-    monkeypatch.setattr(tasks, "NodeClassification", EitherEnd)
+    monkeypatch.setitem(tasks.BY_NAME, "node", EitherEnd)
     trained = graphrobust.train(GRAPH, "gcn", params={"epochs": 40})
 
     def is_right(graph):

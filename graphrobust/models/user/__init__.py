@@ -120,8 +120,9 @@ class UserModel(TypedModel):
             inputs = Inputs.of_arcs(self._features, arcs, takes("edge_weight"), takes("edge_attr"))
             if inputs.edge_attr is not None:
                 self._typical_edge = typical_edge(arcs)
-            return inputs
+            return replace(inputs, items=self.items)
         inputs = Inputs.of_adjacency(self._features, adjacency, self.takes_weights)
+        inputs = replace(inputs, items=self.items)
         # An attack that works on the simple view must still be able to call the module.
         return inputs if self._typical_edge is None else inputs.with_each_edge(self._typical_edge)
 

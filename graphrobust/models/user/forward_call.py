@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from graphrobust.graphs.items import NOUNS, TITLES
 from graphrobust.graphs.schema import Schema
-from graphrobust.models.user.inputs import Inputs
+from graphrobust.models.user.inputs import OF_ITEMS, Inputs
 from graphrobust.models.user.module_state import unset_read_by, words_in_forward
 from graphrobust.models.user.typed_inputs import TypedInputs
 from graphrobust.support.errors import InputError
@@ -22,7 +23,7 @@ _DENSE_TRIAL_NODES = 6000
 _BY_TYPE = re.compile(r"_(dict|by_type)$")
 _LAYERS_BY_TYPE = ("HeteroConv", "HANConv", "HGTConv", "HeteroDictLinear")
 _TYPES = {"edge_type": "edge_types?|etypes?", "node_type": "node_types?|ntypes?"}
-_FURTHER = ("edge_weight", "edge_attr", *_TYPES)
+_FURTHER = ("edge_weight", "edge_attr", *_TYPES, *OF_ITEMS)
 NO_TYPES = "Generate it from a HeteroData, a Data with edge_type, or a table for each type."
 _SMALLEST = 1e-30  # keeps the logarithm of a probability of 0 finite
 
@@ -110,6 +111,13 @@ class Calling:
             raise InputError(
                 f"{self._name} needs {min(lacking)}, and is shown a graph without types. {remedy}"
             )
+        for meaning in OF_ITEMS.keys() & self._required:
+            if given[self._named[meaning]] is None:
+                task = inputs.items.task if inputs.items else "node"
+                raise InputError(
+                    f"{self._name} needs {meaning}, as a model for {TITLES[OF_ITEMS[meaning][0]]} "
+                    f"does, and this graph is for {TITLES[task]}. Give a graph of the model's task."
+                )
         if "edge_attr" in self._required and inputs.edge_attr is None:
             raise InputError(
                 f"{self._name} needs edge_attr, and the graph has no edge features. "
@@ -225,7 +233,9 @@ def scores_of(output: Any, name: str, inputs: Inputs, classes: int) -> Tensor:
     """
     scores = output[0] if isinstance(output, tuple | list) and output else output
     nodes, each = inputs.num_nodes, "node"
-    if isinstance(inputs, TypedInputs):
+    if inputs.items:
+        nodes, each = inputs.items.count, NOUNS[inputs.items.task]
+    elif isinstance(inputs, TypedInputs):
         labelled = inputs.schema.metadata[0][inputs.schema.labelled]
         if isinstance(scores, Mapping):
             scores = scores.get(labelled)

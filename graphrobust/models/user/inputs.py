@@ -9,11 +9,14 @@ from torch import Tensor
 
 from graphrobust.compute.sparse import SparseMatrix, degree_power
 from graphrobust.graphs.arcs import Arcs
+from graphrobust.graphs.items import ItemNodes
 from graphrobust.models.base import NodeFeatures, as_dense
 from graphrobust.models.user.lazy_features import Formation, LazyFeatures
 from graphrobust.support.memory import require_memory
 
 WIDE = 256  # from this many dense features on, multiplying before passing messages pays
+# The arguments that say what to score, each with the tasks that have it.
+OF_ITEMS = {"batch": ("graph",), "edge_label_index": ("link", "edge")}
 
 
 class _Reused:
@@ -81,13 +84,14 @@ class Features:
 class Inputs:
     """One graph as PyG's tensors. `edge_index` has the sources and then the targets.
 
-    `edge_weight` is None if all are 1.
+    `edge_weight` is None if all are 1. `items` are those to score, if they are not the nodes.
     """
 
     features: Features
     edge_index: Tensor
     edge_weight: Tensor | None = None
     edge_attr: Tensor | None = None
+    items: ItemNodes | None = field(default=None, kw_only=True)
     _matrices: dict[tuple[str, bool], _Reused] = field(default_factory=dict, init=False)
 
     @staticmethod
@@ -116,7 +120,7 @@ class Inputs:
         values = [
             each if each is None else each[places] for each in (self.edge_weight, self.edge_attr)
         ]
-        return Inputs(self.features, self.edge_index[:, places], *values)
+        return Inputs(self.features, self.edge_index[:, places], *values, items=self.items)
 
     def reordered(self) -> "Inputs":
         """The same edges in another order. They stay sorted by the same end, as layers may need."""
@@ -140,14 +144,24 @@ class Inputs:
 
     def argument(self, name: str, *, required: bool = False) -> Any:
         """The value for an argument of `forward`, or None if the graph has none."""
+        if name in OF_ITEMS:
+            return self.of_items().get(name)
         return self.weights() if required and name == "edge_weight" else getattr(self, name, None)
+
+    def of_items(self) -> dict[str, Tensor]:
+        """What PyG's modules are told of the items, under its names."""
+        if self.items is None:
+            return {}
+        if self.items.task in OF_ITEMS["batch"]:
+            return {"batch": self.features.beside(self.items.batch)}
+        return {"edge_label_index": self.features.beside(self.items.pairs.T)}
 
     def as_data(self, x: Any) -> Any:
         from torch_geometric.data import Data
 
         data = Data(x=x, edge_index=self.edge_index, edge_attr=self.edge_attr)
         data.edge_weight = self.edge_weight
-        return data
+        return data.update(self.of_items())
 
     def matrix(self, graph_input: str, transposed: bool = False) -> Tensor:
         """The adjacency in a form of --graph-input, with a row for each source."""

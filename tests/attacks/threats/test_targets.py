@@ -151,7 +151,7 @@ def test_separate_copies_survive_pyg_and_export_as_changes(graph):
     attacked.save("a.npz")
     assert cli("inspect a.npz").record["target_ids"] == ["n3", "n5"]
     arrays = dict(np.load("a.npz"))
-    assert json.loads(str(arrays["meta"]))["format_version"] == 3
+    assert json.loads(str(arrays["meta"]))["format_version"] == 4
     np.savez("a.npz", **arrays | {"flips": arrays["flips"][:1]})
     with pytest.raises(graphrobust.InputError, match="was changed"):
         graphrobust.load("a.npz")
