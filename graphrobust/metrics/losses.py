@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from graphrobust.metrics.metric import OF_THE_RANKING, Metric
+from graphrobust.metrics.metric import HITS, OF_LINKS, OF_THE_RANKING, Metric
 from graphrobust.metrics.scores import are_probabilities
 
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -58,9 +58,9 @@ def attack_loss(metric: Metric, loss: str, outputs: Tensor, labels: Tensor) -> T
         return LOSSES[loss](at_threshold(metric, outputs), labels)
     logits = _as_logits(outputs)
     if metric.name in OF_THE_RANKING:
-        positive = 1 if metric.name == "roc_auc" else metric.positive
-        assert positive is not None
-        return -_smoothed(metric.name, _log_odds(logits, positive), labels == positive)
+        smoothed = _smoothed_ranks if metric.name in OF_LINKS else _smoothed
+        positive = metric.ranked_class
+        return -smoothed(metric.name, _log_odds(logits, positive), labels == positive)
     if metric.has_two_sides:
         assert metric.positive is not None
         logits, labels = _as_two_classes(metric, logits), (labels == metric.positive).long()
@@ -154,3 +154,16 @@ def _smoothed(name: str, ranking: Tensor, actual: Tensor) -> Tensor:
     if name == "roc_auc":
         return torch.trapezoid(recalls, false_alarms / (~actual).sum().clamp_min(1))
     return torch.trapezoid(hits / (hits + false_alarms + _TINY), recalls)
+
+
+def _smoothed_ranks(name: str, ranking: Tensor, actual: Tensor) -> Tensor:
+    """Hits@K or MRR, with each comparison of a positive and a leading negative blurred."""
+    standard = (ranking - ranking.mean()) / (ranking.var(correction=0) + _TINY).sqrt()
+    positives, negatives = standard[actual], standard[~actual]
+    if not (len(positives) and len(negatives)):
+        return ranking.sum() * 0
+    k = HITS.get(name, 1)
+    rivals = negatives.topk(min(4 * k + _CURVE_POINTS, len(negatives))).values
+    ahead = torch.sigmoid((rivals - positives[:, None]) / (_BLUR / 2)).sum(1)
+    # For K = 1 this is the reciprocal rank. For any K it is a half with K negatives ahead.
+    return (k / (k + ahead)).mean()

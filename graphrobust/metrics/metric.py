@@ -13,7 +13,9 @@ from graphrobust.support.options import AT_PRECISION, THRESHOLD
 OF_ALL_CLASSES = ("accuracy", "balanced_accuracy", "macro_f1", "roc_auc")
 OF_ONE_CLASS = ("recall", "precision", "f1", "average_precision", "recall_at_precision")
 METRICS = (*OF_ALL_CLASSES, *OF_ONE_CLASS)
-OF_THE_RANKING = ("roc_auc", "average_precision", "recall_at_precision")  # they need no decision
+HITS = {f"hits_at_{k}": k for k in (1, 3, 10, 20, 50, 100)}  # those of OGB and the literature
+OF_LINKS = (*HITS, "mrr")  # they rank the links among the pairs that are none
+OF_THE_RANKING = ("roc_auc", "average_precision", "recall_at_precision", *OF_LINKS)  # no decision
 TRADED_FOR = {"recall": "precision", "precision": "recall"}  # a threshold buys one with the other
 
 
@@ -42,6 +44,12 @@ class Metric:
         """Whether it sees only the positive class and the rest."""
         return self.name in OF_ONE_CLASS
 
+    @property
+    def ranked_class(self) -> int:
+        """The class that a metric of one class, or of the ranking, wants to see on top."""
+        is_fixed = self.name in ("roc_auc", *OF_LINKS)
+        return 1 if is_fixed or self.positive is None else self.positive
+
     def for_targets(self, labels: np.ndarray, one_at_a_time: bool) -> "Metric":
         """What an attack on targets with these labels pursues.
 
@@ -57,15 +65,19 @@ class Metric:
             return scores.roc_auc(outputs, labels)
         if self.name in OF_ALL_CLASSES:
             return getattr(scores, self.name)(self._decided(outputs), labels)
-        assert self.positive is not None
-        actual = labels == self.positive
+        positive = self.ranked_class
+        actual = labels == positive
         if not actual.any():
             return None
+        if self.name in HITS:
+            return scores.hits_at(scores.log_odds(outputs, positive), actual, HITS[self.name])
+        if self.name == "mrr":
+            return scores.mrr(scores.log_odds(outputs, positive), actual)
         if self.name == "average_precision":
-            return scores.average_precision(scores.log_odds(outputs, self.positive), actual)
+            return scores.average_precision(scores.log_odds(outputs, positive), actual)
         if self.name == "recall_at_precision":
             assert self.at_precision is not None
-            ranking = scores.log_odds(outputs, self.positive)
+            ranking = scores.log_odds(outputs, positive)
             return scores.recall_at_precision(ranking, actual, self.at_precision)
         return getattr(scores, self.name)(self.flagged(outputs), actual)
 
@@ -108,9 +120,12 @@ def mlp_in(metric: str) -> str:
 
 def metric_name(name: Any) -> str:
     """The name as `METRICS` spells it, whatever its case and its word separators."""
-    spelt = str(name).strip().lower().replace("-", "_").replace(" ", "_")
-    if spelt not in METRICS:
-        raise unknown_name("metric", str(name), METRICS)
+    spelt = str(name).strip().lower().replace("@", "_at_").replace("-", "_").replace(" ", "_")
+    if spelt.startswith("hits") and spelt not in HITS:
+        known = ", ".join(f"hits@{k}" for k in HITS.values())
+        raise InputError(f"Cannot use the metric '{name}'. Choose from: {known}.")
+    if spelt not in (*METRICS, *OF_LINKS):
+        raise unknown_name("metric", str(name), (*METRICS, *OF_LINKS))
     return spelt
 
 

@@ -82,3 +82,21 @@ def recall_at_precision(ranking: np.ndarray, actual: np.ndarray, least: float) -
 
     precisions, recalls, _ = precision_recall_curve(actual, ranking)
     return float(recalls[precisions >= least].max())
+
+
+def hits_at(ranking: np.ndarray, actual: np.ndarray, k: int) -> float | None:
+    """OGB's Hits@K: the share of the positives that score above the k-th highest negative.
+
+    With fewer than k negatives OGB gives 1, which no attack could lower. Here that is undefined.
+    """
+    negatives = np.sort(ranking[~actual])
+    return float(np.mean(ranking[actual] > negatives[-k])) if len(negatives) >= k else None
+
+
+def mrr(ranking: np.ndarray, actual: np.ndarray) -> float | None:
+    """OGB's mean reciprocal rank of each positive among all the negatives; ties count half."""
+    negatives, positives = np.sort(ranking[~actual]), ranking[actual]
+    beaten = np.searchsorted(negatives, positives, "left")
+    beaten_or_tied = np.searchsorted(negatives, positives, "right")
+    ranks = 1 + len(negatives) - (beaten + beaten_or_tied) / 2
+    return float(np.mean(1 / ranks)) if len(negatives) else None
