@@ -11,6 +11,7 @@ import numpy as np
 from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.data.npz_archive import open_npz
 from graphrobust.support.cache_keys import cache_key, settings_of
+from graphrobust.support.deadline import require_time
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import atomic_path
 from graphrobust.support.progress import track
@@ -34,7 +35,7 @@ class Journal:
     def __init__(self, task: AttackTask, whatever: Sequence[str] = ()) -> None:
         self._path = None
         if task.resume:
-            settings = settings_of(task, but=["memo", "resume", *whatever])
+            settings = settings_of(task, but=["memo", "resume", "deadline", *whatever])
             key = cache_key(__version__, task.resume.name, settings)
             self._path = task.resume.with_name(f"{key}.npz")
         self._started = time.perf_counter()
@@ -107,6 +108,7 @@ class GreedyRun:
                     if now - saved_at > SAVE_EVERY_SECONDS:
                         self._save()
                         saved_at = now
+                    require_time()
                 self._has_ended = True
             finally:
                 self._save()

@@ -34,6 +34,7 @@ from graphrobust.graphs.threat_model import (
 )
 from graphrobust.graphs.views import visible_nodes
 from graphrobust.support.cache_keys import cache_key
+from graphrobust.support.deadline import current_deadline
 from graphrobust.support.errors import InputError, NotApplicableError, choose
 from graphrobust.support.files import PathLike
 from graphrobust.support.options import RATIO, SEED, Threat
@@ -47,6 +48,8 @@ if TYPE_CHECKING:
     from graphrobust.training.checkpoint import TrainedModel
 
 log = logging.getLogger(__name__)
+
+CUT_SHORT = "cut_short"  # among the `params` of an attack that the deadline has stopped
 
 
 def attack_series(
@@ -103,6 +106,7 @@ def attack_series(
         threat_model=allowed,
         goal=np.array(allowed.targets) if allowed.targets else None,
         as_pairs=allowed.one_way and not knows_arcs,
+        deadline=current_deadline(),
     )
     largest = _with_default_values(largest, entry)
     all_starts = checked_starts(start, entry, graph, largest)
@@ -131,13 +135,16 @@ def attack_series(
     for ratio, budget in zip(ratios, budgets, strict=True):
         starts = [each for each in all_starts if per_target or len(each.flips) <= budget]
         outcome = attacker.run(replace(largest, budget=budget), starts)
+        noted: dict[str, Any] = {"start": [*map(describe, starts)]} if starts else {}
+        if largest.out_of_time():
+            noted[CUT_SHORT] = True
         info = AttackInfo(
             method=entry.name,
             threat=kind,
             ratio=ratio,
             budget=budget,
             seed=seed,
-            params={**settings, "start": [*map(describe, starts)]} if starts else settings,
+            params=settings | noted,
             backend=entry.backend,
             aim="adaptive" if reached else entry.aim,
             knows_test_labels=knowledge(knows_labels or bool(told), starts),
@@ -150,7 +157,8 @@ def attack_series(
             threat_model=allowed,
             model_calls=calls.take() if calls else 0,
         )
-        _note_unspent(info, len(outcome.flips), edges, largest.is_restricted)
+        if CUT_SHORT not in noted:
+            _note_unspent(info, len(outcome.flips), edges, largest.is_restricted)
         done = Perturbation(
             outcome.flips,
             info,
@@ -309,6 +317,8 @@ class _Attacker:
                     current = current.after(flips, edits, single)
                 advance(1)
         levelled = [each.levelled_off for each in outcomes if each.levelled_off is not None]
+        if self.entry.built_in and len(levelled) < len(outcomes):  # not every target's is exact
+            levelled = []
         values = [each.values for each in outcomes if each.values is not None]
         return _Outcome(
             values=np.concatenate(values) if values else None,
@@ -336,8 +346,13 @@ class _Attacker:
     def _once(self, task: AttackTask) -> _Outcome:
         entry, single_arcs = self.entry, self.single_arcs
         found, started = Found(np.empty((0, 2), np.int64)), time.perf_counter()
-        if task.budget or task.threat_model.feature_budget:
+        if not (task.budget or task.threat_model.feature_budget):
+            found = found._replace(exact=True)
+        elif not task.out_of_time():
             found = entry.propose(task, self.settings)
+        elif task.starts and task.earlier is None:  # the targets that are left keep what they had
+            rows, values = task.start_rows[0], task.start_values[0]
+            found = Found(task.starts[0], None, task.start_edits[0], False, rows, None, values)
         seconds = time.perf_counter() - started if found.seconds is None else found.seconds
         if task.as_pairs:
             found = found._replace(flips=one_arc_each(found.flips, task))
@@ -355,7 +370,9 @@ class _Attacker:
             possible = replace(task, as_pairs=False).possible_flips(flips, single_arcs)
         else:
             possible = min(task.budget, math.comb(len(task.nodes), 2) * (1 + single_arcs))
-        return _Outcome(flips, edits, seconds, possible, found.levelled_off, new_x, values=values)
+        # One run cannot tell that more effort would gain little. An audit finds that by doubling.
+        levelled_off = (found.exact or None) if entry.built_in else found.levelled_off
+        return _Outcome(flips, edits, seconds, possible, levelled_off, new_x, values=values)
 
     def _in_own_units(self, task: AttackTask) -> AttackTask:
         earlier = task.earlier and task.earlier._replace(clean=self.graph)

@@ -23,6 +23,7 @@ from graphrobust.graphs.split import Phase
 from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.graphs.views import View, subgraph, view
 from graphrobust.metrics.metric import OF_ONE_CLASS, Metric
+from graphrobust.support.deadline import has_passed
 from graphrobust.support.errors import InputError, NotApplicableError
 from graphrobust.support.options import Threat
 from graphrobust.tasks import task_of
@@ -45,7 +46,7 @@ class Found(NamedTuple):
     Attributes:
         flips: The pairs to flip, k × 2. On a graph with types, a third column has each one's
             relation, unless only one changeable relation can join its ends.
-        levelled_off: Whether a search had stopped gaining at its end. The default is None.
+        levelled_off: Whether your own search had stopped gaining. The default is None.
         edits: Changes to the features of the task's graph. By default there are none.
         exhausted: Whether a built-in method's own rules allow no more flips. The default is False.
         new_nodes: A row of features for each of the task's `new_nodes`. By default they keep
@@ -54,6 +55,8 @@ class Found(NamedTuple):
             the call is timed.
         edge_values: A row for each flip, with the weight and then the features of the edge that
             it adds. By default a new edge gets the task's `value_rules.default`.
+        exact: Whether a built-in method has tried all that is allowed, so that no more effort
+            can do more harm. The default is False.
 
     Example:
         >>> def raise_one(task):
@@ -72,6 +75,7 @@ class Found(NamedTuple):
     new_nodes: np.ndarray | None = None
     seconds: float | None = None
     edge_values: np.ndarray | None = None
+    exact: bool = False
 
 
 def _touching(
@@ -115,6 +119,7 @@ class AttackTask:
             then stands for its one allowed arc. The default is False.
         start_rows: The new nodes' features in each of `starts`. By default there are none.
         start_values: The edge values of each of `starts`, or None. By default there are none.
+        deadline: The `time.time()` at which an audit's time limit ends. The default is None.
 
     Example:
         >>> def star(task):
@@ -143,6 +148,17 @@ class AttackTask:
     as_pairs: bool = False
     start_rows: tuple[np.ndarray | None, ...] = ()
     start_values: tuple[np.ndarray | None, ...] = ()
+    deadline: float | None = None
+
+    def out_of_time(self) -> bool:
+        """Whether the `deadline` has passed. An attack should then return its best so far.
+
+        Example:
+            >>> graph = graphrobust.generate(nodes=100, features=8, seed=1)
+            >>> graphrobust.AttackTask(graph, 5, "evasion", graph.split.test, seed=1).out_of_time()
+            False
+        """
+        return has_passed(self.deadline)
 
     @cached_property
     def clean(self) -> Graph:

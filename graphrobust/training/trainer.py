@@ -19,6 +19,7 @@ from graphrobust.metrics.metric import Metric
 from graphrobust.models.base import EDGE_VALUES, Loss, Model
 from graphrobust.models.entry import CLASS_WEIGHTS, STOP_ON
 from graphrobust.models.user import UserModel, ignores_weights, reads_kept
+from graphrobust.support.deadline import require_time
 from graphrobust.support.errors import InputError, NotApplicableError, WorkError
 from graphrobust.support.params import Param, checked
 from graphrobust.support.progress import track
@@ -217,6 +218,7 @@ class Trainer:
         stopping = Stopping(self.model, self.params, self.validation, loss_of, self.metric)
         with track(description, self.params["epochs"]) as advance:
             while not stopping.is_over:
+                require_time()
                 logits = self.epoch()
                 stopping.note(logits)
                 advance(1)

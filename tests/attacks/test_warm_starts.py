@@ -13,7 +13,7 @@ from graphrobust.attacks.task import Found
 
 
 def first_start(task, **params):
-    return Found(task.starts[0] if task.starts else [], levelled_off=bool(task.starts))
+    return Found(task.starts[0] if task.starts else [], exact=bool(task.starts))
 
 
 ECHO = replace(ATTACKS.builtin["search"], given=first_start)
@@ -27,7 +27,7 @@ def test_each_budget_gets_the_starts_that_fit_and_the_record_names_them(small):
     assert started.params["start"][0].startswith("dice 0.1 ")
     assert "start" not in fresh.params
     assert (started.knows_test_labels, fresh.knows_test_labels) == (True, False)
-    assert (started.levelled_off, fresh.levelled_off) == (True, False)
+    assert (started.levelled_off, fresh.levelled_off) == (True, None)
 
 
 def test_a_start_made_elsewhere_may_have_known_the_labels(small):

@@ -15,6 +15,7 @@ from graphrobust.attacks.meta.replica import PoisoningLoss, Replica
 from graphrobust.attacks.meta.unrolled_training import EarlyStoppingGradient, require_room
 from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.graphs.edges import key_pairs, pair_keys
+from graphrobust.support.deadline import require_time
 from graphrobust.support.errors import WorkError
 from graphrobust.support.progress import track
 
@@ -84,6 +85,7 @@ def _ascend(
         log.info("Resuming meta-pgd after %d steps.", done)
     with track(f"meta-pgd, {task.budget:,} flips", steps - done) as advance:
         for step in range(done + 1, steps + 1):
+            require_time()
             new, gains = gains_at(flips, step)
             sharpened = flips.weights * (1 + _SHARPENING * step / steps**2)
             values = np.pad(sharpened, (0, len(new)))

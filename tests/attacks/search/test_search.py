@@ -147,12 +147,6 @@ def test_it_is_never_worse_than_its_best_start():
     assert accuracy(trained, resumed) <= accuracy(trained, strong) < accuracy(trained, hasty)
 
 
-def test_it_says_whether_it_levelled_off():
-    graph, trained = csbm(), fitted(csbm(), "gcn")
-    assert not searched(graph, trained, 60, passes=8).perturbation.attack.levelled_off
-    assert searched(graph, trained, 5, passes=500).perturbation.attack.levelled_off
-
-
 def test_it_spends_its_budget_on_a_model_that_ignores_the_edges():
     attacked = searched(csbm(), fitted(csbm(), "mlp"), 100, passes=10**6)
     assert len(flips_of(attacked)) == 100
