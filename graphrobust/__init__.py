@@ -11,8 +11,8 @@ from graphrobust.support.errors import GraphrobustError, InputError, NotApplicab
 from graphrobust.support.version import __version__
 
 if TYPE_CHECKING:
-    from graphrobust.analysis.evaluation import Evaluation, evaluate
-    from graphrobust.api import attack, audit, certify, load, measure, report, run
+    from graphrobust.analysis.evaluation import Evaluation
+    from graphrobust.api import attack, audit, certify, evaluate, load, measure, report, run
     from graphrobust.attacks.adopt import adopt
     from graphrobust.attacks.task import AttackTask, Found
     from graphrobust.data.export import export
@@ -65,7 +65,7 @@ _HOMES = {
     "attack": "api",
     "audit": "api",
     "certify": "api",
-    "evaluate": "analysis.evaluation",
+    "evaluate": "api",
     "export": "data.export",
     "generate": "data.graph",
     "load": "api",

@@ -41,6 +41,7 @@ from graphrobust.verdicts.certification import Certification
 from graphrobust.verdicts.gates import Limits
 from graphrobust.verdicts.measurement import (
     Scoring,
+    examined_evaluation,
     measured,
     require_targets_for,
     warn_if_lopsided,
@@ -49,6 +50,7 @@ from graphrobust.verdicts.measurement import (
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
+    from graphrobust.analysis.evaluation import Evaluation
     from graphrobust.training.checkpoint import TrainedModel
 
 G = TypeVar("G", Graph, "Data")
@@ -148,6 +150,38 @@ def attack(
         threat_model=words,
     )
     return attacked if isinstance(graph, Graph) else attacked.to_pyg()
+
+
+def evaluate(
+    trained: "TrainedModel",
+    graph: "Graph | Data",
+    *,
+    hops: Iterable[int] | int = HOPS.default,
+    positive: str | int | None = None,
+    threshold: float | None = None,
+    at_precision: float | None = None,
+    device: str = "auto",
+    threads: int | None = None,
+) -> "Evaluation":
+    """Test a model on the graph that it was trained on, or on an evasion attack on that graph.
+
+    The model is examined first. One that does not see the attack, as when it keeps an earlier
+    graph, raises `NotApplicableError`, which names the slip and its remedy.
+
+    Args:
+        trained: The model, from `train` or `load`.
+        graph: A `Graph`, or a PyG `Data` or `HeteroData`, clean or attacked.
+
+    Example:
+        >>> attacked = graphrobust.attack(graphrobust.generate(nodes=200, phi=0.7), "dice", ratio=1)
+        >>> result = graphrobust.evaluate(graphrobust.train(attacked, "gcn"), attacked, positive=1)
+        >>> result.accuracy < result.clean_accuracy, result.recall < result.clean_recall
+        (True, True)
+    """
+    options = {"positive": positive, "threshold": threshold, "at_precision": at_precision}
+    return examined_evaluation(
+        trained, as_graph(graph), Runtime(device, threads), hops=hops, **options
+    )
 
 
 @exits_as_failures()

@@ -1,4 +1,4 @@
-"""`evaluate`: test a trained model under the threat model that the graph carries."""
+"""A trained model's scores under the threat model that the graph carries."""
 
 import logging
 from collections.abc import Iterable
@@ -73,6 +73,7 @@ class Evaluation:
         target_outcomes: For each target its `id`, `label`, `degree` and `flips`, and what is
             `predicted` and its `margin`, each also with `clean_` in front.
         not_finite: The nodes for which the model gave no number under evasion. They count as wrong.
+        warnings: What else the examination of the model found, each a `code` and a `message`.
 
     Example:
         >>> graph = graphrobust.generate(nodes=200, phi=0.7)
@@ -114,6 +115,7 @@ class Evaluation:
     target_outcomes: tuple[TargetOutcome, ...] = field(default=(), repr=False)
     decided_by: str = "argmax"
     not_finite: int = 0
+    warnings: tuple[dict[str, str], ...] = field(default=(), hash=False)
 
 
 def evaluate(
@@ -127,18 +129,7 @@ def evaluate(
     device: str = "auto",
     threads: int | None = None,
 ) -> Evaluation:
-    """Test a model on the graph that it was trained on, or on an evasion attack on that graph.
-
-    Args:
-        trained: The model, from `train` or `load`.
-        graph: A `Graph`, or a PyG `Data` or `HeteroData`, clean or attacked.
-
-    Example:
-        >>> attacked = graphrobust.attack(graphrobust.generate(nodes=200, phi=0.7), "dice", ratio=1)
-        >>> result = graphrobust.evaluate(graphrobust.train(attacked, "gcn"), attacked, positive=1)
-        >>> result.accuracy < result.clean_accuracy, result.recall < result.clean_recall
-        (True, True)
-    """
+    """The scores alone. They are evidence only of a model that has been examined."""
     graph = as_graph(graph)
     info = as_trained(trained).info
     trained.require_match(graph)

@@ -20,7 +20,7 @@ from graphrobust.data.tables.messages import plain
 from graphrobust.graphs.threat_model import TARGET_ACCURACY, ThreatModel
 from graphrobust.graphs.views import visible_nodes
 from graphrobust.metrics.metric import Metric, checked_metric
-from graphrobust.support.errors import InputError
+from graphrobust.support.errors import InputError, NotApplicableError
 from graphrobust.support.options import HOPS
 from graphrobust.verdicts import soundness
 from graphrobust.verdicts.record_keys import Doubt
@@ -33,6 +33,7 @@ from graphrobust.verdicts.records import (
 )
 
 if TYPE_CHECKING:
+    from graphrobust.analysis.evaluation import Evaluation
     from graphrobust.training.checkpoint import TrainedModel
 
 log = logging.getLogger(__name__)
@@ -107,7 +108,7 @@ def measured(
     if margins:
         write_margins(result.target_outcomes, margins)
     of_targets = [] if len(graph.targets) else [TARGET_ACCURACY, f"clean_{TARGET_ACCURACY}"]
-    evaluation = without(asdict(result), ["target_outcomes", "not_finite", *of_targets])
+    evaluation = without(asdict(result), ["target_outcomes", "not_finite", "warnings", *of_targets])
     evaluation["homophily"] = list(evaluation["homophily"])
     record = SOUND | graph_fields(graph, trained) | training_fields(trained.info)
     record |= Record.from_dict(evaluation) | Record(
@@ -127,6 +128,36 @@ def measured(
         record |= Record(reached=not obstacles and not is_unreachable)
         doubts += obstacles
     return record | Record(warnings=doubts)
+
+
+def examined_evaluation(
+    trained: "TrainedModel", graph: Graph, runtime: Runtime, **options: Any
+) -> "Evaluation":
+    """The scores without a record, which has no gate to miss. So a hidden attack is an error."""
+    from graphrobust.analysis.evaluation import evaluate
+
+    result = evaluate(trained, graph, **options, **runtime._asdict())
+    doubts = examined(trained, _threatened(graph, runtime), changes_of(graph))
+    hiding = [each for each in doubts if each["code"] in soundness.UNREACHABLE]
+    if [each["code"] for each in hiding] == ["ignores-edges"] and _takes_no_graph(trained):
+        hiding = []
+    if hiding:
+        slips = " ".join(each["message"] for each in hiding)
+        raise NotApplicableError(f"This score would be no evidence ({hiding[0]['code']}). {slips}")
+    for each in doubts:
+        log.warning("%s", each["message"])
+    return replace(result, warnings=tuple(map(dict, doubts)))  # type: ignore[arg-type]
+
+
+def _takes_no_graph(trained: "TrainedModel") -> bool:
+    """Whether it is called with the features alone, and so is plainly meant to have no edges."""
+    import torch
+
+    from graphrobust.models.user import UserModel
+    from graphrobust.training.model_under_test import ModelUnderTest
+
+    model = ModelUnderTest(trained, torch.device("cpu")).inner()
+    return isinstance(model, UserModel) and model.calling.roles == ("x",)
 
 
 def examined(trained: "TrainedModel", task: AttackTask, changes: Sequence[str]) -> list[Doubt]:
