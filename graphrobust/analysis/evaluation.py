@@ -134,6 +134,7 @@ def evaluate(
     info = as_trained(trained).info
     trained.require_match(graph)
     metric = checked_metric(graph.class_names, None, positive, threshold, at_precision)
+    metric = info.deciding(metric)
     homophily = homophily_gaps(graph, [hops] if isinstance(hops, int) else hops)
     if graph.separate:  # there is no one attacked graph to measure
         homophily = tuple(replace(each, train=None, test=None, gap=None) for each in homophily)

@@ -19,6 +19,7 @@ from graphrobust.graphs.split import PHASES, Phase
 from graphrobust.graphs.views import training_digest, with_validation
 from graphrobust.metrics.metric import OF_ONE_CLASS, OF_THE_RANKING, TRADED_FOR, Metric
 from graphrobust.metrics.scores import probabilities
+from graphrobust.metrics.thresholds import cuts_between, matching_threshold
 from graphrobust.models import MODELS
 from graphrobust.support.errors import WorkError
 from graphrobust.tasks import task_of
@@ -28,7 +29,6 @@ from graphrobust.training.model_under_test import ModelUnderTest
 from graphrobust.training.train import train
 
 _MOST_CUTS = 200  # thresholds that validation compares
-_EDGE = 1e-12  # a threshold lies strictly between 0 and 1
 
 
 def mlp_score(
@@ -97,7 +97,7 @@ def own_threshold(
     if metric.positive is None or metric.name in OF_THE_RANKING:
         return None
     if least := model_scores.get(TRADED_FOR.get(metric.name, "")):
-        return _matching(metric, least, *_seen(mlp, graph, "test", device, threads))
+        return matching_threshold(metric, least, *_seen(mlp, graph, "test", device, threads))
     if metric.name in TRADED_FOR:  # the model has no hit, so there is nothing to equal
         metric = replace(metric, name="f1")
     return _best_cut(metric, *_seen(mlp, with_validation(graph), "val", device, threads))[1]
@@ -148,29 +148,12 @@ def _best_cut(
     """The highest score, and the threshold that gives it."""
     tried: list[float | None] = [None]
     if metric.positive is not None and metric.name not in OF_THE_RANKING:
-        cuts = _cuts(probabilities(outputs)[:, metric.positive])
+        cuts = cuts_between(probabilities(outputs)[:, metric.positive])
         # Closer together towards the top, where a rare class is.
         places = np.unique(np.linspace(0, 1, _MOST_CUTS) ** 2 * (len(cuts) - 1) // 1).astype(int)
         tried += cuts[places].tolist()
     scores = [replace(metric, threshold=cut).score(outputs, labels) or 0.0 for cut in tried]
     return max(scores), tried[int(np.argmax(scores))]
-
-
-def _matching(metric: Metric, least: float, outputs: np.ndarray, labels: np.ndarray) -> float:
-    """The threshold with the best recall at `least` precision, or the other way round."""
-    shares = probabilities(outputs)[:, metric.positive]
-    cuts, positives = _cuts(shares), np.sort(shares[labels == metric.positive])
-    hits = len(positives) - np.searchsorted(positives, cuts)
-    flagged = len(shares) - np.searchsorted(np.sort(shares), cuts)
-    curves = {"recall": hits / len(positives), "precision": hits / flagged.clip(min=1)}
-    reaches = curves[TRADED_FOR[metric.name]] >= least
-    return float(cuts[np.where(reaches, curves[metric.name], 0).argmax()])
-
-
-def _cuts(shares: np.ndarray) -> np.ndarray:
-    """A threshold in each gap between these probabilities, falling from the one that flags none."""
-    levels = np.unique(np.concatenate([[0.0, 1.0], shares]))[::-1]
-    return ((levels[:-1] + levels[1:]) / 2).clip(_EDGE, 1 - _EDGE)
 
 
 def _seen(

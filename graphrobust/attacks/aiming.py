@@ -44,6 +44,8 @@ def aimed(task: AttackTask, entry: AttackEntry, graph: Graph, victim: "TrainedMo
             "Use --threat evasion."
         )
     victim.require_match(graph)
+    if entry.takes_metric:
+        task = replace(task, metric=victim.info.deciding(task.metric))
     with_victim = replace(task, victim=victim)
     if task.threat == "evasion" and len(task.new_nodes):
         from graphrobust.attacks.obstacles import require_room_for_new_nodes

@@ -1,4 +1,4 @@
-"""The certificates of voting and smoothing: what no attack within a radius can change."""
+"""The certificates of voting, smoothing and `monotone`: what no attack in a radius can change."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ from graphrobust.defences.smoothing import FIRST_CERTIFYING_VERSION, Noise, Smoo
 from graphrobust.graphs.views import view
 from graphrobust.metrics import scores
 from graphrobust.metrics.metric import OF_THE_RANKING, Metric
-from graphrobust.models.hardening import OWN_PART, TRAIN_ON
+from graphrobust.models.hardening import OWN_PART, TRAIN_ON, is_monotone
 from graphrobust.support.errors import WorkError
 from graphrobust.support.progress import track
 from graphrobust.tasks import task_of
@@ -27,7 +27,8 @@ from graphrobust.training.model_under_test import ModelUnderTest
 
 log = logging.getLogger(__name__)
 
-LARGEST_RADIUS = 100  # nothing beyond it is certified
+LARGEST_RADIUS = 100  # smoothing certifies nothing beyond it
+ANY_RADIUS = 10**6  # the largest that can be asked for
 _ROUNDING = 1e-12
 _BATCH = 250  # versions between two steps of the progress bar
 
@@ -217,7 +218,27 @@ class SmoothCertificate:
         return least
 
 
-Certificate = VoteCertificate | SmoothCertificate
+@dataclass(frozen=True, eq=False)
+class MonotoneCertificate:
+    """Against additions, which can raise the share of the `positive` class and never lower it."""
+
+    shares: np.ndarray
+    positive: int
+
+    def decisions_and_radii(self, metric: Metric) -> tuple[np.ndarray, np.ndarray]:
+        decided = metric.decisions(self.shares)
+        return decided, np.where(self.at(1).stays_right(metric, decided), ANY_RADIUS, 0)
+
+    def at(self, radius: int) -> Guarantee:
+        classes = np.arange(self.shares.shape[1])
+        possible = classes == self.shares.argmax(axis=1)[:, None]
+        if not radius:
+            return Guarantee(possible, self.shares, self.shares)
+        rises = classes == self.positive
+        return Guarantee(possible | rises, self.shares * rises, np.maximum(self.shares, rises))
+
+
+Certificate = VoteCertificate | SmoothCertificate | MonotoneCertificate
 
 
 def certificate_of(
@@ -229,7 +250,11 @@ def certificate_of(
     flips: str = "both",
 ) -> Certificate:
     """For the nodes that testing sees. Only smoothing needs the last three."""
-    model = ModelUnderTest(trained, device).instance()
+    tested = ModelUnderTest(trained, device)
+    if is_monotone(trained.info.model, trained.info.harden):
+        shares = scores.probabilities(tested.outputs(view(graph, "test")))
+        return MonotoneCertificate(shares, rising_class(trained))
+    model = tested.instance()
     assert isinstance(model, Ensemble)
     whole = model.prepare_view(view(graph, "test"), device)
     votes = _counted(model, whole, model.versions)
@@ -245,8 +270,15 @@ def certificate_of(
     return SmoothCertificate(votes.argmax(axis=1), counts, model.noise, confidence, flips)
 
 
+def rising_class(trained: TrainedModel) -> int:
+    """The class of a monotone model whose risk no addition lowers."""
+    return int(trained.weights["positive"])
+
+
 def decisions_and_radii(certificate: Certificate, metric: Metric) -> tuple[np.ndarray, np.ndarray]:
     """Each node's class, and the most flips that cannot change it. −1 is no certificate."""
+    if isinstance(certificate, MonotoneCertificate):
+        return certificate.decisions_and_radii(metric)
     if metric.threshold is None:
         return certificate.predicted, certificate.radii
     votes = certificate.votes.astype(np.float32)
@@ -273,6 +305,8 @@ def _counted(model: Ensemble, whole: Whole, versions: range) -> np.ndarray:
 def poisoning_obstacle(trained: TrainedModel, graph: Graph) -> str | None:
     """Why one flip before training could change more than one vote, if it could."""
     info = trained.info
+    if is_monotone(info.model, info.harden):
+        return "its weights depend on the training edges"
     if info.params.get(TRAIN_ON) != OWN_PART or info.imported:
         return (
             "every vote depends on all the training edges. "
@@ -295,7 +329,7 @@ def edgeless_score(
     seen = view(graph, "test").without_edges()
     with ModelUnderTest.running(trained, device, threads) as tested, torch.no_grad():
         wrapped: Any = tested.instance()
-        model = wrapped.member(0) if len(wrapped.members) == 1 else wrapped
+        model = wrapped.member(0) if wrapped.wraps and len(wrapped.members) == 1 else wrapped
         try:
             outputs = model(model.prepare_view(seen, tested.device)).cpu().numpy()
         except Exception as error:  # a user's model need not cope with an empty graph

@@ -104,6 +104,11 @@ RGCN = (
     LAYERS,
     Param("embeddings", bool, True, "learn a vector for each node of a type without features"),
 )
+MONOTONE = (
+    *(HIDDEN(32), DROPOUT(0.1), LAYERS(3), LR(0.02), WEIGHT_DECAY(0.0), EPOCHS(300), PATIENCE(50)),
+    Param("units", Annotated[int, Field(ge=2, le=1024)], 16, "the width of a message"),
+    Param("positive", Any, None, "the class whose risk no addition lowers; unset, the rarest"),
+)
 
 _ALPHAS = {"alpha": (0.1, 0.2, 0.5, 0.9)}
 _REGULARISATION = {"weight_decay": (5e-4, 5e-3), "dropout": (0.5, 0.8)}
@@ -212,6 +217,15 @@ MODELS = Registry(
         *GAT,
         grid={"weight_decay": (5e-4, 5e-5), "dropout": (0.6, 0.3)},
         reads_types=True,
+    ),
+    _builtin(
+        "monotone",
+        "Monotone",
+        "A detector whose risk no new edge or node can lower",
+        *MONOTONE,
+        grid={"layers": (3, 2), "dropout": (0.1, 0.3)},
+        reads_types=True,
+        tasks=("node",),
     ),
 )
 

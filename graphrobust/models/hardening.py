@@ -70,6 +70,15 @@ METHODS = {
 CERTIFIABLE = ("vote", "smooth")
 
 
+def is_monotone(model: str | None, harden: str | None) -> bool:
+    """Whether no addition can lower a node's risk. A wrapper's votes have their own proof."""
+    return model == "monotone" and harden not in CERTIFIABLE
+
+
+def is_certifiable(model: str | None, harden: str | None) -> bool:
+    return harden in CERTIFIABLE or is_monotone(model, harden)
+
+
 @dataclass(frozen=True)
 class Hardening:
     """A way to harden. Its settings are among the model's own, where `--set` and `--tune` reach.

@@ -253,6 +253,9 @@ class Sizes(NamedTuple):
     schema: Schema | None = None
     node_counts: tuple[int, ...] = ()  # of each type
     task: str = "node"
+    directed: bool = False
+    edge_columns: int = 0  # the kept weight and features of an edge
+    class_sizes: tuple[tuple[str, int], ...] = ()  # each class's name and its training items
 
     @property
     def features_by_type(self) -> dict[str, int]:

@@ -121,7 +121,8 @@ def recipe_to_repeat(trained: "TrainedModel", procedure: Any = None) -> Recipe:
     loop = None
     if given and info.procedure:
         loop = replace(Code.of(given), name=info.procedure)  # type: ignore[arg-type]
-    return Recipe(code, loop, info.graph_input, info.hardening)
+    rule = info.threshold.rule if info.threshold else None
+    return Recipe(code, loop, info.graph_input, info.hardening, rule)
 
 
 def refit_cells(
@@ -175,11 +176,12 @@ class FewestStep(Step):
         attacks = {path: done for path, done in opened if done}
         likes = [attacks[each.path] for each in self.like]
         targets = likes[0].attack.threat_model.targets
+        metric = trained.info.deciding(self.scoring.on(clean))
         with (
             running_on(*runtime, trained.info.seed) as device,
             track(f"{FEWEST}, {len(targets):,} targets", len(targets)) as advance,
         ):
-            fewest = Fewest(trained, clean, [*attacks.values()], self.scoring.on(clean), device)
+            fewest = Fewest(trained, clean, [*attacks.values()], metric, device)
             for target in targets:
                 fewest.try_on(target)
                 advance(1)

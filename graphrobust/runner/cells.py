@@ -115,7 +115,8 @@ class CellStep(Step):
         if self.measures.spectrum:
             record |= Record(spectrum=spectral_view(trained, graph))
         if self.measures.damage and graph.threat == "evasion":
-            record |= Record(damage=damage(trained, graph, scoring.on(graph), *runtime))
+            metric = trained.info.deciding(scoring.on(graph))
+            record |= Record(damage=damage(trained, graph, metric, *runtime))
         if self.measures.peak_memory:
             recipe = self.fit.recipe
             record |= Record(

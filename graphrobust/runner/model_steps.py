@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,7 @@ import safetensors
 
 from graphrobust.compute.runtime import Runtime
 from graphrobust.data.graph import Graph
+from graphrobust.metrics.thresholds import ThresholdRule
 from graphrobust.models import MODELS, model_entry
 from graphrobust.models.entry import ModelEntry, Procedure
 from graphrobust.models.hardening import Hardening
@@ -45,6 +46,7 @@ class Recipe:
     procedure: Code | None = None
     graph_input: str | None = None
     hardening: Hardening | None = None
+    threshold: ThresholdRule | None = None
 
     @cached_property
     def digest(self) -> str:
@@ -54,7 +56,7 @@ class Recipe:
     def is_plain_built_in(self) -> bool:
         built_in = MODELS.builtin.get(self.code.name)
         is_built_in = built_in is not None and built_in.target == self.code.target
-        return is_built_in and not (self.procedure or self.hardening)
+        return is_built_in and not (self.procedure or self.hardening or self.threshold)
 
     @cached_property
     def users_code(self) -> str | None:
@@ -86,6 +88,15 @@ class WeightsStep(Step):
     @cached_property
     def outputs(self) -> Sequence[str]:
         return [self.stored_name("checkpoints", self.file.path.suffix.lower(), ["given"])]
+
+    @cached_property
+    def has_threshold(self) -> bool:
+        """Whether the file is a checkpoint with a threshold of its own."""
+        try:
+            whole = StepOutput(str(self.file.path), self)
+            return bool(stored_training(Path(), whole).get("threshold"))
+        except DamagedError:
+            return False
 
     def also_in_key(self) -> list[str]:
         return [self.content, self.file.path.suffix.lower()]
@@ -188,6 +199,7 @@ class TrainStep(Step):
             weights=self._weights_file(folder),
             clean_twin=False,
             **self.claims,
+            **(asdict(self.recipe.threshold) if self.recipe.threshold else {}),
             **runtime._asdict(),
         )
 

@@ -147,7 +147,19 @@ class _DatasetPlan:
         graph = self._attacked(seed, condition, model if aimed else None)
         fit = self._fit(seed, condition if identity.threat == "poisoning" else None, model)
         certification = None if condition else self._models[model].certification
-        return Cell.at(identity, CellStep(graph, fit, self._measures, certification), skipped)
+        return Cell.at(
+            identity, CellStep(graph, fit, self._measures_of(fit), certification), skipped
+        )
+
+    def _measures_of(self, fit: Fit, metric: str | None = None) -> Measures:
+        """A model's own threshold outranks the spec's."""
+        scoring = self._measures.scoring
+        if _has_own_threshold(fit) and scoring.threshold is not None:
+            scoring = replace(scoring, threshold=None)
+        if metric:
+            scoring = replace(scoring, metric=metric)
+        is_same = scoring is self._measures.scoring
+        return self._measures if is_same else replace(self._measures, scoring=scoring)
 
     def _is_given(self, name: str) -> bool:
         """Whether the model was trained elsewhere."""
@@ -155,14 +167,16 @@ class _DatasetPlan:
         return bool(model.spec.weights) or model.entry.comes_trained(self._settings[name].params)
 
     def _make_audit(self, seed: int, name: str, model: str) -> Mapping[Budget, Any]:
-        suite = next(attack.audit for attack in self._attacks.values() if attack.name == name)
-        assert suite
+        audit = next(attack for attack in self._attacks.values() if attack.name == name)
+        assert audit.audit
         place = self._identity(seed, None, model)
         target = Target(self._clean(seed), self._fit(seed, None, model), seed, seed, place)
         levels = [
             AuditLevel(c.ratio, words) for c, words in self._words.items() if c.attack == name
         ]
-        return audit_summaries(target, suite, levels, self._measures)
+        return audit_summaries(
+            target, audit.audit, levels, self._measures_of(target.fit, audit.metric)
+        )
 
     def _make_clean(self, seed: int) -> StepOutput:
         dataset = self._dataset
@@ -191,6 +205,11 @@ class _DatasetPlan:
         if words := self._words[condition]:
             options["threat_model"] = words
         aimed_at = None if victim is None else self._fit(seed, None, victim)
+        takes_the_specs = (
+            "threshold" in (attack.params or ()) and "threshold" not in attack.spec.params
+        )
+        if aimed_at and takes_the_specs and _has_own_threshold(aimed_at):
+            options["params"] = {**(attack.params or {}), "threshold": None}
         starts = [
             self._attacked(seed, start, victim if self._attacks[start].aim == "adaptive" else None)
             for start in self._starts(condition)
@@ -293,6 +312,11 @@ class _DatasetPlan:
             if wanted and not self._dataset.spec.optional:
                 raise benchmark.file.error(place, error) from error
             return Input(benchmark.folder / name, f"absent: {name}")
+
+
+def _has_own_threshold(fit: Fit) -> bool:
+    weights = fit.step.weights if isinstance(fit.step, TrainStep) else None
+    return bool(fit.recipe.threshold or (weights and weights.has_threshold))
 
 
 def _known_obstacle(model: ModelChoice, threat: str | None) -> str | None:

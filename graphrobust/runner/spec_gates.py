@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphrobust.models import MODELS
-from graphrobust.models.hardening import CERTIFIABLE
+from graphrobust.models.hardening import is_certifiable
 from graphrobust.runner.results import Group, Results
 from graphrobust.runner.spec.schema import with_keys_named
 from graphrobust.support.errors import InputError
@@ -35,8 +35,14 @@ class Check(NamedTuple):
 def apply_gates(results: Results) -> list[Check]:
     """Every check of every gate in the spec."""
     gates = enumerate(results.manifest.gates, 1)
-    checks = (check for number, gate in gates for check in _checks(f"gate {number}", gate, results))
+    checks = (
+        check for number, gate in gates for check in _checks(_name(gate, number), gate, results)
+    )
     return [check._replace(detail=with_keys_named(check.detail)) for check in checks]
+
+
+def _name(gate: Gate, number: int) -> str:
+    return gate.get("name", f"gate {number}")
 
 
 def foreseen_misses(
@@ -45,19 +51,21 @@ def foreseen_misses(
     """What a gate's baseline rules out for these cells, whatever a run would measure."""
     places, misses = set(map(Place.of, cells)), []
     for number, gate in enumerate(plan.manifest.gates, 1):
-        name = f"gate {number}"
+        name = _name(gate, number)
         baseline = _baseline(name, gate, plan) if "baseline" in gate else None
         if isinstance(baseline, Check):
             misses.append(baseline)
         elif baseline:
             for place, cell in plan.planned.items():
                 if place in places and _matches(gate, cell):
-                    obstacle = _foreseen(baseline, plan.groups[place], scoring)
+                    obstacle = _foreseen(gate, baseline, plan.groups[place], scoring)
                     misses += [Check(name, str(place), *obstacle)] if obstacle else []
     return misses
 
 
-def _foreseen(baseline: Results, planned: Group, scoring: Mapping[str, Any]) -> GateOutcome | None:
+def _foreseen(
+    gate: Gate, baseline: Results, planned: Group, scoring: Mapping[str, Any]
+) -> GateOutcome | None:
     earlier, cell = baseline.group(*planned.place), planned.records[0]
     if not earlier.done:
         return None if cell.optional else _NO_SHARED_SEED
@@ -65,9 +73,11 @@ def _foreseen(baseline: Results, planned: Group, scoring: Mapping[str, Any]) -> 
     now = cell | Record.from_dict(scoring) | Record(decided_by="threshold")
     record = earlier.done[0]
     then = baseline.planned[planned.place] | record.only([*scoring, "decided_by"])
-    if str(then.positive).casefold() == str(now.positive).strip().casefold():
-        now |= Record(positive=then.positive)  # a class may be named in any case
-    for metric in Limits(cell.metric).metrics_for(record):
+    # A class may be named in any case, or come with the model's own threshold.
+    is_the_models = now.positive is None and then.threshold is not None
+    if is_the_models or str(then.positive).casefold() == str(now.positive).strip().casefold():
+        now |= Record(positive=then.positive)
+    for metric in Limits(gate.get("metric", cell.metric)).metrics_for(record):
         if difference := _difference(then, now, metric):
             return GateOutcome(False, difference, unusable=True)
         if earlier.by_seed(metric).keys().isdisjoint(each.seed for each in planned.records):
@@ -88,8 +98,9 @@ def baseline_folder(results: Path, gate: Gate) -> Path:
 
 
 def _checks(name: str, gate: Gate, results: Results) -> Iterator[Check]:
+    metric = gate.get("metric", results.metric)
     if "radius" in gate:
-        yield from _certified_checks(name, gate, results)
+        yield from _certified_checks(name, gate, results, metric)
         return
     baseline = _baseline(name, gate, results) if "baseline" in gate else None
     if isinstance(baseline, Check):
@@ -103,26 +114,26 @@ def _checks(name: str, gate: Gate, results: Results) -> Iterator[Check]:
         if _cannot_exist(group, gate):
             detail = f"it was skipped ({group.records[0].reason})"
             yield Check(name, str(group.place), True, detail, skipped=True)
-        elif outcomes := _outcomes(gate, group, results.metric, baseline):
+        elif outcomes := _outcomes(gate, group, metric, baseline):
             tested.append(group)
             yield from (Check(name, str(group.place), *outcome) for outcome in outcomes)
     for subject in _untested(gate, tested):
         yield Check(name, subject, False, "it matches no cell that the gate can test")
 
 
-def _certified_checks(name: str, gate: Gate, results: Results) -> Iterator[Check]:
+def _certified_checks(name: str, gate: Gate, results: Results, metric: str) -> Iterator[Check]:
     """A model that can have no certificate is passed over, unless the gate names it."""
-    limits = Limits(results.metric, gate.get("min_accuracy"), gate.get("max_drop"))
+    limits = Limits(metric, gate.get("min_accuracy"), gate.get("max_drop"))
     tested = []
     for group in results.groups.values():
         if group.place.attack or not _matches(gate, results.planned[group.place]):
             continue
-        is_plain = group.done and group.done[0].harden not in CERTIFIABLE
+        is_plain = group.done and not is_certifiable(group.done[0].model, group.done[0].harden)
         if is_plain or _cannot_exist(group, gate):
             continue
         tested.append(group)
         for radius in gate["radius"]:
-            records = [_at_radius(record, radius, results.metric) for record in group.records]
+            records = [_at_radius(record, radius, metric) for record in group.records]
             outcomes = limits.obstacles(records) or list(limits.outcomes(records))
             yield from (Check(name, f"{group.place} at radius {radius}", *o) for o in outcomes)
     for subject in _untested({key: gate[key] for key in _LISTS if key in gate}, tested):
@@ -136,9 +147,9 @@ def _at_radius(record: Record, radius: int, metric: str) -> Record:
     certificate = record.certificate or {"certified": []}
     for each in certificate["certified"]:
         if each["radius"] == radius:
-            return record | Record.from_dict(
-                {metric: each["score"], "threat": certificate["threat"]}
-            )
+            bounds = each.get("scores") or {certificate["metric"]: each["score"]}
+            found = {metric: bounds.get(metric), "threat": certificate["threat"]}
+            return record | Record.from_dict(found)
     reason = "not certified at this radius: add it to the model's certify"
     return record | Record(record_kind="certificate", status="missing", reason=reason)
 
@@ -207,7 +218,7 @@ def _outcomes(gate: Gate, group: Group, metric: str, baseline: Results | None) -
     limits = Limits(metric, gate.get("min_accuracy"), max_drop, allow_unspent, min_flips)
     if not limits and baseline is None:
         return []
-    if obstacles := limits.obstacles(group.records):
+    if obstacles := _other_pursuit(group, limits) or limits.obstacles(_as_tested(group)):
         return obstacles
     outcomes = list(limits.outcomes(group.records))
     if baseline is not None:
@@ -215,6 +226,27 @@ def _outcomes(gate: Gate, group: Group, metric: str, baseline: Results | None) -
         for name in limits.metrics_for(group.records[0]):
             outcomes.append(_against(earlier, group, name, gate.get("tolerance", 0)))
     return outcomes
+
+
+def _other_pursuit(group: Group, limits: Limits) -> list[GateOutcome]:
+    """An audit's record has every metric, and is the worst case only in the one that it pursued."""
+    for record in group.done:
+        if record.is_audit and record.metric != (tested := limits.metrics_for(record)[0]):
+            detail = (
+                f"the audit lowered {record.metric}, so its {tested} is no worst case "
+                f"(other-metric). Keep this gate to `method: clean`, or add an audit with "
+                f"`params: {{metric: {limits.metric}}}` and name that"
+            )
+            return [GateOutcome(False, detail)]
+    return []
+
+
+def _as_tested(group: Group) -> list[Record]:
+    """Without the warning that is about the metric of the tables."""
+    return [
+        record | Record(warnings=[w for w in record.warnings if w["code"] != "other-metric"])
+        for record in group.records
+    ]
 
 
 def _against(earlier: Group, group: Group, metric: str, tolerance: float) -> GateOutcome:
@@ -230,6 +262,10 @@ def _against(earlier: Group, group: Group, metric: str, tolerance: float) -> Gat
         f"{metric} is {change:+.4f} from the baseline over {len(seeds)} seeds, "
         f"and may fall by {tolerance:g}"
     )
+    cuts = [threshold_of(each.done[0], metric) for each in (earlier, group)]
+    if cuts[0] != cuts[1]:
+        then, at = (f"{cut:.4g}" if cut else "none" for cut in cuts)
+        detail += f" (its threshold was {then}, and is {at})"
     return GateOutcome(change >= -tolerance - ROUNDING, detail)
 
 
@@ -242,10 +278,10 @@ def _difference(then: Record, now: Record, metric: str) -> str | None:
 
     if attacker(then) != attacker(now):
         return "the baseline has another method or threat model under this name"
-    for key in ("positive", "threshold", "at_precision"):
+    for key in ("positive", "at_precision"):  # but a threshold belongs to each model
         if then.value(key) != now.value(key):
             values = f"{then.value(key) or 'none'}, not {now.value(key) or 'none'}"
             return f"the baseline has another {key} ({values}). Run it again with this one"
-    if threshold_of(then, metric) != threshold_of(now, metric):
+    if then.threshold and threshold_of(now, metric) and not threshold_of(then, metric):
         return f"the baseline's {metric} ignored the threshold. Run its spec again"
     return None

@@ -92,7 +92,7 @@ THRESHOLD = Param(
     None,
     "The probability from which a node counts as positive. For `certify`, its share of the votes.",
     unit="P",
-    unset="the class that scores highest",
+    unset="the model's own, or else the class that scores highest",
 )
 AT_PRECISION = Param(
     "at_precision",
@@ -402,6 +402,14 @@ HARDEN = Param(
     "and `graphrobust list defences` shows them.",
     unit="adversarial|vote|smooth",
 )
+OWN_THRESHOLD = (
+    THRESHOLD(
+        help="The model's own threshold, which its checkpoint keeps: the probability from which it "
+        "flags a node as --positive.",
+        unset="none, or that of a checkpoint in --weights",
+    ),
+    AT_PRECISION(help="Let validation choose that threshold: the best recall at this precision."),
+)
 TRAINING_RATIO = RATIO(
     kind=Positive,
     help="For adversarial training: the budget, as for `attack`.",
@@ -525,7 +533,7 @@ GENERATE = (SEED, *GRAPH)
 ATTACK = (METHOD, RATIO, THREAT, ATTACK_SEED, PARAMS, BACKEND, VICTIM, START, *RUNTIME)
 TRAIN = (
     *(MODEL, TRAIN_SEED, PARAMS, TUNE, PROCEDURE, GRAPH_INPUT, WEIGHTS, *CLAIMS, CLEAN_TWIN),
-    *(HARDEN, TRAINING_RATIO, *RUNTIME),
+    *(HARDEN, TRAINING_RATIO, POSITIVE, *OWN_THRESHOLD, *RUNTIME),
 )
 MEASURE = (HOPS, *SCORING, *GATES, ALLOW_UNSPENT, *RUNTIME)
 AUDIT = (

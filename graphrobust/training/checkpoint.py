@@ -15,6 +15,7 @@ import torch
 from pydantic import BeforeValidator
 
 from graphrobust.data.graph import Graph
+from graphrobust.metrics.metric import Metric
 from graphrobust.models import model_entry
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
@@ -53,7 +54,7 @@ class TrainedModel(StoredModel):
 
     Attributes:
         info: How it was trained: `model`, `params`, `seed`, `epochs_run`, `val_accuracy`,
-            `tuning`, `procedure`, `harden`, `path` and `warnings`.
+            `tuning`, `procedure`, `harden`, `threshold`, `path` and `warnings`.
         weights: The state dict, which `module` and a new instance of your class both accept.
         twin_weights: Under poisoning, those of the same model, settings and seed trained on the
             clean graph. By default None.
@@ -103,7 +104,7 @@ class TrainedModel(StoredModel):
     def predict(
         self, graph: "Graph | Data", *, device: str = "auto", threads: int | None = None
     ) -> np.ndarray:
-        """The number of each node's highest-scoring class.
+        """The number of each node's class: the highest-scoring, or by the model's own threshold.
 
         Args:
             graph: A `Graph`, or a PyG `Data`, which needs no labels. A `HeteroData` gets a row for
@@ -117,7 +118,8 @@ class TrainedModel(StoredModel):
             >>> trained.predict(graph).shape
             (200,)
         """
-        return self.scores(graph, device=device, threads=threads).argmax(axis=1)
+        scores = self.scores(graph, device=device, threads=threads)
+        return self.info.deciding(Metric()).decisions(scores)
 
     def save(self, path: PathLike) -> None:
         """Write a checkpoint, which `load` opens.
@@ -155,6 +157,7 @@ class TrainedModel(StoredModel):
         extra += [info.harden, info.trained_against] if info.harden else []
         extra += [info.answers.sketch, info.answers.gives_probability] if info.answers else []
         extra += [] if info.task == "node" else [info.task]
+        extra += [info.threshold.positive, info.threshold.probability] if info.threshold else []
         return digest(info.model, info.stated_params, info.seed, info.graph_digest, content, *extra)
 
     def _tensors(self) -> Weights:

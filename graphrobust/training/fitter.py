@@ -192,6 +192,7 @@ class Fitter:
                 schema=sizes.schema,
                 node_counts=sizes.node_counts,
                 flattened=flattened,
+                edge_columns=sizes.edge_columns,
                 task=graph.task,
             )
             state = {name: tensor.cpu() for name, tensor in copy_weights(model.owner).items()}
@@ -248,7 +249,12 @@ def sizes_of(graph: Graph) -> Sizes:
     clean, schema = graph.clean, graph.schema
     counts = np.bincount(clean.node_types, minlength=len(schema.node_types)) if schema else ()
     totals = (graph.inputs.shape[1], graph.num_classes, clean.num_nodes)
-    return Sizes(*totals, schema, tuple(map(int, counts)), graph.task)
+    trained_on = task_of(graph).class_sizes("train").tolist()
+    return Sizes(*totals, schema, tuple(map(int, counts)), graph.task)._replace(
+        directed=graph.directed,
+        edge_columns=len(graph.arcs.value_names) if graph.arcs else 0,
+        class_sizes=tuple(zip(graph.class_names, trained_on, strict=True)),
+    )
 
 
 def _check(model: Model, graph: Graph, device: torch.device) -> FinalCheck:

@@ -13,20 +13,23 @@ from graphrobust.support.errors import InputError, NotApplicableError
 from graphrobust.support.user_code import names_users_own
 from graphrobust.training.checkpoint import TrainedModel, is_checkpoint, load_checkpoint
 from graphrobust.training.graph_checks import require_same_inputs
+from graphrobust.training.info import Threshold
 
 log = logging.getLogger(__name__)
 
 _LABEL_DIGITS = 4
 
 
-def given_weights(weights: Any, entry: ModelEntry, params: Mapping[str, Any], graph: Graph) -> Any:
-    """A checkpoint says what its weights mean, so it is held to that. Anything else passes."""
+def given_weights(
+    weights: Any, entry: ModelEntry, params: Mapping[str, Any], graph: Graph
+) -> tuple[Any, Threshold | None]:
+    """With their threshold. A checkpoint says what its weights mean, so it is held to that."""
     if entry.hardening:
         entry.hardening.check(params, "given weights")
     if isinstance(weights, str | Path) and is_checkpoint(weights):
         weights = load_checkpoint(weights)
     if not isinstance(weights, TrainedModel):
-        return weights
+        return weights, None
     info = weights.info
     require_same_inputs(info, graph)
     then = info.model_arguments
@@ -46,7 +49,10 @@ def given_weights(weights: Any, entry: ModelEntry, params: Mapping[str, Any], gr
             "To test it as it was, add --harden %s and its settings.",
             info.harden,
         )
-    return weights.weights
+    # A share of votes is no probability, so a threshold stays with its own kind of output.
+    method = entry.hardening.method if entry.hardening else None
+    is_alike = info.harden == method or {info.harden, method}.isdisjoint(CERTIFIABLE)
+    return weights.weights, info.threshold if is_alike else None
 
 
 def labels_as_outputs(graph: Graph) -> list[int] | None:

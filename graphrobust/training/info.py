@@ -1,13 +1,16 @@
 """What a checkpoint records of its training."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from graphrobust.graphs.items import TaskName
 from graphrobust.graphs.schema import Schema
+from graphrobust.metrics.metric import Metric
+from graphrobust.metrics.thresholds import ThresholdRule
 from graphrobust.models.hardening import Hardening
 from graphrobust.models.signatures import Sizes
 from graphrobust.support.digest import digest
+from graphrobust.support.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,25 @@ class Answers:
 
     sketch: list[float]
     gives_probability: bool | None
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """A model flags a node as the class `positive`, called `name`, from this `probability` on.
+
+    If validation chose it, `at_precision` is the precision that it had to reach there.
+    """
+
+    positive: int
+    name: str
+    probability: float
+    at_precision: float | None = None
+
+    @property
+    def rule(self) -> ThresholdRule:
+        """By which the same model gets its threshold when it is trained again."""
+        given = None if self.at_precision else self.probability
+        return ThresholdRule(self.name, given, self.at_precision)
 
 
 @dataclass(frozen=True)
@@ -55,6 +77,8 @@ class TrainingInfo:
         flattened: Whether the graph had types, and the model was shown it without them.
         filled_in: The keys of `params` that were added when an older file was opened.
         answers: By which a function or an exported model is known again. None for any other.
+        edge_columns: How many values each edge of its graph had, with the weight.
+        threshold: The model's own, by which it decides unless another is given.
         task: What it predicts: the class of a "node", "graph" or "edge", or a "link".
     """
 
@@ -102,14 +126,31 @@ class TrainingInfo:
     node_counts: tuple[int, ...] = ()
     flattened: bool = False
     answers: Answers | None = None
+    edge_columns: int = 0
+    threshold: Threshold | None = None
     task: TaskName = "node"
 
     @property
     def sizes(self) -> Sizes:
         """Those that its constructor got."""
         counts = (self.in_channels, self.out_channels, self.num_nodes)
-        sizes = Sizes(*counts, self.schema, self.node_counts, self.task)
+        edges = ("directions" in self.kept, self.edge_columns)
+        sizes = Sizes(*counts, self.schema, self.node_counts, self.task, *edges)
         return sizes.with_outputs(self.class_outputs)
+
+    def deciding(self, metric: Metric) -> Metric:
+        """The metric at the model's own threshold, unless it has been given another."""
+        own = self.threshold
+        if own is None or metric.threshold is not None:
+            return metric
+        if metric.positive in (None, own.positive):
+            return replace(metric, positive=own.positive, threshold=own.probability)
+        if self.out_channels == 2:
+            return replace(metric, threshold=1 - own.probability)
+        raise InputError(
+            f"The threshold of {self.model} is for another class than --positive. Name that "
+            "class, or give a --threshold for this one."
+        )
 
     @property
     def stated_params(self) -> dict[str, Any]:

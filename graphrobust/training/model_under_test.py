@@ -168,7 +168,7 @@ class ModelUnderTest:
         model, kept = self.instance(), self.trained.info.kept
         if self.trained.info.schema and not isinstance(model, UserModel):
             return OnTypes(model, self.trained.info.sizes, tuple(kept))
-        if model.wraps and kept:
+        if kept and not isinstance(model, UserModel) and (model.wraps or model.uses_arcs):
             return OnArcs(model, tuple(kept))
         return model.module if isinstance(model, UserModel) else Standalone(model)
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from graphrobust.data.graph import Graph, as_graph
+from graphrobust.metrics.thresholds import ThresholdRule
 from graphrobust.models import model_entry
 from graphrobust.models.base import EDGES
 from graphrobust.models.entry import ModelEntry, UserEntry
@@ -22,6 +23,7 @@ from graphrobust.training.fitter import Fitter
 from graphrobust.training.graph_checks import copies_digest
 from graphrobust.training.imported_weights import given_weights, require_fair_test
 from graphrobust.training.model_under_test import ModelUnderTest
+from graphrobust.training.own_threshold import positive_of, with_threshold
 from graphrobust.training.predictors import first_answers, refusing_fixed_sizes, require_any_graph
 from graphrobust.training.tuning import Tune, candidates
 from graphrobust.training.weights import Weights
@@ -49,6 +51,9 @@ def train(
     trained_on_split: bool = False,
     trained_on_poisoned: bool = False,
     harden: str | None = None,
+    positive: str | int | None = None,
+    threshold: float | None = None,
+    at_precision: float | None = None,
     **threat_model: Any,
 ) -> TrainedModel:
     """Fit a model on the clean graph inside an evasion graph, or on a poisoned graph as it is.
@@ -88,6 +93,20 @@ def train(
     entry.require_applicable(graph, graph.threat)
     if entry.comes_trained(points[0]):
         entry, weights = _without_training(entry, points[0], weights)
+    rule = ThresholdRule.of(positive, threshold, at_precision)
+    if rule:
+        positive_of(rule, graph)
+    elif positive is not None:
+        raise InputError(
+            "--positive names the class of the model's threshold. Add --threshold or "
+            "--at-precision. For monotone's own class, write --set positive=CLASS."
+        )
+
+    def decided(trained: TrainedModel) -> TrainedModel:
+        if rule is None:
+            return trained
+        return with_threshold(trained, graph.for_training, rule, device, threads)
+
     run_seed = graph.seed if seed is None else SEED.check(seed)
     fitter = Fitter(graph.for_training, entry, run_seed, device, threads, cache)
     fits_copies = graph.separate and graph.threat == "poisoning"
@@ -105,15 +124,16 @@ def train(
             raise InputError("With given weights nothing is fitted. Leave the procedure out.")
         require_fair_test(graph, **stated)
         with refusing_fixed_sizes(entry):
-            adopted = fitter.adopt(points[0], given_weights(weights, entry, points[0], graph))
+            given, own = given_weights(weights, entry, points[0], graph)
+            adopted = fitter.adopt(points[0], given)
             if entry.is_predictor:
                 answers = first_answers(adopted, graph.for_training)
                 adopted = replace(adopted, info=replace(adopted.info, answers=answers))
-        adopted = replace(adopted, info=replace(adopted.info, **stated))  # type: ignore[arg-type]
-        return _examined(adopted, graph, fitter)
+        adopted = replace(adopted, info=replace(adopted.info, threshold=own, **stated))  # type: ignore[arg-type]
+        return decided(_examined(adopted, graph, fitter))
     for name in filter(stated.get, stated):
         raise InputError(f"{name} is a statement about given weights. Give them, or leave it out.")
-    trained = _examined(_best_of(fitter, points), graph, fitter)
+    trained = decided(_examined(_best_of(fitter, points), graph, fitter))
     if fits_copies:
         return _with_copies(trained, graph, fitter)
     if not clean_twin:

@@ -156,8 +156,8 @@ class FinalCheck:
         if isinstance(model, UserModel):
             found["ignores_weights"] = ignores_weights(model, self.prepared)
             used = [each for each in kept if shown and reads_kept(model, self.prepared, each)]
-        elif model.reads_types:
-            used = [each for each in kept if each == DIRECTIONS]
+        elif model.uses_arcs:
+            used = [each for each in kept if each == DIRECTIONS or EDGE_VALUES not in model.ignores]
         ignored = [each for each in kept if each not in used]
         is_meant = isinstance(model, UserModel) and EDGE_VALUES in model.ignores
         if ignored and not is_meant:

@@ -1,5 +1,6 @@
 """From a hardened model to a record for each radius. A stage, a cell and Python all come here."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from graphrobust.data.graph import Graph
 from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.graphs.views import visible_nodes
 from graphrobust.metrics.metric import METRICS, mlp_in
-from graphrobust.models.hardening import CERTIFIABLE
+from graphrobust.models.hardening import is_certifiable, is_monotone
 from graphrobust.support.errors import InputError, NotApplicableError
 from graphrobust.support.options import (
     CERTIFIED_FLIPS,
@@ -31,10 +32,17 @@ if TYPE_CHECKING:
     from graphrobust.defences.certificates import Certificate
     from graphrobust.training.checkpoint import TrainedModel
 
+log = logging.getLogger(__name__)
 
 _FLIPS = {"both": "flips", "add": "additions of edges", "remove": "removals of edges"}
 _ANY_VALUES = "A new edge may carry any values."
 _NO_VALUES = "It does not cover chosen edge features: all edges are shown with the typical ones."
+_OF_MONOTONE = (
+    "No added edge or node lowers a node's risk, so a flagged node stays flagged at any radius, "
+    "whatever the new edges and nodes carry. It is exact, and holds under evasion. It does not "
+    "cover removals, edited features, features that are computed from the edges, or the framing "
+    "of honest nodes, which lowers precision."
+)
 
 
 @dataclass(frozen=True)
@@ -78,12 +86,14 @@ class Certification:
         obstacle = poisoning_obstacle(trained, graph)
         if obstacle and self.threat == "poisoning":
             raise NotApplicableError(f"No certificate holds under poisoning here: {obstacle}.")
-        metric = scoring.on(graph)
+        if is_monotone(trained.info.model, trained.info.harden):
+            scoring = self._of_the_rising_class(trained, graph, scoring)
+        metric = trained.info.deciding(scoring.on(graph))
         doubts = self._examined(trained, graph, runtime)
         clean = measured(trained, graph, scoring, runtime, examines=False)
         if clean.score(metric.name) is None:
             raise InputError(f"The test nodes' classes leave {metric.name} undefined. Use another.")
-        is_exact = trained.info.harden == "vote"
+        is_exact = trained.info.harden != "smooth"
         threats = ["evasion"] if obstacle else ["evasion", "poisoning"]
         edgeless = None
         if self.threat == "evasion":  # under poisoning, ignoring the edges in testing is no remedy
@@ -122,7 +132,7 @@ class Certification:
         self, trained: "TrainedModel", graph: Graph, scoring: Scoring, runtime: Runtime
     ) -> dict[str, Any]:
         """For an attacked graph's targets: the most flips after which each is surely right."""
-        clean, metric = graph.clean, scoring.on(graph)
+        clean, metric = graph.clean, trained.info.deciding(scoring.on(graph))
         self._examined(trained, clean, runtime)
         certificate = self.certificate(trained, clean, runtime)
         targets = task_of(clean).items("test", graph.targets)
@@ -145,6 +155,30 @@ class Certification:
         with running_on(*runtime, trained.info.seed) as device:
             return certificate_of(trained, graph, device, self.samples, self.confidence, self.flips)
 
+    def _of_the_rising_class(
+        self, trained: "TrainedModel", graph: Graph, scoring: Scoring
+    ) -> Scoring:
+        from graphrobust.defences.certificates import rising_class
+
+        name = graph.class_names[rising_class(trained)]
+        if self.flips != "add":
+            raise InputError(
+                "monotone is proved against additions only, and a removal can lower a node's "
+                "risk. Add --flips add, or bound it from above with `audit`."
+            )
+        if scoring.on(graph).positive not in (None, rising_class(trained)):
+            raise InputError(
+                f"This model's risk is that of the class '{name}'. Give that as --positive, or "
+                "train it with --set positive=CLASS."
+            )
+        if scoring.metric == "accuracy":
+            log.warning(
+                "Additions can frame any node, so little accuracy is certified. "
+                "For what the model is built to keep, add --metric recall --positive %s.",
+                name,
+            )
+        return replace(scoring, positive=name)
+
     def _examined(self, trained: "TrainedModel", graph: Graph, runtime: Runtime) -> list[Doubt]:
         """The proof takes the model inside for a function of the graph that it is shown."""
         from graphrobust.training.examination import RANDOM, STATEFUL
@@ -160,6 +194,8 @@ class Certification:
     def _statement(self, trained: "TrainedModel", graph: Graph, threats: list[str]) -> str:
         info = trained.info
         params = info.params
+        if is_monotone(info.model, info.harden):
+            return _OF_MONOTONE
         if info.harden == "vote":
             wrapped, sureness = f"voting over {params['parts']} parts", "It is exact."
         else:
@@ -180,11 +216,12 @@ class Certification:
 
 
 def require_certifiable(model: str, harden: str | None) -> None:
-    if harden not in CERTIFIABLE:
-        kind = "was only trained adversarially" if harden else "is a plain model"
+    if not is_certifiable(model, harden):
+        kind = "was only trained adversarially" if harden == "adversarial" else "is a plain model"
         raise InputError(
             f"{model} {kind}, which has no certificate. Train it with --harden vote or --harden "
-            "smooth, which also wrap trained --weights, or bound it from above with `audit`."
+            "smooth, which also wrap trained --weights, or bound it from above with `audit`. "
+            "Against additions alone, --model monotone has one."
         )
 
 
@@ -240,7 +277,11 @@ class Certified:
         return {
             **first.only([*shared, "edgeless_score", "mlp_score"]).to_dict(),
             "certified": [
-                {**record.only(each).to_dict(), "score": record.score(first.metric)}
+                {
+                    **record.only(each).to_dict(),
+                    "score": record.score(first.metric),
+                    "scores": {name: record.certified_score(name) for name in METRICS},
+                }
                 for record in self.records
             ],
         }

@@ -134,6 +134,12 @@ class Limits:
                 f"{record.clean_balanced_accuracy:.3f}), so a small drop shows nothing. Check "
                 "its training, or that its weights and the graph number the classes alike",
             )
+        elif self.metric == "recall" and record.at_chance and record.clean_recall:
+            yield GateOutcome(
+                False,
+                "on the clean graph the model flags other nodes as readily as those of the class "
+                f"'{record.positive}', so its recall shows nothing. Raise its threshold",
+            )
 
     def _fault(self, record: Record) -> str | None:
         if record.default_graph:

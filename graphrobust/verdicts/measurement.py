@@ -22,6 +22,7 @@ from graphrobust.graphs.views import visible_nodes
 from graphrobust.metrics.metric import Metric, checked_metric
 from graphrobust.support.errors import InputError, NotApplicableError
 from graphrobust.support.options import HOPS
+from graphrobust.tasks import task_of
 from graphrobust.verdicts import soundness
 from graphrobust.verdicts.record_keys import Doubt
 from graphrobust.verdicts.records import (
@@ -116,6 +117,10 @@ def measured(
         model=trained.model_entry().name,
         ignores=ModelUnderTest(trained, torch.device("cpu")).ignores,
     )
+    if record.positive is not None:
+        task = task_of(graph)
+        is_positive = task.labels[task.scored] == graph.class_names.index(record.positive)
+        record |= Record(positives=int(is_positive.sum()))
     doubts = soundness.of_fit(trained.info) + soundness.of_outputs(result.not_finite)
     if examines:
         doubts += examined(trained, _threatened(graph, runtime), changes_of(graph))

@@ -202,7 +202,8 @@ class EvaluationKeys(KeyGroup):
 
     majority_rate: float = key("The accuracy of always naming the largest class.", 0.0)
     positive: str | None = key("The class that recall, precision and their kin are about.")
-    threshold: float | None = key("The probability from which a node is flagged, if one was given.")
+    positives: int | None = key("How many of the scored nodes are of that class.")
+    threshold: float | None = key("The probability from which a node is flagged, if there is one.")
     decided_by: str = key("`threshold` or `argmax`: what gave each node its class.", "argmax")
     at_precision: float | None = key("The precision that `recall_at_precision` must reach.")
     edgeless_accuracy: Score = key("Under evasion, the model's accuracy when it is given no edge.")

@@ -11,6 +11,7 @@ from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.journal import Journal
 from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.metrics.metric import Metric
+from graphrobust.metrics.thresholds import ThresholdRule
 from graphrobust.models import MODELS
 from graphrobust.models.hardening import Hardening
 from graphrobust.runner import audit_steps
@@ -108,7 +109,8 @@ WORK = [
     ),
     (
         Recipe(GCN),
-        {"code": MLP, "procedure": MLP, "graph_input": "dense", "hardening": Hardening("vote")},
+        {"code": MLP, "procedure": MLP, "graph_input": "dense", "hardening": Hardening("vote")}
+        | {"threshold": ThresholdRule("1", 0.5)},
         set(),
     ),
     (FIT, {"step": OTHER_FIT.step, "recipe": Recipe(MLP), "tuner": OTHER_FIT}, set()),

@@ -29,8 +29,8 @@ def attack(words):
 @pytest.mark.parametrize(
     ("then", "now", "status", "words"),
     [
-        ({}, {"threshold": "0.3"}, 2, "another threshold (0.5, not 0.3)"),
-        ({}, {"threshold": None}, 2, "another threshold (0.5, not none)"),
+        ({}, {"threshold": "0.3"}, 0, ""),
+        ({}, {"threshold": None}, 0, ""),
         ({}, {"positive": "'0'"}, 2, "another positive"),
         ({}, {"at_precision": "0.9"}, 2, "another at_precision"),
         ({}, attack("method: random, threat: evasion"), 2, "another method"),

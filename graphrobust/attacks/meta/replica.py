@@ -22,6 +22,7 @@ from graphrobust.models.user import UserModel
 from graphrobust.models.user.module_state import other_generators_seeded, reinitialize
 from graphrobust.support.errors import InputError, NotApplicableError
 from graphrobust.support.params import checked
+from graphrobust.training.fitter import sizes_of
 from graphrobust.training.trainer import Trainer, class_weights
 
 # With a single target only the gradient's direction counts, and tanh must not round it to zero.
@@ -57,6 +58,7 @@ class Replica:
     def untrained(self, seed: int) -> Model:
         graph, entry = self._graph, self._entry
         sizes = Sizes(graph.inputs.shape[1], graph.num_classes, graph.num_nodes)
+        sizes = sizes._replace(class_sizes=sizes_of(graph).class_sizes)
         with running_on(self.device.type, None, seed), other_generators_seeded(seed):
             model = entry.construct(self._arguments, sizes).to(self.device)
             if isinstance(entry, UserEntry) and entry.is_built():

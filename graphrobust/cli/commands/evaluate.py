@@ -55,7 +55,8 @@ def main(
             record |= Record(margins=portable(margins))
         warn_if_lopsided(record, scoring.metric)
         if predictions:
-            write_predictions(trained, tested, predictions, scoring.on(tested), *runtime)
+            deciding = trained.info.deciding(scoring.on(tested))
+            write_predictions(trained, tested, predictions, deciding, *runtime)
             record |= Record(predictions=portable(predictions))
         yield output.announced(limits.applied(record))
 

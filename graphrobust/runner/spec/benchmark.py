@@ -104,7 +104,7 @@ class Benchmark:
     ) -> "Benchmark":
         spec = parse_spec(file)
         with file.at("metric"):
-            scoring = Scoring.of(spec.metric, spec.positive, spec.threshold, spec.at_precision)
+            scoring = Scoring.of(_metric_of(spec), spec.positive, spec.threshold, spec.at_precision)
 
         def resolved(key: str, choose: Callable[..., C], *context: Any) -> list[C]:
             found: list[C] = []
@@ -131,7 +131,7 @@ class Benchmark:
             scoring,
             resolved("datasets", dataset_choice),
             resolved("attacks", attack_choice, objects or {}, scoring),
-            resolved("models", model_choice, objects or {}),
+            resolved("models", model_choice, objects or {}, scoring),
             list(dict.fromkeys(spec.seeds)),
         )
         benchmark._check()
@@ -188,6 +188,8 @@ class Benchmark:
         """As a results folder stores them: with each baseline's path starting from that folder."""
         gates = [gate.model_dump(exclude_none=True) for gate in self.spec.gates]
         for number, gate in enumerate(gates):
+            if "metric" in gate:
+                gate["metric"] = Scoring.of(gate["metric"], **self.scoring.options).metric
             if self.spec.allow_unspent:
                 gate.setdefault("allow_unspent", True)
             for key, choices in (("model", self.models), ("method", self.attacks)):
@@ -268,6 +270,8 @@ class Benchmark:
                 "This gate has no limit. Give min_accuracy, max_drop, min_flips or baseline."
             )
         of_attacks = gate.model_fields_set - {
+            "name",
+            "metric",
             "radius",
             "dataset",
             "model",
@@ -278,6 +282,12 @@ class Benchmark:
             raise InputError(
                 f"A gate on a 'radius' tests no attack. Leave out '{min(of_attacks)}'."
             )
+        if gate.metric:
+            Scoring.of(gate.metric, **self.scoring.options)
+            has_targets = any(each.target_nodes or each.from_file for each in self.spec.attacks)
+            require_targets_for(gate.metric, has_targets)
+        if gate.name and [other.name for other in self.spec.gates].count(gate.name) > 1:
+            raise InputError(f"Two gates are called '{gate.name}'. Rename one.")
         if gate.tolerance is not None and gate.baseline is None:
             raise InputError("'tolerance' needs a 'baseline'.")
         # A real name that the spec does not use is no typing error. Its gate is missed.
@@ -287,6 +297,14 @@ class Benchmark:
             ("model", gate.model, self.models, MODELS.builtin),
         ):
             matching([word for word in words or () if word.lower() not in real], choices, kind)
+
+
+def _metric_of(spec: Spec) -> str:
+    """The spec's own, or else the one that all of its gates on attacks name."""
+    on_attacks = [gate for gate in spec.gates if [*map(str.lower, gate.method or ())] != ["clean"]]
+    named = {gate.metric for gate in on_attacks}
+    is_implied = "metric" not in spec.model_fields_set and len(named) == 1
+    return (named.pop() if is_implied else None) or spec.metric
 
 
 def benchmark_of(spec: Mapping[str, Any], scratch: Path) -> Benchmark:

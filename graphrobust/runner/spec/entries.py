@@ -15,6 +15,7 @@ from graphrobust.data.sources import stem
 from graphrobust.data.splits import check_recipe, is_recipe
 from graphrobust.data.tables.column_options import refuse_unused
 from graphrobust.graphs.threat_model import Words, as_recorded, with_budget
+from graphrobust.metrics.thresholds import ThresholdRule
 from graphrobust.models import MODELS
 from graphrobust.models.entry import ModelEntry, UserEntry
 from graphrobust.models.hardening import Hardening
@@ -25,7 +26,7 @@ from graphrobust.runner.spec.schema import AttackSpec, DatasetSpec, ModelSpec
 from graphrobust.runner.steps import Input
 from graphrobust.support.cache_keys import cache_key
 from graphrobust.support.errors import InputError, unknown_name
-from graphrobust.support.options import CLAIMS, CSBM
+from graphrobust.support.options import CLAIMS, CSBM, METRIC
 from graphrobust.support.params import resolve
 from graphrobust.support.registry import route_to
 from graphrobust.verdicts.audit_budgets import AuditLevel, require_scorable
@@ -39,6 +40,7 @@ from graphrobust.verdicts.measurement import Scoring
 
 AUDIT = "audit"
 
+_AUDITED_METRIC = METRIC(None, kind=Any)  # in place of the spec's
 _CLAIMS = [claim.name for claim in CLAIMS]
 _TABLES = ("edges", "node_table", "feature_file", "label_file")
 _NOT_FOR_GENERATE = {"dataset", "name", "params", "optional"}
@@ -152,6 +154,11 @@ class AttackChoice(Choice):
     threat_words: Sequence[Words] = ({},)
 
     @property
+    def metric(self) -> str | None:
+        """What an audit pursues in place of the spec's metric."""
+        return self.traits.get("metric") if self.audit else None
+
+    @property
     def budgets(self) -> list[tuple[float | None, Words]]:
         """Each ratio, or None, with its threat model. With no budget the graph is the clean one."""
         every = [
@@ -177,7 +184,7 @@ def attack_choice(
     choice = _choice(spec, folder, objects, scoring)
     if choice.audit:
         choice.audit.members(Reach(), words[0])
-        require_scorable(AuditLevel(None, words[0]), scoring.metric)
+        require_scorable(AuditLevel(None, words[0]), choice.metric or scoring.metric)
     if choice.code:
         entry = choice.code.attack().on(spec.backend)
         entry.require_applicable(words[0], ATTACKS.builtin.values())
@@ -193,7 +200,7 @@ def _choice(spec: AttackSpec, folder: Path, objects: Objects, scoring: Scoring) 
     method = spec.method.strip().lower()
     if method == AUDIT:
         ATTACKS.require_unclaimed(AUDIT)
-        return _audit(spec, folder, objects)
+        return _audit(spec, folder, objects, scoring)
     if spec.attacks:
         raise InputError("'attacks' joins attacks to an audit. Leave it out, or use method: audit.")
     code = Code.named(spec.method, folder, objects, ATTACKS.__getitem__)
@@ -228,12 +235,14 @@ def _adopted(spec: AttackSpec) -> AttackChoice:
     return AttackChoice(spec.name or "", method, traits, spec, spec.threat)
 
 
-def _audit(spec: AttackSpec, folder: Path, objects: Objects) -> AttackChoice:
+def _audit(spec: AttackSpec, folder: Path, objects: Objects, scoring: Scoring) -> AttackChoice:
     if spec.aim == "transfer" or spec.start or spec.backend != "native":
         raise InputError(
             "An audit chooses its own attacks. Give it 'ratio', 'threat' and 'params'."
         )
-    params = resolve(AUDIT, AUDIT_PARAMS, spec.params)
+    params = resolve(AUDIT, (*AUDIT_PARAMS, _AUDITED_METRIC), spec.params)
+    if params["metric"] is not None:
+        params["metric"] = Scoring.of(params["metric"], **scoring.options).metric
     own = [
         Code.named(name, folder, objects, ATTACKS.__getitem__).attack()
         for name in spec.attacks or ()
@@ -258,7 +267,7 @@ class ModelChoice(Choice):
         return {claim: True for claim in _CLAIMS if getattr(self.spec, claim)}
 
 
-def model_choice(spec: ModelSpec, folder: Path, objects: Objects) -> ModelChoice:
+def model_choice(spec: ModelSpec, folder: Path, objects: Objects, scoring: Scoring) -> ModelChoice:
     if spec.weights and (spec.tune or spec.procedure):
         raise InputError("With 'weights' nothing is fitted, so leave out 'tune' and 'procedure'.")
     code = Code.named(spec.model, folder, objects, MODELS.__getitem__)
@@ -274,7 +283,8 @@ def model_choice(spec: ModelSpec, folder: Path, objects: Objects) -> ModelChoice
         require_certifiable(code.name, hardening.method if hardening else None)
         settings = spec.certify.model_dump()
         certification = Certification(settings.pop("radius"), **settings)
-    recipe = Recipe(code, procedure, spec.graph_input, hardening)
+    rule = ThresholdRule.of(scoring.positive, spec.threshold, spec.at_precision)
+    recipe = Recipe(code, procedure, spec.graph_input, hardening, rule)
     entry = recipe.entry()
     params = route_to(entry, spec.params)
     resolved = entry.resolve(params)
@@ -286,6 +296,7 @@ def model_choice(spec: ModelSpec, folder: Path, objects: Objects) -> ModelChoice
     traits = {
         **{key: value for key, value in resolved.items() if key in params},
         **spec.model_dump(include={"tune", "weights", "procedure", "graph_input"}),
+        **spec.model_dump(include={"threshold", "at_precision"}),
         "harden": hardening and hardening.method,
         **{word: getattr(spec, word) for word in (hardening.against if hardening else ())},
     }

@@ -107,7 +107,7 @@ _CertifyKeys: Any = with_keys(*options.CERTIFICATE)
 
 
 class CertifySpec(_CertifyKeys):
-    """Certified scores of a voting or smoothed model, which join its clean cell."""
+    """Certified scores of a voting, smoothed or monotone model, which join its clean cell."""
 
 
 def _as_keys(given: Any) -> Any:
@@ -135,6 +135,7 @@ _ModelKeys: Any = with_keys(
         "graph {attack} and {ratio}."
     ),
     *options.CLAIMS,
+    *options.OWN_THRESHOLD,
     base=ThreatKeys,
     tune=Any,
 )
@@ -150,7 +151,7 @@ class ModelSpec(_ModelKeys):
     sweep: dict[str, Any] = {}
     """Lists of values for parameters. Each combination is a model of its own."""
     certify: _Certify | None = None
-    """The radii at which to certify a voting or smoothed model."""
+    """The radii at which to certify a voting, smoothed or monotone model."""
     datasets: Names | None = None
     """Only on these."""
 
@@ -163,12 +164,16 @@ _GateKeys: Any = with_keys(
     *options.GATES,
     options.MIN_FLIPS,
     options.ALLOW_UNSPENT(None, unset="the spec's"),
+    options.METRIC(None, help="The metric that this gate tests.", unset="the spec's"),
+    metric=Metric,
 )
 
 
 class GateSpec(_GateKeys):
     """Limits on the mean over seeds, for each dataset, attack, ratio and model that it matches."""
 
+    name: Name | None = None
+    """What messages and reports call it. By default its number."""
     dataset: Names | None = None
     """Test only these datasets."""
     method: Names | None = None
