@@ -40,7 +40,7 @@ def as_columns(source: str, raw: RawGraph, like: Encoding | None) -> RawGraph:
     columns = _array_columns(source, x, raw.names.features, like.nodes if like else None)
     listed = raw.listed
     if listed and raw.arcs and raw.arcs.features is not None and not raw.arcs.form.integer:
-        values = _listed_features(listed)
+        values = listed.dense_features
         own = _array_columns(source, values, listed.feature_names, like.edges if like else None)
         listed = replace(listed, columns=own)
     return replace(raw, columns=columns, listed=listed)
@@ -64,17 +64,12 @@ def _as_columns_of_types(source: str, raw: RawGraph, like: Encoding | None) -> R
         )
     for number, relation in enumerate(schema.edge_types):
         if relation.stop and not relation.integer:
-            x = _listed_features(listed)[raw.types.of_edges == number, relation.columns]
+            x = listed.dense_features[raw.types.of_edges == number, relation.columns]
             names = listed.feature_names and listed.feature_names[relation.columns]
             leader = schema.edge_type_name(schema.relation_of(number))
             names = names and [name.removeprefix(f"{leader}.") for name in names]
             of_edges += columns(schema.edge_type_name(number), x, names, None)
     return replace(raw, columns=of_nodes, listed=replace(listed, columns=of_edges))
-
-
-def _listed_features(listed: EdgeList) -> np.ndarray:
-    features = np.asarray(listed.features, np.float32)
-    return features[:, None] if features.ndim == 1 else features
 
 
 def _array_columns(
@@ -184,7 +179,7 @@ def _with_features_of_relations(
         fits[number] = own
         x: Any = None
         if kind.integer:
-            x = _listed_features(listed)[rows, kind.columns].astype(np.int64)
+            x = listed.dense_features[rows, kind.columns].astype(np.int64)
         elif columns:
             x, _ = _encoded(source, columns, own, int(rows.sum()), bool(like))
             x = x.toarray() if sparse.issparse(x) else x
@@ -230,7 +225,8 @@ def _with_edge_features(
         features = features[:, 0]
     listed = replace(listed, features=features, feature_names=names)
     arcs, _ = kept_arcs(source, listed, kept_by(raw.arcs))
-    return replace(raw, arcs=arcs if raw.component is None else arcs.among(raw.component))
+    arcs = arcs if raw.component is None else arcs.among(raw.component)
+    return replace(raw, listed=listed, arcs=arcs)
 
 
 def _encoded(

@@ -17,7 +17,10 @@ from scipy import sparse
 from graphrobust.data.download import fetch, published_files
 from graphrobust.data.raw_graph import RawGraph, assemble
 from graphrobust.data.readers.npz import GRB_FILES, read_grb, read_npz
+from graphrobust.data.stated_pairs import StatedPairs
 from graphrobust.data.typed_arrays import REVERSE_PREFIX, EdgeArrays, assemble_typed
+from graphrobust.graphs.base import Names
+from graphrobust.graphs.items import TaskName
 from graphrobust.graphs.split import PHASES, UNLABELLED, Split
 from graphrobust.support.errors import unknown_name
 
@@ -72,6 +75,7 @@ class Dataset:
     preparation: Preparation
     caveat: str = ""
     directed: bool = False
+    task: TaskName = "node"
 
     def read(self) -> RawGraph:
         raw = self.reader(*(fetch(published_files()[name]) for name in self.files))
@@ -150,6 +154,16 @@ def read_heco(letters: str, *paths: Path) -> RawGraph:
     )
     train, val, test = (np.load(files[f"{phase}_20"]) for phase in PHASES)
     return replace(raw, splits=(Split(train, val, test),))
+
+
+def read_ratings(path: Path) -> RawGraph:
+    """SNAP's signed network. A rating's sign is its edge's label, so no model gets the rating."""
+    table = np.loadtxt(path, np.int64, delimiter=",", skiprows=1, usecols=range(3))
+    ids, ends = np.unique(table[:, :2], return_inverse=True)
+    signs = (table[:, 2] > 0).astype(np.int64)
+    ratings = StatedPairs(ends, signs, ["negative", "positive"], rows=np.arange(len(ends)))
+    raw = assemble(path.stem, ends.T, None, np.full(len(ids), UNLABELLED))
+    return replace(raw, names=Names([*map(str, ids)]), pairs=ratings)
 
 
 _FOR_ATTACKS = Preparation("10/10/80", largest_component=True)
@@ -236,6 +250,16 @@ DATASETS = {
         ),
         _heco("heco-acm", "4,019 papers, with their authors and subjects", _NSHE, "pas", "pa"),
         _heco("heco-dblp", "4,057 authors, with papers, terms and venues", _MAGNN, "aptc", "apt"),
+        Dataset(
+            "bitcoin-otc",
+            "Edge labels: the signs of 35,592 ratings among 5,881 traders",
+            "Kumar et al., Edge Weight Prediction in Weighted Signed Networks, 2016",
+            ("bitcoin/soc-sign-bitcoinotc.csv",),
+            read_ratings,
+            Preparation("80/10/10"),
+            directed=True,
+            task="edge",
+        ),
     )
 }
 NAMES = ("csbm", *DATASETS)

@@ -33,6 +33,7 @@ _FOLDERS = {
     "evennet/*": f"{_EVENNET}/atk_data/atk_adj",
     "grb/*": f"{_EVENNET}/GIA-HAO/datasets/grb",
     "heco/*": f"{_HECO}/data",
+    "bitcoin/*": "haikookhandor/Bitcoin-WSN/6062032f1417d4e89d3e0f482c5fbc5a3c03086e",
 }
 
 

@@ -60,6 +60,22 @@ class EdgeList:
     def keepable(self) -> Keep:
         return _named(self.directed, self.weights is not None, self.features is not None)
 
+    @property
+    def dense_features(self) -> np.ndarray:
+        """m × D."""
+        features = self.features.toarray() if sparse.issparse(self.features) else self.features
+        features = np.asarray(features, np.float32)
+        return features[:, None] if features.ndim == 1 else features
+
+    def where(self, chosen: np.ndarray) -> "EdgeList":
+        """The edges of a mask, on a graph without types."""
+        weights, features = (
+            None if each is None else each[chosen] for each in (self.weights, self.features)
+        )
+        columns = [column.rows(chosen) for column in self.columns]
+        ends = self.ends[:, chosen]
+        return replace(self, ends=ends, weights=weights, features=features, columns=columns)
+
     def with_columns(self, columns: Sequence[Column]) -> "EdgeList":
         to_come = np.empty((self.ends.shape[1], 0)) if columns else None
         return replace(self, features=to_come, columns=columns)

@@ -5,10 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from graphrobust.data import csbm
 from graphrobust.data.datasets import dataset_name
 from graphrobust.data.edge_attributes import EDGE_FEATURES, WEIGHTS, as_keep, kept_by
 from graphrobust.data.graph_file import read_graph_file, save_graph
+from graphrobust.data.pair_preparation import prepared_pairs
 from graphrobust.data.preparation import GraphChoices, Like, SplitChoice, prepared
 from graphrobust.data.pyg import SOURCE, is_pyg, noting_dropped, read_pyg, restored_from_pyg, to_pyg
 from graphrobust.data.raw_graph import assemble_matrix
@@ -16,6 +19,8 @@ from graphrobust.data.readers.edges_and_nodes import GraphFiles, Tables
 from graphrobust.data.sources import LoadedSource, load_source, load_tables
 from graphrobust.data.tables.column_options import Columns, Request, refuse_unused
 from graphrobust.graphs.base import BaseGraph
+from graphrobust.graphs.items import PAIR_TASKS, TITLES
+from graphrobust.graphs.split import UNLABELLED
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import PathLike
 from graphrobust.support.option_names import ARGUMENTS, spelt_as
@@ -74,7 +79,8 @@ class Graph(BaseGraph):
         """The graph as a PyG `Data` with masks, and with the `edge_weight` and `edge_attr` kept.
 
         A graph with types is a `HeteroData`, unless it came as a `Data` with `node_type` or
-        `edge_type`.
+        `edge_type`. Where pairs are scored, they are its `edge_label_index`, and the masks and
+        `edge_label` are of those.
 
         Example:
             >>> data = graphrobust.generate(nodes=40, features=4, degree=4).to_pyg()
@@ -112,7 +118,7 @@ class Graph(BaseGraph):
         Args:
             adjacency: An n × n matrix, sparse or dense. Entry (i, j) is the weight from i to j.
             x: The n × d features, sparse or dense, or None.
-            y: Each node's class number, with -1 for none.
+            y: Each node's class number, with -1 for none. For link prediction it may be None.
             **options: Those of `generate`, such as `split` and `keep`.
 
         Example:
@@ -121,6 +127,8 @@ class Graph(BaseGraph):
             >>> graph.num_nodes, graph.num_features
             (40, 0)
         """
+        if y is None and options.get("task") == "link":
+            y = np.full(np.shape(adjacency)[:1], UNLABELLED)
         return generate(assemble_matrix("The arrays", adjacency, x, y), **options)
 
     @staticmethod
@@ -225,7 +233,7 @@ def generator(source: Any = None, **options: Any) -> Callable[[int], Graph]:
         raise InputError(f"Give either '{source}' or --edges and --node-table, not both.")
     if columns.split_column is not None and choices.split is not None:
         raise InputError("Give either --split or --split-column, not both.")
-    request = Request(columns, choices.keep or ())
+    request = Request(columns, choices.keep or (), task=choices.task)
     if like := choices.like:
         request = replace(request, like=like.encoding, schema=like.schema)
     if isinstance(source, str):
@@ -243,7 +251,23 @@ def generator(source: Any = None, **options: Any) -> Callable[[int], Graph]:
         raise InputError(
             f"{named} does not fit in the free memory. Check the file, or use a smaller graph."
         ) from error
-    return prepared(Graph, loaded, choices, {})
+    return _prepared(loaded, choices, {})
+
+
+def _prepared(
+    loaded: LoadedSource, choices: GraphChoices, settings: dict[str, Any]
+) -> Callable[[int], Graph]:
+    task = choices.task or loaded.task
+    if task in PAIR_TASKS:
+        return prepared_pairs(Graph, loaded, replace(choices, task=task), settings)
+    if task != loaded.task:
+        raise InputError(
+            f"{loaded.name} is for {TITLES[loaded.task]}, and has no labels for {TITLES[task]}. "
+            "Leave out --task."
+        )
+    of_links = {"negatives": choices.negatives, "test_pairs": choices.test_pairs}
+    refuse_unused(of_links, TITLES[task], "--task link")
+    return prepared(Graph, loaded, choices, settings)
 
 
 def load_graph(path: PathLike) -> Graph:
@@ -265,7 +289,7 @@ def as_graph(graph: "Graph | Data") -> Graph:
 
 def _from_pyg(data: "Data", keep: str | Sequence[str] | None) -> Graph:
     raw, header = read_pyg(data)
-    if header is None or not raw.splits:
+    if header is None or not (raw.splits or (raw.pairs and raw.pairs.split)):
         return generate(data, keep=keep)
     try:
         graph = restored_from_pyg(Graph, data, raw, header)
@@ -291,7 +315,8 @@ def _choices(given: dict[str, Any], columns: Columns) -> GraphChoices:
     implied = [name for name, column in named.items() if column is not None]
     if implied and not like:
         keep = as_keep([*(keep or ()), *implied])
-    return replace(GraphChoices(**given), keep=keep, like=like).following_like()
+    task = given.get("task", like and like.task)
+    return replace(GraphChoices(**given), keep=keep, like=like, task=task).following_like()
 
 
 def _csbm_generator(shape: dict[str, Any], choices: GraphChoices) -> Callable[[int], Graph]:
@@ -304,6 +329,6 @@ def _csbm_generator(shape: dict[str, Any], choices: GraphChoices) -> Callable[[i
 
     def sampled(seed: int) -> Graph:
         raw = csbm.sample_csbm(params, SEED.check(seed))
-        return prepared(Graph, LoadedSource("csbm", raw), choices, params)(seed)
+        return _prepared(LoadedSource("csbm", raw), choices, params)(seed)
 
     return sampled

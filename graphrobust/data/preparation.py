@@ -27,6 +27,7 @@ from graphrobust.data.readers.split_file import read_split, split_from_lists
 from graphrobust.data.sources import LoadedSource
 from graphrobust.data.splits import DRAWN_AS, is_recipe, named_split
 from graphrobust.graphs.base import AnyGraph, BaseGraph, Origin
+from graphrobust.graphs.items import PAIR_TASKS, TaskName
 from graphrobust.graphs.schema import Schema
 from graphrobust.graphs.split import UNLABELLED
 from graphrobust.support.errors import InputError
@@ -51,6 +52,7 @@ class Like:
     features: int
     encoding: Encoding | None
     schema: Schema | None
+    task: TaskName | None  # where that is one on pairs
 
     @staticmethod
     def of(given: Any) -> "Like":
@@ -59,9 +61,9 @@ class Like:
             raise InputError(f"`like` is a Graph or a graph file, not a {type(graph).__name__}.")
         normalized = bool((graph.encoding or graph.origin.settings).get("normalize_features"))
         keep = kept_by(graph.arcs)
-        return Like(
-            graph.class_names, keep, normalized, graph.num_features, _encoding(graph), graph.schema
-        )
+        task = graph.task if graph.task in PAIR_TASKS else None
+        features = graph.num_features, _encoding(graph)
+        return Like(graph.class_names, keep, normalized, *features, graph.schema, task)
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,9 @@ class GraphChoices:
     class_order: Any = None
     standardize: bool = False
     like: Like | None = None
+    task: TaskName | None = None
+    negatives: int | None = None
+    test_pairs: Any = None
 
     def following_like(self) -> "GraphChoices":
         """With what the earlier graph settles. A choice that contradicts it is refused."""
@@ -101,11 +106,16 @@ class GraphChoices:
                 )
         return replace(self, **earlier)  # type: ignore[arg-type]
 
-    def settled(self, loaded: LoadedSource) -> "GraphChoices":
-        """With the source's defaults in place of None."""
+    def settled(
+        self, loaded: LoadedSource, settings: dict[str, Any]
+    ) -> tuple["GraphChoices", dict[str, Any]]:
+        """With the source's defaults in place of None. The `settings` gain what is dropped."""
         defaults = {**asdict(loaded.defaults), "keep": loaded.kept}
         defaults["split"] = defaults["split"] or ("public" if loaded.raw.splits else "10/10/80")
-        return replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
+        own = replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
+        lost = report_dropped(loaded.extra, own.keep or (), is_chosen=self.keep is not None)
+        dropped = sorted({*loaded.dropped, *lost})
+        return own, {**settings, DROPPED: dropped} if dropped else settings
 
     @property
     def split_is_given(self) -> bool:
@@ -123,12 +133,8 @@ def prepared(
 ) -> Callable[[int], AnyGraph]:
     """The graph for each seed. `settings` are recorded in its origin, beside the choices."""
     name = loaded.name
-    is_chosen = choices.keep is not None
-    choices = choices.settled(loaded)
-    lost = report_dropped(loaded.extra, choices.keep or (), is_chosen=is_chosen)
-    if dropped := sorted({*loaded.dropped, *lost}):
-        settings = {**settings, DROPPED: dropped}
-    raw = _with_kept_edges(loaded, choices.keep or ())
+    choices, settings = choices.settled(loaded, settings)
+    raw = with_kept_edges(loaded, choices.keep or ())
     like = choices.like
     if not loaded.has_classes:
         raw = with_classes(name, raw, choices.class_order)
@@ -145,7 +151,7 @@ def prepared(
         raise InputError(
             f"{name} has fewer than two classes, so there is nothing to classify. Check its labels."
         )
-    recorded = _recorded(raw, choices, settings)
+    recorded = recorded_settings(raw, choices, settings)
     given = choices.split_is_given
     split_source = choices.split_name if given and choices.split_name != "given" else name
 
@@ -153,20 +159,7 @@ def prepared(
         seed = SEED.check(seed)
         sets = raw.splits[0] if given else named_split(choices.split_name, raw, name, seed)
         sets.check(raw.y, split_source, raw.names.nodes)
-        final = with_features(name, raw, sets.train, choices.standardize, earlier)
-        if choices.normalize_features:
-            final = final.with_normalized_features()
-        if like and like.features != final.x.shape[1]:
-            raise InputError(
-                f"{name} has {final.x.shape[1]:,} features, and the graph of --like has "
-                f"{like.features:,}. Give --like a graph that was made from the same columns."
-            )
-        own = final.arcs.schema if final.arcs else None
-        if like and like.schema and own and own.content != like.schema.content:
-            raise InputError(
-                f"The types of {name} have other features or weights than those of the graph of "
-                "--like. Give --like a graph that was made from the same columns."
-            )
+        final = with_encoded_features(name, raw, sets.train, choices)
         return kind(
             adjacency=raw.adjacency,
             x=final.x,
@@ -182,13 +175,35 @@ def prepared(
     return with_seed
 
 
+def with_encoded_features(
+    name: str, raw: RawGraph, train: np.ndarray, choices: GraphChoices
+) -> RawGraph:
+    """As fitted on the nodes `train`, or as in the graph of `--like`."""
+    like = choices.like
+    final = with_features(name, raw, train, choices.standardize, like.encoding if like else None)
+    if choices.normalize_features:
+        final = final.with_normalized_features()
+    if like and like.features != final.x.shape[1]:
+        raise InputError(
+            f"{name} has {final.x.shape[1]:,} features, and the graph of --like has "
+            f"{like.features:,}. Give --like a graph that was made from the same columns."
+        )
+    own = final.arcs.schema if final.arcs else None
+    if like and like.schema and own and own.content != like.schema.content:
+        raise InputError(
+            f"The types of {name} have other features or weights than those of the graph of "
+            "--like. Give --like a graph that was made from the same columns."
+        )
+    return final
+
+
 def _encoding(graph: BaseGraph) -> Encoding | None:
     """A graph with named features and no encoding was made from a table of plain numbers."""
     if graph.encoding is not None:
         return Encoding.from_json("The graph of --like", graph.encoding)
     if graph.names.features is None or graph.schema:
         return None
-    x = graph.x[graph.split.train]
+    x = graph.x if graph.items else graph.x[graph.split.train]
     x = x.toarray() if sparse.issparse(x) else x
     columns = [Column(name, "number", x[:, [k]]) for k, name in enumerate(graph.names.features)]
     return Encoding(fitted(columns, np.arange(len(x)), standardize=False))
@@ -209,7 +224,7 @@ def _require_types_of(like: Like, name: str, raw: RawGraph) -> None:
         raise InputError(f"{name} has {own}. The graph of --like has {earlier}. Give the same.")
 
 
-def _with_kept_edges(loaded: LoadedSource, keep: Keep) -> RawGraph:
+def with_kept_edges(loaded: LoadedSource, keep: Keep) -> RawGraph:
     raw = loaded.raw.keeping(loaded.name, keep)
     if not loaded.published:  # whose cleaning is part of what its name means
         report_edges(loaded.name, raw.listed, keep, raw.cleaning, raw.arcs)
@@ -247,7 +262,9 @@ def _with_split(raw: RawGraph, split: Any, ids: list[str] | None) -> RawGraph:
     return replace(raw, splits=(sets,), split_drawn_as=drawn_as)
 
 
-def _recorded(raw: RawGraph, choices: GraphChoices, settings: dict[str, Any]) -> dict[str, Any]:
+def recorded_settings(
+    raw: RawGraph, choices: GraphChoices, settings: dict[str, Any]
+) -> dict[str, Any]:
     recorded = {
         "split": choices.split_name,
         **settings,

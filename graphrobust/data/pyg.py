@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
+from graphrobust.data.class_labels import classes_of
 from graphrobust.data.edge_attributes import (
     EDGE_FEATURES,
     WEIGHTS,
@@ -19,21 +21,25 @@ from graphrobust.data.edge_attributes import (
 from graphrobust.data.graph_file import (
     CHANGE_KEYS,
     FLIP_RELATIONS,
+    ITEMS,
     REMOVED_ARCS,
     GraphHeader,
     arc_arrays,
     change_arrays,
+    item_arrays,
     stored_arcs,
 )
-from graphrobust.data.raw_graph import RawGraph, assemble, mask_splits
+from graphrobust.data.raw_graph import RawGraph, as_indices, as_labels, assemble, mask_splits
 from graphrobust.data.splits import random_recipe
+from graphrobust.data.stated_pairs import StatedPairs, labelled_pairs_of
 from graphrobust.data.typed_arrays import EdgeArrays, assemble_typed, with_types
 from graphrobust.graphs.arcs import as_given
 from graphrobust.graphs.base import AnyGraph, BaseGraph, Names
 from graphrobust.graphs.features import dense_rows
+from graphrobust.graphs.items import PAIR_TASKS, TITLES, ItemNodes
 from graphrobust.graphs.schema import Schema
-from graphrobust.graphs.split import PHASES, Split
-from graphrobust.support.errors import InputError
+from graphrobust.graphs.split import PHASES, UNLABELLED, Split
+from graphrobust.support.errors import InputError, NotApplicableError
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -50,6 +56,7 @@ _TYPES = ("node_type", "edge_type")
 _TYPE_NAMES = ("_node_type_names", "_edge_type_names")
 _NODE_ORDER = "graphrobust_node_types"
 _READ = ("x", "y", "edge_index", *_MASKS, *_TYPES)
+_OF_PAIRS = re.compile(rf"(pos_|neg_)?edge_label(_index)?|{ITEMS}values")
 _OF_AN_ATTACK = ("flips", FLIP_RELATIONS, REMOVED_ARCS, *CHANGE_KEYS)
 _OUR_OWN = ("graphrobust", *_OF_AN_ATTACK)
 
@@ -90,7 +97,11 @@ def _as_data(graph: BaseGraph) -> "Data":
         "edge_weight": arcs.weights if arcs else None,
         "edge_attr": arcs.edge_attr if arcs else None,
     }
-    _fill(data, arrays | _labels_and_masks(graph, np.arange(graph.num_nodes)))
+    own = _labels_and_masks(graph, np.arange(len(graph.y)))
+    if graph.items and graph.task in PAIR_TASKS:
+        own |= {"edge_label": own.pop("y"), "edge_label_index": graph.items.pairs.T}
+        own |= {ITEMS + name: array for name, array in graph.items.extra.items()}
+    _fill(data, arrays | own)
     if arcs and (schema := arcs.schema):
         types = zip(_TYPES, (arcs.node_types, arcs.numbers), strict=True)
         _fill(data, {key: array for key, array in types if key in schema.data_keys})
@@ -139,12 +150,17 @@ def _fill(store: Any, arrays: dict[str, Any]) -> None:
             setattr(store, key, torch.tensor(array))
 
 
-def read_pyg(data: "Data", like: Schema | None = None) -> tuple[RawGraph, GraphHeader | None]:
+def read_pyg(
+    data: "Data", like: Schema | None = None, task: str | None = None
+) -> tuple[RawGraph, GraphHeader | None]:
     """The graph, and its header if `to_pyg` made it. `like` says which types are reverses."""
     _require_one_graph(data)
     text = getattr(data, "graphrobust", None)
     header = None if text is None else GraphHeader.read(SOURCE, text)
     known = like or (header.arcs.schema if header and header.arcs else None)
+    task = header.task if header and header.task in PAIR_TASKS else task
+    if task in PAIR_TASKS:
+        return _read_pairs(data, task, header), header
     raw = _read_hetero_data(data, known) if _is_hetero(data) else _read_data(data, known)
     # Masks that the user has replaced are their own split.
     if header and raw.splits and header.was_written_for(raw.splits[0]):
@@ -155,7 +171,8 @@ def read_pyg(data: "Data", like: Schema | None = None) -> tuple[RawGraph, GraphH
 def _read_data(data: "Data", known: Schema | None) -> RawGraph:
     for name in ("edge_index", "y"):
         if getattr(data, name, None) is None:
-            raise InputError(f"{SOURCE} has no '{name}'. Set data.{name}.")
+            others = ", or give generate --task link or --task edge" * (name == "y")
+            raise InputError(f"{SOURCE} has no '{name}'. Set data.{name}{others}.")
     edges, (x, y) = _edges_of(data), _arrays(data, "x", "y")
     splits = _splits_of(data, len(y) if y.ndim else 0)
     types = dict(zip(_TYPES, _arrays(data, *_TYPES), strict=True))
@@ -164,6 +181,50 @@ def _read_data(data: "Data", known: Schema | None) -> RawGraph:
         return replace(raw, splits=splits)
     types |= {key: getattr(data, key, None) for key in _TYPE_NAMES}
     return with_types(SOURCE, x, y, edges, splits, types, known)
+
+
+def _read_pairs(data: "Data", task: str, header: GraphHeader | None) -> RawGraph:
+    """Its `edge_label` is of `edge_label_index`, or else of its edges. So are masks that fit."""
+    if _is_hetero(data) or any(getattr(data, key, None) is not None for key in _TYPES):
+        raise types_error(SOURCE, task)
+    edges, (x, labels) = _edges_of(data), _arrays(data, "x", "edge_label")
+    if edges.index is None:
+        raise InputError(f"{SOURCE} has no 'edge_index'. Set data.edge_index.")
+    no_labels = np.full(data.num_nodes or 0, UNLABELLED)
+    raw = assemble(SOURCE, edges.index, x, no_labels, edges.weights, features=edges.features)
+    if stated := labelled_pairs_of(data):
+        pairs = StatedPairs(as_indices(SOURCE, "the labelled pairs", stated[0], len(raw.y)))
+        labels = stated[1]
+    elif labels is not None and task == "edge":
+        pairs = StatedPairs(edges.index.T.astype(np.int64), rows=np.arange(edges.index.shape[1]))
+    else:
+        return raw
+    count = len(pairs.ends)
+    if pairs.ends.shape != (count, 2) or (labels is not None and np.shape(labels)[:1] != (count,)):
+        raise InputError(
+            f"{SOURCE} needs an edge_label for each column of its edge_label_index, or for want of "
+            "that, of its edge_index."
+        )
+    if labels is not None and task == "edge" and not header:
+        labels, classes = classes_of(SOURCE, labels)
+        pairs = replace(pairs, labels=labels, classes=classes)
+    elif labels is not None:
+        pairs = replace(pairs, labels=as_labels(SOURCE, labels))
+    masks = _arrays(data, *_MASKS)
+    if masks[0] is not None and len(masks[0]) == count and (header or count != len(raw.y)):
+        split = _splits_of(data, count)[0]
+        split.check(np.zeros(count), SOURCE, noun="pair")
+        is_ours = header and header.was_written_for(split)
+        drawn_as = random_recipe(header.origin) if header and is_ours else None
+        pairs = replace(pairs.with_split(split), drawn_as=drawn_as)
+    return replace(raw, pairs=pairs)
+
+
+def types_error(name: str, task: str) -> NotApplicableError:
+    return NotApplicableError(
+        f"{name} has node types or relations, and {TITLES[task]} needs a graph without them. "
+        "Give one table of nodes and one of edges, or a Data without types."
+    )
 
 
 def _read_hetero_data(data: Any, known: Schema | None) -> RawGraph:
@@ -227,7 +288,7 @@ def restored_from_pyg(
     arrays = {
         key: as_array(value)
         for key, value in data.stores[0].items()
-        if key.startswith(_OF_AN_ATTACK)
+        if key.startswith((*_OF_AN_ATTACK, ITEMS))
     }
     if header.arcs and header.has_removed_arcs:
         removed = stored_arcs(SOURCE, REMOVED_ARCS, arrays, header.arcs, len(raw.y))
@@ -238,6 +299,9 @@ def restored_from_pyg(
         names=Names(**json.loads(getattr(data, "graphrobust_names", "{}"))),
         encoding=json.loads(getattr(data, "graphrobust_encoding", "null")),
     )
+    if (pairs := raw.pairs) and pairs.split and pairs.labels is not None:
+        raw = replace(raw, y=pairs.labels, splits=(pairs.split,))
+        arrays |= item_arrays(ItemNodes.of_pairs(header.task, pairs.ends))
     graph = header.restore(kind, SOURCE, raw, arrays, removed)
     report_edges(SOURCE, raw.listed, keep, raw.cleaning, None)
     return graph
@@ -268,7 +332,8 @@ def noting_dropped(graph: AnyGraph, data: "Data", raw: RawGraph, *, is_chosen: b
 def extra_attributes(data: Any, raw: RawGraph) -> list[str]:
     """The names of the arrays that were not read into `raw` for good."""
     if not (raw.types and _is_hetero(data)):
-        return _other_arrays(data, _READ)
+        of_pairs = filter(_OF_PAIRS.fullmatch, data.keys()) if raw.pairs else ()
+        return _other_arrays(data, (*_READ, *of_pairs))
     labelled = raw.types.schema.metadata[0][raw.types.schema.labelled]
     found = _other_arrays(data.stores[0], ())
     for kind in raw.types.schema.node_types:

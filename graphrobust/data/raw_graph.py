@@ -11,6 +11,7 @@ from scipy import sparse
 
 from graphrobust.data.edge_attributes import DIRECTIONS, EdgeList, Keep, Types, kept_arcs
 from graphrobust.data.feature_encoding import Column
+from graphrobust.data.stated_pairs import StatedPairs
 from graphrobust.graphs.arcs import Arcs
 from graphrobust.graphs.base import Names
 from graphrobust.graphs.edges import Cleaning, clean_edges, edge_pairs
@@ -32,7 +33,8 @@ class RawGraph:
 
     `listed` has the edges before their cleaning, from which `keeping` makes the `arcs`. `columns`
     become the features once the training nodes are known, and `options` say where the other columns
-    were. `component` has the numbers in `listed` of the nodes that are left.
+    were. `component` has the numbers in `listed` of the nodes that are left. `pairs` are those that
+    the source labels, or puts into sets, for a task on pairs.
     """
 
     adjacency: sparse.csr_array
@@ -49,6 +51,7 @@ class RawGraph:
     options: dict[str, str] = field(default_factory=dict)
     component: np.ndarray | None = None
     usual_split: int | None = None
+    pairs: StatedPairs | None = None
 
     @staticmethod
     def of_columns(

@@ -8,8 +8,9 @@ from typing import Any
 
 from graphrobust.data.datasets import DATASETS, Preparation
 from graphrobust.data.edge_attributes import EdgeList, Keep, kept_by
-from graphrobust.data.graph_file import GraphHeader
-from graphrobust.data.pyg import DROPPED, extra_attributes, is_pyg, read_pyg
+from graphrobust.data.graph_file import GraphHeader, read_graph_file, stored_header
+from graphrobust.data.npz_archive import open_npz
+from graphrobust.data.pyg import DROPPED, extra_attributes, is_pyg, read_pyg, types_error
 from graphrobust.data.raw_graph import RawGraph
 from graphrobust.data.readers.edges_and_nodes import GraphFiles, named_tables, read_tables
 from graphrobust.data.readers.file_contents import refuse_pickle
@@ -18,10 +19,14 @@ from graphrobust.data.readers.matrices import read_matlab
 from graphrobust.data.readers.networkx_files import load_network, network_format
 from graphrobust.data.readers.networkx_graph import read_networkx
 from graphrobust.data.readers.npz import read_stored
+from graphrobust.data.readers.pair_list import pairs_named
 from graphrobust.data.readers.typed_tables import read_typed_tables
 from graphrobust.data.splits import random_recipe
+from graphrobust.data.stated_pairs import StatedPairs
 from graphrobust.data.tables.column_options import Request, refuse_unused
 from graphrobust.graphs.base import BaseGraph, Names
+from graphrobust.graphs.items import PAIR_TASKS, TaskName
+from graphrobust.graphs.split import PHASES
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import existing_file
 
@@ -39,6 +44,7 @@ class LoadedSource:
 
     One that `has_classes` says itself which they are, where a user's file only has labels. `extra`
     names the other attributes of a PyG `Data`, and `dropped` those that are lost already.
+    `task` is the one that it is for, unless the user chooses another.
     """
 
     name: str
@@ -49,6 +55,7 @@ class LoadedSource:
     has_classes: bool = False
     extra: Sequence[str] = ()
     dropped: Sequence[str] = ()
+    task: TaskName = "node"
 
 
 def load_tables(given: Mapping[str, Any], request: Request) -> LoadedSource:
@@ -60,7 +67,9 @@ def load_tables(given: Mapping[str, Any], request: Request) -> LoadedSource:
         if file and isinstance(file, str | os.PathLike):
             refuse_pickle(Path(file))
     if not has_types:
-        return LoadedSource(stem(files.labelled), read_tables(files, request))
+        return LoadedSource(stem(files.labelled(request)), read_tables(files, request))
+    if request.is_for_pairs:
+        raise types_error("This graph", str(request.task))
     others = {"feature_file": files.feature_file, "label_file": files.label_file}
     refuse_unused(others, "tables with types", "a graph of one type")
     relations: Any = {tuple(name.split(":")): Path(file) for name, file in edges.items()}
@@ -84,14 +93,17 @@ def load_source(source: Any, request: Request) -> LoadedSource:
     request.refuse_columns(source if isinstance(source, str) else "this graph")
     if isinstance(source, str):
         dataset = DATASETS[source]
-        raw = replace(dataset.read(), names=Names())
-        return LoadedSource(source, raw, dataset.preparation, published=True)
+        raw = dataset.read()
+        raw = raw if raw.pairs else replace(raw, names=Names())
+        return LoadedSource(source, raw, dataset.preparation, published=True, task=dataset.task)
     if isinstance(source, BaseGraph):
         return _from_graph(source.clean)
     if isinstance(source, RawGraph):
         return LoadedSource("arrays", source)
+    if request.is_for_pairs and isinstance(source, tuple | list) and len(source) == len(PHASES):
+        return _from_link_split(source, request)
     if is_pyg(source):
-        raw, header = read_pyg(source, request.schema)
+        raw, header = read_pyg(source, request.schema, request.task)
         loaded = LoadedSource("pyg", raw, extra=extra_attributes(source, raw))
         if raw.listed and raw.types:  # a model of such a graph expects all that its edges carry
             loaded = replace(loaded, kept=raw.listed.keepable)
@@ -100,6 +112,14 @@ def load_source(source: Any, request: Request) -> LoadedSource:
         f"A {type(source).__name__} is no graph. Give a name, a path, a Graph, a PyG Data or a "
         "NetworkX graph."
     )
+
+
+def _from_link_split(parts: Sequence[Any], request: Request) -> LoadedSource:
+    """From the three `Data` of PyG's `RandomLinkSplit`. Messages pass on the first one's edges."""
+    loaded = load_source(parts[0], request)
+    ids = [str(node) for node in range(len(loaded.raw.y))]
+    pairs = pairs_named("The split", dict(zip(PHASES, parts, strict=True)), ids)
+    return replace(loaded, raw=replace(loaded.raw, pairs=pairs))
 
 
 def _from_file(path: Path, request: Request) -> LoadedSource:
@@ -118,6 +138,11 @@ def _from_file(path: Path, request: Request) -> LoadedSource:
         return LoadedSource(stem(path), raw)
     if path.suffix.lower() == ".npz":
         _refuse_all_but(request, source, but=["unlabelled"])
+        with open_npz(path) as arrays:
+            header = stored_header(arrays)
+        if header and header.task in PAIR_TASKS:
+            loaded = _from_graph(read_graph_file(BaseGraph, path).clean)
+            return replace(loaded, name=stem(path))
         raw, header, has_classes = read_stored(path, columns.unlabelled)
         return _with_header(LoadedSource(stem(path), raw, has_classes=has_classes), header)
     raise InputError(
@@ -138,14 +163,15 @@ def stem(path: Path) -> str:
 def _with_header(loaded: LoadedSource, header: GraphHeader | None) -> LoadedSource:
     if header is None:
         return loaded
-    return replace(loaded, kept=header.kept, dropped=header.origin.settings.get(DROPPED, ()))
+    dropped = header.origin.settings.get(DROPPED, ())
+    return replace(loaded, kept=header.kept, dropped=dropped, task=header.task)
 
 
 def _from_graph(graph: BaseGraph) -> LoadedSource:
     raw = RawGraph(
         graph.adjacency,
         graph.x,
-        graph.y,
+        graph.node_labels,
         splits=(graph.split,),
         names=graph.names,
         split_drawn_as=random_recipe(graph.origin),
@@ -153,5 +179,11 @@ def _from_graph(graph: BaseGraph) -> LoadedSource:
     )
     if graph.arcs:
         raw = raw.with_edges(EdgeList.of(graph.arcs))
+    if graph.items and graph.task in PAIR_TASKS:
+        names, values = graph.names, graph.items.extra.get("values")
+        pairs = StatedPairs(graph.items.pairs, graph.y, graph.class_names, ids=names.items)
+        pairs = replace(pairs.with_split(graph.split), drawn_as=raw.split_drawn_as, values=values)
+        raw = replace(raw, splits=(), pairs=pairs)
     kept, dropped = kept_by(graph.arcs), graph.origin.settings.get(DROPPED, ())
-    return LoadedSource(graph.origin.dataset, raw, kept=kept, has_classes=True, dropped=dropped)
+    own = {"has_classes": True, "dropped": dropped, "task": graph.task}
+    return LoadedSource(graph.origin.dataset, raw, kept=kept, **own)

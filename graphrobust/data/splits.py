@@ -50,10 +50,10 @@ def stated_recipe(statement: Any) -> str | None:
 
 def check_recipe(recipe: str) -> None:
     if not _PUBLIC.fullmatch(recipe.strip().lower()):
-        _percentages(recipe.strip().lower())
+        percentages_of(recipe.strip().lower())
 
 
-def _percentages(recipe: str) -> list[float]:
+def percentages_of(recipe: str) -> list[float]:
     match = _PERCENTAGES.fullmatch(recipe)
     percentages = [float(part) for part in match.groups()[1:] if part] if match else []
     if not match or min(percentages) == 0 or abs(sum(percentages) - 100) > 1e-6:
@@ -75,7 +75,7 @@ def named_split(recipe: str, raw: RawGraph, name: str, seed: int) -> Split:
                 "Give percentages or a file."
             )
         return raw.splits[number]
-    percentages = _percentages(recipe)
+    percentages = percentages_of(recipe)
     labelled = np.flatnonzero(raw.y != UNLABELLED)
     y = raw.y[labelled]
     rng = np.random.RandomState(seed)

@@ -174,3 +174,11 @@ class PairSpace:
         ranges = np.searchsorted(self._ends, numbers, side="right")
         positions = self._stops[ranges] - (self._ends[ranges] - numbers)
         return np.stack([self._owners[ranges], self._partners[positions]], axis=1)
+
+
+def non_edges(taken: np.ndarray, nodes: int, count: int, rng: np.random.Generator) -> np.ndarray:
+    """The keys of up to `count` distinct pairs outside the sorted keys `taken`, in random order."""
+    space = PairSpace.within(np.arange(nodes))
+    # Drawing as many extra as there are keys to hit leaves enough free pairs in one round.
+    keys = pair_keys(space.sample(min(count + len(taken), space.size), rng), nodes)
+    return rng.permutation(keys[~contains(taken, keys)])[:count]

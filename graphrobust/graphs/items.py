@@ -12,6 +12,7 @@ from graphrobust.support.errors import NotApplicableError
 
 TaskName = Literal["node", "graph", "link", "edge"]
 TASKS: tuple[TaskName, ...] = get_args(TaskName)
+PAIR_TASKS: tuple[TaskName, ...] = ("link", "edge")
 TITLES: dict[str, str] = {
     "node": "node classification",
     "graph": "graph classification",

@@ -16,6 +16,7 @@ METRICS = (*OF_ALL_CLASSES, *OF_ONE_CLASS)
 HITS = {f"hits_at_{k}": k for k in (1, 3, 10, 20, 50, 100)}  # those of OGB and the literature
 OF_LINKS = (*HITS, "mrr")  # they rank the links among the pairs that are none
 OF_THE_RANKING = ("roc_auc", "average_precision", "recall_at_precision", *OF_LINKS)  # no decision
+LINK_CLASSES = ("no link", "link")
 TRADED_FOR = {"recall": "precision", "precision": "recall"}  # a threshold buys one with the other
 
 

@@ -3,9 +3,12 @@
 from graphrobust.data.graph import Graph
 from graphrobust.tasks.base import PredictionTask
 from graphrobust.tasks.nodes import NodeClassification
+from graphrobust.tasks.pairs import EdgeClassification, LinkPrediction
 
 BY_NAME: dict[str, type[PredictionTask]] = {
     "node": NodeClassification,
+    "link": LinkPrediction,
+    "edge": EdgeClassification,
 }
 
 

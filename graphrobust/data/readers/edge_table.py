@@ -12,6 +12,8 @@ import numpy as np
 
 from graphrobust.data.edge_attributes import DIRECTIONS, EDGE_FEATURES, WEIGHTS, EdgeList
 from graphrobust.data.feature_encoding import Column, Kind
+from graphrobust.data.readers.pair_columns import read_pair_columns
+from graphrobust.data.stated_pairs import StatedPairs
 from graphrobust.data.tables.column_kinds import is_gap
 from graphrobust.data.tables.column_options import END_NAMES, Request
 from graphrobust.data.tables.feature_columns import (
@@ -59,6 +61,7 @@ class Edges:
     listed: EdgeList
     admitted: list[str] = field(default_factory=list)
     options: dict[str, str] = field(default_factory=dict)
+    pairs: StatedPairs | None = None
 
 
 def header_test(request: Request) -> HeaderTest:
@@ -87,6 +90,23 @@ def some_ends(table: Table, request: Request) -> set[str]:
         ends = _end_columns(table, None, request) if table.width > 1 else []
         return {row[end] for row in table.first_rows(1000) for end in ends}
     return set()
+
+
+def named_nodes(table: Table, request: Request) -> tuple[list[str], list[int]]:
+    """For want of a table of nodes: the ids that the edges name, and the columns of their ends.
+
+    A first row of words that no later row repeats is taken as the header.
+    """
+    guess = _end_columns(table, None, request) if table.width > 1 else []
+    rows = table.unmarked()[table.may_start_with_header() :].tolist()
+    later = {texts[row] for texts in map(table.texts, guess) for row in rows}
+    if not later:
+        raise InputError(f"{table.path} has no edges. Give a source and a target in each row.")
+    if table.starts_numbered():  # which `edges_between` tells from pandas' header
+        later |= {"0", "1"}
+    ends = find_ends(table, sorted(later), request)
+    ids = sorted({as_id(text) for end in ends for text in set(table.each_text(end))} - {""})
+    return sorted(ids, key=int) if all(map(_SMALL.fullmatch, ids)) else ids, ends
 
 
 def take_header(table: Table, ids: Sequence[str], request: Request) -> None:
@@ -143,17 +163,24 @@ def edges_between(
     listed, about_edges = _with_stated_directions(table, pairs, directions)
     edges = Edges(listed)
     edges.options = dict(zip(_END_OPTIONS, map(table.handle, ends), strict=True))
-    rest = [k for k in range(table.width) if k not in ends and k not in about_edges]
+    about_pairs: list[int] = []
+    if request.is_for_pairs:
+        edges.pairs, named, about_pairs = read_pair_columns(table, ends, listed.ends, request)
+        edges.options |= {option: table.handle(place) for option, place in named.items()}
+    rest = [k for k in range(table.width) if k not in (*ends, *about_edges, *about_pairs)]
     with problems.noting():
         uses_weight = WEIGHTS in request.keep or header_test(request)(table.header or ())
         weight = _weight_column(table, rest, request) if uses_weight else None
-        if weight is not None:
+        if weight is not None and weight in about_pairs:
+            _refuse_labels_as(table, weight, request.columns.weight_column, "a weight")
+        elif weight is not None:
             rest = [k for k in rest if k != weight]
             edges.options["weight_column"] = table.handle(weight)
             edges.listed = replace(edges.listed, weights=_weights(table, weight, request, problems))
     with problems.noting():
         if EDGE_FEATURES in request.keep:
-            edges.listed = edges.listed.with_columns(_features(table, rest, request, problems))
+            columns = _features(table, rest, about_pairs, request, problems)
+            edges.listed = edges.listed.with_columns(columns)
         elif unused := [table.name(k) for k in _with_content(table, rest)]:
             edges.listed = replace(edges.listed, unread=listing(unused))
     return edges
@@ -379,6 +406,14 @@ def positions(
     return pairs, strangers
 
 
+def _refuse_labels_as(table: Table, place: int, chosen: object, what: str) -> None:
+    if chosen is not None:
+        raise InputError(
+            f"{table.path}: {shown(table.name(place))} has the edges' labels, sets or ids, so it "
+            f"cannot be {what} too. A model would read the answer."
+        )
+
+
 def _weight_column(table: Table, rest: list[int], request: Request) -> int | None:
     """The one called so or, if weights are to be kept, the only one with numbers."""
     named = request.find(table, "weight_column", ("weight",))
@@ -411,7 +446,9 @@ def _weights(table: Table, place: int, request: Request, problems: Problems) -> 
     return None
 
 
-def _features(table: Table, rest: list[int], request: Request, problems: Problems) -> list[Column]:
+def _features(
+    table: Table, rest: list[int], about_pairs: list[int], request: Request, problems: Problems
+) -> list[Column]:
     columns = request.columns
     by_name = [name for name in columns.category_columns or () if not name.isdecimal()]
     kinds: dict[int, Kind] = dict.fromkeys(table.find_all(by_name), "category")
@@ -421,6 +458,8 @@ def _features(table: Table, rest: list[int], request: Request, problems: Problem
     elif columns.edge_columns is not None:
         found = [table.find("--edge-columns", name, ()) for name in columns.edge_columns]
         wanted = WantedColumns([k for k in found if k is not None], kinds, chosen=True)
+        for place in set(wanted.places) & set(about_pairs):
+            _refuse_labels_as(table, place, columns.edge_columns, "a feature")
     else:
         wanted = WantedColumns(_with_content(table, rest), kinds)
     table.check_short_rows(max(wanted.places, default=0))

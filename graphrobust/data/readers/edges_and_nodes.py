@@ -48,13 +48,20 @@ class GraphFiles:
     feature_file: PathLike | None = None
     label_file: PathLike | None = None
 
-    @property
-    def labelled(self) -> Path:
+    def labelled(self, request: Request) -> Path:
         """The file with the labels, after which the graph is named."""
+        if request.is_for_pairs:
+            if self.edges is None or self.label_file is not None:
+                raise InputError(
+                    f"--task {request.task} takes --edges, and for the nodes' features "
+                    "--node-table or --feature-file. It has no use for --label-file."
+                )
+            return Path(self.edges)
         if self.edges is None or (self.node_table is None) == (self.label_file is None):
             raise InputError(
                 "Give both --edges and --node-table, or --edges and --label-file. "
-                "The node table needs only ids and labels."
+                "The node table needs only ids and labels. To predict links or the edges' labels, "
+                "give --task link or --task edge."
             )
         return Path(self.node_table or self.label_file or "")
 
@@ -105,7 +112,8 @@ def _by_name(flag: str, given: list[Any]) -> dict[str, Any]:
 
 def read_tables(files: GraphFiles, request: Request) -> RawGraph:
     """Every problem that can be found without mending another is in the one error."""
-    labelled = files.labelled
+    labelled = files.labelled(request)
+    of_nodes = files.node_table or labelled
     edge_file = Path(files.edges or "")
     problems = Problems()
     with problems.noting():
@@ -114,7 +122,7 @@ def read_tables(files: GraphFiles, request: Request) -> RawGraph:
             source = _load_edges(edge_file, request)
         nodes, ends = _read_nodes(files, request, source, problems)
         if isinstance(source, Table):
-            remedy = f"Add it to {labelled}, or give --unknown-nodes admit or --unknown-nodes drop."
+            remedy = f"Add it to {of_nodes}, or give --unknown-nodes admit or --unknown-nodes drop."
             edges = edge_table.read_edges(source, nodes.ids, request, remedy, problems, ends)
         elif isinstance(source, Adjacency):
             edges = Edges(source.among(nodes.ids), options=source.options)
@@ -123,7 +131,7 @@ def read_tables(files: GraphFiles, request: Request) -> RawGraph:
         del source
     problems.raise_any()
     _require_categories(request, nodes, edges)
-    report_columns(str(files.feature_file or labelled), nodes.columns)
+    report_columns(str(files.feature_file or of_nodes), nodes.columns)
     report_columns(str(edge_file), edges.listed.columns)
     return _joined(str(labelled), nodes, edges, request)
 
@@ -143,16 +151,20 @@ def _read_nodes(
     if files.feature_file is not None:
         with problems.noting():
             features = FeatureFile(Path(files.feature_file), for_features)
-    labels: LabelList | Table
-    if files.label_file is None:
-        labels = read_table(files.labelled, node_table.header_test(for_labels))
-    else:
-        labels, for_labels = load_labels(files.labelled, for_labels)
+    labels: LabelList | Table | None = None
+    if files.node_table is not None:
+        labels = read_table(files.node_table, node_table.header_test(for_labels))
+    elif files.label_file is not None:
+        labels, for_labels = load_labels(Path(files.label_file), for_labels)
     ends = None
-    if isinstance(labels, Table):
+    if labels is None:
+        problems.raise_any()
+        nodes, ends = _nodes_of_edges(edges, request)
+    elif isinstance(labels, Table):
         refuse_unused({"first_node": request.columns.first_node}, "nodes with ids", "a label file")
         named = edge_table.some_ends(edges, request) if isinstance(edges, Table) else set()
-        nodes = node_table.read_nodes(labels, for_labels, named, problems)
+        has_labels = not request.is_for_pairs
+        nodes = node_table.read_nodes(labels, for_labels, named, problems, is_labelled=has_labels)
         if labels.starts_numbered() and labels.separator != WHITESPACE:
             _require_edge_at_first_row(labels, edges)
     else:
@@ -162,11 +174,23 @@ def _read_nodes(
         with problems.noting():
             nodes.columns += features.read(nodes.ids, problems)
     table = features.content if features else None
-    is_numbered = labels.was_numbered or (isinstance(table, Table) and table.was_numbered)
+    is_numbered = labels is not None and labels.was_numbered
+    is_numbered |= isinstance(table, Table) and table.was_numbered
     if isinstance(edges, Table) and is_numbered:
         with problems.noting():
             _refuse_numbered_edges(edges, nodes.ids)
     return nodes, ends
+
+
+def _nodes_of_edges(edges: _EdgeSource | None, request: Request) -> tuple[Nodes, list[int] | None]:
+    ends = None
+    if isinstance(edges, Table):
+        ids, ends = edge_table.named_nodes(edges, request)
+    elif isinstance(edges, Adjacency):
+        ids = edges.ids or numbered_ids(edges.nodes, request.columns.first_node or 0)
+    else:
+        ids = [*map(str, np.unique(whole_numbers("The array of edges", "the nodes", edges)))]
+    return Nodes(ids, np.full(len(ids), UNLABELLED)), ends
 
 
 def _numbered_nodes(
@@ -222,6 +246,8 @@ def _requests(files: GraphFiles, request: Request) -> tuple[Request, Request]:
 
     The options that choose columns are for the node table, if there is one.
     """
+    if request.is_for_pairs:
+        request = request.choosing(label_column=None, split_column=None)
     if files.feature_file is None:
         return request, request
     unchosen = replace(request.columns, feature_columns=None, ignore_columns=None)
@@ -260,4 +286,5 @@ def _joined(source: str, nodes: Nodes, edges: Edges, request: Request) -> RawGra
         names=Names(nodes.ids + edges.admitted, nodes.classes),
         splits=nodes.splits,
         split_drawn_as=nodes.split_drawn_as,
+        pairs=edges.pairs,
     )

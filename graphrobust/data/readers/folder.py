@@ -68,6 +68,8 @@ def read_folder(folder: Path, request: Request) -> RawGraph:
     files = GraphFiles(**{role: _file_named(folder, words) for role, words in _ROLES.items()})
     if files.node_table is None and files.label_file is None:  # as MUSAE calls it
         files = replace(files, node_table=_file_named(folder, ("target",)))
+    if request.is_for_pairs and files.edges:
+        return read_tables(replace(files, label_file=None), request)
     if files.edges is None or (files.node_table is None and files.label_file is None):
         raise InputError(
             f"{folder} has neither OGB's raw/edge.csv.gz, nor Geom-GCN's {_GEOM_GCN[0]}, nor "

@@ -26,6 +26,7 @@ from graphrobust.data.tables.feature_columns import (
 from graphrobust.data.tables.messages import Problems, plain, shown
 from graphrobust.data.tables.numbers_and_dates import Marks
 from graphrobust.graphs.base import Names
+from graphrobust.graphs.split import UNLABELLED
 from graphrobust.support.errors import InputError
 from graphrobust.support.memory import require_memory
 
@@ -160,7 +161,14 @@ def read_networkx(
     nodes = Attributes(source, rows, defaults, lambda row: f"node {shown(ids[row])}")
     columns = request.columns
     label_names = request.usual("label_column", LABEL_NAMES + more_labels)
-    label = nodes.require("--label-column", _named(columns.label_column) or label_names)
+    if request.task == "edge":
+        raise InputError(
+            f"--task edge takes a table of edges or a PyG Data, and {source} is neither. Save its "
+            "edges with NetworkX's to_pandas_edgelist, and give that table to --edges."
+        )
+    label = nodes.find(label_names)
+    if columns.label_column is not None or not request.is_for_pairs:
+        label = nodes.require("--label-column", _named(columns.label_column) or label_names)
     sets = nodes.find(request.usual("split_column", SPLIT_NAMES))
     if columns.split_column is not None:
         sets = nodes.require("--split-column", [columns.split_column])
@@ -177,10 +185,12 @@ def read_networkx(
         listed, options = network_edges(source, graph, request, problems)
     problems.raise_any()
 
-    log.info("%s: labels from %s.", source, shown(nodes.name(label)))
+    y, classes = np.full(len(ids), UNLABELLED), None
+    if label is not None and not request.is_for_pairs:
+        log.info("%s: labels from %s.", source, shown(nodes.name(label)))
+        y, classes = classes_of(source, nodes.texts(label), request.unlabelled)
+        options["label_column"] = nodes.name(label)
     report_columns(source, [*features, *listed.columns])
-    y, classes = classes_of(source, nodes.texts(label), request.unlabelled)
-    options["label_column"] = nodes.name(label)
     return replace(
         RawGraph.of_columns(as_labels(source, y), features, options, listed),
         names=Names(ids, classes),

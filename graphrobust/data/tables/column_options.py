@@ -11,6 +11,7 @@ from graphrobust.data.feature_encoding import Encoding, folded
 from graphrobust.data.tables.column_kinds import is_gap
 from graphrobust.data.tables.messages import and_others, plain, shown
 from graphrobust.data.tables.table import Table
+from graphrobust.graphs.items import PAIR_TASKS
 from graphrobust.graphs.schema import Schema
 from graphrobust.graphs.split import Split
 from graphrobust.support.errors import InputError
@@ -84,6 +85,12 @@ class Request:
     keep: Keep = ()
     like: Encoding | None = None
     schema: Schema | None = None
+    task: str | None = None
+
+    @property
+    def is_for_pairs(self) -> bool:
+        """Whether the labels and sets are those of edges or pairs, so that nodes need none."""
+        return self.task in PAIR_TASKS
 
     def choosing(self, **columns: Any) -> "Request":
         return replace(self, columns=replace(self.columns, **columns))

@@ -94,13 +94,13 @@ class Table:
 
     def first_rows(self, count: int) -> list[list[str]]:
         """For a look before `drop_comments`: the first that do not start like a comment."""
-        return [self.row(row) for row in self._unmarked()[:count]]
+        return [self.row(row) for row in self.unmarked()[:count]]
 
     def count_rows(self) -> int:
         """Those that do not start like a comment."""
-        return len(self._unmarked())
+        return len(self.unmarked())
 
-    def _unmarked(self) -> np.ndarray:
+    def unmarked(self) -> np.ndarray:
         return np.flatnonzero(~np.isin(self.lines, self._marked))
 
     def starts_numbered(self) -> bool:
@@ -135,7 +135,7 @@ class Table:
         return is_header
 
     def take_first_row_as_header(self) -> None:
-        row = self._unmarked()[0]
+        row = self.unmarked()[0]
         self.was_numbered = self.starts_numbered() and bool(self.cell(row, 0))
         self.header = self.row(row)
         self.__dict__.pop("_places", None)
