@@ -179,7 +179,7 @@ def filter_terms(trained: "TrainedModel") -> list[dict[str, float]] | None:
     from graphrobust.models.polynomial import PolynomialModel
 
     entry = MODELS.builtin.get(trained.info.model)
-    if entry is None or trained.info.harden in CERTIFIABLE:
+    if entry is None or trained.info.harden in CERTIFIABLE or trained.info.task != "node":
         return None
     model = entry.load()
     if not issubclass(model, PolynomialModel):

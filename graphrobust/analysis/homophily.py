@@ -27,6 +27,8 @@ class HopHomophily:
 def homophily_gaps(graph: Graph, hops: Iterable[int] = HOPS.default) -> tuple[HopHomophily, ...]:
     """Training nodes on the graph that training sees, and test nodes on that of testing."""
     lengths = [HOPS.check(length) for length in hops]
+    if graph.items:  # no node has a label
+        return ()
     longest = max(lengths, default=0)
     between = nodes_between(graph)
     in_training = walk_homophily(view(graph.for_training, "train"), longest, between)

@@ -109,6 +109,10 @@ def _candidates(graph: Graph, metric: Metric) -> Iterator[tuple[Scaling | None, 
     weightings: list[dict[str, Any]] = [{}]
     if metric.name != "accuracy":
         weightings.append({"class_weights": "balanced", **stopping})
+    if graph.task == "graph":  # it scales what it pools, and a row for each graph needs no batches
+        whole = {"batch_size": len(graph.y), "dropout": 0.2}
+        yield from ((None, whole | weighting) for weighting in weightings)
+        return
     yield from ((None, weighting) for weighting in weightings)
     if graph.num_features and (not sparse.issparse(graph.x) or abs(graph.x).max() > 1):
         # Such columns have any scale, and are too few for half of them to be dropped.

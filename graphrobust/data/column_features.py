@@ -96,11 +96,11 @@ def with_features(
     if raw.types:
         return _with_features_of_types(source, raw, train, standardize, like)
     nodes = like.nodes if like else fitted(raw.columns, train, standardize)
-    x, names = _encoded(source, raw.columns, nodes, len(raw.y), bool(like))
+    x, names = _encoded(source, raw.columns, nodes, raw.num_nodes, bool(like))
     are_numbered = all(re.fullmatch(rf"column \d+|{ARRAY_COLUMN}\[\d+]", name) for name in names)
     raw = replace(
         raw,
-        x=checked_features(source, x, len(raw.y)),
+        x=checked_features(source, x, raw.num_nodes),
         names=replace(raw.names, features=None if names and are_numbered else names),
     )
     edges: list[ColumnEncoding] = []

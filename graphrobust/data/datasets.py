@@ -14,10 +14,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from graphrobust.data.collection import USUAL_SPLIT
 from graphrobust.data.download import fetch, published_files
 from graphrobust.data.raw_graph import RawGraph, assemble
+from graphrobust.data.readers.folder import read_zip
 from graphrobust.data.readers.npz import GRB_FILES, read_grb, read_npz
 from graphrobust.data.stated_pairs import StatedPairs
+from graphrobust.data.tables.column_options import Request
 from graphrobust.data.typed_arrays import REVERSE_PREFIX, EdgeArrays, assemble_typed
 from graphrobust.graphs.base import Names
 from graphrobust.graphs.items import TaskName
@@ -39,6 +42,8 @@ _HECO = (
     "Learning, 2021"
 )
 _MAGNN = "Fu et al., MAGNN: Metapath Aggregated Graph Neural Network, 2020"
+_TU = "Morris et al., TUDataset: A Collection of Benchmark Datasets for Learning with Graphs, 2020"
+_BORGWARDT = "Borgwardt et al., Protein Function Prediction via Graph Kernels, 2005"
 _NSHE = "Zhao et al., Network Schema Preserving Heterogeneous Information Network Embedding, 2020"
 
 # By the letter that stands for it in HeCo's files: a node type, and what relates a paper to it.
@@ -77,8 +82,13 @@ class Dataset:
     directed: bool = False
     task: TaskName = "node"
 
-    def read(self) -> RawGraph:
-        raw = self.reader(*(fetch(published_files()[name]) for name in self.files))
+    def read(self, request: Request = Request()) -> RawGraph:  # noqa: B008 (frozen)
+        paths = (fetch(published_files()[name]) for name in self.files)
+        if self.task == "graph":  # which has features to choose from, and names its classes
+            return self.reader(*paths, request)
+        request.refuse_columns(self.name)
+        raw = self.reader(*paths)
+        raw = raw if raw.pairs else replace(raw, names=Names())
         if self.caveat:
             log.warning("%s: %s", self.name, self.caveat)
         listed = raw.listed and replace(raw.listed, directed=self.directed)
@@ -202,6 +212,12 @@ def _heco(name: str, summary: str, citation: str, letters: str, featured: str) -
     return Dataset(name, summary, f"{citation}; {_HECO}", paths, reader, _PUBLIC)
 
 
+def _tu(file: str, summary: str, citation: str) -> Dataset:
+    files, preparation = (f"tu/{file}.zip",), Preparation(USUAL_SPLIT)
+    citation = f"{citation}; {_TU}"
+    return Dataset(file.lower(), summary, citation, files, read_zip, preparation, task="graph")
+
+
 DATASETS = {
     dataset.name: dataset
     for dataset in (
@@ -259,6 +275,31 @@ DATASETS = {
             Preparation("80/10/10"),
             directed=True,
             task="edge",
+        ),
+        _tu(
+            "MUTAG",
+            "188 graphs: molecules, some mutagenic",
+            "Debnath et al., Structure-Activity Relationship of Mutagenic Aromatic and "
+            "Heteroaromatic Nitro Compounds, 1991",
+        ),
+        _tu(
+            "Mutagenicity",
+            "4,337 graphs: molecules, some mutagenic",
+            "Kazius et al., Derivation and Validation of Toxicophores for Mutagenicity "
+            "Prediction, 2005",
+        ),
+        _tu(
+            "NCI1",
+            "4,110 graphs: molecules, some active against a cancer",
+            "Wale et al., Comparison of Descriptor Spaces for Chemical Compound Retrieval and "
+            "Classification, 2008",
+        ),
+        _tu("PROTEINS", "1,113 graphs: proteins, some of them enzymes", _BORGWARDT),
+        _tu("ENZYMES", "600 graphs: enzymes of six classes", _BORGWARDT),
+        _tu(
+            "IMDB-BINARY",
+            "1,000 graphs: actors' circles in two genres, without features",
+            "Yanardag and Vishwanathan, Deep Graph Kernels, 2015",
         ),
     )
 }

@@ -23,6 +23,7 @@ _PLANETOID = "kimiyoung/planetoid/af6abf468a772cc055bec88c52e4d6f51b7c37e3"
 _HETEROPHILOUS = "yandex-research/heterophilous-graphs/a431395582e929d88271309716bea4fe24ce6318"
 _EVENNET = "Leirunlin/EvenNet/8b0477c01dd7aa3bcf00ea4a368310013978fb84"
 _HECO = "liun-online/HeCo/20e8ca2042838877b2c815279920218b6bbea1db"
+_TU = "bknyaz/graph_nn/72eaa1c6bd70a90fde772ad4a21049ccd6bc97a2"
 _FOLDERS = {
     "gnn-meta-attack/*": f"{_META_ATTACK}/data",
     "pro-gnn/*.npz": f"{_PRO_GNN}/meta",
@@ -34,6 +35,7 @@ _FOLDERS = {
     "grb/*": f"{_EVENNET}/GIA-HAO/datasets/grb",
     "heco/*": f"{_HECO}/data",
     "bitcoin/*": "haikookhandor/Bitcoin-WSN/6062032f1417d4e89d3e0f482c5fbc5a3c03086e",
+    "tu/*": f"{_TU}/data",
 }
 
 

@@ -80,7 +80,7 @@ class Graph(BaseGraph):
 
         A graph with types is a `HeteroData`, unless it came as a `Data` with `node_type` or
         `edge_type`. Where pairs are scored, they are its `edge_label_index`, and the masks and
-        `edge_label` are of those.
+        `edge_label` are of those. A collection of graphs is a `Batch`, whose masks are of graphs.
 
         Example:
             >>> data = graphrobust.generate(nodes=40, features=4, degree=4).to_pyg()
@@ -195,14 +195,16 @@ def generate(
     by its name, or by its number from 1 as text.
 
     Args:
-        source: A dataset's name, a path, a `Graph`, a PyG `Data` or `HeteroData`, or a NetworkX
-            graph. The default is 'csbm', unless `edges` is given.
+        source: A dataset's name, a path, a `Graph`, a PyG `Data` or `HeteroData`, a NetworkX
+            graph, or to classify whole graphs a PyG dataset or a list of `Data`.
+            The default is 'csbm', unless `edges` is given.
         edges: The table of edges. For a graph with types, a mapping from each relation, such as
             ('account', 'uses', 'device'), to its table. By default `source` has the graph.
         node_table: The table of nodes, with an id, a label and features in each row. For a graph
             with types, a mapping from each type's name to its table. By default there is none.
         split: Percentages such as '10/10/80', 'public', a file, or a mapping of `train`, `val` and
-            `test` to nodes or masks. The default is the source's own, or else '10/10/80'.
+            `test` to nodes or masks. The default is the source's own, or else '10/10/80', and
+            for a collection of graphs '80/10/10'.
         keep: Which of 'directions', 'weights' and 'edge-features' to keep, as a list or between
             commas. By default none is, unless the source is a graph of ours that has kept it.
         like: An earlier `Graph`, or its file, whose encoding of the columns, class order and kept

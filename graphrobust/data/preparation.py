@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from graphrobust.data.class_labels import class_list, with_class_order, with_classes
+from graphrobust.data.collection import USUAL_SPLIT
 from graphrobust.data.column_features import as_columns, with_features
 from graphrobust.data.datasets import NAMES
 from graphrobust.data.download import local_or_published
@@ -27,7 +28,8 @@ from graphrobust.data.readers.split_file import read_split, split_from_lists
 from graphrobust.data.sources import LoadedSource
 from graphrobust.data.splits import DRAWN_AS, is_recipe, named_split
 from graphrobust.graphs.base import AnyGraph, BaseGraph, Origin
-from graphrobust.graphs.items import PAIR_TASKS, TaskName
+from graphrobust.graphs.batches import KINDS
+from graphrobust.graphs.items import NOUNS, PAIR_TASKS, TaskName
 from graphrobust.graphs.schema import Schema
 from graphrobust.graphs.split import UNLABELLED
 from graphrobust.support.errors import InputError
@@ -111,7 +113,8 @@ class GraphChoices:
     ) -> tuple["GraphChoices", dict[str, Any]]:
         """With the source's defaults in place of None. The `settings` gain what is dropped."""
         defaults = {**asdict(loaded.defaults), "keep": loaded.kept}
-        defaults["split"] = defaults["split"] or ("public" if loaded.raw.splits else "10/10/80")
+        usual = USUAL_SPLIT if loaded.raw.items else "10/10/80"
+        defaults["split"] = defaults["split"] or ("public" if loaded.raw.splits else usual)
         own = replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
         lost = report_dropped(loaded.extra, own.keep or (), is_chosen=self.keep is not None)
         dropped = sorted({*loaded.dropped, *lost})
@@ -158,8 +161,15 @@ def prepared(
     def with_seed(seed: int) -> AnyGraph:
         seed = SEED.check(seed)
         sets = raw.splits[0] if given else named_split(choices.split_name, raw, name, seed)
-        sets.check(raw.y, split_source, raw.names.nodes)
-        final = with_encoded_features(name, raw, sets.train, choices)
+        items, train = raw.items, sets.train
+        if items:  # whole graphs, of which no phase sees another's
+            sets.check(raw.y, split_source, raw.names.items, NOUNS[items.task])
+            sets, train = replace(sets, inductive=True), items.only(train).nodes
+        else:
+            sets.check(raw.y, split_source, raw.names.nodes)
+        if items and (choices.standardize or choices.normalize_features):
+            items = replace(items, extra={KINDS: items.extra[KINDS]})  # they are no longer integers
+        final = with_encoded_features(name, raw, train, choices)
         return kind(
             adjacency=raw.adjacency,
             x=final.x,
@@ -170,6 +180,7 @@ def prepared(
             names=final.names,
             arcs=final.arcs,
             encoding=final.encoding,
+            items=items,
         )
 
     return with_seed
@@ -239,7 +250,9 @@ def with_kept_edges(loaded: LoadedSource, keep: Keep) -> RawGraph:
 
 def _with_component_and_given_split(name: str, raw: RawGraph, choices: GraphChoices) -> RawGraph:
     """Ids name nodes of the whole graph. Positions count within the component, as Pro-GNN's do."""
-    ids = raw.names.nodes
+    ids = raw.names.items if raw.items else raw.names.nodes
+    if choices.largest_component and raw.items:
+        raise InputError(f"{name} is a collection of graphs. Leave out --largest-component.")
     if choices.split_is_given and ids is not None:
         raw = _with_split(raw, choices.split, ids)
     if choices.largest_component:

@@ -29,6 +29,7 @@ from graphrobust.data.graph_file import (
     item_arrays,
     stored_arcs,
 )
+from graphrobust.data.pyg_collection import as_batch, graphs_in, is_collection, read_collection
 from graphrobust.data.raw_graph import RawGraph, as_indices, as_labels, assemble, mask_splits
 from graphrobust.data.splits import random_recipe
 from graphrobust.data.stated_pairs import StatedPairs, labelled_pairs_of
@@ -57,12 +58,12 @@ _TYPE_NAMES = ("_node_type_names", "_edge_type_names")
 _NODE_ORDER = "graphrobust_node_types"
 _READ = ("x", "y", "edge_index", *_MASKS, *_TYPES)
 _OF_PAIRS = re.compile(rf"(pos_|neg_)?edge_label(_index)?|{ITEMS}values")
-_OF_AN_ATTACK = ("flips", FLIP_RELATIONS, REMOVED_ARCS, *CHANGE_KEYS)
-_OUR_OWN = ("graphrobust", *_OF_AN_ATTACK)
+_STORED = ("flips", ITEMS, FLIP_RELATIONS, REMOVED_ARCS, *CHANGE_KEYS)
+_OUR_OWN = ("graphrobust", *_STORED)
 
 
 def is_pyg(value: Any) -> bool:
-    return hasattr(value, "edge_stores") or hasattr(value, "edge_index")
+    return is_collection(value) or hasattr(value, "edge_stores") or hasattr(value, "edge_index")
 
 
 def to_pyg(graph: BaseGraph) -> "Data":
@@ -73,7 +74,10 @@ def to_pyg(graph: BaseGraph) -> "Data":
             "`evaluate` knows that. For your own code, take Graph.from_pyg(data).copy_for(k)."
         )
     is_hetero = graph.schema and graph.schema.form == "hetero"
-    data = _as_hetero_data(graph) if is_hetero else _as_data(graph)
+    if graph.task == "graph":
+        _fill(data := as_batch(graph), item_arrays(graph.items))
+    else:
+        data = _as_hetero_data(graph) if is_hetero else _as_data(graph)
     if done := graph.perturbation:
         arrays = {"flips": done.flips} | arc_arrays(REMOVED_ARCS, done.removed_arcs)
         _fill(data, arrays | change_arrays(done))
@@ -154,14 +158,16 @@ def read_pyg(
     data: "Data", like: Schema | None = None, task: str | None = None
 ) -> tuple[RawGraph, GraphHeader | None]:
     """The graph, and its header if `to_pyg` made it. `like` says which types are reverses."""
-    _require_one_graph(data)
     text = getattr(data, "graphrobust", None)
     header = None if text is None else GraphHeader.read(SOURCE, text)
     known = like or (header.arcs.schema if header and header.arcs else None)
     task = header.task if header and header.task in PAIR_TASKS else task
     if task in PAIR_TASKS:
         return _read_pairs(data, task, header), header
-    raw = _read_hetero_data(data, known) if _is_hetero(data) else _read_data(data, known)
+    if is_collection(data):
+        raw = read_collection(graphs_in(data))
+    else:
+        raw = _read_hetero_data(data, known) if _is_hetero(data) else _read_data(data, known)
     # Masks that the user has replaced are their own split.
     if header and raw.splits and header.was_written_for(raw.splits[0]):
         raw = replace(raw, split_drawn_as=random_recipe(header.origin))
@@ -286,12 +292,10 @@ def restored_from_pyg(
     if raw.arcs and header.arcs:
         raw = replace(raw, arcs=replace(raw.arcs, form=header.arcs))
     arrays = {
-        key: as_array(value)
-        for key, value in data.stores[0].items()
-        if key.startswith((*_OF_AN_ATTACK, ITEMS))
+        key: as_array(value) for key, value in data.stores[0].items() if key.startswith(_STORED)
     }
     if header.arcs and header.has_removed_arcs:
-        removed = stored_arcs(SOURCE, REMOVED_ARCS, arrays, header.arcs, len(raw.y))
+        removed = stored_arcs(SOURCE, REMOVED_ARCS, arrays, header.arcs, raw.num_nodes)
     if _NODE_ORDER in data:
         raw = _with_new_nodes_last(raw, as_array(data[_NODE_ORDER]))
     raw = replace(
@@ -331,6 +335,8 @@ def noting_dropped(graph: AnyGraph, data: "Data", raw: RawGraph, *, is_chosen: b
 
 def extra_attributes(data: Any, raw: RawGraph) -> list[str]:
     """The names of the arrays that were not read into `raw` for good."""
+    if is_collection(data):
+        return _other_arrays(data[0], _READ[: -len(_TYPES)])
     if not (raw.types and _is_hetero(data)):
         of_pairs = filter(_OF_PAIRS.fullmatch, data.keys()) if raw.pairs else ()
         return _other_arrays(data, (*_READ, *of_pairs))
@@ -391,13 +397,3 @@ def as_array(tensor: Any) -> Any:
     entries = tensor.to_sparse_coo().coalesce()
     coordinates = tuple(entries.indices().numpy())
     return sparse.coo_array((entries.values().numpy(), coordinates), tuple(entries.shape))
-
-
-def _require_one_graph(data: Any) -> None:
-    from torch_geometric.data import Batch
-
-    if isinstance(data, Batch):
-        raise InputError(
-            f"This is a Batch of {data.num_graphs} graphs, and graphrobust classifies the nodes of "
-            "one. Give one of them, such as batch[0], or a Data that you made from all."
-        )

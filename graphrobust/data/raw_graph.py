@@ -16,6 +16,7 @@ from graphrobust.graphs.arcs import Arcs
 from graphrobust.graphs.base import Names
 from graphrobust.graphs.edges import Cleaning, clean_edges, edge_pairs
 from graphrobust.graphs.features import Features, as_features
+from graphrobust.graphs.items import ItemNodes
 from graphrobust.graphs.split import UNLABELLED, Split
 from graphrobust.support.errors import InputError
 
@@ -34,7 +35,8 @@ class RawGraph:
     `listed` has the edges before their cleaning, from which `keeping` makes the `arcs`. `columns`
     become the features once the training nodes are known, and `options` say where the other columns
     were. `component` has the numbers in `listed` of the nodes that are left. `pairs` are those that
-    the source labels, or puts into sets, for a task on pairs.
+    the source labels, or puts into sets, for a task on pairs. With `items`, the labels and the
+    splits are of those.
     """
 
     adjacency: sparse.csr_array
@@ -52,6 +54,11 @@ class RawGraph:
     component: np.ndarray | None = None
     usual_split: int | None = None
     pairs: StatedPairs | None = None
+    items: ItemNodes | None = None
+
+    @property
+    def num_nodes(self) -> int:
+        return int(self.adjacency.shape[0])
 
     @staticmethod
     def of_columns(
@@ -70,7 +77,7 @@ class RawGraph:
     def with_edges(self, listed: EdgeList) -> "RawGraph":
         """With these edges, already checked, in place of its own."""
         sources, targets = listed.ends
-        adjacency, cleaning = clean_edges(sources, targets, len(self.y), listed.weights)
+        adjacency, cleaning = clean_edges(sources, targets, self.num_nodes, listed.weights)
         return replace(self, adjacency=adjacency, cleaning=cleaning, listed=listed)
 
     def keeping(self, source: str, keep: Keep) -> "RawGraph":
@@ -84,7 +91,7 @@ class RawGraph:
         if not (kept or listed.types):
             return self
         arcs, cleaning = kept_arcs(source, listed, kept)
-        return replace(self, adjacency=arcs.simple(len(self.y)), cleaning=cleaning, arcs=arcs)
+        return replace(self, adjacency=arcs.simple(self.num_nodes), cleaning=cleaning, arcs=arcs)
 
     def largest_component(self, *, keep_numbers: bool) -> "RawGraph":
         """With `keep_numbers`, nodes that have no ids get their old positions as ids."""

@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from graphrobust.data.collection import kept_unasked
 from graphrobust.data.datasets import DATASETS, Preparation
 from graphrobust.data.edge_attributes import EdgeList, Keep, kept_by
 from graphrobust.data.graph_file import GraphHeader, read_graph_file, stored_header
 from graphrobust.data.npz_archive import open_npz
 from graphrobust.data.pyg import DROPPED, extra_attributes, is_pyg, read_pyg, types_error
+from graphrobust.data.pyg_collection import is_collection
 from graphrobust.data.raw_graph import RawGraph
 from graphrobust.data.readers.edges_and_nodes import GraphFiles, named_tables, read_tables
 from graphrobust.data.readers.file_contents import refuse_pickle
@@ -24,7 +26,7 @@ from graphrobust.data.readers.typed_tables import read_typed_tables
 from graphrobust.data.splits import random_recipe
 from graphrobust.data.stated_pairs import StatedPairs
 from graphrobust.data.tables.column_options import Request, refuse_unused
-from graphrobust.graphs.base import BaseGraph, Names
+from graphrobust.graphs.base import BaseGraph
 from graphrobust.graphs.items import PAIR_TASKS, TaskName
 from graphrobust.graphs.split import PHASES
 from graphrobust.support.errors import InputError
@@ -80,6 +82,16 @@ def load_tables(given: Mapping[str, Any], request: Request) -> LoadedSource:
 
 def load_source(source: Any, request: Request) -> LoadedSource:
     """A dataset's name as `dataset_name` spells it, a path, or a graph in memory."""
+    loaded = _loaded(source, request)
+    if loaded.raw.items is None:
+        return loaded
+    if request.is_for_pairs:
+        raise InputError(f"{loaded.name} has whole graphs to classify. Leave out --task.")
+    kept = loaded.kept or (kept_unasked(loaded.raw) if loaded.raw.listed else ())
+    return replace(loaded, kept=kept, task="graph")
+
+
+def _loaded(source: Any, request: Request) -> LoadedSource:
     path = Path(source) if isinstance(source, os.PathLike) else None
     if path and path.is_dir():
         return LoadedSource(path.resolve().name, read_folder(path, request))
@@ -90,12 +102,11 @@ def load_source(source: Any, request: Request) -> LoadedSource:
     if hasattr(source, "is_multigraph"):
         _refuse_all_but(request, "node attributes", but=_FOR_ATTRIBUTES)
         return LoadedSource("networkx", read_networkx("The NetworkX graph", source, request))
-    request.refuse_columns(source if isinstance(source, str) else "this graph")
     if isinstance(source, str):
         dataset = DATASETS[source]
-        raw = dataset.read()
-        raw = raw if raw.pairs else replace(raw, names=Names())
+        raw = dataset.read(request)
         return LoadedSource(source, raw, dataset.preparation, published=True, task=dataset.task)
+    request.refuse_columns("this graph")
     if isinstance(source, BaseGraph):
         return _from_graph(source.clean)
     if isinstance(source, RawGraph):
@@ -104,13 +115,16 @@ def load_source(source: Any, request: Request) -> LoadedSource:
         return _from_link_split(source, request)
     if is_pyg(source):
         raw, header = read_pyg(source, request.schema, request.task)
-        loaded = LoadedSource("pyg", raw, extra=extra_attributes(source, raw))
+        name = getattr(source, "name", None) if is_collection(source) else None
+        loaded = LoadedSource(
+            name if isinstance(name, str) else "pyg", raw, extra=extra_attributes(source, raw)
+        )
         if raw.listed and raw.types:  # a model of such a graph expects all that its edges carry
             loaded = replace(loaded, kept=raw.listed.keepable)
         return _with_header(loaded, header)
     raise InputError(
-        f"A {type(source).__name__} is no graph. Give a name, a path, a Graph, a PyG Data or a "
-        "NetworkX graph."
+        f"A {type(source).__name__} is no graph. Give a name, a path, a Graph, a PyG Data, a "
+        "PyG dataset or a list of Data, or a NetworkX graph."
     )
 
 
@@ -140,7 +154,7 @@ def _from_file(path: Path, request: Request) -> LoadedSource:
         _refuse_all_but(request, source, but=["unlabelled"])
         with open_npz(path) as arrays:
             header = stored_header(arrays)
-        if header and header.task in PAIR_TASKS:
+        if header and header.task != "node":
             loaded = _from_graph(read_graph_file(BaseGraph, path).clean)
             return replace(loaded, name=stem(path))
         raw, header, has_classes = read_stored(path, columns.unlabelled)
@@ -171,11 +185,12 @@ def _from_graph(graph: BaseGraph) -> LoadedSource:
     raw = RawGraph(
         graph.adjacency,
         graph.x,
-        graph.node_labels,
+        graph.y if graph.task == "graph" else graph.node_labels,
         splits=(graph.split,),
         names=graph.names,
         split_drawn_as=random_recipe(graph.origin),
         encoding=graph.encoding,
+        items=graph.items if graph.task == "graph" else None,
     )
     if graph.arcs:
         raw = raw.with_edges(EdgeList.of(graph.arcs))

@@ -82,9 +82,14 @@ class BaseGraph:
 
     @cached_property
     def inputs(self) -> Features:
-        """What a model is given: the features, or for want of any a one-hot row for each node."""
+        """What a model is given: the features, or for want of any a one-hot row for each node.
+
+        In a collection a node's number says nothing of another graph, so each gets a 1.
+        """
         if self.num_features:
             return self.x
+        if self.task == "graph":
+            return np.ones((self.num_nodes, 1), np.float32)
         return sparse.eye_array(self.num_nodes, dtype=np.float32, format="csr")
 
     @property
@@ -301,6 +306,7 @@ class BaseGraph:
         attack = self.perturbation.attack if self.perturbation else None
         state = f"{attack.method} {attack.strength} {attack.threat}" if attack else "clean"
         size = f"{self.num_nodes} nodes, {self.num_edges} edges"
+        size = f"{len(self.y)} graphs, {size}" if self.task == "graph" else size
         return f"<Graph {self.origin.dataset}: {size}, {state}>"
 
 

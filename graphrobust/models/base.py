@@ -83,8 +83,8 @@ class Model(nn.Module):
 
     def prepare_training(self, view: View, device: torch.device) -> Any:
         seen = tensors_of(view, device)
-        self.begin_training(*seen)
-        return self.scoring(view.items).prepare(*seen)
+        self.scoring(view.items).begin_training(*seen)
+        return self.prepare(*seen)
 
     def preparer_near(self, adjacency: SparseMatrix) -> Preparer:
         """`prepare` for an attack on this graph. It may freeze what has no gradient."""

@@ -87,11 +87,12 @@ STOP_ON = Param(
     "loss",
     f"what marks the best epoch in validation: {', '.join(STOPPING_METRICS)}",
 )
+BATCH_SIZE = Param("batch_size", Count, 128, "in a collection, the most graphs in one step")
 
-TRAINER = (EPOCHS, PATIENCE, LR, WEIGHT_DECAY, CLASS_WEIGHTS, STOP_ON)
+TRAINER = (EPOCHS, PATIENCE, LR, WEIGHT_DECAY, CLASS_WEIGHTS, STOP_ON, BATCH_SIZE)
 TRAINER_KEYS = tuple(param.name for param in TRAINER)
 # These are recorded only when they are given, so that a digest does not depend on them otherwise.
-OPTIONAL_KEYS = (CLASS_WEIGHTS.name, STOP_ON.name)
+OPTIONAL_KEYS = (CLASS_WEIGHTS.name, STOP_ON.name, BATCH_SIZE.name)
 
 
 @dataclass(frozen=True)
@@ -287,6 +288,8 @@ class ModelEntry(Entry):
 
     def require_applicable(self, graph: Graph, threat: str | None) -> None:
         require_task(self.name, self.tasks, graph.task)
+        if self.hardening:
+            require_task(f"--harden {self.hardening.method}", ("node",), graph.task)
         if self.needs_features and not graph.num_features:
             raise NotApplicableError(
                 f"{self.name} compares features, and {graph.origin.dataset} has none, "

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,12 @@ from torch.utils._pytree import tree_leaves
 from graphrobust.compute.sparse import Pattern, SparseMatrix
 from graphrobust.data.edge_attributes import EDGE_FEATURES, WEIGHTS, EdgeList, Keep, kept_arcs
 from graphrobust.data.graph import Graph, as_graph
+from graphrobust.data.pyg_collection import SOURCE, graphs_in, is_collection, read_collection
+from graphrobust.graphs.base import Origin
 from graphrobust.graphs.features import as_features
+from graphrobust.graphs.items import ItemNodes
 from graphrobust.graphs.schema import Schema
+from graphrobust.graphs.split import Split
 from graphrobust.graphs.views import View, subgraph
 from graphrobust.models.base import Model
 from graphrobust.models.signatures import Sizes
@@ -67,6 +72,25 @@ class OnArcs(Standalone):
         no_nodes = np.arange(0)
         seen = View(arcs.simple(len(x)), as_features(_array(x)), no_nodes, no_nodes, arcs)
         return self.model(self.model.prepare_view(seen, x.device))
+
+
+class OnGraphs(Standalone):
+    """A model of whole graphs, with `forward(x, edge_index, batch=None)` and a row for each."""
+
+    def forward(  # type: ignore[override]
+        self, x: Tensor | None, edge_index: Tensor, batch: Tensor | None = None
+    ) -> Tensor:
+        if x is None:
+            nodes = int(edge_index.max()) + 1 if batch is None else len(batch)
+            x = torch.ones(nodes, 1, device=edge_index.device)
+        owners = np.zeros(len(x), np.int64) if batch is None else _array(batch)
+        items = ItemNodes.of_graphs(np.bincount(owners))
+        self.model.scoring(replace(items, nodes=np.argsort(owners, kind="stable")))
+        return super().forward(x if x.is_floating_point() else x.float(), edge_index)
+
+
+def standalone(model: Model, task: str) -> Standalone:
+    return OnGraphs(model) if task == "graph" else Standalone(model)
 
 
 class OnTypes(Standalone):
@@ -125,12 +149,18 @@ class OnTypes(Standalone):
         return self.model.prepare_view(seen, device), labelled
 
 
-def graph_to_score(data: Any, kept: Sequence[str], schema: Schema | None) -> Graph:
+def graph_to_score(
+    data: Any, kept: Sequence[str], schema: Schema | None, task: str = "node"
+) -> Graph:
     """Scores depend on no label or mask, so stand-ins serve for those that a graph must have.
 
     A `HeteroData` is put in the order of the `schema`.
     """
     kind = type(data).__name__
+    if task == "graph" and kind == "Data" and torch.as_tensor(data.get("y", 0)).numel() == 1:
+        data = [data]
+    if is_collection(data) and not getattr(data, "graphrobust", None):
+        return _graphs_to_score(data, tuple(kept))
     if kind not in ("Data", "HeteroData") or getattr(data, "graphrobust", None):
         return as_graph(data)
     if kind == "Data":
@@ -158,6 +188,15 @@ def graph_to_score(data: Any, kept: Sequence[str], schema: Schema | None) -> Gra
     store.val_mask = torch.zeros_like(is_labelled)
     store.test_mask = is_labelled & (places >= 2)
     return Graph.from_pyg(data, keep=kept)
+
+
+def _graphs_to_score(collection: Any, kept: Keep) -> Graph:
+    raw = read_collection(graphs_in(collection), needs_labels=False).keeping(SOURCE, kept)
+    every = np.arange(len(raw.y))
+    split = Split(every[:0], every[:0], every)
+    return Graph(
+        raw.adjacency, raw.x, raw.y, 0, split, Origin("pyg"), arcs=raw.arcs, items=raw.items
+    )
 
 
 def _array(tensor: Tensor | None) -> Any:

@@ -4,9 +4,11 @@ from graphrobust.data.graph import Graph
 from graphrobust.tasks.base import PredictionTask
 from graphrobust.tasks.nodes import NodeClassification
 from graphrobust.tasks.pairs import EdgeClassification, LinkPrediction
+from graphrobust.tasks.whole_graphs import GraphClassification
 
 BY_NAME: dict[str, type[PredictionTask]] = {
     "node": NodeClassification,
+    "graph": GraphClassification,
     "link": LinkPrediction,
     "edge": EdgeClassification,
 }

@@ -24,6 +24,7 @@ from torch.utils._pytree import tree_leaves
 
 from graphrobust.compute.runtime import running_on
 from graphrobust.data.graph import Graph
+from graphrobust.graphs.batches import batch_of, random_pairs
 from graphrobust.graphs.edges import distinct, edge_keys, edge_pairs, key_pairs, pair_keys
 from graphrobust.graphs.views import View, view
 from graphrobust.models.base import EDGE_VALUES, EDGES, FEATURES, Model
@@ -83,6 +84,8 @@ def examine(
         elif not examiner.ignores_order():
             slip = "gives another output when the edges are listed in another order"
             findings.append(random_model(examiner.name, slip, _FOR_SEQUENCES))
+        if not findings and not examiner.keeps_graphs_apart():
+            findings.append(_mixes_graphs(examiner.name))
         if changes:
             is_random = bool(findings)
             findings += examiner.of_training() if poisoning else examiner.of_state(changes)
@@ -143,6 +146,14 @@ class _Examiner:
             inputs.edge_index.shape[1] in each.shape for each in self._trained.weights.values()
         )
         return has_edge_values or are_close(self.clean, self._call(model, inputs.reordered()))
+
+    def keeps_graphs_apart(self) -> bool:
+        """Whether a graph of a collection has the same output in other company."""
+        seen = self._seen
+        if not (seen.items and _is_collection(seen) and self.clean is not None):
+            return True
+        company = np.r_[np.zeros(seen.items.count, int), np.arange(seen.items.count)[::-2]]
+        return are_close(self.clean[company], self._run(self._fresh(), batch_of(seen, company)))
 
     def of_state(self, changes: Collection[str]) -> list[Finding]:
         """Under evasion, nothing of one call may reach the next.
@@ -288,12 +299,15 @@ class _Examiner:
             after = self._run(instance, seen.renumbered(drawn))
             _reorder(instance.owner, tables, np.argsort(order))
             scored = _order_within(seen, drawn, self._schema.labelled if self._schema else None)
-            return are_close(before[torch.as_tensor(scored, device=before.device)], after)
+            rows = slice(None) if seen.items else torch.as_tensor(scored, device=before.device)
+            return are_close(before[rows], after)
 
         # It is drawn anew each time, or it could be cached too.
         types = range(len(self._schema.node_types) if self._schema else 0)
         if types:
             drawn = typed_probes.shuffled_within(seen, types, self._rng)
+        elif seen.items and _is_collection(seen):
+            drawn = np.lexsort([self._rng.random(len(seen.y)), seen.items.batch])
         else:
             drawn = self._rng.permutation(len(seen.y))
         if follows(drawn):
@@ -417,6 +431,17 @@ def clean_and_changed(seen: View) -> tuple[View, View]:
     return seen, _changed(seen, EDGES)
 
 
+def _is_collection(seen: View) -> bool:
+    return seen.items is not None and seen.items.task == "graph"
+
+
+def drawn_pairs(seen: View, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Random pairs of nodes, none of which joins two graphs of a collection."""
+    if seen.items and _is_collection(seen):
+        return random_pairs(seen.items, count, rng)
+    return rng.integers(len(seen.y), size=(count, 2))
+
+
 def _changed(seen: View, kind: str) -> View:
     """A heavy change that leaves no node without an edge, and no feature out of its range."""
     if seen.arcs and seen.arcs.schema and kind != EDGE_VALUES:
@@ -429,7 +454,7 @@ def _changed(seen: View, kind: str) -> View:
     if kind == EDGE_VALUES:
         return _with_other_values(seen, spared=0)
     edges = edge_keys(seen.adjacency)
-    ends = rng.integers(nodes, size=(max(len(edges), nodes) // 2, 2))
+    ends = drawn_pairs(seen, max(len(edges), nodes) // 2, rng)
     added = np.setdiff1d(distinct(pair_keys(ends[ends[:, 0] != ends[:, 1]], nodes)), edges)
     return seen.flipped(key_pairs(added, nodes))
 
@@ -453,6 +478,9 @@ def _disguised(seen: View, kind: str) -> View:
     rng = np.random.default_rng(2)
     inside = rng.permutation(edges[np.isin(edges, inner).all(axis=1)])
     drawn = inner[rng.integers(max(len(inner), 1), size=(len(inside) // 2, 2))]
+    if _is_collection(seen):
+        drawn = drawn_pairs(seen, len(drawn), rng)
+        drawn = drawn[np.isin(drawn, inner).all(axis=1)]
     keys = np.setdiff1d(
         pair_keys(drawn[drawn[:, 0] != drawn[:, 1]], nodes), edge_keys(seen.adjacency)
     )
@@ -568,6 +596,15 @@ def random_model(name: str, slip: str, further: str = "") -> Finding:
         f"{name} {slip}, even after eval(), and noise hides a model from attacks. Turn dropout and "
         "sampling off outside training (as in training=self.training), and keep nothing from one "
         f"call to the next.{further}",
+    )
+
+
+def _mixes_graphs(name: str) -> Finding:
+    return Finding(
+        "unsound-model",
+        f"{name} gives a graph another output when other graphs are in its batch, so no attack on "
+        "that graph alone can be trusted. Give `batch` to its pooling and normalising layers, and "
+        "let a batch norm keep running statistics.",
     )
 
 

@@ -16,6 +16,7 @@ from graphrobust.models.user.module_state import other_generators_seeded
 from graphrobust.models.user.predictor import PredictorError, PredictorModel
 from graphrobust.support.errors import InputError
 from graphrobust.support.sketch import sketch, sketches_agree
+from graphrobust.tasks import task_of
 from graphrobust.training.examination import STATEFUL, Finding, clean_and_changed
 from graphrobust.training.info import Answers
 from graphrobust.training.restoring import StoredModel, inner_model
@@ -46,7 +47,9 @@ def first_answers(trained: StoredModel, graph: Graph) -> Answers:
             "to changing them. Return probabilities or logits, as predict_proba does."
         )
     if _export_remedy(trained.model_entry()):  # its number of nodes may be fixed
-        others = np.delete(np.arange(graph.num_nodes), np.flatnonzero(graph.y != UNLABELLED)[-1])
+        task = task_of(graph)
+        last = task.nodes_of(np.flatnonzero(task.labels != UNLABELLED)[-1:])
+        others = np.delete(np.arange(graph.num_nodes), last)
         _outputs(model, subgraph(graph, others))
     return Answers(_sketch(model, graph), model.gives_probability)
 

@@ -32,6 +32,8 @@ def train_together(
     threads: int | None,
 ) -> list[TrainedModel]:
     """For a plain built-in model with resolved `params`, and clean graphs."""
+    if graphs[0].items:  # such a task has a trainer of its own
+        return [Fitter(each, entry, seed, device, threads).fit(dict(params)) for each in graphs]
     is_typed = len(graphs) > 1 and any(graph.schema for graph in graphs)
     if is_typed or len({_what_training_sees(graph) for graph in graphs}) > 1:
         return [train_together([each], entry, params, seed, device, threads)[0] for each in graphs]

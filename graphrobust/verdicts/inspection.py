@@ -13,6 +13,7 @@ from graphrobust.data.export import set_names
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.schema import Schema
 from graphrobust.graphs.split import PHASES, UNLABELLED
+from graphrobust.tasks import task_of
 from graphrobust.verdicts.records import Record, graph_fields, training_fields
 
 if TYPE_CHECKING:
@@ -23,10 +24,6 @@ def describe_graph(
     graph: Graph, hops: Sequence[int], tested: "TrainedModel | None" = None
 ) -> Record:
     """The record of `inspect` for a graph."""
-    one_hop = hops_in(graph, nodes_between(graph))
-    share, adjusted = edge_homophily(one_hop, graph.y)
-    gaps = homophily_gaps(graph, hops)
-    degrees = homophily_degrees(one_hop, graph.y, max(hops))
     class_sizes = np.bincount(graph.y[graph.y != UNLABELLED], minlength=graph.num_classes)
     about = graph_fields(graph, tested) | Record(
         record_kind="inspection",
@@ -34,20 +31,30 @@ def describe_graph(
         class_sizes=class_sizes.tolist(),
         class_names=graph.names.classes,
         isolated_nodes=int(np.sum(np.diff(graph.adjacency.indptr) == 0)),
-        edge_homophily=share,
-        adjusted_homophily=adjusted,
-        homophily=[asdict(gap) for gap in gaps],
-        homophily_degrees=[{"hops": k, "degree": degrees[k - 1]} for k in hops],
-        label_energy=label_energy(graph),
-        flip_counts=flip_counts(graph) if graph.perturbation else None,
         clean_digest=graph.clean.digest,
     )
+    if not graph.items:
+        about |= _of_node_labels(graph, hops)
     if graph.schema:
         about |= Record(edge_types=_edge_types(graph.schema, about.relation_edges))
     if len(graph.targets):
-        ids = graph.node_ids
+        ids = task_of(graph).ids
         about |= Record(target_ids=[ids[node] for node in graph.targets])
     return about
+
+
+def _of_node_labels(graph: Graph, hops: Sequence[int]) -> Record:
+    one_hop = hops_in(graph, nodes_between(graph))
+    share, adjusted = edge_homophily(one_hop, graph.y)
+    degrees = homophily_degrees(one_hop, graph.y, max(hops))
+    return Record(
+        edge_homophily=share,
+        adjusted_homophily=adjusted,
+        homophily=[asdict(gap) for gap in homophily_gaps(graph, hops)],
+        homophily_degrees=[{"hops": k, "degree": degrees[k - 1]} for k in hops],
+        label_energy=label_energy(graph),
+        flip_counts=flip_counts(graph) if graph.perturbation else None,
+    )
 
 
 def _edge_types(schema: Schema, sizes: dict[str, int]) -> list[dict[str, Any]]:

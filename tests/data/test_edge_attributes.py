@@ -123,7 +123,10 @@ def test_a_tables_weights_are_found_or_asked_for():
 
 def test_batches_and_graphs_without_relations_are_refused_for_what_they_are(data):
     typed = HeteroData({"user": {"x": data.x, "y": data.y}})
-    for graph, word in ((Batch.from_data_list([data, data]), "Batch of 2"), (typed, "relation")):
+    for graph, word in (
+        (Batch.from_data_list([data, data]), "give that Data alone"),
+        (typed, "relation"),
+    ):
         for call in (Graph.from_pyg, graphrobust.generate, lambda g: graphrobust.export(g, "g")):
             with pytest.raises(InputError, match=word):
                 call(graph)

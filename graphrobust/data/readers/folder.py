@@ -1,4 +1,4 @@
-"""A graph in a folder or a zip file, laid out as OGB, GRB, Geom-GCN or Pro-GNN publish theirs."""
+"""A graph in a folder or a zip file, laid out as OGB, GRB, Geom-GCN, Pro-GNN or TU do theirs."""
 
 import re
 import tempfile
@@ -15,6 +15,7 @@ from graphrobust.data.npz_archive import DAMAGE, open_npz
 from graphrobust.data.raw_graph import RawGraph, as_indices, assemble
 from graphrobust.data.readers.edges_and_nodes import GraphFiles, read_tables
 from graphrobust.data.readers.npz import GRB_FILES, read_grb, stored_splits
+from graphrobust.data.readers.tu import indicator_in, read_tu
 from graphrobust.data.tables.column_options import Request
 from graphrobust.data.tables.feature_columns import listing
 from graphrobust.graphs.base import Names
@@ -53,6 +54,8 @@ def read_zip(path: Path, request: Request) -> RawGraph:
 
 
 def read_folder(folder: Path, request: Request) -> RawGraph:
+    if indicator := indicator_in(folder):
+        return read_tu(indicator, request.columns)
     entries = _entries(folder)
     while len(entries) == 1 and entries[0].is_dir() and entries[0].name != "raw":
         folder = entries[0]
@@ -73,7 +76,8 @@ def read_folder(folder: Path, request: Request) -> RawGraph:
     if files.edges is None or (files.node_table is None and files.label_file is None):
         raise InputError(
             f"{folder} has neither OGB's raw/edge.csv.gz, nor Geom-GCN's {_GEOM_GCN[0]}, nor "
-            "GRB's adj.npz and labels.npz, nor files like NAME.edge, NAME.feature and NAME.label. "
+            "GRB's adj.npz and labels.npz, nor TU's NAME_graph_indicator.txt, nor files like "
+            "NAME.edge, NAME.feature and NAME.label. "
             "For other files use --edges with --node-table or --label-file."
         )
     return read_tables(files, request)

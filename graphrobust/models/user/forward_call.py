@@ -91,7 +91,7 @@ class Calling:
         return in_matrix or "data" in self.roles or edge_values in self._named
 
     def arguments(self, x: Any, inputs: Inputs) -> tuple[list[Any], dict[str, Any]]:
-        graph_input = self.graph_input
+        x, graph_input = inputs.as_given(x), self.graph_input
         if "data" in self.roles:
             return [as_data(x, inputs, graph_input)], self._edge_values(inputs)
         edges = inputs.argument("edge_index")
@@ -208,7 +208,9 @@ def _is_variadic(parameter: inspect.Parameter) -> bool:
 
 def _roles(parameters: list[inspect.Parameter]) -> tuple[str, ...]:
     ordered = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    ordered = ordered[:1] + [p for p in ordered[1:] if meaning_of(p.name) not in _TYPES]
+    ordered = ordered[:1] + [
+        p for p in ordered[1:] if meaning_of(p.name) not in (*_TYPES, *OF_ITEMS)
+    ]
     takes_more = any(p.kind is p.VAR_POSITIONAL for p in parameters)
     if not ordered:
         return ("x", "edges") if takes_more else ()

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from graphrobust.compute.sparse import SparseMatrix, degree_power
 from graphrobust.graphs.arcs import Arcs
+from graphrobust.graphs.batches import INTEGER_X
 from graphrobust.graphs.items import ItemNodes
 from graphrobust.models.base import NodeFeatures, as_dense
 from graphrobust.models.user.lazy_features import Formation, LazyFeatures
@@ -153,13 +154,21 @@ class Inputs:
         if self.items is None:
             return {}
         if self.items.task in OF_ITEMS["batch"]:
-            return {"batch": self.features.beside(self.items.batch)}
+            arrays = {"batch": self.items.batch, "ptr": self.items.starts}
+            return {name: self.features.beside(array) for name, array in arrays.items()}
         return {"edge_label_index": self.features.beside(self.items.pairs.T)}
 
-    def as_data(self, x: Any) -> Any:
-        from torch_geometric.data import Data
+    def as_given(self, x: Any) -> Any:
+        """The features as integers, if they came so: an embedding takes no others."""
+        return x.long() if self.items and INTEGER_X in self.items.extra else x
 
-        data = Data(x=x, edge_index=self.edge_index, edge_attr=self.edge_attr)
+    def as_data(self, x: Any) -> Any:
+        from torch_geometric.data import Batch, Data
+
+        is_batch = self.items is not None and self.items.task == "graph"
+        data = (Batch if is_batch else Data)(
+            x=x, edge_index=self.edge_index, edge_attr=self.edge_attr
+        )
         data.edge_weight = self.edge_weight
         return data.update(self.of_items())
 
