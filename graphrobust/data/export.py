@@ -72,7 +72,8 @@ def export(graph: Graph, path: PathLike, format: str | None = None) -> list[Path
             after an attack, `out/g-flips.csv` and any `out/g-edits.csv`. Where each target has
             its own copy, the nodes and edges are the clean graph's. A graph with types has a
             table for each, such as `out/g-nodes-account.csv` and
-            `out/g-edges-account-uses-device.csv`. A table of such a name that
+            `out/g-edges-account-uses-device.csv`. A collection also has `out/g-graphs.csv`.
+            A table of such a name that
             graphrobust did not write is not replaced: that raises `InputError`.
         format: 'csv', 'tsv', 'deeprobust' or 'graphml'. By default the path's suffix says which,
             `.npz` being DeepRobust's, and a path without a suffix gets CSV.
@@ -98,6 +99,8 @@ def export(graph: Graph, path: PathLike, format: str | None = None) -> list[Path
             tables[table] = rows
         write_tables(tables)
         return list(tables)
+    if graph.task == "graph":
+        raise InputError(f"A {kind} file has no place for a collection's graphs. Use --format csv.")
     if graph.schema:
         raise InputError(f"A {kind} file has no place for this graph's types. Use --format csv.")
     if graph.separate:
@@ -146,7 +149,7 @@ def write_tables(tables: dict[Path, Rows]) -> None:
 
 
 def set_names(graph: Graph) -> np.ndarray:
-    sets = np.full(graph.num_nodes, "", dtype="U5")
+    sets = np.full(len(graph.y), "", dtype="U5")
     for phase in PHASES:
         sets[graph.split[phase]] = phase
     return sets
@@ -203,6 +206,8 @@ def _tables(graph: Graph) -> dict[str, Rows]:
         is_taken = name.casefold() in map(str.casefold, tables)
         tables[f"{name}-{len(tables) + 1}" if is_taken else name] = rows
 
+    if graph.task == "graph":
+        add(["graphs"], _graph_rows(graph))
     for number, kind in enumerate(kinds):
         add(["nodes", kind.name], _node_rows(graph, ids, number, kind))
     for names, (pairs, values, _) in _relations(graph) if graph.schema else [((), _edges(graph))]:
@@ -250,7 +255,9 @@ def _change_tables(graph: Graph, ids: np.ndarray) -> dict[str, Rows]:
     assert done
 
     def table(columns: dict[str, Any], owners: np.ndarray | None) -> Rows:
-        columns |= {} if owners is None else {"aimed_at": ids[owners]}
+        columns |= (
+            {} if owners is None else {"aimed_at": owners if graph.task == "graph" else ids[owners]}
+        )
         return chain([list(columns)], zip(*columns.values(), strict=True))
 
     sources, targets = ids[done.flips].T
@@ -291,16 +298,31 @@ def _change_tables(graph: Graph, ids: np.ndarray) -> dict[str, Rows]:
 def _node_rows(graph: Graph, ids: np.ndarray, number: int, kind: NodeType) -> Iterator[list[str]]:
     """Of the type with this number."""
     labels, sets = [*guarded(graph.class_names), ""], set_names(graph)
-    is_labelled = graph.schema is None or number == graph.schema.labelled
+    is_labelled = not graph.items and (graph.schema is None or number == graph.schema.labelled)
+    owners = graph.items.batch if graph.items and graph.task == "graph" else None
     statement = recipe_statement(graph.origin)
     about = {DRAWN_AS: statement} if statement and is_labelled else {}
     names = _own_names(graph.names.features, kind.name, kind, _NODE_COLUMNS)
-    yield ["id", *["label", "split"] * is_labelled, *guarded(names), *about]
+    yield [
+        "id",
+        *["label", "split"] * is_labelled,
+        *["graph"] * (owners is not None),
+        *guarded(names),
+        *about,
+    ]
     nodes = np.flatnonzero(graph.node_types == number)
     for node, row in zip(nodes, _feature_rows(graph, nodes), strict=True):
         features = (str(value) if value else "0" for value in row[kind.columns])
-        own = [labels[graph.y[node]], sets[node]] * is_labelled
+        own = [labels[graph.y[node]], sets[node]] if is_labelled else []
+        own += [] if owners is None else [owners[node]]
         yield [ids[node], *own, *features, *about.values()]
+
+
+def _graph_rows(graph: Graph) -> Iterator[Sequence[Any]]:
+    labels = [*guarded(graph.class_names), ""]
+    yield "id", "label", "split"
+    for number, phase in enumerate(set_names(graph)):
+        yield number, labels[graph.y[number]], phase
 
 
 def _write_deeprobust(graph: Graph, file: Any) -> None:

@@ -46,7 +46,7 @@ def indicator_in(folder: Path) -> Path | None:
 
 def read_tu(indicator: Path, columns: Columns) -> RawGraph:
     """`columns` may choose the nodes' and the edges' 'labels' and 'attributes' as features."""
-    files = _Files(indicator)
+    files = _TuFiles(indicator)
     others = {name: value for name, value in vars(columns).items() if name not in _CHOICES.values()}
     refuse_unused(others, files.source, "tables")
     if not files.has("graph_labels"):
@@ -78,7 +78,7 @@ def read_tu(indicator: Path, columns: Columns) -> RawGraph:
     return assemble_collection(files.source, sizes, edges, x, labels, features=features)
 
 
-class _Files:
+class _TuFiles:
     """The files that share a dataset's name."""
 
     def __init__(self, indicator: Path) -> None:
