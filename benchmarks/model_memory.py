@@ -12,7 +12,7 @@ def main() -> None:
     costs = []
     with tempfile.TemporaryDirectory() as folder:
         run_command("generate", "--nodes", 100_000, "--out", "graph.npz", cwd=folder)
-        for name in sorted(MODELS.builtin.keys() - {"prognn"}):
+        for name in sorted(MODELS.builtin.keys() - {"prognn", "adamic-adar"}):
             command = ("train", "graph.npz", "--model", name, "--set", "epochs=3")
             elapsed, peak, _ = run_command(*command, cwd=folder)
             costs.append((peak, elapsed, f"Three epochs of `{name}` on 100,000 nodes"))

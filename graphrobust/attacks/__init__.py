@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from graphrobust.attacks.interface import METRIC, TRUE_LABELS, AttackEntry, UsersAttack
+from graphrobust.graphs.items import PAIR_TASKS
 from graphrobust.graphs.threat_model import EDGE_RULES, EVERYTHING, FEATURES, GOAL
 from graphrobust.support.params import Count, NonNegative, Param, Positive, Share, Within
 from graphrobust.support.registry import Registry
@@ -82,6 +83,7 @@ ATTACKS = Registry(
         aim="blind",
         threat="poisoning",
         honours=EVERYTHING,
+        tasks=("node", *PAIR_TASKS),
         changes="arcs",
         chooses_values=True,
     ),
@@ -159,6 +161,7 @@ ATTACKS = Registry(
         "Projected ascent over a random block of pairs",
         (LOSS, TARGETS, STEPS(400), STEP_SIZE, BLOCK_SIZE, TRUE_LABELS, *METRIC),
         honours=EVERYTHING,
+        tasks=("node", *PAIR_TASKS),
         through="gradients",
     ),
     _builtin(
@@ -166,6 +169,7 @@ ATTACKS = Registry(
         "Greedy flips from a random block of pairs",
         (LOSS("masked-cross-entropy"), TARGETS, STEPS(125), BLOCK_SIZE, TRUE_LABELS, *METRIC),
         honours=EVERYTHING,
+        tasks=("node", *PAIR_TASKS),
         through="gradients",
     ),
     _builtin(
@@ -178,6 +182,7 @@ ATTACKS = Registry(
             *METRIC,
         ),
         honours=EVERYTHING,
+        tasks=("node", *PAIR_TASKS),
         through="outputs",
         changes="arcs",
         takes_starts=True,

@@ -51,6 +51,7 @@ from graphrobust.graphs.features import NO_EDITS, Edits, edited, joined, selecte
 from graphrobust.graphs.perturbation import Perturbation
 from graphrobust.graphs.threat_model import TYPICAL, ThreatModel
 from graphrobust.support.errors import InputError, WorkError
+from graphrobust.tasks import task_of
 
 if TYPE_CHECKING:
     from graphrobust.attacks.quotas import Quotas
@@ -603,7 +604,7 @@ def total_budget(
 
 def target_budgets(threat_model: ThreatModel, graph: Graph) -> np.ndarray:
     """The most flips for each target, in their order."""
-    degrees = np.diff(graph.adjacency.indptr)[list(threat_model.targets)]
+    degrees = task_of(graph).degrees[list(threat_model.targets)]
     return np.array([threat_model.flips_for(degree) for degree in degrees.tolist()], np.int64)
 
 

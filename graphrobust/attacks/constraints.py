@@ -13,6 +13,7 @@ import numpy as np
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.edges import contains, distinct, pair_keys
 from graphrobust.graphs.threat_model import ThreatModel
+from graphrobust.tasks import task_of
 
 UNLIMITED = 2**31 - 1
 ADDITIONS, REMOVALS, FLIPS = range(3)  # what a quota counts. `present` as a number is its kind
@@ -43,6 +44,8 @@ def constraints_of(threat_model: ThreatModel, clean: Graph) -> Iterator["Quota |
         yield Quota("more edges at a new node than the new_node_degree", FLIPS, most)
     if threat_model.new_nodes_only and threat_model.controlled is not None:
         yield AtANewNode(is_new)  # with no others named, only they are controlled
+    if len(scored := task_of(clean).protected_pairs):
+        yield NotScored(scored, clean.num_nodes)
 
 
 def controlled_mask(threat_model: ThreatModel, clean: Graph) -> np.ndarray:
@@ -106,17 +109,27 @@ class Condition:
         return False
 
 
-class NotUndoing(Condition):
+class Barring(Condition):
+    """Some pairs stay as they are, in both directions."""
+
+    def __init__(self, barred: np.ndarray, nodes: int) -> None:
+        self._nodes = nodes
+        self._keys = distinct(pair_keys(barred, nodes))
+
+    def allows(self, pairs: np.ndarray, present: np.ndarray) -> np.ndarray:
+        return ~contains(self._keys, pair_keys(pairs, self._nodes))
+
+
+class NotUndoing(Barring):
     """In a joint attack, no pair that was flipped for an earlier target is flipped back."""
 
     fault = "a flip that undoes an earlier target's"
 
-    def __init__(self, earlier: np.ndarray, nodes: int) -> None:
-        self._nodes = nodes
-        self._keys = distinct(pair_keys(earlier, nodes))
 
-    def allows(self, pairs: np.ndarray, present: np.ndarray) -> np.ndarray:
-        return ~contains(self._keys, pair_keys(pairs, self._nodes))
+class NotScored(Barring):
+    """To flip a pair that is scored would change its true label, and fool no model."""
+
+    fault = "a flip of a pair that is scored"
 
 
 class OneOwnArc(Condition):

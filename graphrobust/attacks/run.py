@@ -253,7 +253,7 @@ def _without_test_labels(graph: Graph, told: Sequence[int] = ()) -> Graph:
 def _reachable(graph: Graph, threat: Threat, threat_model: ThreatModel) -> np.ndarray:
     """The part of the graph that the attacked phase sees. Separate graphs are never joined."""
     nodes = visible_nodes(graph, attacked_phase(threat))
-    if not np.isin(threat_model.targets, nodes).all():
+    if not np.isin(threat_model.targets, task_of(graph).shown(attacked_phase(threat))).all():
         raise NotApplicableError(
             "The split is inductive, so poisoning cannot reach the targets. Use --threat evasion."
         )

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from graphrobust.data.feature_encoding import column_layout
 from graphrobust.data.graph import Graph
 from graphrobust.data.raw_graph import as_indices, for_all_nodes
 from graphrobust.data.readers.node_list import nodes_by_id, read_nodes
+from graphrobust.data.readers.pair_list import NoPairError
 from graphrobust.data.tables.messages import plain, shown
 from graphrobust.graphs.split import UNLABELLED
 from graphrobust.graphs.threat_model import (
@@ -109,7 +111,7 @@ def targets_named(graph: Graph, given: Any, seed: int) -> tuple[str, tuple[int, 
     if is_recipe(given):
         (word,) = (recipe for recipe in RECIPES if plain(recipe) == plain(given))
         return word, _some("target_nodes", word, chosen_by(word, graph, seed))
-    word, nodes = _nodes(graph, "target_nodes", given)
+    word, nodes = _items(graph, given) if graph.items else _nodes(graph, "target_nodes", given)
     predicted = task_of(graph)
     tested = np.isin(nodes, predicted.split.test)
     if word.startswith((CLASS, TYPE)):
@@ -122,14 +124,45 @@ def targets_named(graph: Graph, given: Any, seed: int) -> tuple[str, tuple[int, 
             "see it, so it cannot be scored. Remove it from the targets."
         )
     if not tested.all():
-        notice = "%d of the %d targets are not test nodes. A model may know their labels."
-        log.warning(notice, np.sum(~tested), len(nodes))
+        notice = "%d of the %d targets are not test %ss. A model may know their labels."
+        log.warning(notice, np.sum(~tested), len(nodes), predicted.noun)
     return word, _some("target_nodes", word, nodes)
 
 
 def controlled_named(graph: Graph, given: Any) -> tuple[str, tuple[int, ...]]:
     word, nodes = _nodes(graph, "controlled", given)
     return word, _some("controlled", word, nodes)
+
+
+def _items(graph: Graph, given: Any) -> tuple[str, np.ndarray]:
+    """As `_nodes`, for targets that are pairs or graphs: by number, class, nodes or id."""
+    predicted, source = task_of(graph), flag("target_nodes")
+    if isinstance(given, str):
+        given = given.strip()
+        label = _place_of(given.removeprefix(CLASS).strip(), graph.class_names)
+        if label is not None:
+            return CLASS + graph.class_names[label], np.flatnonzero(graph.y == label)
+        given = Path(given) if os.access(given, os.F_OK) else given.strip(",").split(",")
+    elif not (isinstance(given, os.PathLike) or hasattr(given, "tolist")):
+        given = list(given) if isinstance(given, Iterable) else [given]
+    is_file = isinstance(given, os.PathLike)
+    word = Path(given).name if is_file else LISTED
+    flat = [] if is_file else given.tolist() if hasattr(given, "tolist") else given
+    if flat and all(isinstance(each, int | np.integer) and type(each) is not bool for each in flat):
+        return word, as_indices(source, f"the {predicted.noun}s", flat, len(graph.y))
+
+    def by_id() -> np.ndarray:
+        ids = predicted.ids
+        return read_nodes(Path(given), ids) if is_file else nodes_by_id(source, given, ids)
+
+    try:
+        found = predicted.items_by_nodes(source, given)
+    except InputError as error:
+        with suppress(InputError):  # as ids, which only a table's own and parallel edges' need
+            if isinstance(error, NoPairError) or (is_file and graph.names.items):
+                return word, by_id()
+        raise
+    return word, by_id() if found is None else found
 
 
 def _nodes(graph: Graph, name: str, given: Any) -> tuple[str, np.ndarray]:
@@ -145,7 +178,7 @@ def _nodes(graph: Graph, name: str, given: Any) -> tuple[str, np.ndarray]:
         )
     text = str(given).strip()
     label = _place_of(text.removeprefix(CLASS).strip(), graph.class_names)
-    if label is not None:
+    if label is not None and not graph.items:
         return CLASS + graph.class_names[label], np.flatnonzero(graph.y == label)
     types = graph.schema.metadata[0] if graph.schema else []
     if (kind := _place_of(text.removeprefix(TYPE).strip(), types)) is not None:
@@ -154,6 +187,11 @@ def _nodes(graph: Graph, name: str, given: Any) -> tuple[str, np.ndarray]:
         return _nodes(graph, name, Path(text))
     if "," in text or text in graph.node_ids:
         return LISTED, nodes_by_id(flag(name), text.strip(",").split(","), graph.node_ids)
+    if graph.items:
+        raise InputError(
+            f"{flag(name)} {shown(text)} is no file or id. The classes are not those of nodes, so "
+            "give a file of the nodes' ids, or ids with commas between them."
+        )
     classes = ", ".join(graph.class_names[:12]) + ", …" * (graph.num_classes > 12)
     recipes = f", a recipe ({', '.join(RECIPES)})" if name == "target_nodes" else ""
     kinds = f", a type ({', '.join(types)})" if types else ""
@@ -183,7 +221,7 @@ def chosen_by(recipe: str, graph: Graph, seed: int) -> np.ndarray:
     if recipe == "pro-gnn":
         return test[degrees[test] > _PRO_GNN_DEGREE]
     margin = _surrogate_margins(graph, seed)
-    chance = np.random.default_rng([seed, *b"targets"]).random(graph.num_nodes)
+    chance = np.random.default_rng([seed, *b"targets"]).random(len(graph.y))
     rankings = [-margin, margin, chance, chance]
     if recipe == "gab":
         rankings = [-margin, margin, chance - degrees, chance + degrees, chance]
@@ -200,7 +238,7 @@ def _surrogate_margins(graph: Graph, seed: int) -> np.ndarray:
     nodes = visible_nodes(graph, "test")
     # On one thread of the CPU, so that the machine's resources do not change the targets.
     task, _ = on_common_scale(AttackTask(graph, 0, "evasion", nodes, seed, "cpu", 1))
-    margin = np.zeros(graph.num_nodes)
-    labelled = nodes[graph.y[nodes] != UNLABELLED]
+    margin, items = np.zeros(len(graph.y)), task_of(graph).shown("test")
+    labelled = items[graph.y[items] != UNLABELLED]
     margin[labelled] = Metric().margins(task.scores()[labelled], graph.y[labelled])
     return margin

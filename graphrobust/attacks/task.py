@@ -27,7 +27,7 @@ from graphrobust.support.deadline import has_passed
 from graphrobust.support.errors import InputError, NotApplicableError
 from graphrobust.support.options import Threat
 from graphrobust.tasks import task_of
-from graphrobust.tasks.base import Items, PredictionTask
+from graphrobust.tasks.base import Items, PredictionTask, RowItems
 
 if TYPE_CHECKING:
     import torch
@@ -109,7 +109,7 @@ class AttackTask:
         threat_model: What the attacker wants and may do. The default may flip any pair. `rules`
             says which flips it allows, `feature_rules` which edits, and `value_rules` what new
             edges may carry.
-        goal: The nodes to turn: one, if each target has its own budget. The default is None.
+        goal: The items to turn: one, if each target has its own budget. The default is None.
         start_edits: The feature edits of each of `starts`. By default there are none.
         earlier: In a joint attack, the earlier targets' changes, which `graph` already has.
             The default is None.
@@ -188,8 +188,14 @@ class AttackTask:
 
     @property
     def is_restricted(self) -> bool:
-        """Whether more than the budget limits it: a threat model, or the graph's types."""
-        return bool(self.threat_model.words.keys() - {"edge_values"} or self.graph.schema)
+        """Whether more than the budget limits it: a threat model, types or scored pairs."""
+        is_stated = self.threat_model.words.keys() - {"edge_values"}
+        return bool(is_stated or self.graph.schema or len(self._predicted.protected_pairs))
+
+    @property
+    def goal_nodes(self) -> np.ndarray | None:
+        """Those that the `goal` depends on: the goal itself, or the ends of its pairs."""
+        return None if self.goal is None else self._predicted.nodes_of(self.goal)
 
     def shared(self, key: Any, make: Callable[[], T]) -> T:
         """`make()`, computed once for all targets and budgets. It may depend only on `clean`."""
@@ -265,8 +271,8 @@ class AttackTask:
         if len(made) >= self.budget:
             return len(made)
         anchors = None  # unless it controls the targets, an attacker works through other nodes
-        if self.goal is not None and self.allowed_changes().controlled[self.goal].all():
-            anchors = self.mask(self.goal)
+        if (goal := self.goal_nodes) is not None and self.allowed_changes().controlled[goal].all():
+            anchors = self.mask(goal)
         further = self.random_flips(self.budget - len(made), made, single_arcs, anchors)
         return len(made) + len(further)
 
@@ -356,6 +362,12 @@ class AttackTask:
         seen = seen or self.view
         return Victim(self.under_test(device).for_attack(seen), seen, device, single_arcs)
 
+    def scoring_only(self, goal: Items, device: "torch.device") -> "Victim":
+        """`model_under_attack` with a row for each of these pairs, and for no other."""
+        assert self.view.items and isinstance(goal, RowItems)
+        seen = replace(self.view, items=self.view.items.only(goal.rows))
+        return self.model_under_attack(device, self.graph.directed, seen)
+
     def running(self) -> AbstractContextManager["torch.device"]:
         """A context in which torch is seeded and uses the task's threads. It gives the device."""
         return running_on(self.device, self.threads, self.seed)
@@ -393,7 +405,7 @@ class AttackTask:
 
         Returns:
             The model's outputs, with a row for each node of the graph and a column for each
-            class. A node outside `nodes` has NaN.
+            class. A node outside `nodes` has NaN. If the graph has `items`, the rows are theirs.
 
         Example:
             >>> def worst_of_ten(task):
@@ -416,8 +428,8 @@ class AttackTask:
                     raise InputError(f"The new nodes have the shape {rows.shape}. Give {shape}.")
                 victim = victim.with_rows(rows)
             outputs = victim.outputs(keys)
-        scores = np.full((self.graph.num_nodes, outputs.shape[1]), np.nan, np.float32)
-        scores[self.nodes] = outputs
+        scores = np.full((len(self.graph.y), outputs.shape[1]), np.nan, np.float32)
+        scores[self._rows] = outputs
         return scores
 
     def edge_gradients(
@@ -460,9 +472,9 @@ class AttackTask:
 
         def own_loss(outputs: torch.Tensor) -> torch.Tensor:
             assert loss is not None
-            scores = outputs.new_full((self.graph.num_nodes, outputs.shape[1]), torch.nan)
-            nodes = torch.as_tensor(self.nodes, device=outputs.device)
-            return loss(scores.index_copy(0, nodes, outputs))
+            scores = outputs.new_full((len(self.graph.y), outputs.shape[1]), torch.nan)
+            rows = torch.as_tensor(self._rows, device=outputs.device)
+            return loss(scores.index_copy(0, rows, outputs))
 
         with self.running():
             keys = self._keys("pairs", pairs)
@@ -480,6 +492,11 @@ class AttackTask:
     @cached_property
     def _shown(self) -> np.ndarray:
         return self._predicted.shown(self._phase)
+
+    @property
+    def _rows(self) -> np.ndarray:
+        """What each row of the model's output is for."""
+        return self._shown if self.graph.items else self.nodes
 
     @cached_property
     def _clean_view(self) -> View:

@@ -130,6 +130,7 @@ class GraphHeader:
             if self.attack.threat_model.words or self.changes_digest:
                 expected = self.changes_digest or ""
                 perturbation = _with_changes(source, perturbation, arrays, expected, raw.x.shape)
+                as_indices(source, "the targets", self.attack.threat_model.targets, len(raw.y))
         graph = kind(
             adjacency=raw.adjacency,
             x=raw.x,
@@ -393,5 +394,4 @@ def _with_changes(
             "nodes no longer match their digest. Run the attack again."
         )
     as_indices(source, "the edited nodes", edits.nodes, shape[0])
-    as_indices(source, "the targets", done.attack.threat_model.targets, shape[0])
     return done

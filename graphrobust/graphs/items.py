@@ -21,6 +21,8 @@ TITLES: dict[str, str] = {
 }
 NOUNS: dict[str, str] = {"node": "node", "graph": "graph", "link": "pair", "edge": "edge"}
 
+OWN_VALUES = "values"  # in the `extra` of labelled edges: each one's kept weight and features
+
 
 @dataclass(frozen=True, eq=False)
 class ItemNodes:
@@ -81,7 +83,8 @@ class ItemNodes:
         sizes = self.sizes[numbers]
         starts = np.concatenate([[0], np.cumsum(sizes)])
         places = np.repeat(self.starts[numbers] - starts[:-1], sizes) + np.arange(starts[-1])
-        return replace(self, starts=starts, nodes=self.nodes[places])
+        own = {name: rows[numbers] for name, rows in self.extra.items() if name == OWN_VALUES}
+        return replace(self, starts=starts, nodes=self.nodes[places], extra={**self.extra, **own})
 
     def within(self, shown: np.ndarray) -> np.ndarray:
         """The ascending items all of whose nodes a mask marks."""

@@ -70,6 +70,35 @@ def attack_loss(metric: Metric, loss: str, outputs: Tensor, labels: Tensor) -> T
     return (NODE_LOSSES[loss](logits, labels) * weights).sum() / weights.sum().clamp_min(_TINY)
 
 
+def margins_and_stakes(
+    metric: Metric, outputs: Tensor, labels: Tensor
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Each item's margin for this metric, the class that leads and its rival, and what is at stake.
+
+    In a ranking, the margin is the log-odds of the item's own side.
+    """
+    logits, stakes = _as_logits(outputs), torch.ones(len(labels))
+    if metric.name not in OF_THE_RANKING and not metric.has_two_sides:
+        logits = at_threshold(metric, outputs) if metric.threshold else logits
+        rivals = logits.scatter(1, labels[:, None], -torch.inf).argmax(1)
+        stakes = stakes if metric.name == "accuracy" else _stakes(metric.name, logits, labels)
+        return margins(logits, labels), labels, rivals, stakes
+    positive = metric.ranked_class
+    is_positive = labels == positive
+    other = _others(logits, positive).argmax(1)
+    other += other >= positive
+    if metric.name in OF_THE_RANKING:
+        lead = _log_odds(logits, positive)
+    else:
+        two = _as_two_classes(metric, logits)
+        lead, stakes = two[:, 1], _stakes(metric.name, two, is_positive.long())
+    own, rival = (
+        torch.where(is_positive, positive, other),
+        torch.where(is_positive, other, positive),
+    )
+    return torch.where(is_positive, lead, -lead), own, rival, stakes
+
+
 def read_as_whole(metric: Metric, rows: Tensor, outputs: Tensor) -> Tensor:
     """Some `rows` of the `outputs`, such that they pass for probabilities only if all rows do.
 

@@ -179,6 +179,7 @@ MODELS = Registry(
         *PROGNN,
         grid={"low_rank": (1.5, 2.5), "smoothness": (1e-3, 0.0)},
         learns_its_graph=True,
+        tasks=("node",),
     ),
     _builtin("appnp", "APPNP", "An MLP spread by personalised PageRank", *APPNP, grid=_ALPHAS),
     _builtin(
@@ -194,6 +195,7 @@ MODELS = Registry(
         "Random propagation, trained for consistency",
         *GRAND,
         grid={"order": (8, 2), "consistency": (1.0, 0.5)},
+        tasks=("node",),
     ),
     _builtin(
         "rung",
@@ -209,6 +211,7 @@ MODELS = Registry(
         *RGCN,
         grid={"layers": (2, 3), "dropout": (0.5, 0.8)},
         reads_types=True,
+        tasks=("node",),
     ),
     _builtin(
         "han",
@@ -217,6 +220,7 @@ MODELS = Registry(
         *GAT,
         grid={"weight_decay": (5e-4, 5e-5), "dropout": (0.6, 0.3)},
         reads_types=True,
+        tasks=("node",),
     ),
     _builtin(
         "monotone",
@@ -226,6 +230,13 @@ MODELS = Registry(
         grid={"layers": (3, 2), "dropout": (0.1, 0.3)},
         reads_types=True,
         tasks=("node",),
+    ),
+    ModelEntry(
+        "adamic-adar",
+        f"{__name__}.adamic_adar:AdamicAdar",
+        "For links: a pair's common neighbours, the rarer the better",
+        (LR(0.1), WEIGHT_DECAY(0.0)),
+        tasks=("link",),
     ),
 )
 

@@ -7,7 +7,7 @@ and an attack's targets are sets of those numbers.
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -116,6 +116,15 @@ class PredictionTask(ABC):
         """The items by which an attack is judged: its targets, or else all test items."""
         targets = self.graph.targets
         return targets if len(targets) else self.split["test"]
+
+    @property
+    def protected_pairs(self) -> np.ndarray:
+        """The k × 2 pairs of nodes that no attack may flip, since they are what is scored."""
+        return np.empty((0, 2), np.int64)
+
+    def items_by_nodes(self, source: str, given: Any) -> np.ndarray | None:
+        """The items that a user has named by their nodes. None if they go only by their ids."""
+        return None
 
     @property
     def is_listed(self) -> np.ndarray:

@@ -18,7 +18,7 @@ from graphrobust.graphs.features import as_features
 from graphrobust.models import MODELS
 from tests.helpers import CPU, cli, dense, random_graph
 
-EVADABLE = [name for name in MODELS.builtin if name not in ("mlp", "prognn")]
+EVADABLE = [name for name in MODELS.builtin if name not in ("mlp", "prognn", "adamic-adar")]
 SHALLOW = {"gcnii": {"layers": 4}, "soft-median": {"neighbours": 12}}
 
 

@@ -32,7 +32,7 @@ def squares(scores):
     return scores.square().sum()
 
 
-@pytest.mark.parametrize("model", [*sorted(set(MODELS.builtin) - {"prognn"}), Sage])
+@pytest.mark.parametrize("model", [*sorted(set(MODELS.builtin) - {"prognn", "adamic-adar"}), Sage])
 def test_scores_are_the_models_own_on_each_graph_in_turn(model):
     trained = fitted(GRAPH, model, epochs=2)
     task = task_on(GRAPH, trained)

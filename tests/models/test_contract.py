@@ -16,7 +16,7 @@ from graphrobust.training.model_under_test import ModelUnderTest
 from tests.helpers import CPU, dense, needs_cuda, random_graph, reordered, with_shuffled_test_labels
 from tests.models.support import build
 
-NAMES = [entry.name for entry in MODELS]
+NAMES = [entry.name for entry in MODELS if "node" in entry.tasks]
 FOLLOW_EDGES = [name for name in NAMES if name not in ("mlp", "prognn")]
 GRAPH = graphrobust.generate(
     nodes=200, features=16, degree=6, feature_strength=9, split="30/20/50", seed=1

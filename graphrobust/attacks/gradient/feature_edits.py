@@ -53,9 +53,9 @@ class _GradientEditor:
         self._objective = objective
         self._device = objective.device
         editable = self._rules.editable
-        if task.goal is not None and task.threat_model.controlled is None:
-            neighbours = task.graph.adjacency[task.goal].indices
-            editable = editable & task.mask(np.append(task.goal, neighbours))
+        if (goal := task.goal_nodes) is not None and task.threat_model.controlled is None:
+            neighbours = task.graph.adjacency[goal].indices
+            editable = editable & task.mask(np.append(goal, neighbours))
         self._nodes = np.flatnonzero(editable)
         self._rows = np.searchsorted(task.nodes, self._nodes)
         self._rules.require_room(len(self._nodes))

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from graphrobust.attacks.gradient.relaxation import SoftFlips
+from graphrobust.attacks.pairs.new_rows import with_rows_in_turn
 from graphrobust.attacks.search.many_nodes import evaluator_for
 from graphrobust.attacks.search.new_nodes import planned
 from graphrobust.attacks.search.probing import ProbedVictim
@@ -36,6 +37,8 @@ def with_new_nodes_in_turn(
     """
     if not len(task.new_nodes):
         return attack(task, steps)
+    if task.graph.items:
+        return with_rows_in_turn(task, device, targets, steps, attack)
     probed = ProbedVictim(task, device, steps, single_arcs=False)
     evaluator = evaluator_for(task, probed, task.goal_positions(targets))
     search = planned(task, probed, evaluator, steps, task.rng(5))

@@ -37,14 +37,14 @@ def drawn_at_goal(
     task: AttackTask, anchors: np.ndarray, suits: PairTest | None = None
 ) -> np.ndarray:
     """Allowed flips at the goal, or for want of one at `anchors`, as many as the budget has."""
-    touched = task.mask(anchors if task.goal is None else task.goal)
+    touched = task.mask(anchors if (goal := task.goal_nodes) is None else goal)
     none = np.empty((0, 2), np.int64)
     return task.random_flips(task.budget, none, task.graph.directed, touched, suits)
 
 
 def _with_links(task: AttackTask) -> np.ndarray:
     """Half of the budget is offered to the new nodes first, or they would get few flips."""
-    is_aimed_at = task.mask(task.nodes if task.goal is None else task.goal)
+    is_aimed_at = task.mask(task.nodes if (goal := task.goal_nodes) is None else goal)
     single, none = task.graph.directed, no_flips(task.graph)
     if relations := task.rules.relations:  # the goal's type may not link to its own
         is_aimed_at = is_aimed_at | (relations.types != relations.schema.labelled)
@@ -107,8 +107,8 @@ def _random_edits(task: AttackTask) -> Edits:
     if rules is None:
         return NO_EDITS
     nodes = np.flatnonzero(rules.editable)
-    if task.goal is not None and task.threat_model.controlled is None:
-        nodes = np.intersect1d(nodes, task.goal)
+    if (goal := task.goal_nodes) is not None and task.threat_model.controlled is None:
+        nodes = np.intersect1d(nodes, goal)
     rules.require_room(len(nodes))
     gains = task.rng(4).standard_normal((len(nodes), task.graph.num_features), np.float32)
     _, low, high = rules.bounds(nodes)

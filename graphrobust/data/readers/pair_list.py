@@ -23,6 +23,10 @@ from graphrobust.support.files import existing_file
 JOINER = "-"  # between the ids of a pair's ends
 
 
+class NoPairError(InputError):
+    """A text names no one pair of nodes. It may still be some item's id."""
+
+
 def pairs_named(source: str, given: Any, ids: Sequence[str]) -> StatedPairs:
     """From a file, from `a-b,c-d`, or from pairs in memory, where whole numbers count the nodes."""
     if isinstance(given, os.PathLike) or (isinstance(given, str) and os.access(given, os.F_OK)):
@@ -106,7 +110,7 @@ def _typed_pair(source: str, text: str, positions: Mapping[str, int]) -> tuple[i
     found = [(a, b) for a, b in halves if a in positions and b in positions]
     if len(found) != 1:
         problem = "can be read as several pairs" if found else "is no file, and no pair of nodes"
-        raise InputError(
+        raise NoPairError(
             f"{source}: {shown(text)} {problem}. Write two ids as a{JOINER}b, or give a table with "
             "the columns source and target."
         )

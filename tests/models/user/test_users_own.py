@@ -135,7 +135,7 @@ def test_tuning_chooses_by_validation_alone_and_records_it(small, small_file):
     assert ours.digest == shuffled.digest and len(ours.info.tuning) == 4
 
 
-@pytest.mark.parametrize("name", MODELS.builtin)
+@pytest.mark.parametrize("name", [entry.name for entry in MODELS if "node" in entry.tasks])
 def test_each_default_grid_has_four_points_and_holds_the_defaults(name):
     entry = MODELS[name]
     assert math.prod(map(len, entry.grid.values())) == 4

@@ -1,0 +1,240 @@
+"""The search's rounds: try many moves in one pass, credit each, and keep the flips worth most."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from graphrobust.attacks.pairs.costs import PairCosts, Standing
+from graphrobust.attacks.pairs.proposals import PairProposer
+from graphrobust.attacks.task import AttackTask
+from graphrobust.attacks.victim import Victim
+from graphrobust.graphs.edges import contains, in_part
+from graphrobust.graphs.items import OWN_VALUES, ItemNodes
+from graphrobust.support.progress import track
+
+_BLUR = (0.5, 0.1)  # of the costs, at the start and at the end
+_REACH = 0.5  # how far a flip may lower a margin, for choosing where to try one
+_NODES_A_MOVE = 8
+_MOST_MOVES = 2000
+_RETESTED = 0.2  # the share of the moves that take a flip back, to learn what it is worth now
+_SHARED_DEGREE = 12  # a neighbour of a higher degree is hardly moved, so moves may share it
+_PROFILE_EVERY = 50  # rounds
+_FILLING_DRAWS = 3
+_SLACK = 1.0  # the cost that a round of many moves may add, in flips of the usual worth
+_NONE = np.empty(0, np.int64)
+
+
+class _State(NamedTuple):
+    """Sorted keys of flips, what each was last found `worth`, and what the model then gives."""
+
+    flips: np.ndarray
+    worth: np.ndarray
+    standing: Standing
+    value: float
+
+
+class PairSearch:
+    """Lowers the metric of the `victim`'s pairs, which have these `labels`.
+
+    The result is the best graph that the model was really run on, by the metric itself.
+    """
+
+    def __init__(self, task: AttackTask, victim: Victim, labels: np.ndarray, seed: int = 0) -> None:
+        assert victim.view.items
+        self._task = task
+        self._victim = victim
+        self._items = victim.view.items
+        self._links = victim.links
+        self._rules = task.allowed_changes()
+        self._rng = task.rng(7 + 16 * seed + 64 * (0 if task.goal is None else 1 + task.goal[0]))
+        self._costs = PairCosts(task.metric, labels, self._scores(_NONE, self._shown(task)))
+        is_symmetric = self._items.task == "link" and not task.graph.directed
+        self._proposer = PairProposer(self._items.pairs, is_symmetric, self._rng)
+        self._ends = self._items.matrix(self._links.nodes).astype(np.float32)
+        self.passes = 0
+
+    def run(self, passes: int, starts: tuple[np.ndarray, ...]) -> np.ndarray:
+        """The flips, k × 2, those worth most first."""
+        task = self._task
+        begun = [np.sort(self._links.keys(in_part(each, task.nodes))) for each in starts]
+        states = [self._state(each, np.full(len(each), np.inf)) for each in [_NONE, *begun]]
+        state = best = min(states, key=self._rank)
+        with track(f"search, {task.budget:,} flips", passes) as advance:
+            for number in range(passes):
+                is_won = best.value == 0 and (best.standing.margin < 0).all()
+                if self.passes >= passes or is_won or task.out_of_time():
+                    break
+                before = self.passes
+                if number % _PROFILE_EVERY == 0:
+                    self._proposer.ask(partial(self._asked, state.flips), self._links.nodes)
+                state = self._round(state, _BLUR[0] * (_BLUR[1] / _BLUR[0]) ** (before / passes))
+                best = min(best, state, key=self._rank)
+                advance(self.passes - before)
+        best = self._filled(best)
+        return self._links.pairs(best.flips[np.argsort(-best.worth, kind="stable")])
+
+    def improved_values(self, flips: np.ndarray, values: np.ndarray, passes: int) -> np.ndarray:
+        """A row for each of k flips. Each pass tries one setting of a column on all new edges."""
+        rules, victim = self._task.value_rules, self._victim
+        assert rules
+        keys = self._links.keys(flips)
+        settings = [setting for column in rules.settings(0) for setting in column]
+        if not (len(flips) and settings):
+            return values
+        shares = self._shares(keys, self._links.toggled(keys).matrix())
+
+        def state_with(values: np.ndarray) -> _State:
+            self._victim = victim.carrying(flips, values)
+            return self._state(np.sort(keys), keys)
+
+        best = state_with(values)
+        for place in np.tile(self._rng.permutation(len(settings)), 2)[: max(passes // 2, 1)]:
+            rows = values.copy()
+            rows[:, settings[place].places] = settings[place].values
+            rows = rules.nearest(flips, rows)
+            curve, tried = self._costs.curve(best.standing, _BLUR[1]), state_with(rows)
+            has_paid = shares @ (curve(best.standing.margin) - curve(tried.standing.margin)) > 0
+            mixed = np.where(has_paid[:, None], rows, values)
+            outcomes = [(best, values), (tried, rows), (state_with(mixed), mixed)]
+            best, values = min(outcomes, key=lambda outcome: self._rank(outcome[0]))
+        self._victim = victim
+        return values
+
+    def _rank(self, state: _State) -> tuple[float, float]:
+        return state.value, float(np.tanh(state.standing.margin).mean())
+
+    def _round(self, state: _State, blur: float) -> _State:
+        curve = self._costs.curve(state.standing, blur)
+        costs = curve(state.standing.margin)
+        adjacency = self._links.toggled(state.flips).matrix()
+        gains = np.maximum(costs - curve(state.standing.margin - _REACH), 0)
+        moves, kinds = self._moves(state, gains, adjacency)
+        if not len(moves):
+            return state
+        tried = self._state(np.setxor1d(state.flips, moves, assume_unique=True), state.worth)
+        credits = self._shares(moves, adjacency) @ (costs - curve(tried.standing.margin))
+        is_new, worth = kinds >= 0, state.worth.copy()
+        worth[np.searchsorted(state.flips, moves[~is_new])] = -credits[~is_new]
+        flips, worth = np.append(state.flips, moves[is_new]), np.append(worth, credits[is_new])
+        kept = self._worth_most(flips, worth)
+        state = state._replace(worth=worth[: len(state.flips)])
+        if np.array_equal(flips[kept], state.flips):
+            self._proposer.learn(kinds[is_new], np.zeros(is_new.sum()))
+            return state
+        if np.array_equal(flips[kept], tried.flips):
+            after = tried._replace(worth=worth[kept])
+        else:
+            after = self._state(flips[kept], worth[kept])
+        # Flips that were worth much apart may be worth little together.
+        known = after.worth[np.isfinite(after.worth)]
+        slack = _SLACK * np.median(known) if len(moves) > 4 and len(known) else 0
+        has_gained = curve(after.standing.margin).sum() < costs.sum() + slack
+        self._proposer.learn(kinds[is_new], contains(after.flips, moves[is_new]) * has_gained)
+        return after if has_gained else state
+
+    def _moves(
+        self, state: _State, gains: np.ndarray, adjacency: sparse.csr_array
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The keys of flips that lie apart, and their kinds. One that takes a flip back has −1."""
+        rng, links = self._rng, self._links
+        count = int(np.clip(links.nodes // _NODES_A_MOVE, 16, _MOST_MOVES))
+        count = min(count, 8 + 2 * self._items.count)
+        made = links.pairs(state.flips)
+        pairs, kinds = self._proposer.draw(
+            count, state.standing, gains, adjacency, self._rules, made
+        )
+        pairs = rng.permuted(pairs, axis=1) if links.directed else np.sort(pairs)
+        if links.directed:
+            pairs = np.where(self._rules.owns(pairs)[:, None], pairs, pairs[:, ::-1])
+        keys = links.keys(pairs)
+        usable = (pairs[:, 0] != pairs[:, 1]) & ~contains(state.flips, keys)
+        usable &= self._rules.allowed(pairs, contains(self._victim.edges, keys))
+        is_unknown = np.isinf(state.worth)
+        share = _RETESTED * min(count / max(len(made), 1), 1)
+        retested = state.flips[is_unknown | (rng.random(len(made)) < share)]
+        keys = np.append(keys[usable], retested)
+        kinds = np.append(kinds[usable], np.full(len(retested), -1))
+        order = rng.permutation(len(keys))
+        order = order[self._apart(links.pairs(keys[order]), adjacency)]
+        return keys[order], kinds[order]
+
+    def _apart(self, pairs: np.ndarray, adjacency: sparse.csr_array) -> np.ndarray:
+        """A mask of flips none of whose ends is at, beside or scored with an earlier one's end."""
+        count, degrees = len(pairs), np.diff(adjacency.indptr)
+        rows, scored = np.repeat(np.arange(len(degrees)), degrees), self._items.pairs
+        is_close = np.minimum(degrees[rows], degrees[adjacency.indices]) <= _SHARED_DEGREE
+        is_close &= np.maximum(degrees[rows], degrees[adjacency.indices]) <= _SHARED_DEGREE
+        near = np.concatenate([rows[is_close], scored.ravel()])
+        far = np.concatenate([adjacency.indices[is_close], scored[:, ::-1].ravel()])
+        first = np.full(len(degrees), count)
+        np.minimum.at(first, pairs.ravel(), np.repeat(np.arange(count), 2))
+        np.minimum.at(first, near, first[far])
+        return np.asarray((first[pairs] == np.arange(count)[:, None]).all(axis=1))
+
+    def _shares(self, moves: np.ndarray, adjacency: sparse.csr_array) -> sparse.csr_array:
+        """Moves × scored pairs: each pair's change is shared among the moves near its ends."""
+        if len(moves) == 1:
+            return sparse.csr_array(np.ones((1, self._items.count)))
+        ends = ItemNodes.of_pairs("edge", self._links.pairs(moves)).matrix(self._links.nodes)
+        scale = (np.diff(adjacency.indptr) + 1.0).astype(np.float32) ** -0.5
+        step = adjacency.copy()
+        step.data = np.repeat(scale, np.diff(step.indptr)) * scale[step.indices]
+        reached = ends.astype(np.float32)
+        beside = reached @ step
+        reach = (reached + beside + 0.3 * (beside @ step)) @ self._ends.T
+        reach.data **= 2
+        reach.data /= (
+            np.bincount(reach.indices, reach.data, self._items.count)[reach.indices] + 1e-30
+        )
+        return reach
+
+    def _worth_most(self, flips: np.ndarray, worth: np.ndarray) -> np.ndarray:
+        """The places of those that do harm and fit the budget and the rules, by ascending key."""
+        order = np.argsort(-worth, kind="stable")
+        order = order[worth[order] > 0]
+        present = contains(self._victim.edges, flips[order])
+        taken = self._rules.copy().take(self._links.pairs(flips[order]), present, self._task.budget)
+        return order[taken][np.argsort(flips[order[taken]])]
+
+    def _filled(self, best: _State) -> _State:
+        """With the rest of the budget spent on flips that do not help the model."""
+        task, links = self._task, self._links
+        is_far = np.ones(links.nodes, bool)
+        is_far[self._items.nodes] = False
+        is_far &= links.toggled(best.flips).neighbour_sums(~is_far) == 0
+        is_free = np.ones(links.nodes, bool)
+        is_free[self._items.nodes] = False
+        for mask in (is_far, is_free, *[np.ones(links.nodes, bool)] * _FILLING_DRAWS):
+            if not (missing := task.budget - len(best.flips)):
+                break
+            rules = self._rules.confined_to(mask)
+            more = rules.sample(missing, self._rng, links.pairs(best.flips), links.directed)
+            flips = np.append(best.flips, links.keys(more))
+            order = np.argsort(flips)
+            full = self._state(flips[order], np.pad(best.worth, (0, len(more)))[order])
+            best = full if full.value <= best.value else best
+        return best
+
+    def _state(self, flips: np.ndarray, worth: np.ndarray) -> _State:
+        scores = self._scores(flips, self._items)
+        self.passes += 1
+        return _State(flips, worth, self._costs.standing(scores), self._costs.value(scores))
+
+    def _asked(self, flips: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+        """The model's scores of any pairs. As edges, they have the first scored one's values."""
+        extra = self._items.extra
+        if OWN_VALUES in extra:
+            extra = {OWN_VALUES: np.repeat(extra[OWN_VALUES][:1], len(pairs), axis=0)}
+        self.passes += 1
+        return self._scores(flips, ItemNodes.of_pairs(self._items.task, pairs, **extra))
+
+    def _scores(self, flips: np.ndarray, items: ItemNodes) -> np.ndarray:
+        self._victim.model.scoring(items)
+        return self._victim.outputs(flips)
+
+    @staticmethod
+    def _shown(task: AttackTask) -> ItemNodes:
+        assert task.view.items
+        return task.view.items.only(task.positions("test"))
