@@ -267,6 +267,7 @@ def audit(
     edge_values: str | Sequence[str] | Mapping[str, Any] = (),
     threat: str = "evasion",
     procedure: str | Callable[..., Any] | None = None,
+    time_limit: float | None = None,
 ) -> AuditResult:
     """Find a model's worst score under a suite of attacks: an upper bound on robustness.
 
@@ -282,7 +283,7 @@ def audit(
         >>> trained = graphrobust.train(graph, "gcn")
         >>> (worst,) = graphrobust.audit(trained, graph, ratio=0.1, effort="quick")
         >>> worst["accuracy"] < worst["clean_accuracy"], worst["audit_suite"]
-        (True, 2)
+        (True, 3)
     """
     words = {word: value for word, value in locals().items() if word in WORDS}
     from graphrobust.reports.figure_files import reserve_plot
@@ -297,7 +298,18 @@ def audit(
     if min_flips is not None and chosen.threat == "poisoning":
         raise InputError("Only an evasion audit counts the fewest flips. Use --min-accuracy.")
     resources = Resources(Runtime(device, threads), jobs, scheduler)
-    planned = Audit(chosen, levels, scoring, seed, Path(out), resources, procedure, plot is None)
+    planned = Audit(
+        chosen,
+        levels,
+        scoring,
+        seed,
+        Path(out),
+        resources,
+        procedure,
+        plot is None,
+        limits,
+        time_limit,
+    )
     if plot is not None:
         reserve_plot(Path(plot))
     findings, folder = planned.of(as_trained(trained), as_graph(graph))

@@ -154,16 +154,16 @@ def evaluate(
 
     test = task_of(graph).split["test"]
     found: dict[str, Any] = dict.fromkeys(["accuracy_drop", *(f"clean_{m}" for m in METRICS)])
-    attacked = _scores(after.among(test), metric)
+    attacked = every_score(after.among(test), metric)
     found |= dict.fromkeys(attacked) if graph.separate else attacked
     if before is not None:
         clean = before.among(test)
-        found |= {f"clean_{name}": score for name, score in _scores(clean, metric).items()}
+        found |= {f"clean_{name}": score for name, score in every_score(clean, metric).items()}
         found["at_chance"] = _is_at_chance(clean.scores, clean.labels, metric)
         if graph.perturbation and not graph.separate:
             found["accuracy_drop"] = found["clean_accuracy"] - found["accuracy"]
     if edgeless is not None and before is not None:
-        found["edgeless_scores"] = _scores(edgeless.among(test), metric)
+        found["edgeless_scores"] = every_score(edgeless.among(test), metric)
         found["edgeless_accuracy"] = found["edgeless_scores"]["accuracy"]
         found["ignores_edges"] = np.array_equal(edgeless.scores, before.scores)
         if len(graph.targets):
@@ -191,7 +191,7 @@ def _without_edges(tested: ModelUnderTest, clean: Graph) -> Predictions | None:
         return None
 
 
-def _scores(predictions: Predictions, metric: Metric) -> Scores:
+def every_score(predictions: Predictions, metric: Metric) -> Scores:
     """Every metric that the user's choice of a class and a precision allows."""
     names = [
         name

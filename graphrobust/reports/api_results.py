@@ -12,6 +12,7 @@ from graphrobust.reports.audit import (
     advice,
     audit_chart,
     budget_of,
+    shown_score,
     write_fewest_flips,
 )
 from graphrobust.reports.captions import threat_caption
@@ -173,10 +174,11 @@ class AuditResult(_Records):
         records = [Record.from_dict(record) for record in self]
         first, metric = records[0], records[0].metric
         lines = [f"{first.model} on {first.dataset}: {metric} {first.clean_score(metric):.1%}."]
-        lines += [f"At {budget_of(each)}: {each.measured(metric):.1%}." for each in records]
+        lines += [f"At {budget_of(each)}: {shown_score(each)}." for each in records]
         if threat_model := threat_caption(records):
             lines.insert(1, f"Threat model: {threat_model}.")
-        lines += [f"Warning: {each['message']}" for each in first.warnings]
+        messages = dict.fromkeys(doubt["message"] for each in records for doubt in each.warnings)
+        lines += [f"Warning: {message}" for message in messages]
         lines += [f"Gate missed: {miss}." for each in records for miss in each.missed]
         return "\n".join(map(printable, [*lines, *map(ARGUMENTS, advice(records)), UPPER_BOUND]))
 

@@ -22,10 +22,12 @@ from graphrobust.reports.chart import (
     Series,
     floor_lines,
 )
+from graphrobust.reports.table import FLAG
 from graphrobust.verdicts.audit_findings import FEWEST, Findings, size_of
 from graphrobust.verdicts.grid import grouped
 from graphrobust.verdicts.record_keys import Json
 from graphrobust.verdicts.records import Record
+from graphrobust.verdicts.soundness import marks
 
 UPPER_BOUND = "These scores are upper bounds: a stronger attack may exist."
 _MOST = 0.8  # of the flips, for a trait to be worth filtering on
@@ -42,6 +44,14 @@ def budget_of(case: Record) -> str:
     return f"{'degree + 2' if count == 'degree' else count} flip{'s' * (count != 1)} per target"
 
 
+def shown_score(case: Record) -> str:
+    """With its mark if it has not levelled off, and a random model's with its draws."""
+    text = f"{case.measured(case.metric):.1%}" + f" {FLAG}" * (case.levelled_off is False)
+    if case.draw_mean is None:
+        return text
+    return f"{text} ({case.draw_mean:.1%} ± {case.draw_spread:.1%} over draws)"
+
+
 def advice(worst_cases: Sequence[Record]) -> list[str]:
     """Sentences on one audit. They describe the smallest budget that did any damage."""
     sentences = [*_on_targets(worst_cases[0])]
@@ -52,10 +62,27 @@ def advice(worst_cases: Sequence[Record]) -> list[str]:
     if "feature_budget" not in worst_cases[0].threat_model:  # edits move a floor too
         sentences += _on_floors(worst_cases)
     sentences += _on_the_certificate(worst_cases[-1])
-    if unfinished := [budget_of(c) for c in worst_cases if c.levelled_off is False]:
-        more = "" if worst_cases[0].effort == "thorough" else " Raise --effort to see how much."
-        sentences.append(f"The search was still gaining at {', '.join(unfinished)}.{more}")
-    return sentences
+    return [*sentences, *_on_the_end(worst_cases)]
+
+
+def _on_the_end(worst_cases: Sequence[Record]) -> Iterator[str]:
+    first = worst_cases[0]
+    gaining = [case for case in worst_cases if case.levelled_off is False and case.doublings]
+    if gaining:
+        gains = (f"{budget_of(c)} ({100 * (c.doubling_gain or 0):.1f} points)" for c in gaining)
+        more = "" if all(case.at_cap for case in gaining) else " Raise --effort to see how far."
+        yield (
+            f"{FLAG} The score has not levelled off, and may fall further.{more} The last doubling "
+            f"of the effort gained at {', '.join(gains)}."
+        )
+    if first.cut_short:
+        floor = ", the MLP floor included" if first.mlp_score is None else ""
+        yield f"The time limit left work undone{floor}. Run the audit again to go on."
+    if draws := first.draw_scores.get(first.metric):
+        yield (
+            f"The model is random. The score is that of the call as it ships, on the graph with "
+            f"the lowest mean over {len(draws)} fresh draws. Gates test the lower of the two."
+        )
 
 
 def _on_floors(worst_cases: Sequence[Record]) -> Iterator[str]:
@@ -171,7 +198,7 @@ def _title(findings: Findings) -> str:
     clean = findings.clean
     lines = [f"{clean.model_name} on {clean.dataset}, {findings.threat}"]
     lines.append(threat_caption(findings.worst_cases))
-    if codes := dict.fromkeys(each["code"] for each in findings.worst_cases[0].warnings):
+    if codes := dict.fromkeys(m["code"] for case in findings.worst_cases for m in marks(case)):
         lines.append(f"May be too good: {', '.join(codes)}")
     return "\n".join(lines)
 

@@ -15,6 +15,7 @@ from graphrobust.runner.spec_gates import Check
 from graphrobust.verdicts.grid import Place, estimate_of, grouped
 from graphrobust.verdicts.record_keys import Json
 from graphrobust.verdicts.records import Record, without
+from graphrobust.verdicts.soundness import marks
 
 _SPREADS = {"ci": " ± 95% interval", "sd": " ± standard deviation", "none": ""}
 _ABOUT_SETTINGS = (
@@ -75,10 +76,30 @@ def audit_table(layout: Layout) -> ReportTable:
             labels = [*setting(layout, audits[0]), layout.names(place.model)]
             if left_out := audits[0].left_out:
                 suite += f", without {', '.join(left_out)}"
-            rows.append([*labels, suite, winners, levelled])
-    note = "Where the search had not levelled off, more effort would find a lower score."
-    header = ["Dataset", "Attack", "Model", "Suite", "Strongest member", "Levelled off"]
+            if any(record.cut_short for record in audits):
+                suite += ", cut short"
+            gains = [r.doubling_gain for r in audits if r.doubling_gain is not None]
+            gain = f"{100 * max(gains):.1f}" if gains else "–"
+            rows.append([*labels, suite, winners, levelled, gain, _over_draws(audits)])
+    note = (
+        "Where a score has not levelled off, more effort would find a lower one. The gain is that "
+        "of the last doubling of the effort, in points, on the seed where it was largest."
+    )
+    header = ["Dataset", "Attack", "Model", "Suite", "Strongest member", "Levelled off", "Gain"]
+    if all(row[-1] == "–" for row in rows):
+        rows = [row[:-1] for row in rows]
+    else:
+        header.append("Over draws")
+        note += " A random model has its mean and standard deviation over draws of its noise."
     return ReportTable("Audits", note, header, rows, 5)
+
+
+def _over_draws(audits: Sequence[Record]) -> str:
+    drawn = [(r.draw_mean, r.draw_spread or 0) for r in audits if r.draw_mean is not None]
+    if not drawn:
+        return "–"
+    mean, spread = (100 * sum(column) / len(drawn) for column in zip(*drawn, strict=True))
+    return f"{mean:.1f} ± {spread:.1f}"
 
 
 def _cell_names(records: Sequence[Record]) -> list[str]:
@@ -99,7 +120,7 @@ def problem_table(results: Results) -> ReportTable:
 
 
 def warning_table(results: Results) -> ReportTable:
-    found = [(each, record) for record in results.done for each in record.warnings]
+    found = [(each, record) for record in results.done for each in marks(record)]
     by_cause = grouped(found, lambda pair: (pair[0]["code"], pair[1].model_name))
     rows: Rows = []
     for (code, _), pairs in by_cause.items():

@@ -1,8 +1,9 @@
 """The audit of a model that is already trained, in a results folder of its own."""
 
 import logging
+import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,23 +13,25 @@ from graphrobust.attacks.run import require_clean
 from graphrobust.attacks.target_nodes import threat_model_for
 from graphrobust.compute.runtime import Runtime
 from graphrobust.data.graph import Graph
-from graphrobust.runner.audit_plan import Target, audit_cells
+from graphrobust.runner.audit_plan import AuditPlan, Target
 from graphrobust.runner.audit_steps import recipe_to_repeat
 from graphrobust.runner.cells import Measures
-from graphrobust.runner.execution import Resources, execute
+from graphrobust.runner.execution import Resources, execute_audit
 from graphrobust.runner.fingerprints import of_checkpoint
 from graphrobust.runner.model_steps import Fit, Recipe
 from graphrobust.runner.portable_code import Code
 from graphrobust.runner.steps import Behaviour, Step, StepOutput, all_versions, open_graph
 from graphrobust.runner.store import Manifest, Store
-from graphrobust.support.cache_keys import cache_key, settings_of
+from graphrobust.support.cache_keys import settings_of
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import readable_name, require_writable
-from graphrobust.support.options import SEED
+from graphrobust.support.options import SEED, TIME_LIMIT
 from graphrobust.support.overwriting import reserve_derived
 from graphrobust.verdicts.audit_budgets import AuditLevel, pinned, require_scorable
-from graphrobust.verdicts.audit_findings import Findings
+from graphrobust.verdicts.audit_findings import Findings, size_of
 from graphrobust.verdicts.audit_suite import SUITE_NUMBER, Reach, Suite, poisoning_reach
+from graphrobust.verdicts.gates import Limits
+from graphrobust.verdicts.grid import Budget
 from graphrobust.verdicts.measurement import Scoring, edge_gradient, evasion_task, warn_if_lopsided
 from graphrobust.verdicts.records import Record
 from graphrobust.verdicts.soundness import FLOOR_MODEL
@@ -97,7 +100,8 @@ class Audit:
     The `levels` rise.
     A `seed` of None stands for the model's own, or with targets the graph's: a recipe then gives
     every model the targets that it gives `attack`. A poisoning audit trains by `procedure`.
-    With `keeps_plot` the plot goes into the audit's own folder.
+    With `keeps_plot` the plot goes into the audit's own folder. It goes on doubling its effort
+    while one of the `limits` is within reach. Its `time_limit` counts from the call of `of`.
     """
 
     suite: Suite
@@ -108,6 +112,8 @@ class Audit:
     resources: Resources
     procedure: Any = None
     keeps_plot: bool = True
+    limits: Limits = field(default_factory=Limits)
+    time_limit: float | None = None
 
     def __post_init__(self) -> None:
         require_writable(self.out)
@@ -115,32 +121,36 @@ class Audit:
             raise InputError("An evasion audit trains nothing. Leave --procedure out.")
         if self.seed is not None:
             SEED.check(self.seed)
+        if self.time_limit is not None:
+            object.__setattr__(self, "time_limit", TIME_LIMIT.check(self.time_limit))
         require_scorable(self.levels[0], self.scoring.metric)
 
     def of(self, trained: "TrainedModel", graph: Graph) -> tuple[Findings, Path]:
         """The findings, and the folder that has each attack's result."""
+        started = time.time()
         self._require_possible(trained, graph)
         target = self._target(trained, graph)
         levels = self._levels_on(graph, target.attack_seed)
         self._require_room(trained, graph, levels[0], target.attack_seed)
         reach = self._reach(trained, graph)
-        cells = audit_cells(target, self.suite, reach, levels, Measures(scoring=self.scoring))
-        left_out = self.suite.left_out(reach, levels[0].words)
-        for reason in left_out:
+        measures = Measures(scoring=self.scoring)
+        plan = AuditPlan(target, self.suite, reach, levels, measures, self.time_limit)
+        for reason in plan.left_out:
             log.warning("%s, so the audit leaves it out.", reason)
         model, metric = target.place.model, self.scoring.metric
-        identities = [cell.identity for cell in cells]
-        content = cache_key([cell.step for cell in cells], self.suite, self.scoring)
-        store = Store(self.out / readable_name(["audit", graph.origin.dataset, model], content))
+        store = Store(self.out / readable_name(["audit", graph.origin.dataset, model], plan.digest))
         about = f"Audit suite {SUITE_NUMBER}, {self.suite.effort}"
-        manifest = Manifest(f"audit of {model}", about, metric, [], "", all_versions(), identities)
+        manifest = Manifest(f"audit of {model}", about, metric, [], "", all_versions(), [])
         store.require_room(manifest)
         for name in [PLOT] * self.keeps_plot + [TARGETS] * levels[0].separate:
             reserve_derived(store.folder / name, lambda _: store.is_ours)
-        records = execute(cells, manifest, store, self.resources)
-        findings = Findings(records, self.suite, metric, left_out)
+        plan.spent = time.time() - started
+        findings = execute_audit(plan, manifest, store, self.resources, self._undecided)
         warn_if_lopsided(findings.clean, findings.metric)
         return findings, store.folder
+
+    def _undecided(self, findings: Findings) -> list[Budget]:
+        return [size_of(case) for case in findings.worst_cases if self.limits.wants_more([case])]
 
     def _require_possible(self, trained: "TrainedModel", graph: Graph) -> None:
         require_clean(graph)

@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol, TypeVar
 
 from graphrobust.compute.runtime import Runtime
 from graphrobust.runner.fingerprints import as_tested
@@ -22,8 +22,6 @@ from graphrobust.verdicts.certification import Certification
 from graphrobust.verdicts.measurement import Scoring, measured
 from graphrobust.verdicts.records import Record
 
-if TYPE_CHECKING:
-    pass
 _CLEAN = Record(attack_name=None, method=None, threat=None, aim=None, ratio=None)
 
 
@@ -37,6 +35,7 @@ class Measures:
     peak_memory: bool = False
     damage: bool = False
     examines: bool = True
+    draws: bool = False
 
     @cached_property
     def digest(self) -> str:
@@ -93,9 +92,8 @@ class CellStep(Step):
         tuned = stored_training(folder, checkpoints[0])
         scoring, hops = self.measures.scoring, self.measures.hops
         record = Record(graph=self.graph.path, checkpoint=checkpoints[-1].path)
-        record |= measured(
-            trained, graph, scoring, runtime, hops=hops, examines=self.measures.examines
-        )
+        further = {"examines": self.measures.examines, "draws": self.measures.draws}
+        record |= measured(trained, graph, scoring, runtime, hops=hops, margins=None, **further)
         record |= Record(
             tuning=tuned["tuning"],
             tuning_seed=tuned["seed"] if tuned["tuning"] else None,
@@ -141,23 +139,17 @@ class Cell:
         return Cell(Record(cell=step.key, record_kind="evaluation") | _CLEAN | place, step, skipped)
 
 
-@dataclass(frozen=True)
-class Summary:
-    """A cell whose record is made from those of its `parts`, as an audit's is."""
+class _HasIdentity(Protocol):
+    """A cell, or an audit's summary of many."""
 
-    identity: Record
-    parts: Sequence[Cell]
-    combine: Callable[[Sequence[Record]], Record]
-    skipped: str | None = None
+    @property
+    def identity(self) -> Record: ...
 
 
-def leaves(cells: Sequence[Cell | Summary]) -> Iterator[Cell]:
-    """The cells that have a step of their own."""
-    for cell in cells:
-        yield from cell.parts if isinstance(cell, Summary) else [cell]
+Placed = TypeVar("Placed", bound=_HasIdentity)
 
 
-def shard(cells: Sequence[Cell | Summary], text: str) -> list[Cell | Summary]:
+def shard(cells: Sequence[Placed], text: str) -> list[Placed]:
     """Part i of n. Cells that share work stay together, as far as there are enough such groups."""
     match = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", text)
     if not match or not 1 <= int(match[1]) <= int(match[2]):

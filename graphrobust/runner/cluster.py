@@ -35,6 +35,7 @@ from graphrobust.compute.runtime import Runtime
 from graphrobust.runner.fingerprints import files_of
 from graphrobust.runner.schedule import Failure, Workers, attempt
 from graphrobust.runner.steps import DamagedError, Step, component_versions, reading
+from graphrobust.support.deadline import current_deadline, until
 from graphrobust.support.errors import InputError, describe_failure
 from graphrobust.support.files import write_atomically
 
@@ -72,6 +73,7 @@ class Job(NamedTuple):
     runtime: Runtime
     folder: Path | None
     files: dict[str, bytes]
+    deadline: float | None = None
 
 
 class JobResult(NamedTuple):
@@ -167,14 +169,14 @@ class DaskWorkers(Workers):
 
     def _job(self, step: Step, folder: Path) -> Job:
         if self._shares_disk:
-            return Job(step, self.runtime, folder.absolute(), {})
+            return Job(step, self.runtime, folder.absolute(), {}, current_deadline())
         files = {}
         for need in step.needs(folder):
             if step.can_do_without(need) and not (folder / need.path).exists():
                 continue
             with reading(folder, need) as path:
                 files[need.path] = path.read_bytes()
-        return Job(step, self.runtime, None, files)
+        return Job(step, self.runtime, None, files, current_deadline())
 
     def _collect(self, future: Any) -> None:
         task = self._running.pop(future.key)
@@ -251,7 +253,8 @@ def _attempted(job: Job, folder: Path) -> JobResult:
     logger.handlers = [notices]
     logger.propagate = False
     threads = job.runtime.threads or get_worker().state.nthreads
-    failure = attempt(job.step, folder, job.runtime._replace(threads=threads))
+    with until(job.deadline):
+        failure = attempt(job.step, folder, job.runtime._replace(threads=threads))
     return JobResult(
         failure, {}, [(notice.levelno, notice.getMessage()) for notice in notices.buffer]
     )

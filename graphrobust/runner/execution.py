@@ -2,21 +2,26 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
+from operator import attrgetter
 
 from graphrobust.compute.runtime import Runtime, check_runtime
-from graphrobust.runner.cells import Cell, Summary, leaves
+from graphrobust.runner.audit_plan import AuditPlan, Summary, leaves
+from graphrobust.runner.cells import Cell
 from graphrobust.runner.reuse import Reuse
-from graphrobust.runner.schedule import Schedule, Workers
+from graphrobust.runner.schedule import LATE, Schedule, Workers
 from graphrobust.runner.steps import looks_damaged
 from graphrobust.runner.store import PATH_KEYS, Manifest, Store
+from graphrobust.support.deadline import until
 from graphrobust.support.errors import InputError, NotApplicableError, WorkError
 from graphrobust.support.options import DEVICE, JOBS
 from graphrobust.support.overwriting import working_files
 from graphrobust.support.progress import track
+from graphrobust.verdicts.audit_findings import Findings
+from graphrobust.verdicts.grid import Budget, grouped
 from graphrobust.verdicts.records import Record
 
 log = logging.getLogger(__name__)
@@ -59,7 +64,7 @@ class Resources:
 def is_done(cell: Cell | Summary, store: Store) -> bool:
     """Whether the folder has this cell's result, and the files that it names."""
     record = store.stored(cell.identity)
-    if record is None or not record.is_ok:
+    if record is None or not record.is_ok or record.cut_short:
         return False
     return not any(looks_damaged(store.folder / record.value(key)) for key in PATH_KEYS)
 
@@ -72,80 +77,162 @@ def execute(
     planned: Sequence[Cell | Summary] = (),
     *,
     is_shard: bool = False,
+    undecided: Callable[[list[Record]], Collection[str]] = lambda records: (),
 ) -> list[Record]:
     """Try those of `cells` that are not done. Gives the records of all the manifest's cells.
 
     `planned` are all of those, if `cells` are a selection. The gates read their results too, so
-    they are checked too, unless that is left to the other shards.
+    they are checked too, unless that is left to the other shards. `undecided` gives the keys of
+    the cells on which a gate wants more effort, and their audits go on.
     """
     planned = planned or cells
     store.sweep()
     for cell in cells:
         if cell.skipped:
             store.note_failure(cell.identity, "skipped", cell.skipped)
-    wanted = [cell for cell in cells if not cell.skipped]
-    work = {cell.step.key: cell for cell in leaves(wanted)}
-    of_users = {c.identity.cell for c in planned if any(p.step.rests_on for p in leaves([c]))}
+    plain = [cell for cell in cells if isinstance(cell, Cell) and not cell.skipped]
+    summaries = [cell for cell in cells if isinstance(cell, Summary) and not cell.skipped]
+    audits: dict[AuditPlan, list[Summary]] = grouped(summaries, attrgetter("audit"))
+    of_users = {c.identity.cell for c in planned if _rests_on_users_code(c, store)}
     publish = partial(_publish, manifest, store, of_users)
     try:
         with resources.workers() as workers:
             if of_users:
                 publish()  # so that a run that is killed leaves no earlier spec's verdict
                 Reuse(cells if is_shard else planned, store, workers).discard(planned)
-            pending = {key: cell for key, cell in work.items() if not is_done(cell, store)}
-            _announce(len(pending), len(work))
-            if pending:
-                publish()
-                with working_files():
-                    _compute(pending, manifest.name, store, workers(), publish)
-        for cell in wanted:
-            if isinstance(cell, Summary):
-                _summarise(cell, store)
+            work = _Work(manifest.name, store, workers, publish)
+            work.announce([*plain, *summaries])
+            going = [*audits]
+            while plain or going:
+                work.finish(plain, going)
+                outdone = {audit: _summarise(audit, audits[audit], store) for audit in going}
+                keys = undecided(publish()) if going else ()
+                for audit in going:
+                    outdone[audit] += [c.budget for c in audits[audit] if c.identity.cell in keys]
+                plain, going = [], [each for each in going if each.go_on(outdone[each], store)]
     finally:
         records = publish()
     return records
 
 
-def _announce(pending: int, total: int) -> None:
-    sentences = [f"{pending:,} of {total:,} cells are to be run."] if pending else []
-    if pending < total:
-        sentences.append(f"{total - pending:,} of {total:,} cells are reused.")
-    if sentences:
-        log.info("%s", " ".join(sentences))
+def execute_audit(
+    audit: AuditPlan,
+    manifest: Manifest,
+    store: Store,
+    resources: Resources,
+    undecided: Callable[[Findings], Iterable[Budget]],
+) -> Findings:
+    """One audit in a folder of its own, whose manifest lists each of its cells."""
 
+    def publish() -> None:
+        cells = audit.cells(store)
+        listing = replace(manifest, cells=[cell.identity for cell in cells])
+        _publish(listing, store, {c.identity.cell for c in cells if c.step.rests_on})
 
-def _compute(
-    cells: dict[str, Cell], name: str, store: Store, workers: Workers, publish: Callable[[], object]
-) -> None:
-    goals = [cell.step for cell in cells.values()]
-    due = 0.0
-    with track(f"{name}, cells", len(goals)) as advance:
-        for step, failure in Schedule(goals, store.folder, workers).run():
-            identity = cells[step.key].identity
-            if failure:
-                store.note_failure(identity, failure.status, failure.reason)
-            else:
-                store.forget("failures", identity)
-            advance(1)
-            if (started := time.monotonic()) > due:
-                publish()
-                due = started + (time.monotonic() - started) / _PUBLISHING_SHARE
-
-
-def _summarise(summary: Summary, store: Store) -> None:
+    store.sweep()
+    started = time.time()
     try:
-        record = summary.combine([stored_or_lost(part, store) for part in summary.parts])
-    except NotApplicableError as error:
-        return store.note_failure(summary.identity, "skipped", str(error))
+        with resources.workers() as workers:
+            if any(cell.step.rests_on for cell in audit.cells(store)):
+                publish()
+                Reuse(audit.cells(store), store, workers).discard([])
+            audit.spent += time.time() - started
+            work = _Work(manifest.name, store, workers, publish)
+            work.announce([Summary(Record(), audit, audit.levels[0].size)])
+            while True:
+                work.finish([], [audit])
+                findings = audit.findings(store, store.record)
+                if not audit.go_on([*findings.outdone, *undecided(findings)], store):
+                    return findings
+    finally:
+        publish()
+
+
+class _Work:
+    """Computes cells, and tries each of them once."""
+
+    def __init__(
+        self, name: str, store: Store, workers: Callable[[], Workers], publish: Callable[[], object]
+    ) -> None:
+        self._name = name
+        self._store = store
+        self._workers = workers
+        self._publish = publish
+        self._settled: set[str] = set()
+
+    def announce(self, cells: Sequence[Cell | Summary]) -> None:
+        for cell in cells:
+            if isinstance(cell, Summary):
+                cell.audit.look_again()  # stale results may have been discarded
+        every = {cell.step.key: cell for cell in leaves(cells, self._store)}
+        pending, total = len(self._pending(every.values())), len(every)
+        sentences = [f"{pending:,} of {total:,} cells are to be run."] if pending else []
+        if pending < total:
+            sentences.append(f"{total - pending:,} of {total:,} cells are reused.")
+        if sentences:
+            log.info("%s", " ".join(sentences))
+
+    def finish(self, cells: Sequence[Cell], audits: Sequence[AuditPlan]) -> None:
+        """Audits with a time limit come last and one at a time, so that each has its own time."""
+        store, unlimited = self._store, [each for each in audits if each.time_limit is None]
+        while pending := self._pending([*cells, *(c for a in unlimited for c in self._next(a)[0])]):
+            self._compute(pending, None)
+            for audit in unlimited:
+                audit.look_again()
+        for audit in (each for each in audits if each.time_limit is not None):
+            while (wanted := self._next(audit))[0]:
+                with audit.working(store, may_stop=wanted[1]) as deadline:
+                    self._compute(wanted[0], deadline)
+                audit.look_again()
+
+    def _next(self, audit: AuditPlan) -> tuple[list[Cell], bool]:
+        for cells, may_stop in audit.wanted(self._store):
+            if pending := self._pending(cells):
+                return pending, may_stop
+        return [], False
+
+    def _pending(self, cells: Iterable[Cell]) -> list[Cell]:
+        unsettled = {cell.step.key: cell for cell in cells if cell.step.key not in self._settled}
+        self._settled |= {key for key, cell in unsettled.items() if is_done(cell, self._store)}
+        return [cell for key, cell in unsettled.items() if key not in self._settled]
+
+    def _compute(self, cells: Sequence[Cell], deadline: float | None) -> None:
+        store, due = self._store, 0.0
+        identities = {cell.step.key: cell.identity for cell in cells}
+        self._publish()
+        schedule = Schedule([cell.step for cell in cells], store.folder, self._workers())
+        with working_files(), until(deadline), track(f"{self._name}, cells", len(cells)) as advance:
+            for step, failure in schedule.run():
+                if failure is None or failure.status == LATE:
+                    store.forget("failures", identities[step.key])
+                else:
+                    store.note_failure(identities[step.key], failure.status, failure.reason)
+                if failure is None or failure.status != LATE:
+                    self._settled.add(step.key)
+                advance(1)
+                if (started := time.monotonic()) > due:
+                    self._publish()
+                    due = started + (time.monotonic() - started) / _PUBLISHING_SHARE
+
+
+def _rests_on_users_code(cell: Cell | Summary, store: Store) -> bool:
+    return any(part.step.rests_on for part in leaves([cell], store))
+
+
+def _summarise(audit: AuditPlan, summaries: Sequence[Summary], store: Store) -> list[Budget]:
+    """Store each one's record. Gives the budgets at which the audit itself wants to go on."""
+    try:
+        findings = audit.findings(store, store.stored)
+        worst = dict(zip(findings.budgets, findings.worst_cases, strict=True))
     except (WorkError, InputError) as error:
-        return store.note_failure(summary.identity, "failed", str(error))
-    store.forget("failures", summary.identity)
-    store.keep(summary.identity, record)
-
-
-def stored_or_lost(cell: Cell, store: Store) -> Record:
-    lost = Record(status="failed", reason="A result was deleted during the run.")
-    return store.stored(cell.identity) or cell.identity | lost
+        status = "skipped" if isinstance(error, NotApplicableError) else "failed"
+        for summary in summaries:
+            store.note_failure(summary.identity, status, str(error))
+        return []
+    for summary in summaries:
+        store.forget("failures", summary.identity)
+        store.keep(summary.identity, worst[summary.budget] | Record(aim="adaptive"))
+    return findings.outdone
 
 
 def _publish(manifest: Manifest, store: Store, of_users: set[str]) -> list[Record]:

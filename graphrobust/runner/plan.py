@@ -3,15 +3,15 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from graphrobust.graphs.threat_model import Words, budget_label
-from graphrobust.runner.audit_plan import Target, audit_summaries
+from graphrobust.runner.audit_plan import AuditPlan, Summary, Target
 from graphrobust.runner.audit_steps import GIVEN_WEIGHTS
-from graphrobust.runner.cells import Cell, CellStep, Measures, Summary
+from graphrobust.runner.cells import Cell, CellStep, Measures
 from graphrobust.runner.graph_steps import AdoptStep, AttackStep, GraphStep
 from graphrobust.runner.model_steps import Fit, TrainStep, WeightsStep
 from graphrobust.runner.spec.benchmark import Benchmark, Selection
@@ -20,7 +20,6 @@ from graphrobust.runner.steps import Input, StepOutput
 from graphrobust.support.cache_keys import cache_key, settings_of
 from graphrobust.support.errors import InputError, NotApplicableError
 from graphrobust.verdicts.audit_budgets import AuditLevel
-from graphrobust.verdicts.grid import Budget
 from graphrobust.verdicts.records import Record
 
 MAX_CELLS = 200_000
@@ -139,10 +138,7 @@ class _DatasetPlan:
             if identity.threat == "poisoning" and self._is_given(model):
                 skipped = GIVEN_WEIGHTS
             size = AuditLevel(condition.ratio, self._words[condition]).size
-            key, parts, combine = self._audit(seed, condition.attack, model)[size]
-            return Summary(
-                Record(cell=key, record_kind="audit") | identity, parts, combine, skipped
-            )
+            return Summary.at(identity, self._audit(seed, condition.attack, model), size, skipped)
         aimed = identity.aim == "adaptive"
         graph = self._attacked(seed, condition, model if aimed else None)
         fit = self._fit(seed, condition if identity.threat == "poisoning" else None, model)
@@ -166,7 +162,7 @@ class _DatasetPlan:
         model = self._models[name]
         return bool(model.spec.weights) or model.entry.comes_trained(self._settings[name].params)
 
-    def _make_audit(self, seed: int, name: str, model: str) -> Mapping[Budget, Any]:
+    def _make_audit(self, seed: int, name: str, model: str) -> AuditPlan:
         audit = next(attack for attack in self._attacks.values() if attack.name == name)
         assert audit.audit
         place = self._identity(seed, None, model)
@@ -174,9 +170,8 @@ class _DatasetPlan:
         levels = [
             AuditLevel(c.ratio, words) for c, words in self._words.items() if c.attack == name
         ]
-        return audit_summaries(
-            target, audit.audit, levels, self._measures_of(target.fit, audit.metric)
-        )
+        measures = self._measures_of(target.fit, audit.metric)
+        return AuditPlan.in_a_spec(target, audit.audit, levels, measures, audit.time_limit)
 
     def _make_clean(self, seed: int) -> StepOutput:
         dataset = self._dataset

@@ -18,7 +18,7 @@ from graphrobust.support.option_names import respelt
 from graphrobust.verdicts.grid import Budget, Place, estimate_of, grouped
 from graphrobust.verdicts.record_keys import Doubt
 from graphrobust.verdicts.records import Record, is_floor
-from graphrobust.verdicts.soundness import metric_of, threat_model_of, with_comparisons
+from graphrobust.verdicts.soundness import marks, metric_of, threat_model_of, with_comparisons
 
 _MISSING = Record(status="missing", reason="It has not been run.", accuracy=None)
 
@@ -36,7 +36,7 @@ class Group:
 
     @property
     def doubts(self) -> list[Doubt]:
-        return [each for record in self.done for each in record.warnings]
+        return [each for record in self.done for each in marks(record)]
 
     def by_seed(self, key: str) -> dict[int, float]:
         values = ((record.seed, record.value(key)) for record in self.done)

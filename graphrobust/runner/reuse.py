@@ -14,7 +14,8 @@ from functools import cache
 from pathlib import Path
 
 from graphrobust.compute.runtime import Runtime
-from graphrobust.runner.cells import Cell, Summary, leaves
+from graphrobust.runner.audit_plan import Summary, leaves
+from graphrobust.runner.cells import Cell
 from graphrobust.runner.fingerprints import Fingerprint, is_alike, path_of, stored_fingerprints
 from graphrobust.runner.graph_steps import AttackStep, progress_folder
 from graphrobust.runner.schedule import Schedule, Workers
@@ -88,7 +89,7 @@ class Reuse:
         self._steps: dict[str, Step] = {}  # by each output, and after the steps that they need
         self._needs: dict[str, list[str]] = {}
         self._fingerprints: dict[str, Fingerprint] = {}
-        for cell in leaves(cells):
+        for cell in leaves(cells, store):
             self._gather(cell.step)
         if not self._steps:
             return
@@ -104,7 +105,7 @@ class Reuse:
         """Whether a stored result of this cell is still true."""
         if isinstance(cell, Cell):
             return cell.step.outputs[0] not in self.stale
-        own = (part for part in cell.parts if part.step.rests_on)
+        own = (part for part in cell.parts(self._store) if part.step.rests_on)
         return all(self.holds(part) and self._store.stored(part.identity) for part in own)
 
     def discard(self, planned: Sequence[Cell | Summary]) -> None:

@@ -11,17 +11,20 @@ from typing import Generic, NamedTuple, TypeVar
 from graphrobust.compute.runtime import Runtime
 from graphrobust.runner.fingerprints import run_with_fingerprint
 from graphrobust.runner.steps import DamagedError, Step, StepOutput
+from graphrobust.support.deadline import OutOfTimeError, require_time
 from graphrobust.support.errors import NotApplicableError, describe_failure
 from graphrobust.support.exits import exits_as_failures, was_interrupted
 
 log = logging.getLogger(__name__)
 G = TypeVar("G", bound=Step)
 
+LATE = "late"  # the deadline has left the step for a later run
+
 
 class Failure(NamedTuple):
     """Why a step left no result.
 
-    `status` is 'failed' or 'skipped'. `damaged` is a file that the step could not read.
+    `status` is 'failed', 'skipped' or `LATE`. `damaged` is a file that the step could not read.
     """
 
     status: str
@@ -33,7 +36,10 @@ def attempt(step: Step, folder: Path, runtime: Runtime) -> Failure | None:
     """Run a step, and give what went wrong as a value."""
     try:
         with exits_as_failures():
+            require_time()
             run_with_fingerprint(step, folder, runtime)
+    except OutOfTimeError as error:
+        return Failure(LATE, str(error))
     except DamagedError as error:
         return Failure("failed", str(error), error.path)
     except NotApplicableError as error:

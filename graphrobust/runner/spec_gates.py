@@ -11,7 +11,8 @@ from graphrobust.runner.results import Group, Results
 from graphrobust.runner.spec.schema import with_keys_named
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import portable
-from graphrobust.verdicts.gates import ROUNDING, GateOutcome, Limits
+from graphrobust.verdicts import soundness
+from graphrobust.verdicts.gates import ROUNDING, GateOutcome, Limits, is_open
 from graphrobust.verdicts.grid import Place
 from graphrobust.verdicts.records import Record, threshold_of
 
@@ -29,6 +30,7 @@ class Check(NamedTuple):
     passed: bool
     detail: str
     unusable: bool = False
+    undecided: bool = False
     skipped: bool = False
 
 
@@ -43,6 +45,27 @@ def apply_gates(results: Results) -> list[Check]:
 
 def _name(gate: Gate, number: int) -> str:
     return gate.get("name", f"gate {number}")
+
+
+def undecided_cells(results: Results, is_shard: bool = False) -> set[str]:
+    """The keys of the audits' cells on which more effort may change a gate's verdict.
+
+    A shard lacks other seeds, which may make up for its own. So it goes on until those pass alone.
+    """
+    audited = [group for group in results.groups.values() if any(r.is_audit for r in group.done)]
+    keys: set[str] = set()
+    for gate in (each for each in results.manifest.gates if audited and "radius" not in each):
+        baseline = _baseline("", gate, results) if "baseline" in gate else None
+        for group in audited:
+            if not any(_matches(gate, row) for row in (results.planned[group.place], *group.done)):
+                continue
+            own = Group(group.place, group.done) if is_shard else group
+            compared = baseline if isinstance(baseline, Results) else None
+            outcomes = _outcomes(gate, own, gate.get("metric", results.metric), compared)
+            is_part = len(own.records) < len(group.records)
+            if is_open(outcomes) or (is_part and not all(each.passed for each in outcomes)):
+                keys |= {record.cell for record in group.done}
+    return keys
 
 
 def foreseen_misses(
@@ -257,7 +280,11 @@ def _against(earlier: Group, group: Group, metric: str, tolerance: float) -> Gat
     seeds = now.keys() & before.keys()
     if not seeds:
         return _NO_SHARED_SEED
-    change = statistics.fmean(now[seed] - before[seed] for seed in seeds)
+    old, new = ({each.seed: each for each in side.done} for side in (earlier, group))
+    pairs = [(old[seed], new[seed]) for seed in sorted(seeds)]
+    if obstacle := next(filter(None, (_unequal_effort(*pair) for pair in pairs)), None):
+        return obstacle
+    change = statistics.fmean(_change(*pair, metric) for pair in pairs)
     detail = (
         f"{metric} is {change:+.4f} from the baseline over {len(seeds)} seeds, "
         f"and may fall by {tolerance:g}"
@@ -266,7 +293,32 @@ def _against(earlier: Group, group: Group, metric: str, tolerance: float) -> Gat
     if cuts[0] != cuts[1]:
         then, at = (f"{cut:.4g}" if cut else "none" for cut in cuts)
         detail += f" (its threshold was {then}, and is {at})"
-    return GateOutcome(change >= -tolerance - ROUNDING, detail)
+    has_held, first = change >= -tolerance - ROUNDING, pairs[0][0]
+    if not has_held and first.audit_suite != pairs[0][1].audit_suite:
+        detail += f". The baseline is from suite {first.audit_suite}, so run it again"
+    return GateOutcome(has_held, detail)
+
+
+def _unequal_effort(then: Record, now: Record) -> GateOutcome | None:
+    """Why an audit cannot yet be compared at the effort that its baseline had."""
+    if soundness.CUT_SHORT["code"] in (each["code"] for each in then.warnings):
+        return GateOutcome(False, "a time limit cut the baseline short. Run it to its end")
+    if then.doublings and now.doublings and then.effort != now.effort:
+        detail = f"the baseline has another effort ({then.effort}). Run it again with this one"
+        return GateOutcome(False, detail)
+    if now.doublings and len(now.doublings) < len(then.doublings) and not now.at_cap:
+        detail = (
+            "the audit has not had the baseline's effort, so the gate is undecided. Run it again"
+        )
+        return GateOutcome(False, detail, undecided=True)
+    return None
+
+
+def _change(then: Record, now: Record, metric: str) -> float:
+    """Of two audits, after as many rounds as the baseline had."""
+    if not (then.doublings and now.doublings):
+        return now.measured(metric) - then.measured(metric)
+    return now.doublings[: len(then.doublings)][-1][metric] - then.doublings[-1][metric]
 
 
 def _difference(then: Record, now: Record, metric: str) -> str | None:

@@ -6,14 +6,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from graphrobust.runner import cells as all_cells
-from graphrobust.runner.cells import Cell, Summary
+from graphrobust.runner.audit_plan import Summary
+from graphrobust.runner.cells import Cell
 from graphrobust.runner.execution import Resources, execute, is_done
 from graphrobust.runner.plan import plan
 from graphrobust.runner.results import Results
 from graphrobust.runner.reuse import Reuse
 from graphrobust.runner.spec.benchmark import Benchmark
 from graphrobust.runner.spec.yaml_file import is_same_work
-from graphrobust.runner.spec_gates import baseline_folder
+from graphrobust.runner.spec_gates import baseline_folder, undecided_cells
 from graphrobust.runner.steps import all_versions
 from graphrobust.runner.store import Manifest, Store
 from graphrobust.support.errors import InputError
@@ -90,10 +91,21 @@ class Run:
         return [c.identity | Record(state=state(c), reason=c.skipped) for c in self.cells]
 
     def execute(self, resources: Resources) -> Results:
+        manifest, store, is_shard = self.manifest, self.store, self.is_shard
+
+        def undecided(records: list[Record]) -> set[str]:
+            return undecided_cells(Results.of(manifest, records, store.folder), is_shard)
+
         found = execute(
-            self.cells, self.manifest, self.store, resources, self.planned, is_shard=self.is_shard
+            self.cells,
+            manifest,
+            store,
+            resources,
+            self.planned,
+            is_shard=is_shard,
+            undecided=undecided,
         )
-        results = Results.of(self.manifest, found, self.store.folder)
+        results = Results.of(manifest, found, store.folder)
         for record in {record.dataset_name: record for record in results.done}.values():
             warn_if_lopsided(record, results.metric, "`metric: recall` and `positive: CLASS`")
         return results

@@ -432,6 +432,15 @@ EFFORT = Param(
     unset="standard",
     key="params.effort",
 )
+TIME_LIMIT = Param(
+    "time_limit",
+    Positive,
+    None,
+    "End each audit after about this long, with its best so far. A rerun goes on from there.",
+    unit="SECONDS",
+    unset="no limit",
+    key="params.time_limit",
+)
 TRUE_LABELS = Param(
     "true_labels",
     bool,
@@ -543,7 +552,7 @@ AUDIT = (
         help="For poisoning: the function that trained a model which was loaded from a file.",
         unset="the model's own",
     ),
-    *(EFFORT, TRUE_LABELS, OWN_ATTACKS),
+    *(EFFORT, TIME_LIMIT, TRUE_LABELS, OWN_ATTACKS),
     ATTACK_SEED(help="The attacks' seed.", unset="the model's, or with targets the graph's"),
     *(*SCORING, *GATES, MIN_FLIPS, ALLOW_UNSPENT, PLOT),
     OUT(help="The folder in which each audit makes its own."),

@@ -26,6 +26,7 @@ from graphrobust.tasks import task_of
 from graphrobust.tasks.base import Predictions
 from graphrobust.training.examination import Finding, examine
 from graphrobust.training.graph_checks import require_inputs_of, require_match, require_same_inputs
+from graphrobust.training.noise import drawn
 from graphrobust.training.restoring import StoredModel, inner_model, restore_model
 
 _SURE = 1e4  # a lead in logits
@@ -38,10 +39,13 @@ class ModelUnderTest:
     Every method builds a new instance from the stored weights, so that nothing which a model keeps
     from one graph can reach another's figure. Each instance is told what earlier checks found:
     whether the fast path is true to a user's module, and which inputs and outputs it really has.
+
+    A random model is called as it ships, or at a numbered `draw` of its noise.
     """
 
     trained: StoredModel
     device: torch.device
+    draw: int | None = None
 
     @staticmethod
     @contextmanager
@@ -194,7 +198,10 @@ class ModelUnderTest:
         model = self.instance()
         with torch.no_grad():
             inputs = model.prepare_view(seen, self.device)
-            outputs = model(inputs).cpu().numpy()
+            called = (
+                model(inputs) if self.draw is None else drawn(model, inputs, self.draw, self.device)
+            )
+            outputs = called.cpu().numpy()
             if isinstance(model, UserModel) and model.class_outputs:
                 model.require_no_absent_class(inputs)
         return outputs

@@ -8,15 +8,19 @@ from typing import Any
 
 from graphrobust.analysis.statistics import rauc
 from graphrobust.attacks import ATTACKS
+from graphrobust.attacks.run import CUT_SHORT
 from graphrobust.attacks.unspent_budget import FEWEST
 from graphrobust.graphs.threat_model import budget_label
 from graphrobust.support.errors import InputError, NotApplicableError, WorkError
 from graphrobust.verdicts import soundness
+from graphrobust.verdicts.audit_end import MARGIN, Descent
 from graphrobust.verdicts.audit_suite import SUITE_NUMBER, Suite
 from graphrobust.verdicts.gates import Limits
 from graphrobust.verdicts.grid import Budget, grouped
 from graphrobust.verdicts.record_keys import Doubt, Json, ScoreKeys, keys_of
 from graphrobust.verdicts.records import Record, without
+
+ROUNDS = "rounds"  # among the search's `params`: its best scores after each round of the doubling
 
 _AVERAGED = (*(key.name for key in keys_of(ScoreKeys)), "val_accuracy")
 _OF_THE_THREAT = ("ratio", "flips_per_target", "threat_model")
@@ -25,16 +29,27 @@ _OF_THE_THREAT = ("ratio", "flips_per_target", "threat_model")
 class Findings:
     """What an audit's records come to: the model's clean cell, the MLP's, and then the attacks'.
 
-    `left_out` names the members that could not honour the threat model.
+    `left_out` names the members that could not honour the threat model. If the audit `is_cut`
+    short, the time limit has left some records missing, or with an attack's best so far.
+
+    A random model's graphs are compared by their means over draws. Only a worst case has the
+    scores of the call as it ships.
     """
 
     def __init__(
-        self, records: Sequence[Record], suite: Suite, metric: str, left_out: Sequence[str] = ()
+        self,
+        records: Sequence[Record],
+        suite: Suite,
+        metric: str,
+        left_out: Sequence[str] = (),
+        is_cut: bool = False,
     ) -> None:
         self.threat = suite.threat
-        self.clean, self._floor, *attacked = (
-            _over_fits(records) if self.threat == "poisoning" else records
-        )
+        by_graph = _over_fits(records) if self.threat == "poisoning" else records
+        self._as_shipped = {record.cell: record.only(record.draw_scores) for record in by_graph}
+        self.clean, self._floor, *attacked = map(_over_draws, by_graph)
+        self._attacked = attacked
+        self._is_cut = is_cut
         self.budgets = sorted(set(map(size_of, attacked)), key=attrgetter("order"))
         self.done = [_as_it_ran(record) for record in attacked if record.is_ok]
         self._suite = suite
@@ -91,8 +106,24 @@ class Findings:
             warnings=self._doubts(),
             left_out=self._left_out,
             model_calls=self._model_calls,
+            cut_short=self._is_cut,
         )
-        return [self._worst_within(budget) | shared for budget in self.budgets]
+        return [self._with_its_end(self._worst_within(b) | shared, b) for b in self.budgets]
+
+    @property
+    def outdone(self) -> list[Budget]:
+        """Where a surrogate's attack has beaten a search that has not gone on from it."""
+        return [
+            budget
+            for budget in self.budgets
+            if (search := self._search_at(budget))
+            and len(search.attack_params[ROUNDS]) == self._suite.first_rounds
+            and any(
+                record.measured(self.metric) < search.measured(self.metric) - soundness.NOISE
+                for record in self._transferred
+                if size_of(record) == budget and _is_on_a_surrogate(record)
+            )
+        ]
 
     def lowest(self, records: Sequence[Record]) -> dict[float, float]:
         """The curve of these attacks from the clean score on, at the budgets that are numbers."""
@@ -121,7 +152,6 @@ class Findings:
             candidates = [*within, self.clean | Record(accuracy_drop=0.0, damage=None)]
         worst = min(candidates, key=lambda record: [*map(record.measured, self._metrics)])
         here = [record for record in self._members if size_of(record) == budget]
-        searches = [r.levelled_off for r in here if r.levelled_off is not None]
         transfers = [
             r.measured(self.metric) for r in self._transferred if size_of(r).within(budget)
         ]
@@ -131,12 +161,107 @@ class Findings:
             transfer_score=min([self.clean_score, *transfers]),
             unspent=self._is_unspent(budget),
             reached=self._is_reachable and any(record.reached for record in here),
-            levelled_off=all(searches) if searches else None,
         )
         asked = here[0] if here else self._planned[budget]
         # A gate tests each of these, and the attack that is worst in one may spare the other.
         lowest = {name: min(each.measured(name) for each in candidates) for name in self._metrics}
-        return worst | Record.from_dict(lowest) | asked.only(_OF_THE_THREAT) | found
+        worst = worst.without(["audit_round"]) | Record.from_dict(lowest)
+        return worst | asked.only(_OF_THE_THREAT) | found
+
+    def _with_its_end(self, worst: Record, budget: Budget) -> Record:
+        """With what the doublings say of further ones, and with the scores as the model ships."""
+        rounds, suite = self._rounds_at(budget), self._suite
+        end = Record(levelled_off=None)
+        if self._is_unfinished(budget):
+            doubts = [*worst.warnings, soundness.CUT_SHORT]
+            end = Record(levelled_off=False, warnings=doubts)
+        elif rounds:
+            search = self._search_at(budget)
+            is_final = soundness.is_immune(worst) or bool(
+                search
+                and search.levelled_off
+                and search.measured(self.metric) <= worst.measured(self.metric)
+            )
+            descents = {name: self._descent(name, rounds, worst) for name in rounds[-1]}
+            times, at_cap = suite.times_quick(len(rounds)), len(rounds) >= suite.most_rounds
+            end = Record(
+                levelled_off=is_final or descents[self.metric].has_levelled_off,
+                doubling_gain=0.0 if is_final else descents[self.metric].gains[0],
+                doublings=[
+                    {"passes": suite.passes_by(number), **scores}
+                    for number, scores in enumerate(rounds, 1)
+                ],
+                within_reach={
+                    name: 0.0 if is_final else each.within_reach(times, at_cap)
+                    for name, each in descents.items()
+                },
+                at_cap=at_cap or is_final,
+            )
+        if not worst.draw_scores:
+            return worst | end
+        shipped = self._as_shipped[worst.cell].to_dict()
+        for name in self._metrics[1:]:
+            shipped[name] = min(shipped[name], worst.measured(name))
+        return (worst | end | Record.from_dict(shipped)).with_draws_in(self.metric)
+
+    def _descent(self, name: str, rounds: Sequence[dict[str, float]], worst: Record) -> Descent:
+        scores = [each[name] for each in rounds]
+        if name == MARGIN:
+            return Descent(1.0, scores, scores[-1])
+        return Descent(worst.measured(f"clean_{name}"), scores, worst.measured(name))
+
+    def _search_at(self, budget: Budget) -> Record | None:
+        """The evasion suite's, which makes its rounds itself."""
+        here = (record for record in self._adaptive if size_of(record) == budget)
+        return next((record for record in here if _is_doubled(record)), None)
+
+    def _rounds_at(self, budget: Budget) -> list[dict[str, float]]:
+        """The lowest scores after each whole round.
+
+        They do not depend on how far the doubling has gone since, here or at a smaller budget.
+        """
+        first = self._suite.first_rounds
+        if search := self._search_at(budget):
+            own = search.attack_params[ROUNDS]
+            own = own + own[-1:] * (first - len(own))  # one that is exact has stopped early
+        else:
+            here = [record for record in self._attacked if size_of(record) == budget]
+            last = max(record.audit_round for record in here) if self.threat == "poisoning" else 0
+            late = [record.audit_round for record in here if _is_left(record)]
+            own = [{}] * min([last + 1, *late]) if last else []
+        others = [
+            record
+            for record in self._members
+            if not _is_doubled(record)
+            and size_of(record).within(budget)
+            and (size_of(record) == budget or record.audit_round < first)
+        ]
+        rounds = []
+        for number, scores in enumerate(own):
+            found = dict(scores)
+            for name in self._metrics:
+                known = (r.measured(name) for r in others if r.audit_round <= number)
+                found[name] = min([*known, scores.get(name, 1.0)])
+            rounds.append(found)
+        return rounds
+
+    def _is_unfinished(self, budget: Budget) -> bool:
+        """Whether the time limit has stopped an attack that the effort asks for.
+
+        Under evasion the attacks on the model itself are evidence enough without the surrogates'.
+        """
+        search, first = self._search_at(budget), self._suite.first_rounds
+        if search and search.levelled_off:
+            return False
+        if search and len(search.attack_params[ROUNDS]) < first:
+            return True
+        return any(
+            _is_left(record) and record.audit_round < first
+            for record in self._attacked
+            if size_of(record) == budget
+            and not _is_doubled(record)
+            and not (self.threat == "evasion" and _is_on_a_surrogate(record))
+        )
 
     @property
     def _is_reachable(self) -> bool:
@@ -147,12 +272,14 @@ class Findings:
         """Random flips that use up the budget say nothing for an adaptive attack that did not."""
         here = [record for record in self._members if size_of(record) == budget]
         adaptive = [record for record in here if record.aim == "adaptive"]
-        return all(record.unspent for record in adaptive or here)
+        return not self._is_unfinished(budget) and all(
+            record.unspent for record in adaptive or here
+        )
 
     def _area(self, records: Sequence[Record]) -> float | None:
         """An MLP is the floor only for flips, and the area is over ratios."""
         has_floor = self.floor is not None and "feature_budget" not in self.threat_model
-        if self.has_targets or not has_floor or not self.budgets[0].ratio:
+        if self.has_targets or self._is_cut or not has_floor or not self.budgets[0].ratio:
             return None
         return rauc(self.lowest(records), self.floor or 0)
 
@@ -163,17 +290,21 @@ class Findings:
         stored = [each for record in (self.clean, *self._members) for each in record.warnings]
         doubts = [each for each in stored if each["code"] not in passing]
         is_explained = any(each["code"] in soundness.OBSTACLES for each in doubts)
-        if not self._adaptive or (self.threat == "poisoning" and not reached and not is_explained):
+        finished = [budget for budget in self.budgets if not self._is_unfinished(budget)]
+        is_unreached = self.threat == "poisoning" and not reached and not is_explained
+        if finished and (not self._adaptive or is_unreached):
             doubts += soundness.of_aim(self.done[0] | Record(aim="transfer"))
-        for budget in self.budgets:
+        for budget in finished:
             doubts += self._doubts_at(budget)
         if not self.has_targets:
             doubts += soundness.of_floor(self.clean, self.floor, self.metric)
         for record in self._skipped:
             message = f"An attack was skipped. {record.reason}"
-            is_transfer = record.aim == "transfer" and record.method in ATTACKS.builtin
-            code = "transfer-skipped" if is_transfer else "attack-skipped"
+            code = "transfer-skipped" if _is_on_a_surrogate(record) else "attack-skipped"
             doubts.append(soundness.doubt(code, message))
+        if finished and any(_is_left(r) and _is_on_a_surrogate(r) for r in self._attacked):
+            message = "The time limit left the attacks on a surrogate for a later run."
+            doubts.append(soundness.doubt("transfer-skipped", message))
         return soundness.distinct(doubts)
 
     def _doubts_at(self, budget: Budget) -> list[Doubt]:
@@ -189,6 +320,25 @@ class Findings:
             message = f"No {which} made nine tenths of its changes at {label}."
             doubts.append(soundness.doubt("budget-unspent", message))
         return doubts
+
+
+def _is_on_a_surrogate(record: Record) -> bool:
+    return record.aim == "transfer" and record.method in ATTACKS.builtin
+
+
+def _is_doubled(record: Record) -> bool:
+    return record.method == "search" and ROUNDS in record.attack_params
+
+
+def _is_left(record: Record) -> bool:
+    """Whether the time limit has left it, or a part of it, for a later run."""
+    return record.status == "missing" or CUT_SHORT in record.attack_params
+
+
+def _over_draws(record: Record) -> Record:
+    """A random model's record with its means in place of its scores."""
+    means = {name: statistics.fmean(scores) for name, scores in record.draw_scores.items()}
+    return record | Record.from_dict(means)
 
 
 def _as_it_ran(record: Record) -> Record:
@@ -215,10 +365,18 @@ def _over_fits(records: Sequence[Record]) -> list[Record]:
 def _mean_of(fits: Sequence[Record]) -> Record:
     if undone := [fit for fit in fits if not fit.is_ok]:
         return min(undone, key=lambda fit: fit.status != "failed")
-    first, means = fits[0], {}
+    first = fits[0]
+    means: dict[str, Any] = {}
     for key in filter(first.has, _AVERAGED):
         values = [fit.value(key) for fit in fits]
         means[key] = None if None in values else statistics.fmean(values)
+    if all(fit.draw_scores for fit in fits):
+        means["draw_scores"] = {
+            name: [
+                *map(statistics.fmean, zip(*(fit.draw_scores[name] for fit in fits), strict=True))
+            ]
+            for name in first.draw_scores
+        }
     # The search is aimed at the trained model, and takes no account of the training that follows.
     is_blind_to_training = first.method == "search"
     over_all = Record(

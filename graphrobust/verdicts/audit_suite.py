@@ -1,8 +1,9 @@
 """The attacks that an audit runs. A change to them is a new suite, with a new number."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal, NamedTuple
+from itertools import count
+from typing import Any, ClassVar, NamedTuple
 
 from graphrobust.attacks import ATTACKS, AttackEntry
 from graphrobust.graphs.perturbation import THREATS
@@ -10,15 +11,15 @@ from graphrobust.graphs.threat_model import Words, flag
 from graphrobust.models.entry import ModelEntry, UserEntry
 from graphrobust.support.cache_keys import cache_key, settings_of
 from graphrobust.support.errors import InputError, choose
-from graphrobust.support.options import EFFORT, Threat
-from graphrobust.support.params import Param
+from graphrobust.support.options import EFFORT, TIME_LIMIT, Threat
+from graphrobust.support.params import Count, Param
 from graphrobust.verdicts.soundness import FLOOR_MODEL
 
-SUITE_NUMBER = 2  # records name it, so that figures of two suites are never compared
+SUITE_NUMBER = 3  # records name it, so that figures of two suites are never compared
 
 
 class Effort(NamedTuple):
-    """How long the evasion suite's attacks run."""
+    """How long the evasion suite's attacks run. The search's rounds share its passes."""
 
     prbcd_steps: int
     search_passes: int
@@ -42,10 +43,20 @@ POISONING_EFFORTS = {
     "thorough": PoisoningEffort(3, 1, 40, 5000),
 }
 
+_CAP = 1.5  # times the greatest effort's passes: a gate asks for no doubling that would pass it
+
+
+class SearchRun(NamedTuple):
+    """One run of the search: from the best flips so far, or else `afresh`."""
+
+    passes: int
+    afresh: bool
+
 
 PARAMS = (
-    Param("suite", Literal[2], SUITE_NUMBER, "refuse to run if the suite has another number"),
+    Param("suite", Count, SUITE_NUMBER, "refuse to run if the suite has another number"),
     EFFORT(EFFORT.unset),
+    TIME_LIMIT(kind=TIME_LIMIT.kind | None),
     Param("true_labels", bool, True, "let the attacks read the test labels"),
 )
 
@@ -54,7 +65,9 @@ PARAMS = (
 class Member:
     """One attack of the suite, with its aim and settings.
 
-    One that `goes_on` starts from the earlier members' flips, and from its own smaller ones.
+    One that `goes_on` starts from the flips of each earlier member that `leads`, and from its own
+    smaller ones. One that `doubles` is run in rounds of twice the effort. Any other counts from
+    one `round` of the doubling on.
     """
 
     name: str
@@ -62,6 +75,9 @@ class Member:
     aim: str
     params: dict[str, Any] = field(default_factory=dict)
     goes_on: bool = False
+    leads: bool = False
+    doubles: bool = False
+    round: int = 0
 
 
 @dataclass(frozen=True)
@@ -69,7 +85,7 @@ class Reach:
     """What is known of the model and the graph before the audit.
 
     `has_propagation` says whether Metattack can be aimed at it, and `typed` whether the graph has
-    node types and relations.
+    node types and relations. Only the examination can tell that it `is_random`.
     """
 
     uses_edges: bool = True
@@ -78,6 +94,7 @@ class Reach:
     learns_its_graph: bool = False
     inductive: bool = False
     typed: bool = False
+    is_random: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,6 +102,7 @@ class Suite:
     """The attacks of an evasion audit. `own` are a user's attacks, which join the others."""
 
     threat: ClassVar[Threat] = "evasion"
+    first_rounds: ClassVar[int] = 3  # that the effort has. A gate may ask for more
 
     effort: str = "standard"
     true_labels: bool = True
@@ -94,6 +112,37 @@ class Suite:
     def digest(self) -> str:
         """The user's own attacks are in the keys of the steps that run them."""
         return cache_key(SUITE_NUMBER, self.threat, settings_of(self, but=["own"]))
+
+    @property
+    def _efforts(self) -> Mapping[str, "Effort | PoisoningEffort"]:
+        return EFFORTS
+
+    def passes_in(self, round: int) -> int:
+        """The search's, which double from round to round."""
+        passes = self._efforts[self.effort].search_passes
+        return max(passes * 2**round // (2**self.first_rounds - 1), 1)
+
+    def passes_by(self, rounds: int) -> int:
+        return sum(map(self.passes_in, range(rounds)))
+
+    def times_quick(self, rounds: int) -> float:
+        return self.passes_by(rounds) / min(each.search_passes for each in self._efforts.values())
+
+    @property
+    def most_rounds(self) -> int:
+        """The cap on a gated audit, which is about the thorough effort."""
+        most = _CAP * max(each.search_passes for each in self._efforts.values())
+        return next(n for n in count(self.first_rounds) if self.passes_by(n + 1) > most)
+
+    def runs_in(self, round: int) -> list[SearchRun]:
+        """Two rounds afresh, and one from the best of all. A further one has a run of each kind."""
+        passes = self.passes_in(round)
+        if round < self.first_rounds:
+            return [SearchRun(passes, afresh=round < self.first_rounds - 1)]
+        return [
+            SearchRun(max(passes // 3, 1), afresh=True),
+            SearchRun(passes - passes // 3, afresh=False),
+        ]
 
     def members(self, reach: Reach, words: Words | None = None) -> list[Member]:
         """Those that can honour the threat model. A user's choice is refused, not left out."""
@@ -126,12 +175,17 @@ class Suite:
         if not (reach.uses_edges or "feature_budget" in words):
             return members
         if "flips_per_target" in words:  # PRBCD would take all of its steps for each target
-            members.append(builtin_member("nettack", "transfer"))
-        else:
+            members.append(_leading(builtin_member("nettack", "transfer")))
+        elif reach.has_gradient and reach.uses_edges:
             members.append(builtin_member("prbcd", "transfer", steps=steps))
-            if reach.has_gradient and reach.uses_edges:
-                members.append(builtin_member("prbcd", "adaptive", steps=steps))
-        return [*members, builtin_member("search", "adaptive", passes=passes)]
+            members.append(_leading(builtin_member("prbcd", "adaptive", steps=steps)))
+        else:
+            members.append(_leading(builtin_member("prbcd", "transfer", steps=steps)))
+        if reach.is_random:  # a surrogate has no noise to mislead the search
+            members.append(_leading(builtin_member("search", "transfer", passes=passes)))
+        # What the last round starts from is no gain of that round's.
+        members = [replace(each, round=self.first_rounds - 1 - each.leads) for each in members]
+        return [*members, replace(builtin_member("search", "adaptive"), doubles=True)]
 
 
 @dataclass(frozen=True)
@@ -139,6 +193,11 @@ class PoisoningSuite(Suite):
     """The attacks of a poisoning audit."""
 
     threat: ClassVar[Threat] = "poisoning"
+    first_rounds: ClassVar[int] = 2
+
+    @property
+    def _efforts(self) -> Mapping[str, PoisoningEffort]:
+        return POISONING_EFFORTS
 
     @property
     def fits(self) -> int:
@@ -157,16 +216,63 @@ class PoisoningSuite(Suite):
             members.append(builtin_member("nettack", "transfer"))
         elif is_thorough:
             members.append(builtin_member("minmax", "transfer"))
-        if not reach.learns_its_graph:
-            if reach.has_propagation:
-                members.append(builtin_member("metattack", "adaptive", flips_per_step=batch))
-            if is_thorough or not reach.has_propagation:
-                ascent = builtin_member("meta-pgd", "adaptive", steps=effort.meta_pgd_steps)
-                members.append(replace(ascent, goes_on=False))
-        if not reach.inductive:  # or the test nodes are not in the graph that is poisoned
-            aim = "transfer" if reach.learns_its_graph else "adaptive"
-            members.append(builtin_member("search", aim, passes=effort.search_passes))
+        if not reach.inductive and (reach.learns_its_graph or reach.is_random):
+            replay = builtin_member("search", "transfer", passes=effort.search_passes)
+            members.append(_leading(replay))
+        for round in range(self.first_rounds):
+            members += self._new_in(round, reach, words)
         return members
+
+    def further_members(self, reach: Reach, words: Words, round: int) -> list[Member]:
+        """Those of a round that a gate asks for."""
+        new = self._new_in(round, reach, words)
+        return [member for member in new if not _objection(member.attack, reach, words)]
+
+    def _new_in(self, round: int, reach: Reach, words: Words) -> list[Member]:
+        """One that is at its greatest effort already is not run again."""
+        before = [each.params for each in self._aimed(round - 1, reach, words)] if round else []
+        last = self.first_rounds - 1
+        usual = [each.params for each in self._aimed(last, reach, words)]
+
+        def named(member: Member) -> str:
+            times = "" if member.params in usual else f", {2.0 ** (round - last):g}×"
+            return member.name.replace(")", f"{times})")
+
+        return [
+            replace(each, name=named(each), round=round)
+            for each in self._aimed(round, reach, words)
+            if each.params not in before
+        ]
+
+    def _aimed(self, round: int, reach: Reach, words: Words) -> list[Member]:
+        """The attacks on the model itself, each with twice its effort of the round before."""
+        if reach.learns_its_graph:
+            return []
+        effort, times = POISONING_EFFORTS[self.effort], 2.0 ** (round - self.first_rounds + 1)
+        members = []
+        if reach.has_propagation:
+            is_exact = "flips_per_target" in words or effort.flips_per_step == 1
+            batch = 1 if is_exact else max(int(effort.flips_per_step / times), 1)
+            members.append(builtin_member("metattack", "adaptive", flips_per_step=batch))
+        if self.effort == "thorough" or not reach.has_propagation:
+            most = _CAP * max(each.meta_pgd_steps for each in POISONING_EFFORTS.values())
+            steps = max(int(min(effort.meta_pgd_steps * times, most)), 1)
+            ascent = builtin_member("meta-pgd", "adaptive", steps=steps)
+            members.append(replace(ascent, goes_on=False, leads=True))
+        if not reach.inductive:  # or the test nodes are not in the graph that is poisoned
+            members.append(
+                _leading(builtin_member("search", "adaptive", passes=self.passes_in(round)))
+            )
+        return members
+
+
+def require_this_suite(number: int) -> None:
+    if number != SUITE_NUMBER:
+        raise InputError(
+            f"This audit is pinned to suite {number}, and only suite {SUITE_NUMBER} can be run. "
+            f"Its attacks differ, so scores change. Write `suite: {SUITE_NUMBER}`, check the "
+            "gates' limits, and run any baseline again."
+        )
 
 
 def suite_for(
@@ -198,6 +304,10 @@ def builtin_member(method: str, aim: str, **params: Any) -> Member:
     entry = ATTACKS.builtin[method]
     name = method if aim == "blind" else f"{method} ({aim})"
     return Member(name, entry, aim, params, entry.takes_starts)
+
+
+def _leading(member: Member) -> Member:
+    return replace(member, leads=True)
 
 
 def own_member(entry: AttackEntry) -> Member:

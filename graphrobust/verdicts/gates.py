@@ -10,23 +10,27 @@ from graphrobust.metrics.metric import OF_ONE_CLASS
 from graphrobust.support.errors import InputError
 from graphrobust.support.options import ALLOW_UNSPENT, GATES, MIN_FLIPS
 from graphrobust.verdicts import soundness
+from graphrobust.verdicts.audit_end import MARGIN
 from graphrobust.verdicts.record_keys import Json
 from graphrobust.verdicts.records import Record
 
 ROUNDING = 1e-12  # 0.9 - 0.8 must not miss a limit of 0.1
 _MOST_NAMED = 5
 _UNREACHED = "no adaptive attack reached the model"
+_UNDECIDED = "the gate is undecided"
 
 
 class GateOutcome(NamedTuple):
     """Whether one limit was kept, and the facts.
 
-    `unusable` marks a gate on a figure that cannot exist, which is bad input.
+    `unusable` marks a gate on a figure that cannot exist, which is bad input. An `undecided` one is
+    missed, since its figure keeps the limit only by less than more effort may gain.
     """
 
     passed: bool
     detail: str
     unusable: bool = False
+    undecided: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,7 @@ class Limits:
     def applied(self, record: Record) -> Record:
         """A single record, with the gate's keys."""
         metric = self.metrics_for(record)[0]
+        record = record.with_draws_in(metric)
         if not self:
             return (record | Record(metric=metric, passed=None)).respelt()
         outcomes = self.obstacles([record]) or list(self.outcomes([record]))
@@ -91,22 +96,36 @@ class Limits:
         found = (obstacle for record in records for obstacle in self._obstacles(record))
         return list(dict.fromkeys(found))
 
+    def wants_more(self, records: Sequence[Record]) -> bool:
+        """Whether more effort may change the verdict. A limit that is missed stays missed."""
+        return not self.obstacles(records) and is_open(list(self.outcomes(records)))
+
     def outcomes(self, records: Sequence[Record]) -> Iterator[GateOutcome]:
         for metric in self.metrics_for(records[0]):
             yield from self._outcomes(records, metric)
         if self.min_flips is not None:
             targets = [target for record in records for target in record.fewest_flips]
-            yield GateOutcome(*needs_flips(targets, self.min_flips))
+            outcome = GateOutcome(*needs_flips(targets, self.min_flips))
+            if outcome.passed and any(_may_turn_one(each, self.min_flips) for each in records):
+                outcome = _undecided(outcome.detail, "turn one", records)
+            yield outcome
 
     def _outcomes(self, records: Sequence[Record], metric: str) -> Iterator[GateOutcome]:
-        mean = statistics.fmean(record.measured(metric) for record in records)
+        mean = statistics.fmean(record.lasting(metric) for record in records)
+        reach = statistics.fmean(record.within_reach.get(metric, 0) for record in records)
+
+        def with_room(room: float, detail: str) -> GateOutcome:
+            if room < -ROUNDING or room >= reach - ROUNDING:
+                return GateOutcome(room >= -ROUNDING, detail)
+            return _undecided(detail, f"lower the score by {reach:.4f}", records)
+
         if (least := self.min_accuracy) is not None:
             detail = f"{metric} is {mean:.4f}, and may be no less than {least:g}"
-            yield GateOutcome(mean >= least - ROUNDING, detail)
+            yield with_room(mean - least, detail)
         if (most := self.max_drop) is not None:
             drop = statistics.fmean(record.measured(f"clean_{metric}") for record in records) - mean
             detail = f"the drop in {metric} is {drop:.4f}, and may be no more than {most:g}"
-            yield GateOutcome(drop <= most + ROUNDING, detail)
+            yield with_room(most - drop, detail)
 
     def _obstacles(self, record: Record) -> Iterator[GateOutcome]:
         if fault := self._fault(record):
@@ -122,6 +141,7 @@ class Limits:
         for each in doubts:
             is_obstacle = each["code"] in soundness.OBSTACLES
             lead = _UNREACHED if is_obstacle else "the figure is no evidence"
+            lead = _UNDECIDED if each["code"] == soundness.CUT_SHORT["code"] else lead
             yield GateOutcome(
                 False, f"{lead} ({each['code']}). {each['message'].removesuffix('.')}"
             )
@@ -152,7 +172,7 @@ class Limits:
         is_empty = record.budget == 0 and record.edits is None
         if is_empty and record.ratio is None and record.flips_per_target != 0:
             return "its threat model allows no flip. Raise the nodes' budgets"
-        if self.min_flips is not None and not record.fewest_flips:
+        if self.min_flips is not None and not (record.fewest_flips or record.cut_short):
             return "the audit has no fewest flips for its targets, since an attack was skipped"
         metric = self.metrics_for(record)[0]
         if record.score(metric) is None and record.targets:
@@ -165,6 +185,36 @@ class Limits:
         if self.max_drop is not None and record.clean_score(metric) is None:
             return "there is no clean score to take a drop from. Train without --no-clean-twin"
         return None
+
+
+def is_open(outcomes: Sequence[GateOutcome]) -> bool:
+    """Whether a gate is missed only for want of effort."""
+    missed = [outcome for outcome in outcomes if not outcome.passed]
+    return bool(missed) and all(outcome.undecided for outcome in missed)
+
+
+def _undecided(detail: str, harm: str, records: Sequence[Record]) -> GateOutcome:
+    remedy = "Run the audit with this gate, and it goes on"
+    if any(record.cut_short for record in records):
+        remedy = "Run the audit again to go on, or raise --time-limit"
+    elif all(record.at_cap for record in records):
+        remedy = "The audit has reached its cap, so leave more room to the limit"
+    detail = f"{detail}, but more effort may {harm}, so {_UNDECIDED}. {remedy}"
+    return GateOutcome(False, detail, undecided=True)
+
+
+def _may_turn_one(record: Record, least: int) -> bool:
+    """Whether more effort may turn a target with fewer than `least` flips.
+
+    No count falls while the gate holds, so it is the targets' least margin that shows the gains.
+    """
+    budget = record.flips_per_target
+    if not record.doublings or (isinstance(budget, int) and budget < least - 1) or least == 1:
+        return False
+    if budget == least - 1 and MARGIN in record.within_reach:
+        return record.within_reach[MARGIN] >= record.doublings[-1][MARGIN]
+    is_near = budget == least - 1 or any(each["flips"] == least for each in record.fewest_flips)
+    return is_near and not record.at_cap
 
 
 def _has_nothing_to_lose(record: Record, metric: str) -> bool:

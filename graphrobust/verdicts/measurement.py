@@ -90,15 +90,18 @@ def measured(
     hops: Sequence[int] | int = HOPS.default,
     margins: Path | None = None,
     examines: bool = True,
+    draws: bool = False,
 ) -> Record:
     """Test the model on the graph, and give the whole record with its warnings.
 
     `margins` is a table to write, with a row for each target.
 
-    An audit `examines` its model in one of its cells, and not again in the others.
+    An audit `examines` its model in one of its cells, and not again in the others. Those are
+    told whether to score fresh `draws` too, as the record of a random model does.
     """
     import torch
 
+    from graphrobust.analysis.draws import drawn_scores
     from graphrobust.analysis.evaluation import evaluate
     from graphrobust.analysis.target_outcomes import write_margins
     from graphrobust.training.model_under_test import ModelUnderTest
@@ -124,6 +127,9 @@ def measured(
     doubts = soundness.of_fit(trained.info) + soundness.of_outputs(result.not_finite)
     if examines:
         doubts += examined(trained, _threatened(graph, runtime), changes_of(graph))
+    if draws or soundness.is_random(Record(warnings=doubts)):
+        drawn = drawn_scores(trained, graph, scoring.on(graph), runtime)
+        record |= Record(draw_scores={k: v for k, v in drawn.items() if k in evaluation})
     if graph.perturbation:
         record |= Record(unspent=_is_unspent(graph, record))
         doubts += soundness.of_budget(record) + soundness.of_targets(record)

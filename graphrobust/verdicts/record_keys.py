@@ -140,7 +140,9 @@ class AttackKeys(KeyGroup):
     aimed_at: str | None = key("The digest of the model that the attack was asked to aim at.")
     victim: str | None = key("That digest, if the attack could use the model.")
     knows_test_labels: bool | None = key("Whether the attack read the test nodes' true labels.")
-    levelled_off: bool | None = key("Whether a search had stopped gaining.")
+    levelled_off: bool | None = key(
+        "Whether more effort would gain little: in an audit, whether the last doublings did."
+    )
     attack_seconds: float | None = key("How long the attack took.")
     model_calls: int | None = key(
         "How often the attack ran the model under test. In an audit, all of its attacks together."
@@ -212,6 +214,11 @@ class EvaluationKeys(KeyGroup):
     ignores_edges: bool | None = key("Whether the model's output is the same without any edge.")
     ignores: list[str] = key("What the model is meant to ignore, such as `edges`.", list)
     homophily: list[Json] = key("For each walk length: `hops`, `train`, `test` and `gap`.", list)
+    draw_scores: dict[str, list[float]] = key(
+        "For a random model: each score at each of some fresh draws of its noise.", dict
+    )
+    draw_mean: Score = key("The mean of `metric` over those draws.")
+    draw_spread: Score = key("Its standard deviation over them.")
     reached: bool | None = key("Whether an aimed attack worked on the model itself.")
     warnings: list[Doubt] = key("Reasons to doubt the figure, each a `code` and a `message`.", list)
     metric: str = key("The score that the gates test.", "accuracy")
@@ -227,6 +234,12 @@ class AuditKeys(KeyGroup):
 
     audit_suite: int | None = key("The number of the suite of attacks.")
     effort: str | None = key("`quick`, `standard` or `thorough`.")
+    doubling_gain: Score = key("How far the last doubling of the effort lowered the score.")
+    doublings: list[Json] = key("After each round: the search's `passes`, and the scores.", list)
+    within_reach: dict[str, float] = key("How far more effort may yet lower each score.", dict)
+    at_cap: bool = key("Whether no gate can ask for a further doubling.", False)
+    cut_short: bool = key("Whether the time limit left any work for a later run.", False)
+    audit_round: int = key("On an attack's own record, the first round that it counts in.", 0)
     attack_ratio: float | None = key("The strongest attack's ratio, which may be a smaller one.")
     worst_attack: str | None = key("The strongest attack's name, if any lowered the score.")
     train_seeds: list[int] = key("Under poisoning, the seeds of the trainings averaged.", list)

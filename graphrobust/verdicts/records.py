@@ -1,5 +1,6 @@
 """The record: one experiment as a typed value, and what a graph and a training put into it."""
 
+import statistics
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -129,6 +130,18 @@ class Record(
         if (score := self.score(metric)) is None:
             raise WorkError(f"The record of {self.model} on {self.dataset} has no {metric}.")
         return score
+
+    def lasting(self, metric: str) -> float:
+        """The score that gates test. A random model's lucky draw does not raise it."""
+        score = self.measured(metric)
+        return min(score, statistics.fmean(self.draw_scores.get(metric, [score])))
+
+    def with_draws_in(self, metric: str) -> "Record":
+        if not (scores := self.draw_scores.get(metric)):
+            return self
+        return self | Record(
+            draw_mean=statistics.fmean(scores), draw_spread=statistics.stdev(scores)
+        )
 
     def drop(self, metric: str) -> float:
         """What the attack cost, in a metric that was measured with it and without."""

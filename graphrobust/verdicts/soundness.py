@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 NOISE = 0.02  # smaller differences between attacks' scores come from their random draws
 LEAST_GRADIENT = 1e-4  # a sound model's largest is near 1
 FLOOR_MODEL = "mlp"  # it is meant to ignore the edges
+RANDOM = "random-model"
 THROUGH_TRAINING = ("metattack", "meta-pgd")
 
 
@@ -44,6 +45,27 @@ _FOR_POISONING = (
 
 def doubt(code: str, message: str) -> Doubt:
     return {"code": code, "message": message}
+
+
+CUT_SHORT = doubt(
+    "cut-short",
+    "The time limit stopped the attacks, so the score is only their best so far. "
+    "Run the audit again to go on from there, or raise --time-limit.",
+)
+NOT_LEVELLED_OFF = doubt(
+    "not-levelled-off",
+    "The attack was still gaining at its end, so more effort would find a lower score.",
+)
+
+
+def marks(record: Record) -> list[Doubt]:
+    """All that keeps a figure from leading. Whether it has levelled off, a gate weighs itself."""
+    is_said = any(each["code"] == CUT_SHORT["code"] for each in record.warnings)
+    return record.warnings + [NOT_LEVELLED_OFF] * (record.levelled_off is False and not is_said)
+
+
+def is_random(record: Record) -> bool:
+    return any(each["code"] == RANDOM for each in record.warnings)
 
 
 def against_the_figure(record: Record) -> list[Doubt]:

@@ -70,10 +70,10 @@ def test_an_audit_has_the_total_of_its_attacks(tmp_path, budget):
     trained = graphrobust.train(small, "gcn", params=QUICK)
     records = graphrobust.audit(trained, small, effort="quick", out="out", **budget)
     done = [graphrobust.load(file).perturbation for file in tmp_path.glob("out/*/graphs/*.npz")]
-    calls = {each.attack.method: 0 for each in done if each}
-    for each in filter(None, done):
-        calls[each.attack.method] += each.attack.model_calls
-    of_fewest = calls.pop("fewest flips", None)
+    # The search's last graph at a budget counts its earlier rounds too.
+    attacks = sorted((each.attack for each in done if each), key=lambda each: each.model_calls)
+    calls = {(each.method, each.aim, each.budget): each.model_calls for each in attacks}
+    of_fewest = calls.pop(("fewest flips", "adaptive", 4), None)
     (total,) = {record["model_calls"] for record in records}
     assert total == (of_fewest or sum(calls.values())) >= sum(calls.values()) > 0
 

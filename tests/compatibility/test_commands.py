@@ -61,7 +61,7 @@ def test_a_stage_gives_every_key_that_it_gave(old_files, release, name, before):
     is_audit = command.startswith("audit ")
     if is_audit:
         # Only the newest suite exists, which the first release's command now gets.
-        settled = [key for key in SETTLED if key != "audit_suite" or "--suite 2" in command]
+        settled = [key for key in SETTLED if key != "audit_suite"]
         quickly = "" if "--effort" in command else " --effort quick"
         command = command.replace(" --suite 2", "").replace(" --true-labels", "") + quickly
     run = cli(command)

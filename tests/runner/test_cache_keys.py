@@ -124,6 +124,7 @@ WORK = [
             "peak_memory": True,
             "damage": True,
             "examines": False,
+            "draws": True,
         },
         set(),
     ),

@@ -65,7 +65,7 @@ def test_it_gives_the_worst_graph_at_each_budget_and_gates_it():
     small, large = run.records
     assert run.code == 0 and large["accuracy"] < small["accuracy"] < small["clean_accuracy"]
     assert (large["audit_suite"], large["effort"], large["knows_test_labels"]) == (
-        2,
+        3,
         "standard",
         True,
     )
@@ -75,7 +75,8 @@ def test_it_gives_the_worst_graph_at_each_budget_and_gates_it():
     assert cli("evaluate -", run.out).records[1]["accuracy"] == large["accuracy"]
     assert 0 <= large["rauc"] <= large["rauc_transfer"] and large["warnings"] == []
     assert Path(large["plot"]).exists() and isinstance(large["levelled_off"], bool)
-    gated = cli(f"audit - --ratio 0.02,0.15 --min-accuracy {small['accuracy']} --table", trained)
+    least = large["accuracy"] + 0.01
+    gated = cli(f"audit - --ratio 0.02,0.15 --min-accuracy {least} --table", trained)
     assert gated.code == 1 and gated.err.count("gate missed") == 1
     assert all(words in gated.out for words in ("upper bounds", "By degree", "no edges"))
     attacked = "attack graph.npz --method dice --ratio 0.1 | train - --model gcn"
@@ -134,7 +135,7 @@ def test_a_spec_asks_for_the_same_audit_with_a_users_attack_in_it(graph):
     members = graphrobust.report(alone.records[0]["results"])
     assert ("own.py:greedy", "adaptive") in {(each["method"], each["aim"]) for each in members}
     row = f"| gcn | {100 * cells[1]['transfer_score']:.1f} | {100 * cells[1]['accuracy']:.1f} |"
-    assert result.passed and row in result.text().replace("**", "")
+    assert result.passed and row in result.text().replace("**", "").replace(" †", "")
 
 
 def test_a_masked_model_is_flagged_in_a_run_and_never_leads():

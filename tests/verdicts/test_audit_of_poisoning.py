@@ -61,7 +61,7 @@ def cells_in(folder):
 )
 def test_meta_pgd_is_for_thorough_audits_and_models_without_a_cheaper_route(model, effort, aimed):
     members = suite_for("poisoning", effort, None, []).members(poisoning_reach(MODELS[model]))
-    assert [member.attack.name for member in members if member.aim == "adaptive"] == aimed
+    assert {member.attack.name for member in members if member.aim == "adaptive"} == set(aimed)
 
 
 def test_each_figure_is_a_mean_of_fresh_trainings_of_the_real_model():

@@ -12,7 +12,7 @@ from graphrobust.cli.output import Output, say
 from graphrobust.cli.tables import cell, grid, heading, percent, warning_codes
 from graphrobust.graphs.threat_model import WORDS
 from graphrobust.metrics.metric import mlp_in
-from graphrobust.reports.audit import UPPER_BOUND, advice, budget_of
+from graphrobust.reports.audit import UPPER_BOUND, advice, budget_of, shown_score
 from graphrobust.reports.captions import threat_caption
 from graphrobust.support.options import SCORING
 from graphrobust.verdicts.audit_budgets import levels_of
@@ -80,10 +80,11 @@ def _summary(records: Sequence[Record]) -> Iterator[Any]:
         {
             "ratio": record.ratio,
             "flips per target": record.flips_per_target,
-            f"worst {metric}": percent(record.score(metric)),
+            f"worst {metric}": None if record.score(metric) is None else shown_score(record),
             "attack": record.attack_name,
             "reads the test nodes' true labels": record.knows_test_labels,
             "levelled off": record.levelled_off,
+            "last doubling": percent(record.doubling_gain),
             "warnings": warning_codes(record),
             "passed": record.passed,
             "reason": record.reason,

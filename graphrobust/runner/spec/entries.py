@@ -31,7 +31,7 @@ from graphrobust.support.params import resolve
 from graphrobust.support.registry import route_to
 from graphrobust.verdicts.audit_budgets import AuditLevel, require_scorable
 from graphrobust.verdicts.audit_suite import PARAMS as AUDIT_PARAMS
-from graphrobust.verdicts.audit_suite import Reach, Suite, suite_for
+from graphrobust.verdicts.audit_suite import Reach, Suite, require_this_suite, suite_for
 from graphrobust.verdicts.certification import (
     Certification,
     require_certifiable,
@@ -152,6 +152,7 @@ class AttackChoice(Choice):
     greedy: bool = False
     audit: Suite | None = None
     threat_words: Sequence[Words] = ({},)
+    time_limit: float | None = None
 
     @property
     def metric(self) -> str | None:
@@ -247,9 +248,20 @@ def _audit(spec: AttackSpec, folder: Path, objects: Objects, scoring: Scoring) -
         Code.named(name, folder, objects, ATTACKS.__getitem__).attack()
         for name in spec.attacks or ()
     ]
+    require_this_suite(params["suite"])
+    time_limit = params.pop("time_limit")  # it says when the work is done, and is no trait of it
     suite = suite_for(spec.threat or "evasion", params["effort"], params["true_labels"], own)
     traits = {"threat": suite.threat, **params, "attacks": spec.attacks}
-    return AttackChoice(spec.name or "", AUDIT, traits, spec, suite.threat, "adaptive", audit=suite)
+    return AttackChoice(
+        spec.name or "",
+        AUDIT,
+        traits,
+        spec,
+        suite.threat,
+        "adaptive",
+        audit=suite,
+        time_limit=time_limit,
+    )
 
 
 @dataclass(frozen=True)

@@ -231,7 +231,7 @@ KEYS = AsKeys(
     [
         *(each for part in (AttackSpec, ModelSpec, DatasetSpec, Spec) for each in part.options),
         *(*CertifySpec.options, *GateSpec.options),
-        *(options.EFFORT, options.TRUE_LABELS, options.VICTIM),
+        *(options.EFFORT, options.TIME_LIMIT, options.TRUE_LABELS, options.VICTIM),
     ]
 )
 
