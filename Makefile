@@ -1,6 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet -c constraints.txt
+# uv installs the tests' 170 packages several times as fast as pip. It reads none of pip's settings,
+# so it is told pip's index, and pip still chooses the build of torch.
+PIP_INDEX = $${PIP_INDEX_URL:-$$($(BIN)/python -m pip config get global.index-url 2>/dev/null)}
+UV = UV_DEFAULT_INDEX="$(PIP_INDEX)" $(BIN)/uv pip install --quiet -p $(BIN)/python -c constraints.txt
 
 # PyPI's torch for Linux brings about 3 GB of CUDA libraries. TORCH=cpu or TORCH=gpu decides.
 TORCH ?= $(if $(shell command -v nvidia-smi),gpu,cpu)
@@ -40,5 +44,6 @@ $(BIN)/python:
 .venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	@$(call cpu_build,--no-compile torch)
 	@$(call cpu_build,torchvision)
-	$(PIP) --no-compile -e '.[dev,deeprobust]'
+	$(PIP) --no-compile --no-deps torch torchvision uv
+	$(UV) -e '.[dev,deeprobust]' || $(PIP) --no-compile -e '.[dev,deeprobust]'
 	touch $@ .venv/.installed
