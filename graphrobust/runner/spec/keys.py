@@ -59,7 +59,10 @@ def with_keys(*options: Param, base: type[Part] = Part, **kinds: Any) -> Any:
             kind | None if default is None else kind,
             Field(default, alias=alias, description=option.help),
         )
-    part = create_model("Keys", __base__=base, **fields)
+    # This class has no source, and pydantic would search every loaded module for it.
+    unsearched = {"use_attribute_docstrings": False, "defer_build": True}
+    part = create_model("Keys", __base__=base, __cls_kwargs__=unsearched, **fields)
+    part.model_config = base.model_config
     part.options = (*base.options, *options)
     return part
 
