@@ -7,7 +7,9 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 import gc
+import inspect
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 gc.set_threshold(5000)  # as the command does
@@ -17,7 +19,8 @@ import pytest
 from hypothesis.internal.conjecture import providers
 
 import graphrobust
-from tests.helpers import ROOT
+from tests.shared_fits import share_fits
+from tests.warm_start import warm_commands
 
 sys.dont_write_bytecode = False
 hypothesis.settings.register_profile(
@@ -33,7 +36,16 @@ hypothesis.settings.load_profile("quick")
 # on the tests that a worker ran before.
 providers._get_local_constants = providers.Constants
 
+ROOT = Path(__file__).parent.parent
 DATA = Path(os.environ.get("GRAPHROBUST_DATA") or ROOT.parent / "shared" / "data").absolute()
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(config):
+    """The workers share one warm process. As it starts first, it alone compiles the bytecode."""
+    stack = ExitStack()
+    config.add_cleanup(stack.close)
+    stack.enter_context(warm_commands())
 
 
 def pytest_collection_finish():
@@ -54,6 +66,14 @@ def isolated(tmp_path, monkeypatch):
     }.items():
         monkeypatch.setenv(f"{name}_proxy", value)
         monkeypatch.setenv(f"{name}_proxy".upper(), value)
+
+
+@pytest.fixture(autouse=True)
+def shared_fits(request, monkeypatch):
+    """A test that patches something may be watching the training, so it gets its own fits."""
+    patches = "monkeypatch" in inspect.signature(request.function).parameters
+    if not (patches or request.node.get_closest_marker("own_fits")):
+        share_fits(monkeypatch)
 
 
 @pytest.fixture

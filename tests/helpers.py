@@ -2,6 +2,7 @@ import json
 import shlex
 import subprocess
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 import torch
 from hypothesis import strategies as st
 from scipy import sparse
-from typer.testing import CliRunner
+from typer import testing
 
 from graphrobust.cli.app import app
 from graphrobust.data.graph import Graph
@@ -20,6 +21,9 @@ from graphrobust.graphs.split import Split
 ROOT = Path(__file__).parent.parent
 CPU = torch.device("cpu")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+# Typer would build every command's flags again for each call.
+testing._get_command = cache(testing._get_command)
 
 
 @dataclass
@@ -50,7 +54,9 @@ class Run:
 def cli(pipeline, stdin=""):
     """Run stages joined by ' | ' in this process. As in a shell, the last one gives the result."""
     for stage in pipeline.split(" | "):
-        result = CliRunner().invoke(app, shlex.split(stage), input=stdin, catch_exceptions=False)
+        result = testing.CliRunner().invoke(
+            app, shlex.split(stage), input=stdin, catch_exceptions=False
+        )
         stdin = result.stdout
     return Run(result.exit_code, result.stdout, result.stderr)
 

@@ -19,7 +19,16 @@ import traceback
 from contextlib import contextmanager
 from pathlib import Path
 
-LIBRARIES = ("torch_geometric.nn", "sklearn.metrics", "sklearn.model_selection", "torch._dynamo")
+LIBRARIES = (
+    "torch_geometric.nn",
+    "sklearn.metrics",
+    "sklearn.model_selection",
+    "torch._dynamo",
+    "torch.export._trace",
+    "matplotlib.backends.backend_pdf",
+    "networkx",
+)
+SHARED = "GRAPHROBUST_TESTS_WARM_COMMANDS"
 CLIENT = """
 import json, os, socket, sys
 with socket.socket(socket.AF_UNIX) as server:
@@ -32,7 +41,10 @@ with socket.socket(socket.AF_UNIX) as server:
 
 @contextmanager
 def warm_commands():
-    """Gives a folder to put first on the PATH."""
+    """Gives a folder to put first on the PATH. Processes started meanwhile get the same one."""
+    if SHARED in os.environ:
+        yield Path(os.environ[SHARED])
+        return
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "client.py").write_text(f"#!{sys.executable} -IS{CLIENT}")
@@ -44,8 +56,11 @@ def warm_commands():
             listener.listen()
             server = subprocess.Popen([sys.executable, "-P", __file__], stdin=listener)
         try:
+            subprocess.run([folder / "graphrobust", "--version"], capture_output=True, check=True)
+            os.environ[SHARED] = name
             yield folder
         finally:
+            os.environ.pop(SHARED, None)
             server.kill()
             server.wait()
 
@@ -88,12 +103,17 @@ class Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
 
 
 def serve():
+    gc.disable()
+    from numba.core.registry import cpu_target
+
     import graphrobust
 
     own = [each.name for each in pkgutil.walk_packages(graphrobust.__path__, "graphrobust.")]
     for name in (*LIBRARIES, *own):
         importlib.import_module(name)
+    cpu_target.target_context.refresh()  # which precedes the first call of a compiled loop
     gc.freeze()  # or each fork would copy every page to walk it
+    gc.enable()
     server = Server(None, Command, bind_and_activate=False)
     server.socket = socket.socket(fileno=os.dup(0))
     server.serve_forever()

@@ -42,6 +42,7 @@ class TestEveryAttack:
         assert sorted(attacked.perturbation.flips.tolist()) == changed
         assert len(changed) == attacked.perturbation.attack.possible == small.num_edges // 20
 
+    @pytest.mark.own_fits
     def test_repeats_for_a_seed_and_leaves_random_state_alone(self, name, small):
         state = torch.get_rng_state()
         numpy_state = np.random.get_state()[1].copy()  # noqa: NPY002

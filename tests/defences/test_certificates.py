@@ -58,7 +58,9 @@ def voting(**params):
     return graphrobust.train(easy_graph(), "gcn", harden="vote", params=params)
 
 
-def test_no_set_of_flips_within_a_voting_radius_changes_a_prediction(undrawn):
+def test_no_set_of_flips_within_a_voting_radius_changes_a_prediction(undrawn, monkeypatch):
+    # Each examination would start a process to look for a cache, which takes seconds.
+    monkeypatch.setattr("graphrobust.training.examination._in_a_new_process", lambda *_: None)
     trained = graphrobust.train(TINY, Fickle, harden="vote", params={"parts": 5, "epochs": 1})
     radii = graphrobust.certify(trained, TINY).radii
     assert {0, 1, 2} <= set(radii)

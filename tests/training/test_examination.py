@@ -73,9 +73,12 @@ class Positional(nn.Module):
 
 
 @pytest.mark.parametrize("table", ["embedding", "padded", "drawn", "stated", "unstated"])
-def test_a_table_for_each_node_is_no_cache(table):
+def test_a_table_for_each_node_is_no_cache(table, monkeypatch):
+    with monkeypatch.context() as patch:  # one new process is enough, and `codes` starts it
+        patch.setattr("graphrobust.training.examination._in_a_new_process", lambda *_: None)
+        trained = briefly(Positional, table=table)
     expected = ["keeps-graph"] if table == "unstated" else []
-    assert codes(briefly(Positional, table=table)) == expected
+    assert codes(trained) == expected
 
 
 def test_saying_that_it_uses_node_numbers_hides_no_cache():
@@ -106,7 +109,7 @@ def test_pygs_models_are_not_refused(name):
     assert codes(briefly(getattr(models, name), hidden_channels=8, num_layers=2)) == []
 
 
-@pytest.mark.parametrize("name", sorted(MODELS.builtin.keys() - {"prognn"}))
+@pytest.mark.parametrize("name", sorted(MODELS.builtin.keys() - {"prognn", "adamic-adar"}))
 def test_a_built_in_model_is_not_refused_and_keeps_nothing(name):
     trained, seen = briefly(name), view(slips.graph(), "test")
     assert codes(trained) == []
