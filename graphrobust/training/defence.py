@@ -17,10 +17,11 @@ from graphrobust.training.trainer import Trainer
 class Defence:
     """How a hardened model is trained and put together from its members, each a plain model.
 
-    This base class leaves a model as it is.
+    This base class leaves a model as it is. `start` is a trained model to go on from.
     """
 
     members = 1
+    start: Any = None
 
     def __init__(self, entry: ModelEntry, params: Mapping[str, Any], seed: int) -> None:
         self.entry = entry

@@ -68,6 +68,7 @@ class Fitter:
     threads: int | None
     cache: dict[str, TrainedModel] | None = None
     class_outputs: list[int] | None = None
+    start: TrainedModel | None = None  # whose weights take the place of drawn ones
 
     @cached_property
     def clean_digest(self) -> str:
@@ -128,6 +129,7 @@ class Fitter:
     ) -> TrainedModel:
         graph, entry = self.graph, self.entry
         defence = Defence.of(entry, params, self.seed)
+        defence.start = self.start
         defence.require_applicable(graph)
         trained_against = defence.threat_model(graph)
         sizes = sizes_of(graph)
@@ -225,7 +227,7 @@ class Fitter:
             if is_given:
                 model.to(device).begin_training(*tensors_of(view(graph, "train"), device))
             else:
-                self._draw_afresh(model)
+                self._first_weights(model)
                 with blaming_unset(entry.name, model.owner) if is_users else nullcontext():
                     if entry.procedure:
                         _run_procedure(entry, model, graph, defence.params, seed, device)
@@ -235,7 +237,10 @@ class Fitter:
                         check = trainer.final_check()
         return FittedMember(model, check, epochs, time.perf_counter() - started)
 
-    def _draw_afresh(self, model: Model) -> None:
+    def _first_weights(self, model: Model) -> None:
+        if self.start:
+            load_weights(model.owner, self.start.weights)
+            return
         entry = self.entry
         is_built = isinstance(entry, UserEntry) and entry.is_built()
         if is_built and (left := reinitialize(model.owner)):

@@ -25,6 +25,7 @@ from graphrobust.support.params import Param, checked
 from graphrobust.support.progress import track
 from graphrobust.tasks import task_of
 from graphrobust.tasks.base import Items
+from graphrobust.training.info import Threshold
 from graphrobust.training.weights import Weights, copy_weights
 
 log = logging.getLogger(__name__)
@@ -131,6 +132,7 @@ class FinalCheck:
     validation: Supervision | None
     metric: Metric | None = None
     score_under_attack: float | None = None
+    threshold: Threshold | None = None  # if the training chose one
 
     @torch.no_grad()
     def scores(self, model: Model) -> dict[str, Any]:
@@ -140,6 +142,7 @@ class FinalCheck:
                 "The model gives values that are not finite. Check its weights and the features."
             )
         found: dict[str, Any] = {"val_accuracy": None, "val_loss": None}
+        found["threshold"] = self.threshold
         if self.validation:
             found["val_accuracy"] = self.validation.accuracy(logits)
             found["val_loss"] = float(self.validation.loss(logits))
