@@ -29,6 +29,7 @@ _BUDGETS = {
 _SPREADS = {"ci": "Mean ± 95% interval", "sd": "Mean ± standard deviation", "none": "Mean"}
 _WHEN = {"evasion": "evasion (after training)", "poisoning": "poisoning (before training)"}
 _HARDENINGS = {"adversarial": "adversarial training", "vote": "voting", "smooth": "smoothing"}
+_HARDENINGS |= {"no-edges": "leaving out the edges"}
 _AIMS = {
     "blind": "looks at no model (blind)",
     "transfer": "aims at a stand-in model (transfer)",
@@ -45,8 +46,11 @@ def metric_title(metric: str, records: Sequence[Record]) -> str:
         if metric == "recall_at_precision":
             title += f" {first.at_precision:g}"
         title += f" of {first.positive}"
-    if first and (threshold := threshold_of(first, metric)):
-        title += f" at threshold {threshold:g}"
+    cuts = {threshold_of(each, metric) for each in records if each.score(metric) is not None}
+    if len(cuts - {None}) > 1:
+        title += " at each model's own threshold"
+    elif first and (threshold := threshold_of(first, metric)):
+        title += f" at threshold {threshold:.4g}"
     return title
 
 

@@ -1,7 +1,7 @@
 """Writing a report in each format, without replacing a file that is not a report's."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
@@ -12,6 +12,7 @@ from graphrobust.reports.html import page
 from graphrobust.reports.latex import all_tables
 from graphrobust.reports.report import Artefacts, Report
 from graphrobust.reports.rich_text import printable, runs_of
+from graphrobust.reports.sign_off import SignOff
 from graphrobust.reports.table import ReportTable, Statistic, parts
 from graphrobust.runner.spec_gates import Check
 from graphrobust.runner.store import Store
@@ -29,6 +30,7 @@ FILE_NAMES = {
     "paper": "evaluation.tex",
 }
 _BY_SUFFIX = {Path(name).suffix: kind for kind, name in FILE_NAMES.items() if kind != "paper"}
+_BAR = 25  # characters for a score of 1
 _IN_MATHS = str.maketrans({"|": r"\vert ", "<": r"\lt ", ">": r"\gt ", "*": r"\ast "})
 
 # How each of a report's files starts.
@@ -42,7 +44,7 @@ _MARKS = {
 # `report` prints these too, so one that stands alone may be the start of the user's own file.
 _PRINTED = {
     "tables.tex": _TABLE,
-    "report.md": rb"# .*\s+[\d,]+ of [\d,]+ cells done",
+    "report.md": rb"# .*\s+([\d,]+ of [\d,]+ cells done|\*\*(Not p|P)assed: )",
     "results.csv": rb"dataset_name,attack_name,ratio,model_name,seed,",
 }
 
@@ -134,13 +136,28 @@ def markdown(report: Report) -> str:
     """Who leads, the gates and the tables. Users' names stay text."""
     blocks = [
         f"# {_escaped(report.results.manifest.name)}",
+        *(_signed_off(report.sign_off) if report.sign_off else ()),
         f"{report.tally} {report.omission}".strip(),
     ]
-    blocks.append("\n".join(map(_answer, report.verdicts)))
+    if not report.sign_off:
+        blocks.append("\n".join(map(_answer, report.verdicts)))
     for table in (*report.outcomes, *report.tables):
         blocks += [f"## {_escaped(table.title)}", _escaped(table.note)]
         blocks += map(_markdown_table, parts(table) if table.name else [table])
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _signed_off(verdict: SignOff) -> Iterator[str]:
+    yield f"**{_escaped(verdict.headline)}**"
+    yield "\n".join(f"- {_escaped(miss)}" for miss in verdict.misses)
+    for account in verdict.accounts:
+        yield f"## {_escaped(account.setting)}"
+        yield "\n".join(f"- **{heading}.** {_escaped(text)}" for heading, text in account.facts)
+        rows = [
+            f"| {_escaped(bar.label)} | {bar.score:.1%} | {'█' * round(_BAR * bar.score)} |"
+            for bar in account.bars
+        ]
+        yield "\n".join([f"| {_escaped(account.measure)} | | |", "| --- | --: | --- |", *rows])
 
 
 def _answer(verdict: Verdict) -> str:

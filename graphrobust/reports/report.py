@@ -21,6 +21,7 @@ from graphrobust.reports.best_model import Verdict, verdicts
 from graphrobust.reports.chart import Chart
 from graphrobust.reports.rich_text import worded
 from graphrobust.reports.selection import DisplayNames, Layout
+from graphrobust.reports.sign_off import SignOff, sign_off
 from graphrobust.reports.table import ReportTable
 from graphrobust.runner.results import Results
 from graphrobust.runner.spec.report import Artefact, LayoutSpec, ReportSpec
@@ -195,6 +196,11 @@ class Report:
     @cached_property
     def verdicts(self) -> list[Verdict]:
         return verdicts(self.layout.shown, self.layout.names)
+
+    @cached_property
+    def sign_off(self) -> SignOff | None:
+        """What a gated audit of one model opens with, in place of the `verdicts`."""
+        return sign_off(self.results, self.checks or (), self.is_whole, self.layout.names)
 
     @property
     def is_whole(self) -> bool:
