@@ -128,7 +128,7 @@ class Audit:
     def of(self, trained: "TrainedModel", graph: Graph) -> tuple[Findings, Path]:
         """The findings, and the folder that has each attack's result."""
         started = time.time()
-        self._require_possible(trained, graph)
+        self.require_possible(trained, graph)
         target = self._target(trained, graph)
         levels = self._levels_on(graph, target.attack_seed)
         self._require_room(trained, graph, levels[0], target.attack_seed)
@@ -152,7 +152,8 @@ class Audit:
     def _undecided(self, findings: Findings) -> list[Budget]:
         return [size_of(case) for case in findings.worst_cases if self.limits.wants_more([case])]
 
-    def _require_possible(self, trained: "TrainedModel", graph: Graph) -> None:
+    def require_possible(self, trained: "TrainedModel", graph: Graph) -> None:
+        """Refuse a model, a graph and a class that do not go together."""
         require_clean(graph)
         trained.model_entry().require_threat(self.suite.threat)
         trained.require_match(graph)

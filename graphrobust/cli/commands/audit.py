@@ -1,6 +1,6 @@
 """`graphrobust audit`: each model's worst case at each budget."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from rich.console import Group
@@ -30,12 +30,7 @@ def main(
     procedure: str | None,
     **options: Any,
 ) -> None:
-    scoring = Scoring.of(**{option.name: options[option.name] for option in SCORING})
-    gates = {name: options[name] for name in ("min_accuracy", "max_drop", "min_flips")}
-    limits = Limits(scoring.metric, **gates)
-    words = threat_words({word: options[word] for word in WORDS})[0]
-    counts = options["flips_per_target"] or ()
-    levels = levels_of(options["ratio"] or (), counts, words, limits.min_flips)
+    unmeasured = planned_records(options)
     retrains = checkpoint == "-" and options["threat"] == "poisoning"
 
     def results(given: ModelInput) -> Iterator[Record]:
@@ -47,10 +42,21 @@ def main(
 
     inputs = model_inputs(checkpoint, graph, model)
     require_one_record({"--plot": options["plot"]}, len(inputs))
-    with output.records(len(inputs) * len(levels), _tables):
+    with output.records(len(inputs) * len(unmeasured(Record())), _tables):
         for given in inputs:
-            stage = limits.unmeasured(given.record) | Record(record_kind="audit")
-            output.attempt([stage | level.place for level in levels], results(given))
+            output.attempt(unmeasured(given.record), results(given))
+
+
+def planned_records(options: Mapping[str, Any]) -> Callable[[Record], list[Record]]:
+    """From a model's record to one for each budget, as they stand if the work fails."""
+    scoring = Scoring.of(**{option.name: options[option.name] for option in SCORING})
+    gates = {name: options[name] for name in ("min_accuracy", "max_drop", "min_flips")}
+    limits = Limits(scoring.metric, **gates)
+    words = threat_words({word: options[word] for word in WORDS})[0]
+    counts = options["flips_per_target"] or ()
+    levels = levels_of(options["ratio"] or (), counts, words, limits.min_flips)
+    kind = Record(record_kind="audit")
+    return lambda given: [limits.unmeasured(given) | kind | level.place for level in levels]
 
 
 def _tables(records: Sequence[Record]) -> Any:
