@@ -16,7 +16,7 @@ from graphrobust.data.graph import Graph
 from graphrobust.graphs.split import UNLABELLED
 from graphrobust.graphs.views import View, view
 from graphrobust.models import MODELS
-from graphrobust.models.hardening import CERTIFIABLE
+from graphrobust.models.hardening import ADVERSARIAL
 
 if TYPE_CHECKING:
     from graphrobust.training.checkpoint import TrainedModel
@@ -179,7 +179,11 @@ def filter_terms(trained: "TrainedModel") -> list[dict[str, float]] | None:
     from graphrobust.models.polynomial import PolynomialModel
 
     entry = MODELS.builtin.get(trained.info.model)
-    if entry is None or trained.info.harden in CERTIFIABLE or trained.info.task != "node":
+    if (
+        entry is None
+        or trained.info.harden not in (None, ADVERSARIAL)
+        or trained.info.task != "node"
+    ):
         return None
     model = entry.load()
     if not issubclass(model, PolynomialModel):

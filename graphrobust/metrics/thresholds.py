@@ -1,6 +1,6 @@
 """Choosing the probability from which a model flags a node."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from graphrobust.support.errors import InputError
 from graphrobust.support.options import AT_PRECISION, THRESHOLD
 
 _EDGE = 1e-12  # a threshold lies strictly between 0 and 1
+BOUGHT_BY_A_THRESHOLD = ("recall", "precision", "f1")
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,47 @@ class ThresholdRule:
         if threshold is None:
             return ThresholdRule(str(positive), None, AT_PRECISION.check(at_precision))
         return ThresholdRule(str(positive), THRESHOLD.check(threshold))
+
+
+@dataclass(frozen=True)
+class OperatingPoint:
+    """Where models are compared in `metric`, so that none gains by flagging more nodes or fewer.
+
+    Each gets the threshold at which its clean score in `held` is `least` or more. Without `held`
+    the metric stays as it is.
+    """
+
+    metric: Metric
+    held: str | None = None
+    least: float = 0.0
+
+    @staticmethod
+    def like(metric: Metric, outputs: np.ndarray, labels: np.ndarray) -> "OperatingPoint":
+        """At the metric's `at_precision`, or else where a model with these outputs is."""
+        if metric.name not in BOUGHT_BY_A_THRESHOLD:
+            return OperatingPoint(metric)
+        if metric.at_precision:
+            return OperatingPoint(metric, "precision", metric.at_precision)
+        held = TRADED_FOR.get(metric.name, "precision")
+        if not (least := replace(metric, name=held).score(outputs, labels)):
+            raise InputError(
+                f"The model flags none of its class in validation, so it has no {held} to keep. "
+                "Give --at-precision."
+            )
+        return OperatingPoint(metric, held, least)
+
+    def metric_for(self, outputs: np.ndarray, labels: np.ndarray) -> Metric:
+        """For a model with these clean outputs."""
+        if self.held is None:
+            return self.metric
+        other = replace(self.metric, name=TRADED_FOR[self.held])
+        return replace(
+            self.metric, threshold=matching_threshold(other, self.least, outputs, labels)
+        )
+
+    @property
+    def at_precision(self) -> float | None:
+        return self.least if self.held == "precision" else None
 
 
 def cuts_between(shares: np.ndarray) -> np.ndarray:

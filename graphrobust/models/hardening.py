@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from graphrobust.graphs.threat_model import WORDS
+from graphrobust.metrics.thresholds import BOUGHT_BY_A_THRESHOLD
 from graphrobust.support.cache_keys import cache_key, settings_of
 from graphrobust.support.errors import InputError, choose
 from graphrobust.support.params import Depth, Param, Rate
@@ -17,9 +18,12 @@ from graphrobust.support.registry import Entry
 TRAIN_ON = "train_on"
 WHOLE = "graph"  # the value of `train_on` that leaves training as it is
 OWN_PART = "own-part"
+ADVERSARIAL, NO_EDGES = "adversarial", "no-edges"
+# Beside its threat model, adversarial training is against a metric, and may go on from weights.
+AIM, START = "aim", "start"
 
 _ADVERSARIAL = (
-    Param("attack_steps", Depth, 20, "PRBCD's steps in each epoch"),
+    Param("attack_steps", Depth, 20, "the attack's steps in each epoch"),
     Param("warm_up", Annotated[int, Field(ge=0, le=10**6)], 10, "epochs before the first attack"),
     Param("margin_loss", bool, True, "under attack, learn by −tanh(margin) and not cross-entropy"),
     Param("self_training", bool, True, "train on a plain model's labels for the other nodes too"),
@@ -48,7 +52,7 @@ METHODS = {
     entry.name: entry
     for entry in (
         Entry(
-            "adversarial",
+            ADVERSARIAL,
             "graphrobust.defences.adversarial:Adversarial",
             "Training on a graph that is attacked afresh in each epoch",
             _ADVERSARIAL,
@@ -64,6 +68,11 @@ METHODS = {
             "graphrobust.defences.smoothing:Smoothing",
             "A majority over random noise on the edges, with a probable certificate",
             _SMOOTH,
+        ),
+        Entry(
+            NO_EDGES,
+            "graphrobust.defences.no_edges:NoEdges",
+            "Predicting without the edges, which no flip can then move",
         ),
     )
 }
@@ -104,12 +113,31 @@ class Hardening:
             choose("argument", word, ("ratio", *WORDS))
         against = {word: value for word, value in words.items() if value is not None}
         hardening = None if harden is None else Hardening.of(harden, against)
-        if against and (hardening is None or hardening.method != "adversarial"):
+        if against and (hardening is None or hardening.method != ADVERSARIAL):
             raise InputError(
                 f"--{next(iter(against)).replace('_', '-')} states what adversarial training is "
                 "against. Add --harden adversarial, or leave it out."
             )
         return hardening
+
+    def aimed_at(self, **scoring: Any) -> "Hardening":
+        """Adversarial training with this `metric`, `positive`, `threshold` and `at_precision`."""
+        given = {key: value for key, value in scoring.items() if value is not None}
+        aim = dict(self.against.get(AIM, {}))
+        if (
+            given.keys() & {"threshold", "at_precision"}
+            and aim.get("metric") in BOUGHT_BY_A_THRESHOLD
+        ):
+            aim = {key: aim[key] for key in aim.keys() & {"metric", "positive"}}
+        aim |= given
+        is_plain = aim.get("metric", "accuracy") == "accuracy" and "threshold" not in aim
+        if self.method != ADVERSARIAL or is_plain:
+            return self
+        return replace(self, against={**self.against, AIM: dict(sorted(aim.items()))})
+
+    @property
+    def chooses_threshold(self) -> bool:
+        return self.against.get(AIM, {}).get("metric") in BOUGHT_BY_A_THRESHOLD
 
     @property
     def entry(self) -> Entry:
@@ -132,7 +160,7 @@ class Hardening:
                 "p_add and p_remove must sum to less than 1, or the noise leaves nothing of the "
                 "graph. Lower one, as in --set p_add=0.001 --set p_remove=0.6."
             )
-        if fixed_by and params.get(TRAIN_ON) not in (WHOLE, OWN_PART):
+        if fixed_by and self.method != NO_EDGES and params.get(TRAIN_ON) not in (WHOLE, OWN_PART):
             what = (
                 f"{TRAIN_ON}={params[TRAIN_ON]}" if TRAIN_ON in params else "--harden adversarial"
             )

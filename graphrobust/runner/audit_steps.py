@@ -13,7 +13,7 @@ from graphrobust.compute.runtime import Runtime
 from graphrobust.metrics.metric import TRADED_FOR
 from graphrobust.models import MODELS
 from graphrobust.models.entry import Procedure
-from graphrobust.models.hardening import CERTIFIABLE
+from graphrobust.models.hardening import CERTIFIABLE, START
 from graphrobust.runner.cells import Cell, CellStep, Measures
 from graphrobust.runner.graph_steps import is_transferred, made_of
 from graphrobust.runner.model_steps import Fit, Recipe, TrainStep
@@ -107,7 +107,7 @@ class _FloorCellStep(CellStep):
 def recipe_to_repeat(trained: "TrainedModel", procedure: Any = None) -> Recipe:
     """The training that made this model, under the names that its checkpoint has."""
     info, entry = trained.info, trained.model_entry()
-    if info.imported:
+    if info.imported or START in (info.trained_against or ()):
         raise InputError(GIVEN_WEIGHTS)
     given = entry.procedure if procedure is None else Procedure.of(procedure)
     if info.procedure and not given:

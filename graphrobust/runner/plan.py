@@ -311,7 +311,8 @@ class _DatasetPlan:
 
 def _has_own_threshold(fit: Fit) -> bool:
     weights = fit.step.weights if isinstance(fit.step, TrainStep) else None
-    return bool(fit.recipe.threshold or (weights and weights.has_threshold))
+    chooses = fit.recipe.hardening and fit.recipe.hardening.chooses_threshold
+    return bool(fit.recipe.threshold or chooses or (weights and weights.has_threshold))
 
 
 def _known_obstacle(model: ModelChoice, threat: str | None) -> str | None:

@@ -18,7 +18,7 @@ from graphrobust.graphs.threat_model import Words, as_recorded, with_budget
 from graphrobust.metrics.thresholds import ThresholdRule
 from graphrobust.models import MODELS
 from graphrobust.models.entry import ModelEntry, UserEntry
-from graphrobust.models.hardening import Hardening
+from graphrobust.models.hardening import ADVERSARIAL, AIM, Hardening
 from graphrobust.runner.model_steps import Recipe
 from graphrobust.runner.portable_code import Code
 from graphrobust.runner.spec.names import Choice, Objects
@@ -280,7 +280,8 @@ class ModelChoice(Choice):
 
 
 def model_choice(spec: ModelSpec, folder: Path, objects: Objects, scoring: Scoring) -> ModelChoice:
-    if spec.weights and (spec.tune or spec.procedure):
+    goes_on = str(spec.harden).strip().lower() == ADVERSARIAL
+    if spec.weights and (spec.tune or spec.procedure) and not goes_on:
         raise InputError("With 'weights' nothing is fitted, so leave out 'tune' and 'procedure'.")
     code = Code.named(spec.model, folder, objects, MODELS.__getitem__)
     if code.given is not None:  # in the form that can be sent to a worker
@@ -296,6 +297,8 @@ def model_choice(spec: ModelSpec, folder: Path, objects: Objects, scoring: Scori
         settings = spec.certify.model_dump()
         certification = Certification(settings.pop("radius"), **settings)
     rule = ThresholdRule.of(scoring.positive, spec.threshold, spec.at_precision)
+    if hardening:  # adversarial training pursues what the gates test
+        hardening = hardening.aimed_at(**asdict(scoring)).aimed_at(**(asdict(rule) if rule else {}))
     recipe = Recipe(code, procedure, spec.graph_input, hardening, rule)
     entry = recipe.entry()
     params = route_to(entry, spec.params)
@@ -310,7 +313,11 @@ def model_choice(spec: ModelSpec, folder: Path, objects: Objects, scoring: Scori
         **spec.model_dump(include={"tune", "weights", "procedure", "graph_input"}),
         **spec.model_dump(include={"threshold", "at_precision"}),
         "harden": hardening and hardening.method,
-        **{word: getattr(spec, word) for word in (hardening.against if hardening else ())},
+        **{
+            word: getattr(spec, word)
+            for word in (hardening.against if hardening else ())
+            if word != AIM
+        },
     }
     return ModelChoice(
         spec.name or "", code.name, traits, recipe, entry, params, spec, certification
