@@ -294,6 +294,7 @@ def local_cluster(workers: int) -> Iterator[Any]:
     of_worker = {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
     nanny = {"cls": Nanny, "options": {**private, **of_worker, "worker_class": _Worker}}
     with ExitStack() as stack:
+        stack.enter_context(_dask_silenced())
         # Workers import from their scratch folder, which Dask would put where all users can write.
         scratch = tempfile.TemporaryDirectory(prefix="graphrobust-", ignore_cleanup_errors=True)
         settings = {**_SETTINGS, "temporary-directory": stack.enter_context(scratch)}
@@ -318,6 +319,21 @@ def _kill_workers(cluster: Any) -> None:
         with suppress(psutil.Error):
             if nanny.pid:
                 psutil.Process(nanny.pid).kill()
+
+
+@contextmanager
+def _dask_silenced() -> Iterator[None]:
+    """Dask's `silence_logs` ends before its last connections, which log a traceback if they break.
+
+    It also leaves out the handlers that a user's program has set up.
+    """
+    of_dask = logging.getLogger("distributed")
+    before = of_dask.level
+    of_dask.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        of_dask.setLevel(before)
 
 
 @contextmanager

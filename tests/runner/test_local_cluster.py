@@ -1,11 +1,13 @@
-"""Who can connect to the cluster that `--jobs` starts."""
+"""The cluster that `--jobs` starts: who can connect to it, and how it ends."""
 
 import asyncio
+import logging
 from pathlib import Path
 
 import psutil
 from distributed import Client, Security
 from distributed.comm import connect
+from distributed.deploy import Cluster
 
 from graphrobust.runner.cluster import local_cluster
 
@@ -48,3 +50,20 @@ def test_only_the_runs_own_key_opens_its_ports_and_none_serves_http():
         assert asyncio.run(all_answers()) == ([True] * 3, [False] * 6)
         scratch = Path(nanny.worker_dir)
         assert any(folder.stat().st_mode & 0o077 == 0 for folder in scratch.parents)
+
+
+def test_dask_is_quiet_until_the_last_connection_is_closed_and_no_longer(monkeypatch, caplog):
+    close, of_dask = Cluster._close, logging.getLogger("distributed")
+    late = logging.getLogger("distributed.batched")
+
+    async def close_noisily(cluster):
+        late.info("Batched Comm Closed")
+        await close(cluster)
+
+    monkeypatch.setattr(Cluster, "_close", close_noisily)
+    monkeypatch.setattr(of_dask, "handlers", [caplog.handler])
+    monkeypatch.setattr(of_dask, "propagate", False)
+    with local_cluster(0):
+        pass
+    late.info("Of the user's own cluster")
+    assert caplog.messages == ["Of the user's own cluster"]
