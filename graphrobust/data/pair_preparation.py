@@ -42,7 +42,7 @@ from graphrobust.graphs.edges import (
     non_edges,
     pair_keys,
 )
-from graphrobust.graphs.items import TITLES, ItemNodes, TaskName
+from graphrobust.graphs.items import OWN_VALUES, TITLES, ItemNodes, TaskName
 from graphrobust.graphs.split import PHASES, UNLABELLED
 from graphrobust.metrics.metric import LINK_CLASSES
 from graphrobust.support.errors import InputError, NotApplicableError
@@ -94,8 +94,8 @@ def prepared_pairs(
         else:
             pairs, final = given or _drawn_edge_sets(name, raw, choices.split_name, seed), raw
         final = with_encoded_features(name, final, np.arange(len(raw.y)), choices)
-        if task == "edge" and (values := _own_values(final, pairs)) is not None:
-            extra["values"] = values
+        if task == "edge" and (values := own_values(final, pairs)) is not None:
+            extra[OWN_VALUES] = values
         split, labels = pairs.split, pairs.labels
         assert split and labels is not None
         split.check(labels, name, noun="pair")
@@ -406,7 +406,7 @@ def _edges_in_sets(source: str, raw: RawGraph, given: StatedPairs) -> StatedPair
     return replace(raw.pairs, sets=sets, drawn_as=given.drawn_as)
 
 
-def _own_values(raw: RawGraph, pairs: StatedPairs) -> np.ndarray | None:
+def own_values(raw: RawGraph, pairs: StatedPairs) -> np.ndarray | None:
     """For each labelled edge, its kept weight and then its kept features."""
     arcs, listed = raw.arcs, raw.listed
     if not (arcs and listed and arcs.value_names):

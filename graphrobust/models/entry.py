@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import BeforeValidator
 
 from graphrobust.data.graph import Graph
-from graphrobust.graphs.items import TASKS, require_task
+from graphrobust.graphs.items import PAIR_TASKS, TASKS, require_task
 from graphrobust.models.hardening import Hardening
 from graphrobust.models.signatures import (
     OF_TYPES,
@@ -401,9 +401,9 @@ class UserEntry(ModelEntry):
         return {key: value for key, value in params.items() if gets(key)}
 
     def construct(self, arguments: Mapping[str, Any], sizes: Sizes) -> "Model":
-        from graphrobust.models.user import UserModel
         from graphrobust.models.user.forward_call import NO_TYPES
         from graphrobust.models.user.module_state import copy_of
+        from graphrobust.models.user.pair_calls import user_model, with_output_width
 
         if self.is_predictor:
             return self._predictor(arguments, sizes)
@@ -414,13 +414,13 @@ class UserEntry(ModelEntry):
             )
         if self.is_built():
             module = copy_of(self.load())
-            return UserModel(self.name, module, sizes.classes, self.graph_input, None, sizes)
+            return user_model(self.name, module, self.graph_input, None, sizes)
         sized = size_arguments(self._constructor(), arguments)
         nodes = sizes.nodes if "nodes" in sized.values() else None
 
-        def built(values: Mapping[str, Any]) -> UserModel:
+        def built(values: Mapping[str, Any]) -> "UserModel":
             module = self.load()(**{**arguments, **values})
-            return UserModel(self.name, module, sizes.classes, self.graph_input, nodes, sizes)
+            return user_model(self.name, module, self.graph_input, nodes, sizes)
 
         values = {name: sizes.value(size) for name, size in sized.items()}
         for name in sized.keys() & self._constructor().required:
@@ -430,6 +430,8 @@ class UserEntry(ModelEntry):
                     f"Or give it, as in --set {name}=VALUE."
                 )
         try:
+            if sizes.task in PAIR_TASKS:
+                return with_output_width(built, values, self._constructor().defaults, sizes)
             return _built_for_types(built, sized, sizes) if sizes.schema else built(values)
         except GraphrobustError:
             raise
@@ -440,11 +442,12 @@ class UserEntry(ModelEntry):
             ) from error
 
     def _predictor(self, arguments: Mapping[str, Any], sizes: Sizes) -> "Model":
+        from graphrobust.models.user.pair_calls import for_task
         from graphrobust.models.user.predictor import Predictor, PredictorModel
 
         own = self.load()
         function, remedy, declaring = self.exported() or (partial(own, **arguments), "", own)
-        module = Predictor(self.name, function, declaring)
+        module = for_task(self.name, Predictor(self.name, function, declaring), sizes.task)
         return PredictorModel(self.name, module, sizes, self.graph_input, remedy)
 
 

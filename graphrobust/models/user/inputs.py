@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -156,7 +157,10 @@ class Inputs:
         if self.items.task in OF_ITEMS["batch"]:
             arrays = {"batch": self.items.batch, "ptr": self.items.starts}
             return {name: self.features.beside(array) for name, array in arrays.items()}
-        return {"edge_label_index": self.features.beside(self.items.pairs.T)}
+        own = {"edge_label_index": np.ascontiguousarray(self.items.pairs.T)}
+        if OWN_VALUES in self.items.extra:
+            own["edge_label_attr"] = self.items.extra[OWN_VALUES]
+        return {name: self.features.beside(array) for name, array in own.items()}
 
     def as_given(self, x: Any) -> Any:
         """The features as integers, if they came so: an embedding takes no others."""
