@@ -27,6 +27,8 @@ from graphrobust.data.typed_arrays import REVERSE_PREFIX, ids_within_types
 from graphrobust.graphs.arcs import Arcs
 from graphrobust.graphs.edges import edge_pairs
 from graphrobust.graphs.features import dense_rows, values_before
+from graphrobust.data.readers.pair_list import JOINER
+from graphrobust.graphs.items import OWN_VALUES, PAIR_TASKS
 from graphrobust.graphs.schema import EdgeType, NodeType
 from graphrobust.graphs.split import PHASES
 from graphrobust.support.digest import digest
@@ -72,9 +74,9 @@ def export(graph: Graph, path: PathLike, format: str | None = None) -> list[Path
             after an attack, `out/g-flips.csv` and any `out/g-edits.csv`. Where each target has
             its own copy, the nodes and edges are the clean graph's. A graph with types has a
             table for each, such as `out/g-nodes-account.csv` and
-            `out/g-edges-account-uses-device.csv`. A collection also has `out/g-graphs.csv`.
-            A table of such a name that
-            graphrobust did not write is not replaced: that raises `InputError`.
+            `out/g-edges-account-uses-device.csv`. A collection also has `out/g-graphs.csv`, and a
+            task on pairs `out/g-pairs.csv`. A table of such a name that graphrobust did not write
+            is not replaced: that raises `InputError`.
         format: 'csv', 'tsv', 'deeprobust' or 'graphml'. By default the path's suffix says which,
             `.npz` being DeepRobust's, and a path without a suffix gets CSV.
 
@@ -99,8 +101,9 @@ def export(graph: Graph, path: PathLike, format: str | None = None) -> list[Path
             tables[table] = rows
         write_tables(tables)
         return list(tables)
-    if graph.task == "graph":
-        raise InputError(f"A {kind} file has no place for a collection's graphs. Use --format csv.")
+    if graph.items:
+        what = "a collection's graphs" if graph.task == "graph" else "the pairs that are scored"
+        raise InputError(f"A {kind} file has no place for {what}. Use --format csv.")
     if graph.schema:
         raise InputError(f"A {kind} file has no place for this graph's types. Use --format csv.")
     if graph.separate:
@@ -208,6 +211,8 @@ def _tables(graph: Graph) -> dict[str, Rows]:
 
     if graph.task == "graph":
         add(["graphs"], _graph_rows(graph))
+    elif graph.items:
+        add(["pairs"], _pair_rows(graph, ids))
     for number, kind in enumerate(kinds):
         add(["nodes", kind.name], _node_rows(graph, ids, number, kind))
     for names, (pairs, values, _) in _relations(graph) if graph.schema else [((), _edges(graph))]:
@@ -255,9 +260,11 @@ def _change_tables(graph: Graph, ids: np.ndarray) -> dict[str, Rows]:
     assert done
 
     def table(columns: dict[str, Any], owners: np.ndarray | None) -> Rows:
-        columns |= (
-            {} if owners is None else {"aimed_at": owners if graph.task == "graph" else ids[owners]}
-        )
+        if owners is not None and graph.items and graph.task in PAIR_TASKS:
+            ends = np.array(graph.node_ids, object)[graph.items.pairs[owners]]
+            columns["aimed_at"] = guarded(map(JOINER.join, ends))
+        elif owners is not None:
+            columns["aimed_at"] = owners if graph.items else ids[owners]
         return chain([list(columns)], zip(*columns.values(), strict=True))
 
     sources, targets = ids[done.flips].T
@@ -323,6 +330,23 @@ def _graph_rows(graph: Graph) -> Iterator[Sequence[Any]]:
     yield "id", "label", "split"
     for number, phase in enumerate(set_names(graph)):
         yield number, labels[graph.y[number]], phase
+
+
+def _pair_rows(graph: Graph, ids: np.ndarray) -> Rows:
+    """As a table of edges, from which `generate` makes the clean graph's task again."""
+    assert graph.items
+    columns: dict[str, Any] = {"id": guarded(graph.names.items)} if graph.names.items else {}
+    columns["source"], columns["target"] = ids[graph.items.pairs].T
+    labels = np.array([*guarded(graph.class_names), ""], object)[graph.y]
+    columns |= {"label": graph.y if graph.task == "link" else labels, "split": set_names(graph)}
+    if graph.arcs and OWN_VALUES in graph.items.extra:
+        names = graph.arcs.value_names
+        taken = {*columns, plain(DRAWN_AS)}
+        values = graph.items.extra[OWN_VALUES].T
+        columns |= zip(guarded(_distinct_names(names, len(names), taken)), values, strict=True)
+    if statement := recipe_statement(graph.origin):
+        columns[DRAWN_AS] = [statement] * len(graph.y)
+    return chain([list(columns)], zip(*columns.values(), strict=True))
 
 
 def _write_deeprobust(graph: Graph, file: Any) -> None:

@@ -24,7 +24,7 @@ from graphrobust.graphs.split import UNLABELLED
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import PathLike
 from graphrobust.support.option_names import ARGUMENTS, spelt_as
-from graphrobust.support.options import CSBM, SEED
+from graphrobust.support.options import CSBM, SEED, TASK
 from graphrobust.support.params import DEFAULT_SEED, resolve
 
 if TYPE_CHECKING:
@@ -187,6 +187,9 @@ def generate(
     date_order: str | None = None,
     unknown_nodes: str | None = None,
     first_node: int | None = None,
+    task: str | None = None,
+    negatives: int | None = None,
+    test_pairs: Any = None,
 ) -> Graph:
     """A clean graph with its split.
 
@@ -209,6 +212,8 @@ def generate(
             commas. By default none is, unless the source is a graph of ours that has kept it.
         like: An earlier `Graph`, or its file, whose encoding of the columns, class order and kept
             edges this one gets, so that one model fits both. By default they are found afresh.
+        test_pairs: For link prediction, pairs to have in the test set whatever the seed draws: a
+            file, or pairs of ids or node numbers. By default all are drawn.
 
     Example:
         >>> graph = graphrobust.generate("csbm", nodes=100, degree=4, split="60/20/20", seed=1)
@@ -317,7 +322,7 @@ def _choices(given: dict[str, Any], columns: Columns) -> GraphChoices:
     implied = [name for name, column in named.items() if column is not None]
     if implied and not like:
         keep = as_keep([*(keep or ()), *implied])
-    task = given.get("task", like and like.task)
+    task = TASK.check(given["task"]) if "task" in given else like and like.task
     return replace(GraphChoices(**given), keep=keep, like=like, task=task).following_like()
 
 

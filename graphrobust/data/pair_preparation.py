@@ -47,7 +47,7 @@ from graphrobust.graphs.split import PHASES, UNLABELLED
 from graphrobust.metrics.metric import LINK_CLASSES
 from graphrobust.support.errors import InputError, NotApplicableError
 from graphrobust.support.memory import require_memory
-from graphrobust.support.options import SEED
+from graphrobust.support.options import NEGATIVES, SEED
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +84,7 @@ def prepared_pairs(
     raw = replace(raw, split_drawn_as=given and given.drawn_as)
     recorded = recorded_settings(raw, choices, settings)
     if choices.negatives is not None:
-        recorded["negatives"] = choices.negatives
+        recorded["negatives"] = NEGATIVES.check(choices.negatives)
 
     def with_seed(seed: int) -> AnyGraph:
         seed, extra = SEED.check(seed), {}

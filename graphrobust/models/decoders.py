@@ -14,6 +14,7 @@ from graphrobust.models.base import Loss, Model, NodeFeatures, Preparer
 from graphrobust.models.entry import ModelEntry
 from graphrobust.models.layers import Dropout, Linear
 from graphrobust.models.signatures import Sizes
+from graphrobust.support.errors import InputError
 
 
 def with_decoder(entry: ModelEntry, arguments: Mapping[str, Any], sizes: Sizes) -> Model:
@@ -85,6 +86,8 @@ class EdgeDecoder(nn.Module):
         sources, targets = pairs.ends(z.device)
         hidden = self.source(z).index_select(0, sources) + self.target(z).index_select(0, targets)
         if self.own and pairs.items:
+            if OWN_VALUES not in pairs.items.extra:
+                raise InputError("This model reads each edge's own values. Give edge_label_attr.")
             values = torch.tensor(pairs.items.extra[OWN_VALUES]).to(z)
             hidden = hidden + self.own((values - self.centre) / self.spread)
         scores = self.output(self.dropout.relu_unscaled_(hidden), self.dropout.scale)

@@ -13,10 +13,12 @@ from torch.utils._pytree import tree_leaves
 from graphrobust.compute.sparse import Pattern, SparseMatrix
 from graphrobust.data.edge_attributes import EDGE_FEATURES, WEIGHTS, EdgeList, Keep, kept_arcs
 from graphrobust.data.graph import Graph, as_graph
+from graphrobust.data.pair_preparation import own_values
+from graphrobust.data.pyg import read_pyg
 from graphrobust.data.pyg_collection import SOURCE, graphs_in, is_collection, read_collection
 from graphrobust.graphs.base import Origin
 from graphrobust.graphs.features import as_features
-from graphrobust.graphs.items import ItemNodes
+from graphrobust.graphs.items import OWN_VALUES, PAIR_TASKS, ItemNodes
 from graphrobust.graphs.schema import Schema
 from graphrobust.graphs.split import Split
 from graphrobust.graphs.views import View, subgraph
@@ -89,7 +91,28 @@ class OnGraphs(Standalone):
         return super().forward(x if x.is_floating_point() else x.float(), edge_index)
 
 
+class OnPairs(Standalone):
+    """A model of pairs, with `forward(x, edge_index, edge_label_index)` and a row for each.
+
+    One that was trained with the edges' values takes the pairs' own as `edge_label_attr`.
+    """
+
+    def forward(  # type: ignore[override]
+        self,
+        x: Tensor,
+        edge_index: Tensor,
+        edge_label_index: Tensor,
+        edge_label_attr: Tensor | None = None,
+        edge_weight: Tensor | None = None,
+    ) -> Tensor:
+        own = {} if edge_label_attr is None else {OWN_VALUES: _array(edge_label_attr)}
+        self.model.scoring(ItemNodes.of_pairs("edge", _array(edge_label_index).T, **own))
+        return super().forward(x, edge_index, edge_weight)
+
+
 def standalone(model: Model, task: str) -> Standalone:
+    if task in PAIR_TASKS:
+        return OnPairs(model)
     return OnGraphs(model) if task == "graph" else Standalone(model)
 
 
@@ -163,6 +186,8 @@ def graph_to_score(
         return _graphs_to_score(data, tuple(kept))
     if kind not in ("Data", "HeteroData") or getattr(data, "graphrobust", None):
         return as_graph(data)
+    if task in PAIR_TASKS:
+        return _pairs_to_score(data, tuple(kept), task)
     if kind == "Data":
         store = data = copy.copy(data)
         is_labelled = torch.ones(data.num_nodes, dtype=torch.bool)
@@ -188,6 +213,22 @@ def graph_to_score(
     store.val_mask = torch.zeros_like(is_labelled)
     store.test_mask = is_labelled & (places >= 2)
     return Graph.from_pyg(data, keep=kept)
+
+
+def _pairs_to_score(data: Any, kept: Keep, task: Any) -> Graph:
+    """Those of its `edge_label_index`, or for want of one, its edges."""
+    data = copy.copy(data)
+    del data.edge_label, data.train_mask
+    if task == "edge" and "edge_label_index" not in data:
+        data.edge_label = torch.zeros(data.edge_index.shape[1])
+    raw = read_pyg(data, task=task)[0].keeping(SOURCE, kept)
+    if raw.pairs is None:
+        raise InputError("The Data needs an edge_label_index, with the pairs to score.")
+    values = own_values(raw, raw.pairs) if task == "edge" else None
+    items = ItemNodes.of_pairs(task, raw.pairs.ends, **{} if values is None else {OWN_VALUES: values})
+    every = np.arange(items.count)
+    split, y = Split(every[:0], every[:0], every), np.zeros_like(every)
+    return Graph(raw.adjacency, raw.x, y, 0, split, Origin("pyg"), arcs=raw.arcs, items=items)
 
 
 def _graphs_to_score(collection: Any, kept: Keep) -> Graph:

@@ -184,6 +184,21 @@ UNKNOWN_NODES = _table(
     unit="",
     unset="refuse",
 )
+TASK = Param(
+    "task",
+    Literal["node", "graph", "link", "edge"],
+    None,
+    "What is predicted: the class of each node, graph or edge, or which pairs have a link.",
+    unset="the source's own, which is usually node",
+)
+NEGATIVES = Param(
+    "negatives",
+    Count,
+    None,
+    "For --task link, the pairs without an edge to store for each held-out link.",
+    unit="N",
+    unset="1",
+)
 GRAPH = (
     Param(
         "split",
@@ -275,6 +290,16 @@ GRAPH = (
         kind=Literal[0, 1],
         unit="",
         unset="as the edges show",
+    ),
+    TASK,
+    NEGATIVES,
+    Param(
+        "test_pairs",
+        str,
+        None,
+        "For --task link, pairs to have in the test set, so that they can be targets.",
+        unit="FILE|A-B,...",
+        unset="only those that the seed draws",
     ),
 )
 

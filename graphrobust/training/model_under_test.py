@@ -18,7 +18,7 @@ from graphrobust.graphs.split import Phase
 from graphrobust.graphs.views import View, view
 from graphrobust.metrics.scores import are_probabilities
 from graphrobust.models.base import Model
-from graphrobust.models.pyg_interface import OnArcs, OnTypes, Standalone, graph_to_score
+from graphrobust.models.pyg_interface import OnArcs, OnTypes, graph_to_score, standalone
 from graphrobust.models.user import UserModel
 from graphrobust.support.errors import WorkError
 from graphrobust.support.progress import track
@@ -102,7 +102,7 @@ class ModelUnderTest:
             graph = as_graph(given)
             require_match(trained, graph)
         else:
-            graph = graph_to_score(given, trained.info.kept, trained.info.schema)
+            graph = graph_to_score(given, trained.info.kept, trained.info.schema, trained.info.task)
         require_same_inputs(trained.info, graph)
         require_inputs_of(trained, graph)
         rows: Any = slice(None)
@@ -174,7 +174,9 @@ class ModelUnderTest:
             return OnTypes(model, self.trained.info.sizes, tuple(kept))
         if kept and not isinstance(model, UserModel) and (model.wraps or model.uses_arcs):
             return OnArcs(model, tuple(kept))
-        return model.module if isinstance(model, UserModel) else Standalone(model)
+        if isinstance(model, UserModel):
+            return model.owner
+        return standalone(model, self.trained.info.task)
 
     def _predict_on_one(
         self, graph: Graph, phase: Phase, without_edges: bool, not_finite_is_wrong: bool

@@ -85,7 +85,7 @@ def restore_model(trained: StoredModel, device: torch.device) -> Model:
         if isinstance(member, UserModel):
             member.shortcuts_hold = trained.shortcuts_hold
         if trained._calls:
-            trained._calls.watch(member.owner)
+            trained._calls.watch(member.module if isinstance(member, UserModel) else member.owner)
     model = defence.wrapped(members)
     if isinstance(entry, UserEntry):
         _make_room(model.owner, trained.weights)

@@ -111,9 +111,14 @@ class Calling:
             raise InputError(
                 f"{self._name} needs {min(lacking)}, and is shown a graph without types. {remedy}"
             )
-        for meaning in OF_ITEMS.keys() & self._required:
+        for meaning in filter(self._required.__contains__, OF_ITEMS):
             if given[self._named[meaning]] is None:
                 task = inputs.items.task if inputs.items else "node"
+                if task in OF_ITEMS[meaning]:
+                    raise InputError(
+                        f"{self._name} needs {meaning}, and the edges have no values. "
+                        "Generate the graph with --keep edge-features."
+                    )
                 raise InputError(
                     f"{self._name} needs {meaning}, as a model for {TITLES[OF_ITEMS[meaning][0]]} "
                     f"does, and this graph is for {TITLES[task]}. Give a graph of the model's task."

@@ -11,14 +11,14 @@ from torch import Tensor
 from graphrobust.compute.sparse import SparseMatrix, degree_power
 from graphrobust.graphs.arcs import Arcs
 from graphrobust.graphs.batches import INTEGER_X
-from graphrobust.graphs.items import ItemNodes
+from graphrobust.graphs.items import OWN_VALUES, ItemNodes
 from graphrobust.models.base import NodeFeatures, as_dense
 from graphrobust.models.user.lazy_features import Formation, LazyFeatures
 from graphrobust.support.memory import require_memory
 
 WIDE = 256  # from this many dense features on, multiplying before passing messages pays
 # The arguments that say what to score, each with the tasks that have it.
-OF_ITEMS = {"batch": ("graph",), "edge_label_index": ("link", "edge")}
+OF_ITEMS = {"batch": ("graph",), "edge_label_index": ("link", "edge"), "edge_label_attr": ("edge",)}
 
 
 class _Reused:
