@@ -71,6 +71,8 @@ def best_mlp(
 
 def _of_labelled_type(graph: Graph) -> Graph:
     """Without the other types' rows, whose zeros would set the scale of every column."""
+    if graph.task == "edge":  # it reads each edge's own values, and of the graph nothing else
+        return graph
     if graph.schema is None or not graph.num_features:
         return replace(graph, arcs=None)
     nodes = np.flatnonzero(graph.of_labelled_type)
@@ -107,7 +109,7 @@ def _candidates(graph: Graph, metric: Metric) -> Iterator[tuple[Scaling | None, 
     """The default MLP, with balanced classes, and both in a form that suits a table's columns."""
     stopping = {"stop_on": _stop_on(graph, metric)}
     weightings: list[dict[str, Any]] = [{}]
-    if metric.name != "accuracy":
+    if metric.name != "accuracy" and graph.task != "link":  # which trains on as many of each class
         weightings.append({"class_weights": "balanced", **stopping})
     if graph.task == "graph":  # it scales what it pools, and a row for each graph needs no batches
         whole = {"batch_size": len(graph.y), "dropout": 0.2}
@@ -125,6 +127,8 @@ def _stop_on(graph: Graph, metric: Metric) -> str:
     task = task_of(graph)
     if not task.class_sizes("val")[task.class_sizes("train") > 0].all():
         return "loss"
+    if graph.task == "link":
+        return "roc_auc"
     if metric.name not in OF_ONE_CLASS:
         return metric.name
     is_rarest = metric.positive == task.rarest_class()
@@ -134,9 +138,12 @@ def _stop_on(graph: Graph, metric: Metric) -> str:
 def _for_unscaled(fit: TrainedModel, scaling: Scaling) -> TrainedModel:
     """The same function of the graph's own features: the first layer takes over the scaling."""
     weights = dict(fit.weights)
-    first = weights["first.weight"] / torch.as_tensor(scaling.scale)[:, None]
+    weight, bias = (
+        next(key for key in weights if key.endswith(f"first.{part}")) for part in ("weight", "bias")
+    )
+    first = weights[weight] / torch.as_tensor(scaling.scale)[:, None]
     shift = torch.as_tensor(scaling.offset).to(first) @ first
-    weights |= {"first.weight": first, "first.bias": weights["first.bias"] - shift}
+    weights |= {weight: first, bias: weights[bias] - shift}
     return replace(fit, weights=weights)
 
 

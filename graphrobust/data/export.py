@@ -20,6 +20,7 @@ from scipy import sparse
 
 from graphrobust.data.graph import Graph, as_graph
 from graphrobust.data.graph_file import REMOVED_ARCS, csr_arrays, graph_arrays
+from graphrobust.data.readers.pair_list import JOINER
 from graphrobust.data.splits import DRAWN_AS, recipe_statement
 from graphrobust.data.tables.messages import NEEDS_GUARD, plain
 from graphrobust.data.tables.text_layout import MAX_COLUMNS
@@ -27,7 +28,6 @@ from graphrobust.data.typed_arrays import REVERSE_PREFIX, ids_within_types
 from graphrobust.graphs.arcs import Arcs
 from graphrobust.graphs.edges import edge_pairs
 from graphrobust.graphs.features import dense_rows, values_before
-from graphrobust.data.readers.pair_list import JOINER
 from graphrobust.graphs.items import OWN_VALUES, PAIR_TASKS
 from graphrobust.graphs.schema import EdgeType, NodeType
 from graphrobust.graphs.split import PHASES

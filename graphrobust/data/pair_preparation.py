@@ -281,10 +281,12 @@ def _checked_links(
             "an edge. Remove one of the two."
         )
     places = np.flatnonzero(is_kept)
-    _, firsts, same = np.unique(keys[places], return_index=True, return_inverse=True)
+    _, firsts = np.unique(keys[places] * len(PHASES) + stated.sets[places], return_index=True)
     firsts = places[firsts]
-    is_split = (stated.sets[places] != stated.sets[firsts][same]) & is_link[places]
-    if len(twice := places[is_split | (is_link[places] != is_link[firsts][same])]):
+    # A non-link may be in both held-out sets.
+    is_repeat = np.diff(keys[firsts], prepend=-1) == 0
+    suspects = np.append(firsts[is_repeat], places[~is_link[places]])
+    if len(twice := suspects[contains(np.sort(keys[is_link]), keys[suspects])]):
         raise InputError(
             f"{name}: the pair of {_pair_name(raw, stated.ends[twice[0]])} is in two sets, or has "
             "two labels, so a held-out link would leak. Both directions count as one pair."

@@ -148,6 +148,13 @@ def checked_metric(
             f"roc_auc needs two classes, and this graph has {len(classes)}. "
             "Use average_precision with --positive."
         )
+    if tuple(classes) == LINK_CLASSES:
+        positive = LINK_CLASSES[1] if positive is None else positive
+    elif name in OF_LINKS:
+        raise InputError(
+            f"{name} ranks links among the pairs that are none, so it needs --task link. "
+            "Use roc_auc, or average_precision with --positive."
+        )
     if positive is not None:
         return Metric(name, _class_number(positive, classes), threshold, at_precision)
     needs = {name: name in OF_ONE_CLASS, "A threshold": threshold, "A precision": at_precision}

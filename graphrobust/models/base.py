@@ -35,6 +35,8 @@ class Model(nn.Module):
     keeps_best_accuracy: ClassVar[bool] = False
     # Whether it reads a graph's kept arcs, and not only the simple undirected view.
     uses_arcs = False
+    # Whether it reads the values of the very edges that it scores, which no attack can change.
+    reads_own_values = False
     # Whether it reads the graph's types too. Any other model is shown a typed graph flattened.
     reads_types = False
     # Whether it is made of other models, which it shows versions of the graph.

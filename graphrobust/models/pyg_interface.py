@@ -225,7 +225,9 @@ def _pairs_to_score(data: Any, kept: Keep, task: Any) -> Graph:
     if raw.pairs is None:
         raise InputError("The Data needs an edge_label_index, with the pairs to score.")
     values = own_values(raw, raw.pairs) if task == "edge" else None
-    items = ItemNodes.of_pairs(task, raw.pairs.ends, **{} if values is None else {OWN_VALUES: values})
+    items = ItemNodes.of_pairs(
+        task, raw.pairs.ends, **{} if values is None else {OWN_VALUES: values}
+    )
     every = np.arange(items.count)
     split, y = Split(every[:0], every[:0], every), np.zeros_like(every)
     return Graph(raw.adjacency, raw.x, y, 0, split, Origin("pyg"), arcs=raw.arcs, items=items)

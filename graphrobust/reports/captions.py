@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from graphrobust.analysis.statistics import LEAST_SEEDS, LEVEL
 from graphrobust.graphs.threat_model import TARGET_ACCURACY, caption
-from graphrobust.metrics.metric import OF_ONE_CLASS
+from graphrobust.metrics.metric import HITS, OF_ONE_CLASS
 from graphrobust.reports.rich_text import Text, extent, joined
 from graphrobust.reports.selection import DisplayNames, Layout
 from graphrobust.reports.table import ABOVE, BELOW, Rows, Statistic
@@ -19,6 +19,8 @@ _METRIC_NAMES = {
     "roc_auc": "ROC-AUC",
     "macro_f1": "Macro-F1",
     "f1": "F1",
+    "mrr": "MRR",
+    **{name: f"Hits@{k}" for name, k in HITS.items()},
     TARGET_ACCURACY: "Accuracy on the targets",
 }
 _KINDS_OF_CHANGE = {"edges", "features", "edge-values"}

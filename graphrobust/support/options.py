@@ -76,7 +76,8 @@ METRIC = Param(
     Name,
     "accuracy",
     "What gates test, tables show and an audit pursues: accuracy, balanced_accuracy, macro_f1, "
-    "roc_auc, or with --positive recall, precision, f1, average_precision, recall_at_precision.",
+    "roc_auc, or with --positive recall, precision, f1, average_precision, recall_at_precision. "
+    "For links also mrr, and hits@K for K of 1, 3, 10, 20, 50 or 100.",
     unit="NAME",
 )
 POSITIVE = Param(

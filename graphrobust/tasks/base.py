@@ -74,7 +74,6 @@ class PredictionTask(ABC):
 
     graph: Graph
 
-    default_metric: ClassVar[str] = "accuracy"
     trainer: ClassVar[str] = "graphrobust.training.trainer:Trainer"
     head: ClassVar[str | None] = None
 

@@ -77,7 +77,6 @@ class PairPrediction(StatedItems):
 class LinkPrediction(PairPrediction):
     """Whether two nodes have an edge. The graph has only the training set's links."""
 
-    default_metric = "roc_auc"
     trainer = "graphrobust.training.pair_trainers:LinkTrainer"
 
     def training_pairs(

@@ -15,11 +15,12 @@ from torch import nn
 from graphrobust.compute.runtime import running_on
 from graphrobust.data.edge_attributes import kept_by
 from graphrobust.data.graph import Graph
+from graphrobust.graphs.items import OWN_VALUES
 from graphrobust.graphs.split import PHASES, UNLABELLED
 from graphrobust.graphs.views import training_digest, view
 from graphrobust.models.base import EDGES, Model, tensors_of
 from graphrobust.models.entry import ModelEntry, UserEntry
-from graphrobust.models.pyg_interface import OnTypes, Standalone
+from graphrobust.models.pyg_interface import OnTypes, standalone
 from graphrobust.models.signatures import Sizes
 from graphrobust.models.user import UserModel
 from graphrobust.models.user.forward_call import as_data
@@ -36,6 +37,7 @@ from graphrobust.support.cache_keys import cache_key, settings_of
 from graphrobust.support.errors import InputError
 from graphrobust.support.user_code import code_digest
 from graphrobust.tasks import task_of
+from graphrobust.tasks.pairs import PairPrediction
 from graphrobust.training.checkpoint import TrainedModel
 from graphrobust.training.defence import Defence
 from graphrobust.training.graph_checks import graph_parts, meanings, require_nothing_dropped
@@ -302,7 +304,7 @@ def _run_procedure(
     inputs = model.to(device).prepare_training(seen, device)
     module: nn.Module
     if isinstance(model, UserModel):
-        module = model.module
+        module = model.owner
         with torch.no_grad():  # a module of the wrong shape is told so before the work begins
             model.eval()(inputs)
         model.drop_caches()
@@ -314,7 +316,7 @@ def _run_procedure(
         inputs = TypedInputs.of(Inputs.of_arcs(features, seen.arcs, False, False), seen.arcs)
         is_lazy = False
     else:
-        module = Standalone(model)
+        module = standalone(model, graph.task)
         x, adjacency = tensors_of(seen, device)
         inputs = Inputs.of_adjacency(Features(x), adjacency, weighted=False)
         is_lazy = inputs.features.can_stay_unformed
@@ -342,6 +344,8 @@ def _run_procedure(
 def _with_labels(data: Any, graph: Graph, device: torch.device) -> Any:
     """Only the training and validation items have one."""
     task = task_of(graph)
+    if isinstance(task, PairPrediction):
+        return _with_pairs(data, task, device)
     shown, store = task.shown("train"), data
     if graph.schema and hasattr(type(data), "edge_items"):  # a HeteroData
         shown = shown[graph.of_labelled_type[shown]]
@@ -352,4 +356,22 @@ def _with_labels(data: Any, graph: Graph, device: torch.device) -> Any:
     for phase, mask in masks.items():
         store[f"{phase}_mask"] = torch.as_tensor(mask, device=device)
     data.num_classes = graph.num_classes
+    return data
+
+
+def _with_pairs(data: Any, task: PairPrediction, device: torch.device) -> Any:
+    """The training pairs as `RandomLinkSplit` gives them, and validation's with `val_` in front."""
+    val = task.split["val"]
+    sets = {"": task.training_pairs(), "val_": (task.stated.only(val), task.labels[val])}
+    for prefix, (items, labels) in sets.items():
+        arrays = {"edge_label_index": items.pairs.T, "edge_label": labels}
+        if OWN_VALUES in items.extra:
+            arrays["edge_label_attr"] = items.extra[OWN_VALUES]
+        if items.task == "link":
+            arrays["edge_label"] = labels.astype(np.float32)
+            arrays["pos_edge_label_index"] = items.pairs[labels == 1].T
+            arrays["neg_edge_label_index"] = items.pairs[labels == 0].T
+        for name, array in arrays.items():
+            data[prefix + name] = torch.tensor(array, device=device).contiguous()
+    data.num_classes = task.graph.num_classes
     return data

@@ -161,6 +161,8 @@ class FinalCheck:
             used = [each for each in kept if shown and reads_kept(model, self.prepared, each)]
         elif model.uses_arcs:
             used = [each for each in kept if each == DIRECTIONS or EDGE_VALUES not in model.ignores]
+        elif model.reads_own_values:
+            used = [each for each in kept if each != DIRECTIONS]
         ignored = [each for each in kept if each not in used]
         is_meant = isinstance(model, UserModel) and EDGE_VALUES in model.ignores
         if ignored and not is_meant:

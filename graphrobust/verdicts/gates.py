@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from graphrobust.graphs.threat_model import TARGET_ACCURACY, budget_label
-from graphrobust.metrics.metric import OF_ONE_CLASS
+from graphrobust.metrics.metric import HITS, OF_LINKS, OF_ONE_CLASS, OF_THE_RANKING
 from graphrobust.support.errors import InputError
 from graphrobust.support.options import ALLOW_UNSPENT, GATES, MIN_FLIPS
 from graphrobust.verdicts import soundness
@@ -177,6 +177,10 @@ class Limits:
         metric = self.metrics_for(record)[0]
         if record.score(metric) is None and record.targets:
             return f"it has no {metric} on its targets. Test accuracy, or the recall of their class"
+        if record.score(metric) is None and metric in OF_LINKS:
+            needs = f"{HITS.get(metric, 1)} test pairs without a link. Generate more --negatives"
+            needs = needs if record.task == "link" else "a graph of --task link"
+            return f"it has no {metric}, which needs {needs}"
         if record.score(metric) is None:
             needs = "its class" if metric in OF_ONE_CLASS else "exactly two classes"
             return f"it has no {metric}, which needs {needs} among the test nodes"
@@ -218,7 +222,10 @@ def _may_turn_one(record: Record, least: int) -> bool:
 
 
 def _has_nothing_to_lose(record: Record, metric: str) -> bool:
-    return bool(record.at_chance) or record.clean_score(metric) == 0
+    """A model of links may rank them well, and yet have no score at which it says no."""
+    is_ranked = record.task == "link" and metric in OF_THE_RANKING
+    at_chance = (record.clean_roc_auc or 0) <= 0.5 if is_ranked else record.at_chance
+    return bool(at_chance) or record.clean_score(metric) == 0
 
 
 def subject_of(record: Record) -> str:

@@ -11,7 +11,7 @@ from pydantic_core import PydanticCustomError
 
 from graphrobust.attacks.target_nodes import is_recipe
 from graphrobust.graphs.threat_model import OF_NODES, TARGET_ACCURACY, WORDS, checked_words
-from graphrobust.metrics.metric import METRICS
+from graphrobust.metrics.metric import METRICS, OF_LINKS
 from graphrobust.runner.spec.yaml_file import plain_key
 from graphrobust.support.errors import unknown_name
 from graphrobust.support.files import existing_file
@@ -107,7 +107,10 @@ def one_or_more(kind: Any, written: Any = None) -> Any:
 
 
 Names: Any = one_or_more(Name)
-Metric: Any = word(Literal[(*METRICS, TARGET_ACCURACY)], plain_key)
+Metric: Any = word(
+    Literal[(*METRICS, *OF_LINKS, TARGET_ACCURACY)],
+    lambda name: plain_key(name.replace("@", "_at_")),
+)
 FLIPS_PER_TARGET = WORDS["flips_per_target"](several=True)
 _WordKeys: Any = with_keys(
     *(WORDS | {"flips_per_target": FLIPS_PER_TARGET}).values(),

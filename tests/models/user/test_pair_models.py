@@ -11,14 +11,13 @@ from torch_geometric.nn import GAE, GCNConv
 
 import graphrobust
 from graphrobust import InputError
-from graphrobust.data.graph import generator
 
 QUICK = {"epochs": 3}
 
 
 @cache
 def links():
-    return generator(nodes=60, degree=5, features=4, task="link")(0)
+    return graphrobust.generate(nodes=60, degree=5, features=4, task="link")
 
 
 @cache
@@ -28,7 +27,7 @@ def payments():
     amount = torch.rand(160, 1, generator=torch.Generator().manual_seed(1))
     label = (3 * amount[:, 0]).long()
     data = Data(x=torch.eye(12), edge_index=index, edge_attr=amount, edge_label=label)
-    return data, generator(data, task="edge", keep="directions,edge-features")(0)
+    return data, graphrobust.generate(data, task="edge", keep="directions,edge-features")
 
 
 class Encoder(nn.Module):
@@ -94,7 +93,7 @@ DIRECT = {
 def test_the_scores_of_links_are_those_of_a_direct_call(model):
     graph = links()
     trained = graphrobust.train(graph, model, params=QUICK)
-    module = trained.module()
+    module = trained.module
     assert module.state_dict().keys() == trained.weights.keys()
     assert 64 in next(each for each in trained.weights.values() if each.ndim == 2).shape
     attacked = graphrobust.attack(graph, "search", ratio=0.1, victim=trained, params={"passes": 9})
@@ -126,7 +125,7 @@ def test_each_parallel_edge_gets_its_own_row(model):
     trained = graphrobust.train(graph, model, params=QUICK)
     more = [data.edge_index] * (model is WithOwnValues)
     with torch.no_grad():
-        direct = trained.module()(data.x, data.edge_index, *more, data.edge_attr)
+        direct = trained.module(data.x, data.edge_index, *more, data.edge_attr)
     np.testing.assert_allclose(trained.scores(graph), direct, atol=1e-5)
     np.testing.assert_allclose(trained.scores(data), direct, atol=1e-5)
     assert not trained.info.warnings
