@@ -86,6 +86,13 @@ def datasets(monkeypatch):
 
 
 @pytest.fixture(scope="session")
+def warm():
+    """A folder of commands that start at once, for processes whose own start is not the point."""
+    with warm_commands() as folder:
+        yield folder
+
+
+@pytest.fixture(scope="session")
 def small():
     return graphrobust.generate(nodes=200, features=16, degree=6, seed=1)
 

@@ -4,6 +4,7 @@ import doctest
 import json
 import os
 import re
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -12,12 +13,12 @@ from markdown_it import MarkdownIt
 from graphrobust.attacks import ATTACKS
 from graphrobust.models import MODELS
 from tests.helpers import ROOT, shell
-from tests.warm_start import warm_commands
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 CHANGELOG = ROOT / "CHANGELOG.md"
 
 
+@cache
 def tokens(page):
     return MarkdownIt("commonmark").enable("table").parse(page.read_text())
 
@@ -66,15 +67,9 @@ def broken_rows(text):
     return broken
 
 
-@pytest.fixture(scope="session")
-def commands():
-    with warm_commands() as folder:
-        yield folder
-
-
 @pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
-def test_examples_give_what_the_page_says(page, request, commands, monkeypatch):
-    monkeypatch.setenv("PATH", str(commands), prepend=os.pathsep)
+def test_examples_give_what_the_page_says(page, request, warm, monkeypatch):
+    monkeypatch.setenv("PATH", str(warm), prepend=os.pathsep)
     for example, expectation in examples(page):
         if title := re.search(r'title="(.+)"', example.info):
             Path(title[1]).write_text(example.content)

@@ -1,7 +1,7 @@
-"""`graphrobust` and `python` commands that are forks of a process which has done its imports.
+"""`graphrobust`, `python` and `dask` commands that are forks of a process with its imports done.
 
 Importing torch and PyG is most of a small example's time. Each command is still a process of its
-own, with the caller's streams, folder and environment.
+own, with the caller's streams, folder and environment. It ends when the command is killed.
 """
 
 import gc
@@ -10,11 +10,13 @@ import json
 import os
 import pkgutil
 import runpy
+import signal
 import socket
 import socketserver
 import subprocess
 import sys
 import tempfile
+import threading
 import traceback
 from contextlib import contextmanager
 from pathlib import Path
@@ -49,7 +51,7 @@ def warm_commands():
         folder = Path(name)
         (folder / "client.py").write_text(f"#!{sys.executable} -IS{CLIENT}")
         (folder / "client.py").chmod(0o755)
-        for command in ("graphrobust", "python"):
+        for command in ("graphrobust", "python", "dask"):
             (folder / command).symlink_to("client.py")
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(str(folder / "socket"))
@@ -75,10 +77,16 @@ class Command(socketserver.BaseRequestHandler):
         os.chdir(folder)
         os.environ.clear()
         os.environ.update(environment)
+        tempfile.tempdir = None  # or TMPDIR would be the server's
+        threading.Thread(target=self.end_with_client, daemon=True).start()
         status = status_of(command, arguments)
         sys.stdout.flush()
         sys.stderr.flush()
         self.request.send(str(status).encode())
+
+    def end_with_client(self):
+        self.request.recv(1)
+        os.kill(os.getpid(), signal.SIGKILL)
 
 
 def status_of(command, arguments):
@@ -89,7 +97,7 @@ def status_of(command, arguments):
             runpy.run_path(arguments[0], run_name="__main__")
         else:
             sys.argv = [command, *arguments]
-            importlib.import_module("graphrobust.__main__").main()
+            importlib.import_module(f"{command}.__main__").main()
     except SystemExit as ending:
         return ending.code or 0
     except Exception:

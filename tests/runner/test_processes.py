@@ -43,7 +43,7 @@ def undisturbed():
     return measured("undisturbed")
 
 
-def test_after_kill_9_two_runs_at_once_finish_the_folder_and_repeat_no_finished_cell(start):
+def test_after_kill_9_two_runs_at_once_finish_the_folder_and_repeat_no_finished_cell(start, warm):
     write_spec(seeds=str(list(range(5))))
     command = "graphrobust run spec.yaml --out results --threads 1"
     process = start(command)
@@ -52,7 +52,7 @@ def test_after_kill_9_two_runs_at_once_finish_the_folder_and_repeat_no_finished_
     process.wait()
     finished = written("results")
     assert len(written("results", "cells")) < 30
-    assert [process.wait() for process in (start(command), start(command))] == [0, 0]
+    assert [process.wait() for process in [start(f"{warm}/{command}") for _ in range(2)]] == [0, 0]
     assert finished.items() <= written("results").items()
     assert measured("results") == undisturbed()
 
@@ -77,7 +77,10 @@ def test_a_local_cluster_stays_on_loopback_and_a_killed_worker_loses_nothing(sta
     assert measured("results") == undisturbed()
 
 
-def test_an_existing_cluster_needs_neither_the_folder_nor_the_files(start, small):
+def test_an_existing_cluster_needs_neither_the_folder_nor_the_files(
+    start, small, warm, monkeypatch
+):
+    monkeypatch.setenv("PATH", str(warm), prepend=os.pathsep)
     small.save("own.npz")
     write_own_model()
     attacks = "[{method: dice, ratio: 0.2}, {method: metattack, ratio: [0.01, 0.02]}]"
@@ -136,7 +139,7 @@ class Net(torch.nn.Linear):
 """
 
 
-def test_a_cell_that_kills_its_worker_fails_alone():
+def test_a_cell_that_kills_its_worker_fails_alone(warm):
     Path("net.py").write_text(FRAGILE)
     Path("grow.py").write_text(
         "def star(task):\n    return [[0, k + 1] for k in range(task.budget)]"
@@ -151,7 +154,7 @@ def test_a_cell_that_kills_its_worker_fails_alone():
     attacked = first.records[3]  # only its graph, since training is repeated to check the code
     edges = attacked["edges"] + attacked["added"] - attacked["removed"]
     Path(f"crash-at-{2 * edges}-arcs").touch()
-    run = shell("graphrobust run spec.yaml --out results --jobs 2")
+    run = shell(f"{warm}/graphrobust run spec.yaml --out results --jobs 2")
     assert [record["status"] for record in run.records] == [*["ok"] * 3, "failed", "ok", "ok"]
     assert run.code == 3 and "killed its worker" in run.records[3]["reason"]
 
