@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import combinations
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -33,7 +33,7 @@ from graphrobust.models.user import UserModel
 from graphrobust.models.user.module_state import other_generators_seeded
 from graphrobust.models.user.predictor import PredictorError
 from graphrobust.tasks import task_of
-from graphrobust.training import typed_probes
+from graphrobust.training import noise, typed_probes
 from graphrobust.training.restoring import StoredModel, inner_model, untrained
 
 log = logging.getLogger(__name__)
@@ -45,6 +45,10 @@ IGNORES_RELATION = "ignores-relation"
 _ROUNDING = 2e-5  # of an output's size: sums in another order differ by less
 _NEGLIGIBLE = 1e-3  # of the spread between nodes: a near-tie may fall either way at a few
 _SHAKE = 0.1  # the noise that revives weights which training has brought to 0
+_DRAWS = 16  # of a random model, for each mean
+# The standard errors by which two such means may differ on average. Chance gives 1.1, or at times
+# more if one draw moves all nodes and no seed can repeat it.
+_ERRORS, _ERRORS_IF_ERRATIC = 1.8, 3.5
 _MOST_TABLES = 24  # that are tried as one node type's
 
 Outputs = Tensor | None  # None where the model crashed
@@ -79,18 +83,15 @@ def examine(
     if isinstance(examiner.model, UserModel):  # the contract tests hold the built-in ones to this
         if not examiner.repeats(same_draws=False):
             findings.append(random_model(examiner.name, "gives another output each time"))
-            if not examiner.repeats(same_draws=True):
-                return findings
         elif not examiner.ignores_order():
             slip = "gives another output when the edges are listed in another order"
             findings.append(random_model(examiner.name, slip, _FOR_SEQUENCES))
-        if not findings and not examiner.keeps_graphs_apart():
+        if findings:
+            examiner.allow_for_noise()
+        if not examiner.keeps_graphs_apart():
             findings.append(_mixes_graphs(examiner.name))
         if changes:
-            is_random = bool(findings)
             findings += examiner.of_training() if poisoning else examiner.of_state(changes)
-            # Noise moves with the numbering too.
-            findings = findings[:1] if is_random and not examiner.has_stale_instance else findings
     for kind in changes:
         reads = examiner.reads(kind)
         if reads and kind in examiner.model.ignores:
@@ -107,8 +108,9 @@ def examine(
             )
             findings.append(Finding(STATEFUL, message))
         if kind == EDGES and graph.schema and isinstance(examiner.model, UserModel):
+            is_sound = all(each.code == RANDOM for each in findings)
             changeable = graph.schema.relations if relations is None else relations
-            findings += examiner.of_relations(changeable) if reads and not findings else []
+            findings += examiner.of_relations(changeable) if reads and is_sound else []
     return findings
 
 
@@ -119,7 +121,8 @@ class _Examiner:
         self.name = trained.info.model
         self.model = inner_model(trained, device)
         self.is_given_values = self.model.is_given_values(seen) and EDGES not in self.model.ignores
-        self.has_stale_instance = False
+        self._is_random = self._is_erratic = self._shuffles = False
+        self._errors: list[float] = []  # of each mean over draws
         self._had_process = False
         self._trained = trained
         self._seen = seen
@@ -132,10 +135,22 @@ class _Examiner:
         self._rng = np.random.default_rng(0)
         self.clean = self._run(self.model, seen)
 
+    def allow_for_noise(self) -> None:
+        """From now on, compare a random model's means over draws, and within their errors.
+
+        Most checks stay exact, unless it is erratic: then no seed makes it repeat a call.
+        """
+        self._is_random = True
+        self._is_erratic = not self.repeats(same_draws=True)
+        self._shuffles = self._is_erratic or not self.ignores_order()
+        if self._is_erratic:
+            self.clean = self._mean(self.model, self._seen)
+
     def repeats(self, *, same_draws: bool) -> bool:
         """With `same_draws`, the global generators give each call the same numbers."""
         seeds = (0,) if same_draws else (1, 2)
-        return all(are_same(self.clean, self._run(self.model, self._seen, seed)) for seed in seeds)
+        outputs = (self._run(self.model, self._seen, seed) for seed in seeds)
+        return all(self._are_same(self.clean, each) for each in outputs)
 
     def ignores_order(self) -> bool:
         """Noise from a fixed seed repeats, but falls on other edges when they are reordered."""
@@ -153,7 +168,9 @@ class _Examiner:
         if not (seen.items and _is_collection(seen) and self.clean is not None):
             return True
         company = np.r_[np.zeros(seen.items.count, int), np.arange(seen.items.count)[::-2]]
-        return are_close(self.clean[company], self._run(self._fresh(), batch_of(seen, company)))
+        alone = self._mean(self.model, seen) if self._is_random else self.clean
+        batched = self._mean(self._fresh(), batch_of(seen, company))
+        return alone is not None and self._are_close_means(alone[company], batched)
 
     def of_state(self, changes: Collection[str]) -> list[Finding]:
         """Under evasion, nothing of one call may reach the next.
@@ -164,11 +181,10 @@ class _Examiner:
         for changed in (
             make(self._seen, kind) for kind in kinds for make in (_changed, _disguised)
         ):
-            self._run(self.model, self._seen)
-            later = self._run(self.model, changed)
+            later = self._run(self.model, changed, after=self._seen)
             first = self._run(self._fresh(), changed)
-            if not are_close(first, later) or not self.repeats(same_draws=True):
-                self.has_stale_instance = True
+            is_close = are_close(first, later) or self._are_same(first, later)
+            if not is_close or not self.repeats(same_draws=True):
                 return [_stateful(self.name, "answers otherwise after it has seen another graph")]
             if not self._follows_numbering(changed if _is_finite(first) else self._seen):
                 return [self._lasting_state()]
@@ -182,7 +198,7 @@ class _Examiner:
         if self._uses_numbers:
             return [self._lasting_state()]
         first, second = (self._run(self._untrained(), changed) for _ in range(2))
-        can_tell = _is_finite(first) and are_same(first, second)
+        can_tell = _is_finite(first) and self._are_same(first, second)
         if not can_tell or self._follows_numbering(changed, self._untrained):
             return []
         return [self._lasting_state()]
@@ -225,7 +241,7 @@ class _Examiner:
 
     def _is_moved(self, model: Model, clean: Outputs, versions: Iterator[View]) -> bool:
         outputs = (self._run(model, each) for each in versions)
-        return any(each is not None and not are_same(clean, each) for each in outputs)
+        return any(each is not None and not self._are_same(clean, each) for each in outputs)
 
     def _counts(self, relation: int) -> bool:
         """Whether it moves the scores, or would if training had not found it useless."""
@@ -282,7 +298,7 @@ class _Examiner:
         A cache outside the instance outlasts a new one, so this stands in for a new process.
         """
         model = (fresh or self._fresh)()
-        before = self._run(model, seen)
+        before = self._run(model, seen) if self._uses_numbers else self._mean(model, seen)
         if before is None:
             return False
         if self._uses_numbers:
@@ -296,11 +312,11 @@ class _Examiner:
             instance = fresh() if fresh else model
             order = _order_within(seen, drawn, node_type)
             _reorder(instance.owner, tables, order)
-            after = self._run(instance, seen.renumbered(drawn))
+            after = self._mean(instance, seen.renumbered(drawn))
             _reorder(instance.owner, tables, np.argsort(order))
             scored = _order_within(seen, drawn, self._schema.labelled if self._schema else None)
             rows = slice(None) if seen.items else torch.as_tensor(scored, device=before.device)
-            return are_close(before[rows], after)
+            return self._are_close_means(before[rows], after)
 
         # It is drawn anew each time, or it could be cached too.
         types = range(len(self._schema.node_types) if self._schema else 0)
@@ -357,10 +373,43 @@ class _Examiner:
     def _untrained(self, seed: int = 0) -> Model:
         return untrained(self._trained, seed).to(self._device).eval()
 
-    def _run(self, model: Model, seen: View, seed: int = 0) -> Outputs:
+    def _run(self, model: Model, seen: View, seed: int = 0, after: View | None = None) -> Outputs:
+        """The output for `seen`, right `after` a call on that other graph."""
+        if self._is_erratic:
+            return self._mean(model, seen, after)
+        if after is not None:
+            self._run(model, after)
         return self._call(model, model.prepare_view(seen, self._device), seed)
 
-    def _call(self, model: Model, prepared: Any, seed: int = 0) -> Outputs:
+    def _mean(self, model: Model, seen: View, after: View | None = None) -> Outputs:
+        """Of a random model's draws. Any other has one."""
+        if not self._is_random:
+            return self._run(model, seen)
+        prepared, outputs = model.prepare_view(seen, self._device), []
+        for draw in range(_DRAWS):
+            if after is not None:
+                self._call(model, model.prepare_view(after, self._device))
+            call = partial(
+                noise.drawn, model, draw=draw, device=self._device, shuffles=self._shuffles
+            )
+            if (output := self._call(call, prepared)) is None:
+                return None
+            outputs.append(output)
+        stacked = torch.stack(outputs)
+        self._errors.append(float(stacked.nan_to_num(0, 0, 0).std(0).mean()) / _DRAWS**0.5)
+        return stacked.mean(0)
+
+    def _are_same(self, first: Outputs, second: Outputs) -> bool:
+        """For two outputs of `_run`."""
+        return self._are_close_means(first, second) if self._is_erratic else are_same(first, second)
+
+    def _are_close_means(self, first: Outputs, second: Outputs) -> bool:
+        """For the latest outputs of `_mean`, or one of them and the clean one."""
+        error = max([*self._errors[:1], *self._errors[-2:]], default=0)
+        most = error * (_ERRORS_IF_ERRATIC if self._is_erratic else _ERRORS)
+        return are_close(first, second) or bool(_gaps(first, second)[0].mean() <= most)
+
+    def _call(self, model: Callable[[Any], Tensor], prepared: Any, seed: int = 0) -> Outputs:
         with running_on(self._device.type, None, seed), other_generators_seeded(seed):
             try:
                 with torch.no_grad():
@@ -593,9 +642,9 @@ _FOR_SEQUENCES = (
 def random_model(name: str, slip: str, further: str = "") -> Finding:
     return Finding(
         RANDOM,
-        f"{name} {slip}, even after eval(), and noise hides a model from attacks. Turn dropout and "
-        "sampling off outside training (as in training=self.training), and keep nothing from one "
-        f"call to the next.{further}",
+        f"{name} {slip}, even after eval(), and noise hides a model from attacks. Use `audit`, "
+        "which attacks it over its noise. Or turn dropout and sampling off outside training (as in "
+        f"training=self.training), and keep nothing from one call to the next.{further}",
     )
 
 

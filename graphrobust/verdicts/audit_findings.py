@@ -11,6 +11,7 @@ from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.run import CUT_SHORT
 from graphrobust.attacks.unspent_budget import FEWEST
 from graphrobust.graphs.threat_model import budget_label
+from graphrobust.models.hardening import CERTIFIABLE
 from graphrobust.support.errors import InputError, NotApplicableError, WorkError
 from graphrobust.verdicts import soundness
 from graphrobust.verdicts.audit_end import MARGIN, Descent
@@ -287,6 +288,9 @@ class Findings:
         # A member's obstacles are the audit's only if no other member got past them.
         reached = any(record.reached for record in self._adaptive)
         passing = ["budget-unspent", *(["no-gradient", "wrong-gradients"] if reached else [])]
+        # A wrapper hides the order of the edges, so its draws may not reach the noise inside.
+        if self.clean.draw_scores and self.clean.harden not in CERTIFIABLE:
+            passing.append(soundness.RANDOM)  # it was attacked and scored over its noise
         stored = [each for record in (self.clean, *self._members) for each in record.warnings]
         doubts = [each for each in stored if each["code"] not in passing]
         is_explained = any(each["code"] in soundness.OBSTACLES for each in doubts)

@@ -181,8 +181,9 @@ def examined(trained: "TrainedModel", task: AttackTask, changes: Sequence[str]) 
         findings = ModelUnderTest(trained, device).examine(
             task.clean, changes, poisoning=is_poisoning, relations=_changeable(task)
         )
-        if changes and not is_poisoning and not findings:
-            findings = breakdowns(trained, task, device)
+        if changes and not is_poisoning and all(f.code == soundness.RANDOM for f in findings):
+            extremes = breakdowns(trained, task, device)
+            findings += [f for f in extremes if f.code != soundness.RANDOM or not findings]
     return [soundness.doubt(*each) for each in findings]
 
 

@@ -30,15 +30,17 @@ def test_a_cache_is_found_wherever_it_lives(keeps, home):
     assert codes(slips.trained(keeps=keeps, home=home))[0] == "keeps-graph"
 
 
-@pytest.mark.parametrize("noise", ["dropout", "seeded"])
+@pytest.mark.parametrize("noise", ["dropout", "seeded", "unseeded"])
 def test_noise_is_found_and_named_as_such(noise):
     assert codes(slips.trained(noise=noise)) == codes(slips.trained(noise=noise), changes=[])
     assert codes(slips.trained(noise=noise)) == ["random-model"]
 
 
-def test_noise_does_not_hide_a_cache():
-    trained = slips.trained(noise="dropout", keeps="operator", home="global")
-    assert codes(trained) == ["random-model", "ignores-edges"]
+@pytest.mark.parametrize("noise", ["dropout", "seeded", "unseeded"])
+@pytest.mark.parametrize("keeps", ["operator", "degrees"])
+def test_noise_does_not_hide_a_cache(noise, keeps):
+    for home in ("global", "last-call", "by-count" if noise == "unseeded" else "by-text"):
+        assert "keeps-graph" in codes(slips.trained(noise=noise, keeps=keeps, home=home)), home
 
 
 class Stores(slips.Net):

@@ -1,0 +1,70 @@
+"""A random model is attacked and scored over its noise, and can then pass a gate."""
+
+import statistics
+
+import pytest
+import torch
+
+import graphrobust
+from graphrobust.verdicts import audit_suite
+from graphrobust.verdicts.audit_findings import Findings
+from graphrobust.verdicts.gates import Limits
+from graphrobust.verdicts.records import Record
+from tests import slips
+
+pytestmark = pytest.mark.usefixtures("without_figures")
+
+
+@pytest.fixture(autouse=True)
+def briefly(monkeypatch):
+    monkeypatch.setattr(audit_suite, "EFFORTS", {"standard": audit_suite.Effort(2, 35)})
+
+
+@pytest.mark.parametrize("noise", ["seeded", "dropout"])
+def test_it_gets_the_replayed_search_its_draws_and_a_gate_that_it_can_pass(noise):
+    trained, graph = slips.trained(noise=noise), slips.graph()
+    result = graphrobust.audit(trained, graph, ratio=0.1, min_accuracy=0.05)
+    (record,) = result
+    assert (
+        result.passed
+        and "random-model" not in str(record["warnings"])
+        and "over draws" in str(result)
+    )
+    members = {each["attack_name"]: each for each in graphrobust.report(result.folder)}
+    replayed, own = members["search (transfer)"], members["search (adaptive)"]
+    means = [statistics.fmean(each["draw_scores"]["accuracy"]) for each in (own, replayed)]
+    assert record["draw_mean"] <= min(means) and record["draw_spread"] > 0
+
+    attacked = graphrobust.load(record["graph"])
+    assert record["accuracy"] == graphrobust.evaluate(trained, attacked).accuracy
+    data, scores = attacked.to_pyg(), []
+    torch.manual_seed(0)
+    for _ in range(60):
+        edges = data.edge_index[:, torch.randperm(data.num_edges)]
+        is_right = trained.module(data.x, edges).argmax(1) == data.y
+        scores.append(float(is_right[data.test_mask].float().mean()))
+    assert record["draw_mean"] == pytest.approx(statistics.fmean(scores), abs=record["draw_spread"])
+    assert 0.4 < record["draw_spread"] / statistics.stdev(scores) < 2.5
+
+
+def test_noise_lets_no_cache_and_no_other_attack_pass():
+    caching = slips.trained(noise="dropout", keeps="first", home="global")
+    (record,) = graphrobust.audit(caching, slips.graph(), ratio=0.1, min_accuracy=0)
+    assert not record["passed"] and "keeps-graph" in record["missed"][0]
+    attacked = graphrobust.attack(slips.graph(), "dice", ratio=0.1)
+    record = graphrobust.measure(slips.trained(noise="seeded"), attacked, min_accuracy=0)
+    assert "Use `audit`" in record["missed"][0] and record["draw_spread"] > 0
+
+
+def test_one_lucky_draw_neither_chooses_the_graph_nor_passes_the_gate():
+    def cell(name, shipped, draws, ratio=0.1):
+        attack = {"attack_name": name, "method": name, "aim": "adaptive", "ratio": ratio}
+        scores = {"accuracy": shipped, "draw_scores": {"accuracy": draws}, "clean_accuracy": 0.9}
+        return Record(cell=str(name), status="ok", reached=True, **attack, **scores)
+
+    clean = cell(None, 0.9, [0.89, 0.91], None)
+    cells = [clean, clean, cell("lucky", 0.5, [0.69, 0.71]), cell("strong", 0.66, [0.59, 0.61])]
+    (worst,) = Findings(cells, audit_suite.Suite(), "accuracy").worst_cases
+    assert (worst.worst_attack, worst.accuracy, worst.draw_mean) == ("strong", 0.66, 0.6)
+    verdicts = [Limits(min_accuracy=least).applied(worst).passed for least in (0.59, 0.62)]
+    assert verdicts == [True, False]
