@@ -15,11 +15,12 @@ from scipy import sparse
 from graphrobust.attacks.allowed_changes import AllowedChanges
 from graphrobust.attacks.pairs.costs import Standing
 
-_LANDMARKS = 24
+_LANDMARKS = 16
 _MOST_PROFILED = 4096  # of the scored pairs' ends, and as many again of the other nodes
-_POOL = 768  # partners among which one round chooses
+_POOL = 512  # partners among which one round chooses
 _LEAST_SHARE = 0.03
 _MEMORY = 0.95
+_POWERS = (0.0, 0.3)
 
 Scorer = Callable[[np.ndarray], np.ndarray]  # from k × 2 pairs to their scores
 
@@ -62,7 +63,7 @@ class Profiles(NamedTuple):
 class PairProposer:
     """Draws flips at the ends of the scored `pairs`, which are k × 2."""
 
-    KINDS = ("pulled", "removed", "closing", "copied", "random", "beside")
+    KINDS = ("pulled", "removed", "closing", "copied", "random", "beside", "rewired")
 
     def __init__(self, pairs: np.ndarray, is_symmetric: bool, rng: np.random.Generator) -> None:
         self._pairs = pairs
@@ -90,10 +91,11 @@ class PairProposer:
         adjacency: sparse.csr_array,
         rules: AllowedChanges,
         made: np.ndarray,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Pairs of nodes, some of which may be no flip that is allowed, and their kinds.
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Pairs of nodes, which may be no allowed flips, their kinds, and what each would replace.
 
-        `gains` is what lowering each scored pair's margin is worth. `made` are the flips so far.
+        That is a place among the flips `made` so far, or −1. `gains` is what lowering each scored
+        pair's margin is worth.
         """
         rng, pairs = self._rng, self._pairs
         degrees = np.diff(adjacency.indptr)
@@ -105,9 +107,13 @@ class PairProposer:
         rates = self._paid / self._tried + 1e-9
         shares = np.maximum(rates / rates.sum(), _LEAST_SHARE)
         kinds = rng.choice(len(self.KINDS), count, p=shares / shares.sum())
-        is_pulled, is_removed, is_closing, is_copied, _, is_beside = (
+        is_pulled, is_removed, is_closing, is_copied, _, is_beside, is_rewired = (
             kinds == kind for kind in range(len(self.KINDS))
         )
+        replaced = np.full(count, -1)
+        if len(made):
+            places = rng.integers(made.size, size=int(is_rewired.sum()))
+            anchors[is_rewired], replaced[is_rewired] = made.ravel()[places], places // 2
 
         def neighbours(nodes: np.ndarray) -> np.ndarray:
             """One of each node's, or for want of any the node itself."""
@@ -121,12 +127,12 @@ class PairProposer:
             np.flatnonzero(each) for each in (rules.open, rules.open & rules.controlled)
         )
         if not len(owned):
-            return pairs[:0], kinds[:0]
+            return pairs[:0], kinds[:0], replaced[:0]
         is_owned = rules.controlled[ends]
         partners = np.where(is_owned, rng.choice(anyone, count), rng.choice(owned, count))
         pulls = self._pulls(now, gains, degrees)
         for chosen, pool in ((is_owned, anyone), (~is_owned, owned)):
-            at = np.flatnonzero(chosen & (is_pulled | is_beside))
+            at = np.flatnonzero(chosen & (is_pulled | is_beside | is_rewired))
             if len(at) and pulls is not None:
                 partners[at] = self._best_partners(anchors[at], pool, pulls, degrees)
         is_removed |= is_beside & (rng.random(count) < 0.3)
@@ -134,7 +140,7 @@ class PairProposer:
         partners[is_closing] = neighbours(others[is_closing])
         if len(made):
             partners[is_copied] = rng.choice(made.ravel(), int(is_copied.sum()))
-        return np.stack([ends, partners], axis=1), kinds
+        return np.stack([ends, partners], axis=1), kinds, replaced
 
     def _pulls(self, now: Standing, gains: np.ndarray, degrees: np.ndarray) -> np.ndarray | None:
         """For each profiled node, the change of its profile that would harm its pairs most."""
@@ -166,7 +172,7 @@ class PairProposer:
         is_profiled = profiles.places[pool] < len(profiles.nodes)
         pool = pool[is_profiled] if is_profiled.any() else pool
         pool = rng.permutation(pool)[:_POOL]
-        power = rng.uniform(0, 0.7)  # how much less a neighbour of high degree counts
+        power = rng.uniform(*_POWERS)  # how much less a neighbour of high degree counts
 
         def factors(nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
             rows = profiles.places[nodes]

@@ -14,15 +14,15 @@ from graphrobust.graphs.edges import contains, in_part
 from graphrobust.graphs.items import OWN_VALUES, ItemNodes
 from graphrobust.support.progress import track
 
-_BLUR = (0.5, 0.1)  # of the costs, at the start and at the end
-_REACH = 0.5  # how far a flip may lower a margin, for choosing where to try one
+_BLUR = (0.2, 0.06)  # of the costs, at the start and at the end
+_REACH = 0.2  # how far a flip may lower a margin, for choosing where to try one
 _NODES_A_MOVE = 8
 _MOST_MOVES = 2000
-_RETESTED = 0.2  # the share of the moves that take a flip back, to learn what it is worth now
-_SHARED_DEGREE = 12  # a neighbour of a higher degree is hardly moved, so moves may share it
+_FEW_MOVES = 4  # so few in a round must gain. More may lose a little, which lets the search move on
+_RETESTED = 0.1  # the share of the moves that take a flip back, to learn what it is worth now
+_SECOND_HOP = 0.3
 _PROFILE_EVERY = 50  # rounds
 _FILLING_DRAWS = 3
-_SLACK = 1.0  # the cost that a round of many moves may add, in flips of the usual worth
 _NONE = np.empty(0, np.int64)
 
 
@@ -33,6 +33,15 @@ class _State(NamedTuple):
     worth: np.ndarray
     standing: Standing
     value: float
+
+
+class _Moves(NamedTuple):
+    """Each adds a flip by its key, or drops one by its place, or both. −1 stands for none."""
+
+    added: np.ndarray
+    dropped: np.ndarray
+    kinds: np.ndarray
+    ends: np.ndarray
 
 
 class PairSearch:
@@ -52,7 +61,7 @@ class PairSearch:
         self._costs = PairCosts(task.metric, labels, self._scores(_NONE, self._shown(task)))
         is_symmetric = self._items.task == "link" and not task.graph.directed
         self._proposer = PairProposer(self._items.pairs, is_symmetric, self._rng)
-        self._ends = self._items.matrix(self._links.nodes).astype(np.float32)
+        self._at_nodes = self._items.matrix(self._links.nodes).T.tocsr().astype(np.float32)
         self.passes = 0
 
     def run(self, passes: int, starts: tuple[np.ndarray, ...]) -> np.ndarray:
@@ -61,6 +70,8 @@ class PairSearch:
         begun = [np.sort(self._links.keys(in_part(each, task.nodes))) for each in starts]
         states = [self._state(each, np.full(len(each), np.inf)) for each in [_NONE, *begun]]
         state = best = min(states, key=self._rank)
+        first, last = _BLUR
+        first = first if state is states[0] else (first * last) ** 0.5
         with track(f"search, {task.budget:,} flips", passes) as advance:
             for number in range(passes):
                 is_won = best.value == 0 and (best.standing.margin < 0).all()
@@ -69,7 +80,7 @@ class PairSearch:
                 before = self.passes
                 if number % _PROFILE_EVERY == 0:
                     self._proposer.ask(partial(self._asked, state.flips), self._links.nodes)
-                state = self._round(state, _BLUR[0] * (_BLUR[1] / _BLUR[0]) ** (before / passes))
+                state = self._round(state, first * (last / first) ** (before / passes))
                 best = min(best, state, key=self._rank)
                 advance(self.passes - before)
         best = self._filled(best)
@@ -83,7 +94,7 @@ class PairSearch:
         settings = [setting for column in rules.settings(0) for setting in column]
         if not (len(flips) and settings):
             return values
-        shares = self._shares(keys, self._links.toggled(keys).matrix())
+        shares = self._shares(flips, self._links.toggled(keys).matrix())
 
         def state_with(values: np.ndarray) -> _State:
             self._victim = victim.carrying(flips, values)
@@ -110,84 +121,85 @@ class PairSearch:
         costs = curve(state.standing.margin)
         adjacency = self._links.toggled(state.flips).matrix()
         gains = np.maximum(costs - curve(state.standing.margin - _REACH), 0)
-        moves, kinds = self._moves(state, gains, adjacency)
-        if not len(moves):
+        moves = self._moves(state, gains, adjacency)
+        if not len(moves.ends):
             return state
-        tried = self._state(np.setxor1d(state.flips, moves, assume_unique=True), state.worth)
-        credits = self._shares(moves, adjacency) @ (costs - curve(tried.standing.margin))
-        is_new, worth = kinds >= 0, state.worth.copy()
-        worth[np.searchsorted(state.flips, moves[~is_new])] = -credits[~is_new]
-        flips, worth = np.append(state.flips, moves[is_new]), np.append(worth, credits[is_new])
+        adds, drops = moves.added >= 0, moves.dropped >= 0
+        changed = np.append(moves.added[adds], state.flips[moves.dropped[drops]])
+        tried = self._state(np.setxor1d(state.flips, changed, assume_unique=True), state.worth)
+        credits = self._shares(moves.ends, adjacency) @ (costs - curve(tried.standing.margin))
+
+        known = state.worth.copy()
+        known[moves.dropped[~adds]] = -credits[~adds]
+        state = state._replace(worth=known)
+        paid = adds & (credits > 0)
+        flips = np.append(state.flips, moves.added[paid])
+        worth = np.append(known, (credits + np.append(known, 0)[moves.dropped])[paid])
+        worth[moves.dropped[paid & drops]] = 0
         kept = self._worth_most(flips, worth)
-        state = state._replace(worth=worth[: len(state.flips)])
-        if np.array_equal(flips[kept], state.flips):
-            self._proposer.learn(kinds[is_new], np.zeros(is_new.sum()))
-            return state
+        after = state
         if np.array_equal(flips[kept], tried.flips):
             after = tried._replace(worth=worth[kept])
-        else:
+        elif not np.array_equal(flips[kept], state.flips):
             after = self._state(flips[kept], worth[kept])
         # Flips that were worth much apart may be worth little together.
-        known = after.worth[np.isfinite(after.worth)]
-        slack = _SLACK * np.median(known) if len(moves) > 4 and len(known) else 0
-        has_gained = curve(after.standing.margin).sum() < costs.sum() + slack
-        self._proposer.learn(kinds[is_new], contains(after.flips, moves[is_new]) * has_gained)
-        return after if has_gained else state
+        slack = np.median(abs(credits)) if len(credits) > _FEW_MOVES else 0
+        after = after if curve(after.standing.margin).sum() < costs.sum() + slack else state
+        self._proposer.learn(moves.kinds[adds], contains(after.flips, moves.added[adds]))
+        return after
 
-    def _moves(
-        self, state: _State, gains: np.ndarray, adjacency: sparse.csr_array
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The keys of flips that lie apart, and their kinds. One that takes a flip back has −1."""
+    def _moves(self, state: _State, gains: np.ndarray, adjacency: sparse.csr_array) -> _Moves:
+        """Allowed ones that lie apart."""
         rng, links = self._rng, self._links
         count = int(np.clip(links.nodes // _NODES_A_MOVE, 16, _MOST_MOVES))
         count = min(count, 8 + 2 * self._items.count)
         made = links.pairs(state.flips)
-        pairs, kinds = self._proposer.draw(
+        pairs, kinds, dropped = self._proposer.draw(
             count, state.standing, gains, adjacency, self._rules, made
         )
-        pairs = rng.permuted(pairs, axis=1) if links.directed else np.sort(pairs)
         if links.directed:
+            pairs = rng.permuted(pairs, axis=1)
             pairs = np.where(self._rules.owns(pairs)[:, None], pairs, pairs[:, ::-1])
-        keys = links.keys(pairs)
-        usable = (pairs[:, 0] != pairs[:, 1]) & ~contains(state.flips, keys)
-        usable &= self._rules.allowed(pairs, contains(self._victim.edges, keys))
-        is_unknown = np.isinf(state.worth)
+        added = links.keys(pairs)
+        usable = (pairs[:, 0] != pairs[:, 1]) & ~contains(state.flips, added)
+        usable &= self._rules.allowed(pairs, contains(self._victim.edges, added))
+        usable &= np.isfinite(np.append(state.worth, 0)[dropped])
         share = _RETESTED * min(count / max(len(made), 1), 1)
-        retested = state.flips[is_unknown | (rng.random(len(made)) < share)]
-        keys = np.append(keys[usable], retested)
-        kinds = np.append(kinds[usable], np.full(len(retested), -1))
-        order = rng.permutation(len(keys))
-        order = order[self._apart(links.pairs(keys[order]), adjacency)]
-        return keys[order], kinds[order]
+        retested = np.flatnonzero(np.isinf(state.worth) | (rng.random(len(made)) < share))
+        pairs = np.concatenate([pairs[usable], made[retested]])
+        added, kinds = (np.append(each[usable], 0 * retested - 1) for each in (added, kinds))
+        dropped = np.append(dropped[usable], retested)
+        ends = np.hstack([pairs, pairs])
+        ends[dropped >= 0, 2:] = made[dropped[dropped >= 0]]
+        order = rng.permutation(len(ends))
+        order = order[self._apart(ends[order])]
+        return _Moves(added[order], dropped[order], kinds[order], ends[order])
 
-    def _apart(self, pairs: np.ndarray, adjacency: sparse.csr_array) -> np.ndarray:
-        """A mask of flips none of whose ends is at, beside or scored with an earlier one's end."""
-        count, degrees = len(pairs), np.diff(adjacency.indptr)
-        rows, scored = np.repeat(np.arange(len(degrees)), degrees), self._items.pairs
-        is_close = np.minimum(degrees[rows], degrees[adjacency.indices]) <= _SHARED_DEGREE
-        is_close &= np.maximum(degrees[rows], degrees[adjacency.indices]) <= _SHARED_DEGREE
-        near = np.concatenate([rows[is_close], scored.ravel()])
-        far = np.concatenate([adjacency.indices[is_close], scored[:, ::-1].ravel()])
-        first = np.full(len(degrees), count)
-        np.minimum.at(first, pairs.ravel(), np.repeat(np.arange(count), 2))
-        np.minimum.at(first, near, first[far])
-        return np.asarray((first[pairs] == np.arange(count)[:, None]).all(axis=1))
+    def _apart(self, ends: np.ndarray) -> np.ndarray:
+        """A mask of the moves none of whose ends is an earlier one's, or is scored with one."""
+        count, scored = len(ends), self._items.pairs
+        first = np.full(self._links.nodes, count)
+        np.minimum.at(first, ends.ravel(), np.repeat(np.arange(count), ends.shape[1]))
+        np.minimum.at(first, scored.ravel(), first[scored[:, ::-1].ravel()])
+        return np.asarray((first[ends] == np.arange(count)[:, None]).all(axis=1))
 
-    def _shares(self, moves: np.ndarray, adjacency: sparse.csr_array) -> sparse.csr_array:
+    def _shares(self, ends: np.ndarray, adjacency: sparse.csr_array) -> sparse.csr_array:
         """Moves × scored pairs: each pair's change is shared among the moves near its ends."""
-        if len(moves) == 1:
+        if len(ends) == 1:
             return sparse.csr_array(np.ones((1, self._items.count)))
-        ends = ItemNodes.of_pairs("edge", self._links.pairs(moves)).matrix(self._links.nodes)
         scale = (np.diff(adjacency.indptr) + 1.0).astype(np.float32) ** -0.5
         step = adjacency.copy()
         step.data = np.repeat(scale, np.diff(step.indptr)) * scale[step.indices]
-        reached = ends.astype(np.float32)
+        starts = np.arange(0, ends.size + 1, ends.shape[1])
+        ones, shape = np.ones(ends.size, np.float32), (len(ends), self._links.nodes)
+        reached = sparse.csr_array((ones, ends.flatten(), starts), shape)
+        reached.sum_duplicates()
+        reached.data[:] = 1
         beside = reached @ step
-        reach = (reached + beside + 0.3 * (beside @ step)) @ self._ends.T
+        reach = (reached + beside + _SECOND_HOP * (beside @ step)) @ self._at_nodes
         reach.data **= 2
-        reach.data /= (
-            np.bincount(reach.indices, reach.data, self._items.count)[reach.indices] + 1e-30
-        )
+        totals = np.bincount(reach.indices, reach.data, self._items.count)
+        reach.data /= totals[reach.indices] + 1e-30
         return reach
 
     def _worth_most(self, flips: np.ndarray, worth: np.ndarray) -> np.ndarray:
