@@ -9,6 +9,7 @@ from graphrobust.cli.inputs import ModelInput, model_inputs
 from graphrobust.cli.output import Output
 from graphrobust.cli.tables import percent, stage_table, warning_codes
 from graphrobust.compute.runtime import Runtime, check_runtime
+from graphrobust.graphs.items import PAIR_TASKS
 from graphrobust.support.files import portable, require_writable
 from graphrobust.support.overwriting import reserve
 from graphrobust.verdicts.gates import Limits
@@ -82,6 +83,8 @@ def _row(record: Record) -> dict[str, Any]:
         metric = "target_accuracy" if metric == "accuracy" else metric
         row = {"targets": record.targets}
     of_class = ["recall", "precision"] if record.positive else []
+    if record.task in PAIR_TASKS and not record.targets:
+        of_class = ["roc_auc", *(["average_precision"] if record.task == "link" else of_class)]
     for name in dict.fromkeys([metric, *of_class, "target_accuracy"]):
         if name != "accuracy":
             row[f"clean {name}"] = percent(record.clean_score(name))

@@ -1,5 +1,6 @@
 """What each of a spec's datasets, attacks and models resolves to: its options, code and files."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from graphrobust.data.readers.edges_and_nodes import named_tables
 from graphrobust.data.sources import stem
 from graphrobust.data.splits import check_recipe, is_recipe
 from graphrobust.data.tables.column_options import refuse_unused
+from graphrobust.graphs.items import PAIR_TASKS
 from graphrobust.graphs.threat_model import Words, as_recorded, with_budget
 from graphrobust.metrics.thresholds import ThresholdRule
 from graphrobust.models import MODELS
@@ -65,6 +67,8 @@ def dataset_choice(spec: DatasetSpec, folder: Path) -> DatasetChoice:
         defaults = asdict(DATASETS[name].preparation)
         if spec.like:
             del defaults["normalize_features"]
+        if spec.task not in (None, DATASETS[name].task):  # that split is of other items
+            del defaults["split"]
         options = defaults | options
     if name:
         options["source"] = name
@@ -84,8 +88,13 @@ def dataset_choice(spec: DatasetSpec, folder: Path) -> DatasetChoice:
     options |= _each_file(lambda file: file.path, inputs)
     nodes = files.get("node_table")
     first = next(iter(nodes.values())) if isinstance(nodes, dict) else nodes
-    base = name or stem(Path(spec.dataset or first or spec.label_file or ""))
+    base = name or stem(Path(spec.dataset or first or spec.label_file or _edges_alone(files)))
     return DatasetChoice(spec.name or "", base, given | files, options, content, spec)
+
+
+def _edges_alone(files: Mapping[str, Any]) -> str:
+    """The table of edges, which a task on pairs needs alone."""
+    return files["edges"] if isinstance(files.get("edges"), str) else ""
 
 
 def _each_file(change: Callable[[Any], Any], files: Any) -> Any:
@@ -108,12 +117,14 @@ def _dataset_name(spec: DatasetSpec, has_shape: bool) -> str | None:
     from_tables = any(getattr(spec, key) for key in _TABLES)
     if from_tables:
         is_labelled = (spec.node_table is None) != (spec.label_file is None)
+        is_labelled |= spec.task in PAIR_TASKS or spec.like is not None
         is_whole = spec.dataset is None and spec.edges is not None and is_labelled
     else:
         is_whole = spec.dataset is not None or has_shape
     if not is_whole:
         raise InputError(
-            "Give either 'dataset', or both 'edges' and 'node_table', or 'edges' and 'label_file'."
+            "Give either 'dataset', or both 'edges' and 'node_table', or 'edges' and 'label_file'. "
+            "With the task link or edge, 'edges' is enough."
         )
     name = (spec.dataset or "csbm").strip().lower().replace("_", "-")
     return name if name in NAMES and not from_tables else None
@@ -134,6 +145,8 @@ def _files(spec: DatasetSpec, name: str | None, folder: Path) -> dict[str, Any]:
         check_recipe(spec.split)
     elif spec.split:
         files["split"] = spec.split
+    if spec.test_pairs and os.access(folder / spec.test_pairs, os.F_OK):
+        files["test_pairs"] = spec.test_pairs
     return files
 
 
