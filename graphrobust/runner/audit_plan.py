@@ -34,7 +34,7 @@ from graphrobust.verdicts.audit_suite import (
     Suite,
     poisoning_reach,
 )
-from graphrobust.verdicts.grid import Budget
+from graphrobust.verdicts.grid import Budget, grouped
 from graphrobust.verdicts.measurement import Scoring
 from graphrobust.verdicts.records import Record
 from graphrobust.verdicts.soundness import FLOOR_MODEL, is_random
@@ -64,8 +64,16 @@ class Target:
     place: Record
 
 
+@dataclass
+class Clock:
+    """The seconds that an audit has had, and whether its time limit has stopped any work."""
+
+    spent: float = 0.0
+    is_late: bool = False
+
+
 class AuditPlan:
-    """One audit as it goes. `spent` counts the seconds that its `time_limit` has had."""
+    """One audit as it goes. Its `peers` are the same audit at the efforts that baselines had."""
 
     def __init__(
         self,
@@ -82,11 +90,11 @@ class AuditPlan:
         self.levels = rising(levels)
         self.measures = replace(measures, spectrum=False, peak_memory=False, examines=False)
         self.time_limit = time_limit
-        self.spent = 0.0
+        self.clock = Clock()
+        self.peers: dict[str, AuditPlan] = {}
         self.left_out = suite.left_out(reach, self.levels[0].words)
         self._rounds: dict[Budget, int] = {}  # that gates have asked for
         self._lineup: _Lineup | None = None
-        self._is_late = False
 
     @staticmethod
     def in_a_spec(
@@ -114,7 +122,7 @@ class AuditPlan:
         Under poisoning all but the MLP's come once for each fresh training.
         """
         lineup = self._lined_up(store)
-        return lineup.so_far if self._is_late else lineup.cells
+        return lineup.so_far if self.clock.is_late else lineup.cells
 
     def wanted(self, store: Store) -> Iterator[tuple[list[Cell], bool]]:
         """What to compute next, the most pressing first, and whether the time limit may stop it."""
@@ -122,7 +130,7 @@ class AuditPlan:
         if lineup.is_examined and self.time_limit is None:
             yield lineup.cells, False
         yield lineup.first, False
-        if lineup.is_examined and self._is_late:
+        if lineup.is_examined and self.clock.is_late:
             yield lineup.to_score_late, False
         elif lineup.is_examined:
             yield lineup.by_urgency, True
@@ -132,12 +140,12 @@ class AuditPlan:
         """A context whose time counts against the limit. It gives the deadline, if there is one."""
         started, deadline = time.time(), None
         if may_stop and self.time_limit is not None:
-            deadline = started + self.time_limit - self.spent - self._kept_back(store)
+            deadline = started + self.time_limit - self.clock.spent - self._kept_back(store)
         try:
             yield deadline
         finally:
-            self.spent += time.time() - started
-            self._is_late |= deadline is not None and time.time() >= deadline
+            self.clock.spent += time.time() - started
+            self.clock.is_late |= deadline is not None and time.time() >= deadline
 
     def look_again(self) -> None:
         """After the folder has changed."""
@@ -150,20 +158,34 @@ class AuditPlan:
             asked |= {size for size in rounds for each in asked if size.order <= each.order}
         more = {size: rounds[size] + 1 for size in asked & rounds.keys()}
         more = {size: n for size, n in more.items() if n <= self.suite.most_rounds}
-        if self._is_late or not more:
+        if self.clock.is_late or not more:
             return False
         self._rounds |= more
         self.look_again()
         return True
 
+    def going_on(self, wishes: Iterable[tuple[Budget, str]], store: Store) -> "list[AuditPlan]":
+        """The plans that have more to do, given the budgets and efforts at which more is wanted."""
+        going = []
+        for effort, own in grouped(wishes, lambda wish: wish[1]).items():
+            plan = self if effort == self.suite.effort else self.peers.get(effort)
+            if plan is None and not self.clock.is_late:
+                asked = self.reach, self.levels, self.measures, self.time_limit
+                peer = AuditPlan(self.target, replace(self.suite, effort=effort), *asked)
+                peer.clock, self.peers[effort] = self.clock, peer
+                going.append(peer)
+            elif plan and plan.go_on((budget for budget, _ in own), store):
+                going.append(plan)
+        return going
+
     def findings(self, store: Store, read: Callable[[Record], Record | None]) -> Findings:
         """`read` gives the record of a cell's identity, if it has one."""
         blank = Record(status="missing", reason="The time limit left it for later.")
-        if not self._is_late:
+        if not self.clock.is_late:
             blank = Record(status="failed", reason="A result was deleted during the run.")
         lineup = self._lined_up(store)
         records = [read(cell.identity) or cell.identity | blank for cell in self.cells(store)]
-        is_cut = self._is_late and any(read(cell.identity) is None for cell in lineup.cells)
+        is_cut = self.clock.is_late and any(read(cell.identity) is None for cell in lineup.cells)
         return Findings(records, self.suite, self.measures.scoring.metric, self.left_out, is_cut)
 
     @cached_property

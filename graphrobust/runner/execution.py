@@ -136,7 +136,7 @@ def execute_audit(
             if any(cell.step.rests_on for cell in audit.cells(store)):
                 publish()
                 Reuse(audit.cells(store), store, workers).discard([])
-            audit.spent += time.time() - started
+            audit.clock.spent += time.time() - started
             work = _Work(manifest.name, store, workers, publish)
             work.announce([Summary(Record(), audit, audit.levels[0].size)])
             while True:

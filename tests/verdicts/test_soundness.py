@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from torch_geometric.nn import GCNConv
 
 import graphrobust
+from graphrobust.verdicts import audit_suite
 from tests import slips
 from tests.helpers import cli, shell
 
@@ -58,6 +59,7 @@ twins_status = functools.cache(status_of)
 def test_no_slip_passes_where_the_sound_twin_misses(command, keeps, home, noise, nan):
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
+        patch.setattr(audit_suite, "EFFORTS", {"quick": audit_suite.Effort(3, 35)})
         assert twins_status(command) == 1
         assert status_of(command, keeps=keeps, home=home, noise=noise, nan=nan) != 0
 
