@@ -111,6 +111,8 @@ def attack(
     new_nodes_only: bool = False,
     feature_range: str | Sequence[float] | None = None,
     edge_values: str | Sequence[str] | Mapping[str, Any] = (),
+    keep_connected: bool = False,
+    keep_valence: bool = False,
 ) -> G:
     """Flip up to ⌊ratio · edges⌋ node pairs of a clean graph. A flip adds or removes an edge.
 
@@ -265,6 +267,8 @@ def audit(
     new_nodes_only: bool = False,
     feature_range: str | Sequence[float] | None = None,
     edge_values: str | Sequence[str] | Mapping[str, Any] = (),
+    keep_connected: bool = False,
+    keep_valence: bool = False,
     threat: str = "evasion",
     procedure: str | Callable[..., Any] | None = None,
     time_limit: float | None = None,
@@ -292,7 +296,9 @@ def audit(
     scoring = Scoring.of(metric, positive, threshold, at_precision)
     limits = Limits(scoring.metric, min_accuracy, max_drop, allow_unspent, min_flips)
     require_targets_for(metric, target_nodes is not None)
-    levels = levels_of(_listed(ratio), _listed(flips_per_target), words, limits.min_flips)
+    graph = as_graph(graph)
+    budgets = _listed(ratio), _listed(flips_per_target)
+    levels = levels_of(*budgets, words, limits.min_flips, graph.task == "graph")
     own = [attack_entry(each) for each in _listed(attacks)]
     chosen = suite_for(threat, effort, true_labels, own)
     if min_flips is not None and chosen.threat == "poisoning":
@@ -312,7 +318,7 @@ def audit(
     )
     if plot is not None:
         reserve_plot(Path(plot))
-    findings, folder = planned.of(as_trained(trained), as_graph(graph))
+    findings, folder = planned.of(as_trained(trained), graph)
     return AuditResult.of(findings, limits, folder, Path(plot or folder / PLOT))
 
 

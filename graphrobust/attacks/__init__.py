@@ -6,7 +6,13 @@ Listing them imports none of them. `AttackEntry` says what an entry's fields mea
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
-from graphrobust.attacks.interface import METRIC, TRUE_LABELS, AttackEntry, UsersAttack
+from graphrobust.attacks.interface import (
+    LABELS_OF_GRAPHS,
+    METRIC,
+    TRUE_LABELS,
+    AttackEntry,
+    UsersAttack,
+)
 from graphrobust.graphs.items import PAIR_TASKS
 from graphrobust.graphs.threat_model import EDGE_RULES, EVERYTHING, FEATURES, GOAL
 from graphrobust.support.params import Count, NonNegative, Param, Positive, Share, Within
@@ -82,6 +88,7 @@ ATTACKS = Registry(
         "Remove and add edges blindly: the control",
         aim="blind",
         threat="poisoning",
+        for_graphs=f"{__name__}.methods.random_in_graphs:random",
         honours=EVERYTHING,
         tasks=("node", *PAIR_TASKS),
         changes="arcs",
@@ -159,7 +166,8 @@ ATTACKS = Registry(
     _builtin(
         "prbcd",
         "Projected ascent over a random block of pairs",
-        (LOSS, TARGETS, STEPS(400), STEP_SIZE, BLOCK_SIZE, TRUE_LABELS, *METRIC),
+        (LOSS, TARGETS, STEPS(400), STEP_SIZE, BLOCK_SIZE, LABELS_OF_GRAPHS, *METRIC),
+        for_graphs=f"{__name__}.gradient.whole_graphs:prbcd",
         honours=EVERYTHING,
         tasks=("node", *PAIR_TASKS),
         through="gradients",
@@ -167,7 +175,8 @@ ATTACKS = Registry(
     _builtin(
         "grbcd",
         "Greedy flips from a random block of pairs",
-        (LOSS("masked-cross-entropy"), TARGETS, STEPS(125), BLOCK_SIZE, TRUE_LABELS, *METRIC),
+        (LOSS("masked-cross-entropy"), TARGETS, STEPS(125), BLOCK_SIZE, LABELS_OF_GRAPHS, *METRIC),
+        for_graphs=f"{__name__}.gradient.whole_graphs:grbcd",
         honours=EVERYTHING,
         tasks=("node", *PAIR_TASKS),
         through="gradients",
@@ -178,9 +187,10 @@ ATTACKS = Registry(
         (
             Param("passes", Count, 1000, "forward passes of the model"),
             TARGETS,
-            TRUE_LABELS,
+            LABELS_OF_GRAPHS,
             *METRIC,
         ),
+        for_graphs=f"{__name__}.search.whole_graphs:search",
         honours=EVERYTHING,
         tasks=("node", *PAIR_TASKS),
         through="outputs",

@@ -18,6 +18,7 @@ from graphrobust.data.download import local_or_published
 from graphrobust.data.graph import Graph, as_graph
 from graphrobust.data.readers.flips_file import Flips, read_flips
 from graphrobust.data.readers.split_file import read_split
+from graphrobust.graphs.items import require_task
 from graphrobust.graphs.perturbation import THREATS, AttackInfo, Perturbation
 from graphrobust.graphs.threat_model import ThreatModel, checked_words
 from graphrobust.support.errors import InputError, choose
@@ -71,6 +72,10 @@ def adopt(
     """
     graph = as_graph(graph)
     require_clean(graph)
+    if graph.task == "graph":
+        require_task(
+            "Adopting an attack with --from", (), graph.task, ["an attack function of your own"]
+        )
     if not isinstance(file, str | os.PathLike):
         raise InputError(
             f"A file's path is needed, not a {type(file).__name__}. Save the perturbation first."

@@ -36,6 +36,7 @@ from graphrobust.attacks.feature_rules import FeatureRules
 from graphrobust.attacks.feature_scaling import Scaling, feature_range
 from graphrobust.attacks.new_node_rules import NewNodeRules, with_new_nodes
 from graphrobust.attacks.relations import Block, Ends, RelationRules, no_flips
+from graphrobust.attacks.whole_graph_rules import conditions_of, graph_budgets
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.arcs import arc_keys
 from graphrobust.graphs.edges import (
@@ -108,6 +109,8 @@ class AllowedChanges:
         self.removals = threat_model.flips != "add"
         self.controlled = controlled_mask(threat_model, graph)
         self._constraints = list(constraints_of(threat_model, self._earlier.clean))
+        if graph.task == "graph":
+            self._constraints += conditions_of(threat_model, graph)
         self._conditions = [each for each in self._constraints if isinstance(each, Condition)]
         self.as_source, self.as_target = own_ends(self.controlled, threat_model)
         if as_pairs:
@@ -294,6 +297,11 @@ class AllowedChanges:
     def most_flips(self, *, removals: bool) -> np.ndarray:
         """For each node, a bound on the further removals, or additions, that it is an end of."""
         return np.minimum(self._left[FLIPS], self._left[REMOVALS if removals else ADDITIONS])
+
+    @property
+    def left(self) -> np.ndarray | None:
+        """What each node has left of ADDITIONS, REMOVALS and FLIPS. None if nothing is counted."""
+        return self._left if self._has_quotas else None
 
     def quotas(self) -> "Quotas":
         """A copy for compiled loops. With `ends` it has all constraints only if `fits_quotas`."""
@@ -586,6 +594,8 @@ def total_budget(
     ratio: float | None, threat_model: ThreatModel, graph: Graph, single_arcs: bool = False
 ) -> int:
     """The most flips. Without a ratio, what the targets' or the nodes' budgets add up to."""
+    if graph.task == "graph":
+        return int(graph_budgets(ratio, threat_model, graph).sum())
     if threat_model.flips_per_target is not None:
         return int(target_budgets(threat_model, graph).sum())
     if ratio is not None:

@@ -51,10 +51,10 @@ def breakdowns(trained: TrainedModel, task: AttackTask, device: torch.device) ->
 def _extremes(task: AttackTask) -> Iterator[tuple[str, str, View]]:
     if task.value_rules:
         task = task.carrying((), None, task.value_rules.defaults)
-    seen, single = task.view, task.graph.directed
+    seen, single = task.view, task.graph.directed and task.graph.task != "graph"
     remedy = "Guard its division by the degree, or if no attacker can do that, add --min-degree 1."
     for kind, pairs, receivers in _received(seen):
-        if len(flips := _isolating(task, pairs, receivers)):
+        if len(flips := _together(task, _isolating(task, pairs, receivers), True)):
             if kind:  # other relations may still give the node its neighbours
                 remedy = "Guard its division by the degree, or leave that out of --relations."
             yield f"a node loses its last edge{kind}", remedy, seen.flipped(flips, single)
@@ -62,7 +62,7 @@ def _extremes(task: AttackTask) -> Iterator[tuple[str, str, View]]:
     relations = task.rules.relations
     ways = (True, False) if task.threat_model.one_way or relations else (True,)
     for relation, incoming in product(relations.changeable if relations else [None], ways):
-        if len(flips := _crowding(task, relation, incoming)):
+        if len(flips := _together(task, _crowding(task, relation, incoming), False)):
             yield f"a node gains {len(flips):,} edges", remedy, seen.flipped(flips, single)
     if task.threat_model.sets_edge_values:
         yield from _with_extreme_values(task)
@@ -88,6 +88,13 @@ def _extremes(task: AttackTask) -> Iterator[tuple[str, str, View]]:
         for sign, bound in ((-1, "least"), (1, "greatest")):
             x = with_rows(old, rows.best(np.full((count, old.shape[1]), sign, "f4")))
             yield f"a new node's features take their {bound} values", remedy, replace(linked, x=x)
+
+
+def _together(task: AttackTask, flips: np.ndarray, present: bool) -> np.ndarray:
+    """In a collection, flips that are each allowed may not be allowed together."""
+    if task.graph.task != "graph":
+        return flips
+    return flips[task.allowed_in_view().take(flips, np.array(present), task.budget)]
 
 
 def _with_extreme_values(task: AttackTask) -> Iterator[tuple[str, str, View]]:

@@ -32,6 +32,10 @@ AIMS: tuple[Aim, ...] = ("blind", "transfer", "adaptive")
 TRUE_LABELS = Param(
     "true_labels", bool, False, "read the test labels, in place of a model's predictions"
 )
+# Every test graph is a target, and against a wrong prediction an attack would put it right.
+LABELS_OF_GRAPHS = replace(
+    TRUE_LABELS(None), kind=bool | None, help=f"{TRUE_LABELS.help}; if unset, only in a collection"
+)
 METRIC = (
     Param(
         "metric",
@@ -86,6 +90,7 @@ class AttackEntry(Entry):
         takes_starts: It goes on from the task's `starts`.
         chooses_values: It chooses what its new edges carry, where that is free.
         tasks: What the models that it attacks may predict. Any other task is refused by name.
+        for_graphs: The target that takes its own one's place on a collection of graphs.
         given: The function itself, where that was passed and not its name.
     """
 
@@ -100,6 +105,7 @@ class AttackEntry(Entry):
     takes_starts: bool = False
     chooses_values: bool = False
     tasks: tuple[str, ...] = ("node",)
+    for_graphs: str | None = None
     given: Any = None
 
     built_in: ClassVar[bool] = True
@@ -109,6 +115,8 @@ class AttackEntry(Entry):
         """Its changes, still unverified. `settings` come from `resolve`."""
         in_the_task = {param.name for param in (TRUE_LABELS, *METRIC)}
         own = {name: value for name, value in settings.items() if name not in in_the_task}
+        if task.graph.task == "graph" and self.for_graphs:
+            return load_target(self.for_graphs)(task, **own)
         return self.load()(task, **own)
 
     def load(self) -> Any:
@@ -150,8 +158,12 @@ class AttackEntry(Entry):
         return "relations" in self.honours
 
     def require_task(self, task: str, others: Iterable["AttackEntry"]) -> None:
-        able = [other.name for other in others if task in other.tasks]
-        require_task(self._title, self.tasks, task, able)
+        able = [other.name for other in others if task in other.served]
+        require_task(self._title, self.served, task, able)
+
+    @property
+    def served(self) -> tuple[str, ...]:
+        return (*self.tasks, "graph") if self.for_graphs else self.tasks
 
     def require_types(self, others: Iterable["AttackEntry"]) -> None:
         """Refuse a graph with types if it would make edges that the schema lacks."""

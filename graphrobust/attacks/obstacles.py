@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from graphrobust.attacks.allowed_changes import AllowedChanges
+from graphrobust.attacks.gradient import whole_graphs
 from graphrobust.attacks.gradient.objective import Objective, gradient_of
 from graphrobust.attacks.gradient.random_blocks import RandomBlock, not_among
 from graphrobust.attacks.gradient.relaxation import SoftFlips
@@ -55,7 +56,7 @@ def require_room_for_new_nodes(task: AttackTask) -> None:
 
 def to_gradients(task: AttackTask, by: str) -> str | None:
     """What keeps an attack from the trained victim's gradient by the "edges" or "features"."""
-    if needs_kept_arcs(task):
+    if task.graph.task != "graph" and needs_kept_arcs(task):
         return "reads the kept directions, weights or edge features, which a gradient attack lacks"
     size = feature_gradient_size if by == "features" else edge_gradient_size
     return None if size(task) else f"gives no gradient for the {by}"
@@ -83,6 +84,8 @@ def edge_gradient_size(task: AttackTask) -> float | None:
     It is taken on the edges and on a sample of non-edges, and the smaller counts: an attack must
     see both removals and additions. None if the model gives no gradient, and 0 if one is flat.
     """
+    if task.graph.task == "graph":
+        return whole_graphs.gradient_size(task)
     if needs_kept_arcs(task):
         return None
     with task.running() as device:
@@ -117,6 +120,8 @@ def feature_gradient_size(task: AttackTask) -> float | None:
 def misreads_absent_edges(task: AttackTask) -> bool:
     """Whether edges of weight 0 change a user's model. Its gradients are then another's."""
     assert task.victim
+    if task.graph.task == "graph":
+        return whole_graphs.misreads_absent_edges(task)
     with task.running() as device:
         model = task.under_test(device).inner()
         if not isinstance(model, UserModel):

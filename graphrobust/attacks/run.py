@@ -20,6 +20,7 @@ from graphrobust.attacks.new_node_rules import with_new_nodes
 from graphrobust.attacks.target_nodes import threat_model_for
 from graphrobust.attacks.task import AttackTask, Found, attacked_phase
 from graphrobust.attacks.warm_starts import checked_starts, describe, knowledge, one_arc_each
+from graphrobust.attacks.whole_graph_rules import attacked_graphs, graph_budgets, require_threat_of
 from graphrobust.compute.runtime import check_runtime
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.features import Edits, joined
@@ -35,7 +36,7 @@ from graphrobust.graphs.threat_model import (
 from graphrobust.graphs.views import visible_nodes
 from graphrobust.support.cache_keys import cache_key
 from graphrobust.support.deadline import current_deadline
-from graphrobust.support.errors import InputError, NotApplicableError, choose
+from graphrobust.support.errors import InputError, NotApplicableError, WorkError, choose
 from graphrobust.support.files import PathLike
 from graphrobust.support.options import RATIO, SEED, Threat
 from graphrobust.support.progress import track
@@ -77,11 +78,18 @@ def attack_series(
     settings = entry.resolve(route_to(entry, params))
     ratios = _checked_ratios(ratios)
     seed = graph.seed if seed is None else SEED.check(seed)
-    kind = cast(Threat, choose("threat", threat or entry.threat, THREATS))
+    is_collection = graph.task == "graph"
+    usual_threat = "evasion" if is_collection else entry.threat
+    kind = cast(Threat, choose("threat", threat or usual_threat, THREATS))
+    if entry.built_in and settings.get(TRUE_LABELS.name, False) is None:
+        settings[TRUE_LABELS.name] = is_collection
     check_runtime(device, threads)
     require_clean(graph)
     allowed = _threat_model(graph, entry, threat_model, None not in ratios, seed)
+    require_threat_of(graph.task, kind)
     usual = entry.resolve().get("targets") if entry.built_in else None
+    if is_collection and usual and settings["targets"] != usual:
+        raise InputError("In a collection the test graphs are attacked. Leave out --set targets=.")
     if allowed.targets and usual and settings["targets"] != usual:
         raise InputError(
             "--set targets= and --target-nodes each choose the goal. Give one of them."
@@ -90,7 +98,8 @@ def attack_series(
     knows_labels = bool(entry.knows_test_labels or settings.get(TRUE_LABELS.name))
     knows_arcs = entry.changes == "arcs" or (allowed.one_way and not entry.built_in)
     knows_arcs |= graph.schema is not None  # there every flip is one edge
-    single_arcs = (knows_arcs or allowed.one_way) and graph.directed
+    knows_arcs |= is_collection and not graph.directed  # each pair is its two arcs
+    single_arcs = (knows_arcs or allowed.one_way) and graph.directed and not is_collection
     budgets = [total_budget(ratio, allowed, graph, single_arcs) for ratio in ratios]
     told = _named_by_class(allowed)
     grown = with_new_nodes(graph, allowed)
@@ -134,7 +143,8 @@ def attack_series(
 
     for ratio, budget in zip(ratios, budgets, strict=True):
         starts = [each for each in all_starts if per_target or len(each.flips) <= budget]
-        outcome = attacker.run(replace(largest, budget=budget), starts)
+        own = _own_budgets(ratio, allowed, graph) if is_collection else None
+        outcome = attacker.run(replace(largest, budget=budget, budgets=own), starts)
         noted: dict[str, Any] = {"start": [*map(describe, starts)]} if starts else {}
         if largest.out_of_time():
             noted[CUT_SHORT] = True
@@ -154,6 +164,7 @@ def attack_series(
             levelled_off=outcome.levelled_off,
             simple_view=graph.arcs is not None and not knows_arcs,
             aimed_at=named(victim, kind) if victim else None,
+            exact=bool(outcome.exact and reached and knows_labels),
             threat_model=allowed,
             model_calls=calls.take() if calls else 0,
         )
@@ -190,6 +201,19 @@ def _threat_model(
     resolved = threat_model_for(graph, given if is_resolved else words, seed)
     implied = ("joint", "flips_per_target", "new_nodes_only")
     return replace(resolved, **{word: words[word] for word in implied if word in words})
+
+
+def _own_budgets(ratio: float | None, threat_model: ThreatModel, graph: Graph) -> np.ndarray:
+    budgets = graph_budgets(ratio, threat_model, graph)
+    if ratio and 0 < (spared := int(np.sum(budgets == 0))) < len(budgets):
+        log.warning(
+            "Ratio %g is less than one flip for %d of the %d graphs, which stay as they are. "
+            "To attack each, give --flips-per-target.",
+            ratio,
+            spared,
+            len(budgets),
+        )
+    return budgets
 
 
 def _with_default_values(task: AttackTask, entry: AttackEntry) -> AttackTask:
@@ -253,6 +277,8 @@ def _without_test_labels(graph: Graph, told: Sequence[int] = ()) -> Graph:
 def _reachable(graph: Graph, threat: Threat, threat_model: ThreatModel) -> np.ndarray:
     """The part of the graph that the attacked phase sees. Separate graphs are never joined."""
     nodes = visible_nodes(graph, attacked_phase(threat))
+    if graph.task == "graph":
+        return nodes
     if not np.isin(threat_model.targets, task_of(graph).shown(attacked_phase(threat))).all():
         raise NotApplicableError(
             "The split is inductive, so poisoning cannot reach the targets. Use --threat evasion."
@@ -280,6 +306,7 @@ class _Outcome(NamedTuple):
     owners: np.ndarray | None = None
     edit_owners: np.ndarray | None = None
     values: np.ndarray | None = None
+    exact: bool = False
 
 
 @dataclass(frozen=True)
@@ -296,9 +323,42 @@ class _Attacker:
     single_arcs: bool
 
     def run(self, task: AttackTask, starts: list[Perturbation]) -> _Outcome:
+        if task.budgets is not None:
+            return self._for_each_graph(task, starts)
         if task.threat_model.flips_per_target is None:
             return self._once(self._starting(task, starts))
         return self._for_each_target(task, starts)
+
+    def _for_each_graph(self, whole: AttackTask, starts: list[Perturbation]) -> _Outcome:
+        """A built-in attack takes all at once. A user's gets each as the only test graph."""
+        graph, budgets = whole.graph, whole.budgets
+        assert graph.items and budgets is not None
+        numbers = attacked_graphs(whole.threat_model, graph)
+        if self.entry.built_in:
+            outcomes = [self._once(self._starting(whole, starts))]
+        else:
+            outcomes = []
+            with track(f"{self.entry.name}, {len(numbers):,} graphs", len(numbers)) as advance:
+                for number, budget in zip(numbers[:, None], budgets.tolist(), strict=True):
+                    alone = replace(graph, split=replace(graph.split, test=number))
+                    own: dict[str, Any] = {
+                        "nodes": graph.items.only(number).nodes,
+                        "budget": budget,
+                    }
+                    outcomes.append(
+                        self._once(replace(whole, graph=alone, goal=number, budgets=None, **own))
+                    )
+                    advance(1)
+        together = self._together(outcomes)
+        owners = graph.items.batch[together.flips[:, 0]]
+        made = np.bincount(owners, minlength=graph.items.count)[numbers]
+        if (made > budgets).any() or made.sum() < len(owners):
+            raise WorkError(
+                f"The attack '{self.entry.name}' is faulty: it passed a graph's budget."
+            )
+        if not whole.threat_model.words:  # without any, a file has no place for the owners
+            return together
+        return together._replace(owners=owners, edit_owners=owners[:0])
 
     def _for_each_target(self, whole: AttackTask, starts: list[Perturbation]) -> _Outcome:
         threat_model = whole.threat_model
@@ -316,6 +376,12 @@ class _Attacker:
                     current = current.carrying(flips, outcomes[-1].values, single_arcs=single)
                     current = current.after(flips, edits, single)
                 advance(1)
+        return self._together(outcomes)._replace(
+            owners=np.repeat(threat_model.targets, [len(each.flips) for each in outcomes]),
+            edit_owners=np.repeat(threat_model.targets, [each.edits.count for each in outcomes]),
+        )
+
+    def _together(self, outcomes: Sequence[_Outcome]) -> _Outcome:
         levelled = [each.levelled_off for each in outcomes if each.levelled_off is not None]
         if self.entry.built_in and len(levelled) < len(outcomes):  # not every target's is exact
             levelled = []
@@ -327,8 +393,7 @@ class _Attacker:
             seconds=sum(each.seconds for each in outcomes),
             possible=sum(each.possible for each in outcomes),
             levelled_off=all(levelled) if levelled else None,
-            owners=np.repeat(threat_model.targets, [len(each.flips) for each in outcomes]),
-            edit_owners=np.repeat(threat_model.targets, [each.edits.count for each in outcomes]),
+            exact=all(each.exact for each in outcomes),
         )
 
     def _starting(self, task: AttackTask, starts: list[Perturbation]) -> AttackTask:
@@ -372,7 +437,9 @@ class _Attacker:
             possible = min(task.budget, math.comb(len(task.nodes), 2) * (1 + single_arcs))
         # One run cannot tell that more effort would gain little. An audit finds that by doubling.
         levelled_off = (found.exact or None) if entry.built_in else found.levelled_off
-        return _Outcome(flips, edits, seconds, possible, levelled_off, new_x, values=values)
+        return _Outcome(
+            flips, edits, seconds, possible, levelled_off, new_x, values=values, exact=found.exact
+        )
 
     def _in_own_units(self, task: AttackTask) -> AttackTask:
         earlier = task.earlier and task.earlier._replace(clean=self.graph)

@@ -14,6 +14,7 @@ from graphrobust.attacks.aiming import on_common_scale
 from graphrobust.attacks.edge_value_rules import edge_values_on
 from graphrobust.attacks.new_node_rules import NewNodeRules
 from graphrobust.attacks.task import AttackTask
+from graphrobust.attacks.whole_graph_rules import require_words_of
 from graphrobust.data.feature_encoding import column_layout
 from graphrobust.data.graph import Graph
 from graphrobust.data.raw_graph import as_indices, for_all_nodes
@@ -51,6 +52,9 @@ def threat_model_for(
     if isinstance(words, ThreatModel):
         return words
     known = checked_words(words)
+    require_words_of(graph.task, known)
+    if graph.task == "graph" and "target_nodes" in known:  # its graphs need no copies
+        known["joint"] = True
     if "relations" in known:
         known["relations"] = _relations_named(graph, known["relations"])
     if "controlled_direction" in known:

@@ -119,6 +119,9 @@ class AttackTask:
             then stands for its one allowed arc. The default is False.
         start_rows: The new nodes' features in each of `starts`. By default there are none.
         start_values: The edge values of each of `starts`, or None. By default there are none.
+        budgets: In a collection, the budget of each graph that a built-in method attacks. Your
+            own attack is called for one graph at a time, with that graph's `nodes` and `budget`.
+            The default is None.
         deadline: The `time.time()` at which an audit's time limit ends. The default is None.
 
     Example:
@@ -149,6 +152,7 @@ class AttackTask:
     start_rows: tuple[np.ndarray | None, ...] = ()
     start_values: tuple[np.ndarray | None, ...] = ()
     deadline: float | None = None
+    budgets: np.ndarray | None = None
 
     def out_of_time(self) -> bool:
         """Whether the `deadline` has passed. An attack should then return its best so far.

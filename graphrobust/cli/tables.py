@@ -7,6 +7,7 @@ from rich import box
 from rich.console import Group
 from rich.table import Table
 
+from graphrobust.graphs.items import NOUNS
 from graphrobust.graphs.threat_model import budget_label
 from graphrobust.reports.captions import threat_caption
 from graphrobust.verdicts.records import Record
@@ -117,7 +118,7 @@ def _identity(record: Record) -> dict[str, Any]:
         "attack": record.method,
         "threat": record.threat,
         "aim": record.aim,
-        "reads the test nodes' true labels": record.knows_test_labels,
+        f"reads the test {NOUNS[record.task]}s' true labels": record.knows_test_labels,
         "threat model": threat_caption([record]) or None,
         "ratio": ratio,
         "flips per target": record.flips_per_target,

@@ -1,7 +1,9 @@
 """From whatever names or holds a graph to a `RawGraph`."""
 
 import os
+import zipfile
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,7 @@ from graphrobust.data.collection import kept_unasked
 from graphrobust.data.datasets import DATASETS, Preparation
 from graphrobust.data.edge_attributes import EdgeList, Keep, kept_by
 from graphrobust.data.graph_file import GraphHeader, read_graph_file, stored_header
-from graphrobust.data.npz_archive import open_npz
+from graphrobust.data.npz_archive import DAMAGE, open_npz
 from graphrobust.data.pyg import DROPPED, extra_attributes, is_pyg, read_pyg, types_error
 from graphrobust.data.pyg_collection import is_collection
 from graphrobust.data.raw_graph import RawGraph
@@ -22,6 +24,7 @@ from graphrobust.data.readers.networkx_files import load_network, network_format
 from graphrobust.data.readers.networkx_graph import read_networkx
 from graphrobust.data.readers.npz import read_stored
 from graphrobust.data.readers.pair_list import pairs_named
+from graphrobust.data.readers.tu import indicator_in, is_indicator
 from graphrobust.data.readers.typed_tables import read_typed_tables
 from graphrobust.data.splits import random_recipe
 from graphrobust.data.stated_pairs import StatedPairs
@@ -89,6 +92,23 @@ def load_source(source: Any, request: Request) -> LoadedSource:
         raise InputError(f"{loaded.name} has whole graphs to classify. Leave out --task.")
     kept = loaded.kept or (kept_unasked(loaded.raw) if loaded.raw.listed else ())
     return replace(loaded, kept=kept, task="graph")
+
+
+def task_in(source: Any) -> TaskName:
+    """The task that a dataset's name or a path stands for, by its header alone."""
+    if not isinstance(source, os.PathLike):
+        return DATASETS[source].task if source in DATASETS else "node"
+    path = Path(source)
+    with suppress(InputError, *DAMAGE):  # reading it will say what is wrong
+        if path.is_dir():
+            return "graph" if indicator_in(path) else "node"
+        if path.suffix.lower() == ".zip":
+            with zipfile.ZipFile(path) as archive:
+                return "graph" if any(map(is_indicator, archive.namelist())) else "node"
+        with open_npz(path) as arrays:
+            header = stored_header(arrays)
+        return header.task if header else "node"
+    return "node"
 
 
 def _loaded(source: Any, request: Request) -> LoadedSource:

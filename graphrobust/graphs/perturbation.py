@@ -22,7 +22,8 @@ class AttackInfo:
     room for. `levelled_off` says whether a search had stopped gaining. `simple_view` says that
     the graph has kept arcs, and that the attack flipped pairs of its simple undirected view.
     Where the `threat_model` sets the budget, `ratio` is None. `model_calls` counts how often the
-    attack ran the model under test.
+    attack ran the model under test. An `exact` one tried all that is allowed, on that model and
+    with the true labels.
     """
 
     method: str
@@ -42,6 +43,7 @@ class AttackInfo:
     aimed_at: str | None = None
     threat_model: ThreatModel = ThreatModel()  # noqa: RUF009 (frozen)
     model_calls: int | None = None
+    exact: bool = False
 
     @property
     def strength(self) -> str:

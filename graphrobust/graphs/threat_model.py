@@ -39,7 +39,7 @@ class ThreatWord(Param):
         caption: Gives its phrase for a value. By default that is its name, and then the value.
     """
 
-    governs: Literal["goal", "edges", "features", "nodes"] | None = None
+    governs: Literal["goal", "edges", "features", "nodes", "graphs"] | None = None
     needs: str | None = None
     caption: Callable[[Any], str] | None = None
 
@@ -125,7 +125,7 @@ class ThreatModel:
         None,
         _Nodes,
         "The nodes to turn: ids, a file of ids, a class, or the recipe nettack, pro-gnn or gab. "
-        "Python also takes node numbers or a mask.",
+        "Python also takes node numbers or a mask. In a collection they are graphs.",
         unit="NODES",
         unset="all test nodes",
         read=_nodes,
@@ -134,10 +134,10 @@ class ThreatModel:
     flips_per_target: int | Literal["degree"] | None = _word(
         None,
         _Count | Literal["degree"],
-        "Each target's flips: a count, or degree for its degree plus 2.",
+        "Each target's flips: a count, or degree for its degree plus 2. In a collection, each "
+        "test graph is a target.",
         unit="N",
         unset="degree without a ratio; in an audit one less than --min-flips, if that is given",
-        needs="target_nodes",
     )
     joint: bool = _word(
         False,
@@ -260,6 +260,15 @@ class ThreatModel:
         needs="new_nodes",
         caption=lambda ends: f"features from {ends[0]:g} to {ends[1]:g}",
     )
+    keep_connected: bool = _word(
+        False, bool, "In a collection, no graph is cut apart.", governs="graphs"
+    )
+    keep_valence: bool = _word(
+        False,
+        bool,
+        "In a collection, no node exceeds the highest degree that its kind has in training.",
+        governs="graphs",
+    )
     targets: tuple[int, ...] = field(default=(), repr=False)
     controlled_nodes: tuple[int, ...] = field(default=(), repr=False)
 
@@ -310,11 +319,11 @@ WORDS = {
 OF_NODES = tuple(name for name, word in WORDS.items() if word.read is _nodes)
 
 # What an attack can honour.
-GOAL, EDGE_RULES, FEATURES, NEW_NODES = (
+GOAL, EDGE_RULES, FEATURES, NEW_NODES, OF_GRAPHS = (
     tuple(name for name, word in WORDS.items() if word.governs == part)
-    for part in ("goal", "edges", "features", "nodes")
+    for part in ("goal", "edges", "features", "nodes", "graphs")
 )
-EVERYTHING = (*GOAL, *EDGE_RULES, *FEATURES, *NEW_NODES)
+EVERYTHING = (*GOAL, *EDGE_RULES, *FEATURES, *NEW_NODES, *OF_GRAPHS)
 
 
 def checked_words(given: Words | None) -> dict[str, Any]:
@@ -334,6 +343,12 @@ def checked_words(given: Words | None) -> dict[str, Any]:
     return words
 
 
+def require_targets(words: Words) -> None:
+    """For any task but that of a collection, whose test graphs are targets unasked."""
+    if "flips_per_target" in words and "target_nodes" not in words:
+        raise InputError("--flips-per-target has no use without --target-nodes. Add that.")
+
+
 def with_budget(words: Words, has_ratio: bool) -> dict[str, Any]:
     """Checked words with what they leave implied. They or a ratio must bound the attack.
 
@@ -349,10 +364,10 @@ def with_budget(words: Words, has_ratio: bool) -> dict[str, Any]:
     if "target_nodes" in words and not (by_node and "joint" in words):
         only_features = "feature_budget" in words and not by_node
         return {"flips_per_target": 0 if only_features else "degree", **words}
-    if not (has_ratio or by_node or "feature_budget" in words):
+    if not (has_ratio or by_node or words.keys() & {"feature_budget", "flips_per_target"}):
         raise InputError(
             "The attack has no budget. Give --ratio, as in --ratio 0.05, or --target-nodes, "
-            "--local-budget, --controlled-budget or --feature-budget."
+            "--flips-per-target, --local-budget, --controlled-budget or --feature-budget."
         )
     return dict(words)
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from graphrobust.graphs.items import TASKS
 from graphrobust.models.entry import (
     EPOCHS,
     LR,
@@ -109,6 +110,10 @@ MONOTONE = (
     Param("units", Annotated[int, Field(ge=2, le=1024)], 16, "the width of a message"),
     Param("positive", Any, None, "the class whose risk no addition lowers; unset, the rarest"),
 )
+GIN = (HIDDEN(32), LAYERS(5), EPOCHS(100), WEIGHT_DECAY(0.0))
+
+# For a model that would mix the graphs of a batch.
+_NOT_OF_GRAPHS = tuple(task for task in TASKS if task != "graph")
 
 _ALPHAS = {"alpha": (0.1, 0.2, 0.5, 0.9)}
 _REGULARISATION = {"weight_decay": (5e-4, 5e-3), "dropout": (0.5, 0.8)}
@@ -153,7 +158,12 @@ MODELS = Registry(
         grid={"hidden": (64, 16, 32, 128)},
     ),
     _builtin(
-        "gcn-svd", "GCNSVD", "GCN on a low-rank adjacency", RANK, grid={"rank": (5, 10, 15, 50)}
+        "gcn-svd",
+        "GCNSVD",
+        "GCN on a low-rank adjacency",
+        RANK,
+        grid={"rank": (5, 10, 15, 50)},
+        tasks=_NOT_OF_GRAPHS,
     ),
     _builtin(
         "gcn-jaccard",
@@ -230,6 +240,13 @@ MODELS = Registry(
         grid={"layers": (3, 2), "dropout": (0.1, 0.3)},
         reads_types=True,
         tasks=("node",),
+    ),
+    _builtin(
+        "gin",
+        "GIN",
+        "Sums over neighbours, each through an MLP",
+        *GIN,
+        grid={"hidden": (32, 64), "layers": (5, 3)},
     ),
     ModelEntry(
         "adamic-adar",

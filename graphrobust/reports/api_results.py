@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from graphrobust.reports.audit import (
-    UPPER_BOUND,
     advice,
     audit_chart,
+    bound_of,
     budget_of,
     shown_score,
     write_fewest_flips,
@@ -180,7 +180,9 @@ class AuditResult(_Records):
         messages = dict.fromkeys(doubt["message"] for each in records for doubt in each.warnings)
         lines += [f"Warning: {message}" for message in messages]
         lines += [f"Gate missed: {miss}." for each in records for miss in each.missed]
-        return "\n".join(map(printable, [*lines, *map(ARGUMENTS, advice(records)), UPPER_BOUND]))
+        return "\n".join(
+            map(printable, [*lines, *map(ARGUMENTS, advice(records)), bound_of(records)])
+        )
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What an audit tells its user: advice, a plot, and the table of its targets."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from graphrobust.reports.chart import (
     BLACK,
     GREY,
     NO_LINE,
+    PLOT_WIDTH,
     Baseline,
     Chart,
     Look,
@@ -23,13 +25,15 @@ from graphrobust.reports.chart import (
     floor_lines,
 )
 from graphrobust.reports.table import FLAG
+from graphrobust.reports.turned_graphs import graph_plot
 from graphrobust.verdicts.audit_findings import FEWEST, Findings, size_of
 from graphrobust.verdicts.grid import grouped
-from graphrobust.verdicts.record_keys import Json
+from graphrobust.verdicts.record_keys import ANY_DEGREE, Json
 from graphrobust.verdicts.records import Record
 from graphrobust.verdicts.soundness import marks
 
-UPPER_BOUND = "These scores are upper bounds: a stronger attack may exist."
+_UPPER_BOUND = "These scores are upper bounds: a stronger attack may exist."
+_EXACT = "These scores are exact: every set of flips that could lower them was tried."
 _MOST = 0.8  # of the flips, for a trait to be worth filtering on
 _WORST = Look(GREY, width=5, opacity=0.25)  # a broad band around the attack that gives it
 
@@ -50,6 +54,10 @@ def shown_score(case: Record) -> str:
     if case.draw_mean is None:
         return text
     return f"{text} ({case.draw_mean:.1%} ± {case.draw_spread:.1%} over draws)"
+
+
+def bound_of(worst_cases: Sequence[Record]) -> str:
+    return _EXACT if all(case.exact for case in worst_cases) else _UPPER_BOUND
 
 
 def advice(worst_cases: Sequence[Record]) -> list[str]:
@@ -123,9 +131,11 @@ def _on_targets(case: Record) -> Iterator[str]:
     if not (targets := case.fewest_flips):
         return
     right = sum(target["right"] for target in targets)
-    yield f"Of the {len(targets):,} targets, {right:,} are right without an attack."
+    kind = "graphs" if case.task == "graph" else "targets"
+    yield f"Of the {len(targets):,} {kind}, {right:,} are right without an attack."
     for band in case.flips_by_degree:
-        found = f"Degree {band['degree']}: {band['turned']:,} of {band['targets']:,} turned"
+        found = f"{band['turned']:,} of {band['targets']:,} turned"
+        found = found if band["degree"] == ANY_DEGREE else f"Degree {band['degree']}: {found}"
         if band["turned"]:
             found += f". Flips needed: least {band['least']}"
         if band["median"] is not None:
@@ -191,6 +201,10 @@ def audit_chart(findings: Findings) -> Chart:
     plots = [Plot(_title(findings), x_label, y_label, series, baselines, from_zero=not has_curves)]
     if targets := findings.worst_cases[0].fewest_flips:
         plots.append(_targets_plot(targets, len(series)))
+    turned = next((case.turned_graphs for case in findings.worst_cases if case.turned_graphs), [])
+    if turned:
+        chart = Chart.uncaptioned(*plots, *map(graph_plot, turned))
+        return replace(chart, width=PLOT_WIDTH * len(plots), columns=len(plots))
     return Chart.uncaptioned(*plots)
 
 
@@ -230,7 +244,9 @@ def _curves(findings: Findings) -> list[Series]:
 
 def _has_counts(findings: Findings) -> bool:
     """Whether the fewest flips give the score at every budget."""
-    return bool(findings.worst_cases[0].fewest_flips) and findings.metric == TARGET_ACCURACY
+    first = findings.worst_cases[0]
+    is_by_count = bool(first.fewest_flips) and first.flips_per_target is not None
+    return is_by_count and findings.metric in ("accuracy", TARGET_ACCURACY)
 
 
 def _share_left(findings: Findings) -> dict[float, float]:
@@ -256,13 +272,14 @@ def _bars(findings: Findings) -> list[Series]:
 
 def _targets_plot(targets: Sequence[Json], looks_taken: int) -> Plot:
     right = [target for target in targets if target["right"]]
-    turned = [(each["degree"], each["flips"]) for each in right if each["flips"] is not None]
-    held = [(each["degree"], each["budget"]) for each in right if each["flips"] is None]
+    size, kind = ("degree", "targets") if "degree" in targets[0] else ("edges", "graphs")
+    turned = [(each[size], each["flips"]) for each in right if each["flips"] is not None]
+    held = [(each[size], each["budget"]) for each in right if each["flips"] is None]
     kinds = (("turned", "o", turned), ("held against this many", "^", held))
     series = [
         Series.of(name, Look(Look.numbered(number).colour, marker, NO_LINE, opacity=0.65), points)
         for number, (name, marker, points) in enumerate(kinds, looks_taken)
     ]
     return Plot(
-        "The targets that were right", "Degree", "Fewest flips found", series, from_zero=True
+        f"The {kind} that were right", size.title(), "Fewest flips found", series, from_zero=True
     )

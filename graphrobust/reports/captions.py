@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from graphrobust.analysis.statistics import LEAST_SEEDS, LEVEL
+from graphrobust.graphs.items import NOUNS
 from graphrobust.graphs.threat_model import TARGET_ACCURACY, caption
 from graphrobust.metrics.metric import HITS, OF_ONE_CLASS
 from graphrobust.reports.rich_text import Text, extent, joined
@@ -163,7 +164,8 @@ def attacker(panel: Panel) -> str:
     aims = {"audit" if record.is_audit else record.aim for record in reachable}
     knowledge = " or ".join(words for aim, words in _AIMS.items() if aim in aims)
     if any(record.knows_test_labels for record in records):
-        knowledge += f"{', and' if knowledge else ''} reads the true labels of the test nodes"
+        tested = f"the test {NOUNS[records[0].task]}s"
+        knowledge += f"{', and' if knowledge else ''} reads the true labels of {tested}"
     if fits := extent(len(record.train_seeds) for record in records if record.train_seeds):
         source = "comes from a training" if fits == "1" else f"is the mean of {fits} trainings"
         knowledge += f"; a score {source} that the attack never saw"

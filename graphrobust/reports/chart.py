@@ -103,7 +103,10 @@ class Axis(NamedTuple):
 
 @dataclass(frozen=True)
 class Plot:
-    """One panel. Its `title` is drawn only where it must be told from others."""
+    """One panel. Its `title` is drawn only where it must be told from others.
+
+    One without axes is a sketch, such as of a graph, with one scale for x and y.
+    """
 
     title: str
     x_label: str
@@ -111,6 +114,7 @@ class Plot:
     series: Sequence[Series]
     baselines: Sequence[Baseline] = ()
     from_zero: bool = False
+    has_axes: bool = True
 
     @cached_property
     def points(self) -> list[Point]:
@@ -155,6 +159,7 @@ class Chart:
     keys: Sequence[tuple[str, Look]] = ()
     label: str = ""
     width: float = WIDTH
+    columns: int | None = None  # of panels; by default as many as fit
 
     @staticmethod
     def uncaptioned(*plots: Plot) -> "Chart":

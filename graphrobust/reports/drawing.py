@@ -101,13 +101,16 @@ def drawn(chart: Chart, *, legend: bool = True) -> Drawing:
         drawing.write(["No results"], drawing.width / 2, INCH / 2)
         drawing.height = INCH + _LINE
         return drawing
-    rows = math.ceil(len(chart.plots) / max(int(drawing.width / _LEAST_PANEL), 1))
+    most = chart.columns or max(int(drawing.width / _LEAST_PANEL), 1)
+    rows = math.ceil(len(chart.plots) / most)
     columns = math.ceil(len(chart.plots) / rows)
     across = drawing.width / columns
     for first in range(0, len(chart.plots), columns):
         plots = chart.plots[first : first + columns]
         panels = [
             _PlotArea(plot, k * across, across, not k or plot.y_label != plots[k - 1].y_label)
+            if plot.has_axes
+            else _Sketch(plot, k * across, across)
             for k, plot in enumerate(plots)
         ]
         top = drawing.height + _MARGIN + _LINE * max(len(panel.title) for panel in panels)
@@ -195,7 +198,8 @@ class _PlotArea:
             shapes.append(_line(corners, look))
         for number, (point, (x, y)) in enumerate(zip(stretch, corners, strict=True)):
             if look.marker and not number % series.every:
-                shapes.append(_marker(look, x, y, f"{series.name} at {point.at}: {point.y:.3g}"))
+                tip = f"{series.name} at {point.at}" + f": {point.y:.3g}" * self._plot.has_axes
+                shapes.append(_marker(look, x, y, tip))
             if point.flags:
                 drawing.labels.append(Label(FLAG, x + 2, y - 3, "start", look.colour))
 
@@ -211,6 +215,34 @@ class _PlotArea:
         """The nearest centre at which the lines stay out of the next panel."""
         half = max(map(_width, lines), default=0) / 2
         return max(min(x, self._end - half), self._start + half)
+
+
+class _Sketch(_PlotArea):
+    """A plot without axes, as large as it fits."""
+
+    def __init__(self, plot: Plot, start: float, across: float) -> None:
+        super().__init__(plot, start, across, has_y_label=False)
+        ends = [
+            (min(each), max(each))
+            for each in zip(*((p.x, p.y or 0) for p in plot.points), strict=True)
+        ]
+        self._middle = [(low + high) / 2 for low, high in ends]
+        rooms = zip((across - 4 * _MARGIN, self._tall - 2 * _MARGIN), ends, strict=True)
+        self._scale = min(room / (high - low or 1) for room, (low, high) in rooms)
+
+    def draw(self, drawing: Drawing, top: float) -> float:
+        self._top = top
+        for series in self._plot.series:
+            for stretch in series.stretches:
+                self._draw_stretch(drawing, series, stretch)
+        drawing.write(self.title, self._x(self._middle[0]), top - 3 - _LINE * len(self.title))
+        return top + self._tall
+
+    def _x(self, value: float) -> float:
+        return (self._start + self._end) / 2 + (value - self._middle[0]) * self._scale
+
+    def _y(self, value: float) -> float:
+        return self._top + self._tall / 2 - (value - self._middle[1]) * self._scale
 
 
 def _draw_legend(drawing: Drawing, entries: Sequence[tuple[str, Look]]) -> None:

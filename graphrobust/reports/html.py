@@ -28,7 +28,8 @@ def page(report: Report) -> str:
         unlisted=report.artefacts.unlisted,
         most_figures=MOST_FIGURES,
         curves=[chart for kind, chart in charts if kind in OF_SCORES],
-        spectra=[chart for kind, chart in charts if kind not in OF_SCORES],
+        turned=[chart for kind, chart in charts if kind == "turned"],
+        spectra=[chart for kind, chart in charts if kind not in (*OF_SCORES, "turned")],
     )
 
 

@@ -16,6 +16,7 @@ from graphrobust.reports import (
     score_tables,
     spectra,
     sweeps,
+    turned_graphs,
 )
 from graphrobust.reports.best_model import Verdict, verdicts
 from graphrobust.reports.chart import Chart
@@ -56,6 +57,7 @@ CHARTS: dict[str, Callable[..., Iterable[Chart]]] = {
     "certificates": certificates.certificate_charts,
     "filters": spectra.filter_charts,
     "labels": spectra.label_charts,
+    "turned": turned_graphs.turned_charts,
 }
 _NAMED_BY_KIND = {
     part: [kind for kind in makers if kind not in ("scores", "adaptive", "sweep")]

@@ -352,11 +352,13 @@ def fewest_tables(layout: Layout) -> Iterator[ReportTable]:
         title = Text("The fewest flips that turn a target on ", names(panel.dataset))
         header = ["Model", "Degree", "Targets", "Turned (%)"]
         header += [Heading.of("", "Flips", which) for which in ("least", "median")]
-        yield ReportTable(title, about, header, rows, 2, "fewest-flips")
+        if audited[0].task == "graph":  # which has no degree
+            header, rows = [header[0], "Graphs", *header[3:]], [[row[0], *row[2:]] for row in rows]
+        yield ReportTable(title, about, header, rows, len(header) - 4, "fewest-flips")
 
 
 def _least_degree(band: str) -> int:
-    return int(re.findall(r"\d+", band)[0])
+    return int(re.findall(r"\d+", f"{band} 0")[0])
 
 
 def _cells(

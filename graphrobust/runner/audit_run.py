@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from graphrobust.attacks.allowed_changes import edge_count, total_budget
 from graphrobust.attacks.run import require_clean
 from graphrobust.attacks.target_nodes import threat_model_for
+from graphrobust.attacks.whole_graph_rules import require_threat_of
 from graphrobust.compute.runtime import Runtime
 from graphrobust.data.graph import Graph
 from graphrobust.runner.audit_plan import AuditPlan, Target
@@ -142,7 +143,9 @@ class Audit:
         about = f"Audit suite {SUITE_NUMBER}, {self.suite.effort}"
         manifest = Manifest(f"audit of {model}", about, metric, [], "", all_versions(), [])
         store.require_room(manifest)
-        for name in [PLOT] * self.keeps_plot + [TARGETS] * levels[0].separate:
+        for name in [PLOT] * self.keeps_plot + [TARGETS] * (
+            levels[0].separate or graph.task == "graph"
+        ):
             reserve_derived(store.folder / name, lambda _: store.is_ours)
         plan.spent = time.time() - started
         findings = execute_audit(plan, manifest, store, self.resources, self._undecided)
@@ -155,6 +158,7 @@ class Audit:
     def require_possible(self, trained: "TrainedModel", graph: Graph) -> None:
         """Refuse a model, a graph and a class that do not go together."""
         require_clean(graph)
+        require_threat_of(graph.task, self.suite.threat)
         trained.model_entry().require_threat(self.suite.threat)
         trained.require_match(graph)
         self.scoring.on(graph)
@@ -164,6 +168,10 @@ class Audit:
         ratio, words = self.levels[0]
         resolved = threat_model_for(graph, words, seed)
         has_flips = total_budget(ratio, resolved, graph) > 0
+        if ratio and not has_flips and graph.task == "graph":
+            raise InputError(
+                f"Ratio {ratio:g} is less than one flip in every graph. Raise --ratio."
+            )
         if ratio and not has_flips:
             edges = edge_count(graph, single_arcs=False)
             raise InputError(
@@ -203,9 +211,12 @@ class Audit:
     def _reach(self, trained: "TrainedModel", graph: Graph) -> Reach:
         entry, typed = trained.model_entry(), graph.schema is not None
         if self.suite.threat == "poisoning":
-            return replace(poisoning_reach(entry, graph.split.inductive), typed=typed)
+            return replace(
+                poisoning_reach(entry, graph.split.inductive), typed=typed, task=graph.task
+            )
         return Reach(
             typed=typed,
+            task=graph.task,
             uses_edges=entry.name != FLOOR_MODEL,
             has_gradient=edge_gradient(trained, graph, self.resources.runtime) is not None,
         )

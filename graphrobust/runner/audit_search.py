@@ -157,7 +157,7 @@ class _Doubling:
         self._calls += done.model_calls or 0
         # Of equals the later is kept, but a run that was cut short may have flips to spare.
         order = [*found.scores.values()], not is_whole
-        if self._best is None or order <= ([*self._best.scores.values()], False):
+        if self._best is None or done.exact or order <= ([*self._best.scores.values()], False):
             self._best = found
         if is_whole:
             is_lowest = not any(v for name, v in self._best.scores.items() if name != MARGIN)
@@ -173,7 +173,9 @@ class _Doubling:
         step, options = self._step, dict(self._step.options)
         starts = [self._best.graph, *self._starts] if self._best else self._starts
         # One target's search begins with no flips in any case, and keeps its start if that is best.
-        if run.afresh and self._best and not self._best.graph.separate:
+        # So does that of each graph in a collection.
+        is_one_goal = self._best and not self._best.graph.separate and self._clean.task != "graph"
+        if run.afresh and is_one_goal:
             starts = []
         if self._best:
             place = options["seed"], len(self.scores), self._passes_left, step.earlier is None

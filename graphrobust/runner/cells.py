@@ -85,6 +85,7 @@ class CellStep(Step):
     def record(self, folder: Path, runtime: Runtime) -> Record:
         from graphrobust.analysis.damage import damage
         from graphrobust.analysis.filter_spectra import spectral_view
+        from graphrobust.analysis.turned_graphs import graph_outcomes
 
         graph = open_graph(folder, self.graph)
         trained = self.fit.load(folder)
@@ -112,7 +113,9 @@ class CellStep(Step):
             record |= Record(warnings=soundness.distinct([*record.warnings, *doubts]))
         if self.measures.spectrum:
             record |= Record(spectrum=spectral_view(trained, graph))
-        if self.measures.damage and graph.threat == "evasion":
+        if self.measures.damage and graph.threat == "evasion" and graph.task == "graph":
+            record |= Record.from_dict(graph_outcomes(trained, graph, scoring.on(graph), *runtime))
+        elif self.measures.damage and graph.threat == "evasion":
             metric = trained.info.deciding(scoring.on(graph))
             record |= Record(damage=damage(trained, graph, metric, *runtime))
         if self.measures.peak_memory:

@@ -8,7 +8,8 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
-from graphrobust.graphs.threat_model import Words, budget_label
+from graphrobust.data.sources import task_in
+from graphrobust.graphs.threat_model import Words, budget_label, require_targets
 from graphrobust.runner.audit_plan import AuditPlan, Summary, Target
 from graphrobust.runner.audit_steps import GIVEN_WEIGHTS
 from graphrobust.runner.cells import Cell, CellStep, Measures
@@ -72,6 +73,7 @@ class _DatasetPlan:
         self._benchmark = benchmark
         self._selection = selection
         self._dataset = dataset
+        self._task = dataset.options.get("task") or task_in(dataset.options.get("source"))
         self._settings = benchmark.settings(dataset)
         spec = benchmark.spec
         self._measures = Measures(spec.hops, benchmark.scoring, spec.spectrum, spec.peak_memory)
@@ -96,6 +98,11 @@ class _DatasetPlan:
         return datasets is None or any(map(self._dataset.answers_to, datasets))
 
     def _add_conditions(self, attack: AttackChoice) -> None:
+        if self._task == "graph" and attack.spec.threat is None:  # no other threat applies
+            attack = replace(attack, threat="evasion")
+        if self._task != "graph" and not self._dataset.spec.optional:
+            with self._benchmark.file.at(*self._place_of(attack)):
+                require_targets(attack.threat_words[0])
         for ratio, words in attack.budgets:
             condition = _AttackAtBudget(attack.name, ratio, words.get("flips_per_target"))
             self._words[condition] = words
@@ -107,7 +114,7 @@ class _DatasetPlan:
                 )
 
     def _place_of(self, attack: AttackChoice) -> tuple[str, int]:
-        return "attacks", self._benchmark.attacks.index(attack)
+        return "attacks", [each.spec for each in self._benchmark.attacks].index(attack.spec)
 
     def _ratios_of(self, name: str) -> list[float]:
         return [c.ratio for c in self._attacks if c.attack == name and c.ratio is not None]

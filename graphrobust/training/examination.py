@@ -77,7 +77,8 @@ def examine(
     Of a model that votes or is smoothed, it is the model inside that is examined.
     """
     examiner = _Examiner(trained, view(graph, "test"), device)
-    if not examiner.is_given_values:
+    # A collection keeps its edges' values unasked, and no model can have stored those of a batch.
+    if not examiner.is_given_values or graph.task == "graph":
         changes = [kind for kind in changes if kind != EDGE_VALUES]
     findings = []
     if isinstance(examiner.model, UserModel):  # the contract tests hold the built-in ones to this

@@ -43,6 +43,7 @@ from graphrobust.training.defence import Defence
 from graphrobust.training.graph_checks import graph_parts, meanings, require_nothing_dropped
 from graphrobust.training.imported_weights import labels_as_outputs, report_outputs
 from graphrobust.training.info import TrainingInfo
+from graphrobust.training.mini_batches import known_graphs
 from graphrobust.training.restoring import restore_model
 from graphrobust.training.trainer import FinalCheck, Supervision
 from graphrobust.training.weights import ModuleWeights, copy_weights, load_weights
@@ -227,7 +228,8 @@ class Fitter:
             started = time.perf_counter()
             epochs, check = 0, None
             if is_given:
-                model.to(device).begin_training(*tensors_of(view(graph, "train"), device))
+                seen = view(graph, "train")
+                model.to(device).scoring(seen.items).begin_training(*tensors_of(seen, device))
             else:
                 self._first_weights(model)
                 with blaming_unset(entry.name, model.owner) if is_users else nullcontext():
@@ -322,7 +324,10 @@ def _run_procedure(
         is_lazy = inputs.features.can_stay_unformed
     formation = Formation()
     given = inputs.features.lazy(formation) if is_lazy else inputs.features.dense()
-    data = _with_labels(as_data(given, inputs, entry.graph_input).clone(), graph, device)
+    if graph.task == "graph":
+        data = known_graphs(graph, device)
+    else:
+        data = _with_labels(as_data(given, inputs, entry.graph_input).clone(), graph, device)
 
     before = copy_weights(module)
     result = entry.procedure.load()(module.train(), data, seed, **entry.procedure_arguments(params))

@@ -236,7 +236,7 @@ class Trainer:
 
 def class_weights(model: Model, params: Mapping[str, Any], graph: Graph) -> list[float] | None:
     """Balanced weights are scikit-learn's: inverse to the classes' sizes in the training set."""
-    weights = _setting(model, params, CLASS_WEIGHTS)
+    weights = setting(model, params, CLASS_WEIGHTS)
     if weights == "balanced":
         sizes = task_of(graph).class_sizes("train")
         return (sizes.sum() / (len(sizes) * sizes.clip(min=1))).tolist()
@@ -250,13 +250,13 @@ def class_weights(model: Model, params: Mapping[str, Any], graph: Graph) -> list
 
 def stopping_metric(model: Model, params: Mapping[str, Any], graph: Graph) -> Metric | None:
     """None stands for the loss. A metric of one class is of the rarest in the training set."""
-    name = _setting(model, params, STOP_ON)
+    name = setting(model, params, STOP_ON)
     if name == "loss":
         return None
     return Metric(name, positive=task_of(graph).rarest_class())
 
 
-def _setting(model: Model, params: Mapping[str, Any], param: Param) -> Any:
+def setting(model: Model, params: Mapping[str, Any], param: Param) -> Any:
     """A value arrives unchecked if a user's constructor has an argument of the same name."""
     value = params.get(param.name, param.default)
     try:

@@ -23,8 +23,9 @@ from graphrobust.verdicts.grid import Budget
 from graphrobust.verdicts.records import Record
 
 RATIOS = (0.02, 0.05, 0.1, 0.15)
+FLIPS_PER_GRAPH = (1, 2, 3)  # those ratios of a molecule's edges are mostly less than one flip
 
-_OWN_BUDGETS = ("target_nodes", "feature_budget", *BY_NODE)
+_OWN_BUDGETS = ("target_nodes", "flips_per_target", "feature_budget", *BY_NODE)
 
 
 class AuditLevel(NamedTuple):
@@ -44,7 +45,8 @@ class AuditLevel(NamedTuple):
 
     @property
     def separate(self) -> bool:
-        return self.per_target is not None and "joint" not in self.words
+        has_targets = "target_nodes" in self.words
+        return has_targets and self.per_target is not None and "joint" not in self.words
 
     @property
     def size(self) -> Budget:
@@ -58,6 +60,11 @@ class AuditLevel(NamedTuple):
         threat_model = as_recorded(self.words)
         return Record(ratio=self.ratio, threat_model=threat_model, flips_per_target=self.per_target)
 
+    def in_a_collection(self) -> "AuditLevel":
+        """Whose graphs are apart already, so that no target needs a copy."""
+        joint = {"joint": True} if "target_nodes" in self.words else {}
+        return AuditLevel(self.ratio, {**self.words, **joint})
+
     def with_flips(self, count: int) -> "AuditLevel":
         return AuditLevel(None, {**self.words, "flips_per_target": count})
 
@@ -69,15 +76,22 @@ def rising(levels: Sequence[AuditLevel]) -> list[AuditLevel]:
 
 
 def levels_of(
-    ratios: Sequence[Any], counts: Sequence[Any], given: Words, min_flips: int | None = None
+    ratios: Sequence[Any],
+    counts: Sequence[Any],
+    given: Words,
+    min_flips: int | None = None,
+    of_graphs: bool = False,
 ) -> list[AuditLevel]:
     """An audit's levels, rising.
 
     From the user's ratios, flips per target and other words. Any of them may be empty.
+    `of_graphs` says that they are for a collection.
     """
     has_targets = given.get("target_nodes") is not None
-    if min_flips is not None and has_targets and not (counts or ratios):
+    if min_flips is not None and (has_targets or of_graphs) and not (counts or ratios):
         counts = [max(min_flips - 1, 1)]  # the budget that decides the gate
+    if of_graphs and not (counts or ratios):
+        counts = FLIPS_PER_GRAPH
     every = [checked_words({**given, "flips_per_target": count}) for count in counts or [None]]
     sizes: list[float | None] = [AUDIT_RATIO.check(ratio) for ratio in ratios]
     if not sizes:
@@ -88,8 +102,8 @@ def levels_of(
     )
     if not levels:
         raise InputError("--flips-per-target 0 leaves nothing to audit. Raise it.")
-    _require_counted(levels, min_flips)
-    return levels
+    _require_counted(levels, min_flips, of_graphs)
+    return [each.in_a_collection() for each in levels] if of_graphs else levels
 
 
 def require_scorable(level: AuditLevel, metric: str) -> None:
@@ -100,11 +114,11 @@ def require_scorable(level: AuditLevel, metric: str) -> None:
         )
 
 
-def _require_counted(levels: Sequence[AuditLevel], min_flips: int | None) -> None:
+def _require_counted(levels: Sequence[AuditLevel], min_flips: int | None, of_graphs: bool) -> None:
     """That the audit can show whether a target needs `min_flips`."""
     if min_flips is None:
         return
-    if not levels[-1].separate:
+    if not (levels[-1].separate or of_graphs):
         raise InputError(
             "--min-flips tests each target on its own copy of the graph. "
             "Give --target-nodes, and neither --ratio nor --joint."

@@ -6,6 +6,7 @@ from itertools import count
 from typing import Any, ClassVar, NamedTuple
 
 from graphrobust.attacks import ATTACKS, AttackEntry
+from graphrobust.graphs.items import TITLES
 from graphrobust.graphs.perturbation import THREATS
 from graphrobust.graphs.threat_model import Words, flag
 from graphrobust.models.entry import ModelEntry, UserEntry
@@ -85,7 +86,8 @@ class Reach:
     """What is known of the model and the graph before the audit.
 
     `has_propagation` says whether Metattack can be aimed at it, and `typed` whether the graph has
-    node types and relations. Only the examination can tell that it `is_random`.
+    node types and relations. Only the examination can tell that it `is_random`. `task` is
+    the graph's.
     """
 
     uses_edges: bool = True
@@ -95,6 +97,7 @@ class Reach:
     inductive: bool = False
     typed: bool = False
     is_random: bool = False
+    task: str = "node"
 
 
 @dataclass(frozen=True)
@@ -148,6 +151,7 @@ class Suite:
         """Those that can honour the threat model. A user's choice is refused, not left out."""
         words = words or {}
         for entry in self.own:
+            entry.require_task(reach.task, ATTACKS.builtin.values())
             if reach.typed:
                 entry.require_types(ATTACKS.builtin.values())
             entry.require_applicable(words, ATTACKS.builtin.values())
@@ -174,7 +178,12 @@ class Suite:
         members = [builtin_member("random", "blind"), *own]
         if not (reach.uses_edges or "feature_budget" in words):
             return members
-        if "flips_per_target" in words:  # PRBCD would take all of its steps for each target
+        if (
+            reach.task == "graph"
+        ):  # each graph gets the worst of all, and a surrogate would add little
+            members += [builtin_member("grbcd", "adaptive")] * reach.has_gradient
+            members = [*map(_leading, members)]
+        elif "flips_per_target" in words:  # PRBCD would take all of its steps for each target
             members.append(_leading(builtin_member("nettack", "transfer")))
         elif reach.has_gradient and reach.uses_edges:
             members.append(builtin_member("prbcd", "transfer", steps=steps))
@@ -290,6 +299,8 @@ def suite_for(
 
 
 def _objection(entry: AttackEntry, reach: Reach, words: Words) -> str | None:
+    if reach.task not in entry.served:
+        return f"does not apply to {TITLES[reach.task]}"
     if reach.typed and not entry.knows_types:
         return "cannot keep to the graph's node types and relations"
     refused = entry.unhonoured(words)

@@ -10,6 +10,7 @@ from typing import Any, Literal, dataclass_transform
 from typing_extensions import TypedDict
 
 RECORD_VERSION = 1
+ANY_DEGREE = "any"  # the one band of whole graphs in `flips_by_degree`
 
 RecordKind = Literal[
     "graph",
@@ -103,6 +104,7 @@ class GraphKeys(KeyGroup):
     dataset: str = key("The dataset's name.", "")
     task: str = key("What is predicted: `node`, `graph`, `link` or `edge`.", "node")
     split_seed: int = key("The seed of the split, and of a synthetic graph.", 0)
+    graphs: int | None = key("In a collection: the number of graphs. The next two are totals.")
     nodes: int = key("The number of nodes.", 0)
     edges: int = key("The number of undirected edges. With types, those of all relations.", 0)
     node_types: dict[str, int] = key("With types: the number of nodes of each.", dict)
@@ -143,6 +145,7 @@ class AttackKeys(KeyGroup):
     levelled_off: bool | None = key(
         "Whether more effort would gain little: in an audit, whether the last doublings did."
     )
+    exact: bool = key("Whether every allowed attack was tried, so that none is stronger.", False)
     attack_seconds: float | None = key("How long the attack took.")
     model_calls: int | None = key(
         "How often the attack ran the model under test. In an audit, all of its attacks together."
@@ -255,6 +258,7 @@ class AuditKeys(KeyGroup):
     left_out: list[str] = key("The attacks that could not honour the threat model, and why.", list)
     fewest_flips: list[Json] = key("For each target, the fewest flips found to turn it.", list)
     flips_by_degree: list[Json] = key("Those counts for each band of the targets' degrees.", list)
+    turned_graphs: list[Json] = key("In a collection: a few that were turned, to draw.", list)
     plot: str | None = key("The file of the plot.")
     results: str | None = key("The folder that has each attack's own record and graph.")
 

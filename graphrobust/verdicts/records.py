@@ -200,6 +200,8 @@ def graph_fields(graph: "Graph", tested: "TrainedModel | None" = None) -> Record
         graph_params=graph.origin.settings,
         default_graph=graph.origin.default_graph,
     )
+    if graph.task == "graph":
+        fields |= Record(graphs=len(graph.y))
     if (arcs := graph.clean.arcs if graph.schema else None) and arcs.schema:
         names, edges = arcs.schema.metadata[0], len(arcs.edges)
         sizes = {name: len(arcs.nodes_of(number)) for number, name in enumerate(names)}
@@ -238,6 +240,7 @@ def graph_fields(graph: "Graph", tested: "TrainedModel | None" = None) -> Record
         victim=attack.victim,
         knows_test_labels=attack.knows_test_labels,
         levelled_off=attack.levelled_off,
+        exact=attack.exact and not aimed_elsewhere,
         attack_seconds=attack.seconds,
         model_calls=attack.model_calls,
     )
@@ -269,9 +272,9 @@ def _threat_fields(graph: "Graph") -> Record:
         words["controlled_direction"] = threat_model.controlled_direction
     fields = Record(threat_model=words)
     if threat_model.targets:
-        fields |= Record(
-            targets=len(threat_model.targets), flips_per_target=threat_model.flips_per_target
-        )
+        fields |= Record(targets=len(threat_model.targets))
+    if threat_model.targets or threat_model.flips_per_target is not None:
+        fields |= Record(flips_per_target=threat_model.flips_per_target)
     if threat_model.feature_budget:
         fields |= Record(edits=graph.perturbation.edits.count)
     return fields

@@ -1,6 +1,8 @@
 """`graphrobust audit`: each model's worst case at each budget."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from rich.console import Group
@@ -10,9 +12,11 @@ from graphrobust.cli.flags import require_one_record, threat_words
 from graphrobust.cli.inputs import ModelInput, model_inputs
 from graphrobust.cli.output import Output, say
 from graphrobust.cli.tables import cell, grid, heading, percent, warning_codes
+from graphrobust.data.sources import task_in
+from graphrobust.graphs.items import NOUNS
 from graphrobust.graphs.threat_model import WORDS
 from graphrobust.metrics.metric import mlp_in
-from graphrobust.reports.audit import UPPER_BOUND, advice, budget_of, shown_score
+from graphrobust.reports.audit import advice, bound_of, budget_of, shown_score
 from graphrobust.reports.captions import threat_caption
 from graphrobust.support.options import SCORING
 from graphrobust.verdicts.audit_budgets import levels_of
@@ -42,9 +46,10 @@ def main(
 
     inputs = model_inputs(checkpoint, graph, model)
     require_one_record({"--plot": options["plot"]}, len(inputs))
-    with output.records(len(inputs) * len(unmeasured(Record())), _tables):
-        for given in inputs:
-            output.attempt(unmeasured(given.record), results(given))
+    planned = [unmeasured(_with_task(given)) for given in inputs]
+    with output.records(sum(map(len, planned)), _tables):
+        for given, records in zip(inputs, planned, strict=True):
+            output.attempt(records, results(given))
 
 
 def planned_records(options: Mapping[str, Any]) -> Callable[[Record], list[Record]]:
@@ -54,14 +59,24 @@ def planned_records(options: Mapping[str, Any]) -> Callable[[Record], list[Recor
     limits = Limits(scoring.metric, **gates)
     words = threat_words({word: options[word] for word in WORDS})[0]
     counts = options["flips_per_target"] or ()
-    levels = levels_of(options["ratio"] or (), counts, words, limits.min_flips)
+    levels_for = partial(levels_of, options["ratio"] or (), counts, words, limits.min_flips)
+    levels_for(of_graphs=True)  # what suits no graph is refused before any is read
     kind = Record(record_kind="audit")
-    return lambda given: [limits.unmeasured(given) | kind | level.place for level in levels]
+    return lambda given: [
+        limits.unmeasured(given) | kind | level.place
+        for level in levels_for(of_graphs=given.task == "graph")
+    ]
+
+
+def _with_task(given: ModelInput) -> Record:
+    """A collection has other budgets, and a file's record does not yet say that it is one."""
+    source = given.dataset or (given.record.graph and Path(given.record.graph))
+    return given.record | Record(task=task_in(source)) if source else given.record
 
 
 def _tables(records: Sequence[Record]) -> Any:
     audits = grouped(records, lambda record: record.results).values()
-    return Group(*(part for own in audits for part in _summary(own)), UPPER_BOUND)
+    return Group(*(part for own in audits for part in _summary(own)), bound_of(records))
 
 
 def _summary(records: Sequence[Record]) -> Iterator[Any]:
@@ -88,9 +103,10 @@ def _summary(records: Sequence[Record]) -> Iterator[Any]:
             "flips per target": record.flips_per_target,
             f"worst {metric}": None if record.score(metric) is None else shown_score(record),
             "attack": record.attack_name,
-            "reads the test nodes' true labels": record.knows_test_labels,
+            f"reads the test {NOUNS[record.task]}s' true labels": record.knows_test_labels,
             "levelled off": record.levelled_off,
             "last doubling": percent(record.doubling_gain),
+            "exact": record.exact or None,
             "warnings": warning_codes(record),
             "passed": record.passed,
             "reason": record.reason,

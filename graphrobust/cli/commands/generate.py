@@ -25,7 +25,7 @@ def main(output: Output, seed: Sequence[int], out: Path, **options: Any) -> None
 def _table(records: Sequence[Record]) -> Any:
     rows = [
         {
-            **record.only(["nodes", "edges", "features", "classes"]).to_dict(),
+            **record.only(["graphs", "nodes", "edges", "features", "classes"]).to_dict(),
             "types": record.node_types or None,
             "relations": record.relation_edges or None,
             "split": record.graph_params.get("split"),

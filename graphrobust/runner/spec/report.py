@@ -22,7 +22,7 @@ TABLE_KINDS = (
     "filters",
     "settings",
 )
-FIGURE_KINDS = ("scores", "adaptive", "sweep", "certificates", "filters", "labels")
+FIGURE_KINDS = ("scores", "adaptive", "sweep", "certificates", "filters", "labels", "turned")
 
 _SPREADS = {"std": "sd", "stdev": "sd", "interval": "ci", "ci95": "ci"}
 
