@@ -24,7 +24,7 @@ import graphrobust
 from benchmarks.measure import duration, print_row
 from graphrobust import Graph, TrainedModel
 
-BUDGETS = {"proteins": (1, 3), "nci1": (1, 2)}
+BUDGETS = {"proteins": (1, 3), "nci1": (2,)}
 BLOCK_SIZE = 2000  # for each graph
 GIN_SEEDS = (15, 26, 37)
 GIN_EPOCHS = 100

@@ -103,11 +103,13 @@ class AuditPlan:
         levels: Sequence[AuditLevel],
         measures: Measures,
         time_limit: float | None,
+        task: str,
     ) -> "AuditPlan":
         """Of a model that has not been trained yet."""
-        reach = Reach(uses_edges=target.place.model != FLOOR_MODEL)
+        reach = Reach(uses_edges=target.place.model != FLOOR_MODEL, task=task)
+        levels = [level.in_a_collection() for level in levels] if task == "graph" else levels
         if suite.threat == "poisoning":
-            reach = poisoning_reach(target.fit.recipe.entry())
+            reach = replace(poisoning_reach(target.fit.recipe.entry()), task=task)
         return AuditPlan(target, suite, reach, levels, measures, time_limit)
 
     @cached_property

@@ -178,7 +178,9 @@ class _DatasetPlan:
             AuditLevel(c.ratio, words) for c, words in self._words.items() if c.attack == name
         ]
         measures = self._measures_of(target.fit, audit.metric)
-        return AuditPlan.in_a_spec(target, audit.audit, levels, measures, audit.time_limit)
+        return AuditPlan.in_a_spec(
+            target, audit.audit, levels, measures, audit.time_limit, self._task
+        )
 
     def _make_clean(self, seed: int) -> StepOutput:
         dataset = self._dataset
