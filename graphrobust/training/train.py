@@ -2,15 +2,17 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graphrobust.data.graph import Graph, as_graph
+from graphrobust.metrics.metric import metric_name
 from graphrobust.metrics.thresholds import ThresholdRule
 from graphrobust.models import model_entry
 from graphrobust.models.base import EDGES
-from graphrobust.models.entry import ModelEntry, UserEntry
-from graphrobust.models.hardening import Hardening
+from graphrobust.models.entry import CLASS_WEIGHTS, ModelEntry, UserEntry
+from graphrobust.models.hardening import ADVERSARIAL, START, Hardening
 from graphrobust.support.errors import InputError, NotApplicableError, WorkError
 from graphrobust.support.files import PathLike
 from graphrobust.support.options import SEED
@@ -18,7 +20,8 @@ from graphrobust.support.params import checked
 from graphrobust.support.progress import track
 from graphrobust.support.registry import route_to
 from graphrobust.tasks import task_of
-from graphrobust.training.checkpoint import TrainedModel
+from graphrobust.training.carrying_over import class_weights_of
+from graphrobust.training.checkpoint import TrainedModel, is_checkpoint, load_checkpoint
 from graphrobust.training.fitter import Fitter
 from graphrobust.training.graph_checks import copies_digest
 from graphrobust.training.imported_weights import given_weights, require_fair_test
@@ -32,6 +35,9 @@ if TYPE_CHECKING:
     from torch_geometric.data import Data
 
 log = logging.getLogger(__name__)
+
+# Trained weights need smaller steps and fewer epochs than drawn ones, and no warming up.
+_GOING_ON = {"lr": 0.005, "epochs": 60, "patience": 20, "warm_up": 0, "margin_loss": False}
 
 
 def train(
@@ -51,6 +57,7 @@ def train(
     trained_on_split: bool = False,
     trained_on_poisoned: bool = False,
     harden: str | None = None,
+    metric: str | None = None,
     positive: str | int | None = None,
     threshold: float | None = None,
     at_precision: float | None = None,
@@ -67,7 +74,7 @@ def train(
         tune: A list of values for each setting that validation is to choose, or "default" for
             the model's own grid. By default nothing is tuned.
         weights: Trained weights, as a file, a state dict or a `TrainedModel`. With them nothing
-            is fitted. By default there are none.
+            is fitted, unless adversarial training goes on from them. By default there are none.
         cache: A dict, at first empty. Calls that share one never fit the same named model twice.
             By default there is none.
         procedure: Your own training, as a function of (model, data, seed) or "file.py:name". By
@@ -87,26 +94,19 @@ def train(
     """
     graph = as_graph(graph)
     entry = model_entry(model, procedure, graph_input, Hardening.asked_for(harden, threat_model))
+    rule = ThresholdRule.of(positive, threshold, at_precision)
+    entry = _aimed(entry, graph, metric, positive, rule)
+    if weights is not None and entry.hardening and entry.hardening.method == ADVERSARIAL:
+        claims = {"trained_on_split": trained_on_split, "trained_on_poisoned": trained_on_poisoned}
+        run_seed = graph.seed if seed is None else SEED.check(seed)
+        fitter = Fitter(graph.for_training, entry, run_seed, device, threads)
+        return _hardened_from(weights, graph, fitter, params, tune, rule, claims)
     if isinstance(tune, Mapping):
         tune = route_to(entry, tune)
     points = candidates(entry, route_to(entry, params), tune)
     entry.require_applicable(graph, graph.threat)
     if entry.comes_trained(points[0]):
         entry, weights = _without_training(entry, points[0], weights)
-    rule = ThresholdRule.of(positive, threshold, at_precision)
-    if rule:
-        positive_of(rule, graph)
-    elif positive is not None:
-        raise InputError(
-            "--positive names the class of the model's threshold. Add --threshold or "
-            "--at-precision. For monotone's own class, write --set positive=CLASS."
-        )
-
-    def decided(trained: TrainedModel) -> TrainedModel:
-        if rule is None:
-            return trained
-        return with_threshold(trained, graph.for_training, rule, device, threads)
-
     run_seed = graph.seed if seed is None else SEED.check(seed)
     fitter = Fitter(graph.for_training, entry, run_seed, device, threads, cache)
     fits_copies = graph.separate and graph.threat == "poisoning"
@@ -130,10 +130,10 @@ def train(
                 answers = first_answers(adopted, graph.for_training)
                 adopted = replace(adopted, info=replace(adopted.info, answers=answers))
         adopted = replace(adopted, info=replace(adopted.info, threshold=own, **stated))  # type: ignore[arg-type]
-        return decided(_examined(adopted, graph, fitter))
+        return _decided(_examined(adopted, graph, fitter), fitter, rule)
     for name in filter(stated.get, stated):
         raise InputError(f"{name} is a statement about given weights. Give them, or leave it out.")
-    trained = decided(_examined(_best_of(fitter, points), graph, fitter))
+    trained = _decided(_examined(_best_of(fitter, points), graph, fitter), fitter, rule)
     if fits_copies:
         return _with_copies(trained, graph, fitter)
     if not clean_twin:
@@ -166,6 +166,74 @@ def with_clean_twin(
         raise InputError(f"The clean twin needs the procedure {info.procedure}. Name it again.")
     twin = Fitter(graph.clean, entry, info.seed, device, threads, cache).fit(info.params)
     return replace(trained, twin_weights=twin.weights)
+
+
+def _aimed(
+    entry: ModelEntry, graph: Graph, metric: str | None, positive: Any, rule: ThresholdRule | None
+) -> ModelEntry:
+    """Adversarial training gets the metric and the threshold. Words without a use are refused."""
+    if rule:
+        positive_of(rule, graph)
+    if not (entry.hardening and entry.hardening.method == ADVERSARIAL):
+        if metric is not None:
+            raise InputError(
+                "--metric states what adversarial training is to keep up. Add --harden "
+                "adversarial, or for a plain training write --set stop_on=METRIC."
+            )
+        if positive is not None and rule is None:
+            raise InputError(
+                "--positive names the class of the model's threshold. Add --threshold or "
+                "--at-precision. For monotone's own class, write --set positive=CLASS."
+            )
+        return entry
+    aim = asdict(rule) if rule else {"positive": None if positive is None else str(positive)}
+    return entry.hardened_by(entry.hardening.aimed_at(metric=metric and metric_name(metric), **aim))
+
+
+def _decided(trained: TrainedModel, fitter: Fitter, rule: ThresholdRule | None) -> TrainedModel:
+    """With the rule's threshold, unless the training has chosen one."""
+    hardening = fitter.entry.hardening
+    if rule is None or (hardening and hardening.chooses_threshold):
+        return trained
+    return with_threshold(trained, fitter.graph, rule, fitter.device, fitter.threads)
+
+
+def _hardened_from(
+    weights: Any,
+    graph: Graph,
+    fitter: Fitter,
+    params: Mapping[str, Any] | None,
+    tune: Tune,
+    rule: ThresholdRule | None,
+    claims: Mapping[str, Any],
+) -> TrainedModel:
+    """Adversarial training that goes on from these weights, with their class weights."""
+    entry, runtime = fitter.entry, (fitter.device, fitter.threads)
+    assert entry.hardening
+    given, plain = route_to(entry, params), entry.hardened_by(None)
+    if isinstance(tune, Mapping):
+        tune = route_to(entry, tune)
+    candidates(entry, given, tune)
+    if graph.threat == "poisoning":
+        raise NotApplicableError("Adversarial training from --weights needs the clean graph.")
+    if isinstance(weights, str | Path) and is_checkpoint(weights):
+        weights = load_checkpoint(weights)
+    own = {key: value for key, value in given.items() if key not in entry.hardening.entry.keys}
+    where: dict[str, Any] = {"seed": fitter.seed, "device": runtime[0], "threads": runtime[1]}
+    start = train(graph, plain, params=own, weights=weights, **claims, **where)
+    defaults: dict[str, Any] = dict(_GOING_ON)
+    if CLASS_WEIGHTS.name not in given:
+        defaults[CLASS_WEIGHTS.name] = class_weights_of(start, weights, fitter.graph, *runtime)
+    # A setting that the user's constructor takes too would build another model.
+    taken = {*entry.model_arguments(defaults), *(tune if isinstance(tune, Mapping) else ())}
+    given = {key: v for key, v in defaults.items() if v is not None and key not in taken} | given
+    against = {**entry.hardening.against, START: start.digest}
+    entry = entry.hardened_by(replace(entry.hardening, against=against))
+    fitter = replace(fitter, entry=entry, class_outputs=start.info.class_outputs, start=start)
+    trained = _examined(_best_of(fitter, candidates(entry, given, tune)), graph, fitter)
+    if rule is None and start.info.threshold:
+        rule = start.info.threshold.rule
+    return _decided(trained, fitter, rule)
 
 
 def _without_training(

@@ -4,11 +4,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.linear_model import LogisticRegression
 
 import graphrobust
 from graphrobust import InputError
-from graphrobust.defences.adversarial import Adversary
+from graphrobust.defences.adversarial import AdversarialTrainer, Adversary
 from graphrobust.graphs.views import view
+from graphrobust.training.carrying_over import class_weights_of
 from graphrobust.training.model_under_test import ModelUnderTest
 from tests.attacks.search.support import PlainGCN, Sage
 from tests.helpers import CPU, cli, dense, with_shuffled_test_labels
@@ -103,3 +105,68 @@ def test_what_adversarial_training_cannot_do_is_refused():
     ):
         with pytest.raises(InputError, match=message):
             hardened(**words)
+
+
+FRAUD = {"controlled": "1", "controlled_budget": 2, "flips": "add", "positive": 1}
+GOING_ON = {"harden": "adversarial", "trained_on_split": True, "metric": "recall", **FRAUD}
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    return graphrobust.train(GRAPH, Sage, params={"epochs": 30, "class_weights": [1, 4]})
+
+
+def test_it_goes_on_from_given_weights_with_their_class_weights_and_precision(shipped):
+    params = {"epochs": 1, "attack_steps": 2, "lr": 1e-9}
+    fit = graphrobust.train(GRAPH, Sage, weights=shipped, params=params, **GOING_ON)
+    np.testing.assert_allclose(fit.scores(GRAPH), shipped.scores(GRAPH), atol=1e-4)
+    assert fit.info.params["class_weights"] == [1, 4]
+    assert fit.info.trained_against["aim"] == {"metric": "recall", "positive": "1"}
+    seen = view(GRAPH, "val")
+    before = ModelUnderTest(shipped, CPU).outputs(seen)[seen.targets].argmax(1) == 1
+    assert fit.info.threshold.at_precision == seen.labels[before].mean()
+    with pytest.raises(InputError, match="trained elsewhere"):
+        graphrobust.audit(fit, GRAPH, threat="poisoning", ratio=0.1)
+
+
+def test_the_class_weights_of_a_state_dict_show_in_its_outputs():
+    graph = graphrobust.generate(nodes=400, features=2, split="80/10/10", seed=1)
+    x, y = graph.x[graph.split.train], graph.y[graph.split.train]
+    peer = LogisticRegression(class_weight={0: 1, 1: 5}, tol=1e-8).fit(x, y)
+    start = graphrobust.train(
+        graph, lambda x, edge_index: peer.predict_proba(x), trained_on_split=True
+    )
+    assert class_weights_of(start, None, graph, "cpu", None) in ([1, 5], [0.2, 1])
+
+
+def test_a_model_that_ends_worse_than_it_started_is_failed_work(shipped, monkeypatch):
+    """Here each epoch unlearns the classes."""
+    monkeypatch.setattr(AdversarialTrainer, "loss_on", lambda _, own: lambda z: -own.loss(z))
+    GRAPH.save("graph.npz")
+    shipped.save("shipped.safetensors")
+    run = cli(
+        "train graph.npz --model tests.attacks.search.support:Sage --weights shipped.safetensors "
+        f"--trained-on-split {FLAGS} --set lr=1 --ratio 0.01 --metric roc_auc"
+    )
+    assert run.code == 3 and "made the model worse" in run.records[0]["reason"]
+    assert not list(Path().glob("graphrobust-out/*.safetensors"))
+
+
+def test_a_spec_trains_for_its_metric_and_the_model_keeps_its_own_threshold(without_figures):
+    model = {"model": "gcn", "harden": "adversarial", "params": QUICK, "at_precision": 0.6}
+    spec = {"datasets": GRAPH, "models": model, "metric": "recall", "positive": 1, "threshold": 0.9}
+    (cell,) = graphrobust.run(spec, out="results")
+    assert cell["trained_against"]["aim"] == {
+        "at_precision": 0.6,
+        "metric": "recall",
+        "positive": "1",
+    }
+    assert cell["threshold"] == graphrobust.load(cell["checkpoint"]).info.threshold.probability
+
+
+def test_a_model_without_edges_is_immune_and_scores_its_own_floor(shipped):
+    fit = graphrobust.train(GRAPH, Sage, weights=shipped, harden="no-edges", trained_on_split=True)
+    attacked = graphrobust.attack(GRAPH, "search", ratio=0.1, victim=fit, params={"passes": 3})
+    record = graphrobust.measure(fit, attacked, max_drop=0)
+    assert record["passed"]
+    assert record["accuracy"] == graphrobust.evaluate(shipped, attacked).edgeless_accuracy

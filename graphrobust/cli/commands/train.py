@@ -13,7 +13,7 @@ from graphrobust.compute.runtime import check_runtime
 from graphrobust.graphs.threat_model import WORDS
 from graphrobust.models import model_entry
 from graphrobust.models.entry import TRAINER, ModelEntry
-from graphrobust.models.hardening import Hardening
+from graphrobust.models.hardening import ADVERSARIAL, Hardening
 from graphrobust.support.cache_keys import cache_key
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import portable
@@ -46,7 +46,7 @@ def main(
     settings = route(assignments("--set", params), entries)
     grids = _tuning_grids(tune or (), entries, settings)
     if weights:
-        _require_one_model_without_training(settings)
+        _require_one_model(settings, goes_on=bool(hardening and hardening.method == ADVERSARIAL))
     for name, entry in entries.items():
         if entry.comes_trained(settings[name]):
             _require_no_training(f"{name} is already trained", settings[name])
@@ -101,11 +101,12 @@ def _tuning_grids(
     return grids
 
 
-def _require_one_model_without_training(given: Mapping[str, Mapping[str, str]]) -> None:
+def _require_one_model(given: Mapping[str, Mapping[str, str]], goes_on: bool) -> None:
     if len(given) > 1:
         raise InputError("--weights belongs to one model. Give one --model.")
     (params,) = given.values()
-    _require_no_training("With --weights nothing is fitted", params)
+    if not goes_on:
+        _require_no_training("With --weights nothing is fitted", params)
 
 
 def _require_no_training(reason: str, params: Mapping[str, str]) -> None:
