@@ -12,13 +12,13 @@ from graphrobust.support.version import __version__
 
 if TYPE_CHECKING:
     from graphrobust.analysis.evaluation import Evaluation
-    from graphrobust.api import attack, audit, certify, evaluate, load, measure, report, run
+    from graphrobust.api import attack, audit, certify, evaluate, load, measure, remedy, report, run
     from graphrobust.attacks.adopt import adopt
     from graphrobust.attacks.task import AttackTask, Found
     from graphrobust.data.export import export
     from graphrobust.data.graph import Graph, generate
     from graphrobust.graphs.features import Edits
-    from graphrobust.reports.api_results import AuditResult, CertifyResult, RunResult
+    from graphrobust.reports.api_results import AuditResult, CertifyResult, RemedyResult, RunResult
     from graphrobust.training.checkpoint import TrainedModel
     from graphrobust.training.train import train
 
@@ -33,6 +33,7 @@ __all__ = [
     "GraphrobustError",
     "InputError",
     "NotApplicableError",
+    "RemedyResult",
     "RunResult",
     "TrainedModel",
     "WorkError",
@@ -46,6 +47,7 @@ __all__ = [
     "generate",
     "load",
     "measure",
+    "remedy",
     "report",
     "run",
     "train",
@@ -59,6 +61,7 @@ _HOMES = {
     "Evaluation": "analysis.evaluation",
     "Found": "attacks.task",
     "Graph": "data.graph",
+    "RemedyResult": "reports.api_results",
     "RunResult": "reports.api_results",
     "TrainedModel": "training.checkpoint",
     "adopt": "attacks.adopt",
@@ -70,6 +73,7 @@ _HOMES = {
     "generate": "data.graph",
     "load": "api",
     "measure": "api",
+    "remedy": "api",
     "report": "api",
     "run": "api",
     "train": "training.train",

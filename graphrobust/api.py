@@ -17,7 +17,7 @@ from graphrobust.attacks.run import attack_series
 from graphrobust.compute.runtime import Runtime
 from graphrobust.data.graph import Graph, as_graph, load_graph
 from graphrobust.graphs.threat_model import WORDS
-from graphrobust.reports.api_results import AuditResult, CertifyResult, RunResult
+from graphrobust.reports.api_results import AuditResult, CertifyResult, RemedyResult, RunResult
 from graphrobust.reports.formats import formats_for, reserve_report, write_report
 from graphrobust.reports.report import Report, artefacts_of
 from graphrobust.runner.audit_run import PLOT, Audit
@@ -29,11 +29,20 @@ from graphrobust.runner.spec.schema import KEYS, find_spec
 from graphrobust.runner.spec_gates import apply_gates, foreseen_misses
 from graphrobust.runner.spec_run import Run
 from graphrobust.support.cache_keys import cache_key
-from graphrobust.support.errors import InputError
+from graphrobust.support.errors import InputError, choose
 from graphrobust.support.exits import exits_as_failures
 from graphrobust.support.files import PathLike, readable_name, require_writable
 from graphrobust.support.option_names import spelt_as
-from graphrobust.support.options import CONFIDENCE, DEFAULT_OUT, HOPS, RADIUS, SAMPLES, SEED
+from graphrobust.support.options import (
+    CONFIDENCE,
+    DEFAULT_OUT,
+    HOPS,
+    RADIUS,
+    REMEDY_OUT,
+    SAMPLES,
+    SCORING,
+    SEED,
+)
 from graphrobust.support.overwriting import guarding_files, reserve
 from graphrobust.verdicts.audit_budgets import levels_of
 from graphrobust.verdicts.audit_suite import suite_for
@@ -289,37 +298,110 @@ def audit(
         >>> worst["accuracy"] < worst["clean_accuracy"], worst["audit_suite"]
         (True, 3)
     """
-    words = {word: value for word, value in locals().items() if word in WORDS}
-    from graphrobust.reports.figure_files import reserve_plot
+    options = dict(locals())
     from graphrobust.training.checkpoint import as_trained
 
-    scoring = Scoring.of(metric, positive, threshold, at_precision)
-    limits = Limits(scoring.metric, min_accuracy, max_drop, allow_unspent, min_flips)
-    require_targets_for(metric, target_nodes is not None)
     graph = as_graph(graph)
-    budgets = _listed(ratio), _listed(flips_per_target)
-    levels = levels_of(*budgets, words, limits.min_flips, graph.task == "graph")
-    own = [attack_entry(each) for each in _listed(attacks)]
-    chosen = suite_for(threat, effort, true_labels, own)
-    if min_flips is not None and chosen.threat == "poisoning":
+    planned = _planned_audit(options, graph)
+    findings, folder = planned.of(as_trained(trained), graph)
+    return AuditResult.of(findings, planned.limits, folder, Path(plot or folder / PLOT))
+
+
+@exits_as_failures()
+@guarding_files()
+def remedy(
+    trained: "TrainedModel",
+    graph: "Graph | Data",
+    *,
+    ratio: Iterable[float] | float | None = None,
+    metric: str = "accuracy",
+    positive: str | int | None = None,
+    threshold: float | None = None,
+    at_precision: float | None = None,
+    min_accuracy: float | None = None,
+    max_drop: float | None = None,
+    min_flips: int | None = None,
+    allow_unspent: bool = False,
+    only: Iterable[str] | str = (),
+    time_limit: float | None = None,
+    effort: str | None = None,
+    true_labels: bool | None = None,
+    attacks: Iterable[Attack] | Attack = (),
+    threat: str = "evasion",
+    seed: int | None = None,
+    out: PathLike = REMEDY_OUT,
+    plot: PathLike | None = None,
+    jobs: int = 1,
+    scheduler: str | None = None,
+    device: str = "auto",
+    threads: int | None = None,
+    **threat_model: Any,
+) -> RemedyResult:
+    """Find the model that holds up best under a threat model, audit it, and write it to `out`.
+
+    The candidates are trained without the test nodes and compared on the validation nodes.
+
+    Args:
+        trained: The model that is to be replaced, from `train` or `load`.
+        graph: The clean `Graph`, `Data` or `HeteroData` that it was trained on.
+        attacks: Your own attacks, as names or functions, to join the audits. By default none.
+        **threat_model: What the attacker may do, in the arguments of `audit`: `controlled`,
+            `flips` and the others. By default it may flip any pair.
+
+    Example:
+        >>> graph = graphrobust.generate(nodes=60, features=4, split="40/30/30")
+        >>> trained = graphrobust.train(graph, "gcn")
+        >>> result = graphrobust.remedy(trained, graph, ratio=0.1, effort="quick", only="mlp")
+        >>> [row["name"] for row in result[0]["candidates"]]
+        ['mlp', 'no-edges']
+    """
+    options = {**locals(), **{choose("argument", k, WORDS): v for k, v in threat_model.items()}}
+    from graphrobust.runner.remedy_run import choose_and_audit
+    from graphrobust.training.checkpoint import as_trained
+    from graphrobust.training.shipping import reserve_shipping, ship
+
+    clean = as_graph(graph)
+    planned = _planned_audit(options, clean)
+    reserve_shipping(Path(out))
+    chosen = choose_and_audit(planned, as_trained(trained), clean, _listed(only))
+    figure = Path(plot or chosen.folder / PLOT)
+    audited = AuditResult.of(chosen.findings, planned.limits, chosen.folder, figure)
+    return RemedyResult.of(chosen, audited, *ship(chosen.trained, clean, Path(out)))
+
+
+def _planned_audit(given: Mapping[str, Any], graph: Graph) -> Audit:
+    """From the arguments of `audit`."""
+    from graphrobust.reports.figure_files import reserve_plot
+
+    words = {word: value for word, value in given.items() if word in WORDS}
+    scoring = Scoring.of(**{option.name: given[option.name] for option in SCORING})
+    gates = ("min_accuracy", "max_drop", "allow_unspent", "min_flips")
+    limits = Limits(scoring.metric, *(given[name] for name in gates))
+    require_targets_for(given["metric"], words.get("target_nodes") is not None)
+    counts = _listed(words.get("flips_per_target"))
+    levels = levels_of(
+        _listed(given["ratio"]), counts, words, limits.min_flips, graph.task == "graph"
+    )
+    own = [attack_entry(each) for each in _listed(given["attacks"])]
+    suite = suite_for(given["threat"], given["effort"], given["true_labels"], own)
+    if limits.min_flips is not None and suite.threat == "poisoning":
         raise InputError("Only an evasion audit counts the fewest flips. Use --min-accuracy.")
-    resources = Resources(Runtime(device, threads), jobs, scheduler)
-    planned = Audit(
-        chosen,
+    runtime = Runtime(given["device"], given["threads"])
+    resources = Resources(runtime, given["jobs"], given["scheduler"])
+    if given["plot"] is not None:
+        reserve_plot(Path(given["plot"]))
+    return Audit(
+        suite,
         levels,
         scoring,
-        seed,
-        Path(out),
+        given["seed"],
+        Path(given["out"]),
         resources,
-        procedure,
-        plot is None,
+        given.get("procedure"),
+        given["plot"] is None,
         limits,
-        time_limit,
+        given["time_limit"],
     )
-    if plot is not None:
-        reserve_plot(Path(plot))
-    findings, folder = planned.of(as_trained(trained), graph)
-    return AuditResult.of(findings, limits, folder, Path(plot or folder / PLOT))
 
 
 @exits_as_failures()

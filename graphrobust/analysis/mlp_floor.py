@@ -107,7 +107,7 @@ def own_threshold(
 
 def _candidates(graph: Graph, metric: Metric) -> Iterator[tuple[Scaling | None, dict[str, Any]]]:
     """The default MLP, with balanced classes, and both in a form that suits a table's columns."""
-    stopping = {"stop_on": _stop_on(graph, metric)}
+    stopping = {"stop_on": stop_on(graph, metric)}
     weightings: list[dict[str, Any]] = [{}]
     if metric.name != "accuracy" and graph.task != "link":  # which trains on as many of each class
         weightings.append({"class_weights": "balanced", **stopping})
@@ -122,7 +122,7 @@ def _candidates(graph: Graph, metric: Metric) -> Iterator[tuple[Scaling | None, 
         yield from ((scaling, {"dropout": 0.0, **stopping, **each}) for each in weightings)
 
 
-def _stop_on(graph: Graph, metric: Metric) -> str:
+def stop_on(graph: Graph, metric: Metric) -> str:
     """The trainer's metric that is closest to the user's."""
     task = task_of(graph)
     if not task.class_sizes("val")[task.class_sizes("train") > 0].all():

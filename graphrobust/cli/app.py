@@ -136,9 +136,18 @@ COMMANDS = (
         (*_TESTED, *options.AUDIT, *_WORDS),
     ),
     Command(
+        "remedy",
+        "Find a model that holds up under a threat model, audit it, and write it out.\n\n"
+        "It trains several candidates without the test nodes, compares them on the validation "
+        "nodes, and audits the best on the test nodes, where the gates apply.",
+        _CHECKPOINT,
+        (*_TESTED, *options.REMEDY, *_WORDS),
+    ),
+    Command(
         "certify",
         "Bound a model's score from below, against every attack within a radius.\n\n"
-        "It needs a checkpoint from `train --harden vote` or `train --harden smooth`.",
+        "It needs a checkpoint from `train --harden vote`, `train --harden smooth` or, against "
+        "additions, `train --model monotone`.",
         _CHECKPOINT,
         (*_TESTED, *options.CERTIFY),
     ),

@@ -17,7 +17,7 @@ from graphrobust.defences.smoothing import FIRST_CERTIFYING_VERSION, Noise, Smoo
 from graphrobust.graphs.views import view
 from graphrobust.metrics import scores
 from graphrobust.metrics.metric import OF_THE_RANKING, Metric
-from graphrobust.models.hardening import OWN_PART, TRAIN_ON, is_monotone
+from graphrobust.models.hardening import OWN_PART, TRAIN_ON, is_monotone, rising_class
 from graphrobust.support.errors import WorkError
 from graphrobust.support.progress import track
 from graphrobust.tasks import task_of
@@ -268,11 +268,6 @@ def certificate_of(
             counts += _counted(model, whole, batch)
             advance(len(batch))
     return SmoothCertificate(votes.argmax(axis=1), counts, model.noise, confidence, flips)
-
-
-def rising_class(trained: TrainedModel) -> int:
-    """The class of a monotone model whose risk no addition lowers."""
-    return int(trained.weights["positive"])
 
 
 def decisions_and_radii(certificate: Certificate, metric: Metric) -> tuple[np.ndarray, np.ndarray]:

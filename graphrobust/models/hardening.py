@@ -84,6 +84,11 @@ def is_monotone(model: str | None, harden: str | None) -> bool:
     return model == "monotone" and harden not in CERTIFIABLE
 
 
+def rising_class(trained: Any) -> int:
+    """The class of a trained `monotone` whose risk no addition lowers."""
+    return int(trained.weights["positive"])
+
+
 def is_certifiable(model: str | None, harden: str | None) -> bool:
     return harden in CERTIFIABLE or is_monotone(model, harden)
 

@@ -1,9 +1,9 @@
-"""What `run`, `report`, `audit` and `certify` give back in Python."""
+"""What `run`, `report`, `audit`, `remedy` and `certify` give back in Python."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from graphrobust.reports.audit import (
 from graphrobust.reports.captions import threat_caption
 from graphrobust.reports.certificates import certify_chart
 from graphrobust.reports.formats import TEXTS, format_named
+from graphrobust.reports.remedy import candidate_rows, conclusions
 from graphrobust.reports.report import Report, artefacts_of
 from graphrobust.reports.rich_text import printable
 from graphrobust.runner.audit_run import TARGETS
@@ -34,6 +35,9 @@ from graphrobust.verdicts.gates import Limits
 from graphrobust.verdicts.grid import Place
 from graphrobust.verdicts.record_keys import Json
 from graphrobust.verdicts.records import Record
+
+if TYPE_CHECKING:
+    from graphrobust.runner.remedy_run import Chosen
 
 
 @dataclass(frozen=True)
@@ -183,6 +187,55 @@ class AuditResult(_Records):
         return "\n".join(
             map(printable, [*lines, *map(ARGUMENTS, advice(records)), bound_of(records)])
         )
+
+
+@dataclass(frozen=True)
+class RemedyResult(_Records):
+    """The chosen model and its audit. Printing it gives the table of the candidates.
+
+    It is true only if no gate was missed, so `assert result` gates a script.
+
+    Attributes:
+        records: A dict for each budget of the choice's audit on the test nodes. Each also has the
+            `remedy` that was chosen, the `candidates`, `beats_floor` and the `files`.
+        folder: Where the model was written.
+        exit_status: What the command would exit with: 0, or 1 for a missed gate.
+        passed: Whether every record passed the gates. None without gates.
+        model: The chosen model, with its threshold.
+
+    Example:
+        >>> graph = graphrobust.generate(nodes=60, features=4, split="40/30/30")
+        >>> trained = graphrobust.train(graph, "gcn")
+        >>> result = graphrobust.remedy(trained, graph, ratio=0.1, effort="quick", only="mlp")
+        >>> result.model.info.model, result[0]["beats_floor"]
+        ('mlp', False)
+    """
+
+    model: Any = field(repr=False, compare=False)
+
+    @staticmethod
+    def of(chosen: "Chosen", audited: AuditResult, files: list[Path], usage: str) -> "RemedyResult":
+        found = Record(
+            checkpoint=portable(files[-1]),
+            remedy=chosen.row.name,
+            candidates=[asdict(row) for row in chosen.rows],
+            beats_floor=chosen.beats_floor,
+            files=list(map(portable, files)),
+            usage=usage,
+        )
+        records = [record | found.to_dict() for record in audited]
+        outcome = audited.exit_status, audited.passed
+        return RemedyResult(records, files[0].parent, *outcome, chosen.trained)
+
+    def __str__(self) -> str:
+        records = [Record.from_dict(record) for record in self]
+        rows = candidate_rows(records[0])
+        lines = [*rows[0]], *([cell or "" for cell in row.values()] for row in rows)
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        table = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
+        misses = [f"Gate missed: {miss}." for each in records for miss in each.missed]
+        sentences = map(ARGUMENTS, conclusions(records))
+        return "\n".join(map(printable, ["On the validation nodes:", *table, *sentences, *misses]))
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,8 @@ def sign_off(
     """None unless these are the gates of one model, which was audited."""
     audits = [panel for panel in results.panels if panel.planned.is_audit]
     made = [check for check in checks if not check.skipped]
-    if len(results.models) != 1 or not (audits and made):
+    is_audited = any(cell.is_audit for cell in results.manifest.cells)
+    if len(results.models) != 1 or not (is_audited and made):
         return None
     model, missed = shown(results.models[0]), [check for check in made if not check.passed]
     gates, lost = ({check.gate for check in each} for each in (made, missed))
@@ -197,7 +198,13 @@ def _deeds(records: Sequence[Record]) -> Iterator[str]:
 
 
 def _sureness(records: Sequence[Record]) -> Iterator[str]:
-    yield "This is the worst attack that was found, and a stronger one may exist."
+    if all(each.rising_class and soundness.is_immune(each) for each in records):
+        yield (
+            "By the model's form, no added edge or node can lower this recall. A stronger attack "
+            "may exist outside these rules: one that removes edges or moves the features."
+        )
+    else:
+        yield "This is the worst attack that was found, and a stronger one may exist."
     if any(record.levelled_off is False for record in records):
         yield "The audit was still gaining when it ended."
     doubts = (each for record in records for each in soundness.against_the_figure(record))

@@ -25,6 +25,7 @@ from graphrobust.support.params import (
 )
 
 DEFAULT_OUT = Path("graphrobust-out")
+REMEDY_OUT = DEFAULT_OUT / "remedy"
 
 Threat = Literal["evasion", "poisoning"]
 Flips = Literal["both", "add", "remove"]
@@ -406,7 +407,13 @@ GRAPH_INPUT = Param(
     unit="dense|sparse|dense-normalized|sparse-normalized",
     unset="edge_index",
 )
-WEIGHTS = Param("weights", str, None, "Trained weights to use, with nothing fitted.", unit="FILE")
+WEIGHTS = Param(
+    "weights",
+    str,
+    None,
+    "Trained weights to use as they are, or for adversarial training to go on from.",
+    unit="FILE",
+)
 CLAIMS = (
     _switch(
         "trained_on_split",
@@ -424,9 +431,9 @@ HARDEN = Param(
     "harden",
     Name,
     None,
-    "Train on attacked graphs, or wrap the model so that `certify` applies. Settings go in --set, "
-    "and `graphrobust list defences` shows them.",
-    unit="adversarial|vote|smooth",
+    "Train on attacked graphs, wrap the model so that `certify` applies, or show it no edges. "
+    "Settings go in --set, and `graphrobust list defences` shows them.",
+    unit="adversarial|vote|smooth|no-edges",
 )
 OWN_THRESHOLD = (
     THRESHOLD(
@@ -435,6 +442,9 @@ OWN_THRESHOLD = (
         unset="none, or that of a checkpoint in --weights",
     ),
     AT_PRECISION(help="Let validation choose that threshold: the best recall at this precision."),
+)
+TRAINING_METRIC = METRIC(
+    None, help="For adversarial training: the metric to keep up under attack.", unset="accuracy"
 )
 TRAINING_RATIO = RATIO(
     kind=Positive,
@@ -568,7 +578,7 @@ GENERATE = (SEED, *GRAPH)
 ATTACK = (METHOD, RATIO, THREAT, ATTACK_SEED, PARAMS, BACKEND, VICTIM, START, *RUNTIME)
 TRAIN = (
     *(MODEL, TRAIN_SEED, PARAMS, TUNE, PROCEDURE, GRAPH_INPUT, WEIGHTS, *CLAIMS, CLEAN_TWIN),
-    *(HARDEN, TRAINING_RATIO, POSITIVE, *OWN_THRESHOLD, *RUNTIME),
+    *(HARDEN, TRAINING_RATIO, TRAINING_METRIC, POSITIVE, *OWN_THRESHOLD, *RUNTIME),
 )
 MEASURE = (HOPS, *SCORING, *GATES, ALLOW_UNSPENT, *RUNTIME)
 AUDIT = (
@@ -584,6 +594,25 @@ AUDIT = (
     OUT(help="The folder in which each audit makes its own."),
     *(*CLUSTER, *RUNTIME),
 )
+_OF_A_REMEDY = (
+    THREAT("evasion", help="There are remedies for evasion only.", unset=""),
+    EFFORT(help="For the audit of the choice: trades time for strength."),
+    TIME_LIMIT(help="For all of the work. Candidates that it leaves no time for are skipped."),
+    ATTACK_SEED(help="For the trainings and the attacks.", unset="the model's"),
+    AT_PRECISION(
+        help="The clean precision at which candidates are compared, and their thresholds chosen.",
+        unset="the model's own in validation",
+    ),
+    THRESHOLD(help="The given model's threshold, whose precision the candidates must equal."),
+    _names(
+        "only",
+        "Try only these beside the floors: monotone, unchanged, rung, gnnguard, evennet, "
+        "adversarial.",
+        unset="all",
+    ),
+    OUT(REMEDY_OUT, help="The folder for the chosen model and the audits."),
+)
+REMEDY = tuple({p.name: p for p in (*AUDIT, *_OF_A_REMEDY) if p.name != "procedure"}.values())
 CERTIFY = (
     *(*CERTIFICATE, *SCORING, *GATES),
     path_option("radii", "A CSV file for each node's prediction and radius."),
@@ -632,6 +661,7 @@ OF_FUNCTIONS: dict[str, tuple[Param, ...]] = {
     "evaluate": MEASURE,
     "measure": MEASURE,
     "audit": AUDIT,
+    "remedy": REMEDY,
     "certify": CERTIFY,
     "run": RUN,
     "report": REPORT,

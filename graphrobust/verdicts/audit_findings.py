@@ -178,7 +178,7 @@ class Findings:
             end = Record(levelled_off=False, warnings=doubts)
         elif rounds:
             search = self._search_at(budget)
-            is_final = soundness.is_immune(worst) or bool(
+            is_final = soundness.is_immune(search or worst) or bool(
                 search
                 and search.levelled_off
                 and search.measured(self.metric) <= worst.measured(self.metric)

@@ -13,7 +13,7 @@ from graphrobust.data.graph import Graph
 from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.graphs.views import visible_nodes
 from graphrobust.metrics.metric import METRICS, mlp_in
-from graphrobust.models.hardening import is_certifiable, is_monotone
+from graphrobust.models.hardening import is_certifiable, is_monotone, rising_class
 from graphrobust.support.errors import InputError, NotApplicableError
 from graphrobust.support.options import (
     CERTIFIED_FLIPS,
@@ -158,8 +158,6 @@ class Certification:
     def _of_the_rising_class(
         self, trained: "TrainedModel", graph: Graph, scoring: Scoring
     ) -> Scoring:
-        from graphrobust.defences.certificates import rising_class
-
         name = graph.class_names[rising_class(trained)]
         if self.flips != "add":
             raise InputError(

@@ -20,6 +20,7 @@ from graphrobust.data.tables.messages import plain
 from graphrobust.graphs.threat_model import TARGET_ACCURACY, ThreatModel
 from graphrobust.graphs.views import visible_nodes
 from graphrobust.metrics.metric import Metric, checked_metric
+from graphrobust.models.hardening import is_monotone, rising_class
 from graphrobust.support.errors import InputError, NotApplicableError
 from graphrobust.support.options import HOPS
 from graphrobust.tasks import task_of
@@ -124,6 +125,8 @@ def measured(
         task = task_of(graph)
         is_positive = task.labels[task.scored] == graph.class_names.index(record.positive)
         record |= Record(positives=int(is_positive.sum()))
+    if is_monotone(trained.info.model, trained.info.harden):
+        record |= Record(rising_class=graph.class_names[rising_class(trained)])
     doubts = soundness.of_fit(trained.info) + soundness.of_outputs(result.not_finite)
     if examines:
         doubts += examined(trained, _threatened(graph, runtime), changes_of(graph))

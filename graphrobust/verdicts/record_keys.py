@@ -172,8 +172,8 @@ class TrainingKeys(KeyGroup):
     train_path: str | None = key("`fast` or `dense`: how your own model was run in training.")
     kept_ignored: list[str] = key("What the graph keeps and the model does not read.", list)
     flattened: bool = key("Whether the graph has types, and the model was not shown them.", False)
-    harden: str | None = key("`adversarial`, `smooth` or `vote`, if the model was hardened.")
-    trained_against: Json | None = key("The threat model of adversarial training.")
+    harden: str | None = key("`adversarial`, `smooth`, `vote` or `no-edges`, if it was hardened.")
+    trained_against: Json | None = key("The threat model and `aim` of adversarial training.")
 
 
 class ScoreKeys(KeyGroup):
@@ -216,6 +216,7 @@ class EvaluationKeys(KeyGroup):
     at_chance: bool | None = key("Whether the model is no better than chance on the clean graph.")
     ignores_edges: bool | None = key("Whether the model's output is the same without any edge.")
     ignores: list[str] = key("What the model is meant to ignore, such as `edges`.", list)
+    rising_class: str | None = key("For `monotone`, the class whose risk no addition lowers.")
     homophily: list[Json] = key("For each walk length: `hops`, `train`, `test` and `gap`.", list)
     draw_scores: dict[str, list[float]] = key(
         "For a random model: each score at each of some fresh draws of its noise.", dict
@@ -283,6 +284,17 @@ class CertificateKeys(KeyGroup):
     above_floor: bool | None = key("Whether the bound beats an MLP, and the model without edges.")
     radii: str | None = key("The file of `--radii`.")
     certificate: Json | None = key("In a spec or an audit, the bounds at all radii.")
+
+
+class RemedyKeys(KeyGroup):
+    """`remedy`: the choice. Its other keys are those of its audit, and the `files` written."""
+
+    remedy: str | None = key("The name of the candidate that was chosen.")
+    candidates: list[Json] = key(
+        "Each one's `clean` and `worst` in validation, and its cost.", list
+    )
+    beats_floor: bool | None = key("Whether the choice beat the models that read no edge.")
+    usage: str = key("How to run the written model.", "")
 
 
 class CellKeys(KeyGroup):

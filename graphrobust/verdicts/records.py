@@ -24,6 +24,7 @@ from graphrobust.verdicts.record_keys import (
     ExportKeys,
     GraphKeys,
     InspectionKeys,
+    RemedyKeys,
     ScoreKeys,
     TrainingKeys,
     keys_of,
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 
 ATTACK_KEYS = frozenset(each.name for each in keys_of(AttackKeys))
 EVALUATION_KEYS = frozenset(
-    each.name for each in keys_of(ScoreKeys, EvaluationKeys, AuditKeys, CertificateKeys)
+    each.name for each in keys_of(ScoreKeys, EvaluationKeys, AuditKeys, CertificateKeys, RemedyKeys)
 ) | {"record_kind", "attack_name", "cell"}
 
 
@@ -48,6 +49,7 @@ class Record(
     EvaluationKeys,
     AuditKeys,
     CertificateKeys,
+    RemedyKeys,
     CellKeys,
     ExportKeys,
     InspectionKeys,

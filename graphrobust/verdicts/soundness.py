@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from graphrobust.attacks.unspent_budget import LEAST_SPENT
-from graphrobust.graphs.threat_model import TARGET_ACCURACY
+from graphrobust.graphs.threat_model import TARGET_ACCURACY, Words
 from graphrobust.verdicts.record_keys import Doubt
 from graphrobust.verdicts.records import Record, is_floor, without
 
@@ -92,12 +92,26 @@ def of_outputs(broken_nodes: int) -> list[Doubt]:
 
 
 def is_immune(record: Record) -> bool:
-    """Whether the model is meant to ignore all that the attack may change."""
+    """Whether the model is meant to ignore all that the attack may change, or only gains by it."""
+    pursued = record.metric if record.is_audit else record.attack_params.get("metric")
+    rises = record.rising_class is not None and record.rising_class == record.positive
+    if (
+        rises
+        and (pursued, record.threat) == ("recall", "evasion")
+        and only_adds(record.threat_model)
+    ):
+        return True
     ignored = record.ignores
     relations = set(record.flips_by_relation or ())  # those that may be changed
     no_flip_counts = "edges" in ignored or bool(relations and relations <= set(ignored))
     may_edit = "feature_budget" in record.threat_model
     return (edits_only(record) or no_flip_counts) and (not may_edit or "features" in ignored)
+
+
+def only_adds(words: Words) -> bool:
+    """Whether this attacker leaves all the edges and features that are there."""
+    adds = words.get("flips") == "add" or "new_nodes_only" in words
+    return adds and "feature_budget" not in words
 
 
 def is_unreached(record: Record) -> bool:
