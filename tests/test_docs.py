@@ -74,7 +74,7 @@ def test_examples_give_what_the_page_says(page, request, warm, monkeypatch):
         if title := re.search(r'title="(.+)"', example.info):
             Path(title[1]).write_text(example.content)
             continue
-        if "cora" in example.content:
+        if re.search("cora|mutag", example.content):
             request.getfixturevalue("datasets")
         script = "example.py" if example.info == "python" else "example.sh"
         Path(script).write_text(example.content)

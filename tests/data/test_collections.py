@@ -21,8 +21,9 @@ from graphrobust.data.collection import kinds_of
 from graphrobust.graphs.batches import batch_of, with_flips
 from graphrobust.graphs.edges import edge_pairs
 from graphrobust.graphs.views import view
+from graphrobust.support.digest import file_digest
 from tests.graph_collections import molecules
-from tests.helpers import cli
+from tests.helpers import ROOT, cli
 
 GRAPHS = molecules(20)
 COLLECTION = graphrobust.generate(GRAPHS, split="50/20/30")
@@ -193,3 +194,18 @@ def test_flipped_copies_are_those_of_the_general_way(numbers, seed):
     fast, general = with_flips(batch, pairs).adjacency, batch.flipped(pairs).adjacency
     assert np.array_equal(fast.indices, general.indices)
     assert np.array_equal(fast.indptr, general.indptr)
+
+
+def test_stored_collections_and_their_models_open_whole():
+    """If the checksum fails, restore the folder from git."""
+    folder = ROOT / "tests" / "fixtures" / "v4-graphs"
+    assert file_digest(folder) == "f431a6b1d5f2741dd9eb55b0fbb8f228ea9aecffb775d6faa290ab13ca7b3bd2"
+    recorded = json.loads((folder / "contents.json").read_text())
+    clean, attacked = (graphrobust.load(folder / f"{name}.npz") for name in ("clean", "attacked"))
+    assert [clean.digest, attacked.digest] == recorded["digests"]
+    assert attacked.perturbation.flips.tolist() == recorded["flips"]
+    assert attacked.threat_model.words == recorded["words"]
+    for model, scores in recorded["scores"].items():
+        trained = graphrobust.load(folder / f"{model}.safetensors")
+        trained.require_match(attacked)
+        assert np.allclose(trained.scores(clean), scores, atol=1e-5)
