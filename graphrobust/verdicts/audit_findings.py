@@ -18,7 +18,7 @@ from graphrobust.verdicts.audit_end import MARGIN, Descent
 from graphrobust.verdicts.audit_suite import SUITE_NUMBER, Suite
 from graphrobust.verdicts.gates import Limits
 from graphrobust.verdicts.grid import Budget, grouped
-from graphrobust.verdicts.record_keys import Doubt, Json, ScoreKeys, keys_of
+from graphrobust.verdicts.record_keys import ANY_DEGREE, Doubt, Json, ScoreKeys, keys_of
 from graphrobust.verdicts.records import Record, without
 
 ROUNDS = "rounds"  # among the search's `params`: its best scores after each round of the doubling
@@ -150,7 +150,8 @@ class Findings:
         # Of equals the last is named, which for targets is the graph with the fewest flips.
         candidates = within[::-1]
         if not self.has_targets:
-            candidates = [*within, self.clean | Record(accuracy_drop=0.0, damage=None)]
+            candidates = candidates if self.clean.task == "graph" else within
+            candidates = [*candidates, self.clean | Record(accuracy_drop=0.0, damage=None)]
         worst = min(candidates, key=lambda record: [*map(record.measured, self._metrics)])
         here = [record for record in self._members if size_of(record) == budget]
         transfers = [
@@ -172,10 +173,10 @@ class Findings:
     def _with_its_end(self, worst: Record, budget: Budget) -> Record:
         """With what the doublings say of further ones, and with the scores as the model ships."""
         rounds, suite = self._rounds_at(budget), self._suite
-        end = Record(levelled_off=None)
+        end = Record(levelled_off=None, exact=False)
         if self._is_unfinished(budget):
             doubts = [*worst.warnings, soundness.CUT_SHORT]
-            end = Record(levelled_off=False, warnings=doubts)
+            end = Record(levelled_off=False, exact=False, warnings=doubts)
         elif rounds:
             search = self._search_at(budget)
             is_final = soundness.is_immune(search or worst) or bool(
@@ -197,9 +198,11 @@ class Findings:
                     for name, each in descents.items()
                 },
                 at_cap=at_cap or is_final,
+                exact=bool(search and search.exact and not soundness.against_the_figure(worst)),
             )
         if not worst.draw_scores:
             return worst | end
+        end |= Record(exact=False)
         shipped = self._as_shipped[worst.cell].to_dict()
         for name in self._metrics[1:]:
             shipped[name] = min(shipped[name], worst.measured(name))
@@ -430,9 +433,12 @@ def _by_degree(fewest: Sequence[Json]) -> list[Json]:
     """Of the targets that were right. A median is None if it lies among those that held."""
     from graphrobust.analysis.damage import degree_band
 
-    right = sorted((row for row in fewest if row["right"]), key=lambda row: row["degree"])
+    def band_of(row: Json) -> str:
+        return degree_band(row["degree"]) if "degree" in row else ANY_DEGREE
+
+    right = sorted((row for row in fewest if row["right"]), key=lambda row: row.get("degree", 0))
     bands = []
-    for band, rows in grouped(right, lambda row: degree_band(row["degree"])).items():
+    for band, rows in grouped(right, band_of).items():
         counts = sorted(row["flips"] for row in rows if row["flips"] is not None)
         middle = (len(rows) - 1) // 2
         bands.append(

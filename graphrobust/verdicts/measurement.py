@@ -14,6 +14,7 @@ from graphrobust.attacks.edge_value_rules import EdgeValueRules
 from graphrobust.attacks.new_node_rules import with_new_nodes
 from graphrobust.attacks.task import AttackTask
 from graphrobust.attacks.unspent_budget import left_unspent
+from graphrobust.attacks.whole_graph_rules import graph_budgets
 from graphrobust.compute.runtime import Runtime
 from graphrobust.data.graph import Graph
 from graphrobust.data.tables.messages import plain
@@ -141,7 +142,9 @@ def measured(
         is_unreachable = any(each["code"] in soundness.UNREACHABLE for each in doubts)
         record |= Record(reached=not obstacles and not is_unreachable)
         doubts += obstacles
-    return record | Record(warnings=doubts)
+    record |= Record(warnings=doubts)
+    is_doubted = record.exact and soundness.against_the_figure(record)
+    return record | Record(exact=False) if is_doubted else record
 
 
 def examined_evaluation(
@@ -232,6 +235,8 @@ def _threatened(graph: Graph, runtime: Runtime) -> AttackTask:
     budget = 0 if done.injected and not threat_model.new_nodes else done.attack.budget
     if graph.separate:
         budget = int(target_budgets(threat_model, graph.clean).max())
+    if graph.task == "graph":
+        budget = int(graph_budgets(done.attack.ratio, threat_model, graph.clean).max())
     goal = graph.targets[:1] if graph.separate else graph.targets
     return evasion_task(
         graph.clean, runtime, budget, threat_model=threat_model, goal=goal if len(goal) else None
