@@ -24,7 +24,7 @@ def with_decoder(entry: ModelEntry, arguments: Mapping[str, Any], sizes: Sizes) 
     width = arguments["hidden"]
     encoder = entry.load()(sizes.features, width, **arguments)
     if sizes.task == "link":
-        return EncoderDecoder(encoder, DotProduct())
+        return EncoderDecoder(encoder, DotProduct(width))
     return EncoderDecoder(encoder, EdgeDecoder(width, sizes, arguments["dropout"]))
 
 
@@ -47,14 +47,20 @@ def as_link_logits(scores: Tensor) -> Tensor:
 
 
 class DotProduct(nn.Module):
-    """A link's logit is the product of its ends' embeddings, plus a bias."""
+    """A link's logit is the product of its ends' standardised embeddings, plus a bias.
 
-    def __init__(self) -> None:
+    Small features give small embeddings, where a product has no gradient to speak of. The scale
+    that undoes this is fixed after training, so no flip moves a node that it does not reach.
+    """
+
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.bias = nn.Parameter(torch.zeros(()))
+        self.norm = nn.BatchNorm1d(width, eps=1e-8, momentum=0.5)
+        self.bias = nn.Parameter(torch.tensor(-1.0))
+        nn.init.constant_(self.norm.weight, (4 / width) ** 0.5)
 
     def forward(self, z: Tensor, pairs: PreparedPairs) -> Tensor:
-        sources, targets = pairs.ends(z.device)
+        z, (sources, targets) = self.norm(z), pairs.ends(z.device)
         return as_link_logits(row_products(z, sources, z, targets) + self.bias)
 
 
