@@ -28,9 +28,13 @@ _FOR_CRASHES = "Mend that, or if no attacker can do it, narrow the threat model.
 
 
 def breakdowns(trained: TrainedModel, task: AttackTask, device: torch.device) -> list[Finding]:
-    """The first allowed graph on which the model crashes, gives no number or turns random."""
+    """The first allowed graph on which the model crashes, gives no number or turns random.
+
+    Noise comes last, since an audit can pass a model that has nothing worse.
+    """
     model, name = ModelUnderTest(trained, device).inner(), trained.info.model
     calls = 2 if isinstance(model, UserModel) else 1
+    noise: list[Finding] = []
     for description, remedy, seen in _extremes(task):
         where = f"when {description}, which the threat model allows"
         try:
@@ -44,8 +48,8 @@ def breakdowns(trained: TrainedModel, task: AttackTask, device: torch.device) ->
                 Finding(NOT_FINITE, f"{name} gives values that are not finite {where}. {remedy}")
             ]
         if not are_same(outputs[0], outputs[-1]):
-            return [random_model(name, f"gives another output each time {where}")]
-    return []
+            noise.append(random_model(name, f"gives another output each time {where}"))
+    return noise[:1]
 
 
 def _extremes(task: AttackTask) -> Iterator[tuple[str, str, View]]:

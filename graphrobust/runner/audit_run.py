@@ -147,7 +147,7 @@ class Audit:
             levels[0].separate or graph.task == "graph"
         ):
             reserve_derived(store.folder / name, lambda _: store.is_ours)
-        plan.spent = time.time() - started
+        plan.clock.spent = time.time() - started
         findings = execute_audit(plan, manifest, store, self.resources, self._undecided)
         warn_if_lopsided(findings.clean, findings.metric)
         return findings, store.folder

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -77,13 +77,13 @@ def execute(
     planned: Sequence[Cell | Summary] = (),
     *,
     is_shard: bool = False,
-    undecided: Callable[[list[Record]], Collection[str]] = lambda records: (),
+    undecided: Callable[[list[Record]], Mapping[str, Collection[str]]] = lambda records: {},
 ) -> list[Record]:
     """Try those of `cells` that are not done. Gives the records of all the manifest's cells.
 
     `planned` are all of those, if `cells` are a selection. The gates read their results too, so
     they are checked too, unless that is left to the other shards. `undecided` gives the keys of
-    the cells on which a gate wants more effort, and their audits go on.
+    the cells on which a gate wants more, each with the efforts at which its audit goes on.
     """
     planned = planned or cells
     store.sweep()
@@ -102,14 +102,16 @@ def execute(
                 Reuse(cells if is_shard else planned, store, workers).discard(planned)
             work = _Work(manifest.name, store, workers, publish)
             work.announce([*plain, *summaries])
-            going = [*audits]
+            going = {audit: [audit] for audit in audits}
             while plain or going:
-                work.finish(plain, going)
-                outdone = {audit: _summarise(audit, audits[audit], store) for audit in going}
-                keys = undecided(publish()) if going else ()
-                for audit in going:
-                    outdone[audit] += [c.budget for c in audits[audit] if c.identity.cell in keys]
-                plain, going = [], [each for each in going if each.go_on(outdone[each], store)]
+                work.finish(plain, [plan for plans in going.values() for plan in plans])
+                wishes = {a: _summarise(a, audits[a], store) if a in going else [] for a in audits}
+                efforts = undecided(publish()) if going else {}
+                for audit, own in wishes.items():
+                    for cell in audits[audit]:
+                        own += [(cell.budget, each) for each in efforts.get(cell.identity.cell, ())]
+                going = {audit: audit.going_on(own, store) for audit, own in wishes.items()}
+                plain, going = [], {audit: plans for audit, plans in going.items() if plans}
     finally:
         records = publish()
     return records
@@ -219,11 +221,16 @@ def _rests_on_users_code(cell: Cell | Summary, store: Store) -> bool:
     return any(part.step.rests_on for part in leaves([cell], store))
 
 
-def _summarise(audit: AuditPlan, summaries: Sequence[Summary], store: Store) -> list[Budget]:
+def _summarise(
+    audit: AuditPlan, summaries: Sequence[Summary], store: Store
+) -> list[tuple[Budget, str]]:
     """Store each one's record. Gives the budgets at which the audit itself wants to go on."""
     try:
         findings = audit.findings(store, store.stored)
-        worst = dict(zip(findings.budgets, findings.worst_cases, strict=True))
+        others = {
+            e: _by_budget(peer.findings(store, store.stored)) for e, peer in audit.peers.items()
+        }
+        worst = _by_budget(findings)
     except (WorkError, InputError) as error:
         status = "skipped" if isinstance(error, NotApplicableError) else "failed"
         for summary in summaries:
@@ -231,8 +238,18 @@ def _summarise(audit: AuditPlan, summaries: Sequence[Summary], store: Store) -> 
         return []
     for summary in summaries:
         store.forget("failures", summary.identity)
-        store.keep(summary.identity, worst[summary.budget] | Record(aim="adaptive"))
-    return findings.outdone
+        record = worst[summary.budget] | Record(aim="adaptive")
+        if others:
+            ends = {
+                e: own[summary.budget].only(["doublings", "at_cap"]) for e, own in others.items()
+            }
+            record |= Record(other_efforts={effort: end.to_dict() for effort, end in ends.items()})
+        store.keep(summary.identity, record)
+    return [(budget, audit.suite.effort) for budget in findings.outdone]
+
+
+def _by_budget(findings: Findings) -> dict[Budget, Record]:
+    return dict(zip(findings.budgets, findings.worst_cases, strict=True))
 
 
 def _publish(manifest: Manifest, store: Store, of_users: set[str]) -> list[Record]:

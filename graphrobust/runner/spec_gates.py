@@ -1,6 +1,7 @@
 """A spec's gates on stored results: which cells each one names, and its baseline."""
 
 import statistics
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -47,25 +48,30 @@ def _name(gate: Gate, number: int) -> str:
     return gate.get("name", f"gate {number}")
 
 
-def undecided_cells(results: Results, is_shard: bool = False) -> set[str]:
-    """The keys of the audits' cells on which more effort may change a gate's verdict.
+def undecided_cells(results: Results, is_shard: bool = False) -> dict[str, set[str]]:
+    """The audits' cells on which more work may change a verdict, with the efforts that want it.
 
     A shard lacks other seeds, which may make up for its own. So it goes on until those pass alone.
     """
     audited = [group for group in results.groups.values() if any(r.is_audit for r in group.done)]
-    keys: set[str] = set()
+    efforts: dict[str, set[str]] = defaultdict(set)
     for gate in (each for each in results.manifest.gates if audited and "radius" not in each):
         baseline = _baseline("", gate, results) if "baseline" in gate else None
         for group in audited:
             if not any(_matches(gate, row) for row in (results.planned[group.place], *group.done)):
                 continue
             own = Group(group.place, group.done) if is_shard else group
-            compared = baseline if isinstance(baseline, Results) else None
-            outcomes = _outcomes(gate, own, gate.get("metric", results.metric), compared)
-            is_part = len(own.records) < len(group.records)
-            if is_open(outcomes) or (is_part and not all(each.passed for each in outcomes)):
-                keys |= {record.cell for record in group.done}
-    return keys
+            metric, is_part = gate.get("metric", results.metric), own.records != group.records
+            limits = _outcomes(gate, own, metric, None)
+            if is_open(limits) or (is_part and not all(each.passed for each in limits)):
+                for record in group.done:
+                    efforts[record.cell].add(str(record.effort))
+            if isinstance(baseline, Results) and any(
+                outcome.undecided for outcome in _outcomes(gate, own, metric, baseline)
+            ):
+                for then, now in _by_seed(baseline.group(*group.place), own):
+                    efforts[now.cell] |= {str(then.effort)} if _lacks_effort(then, now) else set()
+    return efforts
 
 
 def foreseen_misses(
@@ -280,10 +286,12 @@ def _against(earlier: Group, group: Group, metric: str, tolerance: float) -> Gat
     seeds = now.keys() & before.keys()
     if not seeds:
         return _NO_SHARED_SEED
-    old, new = ({each.seed: each for each in side.done} for side in (earlier, group))
-    pairs = [(old[seed], new[seed]) for seed in sorted(seeds)]
-    if obstacle := next(filter(None, (_unequal_effort(*pair) for pair in pairs)), None):
-        return obstacle
+    pairs = [pair for pair in _by_seed(earlier, group) if pair[0].seed in seeds]
+    if any(each["code"] == soundness.CUT_SHORT["code"] for each in earlier.doubts):
+        return GateOutcome(False, "a time limit cut the baseline short. Run it to its end")
+    if any(_lacks_effort(*pair) for pair in pairs):
+        detail = "the audit has not had the baseline's effort yet, so the gate is undecided"
+        return GateOutcome(False, f"{detail}. Run it again to go on", undecided=True)
     change = statistics.fmean(_change(*pair, metric) for pair in pairs)
     detail = (
         f"{metric} is {change:+.4f} from the baseline over {len(seeds)} seeds, "
@@ -299,26 +307,30 @@ def _against(earlier: Group, group: Group, metric: str, tolerance: float) -> Gat
     return GateOutcome(has_held, detail)
 
 
-def _unequal_effort(then: Record, now: Record) -> GateOutcome | None:
-    """Why an audit cannot yet be compared at the effort that its baseline had."""
-    if soundness.CUT_SHORT["code"] in (each["code"] for each in then.warnings):
-        return GateOutcome(False, "a time limit cut the baseline short. Run it to its end")
-    if then.doublings and now.doublings and then.effort != now.effort:
-        detail = f"the baseline has another effort ({then.effort}). Run it again with this one"
-        return GateOutcome(False, detail)
-    if now.doublings and len(now.doublings) < len(then.doublings) and not now.at_cap:
-        detail = (
-            "the audit has not had the baseline's effort, so the gate is undecided. Run it again"
-        )
-        return GateOutcome(False, detail, undecided=True)
-    return None
+def _by_seed(earlier: Group, group: Group) -> list[tuple[Record, Record]]:
+    old = {record.seed: record for record in earlier.done}
+    return [(old[record.seed], record) for record in group.done if record.seed in old]
+
+
+def _at_effort(now: Record, effort: str | None) -> Record:
+    """The audit's doublings at that effort."""
+    return now if effort == now.effort else Record.from_dict(now.other_efforts.get(str(effort), {}))
+
+
+def _lacks_effort(then: Record, now: Record) -> bool:
+    """Whether an audit has yet to do the work that its baseline did."""
+    if not (then.doublings and now.doublings) or then.audit_suite != now.audit_suite:
+        return False
+    alike = _at_effort(now, then.effort)
+    return len(alike.doublings) < len(then.doublings) and not alike.at_cap
 
 
 def _change(then: Record, now: Record, metric: str) -> float:
-    """Of two audits, after as many rounds as the baseline had."""
-    if not (then.doublings and now.doublings):
+    """Of two audits, at the baseline's effort and after as many rounds."""
+    rounds = _at_effort(now, then.effort).doublings[: len(then.doublings)]
+    if not rounds or then.audit_suite != now.audit_suite:
         return now.measured(metric) - then.measured(metric)
-    return now.doublings[: len(then.doublings)][-1][metric] - then.doublings[-1][metric]
+    return rounds[-1][metric] - then.doublings[-1][metric]
 
 
 def _difference(then: Record, now: Record, metric: str) -> str | None:

@@ -93,7 +93,7 @@ class Run:
     def execute(self, resources: Resources) -> Results:
         manifest, store, is_shard = self.manifest, self.store, self.is_shard
 
-        def undecided(records: list[Record]) -> set[str]:
+        def undecided(records: list[Record]) -> dict[str, set[str]]:
             return undecided_cells(Results.of(manifest, records, store.folder), is_shard)
 
         found = execute(

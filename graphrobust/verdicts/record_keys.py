@@ -242,6 +242,9 @@ class AuditKeys(KeyGroup):
     doublings: list[Json] = key("After each round: the search's `passes`, and the scores.", list)
     within_reach: dict[str, float] = key("How far more effort may yet lower each score.", dict)
     at_cap: bool = key("Whether no gate can ask for a further doubling.", False)
+    other_efforts: dict[str, Json] = key(
+        "The `doublings` and `at_cap` of the same audit at another effort, for a baseline.", dict
+    )
     cut_short: bool = key("Whether the time limit left any work for a later run.", False)
     audit_round: int = key("On an attack's own record, the first round that it counts in.", 0)
     attack_ratio: float | None = key("The strongest attack's ratio, which may be a smaller one.")

@@ -56,6 +56,12 @@ def test_noise_lets_no_cache_and_no_other_attack_pass():
     assert "Use `audit`" in record["missed"][0] and record["draw_spread"] > 0
 
 
+def test_noise_hides_no_output_that_is_not_a_number():
+    attacked = graphrobust.attack(slips.graph(), "dice", ratio=0.1)
+    record = graphrobust.measure(slips.trained(noise="dropout", nan=True), attacked)
+    assert [each["code"] for each in record["warnings"]] == ["random-model", "not-finite"]
+
+
 def test_one_lucky_draw_neither_chooses_the_graph_nor_passes_the_gate():
     def cell(name, shipped, draws, ratio=0.1):
         attack = {"attack_name": name, "method": name, "aim": "adaptive", "ratio": ratio}
