@@ -3,7 +3,7 @@
 import copy
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -26,6 +26,21 @@ from graphrobust.models.user.inputs import Inputs
 log = logging.getLogger(__name__)
 
 
+class Calls:
+    """How a victim is called. A subclass keeps a random model's noise the same between graphs."""
+
+    def context(self) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+    def outputs(self, model: Model, prepared: Any) -> Tensor:
+        with self.context():
+            return model(prepared)
+
+    def redraw(self) -> bool:
+        """Go on to other draws of the noise. Gives whether that changes the outputs."""
+        return False
+
+
 class Victim:
     """A model on one view of a graph, which it runs with any flips made.
 
@@ -39,7 +54,8 @@ class Victim:
         self.model = model
         self.view = view
         self.device = device
-        self._x = node_features(view.x, device)
+        self.calls = Calls()
+        self.features = node_features(view.x, device)
         empty = AdjacencyLists.none(len(view.y), directed=single_arcs)
         if view.arcs and (schema := view.arcs.schema):
             symmetric = [each for each in schema.relations if schema.symmetric[each]]
@@ -54,7 +70,7 @@ class Victim:
         self.links = empty.toggled(self.edges)
         self._clean_adjacency = self._adjacency(self.edges[:0])  # arcs take its place
         if not isinstance(model, UserModel):
-            remember(model, self._x)
+            remember(model, self.features)
         if view.arcs is not None and model.wraps:
             model.prepare_view(view, device)  # a wrapped module learns what a new edge carries
 
@@ -62,7 +78,7 @@ class Victim:
         """The same model and edges, with these features in place of the view's."""
         other = copy.copy(self)
         other.view = replace(self.view, x=x)
-        other._x = node_features(x, self.device)
+        other.features = node_features(x, self.device)
         return other
 
     def with_rows(self, rows: np.ndarray) -> "Victim":
@@ -78,8 +94,8 @@ class Victim:
         other = copy.copy(self)
 
         def outputs(x: NodeFeatures) -> Tensor:
-            other._x = x
-            return self.model(other._prepared(flips))
+            other.features = x
+            return self.model(other.prepared(flips))
 
         return outputs
 
@@ -94,9 +110,14 @@ class Victim:
         other.view = replace(self.view, arcs=arcs)
         return other
 
+    def called_by(self, calls: Calls) -> "Victim":
+        other = copy.copy(self)
+        other.calls = calls
+        return other
+
     @torch.no_grad()
     def outputs(self, flips: np.ndarray) -> np.ndarray:
-        return self.model(self._prepared(flips)).float().cpu().numpy()
+        return self.calls.outputs(self.model, self.prepared(flips)).float().cpu().numpy()
 
     def gradients(
         self, flips: np.ndarray, pairs: np.ndarray, loss_of: Callable[[Tensor], Tensor]
@@ -122,7 +143,7 @@ class Victim:
         self, flips: np.ndarray, added: np.ndarray, loss_of: Callable[[Tensor], Tensor]
     ) -> np.ndarray | None:
         """Of a loss, by the values of each edge that is `added`. None if the model gives none."""
-        arcs, inputs = self.view.arcs, self._prepared(flips)
+        arcs, inputs = self.view.arcs, self.prepared(flips)
         if arcs is None or arcs.schema or not isinstance(inputs, Inputs):
             return None
         named, places = arcs.named_by(added, self.links.directed)
@@ -160,27 +181,27 @@ class Victim:
             others = np.setdiff1d(np.setxor1d(self.edges, flips), keys)
             weights = torch.cat([factors, factors.new_ones(len(others))])
             rows = self.links.pairs(np.concatenate([keys, others]))
-            return weighted_output(model, self._x, arcs, rows, weights)
+            return weighted_output(model, self.features, arcs, rows, weights)
         if not isinstance(model, UserModel):
             adjacency = self._adjacency(widened)
             ends = torch.stack([adjacency.pattern.rows, adjacency.pattern.indices])
             values = _for_each_edge(ends, self.links, keys, factors)
             prepare = model.preparer_near(self._adjacency(flips))
-            return model(prepare(self._x, adjacency.with_values(values, symmetric=True)))
-        inputs = self._prepared(widened)
+            return model(prepare(self.features, adjacency.with_values(values, symmetric=True)))
+        inputs = self.prepared(widened)
         values = _for_each_edge(inputs.edge_index, self.links, keys, factors)
         if model.takes_weights:
             return model(replace(inputs, edge_weight=inputs.weights() * values))
         with _messages_scaled(model.module, values, inputs.edge_index):
             return model(inputs)
 
-    def _prepared(self, flips: np.ndarray) -> Any:
+    def prepared(self, flips: np.ndarray) -> Any:
         arcs = self.view.arcs
         if arcs is None or not self.model.uses_arcs:
-            return self.model.prepare(self._x, self._adjacency(flips))
+            return self.model.prepare(self.features, self._adjacency(flips))
         flipped = arcs.flipped(self.links.pairs(flips), single=self.links.directed)
         reader: Any = self.model
-        return reader.prepare(self._x, self._clean_adjacency, flipped)
+        return reader.prepare(self.features, self._clean_adjacency, flipped)
 
     def _adjacency(self, flips: np.ndarray) -> SparseMatrix:
         starts, neighbours = self.links.toggled(flips).simple()

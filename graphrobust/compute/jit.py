@@ -50,6 +50,15 @@ jit_loop = jit(nogil=True, error_model="numpy")
 # For functions that allocate nothing. Counting references to their arguments' many arrays would
 # take longer than their work.
 jit_inner = jit(nogil=True, error_model="numpy", fastmath={"contract"}, _nrt=False)
+# For the small parts of those. Only compiled code can call them, so they need no wrapper.
+jit_inline = jit(
+    error_model="numpy",
+    fastmath={"contract"},
+    _nrt=False,
+    forceinline=True,
+    no_cpython_wrapper=True,
+    no_cfunc_wrapper=True,
+)
 
 
 def _sources_digest(names: dict[str, Any]) -> str:

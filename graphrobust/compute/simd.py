@@ -84,6 +84,14 @@ def total(typing: Any, lanes: Lanes) -> Any:
 
 
 @intrinsic
+def maximum(typing: Any, first: Lanes, second: Lanes) -> Any:
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", *values), *values)
+
+    return first(first, second), build
+
+
+@intrinsic
 def positive_bits(typing: Any, lanes: Lanes) -> Any:
     """A word with a bit for each of the 64 lanes that is above 0, or not a number."""
 

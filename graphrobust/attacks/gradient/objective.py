@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from graphrobust.attacks.gradient.messages import message_gradient, passing_layers
 from graphrobust.attacks.gradient.pair_gradient import PairGradient
 from graphrobust.attacks.gradient.relaxation import SoftFlips
 from graphrobust.attacks.gradient.taped_adjacency import Taped, TapedMatrix
@@ -99,6 +100,9 @@ class Objective:
         pairs = np.concatenate([flips.pairs, non_edges])
         if self.model.linear_in_edges:  # the pairs of weight 0 then need not pass through the model
             return self.pair_gradient(flips.adjacency(device)).at(pairs)
+        if passing_layers(self.model) and not self.model.takes_weights:
+            by_messages = self._message_gradient(flips)
+            return None if by_messages is None else by_messages.at(pairs)
         weights = torch.as_tensor(np.pad(flips.edge_weights, (0, len(non_edges))), device=device)
         loss = self(SparseMatrix.from_pairs(pairs, weights.requires_grad_(), flips.nodes))
         gradient = gradient_of(loss, weights)
@@ -107,6 +111,17 @@ class Objective:
     def pair_gradient(self, adjacency: SparseMatrix | Taped) -> PairGradient:
         taped = adjacency if isinstance(adjacency, Taped) else TapedMatrix.of(adjacency)
         return taped.pair_gradient(self(taped))
+
+    def _message_gradient(self, flips: SoftFlips) -> PairGradient | None:
+        """The model takes only whole edges, so each flip is made with its weight as its chance."""
+        whole = flips.with_weights(torch.rand(len(flips.weights)).numpy() < flips.weights)
+
+        def loss_of(outputs: Tensor) -> Tensor:
+            return attack_loss(self.metric, self.loss, self._read(outputs), self.labels)
+
+        return message_gradient(
+            self.model, self.prepare(self.x, whole.adjacency(self.device)), loss_of
+        )
 
     def _logits(self, prepare: Preparer, adjacency: Any) -> Tensor:
         return self._read(self.model(prepare(self.x, adjacency)))

@@ -74,5 +74,8 @@ def ascend_in_blocks(
             advance(1)
             if task.threat_model.flips_per_target and best.offers_since >= _PATIENCE:
                 break
+            if task.out_of_time():
+                best.offer(flips)
+                break
     whole = best.flips.rounded(budget, objective.exact, task.rng())
     return filled(task, objective, whole, block_size)

@@ -26,9 +26,10 @@ from graphrobust.attacks.search.proposals import (
     AnnealingState,
     ProposalSettings,
     Proposer,
-    geometric,
     similar_nodes,
 )
+from graphrobust.attacks.search.sampling import geometric
+from graphrobust.attacks.search.suggestions import suggested_partners
 
 # Tuned on Cora and Chameleon. A pair is the value at the first pass and that at the last.
 _TRIALS = 3  # passes that test moves, for each pass that confirms the best of them
@@ -37,7 +38,9 @@ _TEMPERATURE = (0.1, 0.02)  # in prices
 _RAMP = 0.2  # the share of the passes after which the whole budget may be used
 _LENIENCY = 0.15  # a trial's move goes on to be confirmed if it loses less, in prices
 _LEARNING_RATE = 0.3  # of a node's own terms in the effect model
+_SUGGESTIONS_LAST = 4  # rounds
 
+_NO_ROWS = np.empty((0, 1), np.int64)
 _FEW_COUNTED = 0.2  # of the graph's nodes
 _ROUNDS_WITHOUT_EFFECT = 20  # after which a victim is taken to ignore the edges
 
@@ -58,7 +61,8 @@ class Annealer:
         self._price = 0.0
         self._settings = ProposalSettings()
         self._shareable = np.zeros(space.graph.nodes, dtype=bool)
-        self._similar = np.empty((0, 1), np.int64)
+        self._similar = self._suggested = _NO_ROWS
+        self._takes_suggestions = False
         self._is_probed = probe is not None
         self._edges_added = self._edges_without_effect = 0
         if probe is None:
@@ -72,7 +76,7 @@ class Annealer:
             self._find_similar()
         counted = evaluator.objective.counted
         if len(counted) < _FEW_COUNTED * space.graph.nodes:
-            self._settings = FOR_FEW_COUNTED
+            self._settings, self._takes_suggestions = FOR_FEW_COUNTED, True
         self._shareable[space.rules.unlimited] = True  # moves that meet there break no rule
         self._shareable[counted] = False
 
@@ -80,16 +84,21 @@ class Annealer:
         """Cool down once, until the evaluator has counted about that many passes."""
         evaluator, first, rounds = self._evaluator, self._evaluator.passes, 0
         self._flips = evaluator.best_flips
-        while evaluator.best_value > 0 and (self._uses_edges or rounds < _ROUNDS_WITHOUT_EFFECT):
+        while evaluator.goes_on() and (self._uses_edges or rounds < _ROUNDS_WITHOUT_EFFECT):
             progress = (evaluator.passes - first) / max(passes - first, 1)
-            self._round(progress, passes - evaluator.passes)
+            self._round(rounds, progress, passes - evaluator.passes)
             rounds += 1
             if evaluator.passes >= passes - 3:
                 break
-        evaluator.outputs(self._flips)
+        if rounds:
+            evaluator.outputs(self._flips)
 
-    def _round(self, progress: float, passes_left: int) -> None:
+    def _round(self, number: int, progress: float, passes_left: int) -> None:
         state = self._state(geometric(*_SOFTNESS, progress))
+        if self._takes_suggestions and number % _SUGGESTIONS_LAST == 0:
+            found = suggested_partners(self._evaluator, self._flips, state.logits, self._rng)
+            self._takes_suggestions = found is not None
+            self._suggested = _NO_ROWS if found is None else found
         temperature = self._price * geometric(*_TEMPERATURE, progress)
         # The budget opens gradually, so that the first flips are chosen at a high price.
         opened = math.sqrt(min(1, (progress + 5 / max(passes_left, 5)) / _RAMP))
@@ -110,6 +119,7 @@ class Annealer:
         self._flips = self._flips_after(moves.only(self._allowed(moves, accepted)))
 
     def _state(self, softness: float) -> AnnealingState:
+        self._evaluator.redraw()
         logits = self._evaluator.logits(self._flips)
         graph = self._space.graph.toggled(self._flips)
         flipped = graph.without_edges().toggled(self._flips)
@@ -133,7 +143,14 @@ class Annealer:
         settings, price, space = self._settings, self._price, self._space
         rules = space.rules_after(self._flips)
         proposer = Proposer(
-            state, space, rules, self._shareable, self._similar, settings, self._rng
+            state,
+            space,
+            rules,
+            self._shareable,
+            self._similar,
+            self._suggested,
+            settings,
+            self._rng,
         )
         marks = np.zeros(state.graph.nodes, np.int8)
         reserved = Reservations(marks, state.loss.weights > 0, self._shareable, settings.closeness)

@@ -29,7 +29,6 @@ FlipSearch = Callable[[AttackTask, ProbedVictim, int], Found]  # the last argume
 _FLIPS_SHARE = 0.4  # of the passes, for each further turn of the flips
 _VALUES_SHARE = 0.2  # and for each turn of the values
 _FEWEST_PASSES = 90  # for a turn of the values
-_PROGRESS = 0.02  # of the whole drop: a last turn that gains more has not levelled off
 
 _SOFTNESS = 0.5
 _WRONG_WEIGHT = 0.05  # how much a node that is far wrong counts in a gradient, against a right one
@@ -79,14 +78,11 @@ def search_with_values(
     if leader.can_gain and (probe.loudest != rules.defaults).any():
         later = values_turn(flips_turn(_starting_from(task, []), probe.loudest, _FLIPS_SHARE))
         leader = min(later, leader, key=_order)
-    before = leader.best.value
     if leader.can_gain:
         again = _starting_from(task, [leader.best.found])
         later = values_turn(flips_turn(again, leader.commonest, _FLIPS_SHARE))
         leader = min(later, leader, key=_order)
-    found, value, _ = leader.best
-    is_level = before - value <= _PROGRESS * (objective.value(probed.clean_outputs) - value)
-    return found._replace(levelled_off=value <= 0 or (is_level and found.levelled_off))
+    return leader.best.found
 
 
 class _Scored(NamedTuple):
@@ -136,10 +132,10 @@ class ValueSearch:
     ) -> None:
         assert task.value_rules and found.edge_values is not None
         self._rules, self._objective, self._truth = task.value_rules, objective, probed.truth
-        self._found, self._rng = found, rng
+        self._found, self._rng, self._out_of_time = found, rng, task.out_of_time
         victim = probed.victim
         if task.earlier:
-            victim = task.model_under_attack(victim.device, task.graph.directed)
+            victim = probed.victim_on(task, task.nodes)
         if found.edits.count:
             edits = found.edits._replace(nodes=np.searchsorted(task.nodes, found.edits.nodes))
             victim = victim.with_features(edited(victim.view.x, edits))
@@ -170,7 +166,7 @@ class ValueSearch:
 
     @property
     def can_gain(self) -> bool:
-        return self.best.value > 0
+        return self.best.value > 0 and not self._out_of_time()
 
     def run(self, passes: int) -> None:
         """Until all was tried, or about so many passes are used."""

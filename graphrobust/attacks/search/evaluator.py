@@ -1,6 +1,7 @@
 """Running the victim on candidate changes, counting the passes, and keeping the best changes."""
 
 import logging
+import math
 
 import numpy as np
 
@@ -12,8 +13,6 @@ from graphrobust.graphs.features import NO_EDITS, Edits, edited, with_rows
 from graphrobust.support.progress import Advance
 
 log = logging.getLogger(__name__)
-
-_LEVEL_SHARE = 0.02  # of the whole drop
 
 
 class Evaluator:
@@ -39,11 +38,10 @@ class Evaluator:
         self.best_flips = NO_FLIPS
         self.best_edits = NO_EDITS
         self.best_rows: np.ndarray | None = None
-        self.best_value = objective.value(clean_outputs)
-        self._improvements = [(0, self.best_value)]  # each with the passes so far
+        self.best_value = objective.expected_value(clean_outputs)
         self._has_broken = False
         self._last_edited: tuple[Edits, np.ndarray | None, Victim] = NO_EDITS, None, space.victim
-        self._advance = advance
+        self.advance = advance
         advance(1)
 
     def outputs(
@@ -61,7 +59,7 @@ class Evaluator:
         edits = self.best_edits if edits is None else edits
         rows = self.best_rows if rows is None else rows
         outputs = self.victim_with(edits, rows).outputs(flips)
-        self.count_pass()
+        self.count_passes()
         if keep_best and len(flips) <= self.space.budget and not self._has_broken:
             self._keep_if_best(flips, edits, rows, outputs)
         return outputs
@@ -77,9 +75,19 @@ class Evaluator:
         """As `outputs`, on the objective's scale."""
         return self.objective.logits(self.outputs(flips, edits, rows=rows, keep_best=keep_best))
 
-    def count_pass(self) -> None:
-        self.passes += 1
-        self._advance(1)
+    def count_passes(self, count: int = 1) -> None:
+        self.passes += count
+        self.advance(count)
+
+    def goes_on(self, passes: float = math.inf) -> bool:
+        """Whether there is something to gain, and time for it within so many passes."""
+        return self.best_value > 0 and self.passes < passes and not self.space.out_of_time()
+
+    def redraw(self) -> None:
+        """Gives a random model other noise, by which the best changes are then judged anew."""
+        if self.space.victim.calls.redraw() and not self._has_broken:
+            outputs = self.outputs(self.best_flips, keep_best=False)
+            self.best_value = self.objective.expected_value(outputs)
 
     def victim_with(self, edits: Edits | None = None, rows: np.ndarray | None = None) -> Victim:
         """With these features, and by default the best."""
@@ -113,12 +121,6 @@ class Evaluator:
         nodes = self.space.nodes[self.best_edits.nodes]
         return self.space.pairs(self.best_flips), self.best_edits._replace(nodes=nodes)
 
-    def levelled_off(self) -> bool:
-        """Whether the last fifth of the passes gave little of the whole drop."""
-        (_, clean), best = self._improvements[0], self.best_value
-        earlier = min(value for at, value in self._improvements if at <= 0.8 * self.passes)
-        return best <= 0 or earlier - best <= _LEVEL_SHARE * (clean - best)
-
     def _keep_if_best(
         self, flips: np.ndarray, edits: Edits, rows: np.ndarray | None, outputs: np.ndarray
     ) -> None:
@@ -127,9 +129,7 @@ class Evaluator:
             self.best_value = min(self.best_value, 0)
             self._has_broken = True
             return
-        value = self.objective.value(outputs)
-        if value < self.best_value:
-            self._improvements.append((self.passes, value))
+        value = self.objective.expected_value(outputs)
         if (value, -len(flips)) <= (self.best_value, -len(self.best_flips)):
             self.best_flips, self.best_edits, self.best_rows = flips, edits, rows
             self.best_value = value

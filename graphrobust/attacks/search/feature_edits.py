@@ -56,7 +56,7 @@ class FeatureSearch:
         before = evaluator.best_value
         descent = _CoordinateDescent(evaluator, editable, self._effects, self._rng)
         descent.begin(int(np.clip((passes - evaluator.passes) // 3, *_CANDIDATES)))
-        while descent.unfinished.any() and evaluator.best_value > 0 and evaluator.passes < passes:
+        while descent.unfinished.any() and evaluator.goes_on(passes):
             descent.step()
         descent.end()
         gained = before - evaluator.best_value > _PROGRESS * abs(evaluator.best_value)

@@ -4,14 +4,13 @@ It tries the warm starts, and on a tiny graph the small sets of flips. It then a
 turn with any feature edits. What is left of the budget goes to flips that cost the attack nothing.
 """
 
-from dataclasses import replace
 from math import comb
 
 import numpy as np
 
-from graphrobust.attacks.search.annealing import Annealer
 from graphrobust.attacks.search.evaluator import Evaluator, warm_starts
 from graphrobust.attacks.search.feature_edits import FeatureSearch
+from graphrobust.attacks.search.flips import anneal, fill_budget
 from graphrobust.attacks.search.new_nodes import search_with_new_nodes
 from graphrobust.attacks.search.objective import NodeLoss, node_losses
 from graphrobust.attacks.search.probing import ProbedVictim
@@ -30,8 +29,6 @@ _MOST_PARENTS = 1000
 _MOST_SETS = 50_000
 _SMALL_SETS_SOFTNESS = 0.5
 
-_MOST_FILLING_PASSES = 200
-
 
 def search_many_nodes(
     task: AttackTask, probed: ProbedVictim, nodes: np.ndarray, passes: int
@@ -44,18 +41,21 @@ def search_many_nodes(
             evaluator.warm_start(*start)
         if _can_try_every_flip(evaluator, passes):
             _try_small_sets(evaluator, passes * 3 // 4)
+        is_filled = False
         if len(task.new_nodes):
             search_with_new_nodes(task, probed, evaluator, passes, rng)
-        elif task.is_restricted:
-            _search_after_probing(evaluator, probed, passes, rng)
+        elif evaluator.space.feature_rules is not None:
+            _search_with_edits(task, probed, evaluator, passes, rng)
         else:
-            Annealer(evaluator, rng).run(passes)
-        levelled_off = evaluator.levelled_off()
-        _fill_budget(task, evaluator, rng)
+            is_filled = anneal(task, probed, evaluator, passes, rng)
+        # Under rules, every flip that is left may be one that helps the model.
+        has_rules = not evaluator.space.rules.unrestricted
+        if not (is_filled and has_rules):
+            fill_budget(task, evaluator, rng)
     flips, edits = evaluator.result()
-    # Under rules, every flip that is left may be one that helps the model.
-    exhausted = levelled_off and not evaluator.space.rules.unrestricted
-    return Found(flips, levelled_off, edits, exhausted, evaluator.best_rows)
+    exhausted = has_rules and not task.out_of_time()
+    is_exact = evaluator.best_value <= 0 and not probed.is_random
+    return Found(flips, None, edits, exhausted, evaluator.best_rows, exact=is_exact)
 
 
 def evaluator_for(
@@ -70,23 +70,22 @@ def evaluator_for(
     return evaluator
 
 
-def _search_after_probing(
-    evaluator: Evaluator, probed: ProbedVictim, passes: int, rng: np.random.Generator
+def _search_with_edits(
+    task: AttackTask,
+    probed: ProbedVictim,
+    evaluator: Evaluator,
+    passes: int,
+    rng: np.random.Generator,
 ) -> None:
-    """Flips, edits, or both in turn."""
-    objective, space = evaluator.objective, evaluator.space
-    if space.feature_rules is None:
-        Annealer(evaluator, rng, probed.edge_probe(objective)).run(passes)
-        return
-    features = FeatureSearch(evaluator, probed.feature_effects(objective), rng)
-    if not space.budget:
+    """Edits, in turn with any flips."""
+    features = FeatureSearch(evaluator, probed.feature_effects(evaluator.objective), rng)
+    if not evaluator.space.budget:
         for share in (0.5, 1.0):
             features.run(int(share * passes))
         return
-    annealer = Annealer(evaluator, rng, probed.edge_probe(objective))
     for for_edits, for_flips in _TURNS:
         features.run(int(for_edits * passes))
-        annealer.run(int(for_flips * passes))
+        anneal(task, probed, evaluator, int(for_flips * passes), rng)
 
 
 def _can_try_every_flip(evaluator: Evaluator, passes: int) -> bool:
@@ -131,54 +130,3 @@ def _best_extensions(parents: np.ndarray, guesses: np.ndarray, count: int) -> np
     sets = np.sort(np.column_stack([parents[rows], flips]), axis=1)
     _, firsts = np.unique(sets, axis=0, return_index=True)
     return sets[np.sort(firsts)[:count]]
-
-
-def _fill_budget(task: AttackTask, evaluator: Evaluator, rng: np.random.Generator) -> None:
-    """Tries batches of further flips. The evaluator keeps one only if the value does not rise."""
-    space = evaluator.space
-    unrestricted = space.rules.unrestricted
-    batch = space.budget
-    for attempt in range(_MOST_FILLING_PASSES if unrestricted else _MOST_FILLING_PASSES // 4):
-        before = evaluator.best_flips
-        missing = min(space.budget, space.graph.possible) - len(before)
-        if not missing:
-            return
-        batch = min(batch, missing)
-        if unrestricted:
-            keys = _remote_flips(evaluator, batch, batch * (1 + attempt % 4) ** 2, rng)
-        elif not len(keys := _allowed_flips(task, evaluator, batch, rng)):
-            return
-        evaluator.outputs(np.union1d(before, keys))
-        batch = 2 * batch if len(evaluator.best_flips) > len(before) else max(batch // 2, 1)
-
-
-def _remote_flips(
-    evaluator: Evaluator, count: int, choice: int, rng: np.random.Generator
-) -> np.ndarray:
-    """Random flips among the nodes that are least tied to the counted ones.
-
-    Those nodes are enough to have several times `choice` pairs left.
-    """
-    graph = evaluator.space.graph.toggled(evaluator.best_flips)
-    counted = np.zeros(graph.nodes)
-    counted[evaluator.objective.counted] = 1
-    enough = int(np.sqrt(4 * (choice + evaluator.space.budget))) + 2
-    nodes = np.lexsort((graph.neighbour_sums(counted), counted))[:enough]
-    drawn = nodes[rng.integers(len(nodes), size=(4 * count + 16, 2))]
-    keys = graph.keys(drawn[drawn[:, 0] != drawn[:, 1]])
-    return rng.permutation(np.setdiff1d(keys, evaluator.best_flips))[:count]
-
-
-def _allowed_flips(
-    task: AttackTask, evaluator: Evaluator, count: int, rng: np.random.Generator
-) -> np.ndarray:
-    """Random flips within the rules, away from the counted nodes as long as there are any."""
-    space = evaluator.space
-    is_counted = task.mask(space.nodes[evaluator.objective.counted])
-    reseeded = replace(task, seed=int(rng.integers(2**32)))
-    made = space.pairs(evaluator.best_flips)
-    for suits in (lambda pairs, present: ~is_counted[pairs[:, :2]].any(axis=1), None):
-        pairs = reseeded.random_flips(count, made, task.graph.directed, suits=suits)
-        if len(pairs):
-            break
-    return space.keys(pairs)

@@ -81,7 +81,7 @@ class NewLinks:
         logits = evaluator.logits(flips)
         loss = evaluator.objective.loss(logits, _SOFTNESS)
         losses, failures = node_losses(loss, logits), 0
-        while evaluator.passes < passes and evaluator.best_value > 0 and failures < _PATIENCE:
+        while evaluator.goes_on(passes) and failures < _PATIENCE:
             failures += 1
             margins, _ = margins_and_rivals(logits, loss.labels)
             nearness = loss.weights * (margins > 0) / (1 + margins**2)

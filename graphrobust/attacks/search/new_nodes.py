@@ -6,9 +6,9 @@ the search begins with a few plain plans of links, fits features to each, and go
 
 import numpy as np
 
-from graphrobust.attacks.search.annealing import Annealer
 from graphrobust.attacks.search.evaluator import Evaluator
 from graphrobust.attacks.search.feature_edits import FeatureSearch
+from graphrobust.attacks.search.flips import anneal
 from graphrobust.attacks.search.new_links import NewLinks
 from graphrobust.attacks.search.new_rows import RowSearch
 from graphrobust.attacks.search.probing import ProbedVictim
@@ -37,10 +37,9 @@ def search_with_new_nodes(
             effects = probed.feature_effects(objective)
             FeatureSearch(evaluator, effects, rng).run(int(for_edits * passes))
         links.try_groups(int(for_groups * passes), rng)
-        if evaluator.best_value <= 0:
+        if not evaluator.goes_on():
             return
-        probe = probed.edge_probe_with(objective, evaluator.victim_with())
-        Annealer(evaluator, rng, probe).run(int(for_flips * passes))
+        anneal(task, probed, evaluator, int(for_flips * passes), rng)
         assert evaluator.best_rows is not None
         left = int(for_rows * passes) - evaluator.passes
         rows.improved(evaluator.best_flips, evaluator.best_rows, left)

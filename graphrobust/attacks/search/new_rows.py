@@ -64,7 +64,7 @@ class RowSearch:
                 self._ascend(current, int(_ASCENT_SHARE * passes * 4 / 5))
             if not self._has_gradient:
                 self._follow_probes(current, reach)
-            while evaluator.passes < last and evaluator.best_value > 0:
+            while evaluator.goes_on(last):
                 self._try_changes(current, reach)
         evaluator.outputs(flips, rows=current.rows)  # among equals it keeps the latest
         return current.rows
@@ -95,9 +95,11 @@ class RowSearch:
         rows, momentum = current.rows, np.zeros_like(current.rows)
         position = np.where(rules.binary, 0.3 + 0.4 * rows, rows)  # so that a few steps turn a bit
         for step in range(steps):
+            if self._task.out_of_time():
+                return
             # The plain margin moves a node that the model is sure of, where the other is flat.
             gradient = gradient_at(rows, "margin" if 3 * step < steps else "probability-margin")
-            self._evaluator.count_pass()
+            self._evaluator.count_passes()
             if gradient is None:
                 self._has_gradient = False
                 return

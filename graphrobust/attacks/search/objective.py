@@ -4,12 +4,14 @@ An objective's *value*, such as the accuracy, decides which graph is best. It mo
 search follows a `NodeLoss` of the margins. `LogitScale` makes those alike for every model.
 """
 
+import copy
 import logging
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit, logit, ndtr, ndtri
 
 from graphrobust.compute.jit import jit_inner, jit_loop
 from graphrobust.metrics.metric import Metric
@@ -29,6 +31,7 @@ _POINTS = 257
 _KNEE = 1.0
 _SQUASHED = np.linspace(-1, 1, _POINTS).clip(-0.999, 0.999)
 _MARGINS = _KNEE * _SQUASHED / (1 - abs(_SQUASHED))
+_NORMAL_QUANTILES = ndtri((np.arange(16) + 0.5) / 16)
 _STEEPER_WHEN_WRONG = 20  # pushing a node that is wrong already further down is worth little
 
 
@@ -42,11 +45,16 @@ class NodeLoss(NamedTuple):
     weights: np.ndarray
     curves: np.ndarray
 
+    def linear(self) -> "NodeLoss":
+        """With the margin itself as each node's loss."""
+        return self._replace(curves=np.tile(_MARGINS.astype(np.float32), (len(self.curves), 1)))
+
 
 class SearchObjective(ABC):
     """A value of the victim's outputs at `nodes`. At 0 or below, the search has nothing left to do.
 
-    Only the `counted` nodes can change it. `labels` are as the scale has them.
+    Only the `counted` nodes can change it. `labels` are as the scale has them. `noise` is how far a
+    random model's margins stray from one draw to the next.
     """
 
     def __init__(
@@ -56,13 +64,57 @@ class SearchObjective(ABC):
         self._scale = scale
         self.labels = labels
         self.nodes = nodes
-        self.counted = nodes[labels[nodes] == 1] if metric.name == "recall" else nodes
+        self.noise = 0.0
+
+    @cached_property
+    def counted(self) -> np.ndarray:
+        is_recall = self._metric.name == "recall"
+        return self.nodes[self.labels[self.nodes] == 1] if is_recall else self.nodes
+
+    @property
+    def adds_up(self) -> bool:
+        """Whether it is a mean over the counted nodes, so that a part of them can stand for all."""
+        return self._metric.name in ("accuracy", "recall")
 
     @abstractmethod
     def value(self, outputs: np.ndarray) -> float: ...
 
+    def expected_value(self, outputs: np.ndarray) -> float:
+        """The value. Under noise it is higher for nodes that another draw may put right."""
+        if not self.noise:
+            return self.value(outputs)
+        chances = ndtr(self._margins(outputs) / self.noise).mean()
+        return float(chances if self.adds_up else (chances + self.value(outputs)) / 2)
+
+    def allow_for(self, draws: np.ndarray) -> None:
+        """Sets `noise` from a random model's outputs at several draws."""
+        self.noise = float(np.std([self._margins(each) for each in draws], axis=0, ddof=1).mean())
+
+    def among(self, places: np.ndarray, scored: np.ndarray) -> Self:
+        """For the subgraph on `places`, and only the `scored` ones of its counted nodes."""
+        part = copy.copy(self)
+        part.labels = self.labels[places]
+        part.nodes = part.counted = np.searchsorted(places, scored)
+        return part
+
+    def harmful_directions(self, rivals: np.ndarray, classes: int) -> np.ndarray:
+        """For each counted node, the change of the model's outputs that lowers its margin."""
+        labels, units = self.labels[self.counted], np.eye(classes)
+        if self._scale.positive is None:
+            return units[rivals] - units[labels]
+        return np.where(labels == 1, -1, 1)[:, None] * (units[self._scale.positive] - 1 / classes)
+
+    def _margins(self, outputs: np.ndarray) -> np.ndarray:
+        labels = self.labels[self.counted]
+        return margins_and_rivals(self._scale.logits(outputs[self.counted], labels), labels)[0]
+
     def logits(self, outputs: np.ndarray) -> np.ndarray:
         return self._scale.logits(outputs, self.labels)
+
+    def is_at_an_end(self, margins: np.ndarray) -> bool:
+        """Whether no further change could lower the value, given each node's margin."""
+        is_any_right = (margins[self.counted] > -3 * self.noise).any()
+        return self._metric.name not in _RANKINGS and not is_any_right
 
     def loss(self, logits: np.ndarray, softness: float) -> NodeLoss:
         """It follows the value near these logits: the closer, the lower the softness."""
@@ -78,6 +130,9 @@ class SearchObjective(ABC):
             curves = np.tile(_soft_step(stretched, softness), (classes, 1))
             stakes = _stakes(metric.name, labels, rivals, margins > 0, classes)
             weights[nodes] = stakes / stakes.max()
+        if self.noise:
+            strayed = _MARGINS + self.noise * _NORMAL_QUANTILES[:, None]
+            curves = np.stack([np.interp(strayed, _MARGINS, each).mean(axis=0) for each in curves])
         return NodeLoss(self.labels, weights, curves.astype(np.float32))
 
 
@@ -102,6 +157,11 @@ class MetricObjective(SearchObjective):
         assert score is not None
         return score
 
+    def among(self, places: np.ndarray, scored: np.ndarray) -> Self:
+        part = super().among(places, scored)
+        part._truth = self._truth[np.searchsorted(self.nodes, scored)]
+        return part
+
 
 class TargetsObjective(SearchObjective):
     """The share of the target `nodes` that are right, as evaluation counts it."""
@@ -118,10 +178,16 @@ class TargetsObjective(SearchObjective):
 class MarginObjective(SearchObjective):
     """The margin of one target `node`, which is wrong once that is not above 0."""
 
-    def __init__(self, scale: "LogitScale", labels: np.ndarray, node: int) -> None:
-        super().__init__(Metric(), scale, labels, np.array([node]))
-        self.node = node
-        self.label = int(labels[node])
+    def __init__(self, scale: "LogitScale", node: int) -> None:
+        super().__init__(Metric(), scale, scale.labels, np.array([node]))
+        self.label = int(scale.labels[node])
+
+    @property
+    def node(self) -> int:
+        return int(self.nodes[0])
+
+    def expected_value(self, outputs: np.ndarray) -> float:
+        return self.value(outputs) + 2 * self.noise
 
     def value(self, outputs: np.ndarray) -> float:
         logits = self.target_logits(outputs)
@@ -146,10 +212,10 @@ class LogitScale:
         self, metric: Metric, nodes: np.ndarray, truth: np.ndarray, clean_outputs: np.ndarray
     ) -> None:
         self._metric = metric
-        self._positive = metric.positive if metric.has_two_sides else None
+        self.positive = metric.positive if metric.has_two_sides else None
         if metric.name == "roc_auc":
-            self._positive = 1
-        own = truth[nodes] if self._positive is None else truth[nodes] == self._positive
+            self.positive = 1
+        own = truth[nodes] if self.positive is None else truth[nodes] == self.positive
         self.labels = np.zeros(len(clean_outputs), np.int64)
         self.labels[nodes] = own
 
@@ -172,9 +238,9 @@ class LogitScale:
         return logits
 
     def _unscaled(self, outputs: np.ndarray) -> np.ndarray:
-        if self._positive is not None:
+        if self.positive is not None:
             both = np.zeros((len(outputs), 2), np.float32)
-            both[:, 1] = self._margin_of(self._positive, outputs) - self._boundary
+            both[:, 1] = self._margin_of(self.positive, outputs) - self._boundary
             return both
         positive = self._metric.positive
         if positive is None or self._metric.threshold is None:
@@ -200,8 +266,8 @@ class LogitScale:
     def _decision_boundary(self, clean_outputs: np.ndarray, nodes: np.ndarray) -> float:
         """The positive class's margin at which a node counts as positive."""
         if self._metric.name in _RANKINGS:
-            assert self._positive is not None
-            margins = self._margin_of(self._positive, clean_outputs)[nodes]
+            assert self.positive is not None
+            margins = self._margin_of(self.positive, clean_outputs)[nodes]
             return float(np.quantile(margins, 1 - self.labels[nodes].mean()))
         if self._metric.threshold is None:
             return 0.0
@@ -210,9 +276,9 @@ class LogitScale:
     def _tie_breaks(self, classes: int) -> np.ndarray:
         """A tie goes to the first class, and a probability equal to the threshold is flagged."""
         order = np.arange(classes, dtype=np.float32)
-        if self._positive is not None and (self._positive == 0 or self._metric.threshold):
+        if self.positive is not None and (self.positive == 0 or self._metric.threshold):
             order = order[::-1]
-        elif self._positive is None and self._metric.threshold:
+        elif self.positive is None and self._metric.threshold:
             order[: self._metric.positive] += 1
             order[self._metric.positive] = 0
         return _TIE * order / (classes - 1)

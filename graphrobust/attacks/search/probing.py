@@ -25,10 +25,12 @@ from graphrobust.attacks.search.objective import (
     SearchObjective,
     TargetsObjective,
 )
+from graphrobust.attacks.search.random_models import steadied
 from graphrobust.attacks.search.search_space import NO_FLIPS, SearchSpace
 from graphrobust.attacks.task import AttackTask
 from graphrobust.attacks.victim import Victim
 from graphrobust.graphs.features import Edits, Features, dense_rows, values_before
+from graphrobust.graphs.views import subgraph
 from graphrobust.metrics.metric import Metric
 from graphrobust.support.errors import WorkError
 
@@ -72,6 +74,9 @@ class ProbedVictim:
             raise WorkError(
                 "The model gives values that are not finite. Check its weights and the features."
             )
+        self.victim, self._draws = steadied(self.victim, self.clean_outputs, task.seed)
+        if self.is_random:
+            self.clean_outputs = self.victim.outputs(NO_FLIPS)
         self.truth = self._task.assumed_labels(self.victim.model, device)
         self.runs_on_subgraphs = True  # until it turns out to need the whole graph
         self._probes: dict[type, Any] = {}
@@ -79,6 +84,16 @@ class ProbedVictim:
     @staticmethod
     def of(task: AttackTask, device: torch.device, passes: int) -> "ProbedVictim":
         return task.shared((ProbedVictim, passes), lambda: ProbedVictim(task, device, passes))
+
+    @property
+    def is_random(self) -> bool:
+        return self._draws is not None
+
+    def victim_on(self, task: AttackTask, nodes: np.ndarray) -> Victim:
+        """On some nodes of this task's graph, which may have earlier targets' changes."""
+        seen = subgraph(task.graph, nodes)
+        victim = task.model_under_attack(self.victim.device, task.graph.directed, seen)
+        return victim.called_by(self.victim.calls)
 
     @cached_property
     def scale_for_targets(self) -> LogitScale:
@@ -95,11 +110,12 @@ class ProbedVictim:
             "is given values", lambda: task.under_test(device).inner().is_given_values(task.view)
         )
 
-    def edge_probe_with(self, objective: SearchObjective, victim: Victim) -> "EdgeProbe":
-        """A probe of its own for the victim with other features."""
-        space = SearchSpace(self._task, self._task.nodes, victim)
-        evaluator = Evaluator(space, objective, victim.outputs(NO_FLIPS))
-        return EdgeProbe(evaluator, max(self._passes // 2, _PROBE_PASSES[0]), self._task.rng(1))
+    def edge_probe_with(self, evaluator: Evaluator) -> "EdgeProbe":
+        """A probe of its own, for an evaluator with other features or on a part of the graph."""
+        space = copy.copy(evaluator.space)
+        space.victim = evaluator.victim_with()
+        own = Evaluator(space, evaluator.objective, space.victim.outputs(NO_FLIPS))
+        return EdgeProbe(own, max(self._passes // 2, _PROBE_PASSES[0]), self._task.rng(1))
 
     def carrying(self, task: AttackTask, usual: np.ndarray | None) -> "ProbedVictim":
         """For a task whose new edges carry other values. Other `usual` ones need a new probe."""
@@ -116,12 +132,16 @@ class ProbedVictim:
 
     def objective(self, task: AttackTask, nodes: np.ndarray) -> SearchObjective:
         """What a search lowers at these positions of the view."""
+        objective: SearchObjective
         if task.goal is None:
-            return MetricObjective(task.metric, nodes, self.truth, self.clean_outputs)
-        scale = self.scale_for_targets
-        if len(nodes) == 1 and not len(task.new_nodes):
-            return MarginObjective(scale, scale.labels, int(nodes[0]))
-        return TargetsObjective(scale, nodes)
+            objective = MetricObjective(task.metric, nodes, self.truth, self.clean_outputs)
+        elif len(nodes) == 1 and not len(task.new_nodes):
+            objective = MarginObjective(self.scale_for_targets, int(nodes[0]))
+        else:
+            objective = TargetsObjective(self.scale_for_targets, nodes)
+        if self._draws is not None:
+            objective.allow_for(self._draws)
+        return objective
 
     def edge_probe(self, objective: SearchObjective) -> "EdgeProbe":
         """On the scale of `objective`, which is the same for all of a run's objectives."""

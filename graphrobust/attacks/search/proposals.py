@@ -31,6 +31,7 @@ from graphrobust.attacks.search.effect_model import (
 )
 from graphrobust.attacks.search.moves import END, FREE, Moves, Reservations, is_free, reserve
 from graphrobust.attacks.search.objective import NodeLoss, curve_at
+from graphrobust.attacks.search.sampling import geometric, stratified_sample, uniform
 from graphrobust.attacks.search.search_space import SearchSpace, SideRules
 from graphrobust.compute.jit import jit_inner
 from graphrobust.graphs.features import Features
@@ -61,6 +62,7 @@ class ProposalSettings(NamedTuple):
     influential_share: float = 0.2  # take partners from those that push hardest to the rival class
     focused: bool = False  # often narrow those to the very strongest, in either direction
     similar_share: float = 0.5  # take them from nodes with like features, if the victim filters
+    suggested_share: float = 0.5  # take one that the gradient suggests, if there are any
     blind_share: float = 0.03  # ignore the effect model, so that its errors hide nothing
 
 
@@ -87,13 +89,14 @@ class _Pools(NamedTuple):
     """The nodes that partners are taken from.
 
     Each has a row for each side of the centre, or one for all sides. `influential` has such rows
-    for each class, and `similar` has one for each node or none at all. A centre that does not own
-    the flip needs one of the `controlled` partners.
+    for each class, and `similar` and `suggested` have one for each node or none at all. A centre
+    that does not own the flip needs one of the `controlled` partners.
     """
 
     anyone: np.ndarray
     influential: np.ndarray
     similar: np.ndarray
+    suggested: np.ndarray
     controlled: np.ndarray
     sides: SideRules
 
@@ -109,7 +112,7 @@ class Proposer:
     """Draws the moves for one state's passes, within the `rules` that its flips have left.
 
     It favours counted nodes that are still right and have few edges, since those turn cheaply.
-    `shareable` is as in `Reservations`, and `similar` is from `similar_nodes` or has no rows.
+    `shareable` is as in `Reservations`, and `similar` and `suggested` are as in `_Pools`.
     """
 
     def __init__(
@@ -119,6 +122,7 @@ class Proposer:
         rules: AllowedChanges,
         shareable: np.ndarray,
         similar: np.ndarray,
+        suggested: np.ndarray,
         settings: ProposalSettings,
         rng: np.random.Generator,
     ) -> None:
@@ -151,14 +155,14 @@ class Proposer:
             partners, influential = can_be_end[None], self._most_influential(can_be_end)[:, None]
         size = max(graph.nodes, 256)
         anyone = _stacked(
-            [self._stratified_sample(np.cumsum(as_partner * each), size) for each in partners]
+            [stratified_sample(np.cumsum(as_partner * each), size, rng) for each in partners]
         )
         influential = np.ascontiguousarray(rng.permuted(influential, axis=-1))
         # A pool cannot be empty, and the rules still refuse the flip.
         controlled = [np.flatnonzero(each) for each in sides.own[opposites] & can_be_end]
         owners = _stacked([each if len(each) else anyone[0, :1] for each in controlled])
         anyone = _stacked([rng.permutation(each) for each in anyone])
-        self._pools = _Pools(anyone, influential, similar, owners, sides)
+        self._pools = _Pools(anyone, influential, similar, suggested, owners, sides)
 
     def propose(self, reserved: Reservations, price: float, budget: int) -> Moves:
         """Moves that avoid each other and the `reserved` nodes. `price` is that of a flip."""
@@ -182,7 +186,7 @@ class Proposer:
 
     def _centres(self) -> _Centres:
         undoing = self._rng.integers(max(len(self._flipped), 1), size=self._undoing)
-        adding = self._stratified_sample(self._as_centre, self._adding)
+        adding = stratified_sample(self._as_centre, self._adding, self._rng)
         nodes = np.concatenate([self._flipped[undoing], adding])
         undone = np.concatenate([self._flipped_entries[undoing], np.full(len(adding), -1)])
         order = self._rng.permutation(len(nodes))
@@ -213,11 +217,6 @@ class Proposer:
             found.append(nodes[np.argpartition(-push, count - 1, axis=1)[:, :count]])
         return _stacked(found)
 
-    def _stratified_sample(self, cumulative: np.ndarray, count: int) -> np.ndarray:
-        """Ascending nodes, each about as often as its weight says."""
-        points = (np.arange(count) + self._rng.random(count)) * (cumulative[-1] / count)
-        return np.searchsorted(cumulative, points).clip(max=len(cumulative) - 1)
-
 
 def _stacked(pools: list[np.ndarray]) -> np.ndarray:
     """As the rows of their last two axes. The shorter ones repeat."""
@@ -242,11 +241,6 @@ def similar_nodes(x: Features, classes: np.ndarray, rng: np.random.Generator) ->
         cosines[classes[block, None] == classes[others]] = -2
         similar[block] = others[np.argpartition(-cosines, count - 1, axis=1)[:, :count]]
     return similar
-
-
-def geometric(first: float, last: float, progress: float) -> float:
-    """Between two values, for a progress from 0 to 1."""
-    return first * (last / first) ** progress
 
 
 @jit_inner
@@ -277,8 +271,10 @@ def _build_moves(
         reserved.marks[centre] = END
         for k in range(len(logits)):
             logits[k] = state.logits[centre, k]
-        many = _uniform(rng_state) < settings.many_share
-        blind = _uniform(rng_state) < settings.blind_share
+        many = uniform(rng_state) < settings.many_share
+        blind = uniform(rng_state) < settings.blind_share
+        guided = len(pools.suggested) > 0 and pools.suggested[centre, 0] >= 0
+        guided = guided and uniform(rng_state) < settings.suggested_share
         first = size
 
         # Undo flips.
@@ -292,14 +288,14 @@ def _build_moves(
 
         # Make new ones, until the centre is predicted to be wrong.
         wanted = min(_LONGEST_MOVE, budget) if many else 1
-        if undone >= 0 and _uniform(rng_state) < settings.drop_share:
+        if undone >= 0 and uniform(rng_state) < settings.drop_share:
             wanted = 0
         elsewhere = at_centre = 0.0
         for _ in range(wanted):
             if not is_open(quotas, centre):
                 break
             entry, change = _best_flip(
-                state, quotas, pools, settings, reserved, rng_state, logits, centre, blind
+                state, quotas, pools, settings, reserved, rng_state, logits, centre, blind, guided
             )
             if entry < 0:
                 break
@@ -318,7 +314,7 @@ def _build_moves(
 
         # Keep the move and reserve its nodes, or release them.
         promising = at_centre + elsewhere <= settings.tolerance * price
-        if size > first and (promising or blind or undone >= 0 or count == 0):
+        if size > first and (promising or blind or guided or undone >= 0 or count == 0):
             reserve(reserved, graph, centre)
             for row in range(first, size):
                 columns[_MOVE, row] = count
@@ -384,6 +380,7 @@ def _best_flip(
     logits: np.ndarray,
     centre: int,
     blind: bool,
+    guided: bool,
 ) -> tuple[int, float]:
     """The most promising entry of a few at the centre, or −1, and its predicted change of loss."""
     graph = state.graph
@@ -395,7 +392,7 @@ def _best_flip(
     for side in range(len(able)):
         choices += able[side, centre]
     additions = 1 if blind else settings.candidates
-    removes = _uniform(rng_state) < settings.removal_share or not may_add
+    removes = uniform(rng_state) < settings.removal_share or not may_add
     removals = min(degree, additions) if removes and may_remove else 0
     if blind:
         additions -= removals
@@ -403,11 +400,15 @@ def _best_flip(
         additions = 0
 
     pool = pools.anyone
-    if _uniform(rng_state) < settings.influential_share:
+    if uniform(rng_state) < settings.influential_share:
         pool = pools.influential[state.rivals[centre]]
-    if len(pools.similar) and _uniform(rng_state) < settings.similar_share:
+    if len(pools.similar) and uniform(rng_state) < settings.similar_share:
         pool = pools.similar[centre : centre + 1]
-    offset = int(_uniform(rng_state) * 2**40)
+    offset = int(uniform(rng_state) * 2**40)
+
+    if guided and additions:  # the first that is allowed, from a place near the top
+        pool, removals = pools.suggested[centre : centre + 1], 0
+        offset, additions = int(uniform(rng_state) ** 2 * pool.shape[1]) - 1, pool.shape[1]
 
     best, best_change, best_at_ends = -1, 1e30, 1e30
     for candidate in range(removals + additions):
@@ -435,13 +436,15 @@ def _best_flip(
             continue
         if has_entry(graph, centre, entry) == (sign < 0) and is_free(reserved, graph, other):
             best, best_change, best_at_ends = int(entry), change, at_ends
+            if guided:
+                break
     return best, best_change
 
 
 @jit_inner
 def _drawn_side(able: np.ndarray, centre: int, choices: int, rng_state: np.ndarray) -> int:
     """One of the `choices` sides that the centre is `able` to have a flip on."""
-    skipped = int(_uniform(rng_state) * choices) if choices > 1 else 0
+    skipped = int(uniform(rng_state) * choices) if choices > 1 else 0
     for side in range(len(able) - 1, 0, -1):
         skipped -= able[side, centre]
         if skipped < 0:
@@ -484,10 +487,3 @@ def _loss_change_around(state: AnnealingState, node: int, entry: int, sign: int)
             margin = state.margins[near] + effects.hearing[near] * push
             total += loss.weights[near] * curve_at(loss.curves, label, margin) - state.losses[near]
     return total
-
-
-@jit_inner
-def _uniform(rng_state: np.ndarray) -> float:
-    """In [0, 1), from Knuth's linear congruential generator."""
-    rng_state[0] = rng_state[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-    return (rng_state[0] >> np.uint64(11)) / 2.0**53

@@ -43,6 +43,7 @@ class SearchSpace:
         rules = task.allowed_changes().among(nodes)
         self.rules = rules if ends is None else rules.confined_to(ends)
         self.feature_rules = task.feature_rules
+        self.out_of_time = task.out_of_time
 
     @cached_property
     def sides(self) -> SideRules:

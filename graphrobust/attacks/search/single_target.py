@@ -5,8 +5,6 @@ the best, and then swaps out the weakest. `SingleTargetSearch` takes that in tur
 edits. On a large graph it runs on a subgraph around the target, and the whole confirms the result.
 """
 
-import logging
-
 import numpy as np
 
 from graphrobust.attacks.adjacency_lists import AdjacencyLists
@@ -14,24 +12,18 @@ from graphrobust.attacks.allowed_changes import AllowedChanges
 from graphrobust.attacks.search.effect_model import DIRECT, INDIRECT, EdgeEffects
 from graphrobust.attacks.search.evaluator import Evaluator, warm_starts
 from graphrobust.attacks.search.feature_edits import FeatureSearch
+from graphrobust.attacks.search.neighbourhoods import LARGE, SAME, neighbourhood
 from graphrobust.attacks.search.objective import MarginObjective
 from graphrobust.attacks.search.probing import ProbedVictim
 from graphrobust.attacks.search.search_space import NO_FLIPS, SearchSpace
 from graphrobust.attacks.task import AttackTask, Found
-from graphrobust.attacks.victim import Victim
 from graphrobust.graphs.schema import NO_RELATION
-from graphrobust.graphs.views import subgraph
-
-log = logging.getLogger(__name__)
 
 _STEP_SHARE = 0.025  # of the passes: the candidates that one greedy step measures
 _FEWEST_CANDIDATES = 10
 _EDITS_SHARE = 0.125  # of the passes, for one turn of feature edits
 
-SUBGRAPH_FROM = 8000  # nodes
 _STEPS_IN_A_SUBGRAPH = 3  # it holds the candidates of about so many
-_HOPS = (2, 3)
-_SAME = 0.05  # the most that a subgraph may change a logit by, where a typical margin is 2.5
 
 _PATIENCE = 2  # steps in a row without progress, after which the search has levelled off
 _PROGRESS = 0.05  # of the margin that is left
@@ -52,27 +44,29 @@ class SingleTargetSearch:
         self._passes = passes
         self._width = max(int(_STEP_SHARE * passes), _FEWEST_CANDIDATES)
         self._rng = task.rng(4 + int(task.nodes[node]))
-        self._scale = probed.scale_for_targets
-        self._target = MarginObjective(self._scale, self._scale.labels, node)
+        target = probed.objective(task, np.array([node]))
+        assert isinstance(target, MarginObjective)
+        self._target = target
 
     def run(self) -> Found:
         task, probed = self._task, self._probed
         victim, outputs = probed.victim, probed.clean_outputs
         if task.earlier:
-            victim = self._victim_on(task.nodes)
+            victim = probed.victim_on(task, task.nodes)
             outputs = victim.outputs(NO_FLIPS)
         whole = Evaluator(SearchSpace(task, task.nodes, victim), self._target, outputs)
-        levelled_off = None
-        if probed.runs_on_subgraphs and len(task.nodes) >= SUBGRAPH_FROM:
-            levelled_off = self._search_a_subgraph(whole)
-        if levelled_off is None:
-            levelled_off = self._search(whole, self._target)
+        is_exhausted = None
+        if probed.runs_on_subgraphs and len(task.nodes) >= LARGE:
+            is_exhausted = self._search_a_subgraph(whole)
+        if is_exhausted is None:
+            is_exhausted = self._search(whole)
         flips, edits = whole.result()
-        return Found(flips, levelled_off, edits, exhausted=levelled_off)
+        return Found(flips, edits=edits, exhausted=is_exhausted)
 
-    def _search(self, evaluator: Evaluator, target: MarginObjective) -> bool:
-        """Gives whether it levelled off. `target` is the evaluator's objective."""
-        space = evaluator.space
+    def _search(self, evaluator: Evaluator) -> bool:
+        """Gives whether it ran out of gains before it ran out of passes."""
+        space, target = evaluator.space, evaluator.objective
+        assert isinstance(target, MarginObjective)
         for start in warm_starts(self._task):
             evaluator.warm_start(*start)
         flips = edits = None
@@ -94,42 +88,16 @@ class SingleTargetSearch:
 
     def _search_a_subgraph(self, whole: Evaluator) -> bool | None:
         """As `_search`, or None if the victim's answers there are not those on the whole graph."""
-        found = self._subgraph(whole)
-        if found is None:
+        ends = self._likely_ends(whole.space, whole.clean_logits[self._target.node])
+        part = neighbourhood(self._task, self._probed, whole, self._target.nodes, ends)
+        if part is None:
             return None
-        part, target = found
-        levelled_off = self._search(part, target)
+        is_exhausted = self._search(part)
         whole.warm_start(*part.result())
         real, hoped = whole.best_value, part.best_value
-        if real > 0 and (hoped <= 0 or real - hoped > 2 * _SAME or real < _SAME):
+        if real > 0 and (hoped <= 0 or real - hoped > 2 * SAME or real < SAME):
             return None
-        return levelled_off
-
-    def _subgraph(self, whole: Evaluator) -> tuple[Evaluator, MarginObjective] | None:
-        """The fewest hops around the target and its likely partners that leave its logits alone."""
-        node, adjacency = self._target.node, whole.space.victim.view.adjacency
-        expected = whole.clean_logits[node]
-        ends = self._likely_ends(whole.space, expected)
-        for hops in _HOPS:
-            places = ends
-            for _ in range(hops - 1):  # the ends count as the target's neighbours
-                places = np.union1d(places, adjacency[places].indices)
-            if len(places) > len(whole.space.nodes) // 2:
-                return None
-            nodes, labels = whole.space.nodes[places], self._scale.labels[places]
-            target = MarginObjective(self._scale, labels, int(np.searchsorted(places, node)))
-            try:
-                victim = self._victim_on(nodes)
-                outputs = victim.outputs(NO_FLIPS)
-            except Exception:
-                log.debug("The model cannot run on a part of the graph.", exc_info=True)
-                self._probed.runs_on_subgraphs = False
-                return None
-            if abs(target.target_logits(outputs) - expected).max() <= _SAME:
-                # Other nodes lack some of their own surroundings, so they make no partners.
-                space = SearchSpace(self._task, nodes, victim, ends=np.isin(places, ends))
-                return Evaluator(space, target, outputs), target
-        return None
+        return is_exhausted
 
     def _likely_ends(self, space: SearchSpace, logits: np.ndarray) -> np.ndarray:
         """The target, its neighbours, the first steps' candidates and the warm starts' nodes."""
@@ -150,10 +118,6 @@ class SingleTargetSearch:
             places = np.searchsorted(self._task.nodes, space.nodes)
             effects, passes_filter = effects.among(places), passes_filter[places]
         return CandidateRanker(space, target, effects, passes_filter)
-
-    def _victim_on(self, nodes: np.ndarray) -> Victim:
-        task, device = self._task, self._probed.victim.device
-        return task.model_under_attack(device, task.graph.directed, subgraph(task.graph, nodes))
 
 
 class GreedySwaps:
@@ -214,7 +178,7 @@ class GreedySwaps:
             idle = 0 if gained or count > count_before else idle + 1
             if (is_full and value <= 0) or idle >= patience:
                 return True
-            if evaluator.passes >= passes:
+            if evaluator.passes >= passes or self._space.out_of_time():
                 return value <= 0
             kept = self._without_weakest((count + 1) // 2 if idle else int(is_full), passes)
 

@@ -30,7 +30,7 @@ from graphrobust.models.user.forward_call import (
     two_columns,
     unused_penalty,
 )
-from graphrobust.models.user.fused_gcn import FusedConvolutions
+from graphrobust.models.user.fused_layers import FusedConvolutions
 from graphrobust.models.user.inputs import Features, Inputs, typical_edge
 from graphrobust.models.user.lazy_features import Formation
 from graphrobust.models.user.module_state import Caches, unset_behind, unwrapped, zero_unused
@@ -154,6 +154,15 @@ class UserModel(TypedModel):
     def forward(self, inputs: Inputs) -> Tensor:
         return self._logits(self._output(inputs), inputs)
 
+    def as_written(self, inputs: Inputs) -> Tensor:
+        """The module's own scores, with no shortcut. It leaves no cache of these inputs behind."""
+        self.drop_caches()
+        try:
+            output = self._call(inputs.features.dense(), inputs)
+        finally:
+            self.drop_caches()
+        return scores_of(output, self.name, inputs, self.out_channels)
+
     def require_no_absent_class(self, inputs: Inputs) -> None:
         """Its second choice must not be scored for a node that it gives a class that none has."""
         scores = scores_of(self._output(inputs), self.name, inputs, self.out_channels)
@@ -235,7 +244,7 @@ class UserModel(TypedModel):
     def _is_true_to_module(self, inputs: Inputs) -> bool:
         """Whether the fast path gives what `forward` does as it is written. It is checked once."""
         weights = inputs.edge_weight
-        can_fuse = bool(self._fused) and (weights is None or not weights.requires_grad)
+        can_fuse = self._fused.apply_to(inputs) and (weights is None or not weights.requires_grad)
         shortcuts = inputs.features.can_stay_unformed, can_fuse
         if not any(shortcuts) or not inputs.edge_index.shape[1]:
             return True

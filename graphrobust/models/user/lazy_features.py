@@ -401,6 +401,19 @@ def _on_dense(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return func(*args, **kwargs)
 
 
+def tapped(tap: Callable[[Tensor, Tensor], Tensor], rows: Tensor, other: Tensor) -> Tensor:
+    """`tap(rows, other)`, which gives rows equal to the first. It need not form the features.
+
+    While both are unformed, it is put off until a product has made them thin.
+    """
+    if isinstance(rows, LazyFeatures) and isinstance(other, LazyFeatures):
+        with suppress(Unknown):
+            first, second = rows._as_operand(), other._as_operand()
+            later = Rows.made_by(tap, first.rows.height, [first.rows, second.rows])
+            return LazyFeatures(Operand(later, first.like), rows._formation)
+    return _on_dense(tap, (rows, other), {})
+
+
 def stored_features(x: Tensor) -> NodeFeatures:
     """`x` as a built-in model takes it."""
     if not isinstance(x, LazyFeatures):

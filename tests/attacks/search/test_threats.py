@@ -11,7 +11,8 @@ from scipy import sparse
 
 import graphrobust
 from benchmarks.search_fraud import RECALL, Payments, accounts, rule_of_thumb
-from graphrobust.attacks.search import single_target
+from graphrobust.analysis.evaluation import evaluate
+from graphrobust.attacks.search import probing, single_target
 from tests.attacks.search.support import PlainGCN, Sage, accuracy, csbm, fitted
 from tests.attacks.search.test_search import dense_outputs, tiny_graph
 from tests.attacks.support import all_pairs
@@ -29,7 +30,7 @@ def margins(outputs, graph, node):
 
 
 def right_targets(trained, attacked):
-    return [each.right for each in graphrobust.evaluate(trained, attacked).target_outcomes]
+    return [each.right for each in evaluate(trained, attacked).target_outcomes]
 
 
 @pytest.mark.parametrize("name", ["gcn", "evennet"])
@@ -132,10 +133,10 @@ def test_the_surroundings_of_a_target_serve_as_well_as_the_whole_graph(model, mo
     trained = fitted(graph, model, epochs=10)
     words = {"target_nodes": graph.split.test[:4], "flips_per_target": 1}
     whole = search(graph, trained, 100, **words)
-    sizes, real = [], single_target.subgraph
-    monkeypatch.setattr(single_target, "SUBGRAPH_FROM", 0)
+    sizes, real = [], probing.subgraph
+    monkeypatch.setattr(single_target, "LARGE", 0)
     monkeypatch.setattr(
-        single_target, "subgraph", lambda g, nodes: sizes.append(len(nodes)) or real(g, nodes)
+        probing, "subgraph", lambda g, nodes: sizes.append(len(nodes)) or real(g, nodes)
     )
 
     cropped = search(graph, trained, 100, **words)

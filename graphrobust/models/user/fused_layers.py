@@ -1,5 +1,6 @@
-"""PyG's own `GCNConv` as one sparse product, with the graph normalised once and not at each call.
+"""PyG's commonest layers as one sparse product each, which forms no row for each edge.
 
+A `GCNConv` also has its graph normalised once, and not at each call.
 It applies to a layer of exactly that class, in its plain form, when it is given the very edges that
 its module was given. In any other case the layer runs as it is written.
 """
@@ -16,38 +17,73 @@ from graphrobust.compute.sparse import Pattern, SparseMatrix
 from graphrobust.models.user.inputs import Inputs
 from graphrobust.models.user.lazy_features import sparse_product
 
+_SUMMING = ("SAGEConv", "GINConv", "GraphConv")  # without weights, they pass on rows as they are
+_MANY_EDGES = 50_000  # with fewer, building their matrix takes as long as it saves
 _REPLACEABLE = ("propagate", "message", "aggregate", "update")
 
 
 class FusedConvolutions:
-    """Stands in for the `forward` of a module's `GCNConv` layers during one call."""
+    """Stands in for the aggregation of a module's layers during one call."""
 
     def __init__(self, module: nn.Module) -> None:
         pyg = sys.modules.get("torch_geometric.nn")  # a module without it need not wait for it
         self._layers = [each for each in module.modules() if pyg and type(each) is pyg.GCNConv]
+        kinds = [getattr(pyg, name, None) for name in _SUMMING]
+        self._summing = [each for each in module.modules() if type(each) in kinds]
+        self._sums: dict[bool, SparseMatrix] = {}
         self._known: dict[tuple[Any, ...], tuple[Any, SparseMatrix]] = {}
 
-    def __bool__(self) -> bool:
-        return bool(self._layers)
+    def apply_to(self, inputs: Inputs) -> bool:
+        return bool(self._layers or self._summing_for(inputs))
 
     def forget(self) -> None:
         self._known.clear()
+        self._sums.clear()
 
     @contextmanager
     def on(self, inputs: Inputs) -> Iterator[None]:
-        layers = [layer for layer in self._layers if "forward" not in vars(layer)]
-        for layer in layers:
-            vars(layer)["forward"] = partial(self._forward, layer, inputs)
+        own: list[tuple[Any, str, Any]] = [
+            (each, "forward", self._forward) for each in self._layers
+        ]
+        own += [(each, "propagate", self._propagate) for each in self._summing_for(inputs)]
+        own = [(layer, name, method) for layer, name, method in own if name not in vars(layer)]
+        for layer, name, method in own:
+            vars(layer)[name] = partial(method, layer, inputs)
         try:
             yield
         finally:
-            for layer in layers:
-                del vars(layer)["forward"]
+            for layer, name, _ in own:
+                del vars(layer)[name]
+
+    def _summing_for(self, inputs: Inputs) -> list[Any]:
+        return self._summing if inputs.edge_index.shape[1] >= _MANY_EDGES else []
+
+    def _propagate(self, layer: Any, inputs: Inputs, edge_index: Any, **given: Any) -> Tensor:
+        from torch_geometric.nn.aggr import MeanAggregation, SumAggregation
+
+        x, aggregation = given["x"][0], type(layer.aggr_module)
+        is_bare = all(value is None for name, value in given.items() if name != "x")
+        is_usual = aggregation in (SumAggregation, MeanAggregation) and type(x) is Tensor
+        is_usual = is_usual and _is_plain(layer, but="propagate")
+        if not (is_bare and is_usual and _are_untouched(inputs, x, edge_index, None)):
+            return type(layer).propagate(layer, edge_index, **given)
+        if (is_mean := aggregation is MeanAggregation) not in self._sums:
+            sources, targets = edge_index.int()
+            pattern, _ = Pattern.from_entries(targets, sources, (len(x), len(x)))
+            counts = pattern.indptr.diff().to(x.dtype)
+            values = (1 / counts)[pattern.rows] if is_mean else x.new_ones(len(sources))
+            self._sums[is_mean] = SparseMatrix(pattern, values)
+        return sparse_product(self._sums[is_mean], x)
 
     def _forward(
         self, layer: Any, inputs: Inputs, x: Any, edge_index: Any, edge_weight: Any = None
     ) -> Tensor:
-        if _is_plain(layer) and _are_untouched(inputs, x, edge_index, edge_weight):
+        from torch_geometric.nn.aggr import SumAggregation
+
+        is_usual = (
+            layer.normalize and type(layer.aggr_module) is SumAggregation and _is_plain(layer)
+        )
+        if is_usual and _are_untouched(inputs, x, edge_index, edge_weight):
             edges, operator = self._operator(layer, inputs, edge_weight)
             if layer._cached_edge_index is None or layer._cached_edge_index is edges:
                 layer._cached_edge_index = edges if layer.cached else None
@@ -71,7 +107,7 @@ class FusedConvolutions:
         return self._known[key]
 
 
-def _is_plain(layer: Any) -> bool:
+def _is_plain(layer: Any, but: str = "") -> bool:
     """Asked at each call, since its module may hook or mask it on the way."""
     attributes = vars(layer)
     is_hooked = any(
@@ -79,11 +115,8 @@ def _is_plain(layer: Any) -> bool:
         for name, value in attributes.items()
         if name.endswith("_hooks") and not name.startswith("_forward")
     )
-    is_changed = is_hooked or layer.explain or any(name in attributes for name in _REPLACEABLE)
-    from torch_geometric.nn.aggr import SumAggregation
-
-    sums = type(layer.aggr_module) is SumAggregation and layer.flow == "source_to_target"
-    return layer.normalize and sums and not is_changed
+    is_replaced = any(name in attributes for name in _REPLACEABLE if name != but)
+    return layer.flow == "source_to_target" and not (is_hooked or layer.explain or is_replaced)
 
 
 def _are_untouched(inputs: Inputs, x: Any, edge_index: Any, edge_weight: Any) -> bool:

@@ -1,0 +1,45 @@
+"""The usual ways in which a layer adds up its messages, by which an unknown layer is recognised."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+
+class Aggregation(NamedTuple):
+    """A sum of messages, each divided by powers of its receiver's and its sender's in-degree.
+
+    `loops` is the weight of a node's own message, and counts in its degree.
+    """
+
+    receiver_power: float
+    sender_power: float
+    loops: float
+
+    def norms(self, degrees: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each node's factor as a receiver and as a sender, as columns."""
+        counts = (degrees + self.loops).astype(np.float32)[:, None]
+        receiver, sender = (
+            np.maximum(counts, 1) ** -power * ((counts > 0) | (power == 0)) for power in self[:2]
+        )
+        return receiver, sender
+
+    def sums(self, heard: sparse.csr_array, messages: np.ndarray) -> np.ndarray:
+        """Before the receiver's factor. A row of `heard` lists the senders to its node."""
+        sent = messages * self.norms(np.diff(heard.indptr))[1] if self.sender_power else messages
+        return heard @ sent + self.loops * sent if self.loops else heard @ sent
+
+    def of(self, heard: sparse.csr_array, messages: np.ndarray) -> np.ndarray:
+        return self.norms(np.diff(heard.indptr))[0] * self.sums(heard, messages)
+
+
+SUM, MEAN, AS_IN_GCN = Aggregation(0, 0, 0), Aggregation(1, 0, 0), Aggregation(0.5, 0.5, 1)
+_USUAL = [kind._replace(loops=loops) for kind in (SUM, MEAN, AS_IN_GCN) for loops in (0, 1, 2)]
+
+
+def nearest_aggregation(
+    heard: sparse.csr_array, messages: np.ndarray, result: np.ndarray
+) -> tuple[Aggregation, float]:
+    """The one that best explains a layer's `result`, and the mean of its error."""
+    errors = [float(abs(kind.of(heard, messages) - result).mean()) for kind in _USUAL]
+    return _USUAL[int(np.argmin(errors))], min(errors)
