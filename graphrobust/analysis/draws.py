@@ -39,7 +39,8 @@ def _figures(tested: ModelUnderTest, graph: Graph, metric: Metric) -> dict[str, 
     """Those of a record, and of targets the least `margin` by which one is still right."""
     after = tested.predict(graph, not_finite_is_wrong=True)
     is_one_graph = not (graph.separate and len(graph.targets))
-    found = every_score(after.among(task_of(graph).split["test"]), metric) if is_one_graph else {}
+    tested_items = after.among(task_of(graph).split["test"])
+    found = every_score(tested_items, metric, graph.task) if is_one_graph else {}
     if len(graph.targets):
         own = after.among(graph.targets)
         found |= target_scores(own, metric)

@@ -15,7 +15,7 @@ from graphrobust.analysis.target_outcomes import (
 )
 from graphrobust.data.graph import Graph, as_graph
 from graphrobust.metrics import scores
-from graphrobust.metrics.metric import METRICS, OF_ALL_CLASSES, Metric, checked_metric
+from graphrobust.metrics.metric import METRICS, OF_ALL_CLASSES, OF_LINKS, Metric, checked_metric
 from graphrobust.models.entry import UserEntry
 from graphrobust.support.errors import InputError
 from graphrobust.support.options import HOPS
@@ -74,6 +74,20 @@ class Evaluation:
             `predicted` and its `margin`, each also with `clean_` in front.
         not_finite: The nodes for which the model gave no number under evasion. They count as wrong.
         warnings: What else the examination of the model found, each a `code` and a `message`.
+        mrr: For links, the mean reciprocal rank of each among the test pairs that are none.
+        clean_mrr: `mrr` without the attack.
+        hits_at_1: For links, the share that score above every test pair that is none.
+        clean_hits_at_1: `hits_at_1` without the attack.
+        hits_at_3: The share that score above all but 2 of those.
+        clean_hits_at_3: `hits_at_3` without the attack.
+        hits_at_10: The share that score above all but 9 of those.
+        clean_hits_at_10: `hits_at_10` without the attack.
+        hits_at_20: The share that score above all but 19 of those.
+        clean_hits_at_20: `hits_at_20` without the attack.
+        hits_at_50: The share that score above all but 49 of those.
+        clean_hits_at_50: `hits_at_50` without the attack.
+        hits_at_100: The share that score above all but 99 of those.
+        clean_hits_at_100: `hits_at_100` without the attack.
 
     Example:
         >>> graph = graphrobust.generate(nodes=200, phi=0.7)
@@ -116,6 +130,20 @@ class Evaluation:
     decided_by: str = "argmax"
     not_finite: int = 0
     warnings: tuple[dict[str, str], ...] = field(default=(), hash=False)
+    mrr: float | None = field(default=None, repr=False)
+    clean_mrr: float | None = field(default=None, repr=False)
+    hits_at_1: float | None = field(default=None, repr=False)
+    clean_hits_at_1: float | None = field(default=None, repr=False)
+    hits_at_3: float | None = field(default=None, repr=False)
+    clean_hits_at_3: float | None = field(default=None, repr=False)
+    hits_at_10: float | None = field(default=None, repr=False)
+    clean_hits_at_10: float | None = field(default=None, repr=False)
+    hits_at_20: float | None = field(default=None, repr=False)
+    clean_hits_at_20: float | None = field(default=None, repr=False)
+    hits_at_50: float | None = field(default=None, repr=False)
+    clean_hits_at_50: float | None = field(default=None, repr=False)
+    hits_at_100: float | None = field(default=None, repr=False)
+    clean_hits_at_100: float | None = field(default=None, repr=False)
 
 
 def evaluate(
@@ -154,16 +182,17 @@ def evaluate(
 
     test = task_of(graph).split["test"]
     found: dict[str, Any] = dict.fromkeys(["accuracy_drop", *(f"clean_{m}" for m in METRICS)])
-    attacked = every_score(after.among(test), metric)
+    attacked = every_score(after.among(test), metric, graph.task)
     found |= dict.fromkeys(attacked) if graph.separate else attacked
     if before is not None:
         clean = before.among(test)
-        found |= {f"clean_{name}": score for name, score in every_score(clean, metric).items()}
+        unattacked = every_score(clean, metric, graph.task)
+        found |= {f"clean_{name}": score for name, score in unattacked.items()}
         found["at_chance"] = _is_at_chance(clean.scores, clean.labels, metric)
         if graph.perturbation and not graph.separate:
             found["accuracy_drop"] = found["clean_accuracy"] - found["accuracy"]
     if edgeless is not None and before is not None:
-        found["edgeless_scores"] = every_score(edgeless.among(test), metric)
+        found["edgeless_scores"] = every_score(edgeless.among(test), metric, graph.task)
         found["edgeless_accuracy"] = found["edgeless_scores"]["accuracy"]
         found["ignores_edges"] = np.array_equal(edgeless.scores, before.scores)
         if len(graph.targets):
@@ -191,13 +220,14 @@ def _without_edges(tested: ModelUnderTest, clean: Graph) -> Predictions | None:
         return None
 
 
-def every_score(predictions: Predictions, metric: Metric) -> Scores:
-    """Every metric that the user's choice of a class and a precision allows."""
+def every_score(predictions: Predictions, metric: Metric, task: str) -> Scores:
+    """Every metric that the task, and the user's choice of a class and a precision, allow."""
     names = [
         name
         for name in (OF_ALL_CLASSES if metric.positive is None else METRICS)
         if name != "recall_at_precision" or metric.at_precision is not None
     ]
+    names += OF_LINKS if task == "link" else ()
     outputs, labels = predictions.scores, predictions.labels
     return {name: replace(metric, name=name).score(outputs, labels) for name in names}
 

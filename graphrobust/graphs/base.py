@@ -162,7 +162,8 @@ class BaseGraph:
         if not (done and self.separate):
             return self
         part = done.part_for(target)
-        budget = self.threat_model.flips_for(self.adjacency[[target]].nnz)
+        nodes = self.items.only(np.array([target])).nodes if self.items else [target]
+        budget = self.threat_model.flips_for(self.adjacency[nodes].nnz)
         had_room = len(done.flips) < (done.attack.possible or 0)
         own = replace(part.attack, budget=budget, possible=budget if had_room else len(part.flips))
         return self.clean.perturbed(replace(part, attack=own))

@@ -51,7 +51,7 @@ class PairPrediction(StatedItems):
         return self.stated.only(train), self.labels[train]
 
     def items_by_nodes(self, source: str, given: Any) -> np.ndarray:
-        """A pair stands for all its parallel edges, and for its way back if it is no item."""
+        """Of parallel edges, a pair stands for all that are tested. It may name one backwards."""
         wanted = pairs_named(source, given, self.graph.node_ids).ends
         keys = arc_keys(self.stated.pairs)
         order = np.argsort(keys, kind="stable")
@@ -61,6 +61,8 @@ class PairPrediction(StatedItems):
             np.searchsorted(keys[order], arc_keys(wanted), side) for side in ("left", "right")
         )
         found = [order[start:stop] for start, stop in zip(starts, stops, strict=True)]
+        is_tested = np.isin(np.arange(len(keys)), self.split.test)
+        found = [each[is_tested[each]] if is_tested[each].any() else each for each in found]
         for pair, numbers in zip(wanted, found, strict=True):
             if not self._can_be_targets(numbers):
                 raise self._no_target(source, pair)

@@ -6,7 +6,7 @@ from itertools import count
 from typing import Any, ClassVar, NamedTuple
 
 from graphrobust.attacks import ATTACKS, AttackEntry
-from graphrobust.graphs.items import TITLES
+from graphrobust.graphs.items import PAIR_TASKS, TITLES
 from graphrobust.graphs.perturbation import THREATS
 from graphrobust.graphs.threat_model import Words, flag
 from graphrobust.models.entry import ModelEntry, UserEntry
@@ -178,11 +178,14 @@ class Suite:
         members = [builtin_member("random", "blind"), *own]
         if not (reach.uses_edges or "feature_budget" in words):
             return members
-        if (
-            reach.task == "graph"
-        ):  # each graph gets the worst of all, and a surrogate would add little
+        if reach.task == "graph":  # each graph gets the worst of all; a surrogate would add little
             members += [builtin_member("grbcd", "adaptive")] * reach.has_gradient
             members = [*map(_leading, members)]
+        elif reach.task in PAIR_TASKS and "flips_per_target" in words:
+            pass  # the search needs no start for a few flips
+        elif reach.task == "link" and self.effort != "thorough":
+            # Scores of wide embeddings make PRBCD slow, and the search soon passes it.
+            members.append(_leading(builtin_member("prbcd", "transfer", steps=steps // 4)))
         elif "flips_per_target" in words:  # PRBCD would take all of its steps for each target
             members.append(_leading(builtin_member("nettack", "transfer")))
         elif reach.has_gradient and reach.uses_edges:
@@ -214,9 +217,13 @@ class PoisoningSuite(Suite):
 
     def _every_member(self, reach: Reach, words: Words) -> list[Member]:
         members = [builtin_member("random", "blind"), *map(own_member, self.own)]
+        effort = POISONING_EFFORTS[self.effort]
+        if reach.task == "link":  # its edges are its labels, so they poison even an MLP
+            members.append(
+                _leading(builtin_member("search", "transfer", passes=effort.search_passes))
+            )
         if not (reach.uses_edges or "feature_budget" in words):
             return members
-        effort = POISONING_EFFORTS[self.effort]
         is_thorough = self.effort == "thorough"
         per_target = "flips_per_target" in words
         batch = 1 if per_target else effort.flips_per_step
@@ -225,7 +232,8 @@ class PoisoningSuite(Suite):
             members.append(builtin_member("nettack", "transfer"))
         elif is_thorough:
             members.append(builtin_member("minmax", "transfer"))
-        if not reach.inductive and (reach.learns_its_graph or reach.is_random):
+        needs_replay = reach.learns_its_graph or (reach.is_random and reach.task != "link")
+        if needs_replay and not reach.inductive:
             replay = builtin_member("search", "transfer", passes=effort.search_passes)
             members.append(_leading(replay))
         for round in range(self.first_rounds):

@@ -20,7 +20,7 @@ from graphrobust.data.graph import Graph
 from graphrobust.data.tables.messages import plain
 from graphrobust.graphs.threat_model import TARGET_ACCURACY, ThreatModel
 from graphrobust.graphs.views import visible_nodes
-from graphrobust.metrics.metric import Metric, checked_metric
+from graphrobust.metrics.metric import LINK_CLASSES, OF_LINKS, Metric, checked_metric, metric_name
 from graphrobust.models.hardening import is_monotone, rising_class
 from graphrobust.support.errors import InputError, NotApplicableError
 from graphrobust.support.options import HOPS
@@ -62,8 +62,14 @@ class Scoring:
             metric = "accuracy"  # which stands for that wherever there are targets
         name = None if positive is None else str(positive)
         two_classes = [name or "", f"not {name}"]  # which every metric can be measured on
+        if metric_name(metric or "accuracy") in (*OF_LINKS, *["average_precision"] * (not name)):
+            two_classes = [*LINK_CLASSES]  # the only ones for which these need no positive
         valid = checked_metric(two_classes, metric, name, threshold, at_precision)
         return Scoring(valid.name, name, valid.threshold, valid.at_precision)
+
+    def require_classes(self) -> None:
+        """Refuse at once what only link prediction could measure."""
+        checked_metric([self.positive or "CLASS", "…"], self.metric, **self.options)
 
     def on(self, graph: Graph) -> Metric:
         return checked_metric(graph.class_names, self.metric, **self.options)
@@ -113,8 +119,9 @@ def measured(
     result = evaluate(trained, graph, hops=hops, **scoring.options, **runtime._asdict())
     if margins:
         write_margins(result.target_outcomes, margins)
-    of_targets = [] if len(graph.targets) else [TARGET_ACCURACY, f"clean_{TARGET_ACCURACY}"]
-    evaluation = without(asdict(result), ["target_outcomes", "not_finite", "warnings", *of_targets])
+    unasked = [TARGET_ACCURACY] * (not len(graph.targets)) + [*OF_LINKS] * (graph.task != "link")
+    unasked += [f"clean_{name}" for name in unasked]
+    evaluation = without(asdict(result), ["target_outcomes", "not_finite", "warnings", *unasked])
     evaluation["homophily"] = list(evaluation["homophily"])
     record = SOUND | graph_fields(graph, trained) | training_fields(trained.info)
     record |= Record.from_dict(evaluation) | Record(

@@ -68,6 +68,10 @@ def _clean(metric: str) -> Any:
     return key(f"`{metric}` of the same model, trained and tested without the attack.")
 
 
+def _hits(k: int) -> Any:
+    return key(f"For links, the share that score above the non-link of rank {k}.")
+
+
 def _certified(metric: str) -> Any:
     return key(f"The least `{metric}` that any attack within the radius can leave.")
 
@@ -188,6 +192,13 @@ class ScoreKeys(KeyGroup):
     f1: Score = key("The harmonic mean of `recall` and `precision`.")
     average_precision: Score = key("The area under the curve of precision against recall.")
     recall_at_precision: Score = key("The highest recall at a precision of `at_precision` or more.")
+    mrr: Score = key("For links, the mean reciprocal rank of each among the pairs that are none.")
+    hits_at_1: Score = _hits(1)
+    hits_at_3: Score = _hits(3)
+    hits_at_10: Score = _hits(10)
+    hits_at_20: Score = _hits(20)
+    hits_at_50: Score = _hits(50)
+    hits_at_100: Score = _hits(100)
     target_accuracy: Score = key("The share of the attack's targets that the model gets right.")
     clean_accuracy: Score = _clean("accuracy")
     clean_balanced_accuracy: Score = _clean("balanced_accuracy")
@@ -198,6 +209,13 @@ class ScoreKeys(KeyGroup):
     clean_f1: Score = _clean("f1")
     clean_average_precision: Score = _clean("average_precision")
     clean_recall_at_precision: Score = _clean("recall_at_precision")
+    clean_mrr: Score = _clean("mrr")
+    clean_hits_at_1: Score = _clean("hits_at_1")
+    clean_hits_at_3: Score = _clean("hits_at_3")
+    clean_hits_at_10: Score = _clean("hits_at_10")
+    clean_hits_at_20: Score = _clean("hits_at_20")
+    clean_hits_at_50: Score = _clean("hits_at_50")
+    clean_hits_at_100: Score = _clean("hits_at_100")
     clean_target_accuracy: Score = _clean("target_accuracy")
     accuracy_drop: Score = key("`clean_accuracy` less `accuracy`.")
 

@@ -105,6 +105,10 @@ class Benchmark:
         spec = parse_spec(file)
         with file.at("metric"):
             scoring = Scoring.of(_metric_of(spec), spec.positive, spec.threshold, spec.at_precision)
+            if not any(
+                each.task == "link" or "." in (each.dataset or "") for each in spec.datasets
+            ):
+                scoring.require_classes()
 
         def resolved(key: str, choose: Callable[..., C], *context: Any) -> list[C]:
             found: list[C] = []
