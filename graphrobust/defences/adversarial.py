@@ -33,6 +33,7 @@ from graphrobust.models.hardening import AIM, START
 from graphrobust.models.layer_cache import remembering
 from graphrobust.support.errors import InputError, NotApplicableError, WorkError
 from graphrobust.support.options import TRAINING_RATIO
+from graphrobust.support.progress import without_notices
 from graphrobust.tasks import task_of
 from graphrobust.tasks.nodes import NodeItems
 from graphrobust.training.carrying_over import carried_over
@@ -353,7 +354,7 @@ class Adversary:
         aim = {**asdict(metric), "positive": positive}
         params = {"metric": aim.pop("name"), **aim, "passes": passes, "true_labels": True}
         ratio = (task.budget + 0.5) / max(edge_count(graph, graph.directed), 1)
-        with _quietly(), torch.enable_grad():
+        with without_notices(attack_series), torch.enable_grad():
             (self._last,) = attack_series(
                 graph,
                 "search",
@@ -420,14 +421,3 @@ def _frozen(model: Model) -> Iterator[None]:
     finally:
         for parameter in learning:
             parameter.requires_grad = True
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """An attack's notices of its budget would come in each epoch, and are not the user's."""
-    logger = logging.getLogger(attack_series.__module__)
-    was_disabled, logger.disabled = logger.disabled, True
-    try:
-        yield
-    finally:
-        logger.disabled = was_disabled

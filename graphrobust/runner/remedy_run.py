@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from graphrobust.attacks.run import attack_series
 from graphrobust.attacks.target_nodes import threat_model_for
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.items import require_task
@@ -15,6 +16,7 @@ from graphrobust.metrics.metric import Metric
 from graphrobust.metrics.thresholds import BOUGHT_BY_A_THRESHOLD, OperatingPoint
 from graphrobust.models.hardening import NO_EDGES, is_monotone, rising_class
 from graphrobust.runner.audit_run import Audit
+from graphrobust.runner.execution import execute_audit
 from graphrobust.runner.model_cost import cost_fields
 from graphrobust.runner.remedy_candidates import Remedies, Remedy, standing_in, validation_as_test
 from graphrobust.support.deadline import OutOfTimeError, has_passed, until
@@ -26,6 +28,7 @@ from graphrobust.support.errors import (
     describe_failure,
 )
 from graphrobust.support.exits import was_interrupted
+from graphrobust.support.progress import without_notices
 from graphrobust.tasks.base import Predictions
 from graphrobust.training.carrying_over import carried_over
 from graphrobust.training.checkpoint import TrainedModel
@@ -212,7 +215,9 @@ class _Comparison:
             raise OutOfTimeError("The time limit was reached.")
         to_beat = self.best[0].worst if self.best else None
         limits = Limits(self._metric.name, min_accuracy=to_beat)
-        findings, _ = replace(self._audit, limits=limits, time_limit=left).of(trained, self._graph)
+        audit = replace(self._audit, limits=limits, time_limit=left)
+        with without_notices(attack_series, execute_audit):
+            findings, _ = audit.of(trained, self._graph)
         case = findings.worst_cases[-1]
         worst = case.lasting(findings.metric)
         row = replace(row, clean=findings.clean_score, worst=worst, levelled_off=case.levelled_off)
