@@ -22,6 +22,8 @@ def log_odds(outputs: np.ndarray, positive: int) -> np.ndarray:
     if are_probabilities(outputs):
         own = logits[:, positive].clip(1e-45, 1 - 1e-12)
         return np.log(own) - np.log1p(-own)
+    if logits.shape[1] == 2:
+        return logits[:, positive] - logits[:, 1 - positive]
     return logits[:, positive] - logsumexp(np.delete(logits, positive, axis=1), axis=1)
 
 

@@ -19,9 +19,9 @@ _REACH = 0.2  # how far a flip may lower a margin, for choosing where to try one
 _NODES_A_MOVE = 8
 _MOST_MOVES = 2000
 _FEW_MOVES = 4  # so few in a round must gain. More may lose a little, which lets the search move on
-_RETESTED = 0.1  # the share of the moves that take a flip back, to learn what it is worth now
+_RETESTED = 0.2  # the share of the moves that take a flip back, to learn what it is worth now
 _SECOND_HOP = 0.3
-_PROFILE_EVERY = 50  # rounds
+_PROFILE_EVERY = 30  # rounds
 _FILLING_DRAWS = 3
 _NONE = np.empty(0, np.int64)
 
