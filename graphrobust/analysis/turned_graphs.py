@@ -13,7 +13,7 @@ from graphrobust.tasks import task_of
 from graphrobust.training.checkpoint import TrainedModel
 from graphrobust.training.model_under_test import ModelUnderTest
 
-_MOST_DRAWN = 3
+_MOST_DRAWN = 4
 _MOST_NODES = 80  # in a drawing, which would be a tangle with more
 
 

@@ -144,8 +144,7 @@ class GraphMoves:
         allowed &= self._within_quotas(sets)
         is_removal = self.removes(sets)
         if self.spare is not None:
-            gained = self._counts(sets, is_move * np.where(is_removal, -1, 1))
-            allowed &= (gained <= self.spare).all(axis=1)
+            allowed &= self._keep_to(self.spare, sets, is_move * np.where(is_removal, -1, 1))
         doubtful = np.flatnonzero(allowed & is_removal.any(axis=1))
         if self.stays_connected and len(doubtful):
             allowed[doubtful] = self._stay_connected(sets[doubtful])
@@ -176,14 +175,17 @@ class GraphMoves:
             (REMOVALS, is_removal),
             (FLIPS, is_move),
         ):
-            allowed &= (self._counts(sets, counted) <= self.quotas[kind]).all(axis=1)
+            allowed &= self._keep_to(self.quotas[kind], sets, counted)
         return allowed
 
-    def _counts(self, sets: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Sets × nodes: the summed weights of the moves at each."""
-        places = self.ends(sets.clip(min=0)) + self.size * np.arange(len(sets))[:, None, None]
-        sums = np.bincount(places.ravel(), np.repeat(weights.ravel(), 2), len(sets) * self.size)
-        return sums.reshape(len(sets), self.size)
+    def _keep_to(self, most: np.ndarray, sets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """For each set, whether its moves' weights sum to at `most` so much at each node."""
+        ends = self.ends(sets.clip(min=0))
+        _, places = np.unique(
+            ends + self.size * np.arange(len(sets))[:, None, None], return_inverse=True
+        )
+        sums = np.bincount(places.ravel(), np.repeat(weights.ravel(), 2))
+        return (sums[places.reshape(ends.shape)] <= most[ends]).all(axis=(1, 2))
 
     def _stay_connected(self, sets: np.ndarray) -> np.ndarray:
         bare = edges_only(self.seen.adjacency, self.seen.items)

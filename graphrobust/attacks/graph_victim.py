@@ -17,12 +17,15 @@ from graphrobust.graphs.batches import (
     with_dense_features,
     with_flips,
 )
+from graphrobust.graphs.views import View
 from graphrobust.metrics.losses import at_threshold, margins
 from graphrobust.metrics.metric import OF_THE_RANKING
 from graphrobust.metrics.scores import are_probabilities
 from graphrobust.support.progress import track
+from graphrobust.training.examination import are_same
 
 _CLEARLY = 1e-4  # of a lead: rounding differs from batch to batch by less
+_DRAWS = 4
 
 # The work on one graph. It yields sets of moves, and is sent the label's lead after each.
 Questions = Generator[np.ndarray, np.ndarray, None]
@@ -33,13 +36,15 @@ class Contest:
     """One graph under attack, with the `best` moves so far and the label's `lead` after them.
 
     If it `ends_by_turning`, the best are the fewest that make the model wrong. Else, and until
-    there are any, they are those that leave the least lead.
+    there are any, they are those that leave the least lead. Where the leads are `noisy`, the least
+    of many says little, so a larger set always counts as better.
     """
 
     moves: GraphMoves
     label: int
     clean_lead: float
     ends_by_turning: bool
+    noisy: bool
     best: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     lead: float = np.inf
 
@@ -55,15 +60,23 @@ class Contest:
     def note(self, sets: np.ndarray, leads: np.ndarray) -> None:
         counts = (sets != NO_MOVE).sum(axis=1)
         turns = (leads < -_CLEARLY) & self.ends_by_turning
-        ranks = np.where(turns, counts, np.inf)
+        ranks = -counts if self.noisy else np.where(turns, counts, np.inf)
         place = np.lexsort([leads, ranks])[0]
-        own = len(self.best) if self.is_turned else np.inf
+        own = -len(self.best) if self.noisy else len(self.best) if self.is_turned else np.inf
         if (ranks[place], leads[place]) < (own, self.lead):
             self.best, self.lead = sets[place][sets[place] != NO_MOVE], float(leads[place])
 
 
+def _agree(first: Tensor, second: Tensor) -> bool:
+    return torch.allclose(first, second, rtol=1e-3, atol=1e-3, equal_nan=True)
+
+
 class GraphVictim:
-    """The task's model on copies of the graphs under attack, each of which has a `Contest`."""
+    """The task's model on copies of the graphs under attack, each of which has a `Contest`.
+
+    A random model's lead is a mean over draws. Unless the model `is_steady` from call to call and
+    from batch to batch, no graph counts as turned for good.
+    """
 
     def __init__(
         self, task: AttackTask, device: torch.device, chooses_values: bool = False
@@ -75,12 +88,17 @@ class GraphVictim:
         self.moves = CollectionMoves(task, chooses_values and bool(reads_values))
         self._model = self.tested.frozen()
         clean = self.tested.outputs(self.seen)
+        first, again = (self._outputs(self.seen) for _ in range(2))
+        self._draws = 1 if are_same(first, again) else _DRAWS
+        others = np.r_[0, len(clean) - 1 : -1 : -1]
+        moved = self._outputs(batch_of(self.seen, others))
+        self.is_steady = self._draws == 1 and _agree(first[others], moved)
         self._gives_probabilities = are_probabilities(clean)
         labels = task.assumed_labels(self._model, device)
         leads = self.leads_of(torch.as_tensor(clean), labels).tolist()
-        by_turning = task.metric.name not in OF_THE_RANKING
+        by_turning = task.metric.name not in OF_THE_RANKING and self.is_steady
         self.contests = [
-            Contest(each, int(labels[each.place]), leads[each.place], by_turning)
+            Contest(each, int(labels[each.place]), leads[each.place], by_turning, self._draws > 1)
             for each in self.moves.graphs
         ]
 
@@ -92,12 +110,23 @@ class GraphVictim:
     def found(self, exact: bool = False) -> Found:
         """Where every allowed move helps the model, the graph is left as it is."""
         chosen = [
-            each.best[: len(each.best) * (each.lead <= each.clean_lead + _CLEARLY)]
+            each.best[: len(each.best) * (each.noisy or each.lead <= each.clean_lead + _CLEARLY)]
             for each in self.contests
         ]
         if not any(map(len, chosen)):  # or it would seem that nothing was tried
             chosen = [each.best for each in self.contests]
-        return self.moves.found(chosen, exact)
+        return self.moves.found(chosen, exact and self._is_borne_out(chosen))
+
+    def _is_borne_out(self, chosen: list[np.ndarray]) -> bool:
+        """Whether the graphs that turned in their copies do so in the batch that is scored."""
+        found = self.moves.found(chosen)
+        flips = np.searchsorted(self.task.nodes, found.flips)
+        outputs = self._outputs(with_flips(self.seen, flips, found.edge_values))
+        turned = [each for each in self.contests if each.is_turned]
+        places, labels = (
+            np.array([(each.moves.place, each.label) for each in turned], int).reshape(-1, 2).T
+        )
+        return not turned or bool((self.leads_of(outputs[places], labels) < 0).all())
 
     def logits_of(self, outputs: Tensor) -> Tensor:
         """In which the class that the metric decides on leads."""
@@ -152,10 +181,17 @@ class GraphVictim:
             own = slice(*np.searchsorted(copies, [part[0], part[-1] + 1]))
             flips = pairs[own] + batch.items.starts[copies[own] - part[0], None]
             values = None if self.moves.values is None else self.moves.values[kinds[own]]
-            inputs = self._model.prepare_view(with_flips(batch, flips, values), self.device)
-            leads[part] = self.leads_of(self._model(inputs), labels[part]).cpu().numpy()
+            changed = with_flips(batch, flips, values)
+            draws = (self._outputs(changed) for _ in range(self._draws))
+            leads[part] = np.mean(
+                [self.leads_of(each, labels[part]).cpu().numpy() for each in draws], 0
+            )
         replies = np.split(leads, np.cumsum(counts)[:-1])
         for (contest, sets), reply in zip(asked, replies, strict=True):
             if len(sets):
                 contest.note(sets, reply)
         return replies
+
+    @torch.no_grad()
+    def _outputs(self, seen: View) -> Tensor:
+        return self._model(self._model.prepare_view(seen, self.device))

@@ -192,9 +192,9 @@ class AttackTask:
 
     @property
     def is_restricted(self) -> bool:
-        """Whether more than the budget limits it: a threat model, types or scored pairs."""
+        """Whether more than the budget limits it: a threat model, types or items."""
         is_stated = self.threat_model.words.keys() - {"edge_values"}
-        return bool(is_stated or self.graph.schema or len(self._predicted.protected_pairs))
+        return bool(is_stated or self.graph.schema or self.graph.items)
 
     @property
     def goal_nodes(self) -> np.ndarray | None:

@@ -162,7 +162,7 @@ def read_pyg(
     header = None if text is None else GraphHeader.read(SOURCE, text)
     known = like or (header.arcs.schema if header and header.arcs else None)
     task = header.task if header and header.task in PAIR_TASKS else task
-    if task in PAIR_TASKS:
+    if task in PAIR_TASKS and not is_collection(data):
         return _read_pairs(data, task, header), header
     if is_collection(data):
         raw = read_collection(graphs_in(data))

@@ -79,9 +79,7 @@ class OnArcs(Standalone):
 class OnGraphs(Standalone):
     """A model of whole graphs, with `forward(x, edge_index, batch=None)` and a row for each."""
 
-    def forward(  # type: ignore[override]
-        self, x: Tensor | None, edge_index: Tensor, batch: Tensor | None = None
-    ) -> Tensor:
+    def forward(self, x: Tensor | None, edge_index: Tensor, batch: Tensor | None = None) -> Tensor:
         if x is None:
             nodes = int(edge_index.max()) + 1 if batch is None else len(batch)
             x = torch.ones(nodes, 1, device=edge_index.device)

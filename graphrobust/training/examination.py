@@ -19,12 +19,13 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from graphrobust.compute.runtime import running_on
 from graphrobust.data.graph import Graph
-from graphrobust.graphs.batches import batch_of, random_pairs
+from graphrobust.graphs.batches import batch_of, random_pairs, with_dense_features
 from graphrobust.graphs.edges import distinct, edge_keys, edge_pairs, key_pairs, pair_keys
 from graphrobust.graphs.views import View, view
 from graphrobust.models.base import EDGE_VALUES, EDGES, FEATURES, Model
@@ -49,6 +50,7 @@ _DRAWS = 16  # of a random model, for each mean
 # The standard errors by which two such means may differ on average. Chance gives 1.1, or at times
 # more if one draw moves all nodes and no seed can repeat it.
 _ERRORS, _ERRORS_IF_ERRATIC = 1.8, 3.5
+_TIE_BREAK = 0.05
 _MOST_TABLES = 24  # that are tried as one node type's
 
 Outputs = Tensor | None  # None where the model crashed
@@ -76,7 +78,7 @@ def examine(
     The attack may change these `relations` of a typed graph, or by default all.
     Of a model that votes or is smoothed, it is the model inside that is examined.
     """
-    examiner = _Examiner(trained, view(graph, "test"), device)
+    examiner = _Examiner(trained, _without_ties(view(graph, "test")), device)
     # A collection keeps its edges' values unasked, and no model can have stored those of a batch.
     if not examiner.is_given_values or graph.task == "graph":
         changes = [kind for kind in changes if kind != EDGE_VALUES]
@@ -483,6 +485,17 @@ def clean_and_changed(seen: View) -> tuple[View, View]:
 
 def _is_collection(seen: View) -> bool:
     return seen.items is not None and seen.items.task == "graph"
+
+
+def _without_ties(seen: View) -> View:
+    """Atoms of one kind tie in a layer that keeps the top nodes, and their numbering then decides.
+
+    The noise is too small to change an integer or the highest place of a one-hot row.
+    """
+    if not _is_collection(seen) or sparse.issparse(x := with_dense_features(seen).x):
+        return seen
+    noise = _TIE_BREAK * np.random.default_rng(4).random(x.shape, np.float32)
+    return replace(seen, x=x + np.where(x < 0, -noise, noise))
 
 
 def drawn_pairs(seen: View, count: int, rng: np.random.Generator) -> np.ndarray:

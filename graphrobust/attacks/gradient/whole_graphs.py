@@ -181,7 +181,8 @@ def _rounded(contest: Contest, block: np.ndarray, weights: np.ndarray) -> np.nda
     if not len(heaviest):
         return prefixes(heaviest)
     others = extended(heaviest[:-1], ranked[: len(heaviest) + _CHECKED])
-    return np.vstack([prefixes(heaviest)[:-1], heaviest, others[moves.allowed(others)]])
+    sets = np.vstack([prefixes(heaviest), others])
+    return sets[moves.allowed(sets)]
 
 
 class _Slopes:

@@ -38,7 +38,7 @@ def search(task: AttackTask, *, passes: int, targets: str) -> Found:
             ]
             victim.answer(work, f"search, {len(work):,} graphs")
         left = [each for each in victim.contests if each.most_useful > 0]
-        if not _fits(left, len(victim.contests), passes):
+        if not victim.is_steady or not _fits(left, len(victim.contests), passes):
             return victim.found()
         work = [(each, _every_set(each)) for each in left]
         is_done = victim.answer(work, f"every set of flips, {len(left):,} graphs")
