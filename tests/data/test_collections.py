@@ -92,6 +92,7 @@ def test_a_zip_as_windows_and_macos_leave_it_is_the_same():
         ("A", lambda text: text + "1, 100\n", "joins two graphs"),
         ("A", lambda text: text + "1, 5000\n", "names node 5000"),
         ("A", lambda text: text + "1, two\n", "not a table of numbers"),
+        ("A", lambda text: text + "1,,2\n", "not a table of numbers"),
         ("graph_labels", lambda text: text + "1\n", "graph after graph"),
         ("node_labels", lambda text: text[2:], "rows for"),
     ],

@@ -94,12 +94,15 @@ class _TuFiles:
     def numbers(self, part: str, dtype: Any, width: int | None = None) -> np.ndarray:
         path = existing_file(self.path(part))
         try:
-            text = path.read_text("utf-8-sig").replace(",", " ")
+            text = path.read_text("utf-8-sig")
+            lines, delimiter = filter(str.strip, text.splitlines()), "," if "," in text else None
             with warnings.catch_warnings(action="ignore"):  # of an empty file
-                table = np.loadtxt(text.splitlines(), dtype, ndmin=2)
+                table = np.loadtxt([*lines], dtype, None, delimiter, ndmin=2, quotechar='"')
         except ValueError as error:
-            cause = str(error).partition(";")[0].rstrip(".")
-            raise InputError(f"{path} is not a table of numbers: {cause}. Correct it.") from error
+            cause = str(error).partition("; use")[0].rstrip(".")
+            raise InputError(
+                f"{path} is not a table of numbers with commas between them: {cause}. Correct it."
+            ) from error
         if width and table.size and table.shape[1] != width:
             raise InputError(f"{path} has {table.shape[1]} numbers in a row. Give {width}.")
         return table.reshape(-1, width) if width else table
