@@ -19,11 +19,12 @@ from graphrobust.attacks.pairs.costs import Standing
 _LANDMARKS = 32
 _MOST_PROFILED = 4096  # of the scored pairs' ends, and as many again of the other nodes
 _POOL = 512  # partners among which a node chooses
+_RCOND = 0.005  # of the greatest singular value: the landmarks tell nothing of a smaller one
 _PARTS = 3  # such pools in one round
 _REMOVALS_COMPARED = 3
 _LEAST_SHARE = 0.03
 _MEMORY = 0.95
-_POWERS = (0.0, 0.4)
+_POWERS = (0.1, 0.5)  # each round draws its `Affinity.power` between these
 
 Scorer = Callable[[np.ndarray], np.ndarray]  # from k × 2 pairs to their scores
 
@@ -69,7 +70,7 @@ class Profiles(NamedTuple):
 
         sent = table(pairs)
         received = sent if is_symmetric else table(pairs[:, ::-1])
-        inverse = np.linalg.pinv(sent[marks].transpose(1, 0, 2), 0.01)
+        inverse = np.linalg.pinv(sent[marks].transpose(1, 0, 2), _RCOND)
         places = np.full(count, len(nodes))
         places[nodes] = np.arange(len(nodes))
         return Profiles(nodes, places, np.einsum("ncl,clm->ncm", sent, inverse), received)
@@ -96,20 +97,19 @@ class PairProposer:
         self._tried = memory * self._tried + np.bincount(kinds, minlength=len(FlipKind))
         self._paid = memory * self._paid + np.bincount(kinds, paid, len(FlipKind))
 
+    def aim(self, now: Standing, gains: np.ndarray, adjacency: sparse.csr_array) -> None:
+        """At this graph. `gains` is what lowering each scored pair's margin is worth."""
+        self._gains, self._adjacency = gains, adjacency
+        self._affinity = self._affinity_for(now, gains, np.diff(adjacency.indptr))
+
     def draw(
-        self,
-        count: int,
-        now: Standing,
-        gains: np.ndarray,
-        adjacency: sparse.csr_array,
-        rules: AllowedChanges,
-        made: np.ndarray,
+        self, count: int, rules: AllowedChanges, made: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Pairs of nodes, which may be no allowed flips, their kinds, and what each would replace.
 
-        That is a place among the flips `made` so far, or −1. `gains` is what lowering each scored
-        pair's margin is worth.
+        That is a place among the flips `made` so far, or −1.
         """
+        gains, adjacency, affinity = self._gains, self._adjacency, self._affinity
         rng, scored = self._rng, self._pairs.ravel()
         anyone, owned = np.flatnonzero(rules.open), np.flatnonzero(rules.open & rules.controlled)
         count = count if len(owned) else 0
@@ -144,7 +144,6 @@ class PairProposer:
         is_pulled = (
             np.isin(kinds, (FlipKind.PULLED, FlipKind.BESIDE, FlipKind.REWIRED)) & ~is_removal
         )
-        affinity = self._affinity(now, gains, degrees)
         partners = ends.copy()
         # The partner of a node that the attacker does not own must be one that it does.
         for chosen, pool in ((rules.controlled[ends], anyone), (~rules.controlled[ends], owned)):
@@ -162,7 +161,9 @@ class PairProposer:
             )
         return np.stack([ends, partners], axis=1), kinds, replaced
 
-    def _affinity(self, now: Standing, gains: np.ndarray, degrees: np.ndarray) -> "Affinity | None":
+    def _affinity_for(
+        self, now: Standing, gains: np.ndarray, degrees: np.ndarray
+    ) -> "Affinity | None":
         """None for a model that scores only the edges which it is given."""
         profiles = self._profiles
         if profiles is None or not profiles.as_source.any():

@@ -14,14 +14,15 @@ from graphrobust.graphs.edges import contains, in_part
 from graphrobust.graphs.items import OWN_VALUES, ItemNodes
 from graphrobust.support.progress import track
 
-_BLUR = (0.2, 0.06)  # of the costs, at the start and at the end
-_REACH = 0.2  # how far a flip may lower a margin, for choosing where to try one
+_BLUR = (0.1, 0.04)  # of the costs, at the start and at the end
+_REACH = 0.15  # how far a flip may lower a margin, for choosing where to try one
 _NODES_A_MOVE = 8
 _MOST_MOVES = 2000
 _FEW_MOVES = 4  # so few in a round must gain. More may lose a little, which lets the search move on
 _RETESTED = 0.2  # the share of the moves that take a flip back, to learn what it is worth now
 _SECOND_HOP = 0.3
-_PROFILE_EVERY = 30  # rounds
+_TRIALS = 3  # passes that try moves in a round
+_PROFILE_EVERY = 12  # rounds
 _FILLING_DRAWS = 3
 _NONE = np.empty(0, np.int64)
 
@@ -80,7 +81,8 @@ class PairSearch:
                 before = self.passes
                 if number % _PROFILE_EVERY == 0:
                     self._proposer.ask(partial(self._asked, state.flips), self._links.nodes)
-                state = self._round(state, first * (last / first) ** (before / passes))
+                trials = int(np.clip(passes - self.passes - 1, 1, _TRIALS))
+                state = self._round(state, first * (last / first) ** (before / passes), trials)
                 best = min(best, state, key=self._rank)
                 advance(self.passes - before)
         best = self._filled(best)
@@ -94,7 +96,7 @@ class PairSearch:
         settings = [setting for column in rules.settings(0) for setting in column]
         if not (len(flips) and settings):
             return values
-        shares = self._shares(flips, self._links.toggled(keys).matrix())
+        shares = self._shares(flips, _normalised(self._links.toggled(keys).matrix()))
 
         def state_with(values: np.ndarray) -> _State:
             self._victim = victim.carrying(flips, values)
@@ -116,56 +118,64 @@ class PairSearch:
     def _rank(self, state: _State) -> tuple[float, float]:
         return state.value, float(np.tanh(state.standing.margin).mean())
 
-    def _round(self, state: _State, blur: float) -> _State:
+    def _round(self, state: _State, blur: float, trials: int) -> _State:
+        """Some passes that each try moves on this state, and one for those that are kept."""
         curve = self._costs.curve(state.standing, blur)
         costs = curve(state.standing.margin)
         adjacency = self._links.toggled(state.flips).matrix()
         gains = np.maximum(costs - curve(state.standing.margin - _REACH), 0)
-        moves = self._moves(state, gains, adjacency)
-        if not len(moves.ends):
-            return state
-        adds, drops = moves.added >= 0, moves.dropped >= 0
-        changed = np.append(moves.added[adds], state.flips[moves.dropped[drops]])
-        tried = self._state(np.setxor1d(state.flips, changed, assume_unique=True), state.worth)
-        credits = self._shares(moves.ends, adjacency) @ (costs - curve(tried.standing.margin))
+        self._proposer.aim(state.standing, gains, adjacency)
+        step, known = _normalised(adjacency), state.worth.copy()
+        tried, credited = [], []
+        for _ in range(trials):
+            moves = self._moves(state.flips, known)
+            adds, drops = moves.added >= 0, moves.dropped >= 0
+            changed = np.append(moves.added[adds], state.flips[moves.dropped[drops]])
+            scores = self._pass(np.setxor1d(state.flips, changed, assume_unique=True))
+            saved = costs - curve(self._costs.standing(scores).margin)
+            credited.append(self._shares(moves.ends, step) @ saved)
+            known[moves.dropped[~adds]] = -credited[-1][~adds]
+            tried.append(moves)
+        moves, credits = (
+            _Moves(*map(np.concatenate, zip(*tried, strict=True))),
+            np.concatenate(credited),
+        )
+        state, adds = state._replace(worth=known), moves.added >= 0
 
-        known = state.worth.copy()
-        known[moves.dropped[~adds]] = -credits[~adds]
-        state = state._replace(worth=known)
-        paid = adds & (credits > 0)
+        paid = np.flatnonzero(adds & (credits > 0))
+        least = known.min() if len(known) >= self._task.budget else 0
+        net = credits[paid] - np.where(moves.dropped[paid] < 0, least, 0)
+        paid = paid[np.argsort(-net)]
+        paid = paid[self._apart(moves.ends[paid])]
         flips = np.append(state.flips, moves.added[paid])
         worth = np.append(known, (credits + np.append(known, 0)[moves.dropped])[paid])
-        worth[moves.dropped[paid & drops]] = 0
+        worth[moves.dropped[paid][moves.dropped[paid] >= 0]] = 0
         kept = self._worth_most(flips, worth)
         after = state
-        if np.array_equal(flips[kept], tried.flips):
-            after = tried._replace(worth=worth[kept])
-        elif not np.array_equal(flips[kept], state.flips):
+        if not np.array_equal(flips[kept], state.flips):
             after = self._state(flips[kept], worth[kept])
         # Flips that were worth much apart may be worth little together.
-        slack = np.median(abs(credits)) if len(credits) > _FEW_MOVES else 0
+        slack = np.median(abs(credits)) if len(credits) > _FEW_MOVES * trials else 0
         after = after if curve(after.standing.margin).sum() < costs.sum() + slack else state
         self._proposer.learn(moves.kinds[adds], contains(after.flips, moves.added[adds]))
         return after
 
-    def _moves(self, state: _State, gains: np.ndarray, adjacency: sparse.csr_array) -> _Moves:
+    def _moves(self, flips: np.ndarray, worth: np.ndarray) -> _Moves:
         """Allowed ones that lie apart."""
         rng, links = self._rng, self._links
         count = int(np.clip(links.nodes // _NODES_A_MOVE, 16, _MOST_MOVES))
         count = min(count, 8 + 2 * self._items.count)
-        made = links.pairs(state.flips)
-        pairs, kinds, dropped = self._proposer.draw(
-            count, state.standing, gains, adjacency, self._rules, made
-        )
+        made = links.pairs(flips)
+        pairs, kinds, dropped = self._proposer.draw(count, self._rules, made)
         if links.directed:
             pairs = rng.permuted(pairs, axis=1)
             pairs = np.where(self._rules.owns(pairs)[:, None], pairs, pairs[:, ::-1])
         added = links.keys(pairs)
-        usable = (pairs[:, 0] != pairs[:, 1]) & ~contains(state.flips, added)
+        usable = (pairs[:, 0] != pairs[:, 1]) & ~contains(flips, added)
         usable &= self._rules.allowed(pairs, contains(self._victim.edges, added))
-        usable &= np.isfinite(np.append(state.worth, 0)[dropped])
+        usable &= np.isfinite(np.append(worth, 0)[dropped])
         share = _RETESTED * min(count / max(len(made), 1), 1)
-        retested = np.flatnonzero(np.isinf(state.worth) | (rng.random(len(made)) < share))
+        retested = np.flatnonzero(np.isinf(worth) | (rng.random(len(made)) < share))
         pairs = np.concatenate([pairs[usable], made[retested]])
         added, kinds = (np.append(each[usable], 0 * retested - 1) for each in (added, kinds))
         dropped = np.append(dropped[usable], retested)
@@ -183,13 +193,10 @@ class PairSearch:
         np.minimum.at(first, scored.ravel(), first[scored[:, ::-1].ravel()])
         return np.asarray((first[ends] == np.arange(count)[:, None]).all(axis=1))
 
-    def _shares(self, ends: np.ndarray, adjacency: sparse.csr_array) -> sparse.csr_array:
+    def _shares(self, ends: np.ndarray, step: sparse.csr_array) -> sparse.csr_array:
         """Moves × scored pairs: each pair's change is shared among the moves near its ends."""
         if len(ends) == 1:
             return sparse.csr_array(np.ones((1, self._items.count)))
-        scale = (np.diff(adjacency.indptr) + 1.0).astype(np.float32) ** -0.5
-        step = adjacency.copy()
-        step.data = np.repeat(scale, np.diff(step.indptr)) * scale[step.indices]
         starts = np.arange(0, ends.size + 1, ends.shape[1])
         ones, shape = np.ones(ends.size, np.float32), (len(ends), self._links.nodes)
         reached = sparse.csr_array((ones, ends.flatten(), starts), shape)
@@ -230,9 +237,12 @@ class PairSearch:
         return best
 
     def _state(self, flips: np.ndarray, worth: np.ndarray) -> _State:
-        scores = self._scores(flips, self._items)
-        self.passes += 1
+        scores = self._pass(flips)
         return _State(flips, worth, self._costs.standing(scores), self._costs.value(scores))
+
+    def _pass(self, flips: np.ndarray) -> np.ndarray:
+        self.passes += 1
+        return self._scores(flips, self._items)
 
     def _asked(self, flips: np.ndarray, pairs: np.ndarray) -> np.ndarray:
         """The model's scores of any pairs. As edges, they have the first scored one's values."""
@@ -250,3 +260,11 @@ class PairSearch:
     def _shown(task: AttackTask) -> ItemNodes:
         assert task.view.items
         return task.view.items.only(task.positions("test"))
+
+
+def _normalised(adjacency: sparse.csr_array) -> sparse.csr_array:
+    """How much of a change at one node reaches each neighbour, as in a GCN."""
+    degrees = np.diff(adjacency.indptr)
+    scale = (degrees + 1).astype(np.float32) ** -0.5
+    values = np.repeat(scale, degrees) * scale[adjacency.indices]
+    return sparse.csr_array((values, adjacency.indices, adjacency.indptr), adjacency.shape)
