@@ -21,7 +21,7 @@ from torch import Tensor, nn
 
 import graphrobust
 from benchmarks.measure import print_row
-from benchmarks.new_nodes import FRAUDSTERS, Sage, detector, rated_accounts
+from benchmarks.ratings import FRAUDSTERS, Detector, detector, rated_accounts
 from graphrobust import Graph, TrainedModel
 from graphrobust.analysis.mlp_floor import best_mlp
 from graphrobust.compute.sparse import SparseMatrix
@@ -102,7 +102,7 @@ def gap(name: str) -> None:
 def remedy() -> None:
     data = rated_accounts()
     graph = Graph.from_pyg(data)
-    trained = graphrobust.train(graph, Sage, weights=detector(data)[0].state_dict())
+    trained = graphrobust.train(graph, Detector, weights=detector(data)[0].state_dict())
     aim: dict[str, Any] = {"metric": "recall", "positive": "1", "at_precision": 0.7, **FRAUDSTERS}
     wall, cpu = time.perf_counter(), time.process_time()
     with tempfile.TemporaryDirectory() as out:
