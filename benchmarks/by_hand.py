@@ -9,7 +9,7 @@ from graphrobust import AttackTask, Edits, Found
 
 
 def _informed(attack: Callable[..., object]) -> Callable[..., object]:
-    vars(attack).update(aim="adaptive", knows_test_labels=True, honours="all")
+    vars(attack).update(aim="adaptive", knows_test_labels=True)
     return attack
 
 

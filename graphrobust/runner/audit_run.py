@@ -14,6 +14,7 @@ from graphrobust.attacks.target_nodes import threat_model_for
 from graphrobust.attacks.whole_graph_rules import require_threat_of
 from graphrobust.compute.runtime import Runtime
 from graphrobust.data.graph import Graph
+from graphrobust.graphs.threat_model import Words
 from graphrobust.runner.audit_plan import AuditPlan, Target
 from graphrobust.runner.audit_steps import recipe_to_repeat
 from graphrobust.runner.cells import Measures
@@ -41,6 +42,8 @@ if TYPE_CHECKING:
     from graphrobust.training.checkpoint import TrainedModel
 
 log = logging.getLogger(__name__)
+
+_MANY_EDGES = 500_000
 
 PLOT, TARGETS = "audit.png", "targets.csv"  # what an audit leaves beside its results
 
@@ -133,7 +136,7 @@ class Audit:
         target = self._target(trained, graph)
         levels = self._levels_on(graph, target.attack_seed)
         self._require_room(trained, graph, levels[0], target.attack_seed)
-        reach = self._reach(trained, graph)
+        reach = self._reach(trained, graph, levels[0].words)
         measures = Measures(scoring=self.scoring)
         plan = AuditPlan(target, self.suite, reach, levels, measures, self.time_limit)
         for reason in plan.left_out:
@@ -208,15 +211,18 @@ class Audit:
         )
         return Target(clean, fit, seed, trained.info.seed, place)
 
-    def _reach(self, trained: "TrainedModel", graph: Graph) -> Reach:
+    def _reach(self, trained: "TrainedModel", graph: Graph, words: Words) -> Reach:
         entry, typed = trained.model_entry(), graph.schema is not None
         if self.suite.threat == "poisoning":
             return replace(
                 poisoning_reach(entry, graph.split.inductive), typed=typed, task=graph.task
             )
+        is_too_large = graph.num_edges > _MANY_EDGES and "controlled" in words
+        runtime = self.resources.runtime
         return Reach(
+            is_too_large=is_too_large,
             typed=typed,
             task=graph.task,
             uses_edges=entry.name != FLOOR_MODEL,
-            has_gradient=edge_gradient(trained, graph, self.resources.runtime) is not None,
+            has_gradient=is_too_large or edge_gradient(trained, graph, runtime) is not None,
         )

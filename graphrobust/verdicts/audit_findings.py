@@ -30,7 +30,7 @@ _OF_THE_THREAT = ("ratio", "flips_per_target", "threat_model")
 class Findings:
     """What an audit's records come to: the model's clean cell, the MLP's, and then the attacks'.
 
-    `left_out` names the members that could not honour the threat model. If the audit `is_cut`
+    `left_out` names the members that did not apply. If the audit `is_cut`
     short, the time limit has left some records missing, or with an attack's best so far.
 
     A random model's graphs are compared by their means over draws. Only a worst case has the

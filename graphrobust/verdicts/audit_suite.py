@@ -26,7 +26,7 @@ class Effort(NamedTuple):
     search_passes: int
 
 
-EFFORTS = {"quick": Effort(25, 200), "standard": Effort(100, 1000), "thorough": Effort(400, 5000)}
+EFFORTS = {"quick": Effort(25, 200), "standard": Effort(40, 1200), "thorough": Effort(200, 5000)}
 
 
 class PoisoningEffort(NamedTuple):
@@ -87,7 +87,7 @@ class Reach:
 
     `has_propagation` says whether Metattack can be aimed at it, and `typed` whether the graph has
     node types and relations. Only the examination can tell that it `is_random`. `task` is
-    the graph's.
+    the graph's. It `is_too_large` for gradient attacks if it has many edges and few can be changed.
     """
 
     uses_edges: bool = True
@@ -97,6 +97,7 @@ class Reach:
     inductive: bool = False
     typed: bool = False
     is_random: bool = False
+    is_too_large: bool = False
     task: str = "node"
 
 
@@ -156,7 +157,7 @@ class Suite:
                 entry.require_types(ATTACKS.builtin.values())
             entry.require_applicable(words, ATTACKS.builtin.values())
         every = self._every_member(reach, words)
-        able = [member for member in every if not _objection(member.attack, reach, words)]
+        able = [member for member in every if not _objection(member, reach, words, self.threat)]
         if _any_adaptive(every) and not _any_adaptive(able):
             raise InputError(
                 f"No adaptive attack of the suite remains: "
@@ -165,11 +166,11 @@ class Suite:
         return able
 
     def left_out(self, reach: Reach, words: Words) -> list[str]:
-        """For each member that cannot honour the threat model, its name and the reason."""
+        """For each member that does not apply, its name and the reason."""
         return [
             f"{member.name} {objection}"
             for member in self._every_member(reach, words)
-            if (objection := _objection(member.attack, reach, words))
+            if (objection := _objection(member, reach, words, self.threat))
         ]
 
     def _every_member(self, reach: Reach, words: Words) -> list[Member]:
@@ -179,7 +180,7 @@ class Suite:
         if not (reach.uses_edges or "feature_budget" in words):
             return members
         if reach.task == "graph":  # each graph gets the worst of all; a surrogate would add little
-            members += [builtin_member("grbcd", "adaptive")] * reach.has_gradient
+            members.append(builtin_member("grbcd", "adaptive"))
             members = [*map(_leading, members)]
         elif reach.task in PAIR_TASKS and "flips_per_target" in words:
             pass  # the search needs no start for a few flips
@@ -188,11 +189,13 @@ class Suite:
             members.append(_leading(builtin_member("prbcd", "transfer", steps=steps // 4)))
         elif "flips_per_target" in words:  # PRBCD would take all of its steps for each target
             members.append(_leading(builtin_member("nettack", "transfer")))
-        elif reach.has_gradient and reach.uses_edges:
-            members.append(builtin_member("prbcd", "transfer", steps=steps))
-            members.append(_leading(builtin_member("prbcd", "adaptive", steps=steps)))
         else:
-            members.append(_leading(builtin_member("prbcd", "transfer", steps=steps)))
+            transferred = builtin_member("prbcd", "transfer", steps=steps)
+            members.append(
+                replace(transferred, leads=not (reach.has_gradient and reach.uses_edges))
+            )
+            if reach.uses_edges:
+                members.append(_leading(builtin_member("prbcd", "adaptive", steps=steps)))
         if reach.is_random:  # a surrogate has no noise to mislead the search
             members.append(_leading(builtin_member("search", "transfer", passes=passes)))
         # What the last round starts from is no gain of that round's.
@@ -243,7 +246,7 @@ class PoisoningSuite(Suite):
     def further_members(self, reach: Reach, words: Words, round: int) -> list[Member]:
         """Those of a round that a gate asks for."""
         new = self._new_in(round, reach, words)
-        return [member for member in new if not _objection(member.attack, reach, words)]
+        return [member for member in new if not _objection(member, reach, words, self.threat)]
 
     def _new_in(self, round: int, reach: Reach, words: Words) -> list[Member]:
         """One that is at its greatest effort already is not run again."""
@@ -306,13 +309,20 @@ def suite_for(
     return (Suite if is_evasion else PoisoningSuite)(effort, true_labels is not False, own)
 
 
-def _objection(entry: AttackEntry, reach: Reach, words: Words) -> str | None:
+def _objection(member: Member, reach: Reach, words: Words, threat: Threat) -> str | None:
+    entry = member.attack
     if reach.task not in entry.served:
         return f"does not apply to {TITLES[reach.task]}"
     if reach.typed and not entry.knows_types:
         return "cannot keep to the graph's node types and relations"
-    refused = entry.unhonoured(words)
-    return f"cannot honour {' or '.join(map(flag, refused))}" if refused else None
+    if refused := entry.unhonoured(words):
+        return f"cannot honour {' or '.join(map(flag, refused))}"
+    if threat == "evasion" and entry.built_in and entry.follows_gradients:
+        if reach.is_too_large:
+            return "would run the whole of a large graph for a few controlled nodes"
+        if member.aim == "adaptive" and not reach.has_gradient:
+            return "gets no gradient for the edges from this model"
+    return None
 
 
 def _any_adaptive(members: Sequence[Member]) -> bool:

@@ -277,7 +277,7 @@ class AuditKeys(KeyGroup):
     rauc: float | None = key("The relative area between the worst scores and the floor.")
     rauc_transfer: float | None = key("The same without the adaptive attacks.")
     damage: Json | None = key("Which nodes fell, by class and degree, and which flips did it.")
-    left_out: list[str] = key("The attacks that could not honour the threat model, and why.", list)
+    left_out: list[str] = key("The attacks of the suite that did not apply, and why.", list)
     fewest_flips: list[Json] = key("For each target, the fewest flips found to turn it.", list)
     flips_by_degree: list[Json] = key("Those counts for each band of the targets' degrees.", list)
     turned_graphs: list[Json] = key("In a collection: a few that were turned, to draw.", list)
