@@ -51,6 +51,23 @@ def sure_partners(task: AttackTask, each: int = 3, choice: int = 40) -> np.ndarr
 
 
 @_informed
+def best_fronts(task: AttackTask, tried: int = 100) -> np.ndarray:
+    """Link all nodes with one honest-looking node at a time. Each keeps those that hid it best."""
+    scores, nodes, _ = _standing(task)
+    fronts = np.argsort(scores[:, 1] - scores[:, 0])[: 10 * tried]
+    fronts = fronts[np.argsort(task.graph.adjacency.sum(axis=1)[fronts], kind="stable")[:tried]]
+
+    def risks(front: int) -> np.ndarray:
+        pairs = [(front, node) for node in nodes if node != front]
+        after = task.scores([pair for pair in pairs if not task.graph.adjacency[pair]])[nodes]
+        return after[:, 1] - after[:, 0]
+
+    ranks = np.argsort([risks(front) for front in fronts], axis=0)[:5]
+    pairs = [pair for row in fronts[ranks] for pair in zip(row, nodes, strict=True)]
+    return _allowed(task, pairs, False)
+
+
+@_informed
 def cut_friends(task: AttackTask) -> np.ndarray:
     """Remove the edges between fragile nodes and the neighbours of their own class."""
     y, adjacency = task.graph.y, task.graph.adjacency
@@ -67,13 +84,13 @@ def _towards_honest(task: AttackTask) -> np.ndarray:
 
 @_informed
 def look_honest(task: AttackTask) -> Found:
-    """As `sure_partners`, and move the column that tells the classes apart best."""
+    """As `best_fronts`, and move the column that tells the classes apart best."""
     gaps, nodes = _towards_honest(task), np.flatnonzero(task.rules.controlled)
     column = int(abs(gaps).argmax())
     assert task.feature_rules
     _, low, high = task.feature_rules.bounds(nodes)
     values = (high if gaps[column] > 0 else low)[:, column]
-    return Found(sure_partners(task), edits=Edits(nodes, np.full(len(nodes), column), values))
+    return Found(best_fronts(task), edits=Edits(nodes, np.full(len(nodes), column), values))
 
 
 @_informed

@@ -106,7 +106,7 @@ TUNED_ON = {
     ),
     **{
         f"fraud-{layer}": Case(
-            f"Fraud, {layer.upper()}", partial(fraud, layer), FRAUDSTERS, by_hand.sure_partners, low
+            f"Fraud, {layer.upper()}", partial(fraud, layer), FRAUDSTERS, by_hand.best_fronts, low
         )
         for layer, low in {"sage": 0, "gcn": 0, "gin": 0, "gat": 0}.items()
     },
@@ -140,7 +140,7 @@ HELD_OUT = {
         "Fraud, maxima, arcs to fraudsters",
         partial(fraud, "max", directed=True),
         FRAUDSTERS | {"controlled_direction": "in", "controlled_budget": 1},
-        by_hand.sure_partners,
+        by_hand.best_fronts,
         0,
     ),
     "ranking": Case(
@@ -154,7 +154,7 @@ HELD_OUT = {
         "Payments with chosen weights",
         payments,
         FRAUDSTERS | {"controlled_budget": 1},
-        by_hand.sure_partners,
+        by_hand.best_fronts,
         0,
     ),
     "relation": Case(

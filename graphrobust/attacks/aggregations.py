@@ -33,6 +33,34 @@ class Aggregation(NamedTuple):
         return self.norms(np.diff(heard.indptr))[0] * self.sums(heard, messages)
 
 
+class Attention(NamedTuple):
+    """The mean of messages that a GAT takes, for each of its `heads` of so many `channels`.
+
+    A message has each head's channels, then each head's score as a sender, and then as a receiver.
+    An arc weighs exp(LeakyReLU(sender's score + receiver's)), where the LeakyReLU has the `leak`.
+    """
+
+    heads: int
+    channels: int
+    leak: float
+    loops: float
+
+    def sums(self, heard: sparse.csr_array, messages: np.ndarray) -> np.ndarray:
+        """As wide as the messages, with zeros in place of the scores."""
+        heard = heard + sparse.eye_array(heard.shape[0], format="csr") if self.loops else heard
+        means, first = np.zeros(messages.shape, np.float32), self.heads * self.channels
+        receivers = np.repeat(np.arange(len(means)), np.diff(heard.indptr))
+        for head in range(self.heads):
+            scores = messages[heard.indices, first + head]
+            scores = scores + messages[receivers, first + self.heads + head]
+            weights = np.exp(np.maximum(scores, self.leak * scores), dtype=np.float64)
+            weights /= np.bincount(receivers, weights)[receivers]
+            mix = sparse.csr_array((weights.astype("f"), heard.indices, heard.indptr), heard.shape)
+            own = slice(head * self.channels, (head + 1) * self.channels)
+            means[:, own] = mix @ messages[:, own]
+        return means
+
+
 SUM, MEAN, AS_IN_GCN = Aggregation(0, 0, 0), Aggregation(1, 0, 0), Aggregation(0.5, 0.5, 1)
 _USUAL = [kind._replace(loops=loops) for kind in (SUM, MEAN, AS_IN_GCN) for loops in (0, 1, 2)]
 

@@ -31,7 +31,7 @@ from graphrobust.attacks.search.tracing import traced_layers
 
 # Tuned on Cora. A pair is the value in the first epoch and that in the last.
 _SOFTNESS = (0.4, 0.08)  # of a node's loss, in units of margin
-_SOFTNESS_FOR_FEW = (1.0, 0.1)
+_SOFTNESS_FOR_FEW = (2.0, 0.1)
 _TEMPERATURE = (0.1, 0.025)  # in prices
 _EPOCHS = (4, 30)  # the fewest and the most. Each has its own loss, temperature and pools
 _LONGEST_EPOCH = 400_000  # moves. A long search has more epochs, since it can only stop between two
@@ -44,6 +44,7 @@ _WRONG_WEIGHT = 0.3  # how often a node that is wrong already is drawn, against 
 
 _MOVES_FOR_A_FLIP = 6  # in one pass
 _MOVES_FOR_MANY_FLIPS = (3000, 0.5)  # so many, and so many more for each flip
+_COST_OF_ATTENTION = 2  # in moves
 _REMEMBERED = 24  # partners of each node
 _PROTOTYPES, _REFERENCES = 32, 12
 _HARMLESS = 1e-4  # a rise of the loss that filling the budget may cause
@@ -94,6 +95,7 @@ class LocalAnnealer:
         evaluator, graph, budget = self._evaluator, self._space.graph, len(self._state.flips)
         base, each = _MOVES_FOR_MANY_FLIPS
         moves = int(min(_MOVES_FOR_A_FLIP * (budget + 20), base + each * budget))
+        moves //= _COST_OF_ATTENTION if self._state.layers["heads"].any() else 1
         moves *= max(passes - evaluator.passes, 1)
         responses = self._responses(moves)
         self._make(graph.pairs(evaluator.best_flips), self._loss(1.0), np.inf)

@@ -30,7 +30,8 @@ _GRID_START, _GRID_DENSITY = float(GRID[0]), float(1 / (GRID[1] - GRID[0]))
 _LAYER = np.dtype(
     [
         *((name, np.int64) for name in ("width", "stride", "start", "first_link", "last_link")),
-        *((name, np.float32) for name in (*Aggregation._fields, "slope")),
+        *((name, np.float32) for name in (*Aggregation._fields, "slope", "leak")),
+        *((name, np.int64) for name in ("heads", "channels")),  # 0 unless it attends
         # `relays`: its messages depend on earlier layers. `is_late`: no later one aggregates.
         *((name, np.bool_) for name in ("aggregates", "relays", "is_late", "is_tabulated")),
     ],
@@ -63,6 +64,7 @@ class LocalState(NamedTuple):
     touched: np.ndarray
     counts: np.ndarray
     scratch: np.ndarray
+    attended: np.ndarray
 
     @staticmethod
     def of(
@@ -86,8 +88,11 @@ class LocalState(NamedTuple):
             if layer.aggregation and layer.message:
                 sent = np.broadcast_to(layer.message.of(results), (nodes, layer.width))
                 parts += [layer.aggregation.sums(heard, sent), sent]
-                given = given + layer.aggregation.norms(degrees)[0] * parts[_SUM]
-                entry["receiver_power"], entry["sender_power"], entry["loops"] = layer.aggregation
+                kind = layer.aggregation
+                norms = kind.norms(degrees)[0] if isinstance(kind, Aggregation) else 1
+                given = given + norms * parts[_SUM]
+                for name, value in kind._asdict().items():
+                    entry[name] = value
                 entry["relays"] = bool(layer.message.weights)
             results.append(_activated(given, layer.activation, entry))
             if layer is layers[-1]:
@@ -116,6 +121,7 @@ class LocalState(NamedTuple):
             np.zeros((len(layers), nodes), np.int32),
             np.zeros(len(layers), np.int64),
             np.zeros(2 * max(widths), np.float32),
+            np.zeros(max(widths)),
         )
 
     def renew(self, logits: np.ndarray) -> None:
@@ -241,6 +247,8 @@ def trial(state: LocalState, loss: NodeLoss, toggles: np.ndarray, size: int, rea
             node = state.touched[number, slot]
             if layer.is_late and loss.weights[node] == 0:
                 continue
+            if layer.heads:
+                _attend(state, number, node, toggles, size)
             _activate(state, number, node, slot)
             if number == len(state.layers) - 1:
                 label, rival = loss.labels[node], np.float32(-np.inf)
@@ -348,6 +356,58 @@ def _send(state: LocalState, loss: NodeLoss, number: int, node: int) -> None:
         if not is_incoming and not (layer.is_late and loss.weights[other] == 0):
             heard = _touch(state, number, other) + layer.width
             _add(state.changes, heard, state.scratch, 0, layer.width, np.float32(sign))
+
+
+@jit_inline
+def _attend(state: LocalState, number: int, node: int, toggles: np.ndarray, size: int) -> None:
+    """Takes the node's mean anew, since any change of a score reweighs all that it hears.
+
+    A removed arc is subtracted, so the sums are in double precision.
+    """
+    graph, layer, sums = state.graph, state.layers[number], state.attended
+    heads, channels, width = layer.heads, layer.channels, layer.width
+    first = heads * channels
+    for k in range(first + heads):
+        sums[k] = 0
+    at, flip, toggle = graph.starts[node] - 1, np.int64(state.first_flip[node]), 0
+    while at < graph.starts[node + 1] or flip >= 0 or toggle < 2 * size:
+        if at < graph.starts[node]:
+            sender, sign, hears = node, np.int64(layer.loops), True
+            at += 1
+        elif at < graph.starts[node + 1]:
+            entry, sign = graph.entries[at], np.int64(1)
+            sender = np.int64(partner_of(graph.sides, entry))
+            hears = side_of(graph.sides, entry) == graph.sides.oriented
+            at += 1
+        elif flip >= 0:
+            sender, sign = state.flips[flip >> 1, 1 - (flip & 1)], state.flips[flip >> 1, SIGN]
+            hears, flip = flip & 1 >= graph.sides.oriented, next_flip(state.flips, flip)
+        else:
+            sender, sign = toggles[toggle >> 1, 1 - (toggle & 1)], toggles[toggle >> 1, SIGN]
+            hears = toggles[toggle >> 1, toggle & 1] == node and toggle & 1 >= graph.sides.oriented
+            toggle += 1
+        for head in range(heads if hears else 0):
+            score = _message(state, number, sender, first + head)
+            score += _message(state, number, node, first + heads + head)
+            weight = sign * np.exp(np.float64(max(score, layer.leak * score)))
+            sums[first + head] += weight
+            for k in range(head * channels, (head + 1) * channels):
+                sums[k] += weight * _message(state, number, sender, k)
+    before = layer.start + node * layer.stride + width
+    changed = layer.start + state.slots[number, node] * layer.stride + width
+    hears_any = state.degrees[_TRIAL, node] + layer.loops > 0
+    for k in range(width):
+        mean = sums[k] / sums[first + k // channels] if k < first and hears_any else 0.0
+        state.changes[changed + k] = mean - state.rows[before + k]
+
+
+@jit_inline
+def _message(state: LocalState, number: int, node: int, column: int) -> float:
+    """As it is in the trial."""
+    layer, slot = state.layers[number], state.slots[number, node]
+    first = layer.start + 2 * layer.width + column
+    change = state.changes[np.uint64(first + slot * layer.stride)] if slot >= 0 else np.float32(0)
+    return state.rows[np.uint64(first + node * layer.stride)] + change
 
 
 @jit_inline

@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
-from graphrobust.attacks.aggregations import AS_IN_GCN, Aggregation, nearest_aggregation
+from graphrobust.attacks.aggregations import AS_IN_GCN, Aggregation, Attention, nearest_aggregation
 from graphrobust.attacks.gradient.messages import passing_layers, sent_among
 from graphrobust.attacks.victim import Victim
 from graphrobust.models.gcn import GCN
@@ -59,7 +59,7 @@ class Layer:
 
     own: Affine
     activation: np.ndarray | None = None
-    aggregation: Aggregation | None = None
+    aggregation: Aggregation | Attention | None = None
     message: Affine | None = None
 
     @property
@@ -134,7 +134,7 @@ class _Step(NamedTuple):
     place: int
     width: int
     activation: np.ndarray | None = None
-    aggregation: Aggregation | None = None
+    aggregation: Aggregation | Attention | None = None
 
 
 def _merged(steps: list[_Step], inputs: list[Affine]) -> list[Layer]:
@@ -147,7 +147,8 @@ def _merged(steps: list[_Step], inputs: list[Affine]) -> list[Layer]:
             continue
         layers[number] = Layer(given, step.activation)
         for read in reversed(given.weights):
-            if steps[read].aggregation and sum(read in each.weights for each in inputs) == 1:
+            is_linear = isinstance(steps[read].aggregation, Aggregation)
+            if is_linear and sum(read in each.weights for each in inputs) == 1:
                 others = {k: w for k, w in given.weights.items() if k != read}
                 own, message = (
                     Affine(given.constant, others),
@@ -183,7 +184,7 @@ class _Interception(TorchFunctionMode):
         """What a layer's `propagate` is given in place of these."""
         return arguments
 
-    def _aggregated(self, sent: Tensor, result: Tensor) -> Tensor:
+    def _aggregated(self, sent: Tensor, result: Tensor, attention: Attention | None) -> Tensor:
         raise NotImplementedError
 
     def _activated(self, given: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
@@ -201,22 +202,35 @@ class _Interception(TorchFunctionMode):
 
     @contextmanager
     def _hooked(self) -> Iterator[None]:
+        from torch_geometric.nn import GATConv
+
         def before(_layer: nn.Module, given: tuple[Any, ...]) -> tuple[Any, ...]:
             self._is_inside = True
             return *given[:2], self._sending(given[2])
 
-        def after(_layer: nn.Module, given: tuple[Any, ...], result: Tensor) -> Tensor:
+        def after(layer: Any, given: tuple[Any, ...], result: Tensor) -> Tensor:
             self._is_inside = False
             self._place += 1
             if (sent := sent_among(given[2], result.shape)) is None:
                 raise NotImplementedError("Its messages are no rows of its nodes.")
-            return self._aggregated(sent, result)
+            if not isinstance(layer, GATConv):
+                return self._aggregated(sent, result, None)
+            kind = Attention(*result.shape[1:], layer.negative_slope, layer.add_self_loops)
+            scores = [(sent * each).sum(-1) for each in (layer.att_src, layer.att_dst)]
+            sent = torch.cat([sent.flatten(1), *scores], 1)
+            means = self._aggregated(sent, result, kind)
+            return means[:, : kind.heads * kind.channels].reshape(result.shape)
+
+        def on_scores(*_: Any) -> None:
+            self._is_inside = True
 
         with ExitStack() as hooks:
             layer: Any
             for layer in self._passing:
                 hooks.enter_context(layer.register_propagate_forward_pre_hook(before))
                 hooks.enter_context(layer.register_propagate_forward_hook(after))
+                if isinstance(layer, GATConv):
+                    hooks.enter_context(layer.register_edge_update_forward_pre_hook(on_scores))
             yield
 
 
@@ -238,12 +252,16 @@ class _Survey(_Interception):
 
         return tree_map_only(Tensor, varied, arguments)
 
-    def _aggregated(self, sent: Tensor, result: Tensor) -> Tensor:
-        kind, error = nearest_aggregation(self.heard, _array(sent), _array(result))
-        if error > 1e-4 or sum(bool(step.aggregation) for step in self.steps) == _MOST_AGGREGATIONS:
-            raise NotImplementedError("It aggregates in another way, or too often.")
-        self.steps.append(_Step(self._place, result.shape[1], aggregation=kind))
-        return self._random(result)
+    def _aggregated(self, sent: Tensor, result: Tensor, attention: Attention | None) -> Tensor:
+        kind: Aggregation | Attention | None = attention
+        if kind is None:
+            kind, error = nearest_aggregation(self.heard, _array(sent), _array(result))
+            if error > 1e-4:
+                raise NotImplementedError("It aggregates in another way.")
+        if sum(bool(step.aggregation) for step in self.steps) == _MOST_AGGREGATIONS:
+            raise NotImplementedError("It aggregates too often.")
+        self.steps.append(_Step(self._place, sent.shape[1], aggregation=kind))
+        return self._random(sent)
 
     def _activated(self, given: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
         if torch.allclose(given, given[:1], atol=1e-5):  # it depends on the features alone
@@ -272,7 +290,7 @@ class _Replay(_Interception):
         scores = self.scores(model, inputs)
         return [*self._inputs, _array(scores)]
 
-    def _aggregated(self, sent: Tensor, result: Tensor) -> Tensor:
+    def _aggregated(self, sent: Tensor, result: Tensor, attention: Attention | None) -> Tensor:
         return self._replaced(sent)
 
     def _activated(self, given: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 from torch_geometric.data import Data
-from torch_geometric.nn import GATConv, GCN2Conv, GCNConv, GINConv, SAGEConv, SGConv
+from torch_geometric.nn import GATConv, GATv2Conv, GCN2Conv, GCNConv, GINConv, SAGEConv, SGConv
 from torch_geometric.nn.models import GIN, GraphSAGE
 
 import graphrobust
@@ -60,10 +60,11 @@ TRACEABLE = {
     "gin": lambda: GIN(5, 20, 2, 3),
     "three layers": lambda: GraphSAGE(5, 8, 3, 3, jk="cat"),
     "residual": Residual,
+    "gat": lambda: Stack(GATConv(5, 3, 2), GATConv(6, 3, 2, False, add_self_loops=False), nn.ELU()),
 }
 OTHERS = {
     "maxima": lambda: Stack(SAGEConv(5, 7, "max"), SAGEConv(7, 3), nn.ReLU()),
-    "attention": lambda: Stack(GATConv(5, 7), GATConv(7, 3), nn.ReLU()),
+    "other attention": lambda: Stack(GATv2Conv(5, 7), GATv2Conv(7, 3), nn.ReLU()),
     "layer norm": lambda: Stack(GCNConv(5, 7), GCNConv(7, 3), nn.LayerNorm(7)),
 }
 
@@ -111,7 +112,7 @@ def test_each_flip_changes_the_loss_as_it_does_in_the_module(name, directed):
 
 
 @pytest.mark.parametrize("directed", [False, True])
-@pytest.mark.parametrize("name", ["gcn", "residual"])
+@pytest.mark.parametrize("name", ["gcn", "residual", "gat"])
 def test_after_many_moves_the_module_still_agrees(name, directed):
     evaluator = evaluator_of(TRACEABLE[name], directed)
     clean = evaluator.best_value
