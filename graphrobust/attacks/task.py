@@ -19,7 +19,7 @@ from graphrobust.data.graph import Graph
 from graphrobust.graphs.edges import in_part
 from graphrobust.graphs.features import NO_EDITS, Edits, with_rows
 from graphrobust.graphs.schema import NO_RELATION
-from graphrobust.graphs.split import Phase
+from graphrobust.graphs.split import UNLABELLED, Phase
 from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.graphs.views import View, subgraph, view
 from graphrobust.metrics.metric import OF_ONE_CLASS, Metric
@@ -331,9 +331,11 @@ class AttackTask:
 
         from graphrobust.attacks.surrogate import completed_labels
 
+        items = self._predicted.items(self._phase, self._shown)
+        if (items.labels != UNLABELLED).all():
+            return items.labels
         with torch.no_grad():
             outputs = model(model.prepare_view(self._clean_view, device)).cpu().numpy()
-        items = self._predicted.items(self._phase, self._shown)
         scores = items.scores(outputs)
         return completed_labels(items.labels, scores, self.metric, self._predicted.labels)
 
