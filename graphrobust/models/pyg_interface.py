@@ -17,6 +17,7 @@ from graphrobust.data.pair_preparation import own_values
 from graphrobust.data.pyg import read_pyg
 from graphrobust.data.pyg_collection import SOURCE, graphs_in, is_collection, read_collection
 from graphrobust.graphs.base import Origin
+from graphrobust.graphs.edges import clean_edges
 from graphrobust.graphs.features import as_features
 from graphrobust.graphs.items import OWN_VALUES, PAIR_TASKS, ItemNodes
 from graphrobust.graphs.schema import Schema
@@ -105,6 +106,9 @@ class OnPairs(Standalone):
     ) -> Tensor:
         own = {} if edge_label_attr is None else {OWN_VALUES: _array(edge_label_attr)}
         self.model.scoring(ItemNodes.of_pairs("edge", _array(edge_label_index).T, **own))
+        if edge_weight is None:  # it was trained on the simple undirected view
+            simple = clean_edges(*_array(edge_index), len(x))[0].tocoo()
+            edge_index = torch.as_tensor(np.stack(simple.coords)).to(edge_index)
         return super().forward(x, edge_index, edge_weight)
 
 

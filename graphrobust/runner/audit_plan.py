@@ -85,7 +85,7 @@ class AuditPlan:
         time_limit: float | None = None,
     ) -> None:
         self.target = target
-        self.suite = suite
+        self.suite = suite = suite.for_task(reach.task)
         self.reach = reach
         self.levels = rising(levels)
         self.measures = replace(measures, spectrum=False, peak_memory=False, examines=False)

@@ -27,6 +27,8 @@ class Effort(NamedTuple):
 
 
 EFFORTS = {"quick": Effort(25, 200), "standard": Effort(40, 1200), "thorough": Effort(200, 5000)}
+# Embeddings are wide, so each pass costs more. PRBCD suffers most, and the search soon passes it.
+LINK_EFFORTS = EFFORTS | {"quick": Effort(0, 200), "standard": Effort(0, 600)}
 
 
 class PoisoningEffort(NamedTuple):
@@ -121,6 +123,10 @@ class Suite:
     def _efforts(self) -> Mapping[str, "Effort | PoisoningEffort"]:
         return EFFORTS
 
+    def for_task(self, task: str) -> "Suite":
+        is_for_links = task == "link" and self.threat == "evasion"
+        return LinkSuite(self.effort, self.true_labels, self.own) if is_for_links else self
+
     def passes_in(self, round: int) -> int:
         """The search's, which double from round to round."""
         passes = self._efforts[self.effort].search_passes
@@ -175,18 +181,15 @@ class Suite:
 
     def _every_member(self, reach: Reach, words: Words) -> list[Member]:
         own = [own_member(entry) for entry in self.own]
-        steps, passes = EFFORTS[self.effort]
+        steps, passes = self._efforts[self.effort][-2:]
         members = [builtin_member("random", "blind"), *own]
         if not (reach.uses_edges or "feature_budget" in words):
             return members
         if reach.task == "graph":  # each graph gets the worst of all; a surrogate would add little
             members.append(builtin_member("grbcd", "adaptive"))
             members = [*map(_leading, members)]
-        elif reach.task in PAIR_TASKS and "flips_per_target" in words:
-            pass  # the search needs no start for a few flips
-        elif reach.task == "link" and self.effort != "thorough":
-            # Scores of wide embeddings make PRBCD slow, and the search soon passes it.
-            members.append(_leading(builtin_member("prbcd", "transfer", steps=steps // 4)))
+        elif not steps or (reach.task in PAIR_TASKS and "flips_per_target" in words):
+            pass  # the search goes alone
         elif "flips_per_target" in words:  # PRBCD would take all of its steps for each target
             members.append(_leading(builtin_member("nettack", "transfer")))
         else:
@@ -201,6 +204,15 @@ class Suite:
         # What the last round starts from is no gain of that round's.
         members = [replace(each, round=self.first_rounds - 1 - each.leads) for each in members]
         return [*members, replace(builtin_member("search", "adaptive"), doubles=True)]
+
+
+@dataclass(frozen=True)
+class LinkSuite(Suite):
+    """The attacks of an evasion audit of link prediction."""
+
+    @property
+    def _efforts(self) -> Mapping[str, Effort]:
+        return LINK_EFFORTS
 
 
 @dataclass(frozen=True)

@@ -116,6 +116,8 @@ def measured(
 
     if margins and not len(graph.targets):
         raise InputError("--margins lists an attack's targets. Attack with --target-nodes.")
+    if scoring.metric in (*OF_LINKS, "average_precision"):  # which only the graph can refuse
+        scoring.on(graph)
     result = evaluate(trained, graph, hops=hops, **scoring.options, **runtime._asdict())
     if margins:
         write_margins(result.target_outcomes, margins)
