@@ -38,6 +38,7 @@ from graphrobust.support.cache_keys import cache_key
 from graphrobust.support.deadline import current_deadline
 from graphrobust.support.errors import InputError, NotApplicableError, WorkError, choose
 from graphrobust.support.files import PathLike
+from graphrobust.support.memory import release_memory
 from graphrobust.support.options import RATIO, SEED, Threat
 from graphrobust.support.progress import track
 from graphrobust.support.registry import route_to
@@ -180,7 +181,10 @@ def attack_series(
             edit_owners=outcome.edit_owners,
             values=outcome.values,
         )
+        release_memory()
         yield graph.perturbed(done, outcome.new_x)
+    largest.memo.clear()  # it refers back to the task, so it would outlast this call
+    release_memory()
 
 
 def _threat_model(

@@ -14,6 +14,7 @@ from graphrobust.runner.steps import DamagedError, Step, StepOutput
 from graphrobust.support.deadline import OutOfTimeError, require_time
 from graphrobust.support.errors import NotApplicableError, describe_failure
 from graphrobust.support.exits import exits_as_failures, was_interrupted
+from graphrobust.support.memory import release_memory
 
 log = logging.getLogger(__name__)
 G = TypeVar("G", bound=Step)
@@ -37,6 +38,7 @@ def attempt(step: Step, folder: Path, runtime: Runtime) -> Failure | None:
     try:
         with exits_as_failures():
             require_time()
+            release_memory()
             run_with_fingerprint(step, folder, runtime)
     except OutOfTimeError as error:
         return Failure(LATE, str(error))

@@ -1,5 +1,7 @@
-"""Refusing work that cannot fit, before it starts."""
+"""Refusing work that cannot fit before it starts, and giving back what finished work has left."""
 
+import ctypes
+import gc
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +20,22 @@ MEMBERSHIP = Path("/proc/self/cgroup")
 # By cgroup version: the folder, the files with the limit and the use, and the reclaimable part.
 _V2 = ("", "memory.max", "memory.current", "inactive_file")
 _V1 = ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file")
+
+_WORTH_RELEASING = 300e6  # bytes of growth
+_held_after_release = [1e9]
+
+
+def release_memory() -> None:
+    """Between two pieces of work on a large graph. Otherwise it does nothing, at no cost.
+
+    Python frees a cycle of a few large arrays late, and glibc keeps freed blocks for itself.
+    """
+    process = psutil.Process()
+    if process.memory_info().rss > _held_after_release[0] + _WORTH_RELEASING:
+        gc.collect()
+        with suppress(AttributeError, OSError, TypeError):  # other C libraries have no such call
+            ctypes.CDLL(None).malloc_trim(0)
+        _held_after_release[0] = process.memory_info().rss
 
 
 def available_bytes(device: "torch.device | None" = None) -> int:
