@@ -77,11 +77,11 @@ def _on_the_end(worst_cases: Sequence[Record]) -> Iterator[str]:
     first = worst_cases[0]
     gaining = [case for case in worst_cases if case.levelled_off is False and case.doublings]
     if gaining:
-        gains = (f"{budget_of(c)} ({100 * (c.doubling_gain or 0):.1f} points)" for c in gaining)
+        paths = (f"at {budget_of(case)}, {_round_by_round(case)}" for case in gaining)
         more = "" if all(case.at_cap for case in gaining) else " Raise --effort to see how far."
         yield (
-            f"{FLAG} The score has not levelled off, and may fall further.{more} The last doubling "
-            f"of the effort gained at {', '.join(gains)}."
+            f"{FLAG} The score has not levelled off, and may fall further.{more} "
+            f"As the effort doubled, it was {'; '.join(paths)}."
         )
     if first.cut_short:
         floor = ", the MLP floor included" if first.mlp_score is None else ""
@@ -91,6 +91,10 @@ def _on_the_end(worst_cases: Sequence[Record]) -> Iterator[str]:
             f"The model is random. The score is that of the call as it ships, on the graph with "
             f"the lowest mean over {len(draws)} fresh draws. Gates test the lower of the two."
         )
+
+
+def _round_by_round(case: Record) -> str:
+    return " → ".join(f"{each[case.metric]:.1%}" for each in case.doublings[-3:])
 
 
 def _on_floors(worst_cases: Sequence[Record]) -> Iterator[str]:

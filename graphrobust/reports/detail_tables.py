@@ -82,8 +82,8 @@ def audit_table(layout: Layout) -> ReportTable:
             gain = f"{100 * max(gains):.1f}" if gains else "–"
             rows.append([*labels, suite, winners, levelled, gain, _over_draws(audits)])
     note = (
-        "Where a score has not levelled off, more effort would find a lower one. The gain is that "
-        "of the last doubling of the effort, in points, on the seed where it was largest."
+        "A score has levelled off if the last two doublings of the effort gained little. The gain "
+        "is that of the last one, in points, on the seed where it was largest."
     )
     header = ["Dataset", "Attack", "Model", "Suite", "Strongest member", "Levelled off", "Gain"]
     if all(row[-1] == "–" for row in rows):

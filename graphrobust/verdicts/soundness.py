@@ -54,7 +54,7 @@ CUT_SHORT = doubt(
 )
 NOT_LEVELLED_OFF = doubt(
     "not-levelled-off",
-    "The attack was still gaining at its end, so more effort would find a lower score.",
+    "The attack's last effort still gained, so more of it may well find a lower score.",
 )
 
 
@@ -71,6 +71,8 @@ def is_random(record: Record) -> bool:
 def against_the_figure(record: Record) -> list[Doubt]:
     """The warnings that miss a gate, but for an unspent budget, which a user may accept."""
     harmless = {*_INFORMING, "budget-unspent"}
+    if record.draw_scores and not record.threat:  # there is no attack for the noise to mislead
+        harmless.add(RANDOM)
     if record.is_audit and not is_unreached(record):
         harmless |= set(_OUTDONE_IN_AN_AUDIT)
         if _has_helped_targets(record):

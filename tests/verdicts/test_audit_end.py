@@ -186,9 +186,12 @@ def test_an_unchanged_model_keeps_its_baseline_at_any_effort(
     assert "from the baseline" in worse.missed[0]
 
 
-def test_a_spec_that_pins_an_earlier_suite_is_told_what_to_do():
+def test_a_spec_with_an_earlier_suite_or_a_misplaced_limit_is_told_what_to_do():
     with pytest.raises(graphrobust.InputError, match=r"pinned to suite 2.*suite: 3"):
         graphrobust.run(spec_with(suite=2), dry_run=True)
+    misplaced = spec_with() | {"attacks": {"method": "audit", "ratio": 0.1, "time_limit": 5}}
+    with pytest.raises(graphrobust.InputError, match=r"params: \{time_limit"):
+        graphrobust.run(misplaced, dry_run=True)
 
 
 @pytest.fixture

@@ -54,6 +54,9 @@ def test_noise_lets_no_cache_and_no_other_attack_pass():
     attacked = graphrobust.attack(slips.graph(), "dice", ratio=0.1)
     record = graphrobust.measure(slips.trained(noise="seeded"), attacked, min_accuracy=0)
     assert "Use `audit`" in record["missed"][0] and record["draw_spread"] > 0
+    assert graphrobust.measure(slips.trained(noise="seeded"), slips.graph(), min_accuracy=0.5)[
+        "passed"
+    ]
 
 
 def test_noise_hides_no_output_that_is_not_a_number():

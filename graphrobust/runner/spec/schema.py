@@ -34,6 +34,7 @@ PACKAGED = Path(__file__).parents[2] / "specs"
 P = TypeVar("P", bound=Part)
 
 _UNION_STEPS = ("int", "float", "str")  # where pydantic says which of several types it tried
+_OF_AN_AUDIT = (options.EFFORT.name, options.TIME_LIMIT.name)
 _PARAMS = options.PARAMS({}, kind=dict[str, Any], several=False)
 
 
@@ -270,6 +271,10 @@ def _explained(fault: Any, file: YamlFile, within: Place) -> InputError:
     place, kind = (*within, *fault["loc"]), fault["type"]
     keys = [step for step in map(str, place) if step.isidentifier() and step not in _UNION_STEPS]
     key = f"'{keys[-1]}'" if keys else "the spec"
+    if kind == "unknown_key" and keys[-1:] == ["attacks"] and fault["ctx"]["key"] in _OF_AN_AUDIT:
+        name = fault["ctx"]["key"]
+        message = f"An audit's '{name}' is a parameter. Write it as `params: {{{name}: …}}`."
+        return file.error((*place, name), message)
     if kind == "unknown_key":
         return file.error((*place, fault["ctx"]["key"]), fault["msg"])
     if kind == "missing":
