@@ -359,14 +359,16 @@ class _Lineup:
         Of another lane they take its first attempt, so that no later one undoes their progress.
         """
         suite, first = self._suite, self._suite.first_rounds
-        every = [lane for lane in self._at_size[level.size] if lane.member.attack.built_in]
         graphs: list[StepOutput] = []
         for rounds in count(first - 1):
+            joining = []
             if rounds > first:
+                every = (lane for lane in self._at_size[level.size] if lane.member.attack.built_in)
                 others = [lane for lane in every if lane.member.aim != "blind"]
+                joining = self._joining(level, rounds - 1)
             else:
                 others = self._leads(member, level) if rounds == first else []
-            starts = [lane.graphs[0] for lane in others]
+            starts = [*(lane.graphs[0] for lane in others), *(graph for _, graph in joining)]
             starts += [self._with_rounds(lane, min(rounds, first)) for lane in smaller]
             step = DoublingStep(
                 **settings_of(self._step(member, level, starts)),
@@ -377,6 +379,8 @@ class _Lineup:
             )
             if not self._goes_to(rounds, level, [step.product]):
                 return graphs
+            for other, graph in joining:
+                self._keep(other, level, self._attempts(graph))
             graphs += self._attempts(step.product)
             self.rounds[level.size] = rounds
         raise AssertionError
@@ -387,18 +391,20 @@ class _Lineup:
                 continue
             self.rounds[level.size] = suite.first_rounds
             for number in count(suite.first_rounds):
-                steps = [
-                    (member, self._step(member, level, self._going_on(member, level)).product)
-                    for member in suite.further_members(self.reach, level.words, number)
-                ]
+                steps = self._joining(level, number)
                 if not self._goes_to(number + 1, level, [graph for _, graph in steps]):
                     break
                 for member, graph in steps:
                     self._keep(member, level, self._attempts(graph))
                 self.rounds[level.size] = number + 1
 
-    def _going_on(self, member: Member, level: AuditLevel) -> list[StepOutput]:
-        return [lane.graphs[0] for lane in self._leads(member, level)] if member.goes_on else []
+    def _joining(self, level: AuditLevel, round: int) -> list[tuple[Member, StepOutput]]:
+        """The members that a further round adds, each with its graph."""
+        found = []
+        for member in self._suite.further_members(self.reach, level.words, round):
+            starts = [lane.graphs[0] for lane in self._leads(member, level) if member.goes_on]
+            found.append((member, self._step(member, level, starts).product))
+        return found
 
     def _goes_to(self, rounds: int, level: AuditLevel, graphs: list[StepOutput]) -> bool:
         """A round that an earlier run has made counts too, since a lower score is never hidden."""

@@ -12,6 +12,9 @@ MARGIN = "margin"  # beside the scores: the least by which a target is still rig
 
 # The most that the last doubling, and the one before it, gain where a figure has levelled off.
 LEVEL_GAINS = (0.01, 0.02)
+# Among few items a score moves in large steps, and a short search may take none by chance.
+_FEW_ITEMS = 100
+_LONG_ENOUGH = 2.5  # times the quick effort
 # Gains that shrink by a quarter at each doubling add up to three times the last one.
 _STILL_TO_COME = 3
 # A short search can stall by chance. So below the cap, these count as within reach in any case:
@@ -38,10 +41,11 @@ class Descent(NamedTuple):
         gains = [0.0, 0.0, *(max(before - after, 0.0) for before, after in pairwise(scores))]
         return gains[-1], gains[-2]
 
-    @property
-    def has_levelled_off(self) -> bool:
+    def has_levelled_off(self, times_quick: float, items: int) -> bool:
+        """After so many times the quick effort, where the score rests on so many right `items`."""
         pairs = zip(self.gains, LEVEL_GAINS, strict=True)
-        return self.lowest <= 0 or all(gain <= most + _ROUNDING for gain, most in pairs)
+        can_tell = items >= _FEW_ITEMS or times_quick >= _LONG_ENOUGH
+        return self.lowest <= 0 or (can_tell and all(g <= most + _ROUNDING for g, most in pairs))
 
     def within_reach(self, times_quick: float, at_cap: bool) -> float:
         """How much lower more effort may well go, after so many times the quick effort."""

@@ -11,6 +11,7 @@ from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.run import CUT_SHORT
 from graphrobust.attacks.unspent_budget import FEWEST
 from graphrobust.graphs.threat_model import budget_label
+from graphrobust.metrics.metric import OF_ONE_CLASS
 from graphrobust.models.hardening import CERTIFIABLE
 from graphrobust.support.errors import InputError, NotApplicableError, WorkError
 from graphrobust.verdicts import soundness
@@ -187,7 +188,7 @@ class Findings:
             descents = {name: self._descent(name, rounds, worst) for name in rounds[-1]}
             times, at_cap = suite.times_quick(len(rounds)), len(rounds) >= suite.most_rounds
             end = Record(
-                levelled_off=is_final or descents[self.metric].has_levelled_off,
+                levelled_off=is_final or descents[self.metric].has_levelled_off(times, self._items),
                 doubling_gain=0.0 if is_final else descents[self.metric].gains[0],
                 doublings=[
                     {"passes": suite.passes_by(number), **scores}
@@ -207,6 +208,18 @@ class Findings:
         for name in self._metrics[1:]:
             shipped[name] = min(shipped[name], worst.measured(name))
         return (worst | end | Record.from_dict(shipped)).with_draws_in(self.metric)
+
+    @property
+    def _items(self) -> int:
+        """Those that count for the metric and were right. Poisoning has no such count."""
+        record = self.done[0]
+        if not record.damage:
+            return 0
+        if self.metric in OF_ONE_CLASS:
+            return sum(
+                c["right"] for c in record.damage["by_class"] if c["class"] == record.positive
+            )
+        return record.damage["right"]
 
     def _descent(self, name: str, rounds: Sequence[dict[str, float]], worst: Record) -> Descent:
         scores = [each[name] for each in rounds]

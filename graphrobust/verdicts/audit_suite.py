@@ -171,6 +171,17 @@ class Suite:
             )
         return able
 
+    def further_members(self, reach: Reach, words: Words, round: int) -> list[Member]:
+        """Those that join in a round that a gate asks for.
+
+        Noise can stall the adaptive search, so the one on a surrogate has to double too.
+        """
+        if not reach.is_random:
+            return []
+        replay = builtin_member("search", "transfer", passes=self.passes_in(round))
+        name = f"search (transfer, round {round + 1})"
+        return [replace(replay, name=name, leads=True, round=round)]
+
     def left_out(self, reach: Reach, words: Words) -> list[str]:
         """For each member that does not apply, its name and the reason."""
         return [
@@ -256,7 +267,6 @@ class PoisoningSuite(Suite):
         return members
 
     def further_members(self, reach: Reach, words: Words, round: int) -> list[Member]:
-        """Those of a round that a gate asks for."""
         new = self._new_in(round, reach, words)
         return [member for member in new if not _objection(member, reach, words, self.threat)]
 

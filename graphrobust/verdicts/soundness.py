@@ -54,7 +54,7 @@ CUT_SHORT = doubt(
 )
 NOT_LEVELLED_OFF = doubt(
     "not-levelled-off",
-    "The attack's last effort still gained, so more of it may well find a lower score.",
+    "The attack has not shown that it is at its end, so more effort may well find a lower score.",
 )
 
 

@@ -58,7 +58,9 @@ def test_the_metrics_are_scikit_learns_on_the_test_pairs():
     result = graphrobust.evaluate(trained(), graph)
     assert result.roc_auc == pytest.approx(roc_auc_score(graph.y[test], logits))
     assert result.average_precision == pytest.approx(average_precision_score(graph.y[test], logits))
-    assert result.hits_at_1 == np.mean(logits[graph.y[test] == 1] > logits[graph.y[test] == 0].max())
+    assert result.hits_at_1 == np.mean(
+        logits[graph.y[test] == 1] > logits[graph.y[test] == 0].max()
+    )
     assert result.roc_auc > 0.85
 
 

@@ -101,11 +101,9 @@ def test_the_doublings_are_the_effort_and_a_flat_search_levels_off(trained, scri
     (record,) = audit(trained)
     assert runs == [(2, 0), (4, 0), (8, 1)]
     assert [each["passes"] for each in record["doublings"]] == [2, 6, 14]
-    assert (record["levelled_off"], record["doubling_gain"], record["cut_short"]) == (
-        True,
-        0,
-        False,
-    )
+    assert record["doubling_gain"] == 0 and not record["cut_short"]
+    # Among 50 test nodes, so short a search may have stalled by chance.
+    assert not record["levelled_off"] and audit(trained, effort="thorough")[0]["levelled_off"]
 
 
 def test_a_search_that_still_gains_says_how_much_is_marked_and_never_leads(trained, script):
@@ -205,7 +203,7 @@ def clock(monkeypatch):
 def test_a_time_limit_keeps_the_best_so_far_and_a_rerun_goes_on_from_it(trained, script, clock):
     def slow(passes, task):
         clock[0] += passes
-        return 0.3 if task.out_of_time() else 0.1 * len(runs)
+        return 0.7 if task.out_of_time() else 0.1 * len(runs)
 
     runs = script(slow)
     (first,) = audit(trained, time_limit=5, min_accuracy=0)
@@ -266,6 +264,8 @@ def test_more_gain_never_reads_as_nearer_the_end(scores, times):
     clean, *rounds = sorted(scores, reverse=True)
     ended = Descent(clean, [*rounds[:-1], rounds[-2]], rounds[-2])
     gaining = ended._replace(rounds=rounds, lowest=rounds[-1])
-    assert gaining.has_levelled_off <= (ended.has_levelled_off or rounds[-1] == 0)
+    assert gaining.has_levelled_off(times, 500) <= (
+        ended.has_levelled_off(times, 500) or rounds[-1] == 0
+    )
     floors = [each.lowest - each.within_reach(times, False) for each in (gaining, ended)]
     assert 0 <= floors[0] <= floors[1] + 1e-12

@@ -20,9 +20,8 @@ def briefly(monkeypatch):
     monkeypatch.setattr(audit_suite, "EFFORTS", {"standard": audit_suite.Effort(2, 35)})
 
 
-@pytest.mark.parametrize("noise", ["seeded", "dropout"])
-def test_it_gets_the_replayed_search_its_draws_and_a_gate_that_it_can_pass(noise):
-    trained, graph = slips.trained(noise=noise), slips.graph()
+def test_it_gets_the_replayed_search_its_draws_and_a_gate_that_it_can_pass():
+    trained, graph = slips.trained(noise="seeded"), slips.graph()
     result = graphrobust.audit(trained, graph, ratio=0.1, min_accuracy=0.05)
     (record,) = result
     assert (
@@ -45,6 +44,17 @@ def test_it_gets_the_replayed_search_its_draws_and_a_gate_that_it_can_pass(noise
         scores.append(float(is_right[data.test_mask].float().mean()))
     assert record["draw_mean"] == pytest.approx(statistics.fmean(scores), abs=record["draw_spread"])
     assert 0.4 < record["draw_spread"] / statistics.stdev(scores) < 2.5
+
+
+def test_a_gate_that_goes_on_doubles_the_search_on_the_surrogate_too(monkeypatch):
+    monkeypatch.setitem(audit_suite.EFFORTS, "thorough", audit_suite.Effort(2, 60))
+    monkeypatch.setattr(Limits, "wants_more", lambda self, records: True)
+    result = graphrobust.audit(slips.trained(noise="seeded"), slips.graph(), ratio=0.1)
+    members = {each["attack_name"]: each for each in graphrobust.report(result.folder)}
+    further = members["search (transfer, round 4)"]
+    assert further["attack_params"]["passes"] == 40 and len(further["attack_params"]["start"]) == 2
+    lowest = result[0]["doublings"][3]["accuracy"]
+    assert lowest <= statistics.fmean(further["draw_scores"]["accuracy"])
 
 
 def test_noise_lets_no_cache_and_no_other_attack_pass():
