@@ -93,10 +93,16 @@ def test_records_say_whether_the_attack_knew_the_tested_model(small_file):
     assert cli(by_file.replace(small_file, "csbm", 1) + " --method pgd").refused("another graph")
 
 
-@pytest.mark.parametrize(("model", "aim"), [("GCN", "adaptive"), ("GraphSAGE", "transfer")])
+@pytest.mark.parametrize(
+    ("model", "aim"),
+    [
+        ("torch_geometric.nn.models:GCN --set hidden_channels=8 --set num_layers=2", "adaptive"),
+        ("tests.attacks.search.support:Sage", "adaptive"),
+        ("tests.attacks.search.support:SumsByHand", "transfer"),
+    ],
+)
 def test_a_users_model_is_attacked_directly_if_it_gives_an_edge_gradient(small_file, model, aim):
-    settings = "--set hidden_channels=8 --set num_layers=2 --set epochs=5"
-    trained = cli(f"train {small_file} --model torch_geometric.nn.models:{model} {settings}")
+    trained = cli(f"train {small_file} --model {model} --set epochs=5")
     run = cli("attack - --victim - --method prbcd --ratio 0.05 --set steps=3", trained.out)
     assert cli("evaluate -", run.out).record["aim"] == aim
     assert ("no gradient" in run.err) == (aim == "transfer")

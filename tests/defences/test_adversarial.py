@@ -12,7 +12,7 @@ from graphrobust.defences.adversarial import AdversarialTrainer, Adversary
 from graphrobust.graphs.views import view
 from graphrobust.training.carrying_over import class_weights_of
 from graphrobust.training.model_under_test import ModelUnderTest
-from tests.attacks.search.support import PlainGCN, Sage
+from tests.attacks.search.support import PlainGCN, Sage, SumsByHand
 from tests.helpers import CPU, cli, dense, with_shuffled_test_labels
 
 OPTIONS = {"nodes": 100, "features": 8, "degree": 6, "feature_strength": 5, "seed": 1}
@@ -63,7 +63,9 @@ def test_no_test_label_matters_and_a_transductive_split_is_warned_of(inductive):
     assert any("memorised" in message for message in messages) != inductive
 
 
-@pytest.mark.parametrize(("model", "is_reached"), [(PlainGCN, True), (Sage, False)])
+@pytest.mark.parametrize(
+    ("model", "is_reached"), [(PlainGCN, True), (Sage, True), (SumsByHand, False)]
+)
 def test_a_users_model_is_attacked_itself_if_it_gives_a_gradient(model, is_reached, caplog):
     trained = hardened(model=model)
     assert trained.info.trained_against == {"ratio": 0.05, "local_budget": 0.5}

@@ -18,6 +18,7 @@ from graphrobust.attacks.search.local_updates import (
     SOURCE,
     TARGET,
     LocalState,
+    int64,
     link_flip,
     next_flip,
     settle,
@@ -150,9 +151,9 @@ def try_moves(
         # Exponential noise is the Metropolis rule: a move that loses d passes with exp(−d / T).
         most = price * (-net - epoch.temperature * np.log(1 - uniform(rng)))
         for stage in range(3 if is_kept else 0):
-            reach, slack = np.int64(EXACT), 0.0
+            reach, slack = int64(EXACT), 0.0
             if stage == 0:
-                reach, slack = np.int64(-1), -settings.ends_slack * np.log(1 - uniform(rng))
+                reach, slack = int64(-1), -settings.ends_slack * np.log(1 - uniform(rng))
             elif stage == 1:
                 reach, slack = settings.hub, settings.near_slack
             change = trial(state, loss, toggles, size, reach)
@@ -180,7 +181,7 @@ def try_flips(
     for row in range(len(pairs)):
         if ledger.totals[_COUNT] == len(state.flips):
             return
-        size = _with_new(state, ledger, toggles, np.int64(0), pairs[row, 0], pairs[row, 1])
+        size = _with_new(state, ledger, toggles, int64(0), pairs[row, 0], pairs[row, 1])
         rises[row] = trial(state, loss, toggles, size, reach)
         is_kept = size > 0 and rises[row] < tolerance
         settle(state, toggles, size, is_kept)
@@ -199,22 +200,22 @@ def _propose(
 ) -> int:
     """Fills `toggles` with a move at one node, and spends its quotas. Gives its size."""
     graph, flips, count = state.graph, state.flips, int(ledger.totals[_COUNT])
-    size, undone, freed = np.int64(0), np.int64(-1), np.int64(-1)
+    size, undone, freed = int64(0), int64(-1), int64(-1)
     many = uniform(rng) < settings.many_share
     if count and uniform(rng) < settings.undo_share:
-        undone = 2 * ledger.order[_below(count, rng)] + _below(np.int64(2), rng)
+        undone = 2 * ledger.order[_below(count, rng)] + _below(int64(2), rng)
         centre = flips[undone >> 1, undone & 1]
     else:
         centre = pools.centres[_below(len(pools.centres), rng)]
         if not is_open(ledger.quotas, centre):
             undone = _flip_at(state, centre, rng)
-    wanted = 2 + _below(np.int64(2), rng) if many else 1
+    wanted = 2 + _below(int64(2), rng) if many else 1
     if undone >= 0:
         freed = flips[undone >> 1, 1 - (undone & 1)]
-        at = np.int64(state.first_flip[centre]) if many else undone
+        at = int64(state.first_flip[centre]) if many else undone
         while at >= 0 and size < _LONGEST_MOVE // 2:
             size = _with_undone(state, ledger, toggles, size, at >> 1)
-            at = next_flip(flips, at) if many else np.int64(-1)
+            at = next_flip(flips, at) if many else int64(-1)
         wanted = 0 if uniform(rng) < settings.drop_share else min(wanted, size + 1)
 
     rival = pools.rivals[centre]
@@ -225,7 +226,7 @@ def _propose(
     for _ in range(wanted):
         removes = uniform(rng) < settings.removal_share or not has_room(quotas, centre, False)
         if removes and degree and has_room(quotas, centre, True):
-            entry = np.int64(graph.entries[graph.starts[centre] + _below(degree, rng)])
+            entry = int64(graph.entries[graph.starts[centre] + _below(degree, rng)])
             source, target = ends_of(graph.sides, centre, entry)
         else:
             partner = _partner(state, loss, ledger, pools, settings, rng, centre, rival)
@@ -269,7 +270,7 @@ def _partner(
         return remembered - 1
     kind, count = uniform(rng), int(ledger.totals[_COUNT])
     if kind < settings.used_share and count:
-        row, end = ledger.order[_below(count, rng)], _below(np.int64(2), rng)
+        row, end = ledger.order[_below(count, rng)], _below(int64(2), rng)
         return state.flips[row, 1 - end if loss.weights[state.flips[row, end]] > 0 else end]
     if kind < settings.used_share + settings.any_share:
         return _below(len(state.first_flip), rng)
@@ -299,7 +300,7 @@ def _remember(memory: np.ndarray, toggles: np.ndarray, size: int, rng: np.ndarra
 @jit_inline
 def _flip_at(state: LocalState, node: int, rng: np.ndarray) -> int:
     """One of the node's flips, as `first_flip` names them, or −1."""
-    chosen, at, seen = np.int64(-1), np.int64(state.first_flip[node]), 0
+    chosen, at, seen = int64(-1), int64(state.first_flip[node]), 0
     while at >= 0 and seen < _LONGEST_MOVE:
         seen += 1
         chosen = at if uniform(rng) * seen < 1 else chosen
@@ -318,7 +319,7 @@ def _with_undone(
     )
     toggles[size, SOURCE], toggles[size, TARGET] = source, target
     toggles[size, SIGN], toggles[size, _ROW] = -sign, row
-    spend_flip(ledger.quotas, source, target, sign < 0, np.int64(-1))
+    spend_flip(ledger.quotas, source, target, sign < 0, int64(-1))
     return size + 1
 
 
@@ -340,7 +341,7 @@ def _with_new(
     for row in range(size):
         if toggles[row, SOURCE] == source and toggles[row, TARGET] == target:
             return size
-    one, other = np.int64(state.first_flip[source]), np.int64(state.first_flip[target])
+    one, other = int64(state.first_flip[source]), int64(state.first_flip[target])
     while one >= 0 and other >= 0:  # it would be in both lists, so the shorter one decides
         for row in (one >> 1, other >> 1):
             if flips[row, SOURCE] == source and flips[row, TARGET] == target:
@@ -348,7 +349,7 @@ def _with_new(
         one, other = next_flip(flips, one), next_flip(flips, other)
     toggles[size, SOURCE], toggles[size, TARGET] = source, target
     toggles[size, SIGN], toggles[size, _ROW] = -1 if is_removal else 1, -1
-    spend_flip(ledger.quotas, source, target, is_removal, np.int64(1))
+    spend_flip(ledger.quotas, source, target, is_removal, int64(1))
     return size + 1
 
 
@@ -359,7 +360,7 @@ def _book(state: LocalState, ledger: Ledger, toggles: np.ndarray, size: int, kee
     for at in range(size):
         row, sign = toggles[at, _ROW], toggles[at, SIGN]
         if not keep:
-            amount = np.int64(-1 if row < 0 else 1)
+            amount = int64(-1 if row < 0 else 1)
             ends = toggles[at, SOURCE], toggles[at, TARGET]
             spend_flip(ledger.quotas, ends[0], ends[1], sign == amount, amount)
         elif row >= 0:
@@ -378,4 +379,4 @@ def _book(state: LocalState, ledger: Ledger, toggles: np.ndarray, size: int, kee
 
 @jit_inline
 def _below(count: int, rng: np.ndarray) -> int:
-    return np.int64(uniform(rng) * count)
+    return int64(uniform(rng) * count)

@@ -5,7 +5,7 @@ hears, and the *message* that it sends. A trial follows the changes of those row
 flips' ends, in rows of their own. `settle` then adds them, or forgets them.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -21,6 +21,9 @@ from graphrobust.compute.simd import load, maximum, store, zeros
 # goes if it is −1. A flip also has the next one at each of its ends, as twice a row plus an end.
 SOURCE, TARGET, SIGN, NEXT = range(4)
 EXACT = 2**31  # as the `reach` of a trial
+
+# Numba compiles a function anew for each literal and each width of integer that it is given.
+int64: Any = np.int64
 
 _LANES = 8  # every width is a multiple of it
 _OWN, _SUM, _MESSAGE = range(3)
@@ -182,7 +185,8 @@ def _scaling(scores: np.ndarray, logits: np.ndarray) -> tuple[np.ndarray, np.nda
 def _linked(
     layers: list[Layer], table: np.ndarray, scaling: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    links, matrices = [], [np.empty(0, np.float32)]
+    links: list[tuple[int, int, int]] = []
+    matrices = [np.empty(0, np.float32)]
     for source, entry in enumerate(table):
         entry["first_link"] = len(links)
         for later, layer in enumerate(layers):
@@ -340,12 +344,12 @@ def _touch(state: LocalState, number: int, node: int) -> int:
 def _send(state: LocalState, loss: NodeLoss, number: int, node: int) -> None:
     """Adds the scratch row to the sums of all that hear the node. A removal takes it back."""
     graph, layer = state.graph, state.layers[number]
-    at, stop, flip = graph.starts[node], graph.starts[node + 1], np.int64(state.first_flip[node])
+    at, stop, flip = graph.starts[node], graph.starts[node + 1], int64(state.first_flip[node])
     while at < stop or flip >= 0:
         if at < stop:
             entry, sign = graph.entries[at], 1
             other, is_incoming = (
-                np.int64(partner_of(graph.sides, entry)),
+                int64(partner_of(graph.sides, entry)),
                 side_of(graph.sides, entry),
             )
             at += 1
@@ -369,14 +373,14 @@ def _attend(state: LocalState, number: int, node: int, toggles: np.ndarray, size
     first = heads * channels
     for k in range(first + heads):
         sums[k] = 0
-    at, flip, toggle = graph.starts[node] - 1, np.int64(state.first_flip[node]), 0
+    at, flip, toggle = graph.starts[node] - 1, int64(state.first_flip[node]), 0
     while at < graph.starts[node + 1] or flip >= 0 or toggle < 2 * size:
         if at < graph.starts[node]:
-            sender, sign, hears = node, np.int64(layer.loops), True
+            sender, sign, hears = node, int64(layer.loops), True
             at += 1
         elif at < graph.starts[node + 1]:
-            entry, sign = graph.entries[at], np.int64(1)
-            sender = np.int64(partner_of(graph.sides, entry))
+            entry, sign = graph.entries[at], int64(1)
+            sender = int64(partner_of(graph.sides, entry))
             hears = side_of(graph.sides, entry) == graph.sides.oriented
             at += 1
         elif flip >= 0:

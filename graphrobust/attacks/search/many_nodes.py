@@ -54,7 +54,7 @@ def search_many_nodes(
             fill_budget(task, evaluator, rng)
     flips, edits = evaluator.result()
     exhausted = has_rules and not task.out_of_time()
-    is_exact = evaluator.best_value <= 0 and not probed.is_random
+    is_exact = evaluator.best_value <= 0 and not evaluator.objective.noise
     return Found(flips, None, edits, exhausted, evaluator.best_rows, exact=is_exact)
 
 

@@ -53,8 +53,8 @@ class NodeLoss(NamedTuple):
 class SearchObjective(ABC):
     """A value of the victim's outputs at `nodes`. At 0 or below, the search has nothing left to do.
 
-    Only the `counted` nodes can change it. `labels` are as the scale has them. `noise` is how far a
-    random model's margins stray from one draw to the next.
+    Only the `counted` nodes can change it. `labels` are as the scale has them. `noise` is how far
+    the margins that will be scored may stray from those that the search sees.
     """
 
     def __init__(
@@ -84,7 +84,8 @@ class SearchObjective(ABC):
         if not self.noise:
             return self.value(outputs)
         chances = ndtr(self._margins(outputs) / self.noise).mean()
-        return float(chances if self.adds_up else (chances + self.value(outputs)) / 2)
+        value = chances if self.adds_up else (chances + self.value(outputs)) / 2
+        return round(float(value), 4)  # or no flip would count as harmless
 
     def allow_for(self, draws: np.ndarray) -> None:
         """Sets `noise` from a random model's outputs at several draws."""

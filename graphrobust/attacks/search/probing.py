@@ -37,6 +37,8 @@ from graphrobust.support.errors import WorkError
 WITHOUT_EFFECT = 0.02  # of the mean effect of a new edge
 FILTERED_SHARE = 0.15  # of new edges without effect, from which a filter is suspected
 
+_BETWEEN_FITS = 0.5  # how far a margin strays from one fit of a model to another
+
 _PROBE_SHARE = 0.04  # of the search's passes, for the edges and again for the features
 _PROBE_PASSES = (4, 100)  # the fewest and the most
 _LEARNING_RATE = 0.2
@@ -75,7 +77,7 @@ class ProbedVictim:
                 "The model gives values that are not finite. Check its weights and the features."
             )
         self.victim, self._draws = steadied(self.victim, self.clean_outputs, task.seed)
-        if self.is_random:
+        if self._draws is not None:
             self.clean_outputs = self.victim.outputs(NO_FLIPS)
         self.truth = self._task.assumed_labels(self.victim.model, device)
         self.runs_on_subgraphs = True  # until it turns out to need the whole graph
@@ -84,10 +86,6 @@ class ProbedVictim:
     @staticmethod
     def of(task: AttackTask, device: torch.device, passes: int) -> "ProbedVictim":
         return task.shared((ProbedVictim, passes), lambda: ProbedVictim(task, device, passes))
-
-    @property
-    def is_random(self) -> bool:
-        return self._draws is not None
 
     def victim_on(self, task: AttackTask, nodes: np.ndarray) -> Victim:
         """On some nodes of this task's graph, which may have earlier targets' changes."""
@@ -141,6 +139,8 @@ class ProbedVictim:
             objective = TargetsObjective(self.scale_for_targets, nodes)
         if self._draws is not None:
             objective.allow_for(self._draws)
+        if task.victim is None or task.threat == "poisoning":  # another fit will be scored
+            objective.noise = max(objective.noise, _BETWEEN_FITS)
         return objective
 
     def edge_probe(self, objective: SearchObjective) -> "EdgeProbe":

@@ -56,9 +56,8 @@ def steadied(victim: Victim, outputs: np.ndarray, seed: int) -> tuple[Victim, np
             first, second = draw(0), draw(1)
             if are_close(first, second):
                 errors[level] = float((first - mean).square().mean())
-    level = min(errors, key=errors.__getitem__, default=None)
-    is_typical = level is not None and errors[level] <= 2 * float(draws.var(0).mean())
-    calls = _AtTypicalValues(level) if is_typical and level else _OverDraws(seed)
+    fitting = [level for level in errors if errors[level] <= 2 * float(draws.var(0).mean())]
+    calls = _AtTypicalValues(min(fitting, key=errors.__getitem__)) if fitting else _OverDraws(seed)
     return victim.called_by(calls), draws.numpy()
 
 

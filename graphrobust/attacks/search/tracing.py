@@ -215,11 +215,12 @@ class _Interception(TorchFunctionMode):
                 raise NotImplementedError("Its messages are no rows of its nodes.")
             if not isinstance(layer, GATConv):
                 return self._aggregated(sent, result, None)
-            kind = Attention(*result.shape[1:], layer.negative_slope, layer.add_self_loops)
+            _, heads, channels = result.shape
+            kind = Attention(heads, channels, layer.negative_slope, layer.add_self_loops)
             scores = [(sent * each).sum(-1) for each in (layer.att_src, layer.att_dst)]
             sent = torch.cat([sent.flatten(1), *scores], 1)
             means = self._aggregated(sent, result, kind)
-            return means[:, : kind.heads * kind.channels].reshape(result.shape)
+            return means[:, : heads * channels].reshape(result.shape)
 
         def on_scores(*_: Any) -> None:
             self._is_inside = True

@@ -31,6 +31,18 @@ class Sage(torch.nn.Module):
         return self.layer(x, edge_index)
 
 
+class SumsByHand(torch.nn.Module):
+    """It takes no weights and has no PyG layer, so it gives no gradient for the edges."""
+
+    def __init__(self, in_channels, out_channels):
+        super().__init__()
+        self.linear = torch.nn.Linear(in_channels, out_channels)
+
+    def forward(self, x, edge_index):
+        own = self.linear(x)
+        return own.index_add(0, edge_index[1], own[edge_index[0]])
+
+
 class ReadsEverything(torch.nn.Module):
     """Its output depends on the directions, the weights and two edge features."""
 

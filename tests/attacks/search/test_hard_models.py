@@ -13,7 +13,7 @@ import graphrobust
 from graphrobust.attacks.search import neighbourhoods
 from graphrobust.attacks.search.random_models import _EdgeOrder
 from graphrobust.support.deadline import until
-from tests.attacks.search.support import PlainGCN, accuracy, csbm, fitted, searched
+from tests.attacks.search.support import PlainGCN, SumsByHand, accuracy, csbm, fitted, searched
 
 
 class Noisy(PlainGCN):
@@ -105,3 +105,18 @@ def test_past_its_deadline_it_returns_its_best_start(model):
         late = searched(graph, trained, 20, passes=10**5, start=start)
     assert late.perturbation.attack.params["cut_short"]
     assert accuracy(trained, late) <= accuracy(trained, start)
+
+
+def test_a_score_of_0_is_exact_only_on_the_model_itself():
+    graph, trained = csbm(), fitted(csbm(), "gcn")
+    words = {"target_nodes": graph.split.test[:3], "ratio": 0.2, "params": {"passes": 20}}
+    aimed = graphrobust.attack(graph, "search", victim=trained, **words)
+    transferred = graphrobust.attack(graph, "search", **words)
+    assert aimed.perturbation.attack.levelled_off
+    assert not transferred.perturbation.attack.levelled_off
+
+
+def test_an_audit_says_that_it_has_no_gradient_to_follow(tmp_path):
+    trained = fitted(csbm(), SumsByHand)
+    (worst,) = graphrobust.audit(trained, csbm(), ratio=0.01, effort="quick", out=tmp_path)
+    assert worst["left_out"] == ["prbcd (adaptive) gets no gradient for the edges from this model"]
