@@ -28,13 +28,12 @@ from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.metrics.metric import Metric
 from graphrobust.models import DROPOUT, HIDDEN
 from graphrobust.models.base import Model, as_dense
-from graphrobust.models.entry import ModelEntry
+from graphrobust.models.entry import EPOCHS, PATIENCE, WEIGHT_DECAY, ModelEntry
 from graphrobust.models.typed import row_means
 from graphrobust.support.params import Param
 
 SEEDS = range(5)
 METRIC = Metric("average_precision", positive=1)
-TRAINING = {"epochs": 300, "patience": 50, "weight_decay": 0.0, "stop_on": METRIC.name}
 
 
 class GraphSAGE(Model):
@@ -62,7 +61,8 @@ class GraphSAGE(Model):
         return self.head(hidden)
 
 
-_PARAMS = (HIDDEN(32), DROPOUT, Param("layers", int, 0, "residual blocks"))
+_PARAMS: tuple[Param, ...] = (HIDDEN(32), DROPOUT, Param("layers", int, 0, "residual blocks"))
+_PARAMS += (EPOCHS(300), PATIENCE(50), WEIGHT_DECAY(0.0))
 SAGE = ModelEntry("graphsage", "benchmarks.monotone:GraphSAGE", "The peer", _PARAMS)
 GRID = {"layers": [2, 3], "dropout": [0.1, 0.3]}
 
@@ -72,7 +72,9 @@ def score(trained: TrainedModel, graph: Graph, nodes: np.ndarray) -> float:
 
 
 def tuned(graph: Graph, model: Any, grid: dict[str, list[Any]]) -> list[TrainedModel]:
-    first = graphrobust.train(graph, model, seed=SEEDS[0], params=TRAINING, tune=grid)
+    first = graphrobust.train(
+        graph, model, seed=SEEDS[0], params={"stop_on": METRIC.name}, tune=grid
+    )
     others = (graphrobust.train(graph, model, seed=s, params=first.info.params) for s in SEEDS[1:])
     return [first, *others]
 

@@ -106,7 +106,7 @@ RGCN = (
     Param("embeddings", bool, True, "learn a vector for each node of a type without features"),
 )
 MONOTONE = (
-    *(HIDDEN(32), DROPOUT(0.1), LAYERS(3), LR(0.02), WEIGHT_DECAY(0.0), EPOCHS(300), PATIENCE(50)),
+    *(HIDDEN(32), DROPOUT(0.1), LAYERS(3), LR(0.02), WEIGHT_DECAY(0.0), EPOCHS(400), PATIENCE(100)),
     Param("units", Annotated[int, Field(ge=2, le=1024)], 16, "the width of a message"),
     Param("positive", Any, None, "the class whose risk no addition lowers; unset, the rarest"),
 )

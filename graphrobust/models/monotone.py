@@ -46,6 +46,8 @@ class RisingLayer(nn.Module):
     not level off, and would follow the degree.
     """
 
+    usual: Tensor
+
     def __init__(
         self, hidden: int, units: int, channels: int, edge_columns: int, is_first: bool
     ) -> None:
@@ -58,6 +60,7 @@ class RisingLayer(nn.Module):
         self.relay = None if is_first else nn.Parameter(torch.randn(units, width) / units)
         self.mix = nn.Parameter(torch.randn(width, units) / width)
         self.risk = nn.Parameter(torch.randn(units) / units)
+        self.register_buffer("usual", torch.zeros(width))
 
     def forward(self, own: Tensor, evidence: Tensor | None, channels: list[Channel]) -> Tensor:
         sent = self.send(own, _SHARPNESS) - _QUIET
@@ -65,9 +68,20 @@ class RisingLayer(nn.Module):
             sent = sent + evidence @ self.relay.abs()
         parts = sent.chunk(len(channels), 1)
         sums = [self._summed(k, parts[k], channel) for k, channel in enumerate(channels)]
-        total = self.own(own) + torch.cat(sums, 1).log1p() @ self.mix.abs()
+        total = self.own(own) + self._centred(torch.cat(sums, 1).log1p()) @ self.mix.abs()
         convex, concave = total.tensor_split(2, 1)
         return torch.cat([convex.clamp_min(0), concave.clamp_max(0)], 1)
+
+    def _centred(self, heard: Tensor) -> Tensor:
+        """Less the mean in training, which is a constant afterwards.
+
+        Positive inputs and weights would move all nodes together, and training would stall.
+        """
+        if not self.training:
+            return heard - self.usual
+        mean = heard.mean(0)
+        self.usual = mean.detach()
+        return heard - mean
 
     def _summed(self, number: int, sent: Tensor, channel: Channel) -> Tensor:
         matrix, values = channel

@@ -189,7 +189,8 @@ def _monotone(model: PortableModel, x: Tensor, edges: PlainEdges) -> Tensor:
                 exponents = exponents + values[chosen] @ weights[f"{layer}.edge.weight"][:, columns]
             messages = exponents.clamp_max(30).exp()
             sums.append(torch.zeros_like(sent[:, columns]).index_add(0, receivers, messages))
-        heard = torch.cat(sums, 1).log1p() @ weights[f"{layer}.mix"].abs()
+        heard = torch.cat(sums, 1).log1p() - weights[f"{layer}.usual"]
+        heard = heard @ weights[f"{layer}.mix"].abs()
         convex, concave = (model.linear(f"{layer}.own", own) + heard).tensor_split(2, 1)
         evidence = torch.cat([convex.clamp_min(0), concave.clamp_max(0)], 1)
         logits[:, int(weights["positive"])] += evidence @ weights[f"{layer}.risk"].abs()

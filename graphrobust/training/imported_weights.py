@@ -8,7 +8,7 @@ from typing import Any
 from graphrobust.data.graph import Graph
 from graphrobust.data.splits import random_recipe
 from graphrobust.models.entry import ModelEntry
-from graphrobust.models.hardening import CERTIFIABLE
+from graphrobust.models.hardening import ADVERSARIAL
 from graphrobust.support.errors import InputError, NotApplicableError
 from graphrobust.support.user_code import names_users_own
 from graphrobust.training.checkpoint import TrainedModel, is_checkpoint, load_checkpoint
@@ -18,6 +18,20 @@ from graphrobust.training.info import Threshold
 log = logging.getLogger(__name__)
 
 _LABEL_DIGITS = 4
+_LEAVE_THE_OUTPUTS = {None, ADVERSARIAL}
+
+
+def opened(weights: Any) -> Any:
+    """A checkpoint's file as a `TrainedModel`, and anything else as it is."""
+    is_ours = isinstance(weights, str | Path) and is_checkpoint(weights)
+    return load_checkpoint(weights) if is_ours else weights
+
+
+def stored_settings(weights: Any, entry: ModelEntry) -> dict[str, Any]:
+    """Those with which a checkpoint's built-in model was built, so that none need be repeated."""
+    if not isinstance(weights, TrainedModel) or names_users_own(weights.info.model):
+        return {}
+    return entry.model_arguments(weights.info.params) if weights.info.model == entry.name else {}
 
 
 def given_weights(
@@ -26,8 +40,6 @@ def given_weights(
     """With their threshold. A checkpoint says what its weights mean, so it is held to that."""
     if entry.hardening:
         entry.hardening.check(params, "given weights")
-    if isinstance(weights, str | Path) and is_checkpoint(weights):
-        weights = load_checkpoint(weights)
     if not isinstance(weights, TrainedModel):
         return weights, None
     info = weights.info
@@ -43,15 +55,15 @@ def given_weights(
         needed = [f"--model {info.model}"]
     if needed:
         raise InputError(f"The checkpoint was trained otherwise. Give {' '.join(needed)}.")
-    if info.harden in CERTIFIABLE and not entry.hardening:
+    if info.harden not in _LEAVE_THE_OUTPUTS and not entry.hardening:
         log.warning(
             "The checkpoint was hardened, and only the plain model inside it is taken. "
             "To test it as it was, add --harden %s and its settings.",
             info.harden,
         )
-    # A share of votes is no probability, so a threshold stays with its own kind of output.
+    # Votes, and the scores without edges, are on other scales than the plain outputs.
     method = entry.hardening.method if entry.hardening else None
-    is_alike = info.harden == method or {info.harden, method}.isdisjoint(CERTIFIABLE)
+    is_alike = info.harden == method or {info.harden, method} <= _LEAVE_THE_OUTPUTS
     return weights.weights, info.threshold if is_alike else None
 
 

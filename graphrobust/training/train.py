@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graphrobust.data.graph import Graph, as_graph
@@ -21,10 +20,15 @@ from graphrobust.support.progress import track
 from graphrobust.support.registry import route_to
 from graphrobust.tasks import task_of
 from graphrobust.training.carrying_over import class_weights_of
-from graphrobust.training.checkpoint import TrainedModel, is_checkpoint, load_checkpoint
+from graphrobust.training.checkpoint import TrainedModel
 from graphrobust.training.fitter import Fitter
 from graphrobust.training.graph_checks import copies_digest
-from graphrobust.training.imported_weights import given_weights, require_fair_test
+from graphrobust.training.imported_weights import (
+    given_weights,
+    opened,
+    require_fair_test,
+    stored_settings,
+)
 from graphrobust.training.model_under_test import ModelUnderTest
 from graphrobust.training.own_threshold import positive_of, with_threshold
 from graphrobust.training.predictors import first_answers, refusing_fixed_sizes, require_any_graph
@@ -96,6 +100,8 @@ def train(
     entry = model_entry(model, procedure, graph_input, Hardening.asked_for(harden, threat_model))
     rule = ThresholdRule.of(positive, threshold, at_precision)
     entry = _aimed(entry, graph, metric, positive, rule)
+    weights = opened(weights)
+    params = stored_settings(weights, entry) | route_to(entry, params)
     if weights is not None and entry.hardening and entry.hardening.method == ADVERSARIAL:
         claims = {"trained_on_split": trained_on_split, "trained_on_poisoned": trained_on_poisoned}
         run_seed = graph.seed if seed is None else SEED.check(seed)
@@ -103,7 +109,7 @@ def train(
         return _hardened_from(weights, graph, fitter, params, tune, rule, claims)
     if isinstance(tune, Mapping):
         tune = route_to(entry, tune)
-    points = candidates(entry, route_to(entry, params), tune)
+    points = candidates(entry, params, tune)
     entry.require_applicable(graph, graph.threat)
     if entry.comes_trained(points[0]):
         entry, weights = _without_training(entry, points[0], weights)
@@ -202,7 +208,7 @@ def _hardened_from(
     weights: Any,
     graph: Graph,
     fitter: Fitter,
-    params: Mapping[str, Any] | None,
+    params: Mapping[str, Any],
     tune: Tune,
     rule: ThresholdRule | None,
     claims: Mapping[str, Any],
@@ -210,14 +216,12 @@ def _hardened_from(
     """Adversarial training that goes on from these weights, with their class weights."""
     entry, runtime = fitter.entry, (fitter.device, fitter.threads)
     assert entry.hardening
-    given, plain = route_to(entry, params), entry.hardened_by(None)
+    given, plain = dict(params), entry.hardened_by(None)
     if isinstance(tune, Mapping):
         tune = route_to(entry, tune)
     candidates(entry, given, tune)
     if graph.threat == "poisoning":
         raise NotApplicableError("Adversarial training from --weights needs the clean graph.")
-    if isinstance(weights, str | Path) and is_checkpoint(weights):
-        weights = load_checkpoint(weights)
     own = {key: value for key, value in given.items() if key not in entry.hardening.entry.keys}
     where: dict[str, Any] = {"seed": fitter.seed, "device": runtime[0], "threads": runtime[1]}
     start = train(graph, plain, params=own, weights=weights, **claims, **where)
