@@ -155,10 +155,10 @@ def test_a_checkpoint_serves_on_another_graph_whose_features_mean_the_same():
     trained = graphrobust.train(first, "gnnguard", params=params)
     trained.save("first.safetensors")
     options = {"model": "gnnguard", "weights": "first.safetensors"}
-    again = graphrobust.train(later, params=params, **options)
+    again = graphrobust.train(later, **options)
     np.testing.assert_array_equal(again.scores(later), trained.scores(later))
     with pytest.raises(InputError, match=r'params=\{"threshold": 0\.8'):
-        graphrobust.train(later, **options)
+        graphrobust.train(later, params={"threshold": 0.1}, **options)
     reordered = replace(later, names=Names(features=list("bacde")))
     with pytest.raises(InputError, match="`like"):
         trained.scores(reordered)
