@@ -6,6 +6,7 @@ import numpy as np
 
 from graphrobust.attacks.relations import from_nearest
 from graphrobust.data.graph import Graph
+from graphrobust.graphs.items import PAIR_TASKS
 from graphrobust.metrics.metric import Metric
 from graphrobust.tasks import task_of
 from graphrobust.training.checkpoint import TrainedModel
@@ -62,10 +63,10 @@ def _decisions(tested: ModelUnderTest, graph: Graph, metric: Metric) -> np.ndarr
 def _flip_traits(
     attacked: Graph, decisions: np.ndarray, fallen: np.ndarray
 ) -> dict[str, float] | None:
-    """Shares of the flips, by the clean graph's degrees and predictions."""
+    """Shares of the flips, by the clean graph's degrees and predictions for nodes."""
     assert attacked.perturbation
     flips = attacked.perturbation.flips
-    if not len(flips) or attacked.perturbation.injected:
+    if not len(flips) or attacked.perturbation.injected or attacked.task in PAIR_TASKS:
         return None
     task = task_of(attacked.clean)
     items, nodes = task.nodes_by_item.nonzero()

@@ -322,7 +322,7 @@ def _choices(given: dict[str, Any], columns: Columns) -> GraphChoices:
     implied = [name for name, column in named.items() if column is not None]
     if implied and not like:
         keep = as_keep([*(keep or ()), *implied])
-    task = TASK.check(given["task"]) if "task" in given else like and like.task
+    task = TASK.check(given["task"]) if "task" in given else like.task if like else None
     return replace(GraphChoices(**given), keep=keep, like=like, task=task).following_like()
 
 

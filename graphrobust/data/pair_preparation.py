@@ -81,7 +81,7 @@ def prepared_pairs(
     if choices.standardize:
         raw = as_columns(name, raw, choices.like.encoding if choices.like else None)
     given = _given_sets(name, raw, choices)
-    raw = replace(raw, split_drawn_as=given and given.drawn_as)
+    raw = replace(raw, split_drawn_as=given.drawn_as if given else None)
     recorded = recorded_settings(raw, choices, settings)
     if choices.negatives is not None:
         recorded["negatives"] = NEGATIVES.check(choices.negatives)
@@ -229,6 +229,8 @@ def _link_pairs(
         if given:
             raise InputError("Give either --test-pairs, or a split that has them in its test set.")
         wanted = pairs_named("--test-pairs", choices.test_pairs, _ids(raw)).ends
+        if not len(wanted):
+            raise InputError("--test-pairs names no pair. Give some, or leave it out.")
         stated = StatedPairs(wanted, sets=np.full(len(wanted), _TEST))
     else:
         stated = given or StatedPairs(np.empty((0, 2), np.int64), sets=np.empty(0, np.int64))
@@ -363,7 +365,7 @@ def _each_edge_once(name: str, stated: StatedPairs, is_directed: bool) -> Stated
         return rows[np.lexsort(rows.T)]
 
     def is_mirrored(*columns: np.ndarray) -> bool:
-        return np.array_equal(*(in_order(each, *columns) for each in (ends, ends[:, ::-1])))
+        return np.array_equal(in_order(ends, *columns), in_order(ends[:, ::-1], *columns))
 
     ends = stated.ends
     if stated.ids or not is_mirrored(stated.labels):

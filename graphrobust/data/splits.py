@@ -90,9 +90,11 @@ def named_split(recipe: str, raw: RawGraph, name: str, seed: int) -> Split:
         classes, sizes = np.unique(y, return_counts=True)
         smallest = classes[sizes.argmin()]
         called = raw.names.classes[smallest] if raw.names.classes else smallest
+        noun = "graph" if raw.items else "edge" if raw.pairs else "node"
+        balanced = " or 60/20/20" * (noun == "node")
         raise InputError(
             f"{name} cannot be split {recipe} by class: '{called}' has {sizes.min()} of its "
-            f"{len(y)} labelled nodes. Give larger training and validation shares or 60/20/20, "
+            f"{len(y)} labelled {noun}s. Give larger training and validation shares{balanced}, "
             "merge or unlabel the class, or give a split of your own."
         ) from error
     train, val, test = (labelled[part] for part in parts)

@@ -54,7 +54,7 @@ def labelled_pairs_of(data: Any) -> tuple[np.ndarray, np.ndarray | None] | None:
     """The k × 2 pairs that a PyG `Data` has for supervision, and their labels if it has any."""
 
     def array(key: str) -> Any:
-        value = getattr(data, key, None)
+        value: Any = getattr(data, key, None)
         return np.array(value.detach().cpu().numpy()) if hasattr(value, "detach") else value
 
     if (index := array("edge_label_index")) is not None:

@@ -107,7 +107,8 @@ class OnPairs(Standalone):
         own = {} if edge_label_attr is None else {OWN_VALUES: _array(edge_label_attr)}
         self.model.scoring(ItemNodes.of_pairs("edge", _array(edge_label_index).T, **own))
         if edge_weight is None:  # it was trained on the simple undirected view
-            simple = clean_edges(*_array(edge_index), len(x))[0].tocoo()
+            sources, targets = _array(edge_index)
+            simple = clean_edges(sources, targets, len(x))[0].tocoo()
             edge_index = torch.as_tensor(np.stack(simple.coords)).to(edge_index)
         return super().forward(x, edge_index, edge_weight)
 

@@ -93,6 +93,8 @@ def examine(
             examiner.allow_for_noise()
         if not examiner.keeps_graphs_apart():
             findings.append(_mixes_graphs(examiner.name))
+        if not examiner.keeps_pairs_apart():
+            findings.append(_mixes_pairs(examiner.name))
         if changes:
             findings += examiner.of_training() if poisoning else examiner.of_state(changes)
     for kind in changes:
@@ -174,6 +176,16 @@ class _Examiner:
         alone = self._mean(self.model, seen) if self._is_random else self.clean
         batched = self._mean(self._fresh(), batch_of(seen, company))
         return alone is not None and self._are_close_means(alone[company], batched)
+
+    def keeps_pairs_apart(self) -> bool:
+        """Whether a pair has the same output whichever others are scored in that call."""
+        seen = self._seen
+        if not seen.items or _is_collection(seen) or self.clean is None:
+            return True
+        some = np.arange(seen.items.count)[::-3]
+        among_all = self._mean(self.model, seen) if self._is_random else self.clean
+        apart = self._mean(self._fresh(), replace(seen, items=seen.items.only(some)))
+        return among_all is not None and self._are_close_means(among_all[some.copy()], apart)
 
     def of_state(self, changes: Collection[str]) -> list[Finding]:
         """Under evasion, nothing of one call may reach the next.
@@ -668,6 +680,15 @@ def _mixes_graphs(name: str) -> Finding:
         f"{name} gives a graph another output when other graphs are in its batch, so no attack on "
         "that graph alone can be trusted. Give `batch` to its pooling and normalising layers, and "
         "let a batch norm keep running statistics.",
+    )
+
+
+def _mixes_pairs(name: str) -> Finding:
+    return Finding(
+        "unsound-model",
+        f"{name} gives a pair another output when other pairs are scored with it, so its scores "
+        "depend on how it is asked. If it takes the scored pairs out of edge_index, do that only "
+        "in training. Let a batch norm keep running statistics.",
     )
 
 

@@ -14,7 +14,7 @@ from graphrobust.models.base import Model
 from graphrobust.models.entry import STOP_ON
 from graphrobust.tasks.base import RowItems
 from graphrobust.tasks.pairs import LinkPrediction
-from graphrobust.training.trainer import Supervision, Trainer, class_weights
+from graphrobust.training.trainer import FinalCheck, Supervision, Trainer, class_weights
 
 
 class PairTrainer(Trainer):
@@ -25,11 +25,16 @@ class PairTrainer(Trainer):
     ) -> None:
         super().__init__(model, graph, params, device)
         assert graph.items
+        self._on_all_pairs = self.validation_input, self.validation
         self._device = device
         self._weights = class_weights(model, params, graph)
         train, val = graph.split["train"], graph.split["val"]
         self.validation_input, self.validation = self._on(graph.items.only(val), graph.y[val])
         self._train_input, self._train = self._on(graph.items.only(train), graph.y[train])
+
+    def final_check(self) -> FinalCheck:
+        """On all pairs at once, as every later score is taken."""
+        return FinalCheck(*self._on_all_pairs, self.metric)
 
     def _on(self, pairs: ItemNodes, labels: np.ndarray) -> tuple[Any, Supervision]:
         rows = RowItems(labels, pairs.nodes, np.arange(pairs.count))

@@ -10,6 +10,7 @@ import numpy as np
 
 from graphrobust.compute.runtime import Runtime
 from graphrobust.data.graph import Graph
+from graphrobust.graphs.items import require_task
 from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.graphs.views import visible_nodes
 from graphrobust.metrics.metric import METRICS, mlp_in
@@ -76,6 +77,7 @@ class Certification:
             poisoning_obstacle,
         )
 
+        require_task("certify", ("node",), trained.info.task)
         require_certifiable(trained.info.model, trained.info.harden)
         if graph.perturbation:
             raise InputError(

@@ -18,6 +18,7 @@ from graphrobust.attacks.whole_graph_rules import graph_budgets
 from graphrobust.compute.runtime import Runtime
 from graphrobust.data.graph import Graph
 from graphrobust.data.tables.messages import plain
+from graphrobust.graphs.items import NOUNS
 from graphrobust.graphs.threat_model import TARGET_ACCURACY, ThreatModel
 from graphrobust.graphs.views import visible_nodes
 from graphrobust.metrics.metric import LINK_CLASSES, OF_LINKS, Metric, checked_metric, metric_name
@@ -284,8 +285,9 @@ def warn_if_lopsided(
 ) -> None:
     if metric == "accuracy" and not record.targets and record.majority_rate >= LOPSIDED:
         log.warning(
-            "One class has most of the test nodes of %s, so accuracy can hold while a rare class "
+            "One class has most of the test %ss of %s, so accuracy can hold while a rare class "
             "falls. To test that class, add %s.",
+            NOUNS[record.task],
             record.dataset,
             option,
         )

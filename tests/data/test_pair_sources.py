@@ -110,6 +110,14 @@ def test_rows_with_the_label_0_are_no_links(tmp_path):
         graphrobust.generate(edges=leaking, task="link")
 
 
+@pytest.mark.parametrize(("prefix", "stray"), [("", "about 3"), ("", "-"), ("user", "NaN")])
+def test_a_gap_or_a_note_among_the_ends_is_no_node(tmp_path, prefix, stray):
+    ring = [(f"{prefix}{k}", f"{prefix}{(k + 1) % 30}") for k in range(30)]
+    edges = write(tmp_path / "e.csv", [("source", "target"), *ring, (stray, ring[0][0])])
+    with pytest.raises(InputError, match=f"line 32: '{stray}' does not look like"):
+        graphrobust.generate(edges=edges, task="link")
+
+
 def test_each_row_is_a_labelled_edge_with_its_own_values(tmp_path, payments):
     edges = write(tmp_path / "e.csv", [("source", "target", "amount", "label"), *payments])
     graph = graphrobust.generate(edges=edges, task="edge", keep="directions,edge-features")

@@ -39,8 +39,8 @@ class PairCosts:
     def standing(self, scores: np.ndarray) -> Standing:
         """A pair for which the model gives no number is lost."""
         is_lost = ~np.isfinite(scores).all(axis=1)
-        scores = torch.as_tensor(np.where(is_lost[:, None], 0, scores))
-        parts = margins_and_stakes(self._metric, scores, torch.as_tensor(self._labels))
+        finite = torch.as_tensor(np.where(is_lost[:, None], 0, scores))
+        parts = margins_and_stakes(self._metric, finite, torch.as_tensor(self._labels))
         margin, own, rival, stakes = (each.numpy() for each in parts)
         return Standing(np.where(is_lost, -1e3, margin / self._unit), own, rival, stakes)
 
@@ -60,7 +60,8 @@ class PairCosts:
             return lambda margin: stakes * _step(margin / blur)
         signs = np.where(is_positive, 1, -1)
         ranking = signs * now.margin
-        grid = np.linspace(*np.quantile(ranking, [0, 1]).clip(-20, 20) + np.array([-3, 3]), _GRID)
+        within = ranking.clip(-20, 20)  # a lost pair must not stretch the grid
+        grid = np.linspace(within.min() - 3, within.max() + 3, _GRID)
         positives, negatives = (
             _counts(grid, ranking[each]) for each in (is_positive, ~is_positive)
         )

@@ -106,7 +106,14 @@ def named_nodes(table: Table, request: Request) -> tuple[list[str], list[int]]:
         later |= {"0", "1"}
     ends = find_ends(table, sorted(later), request)
     ids = sorted({as_id(text) for end in ends for text in set(table.each_text(end))} - {""})
-    return sorted(ids, key=int) if all(map(_SMALL.fullmatch, ids)) else ids, ends
+    words = [each for each in ids if not _SMALL.fullmatch(each)]
+    # No table of nodes is there to catch a gap or a note, which would become a node.
+    strays = set(words if 10 * len(words) < len(ids) else filter(is_gap, words))
+    for end in ends if strays else ():
+        if rows := [row for row, text in enumerate(table.each_text(end)) if as_id(text) in strays]:
+            problem = f"{shown(table.cell(rows[0], end))} does not look like a node's id"
+            raise table.error(rows[0], f"{problem}. Correct it, or list it in a --node-table.")
+    return ids if words else sorted(ids, key=int), ends
 
 
 def take_header(table: Table, ids: Sequence[str], request: Request) -> None:

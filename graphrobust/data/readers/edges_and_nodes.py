@@ -158,7 +158,6 @@ def _read_nodes(
         labels, for_labels = load_labels(Path(files.label_file), for_labels)
     ends = None
     if labels is None:
-        problems.raise_any()
         nodes, ends = _nodes_of_edges(edges, request)
     elif isinstance(labels, Table):
         refuse_unused({"first_node": request.columns.first_node}, "nodes with ids", "a label file")
@@ -188,6 +187,8 @@ def _nodes_of_edges(edges: _EdgeSource | None, request: Request) -> tuple[Nodes,
         ids, ends = edge_table.named_nodes(edges, request)
     elif isinstance(edges, Adjacency):
         ids = edges.ids or numbered_ids(edges.nodes, request.columns.first_node or 0)
+    elif edges is None:  # its problem has been noted
+        ids = []
     else:
         ids = [*map(str, np.unique(whole_numbers("The array of edges", "the nodes", edges)))]
     return Nodes(ids, np.full(len(ids), UNLABELLED)), ends

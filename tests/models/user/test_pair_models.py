@@ -131,6 +131,15 @@ def test_each_parallel_edge_gets_its_own_row(model):
     assert not trained.info.warnings
 
 
+def test_a_module_that_mixes_its_pairs_is_found_out():
+    class Mixing(Encoder):
+        def forward(self, x, edge_index, edge_label_index):
+            return dot(self.conv(x, torch.cat([edge_index, edge_label_index], 1)), edge_label_index)
+
+    record = graphrobust.measure(graphrobust.train(links(), Mixing, params=QUICK), links())
+    assert "other pairs are scored" in record["warnings"][0]["message"]
+
+
 def test_a_procedure_gets_the_module_and_no_test_pair():
     graph, seen = links(), []
 
