@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from graphrobust.data.export import guarded, write_tables
+from graphrobust.graphs.items import NOUNS
 from graphrobust.graphs.threat_model import TARGET_ACCURACY
 from graphrobust.metrics.metric import mlp_in
 from graphrobust.reports.captions import metric_title, threat_caption
@@ -99,6 +100,8 @@ def _round_by_round(case: Record) -> str:
 
 def _on_floors(worst_cases: Sequence[Record]) -> Iterator[str]:
     metric = worst_cases[0].metric
+    if (worst_cases[0].task, worst_cases[0].threat) == ("link", "poisoning"):
+        return  # the edges are the labels, so flips reach an MLP too
     for key, floor in (
         ("edgeless_score", "the same model given no edges"),
         ("mlp_score", mlp_in(metric)),
@@ -154,7 +157,7 @@ def _on_nodes(case: Record, damage: Json) -> list[str]:
             groups = sorted(groups, key=lambda group: -group["fell"] / group["right"])[:8]
         return "; ".join(f"{group[key]}: {group['fell']} of {group['right']}" for group in groups)
 
-    nodes = "targets" if case.targets else "test nodes"
+    nodes = "targets" if case.targets else f"test {NOUNS[case.task]}s"
     return [
         f"At {budget_of(case)}, {damage['fell']:,} of the {damage['right']:,} {nodes} "
         "that were right fell.",

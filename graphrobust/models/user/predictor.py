@@ -54,7 +54,7 @@ class PredictorModel(UserModel):
     """Runs a `Predictor`, once for each output. `remedy` ends the message of its failure."""
 
     def __init__(
-        self, name: str, module: Predictor, sizes: Sizes, graph_input: str | None, remedy: str = ""
+        self, name: str, module: nn.Module, sizes: Sizes, graph_input: str | None, remedy: str = ""
     ) -> None:
         super().__init__(name, module, sizes.classes, graph_input, None, sizes)
         self.needs_dense = dict.fromkeys((True, False), True)
