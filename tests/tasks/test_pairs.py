@@ -111,6 +111,12 @@ def test_the_search_lowers_the_metric_that_it_is_given(metric):
     assert record[name] < min(record[f"clean_{name}"], blind[name]) - 0.03
 
 
+def test_a_search_that_has_turned_every_pair_still_spends_its_budget():
+    goal = {"target_nodes": links().split.test[:2], "ratio": 0.2}
+    record = graphrobust.measure(trained(), attacked("search", **goal))
+    assert (record["target_accuracy"], record["unspent"]) == (0, False)
+
+
 def test_a_flip_of_a_scored_pair_is_refused_from_any_source(tmp_path):
     graph = links()
     pair = graph.items.pairs[graph.split.test[:1]]

@@ -23,7 +23,7 @@ _RETESTED = 0.2  # the share of the moves that take a flip back, to learn what i
 _SECOND_HOP = 0.3
 _TRIALS = 3  # passes that try moves in a round
 _PROFILE_EVERY = 12  # rounds
-_FILLING_DRAWS = 3
+_FILLING_DRAWS = 20
 _NONE = np.empty(0, np.int64)
 
 
@@ -76,6 +76,7 @@ class PairSearch:
         with track(f"search, {task.budget:,} flips", passes) as advance:
             for number in range(passes):
                 is_won = best.value == 0 and (best.standing.margin < 0).all()
+                is_won &= len(best.flips) == task.budget
                 if self.passes >= passes or is_won or task.out_of_time():
                     break
                 before = self.passes
@@ -218,22 +219,29 @@ class PairSearch:
         return order[taken][np.argsort(flips[order[taken]])]
 
     def _filled(self, best: _State) -> _State:
-        """With the rest of the budget spent on flips that do not help the model."""
+        """With the rest of the budget spent on flips that do not help the model.
+
+        Those far from the scored pairs are tried first, and fewer at a time after each failure.
+        """
         task, links = self._task, self._links
-        is_far = np.ones(links.nodes, bool)
-        is_far[self._items.nodes] = False
-        is_far &= links.toggled(best.flips).neighbour_sums(~is_far) == 0
         is_free = np.ones(links.nodes, bool)
         is_free[self._items.nodes] = False
+        is_far = is_free & (links.toggled(best.flips).neighbour_sums(~is_free) == 0)
+        at_once = task.budget
         for mask in (is_far, is_free, *[np.ones(links.nodes, bool)] * _FILLING_DRAWS):
-            if not (missing := task.budget - len(best.flips)):
+            if not (missing := min(task.budget - len(best.flips), at_once)):
                 break
             rules = self._rules.confined_to(mask)
             more = rules.sample(missing, self._rng, links.pairs(best.flips), links.directed)
+            if not len(more):
+                continue
             flips = np.append(best.flips, links.keys(more))
             order = np.argsort(flips)
             full = self._state(flips[order], np.pad(best.worth, (0, len(more)))[order])
-            best = full if full.value <= best.value else best
+            if full.value <= best.value:
+                best = full
+            elif mask.all():
+                at_once = -(-missing // 2)
         return best
 
     def _state(self, flips: np.ndarray, worth: np.ndarray) -> _State:
