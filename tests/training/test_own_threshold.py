@@ -107,6 +107,7 @@ def test_one_spec_holds_recall_under_attack_and_clean_precision():
         "precise, flags all",
     ]
     assert {record["metric"] for record in result} == {"recall"}
+    assert "other-metric" not in result.text()
 
     gates[1]["method"] = "audit"
     result = graphrobust.run(spec | {"metric": "recall", "models": models[:1]}, out="results")

@@ -102,9 +102,9 @@ class Benchmark:
     def of(
         file: YamlFile, default_name: str, folder: Path, objects: Objects | None = None
     ) -> "Benchmark":
-        spec = parse_spec(file)
+        spec = _with_implied_metric(parse_spec(file))
         with file.at("metric"):
-            scoring = Scoring.of(_metric_of(spec), spec.positive, spec.threshold, spec.at_precision)
+            scoring = Scoring.of(spec.metric, spec.positive, spec.threshold, spec.at_precision)
             if not any(
                 each.task == "link" or "." in (each.dataset or "") for each in spec.datasets
             ):
@@ -303,12 +303,13 @@ class Benchmark:
             matching([word for word in words or () if word.lower() not in real], choices, kind)
 
 
-def _metric_of(spec: Spec) -> str:
-    """The spec's own, or else the one that all of its gates on attacks name."""
+def _with_implied_metric(spec: Spec) -> Spec:
+    """A spec that names none has the one that all of its gates on attacks name."""
     on_attacks = [gate for gate in spec.gates if [*map(str.lower, gate.method or ())] != ["clean"]]
     named = {gate.metric for gate in on_attacks}
     is_implied = "metric" not in spec.model_fields_set and len(named) == 1
-    return (named.pop() if is_implied else None) or spec.metric
+    metric = named.pop() if is_implied else None
+    return spec.model_copy(update={"metric": metric}) if metric else spec
 
 
 def benchmark_of(spec: Mapping[str, Any], scratch: Path) -> Benchmark:
