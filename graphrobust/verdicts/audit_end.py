@@ -12,9 +12,11 @@ MARGIN = "margin"  # beside the scores: the least by which a target is still rig
 
 # The most that the last doubling, and the one before it, gain where a figure has levelled off.
 LEVEL_GAINS = (0.01, 0.02)
-# Among few items a score moves in large steps, and a short search may take none by chance.
-_FEW_ITEMS = 100
 _LONG_ENOUGH = 2.5  # times the quick effort
+# A shorter search has five doublings to go to the thorough effort, and small gains add up.
+_LEVEL_GAINS_IF_SHORT = (0.004, 0.008)
+# Among few items a score falls in rare steps, and a short search may take none by chance.
+_FEW_ITEMS = 1000
 # Gains that shrink by a quarter at each doubling add up to three times the last one.
 _STILL_TO_COME = 3
 # A short search can stall by chance. So below the cap, these count as within reach in any case:
@@ -43,8 +45,9 @@ class Descent(NamedTuple):
 
     def has_levelled_off(self, times_quick: float, items: int) -> bool:
         """After so many times the quick effort, where the score rests on so many right `items`."""
-        pairs = zip(self.gains, LEVEL_GAINS, strict=True)
-        can_tell = items >= _FEW_ITEMS or times_quick >= _LONG_ENOUGH
+        is_long = times_quick >= _LONG_ENOUGH
+        pairs = zip(self.gains, LEVEL_GAINS if is_long else _LEVEL_GAINS_IF_SHORT, strict=True)
+        can_tell = is_long or items >= _FEW_ITEMS
         return self.lowest <= 0 or (can_tell and all(g <= most + _ROUNDING for g, most in pairs))
 
     def within_reach(self, times_quick: float, at_cap: bool) -> float:

@@ -259,13 +259,18 @@ def test_the_command_takes_a_time_limit(trained):
     assert cli(f"{command} 0").refused("--time-limit")
 
 
+def test_small_steady_gains_are_an_end_only_for_a_long_search():
+    steady = Descent(0.95, [0.679, 0.671, 0.663], 0.663)
+    assert [steady.has_levelled_off(times, items=2000) for times in (1, 5)] == [False, True]
+
+
 @given(st.lists(st.floats(0, 1), min_size=4, max_size=8), st.floats(1, 40))
 def test_more_gain_never_reads_as_nearer_the_end(scores, times):
     clean, *rounds = sorted(scores, reverse=True)
     ended = Descent(clean, [*rounds[:-1], rounds[-2]], rounds[-2])
     gaining = ended._replace(rounds=rounds, lowest=rounds[-1])
-    assert gaining.has_levelled_off(times, 500) <= (
-        ended.has_levelled_off(times, 500) or rounds[-1] == 0
+    assert gaining.has_levelled_off(times, 2000) <= (
+        ended.has_levelled_off(times, 2000) or rounds[-1] == 0
     )
     floors = [each.lowest - each.within_reach(times, False) for each in (gaining, ended)]
     assert 0 <= floors[0] <= floors[1] + 1e-12
