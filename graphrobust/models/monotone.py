@@ -1,6 +1,6 @@
 """A detector in which no new edge or node can lower a node's risk."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -64,7 +64,7 @@ class RisingLayer(nn.Module):
 
     def forward(self, own: Tensor, evidence: Tensor | None, channels: list[Channel]) -> Tensor:
         sent = self.send(own, _SHARPNESS) - _QUIET
-        if self.relay is not None:
+        if self.relay is not None and evidence is not None:
             sent = sent + evidence @ self.relay.abs()
         parts = sent.chunk(len(channels), 1)
         sums = [self._summed(k, parts[k], channel) for k, channel in enumerate(channels)]
@@ -133,7 +133,7 @@ class Monotone(TypedModel):
         self.head = Linear(hidden, sizes.classes)
         self.values = Linear(columns, hidden) if columns else None
         self.dropout = Dropout(dropout)
-        self.layers = nn.ModuleList(
+        self.layers: Any = nn.ModuleList(
             RisingLayer(hidden, units, len(self.routes), columns, depth == 0)
             for depth in range(layers)
         )

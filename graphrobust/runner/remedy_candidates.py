@@ -25,6 +25,7 @@ from graphrobust.training.train import train
 from graphrobust.verdicts.audit_budgets import AuditLevel
 
 ROBUST_BUILT_INS = ("rung", "gnnguard", "evennet")
+_LEAST_TARGETS = 20  # on fewer, chance would choose
 _FEW_FEATURES = 64  # of so few, a model cannot do without half
 
 
@@ -143,7 +144,7 @@ def validation_as_test(graph: Graph) -> Graph:
         return graph
     pairs, arcs = edge_pairs(graph.adjacency), graph.arcs
     adjacency = toggle(graph.adjacency, pairs[np.isin(pairs, split.test).any(axis=1)])
-    arcs = arcs and arcs.select(~np.isin(arcs.index, split.test).any(axis=0))
+    arcs = arcs and arcs.select(np.isin(arcs.index, split.test).sum(axis=0) == 0)
     return replace(graph, adjacency=adjacency, arcs=arcs)
 
 
@@ -176,6 +177,7 @@ def standing_in(
         share = (len(nodes) - len(others)) / len(split.test)
         for own in (np.random.default_rng(0).permutation(split[phase]) for phase in phases):
             ranked = own[np.argsort(graph.y[own] != metric.positive, kind="stable")]
-            others = np.union1d(others, ranked[: int(np.ceil(share * len(own)))])
+            least = _LEAST_TARGETS if name == "target_nodes" and share else 0
+            others = np.union1d(others, ranked[: max(int(np.ceil(share * len(own))), least)])
         words[name] = others.astype(int).tolist()
     return AuditLevel(ratio, words)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -86,7 +87,8 @@ def _export_remedy(entry: ModelEntry) -> str | None:
 
 
 def _instance(trained: StoredModel) -> PredictorModel:
-    model = inner_model(trained, _CPU)
+    model: Any = inner_model(trained, _CPU)
+    model = model.members[0] if model.wraps else model  # one that shows it no edges
     assert isinstance(model, PredictorModel)
     return model
 

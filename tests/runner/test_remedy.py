@@ -119,6 +119,16 @@ def test_what_leaves_no_choice_is_no_success(shipped):
     assert not list(Path().rglob("chosen.*"))
 
 
+def test_a_function_has_a_floor_without_edges_too():
+    def summed(x, edge_index):
+        return x[:, :2].index_add(0, edge_index[1], x[edge_index[0], :2])
+
+    given = graphrobust.train(GRAPH, summed, trained_on_split=True)
+    remedies = Remedies(given, GRAPH, Metric(), AuditLevel(0.1, {}), 0, Runtime("cpu", None))
+    (floor,) = (each.make() for each in remedies if each.name == "no-edges")
+    np.testing.assert_allclose(floor.scores(GRAPH), GRAPH.x[:, :2], atol=1e-6)
+
+
 def test_validation_nodes_stand_in_for_listed_test_nodes():
     split = GRAPH.split
     owned = split.test[GRAPH.y[split.test] == 1][:10].tolist()
