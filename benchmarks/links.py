@@ -61,7 +61,7 @@ class OnTestPairs(torch.nn.Module):
 
 
 def misordered(scores: Any, labels: Any, _: Any = None) -> Any:
-    """One less a smoothed ROC AUC. PyG's own losses aim at accuracy, and leave more."""
+    """One less a smoothed ROC AUC. PyG's own losses aim at accuracy."""
     leads = scores[labels == 1, None] - scores[labels == 0]
     return torch.sigmoid(-leads / (0.5 * scores.detach().std())).mean()
 

@@ -22,7 +22,8 @@ import graphrobust
 PAGE = Path(__file__).parent.parent / "docs" / "results.md"
 TABLE = r"(?:^\|.*\n)+"
 MARKED = re.compile(rf"(?P<comment><!-- table: (?P<source>.*) -->\n)(?P<table>{TABLE})", re.M)
-LISTINGS = ("| Status |", "| Dataset | Attack | Model | Suite |")  # of skipped cells and of audits
+# Of skipped cells, of warnings and of audits.
+LISTINGS = ("| Status |", "| Warning |", "| Dataset | Attack | Model | Suite |")
 UNSPLIT_WIDTH = 40
 
 
