@@ -36,7 +36,7 @@ class _State(NamedTuple):
     value: float
 
 
-class _Moves(NamedTuple):
+class _PairMoves(NamedTuple):
     """Each adds a flip by its key, or drops one by its place, or both. −1 stands for none."""
 
     added: np.ndarray
@@ -138,7 +138,7 @@ class PairSearch:
             known[moves.dropped[~adds]] = -credited[-1][~adds]
             tried.append(moves)
         moves, credits = (
-            _Moves(*map(np.concatenate, zip(*tried, strict=True))),
+            _PairMoves(*map(np.concatenate, zip(*tried, strict=True))),
             np.concatenate(credited),
         )
         state, adds = state._replace(worth=known), moves.added >= 0
@@ -161,7 +161,7 @@ class PairSearch:
         self._proposer.learn(moves.kinds[adds], contains(after.flips, moves.added[adds]))
         return after
 
-    def _moves(self, flips: np.ndarray, worth: np.ndarray) -> _Moves:
+    def _moves(self, flips: np.ndarray, worth: np.ndarray) -> _PairMoves:
         """Allowed ones that lie apart."""
         rng, links = self._rng, self._links
         count = int(np.clip(links.nodes // _NODES_A_MOVE, 16, _MOST_MOVES))
@@ -184,7 +184,7 @@ class PairSearch:
         ends[dropped >= 0, 2:] = made[dropped[dropped >= 0]]
         order = rng.permutation(len(ends))
         order = order[self._apart(ends[order])]
-        return _Moves(added[order], dropped[order], kinds[order], ends[order])
+        return _PairMoves(added[order], dropped[order], kinds[order], ends[order])
 
     def _apart(self, ends: np.ndarray) -> np.ndarray:
         """A mask of the moves none of whose ends is an earlier one's, or is scored with one."""
