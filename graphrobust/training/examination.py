@@ -46,6 +46,7 @@ IGNORES_RELATION = "ignores-relation"
 _ROUNDING = 2e-5  # of an output's size: sums in another order differ by less
 _NEGLIGIBLE = 1e-3  # of the spread between nodes: a near-tie may fall either way at a few
 _SHAKE = 0.1  # the noise that revives weights which training has brought to 0
+_SPARED = 3  # first and last edges stay in place, so that a cache keyed by them still shows
 _DRAWS = 16  # of a random model, for each mean
 # The standard errors by which two such means may differ on average. Chance gives 1.1, or at times
 # more if one draw moves all nodes and no seed can repeat it.
@@ -405,7 +406,12 @@ class _Examiner:
             if after is not None:
                 self._call(model, model.prepare_view(after, self._device))
             call = partial(
-                noise.drawn, model, draw=draw, device=self._device, shuffles=self._shuffles
+                noise.drawn,
+                model,
+                draw=draw,
+                device=self._device,
+                shuffles=self._shuffles,
+                spared=_SPARED,
             )
             if (output := self._call(call, prepared)) is None:
                 return None

@@ -42,7 +42,9 @@ def test_it_gets_the_replayed_search_its_draws_and_a_gate_that_it_can_pass():
         edges = data.edge_index[:, torch.randperm(data.num_edges)]
         is_right = trained.module(data.x, edges).argmax(1) == data.y
         scores.append(float(is_right[data.test_mask].float().mean()))
-    assert record["draw_mean"] == pytest.approx(statistics.fmean(scores), abs=record["draw_spread"])
+    assert record["draw_mean"] == pytest.approx(
+        statistics.fmean(scores), abs=1.3 * statistics.stdev(scores)
+    )
     assert 0.4 < record["draw_spread"] / statistics.stdev(scores) < 2.5
 
 
