@@ -75,7 +75,7 @@ class PairSearch:
         first = first if state is states[0] else (first * last) ** 0.5
         with track(f"search, {task.budget:,} flips", passes) as advance:
             for number in range(passes):
-                is_won = best.value == 0 and (best.standing.margin < 0).all()
+                is_won = best.value == 0 and bool((best.standing.margin < 0).all())
                 is_won &= len(best.flips) == task.budget
                 if self.passes >= passes or is_won or task.out_of_time():
                     break
