@@ -1,6 +1,6 @@
 """Graph classification beside plain PyG: the audit against PyG's PRBCD, and `gin` against its GIN.
 
-    python -m benchmarks.whole_graphs [audit] [gin]
+    python -m benchmarks.whole_graphs [exact] [audit] [gin]
 
 Times are of the CPU, on one thread.
 """
@@ -11,7 +11,7 @@ import time
 import warnings
 from collections.abc import Callable
 from copy import deepcopy
-from itertools import pairwise
+from itertools import combinations, pairwise
 from statistics import fmean
 from typing import Any
 
@@ -24,7 +24,7 @@ import graphrobust
 from benchmarks.measure import duration, print_row
 from graphrobust import Graph, TrainedModel
 
-BUDGETS = {"proteins": (1, 3), "nci1": (2,)}
+BUDGETS = {"proteins": (2,), "nci1": (2,)}
 BLOCK_SIZE = 2000  # for each graph
 GIN_SEEDS = (15, 26, 37)
 GIN_EPOCHS = 100
@@ -99,6 +99,46 @@ def audit() -> None:
             print_row(name.upper(), flips, *scores, *times)
 
 
+@torch.no_grad()
+def holds(model: Any, data: Any, flips: int) -> bool:
+    """Whether the model is right after every set of so many flips, by direct calls."""
+    nodes = data.num_nodes
+    dense = torch.zeros(nodes, nodes, dtype=torch.bool).index_put_(
+        tuple(data.edge_index), torch.tensor(True)
+    )
+    sets = torch.tensor([*combinations(combinations(range(nodes), 2), flips)]).long()
+    for part in sets.reshape(len(sets), flips, 2).split(400):
+        copies, rows = dense.repeat(len(part), 1, 1), torch.arange(len(part))[:, None]
+        copies[rows, part[..., 0], part[..., 1]] ^= True
+        copies[rows, part[..., 1], part[..., 0]] ^= True
+        copy, *ends = copies.nonzero().T
+        batch = rows.repeat_interleave(nodes)
+        scores = model(data.x.repeat(len(part), 1), torch.stack(ends) + nodes * copy, batch=batch)
+        if (scores.argmax(1) != data.y).any():
+            return False
+    return True
+
+
+def exact() -> None:
+    """The audit on MUTAG beside trying every set: the accuracy, and each graph's fewest flips."""
+    graph = graphrobust.generate("mutag")
+    trained = graphrobust.train(graph, WeightedNet, threads=1)
+    with tempfile.TemporaryDirectory() as folder:
+        records = [
+            *graphrobust.audit(trained, graph, flips_per_target=[1, 2], out=folder, threads=1)
+        ]
+    fewest = [
+        next((flips for flips in range(3) if not holds(trained.module, data, flips)), None)
+        for data in graph.to_pyg()[graph.split["test"]]
+    ]
+    for most, record in enumerate(records, 1):
+        held = fmean(count is None or count > most for count in fewest)
+        are_equal = [each["flips"] for each in record["fewest_flips"]] == fewest
+        print_row(
+            "MUTAG", most, f"{record['accuracy']:.1%}", f"{held:.1%}", record["exact"], are_equal
+        )
+
+
 def our_gin(graph: Graph) -> float:
     """Without early stopping, so that both run the same epochs."""
     params = {"epochs": GIN_EPOCHS, "patience": GIN_EPOCHS}
@@ -145,7 +185,7 @@ def main() -> None:
     torch.set_num_threads(1)
     small = graphrobust.generate("mutag")  # it loads the compiled code
     by_audit(graphrobust.train(small, "gin", params={"epochs": 5}), small, 1)
-    parts = {"audit": audit, "gin": gin}
+    parts = {"exact": exact, "audit": audit, "gin": gin}
     for part in sys.argv[1:] or parts:
         parts[part]()
 
