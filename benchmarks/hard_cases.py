@@ -160,7 +160,7 @@ HELD_OUT = {
     "relation": Case(
         "ACM with types, R-GCN, one relation, at 0.005",
         partial(named, "heco-acm", "rgcn", hidden=16),
-        {"ratio": 0.005, "relations": "paper:author"},
+        {"ratio": 0.005, "relations": "by"},
         by_hand.sure_partners,
         0,
     ),
