@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 
-class Aggregation(NamedTuple):
+class NormalisedSum(NamedTuple):
     """A sum of messages, each divided by powers of its receiver's and its sender's in-degree.
 
     `loops` is the weight of a node's own message, and counts in its degree.
@@ -33,7 +33,7 @@ class Aggregation(NamedTuple):
         return self.norms(np.diff(heard.indptr))[0] * self.sums(heard, messages)
 
 
-class Attention(NamedTuple):
+class AttentionMean(NamedTuple):
     """The mean of messages that a GAT takes, for each of its `heads` of so many `channels`.
 
     A message has each head's channels, then each head's score as a sender, and then as a receiver.
@@ -61,13 +61,13 @@ class Attention(NamedTuple):
         return means
 
 
-SUM, MEAN, AS_IN_GCN = Aggregation(0, 0, 0), Aggregation(1, 0, 0), Aggregation(0.5, 0.5, 1)
+SUM, MEAN, AS_IN_GCN = NormalisedSum(0, 0, 0), NormalisedSum(1, 0, 0), NormalisedSum(0.5, 0.5, 1)
 _USUAL = [kind._replace(loops=loops) for kind in (SUM, MEAN, AS_IN_GCN) for loops in (0, 1, 2)]
 
 
 def nearest_aggregation(
     heard: sparse.csr_array, messages: np.ndarray, result: np.ndarray
-) -> tuple[Aggregation, float]:
+) -> tuple[NormalisedSum, float]:
     """The one that best explains a layer's `result`, and the mean of its error."""
     errors = [float(abs(kind.of(heard, messages) - result).mean()) for kind in _USUAL]
     return _USUAL[int(np.argmin(errors))], min(errors)

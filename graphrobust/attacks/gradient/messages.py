@@ -17,7 +17,7 @@ from scipy import sparse
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from graphrobust.attacks.aggregations import MEAN, Aggregation, nearest_aggregation
+from graphrobust.attacks.aggregations import MEAN, NormalisedSum, nearest_aggregation
 from graphrobust.attacks.gradient.pair_gradient import PairGradient
 from graphrobust.models.base import Model
 from graphrobust.models.user import UserModel
@@ -136,7 +136,7 @@ def _factors(heard: sparse.csr_array, tap: _Tap, slope: Tensor) -> tuple[np.ndar
 
 
 def _linearised(
-    kind: Aggregation,
+    kind: NormalisedSum,
     degrees: np.ndarray,
     sent: np.ndarray,
     aggregate: np.ndarray,

@@ -14,8 +14,8 @@ from graphrobust.attacks.search.local_moves import (
     FOR_FEW_COUNTED,
     Epoch,
     Ledger,
+    MovePools,
     MoveSettings,
-    Pools,
     Responses,
     try_flips,
     try_moves,
@@ -32,7 +32,7 @@ from graphrobust.attacks.search.tracing import traced_layers
 # Tuned on Cora. A pair is the value in the first epoch and that in the last.
 _SOFTNESS = (0.4, 0.08)  # of a node's loss, in units of margin
 _SOFTNESS_FOR_FEW = (2.0, 0.1)
-_TEMPERATURE = (0.1, 0.025)  # in prices
+_TEMPERATURE = (0.08, 0.025)  # in prices
 _EPOCHS = (4, 30)  # the fewest and the most. Each has its own loss, temperature and pools
 _LONGEST_EPOCH = 400_000  # moves. A long search has more epochs, since it can only stop between two
 _RAMP = (0.15, 5)  # until the whole budget may be used: a share of the epochs, and the most
@@ -42,8 +42,8 @@ _STEERING = (
 )  # the most that an epoch changes the price's logarithm: in the ramp, and after
 _WRONG_WEIGHT = 0.3  # how often a node that is wrong already is drawn, against others
 
-_MOVES_FOR_A_FLIP = 6  # in one pass
-_MOVES_FOR_MANY_FLIPS = (3000, 0.5)  # so many, and so many more for each flip
+_MOVES_FOR_A_FLIP = 5  # in one pass
+_MOVES_FOR_MANY_FLIPS = (2400, 0.5)  # so many, and so many more for each flip
 _COST_OF_ATTENTION = 2  # in moves
 _REMEMBERED = 24  # partners of each node
 _PROTOTYPES, _REFERENCES = 32, 12
@@ -124,7 +124,7 @@ class LocalAnnealer:
         margins, rivals = margins_and_rivals(self._logits, loss.labels)
         if self._evaluator.objective.is_at_an_end(margins):
             return False
-        pools = Pools(*self._drawn(loss, margins), self._memory, rivals, responses)
+        pools = MovePools(*self._drawn(loss, margins), self._memory, rivals, responses)
         state, ledger = self._state, self._ledger
         try_moves(state, loss, ledger, pools, settings, epoch, self._rng_state)
         return True

@@ -39,11 +39,11 @@ _COUNT, _PRICE = range(2)
 class MoveSettings(NamedTuple):
     """How moves are drawn and sifted. A share is of the moves, and a slack is in prices."""
 
-    undo_share: float = 0.8  # begin by undoing a flip
-    drop_share: float = 0.1  # of those, make no new one
-    trade_share: float = 0.5  # take the new partner from another flip, which gets the old one
-    many_share: float = 0.1  # undo all of a node's flips, or make several
-    removal_share: float = 0.08
+    undo_share: float = 0.7  # begin by undoing a flip
+    drop_share: float = 0.05  # of those, make no new one
+    trade_share: float = 0.6  # take the new partner from another flip, which gets the old one
+    many_share: float = 0.04  # undo all of a node's flips, or make several
+    removal_share: float = 0.05
     rival_share: float = 0.3  # aim at the node's rival class, and else at any
     influential_share: float = 0.1  # take a partner that is sure of that class
     used_share: float = 0.03  # take a partner that another flip has
@@ -58,7 +58,9 @@ class MoveSettings(NamedTuple):
 
 FOR_FEW_COUNTED = MoveSettings(
     undo_share=0.3,
+    drop_share=0.1,
     trade_share=0.1,
+    many_share=0.1,
     rival_share=0.6,
     influential_share=0.3,
     used_share=0.3,
@@ -75,7 +77,7 @@ class Responses(NamedTuple):
     changes: np.ndarray
 
 
-class Pools(NamedTuple):
+class MovePools(NamedTuple):
     """Nodes to draw from evenly. `partners` and `influential` have a row for each class.
 
     `memory` has a row for each node, of partners plus 1.
@@ -130,7 +132,7 @@ def try_moves(
     state: LocalState,
     loss: NodeLoss,
     ledger: Ledger,
-    pools: Pools,
+    pools: MovePools,
     settings: MoveSettings,
     epoch: Epoch,
     rng: np.ndarray,
@@ -193,7 +195,7 @@ def _propose(
     state: LocalState,
     loss: NodeLoss,
     ledger: Ledger,
-    pools: Pools,
+    pools: MovePools,
     settings: MoveSettings,
     rng: np.ndarray,
     toggles: np.ndarray,
@@ -256,7 +258,7 @@ def _partner(
     state: LocalState,
     loss: NodeLoss,
     ledger: Ledger,
-    pools: Pools,
+    pools: MovePools,
     settings: MoveSettings,
     rng: np.ndarray,
     centre: int,

@@ -11,9 +11,9 @@ import numpy as np
 from scipy import sparse
 
 from graphrobust.attacks.adjacency_lists import AdjacencyLists, partner_of, side_of
-from graphrobust.attacks.aggregations import Aggregation
+from graphrobust.attacks.aggregations import NormalisedSum
 from graphrobust.attacks.search.objective import NodeLoss, curve_at
-from graphrobust.attacks.search.tracing import GRID, Affine, Layer
+from graphrobust.attacks.search.tracing import GRID, Affine, TracedLayer
 from graphrobust.compute.jit import jit_inline, jit_inner
 from graphrobust.compute.simd import load, maximum, store, zeros
 
@@ -33,7 +33,7 @@ _GRID_START, _GRID_DENSITY = float(GRID[0]), float(1 / (GRID[1] - GRID[0]))
 _LAYER = np.dtype(
     [
         *((name, np.int64) for name in ("width", "stride", "start", "first_link", "last_link")),
-        *((name, np.float32) for name in (*Aggregation._fields, "slope", "leak")),
+        *((name, np.float32) for name in (*NormalisedSum._fields, "slope", "leak")),
         *((name, np.int64) for name in ("heads", "channels")),  # 0 unless it attends
         # `relays`: its messages depend on earlier layers. `is_late`: no later one aggregates.
         *((name, np.bool_) for name in ("aggregates", "relays", "is_late", "is_tabulated")),
@@ -71,7 +71,7 @@ class LocalState(NamedTuple):
 
     @staticmethod
     def of(
-        layers: list[Layer], graph: AdjacencyLists, logits: np.ndarray, most: int
+        layers: list[TracedLayer], graph: AdjacencyLists, logits: np.ndarray, most: int
     ) -> "LocalState":
         """With room for `most` flips. Its scores are put on the scale of the clean `logits`."""
         heard, nodes = _senders_by_receiver(graph), graph.nodes
@@ -92,7 +92,7 @@ class LocalState(NamedTuple):
                 sent = np.broadcast_to(layer.message.of(results), (nodes, layer.width))
                 parts += [layer.aggregation.sums(heard, sent), sent]
                 kind = layer.aggregation
-                norms = kind.norms(degrees)[0] if isinstance(kind, Aggregation) else 1
+                norms = kind.norms(degrees)[0] if isinstance(kind, NormalisedSum) else 1
                 given = given + norms * parts[_SUM]
                 for name, value in kind._asdict().items():
                     entry[name] = value
@@ -133,7 +133,7 @@ class LocalState(NamedTuple):
         parts = _rows_of(self.rows, last, self.graph.nodes)[nodes, :, : self.classes]
         logits[nodes], self.has_moved[nodes] = parts[:, _OWN], False
         if last["aggregates"]:
-            aggregation = Aggregation(*(float(last[name]) for name in Aggregation._fields))
+            aggregation = NormalisedSum(*(float(last[name]) for name in NormalisedSum._fields))
             logits[nodes] += aggregation.norms(self.degrees[_NOW, nodes])[0] * parts[:, _SUM]
 
     def set_losses(self, losses: np.ndarray) -> None:
@@ -183,7 +183,7 @@ def _scaling(scores: np.ndarray, logits: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 def _linked(
-    layers: list[Layer], table: np.ndarray, scaling: np.ndarray
+    layers: list[TracedLayer], table: np.ndarray, scaling: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     links: list[tuple[int, int, int]] = []
     matrices = [np.empty(0, np.float32)]
@@ -244,8 +244,9 @@ def trial(state: LocalState, loss: NodeLoss, toggles: np.ndarray, size: int, rea
                     norm *= np.float32(toggles[row, SIGN])
                     heard = start + state.slots[number, receiver] * stride + width
                     _add(changes, heard, rows, start + sender * stride + 2 * width, width, norm)
-                    changed = start + state.slots[number, sender] * stride + 2 * width
-                    _add(changes, heard, changes, changed, width, norm)
+                    if layer.relays:
+                        changed = start + state.slots[number, sender] * stride + 2 * width
+                        _add(changes, heard, changes, changed, width, norm)
 
         for slot in range(state.counts[number]):
             node = state.touched[number, slot]
@@ -335,7 +336,9 @@ def _touch(state: LocalState, number: int, node: int) -> int:
         slot = state.slots[number, node] = state.counts[number]
         state.touched[number, slot] = node
         state.counts[number] += 1
-        for k in range(0, layer.stride, _LANES):
+        # In the first layer only the sums ever change.
+        first, stop = (0, layer.stride) if number else (layer.width, 2 * layer.width)
+        for k in range(first, stop, _LANES):
             store(zeros(_LANES), state.changes, layer.start + slot * layer.stride + k, _LANES)
     return layer.start + slot * layer.stride
 

@@ -19,7 +19,12 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
-from graphrobust.attacks.aggregations import AS_IN_GCN, Aggregation, Attention, nearest_aggregation
+from graphrobust.attacks.aggregations import (
+    AS_IN_GCN,
+    AttentionMean,
+    NormalisedSum,
+    nearest_aggregation,
+)
 from graphrobust.attacks.gradient.messages import passing_layers, sent_among
 from graphrobust.attacks.victim import Victim
 from graphrobust.models.gcn import GCN
@@ -54,12 +59,12 @@ class Affine(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layer:
+class TracedLayer:
     """activation(own + aggregation of the messages). `activation` has its values on `GRID`."""
 
     own: Affine
     activation: np.ndarray | None = None
-    aggregation: Aggregation | Attention | None = None
+    aggregation: NormalisedSum | AttentionMean | None = None
     message: Affine | None = None
 
     @property
@@ -67,7 +72,7 @@ class Layer:
         return self.own.constant.shape[1]
 
 
-def traced_layers(victim: Victim) -> list[Layer] | None:
+def traced_layers(victim: Victim) -> list[TracedLayer] | None:
     """The last one gives the scores. None if the model has no such form."""
     model, (nodes, width) = victim.model, victim.view.x.shape
     if victim.links.is_typed:
@@ -85,14 +90,17 @@ def traced_layers(victim: Victim) -> list[Layer] | None:
 
 
 @torch.no_grad()
-def _of_gcn(victim: Victim, model: GCN) -> list[Layer]:
+def _of_gcn(victim: Victim, model: GCN) -> list[TracedLayer]:
     first, second = (Affine(_array(each.bias[None]), {}) for each in (model.first, model.second))
     sent = Affine(_array(model.first.linear(victim.features)), {})
     relayed = Affine(0 * second.constant, {0: _array(model.second.linear.weight)})
-    return [Layer(first, GRID.clip(0), AS_IN_GCN, sent), Layer(second, None, AS_IN_GCN, relayed)]
+    return [
+        TracedLayer(first, GRID.clip(0), AS_IN_GCN, sent),
+        TracedLayer(second, None, AS_IN_GCN, relayed),
+    ]
 
 
-def _of_module(victim: Victim, model: UserModel) -> list[Layer] | None:
+def _of_module(victim: Victim, model: UserModel) -> list[TracedLayer] | None:
     if not (passing := passing_layers(model)):
         return None
     real, device = Features(victim.features), victim.device
@@ -125,36 +133,38 @@ def _of_module(victim: Victim, model: UserModel) -> list[Layer] | None:
         inputs.append(
             Affine(constant, {k: w for k, w in enumerate(blocks) if abs(w).max() > noise})
         )
-    return _merged([*steps, _Step(-1, inputs[-1].constant.shape[1])], inputs)
+    return _merged([*steps, _TracedStep(-1, inputs[-1].constant.shape[1])], inputs)
 
 
-class _Step(NamedTuple):
+class _TracedStep(NamedTuple):
     """The aggregation or activation that is met at this place in a call. The scores are neither."""
 
     place: int
     width: int
     activation: np.ndarray | None = None
-    aggregation: Aggregation | Attention | None = None
+    aggregation: NormalisedSum | AttentionMean | None = None
 
 
-def _merged(steps: list[_Step], inputs: list[Affine]) -> list[Layer]:
+def _merged(steps: list[_TracedStep], inputs: list[Affine]) -> list[TracedLayer]:
     """An aggregation joins the one step that reads it, whose matrix then acts on the messages."""
-    layers: dict[int, Layer] = {}
+    layers: dict[int, TracedLayer] = {}
     for number, (step, given) in enumerate(zip(steps, inputs, strict=True)):
         if step.aggregation:
             nothing = Affine(np.zeros((1, step.width), np.float32), {})
-            layers[number] = Layer(nothing, None, step.aggregation, given)
+            layers[number] = TracedLayer(nothing, None, step.aggregation, given)
             continue
-        layers[number] = Layer(given, step.activation)
+        layers[number] = TracedLayer(given, step.activation)
         for read in reversed(given.weights):
-            is_linear = isinstance(steps[read].aggregation, Aggregation)
+            is_linear = isinstance(steps[read].aggregation, NormalisedSum)
             if is_linear and sum(read in each.weights for each in inputs) == 1:
                 others = {k: w for k, w in given.weights.items() if k != read}
                 own, message = (
                     Affine(given.constant, others),
                     inputs[read].times(given.weights[read]),
                 )
-                layers[number] = Layer(own, step.activation, layers.pop(read).aggregation, message)
+                layers[number] = TracedLayer(
+                    own, step.activation, layers.pop(read).aggregation, message
+                )
                 break
     places = {number: place for place, number in enumerate(layers)}
 
@@ -184,7 +194,7 @@ class _Interception(TorchFunctionMode):
         """What a layer's `propagate` is given in place of these."""
         return arguments
 
-    def _aggregated(self, sent: Tensor, result: Tensor, attention: Attention | None) -> Tensor:
+    def _aggregated(self, sent: Tensor, result: Tensor, attention: AttentionMean | None) -> Tensor:
         raise NotImplementedError
 
     def _activated(self, given: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
@@ -216,7 +226,7 @@ class _Interception(TorchFunctionMode):
             if not isinstance(layer, GATConv):
                 return self._aggregated(sent, result, None)
             _, heads, channels = result.shape
-            kind = Attention(heads, channels, layer.negative_slope, layer.add_self_loops)
+            kind = AttentionMean(heads, channels, layer.negative_slope, layer.add_self_loops)
             scores = [(sent * each).sum(-1) for each in (layer.att_src, layer.att_dst)]
             sent = torch.cat([sent.flatten(1), *scores], 1)
             means = self._aggregated(sent, result, kind)
@@ -240,7 +250,7 @@ class _Survey(_Interception):
 
     def __init__(self, passing: list[nn.Module], directed: bool) -> None:
         super().__init__(passing)
-        self.steps: list[_Step] = []
+        self.steps: list[_TracedStep] = []
         self._rng = np.random.default_rng(0)
         arcs = self._rng.random((_SURVEY_NODES,) * 2) < 0.3
         lower = np.tril(arcs if directed else arcs.T, -1)
@@ -253,22 +263,22 @@ class _Survey(_Interception):
 
         return tree_map_only(Tensor, varied, arguments)
 
-    def _aggregated(self, sent: Tensor, result: Tensor, attention: Attention | None) -> Tensor:
-        kind: Aggregation | Attention | None = attention
+    def _aggregated(self, sent: Tensor, result: Tensor, attention: AttentionMean | None) -> Tensor:
+        kind: NormalisedSum | AttentionMean | None = attention
         if kind is None:
             kind, error = nearest_aggregation(self.heard, _array(sent), _array(result))
             if error > 1e-4:
                 raise NotImplementedError("It aggregates in another way.")
         if sum(bool(step.aggregation) for step in self.steps) == _MOST_AGGREGATIONS:
             raise NotImplementedError("It aggregates too often.")
-        self.steps.append(_Step(self._place, sent.shape[1], aggregation=kind))
+        self.steps.append(_TracedStep(self._place, sent.shape[1], aggregation=kind))
         return self._random(sent)
 
     def _activated(self, given: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
         if torch.allclose(given, given[:1], atol=1e-5):  # it depends on the features alone
             return function(given)
         values = _array(function(torch.as_tensor(GRID).to(given)))
-        self.steps.append(_Step(self._place, given.shape[1], activation=values))
+        self.steps.append(_TracedStep(self._place, given.shape[1], activation=values))
         return self._random(given)
 
     def _random(self, like: Tensor) -> Tensor:
@@ -279,7 +289,10 @@ class _Replay(_Interception):
     """Replaces the result of step k by `result(k, its input)`."""
 
     def __init__(
-        self, passing: list[nn.Module], steps: list[_Step], result: Callable[[int, Tensor], Tensor]
+        self,
+        passing: list[nn.Module],
+        steps: list[_TracedStep],
+        result: Callable[[int, Tensor], Tensor],
     ) -> None:
         super().__init__(passing)
         self._places = {step.place for step in steps}
@@ -291,7 +304,7 @@ class _Replay(_Interception):
         scores = self.scores(model, inputs)
         return [*self._inputs, _array(scores)]
 
-    def _aggregated(self, sent: Tensor, result: Tensor, attention: Attention | None) -> Tensor:
+    def _aggregated(self, sent: Tensor, result: Tensor, attention: AttentionMean | None) -> Tensor:
         return self._replaced(sent)
 
     def _activated(self, given: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
