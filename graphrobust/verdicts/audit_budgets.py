@@ -90,7 +90,7 @@ def levels_of(
     has_targets = given.get("target_nodes") is not None
     if min_flips is not None and (has_targets or of_graphs) and not (counts or ratios):
         counts = [max(min_flips - 1, 1)]  # the budget that decides the gate
-    if of_graphs and not (counts or ratios):
+    if of_graphs and not (counts or ratios or given.get("new_nodes")):
         counts = FLIPS_PER_GRAPH
     every = [checked_words({**given, "flips_per_target": count}) for count in counts or [None]]
     sizes: list[float | None] = [AUDIT_RATIO.check(ratio) for ratio in ratios]

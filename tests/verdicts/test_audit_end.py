@@ -33,8 +33,18 @@ def trained():
 @pytest.fixture(scope="module")
 def harmful(trained):
     """Flips of which each next few turn one more node."""
-    found = graphrobust.attack(GRAPH, "search", ratio=0.3, victim=trained, params={"passes": 60})
-    return np.random.default_rng(0).permutation(found.perturbation.flips)
+    params = {"passes": 20, "true_labels": True}
+    found = graphrobust.attack(GRAPH, "search", ratio=0.3, victim=trained, params=params)
+    task = graphrobust.AttackTask(GRAPH, 0, "evasion", np.arange(100), 0, victim=trained)
+
+    def right(flips):
+        return np.sum((task.scores(flips).argmax(1) == GRAPH.y)[GRAPH.split.test])
+
+    ordered, left = [], found.perturbation.flips.tolist()
+    for wanted in np.linspace(right([]), right(left), len(left) + 1)[1:]:
+        ordered.append(min(left, key=lambda flip: abs(right([*ordered, flip]) - wanted)))
+        left.remove(ordered[-1])
+    return np.array(ordered)
 
 
 @pytest.fixture(autouse=True)

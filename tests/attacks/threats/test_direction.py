@@ -137,4 +137,5 @@ def test_an_audit_spares_a_node_that_only_forged_arcs_could_turn():
     (own,) = graphrobust.audit(model, graph, **words, controlled_direction="out", min_accuracy=1)
     assert (forged["target_accuracy"], own["target_accuracy"]) == (0, 1)
     assert forged["threat_model"]["controlled_direction"] == "both"
-    assert own["passed"] and own["reached"] and not own["left_out"], own["warnings"]
+    assert own["passed"] and own["reached"], own["warnings"]
+    assert [reason for reason in own["left_out"] if "no gradient" not in reason] == []

@@ -223,6 +223,8 @@ class Typed(torch.nn.Module):
         super().__init__()
         self.scale = torch.nn.Parameter(torch.ones(1))
 
+    ignores = "knows,owns,buys"
+
     def forward(self, x_dict, edge_index_dict, edge_weight_dict, edge_attr_dict):
         pays, back = ("account", "pays", "account"), ("device", "rev_uses", "account")
         risk = x_dict["account"].mean(1) - 0.25
