@@ -90,6 +90,8 @@ def examine(
         elif not examiner.ignores_order():
             slip = "gives another output when the edges are listed in another order"
             findings.append(random_model(examiner.name, slip, _FOR_SEQUENCES))
+        elif examiner.draws_for_sorted_edges():
+            findings.append(random_model(examiner.name, "draws noise for its edges"))
         if findings:
             examiner.allow_for_noise()
         if not examiner.keeps_graphs_apart():
@@ -167,6 +169,15 @@ class _Examiner:
             inputs.edge_index.shape[1] in each.shape for each in self._trained.weights.values()
         )
         return has_edge_values or are_close(self.clean, self._call(model, inputs.reordered()))
+
+    def draws_for_sorted_edges(self) -> bool:
+        """Only renumbering would move such noise, and a model that uses numbers is spared that."""
+        if not self._uses_numbers:
+            return False
+        model = self._fresh()
+        call = partial(noise.drawn, model, draw=0, device=self._device, shuffles=False)
+        redrawn = self._call(call, model.prepare_view(self._seen, self._device))
+        return not are_close(self.clean, redrawn)
 
     def keeps_graphs_apart(self) -> bool:
         """Whether a graph of a collection has the same output in other company."""

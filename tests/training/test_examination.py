@@ -93,6 +93,16 @@ def test_saying_that_it_uses_node_numbers_hides_no_cache():
     )
 
 
+@pytest.mark.parametrize(("noise", "expected"), [("sorted", ["random-model"]), ("by-node", [])])
+def test_saying_that_it_uses_node_numbers_hides_no_noise_on_the_edges(noise, expected, monkeypatch):
+    monkeypatch.setattr("graphrobust.training.examination._in_a_new_process", lambda *_: None)
+    given = {"weights": slips.weights(), "trained_on_split": True, "params": {"noise": noise}}
+    trained = graphrobust.train(slips.graph(), "tests.slips:Numbered", **given)
+    record = graphrobust.measure(trained, graphrobust.attack(slips.graph(), "dice", ratio=0.1))
+    assert [each["code"] for each in record["warnings"]] == expected
+    assert bool(record.get("draw_spread")) == bool(expected)
+
+
 class Frozen(slips.Net):
     def __init__(self, in_channels, out_channels):
         super().__init__(in_channels, out_channels)
