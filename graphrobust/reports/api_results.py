@@ -17,7 +17,7 @@ from graphrobust.reports.audit import (
 )
 from graphrobust.reports.captions import threat_caption
 from graphrobust.reports.certificates import certify_chart
-from graphrobust.reports.formats import TEXTS, format_named
+from graphrobust.reports.formats import TEXTS, format_named, write_sign_off
 from graphrobust.reports.remedy import candidate_rows, conclusions
 from graphrobust.reports.report import Report, artefacts_of
 from graphrobust.reports.rich_text import printable
@@ -152,7 +152,8 @@ class AuditResult(_Records):
 
     Attributes:
         records: A dict for each budget, with the keys that `graphrobust audit` prints.
-        folder: The results folder, which has each attack's own record and graph.
+        folder: The results folder, which has each attack's own record and graph. With a gate,
+            `report.html` and `report.md` there give the verdict in plain words.
         exit_status: What the command would exit with: 0, or 1 for a missed gate.
         passed: Whether every record passed the gates. None without gates.
 
@@ -172,6 +173,8 @@ class AuditResult(_Records):
         write_fewest_flips(findings, folder / TARGETS)
         places = Record(results=portable(folder), plot=portable(plot))
         records = [limits.applied(case | places) for case in findings.worst_cases]
+        if limits:
+            write_sign_off(records, limits, folder)
         return AuditResult(*_gated(records, folder, limits))
 
     def __str__(self) -> str:

@@ -27,6 +27,7 @@ from graphrobust.reports.chart import (
 )
 from graphrobust.reports.table import FLAG
 from graphrobust.reports.turned_graphs import graph_plot
+from graphrobust.runner.audit_run import PAGE
 from graphrobust.verdicts.audit_findings import FEWEST, Findings, size_of
 from graphrobust.verdicts.grid import grouped
 from graphrobust.verdicts.record_keys import ANY_DEGREE, Json
@@ -59,6 +60,11 @@ def shown_score(case: Record) -> str:
 
 def bound_of(worst_cases: Sequence[Record]) -> str:
     return _EXACT if all(case.exact for case in worst_cases) else _UPPER_BOUND
+
+
+def where_signed_off(case: Record) -> list[str]:
+    """The line that names the page of a gated audit."""
+    return [f"The verdict in plain words: {case.results}/{PAGE}"] * (case.passed is not None)
 
 
 def advice(worst_cases: Sequence[Record]) -> list[str]:

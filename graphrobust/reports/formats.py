@@ -7,18 +7,22 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from graphrobust.reports import latex, spreadsheets
+from graphrobust.reports.audit import advice, budget_of
 from graphrobust.reports.best_model import Verdict
-from graphrobust.reports.html import page
+from graphrobust.reports.html import audit_page, page
 from graphrobust.reports.latex import all_tables
 from graphrobust.reports.report import Artefacts, Report
 from graphrobust.reports.rich_text import printable, runs_of
-from graphrobust.reports.sign_off import SignOff
+from graphrobust.reports.sign_off import SignOff, sign_off_audit
 from graphrobust.reports.table import ReportTable, Statistic, parts
+from graphrobust.runner.audit_run import PAGE, SUMMARY
 from graphrobust.runner.spec_gates import Check
 from graphrobust.runner.store import Store
 from graphrobust.support.errors import InputError, choose
 from graphrobust.support.files import write_atomically
 from graphrobust.support.overwriting import reserve, reserve_derived, start_of
+from graphrobust.verdicts.gates import Limits
+from graphrobust.verdicts.records import Record
 
 FILE_NAMES = {
     "html": "report.html",
@@ -145,6 +149,23 @@ def markdown(report: Report) -> str:
         blocks += [f"## {_escaped(table.title)}", _escaped(table.note)]
         blocks += map(_markdown_table, parts(table) if table.name else [table])
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def write_sign_off(worst_cases: Sequence[Record], limits: Limits, folder: Path) -> None:
+    """The page and the Markdown summary of a gated audit outside a spec."""
+    first, signed = worst_cases[0], sign_off_audit(worst_cases)
+    title = f"Audit of {first.model} on {first.dataset}"
+    evidence = [
+        f"At {budget_of(case)}: {outcome.detail}."
+        for case in worst_cases
+        if case.passed
+        for outcome in limits.outcomes([case])
+    ]
+    evidence += advice(worst_cases)
+    listed = "\n".join(f"- {_escaped(sentence)}" for sentence in evidence)
+    blocks = [f"# {_escaped(title)}", *_signed_off(signed), "## The evidence", listed]
+    write_atomically(folder / SUMMARY, "\n\n".join(filter(None, blocks)) + "\n")
+    write_atomically(folder / PAGE, audit_page(title, signed, evidence))
 
 
 def _signed_off(verdict: SignOff) -> Iterator[str]:

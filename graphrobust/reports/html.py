@@ -1,5 +1,6 @@
 """The report as one HTML page that needs no network."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -9,6 +10,7 @@ from graphrobust.reports.best_model import comparison_table
 from graphrobust.reports.chart import Chart, Plot
 from graphrobust.reports.report import OF_SCORES, Report, filled
 from graphrobust.reports.rich_text import runs_of, scripts
+from graphrobust.reports.sign_off import SignOff
 from graphrobust.reports.table import parts
 
 _PANEL_WIDTH = 3.3  # inches, before the browser scales it
@@ -20,7 +22,8 @@ def page(report: Report) -> str:
 
     charts = report.artefacts.charts
     own = report.results.parts or [report.results]
-    return _template().render(
+    return _template("page.html").render(
+        title=report.results.manifest.name,
         report=report,
         manifest=report.results.manifest,
         specs=[part.manifest.spec for part in own if part.manifest.spec],
@@ -33,8 +36,12 @@ def page(report: Report) -> str:
     )
 
 
+def audit_page(title: str, signed: SignOff, evidence: Sequence[str]) -> str:
+    return _template("audit_page.html").render(title=title, signed=signed, evidence=evidence)
+
+
 @cache
-def _template() -> Any:
+def _template(name: str) -> Any:
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     templates = Environment(
@@ -42,10 +49,11 @@ def _template() -> Any:
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
+        keep_trailing_newline=True,
     )
     templates.filters["worded"] = _worded
     templates.globals.update(parts=parts, panel=_panel, key=drawing.key)
-    return templates.get_template("page.html")
+    return templates.get_template(name)
 
 
 def _panel(plot: Plot) -> drawing.Drawing:

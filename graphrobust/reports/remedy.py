@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from graphrobust.reports.audit import bound_of, budget_of, shown_score
+from graphrobust.reports.audit import bound_of, budget_of, shown_score, where_signed_off
 from graphrobust.reports.table import FLAG
 from graphrobust.verdicts.record_keys import Json
 from graphrobust.verdicts.records import Record
@@ -63,4 +63,5 @@ def conclusions(records: Sequence[Record]) -> Iterator[str]:
     yield from (f"Audited at {budget_of(each)}: {shown_score(each)}." for each in records)
     is_proved = first.rising_class is not None and is_immune(first)
     yield _PROVED if is_proved else bound_of(records)
+    yield from where_signed_off(first)
     yield f"Wrote {', '.join(first.files)}. {first.usage}"

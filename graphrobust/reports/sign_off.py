@@ -67,14 +67,28 @@ def sign_off(
     elif not is_whole:
         headline = f"Not passed: some of the work on {model} has no result."
     misses = [f"{check.gate}: {check.detail}." for check in missed]
-    accounts = [_account(panel, shown) for panel in audits if panel.done]
+    accounts = [_of_panel(panel, shown) for panel in audits if panel.done]
     return SignOff(is_whole and not missed, headline, [*dict.fromkeys(misses)], accounts)
 
 
-def _account(panel: Panel, shown: Callable[[str], str]) -> Account:
+def sign_off_audit(worst_cases: Sequence[Record]) -> SignOff:
+    """Of an audit outside a spec. Its records rise by budget, and have been through the gate."""
+    first, passed = worst_cases[0], all(case.passed for case in worst_cases)
+    headline = f"Passed: {first.model} keeps" if passed else f"Not passed: {first.model} misses"
+    misses = [f"At {budget_of(case)}: {miss}." for case in worst_cases for miss in case.missed]
+    has_floor = "feature_budget" not in first.threat_model
+    account = _account(f"{first.dataset}, audit", [[case] for case in worst_cases], has_floor)
+    return SignOff(passed, f"{headline} its gate.", misses, [account])
+
+
+def _of_panel(panel: Panel, shown: Callable[[str], str]) -> Account:
+    groups = sorted(panel.groups, key=lambda group: group.place.size.order)
+    setting = f"{shown(panel.dataset)}, {shown(panel.attack or '')}"
+    return _account(setting, [each.done for each in groups if each.done], not panel.edits_features)
+
+
+def _account(setting: str, by_budget: Sequence[Sequence[Record]], has_floor: bool) -> Account:
     """The words are about the largest budget, and the figure has them all."""
-    by_budget = [each.done for each in sorted(panel.groups, key=lambda g: g.place.size.order)]
-    by_budget = [each for each in by_budget if each]
     records, metric = by_budget[-1], by_budget[-1][0].metric
     facts = {
         "What the attacker may do": " ".join(_powers(records[0])),
@@ -88,9 +102,8 @@ def _account(panel: Panel, shown: Callable[[str], str]) -> Account:
         at = f", at {budget_of(own[0])}" * (len(by_budget) > 1)
         bars.append(Bar(f"Under attack{at}", _mean(own, metric) or 0, "attacked"))
     floor = _mean(records, "mlp_score")
-    if floor is not None and not panel.edits_features:
+    if floor is not None and has_floor:
         bars.append(Bar(f"Ignoring the edges: {mlp_in(metric)}", floor, "floor"))
-    setting = f"{shown(panel.dataset)}, {shown(panel.attack or '')}"
     told = [(heading, text) for heading, text in facts.items() if text]
     return Account(setting, told, metric_title(metric, records), bars)
 
@@ -160,6 +173,8 @@ def _outcome(records: Sequence[Record]) -> Iterator[str]:
     if metric != "recall" or not first.positives:
         name = metric.replace("_", " ")
         yield f"Its {name} is {before:.1%} without an attack, and {after:.1%} under the worst."
+    if (mean := _mean(records, "draw_mean")) is not None:
+        yield f"The model is random: over fresh draws of its noise, that attack leaves {mean:.1%}."
     if len(records) > 1:
         yield f"These are means over {len(records)} seeds."
 
@@ -206,6 +221,6 @@ def _sureness(records: Sequence[Record]) -> Iterator[str]:
     else:
         yield "This is the worst attack that was found, and a stronger one may exist."
     if any(record.levelled_off is False for record in records):
-        yield "The audit was still gaining when it ended."
+        yield "The audit has not shown that it is at its end, so more effort may lower this."
     doubts = (each for record in records for each in soundness.against_the_figure(record))
     yield from dict.fromkeys(each["message"] for each in doubts if each["code"] != "other-metric")

@@ -46,6 +46,7 @@ log = logging.getLogger(__name__)
 _MANY_EDGES = 500_000
 
 PLOT, TARGETS = "audit.png", "targets.csv"  # what an audit leaves beside its results
+PAGE, SUMMARY = "report.html", "report.md"  # and one that has a gate
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,9 +147,8 @@ class Audit:
         about = f"Audit suite {SUITE_NUMBER}, {self.suite.effort}"
         manifest = Manifest(f"audit of {model}", about, metric, [], "", all_versions(), [])
         store.require_room(manifest)
-        for name in [PLOT] * self.keeps_plot + [TARGETS] * (
-            levels[0].separate or graph.task == "graph"
-        ):
+        names = [PLOT] * self.keeps_plot + [PAGE, SUMMARY] * bool(self.limits)
+        for name in names + [TARGETS] * (levels[0].separate or graph.task == "graph"):
             reserve_derived(store.folder / name, lambda _: store.is_ours)
         plan.clock.spent = time.time() - started
         findings = execute_audit(plan, manifest, store, self.resources, self._undecided)

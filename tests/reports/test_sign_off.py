@@ -52,3 +52,17 @@ def test_it_tells_the_attacker_the_catch_and_the_precision_before_any_table():
 def test_a_passed_gate_beside_work_without_a_result_is_not_passed():
     result = graphrobust.run(SPEC | {"gates": GATES[1]}, out="results", without="audit")
     assert "**Not passed: some of the work" in result.text()
+
+
+def test_a_gated_audit_outside_a_spec_writes_its_verdict_too():
+    trained = graphrobust.train(GRAPH, "gcn", params={"epochs": 30})
+    options = {"metric": "recall", "positive": 1, "effort": "quick"} | AUDIT
+    del options["method"]
+    folder = graphrobust.audit(trained, GRAPH, **options).folder
+    assert not list(folder.glob("report.*"))
+    for least, headline in ((0, "Passed: gcn keeps"), (0.99, "Not passed: gcn misses")):
+        (worst,) = graphrobust.audit(trained, GRAPH, **options, min_accuracy=least)
+        for name in ("report.html", "report.md"):
+            text = (folder / name).read_text()
+            assert headline in text and f"may be no less than {least:g}." in text
+            assert f"({worst['recall']:.1%}) under the worst one found" in text

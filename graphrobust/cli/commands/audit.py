@@ -16,7 +16,7 @@ from graphrobust.data.sources import task_in
 from graphrobust.graphs.items import NOUNS
 from graphrobust.graphs.threat_model import WORDS
 from graphrobust.metrics.metric import mlp_in
-from graphrobust.reports.audit import advice, bound_of, budget_of, shown_score
+from graphrobust.reports.audit import advice, bound_of, budget_of, shown_score, where_signed_off
 from graphrobust.reports.captions import threat_caption
 from graphrobust.support.options import SCORING
 from graphrobust.verdicts.audit_budgets import levels_of
@@ -40,7 +40,7 @@ def main(
     def results(given: ModelInput) -> Iterator[Record]:
         loop = procedure or (given.record.procedure if retrains else None)
         records = list(map(Record.from_dict, api.audit(*given.load(), **options, procedure=loop)))
-        for sentence in advice(records) if output.as_json else ():
+        for sentence in [*advice(records), *where_signed_off(records[0])] if output.as_json else ():
             say("note", f"{records[0].model}: {sentence}")
         yield from map(output.announced, records)
 
@@ -117,4 +117,4 @@ def _summary(records: Sequence[Record]) -> Iterator[Any]:
     if first.plot:
         yield from (*map(cell, advice(records)), "")
         yield from (cell(f"Worst graph at {budget_of(each)}: {each.graph}") for each in records)
-        yield from (cell(f"Plot: {first.plot}"), "")
+        yield from (cell(f"Plot: {first.plot}"), *map(cell, where_signed_off(first)), "")
