@@ -144,18 +144,20 @@ def _powers(record: Record) -> Iterator[str]:
 
 
 def _limits(record: Record) -> Iterator[str]:
-    words = record.threat_model
+    words, subject = record.threat_model, "graph" if record.task == "graph" else "target"
     if each := words.get("controlled_budget"):
         yield f"up to {_counted(each, 'edge')} at each of them"
     if record.flips_per_target == "degree":
         yield "two edges more than its degree for each target"
     elif isinstance(record.flips_per_target, int):
-        yield f"up to {_counted(record.flips_per_target, 'edge')} for each target"
+        yield f"up to {_counted(record.flips_per_target, 'edge')} for each {subject}"
     if isinstance(local := words.get("local_budget"), float):
         yield f"edges up to {local:.0%} of any node's degree"
     elif local is not None:
         yield f"up to {_counted(local, 'edge')} at any node"
-    if record.ratio or not (each or local is not None or record.flips_per_target):
+    if record.ratio and record.task == "graph":
+        yield f"up to {100 * record.ratio:g}% of each graph's edges, rounded down"
+    elif record.ratio or not (each or local is not None or record.flips_per_target):
         yield f"up to {_counted(record.budget or 0, 'edge')} in all"
 
 
@@ -164,11 +166,14 @@ def _outcome(records: Sequence[Record]) -> Iterator[str]:
     before, after = (_mean(records, key) or 0 for key in (f"clean_{metric}", metric))
     if first.positive is not None and (count := _mean(records, "positives")):
         caught = [_mean(records, key) or 0 for key in ("clean_recall", "recall")]
+        attack = "the worst one found"
+        if metric != "recall":
+            attack = "this attack, though one that is aimed at that count may leave fewer"
         noun = "target" if first.targets else f"test {NOUNS[first.task]}"
         yield (
             f"Of the {_counted(count, noun)} of the class '{first.positive}', the model catches "
             f"{round(count * caught[0]):,} ({caught[0]:.1%}) without an attack, and "
-            f"{round(count * caught[1]):,} ({caught[1]:.1%}) under the worst one found."
+            f"{round(count * caught[1]):,} ({caught[1]:.1%}) under {attack}."
         )
     if metric != "recall" or not first.positives:
         name = metric.replace("_", " ")

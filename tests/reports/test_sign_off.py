@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 import graphrobust
+from graphrobust.reports.sign_off import sign_off_audit
+from graphrobust.verdicts.records import Record
 
 GRAPH = graphrobust.generate(nodes=100, features=4, degree=5, phi=0.9, split="30/20/50", seed=1)
 AUDIT = {"method": "audit", "controlled": "1", "controlled_budget": 2, "flips": "add"}
@@ -66,3 +68,12 @@ def test_a_gated_audit_outside_a_spec_writes_its_verdict_too():
             text = (folder / name).read_text()
             assert headline in text and f"may be no less than {least:g}." in text
             assert f"({worst['recall']:.1%}) under the worst one found" in text
+
+
+def test_it_calls_no_catch_the_worst_that_the_audit_did_not_pursue():
+    scores = {"roc_auc": 0.6, "clean_roc_auc": 0.9, "recall": 0.7, "clean_recall": 0.8}
+    about = {"metric": "roc_auc", "positive": "1", "positives": 10, "task": "graph"}
+    case = Record(**scores, **about, ratio=0.05, budget=12, passed=True)
+    facts = dict(sign_off_audit([case]).accounts[0].facts)
+    assert "7 (70.0%) under this attack, though" in facts["The score"]
+    assert "up to 5% of each graph's edges" in facts["What the attacker may do"]
