@@ -47,10 +47,11 @@ _ROUNDING = 2e-5  # of an output's size: sums in another order differ by less
 _NEGLIGIBLE = 1e-3  # of the spread between nodes: a near-tie may fall either way at a few
 _SHAKE = 0.1  # the noise that revives weights which training has brought to 0
 _SPARED = 3  # first and last edges stay in place, so that a cache keyed by them still shows
-_DRAWS = 16  # of a random model, for each mean
+_DRAWS, _DRAWS_IF_IN_DOUBT = 16, 128  # of a random model, for each mean
 # The standard errors by which two such means may differ on average. Chance gives 1.1, or at times
 # more if one draw moves all nodes and no seed can repeat it.
 _ERRORS, _ERRORS_IF_ERRATIC = 1.8, 3.5
+_ERRORS_IN_DOUBT = 1.4  # from here to that limit, an erratic model gets more draws
 _TIE_BREAK = 0.05
 _MOST_TABLES = 24  # that are tried as one node type's
 
@@ -131,6 +132,8 @@ class _Examiner:
         self.is_given_values = self.model.is_given_values(seen) and EDGES not in self.model.ignores
         self._is_random = self._is_erratic = self._shuffles = False
         self._errors: list[float] = []  # of each mean over draws
+        self._draws = _DRAWS
+        self._is_in_doubt = False  # two means have agreed only narrowly
         self._had_process = False
         self._trained = trained
         self._seen = seen
@@ -202,8 +205,17 @@ class _Examiner:
     def of_state(self, changes: Collection[str]) -> list[Finding]:
         """Under evasion, nothing of one call may reach the next.
 
-        Each kind of change is made alone, since a cache may be renewed by the other kind.
+        More draws shrink what chance does to a random model's means, and not what a cache does.
         """
+        findings = self._of_state(changes)
+        if findings or not self._is_in_doubt:
+            return findings
+        self._draws, self._errors = _DRAWS_IF_IN_DOUBT, []
+        self.clean = self._mean(self.model, self._seen)
+        return self._of_state(changes)
+
+    def _of_state(self, changes: Collection[str]) -> list[Finding]:
+        """Each kind of change is made alone, since a cache may be renewed by the other kind."""
         kinds = dict.fromkeys([EDGES, *changes])
         for changed in (
             make(self._seen, kind) for kind in kinds for make in (_changed, _disguised)
@@ -413,7 +425,7 @@ class _Examiner:
         if not self._is_random:
             return self._run(model, seen)
         prepared, outputs = model.prepare_view(seen, self._device), []
-        for draw in range(_DRAWS):
+        for draw in range(self._draws):
             if after is not None:
                 self._call(model, model.prepare_view(after, self._device))
             call = partial(
@@ -428,7 +440,7 @@ class _Examiner:
                 return None
             outputs.append(output)
         stacked = torch.stack(outputs)
-        self._errors.append(float(stacked.nan_to_num(0, 0, 0).std(0).mean()) / _DRAWS**0.5)
+        self._errors.append(float(stacked.nan_to_num(0, 0, 0).std(0).mean()) / self._draws**0.5)
         return stacked.mean(0)
 
     def _are_same(self, first: Outputs, second: Outputs) -> bool:
@@ -439,7 +451,9 @@ class _Examiner:
         """For the latest outputs of `_mean`, or one of them and the clean one."""
         error = max([*self._errors[:1], *self._errors[-2:]], default=0)
         most = error * (_ERRORS_IF_ERRATIC if self._is_erratic else _ERRORS)
-        return are_close(first, second) or bool(_gaps(first, second)[0].mean() <= most)
+        gap = float(_gaps(first, second)[0].mean())
+        self._is_in_doubt |= self._is_erratic and error * _ERRORS_IN_DOUBT < gap <= most
+        return are_close(first, second) or gap <= most
 
     def _call(self, model: Callable[[Any], Tensor], prepared: Any, seed: int = 0) -> Outputs:
         with running_on(self._device.type, None, seed), other_generators_seeded(seed):
