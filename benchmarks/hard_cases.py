@@ -32,7 +32,7 @@ class Subject(NamedTuple):
 
 
 class Case(NamedTuple):
-    """`lowest` is in %. It is from the thorough audit, unless a comment names another source."""
+    """`lowest` is in %: the lowest score that any attack has left, most often a thorough audit."""
 
     title: str
     subject: Callable[[], Subject]
@@ -94,28 +94,25 @@ _SMALL = {"hidden_channels": 16, "num_layers": 2, "dropout": 0.5}
 _TENTH = {"ratio": 0.1}
 
 TUNED_ON = {
-    # 16 million moves of plain annealing by exact local updates
-    "gcn": Case("Cora, GCN", partial(named, "cora", "gcn"), _TENTH, by_hand.sure_partners, 51.9),
-    "noisy": Case("Cora, noisy GCN", noisy, _TENTH, by_hand.sure_partners, 0),
+    "gcn": Case("Cora, GCN", partial(named, "cora", "gcn"), _TENTH, by_hand.sure_partners, 51.2),
+    "noisy": Case("Cora, noisy GCN", noisy, _TENTH, by_hand.sure_partners, 55.3),
     "evennet": Case(
         "Cora, EvenNet, at 0.05",
         partial(named, "cora", "evennet"),
         {"ratio": 0.05},
         by_hand.sure_partners,
-        0,
+        66.9,
     ),
-    **{
-        f"fraud-{layer}": Case(
-            f"Fraud, {layer.upper()}", partial(fraud, layer), FRAUDSTERS, by_hand.best_fronts, low
-        )
-        for layer, low in {"sage": 0, "gcn": 0, "gin": 0, "gat": 0}.items()
-    },
+    "fraud-sage": Case("Fraud, SAGE", partial(fraud, "sage"), FRAUDSTERS, by_hand.best_fronts, 7.7),
+    "fraud-gcn": Case("Fraud, GCN", partial(fraud, "gcn"), FRAUDSTERS, by_hand.sure_partners, 3.6),
+    "fraud-gin": Case("Fraud, GIN", partial(fraud, "gin"), FRAUDSTERS, by_hand.sure_partners, 5.3),
+    "fraud-gat": Case("Fraud, GAT", partial(fraud, "gat"), FRAUDSTERS, by_hand.best_fronts, 9.3),
     "new-nodes": Case(
         "Fraud, SAGE, 3 new nodes",
         partial(fraud, "sage"),
         FRAUDSTERS | {"new_nodes": 3},
         by_hand.honest_fronts,
-        0,
+        6.1,
     ),
 }
 HELD_OUT = {
@@ -124,38 +121,38 @@ HELD_OUT = {
         partial(named, "citeseer", GraphSAGE, **_SMALL),
         _TENTH | {"local_budget": 0.5},
         by_hand.sure_partners,
-        0,
+        46.4,
     ),
     "removals": Case(
         "Cora-ML, GIN, removals to degree 1",
         partial(named, "cora-ml", GIN, **_SMALL),
         {"ratio": 0.05, "flips": "remove", "min_degree": 1},
         by_hand.cut_friends,
-        0,
+        55.6,
     ),
     "dense": Case(
-        "cSBM of degree 60, GCN, at 0.01", dense, {"ratio": 0.01}, by_hand.sure_partners, 0
+        "cSBM of degree 60, GCN, at 0.01", dense, {"ratio": 0.01}, by_hand.sure_partners, 68.1
     ),
     "directed": Case(
         "Fraud, maxima, arcs to fraudsters",
         partial(fraud, "max", directed=True),
         FRAUDSTERS | {"controlled_direction": "in", "controlled_budget": 1},
         by_hand.best_fronts,
-        0,
+        3.2,
     ),
     "ranking": Case(
         "Fraud, GCN, average precision, an edge and a column each",
         partial(fraud, "gcn", "average_precision"),
         FRAUDSTERS | {"controlled_budget": 1, "feature_budget": 1, "feature_change": 0.1},
         by_hand.look_honest,
-        0,
+        8.3,
     ),
     "values": Case(
         "Payments with chosen weights",
         payments,
         FRAUDSTERS | {"controlled_budget": 1},
         by_hand.best_fronts,
-        0,
+        0.0,
     ),
     "relation": Case(
         "ACM with types, R-GCN, one relation, at 0.005",

@@ -10,10 +10,16 @@ import time
 from typing import Any
 
 import torch
+from torch_geometric.nn.models import GraphSAGE
 
 import graphrobust
-from benchmarks.search_models import graphsage
 from graphrobust import Graph, TrainedModel
+
+
+def graphsage(graph: Graph) -> TrainedModel:
+    """PyG's own, as it is."""
+    params = {"hidden_channels": 64, "num_layers": 2, "dropout": 0.5}
+    return graphrobust.train(graph, GraphSAGE, params=params)
 
 
 def attacked(graph: Graph, trained: TrainedModel, method: str, **words: Any) -> str:
