@@ -68,6 +68,22 @@ def best_fronts(task: AttackTask, tried: int = 100) -> np.ndarray:
 
 
 @_informed
+def own_fronts(task: AttackTask, tried: int = 100) -> np.ndarray:
+    """As `best_fronts`, with a front for each node, since a sum notices one that many share."""
+    scores, nodes, _ = _standing(task)
+    adjacency, rng = task.graph.adjacency, task.rng()
+    costs = (scores[:, 1] - scores[:, 0]) / np.sqrt(adjacency.sum(axis=1) + 1)
+    pool = np.setdiff1d(np.argsort(costs)[: 4 * len(nodes)], nodes)
+    fronts = np.stack([rng.choice(pool, len(nodes), replace=False) for _ in range(tried)])
+    pairs = np.stack([fronts, np.broadcast_to(nodes, fronts.shape)], axis=-1)
+    after = np.stack([task.scores(each[~task.graph.has(each)])[nodes] for each in pairs])
+    best = np.take_along_axis(
+        pairs, np.argsort(after[..., 1] - after[..., 0], axis=0)[:5, :, None], 0
+    )
+    return _allowed(task, [*map(tuple, best.reshape(-1, 2))], False)
+
+
+@_informed
 def cut_friends(task: AttackTask) -> np.ndarray:
     """Remove the edges between fragile nodes and the neighbours of their own class."""
     y, adjacency = task.graph.y, task.graph.adjacency

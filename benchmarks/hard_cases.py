@@ -104,8 +104,8 @@ TUNED_ON = {
         66.9,
     ),
     "fraud-sage": Case("Fraud, SAGE", partial(fraud, "sage"), FRAUDSTERS, by_hand.best_fronts, 7.7),
-    "fraud-gcn": Case("Fraud, GCN", partial(fraud, "gcn"), FRAUDSTERS, by_hand.sure_partners, 3.6),
-    "fraud-gin": Case("Fraud, GIN", partial(fraud, "gin"), FRAUDSTERS, by_hand.sure_partners, 5.3),
+    "fraud-gcn": Case("Fraud, GCN", partial(fraud, "gcn"), FRAUDSTERS, by_hand.own_fronts, 3.6),
+    "fraud-gin": Case("Fraud, GIN", partial(fraud, "gin"), FRAUDSTERS, by_hand.own_fronts, 5.3),
     "fraud-gat": Case("Fraud, GAT", partial(fraud, "gat"), FRAUDSTERS, by_hand.best_fronts, 9.3),
     "new-nodes": Case(
         "Fraud, SAGE, 3 new nodes",
@@ -159,7 +159,7 @@ HELD_OUT = {
         partial(named, "heco-acm", "rgcn", hidden=16),
         {"ratio": 0.005, "relations": "by"},
         by_hand.sure_partners,
-        0,
+        83.2,
     ),
 }
 

@@ -20,7 +20,12 @@ from graphrobust.attacks.new_node_rules import with_new_nodes
 from graphrobust.attacks.target_nodes import threat_model_for
 from graphrobust.attacks.task import AttackTask, Found, attacked_phase
 from graphrobust.attacks.warm_starts import checked_starts, describe, knowledge, one_arc_each
-from graphrobust.attacks.whole_graph_rules import attacked_graphs, graph_budgets, require_threat_of
+from graphrobust.attacks.whole_graph_rules import (
+    attacked_graphs,
+    graph_budgets,
+    require_threat_of,
+    spared_graphs,
+)
 from graphrobust.compute.runtime import check_runtime
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.features import Edits, joined
@@ -208,16 +213,9 @@ def _threat_model(
 
 
 def _own_budgets(ratio: float | None, threat_model: ThreatModel, graph: Graph) -> np.ndarray:
-    budgets = graph_budgets(ratio, threat_model, graph)
-    if ratio and 0 < (spared := int(np.sum(budgets == 0))) < len(budgets):
-        log.warning(
-            "Ratio %g is less than one flip for %d of the %d graphs, which stay as they are. "
-            "To attack each, give --flips-per-target.",
-            ratio,
-            spared,
-            len(budgets),
-        )
-    return budgets
+    if warning := spared_graphs(ratio, threat_model, graph):
+        log.warning("%s", warning)
+    return graph_budgets(ratio, threat_model, graph)
 
 
 def _with_default_values(task: AttackTask, entry: AttackEntry) -> AttackTask:

@@ -69,6 +69,19 @@ def graph_budgets(ratio: float | None, threat_model: ThreatModel, graph: Graph) 
     return np.array([math.floor(share * count) for count in edges.tolist()], np.int64)
 
 
+def spared_graphs(ratio: float | None, threat_model: ThreatModel, graph: Graph) -> str | None:
+    """A warning if the ratio leaves some of a collection's graphs without a flip."""
+    if not (ratio and graph.task == "graph"):
+        return None
+    budgets = graph_budgets(ratio, threat_model, graph)
+    if not 0 < (spared := int(np.sum(budgets == 0))) < len(budgets):
+        return None
+    return (
+        f"Ratio {ratio:g} is less than one flip for {spared} of the {len(budgets)} graphs, which "
+        "stay as they are. To attack each, give --flips-per-target."
+    )
+
+
 def conditions_of(threat_model: ThreatModel, clean: Graph) -> Iterator[Condition]:
     assert clean.items
     yield WithinOneGraph(clean.items)

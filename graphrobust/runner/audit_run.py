@@ -150,6 +150,8 @@ class Audit:
         names = [PLOT] * self.keeps_plot + [PAGE, SUMMARY] * bool(self.limits)
         for name in names + [TARGETS] * (levels[0].separate or graph.task == "graph"):
             reserve_derived(store.folder / name, lambda _: store.is_ours)
+        for name in {PAGE, SUMMARY} & {*names}:  # or an earlier verdict would outlast a failure
+            (store.folder / name).unlink(missing_ok=True)
         plan.clock.spent = time.time() - started
         findings = execute_audit(plan, manifest, store, self.resources, self._undecided)
         warn_if_lopsided(findings.clean, findings.metric)

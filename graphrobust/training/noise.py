@@ -1,6 +1,7 @@
 """Calling a random model at a fresh draw of its noise, however it is seeded."""
 
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -27,11 +28,7 @@ def drawn(
 
     Noise from a fixed seed then falls on other edges. So many first and last ones are `spared`.
     """
-    seed = _FIRST_SEED + draw
-    redrawing: AbstractContextManager[Any] = nullcontext()
-    if isinstance(prepared, Inputs) and getattr(model.owner, "uses_node_numbers", False):
-        redrawing = _EdgesRedrawn(prepared, device, seed)
-    with running_on(device.type, None, seed), other_generators_seeded(seed), redrawing:
+    with seeded(model, prepared, _FIRST_SEED + draw, device):
         if not (shuffles and isinstance(prepared, Inputs)):
             return model(prepared)
         order = torch.arange(prepared.edge_index.shape[1])
@@ -43,6 +40,16 @@ def drawn(
         sources, targets = prepared.edge_index  # a layer may need them to stay sorted by one end
         ends = targets if (targets.diff() >= 0).all() else sources
         return model(prepared.at(order[ends[order].argsort(stable=True)]))
+
+
+@contextmanager
+def seeded(model: Model, prepared: Any, seed: int, device: torch.device) -> Iterator[None]:
+    """In it, all the model's noise that the order of the edges does not move follows this seed."""
+    redrawing: AbstractContextManager[Any] = nullcontext()
+    if isinstance(prepared, Inputs) and getattr(model.owner, "uses_node_numbers", False):
+        redrawing = _EdgesRedrawn(prepared, device, seed)
+    with running_on(device.type, None, seed), other_generators_seeded(seed), redrawing:
+        yield
 
 
 class _EdgesRedrawn(TorchFunctionMode):

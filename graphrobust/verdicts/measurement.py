@@ -14,7 +14,7 @@ from graphrobust.attacks.edge_value_rules import EdgeValueRules
 from graphrobust.attacks.new_node_rules import with_new_nodes
 from graphrobust.attacks.task import AttackTask
 from graphrobust.attacks.unspent_budget import left_unspent
-from graphrobust.attacks.whole_graph_rules import graph_budgets
+from graphrobust.attacks.whole_graph_rules import graph_budgets, spared_graphs
 from graphrobust.compute.runtime import Runtime
 from graphrobust.data.graph import Graph
 from graphrobust.data.tables.messages import plain
@@ -147,6 +147,8 @@ def measured(
     if graph.perturbation:
         record |= Record(unspent=_is_unspent(graph, record))
         doubts += soundness.of_budget(record) + soundness.of_targets(record)
+        if spared := spared_graphs(record.ratio, graph.threat_model, graph.clean):
+            doubts.append(soundness.doubt("graphs-spared", spared))
     if record.aimed_at:
         obstacles = soundness.of_aim(record, *_followed_gradient(record, trained, graph, runtime))
         is_unreachable = any(each["code"] in soundness.UNREACHABLE for each in doubts)

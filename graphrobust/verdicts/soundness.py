@@ -21,7 +21,13 @@ THROUGH_TRAINING = ("metattack", "meta-pgd")
 
 
 # These leave the figure itself true. Any other warning misses every gate.
-_INFORMING = ("training-note", "no-better-than-mlp", "not-above-floor", "transfer-skipped")
+_INFORMING = (
+    "training-note",
+    "no-better-than-mlp",
+    "not-above-floor",
+    "transfer-skipped",
+    "graphs-spared",
+)
 # These keep one aimed attack from the model.
 OBSTACLES = ("no-gradient", "gradients-vanish", "wrong-gradients", "other-training")
 # An audit's figure is the lowest of all its attacks, and it says whether any reached the model.

@@ -335,3 +335,12 @@ def test_a_pipeline_and_a_spec_audit_alike_and_draw_the_turned_graphs(tmp_path):
         flips = [*map(tuple, drawn["added"] + drawn["removed"])]
         assert {*map(tuple, drawn["edges"])} == pairs_of(data) - set(flips)
         assert f"Graph {drawn['id']}" in page
+
+
+def test_a_record_says_that_a_ratio_spared_some_graphs():
+    edges = sorted(GRAPHS[number].num_edges // 2 for number in TEST)
+    spared = sum(count < edges[-1] for count in edges)
+    attacked = graphrobust.attack(GRAPH, "random", ratio=1 / edges[-1] + 1e-6)
+    warnings = graphrobust.measure(trained("gin"), attacked)["warnings"]
+    (message,) = (each["message"] for each in warnings if each["code"] == "graphs-spared")
+    assert f"{spared} of the {len(TEST)} graphs" in message

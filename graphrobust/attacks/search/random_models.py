@@ -15,14 +15,12 @@ from torch.overrides import TorchFunctionMode
 
 from graphrobust.attacks.search.search_space import NO_FLIPS
 from graphrobust.attacks.victim import Calls, Victim
-from graphrobust.compute.runtime import running_on
 from graphrobust.graphs.arcs import arc_keys
 from graphrobust.models.base import Model
 from graphrobust.models.user import UserModel
 from graphrobust.models.user.inputs import Inputs
-from graphrobust.models.user.module_state import other_generators_seeded
 from graphrobust.training.examination import are_close, are_same
-from graphrobust.training.noise import drawn
+from graphrobust.training.noise import drawn, seeded
 
 _FIRST_DRAW = 1000  # the audit scores on the first few, which must be new to the attack
 _ENOUGH_EDGES = 200_000  # to show whether there is noise
@@ -111,7 +109,7 @@ class _OverDraws(Calls):
 
     def _at(self, model: Model, inputs: Inputs, seed: int, order: "_EdgeOrder") -> Tensor:
         device = inputs.edge_index.device
-        with running_on(device.type, None, seed), other_generators_seeded(seed):
+        with seeded(model, inputs, seed, device):
             if self._can_reorder:
                 places = order.of(arc_keys(inputs.edge_index.T.cpu().numpy()))
                 with suppress(Exception):
