@@ -93,11 +93,13 @@ def audited(subject: Subject, **options: Any) -> tuple[float, float]:
 
 
 def beside_release(goals: list[float] | None) -> list[tuple[float, float]]:
-    """The release sets the `goals` of the two searches, with its standard and its quick effort."""
+    """The release's scores are the `goals` of the three searches."""
     cora, accounts = gcn_on("cora"), many_accounts()
     if goals is None:
-        return [audited(cora), searched(cora, [1000]), searched(accounts, [200])]
-    return [audited(cora), searched(cora, PASSES, goals[1]), searched(accounts, PASSES, goals[2])]
+        quick = audited(accounts, effort="quick")
+        return [audited(cora), searched(cora, [1000]), quick, searched(accounts, [200])]
+    subjects = zip((cora, accounts, accounts), goals[1:], strict=True)
+    return [audited(cora), *(searched(subject, PASSES, goal) for subject, goal in subjects)]
 
 
 def search_at(nodes: int) -> tuple[float, float]:
@@ -128,7 +130,12 @@ def release() -> None:
         subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
     theirs = in_a_process(beside_release, None, folder)
     ours = in_a_process(beside_release, [score for score, _ in theirs])
-    works = "The standard audit of Cora's GCN", "Its search", "The search on 200,000 accounts"
+    works = (
+        "The standard audit of Cora's GCN",
+        "Its search's score after 1,000 passes",
+        "Its quick audit's recall on 200,000 accounts",
+        "Its search's recall there after 200 passes",
+    )
     for row in zip(works, theirs, ours, strict=True):
         compare(*row)
 

@@ -26,7 +26,7 @@ class Effort(NamedTuple):
     search_passes: int
 
 
-EFFORTS = {"quick": Effort(25, 200), "standard": Effort(30, 1200), "thorough": Effort(200, 5000)}
+EFFORTS = {"quick": Effort(25, 200), "standard": Effort(25, 1200), "thorough": Effort(200, 5000)}
 # Embeddings are wide, so each pass costs more. PRBCD suffers most, and the search soon passes it.
 LINK_EFFORTS = EFFORTS | {"quick": Effort(0, 200), "standard": Effort(0, 600)}
 

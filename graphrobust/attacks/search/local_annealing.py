@@ -33,6 +33,7 @@ from graphrobust.attacks.search.tracing import traced_layers
 _SOFTNESS = (0.4, 0.08)  # of a node's loss, in units of margin
 _SOFTNESS_FOR_FEW = (2.0, 0.1)
 _TEMPERATURE = (0.08, 0.025)  # in prices
+_REHEATED = 0.4  # the progress at which it goes on from a full start, so as to keep its gains
 _EPOCHS = (4, 30)  # the fewest and the most. Each has its own loss, temperature and pools
 _LONGEST_EPOCH = 400_000  # moves. A long search has more epochs, since it can only stop between two
 _RAMP = (0.15, 5)  # until the whole budget may be used: a share of the epochs, and the most
@@ -43,7 +44,7 @@ _STEERING = (
 _WRONG_WEIGHT = 0.3  # how often a node that is wrong already is drawn, against others
 
 _MOVES_FOR_A_FLIP = 5  # in one pass
-_MOVES_FOR_MANY_FLIPS = (2400, 0.5)  # so many, and so many more for each flip
+_MOVES_FOR_MANY_FLIPS = (1600, 0.5)  # so many, and so many more for each flip
 _COST_OF_ATTENTION = 2  # in moves
 _REMEMBERED = 24  # partners of each node
 _PROTOTYPES, _REFERENCES = 32, 12
@@ -100,7 +101,9 @@ class LocalAnnealer:
         responses = self._responses(moves)
         self._make(graph.pairs(evaluator.best_flips), self._loss(1.0), np.inf)
         unconfirmed = 0
-        for progress, epoch in _schedule(moves, len(evaluator.best_flips), budget, graph.nodes):
+        count = len(evaluator.best_flips)
+        begin = _REHEATED if count > 0.9 * budget and not self._is_few else 0.0
+        for progress, epoch in _schedule(moves, begin, count, budget, graph.nodes):
             if not (evaluator.goes_on() and self._anneal(epoch, progress, responses)):
                 break
             unconfirmed += epoch.moves
@@ -214,8 +217,10 @@ class LocalAnnealer:
         return bool(abs(gaps).sum() <= _AGREEMENT * loss.weights.sum())
 
 
-def _schedule(moves: int, count: int, budget: int, nodes: int) -> Iterator[tuple[float, Epoch]]:
-    """Each epoch with its progress from 0 to 1, for a search that starts with `count` flips.
+def _schedule(
+    moves: int, begin: float, count: int, budget: int, nodes: int
+) -> Iterator[tuple[float, Epoch]]:
+    """Each epoch with its progress from `begin` to 1, for a search that starts with `count` flips.
 
     The budget opens gradually, so that the first flips are chosen at a high price. A little of it
     stays free until the last epoch, or no move could add a flip.
@@ -225,8 +230,9 @@ def _schedule(moves: int, count: int, budget: int, nodes: int) -> Iterator[tuple
     ramp, most = min(_RAMP[0] * epochs, _RAMP[1]), 0.995 * budget - 0.5
     first = min(count, most)
     for number in range(epochs):
-        progress, temperature, last = number / (epochs - 1), 0.0, budget + 1.0
-        if progress < 1:
+        progress = begin + (1 - begin) * number / (epochs - 1)
+        temperature, last = 0.0, budget + 1.0
+        if number < epochs - 1:
             temperature = geometric(*_TEMPERATURE, progress)
             last = max(min((number + 1) / ramp, 1) * most, first)
         steering = min(_STEERING[last < first + 1] * epochs / moves, 0.01)

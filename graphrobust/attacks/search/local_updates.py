@@ -235,7 +235,7 @@ def trial(state: LocalState, loss: NodeLoss, toggles: np.ndarray, size: int, rea
                     )
                 if loops:
                     _add(changes, changed - width, scratch, 0, width, loops)
-                if graph.starts[node + 1] - graph.starts[node] <= reach:
+                if max(graph.starts[node + 1] - graph.starts[node], degrees[_NOW, node]) <= reach:
                     _send(state, loss, number, node)
             for row in range(size):
                 for end in range(ends):
