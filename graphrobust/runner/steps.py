@@ -191,8 +191,13 @@ def looks_damaged(path: Path) -> bool:
     return True
 
 
+_MOST_KEPT = 10**8  # bytes of a graph file. A larger graph is read again, and not kept in memory
+
+
 def open_graph(folder: Path, product: StepOutput) -> Graph:
     with reading(folder, product) as path:
+        if path.stat().st_size > _MOST_KEPT:
+            return load_graph(path)
         return _recent_graph(path.absolute(), path.stat().st_mtime_ns)
 
 

@@ -1,6 +1,6 @@
 """Simulated annealing by exact local updates, for a model whose layers can be traced.
 
-One move is tried at a time, in a microsecond or so, and no pass of the model is needed to judge it.
+One move is tried at a time, in a few microseconds, and no pass of the model has to judge it.
 Most fail on a rough trial, which looks only at the move's ends. The model itself confirms the
 result, and if it disagrees with its traced layers the search goes on without them.
 """
@@ -20,11 +20,7 @@ from graphrobust.attacks.search.local_moves import (
     try_flips,
     try_moves,
 )
-from graphrobust.attacks.search.local_updates import (
-    EXACT,
-    SIGN,
-    LocalState,
-)
+from graphrobust.attacks.search.local_updates import EXACT, SIGN, LocalState
 from graphrobust.attacks.search.objective import NodeLoss, margins_and_rivals, node_losses
 from graphrobust.attacks.search.sampling import geometric, stratified_sample
 from graphrobust.attacks.search.tracing import traced_layers
@@ -37,11 +33,9 @@ _REHEATED = 0.4  # the progress at which it goes on from a full start, so as to 
 _EPOCHS = (4, 30)  # the fewest and the most. Each has its own loss, temperature and pools
 _LONGEST_EPOCH = 400_000  # moves. A long search has more epochs, since it can only stop between two
 _RAMP = (0.15, 5)  # until the whole budget may be used: a share of the epochs, and the most
-_STEERING = (
-    3.0,
-    0.5,
-)  # the most that an epoch changes the price's logarithm: in the ramp, and after
+_STEERING = (3.0, 0.5)  # the most that an epoch moves the price's logarithm: in the ramp, and after
 _WRONG_WEIGHT = 0.3  # how often a node that is wrong already is drawn, against others
+_FOCUS = 4  # how much more often still, if few count and each has its own budget
 
 _MOVES_FOR_A_FLIP = 5  # in one pass
 _MOVES_FOR_MANY_FLIPS = (1600, 0.5)  # so many, and so many more for each flip
@@ -49,7 +43,8 @@ _COST_OF_ATTENTION = 2  # in moves
 _REMEMBERED = 24  # partners of each node
 _PROTOTYPES, _REFERENCES = 32, 12
 _HARMLESS = 1e-4  # a rise of the loss that filling the budget may cause
-_AGREEMENT = 0.003  # the most that the mean loss of a counted node may differ from the model's
+_AGREEMENT = 0.003  # the most that a counted node's mean clean loss may differ from the model's
+_DEPARTURE = 0.1  # and the most that the flips' effects may, as a share of those effects
 _MOST_CANDIDATES = 50_000  # partners that one epoch draws from
 _POOL = 2048
 _FEW_COUNTED = 0.2  # of the graph's nodes
@@ -58,7 +53,11 @@ _FEW_COUNTED = 0.2  # of the graph's nodes
 class LocalAnnealer:
     """Improves the evaluator's best flips, and leaves its edits alone."""
 
-    def __init__(self, evaluator: Evaluator, state: LocalState, rng: np.random.Generator) -> None:
+    def __init__(
+        self, evaluator: Evaluator, state: LocalState, real: np.ndarray, rng: np.random.Generator
+    ) -> None:
+        """`real` has the model's own logits without any flip."""
+        self._real = real
         self._evaluator = evaluator
         self._space = space = evaluator.space
         self._state = state
@@ -72,6 +71,7 @@ class LocalAnnealer:
         self._ledger = Ledger.of(rules, len(state.flips))
         self._is_few = len(self._counted) < _FEW_COUNTED * space.graph.nodes
         self._owners = np.flatnonzero(rules.controlled & rules.open)
+        self._has_own_budgets = self._is_few and rules.limits_each_node
         self._neighbours = space.victim.view.adjacency[self._owners]
         self._ease = (rules.open / (np.diff(space.graph.starts) + 1)).astype(np.float32)
         self._memory = np.zeros((space.graph.nodes, _REMEMBERED), np.int32)
@@ -88,8 +88,9 @@ class LocalAnnealer:
         logits = evaluator.clean_logits
         if victim is not space.victim:
             logits = evaluator.logits(evaluator.best_flips[:0], keep_best=False)
-        annealer = LocalAnnealer(evaluator, LocalState.of(layers, space.graph, logits, most), rng)
-        return annealer if annealer._agrees_with(logits) else None
+        state = LocalState.of(layers, space.graph, logits, most)
+        annealer = LocalAnnealer(evaluator, state, logits, rng)
+        return annealer if annealer._agrees_when_clean() else None
 
     def run(self, passes: int) -> bool:
         """Cool down once, for the work of that many passes. Gives whether the model agreed."""
@@ -100,8 +101,7 @@ class LocalAnnealer:
         moves *= max(passes - evaluator.passes, 1)
         responses = self._responses(moves)
         self._make(graph.pairs(evaluator.best_flips), self._loss(1.0), np.inf)
-        unconfirmed = 0
-        count = len(evaluator.best_flips)
+        count, unconfirmed = len(evaluator.best_flips), 0
         begin = _REHEATED if count > 0.9 * budget and not self._is_few else 0.0
         for progress, epoch in _schedule(moves, begin, count, budget, graph.nodes):
             if not (evaluator.goes_on() and self._anneal(epoch, progress, responses)):
@@ -146,6 +146,8 @@ class LocalAnnealer:
         promise = loss.weights * np.where(margins > 0, np.float32(1), np.float32(_WRONG_WEIGHT))
         usual, beside = promise.mean(), self._neighbours @ (promise * self._ease)
         as_centre = (promise[owners] + 0.2 * beside + 0.01 * usual) * self._ease[owners]
+        if self._has_own_budgets:  # they vie for nothing, so moves go where there is work left
+            as_centre = np.where(margins[owners] > 0, _FOCUS, 1) * as_centre / self._ease[owners]
         centres = owners[stratified_sample(np.cumsum(as_centre), max(_POOL, 2 * len(owners)), rng)]
 
         others = np.arange(nodes)
@@ -204,17 +206,21 @@ class LocalAnnealer:
             ends = rng.choice(self._owners, draws), rng.integers(len(self._clean), size=draws)
             self._make(rng.permuted(np.stack(ends, axis=1), axis=1), self._loss(0.1), _HARMLESS)
 
+    def _agrees_when_clean(self) -> bool:
+        if not np.isfinite(self._clean).all():
+            return False
+        loss = self._loss(1.0)
+        gaps = node_losses(loss, self._real) - node_losses(loss, self._clean)
+        return bool(abs(gaps).sum() <= _AGREEMENT * loss.weights.sum())
+
     def _confirm(self) -> bool:
+        """Runs the model on the flips. Their effects are compared, since few nodes may have any."""
         rows = self._ledger.rows_in_use()
         flips = np.sort(self._space.graph.keys(self._state.flips[rows, :SIGN]))
-        return self._agrees_with(self._evaluator.logits(flips))
-
-    def _agrees_with(self, logits: np.ndarray) -> bool:
-        loss = self._loss(1.0)
-        if not np.isfinite(self._logits).all():
-            return False
-        gaps = node_losses(loss, logits) - node_losses(loss, self._logits)
-        return bool(abs(gaps).sum() <= _AGREEMENT * loss.weights.sum())
+        after, loss = self._evaluator.logits(flips), self._loss(1.0)
+        real = node_losses(loss, after) - node_losses(loss, self._real)
+        traced = node_losses(loss, self._logits) - node_losses(loss, self._clean)
+        return bool(abs(real - traced).sum() <= _DEPARTURE * abs(traced).sum() + _AGREEMENT)
 
 
 def _schedule(

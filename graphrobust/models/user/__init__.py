@@ -31,7 +31,7 @@ from graphrobust.models.user.forward_call import (
     unused_penalty,
 )
 from graphrobust.models.user.fused_layers import FusedConvolutions
-from graphrobust.models.user.inputs import Features, Inputs, typical_edge
+from graphrobust.models.user.inputs import WIDE, Features, Inputs, typical_edge
 from graphrobust.models.user.lazy_features import Formation
 from graphrobust.models.user.module_state import Caches, unset_behind, unwrapped, zero_unused
 from graphrobust.models.user.typed_inputs import FeaturesByType, TypedInputs
@@ -259,7 +259,7 @@ class UserModel(TypedModel):
         nodes, width = features.stored.shape
         is_too_large = features.can_stay_unformed and nodes * width > _MOST_CHECKED
         edges = inputs.edge_index.shape[1]
-        kept = edges if is_too_large else min(edges, _MOST_CHECKED // max(width, 1))
+        kept = edges if is_too_large else min(edges, _MOST_CHECKED // max(width, WIDE))
         sample = inputs.at(torch.arange(kept, device=inputs.edge_index.device))
 
         def plain(given: Inputs) -> Any:

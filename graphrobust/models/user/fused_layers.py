@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from graphrobust.compute.sparse import Pattern, SparseMatrix
@@ -30,7 +31,7 @@ class FusedConvolutions:
         self._layers = [each for each in module.modules() if pyg and type(each) is pyg.GCNConv]
         kinds = [getattr(pyg, name, None) for name in _SUMMING]
         self._summing = [each for each in module.modules() if type(each) in kinds]
-        self._sums: dict[bool, SparseMatrix] = {}
+        self._heard: SparseMatrix | None = None
         self._known: dict[tuple[Any, ...], tuple[Any, SparseMatrix]] = {}
 
     def apply_to(self, inputs: Inputs) -> bool:
@@ -38,7 +39,7 @@ class FusedConvolutions:
 
     def forget(self) -> None:
         self._known.clear()
-        self._sums.clear()
+        self._heard = None
 
     @contextmanager
     def on(self, inputs: Inputs) -> Iterator[None]:
@@ -67,13 +68,12 @@ class FusedConvolutions:
         is_usual = is_usual and _is_plain(layer, but="propagate")
         if not (is_bare and is_usual and _are_untouched(inputs, x, edge_index, None)):
             return type(layer).propagate(layer, edge_index, **given)
-        if (is_mean := aggregation is MeanAggregation) not in self._sums:
-            sources, targets = edge_index.int()
-            pattern, _ = Pattern.from_entries(targets, sources, (len(x), len(x)))
-            counts = pattern.indptr.diff().to(x.dtype)
-            values = (1 / counts)[pattern.rows] if is_mean else x.new_ones(len(sources))
-            self._sums[is_mean] = SparseMatrix(pattern, values)
-        return sparse_product(self._sums[is_mean], x)
+        if self._heard is None:
+            self._heard = _senders_by_receiver(edge_index, x)
+        sums = sparse_product(self._heard, x)
+        if aggregation is SumAggregation:
+            return sums
+        return sums / self._heard.pattern.indptr.diff().clamp_min(1)[:, None]
 
     def _forward(
         self, layer: Any, inputs: Inputs, x: Any, edge_index: Any, edge_weight: Any = None
@@ -105,6 +105,16 @@ class FusedConvolutions:
             pattern, order = Pattern.from_entries(targets.int(), sources.int(), (nodes, nodes))
             self._known[key] = edges, SparseMatrix(pattern, values.index_select(0, order))
         return self._known[key]
+
+
+def _senders_by_receiver(edge_index: Tensor, x: Tensor) -> SparseMatrix:
+    sources, targets = edge_index.int()
+    if (targets.diff() < 0).any():
+        pattern, _ = Pattern.from_entries(targets, sources, (len(x), len(x)))
+    else:  # as most are, which saves a second at a million nodes
+        bounds = torch.arange(len(x) + 1).to(targets)
+        pattern = Pattern(torch.searchsorted(targets, bounds).int(), sources, len(x))
+    return SparseMatrix(pattern, x.new_ones(len(sources)))
 
 
 def _is_plain(layer: Any, but: str = "") -> bool:

@@ -145,3 +145,20 @@ def test_a_model_that_departs_from_its_traced_layers_is_searched_without_them(mo
     by_passes = searched(graph, trained, 25, passes=100)
     assert accuracy(trained, attacked) < accuracy(trained, by_passes) + 0.03
     assert accuracy(trained, attacked) < accuracy(trained, graph) - 0.1
+
+
+class Deaf(Wary):
+    """On the whole graph it hears only the clean edges, which few nodes of so many can show."""
+
+    def forward(self, x, edge_index):
+        if len(x) == 3000:
+            edge_index = csbm(3000).to_pyg().edge_index
+        return self.second(self.first(x, edge_index).relu(), edge_index)
+
+
+def test_a_departure_at_a_few_nodes_of_many_is_noticed():
+    graph, weights = csbm(3000), fitted(csbm(), Wary).module.state_dict()
+    trained = graphrobust.train(graph, Deaf, weights=weights, trained_on_split=True)
+    task = graphrobust.AttackTask(graph, 1, "evasion", np.arange(3000), 0, victim=trained)
+    evaluator = evaluator_for(task, ProbedVictim(task, torch.device("cpu"), 10), graph.split.test)
+    assert not LocalAnnealer.of(evaluator, np.random.default_rng(0)).run(10)

@@ -12,12 +12,14 @@ from hypothesis import strategies as st
 from torch.nn import functional
 from torch.testing import assert_close
 from torch_geometric import nn as pyg
+from torch_geometric.nn import GINConv, GraphConv, SAGEConv
 from torch_geometric.utils import scatter
 
 from graphrobust.graphs.arcs import ArcForm, Arcs
 from graphrobust.graphs.views import view
 from graphrobust.models.base import as_dense, node_features
-from graphrobust.models.user import UserModel
+from graphrobust.models.user import UserModel, fused_layers
+from graphrobust.models.user.inputs import Features, Inputs
 from graphrobust.models.user.lazy_features import Formation, LazyFeatures
 from tests.helpers import CPU, random_graph
 
@@ -197,3 +199,22 @@ def test_a_fused_gcnconv_gives_pygs_values_and_gradients(edit, options, hooked, 
     assert_close(*outputs)
     assert_close(ours.conv.lin.weight.grad, theirs.conv.lin.weight.grad)
     assert "forward" not in vars(ours.conv)
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+@pytest.mark.parametrize("layer", ["mean", "sum", "max", "gin", "graph"])
+def test_fused_sums_give_pygs_values_and_gradients(layer, is_sorted, monkeypatch):
+    monkeypatch.setattr(fused_layers, "_MANY_EDGES", 0)
+    torch.manual_seed(0)
+    others = {"gin": GINConv(torch.nn.Linear(4, 3)), "graph": GraphConv(4, 3)}
+    module = others.get(layer) or SAGEConv(4, 3, layer)
+    x, edges = torch.randn(20, 4, requires_grad=True), torch.randint(18, (2, 50))
+    edges = edges[:, edges[1].argsort()] if is_sorted else edges
+    fused = fused_layers.FusedConvolutions(module)
+    with fused.on(Inputs(Features(x), edges)):
+        fast = module(x, edges)
+    plain = module(x, edges)
+    assert (fused._heard is None) == (layer == "max")
+    torch.testing.assert_close(fast, plain)
+    slopes = (torch.autograd.grad(each.square().sum(), x) for each in (fast, plain))
+    torch.testing.assert_close(*slopes)
