@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 FOLDER = "fingerprints"
 _ROUNDING = 1e-5  # of the values' norm
 _SEED = 0
+_MOST_FOR_A_GRADIENT = 2 * 10**6  # edges. With more, it would set the peak of memory
 
 
 @dataclass(frozen=True)
@@ -128,7 +129,8 @@ def of_checkpoint(
         return sketch(edge_gradient(trained, graph.clean, runtime) or 0)
 
     probes: dict[str, Any] = {name: partial(outputs, shown) for name, shown in views.items()}
-    probes["edge gradient"] = gradient
+    if graph.num_edges <= _MOST_FOR_A_GRADIENT:
+        probes["edge gradient"] = gradient
     if in_training:
         probes["first epoch"] = partial(_epoch, trained, graph.for_training, False)
         probes["last epoch"] = partial(_epoch, trained, graph.for_training, True)

@@ -21,8 +21,8 @@ MEMBERSHIP = Path("/proc/self/cgroup")
 _V2 = ("", "memory.max", "memory.current", "inactive_file")
 _V1 = ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file")
 
-_WORTH_RELEASING = 300e6  # bytes of growth
-_held_after_release = [1e9]
+_WORTH_RELEASING = 300e6  # bytes above the least that a release has left
+_left_by_releases: list[int] = []
 
 
 def release_memory() -> None:
@@ -31,11 +31,11 @@ def release_memory() -> None:
     Python frees a cycle of a few large arrays late, and glibc keeps freed blocks for itself.
     """
     process = psutil.Process()
-    if process.memory_info().rss > _held_after_release[0] + _WORTH_RELEASING:
+    if process.memory_info().rss > min(_left_by_releases, default=10**9) + _WORTH_RELEASING:
         gc.collect()
         with suppress(AttributeError, OSError, TypeError):  # other C libraries have no such call
             ctypes.CDLL(None).malloc_trim(0)
-        _held_after_release[0] = process.memory_info().rss
+        _left_by_releases.append(process.memory_info().rss)
 
 
 def available_bytes(device: "torch.device | None" = None) -> int:
