@@ -12,6 +12,7 @@ from graphrobust.support.version import __version__
 
 if TYPE_CHECKING:
     from graphrobust.analysis.evaluation import Evaluation
+    from graphrobust.analysis.noticeability import noticeability
     from graphrobust.api import attack, audit, certify, evaluate, load, measure, remedy, report, run
     from graphrobust.attacks.adopt import adopt
     from graphrobust.attacks.task import AttackTask, Found
@@ -47,6 +48,7 @@ __all__ = [
     "generate",
     "load",
     "measure",
+    "noticeability",
     "remedy",
     "report",
     "run",
@@ -73,6 +75,7 @@ _HOMES = {
     "generate": "data.graph",
     "load": "api",
     "measure": "api",
+    "noticeability": "analysis.noticeability",
     "remedy": "api",
     "report": "api",
     "run": "api",

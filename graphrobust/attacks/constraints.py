@@ -178,8 +178,8 @@ class Unnoticeable(Condition):
         self._degrees = degrees.astype(np.int64)
         self._allow_singletons = allow_singletons
         self._cutoff = degree_cutoff
-        self._current = _tail(self._degrees).sum(-1)
-        self._clean = self._current if clean_degrees is None else _tail(clean_degrees).sum(-1)
+        self._current = degree_tail(self._degrees).sum(-1)
+        self._clean = self._current if clean_degrees is None else degree_tail(clean_degrees).sum(-1)
 
     def allows(self, pairs: np.ndarray, present: np.ndarray) -> np.ndarray:
         allowed = np.ones(len(pairs), dtype=bool)
@@ -198,22 +198,24 @@ class Unnoticeable(Condition):
         return changed
 
     def likelihood_ratio(self, pairs: np.ndarray, present: np.ndarray) -> np.ndarray:
-        """Twice the log-likelihood that a power law each for clean and new degrees gains on one."""
-        clean = self._clean[:, None]
-        changed = self._tail_after(pairs, present)
-        separate = _log_likelihood(clean) + _log_likelihood(changed)
-        return 2 * (separate - _log_likelihood(clean + changed))
+        return degree_likelihood_ratio(self._clean[:, None], self._tail_after(pairs, present))
 
     def _tail_after(self, pairs: np.ndarray, present: np.ndarray) -> np.ndarray:
         ends = self._degrees[pairs]
         change = np.where(present, -1, 1)[..., None]
-        return self._current[:, None] + (_tail(ends + change) - _tail(ends)).sum(-1)
+        return self._current[:, None] + (degree_tail(ends + change) - degree_tail(ends)).sum(-1)
 
 
-def _tail(degrees: np.ndarray) -> np.ndarray:
+def degree_tail(degrees: np.ndarray) -> np.ndarray:
     """Each degree's part of a power law's two statistics: the count, and the sum of logarithms."""
     inside = degrees >= _LEAST_DEGREE
     return np.stack([inside, np.log(np.where(inside, degrees, 1))])
+
+
+def degree_likelihood_ratio(clean: np.ndarray, changed: np.ndarray) -> np.ndarray:
+    """Twice the log-likelihood that a power law each for two summed `degree_tail`s gains on one."""
+    separate = _log_likelihood(clean) + _log_likelihood(changed)
+    return 2 * (separate - _log_likelihood(clean + changed))
 
 
 def _log_likelihood(statistics: np.ndarray) -> np.ndarray:

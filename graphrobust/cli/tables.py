@@ -98,6 +98,8 @@ def details(records: Sequence[Record]) -> Table:
                 None,
                 [],
             ):
+                if key == "noticeability":
+                    value = [{"measure": name, "value": each} for name, each in value.items()]
                 tabular = isinstance(value, list) and isinstance(value[0], Mapping)
                 table.add_row(cell(key), grid(value) if tabular else cell(value))
     return table

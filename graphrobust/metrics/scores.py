@@ -53,7 +53,12 @@ def roc_auc(logits: np.ndarray, labels: np.ndarray) -> float | None:
     if logits.shape[1] != 2 or labels.min() == labels.max():
         return None
     ranking = log_odds(logits, 1)
-    negatives, positives = np.sort(ranking[labels == 0]), ranking[labels == 1]
+    return ranking_auc(ranking[labels == 1], ranking[labels == 0])
+
+
+def ranking_auc(positives: np.ndarray, negatives: np.ndarray) -> float:
+    """The chance that a positive scores above a negative; ties count half."""
+    negatives, positives = np.sort(negatives), np.sort(positives)
     beaten = np.searchsorted(negatives, positives, "left")
     beaten_or_tied = np.searchsorted(negatives, positives, "right")
     return float((beaten + beaten_or_tied).mean() / (2 * len(negatives)))

@@ -9,6 +9,7 @@ import numpy as np
 from graphrobust.analysis.filter_spectra import filter_terms, label_energy
 from graphrobust.analysis.homophily import edge_homophily, homophily_degrees, homophily_gaps
 from graphrobust.analysis.hops import hops_in, nodes_between
+from graphrobust.analysis.noticeability import noticeability
 from graphrobust.data.export import set_names
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.schema import Schema
@@ -33,6 +34,8 @@ def describe_graph(
         isolated_nodes=int(np.sum(np.diff(graph.adjacency.indptr) == 0)),
         clean_digest=graph.clean.digest,
     )
+    if graph.perturbation:
+        about |= Record(noticeability=noticeability(graph))
     if not graph.items:
         about |= _of_node_labels(graph, hops)
     if graph.schema:

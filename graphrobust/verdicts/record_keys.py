@@ -154,6 +154,11 @@ class AttackKeys(KeyGroup):
     model_calls: int | None = key(
         "How often the attack ran the model under test. In an audit, all of its attacks together."
     )
+    noticeability: dict[str, Score] = key(
+        "How much the attack shows, by each measure. `detection_auc` is the best detector's. "
+        "One that does not apply is null.",
+        dict,
+    )
     threat_model: Json = key("The options that limit the attacker, if any were given.", dict)
     flips_per_target: int | str | None = key("Each target's budget: a count, or `degree`.")
     targets: int = key("The number of targets.", 0)

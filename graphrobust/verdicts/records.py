@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from graphrobust.analysis.noticeability import noticeability
 from graphrobust.attacks.allowed_changes import edge_count
 from graphrobust.attacks.relations import RelationRules
 from graphrobust.attacks.unspent_budget import left_unspent
@@ -245,6 +246,7 @@ def graph_fields(graph: "Graph", tested: "TrainedModel | None" = None) -> Record
         exact=attack.exact and not aimed_elsewhere,
         attack_seconds=attack.seconds,
         model_calls=attack.model_calls,
+        noticeability=noticeability(graph, exact=False),
     )
     if graph.schema and (attack.budget or flips):
         fields |= Record(flips_by_relation=_flips_by_relation(graph))

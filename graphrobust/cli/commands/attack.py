@@ -169,6 +169,7 @@ def _table(records: Sequence[Record]) -> Any:
             "targets": record.targets or None,
             "edits": record.edits,
             "new nodes": record.injected or None,
+            "detection AUC": record.noticeability.get("detection_auc"),
             "levelled off": record.levelled_off,
             "model calls": record.model_calls or None,
             "seconds": record.attack_seconds,
