@@ -474,11 +474,13 @@ def report(
     out: PathLike | None = None,
     spec: PathLike | Mapping[str, Any] | None = None,
     show: Iterable[str] | str = (),
+    compare: str | None = None,
     rows: Iterable[str] | str = (),
     columns: Iterable[str] | str = (),
     datasets: Iterable[str] | str = (),
     metric: str | None = None,
     spread: str | None = None,
+    bold: str | None = None,
     reference: str | None = None,
     names: Mapping[str, Any] | None = None,
     label: str | None = None,
@@ -487,7 +489,7 @@ def report(
     """Read stored results, apply their gates, and write tables and figures. It computes nothing.
 
     As for `report --check`, the result is false if a cell has failed or is missing. The
-    arguments from `rows` on outrank the spec's `report` section, and none narrows the gates.
+    arguments from `compare` on outrank the spec's `report` section, and none narrows the gates.
 
     Args:
         folder: A results folder, or several: a spec's shards, or specs that do not conflict.
@@ -514,7 +516,7 @@ def report(
     options = {"rows": _listed(rows), "columns": _listed(columns), "datasets": _listed(datasets)}
     others = {"metric": metric, "spread": spread, "reference": reference, "names": names}
     source = Path(spec) if isinstance(spec, str | os.PathLike) else spec
-    given = {**options, **others, "label": label, "width": width}
+    given = {**options, **others, "compare": compare, "bold": bold, "label": label, "width": width}
     artefacts = artefacts_of(results, source, given, _listed(show))
     kinds = formats_for(_listed(format), destination, artefacts.section.formats)
     made = Report(artefacts, checks_of(results))

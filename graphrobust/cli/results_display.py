@@ -116,7 +116,10 @@ class _Drawn:
 
 def _grid(table: ReportTable) -> Any:
     def shown(each: Statistic | str) -> Text:
-        return Text(cell(str(each)), style="bold" if getattr(each, "best", False) else "")
+        text = Text(cell(str(each)), style="bold" if getattr(each, "best", False) else "")
+        if isinstance(each, Statistic) and each.second:
+            text.stylize("underline", 0, len(each.mean))
+        return text
 
     drawn = empty_table()
     for number, name in enumerate(table.header):

@@ -1,28 +1,30 @@
-"""Which model is best in each panel, and whether its lead is more than noise."""
+"""Which model is best in its worst case, and whether a lead is more than noise."""
 
 import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from itertools import combinations
-
-import numpy as np
+from dataclasses import dataclass, replace
+from itertools import accumulate, combinations
+from operator import attrgetter
+from typing import Any
 
 from graphrobust.analysis.statistics import LEAST_SEEDS, LEVEL, Estimate, estimate, holm, paired_p
 from graphrobust.reports.captions import attacker
-from graphrobust.reports.table import ReportTable, Rows, Statistic
+from graphrobust.reports.selection import CLEAN, ScoreColumn
+from graphrobust.reports.table import ReportTable, Rows, Sample, Samples, Statistic, ranking
 from graphrobust.runner.results import Panel, Results
-from graphrobust.verdicts.grid import BY_NODE, grouped
-from graphrobust.verdicts.soundness import metric_of
+from graphrobust.runner.spec.entries import AUDIT
+from graphrobust.verdicts.grid import BY_NODE, Budget, grouped
+from graphrobust.verdicts.soundness import NOISE, metric_of
 
 
 @dataclass(frozen=True)
 class Rival:
-    """A model that the best one is tested against. `lead` is the best model's over it.
+    """A model or an attack that the best one is tested against. `lead` is the best one's over it.
 
-    `p` is corrected for all pairs of models, since any could have led.
+    `p` is corrected for all pairs, since any could have led.
     """
 
-    model: str
+    name: str
     lead: Estimate
     p: float | None
 
@@ -33,40 +35,64 @@ class Rival:
 
 @dataclass(frozen=True)
 class Verdict:
-    """Who leads under one attack. `score` is the mean over the panel's budgets.
+    """Which model, or with that `kind` which attack, leads under the attacks of the `panels`.
 
-    The models that are `left_out` lack results, and the `flagged` ones have soundness warnings.
+    Those that are `left_out` lack results, and the `flagged` ones have soundness warnings.
+    `scope` says in words what the `score` is of. A lead is `unequal` if it may come from knowing
+    more.
     """
 
-    panel: Panel
+    panels: Sequence[Panel]
+    kind: str
     best: str
     score: Estimate
     rivals: list[Rival]
     left_out: list[str]
     flagged: list[str]
-    is_mlp: bool
-    setting: str
+    setting: str = ""
+    scope: str = ""
+    remarks: Sequence[str] = ()
+    unequal: bool = False
+
+    @staticmethod
+    def among(samples: Samples, panels: Sequence[Panel], kind: str) -> "Verdict | None":
+        """From the scores by displayed name. None if nothing can be ranked."""
+        sound = {name: sample for name, sample in samples.items() if not sample.flags}
+        ranked = ranking(sound, lowest_wins=kind == "attack")
+        if not ranked:
+            return None
+        sign, seeds = -1 if kind == "attack" else 1, sorted(samples[ranked[0]].by_seed)
+        gaps = [
+            [sign * (samples[a].by_seed[seed] - samples[b].by_seed[seed]) for seed in seeds]
+            for a, b in combinations(ranked, 2)
+        ]
+        found = [p for gap in gaps if len(gap) >= LEAST_SEEDS and (p := paired_p(gap)) is not None]
+        corrected = holm(found) if found else [None] * len(gaps)
+        best, *others = ranked
+        # The first pairs are those of the best one.
+        rivals = [Rival(name, estimate(gaps[k]), corrected[k]) for k, name in enumerate(others)]
+        score = estimate([samples[best].by_seed[seed] for seed in seeds])
+        left_out = [name for name in sound if name not in ranked]
+        flagged = [name for name in samples if name not in sound]
+        return Verdict(panels, kind, best, score, rivals, left_out, flagged)
 
     @property
     def clear(self) -> bool:
-        return bool(self.rivals) and all(rival.beaten for rival in self.rivals)
+        return bool(self.rivals) and all(each.beaten for each in self.rivals) and not self.unequal
 
     @property
     def attacker(self) -> str:
-        return attacker(self.panel) if self.panel.attack else ""
+        """What several attacks know is in the captions."""
+        first, *others = self.panels
+        return attacker(first, knowledge=not others) if first.attack else ""
 
     @property
     def sentence(self) -> str:
         score = f"{100 * self.score.mean:.1f}%"
-        if self.panel.has_targets:
-            score += " on the targets"
-        if len(self.panel.budgets) > 1:
-            score += " averaged over the budgets"
-        parts = (
-            self._lead(score)
-            if self.rivals
-            else [f"{self.best} scores {score}, with no other model to compare."]
-        )
+        score += " on the targets" * self.panels[0].has_targets + self.scope
+        verb = "leaves" if self.kind == "attack" else "scores"
+        alone = f"{self.best} {verb} {score}, with no other {self.kind} to compare."
+        parts = [*(self._lead(score) if self.rivals else [alone]), *self.remarks]
         if self.left_out:
             parts.append(f"Not compared, for want of results: {', '.join(self.left_out)}.")
         if self.flagged:
@@ -75,68 +101,108 @@ class Verdict:
 
     def _lead(self, score: str) -> list[str]:
         second, n = self.rivals[0], self.score.n
-        ahead = f"{100 * second.lead.mean:.1f} points ahead of {second.model}"
-        parts = [f"{self.best} leads with {score}, {ahead}."]
-        level = [rival.model for rival in self.rivals if not rival.beaten]
-        if abs(second.lead.mean) < 1e-12:
-            parts = [f"{self.best} and {second.model} tie at {score}."]
-        elif second.p is None:
-            parts.append("Fewer than three seeds cannot tell that from noise.")
-        elif level:
-            parts.append(f"Its lead over {', '.join(level)} is within noise (n = {n}).")
-        else:
-            parts.append(f"Its lead over every other model is more than noise (n = {n}).")
-        if self.is_mlp:
-            parts.append("No graph model does better than ignoring the edges.")
-        return parts
+        if second.lead.mean < 0.0005:  # it would be printed as 0.0
+            return [f"{self.best} and {second.name} tie at {score}."]
+        points = f"{100 * second.lead.mean:.1f} points"
+        lead = f"{self.best} leads with {score}, {points} ahead of {second.name}."
+        if self.kind == "attack":
+            lead = f"{self.best} is the strongest: it leaves {score}, {points} below {second.name}."
+        if second.p is None:
+            return [lead, "Fewer than three seeds cannot tell that from noise."]
+        if level := [rival.name for rival in self.rivals if not rival.beaten]:
+            return [lead, f"Its lead over {', '.join(level)} is within noise (n = {n})."]
+        return [lead, f"Its lead over every other {self.kind} is more than noise (n = {n})."]
+
+
+def threat_of(panel: Panel) -> tuple[Any, ...]:
+    """Equal for the attacks that may change the same things, and count their budgets alike."""
+    adds_nodes = "new_nodes" in panel.planned.threat_model or any(r.injected for r in panel.done)
+    return panel.threat_model, adds_nodes, any(size.is_per_target for size in panel.budgets)
 
 
 def verdicts(results: Results, shown: Callable[[str], str] = str) -> list[Verdict]:
-    """`shown` gives a name as it is displayed."""
-    return [verdict for panel in results.panels if (verdict := _verdict(panel, results, shown))]
+    """One for each dataset and threat model. `shown` gives a name as it is displayed."""
+    settings = grouped(results.panels, lambda panel: (panel.dataset, threat_of(panel))).values()
+    return [verdict for own in settings if (verdict := _verdict(own, results, shown))]
 
 
-def _setting(panel: Panel, shown: Callable[[str], str]) -> str:
-    if not panel.attack:
-        return f"{shown(panel.dataset)}, clean"
-    if panel.budgets == [BY_NODE]:
-        return f"{shown(panel.dataset)}, {shown(panel.attack)}"
-    budgets = ", ".join(map(str, panel.budgets))
-    unit = "" if panel.budgets[-1].per_target is None else " per target"
-    return f"{shown(panel.dataset)}, {shown(panel.attack)} at {budgets}{unit}"
-
-
-def _verdict(panel: Panel, results: Results, shown: Callable[[str], str]) -> Verdict | None:
-    metric = metric_of(panel.planned, results.metric)
-    scores: dict[str, dict[int, float]] = {}
-    flagged = []
-    for name, groups in grouped(panel.groups, lambda group: group.place.model).items():
-        by_budget = [group.by_seed(metric) for group in groups]
-        has_every_budget = len(groups) >= len(panel.budgets)
-        seeds = set.intersection(*map(set, by_budget)) if has_every_budget else set()
-        if any(group.doubts for group in groups):
-            flagged.append(shown(name))
-        else:
-            scores[shown(name)] = {
-                s: statistics.fmean(each[s] for each in by_budget) for s in seeds
-            }
-    # Only models that have the same seeds are ranked, so that no lead comes from an easier split.
-    seeds = max(map(set, scores.values()), key=len, default=set())
-    if not seeds:
+def _verdict(
+    panels: Sequence[Panel], results: Results, shown: Callable[[str], str]
+) -> Verdict | None:
+    columns = _worst_case_columns(panels)
+    if not columns:
         return None
-    complete = {model: own for model, own in scores.items() if seeds <= own.keys()}
-    paired = {model: [own[seed] for seed in sorted(seeds)] for model, own in complete.items()}
-    ranked = sorted(paired, key=lambda model: -statistics.fmean(paired[model]))
-    gaps = [np.subtract(paired[a], paired[b]).tolist() for a, b in combinations(ranked, 2)]
-    p_values = [p for gap in gaps if len(gap) >= LEAST_SEEDS and (p := paired_p(gap)) is not None]
-    corrected = holm(p_values) if p_values else [None] * len(gaps)
-    best, *others = ranked
-    # The first pairs are those of the best model.
-    rivals = [Rival(model, estimate(gaps[k]), corrected[k]) for k, model in enumerate(others)]
-    left_out = [model for model in scores if model not in complete]
-    is_mlp = best == shown(results.mlp or "") and not flagged and not left_out
-    score = estimate(paired[best])
-    return Verdict(panel, best, score, rivals, left_out, flagged, is_mlp, _setting(panel, shown))
+    models = dict.fromkeys(group.place.model for panel in panels for group in panel.groups)
+    samples = {shown(model): _worst_case(columns, results, model) for model in models}
+    by_attack = grouped(columns, attrgetter("panel"))
+    verdict = Verdict.among(samples, list(by_attack), "model")
+    if verdict is None:
+        return None
+    remarks = []
+    is_among_all = verdict.rivals and not verdict.flagged and not verdict.left_out
+    if is_among_all and verdict.best == shown(results.mlp or ""):
+        remarks.append("No graph model does better than ignoring the edges.")
+    rising = [m for m in models if any(_rebounds(own, results, m) for own in by_attack.values())]
+    if rising:
+        names = ", ".join(map(shown, rising))
+        remarks.append(f"More flips raise the score of {names} again, which does not count.")
+    attacks = "; ".join(_attack_at(own, shown) for own in by_attack.values())
+    return replace(
+        verdict,
+        setting=f"{shown(panels[0].dataset)}, {attacks}",
+        scope=" in its worst case" * bool(panels[0].attack),
+        remarks=remarks,
+    )
+
+
+def _worst_case_columns(panels: Sequence[Panel]) -> list[ScoreColumn]:
+    """Every attack that applies, at each of its budgets.
+
+    Where there is an audit, the others count only within its budget. Beyond that nothing shows
+    that an attack is at its worst, so a model would gain by a rebound.
+    """
+    if not panels[0].attack:
+        return [ScoreColumn(panels[0], CLEAN)]
+    audits = [panel for panel in panels if panel.planned.method == AUDIT or panel.is_audit]
+    audited = [size for panel in audits for size in _applied(panel)]
+    return [
+        ScoreColumn(panel, size)
+        for panel in panels
+        for size in _applied(panel)
+        if not audited or any(map(size.within, audited))
+    ]
+
+
+def _applied(panel: Panel) -> list[Budget]:
+    sizes = {g.place.size for g in panel.groups if any(r.status != "skipped" for r in g.records)}
+    return [size for size in panel.budgets if size in sizes]
+
+
+def _worst_case(columns: Sequence[ScoreColumn], results: Results, model: str) -> Sample:
+    """An attacker may also do nothing, so it is never above the clean score."""
+    worst = Sample.lowest([column.sample(results, model) for column in columns])
+    metric = metric_of(columns[0].panel.planned, results.metric)
+    clean = results.group(*columns[0].place(model)).by_seed(f"clean_{metric}")
+    lowest = {seed: min(score, clean.get(seed, score)) for seed, score in worst.by_seed.items()}
+    return worst._replace(by_seed=lowest)
+
+
+def _rebounds(columns: Sequence[ScoreColumn], results: Results, model: str) -> bool:
+    """Whether its score rises again as one attack's budget grows."""
+    own = [ScoreColumn(columns[0].panel, CLEAN), *columns]
+    scores = [column.sample(results, model).by_seed.values() for column in own]
+    means = [statistics.fmean(each) for each in scores if each]
+    return any(mean > low + NOISE for mean, low in zip(means, accumulate(means, min), strict=True))
+
+
+def _attack_at(columns: Sequence[ScoreColumn], shown: Callable[[str], str]) -> str:
+    attack, largest = columns[0].panel.attack, columns[-1].budget
+    if not (attack and isinstance(largest, Budget)):
+        return "clean"
+    if largest == BY_NODE:
+        return shown(attack)
+    budgets = ", ".join(str(column.budget) for column in columns)
+    return f"{shown(attack)} at {budgets}{' per target' * largest.is_per_target}"
 
 
 def comparison_table(found: Sequence[Verdict]) -> ReportTable:
@@ -144,7 +210,7 @@ def comparison_table(found: Sequence[Verdict]) -> ReportTable:
         [
             verdict.setting,
             verdict.best,
-            rival.model,
+            rival.name,
             Statistic.of(rival.lead),
             str(rival.lead.n),
             "–" if rival.p is None else f"{rival.p:.2g}",
@@ -154,9 +220,9 @@ def comparison_table(found: Sequence[Verdict]) -> ReportTable:
         for rival in verdict.rivals
     ]
     note = (
-        "Points of lead with their 95% interval, averaged over the budgets and paired by seed. "
-        "p is from a paired t-test, with Holm's correction for all pairs of models in that "
-        f"setting, and counts below {LEVEL}."
+        "Points of lead with their 95% interval, in each seed's lowest score and paired by seed. "
+        "p is from a paired t-test, with Holm's correction for all pairs in that setting, and "
+        f"counts below {LEVEL}."
     )
     header = ["Setting", "Best", "Against", "Lead", "n", "p", "More than noise"]
     return ReportTable("Comparisons", note, header, rows, 3)

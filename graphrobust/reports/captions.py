@@ -7,8 +7,8 @@ from graphrobust.graphs.items import NOUNS
 from graphrobust.graphs.threat_model import TARGET_ACCURACY, caption
 from graphrobust.metrics.metric import HITS, OF_ONE_CLASS
 from graphrobust.reports.rich_text import Text, extent, joined
-from graphrobust.reports.selection import DisplayNames, Layout
-from graphrobust.reports.table import ABOVE, BELOW, Rows, Statistic
+from graphrobust.reports.selection import DisplayNames
+from graphrobust.reports.table import ABOVE, BELOW, TIES, Rows, Statistic
 from graphrobust.runner.results import Panel
 from graphrobust.verdicts.grid import BY_NODE, Budget, grouped
 from graphrobust.verdicts.records import Record, threshold_of, without
@@ -127,20 +127,23 @@ def about_models(records: Sequence[Record], names: DisplayNames) -> list[str]:
     return notes
 
 
-def about_marks(rows: Rows, layout: Layout) -> list[str]:
+def about_marks(rows: Rows, bold: str, reference: str | None, best: str = "best") -> list[str]:
+    """`reference` is its name as it is displayed, and `best` the word for a column's winner."""
     figures = [cell for row in rows for cell in row if isinstance(cell, Statistic)]
-    if not figures or (len(rows) < 2 and not layout.reference):
+    if not figures or (len(rows) < 2 and not reference):
         return []
-    if max(figure.value.n for figure in figures) < LEAST_SEEDS:
-        return ["With fewer than three seeds nothing is tested or bold."]
     notes: list[str] = []
-    if any(figure.best for figure in figures):
-        notes.append("Bold: the best, and those that cannot be told from it.")
-    if layout.reference:
-        notes.append(
-            Text(f"{BELOW} and {ABOVE}: below and above ", layout.names(layout.reference), ".")
-        )
-    if notes:
+    is_bold = any(figure.best for figure in figures)
+    if is_bold and bold == TIES:
+        notes.append(f"Bold: the {best}, and those that cannot be told from it.")
+    elif is_bold or any(figure.second for figure in figures):
+        notes.append(f"Bold: the {best}, and underlined: the second, by their means alone.")
+    if max(figure.value.n for figure in figures) < LEAST_SEEDS:
+        undone = "tested or bold" if bold == TIES else "tested"
+        notes.append(f"With fewer than three seeds nothing is {undone}.")
+    elif reference or (is_bold and bold == TIES):
+        if reference:
+            notes.append(Text(f"{BELOW} and {ABOVE}: below and above ", reference, "."))
         notes.append(
             "Tests are two-sided t-tests, paired by seed, with Holm's correction in each column, "
             f"at {LEVEL}."
@@ -154,7 +157,7 @@ def paragraph(*sentences: str) -> Text:
     return joined(" ", sentences)
 
 
-def attacker(panel: Panel) -> str:
+def attacker(panel: Panel, *, knowledge: bool = True) -> str:
     """The threat model in plain words: when the attacker acts, what it may do and what it knows.
 
     It follows what was done, and else what was planned.
@@ -162,20 +165,20 @@ def attacker(panel: Panel) -> str:
     records = panel.done or [panel.planned]
     reachable = [record for record in records if record.model != FLOOR_MODEL] or records
     aims = {"audit" if record.is_audit else record.aim for record in reachable}
-    knowledge = " or ".join(words for aim, words in _AIMS.items() if aim in aims)
+    knows = " or ".join(words for aim, words in _AIMS.items() if aim in aims)
     if any(record.knows_test_labels for record in records):
         tested = f"the test {NOUNS[records[0].task]}s"
-        knowledge += f"{', and' if knowledge else ''} reads the true labels of {tested}"
+        knows += f"{', and' if knows else ''} reads the true labels of {tested}"
     if fits := extent(len(record.train_seeds) for record in records if record.train_seeds):
         source = "comes from a training" if fits == "1" else f"is the mean of {fits} trainings"
-        knowledge += f"; a score {source} that the attack never saw"
+        knows += f"; a score {source} that the attack never saw"
     is_stated = "new_nodes" in records[0].threat_model
     limits = ["by adding nodes"] if any(r.injected for r in records) and not is_stated else []
     if counts := [record.targets for record in records if record.targets]:
         limits.append(f"{extent(counts)} targets")
     limits.append(threat_caption(records))
     threat = ", ".join(filter(None, [_WHEN.get(panel.threat or "", "no attack"), *limits]))
-    return f"{threat}; the attacker {knowledge.strip()}" if knowledge else threat
+    return f"{threat}; the attacker {knows.strip()}" if knowledge and knows else threat
 
 
 def threat_caption(records: Sequence[Record]) -> str:

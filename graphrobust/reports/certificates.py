@@ -6,6 +6,7 @@ from operator import attrgetter
 
 from graphrobust.reports import captions
 from graphrobust.reports.chart import (
+    ASIDE,
     DOTTED,
     GREY,
     NO_LINE,
@@ -14,7 +15,6 @@ from graphrobust.reports.chart import (
     Plot,
     Series,
     floor_lines,
-    floor_position,
 )
 from graphrobust.reports.rich_text import Text, joined
 from graphrobust.reports.score_charts import Palette, charts_of
@@ -125,7 +125,7 @@ def certificate_charts(layout: Layout) -> Iterator[Chart]:
             for model in certified.models:
                 sample = partial(certified.sample, dataset, model)
                 points = [palette.point(r, str(r), sample(r)) for r in radii]
-                floor = palette.point(floor_position(radii[-1] or 1), NO_EDGES, sample(NO_EDGES))
+                floor = palette.point(ASIDE, NO_EDGES, sample(NO_EDGES))
                 series.append(palette.series(model, [point for point in points if point.n]))
                 series.append(palette.series(model, [floor], NO_EDGES, NO_LINE))
             mlps = (certified.sample(dataset, model, "MLP") for model in certified.models)

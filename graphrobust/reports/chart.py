@@ -15,10 +15,11 @@ MARKERS = "os^DvP*X<>ph"
 BLACK, GREY = "#000000", "#777777"
 SOLID, DASHED, DOTTED, BAR, NO_LINE = "-", "--", ":", "bar", ""
 PLOT_WIDTH = 4  # inches for each panel of a command's own plot
+ASIDE = math.inf  # the x of a point that stands beside the axis, as a score without edges does
 
-_MOST_PLOTS = 9  # in one figure, which must fit a page
+_LEAST_PLOT_WIDTH = 1.75
+_MOST_ROWS = 3  # of panels in one figure, which must fit a page with its caption
 _LEAST_REACH = 8  # points beyond the means, for which an axis always makes room
-_FLOOR_GAP = 0.2  # of the axis, between the largest budget and the scores without edges
 
 
 class Look(NamedTuple):
@@ -121,18 +122,20 @@ class Plot:
         return [point for series in self.series for point in series.points if point.y is not None]
 
     @cached_property
+    def aside(self) -> list[Point]:
+        return [point for point in self.points if point.x == ASIDE]
+
+    @cached_property
     def x_axis(self) -> Axis:
         """Ticks stand at the points themselves, unless those are too close."""
-        lines = [series for series in self.series if series.look.line] or self.series
-        named = dict(sorted((p.x, p.at) for series in lines for p in series.points))
-        apart = {p.x: p.at for series in self.series for p in series.points if p.x not in named}
+        every = (point for series in self.series for point in series.points)
+        named = dict(sorted((point.x, point.at) for point in every if point.x != ASIDE))
         low, high = min(named, default=0), max(named, default=0)
         span = high - low or 1
         if any(right - left < span / 8 for left, right in pairwise(named)) and _are_numbers(named):
             named = dict(_round_ticks(low, high, named))
-        ticks = [*named.items(), *((x, at.replace(" ", "\n")) for x, at in apart.items())]
-        room = 0.5 if any(series.look.line == BAR for series in lines) else 0.05 * span
-        return Axis(low - room, max([high, *apart]) + room, ticks)
+        room = 0.5 if any(series.look.line == BAR for series in self.series) else 0.05 * span
+        return Axis(low - room, high + room, list(named.items()))
 
     @cached_property
     def y_axis(self) -> Axis:
@@ -178,16 +181,17 @@ class Chart:
         return [*looks.items(), *self.keys]
 
 
-def in_pages(plots: Sequence[Plot]) -> list[list[Plot]]:
-    """The panels of each figure. A single one needs no title of its own."""
-    if len(plots) == 1:
-        return [[replace(plots[0], title="")]]
-    return [list(plots[k : k + _MOST_PLOTS]) for k in range(0, len(plots), _MOST_PLOTS)]
+def in_pages(plots: Sequence[Plot], width: float) -> list[list[Plot]]:
+    """The panels of each figure, in even shares. A single one needs no title of its own."""
+    if len(plots) <= 1:
+        return [[replace(plot, title="")] for plot in plots]
+    pages = math.ceil(len(plots) / (_MOST_ROWS * plots_across(width)))
+    most = math.ceil(len(plots) / pages)
+    return [list(plots[k : k + most]) for k in range(0, len(plots), most)]
 
 
-def floor_position(largest: float) -> float:
-    """Where the scores without edges stand, to the right of the largest budget."""
-    return largest * (1 + _FLOOR_GAP)
+def plots_across(width: float) -> int:
+    return max(int(width / _LEAST_PLOT_WIDTH), 1)
 
 
 def floor_lines(mlp: float | None, edgeless: float | None, role: str = "floor") -> list[Baseline]:

@@ -5,10 +5,11 @@ from functools import partial
 from operator import attrgetter
 
 from graphrobust.analysis.statistics import Estimate
+from graphrobust.models import MODELS
 from graphrobust.reports.captions import about_means
 from graphrobust.reports.rich_text import Text, extent
 from graphrobust.reports.selection import Layout
-from graphrobust.reports.table import Heading, ReportTable, Rows, Sample, Statistic, usual_n
+from graphrobust.reports.table import Block, Heading, ReportTable, Rows, Sample, Statistic, usual_n
 from graphrobust.runner.results import Results
 from graphrobust.runner.spec.sweeps import value_text
 from graphrobust.runner.spec_gates import Check
@@ -21,6 +22,10 @@ _SPREADS = {"ci": " ± 95% interval", "sd": " ± standard deviation", "none": ""
 _ABOUT_SETTINGS = (
     "A user's own defaults are included. Several values mean that the datasets or validation "
     "differed; results.jsonl has each cell's own."
+)
+_ABOUT_CODE = (
+    " The built-in models run on sparse operators and compiled loops of their own, and the others "
+    "as they were written. So times compare models only within each part."
 )
 _OF_A_FIT = ("procedure", "graph_input", "harden", "trained_against")
 
@@ -142,19 +147,23 @@ def gate_table(checks: Sequence[Check]) -> ReportTable:
 
 
 def cost_table(layout: Layout) -> ReportTable:
+    """Built-in models and users' own stand apart: their times tell of the code, not the model."""
     done = layout.shown.done
     with_memory = any(record.peak_memory is not None for record in done)
     figure = partial(Statistic.of, spread=layout.spread)
-    rows: Rows = []
+    built_in: Rows = []
+    users: Rows = []
     for names, own in grouped(done, attrgetter("dataset_name", "model_name")).items():
+        is_built_in = own[0].model in MODELS.builtin
         fits = _once_per("checkpoint", own)
         fitted = [record for record in fits if record.epochs_run != 0]  # not given weights
         timed = _once_per("checkpoint", (r for r in own if r.inference_seconds is not None))
         counts = [r.parameters for r in own if r.parameters is not None]
         per_epoch = (r.train_seconds / r.epochs_run for r in fitted if r.epochs_run)
+        paths = dict.fromkeys(record.train_path or "–" for record in fits)
         row: list[Statistic | str] = [
             *map(layout.names, names),
-            " or ".join(dict.fromkeys(record.train_path or "–" for record in fits)),
+            "built-in" if is_built_in else " or ".join(paths),
             extent(counts) or "–",
             figure(estimate_of(record.train_seconds for record in fitted), scale=1, digits=2),
             figure(estimate_of(per_epoch), scale=1000),
@@ -163,7 +172,7 @@ def cost_table(layout: Layout) -> ReportTable:
         if with_memory:
             peak = estimate_of(record.peak_memory for record in fits)
             row.append(figure(peak, scale=1e-6, digits=0))
-        rows.append([*row, str(len(fits))])
+        (built_in if is_built_in else users).append([*row, str(len(fits))])
     header = ["Dataset", "Model", "Path", "Parameters"]
     header += [Heading.of("", "Training", unit) for unit in ("seconds", "ms per epoch")]
     header += [Heading.of("", "Inference", "ms")]
@@ -171,15 +180,21 @@ def cost_table(layout: Layout) -> ReportTable:
     note = (
         "Training is one fit with the chosen settings, validation included. Inference is one pass "
         "from the clean graph to all its nodes' scores, the model's own preprocessing included. "
-        f"Mean{_SPREADS[layout.spread]} over n fits, on {devices}. "
-        "On the fast path sparse features stay sparse."
+        "Imports and compiling are not timed. "
+        f"Mean{_SPREADS[layout.spread]} over n fits, on {devices}."
     )
+    note += " On the fast path sparse features stay sparse." * bool(users)
     if with_memory:
         header.append("Peak MB")
         note += " Memory is that of a whole process, torch included."
-    return ReportTable(
-        "Size, training time and inference time", note, [*header, "n"], rows, 3, "cost"
-    )
+    header.append("n")
+    blocks = []
+    if built_in and users:
+        note += _ABOUT_CODE
+        kinds = {"Built-in model": built_in, "Own model": users}
+        blocks = [Block([header[0], name, *header[2:]], len(own)) for name, own in kinds.items()]
+    title = "Size, training time and inference time"
+    return ReportTable(title, note, header, [*built_in, *users], 3, "cost", blocks=blocks)
 
 
 def attack_table(layout: Layout) -> ReportTable:
@@ -210,7 +225,7 @@ def attack_table(layout: Layout) -> ReportTable:
             [*labels, seconds, *(Statistic.of(each, layout.spread, 1, 0) for each in counts), n]
         )
     header = ["Dataset", "Attack", "Seconds", *counted.values(), "n"]
-    note = f"Mean{_SPREADS[layout.spread]} over n seeds."
+    note = f"Mean{_SPREADS[layout.spread]} over n seeds. Imports and compiling are not timed."
     note += " An audit's calls are those of all its attacks, at all its budgets." * bool(audits)
     return ReportTable("Attack time and flips", note, header, rows, 2, "attack-cost")
 

@@ -6,22 +6,35 @@ time. Lengths are in points, from the top left corner.
 """
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from html import escape
 from itertools import pairwise
-from textwrap import wrap
 from typing import NamedTuple
 
-from graphrobust.reports.chart import BAR, DASHED, DOTTED, Chart, Look, Plot, Point, Series
-from graphrobust.reports.rich_text import printable, runs_of
+from graphrobust.reports.chart import (
+    ASIDE,
+    BAR,
+    DASHED,
+    DOTTED,
+    Chart,
+    Look,
+    Plot,
+    Point,
+    Series,
+    plots_across,
+)
+from graphrobust.reports.rich_text import Piece, Text, TextRun, printable, runs_of
 from graphrobust.reports.table import FLAG
 
 INCH = 72
 FONT_SIZE = 7.5
 _LINE = 9.5  # from one line of text to the next
 _MARGIN = 6
-_LEAST_PANEL = 1.75 * INCH
+_LANE = 7  # the width that a marker needs for itself
+_MOST_ASIDE = 0.4  # of a panel's axes, for the markers that stand beside them
+_MOST_TALL = 4.8 * INCH  # of all rows' axes together
 _KEY = 18  # the length of a line in the legend
 _MOST_TICK_LINES = 4
 _INK, _GRID = "#1c2128", "#e6e6e6"
@@ -101,16 +114,17 @@ def drawn(chart: Chart, *, legend: bool = True) -> Drawing:
         drawing.write(["No results"], drawing.width / 2, INCH / 2)
         drawing.height = INCH + _LINE
         return drawing
-    most = chart.columns or max(int(drawing.width / _LEAST_PANEL), 1)
+    most = chart.columns or plots_across(chart.width)
     rows = math.ceil(len(chart.plots) / most)
     columns = math.ceil(len(chart.plots) / rows)
     across = drawing.width / columns
+    tall = max(min(0.62 * across, 2.1 * INCH, _MOST_TALL / rows), 1.15 * INCH)
     for first in range(0, len(chart.plots), columns):
         plots = chart.plots[first : first + columns]
         panels = [
-            _PlotArea(plot, k * across, across, not k or plot.y_label != plots[k - 1].y_label)
+            _PlotArea(plot, k * across, across, tall, not k or plot.y_label != plots[k - 1].y_label)
             if plot.has_axes
-            else _Sketch(plot, k * across, across)
+            else _Sketch(plot, k * across, across, tall)
             for k, plot in enumerate(plots)
         ]
         top = drawing.height + _MARGIN + _LINE * max(len(panel.title) for panel in panels)
@@ -126,22 +140,45 @@ def key(look: Look) -> Drawing:
 
 
 class _PlotArea:
-    """A plot within the strip of a drawing that begins at `start` and is `across` wide."""
+    """A plot within the strip of a drawing that begins at `start` and is `across` wide.
 
-    def __init__(self, plot: Plot, start: float, across: float, has_y_label: bool) -> None:
-        self._plot, self._start, self._end = plot, start, start + across
-        self._tall = min(max(0.62 * across, 1.15 * INCH), 2.1 * INCH)
-        self._y_label = _wrapped(plot.y_label, self._tall + _MARGIN) if has_y_label else []
+    Its axes are `tall`, and the points that stand aside have a strip of their own to the right.
+    """
+
+    def __init__(
+        self, plot: Plot, start: float, across: float, tall: float, has_y_label: bool
+    ) -> None:
+        self._plot, self._start, self._end, self._tall = plot, start, start + across, tall
+        self._y_label = _wrapped(plot.y_label, tall + _MARGIN) if has_y_label else []
         ticks = max([_width("100"), *(_width(text) for _, text in plot.y_axis.ticks)])
         self._left = start + _LINE * len(self._y_label) + ticks + 8
-        self._right = self._end - 2 * _MARGIN
+        self._right = self._edge = self._end - (1 if plot.aside else 2) * _MARGIN
         self._top = 0.0
-        self.title = _wrapped(plot.title, across - _MARGIN)
+        self.title = _wrapped(plot.title, across - 2 * _MARGIN)
+        self._lanes: Iterator[float] = iter(())
+        self._lane = _LANE * 1.0
+        if plot.aside:
+            self._set_aside(plot.aside)
+
+    def _set_aside(self, points: Sequence[Point]) -> None:
+        """Each gets a lane. If that is too wide, those far apart share one, and then all shrink."""
+        room = _MOST_ASIDE * (self._edge - self._left)
+        lanes = list(range(len(points)))
+        if len(points) * _LANE > room:
+            ends: list[float] = []  # how far down each lane is taken
+            for y, k in sorted((self._y(point.y or 0), k) for k, point in enumerate(points)):
+                lanes[k] = next((n for n, end in enumerate(ends) if end + _LANE <= y), len(ends))
+                ends[lanes[k] : lanes[k] + 1] = [y]
+        count = max(lanes) + 1
+        self._lane = min(room / count, _LANE)
+        self._right -= max(count * self._lane, *map(_width, points[0].at.split())) + 3
+        first = self._x(ASIDE) - (count - 1) * self._lane / 2
+        self._lanes = (first + lane * self._lane for lane in lanes)
 
     def draw(self, drawing: Drawing, top: float) -> float:
         """With the upper edge of its axes at `top`. Gives the lower edge of its text."""
         plot, self._top = self._plot, top
-        left, right, bottom = self._left, self._right, top + self._tall
+        left, right, bottom = self._left, self._edge, top + self._tall
         for at, text in plot.y_axis.ticks:
             drawing.shapes.append(Shape([(left, self._y(at)), (right, self._y(at))], _GRID))
             drawing.write([text], left - 3, self._y(at) - 0.64 * FONT_SIZE, "end")
@@ -155,7 +192,7 @@ class _PlotArea:
         for number, line in enumerate(self._y_label):
             x = self._start + FONT_SIZE + number * _LINE
             drawing.labels.append(Label(line, x, top + self._tall / 2, angle=90))
-        x_label = _wrapped(plot.x_label, self._end - self._start - _MARGIN)
+        x_label = _wrapped(plot.x_label, self._end - self._start - 2 * _MARGIN)
         for lines, y in ((self.title, top - 3 - _LINE * len(self.title)), (x_label, below + 1)):
             drawing.write(lines, self._within((left + right) / 2, lines), y)
         return below + _LINE * len(x_label) + 4
@@ -163,8 +200,10 @@ class _PlotArea:
     def _draw_x_ticks(self, drawing: Drawing, bottom: float) -> int:
         """A text that would touch another moves down, or is left out. Gives the lines used."""
         ends = [-math.inf] * _MOST_TICK_LINES  # how far each line is taken
-        for at, text in self._plot.x_axis.ticks:
-            drawing.shapes.append(Shape([(self._x(at), self._top), (self._x(at), bottom)], _GRID))
+        aside = [(ASIDE, point.at.replace(" ", "\n")) for point in self._plot.aside[:1]]
+        for at, text in (*self._plot.x_axis.ticks, *aside):
+            x = self._right + 3 if at == ASIDE else self._x(at)
+            drawing.shapes.append(Shape([(x, self._top), (x, bottom)], _GRID))
             lines = _wrapped(text, (self._right - self._left) / 2)[:_MOST_TICK_LINES]
             x, half = self._within(self._x(at), lines), max(map(_width, lines), default=0) / 2
             for first in range(_MOST_TICK_LINES - len(lines) + 1):
@@ -176,11 +215,15 @@ class _PlotArea:
 
     def _draw_stretch(self, drawing: Drawing, series: Series, stretch: Sequence[Point]) -> None:
         look, shapes = series.look, drawing.shapes
-        corners = [(self._x(point.x), self._y(point.y or 0)) for point in stretch]
+        is_aside = stretch[0].x == ASIDE
+        xs = [next(self._lanes) if is_aside else self._x(point.x) for point in stretch]
+        corners = [(x, self._y(point.y or 0)) for x, point in zip(xs, stretch, strict=True)]
         if any(point.spread for point in stretch):
-            lower = [(self._x(point.x), self._y(point.band[0])) for point in stretch]
-            upper = [(self._x(point.x), self._y(point.band[1])) for point in reversed(stretch)]
-            band = _cut([*lower, *upper], self._top, self._top + self._tall)
+            lower, upper = (
+                [(x, self._y(point.band[end])) for x, point in zip(xs, stretch, strict=True)]
+                for end in (0, 1)
+            )
+            band = _cut([*lower, *upper[::-1]], self._top, self._top + self._tall)
             if len(stretch) > 1:
                 shapes.append(Shape(band, look.colour, 0, fill=look.colour, opacity=0.1))
             else:
@@ -199,11 +242,13 @@ class _PlotArea:
         for number, (point, (x, y)) in enumerate(zip(stretch, corners, strict=True)):
             if look.marker and not number % series.every:
                 tip = f"{series.name} at {point.at}" + f": {point.y:.3g}" * self._plot.has_axes
-                shapes.append(_marker(look, x, y, tip))
+                shapes.append(_marker(look, x, y, tip, self._lane / _LANE if is_aside else 1))
             if point.flags:
                 drawing.labels.append(Label(FLAG, x + 2, y - 3, "start", look.colour))
 
     def _x(self, value: float) -> float:
+        if value == ASIDE:
+            return (self._right + 3 + self._edge) / 2
         low, high, _ = self._plot.x_axis
         return self._left + (value - low) / (high - low) * (self._right - self._left)
 
@@ -213,15 +258,15 @@ class _PlotArea:
 
     def _within(self, x: float, lines: Sequence[str]) -> float:
         """The nearest centre at which the lines stay out of the next panel."""
-        half = max(map(_width, lines), default=0) / 2
+        half = max(map(_width, lines), default=0) / 2 + 1
         return max(min(x, self._end - half), self._start + half)
 
 
 class _Sketch(_PlotArea):
     """A plot without axes, as large as it fits."""
 
-    def __init__(self, plot: Plot, start: float, across: float) -> None:
-        super().__init__(plot, start, across, has_y_label=False)
+    def __init__(self, plot: Plot, start: float, across: float, tall: float) -> None:
+        super().__init__(plot, start, across, tall, has_y_label=False)
         ends = [
             (min(each), max(each))
             for each in zip(*((p.x, p.y or 0) for p in plot.points), strict=True)
@@ -277,14 +322,16 @@ def _line(corners: Sequence[Corner], look: Look) -> Shape:
     return Shape(corners, look.colour, look.width, _DASHES.get(look.line, ()), None, look.opacity)
 
 
-def _marker(look: Look, x: float, y: float, tip: str = "") -> Shape:
+def _marker(look: Look, x: float, y: float, tip: str = "", scale: float = 1) -> Shape:
     count, turn, radius, inner = _MARKERS[look.marker]
     radii = [radius, inner] * count if inner else [radius] * count
     angles = [math.radians(turn + 360 * k / len(radii)) for k in range(len(radii))]
     pairs = zip(radii, angles, strict=True)
-    corners = [(x + r * math.sin(angle), y - r * math.cos(angle)) for r, angle in pairs]
+    corners = [(x + scale * r * math.sin(at), y - scale * r * math.cos(at)) for r, at in pairs]
     fill = "#ffffff" if look.line == DASHED else look.colour
-    return Shape(corners, look.colour, fill=fill, opacity=look.opacity, tip=tip)
+    return Shape(
+        corners, look.colour, 0.8 * min(scale, 1), fill=fill, opacity=look.opacity, tip=tip
+    )
 
 
 def _cut(corners: Sequence[Corner], top: float, bottom: float) -> list[Corner]:
@@ -308,20 +355,43 @@ def _width(text: str) -> float:
             return 0.37
         return 0.64 if character.islower() or character.isdigit() else 0.76
 
-    return FONT_SIZE * sum(map(ems, text))
+    runs = runs_of(text)
+    signs = sum(run.text.count(sign) for run in runs if run.maths for sign in "=<>+−-≤≥×")
+    return FONT_SIZE * (sum(map(ems, text)) + 0.6 * signs)  # maths sets space around those
 
 
 def _wrapped(text: str, room: float) -> list[str]:
-    """Its lines. Maths stays in one piece."""
-    if any(run.maths for run in runs_of(text)):
-        return [text]
-    lines = []
-    for line in filter(None, map(printable, text.split("\n"))):
-        letters = max(int(len(line) * room / _width(line)), 8)
-        while max(map(_width, parts := wrap(line, letters)), default=0) > room and letters > 8:
-            letters -= 1
-        lines += parts
-    return lines
+    """Its lines, which break at spaces and hyphens, or else within a word, but never in maths."""
+    if text.isprintable() and _width(text) <= room:
+        return [text] if text.strip() else []
+    words: list[list[TextRun]] = [[]]
+    for run in runs_of(text):
+        for part in [run] if run.maths else map(TextRun, re.split(r"(?<=[ \n-])", run.text)):
+            words[-1].append(part)
+            if not part.maths and part.text.endswith((" ", "\n", "-")):
+                words.append([])
+    lines: list[list[TextRun]] = [[]]
+    for word in words:
+        letters = [
+            [each] for run in word for each in ([run] if run.maths else map(TextRun, run.text))
+        ]
+        for part in [word] if _width(_as_text(word)) <= room else letters:
+            if _as_text(lines[-1]) and _width(_as_text([*lines[-1], *part])) > room:
+                lines.append([])
+            lines[-1] += part
+        if word and word[-1].text.endswith("\n"):
+            lines.append([])
+    return [line for line in map(_as_text, lines) if line]
+
+
+def _as_text(runs: Sequence[TextRun]) -> str:
+    """Without the space at its end."""
+    kept = [run._replace(text=printable(run.text)) for run in runs]
+    while kept and not kept[-1].text.strip():
+        kept.pop()
+    if not any(run.maths for run in kept):
+        return "".join(run.text for run in kept).strip()
+    return Text(Piece((*kept[:-1], kept[-1]._replace(text=kept[-1].text.rstrip()))))
 
 
 def _svg_shape(shape: Shape) -> str:

@@ -192,6 +192,8 @@ def _markdown_table(table: ReportTable) -> str:
     def shown(cell: Statistic | str) -> str:
         if isinstance(cell, str):
             return _escaped(cell)
+        if cell.second:  # Markdown has no underline, and GitHub drops <u>
+            return f"<ins>{cell.mean}</ins>{cell.rest}"
         return f"**{cell.mean}**{cell.rest}" if cell.best else str(cell)
 
     rule = ["---" if column < table.labels else "--:" for column in range(len(table.header))]

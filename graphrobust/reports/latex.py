@@ -21,6 +21,7 @@ from graphrobust.reports.table import (
     BELOW,
     CHARACTERS_PER_INCH,
     FLAG,
+    UNEQUAL,
     ReportTable,
     Span,
     Statistic,
@@ -29,7 +30,7 @@ from graphrobust.reports.table import (
 from graphrobust.support.errors import InputError
 
 _NEEDS = "% Needs \\usepackage{booktabs} and \\usepackage{graphicx}.\n"
-_MARKS = {FLAG: r"\dagger", BELOW: r"\downarrow", ABOVE: r"\uparrow"}
+_MARKS = {FLAG: r"\dagger", BELOW: r"\downarrow", ABOVE: r"\uparrow", UNEQUAL: r"\ddagger"}
 # In TeX's default font encoding these would print as other characters, or not at all.
 _SPELT_OUT = {
     **{sign: f"\\ensuremath{{{name}}}" for sign, name in _MARKS.items()},
@@ -191,7 +192,7 @@ def _escaped(text: str) -> str:
 
 
 def _flags(table: ReportTable) -> str:
-    return f"{FLAG} may be too good." if table.note != table.about else ""
+    return f"{FLAG} {table.flag_means}." if table.note != table.about else ""
 
 
 def _pages(table: ReportTable) -> list[list[ReportTable]]:
@@ -272,11 +273,13 @@ def _cell(cell: Statistic | str, widths: _Widths) -> str:
     if isinstance(cell, str):
         return _escaped(cell)
     mean = _padding(cell.mean, widths.mean)
-    mean += rf"\mathbf{{{cell.mean}}}" if cell.best else cell.mean
+    style = r"\mathbf" if cell.best else r"\underline" if cell.second else ""
+    mean += f"{style}{{{cell.mean}}}" if style else cell.mean
     spread = cell.margin and cell.margin + _padding(cell.margin, widths.margin)
     margin = rf"{{\scriptstyle\,\pm {spread}}}" if spread else ""
     n = rf" {{\scriptsize($n = {cell.n}$)}}" if cell.n else ""
-    mark = rf"\rlap{{$^{{{_MARKS[cell.mark]}}}$}}" if cell.mark else ""
+    signs = "".join(_MARKS[sign] for sign in cell.mark)
+    mark = rf"\rlap{{$^{{{signs}}}$}}" if signs else ""
     return f"${mean}{margin}${n}{mark}"
 
 

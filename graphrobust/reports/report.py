@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from graphrobust.reports import (
+    attack_charts,
+    attack_comparison,
     certificates,
     detail_tables,
     score_charts,
@@ -18,10 +20,10 @@ from graphrobust.reports import (
     sweeps,
     turned_graphs,
 )
-from graphrobust.reports.best_model import Verdict, verdicts
+from graphrobust.reports.best_model import Verdict, threat_of, verdicts
 from graphrobust.reports.chart import Chart
 from graphrobust.reports.rich_text import worded
-from graphrobust.reports.selection import DisplayNames, Layout
+from graphrobust.reports.selection import DisplayNames, Layout, kind_compared
 from graphrobust.reports.sign_off import SignOff, sign_off
 from graphrobust.reports.table import ReportTable
 from graphrobust.runner.results import Results
@@ -38,8 +40,20 @@ Made = TypeVar("Made", ReportTable, Chart)
 
 OF_SCORES = ("scores", "adaptive", "sweep", "fewest-flips", "certificates")
 
+
+def _score_tables(layout: Layout) -> Iterable[ReportTable]:
+    of_attacks, of_models = attack_comparison.attack_tables, score_tables.score_tables
+    return of_attacks(layout) if layout.compares_attacks else of_models(layout)
+
+
+def _score_charts(layout: Layout, *, as_one: bool = False) -> Iterable[Chart]:
+    if layout.compares_attacks:
+        return attack_charts.attack_charts(layout)
+    return score_charts.score_charts(layout, as_one=as_one)
+
+
 TABLES: dict[str, Callable[..., Iterable[ReportTable]]] = {
-    "scores": score_tables.score_tables,
+    "scores": _score_tables,
     "adaptive": score_tables.aim_tables,
     "sweep": sweeps.sweep_tables,
     "fewest-flips": score_tables.fewest_tables,
@@ -51,7 +65,7 @@ TABLES: dict[str, Callable[..., Iterable[ReportTable]]] = {
     "settings": lambda layout: [detail_tables.settings_table(layout)],
 }
 CHARTS: dict[str, Callable[..., Iterable[Chart]]] = {
-    "scores": score_charts.score_charts,
+    "scores": _score_charts,
     "adaptive": score_charts.aim_charts,
     "sweep": sweeps.sweep_charts,
     "certificates": certificates.certificate_charts,
@@ -63,7 +77,11 @@ _NAMED_BY_KIND = {
     part: [kind for kind in makers if kind not in ("scores", "adaptive", "sweep")]
     for part, makers in (("tables", TABLES), ("figures", CHARTS))
 }
-_ON_REQUEST = "adaptive"  # the figures of scores already overlay the two kinds of attack
+# By what is compared. The figures of scores already overlay transferred and adaptive attacks.
+_ON_REQUEST = {
+    "model": {("fig", "adaptive")},
+    "attack": {("fig", "adaptive"), ("tab", "adaptive")},
+}
 
 
 @dataclass(frozen=True)
@@ -90,6 +108,7 @@ class Artefacts:
     def check(self) -> None:
         """Refuse a choice that names nothing. That needs the plan, and no result."""
         layout = self.layout
+        self._require_compared()
         for listed in (self.section.tables, self.section.figures):
             names = [each.name.lower() for each in listed]
             for each in listed:
@@ -126,6 +145,7 @@ class Artefacts:
         if not names:
             threats = {cell.threat for cell in manifest.cells if cell.threat}
             names = [*map(sweeps.sweep_name, manifest.sweeps), *_NAMED_BY_KIND[part]]
+            names += map(attack_comparison.name_under, threats)
             if part == "figures":
                 names += {cell.attack_name for cell in manifest.cells if cell.attack_name}
             else:
@@ -135,6 +155,29 @@ class Artefacts:
         names += ["settings"] if part == "tables" else []
         spellings = {name.lower(), re.sub(r"-\d+$", "", name.lower())}
         return any(_file_name(each).lower() in spellings for each in names)
+
+    def _require_compared(self) -> None:
+        """Refuse a row or a reference for which no table or figure within its reach has a use."""
+        section, listed = self.section, (*self.section.tables, *self.section.figures)
+        stored = [section.compare, *(each.compare or section.compare for each in listed)]
+        asked = [self.overrides["compare"]] if "compare" in self.overrides else []
+        scopes = [(dict(section), stored + asked), (dict(self.overrides), asked or stored)]
+        scopes += [(dict(each), [each.compare or section.compare, *asked]) for each in listed]
+        for given, compared in scopes:
+            kind, *others = set(map(kind_compared, compared))
+            if others:
+                continue
+            reference = [given["reference"]] if given.get("reference") else []
+            if kind == "attack" and self.names.sorted_out(kind, reference)[0]:
+                raise InputError(
+                    f"The reference '{reference[0]}' is a model, and attacks are compared. "
+                    f"Name one of: {', '.join(self.names.every(kind))}."
+                )
+            attacks = self.names.sorted_out(kind, [*reference, *(given.get("rows") or ())])[1]
+            if kind == "model" and attacks:
+                raise InputError(
+                    f"'{attacks[0]}' is an attack, and models are compared. Add --compare attacks."
+                )
 
     def _layout_for(self, own: LayoutSpec) -> Layout:
         given = (each.model_dump(exclude_none=True) for each in (self.section, own))
@@ -152,7 +195,7 @@ class Artefacts:
             if not shown or kind in shown or each.name.lower() in shown:
                 found += [(kind, made) for made in self._listed(each, kind, makers[kind], empty)]
         for kind, make in makers.items():
-            by_default = not listed and (prefix, kind) != ("fig", _ON_REQUEST)
+            by_default = not listed and (prefix, kind) not in _ON_REQUEST[self.layout.kind]
             if (kind in shown and kind not in kinds) if shown else by_default:
                 made = filter(_has_content, make(self.layout))
                 most = score_charts.MOST_FIGURES if prefix == "fig" else None
@@ -165,7 +208,7 @@ class Artefacts:
         """One that has nothing to show says so, or its last contents would stay in the paper."""
         layout = self._layout_for(asked)
         options = {"word": asked.sweep} if kind == "sweep" else {}
-        options |= {"as_one": True} if make is score_charts.score_charts else {}  # type: ignore[dict-item]
+        options |= {"as_one": True} if make is _score_charts else {}  # type: ignore[dict-item]
         found = list(filter(_has_content, make(layout, **options)))
         if not found:
             log.warning("The report has nothing to show in '%s'.", asked.name)
@@ -197,7 +240,13 @@ class Report:
 
     @cached_property
     def verdicts(self) -> list[Verdict]:
-        return verdicts(self.layout.shown, self.layout.names)
+        layout = self.layout
+        if layout.compares_attacks:
+            return attack_comparison.strongest_attacks(layout)
+        # A choice of columns picks threat models, but no attack leaves the worst case.
+        chosen = {threat_of(panel) for panel in layout.shown.panels}
+        found = verdicts(replace(layout, wanted=None).shown, layout.names)
+        return [verdict for verdict in found if threat_of(verdict.panels[0]) in chosen]
 
     @cached_property
     def sign_off(self) -> SignOff | None:
@@ -235,9 +284,11 @@ class Report:
 
     @property
     def omission(self) -> str:
-        """So that a lead among the chosen models is not taken for one among all."""
-        shown, every = len(self.layout.models), len(self.results.models)
-        return f"Only {shown} of the {every} models are compared here." if shown < every else ""
+        """So that a lead among the chosen rows is not taken for one among all."""
+        layout = self.layout
+        shown = len(layout.attacks if layout.compares_attacks else layout.models)
+        every = len(layout.names.every(layout.kind))
+        return f"Only {shown} of the {every} {layout.kind}s are compared here." * (shown < every)
 
     @property
     def tables(self) -> list[ReportTable]:

@@ -6,6 +6,7 @@ from operator import attrgetter
 
 from graphrobust.reports import captions, score_tables
 from graphrobust.reports.chart import (
+    ASIDE,
     BLACK,
     DASHED,
     DOTTED,
@@ -17,13 +18,12 @@ from graphrobust.reports.chart import (
     Plot,
     Point,
     Series,
-    floor_position,
     in_pages,
 )
 from graphrobust.reports.rich_text import Text, extent, joined
 from graphrobust.reports.score_tables import attacks_of, on_datasets, records_behind
 from graphrobust.reports.selection import CLEAN, NO_EDGES, Layout, ScoreColumn
-from graphrobust.reports.table import FLAG, Sample
+from graphrobust.reports.table import FLAG, TOO_GOOD, Sample
 from graphrobust.runner.results import Panel
 from graphrobust.verdicts.grid import Budget, grouped
 from graphrobust.verdicts.soundness import metric_of
@@ -124,29 +124,34 @@ class Palette:
 
 
 def charts_of(
-    layout: Layout, title: str, notes: Sequence[str], plots: Sequence[Plot], name: str
+    layout: Layout,
+    title: str,
+    notes: Sequence[str],
+    plots: Sequence[Plot],
+    name: str,
+    flag_means: str = TOO_GOOD,
 ) -> list[Chart]:
     """Of scores: with n, the flagged points and the kinds of line explained."""
     charts = []
     plots = [replace(p, series=[each for each in p.series if each.stretches]) for p in plots]
-    for own in in_pages([plot for plot in plots if plot.series]):
+    for own in in_pages([plot for plot in plots if plot.series], layout.width):
         n = extent(point.n for plot in own for point in plot.points)
         means = f"{_BANDS[layout.spread]} over the seeds, n = {n}." if n != "1" else "n = 1."
         every = [series for plot in own for series in plot.series]
-        note = captions.paragraph(means, *notes, _about_flags(every))
+        note = captions.paragraph(means, *notes, _about_flags(every, flag_means))
         keys = [("transferred", Look(BLACK, "", DASHED)), ("adaptive", Look(BLACK))]
         is_overlaid = any(series.look.line == DASHED for series in every)
         charts.append(Chart(title, note, own, name, keys if is_overlaid else []))
     return charts
 
 
-def _about_flags(every: Sequence[Series]) -> str:
+def _about_flags(every: Sequence[Series], meaning: str) -> str:
     causes: dict[str, dict[str, None]] = {}
     for series in every:
         for code in (code for point in series.points for code in point.flags):
             causes.setdefault(series.name, {})[code] = None
     named = [Text(name, f": {', '.join(codes)}") for name, codes in causes.items()]
-    return Text(f"{FLAG} may be too good. ", joined("; ", named), ".") if named else ""
+    return Text(f"{FLAG} {meaning}. ", joined("; ", named), ".") if named else ""
 
 
 def _amount(column: ScoreColumn) -> float | None:
@@ -196,7 +201,6 @@ def _curves(layout: Layout, columns: Sequence[ScoreColumn]) -> list[_Curve]:
 
 def _plot(layout: Layout, title: str, panel: Panel, curves: Sequence[_Curve]) -> Plot:
     results, palette = layout.results, Palette(layout, has_floor=not panel.edits_features)
-    largest = max(size.amount or 0 for curve in curves for size in curve.budgets)
     series = []
     for model in layout.models:
         clean = palette.point(0, "0", ScoreColumn(panel, CLEAN).sample(results, model))
@@ -215,12 +219,15 @@ def _plot(layout: Layout, title: str, panel: Panel, curves: Sequence[_Curve]) ->
             and model != palette.mlp
         ):
             edgeless = ScoreColumn(panel, NO_EDGES).sample(results, model)
-            floor = palette.point(floor_position(largest), NO_EDGES, edgeless)
+            floor = palette.point(ASIDE, NO_EDGES, edgeless)
             lines.append(palette.series(model, [floor], NO_EDGES, NO_LINE))
         series += lines
-    is_ratio = not curves[0].budgets[0].is_per_target
-    x_label = "Flips, as a share of the edges" if is_ratio else "Flips for each target"
+    x_label = budget_axis(curves[0].budgets[0])
     return Plot(title, x_label, metric_label(layout, [ScoreColumn(panel, CLEAN)]), series)
+
+
+def budget_axis(size: Budget) -> str:
+    return "Flips for each target" if size.is_per_target else "Flips, as a share of the edges"
 
 
 def metric_label(layout: Layout, columns: Sequence[ScoreColumn]) -> str:

@@ -99,13 +99,17 @@ def ranked_table(
 
     models = [model for model in layout.models if layout.choices.rows or is_in(model)]
     n = usual_n(column.samples[model] for column in marked for model in models)
-    cells = [column.cells(models, layout.reference, layout.spread, n) for column in marked]
+    cells = [
+        column.cells(models, layout.reference, layout.spread, n, layout.bold) for column in marked
+    ]
     rows: Rows = [[layout.names(model), *own] for model, *own in zip(models, *cells, strict=True)]
     about = captions.paragraph(
         captions.about_means(n, layout.spread),
         *notes,
         *captions.about_models(records_behind(layout.results, sources, models), layout.names),
-        *captions.about_marks(rows, layout),
+        *captions.about_marks(
+            rows, layout.bold, layout.reference and layout.names(layout.reference)
+        ),
     )
     return ReportTable(
         title, about, ["Model", *(column.heading for column in marked)], rows, name=name
@@ -178,15 +182,10 @@ class Side:
         return any(0 < size.ratio < RAUC_BUDGET for size in self.budgets)
 
     def sample(self, model: str, most: Budget) -> Sample:
-        """A seed that lacks one of the attacks has no score: that one may have been the worst."""
         within = [
             (panel, size) for panel in self.panels for size in panel.budgets if size.within(most)
         ]
-        samples = [self._sample(panel, size, model) for panel, size in within]
-        seeds = set.intersection(*(set(sample.by_seed) for sample in samples))
-        lowest = {seed: min(sample.by_seed[seed] for sample in samples) for seed in sorted(seeds)}
-        flags = dict.fromkeys(code for sample in samples for code in sample.flags)
-        return Sample(lowest, tuple(flags))
+        return Sample.lowest([self._sample(panel, size, model) for panel, size in within])
 
     def area(self, model: str, floors: dict[int, float]) -> Sample:
         last = next(size for size in self.budgets if size.ratio >= RAUC_BUDGET)

@@ -7,13 +7,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 from graphrobust.reports.rich_text import Text, joined, worded
-from graphrobust.reports.table import WIDTH, Sample
+from graphrobust.reports.table import TIES, WIDTH, Sample
 from graphrobust.runner.results import Panel, Results
 from graphrobust.runner.spec.report import LayoutSpec, Wording
 from graphrobust.runner.spec.sweeps import Point, Sweep, value_text
 from graphrobust.runner.store import Manifest
 from graphrobust.support.errors import InputError, unknown_name
-from graphrobust.verdicts.grid import Budget, Place
+from graphrobust.verdicts.grid import Budget, Place, grouped
 from graphrobust.verdicts.soundness import metric_of
 
 CLEAN, NO_EDGES = "clean", "no edges"
@@ -84,6 +84,14 @@ class DisplayNames:
                 raise unknown_name(kind, word, self.every(kind))
             found += meant
         return list(dict.fromkeys(found)) or self.every(kind)
+
+    def sorted_out(self, kind: str, words: Iterable[str]) -> tuple[list[str], list[str]]:
+        """The words for models, and those for attacks. One for both or neither is of `kind`."""
+        other = "model" if kind == "attack" else "attack"
+        found = grouped(
+            words, lambda w: other if self.meant(other, w) and not self.meant(kind, w) else kind
+        )
+        return found.get("model", []), found.get("attack", [])
 
     @cached_property
     def _bases(self) -> dict[str, dict[str, str]]:
@@ -184,6 +192,7 @@ class Layout:
     """The choices for a table or a figure, checked against the results that it is to show.
 
     `results` are whole, and in the chosen metric. Floors and warnings come from all of them.
+    The `rows` of its `choices` are models alone, and its `reference` is a model.
     """
 
     results: Results
@@ -193,22 +202,51 @@ class Layout:
     datasets: list[str]
     wanted: list[Wanted] | None
     reference: str | None
+    attacks: list[str]
+    reference_attack: str | None
 
     @staticmethod
     def of(
         results: Results, choices: LayoutSpec | None = None, names: DisplayNames | None = None
     ) -> "Layout":
+        """A section's `rows` and `reference` serve tables of both kinds, and each takes its own."""
         choices = choices or LayoutSpec()
         names = names or DisplayNames(results.manifest, {})
+        kind = kind_compared(choices.compare)
+        models, attacks = names.sorted_out(kind, choices.rows or ())
+        columns = choices.columns or []
+        if kind == "attack":
+            if not names.every("attack"):
+                raise InputError("There is no attack to compare. Add some to the spec.")
+            above, columns = names.sorted_out(kind, columns)
+            models = above or models
+        else:
+            attacks = []
+        model, attack = names.sorted_out(kind, filter(None, [choices.reference]))
         return Layout(
             results.in_metric(choices.metric or results.metric),
             names,
-            choices,
-            names.chosen("model", choices.rows),
+            choices.model_copy(update={"rows": models or None}),
+            names.chosen("model", models),
             names.chosen("dataset", choices.datasets),
-            choices.columns and [_wanted(word, results, names) for word in choices.columns],
-            choices.reference and _reference(choices.reference, names),
+            [_wanted(word, results, names) for word in columns] or None,
+            _reference("model", model[0], names) if model else None,
+            names.chosen("attack", attacks),
+            _reference("attack", attack[0], names) if attack else None,
         )
+
+    @property
+    def kind(self) -> str:
+        """What the rows of its scores are: "model" or "attack"."""
+        return kind_compared(self.choices.compare)
+
+    @property
+    def compares_attacks(self) -> bool:
+        return self.kind == "attack"
+
+    @property
+    def bold(self) -> str:
+        return self.choices.bold or TIES
 
     @property
     def metric(self) -> str:
@@ -229,9 +267,9 @@ class Layout:
 
     def columns(self, panels: list[Panel]) -> list[ScoreColumn]:
         """Those of these panels that were chosen, dataset by dataset."""
-        found = []
+        found, attacks = [], {None, *self.attacks}
         for dataset in self.datasets:
-            own = [panel for panel in panels if panel.dataset == dataset]
+            own = [p for p in panels if p.dataset == dataset and p.attack in attacks]
             found += _chosen(_columns_of(own, self.metric), self.wanted)
         return found
 
@@ -243,7 +281,8 @@ class Layout:
     def shown(self) -> Results:
         """The cells of the chosen rows and columns, with the clean ones, in the chosen order."""
         choices = self.choices
-        if not (choices.rows or choices.datasets or choices.columns):
+        has_all_attacks = self.attacks == self.names.every("attack")
+        if has_all_attacks and not (choices.rows or choices.datasets or self.wanted):
             return self.results
         places = []
         for dataset in self.datasets:
@@ -252,6 +291,10 @@ class Layout:
             places += [column.place(model) for column in own for model in self.models]
         records = [record for place in places for record in self.results.group(*place).records]
         return replace(self.results, records=records)
+
+
+def kind_compared(compare: str | None) -> str:
+    return "attack" if compare == "attacks" else "model"
 
 
 def _split_budget(word: str) -> tuple[str | None, str] | None:
@@ -301,8 +344,8 @@ def _distinct(columns: Sequence[ScoreColumn]) -> list[ScoreColumn]:
     return list(first.values())
 
 
-def _reference(word: str, names: DisplayNames) -> str:
-    first, *others = names.chosen("model", [word])
+def _reference(kind: str, word: str, names: DisplayNames) -> str:
+    first, *others = names.chosen(kind, [word])
     if others:
         raise InputError(
             f"The reference '{word}' could be any of: {', '.join([first, *others])}. Name one."

@@ -98,4 +98,4 @@ def _energy(name: str, look: Look, shares: Sequence[float]) -> Series:
 def _charts(layout: Layout, title: str, plots: Sequence[Plot], name: str) -> Iterator[Chart]:
     note = captions.paragraph(*captions.about_attacks(layout.shown.panels, layout.names))
     title = joined(": ", [title, plots[0].title]) if len(plots) == 1 else title
-    return (Chart(title, note, own, name) for own in in_pages(plots))
+    return (Chart(title, note, own, name) for own in in_pages(plots, layout.width))

@@ -4,10 +4,12 @@ import csv
 import io
 import json
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 from graphrobust.analysis.statistics import PairedTest
 from graphrobust.data.export import guarded
+from graphrobust.reports.attack_comparison import comparisons
 from graphrobust.reports.chart import Chart
 from graphrobust.reports.report import Report
 from graphrobust.reports.selection import Layout
@@ -22,13 +24,16 @@ _FIRST_COLUMNS = (*_PLACE_COLUMNS, "status", "accuracy", "clean_accuracy", "warn
 
 
 def of_cells(report: Report) -> str:
-    """A row for each cell, whatever was chosen. With a reference, it has its model's test."""
+    """A row for each cell, whatever was chosen. With a reference, it has its test against that."""
     layout = report.layout
-    tests, rows = dict(_tests(layout)) if layout.reference else {}, []
+    reference, find = layout.reference, _tests
+    if layout.compares_attacks:
+        reference, find = layout.reference_attack, _tests_of_attacks
+    tests, rows = dict(find(layout)) if reference else {}, []
     for record in layout.results.records:
         rows.append(_flat(record))
-        if layout.reference:
-            rows[-1] |= {"reference": layout.reference, **_of_test(tests.get(Place.of(record)))}
+        if reference:
+            rows[-1] |= {"reference": reference, **_of_test(tests.get(Place.of(record)))}
     return _written(rows, _FIRST_COLUMNS)
 
 
@@ -79,6 +84,13 @@ def _tests(layout: Layout) -> Iterator[tuple[Place, PairedTest]]:
             yield groups[model].place, test
 
 
+def _tests_of_attacks(layout: Layout) -> Iterator[tuple[Place, PairedTest]]:
+    for each in chain.from_iterable(comparisons(layout)):
+        for size in each.budgets:
+            for attack, test in against(layout.reference_attack, each.samples(size)).items():
+                yield each.panels[attack].place(size, each.model), test
+
+
 def _of_test(test: PairedTest | None) -> Json:
     return {
         "p_value": test and test.p,
@@ -93,7 +105,7 @@ def _of_cell(cell: Statistic | str) -> Json:
         return {"text": cell}
     value = cell.value
     spreads = {"sd": value.spread("sd"), "ci95": value.margin}
-    marks = {"bold": cell.best, "warnings": " ".join(cell.flags)}
+    marks = {"bold": cell.best, "underlined": cell.second, "warnings": " ".join(cell.flags)}
     return {"mean": value.mean, **spreads, "n": value.n, **marks, **_of_test(cell.test)}
 
 

@@ -4,7 +4,7 @@ import statistics
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, islice
 from typing import NamedTuple, cast
 
 from graphrobust.analysis.statistics import LEAST_SEEDS, Estimate, PairedTest, paired_tests
@@ -12,8 +12,11 @@ from graphrobust.reports.rich_text import Text, joined
 from graphrobust.runner.results import Group
 from graphrobust.verdicts.grid import estimate_of
 
+TIES = "ties"  # the rule for bold that goes by tests
 FLAG = "†"
 BELOW, ABOVE = "↓", "↑"
+UNEQUAL = "‡"
+TOO_GOOD, TOO_WEAK = "may be too good", "may understate the attack"  # what a flag means
 WIDTH = 5.5  # inches: the text of a one-column conference paper
 CHARACTERS_PER_INCH = 16.5  # in 9-point type, with the spreads set smaller
 _GAP = 2
@@ -24,7 +27,8 @@ class Statistic(NamedTuple):
     """A number as it is shown, and the `value` behind it on the same scale.
 
     `n` is given where it differs from the table's. `flags` are the codes of its soundness
-    warnings, and `test` compares it with the reference model.
+    warnings, and `test` compares it with the reference. It is `unequal` if one of its marks
+    favours an attack that knows more than its rival.
     """
 
     value: Estimate
@@ -34,6 +38,8 @@ class Statistic(NamedTuple):
     best: bool = False
     flags: tuple[str, ...] = ()
     test: PairedTest | None = None
+    second: bool = False
+    unequal: bool = False
 
     @staticmethod
     def of(
@@ -55,9 +61,10 @@ class Statistic(NamedTuple):
     def mark(self) -> str:
         if self.flags:
             return FLAG
+        arrow = ""
         if self.test and self.test.significant:
-            return ABOVE if self.test.difference > 0 else BELOW
-        return ""
+            arrow = ABOVE if self.test.difference > 0 else BELOW
+        return arrow + UNEQUAL * self.unequal
 
     @property
     def extras(self) -> str:
@@ -81,8 +88,9 @@ class Heading(Text):
     levels: tuple[str, ...]
 
     @staticmethod
-    def of(dataset: str, attack: str, budget: str) -> "Heading":
-        heading = Heading(joined(", ", [dataset, joined(" ", [attack, budget])]))
+    def of(dataset: str, attack: str, budget: str, alone: str = "") -> "Heading":
+        """`alone` stands for the lower two levels where they would read badly in one line."""
+        heading = Heading(joined(", ", [dataset, alone or joined(" ", [attack, budget])]))
         heading.levels = (dataset, attack, budget)
         return heading
 
@@ -99,11 +107,19 @@ class Span(NamedTuple):
     columns: int
 
 
+class Block(NamedTuple):
+    """So many `rows` of a table, which are printed apart and under a `header` of their own."""
+
+    header: Sequence[str]
+    rows: int
+
+
 @dataclass(frozen=True)
 class ReportTable:
     """Rows under a header. The first `labels` columns hold text, and the others statistics.
 
-    `name` is that of its files, and `width` that of its page in inches.
+    `name` is that of its files, and `width` that of its page in inches. It has `blocks` if some
+    rows must not be read against the others.
     """
 
     title: str
@@ -114,6 +130,8 @@ class ReportTable:
     name: str = ""
     label: str = ""
     width: float = WIDTH
+    flag_means: str = TOO_GOOD
+    blocks: Sequence[Block] = ()
 
     @property
     def note(self) -> str:
@@ -127,7 +145,7 @@ class ReportTable:
         if not flagged:
             return self.about
         causes = [Text(cause, " (", _some(where), ")") for cause, where in flagged.items()]
-        meaning = f" {FLAG} may be too good, and is neither ranked nor tested. "
+        meaning = f" {FLAG} {self.flag_means}, and is neither ranked nor tested. "
         return Text(self.about, meaning, joined("; ", causes), ".")
 
     @property
@@ -165,12 +183,20 @@ class Sample(NamedTuple):
         flags = dict.fromkeys(each["code"] for each in group.doubts)
         return Sample(group.by_seed(metric), tuple(flags), absent)
 
+    @staticmethod
+    def lowest(samples: Sequence["Sample"]) -> "Sample":
+        """A seed that lacks one of them has no score: that one may have been the lowest."""
+        seeds = set.intersection(*(set(sample.by_seed) for sample in samples))
+        lowest = {seed: min(sample.by_seed[seed] for sample in samples) for seed in sorted(seeds)}
+        flags = dict.fromkeys(code for sample in samples for code in sample.flags)
+        return Sample(lowest, tuple(flags))
+
     @property
     def estimate(self) -> Estimate | None:
         return estimate_of(self.by_seed.values())
 
 
-Samples = Mapping[str, Sample]  # by model
+Samples = Mapping[str, Sample]  # by model, or by attack
 
 
 def usual_n(samples: Iterable[Sample]) -> int:
@@ -179,37 +205,44 @@ def usual_n(samples: Iterable[Sample]) -> int:
 
 
 def against(reference: str | None, samples: Samples) -> dict[str, PairedTest]:
-    """Each other model's test against the reference. A flagged figure is never tested."""
+    """Each other row's test against the reference. A flagged figure is never tested."""
     sound = {model: sample.by_seed for model, sample in samples.items() if not sample.flags}
     if reference is None or reference not in sound:
         return {}
     return paired_tests(sound.pop(reference), sound)
 
 
-def leaders(samples: Samples) -> set[str]:
-    """The best model, and those that a paired test cannot tell from it.
+def ranking(samples: Samples, *, lowest_wins: bool = False) -> list[str]:
+    """The rows that can be ranked, from the best.
 
-    Only sound figures that have all the column's seeds are ranked, so that no lead comes from an
-    easier split. With too few seeds for a test there is no telling, and no leader.
+    Those are the sound figures that have all the column's seeds, so that no lead comes from an
+    easier split.
     """
     seeds = max((set(sample.by_seed) for sample in samples.values()), key=len, default=set())
-    measured = [sample for sample in samples.values() if sample.by_seed]
-    ranked = {
-        model: sample.by_seed
-        for model, sample in samples.items()
-        if not sample.flags and seeds <= sample.by_seed.keys()
+    means = {
+        name: statistics.fmean(sample.by_seed.values())
+        for name, sample in samples.items()
+        if seeds and not sample.flags and seeds <= sample.by_seed.keys()
     }
-    if len(seeds) < LEAST_SEEDS or len(measured) < 2 or not ranked:
-        return set()
-    best = max(ranked, key=lambda model: statistics.fmean(ranked[model].values()))
-    tests = paired_tests(ranked.pop(best), ranked)
-    return {best, *(model for model, test in tests.items() if not test.significant)}
+    return sorted(means, key=means.__getitem__, reverse=not lowest_wins)
+
+
+def unranked_below(name: str, samples: Samples) -> list[str]:
+    """The attacks that cannot be ranked, and yet left a lower score on the seeds that both have."""
+    own, ranked = samples[name].by_seed, ranking(samples)
+    return [
+        other
+        for other, sample in samples.items()
+        if other not in ranked
+        and sum(score - own.get(seed, score) for seed, score in sample.by_seed.items()) < -1e-12
+    ]
 
 
 class Marked(NamedTuple):
     """A column of scores, which marks its best and those that differ from the reference's.
 
-    Its `samples` are the rows', and the reference's even if that has no row.
+    Its `samples` are the rows', and the reference's even if that has no row. Of attacks the
+    `lowest_wins`.
     """
 
     heading: str
@@ -217,22 +250,47 @@ class Marked(NamedTuple):
     ranked: bool = True
     scale: float = 100
     digits: int = 1
+    lowest_wins: bool = False
 
     def cells(
-        self, models: Sequence[str], reference: str | None, spread: str, n: int
+        self, rows: Sequence[str], reference: str | None, spread: str, n: int, bold: str = TIES
     ) -> list[Statistic | str]:
         tests = against(reference, self.samples)
-        bold = leaders({model: self.samples[model] for model in models}) if self.ranked else ()
+        places = self._places({name: self.samples[name] for name in rows}, bold)
         cells: list[Statistic | str] = []
-        for model in models:
-            sample = self.samples[model]
+        for name in rows:
+            sample, place = self.samples[name], places.get(name)
             figure = Statistic.of(sample.estimate, spread, self.scale, self.digits, n)
             if isinstance(figure, Statistic):
-                marks = {"best": model in bold, "flags": sample.flags, "test": tests.get(model)}
-                cells.append(figure._replace(**marks))  # type: ignore[arg-type]
+                figure = figure._replace(flags=sample.flags, test=tests.get(name))
+                cells.append(figure._replace(best=place == 1, second=place == 2))
             else:
                 cells.append(sample.absent)
         return cells
+
+    def _places(self, samples: Samples, bold: str) -> dict[str, int]:
+        """From 1, for the rows that have one.
+
+        A flag says that a model may be worse than it looks, but an attack stronger. So an attack
+        has no place if a flagged one is ahead of it, or if it has only flagged ones to beat.
+        """
+        order = ranking(samples, lowest_wins=self.lowest_wins)
+        rivals = order if self.lowest_wins else [s for s in samples.values() if s.by_seed]
+        if not (self.ranked and order) or len(rivals) < 2:
+            return {}
+        if bold == TIES:
+            best, *others = (samples[name].by_seed for name in order)
+            tests = paired_tests(best, dict(zip(order[1:], others, strict=True)))
+            level = [order[0], *(name for name, test in tests.items() if not test.significant)]
+            places = dict.fromkeys(level if len(best) >= LEAST_SEEDS else (), 1)
+        else:  # figures that are printed alike share their place
+            means = {name: statistics.fmean(samples[name].by_seed.values()) for name in order}
+            shown = {name: round(self.scale * mean, self.digits) for name, mean in means.items()}
+            steps = list(dict.fromkeys(shown.values()))
+            places = {name: steps.index(mean) + 1 for name, mean in shown.items()}
+        if self.lowest_wins:
+            return {name: k for name, k in places.items() if not unranked_below(name, samples)}
+        return places
 
 
 def parts(table: ReportTable, characters: float | None = None) -> list[ReportTable]:
@@ -240,6 +298,13 @@ def parts(table: ReportTable, characters: float | None = None) -> list[ReportTab
 
     It is cut between datasets if that is enough, else between attacks, else anywhere.
     """
+    if table.blocks:
+        rows = iter(table.rows)
+        apart = (
+            replace(table, header=header, rows=list(islice(rows, count)), blocks=())
+            for header, count in table.blocks
+        )
+        return [part for each in apart for part in parts(each, characters)]
     columns = range(table.labels, len(table.header))
     ruler = _Ruler(table)
     room = (characters or table.width * CHARACTERS_PER_INCH) - ruler.labels

@@ -534,16 +534,38 @@ SPREAD = Param(
 )
 SHOWN_METRIC = METRIC(None, help="The metric to show. Gates keep their own.", unset="the spec's")
 LAYOUT = (
-    _names("rows", "The models to show, in this order.", unit="MODEL", unset="all"),
+    Param(
+        "compare",
+        Literal["models", "attacks"],
+        None,
+        "What the rows and the curves of the scores are.",
+        unset="models",
+    ),
+    _names("rows", "The models, or the compared attacks, to show in this order.", unset="all"),
     _names(
         "columns",
-        "In this order: attacks, alone or with a budget as in 'dice 0.4', clean and 'no edges'.",
+        "In this order: attacks, alone or with a budget as in 'dice 0.4', clean and 'no edges'. "
+        "Where attacks are compared, models too.",
         unset="all",
     ),
     _names("datasets", "The datasets to show, in this order.", unset="all"),
     SHOWN_METRIC,
     SPREAD,
-    Param("reference", Name, None, "The model to test against each other one.", unit="MODEL"),
+    Param(
+        "bold",
+        Literal["ties", "best"],
+        None,
+        "With ties, all that no test tells from the best are bold. With best, only the best is, "
+        "and the second is underlined.",
+        unset="ties",
+    ),
+    Param(
+        "reference",
+        Name,
+        None,
+        "The model, or the compared attack, to test the others against.",
+        unit="NAME",
+    ),
     Param(
         "label",
         Annotated[str, Within(max_length=80, pattern=r"^[A-Za-z0-9][A-Za-z0-9_:.-]*$")],

@@ -28,6 +28,15 @@ _INFORMING = (
     "transfer-skipped",
     "graphs-spared",
 )
+# These tell of the model, or of how attacks did beside each other. Each attack ran as it was meant.
+NOT_ABOUT_THE_ATTACK = (
+    "training-note",
+    "no-better-than-mlp",
+    "not-above-floor",
+    "random-beats-adaptive",
+    "transfer-beats-adaptive",
+    "accuracy-rises",
+)
 # These keep one aimed attack from the model.
 OBSTACLES = ("no-gradient", "gradients-vanish", "wrong-gradients", "other-training")
 # An audit's figure is the lowest of all its attacks, and it says whether any reached the model.

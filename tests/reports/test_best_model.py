@@ -5,7 +5,7 @@ from scipy.stats import binomtest
 
 from graphrobust.analysis.statistics import paired_p
 from graphrobust.reports.best_model import verdicts
-from tests.reports.support import attacked, columns, joined, tables_of
+from tests.reports.support import attacked, columns, joined, report_of, tables_of
 from tests.runner.support import invented
 
 
@@ -18,7 +18,7 @@ def test_a_lead_counts_only_if_it_survives_pairing_and_correction():
     shaky = [
         score + lead for score, lead in zip(splits, [0.01, 0.03, 0.005, 0.03, 0.02], strict=True)
     ]
-    assert verdicts(invented({"a": splits, "b": shaky}))[0].clear
+    assert verdicts(invented({"a": splits, "b": shaky}, clean_accuracy=1))[0].clear
     (among_many,) = verdicts(invented({"a": splits, "b": shaky, "c": splits, "d": splits}))
     assert among_many.best == "b" and "within noise" in among_many.sentence
     (partial,) = verdicts(
@@ -52,7 +52,7 @@ def test_a_figure_that_a_transfer_beats_is_flagged_and_neither_bold_nor_leading(
     masked, plain = (row[table.header.index("adaptive 0.1")] for row in table.rows)
     assert (str(masked), masked.best, plain.best) == ("79.0 ± 0.0 †", False, True)
     assert "masked: transfer-beats-adaptive (adaptive 0.1)" in table.note
-    assert (verdicts(results)[1].best, verdicts(results)[1].flagged) == ("plain", ["masked"])
+    assert [(each.best, each.flagged) for each in verdicts(results)] == [("plain", ["masked"])]
 
 
 def test_an_adaptive_column_is_headed_by_a_ratio_at_which_an_adaptive_attack_ran():
@@ -113,3 +113,26 @@ def test_an_audit_is_no_worst_case_in_another_metric():
 def test_nobody_leads_in_a_tie():
     (verdict,) = verdicts(invented({"a": [0.5, 0.7, 0.6], "b": [0.7, 0.5, 0.6]}))
     assert "tie at 60.0%" in verdict.sentence and "lead" not in verdict.sentence
+
+
+def test_a_rebound_under_more_flips_never_counts_for_a_model():
+    curves = {0.4: (0.5, 0.6), 0.8: (0.7, 0.6), 1.2: (0.95, 0.6)}
+    parts = [invented({"bounces": [a], "steady": [b]}, ratio=r) for r, (a, b) in curves.items()]
+    for choice in ({}, {"columns": "dice 1.2"}):
+        (verdict,) = report_of(joined(*parts), **choice).verdicts
+        assert (verdict.best, verdict.rivals[0].lead.mean) == ("steady", pytest.approx(0.1))
+        assert "raise the score of bounces again" in verdict.sentence
+    above_clean = invented({"bounces": [0.95]}, clean_accuracy=0.5)
+    (verdict,) = verdicts(joined(above_clean, invented({"steady": [0.6]})))
+    assert verdict.best == "steady"
+
+
+def test_a_verdict_rests_on_the_audit_and_on_any_stronger_attack_within_its_budget():
+    about = {"attack_name": "audit", "method": "audit", "aim": "adaptive", "ratio": 0.1}
+    audit = invented({"a": [0.5], "b": [0.6], "c": [0.7]}, **about)
+    heavy = invented({"a": [0.85], "b": [0.3], "c": [0.3]}, ratio=1.2)
+    own = invented({"a": [0.8], "b": [0.8], "c": [0.4]}, attack_name="own", ratio=0.1)
+    poisoning = invented({"a": [0.8], "b": [0.1], "c": [0.1]}, attack_name="p", threat="poisoning")
+    evaded, poisoned = verdicts(joined(audit, heavy, own, poisoning))
+    assert (evaded.best, evaded.score.mean, poisoned.best) == ("b", 0.6, "a")
+    assert evaded.setting == "d, audit at 0.1; own at 0.1"

@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 import pytest
 
 from graphrobust.reports import drawing, figure_files
-from graphrobust.reports.chart import Chart, Look, Plot, Point, Series
+from graphrobust.reports.chart import ASIDE, Chart, Look, Plot, Point, Series
 from graphrobust.reports.html import page
 from graphrobust.reports.spreadsheets import of_charts
 from tests.reports.support import attacked, grid, joined, report_of
@@ -88,7 +88,7 @@ def test_no_text_is_printed_over_another_or_past_the_edge(width):
     points = [Point(k, word, 60 + k) for k, word in enumerate(words)]
     names = ["GPRGNN-MMM", "a name that is long enough to need a second line in a column", "b"]
     series = [Series(name, Look.numbered(k), points) for k, name in enumerate(names)]
-    series.append(Series("b", Look("#000000", "o", ""), [Point(6, "no edges", 50)]))
+    series.append(Series("b", Look("#000000", "o", ""), [Point(ASIDE, "no edges", 50)]))
     y_label = "Recall at precision 0.9 of fraudulent accounts (%)"
     plot = Plot("A dataset with a long name, metattack 0.25", "Kernel", y_label, series)
     figure = figure_files._figure(drawing.drawn(Chart("", "", [plot] * 3, "", width=width)))
