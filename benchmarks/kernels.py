@@ -21,7 +21,6 @@ from benchmarks.measure import duration, print_row
 from graphrobust import Graph, TrainedModel
 from graphrobust.attacks.gradient import pair_gradient
 from graphrobust.attacks.gradient.pair_gradient import PairGradient
-from graphrobust.attacks.meta import propagated_features
 from graphrobust.compute import dense, sparse, sparse_kernels
 from graphrobust.compute.sparse import Pattern, SparseMatrix
 from graphrobust.models import MODELS, polynomial
@@ -128,18 +127,6 @@ def gathered_products(pattern: Pattern, left: torch.Tensor, right: torch.Tensor)
     return sparse.row_products(left, pattern.rows, right, pattern.indices)
 
 
-def sorted_pairs(pairs: Any, weights: torch.Tensor, nodes: int) -> SparseMatrix:
-    ends = torch.as_tensor(pairs, dtype=torch.int32)
-    pattern, order = Pattern.from_entries(ends.flatten(), ends.flip(1).flatten(), (nodes, nodes))
-    return SparseMatrix(pattern, weights.index_select(0, order // 2), symmetric=True)
-
-
-def sorted_transpose(indptr: Any, indices: Any, width: int) -> list[Any]:
-    pattern = Pattern(torch.from_numpy(indptr), torch.from_numpy(indices), width)
-    turned, order = Pattern.from_entries(pattern.indices, pattern.rows, (width, pattern.height))
-    return [each.numpy() for each in (turned.indptr, turned.indices, order)]
-
-
 def series_by_torch(operator: SparseMatrix, *rest: Any, series: Any = polynomial._series) -> Any:
     return series(SimpleNamespace(arrays=None, multiply=operator.multiply), *rest)
 
@@ -148,7 +135,6 @@ SEARCH, FROM_PAIRS = (PairGradient, "search"), (SparseMatrix, "from_pairs")
 METATTACK = "A step of Metattack", step("metattack", None, SEARCH, ratio=0.002)
 PGD = "A step of PGD on GCN", step("pgd", "gcn", SEARCH, ratio=0.2, params={"steps": 15})
 PRBCD = "A step of PRBCD on GAT", step("prbcd", "gat", FROM_PAIRS, ratio=0.1, params={"steps": 5})
-CHAINS = propagated_features.ChainedRows
 PATHS = {
     "distances": CompiledPath(
         "Distances along edges",
@@ -179,17 +165,6 @@ PATHS = {
         epoch("evennet"),
         {(polynomial, "_series"): series_by_torch},
     ),
-    "chains": CompiledPath(
-        "Chains of sparse products",
-        (CHAINS, "kernel"),
-        *METATTACK,
-        {
-            (CHAINS, "kernel"): propagated_features.FactoredRows.kernel,
-            (propagated_features, "ChainedRows"): (
-                lambda reach, x, _: propagated_features.FactoredRows(reach, x)
-            ),
-        },
-    ),
     "ceilings": CompiledPath(
         "Ceilings on a gradient's rows",
         (pair_gradient.MixedRows, "bound"),
@@ -200,15 +175,6 @@ PATHS = {
                 (torch.from_numpy(table).clamp_min(0) * torch.from_numpy(inverse)).amax(1).numpy()
             ),
         },
-    ),
-    "matrix": CompiledPath(
-        "A sparse matrix from pairs", FROM_PAIRS, *PGD, {FROM_PAIRS: sorted_pairs}
-    ),
-    "transpose": CompiledPath(
-        "A sparse transpose",
-        (sparse_kernels, "turned"),
-        *PRBCD,
-        {(sparse_kernels, "turned"): sorted_transpose},
     ),
     "dense": CompiledPath(
         "Thin dense products",

@@ -3,6 +3,7 @@
 MKL, which `@` calls, takes up to five times as long on thin operands on AMD's CPUs.
 """
 
+from functools import reduce
 from typing import Any
 
 import torch
@@ -20,6 +21,8 @@ _MOST_READ = 2**19
 _MOST_SUMMED = 2**17
 _ROWS_AT_ONCE = 256
 _ROUNDING = 2e-6  # of the matrix's norm: about what a float32 product loses
+_TINY = 1e-30
+_PROBES = 8  # random vectors, which show what thin factors leave out
 _FIRST_TRY = 32  # columns of thin factors
 
 
@@ -47,6 +50,12 @@ def product(left: Tensor, right: Tensor, columns: slice = slice(None)) -> Tensor
     out = left.new_empty(len(left), len(chosen))
     dense_kernels.product(*map(compiled.array, (left, right, out)), False, chosen.start)
     return out
+
+
+def outer(left: Tensor, right: Tensor) -> Tensor:
+    """left · rightᵀ, outside autograd."""
+    is_fast = _suits_loops(left, right) and torch.backends.mkldnn.is_available()
+    return _by_onednn(left, right) if is_fast else left @ right.T
 
 
 def transposed_product(left: Tensor, right: Tensor, threads: int = 1) -> Tensor:
@@ -83,20 +92,26 @@ def symmetric_times(matrix: Tensor, thin: Tensor) -> Tensor:
     return _SymmetricProduct.apply(matrix, thin)
 
 
-def thin_factors(matrix: Tensor, widest: int) -> tuple[Tensor, Tensor] | None:
-    """The matrix as left · rightᵀ, but for rounding. None if that needs over `widest` columns."""
-    allowed = _ROUNDING * matrix.norm()
+def thin_factors(*factors: Tensor, widest: int) -> tuple[Tensor, Tensor] | None:
+    """The product of the factors as left · rightᵀ, but for rounding, without forming it.
+
+    The columns are its principal axes, the greatest first, and those of `right` have length 1.
+    None if that needs over `widest` of them.
+    """
     generator = torch.Generator().manual_seed(0)
     width = _FIRST_TRY
-    while width <= widest and allowed.isfinite():
-        sketch = torch.randn(matrix.shape[1], width, generator=generator).to(matrix)
-        basis = torch.linalg.qr(matrix @ sketch).Q
-        inside = basis.T @ matrix
-        if torch.addmm(matrix, basis, inside, alpha=-1).norm() <= allowed:
-            # The principal axes make the search's bounds tight.
-            axes, sizes, _ = torch.linalg.svd(inside.double(), full_matrices=False)
-            axes = axes[:, : max(1, int((sizes > allowed / width).sum()))].to(matrix)
-            return basis @ axes, inside.T @ axes
+    while width <= widest:
+        sketch = torch.randn(factors[-1].shape[1], width + _PROBES, generator=generator)
+        sketch = reduce(
+            lambda so_far, factor: factor @ so_far, factors[::-1], sketch.to(factors[0])
+        )
+        basis, probes = torch.linalg.qr(sketch[:, :width]).Q, sketch[:, width:]
+        if (probes - basis @ (basis.T @ probes)).norm() <= _ROUNDING * probes.norm():
+            inside = reduce(torch.matmul, factors, basis.T).double()
+            squares, axes = torch.linalg.eigh(inside @ inside.T)
+            count = max(int((squares.cumsum(0) > _ROUNDING**2 * squares.sum()).sum()), 1)
+            axes, sizes = axes[:, -count:].flip(1), squares[-count:].flip(0).sqrt().clamp_min(_TINY)
+            return basis @ (axes * sizes).to(basis), (inside.T @ (axes / sizes)).to(basis)
         width *= 2
     return None
 

@@ -26,6 +26,7 @@ _DIGEST = "__sources_digest__"  # kept in a module, so that it describes the cod
 
 def jit(signature: str | None = None, **options: Any) -> Callable[[Callable[..., Any]], Any]:
     """`njit` with a cache, or without one where Numba finds no folder that it can write to."""
+    options["no_cfunc_wrapper"] = True
     settings = {key: sorted(v) if isinstance(v, set) else v for key, v in options.items()}
 
     def decorate(function: Callable[..., Any]) -> Any:
@@ -46,19 +47,17 @@ def jit(signature: str | None = None, **options: Any) -> Callable[[Callable[...,
     return decorate
 
 
+def jit_part(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """For a function that only compiled code calls, and which so needs no wrapper for Python."""
+    return jit(no_cpython_wrapper=True, **options)
+
+
 jit_loop = jit(nogil=True, error_model="numpy")
 # For functions that allocate nothing. Counting references to their arguments' many arrays would
 # take longer than their work.
 jit_inner = jit(nogil=True, error_model="numpy", fastmath={"contract"}, _nrt=False)
-# For the small parts of those. Only compiled code can call them, so they need no wrapper.
-jit_inline = jit(
-    error_model="numpy",
-    fastmath={"contract"},
-    _nrt=False,
-    forceinline=True,
-    no_cpython_wrapper=True,
-    no_cfunc_wrapper=True,
-)
+# For the small parts of those.
+jit_inline = jit_part(error_model="numpy", fastmath={"contract"}, _nrt=False, forceinline=True)
 
 
 def _sources_digest(names: dict[str, Any]) -> str:

@@ -60,11 +60,9 @@ class Pattern:
 
     @cached_property
     def transposed(self) -> tuple["Pattern", Tensor]:
-        if not self.indices.is_cpu or self.width < compiled.LEAST_NODES:
+        if not self.indices.is_cpu:
             return Pattern.from_entries(self.indices, self.rows, (self.width, self.height))
-        from graphrobust.compute import sparse_kernels
-
-        turned = sparse_kernels.turned(self.indptr.numpy(), self.indices.numpy(), self.width)
+        turned = _turned(self.indptr.numpy(), self.indices.numpy(), self.width)
         indptr, rows, order = map(torch.from_numpy, turned)
         return Pattern(indptr, rows, self.height), order
 
@@ -106,13 +104,12 @@ class SparseMatrix:
     @staticmethod
     def from_pairs(pairs: np.ndarray, weights: Tensor, nodes: int) -> "SparseMatrix":
         """The symmetric matrix of k × 2 distinct pairs, differentiable in their weights."""
-        from graphrobust.compute import sparse_kernels
-
         index_type = np.int32 if max(2 * len(pairs), nodes) < 2**31 else np.int64
-        bounds = np.zeros(nodes + 1, index_type)
-        arrays = sparse_kernels.both_ways(np.ascontiguousarray(pairs, np.int64), bounds)
+        ends = pairs.astype(index_type).ravel()
+        bounds, owners, places = _turned(np.arange(0, len(ends) + 1, 2), ends, nodes)
         indptr, indices, pair_of_entry = (
-            torch.as_tensor(each, device=weights.device) for each in (bounds, *arrays)
+            torch.as_tensor(each, device=weights.device)
+            for each in (bounds, ends[places ^ 1], owners)
         )
         values = weights.index_select(0, pair_of_entry)
         return SparseMatrix(Pattern(indptr, indices, nodes), values, symmetric=True)
@@ -200,6 +197,17 @@ class SparseMatrix:
         scale = degree_power(self.row_sums(), power)
         factors = self.pattern.at_rows(scale) * self.pattern.at_columns(scale)
         return SparseMatrix(self.pattern, self.values * factors, self.symmetric)
+
+
+def _turned(indptr: np.ndarray, indices: np.ndarray, width: int) -> list[np.ndarray]:
+    """The transpose's `indptr` and `indices`, and where each of its entries was."""
+    places = np.arange(len(indices), dtype=indices.dtype)
+    arrays = places, indices, indptr.astype(indices.dtype, copy=False)
+    turned = sparse.csr_array(arrays, (len(indptr) - 1, width)).tocsc()
+    return [
+        each.astype(indices.dtype, copy=False)
+        for each in (turned.indptr, turned.indices, turned.data)
+    ]
 
 
 def degree_power(degrees: Tensor, power: float) -> Tensor:

@@ -109,37 +109,3 @@ def entry_distances(
                 summed += difference * difference
             distances[entry] = summed
     return distances
-
-
-@jit(nogil=True)
-def both_ways(pairs: np.ndarray, indptr: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Fills in `indptr` from zeros, and gives each entry's column and its pair's position."""
-    for at in range(len(pairs)):
-        indptr[pairs[at, 0] + 1] += 1
-        indptr[pairs[at, 1] + 1] += 1
-    for node in range(1, len(indptr)):
-        indptr[node] += indptr[node - 1]
-    free = indptr.copy()
-    indices, places = np.empty((2, 2 * len(pairs)), indptr.dtype)
-    for at in range(len(pairs)):
-        for side in range(2):
-            node = pairs[at, side]
-            indices[free[node]], places[free[node]] = pairs[at, 1 - side], at
-            free[node] += 1
-    return indices, places
-
-
-@jit(nogil=True)
-def turned(indptr: np.ndarray, indices: np.ndarray, width: int) -> tuple[np.ndarray, ...]:
-    """The transpose's `indptr` and `indices`, and where each of its entries was."""
-    bounds = np.zeros(width + 1, indices.dtype)
-    for column in indices:
-        bounds[column + 1] += 1
-    for column in range(width):
-        bounds[column + 1] += bounds[column]
-    free, rows, places = bounds.copy(), np.empty_like(indices), np.empty_like(indices)
-    for row in range(len(indptr) - 1):
-        for entry in range(indptr[row], indptr[row + 1]):
-            at = free[indices[entry]]
-            rows[at], places[at], free[indices[entry]] = row, entry, at + 1
-    return bounds, rows, places

@@ -1,5 +1,7 @@
 """The forms that large or crowded problems take give what the plain ones give."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -9,11 +11,12 @@ from hypothesis import strategies as st
 import graphrobust
 from graphrobust.attacks.gradient import projected_ascent
 from graphrobust.attacks.gradient.objective import Objective
+from graphrobust.attacks.gradient.pair_gradient import best_flips
 from graphrobust.attacks.gradient.relaxation import SoftFlips, projection_shift
-from graphrobust.attacks.meta import propagated_features, surrogate_gradient
+from graphrobust.attacks.meta import inner_training, propagated_features, surrogate_gradient
 from graphrobust.attacks.methods.metattack import initial_weights
-from graphrobust.compute import compiled
 from graphrobust.compute.dense import thin_factors
+from graphrobust.graphs.edges import pair_keys, toggle
 from tests.attacks.support import all_pairs, assert_near, task_for
 from tests.helpers import CPU, random_graph
 
@@ -59,44 +62,51 @@ def test_a_guess_does_not_change_the_projection(values, budget, guess):
 @pytest.mark.parametrize(("rank", "found"), [(5, 5), (40, 40), (100, None)])
 def test_thin_factors_give_the_matrix_or_are_refused(rank, found):
     torch.manual_seed(0)
-    matrix = torch.randn(200, rank) @ torch.randn(rank, 250)
-    factors = thin_factors(matrix, widest=66)
+    left, right = torch.randn(200, rank), torch.randn(rank, 250)
+    factors = thin_factors(left, right, widest=66)
     assert (factors and factors[0].shape[1]) == found
     if factors:
-        assert_near((factors[0] @ factors[1].T).numpy(), matrix)
+        assert_near((factors[0] @ factors[1].T).numpy(), left @ right)
 
 
-@pytest.mark.skipif(not compiled.suits(torch.zeros(1), compiled.LEAST_NODES), reason="needs AVX2")
-def test_the_compiled_chains_give_the_same_meta_gradient_on_any_number_of_threads(monkeypatch):
-    graph = random_graph(nodes=330, density=0.01, classes=3, features=120, zeros=0.97)
-    one_hot, train = np.eye(3)[graph.y], np.random.default_rng(0).permutation(330)[:101]
+def meta_gradient(graph, kernel_form):
+    one_hot, train = np.eye(graph.num_classes)[graph.y], graph.split["train"]
+    weights = np.full(graph.num_nodes, 1 / graph.num_nodes)
+    meta = surrogate_gradient.MetaGradient(graph.x, one_hot, train, weights, 20, CPU)
+    meta.kernel_form = kernel_form
+    return partial(meta, first=(start := initial_weights(task_for(graph), 0))[0], second=start[1])
 
-    def scores(threads):
-        meta = surrogate_gradient.MetaGradient(
-            graph.x, one_hot, train, np.full(330, 1 / 330), 20, CPU
-        )
-        found = meta(graph.adjacency, *initial_weights(task_for(graph), 0), threads)
-        return found.at(all_pairs(330))
 
-    plain = scores(1)
-    monkeypatch.setattr(compiled, "LEAST_NODES", 0)
-    monkeypatch.setattr(propagated_features.FactoredRows, "kernel", None)
-    monkeypatch.setattr(propagated_features.FormedRows, "kernel", None)
-    assert_near(scores(1), plain)
-    assert np.array_equal(scores(2), scores(1))
+@pytest.mark.parametrize(("kernel_form", "zeros"), [(True, 0.97), (True, 0), (False, 0.97)])
+def test_the_meta_gradient_depends_on_no_earlier_graph_and_not_on_threads(
+    monkeypatch, kernel_form, zeros
+):
+    monkeypatch.setattr(propagated_features, "_NODES_AT_ONCE", 100)
+    monkeypatch.setattr(propagated_features, "_CHAIN_COST", 10**9)
+    graph = random_graph(nodes=330, density=0.01, classes=3, features=120, zeros=zeros)
+    used, pairs, adjacency = meta_gradient(graph, kernel_form), all_pairs(330), graph.adjacency
+    for flips in np.random.default_rng(0).choice(pairs, (3, 2)):
+        used(adjacency)
+        adjacency = toggle(adjacency, flips)
+    afresh = meta_gradient(graph, kernel_form)(adjacency)
+    assert np.array_equal(used(adjacency, threads=2).at(pairs), afresh.at(pairs))
 
 
 @pytest.mark.parametrize("kernel_form", [True, False])
-def test_the_meta_gradient_is_the_same_in_each_form(monkeypatch, kernel_form):
+def test_the_meta_gradient_and_its_best_flips_are_the_same_in_each_form(monkeypatch, kernel_form):
     graph = random_graph(nodes=330, density=0.01, classes=2, features=120, zeros=0.97)
-    one_hot, train = np.eye(2)[graph.y], graph.split["train"]
-    meta = surrogate_gradient.MetaGradient(graph.x, one_hot, train, np.full(330, 1 / 330), 20, CPU)
-    meta.kernel_form = kernel_form
+    monkeypatch.setattr(inner_training, "_BAND_ENTRIES", 0)
     found = []
-    for most, sparse_cost in [(10**9, 10**9), (10**9, 0), (0, 0)]:
+    for most, sparse_cost, chain_cost in [(1e9, 1e9, 0), (1e9, 0, 0), (1e9, 0, 1e9), (0, 0, 0)]:
         monkeypatch.setattr(surrogate_gradient, "MOST_TABLE_ENTRIES", most)
         monkeypatch.setattr(propagated_features, "_SPARSE_COST", sparse_cost)
-        found.append(meta(graph.adjacency, *initial_weights(task_for(graph), 0)))
-    assert [len(each.mixed) for each in found] == [2, 2, 0]
-    for each in found[1:]:
-        assert_near(each.at(all_pairs(330)), found[0].at(all_pairs(330)))
+        monkeypatch.setattr(propagated_features, "_CHAIN_COST", chain_cost)
+        found.append(meta_gradient(graph, kernel_form)(graph.adjacency))
+    assert [len(each.mixed) for each in found] == [2, 2, 2, 1]
+    pairs = all_pairs(330)
+    expected = meta_gradient(graph, True)(graph.adjacency).at(pairs)
+    best = pairs[np.argsort(-expected * np.where(graph.has(pairs), -1, 1))[:10]]
+    for each in found:
+        assert_near(each.at(pairs), expected)
+        chosen = best_flips(each, graph.adjacency, np.empty(0, np.int64), 10)
+        assert set(chosen) == set(pair_keys(best, 330))

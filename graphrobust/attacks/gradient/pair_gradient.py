@@ -6,7 +6,6 @@ of F rules out most pairs unseen, so the search is exact, and far cheaper than n
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -54,6 +53,23 @@ class MixedRows:
         for_rows = torch.as_tensor(self.mix @ highest.cpu().numpy(), device=highest.device)
         return for_rows, _greatest_shares(self.table, highest)
 
+    def at(self, pairs: np.ndarray) -> np.ndarray:
+        return _kernels_for(self.table).mixed(self.mix, self.table, pairs)
+
+
+@dataclass(frozen=True, eq=False)
+class FaintColumns:
+    """A term left · rightᵀ that is small beside the rest of F, so a loose bound on it will do."""
+
+    left: Tensor
+    right: Tensor
+
+    def bound(self) -> tuple[Tensor, Tensor]:
+        return self.left.norm(dim=1), self.right.norm(dim=1)
+
+    def at(self, pairs: np.ndarray) -> np.ndarray:
+        return _kernels_for(self.left).thin(self.left, self.right, pairs)
+
 
 @dataclass(frozen=True, eq=False)
 class PairGradient:
@@ -61,14 +77,15 @@ class PairGradient:
 
     left: Tensor
     right: Tensor
-    mixed: Sequence[MixedRows] = ()
-    on_edges: np.ndarray | None = None  # at the graph's `edge_pairs`, if its maker had them
+    mixed: Sequence[MixedRows | FaintColumns] = ()  # the tiles hold only their bounds
+    # The graph's `edge_pairs` and their gradients, if its maker had them.
+    on_edges: tuple[np.ndarray, np.ndarray] | None = None
 
     def at(self, pairs: np.ndarray) -> np.ndarray:
         """The gradient of each of k × 2 pairs."""
-        values = self._kernels.thin(*self.factors, pairs)
+        values = _kernels_for(self.left).thin(self.left, self.right, pairs)
         for term in self.mixed:
-            values += self._kernels.mixed(term.mix, term.table, pairs)
+            values += term.at(pairs)
         return values
 
     def plus_node_terms(self, terms: np.ndarray) -> "PairGradient":
@@ -85,7 +102,8 @@ class PairGradient:
         It gets the pairs and their gradients in batches, the most promising first, and answers
         with the floor from then on.
         """
-        rows, columns, ceilings, nodes = self._by_falling_ceiling()
+        both, ceilings, nodes = self._by_falling_ceiling()
+        columns = both.T.contiguous()
         slack = _ROUNDING * float(abs(ceilings).max())
         start = 0
         height = 2  # the first tiles are small, since the floor rises fastest then
@@ -93,12 +111,13 @@ class PairGradient:
             stop = int(np.count_nonzero(ceilings > floor - slack - ceilings[start]))
             if stop <= start + 1:
                 return
-            full_height = _TILE_ENTRIES[rows.device.type] // (stop - start)
+            full_height = _TILE_ENTRIES[both.device.type] // (stop - start)
             height = min(height, max(_LEAST_FULL_HEIGHT, full_height))
             end = min(stop - 1, start + height)
-            tile = dense.product(rows[start:end], columns, slice(start, stop))
+            rows = both[start:end].roll(len(columns) // 2, 1)
+            tile = dense.product(rows, columns, slice(start, stop))
             tile_floor = floor - slack if self.mixed else floor
-            pairs, values = self._kernels.scan(tile, tile_floor, nodes[start:stop], skipped)
+            pairs, values = _kernels_for(tile).scan(tile, tile_floor, nodes[start:stop], skipped)
             if self.mixed:  # the tile held upper bounds
                 values = self.at(pairs)
                 pairs, values = pairs[values > floor], values[values > floor]
@@ -107,8 +126,8 @@ class PairGradient:
             start = end
             height *= 4
 
-    def _by_falling_ceiling(self) -> tuple[Tensor, Tensor, np.ndarray, np.ndarray]:
-        """The two factors of the tiles, with each row's ceiling and node."""
+    def _by_falling_ceiling(self) -> tuple[Tensor, np.ndarray, np.ndarray]:
+        """The tiles' right factor beside their left one, with each row's ceiling and node."""
         left, right = self.left, self.right
         if self.mixed:
             lefts, rights = zip(*(term.bound() for term in self.mixed), strict=True)
@@ -120,14 +139,9 @@ class PairGradient:
             )
         nodes = np.argsort(-ceilings)
         order = torch.as_tensor(nodes, device=left.device)
-        left, right = left.index_select(0, order), right.index_select(0, order)
-        return torch.cat([left, right], 1), torch.cat([right.T, left.T]), ceilings[nodes], nodes
+        return torch.cat([right, left], 1).index_select(0, order), ceilings[nodes], nodes
 
     @property
-    def _kernels(self) -> "PairKernels":
-        return ON_CPU if self.left.device.type == "cpu" else ON_ANY_DEVICE
-
-    @cached_property
     def factors(self) -> tuple[Tensor, Tensor]:
         """Of the thin part, with both directions of a pair."""
         return torch.cat([self.left, self.right], 1), torch.cat([self.right, self.left], 1)
@@ -171,8 +185,8 @@ def best_flips(
 
     floor = -np.inf
     if removals:
-        edges = edge_pairs(adjacency)
-        gains = -(gradient.at(edges) if gradient.on_edges is None else gradient.on_edges)
+        edges, values = gradient.on_edges or (edges := edge_pairs(adjacency), gradient.at(edges))
+        gains = -values
         # Asking the rules costs more than a score does, so the most promising go first.
         is_promising = gains > gains.max(initial=0) / 2
         floor = offer(edges[is_promising], gains[is_promising], present=True)
@@ -210,14 +224,14 @@ def _list_additions(
 
 def _row_ceilings(left: Tensor, right: Tensor) -> Tensor:
     """At least max_j left_i · right_j, by a ball or a box around `right`, whichever is tighter."""
-    centre = right.mean(0)
-    spread = right - centre
-    low, high = -_column_maxima(-spread), _column_maxima(spread)
-    reach = torch.maximum(high, -low)
-    radius = (spread.square_() @ reach.square().clamp_min(_TINY).reciprocal()).max().sqrt()
-    ball = (left.square() @ reach.square()).sqrt() * radius
-    box = left @ ((high + low) / 2) + left.abs() @ ((high - low) / 2)
-    return left @ centre + torch.minimum(ball, box)
+    spread = right.T.contiguous()  # a reduction along the last axis is several times faster
+    centre = spread.mean(1)
+    low, high = spread.sub_(centre[:, None]).amin(1), spread.amax(1)
+    reach = torch.maximum(high, -low).square()
+    radius = (reach.clamp_min(_TINY).reciprocal() @ spread.square_()).max().sqrt()
+    sizes = left.abs()
+    box = left @ ((high + low) / 2) + sizes @ ((high - low) / 2)
+    return left @ centre + torch.minimum((sizes.square_() @ reach).sqrt() * radius, box)
 
 
 def _column_maxima(table: Tensor) -> Tensor:
@@ -259,7 +273,7 @@ def _maxima_loop(table: np.ndarray) -> np.ndarray:
 class PairKernels(NamedTuple):
     """Ways to read entries off the factors: loops for a CPU, or gathers for any device.
 
-    `thin` gives rows_i · columns_j, and `mixed` gives mix_i · table_j + mix_j · table_i.
+    `thin` gives left_i · right_j + left_j · right_i, and `mixed` the same for a mix and a table.
 
     `scan` gives the pairs right of a tile's diagonal that exceed a floor and are not skipped, with
     their values. The tile's row or column i is `nodes[i]`.
@@ -271,13 +285,15 @@ class PairKernels(NamedTuple):
 
 
 @jit(nogil=True)
-def _thin_loop(rows: np.ndarray, columns: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    values, width = np.empty(len(pairs), np.float32), rows.shape[1]
+def _thin_loop(left: np.ndarray, right: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    values, width = np.empty(len(pairs), np.float32), left.shape[1]
     for at in range(len(pairs)):
-        row, column, sums = pairs[at, 0] * width, pairs[at, 1] * width, zeros(16)
-        for start in range(0, width, 16):
-            own = load(sums, rows, row + start, width - start)
-            sums += own * load(sums, columns, column + start, width - start)
+        sums = zeros(16)
+        for side in range(2):
+            row, column = pairs[at, side] * width, pairs[at, 1 - side] * width
+            for start in range(0, width, 16):
+                own = load(sums, left, row + start, width - start)
+                sums += own * load(sums, right, column + start, width - start)
         values[at] = total(sums)
     return values
 
@@ -344,9 +360,9 @@ def _scan_gather(
     return nodes[above.nonzero().cpu().numpy()], tile[above].cpu().numpy()
 
 
-def _thin_gather(rows: Tensor, columns: Tensor, pairs: np.ndarray) -> np.ndarray:
-    ends = torch.as_tensor(pairs, device=rows.device)
-    return row_products(rows, ends[:, 0], columns, ends[:, 1]).cpu().numpy()
+def _thin_gather(left: Tensor, right: Tensor, pairs: np.ndarray) -> np.ndarray:
+    i, j = torch.as_tensor(pairs, device=left.device).T
+    return (row_products(left, i, right, j) + row_products(left, j, right, i)).cpu().numpy()
 
 
 def _mixed_gather(mix: sparse.csr_array, table: Tensor, pairs: np.ndarray) -> np.ndarray:
@@ -363,8 +379,12 @@ def _mixed_gather(mix: sparse.csr_array, table: Tensor, pairs: np.ndarray) -> np
 
 
 ON_CPU = PairKernels(
-    lambda rows, columns, pairs: _thin_loop(array(rows), array(columns), pairs),
+    lambda left, right, pairs: _thin_loop(array(left), array(right), pairs),
     lambda mix, table, pairs: _mixed_loop(mix.indptr, mix.indices, mix.data, table.numpy(), pairs),
     lambda tile, floor, nodes, skipped: _scan_loop(array(tile), np.float32(floor), nodes, skipped),
 )
 ON_ANY_DEVICE = PairKernels(_thin_gather, _mixed_gather, _scan_gather)
+
+
+def _kernels_for(tensor: Tensor) -> PairKernels:
+    return ON_CPU if tensor.is_cpu else ON_ANY_DEVICE

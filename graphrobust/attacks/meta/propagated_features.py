@@ -1,6 +1,10 @@
-"""H = S·X, the training nodes' propagated features, in the form that is cheapest to multiply by."""
+"""H = S·X, the training nodes' propagated features, in the form that is cheapest to multiply by.
 
-from functools import partial
+A flip changes few rows of S. So each form keeps what it has made, and `renew` makes only those
+rows again. Each is made as it would be afresh, so the result does not depend on the earlier graphs.
+"""
+
+from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import numpy as np
@@ -8,17 +12,16 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from graphrobust.compute import compiled, dense, dense_kernels
-from graphrobust.compute.jit import jit
-from graphrobust.compute.runtime import share_out, spans
-from graphrobust.compute.simd import load, store, zeros
+from graphrobust.compute import dense
+from graphrobust.compute.runtime import share_out
 from graphrobust.compute.sparse import SparseMatrix
-from graphrobust.compute.sparse_kernels import Csr, product
 from graphrobust.models.base import NodeFeatures
 
 _SPARSE_COST = 2.5  # of a multiply-add, against a dense product's
+_CHAIN_COST = 16  # the same for the two products with X in a chain, which leave the CPU's cache
 _BLOCK = 64  # columns: a chain of sparse products on so few stays in the CPU's cache
-_CHAIN_BLOCK = 32  # the same for the compiled chains
+_RENEWED_AT_ONCE = 16
+_NODES_AT_ONCE = 640
 
 
 class RowGradient(NamedTuple):
@@ -28,164 +31,129 @@ class RowGradient(NamedTuple):
     right: Tensor
     per_row: Tensor | None
 
-    def columns(self, h: "FormedRows | FactoredRows", labels: slice) -> Tensor:
-        if self.per_row is None:
-            return self.left @ self.right[:, labels]
-        return h.transposed_times(self.per_row[:, labels]).addmm_(self.left, self.right[:, labels])
 
+class TrainingRows(ABC):
+    """H for the graph of the last `renew`."""
 
-class FormedRows:
-    """H as a dense matrix."""
+    def __init__(self, x: NodeFeatures, device: torch.device) -> None:
+        self._x, self._device = x, device
+        self._reach: sparse.csr_array | None = None
 
-    def __init__(self, h: Tensor) -> None:
-        self.h = h
-        self.blocks = _blocks(len(h), 4 * _BLOCK)
+    def renew(self, reach: sparse.csr_array) -> None:
+        """`reach` is S."""
+        changed = np.arange(reach.shape[0])
+        if self._reach is not None:
+            changed = changed[np.diff((reach - self._reach).indptr) > 0]
+        self._reach = reach
+        self._make(reach, changed)
 
-    def times(self, weights: Tensor) -> Tensor:
-        return dense.times(self.h, weights)
+    def times_features(self, weights: Tensor) -> Tensor:
+        """X · weights."""
+        x = self._x
+        return dense.times(x, weights) if isinstance(x, Tensor) else x @ weights
 
-    def transposed_times(self, per_row: Tensor) -> Tensor:
-        return (per_row.T @ self.h).T
+    def columns(self, gradient: RowGradient, labels: slice = slice(None)) -> Tensor:
+        left, right, per_row = gradient
+        if per_row is None:
+            return left @ right[:, labels]
+        return self.transposed_times(per_row[:, labels]).addmm_(left, right[:, labels])
 
+    def fill_table(self, gradient: RowGradient, scale: Tensor, out: Tensor, threads: int) -> None:
+        """out ← scale · X · gradient. `threads` change no result."""
+        for start in range(0, out.shape[1], _BLOCK):
+            block = slice(start, start + _BLOCK)
+            out[:, block] = self.times_features(self.columns(gradient, block)).mul_(scale)
+
+    @abstractmethod
+    def _make(self, reach: sparse.csr_array, changed: np.ndarray) -> None: ...
+
+    @abstractmethod
+    def times(self, weights: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def transposed_times(self, per_row: Tensor) -> Tensor: ...
+
+    @abstractmethod
     def kernel(self) -> Tensor:
         """H·Hᵀ."""
-        return self.h @ self.h.T
 
 
-class FactoredRows:
-    """H as its two sparse factors.
+class FormedRows(TrainingRows):
+    """H as a dense matrix, of which it keeps the `transpose`."""
 
-    With sparse features, the cost follows their entries and not their number.
-    """
+    def __init__(self, x: NodeFeatures, device: torch.device, labelled: int) -> None:
+        super().__init__(x, device)
+        self._sparse_x = None if isinstance(x, Tensor) else x.to_scipy()
+        self.transpose = torch.empty(x.shape[1], labelled, dtype=torch.float32, device=device)
 
-    def __init__(self, reach: SparseMatrix, x: SparseMatrix) -> None:
-        self.reach = reach
-        self.x = x
-        self.blocks = _blocks(reach.shape[0], _BLOCK)
+    def _make(self, reach: sparse.csr_array, changed: np.ndarray) -> None:
+        if isinstance(self._x, Tensor):
+            rows = SparseMatrix.from_scipy(reach[changed], self._device) @ self._x
+        else:
+            rows = torch.as_tensor((reach[changed] @ self._sparse_x).toarray()).to(self.transpose)
+        self.transpose[:, torch.as_tensor(changed, device=self._device)] = rows.T
 
     def times(self, weights: Tensor) -> Tensor:
-        return self.reach @ (self.x @ weights)
+        return (weights.T.contiguous() @ self.transpose).T
 
     def transposed_times(self, per_row: Tensor) -> Tensor:
-        return self.x.T @ (self.reach.T @ per_row)
+        return self.transpose @ per_row
 
     def kernel(self) -> Tensor:
-        identity = torch.eye(self.reach.shape[0], device=self.x.values.device)
-        parts = [self.times(self.transposed_times(identity[:, block])) for block in self.blocks]
-        return torch.cat(parts, 1)
+        return self.transpose.T @ self.transpose
 
 
-class ChainedRows(FactoredRows):
-    """H as its factors, with each chain of products compiled whole for a block of labels.
+class FactoredRows(TrainingRows):
+    """H as its two sparse factors, with X·Hᵀ.
 
-    One call then serves a block, so `threads` that take a block each do not wait for the
-    interpreter. They change no result.
+    The cost then follows the features' entries and not their number.
     """
 
-    def __init__(self, reach: SparseMatrix, x: SparseMatrix, threads: int) -> None:
-        super().__init__(reach, x)
-        self._share_out = partial(share_out, parts=spans(reach.shape[0], threads), threads=threads)
+    _x: SparseMatrix
+
+    def __init__(self, x: SparseMatrix, device: torch.device, labelled: int) -> None:
+        super().__init__(x, device)
+        self._sparse_x = x.to_scipy()
+        self._overlaps = x.values.new_empty(x.shape[0], labelled)
+
+    def _make(self, reach: sparse.csr_array, changed: np.ndarray) -> None:
+        self._rows = SparseMatrix.from_scipy(reach, self._device)
+        h = reach[changed] @ self._sparse_x
+        for start in range(0, len(changed), _RENEWED_AT_ONCE):
+            some = slice(start, start + _RENEWED_AT_ONCE)
+            places = torch.as_tensor(changed[some], device=self._device)
+            block = self._overlaps.new_zeros(h.shape[1], _RENEWED_AT_ONCE)
+            block[:, : len(places)] = torch.as_tensor(h[some].toarray().T)
+            self._overlaps[:, places] = (self._x @ block)[:, : len(places)]
+
+    def times(self, weights: Tensor) -> Tensor:
+        return self._rows @ (self._x @ weights)
+
+    def transposed_times(self, per_row: Tensor) -> Tensor:
+        return self._x.T @ (self._rows.T @ per_row)
 
     def kernel(self) -> Tensor:
-        kernel = np.empty((self.reach.shape[0],) * 2, np.float32)
-        operands = self.reach.arrays, self.x.arrays, self.x.shape[1], kernel
-        self._share_out(partial(_fill_kernel, *operands))
-        return torch.from_numpy(kernel)
+        return self._rows @ self._overlaps
 
-    def tables(self, for_h: RowGradient, scale: Tensor, spreading: SparseMatrix) -> Tensor:
-        """spreading · T and T = diag(scale) · X · for_h."""
-        x = self.x
-        scaled = x.with_values(x.values * scale.index_select(0, x.pattern.rows))
-        chain = tuple(matrix.arrays for matrix in (self.reach.T, x.T, scaled, spreading))
-        assert for_h.per_row is not None  # the primal form has H itself
-        per_row, *thin = map(compiled.array, (for_h.per_row, for_h.left, for_h.right))
-        tables = torch.empty(2, x.shape[0], len(per_row), dtype=torch.float32)
-        self._share_out(partial(_fill_tables, chain, per_row, tuple(thin), tables.numpy()))
-        return tables
+    def fill_table(self, gradient: RowGradient, scale: Tensor, out: Tensor, threads: int) -> None:
+        left, right, per_row = gradient
+        if per_row is None or self._overlaps.numel() > _CHAIN_COST * len(self._x.values):
+            super().fill_table(gradient, scale, out, threads)
+            return
+        thin, by_label = self._x @ left, torch.cat([per_row.T, right.T], 1)
+
+        def fill(start: int) -> None:
+            nodes = slice(start, start + _NODES_AT_ONCE)
+            by_node = torch.cat([self._overlaps[nodes], thin[nodes]], 1)
+            torch.mul(dense.outer(by_node, by_label), scale[nodes], out=out[nodes])
+
+        share_out(fill, range(0, len(out), _NODES_AT_ONCE), threads)
 
 
 def training_rows(
-    reach: sparse.csr_array, x: NodeFeatures, device: torch.device, threads: int, *, must_form: bool
-) -> FormedRows | FactoredRows:
-    """H in its cheapest form. `reach` is S."""
-    rows = SparseMatrix.from_scipy(reach, device)
-    if isinstance(x, Tensor):
-        return FormedRows(rows @ x)
-    entries = reach.nnz + len(x.values)
-    if not must_form and _SPARSE_COST * entries < reach.shape[0] * x.shape[1]:
-        return ChainedRows(rows, x, threads) if rows.arrays and x.arrays else FactoredRows(rows, x)
-    h = (reach @ x.to_scipy()).toarray().astype(np.float32, copy=False)
-    return FormedRows(torch.as_tensor(h, device=device))
-
-
-def _blocks(count: int, size: int) -> list[slice]:
-    return [slice(start, start + size) for start in range(0, count, size)]
-
-
-@jit(nogil=True)
-def _block(rows: int) -> np.ndarray:
-    """Its rows start where the cache's lines do."""
-    space = np.empty(rows * _CHAIN_BLOCK + 16, np.float32)
-    start = np.int64(-space.ctypes.data % np.uint64(64)) // 4
-    return space[start : start + rows * _CHAIN_BLOCK].reshape(rows, _CHAIN_BLOCK)
-
-
-@jit(nogil=True)
-def _times(matrix: Csr, block: np.ndarray) -> np.ndarray:
-    out = _block(len(matrix[0]) - 1)
-    product(matrix, block, out)
-    return out
-
-
-@jit(nogil=True)
-def _read(whole: np.ndarray, start: int) -> np.ndarray:
-    block, width = _block(len(whole)), whole.shape[1]
-    for row in range(len(whole)):
-        lanes = load(
-            zeros(_CHAIN_BLOCK), whole, row * width + start, min(_CHAIN_BLOCK, width - start)
-        )
-        store(lanes, block, row * _CHAIN_BLOCK, _CHAIN_BLOCK)
-    return block
-
-
-@jit(nogil=True)
-def _write(block: np.ndarray, whole: np.ndarray, start: int) -> None:
-    width = whole.shape[1]
-    for row in range(len(whole)):
-        lanes = load(zeros(_CHAIN_BLOCK), block, row * _CHAIN_BLOCK, _CHAIN_BLOCK)
-        store(lanes, whole, row * width + start, min(_CHAIN_BLOCK, width - start))
-
-
-@jit(nogil=True)
-def _fill_kernel(
-    reach: Csr, x: Csr, features: int, kernel: np.ndarray, span: tuple[int, int]
-) -> None:
-    """Those columns of H·Hᵀ."""
-    (indptr, nodes, shares), (x_indptr, x_indices, x_values) = reach, x
-    for start in range(span[0], span[1], _CHAIN_BLOCK):
-        rows_of_h = _block(features)
-        rows_of_h[:] = 0
-        for column in range(np.uint64(min(_CHAIN_BLOCK, len(kernel) - start))):
-            label = start + np.int64(column)
-            for at in range(indptr[label], indptr[label + 1]):
-                node, share = nodes[at], shares[at]
-                for entry in range(np.uint64(x_indptr[node]), np.uint64(x_indptr[node + 1])):
-                    rows_of_h[np.uint64(x_indices[entry]), column] += share * x_values[entry]
-        _write(_times(reach, _times(x, rows_of_h)), kernel, start)
-
-
-@jit(nogil=True)
-def _fill_tables(
-    chain: tuple[Csr, Csr, Csr, Csr],
-    per_row: np.ndarray,
-    thin: tuple[np.ndarray, np.ndarray],
-    tables: np.ndarray,
-    span: tuple[int, int],
-) -> None:
-    """For the chain Sᵀ, Xᵀ, Y, P: those columns of P·T and T = Y·(XᵀSᵀ·per_row + thin₀·thin₁)."""
-    for start in range(span[0], span[1], _CHAIN_BLOCK):
-        per_feature = _times(chain[1], _times(chain[0], _read(per_row, start)))
-        dense_kernels.product(thin[0], _read(thin[1], start), per_feature, True, 0)
-        table = _times(chain[2], per_feature)
-        _write(table, tables[1], start)
-        _write(_times(chain[3], table), tables[0], start)
+    x: NodeFeatures, device: torch.device, labelled: int, *, must_form: bool
+) -> TrainingRows:
+    """H in its cheapest form."""
+    if must_form or isinstance(x, Tensor) or _SPARSE_COST * len(x.values) > labelled * x.shape[1]:
+        return FormedRows(x, device, labelled)
+    return FactoredRows(x, device, labelled)

@@ -59,7 +59,7 @@ def further_flips(
         return keys[rules.take(key_pairs(keys, nodes), contains(clean_edges, keys), len(keys))]
 
     make(flipped)
-    # BLAS serves only the small inner steps. Its idle threads would spin against torch's.
+    # NumPy's BLAS has only small work here. Its idle threads would spin against torch's.
     with task.running() as device, threadpool_limits(1, "blas"):
         metric = task.metric
         is_plain = task.victim is None and metric.name == "accuracy" and metric.threshold is None
@@ -121,7 +121,7 @@ def _meta_gradient(
     labelled = np.sort(training_view(task).targets)
     nodes, features = task.view.x.shape
     classes = task.graph.num_classes
-    floats_per_label = 2.2 * nodes + 5 * features + steps * (SURROGATE_HIDDEN + 4 * classes)
+    floats_per_label = 3.2 * nodes + 5 * features + steps * (SURROGATE_HIDDEN + 4 * classes)
     require_memory(
         4 * len(labelled) * floats_per_label + 200 * task.graph.num_edges,
         f"metattack on {nodes:,} nodes, {len(labelled):,} of them for training,",
