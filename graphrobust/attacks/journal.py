@@ -1,7 +1,6 @@
 """An attack's progress on disk, from which it goes on after a kill."""
 
 import logging
-import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -15,6 +14,7 @@ from graphrobust.support.deadline import require_time
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import atomic_path
 from graphrobust.support.progress import track
+from graphrobust.support.stopwatch import clock
 from graphrobust.support.version import __version__
 
 log = logging.getLogger(__name__)
@@ -38,12 +38,12 @@ class Journal:
             settings = settings_of(task, but=["memo", "resume", "deadline", *whatever])
             key = cache_key(__version__, task.resume.name, settings)
             self._path = task.resume.with_name(f"{key}.npz")
-        self._started = time.perf_counter()
+        self._started = clock.now()
 
     @property
     def seconds(self) -> float:
         """Those of this run, and of the earlier ones that it has read."""
-        return time.perf_counter() - self._started
+        return clock.now() - self._started
 
     def read(self, *names: str) -> list[np.ndarray] | None:
         """None if nothing sound was saved."""
@@ -91,7 +91,7 @@ class GreedyRun:
         missing = budget - len(self.flips)
         if missing <= 0 or self._has_ended:
             return
-        saved_at = time.perf_counter()
+        saved_at = clock.now()
         started = saved_at - self.seconds.max(initial=0)
         with (
             track(f"{self._method}, flips", missing) as advance,
@@ -99,7 +99,7 @@ class GreedyRun:
         ):
             try:
                 for flips in batches:
-                    now = time.perf_counter()
+                    now = clock.now()
                     seconds = np.append(self.seconds, [now - started] * len(flips))
                     self.flips, self.seconds = np.concatenate([self.flips, flips]), seconds
                     advance(len(flips))

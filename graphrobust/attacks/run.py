@@ -2,7 +2,6 @@
 
 import logging
 import math
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -47,6 +46,7 @@ from graphrobust.support.memory import release_memory
 from graphrobust.support.options import RATIO, SEED, Threat
 from graphrobust.support.progress import track
 from graphrobust.support.registry import route_to
+from graphrobust.support.stopwatch import clock, imports_untimed
 from graphrobust.tasks import task_of
 
 if TYPE_CHECKING:
@@ -143,14 +143,16 @@ def attack_series(
         largest = replace(largest, resume=Path(resume, cache_key(entry.name, settings)))
     per_target = allowed.flips_per_target is not None
     if entry.greedy and not per_target:  # the smaller budgets then take a part of this run
-        entry.propose(largest, settings)
+        with imports_untimed():
+            entry.propose(largest, settings)
     attacker = _Attacker(entry, settings, grown, scaling, single_arcs)
     edges = edge_count(graph, single_arcs)
 
     for ratio, budget in zip(ratios, budgets, strict=True):
         starts = [each for each in all_starts if per_target or len(each.flips) <= budget]
         own = _own_budgets(ratio, allowed, graph) if is_collection else None
-        outcome = attacker.run(replace(largest, budget=budget, budgets=own), starts)
+        with imports_untimed():
+            outcome = attacker.run(replace(largest, budget=budget, budgets=own), starts)
         noted: dict[str, Any] = {"start": [*map(describe, starts)]} if starts else {}
         if largest.out_of_time():
             noted[CUT_SHORT] = True
@@ -412,7 +414,7 @@ class _Attacker:
 
     def _once(self, task: AttackTask) -> _Outcome:
         entry, single_arcs = self.entry, self.single_arcs
-        found, started = Found(np.empty((0, 2), np.int64)), time.perf_counter()
+        found, started = Found(np.empty((0, 2), np.int64)), clock.now()
         if not (task.budget or task.threat_model.feature_budget):
             found = found._replace(exact=True)
         elif not task.out_of_time():
@@ -420,7 +422,7 @@ class _Attacker:
         elif task.starts and task.earlier is None:  # the targets that are left keep what they had
             rows, values = task.start_rows[0], task.start_values[0]
             found = Found(task.starts[0], None, task.start_edits[0], False, rows, None, values)
-        seconds = time.perf_counter() - started if found.seconds is None else found.seconds
+        seconds = clock.now() - started if found.seconds is None else found.seconds
         if task.as_pairs:
             found = found._replace(flips=one_arc_each(found.flips, task))
         allowed = self._in_own_units(task).allowed_changes()

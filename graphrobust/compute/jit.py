@@ -16,12 +16,28 @@ from typing import Any
 
 import numpy as np
 from numba import njit
+from numba.core import event
 from numba.core.extending import _Intrinsic
 from numba.extending import is_jitted
+
+from graphrobust.support.stopwatch import clock
 
 log = logging.getLogger(__name__)
 
 _DIGEST = "__sources_digest__"  # kept in a module, so that it describes the code that was imported
+
+
+class _Untimed(event.Listener):
+    """Numba holds its lock while it compiles a loop or reads one from the cache."""
+
+    def on_start(self, _: event.Event) -> None:
+        clock.pause()
+
+    def on_end(self, _: event.Event) -> None:
+        clock.resume()
+
+
+event.register("numba:compiler_lock", _Untimed())
 
 
 def jit(signature: str | None = None, **options: Any) -> Callable[[Callable[..., Any]], Any]:

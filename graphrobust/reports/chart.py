@@ -17,8 +17,9 @@ SOLID, DASHED, DOTTED, BAR, NO_LINE = "-", "--", ":", "bar", ""
 PLOT_WIDTH = 4  # inches for each panel of a command's own plot
 ASIDE = math.inf  # the x of a point that stands beside the axis, as a score without edges does
 
-_LEAST_PLOT_WIDTH = 1.75
-_MOST_ROWS = 3  # of panels in one figure, which must fit a page with its caption
+_LEAST_PLOT_WIDTH = 1.75  # inches
+_WIDTH_PER_MARKER = 0.05  # more, for each past the sixth that stands aside
+_MOST_PLOTS, _MOST_ROWS = 9, 4  # in one figure, which must fit a page with its caption
 _LEAST_REACH = 8  # points beyond the means, for which an axis always makes room
 
 
@@ -185,13 +186,14 @@ def in_pages(plots: Sequence[Plot], width: float) -> list[list[Plot]]:
     """The panels of each figure, in even shares. A single one needs no title of its own."""
     if len(plots) <= 1:
         return [[replace(plot, title="")] for plot in plots]
-    pages = math.ceil(len(plots) / (_MOST_ROWS * plots_across(width)))
+    pages = math.ceil(len(plots) / min(_MOST_PLOTS, _MOST_ROWS * plots_across(plots, width)))
     most = math.ceil(len(plots) / pages)
     return [list(plots[k : k + most]) for k in range(0, len(plots), most)]
 
 
-def plots_across(width: float) -> int:
-    return max(int(width / _LEAST_PLOT_WIDTH), 1)
+def plots_across(plots: Sequence[Plot], width: float) -> int:
+    crowd = max(0, *(len(plot.aside) - 6 for plot in plots))
+    return max(int(width / (_LEAST_PLOT_WIDTH + _WIDTH_PER_MARKER * crowd)), 1)
 
 
 def floor_lines(mlp: float | None, edgeless: float | None, role: str = "floor") -> list[Baseline]:

@@ -9,7 +9,15 @@ from graphrobust.models import MODELS
 from graphrobust.reports.captions import about_means
 from graphrobust.reports.rich_text import Text, extent
 from graphrobust.reports.selection import Layout
-from graphrobust.reports.table import Block, Heading, ReportTable, Rows, Sample, Statistic, usual_n
+from graphrobust.reports.table import (
+    Heading,
+    ReportTable,
+    RowBlock,
+    Rows,
+    Sample,
+    Statistic,
+    usual_n,
+)
 from graphrobust.runner.results import Results
 from graphrobust.runner.spec.sweeps import value_text
 from graphrobust.runner.spec_gates import Check
@@ -192,7 +200,7 @@ def cost_table(layout: Layout) -> ReportTable:
     if built_in and users:
         note += _ABOUT_CODE
         kinds = {"Built-in model": built_in, "Own model": users}
-        blocks = [Block([header[0], name, *header[2:]], len(own)) for name, own in kinds.items()]
+        blocks = [RowBlock([header[0], name, *header[2:]], len(own)) for name, own in kinds.items()]
     title = "Size, training time and inference time"
     return ReportTable(title, note, header, [*built_in, *users], 3, "cost", blocks=blocks)
 

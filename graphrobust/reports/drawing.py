@@ -114,7 +114,7 @@ def drawn(chart: Chart, *, legend: bool = True) -> Drawing:
         drawing.write(["No results"], drawing.width / 2, INCH / 2)
         drawing.height = INCH + _LINE
         return drawing
-    most = chart.columns or plots_across(chart.width)
+    most = chart.columns or plots_across(chart.plots, chart.width)
     rows = math.ceil(len(chart.plots) / most)
     columns = math.ceil(len(chart.plots) / rows)
     across = drawing.width / columns
@@ -192,7 +192,7 @@ class _PlotArea:
         for number, line in enumerate(self._y_label):
             x = self._start + FONT_SIZE + number * _LINE
             drawing.labels.append(Label(line, x, top + self._tall / 2, angle=90))
-        x_label = _wrapped(plot.x_label, self._end - self._start - 2 * _MARGIN)
+        x_label = _wrapped(plot.x_label, self._end - self._start - _MARGIN)
         for lines, y in ((self.title, top - 3 - _LINE * len(self.title)), (x_label, below + 1)):
             drawing.write(lines, self._within((left + right) / 2, lines), y)
         return below + _LINE * len(x_label) + 4

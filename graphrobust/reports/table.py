@@ -107,7 +107,7 @@ class Span(NamedTuple):
     columns: int
 
 
-class Block(NamedTuple):
+class RowBlock(NamedTuple):
     """So many `rows` of a table, which are printed apart and under a `header` of their own."""
 
     header: Sequence[str]
@@ -131,7 +131,7 @@ class ReportTable:
     label: str = ""
     width: float = WIDTH
     flag_means: str = TOO_GOOD
-    blocks: Sequence[Block] = ()
+    blocks: Sequence[RowBlock] = ()
 
     @property
     def note(self) -> str:

@@ -23,6 +23,7 @@ from graphrobust.support.errors import InputError, failed_import
 from graphrobust.support.exits import keep_last_collection, was_interrupted
 from graphrobust.support.files import existing_file
 from graphrobust.support.overwriting import note_input
+from graphrobust.support.stopwatch import clock
 
 Sources = tuple[tuple[str, bytes], ...]
 
@@ -49,6 +50,7 @@ def names_users_own(model: str) -> bool:
     return ":" in model or is_model_file(model)
 
 
+@clock.paused()
 def load_target(target: str) -> Any:
     """The class, function or object that the target names."""
     file = source_file(target)

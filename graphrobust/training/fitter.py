@@ -1,7 +1,6 @@
 """One fit: a model with one set of settings on one graph, by our procedure or the user's."""
 
 import logging
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
@@ -35,6 +34,7 @@ from graphrobust.models.user.module_state import (
 from graphrobust.models.user.typed_inputs import FeaturesByType, TypedInputs
 from graphrobust.support.cache_keys import cache_key, settings_of
 from graphrobust.support.errors import InputError
+from graphrobust.support.stopwatch import clock, imports_untimed
 from graphrobust.support.user_code import code_digest
 from graphrobust.tasks import task_of
 from graphrobust.tasks.pairs import PairPrediction
@@ -149,7 +149,7 @@ class Fitter:
                     defence.training_graphs(graph), defence.member_seeds, strict=True
                 )
             ]
-            started = time.perf_counter()
+            started = clock.now()
             members = [fit.model for fit in fits]
             model = defence.wrapped(members)
             if weights is not None:
@@ -178,7 +178,7 @@ class Fitter:
                 clean_digest=self.clean_digest,
                 epochs_run=None if entry.procedure else sum(fit.epochs for fit in fits),
                 **findings,
-                seconds=sum(fit.seconds for fit in fits) + time.perf_counter() - started,
+                seconds=sum(fit.seconds for fit in fits) + clock.now() - started,
                 device=device.type,
                 threads=torch.get_num_threads(),
                 torch_version=str(torch.__version__),
@@ -209,7 +209,11 @@ class Fitter:
 
     @contextmanager
     def _seeded(self, seed: int) -> Iterator[torch.device]:
-        with running_on(self.device, self.threads, seed) as device, other_generators_seeded(seed):
+        with (
+            running_on(self.device, self.threads, seed) as device,
+            other_generators_seeded(seed),
+            imports_untimed(),
+        ):
             yield device
 
     def _member(
@@ -225,7 +229,7 @@ class Fitter:
             defence.require_suitable(model)
             if isinstance(model, UserModel):
                 model.class_outputs = self.class_outputs
-            started = time.perf_counter()
+            started = clock.now()
             epochs, check = 0, None
             if is_given:
                 seen = view(graph, "train")
@@ -239,7 +243,7 @@ class Fitter:
                         trainer = defence.trainer(model, graph, device)
                         epochs = trainer.fit(f"Training {entry.name}")
                         check = trainer.final_check()
-        return FittedMember(model, check, epochs, time.perf_counter() - started)
+        return FittedMember(model, check, epochs, clock.now() - started)
 
     def _first_weights(self, model: Model) -> None:
         if self.start:

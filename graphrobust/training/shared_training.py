@@ -4,7 +4,6 @@ Validation draws no random number and moves no weight. So each graph gets what a
 would give, when it is allowed to stop at its own epoch.
 """
 
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from graphrobust.models.base import tensors_of
 from graphrobust.models.entry import ModelEntry
 from graphrobust.models.layer_cache import remembering
 from graphrobust.support.digest import digest
+from graphrobust.support.stopwatch import clock, imports_untimed
 from graphrobust.tasks import task_of
 from graphrobust.training.checkpoint import TrainedModel
 from graphrobust.training.fitter import FittedMember, Fitter, sizes_of
@@ -38,7 +38,7 @@ def train_together(
     if is_typed or len({_what_training_sees(graph) for graph in graphs}) > 1:
         return [train_together([each], entry, params, seed, device, threads)[0] for each in graphs]
     entry.require_applicable(graphs[0], None)
-    with running_on(device, threads, seed) as chosen:
+    with running_on(device, threads, seed) as chosen, imports_untimed():
         model = entry.construct(entry.model_arguments(params), sizes_of(graphs[0]))
         members = _members(Trainer(model, graphs[0], params, chosen), graphs, chosen)
         fitters = [Fitter(graph, entry, seed, device, threads) for graph in graphs]
@@ -55,7 +55,7 @@ def _members(
     trainer: Trainer, graphs: Sequence[Graph], device: torch.device
 ) -> Iterator[FittedMember]:
     """They are one model, which holds a member's weights until the next is asked for."""
-    started = time.perf_counter()
+    started = clock.now()
     model, params = trainer.model, trainer.params
     weights = class_weights(model, params, graphs[0])
     views = [view(graph, "val") for graph in graphs]
@@ -75,7 +75,7 @@ def _members(
         with torch.no_grad(), remembering(model, shared_x):
             for stopping in running:
                 stopping.note(model(checks[stopping].prepared))
-                seconds[stopping] = time.perf_counter() - started
+                seconds[stopping] = clock.now() - started
     for stopping, check in checks.items():
         stopping.restore_best()
         yield FittedMember(model, check, stopping.epochs, seconds[stopping])
