@@ -7,7 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphrobust.analysis.homophily import HopHomophily, homophily_gaps
+from graphrobust.analysis.homophily import (
+    HomophilyBand,
+    HopHomophily,
+    accuracy_by_homophily,
+    homophily_gaps,
+)
 from graphrobust.analysis.target_outcomes import (
     TargetOutcome,
     target_fields,
@@ -88,6 +93,11 @@ class Evaluation:
         clean_hits_at_50: `hits_at_50` without the attack.
         hits_at_100: The share that score above all but 99 of those.
         clean_hits_at_100: `hits_at_100` without the attack.
+        unshifted_accuracy: If the split is shifted, the accuracy on its unshifted test nodes. It is
+            taken without the attack, which is aimed at the others.
+        unshifted_scores: The same for every metric that was measured, by its name.
+        accuracy_by_homophily: For each `band` of a node's own homophily in the clean graph, the
+            number of test `nodes` and the `accuracy` on them.
 
     Example:
         >>> graph = graphrobust.generate(nodes=200, phi=0.7)
@@ -144,6 +154,9 @@ class Evaluation:
     clean_hits_at_50: float | None = field(default=None, repr=False)
     hits_at_100: float | None = field(default=None, repr=False)
     clean_hits_at_100: float | None = field(default=None, repr=False)
+    unshifted_accuracy: float | None = None
+    unshifted_scores: Scores | None = field(default=None, hash=False, repr=False)
+    accuracy_by_homophily: tuple[HomophilyBand, ...] = field(default=(), repr=False)
 
 
 def evaluate(
@@ -191,6 +204,13 @@ def evaluate(
         found["at_chance"] = _is_at_chance(clean.scores, clean.labels, metric)
         if graph.perturbation and not graph.separate:
             found["accuracy_drop"] = found["clean_accuracy"] - found["accuracy"]
+    if before is not None and len(graph.split.unshifted):
+        unshifted = every_score(before.among(graph.split.unshifted), metric, graph.task)
+        found |= {"unshifted_scores": unshifted, "unshifted_accuracy": unshifted["accuracy"]}
+    if not graph.separate:
+        own = after.among(test)
+        is_right = metric.decisions(own.scores) == own.labels
+        found["accuracy_by_homophily"] = accuracy_by_homophily(graph.clean, test, is_right)
     if edgeless is not None and before is not None:
         found["edgeless_scores"] = every_score(edgeless.among(test), metric, graph.task)
         found["edgeless_accuracy"] = found["edgeless_scores"]["accuracy"]

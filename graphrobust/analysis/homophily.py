@@ -7,11 +7,14 @@ import numpy as np
 from scipy import sparse
 
 from graphrobust.analysis.filter_spectra import compact, one_hot_labels, signed_homophily
-from graphrobust.analysis.hops import Hops, hops_in, nodes_between
 from graphrobust.data.graph import Graph
+from graphrobust.graphs.hops import Hops, hops_in, nodes_between, own_homophily
 from graphrobust.graphs.split import UNLABELLED
 from graphrobust.graphs.views import View, view
 from graphrobust.support.options import HOPS
+
+# Each has its lower end. The last is for nodes without a labelled neighbour.
+BANDS = ("0-0.2", "0.2-0.4", "0.4-0.6", "0.6-0.8", "0.8-1", "none")
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,30 @@ class HopHomophily:
     train: float | None
     test: float | None
     gap: float | None
+
+
+@dataclass(frozen=True)
+class HomophilyBand:
+    """The test `nodes` whose own homophily lies in one `band`, and the accuracy on them."""
+
+    band: str
+    nodes: int
+    accuracy: float
+
+
+def accuracy_by_homophily(
+    clean: Graph, nodes: np.ndarray, right: np.ndarray
+) -> tuple[HomophilyBand, ...]:
+    """By the clean graph, so that a band has the same nodes under every attack."""
+    if clean.items:
+        return ()
+    shares = own_homophily(clean)[nodes]
+    bands = np.where(np.isnan(shares), len(BANDS) - 1, np.digitize(shares, [0.2, 0.4, 0.6, 0.8]))
+    sizes, hits = np.bincount(bands), np.bincount(bands, right)
+    return tuple(
+        HomophilyBand(BANDS[k], int(sizes[k]), float(hits[k] / sizes[k]))
+        for k in np.flatnonzero(sizes)
+    )
 
 
 def homophily_gaps(graph: Graph, hops: Iterable[int] = HOPS.default) -> tuple[HopHomophily, ...]:

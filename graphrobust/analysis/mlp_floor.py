@@ -15,7 +15,7 @@ from scipy import sparse
 from graphrobust.attacks.feature_scaling import Scaling
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.features import as_features
-from graphrobust.graphs.split import PHASES, Phase
+from graphrobust.graphs.split import Phase
 from graphrobust.graphs.views import training_digest, with_validation
 from graphrobust.metrics.metric import OF_ONE_CLASS, OF_THE_RANKING, TRADED_FOR, Metric
 from graphrobust.metrics.scores import probabilities
@@ -76,10 +76,10 @@ def _of_labelled_type(graph: Graph) -> Graph:
     if graph.schema is None or not graph.num_features:
         return replace(graph, arcs=None)
     nodes = np.flatnonzero(graph.of_labelled_type)
-    sets: dict[str, Any] = {phase: np.searchsorted(nodes, graph.split[phase]) for phase in PHASES}
+    split = graph.split.mapped(lambda own: np.searchsorted(nodes, own))
     edges = sparse.csr_array((len(nodes),) * 2, dtype=np.float32)
     rows = as_features(graph.x[nodes]), graph.y[nodes]
-    own = Graph(edges, *rows, graph.num_classes, replace(graph.split, **sets), graph.origin)
+    own = Graph(edges, *rows, graph.num_classes, split, graph.origin)
     return replace(own, names=replace(graph.names, nodes=None), encoding=graph.encoding)
 
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from graphrobust.data.export import guarded, write_tables
 from graphrobust.data.graph import Graph
-from graphrobust.graphs.split import PHASES
 from graphrobust.metrics.metric import Metric
 from graphrobust.metrics.scores import probabilities
 from graphrobust.tasks import task_of
@@ -48,7 +47,7 @@ def write_items(
     """For each of these items its id, set, label and `predicted` class, and then its `cells`."""
     task = task_of(graph)
     ids = guarded(task.ids)
-    sets = {item: phase for phase in PHASES for item in task.split[phase].tolist()}
+    sets = {item: name for name, own in task.split.sets.items() for item in own.tolist()}
     classes = [*guarded(graph.class_names), ""]  # an unlabelled item's −1 picks the blank
     is_listed = task.is_listed
     rows = (

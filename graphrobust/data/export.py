@@ -30,7 +30,6 @@ from graphrobust.graphs.edges import edge_pairs
 from graphrobust.graphs.features import dense_rows, values_before
 from graphrobust.graphs.items import OWN_VALUES, PAIR_TASKS
 from graphrobust.graphs.schema import EdgeType, NodeType
-from graphrobust.graphs.split import PHASES
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError, choose
 from graphrobust.support.files import PathLike, atomic_path, readable_name
@@ -152,9 +151,9 @@ def write_tables(tables: dict[Path, Rows]) -> None:
 
 
 def set_names(graph: Graph) -> np.ndarray:
-    sets = np.full(len(graph.y), "", dtype="U5")
-    for phase in PHASES:
-        sets[graph.split[phase]] = phase
+    sets = np.full(len(graph.y), "", dtype="U9")
+    for name, members in graph.split.sets.items():
+        sets[members] = name
     return sets
 
 

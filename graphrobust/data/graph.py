@@ -45,6 +45,7 @@ class Graph(BaseGraph):
         y: Each node's class number, with -1 for none. If there are `items`, it is each item's.
         num_classes: The number of classes.
         split: The nodes, or `items`, in `train`, `val` and `test`, and whether it is `inductive`.
+            If `test` is shifted, `unshifted` has the test nodes that are not.
         origin: The `dataset`, `seed` and `settings` that made the clean graph.
         perturbation: The attack's `flips` and its description. The default, None, is no attack.
         names: The ids, class names and feature names. By default they are numbers.
@@ -205,9 +206,9 @@ def generate(
             ('account', 'uses', 'device'), to its table. By default `source` has the graph.
         node_table: The table of nodes, with an id, a label and features in each row. For a graph
             with types, a mapping from each type's name to its table. By default there is none.
-        split: Percentages such as '10/10/80', 'public', a file, or a mapping of `train`, `val` and
-            `test` to nodes or masks. The default is the source's own, or else '10/10/80', and
-            for a collection of graphs '80/10/10'.
+        split: Percentages such as '10/10/80', 'public', 'shift:homophily', 'shift:degree',
+            'shift:COLUMN', a file, or a mapping of `train`, `val` and `test` to nodes or masks. The
+            default is the source's own, or else '10/10/80', and for a collection '80/10/10'.
         keep: Which of 'directions', 'weights' and 'edge-features' to keep, as a list or between
             commas. By default none is, unless the source is a graph of ours that has kept it.
         like: An earlier `Graph`, or its file, whose encoding of the columns, class order and kept
@@ -241,6 +242,8 @@ def generator(source: Any = None, **options: Any) -> Callable[[int], Graph]:
     if columns.split_column is not None and choices.split is not None:
         raise InputError("Give either --split or --split-column, not both.")
     request = Request(columns, choices.keep or (), task=choices.task)
+    if shift := choices.shift:
+        request = replace(request, shift_column=shift.column)
     if like := choices.like:
         request = replace(request, like=like.encoding, schema=like.schema)
     if isinstance(source, str):
@@ -265,6 +268,11 @@ def _prepared(
     loaded: LoadedSource, choices: GraphChoices, settings: dict[str, Any]
 ) -> Callable[[int], Graph]:
     task = choices.task or loaded.task
+    if choices.shift and task != "node":
+        raise InputError(
+            f"A shift orders classified nodes, so it does not apply to {TITLES[task]}. "
+            "Give percentages, or a split of your own."
+        )
     if task in PAIR_TASKS:
         return prepared_pairs(Graph, loaded, replace(choices, task=task), settings)
     if task != loaded.task:

@@ -28,7 +28,7 @@ from graphrobust.graphs.features import NO_EDITS, Edits, dense_rows, values_befo
 from graphrobust.graphs.items import ItemNodes, TaskName
 from graphrobust.graphs.perturbation import AttackInfo, Perturbation
 from graphrobust.graphs.schema import Schema
-from graphrobust.graphs.split import PHASES, Split
+from graphrobust.graphs.split import PHASES, UNSHIFTED, Split
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
 from graphrobust.support.file_header import Format
@@ -51,6 +51,7 @@ ARCS = "arc_"
 ITEMS = "item_"
 REMOVED_ARCS = "removed_arc_"
 
+_UNSHIFTED = f"idx_{UNSHIFTED}"
 _EDITS = ("edit_nodes", "edit_features", "edit_values")
 CHANGE_KEYS = (*_EDITS, "edit_old_values", "edit_owners", "flip_owners", "flip_values")
 FLIP_RELATIONS = "flip_relations"
@@ -234,6 +235,8 @@ def read_graph_file(kind: type[AnyGraph], path: PathLike) -> AnyGraph:
             as_indices(source, f"idx_{phase}", arrays[f"idx_{phase}"], len(y)).ravel()
             for phase in PHASES
         )
+        unshifted = arrays[_UNSHIFTED] if _UNSHIFTED in arrays else test[:0]
+        unshifted = as_indices(source, _UNSHIFTED, unshifted, len(y)).ravel()
         arcs = removed = None
         if header.arcs:
             arcs = stored_arcs(source, ARCS, arrays, header.arcs, nodes)
@@ -243,7 +246,7 @@ def read_graph_file(kind: type[AnyGraph], path: PathLike) -> AnyGraph:
             adjacency,
             x,
             y,
-            splits=(Split(train, val, test),),
+            splits=(Split(train, val, test, unshifted=unshifted),),
             names=arrays.names(x.shape, header.classes, len(y)),
             arcs=arcs,
             encoding=arrays.encoding(),
@@ -270,7 +273,7 @@ def graph_arrays(graph: BaseGraph) -> dict[str, Any]:
     arrays = csr_arrays("adj_", graph.adjacency)
     arrays |= csr_arrays("attr_", graph.x) if sparse.issparse(graph.x) else {"attr_matrix": graph.x}
     arrays["labels"] = graph.y
-    arrays |= {f"idx_{phase}": getattr(graph.split, phase) for phase in PHASES}
+    arrays |= {f"idx_{name}": getattr(graph.split, name) for name in graph.split.sets}
     arrays |= arc_arrays(ARCS, graph.arcs) | item_arrays(graph.items)
     if graph.perturbation:
         arrays["flips"] = graph.perturbation.flips
@@ -355,7 +358,7 @@ def changes_digest(done: Perturbation) -> str:
 
 
 def _split_digest(split: Split) -> str:
-    return digest(*(split[phase] for phase in PHASES))
+    return digest(*split.sets.values())
 
 
 def _hold_the_same_kinds(arcs: Arcs, other: Arcs | None) -> bool:

@@ -25,6 +25,7 @@ from graphrobust.data.graph_file import read_graph_file
 from graphrobust.data.pyg import DROPPED, report_dropped
 from graphrobust.data.raw_graph import RawGraph, for_all_nodes
 from graphrobust.data.readers.split_file import read_split, split_from_lists
+from graphrobust.data.shift import Shift
 from graphrobust.data.sources import LoadedSource
 from graphrobust.data.splits import DRAWN_AS, is_recipe, named_split
 from graphrobust.graphs.base import AnyGraph, BaseGraph, Origin
@@ -125,9 +126,13 @@ class GraphChoices:
         return not (isinstance(self.split, str) and is_recipe(self.split))
 
     @property
+    def shift(self) -> Shift | None:
+        return Shift.of(self.split)
+
+    @property
     def split_name(self) -> str:
         if isinstance(self.split, str) and not self.split_is_given:
-            return self.split.strip().lower()
+            return self.split.strip() if self.shift else self.split.strip().lower()
         return Path(self.split).name if isinstance(self.split, str | os.PathLike) else "given"
 
 
@@ -157,12 +162,18 @@ def prepared(
     recorded = recorded_settings(raw, choices, settings)
     given = choices.split_is_given
     split_source = choices.split_name if given and choices.split_name != "given" else name
+    shift = choices.shift
+    ends = shift and shift.ends(name, raw)
 
     def with_seed(seed: int) -> AnyGraph:
         seed = SEED.check(seed)
-        sets = raw.splits[0] if given else named_split(choices.split_name, raw, name, seed)
+        if shift and ends:
+            sets = shift.split(name, ends, raw.y, seed)
+        else:
+            sets = raw.splits[0] if given else named_split(choices.split_name, raw, name, seed)
         items, train = raw.items, sets.train
         if items:  # whole graphs, of which no phase sees another's
+            sets.require_no_shift(split_source)
             sets.check(raw.y, split_source, raw.names.items, NOUNS[items.task])
             sets, train = replace(sets, inductive=True), items.only(train).nodes
         else:

@@ -31,6 +31,7 @@ from graphrobust.data.graph_file import (
 )
 from graphrobust.data.pyg_collection import as_batch, graphs_in, is_collection, read_collection
 from graphrobust.data.raw_graph import RawGraph, as_indices, as_labels, assemble, mask_splits
+from graphrobust.data.shift import ordering_array
 from graphrobust.data.splits import random_recipe
 from graphrobust.data.stated_pairs import StatedPairs, labelled_pairs_of
 from graphrobust.data.typed_arrays import EdgeArrays, assemble_typed, with_types
@@ -39,7 +40,7 @@ from graphrobust.graphs.base import AnyGraph, BaseGraph, Names
 from graphrobust.graphs.features import dense_rows
 from graphrobust.graphs.items import PAIR_TASKS, TITLES, ItemNodes
 from graphrobust.graphs.schema import Schema
-from graphrobust.graphs.split import PHASES, UNLABELLED, Split
+from graphrobust.graphs.split import PHASES, UNLABELLED, UNSHIFTED, Split
 from graphrobust.support.errors import InputError, NotApplicableError
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ SOURCE = "The PyG Data"
 DROPPED = "dropped"  # the key in a graph's settings
 KEPT_BY = {"edge_weight": WEIGHTS, "edge_attr": EDGE_FEATURES}
 
-_MASKS = tuple(f"{phase}_mask" for phase in PHASES)
+_MASKS = tuple(f"{name}_mask" for name in (*PHASES, UNSHIFTED))
 _TYPES = ("node_type", "edge_type")
 _TYPE_NAMES = ("_node_type_names", "_edge_type_names")
 _NODE_ORDER = "graphrobust_node_types"
@@ -142,7 +143,7 @@ def _as_hetero_data(graph: BaseGraph) -> Any:
 
 
 def _labels_and_masks(graph: BaseGraph, nodes: np.ndarray) -> dict[str, np.ndarray]:
-    masks = {f"{phase}_mask": np.isin(nodes, graph.split[phase]) for phase in PHASES}
+    masks = {f"{name}_mask": np.isin(nodes, own) for name, own in graph.split.sets.items()}
     return {"y": graph.y[nodes], **masks}
 
 
@@ -219,6 +220,7 @@ def _read_pairs(data: "Data", task: str, header: GraphHeader | None) -> RawGraph
     masks = _arrays(data, *_MASKS)
     if masks[0] is not None and len(masks[0]) == count and (header or count != len(raw.y)):
         split = _splits_of(data, count)[0]
+        split.require_no_shift(SOURCE)
         split.check(np.zeros(count), SOURCE, noun="pair")
         is_ours = header and header.was_written_for(split)
         drawn_as = random_recipe(header.origin) if header and is_ours else None
@@ -252,6 +254,19 @@ def _read_hetero_data(data: Any, known: Schema | None) -> RawGraph:
     numbered = [name for name, each in ids.items() if np.array_equal(each, np.arange(sizes[name]))]
     raw = assemble_typed("The HeteroData", sizes, features, edges, labelled[0], y, known, numbered)
     return replace(raw, splits=_splits_of(stores[labelled[0]], len(y)))
+
+
+def with_shift_attribute(raw: RawGraph, data: Any, name: str) -> RawGraph:
+    """With the attribute that a shift names, if the classified nodes have it."""
+    store, nodes = data, raw.num_nodes
+    if raw.types and _is_hetero(data):
+        labelled = raw.types.schema.metadata[0][raw.types.schema.labelled]
+        store, name = data[labelled], name.removeprefix(f"{labelled}.")
+        nodes = len(store.y)
+    if (values := getattr(store, name, None)) is None:
+        return raw
+    values = as_array(values) if hasattr(values, "detach") else values
+    return replace(raw, shift_column=ordering_array(SOURCE, name, values, nodes))
 
 
 def _has_ids(store: Any) -> bool:

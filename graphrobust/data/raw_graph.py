@@ -36,7 +36,7 @@ class RawGraph:
     become the features once the training nodes are known, and `options` say where the other columns
     were. `component` has the numbers in `listed` of the nodes that are left. `pairs` are those that
     the source labels, or puts into sets, for a task on pairs. With `items`, the labels and the
-    splits are of those.
+    splits are of those. `shift_column` is the one that a shift asked for, with the source's rows.
     """
 
     adjacency: sparse.csr_array
@@ -55,6 +55,7 @@ class RawGraph:
     usual_split: int | None = None
     pairs: StatedPairs | None = None
     items: ItemNodes | None = None
+    shift_column: Column | None = None
 
     @property
     def num_nodes(self) -> int:
@@ -101,11 +102,6 @@ class RawGraph:
         kept = component == np.bincount(component).argmax()
         position = np.cumsum(kept) - 1
 
-        def renumbered(split: Split) -> Split:
-            sets = (split.train, split.val, split.test)
-            train, val, test = (position[nodes[kept[nodes]]] for nodes in sets)
-            return Split(train, val, test, split.inductive)
-
         def rows(column: Column) -> Any:
             types = self.types
             return types.of_nodes == types.schema.type_named(column.owner) if types else slice(None)
@@ -118,7 +114,9 @@ class RawGraph:
             adjacency=self.adjacency[kept][:, kept].sorted_indices(),
             x=as_features(self.x[kept]),
             y=self.y[kept],
-            splits=tuple(map(renumbered, self.splits)),
+            splits=tuple(
+                each.mapped(lambda nodes: position[nodes[kept[nodes]]]) for each in self.splits
+            ),
             names=replace(self.names, nodes=ids and list(compress(ids, kept))),
             arcs=self.arcs and self.arcs.among(np.flatnonzero(kept)),
             columns=self.columns and [column.rows(kept[rows(column)]) for column in self.columns],
@@ -151,19 +149,19 @@ def for_all_nodes(given: Any, of_type: np.ndarray) -> Any:
 def mask_splits(source: str, masks: dict[str, Any], nodes: int) -> tuple[Split, ...]:
     """From the training, validation and test masks, of which the second may be None.
 
-    Where there are several splits, the masks have a column for each.
+    A fourth is that of the unshifted nodes. Several splits have a column each.
     """
     by_split = []
     for number, (name, mask) in enumerate(masks.items()):
-        if mask is None and number == 1:
+        if mask is None and number in (1, 3):
             mask = np.zeros(nodes, dtype=bool)
         if np.ndim(mask) not in (1, 2) or len(mask) != nodes or not np.isin(mask, (0, 1)).all():
             raise InputError(f"{source} needs a '{name}' with a true or false for each node.")
         by_split.append(mask.reshape(nodes, -1).T)
-    return tuple(
-        Split(np.flatnonzero(train), np.flatnonzero(val), np.flatnonzero(test))
-        for train, val, test in zip(*np.broadcast_arrays(*by_split), strict=True)
+    sets = (
+        [*map(np.flatnonzero, each)] for each in zip(*np.broadcast_arrays(*by_split), strict=True)
     )
+    return tuple(Split(train, val, test, False, *more) for train, val, test, *more in sets)
 
 
 def assemble(source: str, edges: Any, x: Any, y: Any, weights: Any = None, **more: Any) -> RawGraph:

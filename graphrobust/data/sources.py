@@ -13,7 +13,14 @@ from graphrobust.data.datasets import DATASETS, Preparation
 from graphrobust.data.edge_attributes import EdgeList, Keep, kept_by
 from graphrobust.data.graph_file import GraphHeader, read_graph_file, stored_header
 from graphrobust.data.npz_archive import DAMAGE, open_npz
-from graphrobust.data.pyg import DROPPED, extra_attributes, is_pyg, read_pyg, types_error
+from graphrobust.data.pyg import (
+    DROPPED,
+    extra_attributes,
+    is_pyg,
+    read_pyg,
+    types_error,
+    with_shift_attribute,
+)
 from graphrobust.data.pyg_collection import is_collection
 from graphrobust.data.raw_graph import RawGraph
 from graphrobust.data.readers.edges_and_nodes import GraphFiles, named_tables, read_tables
@@ -135,6 +142,8 @@ def _loaded(source: Any, request: Request) -> LoadedSource:
         return _from_link_split(source, request)
     if is_pyg(source):
         raw, header = read_pyg(source, request.schema, request.task)
+        if request.shift_column and not (raw.items or request.is_for_pairs):
+            raw = with_shift_attribute(raw, source, request.shift_column)
         name = getattr(source, "name", None) if is_collection(source) else None
         loaded = LoadedSource(
             name if isinstance(name, str) else "pyg", raw, extra=extra_attributes(source, raw)
@@ -177,7 +186,7 @@ def _from_file(path: Path, request: Request) -> LoadedSource:
         if header and header.task != "node":
             loaded = _from_graph(read_graph_file(BaseGraph, path).clean)
             return replace(loaded, name=stem(path))
-        raw, header, has_classes = read_stored(path, columns.unlabelled)
+        raw, header, has_classes = read_stored(path, columns.unlabelled, request.shift_column)
         return _with_header(LoadedSource(stem(path), raw, has_classes=has_classes), header)
     raise InputError(
         f"{path} is not a whole graph: an .npz, .mat, GraphML, GEXF, GML or Pajek file, a folder "

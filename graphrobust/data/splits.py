@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphrobust.data.raw_graph import RawGraph
+from graphrobust.data.shift import Shift, is_shift
 from graphrobust.graphs.base import Origin
 from graphrobust.graphs.split import UNLABELLED, Split
 from graphrobust.support.errors import InputError
@@ -25,15 +26,15 @@ _PUBLIC = re.compile(r"public(?::(\d{1,9}))?")
 
 def is_recipe(split: str) -> bool:
     """As opposed to a file's name."""
-    return not re.search(r"\.[a-z]+$", split.lower()) and not Path(split).is_file()
+    return is_shift(split) or not (re.search(r"\.[a-z]+$", split.lower()) or Path(split).is_file())
 
 
 def random_recipe(origin: Origin) -> str | None:
-    """The percentages by which the graph's split was drawn, here or before an export, if it was."""
+    """The recipe by which the graph's split was drawn, here or before an export, if it was."""
     if drawn := origin.settings.get(DRAWN_AS):
         return drawn
     split = origin.settings.get("split", "")
-    return split if _PERCENTAGES.fullmatch(split) else None
+    return split if _PERCENTAGES.fullmatch(split) or is_shift(split) else None
 
 
 def recipe_statement(origin: Origin) -> str | None:
@@ -49,7 +50,7 @@ def stated_recipe(statement: Any) -> str | None:
 
 
 def check_recipe(recipe: str) -> None:
-    if not _PUBLIC.fullmatch(recipe.strip().lower()):
+    if not (Shift.of(recipe) or _PUBLIC.fullmatch(recipe.strip().lower())):
         percentages_of(recipe.strip().lower())
 
 
@@ -59,7 +60,8 @@ def percentages_of(recipe: str) -> list[float]:
     if not match or min(percentages) == 0 or abs(sum(percentages) - 100) > 1e-6:
         raise InputError(
             f"Cannot use split '{recipe}'. "
-            "Give three percentages that sum to 100, as in 10/10/80, public or a file. "
+            "Give three percentages that sum to 100, as in 10/10/80, public, shift:homophily, "
+            "shift:degree, shift:COLUMN or a file. "
             "A fourth is for the nodes in no set, as in 10/10/10/70."
         )
     return percentages

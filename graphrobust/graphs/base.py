@@ -14,7 +14,7 @@ from graphrobust.graphs.features import Features, as_features, edited, values_be
 from graphrobust.graphs.items import ItemNodes, TaskName
 from graphrobust.graphs.perturbation import Perturbation
 from graphrobust.graphs.schema import Schema
-from graphrobust.graphs.split import PHASES, UNLABELLED, Split
+from graphrobust.graphs.split import UNLABELLED, Split
 from graphrobust.graphs.threat_model import ThreatModel
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
@@ -220,7 +220,7 @@ class BaseGraph:
     @cached_property
     def digest(self) -> str:
         """Of the edges, features, labels and split, as they are now."""
-        sets = [self.split[phase] for phase in PHASES]
+        sets = self.split.sets.values()
         kept = self.arcs.content if self.arcs else []
         kept = [*kept, *self.items.content] if self.items else kept
         if self.perturbation and self.separate:

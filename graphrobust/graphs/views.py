@@ -73,9 +73,10 @@ def visible_nodes(graph: BaseGraph, phase: Phase) -> np.ndarray:
     from scipy.sparse.csgraph import connected_components
 
     for later in PHASES[PHASES.index(phase) + 1 :]:
-        nodes = np.setdiff1d(nodes, graph.split[later], assume_unique=True)
+        nodes = np.setdiff1d(nodes, graph.split.used_in(later), assume_unique=True)
     _, component = connected_components(graph.adjacency[nodes][:, nodes], directed=False)
-    reached = nodes[np.isin(component, component[np.searchsorted(nodes, graph.split[phase])])]
+    own = np.searchsorted(nodes, graph.split.used_in(phase))
+    reached = nodes[np.isin(component, component[own])]
     if graph.schema:  # an embedding knows the other types' nodes by their numbers
         reached = np.union1d(reached, np.flatnonzero(graph.node_types != graph.schema.labelled))
     if phase == "test" and graph.threat == "evasion":

@@ -215,6 +215,7 @@ def graph_to_score(
     store.train_mask = is_labelled & (places < 2)
     store.val_mask = torch.zeros_like(is_labelled)
     store.test_mask = is_labelled & (places >= 2)
+    del store.unshifted_mask
     return Graph.from_pyg(data, keep=kept)
 
 

@@ -138,13 +138,14 @@ def validation_as_test(graph: Graph) -> Graph:
     degrees that the model will meet.
     """
     split, y = graph.split, graph.y.copy()
-    y[split.test] = UNLABELLED
+    tested = split.used_in("test")
+    y[tested] = UNLABELLED
     graph = replace(graph, y=y, split=Split(split.train, split.val[:0], split.val, split.inductive))
     if not split.inductive:
         return graph
     pairs, arcs = edge_pairs(graph.adjacency), graph.arcs
-    adjacency = toggle(graph.adjacency, pairs[np.isin(pairs, split.test).any(axis=1)])
-    arcs = arcs and arcs.select(np.isin(arcs.index, split.test).sum(axis=0) == 0)
+    adjacency = toggle(graph.adjacency, pairs[np.isin(pairs, tested).any(axis=1)])
+    arcs = arcs and arcs.select(np.isin(arcs.index, tested).sum(axis=0) == 0)
     return replace(graph, adjacency=adjacency, arcs=arcs)
 
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from graphrobust.analysis.filter_spectra import filter_terms, label_energy
 from graphrobust.analysis.homophily import edge_homophily, homophily_degrees, homophily_gaps
-from graphrobust.analysis.hops import hops_in, nodes_between
 from graphrobust.analysis.noticeability import noticeability
 from graphrobust.data.export import set_names
 from graphrobust.data.graph import Graph
+from graphrobust.graphs.hops import hops_in, nodes_between
 from graphrobust.graphs.schema import Schema
-from graphrobust.graphs.split import PHASES, UNLABELLED
+from graphrobust.graphs.split import UNLABELLED
 from graphrobust.tasks import task_of
 from graphrobust.verdicts.records import Record, graph_fields, training_fields
 
@@ -28,7 +28,7 @@ def describe_graph(
     class_sizes = np.bincount(graph.y[graph.y != UNLABELLED], minlength=graph.num_classes)
     about = graph_fields(graph, tested) | Record(
         record_kind="inspection",
-        split_sizes={phase: len(graph.split[phase]) for phase in PHASES},
+        split_sizes={name: len(members) for name, members in graph.split.sets.items()},
         class_sizes=class_sizes.tolist(),
         class_names=graph.names.classes,
         isolated_nodes=int(np.sum(np.diff(graph.adjacency.indptr) == 0)),

@@ -124,8 +124,9 @@ def measured(
         write_margins(result.target_outcomes, margins)
     unasked = [TARGET_ACCURACY] * (not len(graph.targets)) + [*OF_LINKS] * (graph.task != "link")
     unasked += [f"clean_{name}" for name in unasked]
+    unasked += ["unshifted_accuracy", "unshifted_scores"] * (not len(graph.split.unshifted))
     evaluation = without(asdict(result), ["target_outcomes", "not_finite", "warnings", *unasked])
-    evaluation["homophily"] = list(evaluation["homophily"])
+    evaluation |= {key: list(evaluation[key]) for key in ("homophily", "accuracy_by_homophily")}
     record = SOUND | graph_fields(graph, trained) | training_fields(trained.info)
     record |= Record.from_dict(evaluation) | Record(
         record_kind="evaluation",

@@ -223,6 +223,9 @@ class ScoreKeys(KeyGroup):
     clean_hits_at_100: Score = _clean("hits_at_100")
     clean_target_accuracy: Score = _clean("target_accuracy")
     accuracy_drop: Score = key("`clean_accuracy` less `accuracy`.")
+    unshifted_accuracy: Score = key(
+        "If the split is shifted, the accuracy on its unshifted test nodes, without the attack."
+    )
 
 
 class EvaluationKeys(KeyGroup):
@@ -236,11 +239,16 @@ class EvaluationKeys(KeyGroup):
     at_precision: float | None = key("The precision that `recall_at_precision` must reach.")
     edgeless_accuracy: Score = key("Under evasion, the model's accuracy when it is given no edge.")
     edgeless_scores: dict[str, Score] | None = key("The same for each metric, by its name.")
+    unshifted_scores: dict[str, Score] | None = key("Each metric on the unshifted test nodes.")
     at_chance: bool | None = key("Whether the model is no better than chance on the clean graph.")
     ignores_edges: bool | None = key("Whether the model's output is the same without any edge.")
     ignores: list[str] = key("What the model is meant to ignore, such as `edges`.", list)
     rising_class: str | None = key("For `monotone`, the class whose risk no addition lowers.")
     homophily: list[Json] = key("For each walk length: `hops`, `train`, `test` and `gap`.", list)
+    accuracy_by_homophily: list[Json] = key(
+        "For each `band` of a node's own homophily in the clean graph: `nodes` and `accuracy`.",
+        list,
+    )
     draw_scores: dict[str, list[float]] = key(
         "For a random model: each score at each of some fresh draws of its noise.", dict
     )

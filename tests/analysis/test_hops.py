@@ -10,7 +10,7 @@ from torch_geometric.data import HeteroData
 
 import graphrobust
 from graphrobust.analysis.homophily import homophily_gaps
-from graphrobust.analysis.hops import nodes_between
+from graphrobust.graphs.hops import nodes_between
 from graphrobust.verdicts.inspection import describe_graph
 from tests.typed_graphs import shop
 

@@ -89,6 +89,8 @@ def _row(record: Record) -> dict[str, Any]:
         if name != "accuracy":
             row[f"clean {name}"] = percent(record.clean_score(name))
             row[name] = percent(record.score(name))
+    unshifted = "unshifted" if metric == "accuracy" else f"unshifted {metric}"
+    row[unshifted] = percent((record.unshifted_scores or {}).get(metric))
     row["no edges"] = percent((record.edgeless_scores or {}).get(metric))
     for each in record.homophily or ():
         row[f"{each['hops']}-hop gap"] = None if each["gap"] is None else f"{each['gap']:+.3f}"

@@ -288,4 +288,5 @@ def _joined(source: str, nodes: Nodes, edges: Edges, request: Request) -> RawGra
         splits=nodes.splits,
         split_drawn_as=nodes.split_drawn_as,
         pairs=edges.pairs,
+        shift_column=nodes.shift_column,
     )

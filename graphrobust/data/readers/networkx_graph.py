@@ -13,6 +13,7 @@ from graphrobust.data.class_labels import classes_of
 from graphrobust.data.edge_attributes import EDGE_FEATURES, EdgeList
 from graphrobust.data.feature_encoding import Column, Kind
 from graphrobust.data.raw_graph import RawGraph, as_labels
+from graphrobust.data.shift import ordering_column
 from graphrobust.data.splits import DRAWN_AS, stated_recipe
 from graphrobust.data.tables.column_kinds import Reading
 from graphrobust.data.tables.column_options import LABEL_NAMES, SPLIT_NAMES, Request, split_of
@@ -184,6 +185,10 @@ def read_networkx(
     with problems.noting():
         listed, options = network_edges(source, graph, request, problems)
     problems.raise_any()
+    shift_column = None
+    if request.shift_column and (place := nodes.find([request.shift_column])) is not None:
+        reading = Reading(nodes.error, Marks(columns.decimal), columns.date_order)
+        shift_column = ordering_column(source, nodes.name(place), nodes.texts(place), reading)
 
     y, classes = np.full(len(ids), UNLABELLED), None
     if label is not None and not request.is_for_pairs:
@@ -196,6 +201,7 @@ def read_networkx(
         names=Names(ids, classes),
         splits=tuple(splits),
         split_drawn_as=stated_recipe(graph.graph.get(DRAWN_AS)),
+        shift_column=shift_column,
     )
 
 

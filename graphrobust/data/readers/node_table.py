@@ -14,6 +14,7 @@ from graphrobust.data.feature_encoding import Column, Kind
 from graphrobust.data.raw_graph import mask_splits
 from graphrobust.data.readers.node_numbering import ids_as_numbers
 from graphrobust.data.readers.split_file import recipe_in
+from graphrobust.data.shift import ordering_column
 from graphrobust.data.tables.column_kinds import Cells, Reading, is_gap
 from graphrobust.data.tables.column_options import (
     ID_NAMES,
@@ -23,12 +24,17 @@ from graphrobust.data.tables.column_options import (
     Request,
     split_of,
 )
-from graphrobust.data.tables.feature_columns import WantedColumns, table_columns, wanted_like
+from graphrobust.data.tables.feature_columns import (
+    WantedColumns,
+    proven_marks,
+    table_columns,
+    wanted_like,
+)
 from graphrobust.data.tables.messages import Problems, and_others, plain, shown, typed
-from graphrobust.data.tables.numbers_and_dates import is_number, stated_length
+from graphrobust.data.tables.numbers_and_dates import Marks, is_number, stated_length
 from graphrobust.data.tables.table import Table
 from graphrobust.data.tables.text_layout import WHITESPACE, HeaderTest, filled
-from graphrobust.graphs.split import PHASES, UNLABELLED, Split
+from graphrobust.graphs.split import PHASES, UNLABELLED, UNSHIFTED, Split
 from graphrobust.support.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -50,6 +56,7 @@ class Nodes:
     splits: tuple[Split, ...] = ()
     split_drawn_as: str | None = None
     options: dict[str, str] = field(default_factory=dict)
+    shift_column: Column | None = None
 
 
 def header_test(request: Request) -> HeaderTest:
@@ -99,7 +106,22 @@ def read_nodes(
         _check_outer_rows(table, nodes, named, problems)
     with problems.noting():
         nodes.columns = read_features(table, request, taken, problems)
+    if is_labelled and not problems.found:  # or a feature's fault would be told twice
+        with problems.noting():
+            nodes.shift_column = _shift_column(table, request, nodes.columns)
     return nodes
+
+
+def _shift_column(table: Table, request: Request, features: Sequence[Column]) -> Column | None:
+    """Its numbers have the decimal mark that the features have shown."""
+    if not (request.shift_column and table.find_all([request.shift_column])):
+        return None
+    (place,) = table.find_all([request.shift_column])
+    name, reading = table.name(place), Reading(table.error, date_order=request.columns.date_order)
+    own = proven_marks(table, [Cells(name, table.each_text(place), reading)], ()).proven
+    shown_by_features = frozenset(fact for column in features for fact in column.spelling)
+    reading = replace(reading, marks=Marks(request.columns.decimal, (shown_by_features, *own)))
+    return ordering_column(str(table.path), name, table.each_text(place), reading)
 
 
 def read_features(
@@ -268,7 +290,7 @@ def _read_split(table: Table, request: Request, nodes: Nodes, problems: Problems
             with problems.noting():
                 nodes.splits = (split_of(table.texts(column), table.error),)
         return [column]
-    places = {phase: table.find("a mask", None, [f"{phase}mask"]) for phase in PHASES}
+    places = {phase: table.find("a mask", None, [f"{phase}mask"]) for phase in (*PHASES, UNSHIFTED)}
     if places["train"] is None or places["test"] is None:
         return []
 

@@ -23,11 +23,12 @@ from graphrobust.data.raw_graph import (
 )
 from graphrobust.data.readers.matrices import load_matrix
 from graphrobust.data.readers.node_numbering import first_number, nodes_by_number, numbered_ids
+from graphrobust.data.shift import ordering_array
 from graphrobust.data.splits import DRAWN_AS, random_recipe, stated_recipe
 from graphrobust.data.tables.feature_columns import listing
 from graphrobust.graphs.arcs import ArcForm
 from graphrobust.graphs.base import Names
-from graphrobust.graphs.split import PHASES, Split
+from graphrobust.graphs.split import PHASES, UNSHIFTED, Split
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import PathLike
 
@@ -54,7 +55,9 @@ def read_npz(path: PathLike) -> RawGraph:
     return read_stored(path).raw
 
 
-def read_stored(path: PathLike, unlabelled: str | None = None) -> Stored:
+def read_stored(
+    path: PathLike, unlabelled: str | None = None, shift_by: str | None = None
+) -> Stored:
     with open_npz(path) as arrays:
         header = stored_header(arrays)
         if "adj_data" in arrays:
@@ -72,6 +75,9 @@ def read_stored(path: PathLike, unlabelled: str | None = None) -> Stored:
             arrays, len(raw.y), partial(nodes_by_number, str(path), ids=ids) if ids else None
         )
         raw = replace(raw, splits=splits, split_drawn_as=stored_recipe(arrays))
+        if shift_by and shift_by in arrays:
+            ordering = ordering_array(str(path), shift_by, arrays[shift_by], len(raw.y))
+            raw = replace(raw, shift_column=ordering)
         if "adj_data" not in arrays and arrays.unread:
             log.warning("%s: not used, so no model gets them: %s.", path, listing([*arrays.unread]))
         return Stored(raw, header, has_classes)
@@ -100,13 +106,15 @@ def stored_splits(
     source = str(arrays.path)
 
     def stored(form: str, phase: str) -> Any:
+        if phase == UNSHIFTED:
+            return arrays.get(form.format(phase))
         if phase != "val":
             return arrays[form.format(phase)]
         keys = [form.format(name) for name in ("val", "valid", "validation")]
         return next((arrays[key] for key in keys if key in arrays), None)
 
     def from_lists(form: str, test: str) -> Split:
-        lists = [stored(form, phase) for phase in ("train", "val", test)]
+        lists = [stored(form, phase) for phase in ("train", "val", test, UNSHIFTED)]
         sets = [_listed(source, each, nodes) for each in lists]
         numbers = np.concatenate(sets)
         are_masks = lists[0].dtype == bool
@@ -115,8 +123,8 @@ def stored_splits(
             if rows_of and not are_masks
             else as_indices(source, "the sets", numbers, nodes)
         )
-        train, val, tested = np.split(rows, np.cumsum([len(each) for each in sets[:2]]))
-        return Split(train, val, tested)
+        train, val, tested, unshifted = np.split(rows, np.cumsum([*map(len, sets[:3])]))
+        return Split(train, val, tested, unshifted=unshifted)
 
     def mask(form: str, phase: str) -> Any:
         found = stored(form, phase)
@@ -128,7 +136,7 @@ def stored_splits(
             return tuple(from_lists(form, test) for test in tests)
     for form in ("{}_masks", "{}_mask"):
         if form.format("train") in arrays:
-            masks = {form.format(phase): mask(form, phase) for phase in PHASES}
+            masks = {form.format(phase): mask(form, phase) for phase in (*PHASES, UNSHIFTED)}
             return mask_splits(source, masks, nodes)
     return ()
 

@@ -47,6 +47,7 @@ def read_pair_columns(
         label = None if stated.labels is None else label
     if sets is not None and not table.is_empty(sets):
         split = split_of(table.texts(sets), table.error)
+        split.require_no_shift(str(table.path))
         stated = replace(stated.with_split(split), drawn_as=drawn_as)
     options = {"label_column": label, "split_column": sets}
     named = {option: place for option, place in options.items() if place is not None}

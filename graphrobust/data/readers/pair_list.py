@@ -68,7 +68,7 @@ def _as_stated(source: str, given: Any, ids: Sequence[str], by_id: bool = False)
 def _from_sets(source: str, given: Any, ids: Sequence[str], by_id: bool = False) -> StatedPairs:
     """A mapping from train, val and test to pairs, or to what `RandomLinkSplit` gives."""
     numbers = [SET_NUMBERS.get(plain(str(key)), -1) for key in given]
-    if -1 in numbers or 2 not in numbers:
+    if not {2} <= set(numbers) <= {0, 1, 2}:
         raise InputError(f"{source} needs lists of pairs, called train, val and test.")
     parts = [_as_stated(source, each, ids, by_id) for each in given.values()]
     labels = [part.labels for part in parts if part.labels is not None]

@@ -18,7 +18,7 @@ from graphrobust.data.splits import DRAWN_AS, stated_recipe
 from graphrobust.data.tables.column_options import ID_NAMES, SET_NUMBERS, split_of
 from graphrobust.data.tables.messages import plain, shown
 from graphrobust.data.tables.table import Table, read_table
-from graphrobust.graphs.split import Split
+from graphrobust.graphs.split import UNSHIFTED, Split
 from graphrobust.support.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -57,7 +57,7 @@ def split_from_lists(source: str, lists: Any, nodes: int, ids: Sequence[str] | N
     by_number = {_set_number(key): members for key, members in named.items()}
     if len(named.keys() - {DRAWN_AS}) == 2:  # beside a third key, a missing one may be misspelt
         by_number.setdefault(1, [])
-    sets = [by_number.get(number) for number in range(3)]
+    sets = [*map(by_number.get, range(3)), by_number.get(SET_NUMBERS[UNSHIFTED], [])]
     if not all(isinstance(each, Iterable) and not isinstance(each, str) for each in sets):
         raise InputError(f"{source} needs lists of nodes, called train, val and test.")
     positions = None if ids is None else _positions(ids)
@@ -76,8 +76,10 @@ def split_from_lists(source: str, lists: Any, nodes: int, ids: Sequence[str] | N
                 ) from error
         return as_indices(source, "the sets", given, nodes).ravel()
 
-    train, val, test = map(members, sets)
-    return GivenSplit(Split(train, val, test), stated_recipe(named.get(DRAWN_AS)))
+    train, val, test, unshifted = map(members, sets)
+    return GivenSplit(
+        Split(train, val, test, unshifted=unshifted), stated_recipe(named.get(DRAWN_AS))
+    )
 
 
 def recipe_in(table: Table) -> tuple[str | None, list[int]]:
@@ -154,5 +156,4 @@ def _from_table(path: Path, ids: Sequence[str]) -> GivenSplit:
         problem = f"the graph has no node {shown(text)}" if text else "the id is missing"
         raise table.error(row, f"{problem}. Correct it, or remove the row.")
     rows = split_of(table.texts(node + 1 if named is None else named), table.error)
-    sets = Split(positions[rows.train], positions[rows.val], positions[rows.test])
-    return GivenSplit(sets, recipe_in(table)[0])
+    return GivenSplit(rows.mapped(positions.take), recipe_in(table)[0])

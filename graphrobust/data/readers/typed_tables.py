@@ -126,7 +126,12 @@ class _ColumnChoices:
             triples = schema.metadata[1]
             name = schema.edge_type_name(triples.index(owner)) if owner in triples else str(owner)
             like = like.of_type(name, is_node_type=isinstance(owner, str))
-        return replace(self.request, columns=replace(self.request.columns, **chosen), like=like)
+        shift = self.request.shift_column
+        if shift and table is not None and shift not in (table.header or ()):
+            whose, column = self._split(owner, shift)
+            shift = None if whose == "other" else column
+        columns = replace(self.request.columns, **chosen)
+        return replace(self.request, columns=columns, like=like, shift_column=shift)
 
     def header_test(
         self, owner: str | Triple, test: Callable[[Request], HeaderTest], *options: str
@@ -361,6 +366,7 @@ def _joined(
         names=Names(all_ids, own.classes),
         splits=own.splits,
         split_drawn_as=own.split_drawn_as,
+        shift_column=own.shift_column,
     )
 
 

@@ -13,7 +13,7 @@ from graphrobust.data.tables.messages import and_others, plain, shown
 from graphrobust.data.tables.table import Table
 from graphrobust.graphs.items import PAIR_TASKS
 from graphrobust.graphs.schema import Schema
-from graphrobust.graphs.split import Split
+from graphrobust.graphs.split import UNSHIFTED, Split
 from graphrobust.support.errors import InputError
 from graphrobust.support.options import DATE_ORDER, UNKNOWN_NODES
 
@@ -28,6 +28,7 @@ SET_NUMBERS = {
     **dict.fromkeys(("train", "training"), 0),
     **dict.fromkeys(("val", "valid", "validation", "dev"), 1),
     **dict.fromkeys(("test", "testing"), 2),
+    UNSHIFTED: 3,
 }
 
 _NO_SET = -1
@@ -79,6 +80,7 @@ class Request:
     """What a reader of tables or attributes is asked for.
 
     `like` is the encoding of an earlier graph, which this one must share, as it must its `schema`.
+    `shift_column` is to order the nodes for the split, whether or not it is a feature.
     """
 
     columns: Columns = field(default_factory=Columns)
@@ -86,6 +88,7 @@ class Request:
     like: Encoding | None = None
     schema: Schema | None = None
     task: str | None = None
+    shift_column: str | None = None
 
     @property
     def is_for_pairs(self) -> bool:
@@ -134,5 +137,5 @@ def split_of(sets: Sequence[str | None], error: Callable[[int, str], InputError]
     if len(wrong := np.flatnonzero(numbers == _WRONG_SET)):
         problem = f"{shown(sets[wrong[0]])} is no set{and_others(len(wrong))}"
         raise error(int(wrong[0]), f"{problem}. Write train, val or test, or nothing.")
-    train, val, test = (np.flatnonzero(numbers == number) for number in range(3))
-    return Split(train, val, test)
+    train, val, test, unshifted = (np.flatnonzero(numbers == number) for number in range(4))
+    return Split(train, val, test, unshifted=unshifted)

@@ -79,7 +79,7 @@ def table_columns(
     others = {
         k: Cells(table.name(k), table.each_text(k), reading) for k in numeric if k not in numbers
     }
-    marks = Marks(decimal) if decimal else _marks(table, others.values(), numbers)
+    marks = Marks(decimal) if decimal else proven_marks(table, others.values(), numbers)
     facts = [fact for proven in marks.proven for fact in proven]
     ready: dict[int, Column | Cells] = dict(others.items())
     for place, values in numbers.items():
@@ -92,7 +92,7 @@ def table_columns(
     return read_columns(source, wanted, ready, table.name, table.each_text, reading, problems)
 
 
-def _marks(table: Table, others: Iterable[Cells], plain: Iterable[int]) -> Marks:
+def proven_marks(table: Table, others: Iterable[Cells], plain: Iterable[int]) -> Marks:
     """What the columns together prove. The `plain` ones matter only if `others` raise a doubt."""
     facts = {fact for cells in others for fact in proven_by(cells.distinct)}
     if facts <= {"decimal .", "unsure ."}:

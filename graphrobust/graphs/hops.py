@@ -8,9 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from graphrobust.graphs.base import BaseGraph
+from graphrobust.graphs.split import UNLABELLED
 from graphrobust.graphs.views import View
 
 MOST_BETWEEN = 7  # nodes of other types within one hop
+_FEW_CLASSES = 16  # up to which a dense table of them is faster
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,15 +50,29 @@ def hops_in(seen: View | BaseGraph, between: int) -> Hops:
     return Hops(direct - sparse.csr_array((longer, (first, second)), direct.shape), (left, right))
 
 
-def nodes_between(graph: BaseGraph) -> int:
+def nodes_between(graph: View | BaseGraph) -> int:
     """The fewest nodes of other types that link two of the labelled type, or 0 if none do."""
-    if graph.schema is None:
+    if not (graph.arcs and graph.arcs.schema):
         return 0
-    _, outward, outside = _by_type(graph.clean)
+    _, outward, outside = _by_type(graph.clean if isinstance(graph, BaseGraph) else graph)
     for between, (left, right) in enumerate(_halves(outward, outside, MOST_BETWEEN), 1):
         if left.sum(axis=0) @ right.sum(axis=0) > (left * right).sum() + 0.5:
             return between
     return 0
+
+
+def own_homophily(seen: View | BaseGraph) -> np.ndarray:
+    """For each node, the share of its labelled neighbours that have its label. NaN without any."""
+    labelled = np.flatnonzero(seen.y != UNLABELLED)
+    hops, shares = hops_in(seen, nodes_between(seen)), np.full(len(seen.y), np.nan)
+    one_hot = sparse.csr_array(
+        (np.ones(len(labelled)), (labelled, seen.y[labelled])), (len(seen.y), seen.y.max() + 1)
+    )
+    reached = hops @ (one_hot.toarray() if one_hot.shape[1] <= _FEW_CLASSES else one_hot)
+    totals = reached.sum(axis=1)
+    if len(nodes := labelled[totals[labelled] > 0]):
+        shares[nodes] = reached[nodes, seen.y[nodes]] / totals[nodes]
+    return shares
 
 
 def _by_type(seen: View | BaseGraph) -> tuple[Any, Any, Any]:
