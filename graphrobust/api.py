@@ -478,6 +478,7 @@ def report(
     rows: Iterable[str] | str = (),
     columns: Iterable[str] | str = (),
     datasets: Iterable[str] | str = (),
+    measures: Iterable[str] | str = (),
     metric: str | None = None,
     spread: str | None = None,
     bold: str | None = None,
@@ -514,6 +515,7 @@ def report(
     destination = None if out is None else Path(out)
     results = joined(folders)
     options = {"rows": _listed(rows), "columns": _listed(columns), "datasets": _listed(datasets)}
+    options["measures"] = _listed(measures)
     others = {"metric": metric, "spread": spread, "reference": reference, "names": names}
     source = Path(spec) if isinstance(spec, str | os.PathLike) else spec
     given = {**options, **others, "compare": compare, "bold": bold, "label": label, "width": width}

@@ -1,19 +1,32 @@
-"""The charts that compare attacks: their strength by budget."""
+"""The charts that compare attacks: their strength by budget, and against how much they show."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 
+from graphrobust.reports import captions
 from graphrobust.reports.attack_comparison import (
     AttackComparison,
     about,
+    about_measures,
     comparisons,
     name_under,
     subjects,
+    trace,
 )
 from graphrobust.reports.chart import DASHED, SOLID, Chart, Look, Plot, Series
 from graphrobust.reports.rich_text import Text
 from graphrobust.reports.score_charts import Palette, budget_axis, charts_of, metric_label
-from graphrobust.reports.selection import CLEAN, Layout, ScoreColumn
-from graphrobust.reports.table import TOO_WEAK
+from graphrobust.reports.selection import CLEAN, MEASURES, Layout, ScoreColumn
+from graphrobust.reports.table import TOO_WEAK, Sample
+from graphrobust.verdicts.grid import estimate_of
+from graphrobust.verdicts.soundness import metric_of
+
+# The best detector stands for each one.
+_USUAL_MEASURES = [name for name in MEASURES if name not in ("cosine_auc", "adamic_adar_auc")]
+_ABOUT_HARM = (
+    "Harm is the clean score less the attacked one. Each line runs through an attack's budgets, "
+    "and its markers grow with them. A measure that does not apply to an attack has no point."
+)
 
 
 def attack_charts(layout: Layout) -> Iterator[Chart]:
@@ -31,6 +44,43 @@ def attack_charts(layout: Layout) -> Iterator[Chart]:
         title = Text(metric, shared, f" under {first.threat}, by attack")
         notes = about(together, len(found) == 1)
         yield from charts_of(layout, title, notes, plots, name_under(first.threat), TOO_WEAK)
+
+
+def noticeability_charts(layout: Layout) -> Iterator[Chart]:
+    """For each dataset and model, a panel for each measure. With one measure they share a chart."""
+    found, measures = comparisons(layout), layout.measures or _USUAL_MEASURES
+    for together in found:
+        for shown in [together] if len(measures) == 1 else [[each] for each in together]:
+            shared, own = subjects(shown)
+            first = shown[0].first
+            metric = metric_of(first.planned, layout.metric)
+            lost = f"{captions.metric_title(metric, layout.results.done)} lost (points)"
+            plots = []
+            for each, measure in product(shown, measures):
+                series = [_harm(each, attack, measure, together) for attack in each.attacks]
+                plots.append(Plot(own(each), MEASURES[measure], lost, series, is_scatter=True))
+            title = Text("Harm against noticeability: the loss", shared, f" under {first.threat}")
+            notes = [_ABOUT_HARM, *about_measures(measures), *about(shown, len(found) == 1)]
+            yield from charts_of(layout, title, notes, plots, "noticeability", TOO_WEAK)
+
+
+def _harm(
+    each: AttackComparison, attack: str, measure: str, together: Sequence[AttackComparison]
+) -> Series:
+    """Both of a point's means are over the seeds to which the measure applies."""
+    layout, points = each.layout, []
+    palette, metric = Palette(layout), metric_of(each.first.planned, layout.metric)
+    for turn, size in enumerate(each.budgets, 1):
+        records = [r for r in each.records(attack, size) if trace(measure, r) is not None]
+        records = [r for r in records if None not in (r.score(metric), r.clean_score(metric))]
+        if x := estimate_of(trace(measure, record) for record in records):
+            harm = Sample(
+                {r.seed: r.drop(metric) for r in records}, each.sample(attack, size).flags
+            )
+            point = palette.point(x.mean, repr(x.mean), harm)
+            grown = 0.6 + 0.7 * turn / len(each.budgets)
+            points.append(point._replace(budget=str(size), size=grown, least=-100))
+    return Series(layout.names(attack), _look(attack, together), points)
 
 
 def _look(attack: str, together: Sequence[AttackComparison]) -> Look:

@@ -2,15 +2,24 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from operator import attrgetter
+from functools import cached_property, partial
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
+from graphrobust.analysis.statistics import Estimate
 from graphrobust.attacks.interface import AIMS
 from graphrobust.reports import captions
 from graphrobust.reports.best_model import Verdict, threat_of
 from graphrobust.reports.rich_text import Text, joined
-from graphrobust.reports.selection import CLEAN, NO_EDGES, Layout, ScoreColumn
+from graphrobust.reports.selection import (
+    CLEAN,
+    DETECTION,
+    HOMOPHILY_GAP,
+    MEASURES,
+    NO_EDGES,
+    Layout,
+    ScoreColumn,
+)
 from graphrobust.reports.table import (
     TOO_WEAK,
     UNEQUAL,
@@ -37,6 +46,11 @@ _ABOUT_UNEQUAL = (
     f"{UNEQUAL}: of the two that this mark compares, the stronger knows more, so its lead need "
     "not come from its method."
 )
+_ABOUT_MEASURES = {
+    DETECTION: "Detection AUC: how well the best of some simple scores tells the added edges from "
+    "the clean ones, where 0.5 is chance.",
+    HOMOPHILY_GAP: "The homophily gap is test minus train, for the shortest walks measured.",
+}
 _ABOUT_OTHERS = "Attacks under another threat model are not compared with these."
 
 
@@ -178,6 +192,17 @@ def about(together: Sequence[AttackComparison], is_alone: bool) -> list[str]:
     return [*notes, *[_ABOUT_OTHERS] * (not is_alone), *captions.about_models(records, names)]
 
 
+def trace(measure: str, record: Record) -> float | None:
+    """How much the attack shows by this measure, if that applies."""
+    if measure == HOMOPHILY_GAP:
+        return min(record.homophily, key=itemgetter("hops"))["gap"] if record.homophily else None
+    return record.noticeability.get(measure)
+
+
+def about_measures(measures: Sequence[str]) -> list[str]:
+    return [note for measure, note in _ABOUT_MEASURES.items() if measure in measures]
+
+
 def attack_tables(layout: Layout) -> Iterator[ReportTable]:
     """One for each threat model, with a row for each attack."""
     found = comparisons(layout)
@@ -191,6 +216,10 @@ def _table(layout: Layout, together: Sequence[AttackComparison], notes: list[str
     n = usual_n(s for each in together for b in each.budgets for s in each.samples(b).values())
     metric = captions.metric_title(metric_of(first.planned, layout.metric), layout.results.done)
     shared, own = subjects(together)
+    is_detected = any(
+        trace(DETECTION, r) for e in together for p in e.panels.values() for r in p.done
+    )
+    measures = layout.measures or [DETECTION] * is_detected
     header, columns, scores = ["Attack", "Knows"], [], []
     for each in together:
         for at in (*_unattacked(layout, CLEAN), *each.budgets, *_unattacked(layout, NO_EDGES)):
@@ -198,7 +227,7 @@ def _table(layout: Layout, together: Sequence[AttackComparison], notes: list[str
             scores.append(_scores(each, attacks, at, n))
             columns.append(scores[-1])
         at_budget = f"at {each.common_budget}" * (each.common_budget != BY_NODE)
-        for heading, cells in _beside(each, attacks):
+        for heading, cells in _beside(each, attacks, measures):
             alone = joined(" ", [heading, at_budget])
             header.append(Heading.of(own(each), at_budget.capitalize(), heading, alone))
             columns.append(cells)
@@ -216,6 +245,7 @@ def _table(layout: Layout, together: Sequence[AttackComparison], notes: list[str
         _ABOUT_STRENGTH,
         *notes,
         *_about_cost(layout, panels),
+        *about_measures(measures),
         *captions.about_marks(marked, layout.bold, reference, "strongest"),
         _ABOUT_UNEQUAL * is_unequal,
     )
@@ -248,18 +278,23 @@ def _scores(each: AttackComparison, attacks: Sequence[str], at: Budget | str, n:
     return list(cells.values())
 
 
-def _beside(each: AttackComparison, attacks: Sequence[str]) -> Iterator[tuple[str, Cells]]:
-    """What the attacks cost at their common budget. An audit's time is of one member alone."""
-    measures: list[tuple[str, Callable[[Record], float | None], int]] = [
-        ("Seconds", lambda record: None if record.is_audit else record.attack_seconds, 2),
-        ("Model calls", attrgetter("model_calls"), 0),
+def _beside(
+    each: AttackComparison, attacks: Sequence[str], measures: Sequence[str]
+) -> Iterator[tuple[str, Cells]]:
+    """What the attacks cost at their common budget, and how much they show."""
+
+    def means(of: Callable[[Record], float | None]) -> list[Estimate | None]:
+        return [estimate_of(map(of, each.records(name, each.common_budget))) for name in attacks]
+
+    # An audit's time is that of one member alone.
+    seconds = means(lambda record: None if record.is_audit else record.attack_seconds)
+    columns = [
+        ("Seconds", seconds, 3 if any(mean and mean.mean < 0.1 for mean in seconds) else 2),
+        ("Model calls", means(attrgetter("model_calls")), 0),
+        *((MEASURES[name], means(partial(trace, name)), 3) for name in measures),
     ]
-    for heading, measure, digits in measures:
-        records = (each.records(name, each.common_budget) for name in attacks)
-        means = [estimate_of(map(measure, own)) for own in records]
-        if heading == "Seconds" and any(mean and mean.mean < 0.1 for mean in means):
-            digits += 1
-        yield heading, [Statistic.of(mean, "none", 1, digits) for mean in means]
+    for heading, own, digits in columns:
+        yield heading, [Statistic.of(mean, "none", 1, digits) for mean in own]
 
 
 def _about_cost(layout: Layout, panels: dict[str, list[Panel]]) -> list[str]:

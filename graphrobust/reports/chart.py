@@ -38,7 +38,10 @@ class Look(NamedTuple):
 
 
 class Point(NamedTuple):
-    """A result at `x`, which is `at` in words. Without one `y` is None, and the line breaks."""
+    """A result at `x`, which is `at` in words. Without one `y` is None, and the line breaks.
+
+    In a scatter plot it has its `budget`, and a marker whose `size` tells that.
+    """
 
     x: float
     at: str
@@ -46,6 +49,9 @@ class Point(NamedTuple):
     spread: float | None = None
     n: int = 1
     flags: tuple[str, ...] = ()
+    budget: str = ""
+    size: float = 1
+    least: float = 0  # that y can be
 
     @property
     def band(self) -> tuple[float, float]:
@@ -53,7 +59,7 @@ class Point(NamedTuple):
         assert self.y is not None
         if not self.spread:
             return self.y, self.y
-        return max(self.y - self.spread, 0), min(self.y + self.spread, 100)
+        return max(self.y - self.spread, self.least), min(self.y + self.spread, 100)
 
 
 @dataclass(frozen=True)
@@ -107,7 +113,8 @@ class Axis(NamedTuple):
 class Plot:
     """One panel. Its `title` is drawn only where it must be told from others.
 
-    One without axes is a sketch, such as of a graph, with one scale for x and y.
+    One without axes is a sketch, such as of a graph, with one scale for x and y. In a scatter
+    plot x is measured too, so it has round ticks, and each point has a bar in place of a band.
     """
 
     title: str
@@ -117,6 +124,7 @@ class Plot:
     baselines: Sequence[Baseline] = ()
     from_zero: bool = False
     has_axes: bool = True
+    is_scatter: bool = False
 
     @cached_property
     def points(self) -> list[Point]:
@@ -132,6 +140,9 @@ class Plot:
         every = (point for series in self.series for point in series.points)
         named = dict(sorted((point.x, point.at) for point in every if point.x != ASIDE))
         low, high = min(named, default=0), max(named, default=0)
+        if self.is_scatter:
+            room = 0.1 * (high - low or abs(high) or 1)
+            return Axis(low - room, high + room, _round_ticks(low - room, high + room, named, 4))
         span = high - low or 1
         if any(right - left < span / 8 for left, right in pairwise(named)) and _are_numbers(named):
             named = dict(_round_ticks(low, high, named))
@@ -206,9 +217,11 @@ def floor_lines(mlp: float | None, edgeless: float | None, role: str = "floor") 
     ]
 
 
-def _round_ticks(low: float, high: float, values: Iterable[float]) -> list[tuple[float, str]]:
-    """Up to six multiples of 1, 2 or 5 times a power of ten, whole if all the `values` are."""
-    rough = max((high - low) / 5.5, all(value % 1 == 0 for value in values)) or 1
+def _round_ticks(
+    low: float, high: float, values: Iterable[float], steps: float = 5.5
+) -> list[tuple[float, str]]:
+    """Up to `steps` steps of 1, 2 or 5 times a power of ten, whole if all the `values` are."""
+    rough = max((high - low) / steps, all(value % 1 == 0 for value in values)) or 1
     power = 10 ** math.floor(math.log10(rough))
     step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= rough)
     multiples = range(math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9) + 1)

@@ -8,7 +8,7 @@ from graphrobust.analysis.statistics import Estimate
 from graphrobust.models import MODELS
 from graphrobust.reports.captions import about_means
 from graphrobust.reports.rich_text import Text, extent
-from graphrobust.reports.selection import Layout
+from graphrobust.reports.selection import DETECTION, MEASURES, Layout
 from graphrobust.reports.table import (
     Heading,
     ReportTable,
@@ -222,6 +222,7 @@ def attack_table(layout: Layout) -> ReportTable:
         counted["edits"] = "Feature edits"
     if any(record.model_calls for record in graphs):
         counted["model_calls"] = "Model calls"
+    detected = [MEASURES[DETECTION]] * any(r.noticeability.get(DETECTION) for r in graphs)
     rows: Rows = []
     for labels, own in grouped(graphs, partial(setting, layout)).items():
         seconds = Statistic.of(
@@ -229,10 +230,12 @@ def attack_table(layout: Layout) -> ReportTable:
         )
         counts = [_over_seeds(own, partial(cost, key)) for key in counted]
         n = str(len({record.seed for record in own}))
-        rows.append(
-            [*labels, seconds, *(Statistic.of(each, layout.spread, 1, 0) for each in counts), n]
-        )
-    header = ["Dataset", "Attack", "Seconds", *counted.values(), "n"]
+        figures = [seconds, *(Statistic.of(each, layout.spread, 1, 0) for each in counts)]
+        if detected:
+            auc = _over_seeds(own, lambda record: record.noticeability.get(DETECTION))
+            figures.append(Statistic.of(auc, layout.spread, 1, 2))
+        rows.append([*labels, *figures, n])
+    header = ["Dataset", "Attack", "Seconds", *counted.values(), *detected, "n"]
     note = f"Mean{_SPREADS[layout.spread]} over n seeds. Imports and compiling are not timed."
     note += " An audit's calls are those of all its attacks, at all its budgets." * bool(audits)
     return ReportTable("Attack time and flips", note, header, rows, 2, "attack-cost")

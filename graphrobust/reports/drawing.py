@@ -223,11 +223,13 @@ class _PlotArea:
                 [(x, self._y(point.band[end])) for x, point in zip(xs, stretch, strict=True)]
                 for end in (0, 1)
             )
-            band = _cut([*lower, *upper[::-1]], self._top, self._top + self._tall)
-            if len(stretch) > 1:
+            limits = self._top, self._top + self._tall
+            if len(stretch) > 1 and not self._plot.is_scatter:
+                band = _cut([*lower, *upper[::-1]], *limits)
                 shapes.append(Shape(band, look.colour, 0, fill=look.colour, opacity=0.1))
             else:
-                shapes.append(Shape(band, look.colour, 1, opacity=0.3))
+                bars = (_cut(ends, *limits) for ends in zip(lower, upper, strict=True))
+                shapes += [Shape(bar, look.colour, 1, opacity=0.3) for bar in bars]
         if look.line == BAR:
             half, zero = self._x(0.35) - self._x(0), self._y(0)
             for point, (x, y) in zip(stretch, corners, strict=True):
@@ -241,8 +243,12 @@ class _PlotArea:
             shapes.append(_line(corners, look))
         for number, (point, (x, y)) in enumerate(zip(stretch, corners, strict=True)):
             if look.marker and not number % series.every:
-                tip = f"{series.name} at {point.at}" + f": {point.y:.3g}" * self._plot.has_axes
-                shapes.append(_marker(look, x, y, tip, self._lane / _LANE if is_aside else 1))
+                tip = (
+                    f"{series.name} at {point.budget or point.at}"
+                    + f": {point.y:.3g}" * self._plot.has_axes
+                )
+                scale = self._lane / _LANE if is_aside else point.size
+                shapes.append(_marker(look, x, y, tip, scale))
             if point.flags:
                 drawing.labels.append(Label(FLAG, x + 2, y - 3, "start", look.colour))
 

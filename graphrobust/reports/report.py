@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 
 Made = TypeVar("Made", ReportTable, Chart)
 
-OF_SCORES = ("scores", "adaptive", "sweep", "fewest-flips", "certificates")
+OF_SCORES = ("scores", "adaptive", "sweep", "fewest-flips", "certificates", "noticeability")
 
 
 def _score_tables(layout: Layout) -> Iterable[ReportTable]:
@@ -69,6 +69,7 @@ CHARTS: dict[str, Callable[..., Iterable[Chart]]] = {
     "adaptive": score_charts.aim_charts,
     "sweep": sweeps.sweep_charts,
     "certificates": certificates.certificate_charts,
+    "noticeability": attack_charts.noticeability_charts,
     "filters": spectra.filter_charts,
     "labels": spectra.label_charts,
     "turned": turned_graphs.turned_charts,
@@ -79,7 +80,7 @@ _NAMED_BY_KIND = {
 }
 # By what is compared. The figures of scores already overlay transferred and adaptive attacks.
 _ON_REQUEST = {
-    "model": {("fig", "adaptive")},
+    "model": {("fig", "adaptive"), ("fig", "noticeability")},
     "attack": {("fig", "adaptive"), ("tab", "adaptive")},
 }
 

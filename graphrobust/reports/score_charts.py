@@ -29,7 +29,7 @@ from graphrobust.verdicts.grid import Budget, grouped
 from graphrobust.verdicts.soundness import metric_of
 
 MOST_FIGURES = 60  # of each kind, unless the spec lists them
-_BANDS = {"ci": "Bands are 95% intervals", "sd": "Bands are standard deviations", "none": "Means"}
+_SPREADS = {"ci": "{} are 95% intervals", "sd": "{} are standard deviations", "none": "Means"}
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,8 @@ def charts_of(
     plots = [replace(p, series=[each for each in p.series if each.stretches]) for p in plots]
     for own in in_pages([plot for plot in plots if plot.series], layout.width):
         n = extent(point.n for plot in own for point in plot.points)
-        means = f"{_BANDS[layout.spread]} over the seeds, n = {n}." if n != "1" else "n = 1."
+        spreads = _SPREADS[layout.spread].format("Bars" if own[0].is_scatter else "Bands")
+        means = f"{spreads} over the seeds, n = {n}." if n != "1" else "n = 1."
         every = [series for plot in own for series in plot.series]
         note = captions.paragraph(means, *notes, _about_flags(every, flag_means))
         keys = [("transferred", Look(BLACK, "", DASHED)), ("adaptive", Look(BLACK))]

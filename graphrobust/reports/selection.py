@@ -11,12 +11,27 @@ from graphrobust.reports.table import TIES, WIDTH, Sample
 from graphrobust.runner.results import Panel, Results
 from graphrobust.runner.spec.report import LayoutSpec, Wording
 from graphrobust.runner.spec.sweeps import Point, Sweep, value_text
+from graphrobust.runner.spec.yaml_file import plain_key
 from graphrobust.runner.store import Manifest
-from graphrobust.support.errors import InputError, unknown_name
+from graphrobust.support.errors import InputError, choose, unknown_name
 from graphrobust.verdicts.grid import Budget, Place, grouped
 from graphrobust.verdicts.soundness import metric_of
 
 CLEAN, NO_EDGES = "clean", "no edges"
+DETECTION, HOMOPHILY_GAP = "detection_auc", "homophily_gap"
+# The traces that an attack leaves, by their keys in a record's `noticeability`, and the gap.
+MEASURES = {
+    DETECTION: "Detection AUC",
+    "cosine_auc": "AUC of the feature cosine",
+    "adamic_adar_auc": "AUC of Adamic-Adar",
+    "added_cosine": "Cosine of added edges",
+    "degree_ks": "Degrees, KS distance",
+    "degree_likelihood_ratio": "Degrees, likelihood ratio",
+    "node_homophily_ks": "Node homophily, KS distance",
+    "clustering_change": "Change in clustering",
+    "assortativity_change": "Change in assortativity",
+    HOMOPHILY_GAP: "Homophily gap",
+}
 
 _WITH_BUDGET = re.compile(
     r"(?:(?P<attack>.+?)[ @:]+)?(?P<budget>[\d.]+(?:e-?\d+)?|degree|by node)(?: per target)?"
@@ -204,6 +219,7 @@ class Layout:
     reference: str | None
     attacks: list[str]
     reference_attack: str | None
+    measures: list[str]
 
     @staticmethod
     def of(
@@ -233,6 +249,11 @@ class Layout:
             _reference("model", model[0], names) if model else None,
             names.chosen("attack", attacks),
             _reference("attack", attack[0], names) if attack else None,
+            [
+                *dict.fromkeys(
+                    choose("measure", plain_key(w), MEASURES) for w in choices.measures or ()
+                )
+            ],
         )
 
     @property

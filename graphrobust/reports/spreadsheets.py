@@ -65,6 +65,7 @@ def of_charts(charts: Sequence[Chart]) -> str:
             "spread": point.spread,
             "n": point.n,
             "warnings": " ".join(point.flags),
+            **({"budget": point.budget} if point.budget else {}),
         }
         for chart in charts
         for plot in chart.plots

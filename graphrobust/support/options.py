@@ -549,6 +549,11 @@ LAYOUT = (
         unset="all",
     ),
     _names("datasets", "The datasets to show, in this order.", unset="all"),
+    _names(
+        "measures",
+        "Where attacks are compared: the measures of noticeability to show.",
+        unset="detection_auc in a table, and one of each kind in a figure",
+    ),
     SHOWN_METRIC,
     SPREAD,
     Param(

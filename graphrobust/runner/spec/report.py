@@ -22,7 +22,16 @@ TABLE_KINDS = (
     "filters",
     "settings",
 )
-FIGURE_KINDS = ("scores", "adaptive", "sweep", "certificates", "filters", "labels", "turned")
+FIGURE_KINDS = (
+    "scores",
+    "adaptive",
+    "sweep",
+    "certificates",
+    "noticeability",
+    "filters",
+    "labels",
+    "turned",
+)
 
 _SPREADS = {"std": "sd", "stdev": "sd", "interval": "ci", "ci95": "ci"}
 
