@@ -1,30 +1,66 @@
-"""Metattack on a graph of PubMed's size with dense features: a step's time, and memory."""
+"""Metattack at PubMed's size: `metattack_scale [flip] [whole] [strength]`.
 
+`flip` times an exact flip on PubMed beside one on Cora. `whole` times the attack at ratio 0.2 with
+several flips a step, and `strength` compares that with the exact attack where both can be run.
+"""
+
+import statistics
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 
 import graphrobust
-from benchmarks.measure import peak_gb
+from benchmarks.attack_strength import SPLIT_SEEDS, accuracy
+from benchmarks.measure import duration, peak_gb, print_ratio, print_row
 from graphrobust.support import progress
 
+SEVERAL = {"flips_per_step": 8}
 
-def main() -> None:
-    graph = graphrobust.generate(nodes=19_717, features=500, degree=2 * 44_324 / 19_717, phi=0.6)
-    marks: list[tuple[float, float]] = []
 
-    def note_flip(steps: int) -> None:
-        marks.append((time.perf_counter(), peak_gb()))
+def exact_flip(dataset: str, flips: int) -> float:
+    """The median seconds of one."""
+    marks: list[float] = []
 
     @contextmanager
     def note_flips(description: str, total: int) -> Iterator[progress.Advance]:
-        yield note_flip if "metattack" in description else lambda steps: None
+        yield lambda _: marks.append(time.perf_counter()) if "metattack" in description else None
 
     progress.display.set(note_flips)
-    graphrobust.attack(graph, "metattack", ratio=40.5 / graph.num_edges)
-    times, peaks = zip(*marks, strict=True)
-    print(f"{graph}: {(times[-1] - times[0]) / (len(times) - 1):.2f} s a step")
-    print(f"peak {peaks[9]:.2f} GB at flip 10, {peaks[-1]:.2f} GB at flip {len(peaks)}")
+    graph = graphrobust.generate(dataset)
+    graphrobust.attack(graph, "metattack", ratio=(flips + 0.5) / graph.num_edges)
+    return statistics.median(later - earlier for earlier, later in pairwise(marks))
+
+
+def flip() -> None:
+    cora, pubmed = exact_flip("cora", 200), exact_flip("pubmed", 100)
+    print_ratio("An exact flip on Cora", cora, pubmed, "One on PubMed")
+
+
+def whole() -> None:
+    graph = graphrobust.generate("pubmed")
+    one = exact_flip("pubmed", 100)
+    info = graphrobust.attack(graph, "metattack", ratio=0.2, params=SEVERAL).perturbation.attack
+    work = f"PubMed at 0.2 with eight flips a step, in {peak_gb():.1f} GB"
+    print_ratio(work, info.seconds, info.budget * one, f"{info.budget:,} of {duration(one)}")
+
+
+def strength() -> None:
+    for dataset in ("cora", "citeseer"):
+        left: list[list[float]] = [[], []]
+        for seed in SPLIT_SEEDS:
+            graph = graphrobust.generate(dataset, seed=seed)
+            for scores, params in zip(left, ({}, SEVERAL), strict=True):
+                attacked = graphrobust.attack(graph, "metattack", ratio=0.2, params=params)
+                scores.append(100 * accuracy(attacked))
+        cells = (f"{statistics.fmean(each):.1f} ± {statistics.stdev(each):.1f}" for each in left)
+        print_row(dataset.title(), *cells)
+
+
+def main() -> None:
+    for part in sys.argv[1:] or ["flip", "whole", "strength"]:
+        {"flip": flip, "whole": whole, "strength": strength}[part]()
 
 
 if __name__ == "__main__":

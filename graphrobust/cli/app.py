@@ -248,11 +248,13 @@ def root(
 def _register(command: Command) -> None:
     def run(as_json: bool | None, debug: bool, **given: Any) -> None:
         from graphrobust.cli.output import running_command
+        from graphrobust.cli.precompile import precompiling
 
         with running_command(as_json, debug) as output:
             params = (each for each in (command.argument, *command.options) if each is not _SCHEMA)
             values = {param.name: value_of(param, given[param.name]) for param in params}
-            import_module(f"graphrobust.cli.commands.{command.name}").main(output, **values)
+            with precompiling(command.name, values.get("threads")):
+                import_module(f"graphrobust.cli.commands.{command.name}").main(output, **values)
 
     flags = [
         as_flag(param, _show_schema if param is _SCHEMA else None)

@@ -102,9 +102,8 @@ def thin_factors(*factors: Tensor, widest: int) -> tuple[Tensor, Tensor] | None:
     width = _FIRST_TRY
     while width <= widest:
         sketch = torch.randn(factors[-1].shape[1], width + _PROBES, generator=generator)
-        sketch = reduce(
-            lambda so_far, factor: factor @ so_far, factors[::-1], sketch.to(factors[0])
-        )
+        for factor in reversed(factors):
+            sketch = factor @ sketch.to(factor)
         basis, probes = torch.linalg.qr(sketch[:, :width]).Q, sketch[:, width:]
         if (probes - basis @ (basis.T @ probes)).norm() <= _ROUNDING * probes.norm():
             inside = reduce(torch.matmul, factors, basis.T).double()

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from graphrobust.compute.jit import jit
+from graphrobust.compute.jit import jit, jit_part
 from graphrobust.compute.simd import STRIP, load, store, zeros
 
 _CACHED_ENTRIES = 2**20
 
 
-@jit(nogil=True, forceinline=True)
+@jit_part(forceinline=True)
 def _strip(none: Any, operands: tuple[Any, ...], start: int, count: int) -> None:
     """`count` of the columns, for four rows at a time. The last row stands in for any past it."""
     left, right, first, out, keep = operands
@@ -43,7 +43,7 @@ def product(left: np.ndarray, right: np.ndarray, out: np.ndarray, keep: bool, fi
     width, operands = out.shape[1], (left, right, first, out, keep)
     whole = width - width % STRIP
     for start in range(0, whole, STRIP):
-        _strip(zeros(STRIP), operands, start, STRIP)
+        _strip(zeros(STRIP), operands, start, np.intp(STRIP))
     if width - whole > 32:
         _strip(zeros(STRIP), operands, whole, width - whole)
     elif width - whole > 16:
@@ -52,7 +52,7 @@ def product(left: np.ndarray, right: np.ndarray, out: np.ndarray, keep: bool, fi
         _strip(zeros(16), operands, whole, width - whole)
 
 
-@jit(nogil=True)
+@jit("void(f4[:, :], f4[:, ::1], f4[:, ::1])", nogil=True)
 def add_product(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
     """out += left · right for a tall `right`, by bands of it that stay in the first cache."""
     # From memory, the CPU fetches only a few long rows ahead at once.

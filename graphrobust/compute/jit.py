@@ -8,15 +8,18 @@ import hashlib
 import logging
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from enum import Enum
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
 from numba import njit
 from numba.core import event
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.extending import _Intrinsic
 from numba.extending import is_jitted
 
@@ -24,6 +27,7 @@ from graphrobust.support.stopwatch import clock
 
 log = logging.getLogger(__name__)
 
+_LONGEST_WAIT = 60  # seconds
 _DIGEST = "__sources_digest__"  # kept in a module, so that it describes the code that was imported
 
 
@@ -55,12 +59,21 @@ def jit(signature: str | None = None, **options: Any) -> Callable[[Callable[...,
             # Numba checks the version before it unpickles, which fails if a module has since moved.
             index = loop._cache._cache_file
             index._version = index._version, _sources_digest(function.__globals__), settings
+            loop.compile = partial(_compile_once, loop.compile, f"{index._index_path}.lock")
             if signature:
                 loop.compile(signature)
                 loop.disable_compile()
         return loop
 
     return decorate
+
+
+def _compile_once(compile_or_load: Callable[[Any], Any], lock: str, signature: Any) -> Any:
+    """A process that finds another compiling the loop waits, and then loads the result."""
+    with global_compiler_lock, ExitStack() as held:
+        with suppress(OSError, NotImplementedError):  # it then compiles the loop as well
+            held.enter_context(FileLock(lock, timeout=_LONGEST_WAIT, is_singleton=True))
+        return compile_or_load(signature)
 
 
 def jit_part(**options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -71,9 +84,10 @@ def jit_part(**options: Any) -> Callable[[Callable[..., Any]], Any]:
 jit_loop = jit(nogil=True, error_model="numpy")
 # For functions that allocate nothing. Counting references to their arguments' many arrays would
 # take longer than their work.
-jit_inner = jit(nogil=True, error_model="numpy", fastmath={"contract"}, _nrt=False)
-# For the small parts of those.
-jit_inline = jit_part(error_model="numpy", fastmath={"contract"}, _nrt=False, forceinline=True)
+_INNER: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
+jit_inner = jit(nogil=True, **_INNER)
+jit_inner_part = jit_part(**_INNER)
+jit_inline = jit_part(forceinline=True, **_INNER)
 
 
 def _sources_digest(names: dict[str, Any]) -> str:

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from graphrobust.compute.jit import jit
+from graphrobust.compute.jit import jit, jit_part
 from graphrobust.compute.simd import load, store, total, zeros
 
 Csr = tuple[np.ndarray, np.ndarray, np.ndarray]  # indptr, indices and values
 
 
-@jit(nogil=True, forceinline=True)
+@jit_part(forceinline=True)
 def _some_columns(
     none: Any, matrix: Csr, dense: np.ndarray, out: np.ndarray, start: int, count: int
 ) -> None:
@@ -29,12 +29,12 @@ def _some_columns(
 def product(matrix: Csr, dense: np.ndarray, out: np.ndarray) -> None:
     """In float32. The part of a row that is being summed stays in registers."""
     width = dense.shape[1]
-    start = 0
+    start = np.intp(0)
     while width - start >= 64:
-        _some_columns(zeros(64), matrix, dense, out, start, 64)
+        _some_columns(zeros(64), matrix, dense, out, start, np.intp(64))
         start += 64
     if width - start >= 32:
-        _some_columns(zeros(32), matrix, dense, out, start, 32)
+        _some_columns(zeros(32), matrix, dense, out, start, np.intp(32))
         start += 32
     if width - start > 16:
         _some_columns(zeros(32), matrix, dense, out, start, width - start)

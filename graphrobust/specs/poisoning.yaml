@@ -1,25 +1,27 @@
 description: >
   Metattack and MinMax poisoning at 0.2, made afresh. Each model is tuned over its own four-point grid on
   each split's validation nodes. ProGNN is untuned, and shrinks its eigenvalues only every 25th epoch.
-  It still takes most of the time: leave it out with --without prognn.
-datasets: [cora, citeseer, acm]
+  It still takes most of the time: leave it out with --without prognn. PubMed has fewer models, and its
+  Metattack takes eight flips a step.
+datasets: [cora, citeseer, acm, {dataset: pubmed, optional: true}]
 attacks:
-  - {method: metattack, ratio: 0.2}
+  - {method: metattack, ratio: 0.2, datasets: &small [cora, citeseer, acm]}
+  - {name: metattack (8 flips a step), method: metattack, ratio: 0.2, params: {flips_per_step: 8}, datasets: [pubmed]}
   - {method: minmax, ratio: 0.2}
 models:
   - mlp
   - gcn
-  - gat
-  - gcnii
-  - h2gcn
-  - fagcn
+  - {model: gat, datasets: *small}
+  - {model: gcnii, datasets: *small}
+  - {model: h2gcn, datasets: *small}
+  - {model: fagcn, datasets: *small}
   - gprgnn
-  - robustgcn
-  - gcn-svd
+  - {model: robustgcn, datasets: *small}
+  - {model: gcn-svd, datasets: *small}
   - gcn-jaccard
-  - gnnguard
+  - {model: gnnguard, datasets: *small}
   - {model: prognn, tune: false, params: {shrink_every: 25}, datasets: [cora, citeseer]}
-  - evenreg
+  - {model: evenreg, datasets: *small}
   - evennet
 tune: default
 seeds: [15, 26, 37, 48, 59]

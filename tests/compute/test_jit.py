@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numba
 import pytest
+from filelock import FileLock, Timeout
 
 from tests.helpers import ROOT
 
@@ -96,3 +97,18 @@ def test_a_cache_that_names_a_moved_module_is_passed_over(after, tmp_path):
 def test_no_loop_is_compiled_in_another_way():
     sources = Path(ROOT, "graphrobust").rglob("*.py")
     assert [path.name for path in sources if "njit" in path.read_text()] == ["jit.py"]
+
+
+def test_a_loop_is_compiled_under_a_lock_but_not_held_up_for_good(
+    compile_afresh, tmp_path, monkeypatch
+):
+    assert compile_afresh()(2) == 4
+    (index,) = tmp_path.glob("__pycache__/*.nbi")
+    waited = []
+
+    def never_free(lock, *_, **__):
+        waited.append(lock.lock_file)
+        raise Timeout(lock.lock_file)
+
+    monkeypatch.setattr(FileLock, "acquire", never_free)
+    assert compile_afresh()(2.5) == 5 and waited == [f"{index}.lock"]

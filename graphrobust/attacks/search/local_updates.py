@@ -14,7 +14,7 @@ from graphrobust.attacks.adjacency_lists import AdjacencyLists, partner_of, side
 from graphrobust.attacks.aggregations import NormalisedSum
 from graphrobust.attacks.search.objective import NodeLoss, curve_at
 from graphrobust.attacks.search.tracing import GRID, Affine, TracedLayer
-from graphrobust.compute.jit import jit_inline, jit_inner
+from graphrobust.compute.jit import jit_inline, jit_inner_part
 from graphrobust.compute.simd import load, maximum, store, zeros
 
 # The columns of a table of toggles, and of that of the flips. An edge appears if its sign is 1, and
@@ -203,7 +203,7 @@ def _linked(
     return np.array(links, np.int64).reshape(-1, 3), np.concatenate(matrices)
 
 
-@jit_inner
+@jit_inner_part
 def trial(state: LocalState, loss: NodeLoss, toggles: np.ndarray, size: int, reach: int) -> float:
     """The change of the loss under the first `size` toggles. `settle` must follow.
 
@@ -272,7 +272,7 @@ def trial(state: LocalState, loss: NodeLoss, toggles: np.ndarray, size: int, rea
     return total
 
 
-@jit_inner
+@jit_inner_part
 def settle(state: LocalState, toggles: np.ndarray, size: int, keep: bool) -> None:
     """Ends a trial. Only an exact one may be kept, and the caller then lists its flips."""
     for row in range(2 * size):
