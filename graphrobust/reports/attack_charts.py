@@ -12,6 +12,7 @@ from graphrobust.reports.attack_comparison import (
     name_under,
     subjects,
     trace,
+    under,
 )
 from graphrobust.reports.chart import DASHED, SOLID, Chart, Look, Plot, Series
 from graphrobust.reports.rich_text import Text
@@ -41,7 +42,7 @@ def attack_charts(layout: Layout) -> Iterator[Chart]:
             for each in together
             if any(size.amount is not None for size in each.budgets)
         ]
-        title = Text(metric, shared, f" under {first.threat}, by attack")
+        title = Text(metric, shared, under(first), ", by attack")
         notes = about(together, len(found) == 1)
         yield from charts_of(layout, title, notes, plots, name_under(first.threat), TOO_WEAK)
 
@@ -51,7 +52,7 @@ def noticeability_charts(layout: Layout) -> Iterator[Chart]:
     found, measures = comparisons(layout), layout.measures or _USUAL_MEASURES
     for together in found:
         for shown in [together] if len(measures) == 1 else [[each] for each in together]:
-            shared, own = subjects(shown)
+            shared, own = subjects(shown, " for ")
             first = shown[0].first
             metric = metric_of(first.planned, layout.metric)
             lost = f"{captions.metric_title(metric, layout.results.done)} lost (points)"
@@ -59,7 +60,7 @@ def noticeability_charts(layout: Layout) -> Iterator[Chart]:
             for each, measure in product(shown, measures):
                 series = [_harm(each, attack, measure, together) for attack in each.attacks]
                 plots.append(Plot(own(each), MEASURES[measure], lost, series, is_scatter=True))
-            title = Text("Harm against noticeability: the loss", shared, f" under {first.threat}")
+            title = Text("Harm against noticeability", shared, under(first))
             notes = [_ABOUT_HARM, *about_measures(measures), *about(shown, len(found) == 1)]
             yield from charts_of(layout, title, notes, plots, "noticeability", TOO_WEAK)
 

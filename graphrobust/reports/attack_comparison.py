@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from graphrobust.analysis.statistics import Estimate
 from graphrobust.attacks.interface import AIMS
+from graphrobust.graphs.threat_model import caption
 from graphrobust.reports import captions
 from graphrobust.reports.best_model import Verdict, threat_of
 from graphrobust.reports.rich_text import Text, joined
@@ -35,7 +36,7 @@ from graphrobust.reports.table import (
 )
 from graphrobust.runner.results import Panel
 from graphrobust.verdicts.grid import BY_NODE, Budget, estimate_of, grouped
-from graphrobust.verdicts.records import Record
+from graphrobust.verdicts.records import Record, without
 from graphrobust.verdicts.soundness import FLOOR_MODEL, NOT_ABOUT_THE_ATTACK, metric_of
 
 Cells = list[Statistic | str]
@@ -164,15 +165,23 @@ def _on_dataset(
             yield AttackComparison(layout, dataset, model, attacks, compared, budgets)
 
 
+def under(panel: Panel) -> str:
+    """For a title, which must tell the tables of two threat models apart."""
+    limits = caption(without(panel.planned.threat_model, ["flips_per_target"]))
+    return f" under {panel.threat}" + f" ({limits})" * bool(limits)
+
+
 def name_under(threat: str | None) -> str:
     return f"attacks-{threat}"
 
 
-def subjects(together: Sequence[AttackComparison]) -> tuple[str, Callable[[AttackComparison], str]]:
+def subjects(
+    together: Sequence[AttackComparison], lead: str = " of "
+) -> tuple[str, Callable[[AttackComparison], str]]:
     """For a title, the model and the dataset that all share. For headings, what each has alone."""
     names, first = together[0].layout.names, together[0]
     models, datasets = (len({*map(attrgetter(key), together)}) for key in ("model", "dataset"))
-    shared = [Text(" of ", names(first.model))] if models == 1 else []
+    shared = [Text(lead, names(first.model))] if models == 1 else []
     shared += [Text(" on ", names(first.dataset))] if datasets == 1 else []
 
     def own(each: AttackComparison) -> str:
@@ -187,7 +196,13 @@ def about(together: Sequence[AttackComparison], is_alone: bool) -> list[str]:
     names = together[0].layout.names
     panels = list(dict.fromkeys(panel for each in together for panel in each.panels.values()))
     records = [r for each in together for p in each.panels.values() for r in p.done_by(each.model)]
-    notes = [*captions.about_attacks(panels, names), *captions.about_budgets(panels)]
+    notes = captions.about_attacks(panels, names)
+    threat, *others = dict.fromkeys(map(captions.threat_in_words, panels))
+    if not others:  # as it is unless the counts of targets or of flips by relation differ
+        notes = [f"Threat model: {threat}."]
+        for knows, own in grouped(panels, captions.knowledge_in_words).items():
+            notes += [Text(names.listed(p.attack for p in own), f": {knows}.")] if knows else []
+    notes += captions.about_budgets(panels)
     notes += ["A flip is one arc."] * any(record.single_arcs for record in records)
     return [*notes, *[_ABOUT_OTHERS] * (not is_alone), *captions.about_models(records, names)]
 
@@ -240,7 +255,7 @@ def _table(layout: Layout, together: Sequence[AttackComparison], notes: list[str
     reference = names(layout.reference_attack or "") if is_tested else None
     marked: Rows = [list(row) for row in zip(*scores, strict=True)]
     is_unequal = any(isinstance(c, Statistic) and c.unequal for row in marked for c in row)
-    caption = captions.paragraph(
+    note = captions.paragraph(
         captions.about_means(n, layout.spread),
         _ABOUT_STRENGTH,
         *notes,
@@ -249,9 +264,9 @@ def _table(layout: Layout, together: Sequence[AttackComparison], notes: list[str
         *captions.about_marks(marked, layout.bold, reference, "strongest"),
         _ABOUT_UNEQUAL * is_unequal,
     )
-    title = Text(f"{metric} (%)", shared, f" under {first.threat}, by attack")
+    title = Text(f"{metric} (%)", shared, under(first), ", by attack")
     name = name_under(first.threat)
-    return ReportTable(title, caption, header, rows, 2, name, flag_means=TOO_WEAK)
+    return ReportTable(title, note, header, rows, 2, name, flag_means=TOO_WEAK)
 
 
 def _unattacked(layout: Layout, word: str) -> list[str]:
@@ -311,11 +326,10 @@ def _about_cost(layout: Layout, panels: dict[str, list[Panel]]) -> list[str]:
 
 
 def strongest_attacks(layout: Layout) -> list[Verdict]:
-    found = (_strongest(each) for together in comparisons(layout) for each in together)
-    return [verdict for verdict in found if verdict]
+    return [_strongest(each) for together in comparisons(layout) for each in together]
 
 
-def _strongest(each: AttackComparison) -> Verdict | None:
+def _strongest(each: AttackComparison) -> Verdict:
     """An attack need not spend its whole budget, so it counts with its lowest score up to that."""
     names, most = each.layout.names, each.common_budget
     samples, by_name = {}, {names(attack): attack for attack in each.attacks}
@@ -323,15 +337,13 @@ def _strongest(each: AttackComparison) -> Verdict | None:
         smaller = [size for size in each.panels[attack].budgets if size.within(most)]
         samples[name] = Sample.lowest([each.sample(attack, size) for size in {*smaller, most}])
     verdict = Verdict.among(samples, [each.panels[attack] for attack in each.attacks], "attack")
-    if verdict is None:
-        return None
-    best, remarks = by_name[verdict.best], []
+    remarks = []
     rival = verdict.rivals[0].name if verdict.rivals else None
-    if is_unequal := rival is not None and each.knows_more(best, by_name[rival]):
+    if is_unequal := rival is not None and each.knows_more(by_name[verdict.best], by_name[rival]):
         remarks.append(f"It knows more than {rival}, so its lead need not come from its method.")
-    if lower := unranked_below(verdict.best, samples):
+    if lower := verdict.best and unranked_below(verdict.best, samples):
         remarks.append(f"Yet the unranked {', '.join(lower)} left a lower score.")
     budget = f" up to {most}{' per target' * most.is_per_target}" * (most != BY_NODE)
     attacks = names.listed(each.attacks)
     setting = f"{names(each.model)} on {names(each.dataset)}, under {attacks}{budget}"
-    return replace(verdict, setting=setting, remarks=remarks, unequal=is_unequal or bool(lower))
+    return replace(verdict, setting=setting, remarks=remarks, in_doubt=is_unequal or bool(lower))

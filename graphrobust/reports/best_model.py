@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import Any
 
 from graphrobust.analysis.statistics import LEAST_SEEDS, LEVEL, Estimate, estimate, holm, paired_p
-from graphrobust.reports.captions import attacker
+from graphrobust.reports.captions import attacker, threat_in_words
 from graphrobust.reports.selection import CLEAN, ScoreColumn
 from graphrobust.reports.table import ReportTable, Rows, Sample, Samples, Statistic, ranking
 from graphrobust.runner.results import Panel, Results
@@ -38,29 +38,31 @@ class Verdict:
     """Which model, or with that `kind` which attack, leads under the attacks of the `panels`.
 
     Those that are `left_out` lack results, and the `flagged` ones have soundness warnings.
-    `scope` says in words what the `score` is of. A lead is `unequal` if it may come from knowing
-    more.
+    If that is all of them, none is `best`. `scope` says what the `score` is of. A lead is
+    `in_doubt` if it may come from knowing more, or if an unranked attack did better.
     """
 
     panels: Sequence[Panel]
     kind: str
     best: str
-    score: Estimate
+    score: Estimate | None
     rivals: list[Rival]
     left_out: list[str]
     flagged: list[str]
     setting: str = ""
     scope: str = ""
     remarks: Sequence[str] = ()
-    unequal: bool = False
+    in_doubt: bool = False
 
     @staticmethod
-    def among(samples: Samples, panels: Sequence[Panel], kind: str) -> "Verdict | None":
-        """From the scores by displayed name. None if nothing can be ranked."""
+    def among(samples: Samples, panels: Sequence[Panel], kind: str) -> "Verdict":
+        """From the scores by displayed name."""
         sound = {name: sample for name, sample in samples.items() if not sample.flags}
         ranked = ranking(sound, lowest_wins=kind == "attack")
+        left_out = [name for name in sound if name not in ranked]
+        flagged = [name for name in samples if name not in sound]
         if not ranked:
-            return None
+            return Verdict(panels, kind, "", None, [], left_out, flagged)
         sign, seeds = -1 if kind == "attack" else 1, sorted(samples[ranked[0]].by_seed)
         gaps = [
             [sign * (samples[a].by_seed[seed] - samples[b].by_seed[seed]) for seed in seeds]
@@ -72,34 +74,35 @@ class Verdict:
         # The first pairs are those of the best one.
         rivals = [Rival(name, estimate(gaps[k]), corrected[k]) for k, name in enumerate(others)]
         score = estimate([samples[best].by_seed[seed] for seed in seeds])
-        left_out = [name for name in sound if name not in ranked]
-        flagged = [name for name in samples if name not in sound]
         return Verdict(panels, kind, best, score, rivals, left_out, flagged)
 
     @property
     def clear(self) -> bool:
-        return bool(self.rivals) and all(each.beaten for each in self.rivals) and not self.unequal
+        return bool(self.rivals) and all(each.beaten for each in self.rivals) and not self.in_doubt
 
     @property
     def attacker(self) -> str:
         """What several attacks know is in the captions."""
         first, *others = self.panels
-        return attacker(first, knowledge=not others) if first.attack else ""
+        return (threat_in_words if others else attacker)(first) if first.attack else ""
 
     @property
     def sentence(self) -> str:
-        score = f"{100 * self.score.mean:.1f}%"
-        score += " on the targets" * self.panels[0].has_targets + self.scope
-        verb = "leaves" if self.kind == "attack" else "scores"
-        alone = f"{self.best} {verb} {score}, with no other {self.kind} to compare."
-        parts = [*(self._lead(score) if self.rivals else [alone]), *self.remarks]
+        parts = [*self._lead(), *self.remarks]
         if self.left_out:
             parts.append(f"Not compared, for want of results: {', '.join(self.left_out)}.")
         if self.flagged:
             parts.append(f"Not compared, for their warnings: {', '.join(self.flagged)}.")
         return " ".join(parts)
 
-    def _lead(self, score: str) -> list[str]:
+    def _lead(self) -> list[str]:
+        if self.score is None:
+            return [f"No {self.kind} has a full set of scores without a warning."]
+        score = f"{100 * self.score.mean:.1f}%"
+        score += " on the targets" * self.panels[0].has_targets + self.scope
+        if not self.rivals:
+            verb = "leaves" if self.kind == "attack" else "scores"
+            return [f"{self.best} {verb} {score}, with no other {self.kind} to compare."]
         second, n = self.rivals[0], self.score.n
         if second.lead.mean < 0.0005:  # it would be printed as 0.0
             return [f"{self.best} and {second.name} tie at {score}."]
@@ -136,14 +139,12 @@ def _verdict(
     samples = {shown(model): _worst_case(columns, results, model) for model in models}
     by_attack = grouped(columns, attrgetter("panel"))
     verdict = Verdict.among(samples, list(by_attack), "model")
-    if verdict is None:
-        return None
     remarks = []
     is_among_all = verdict.rivals and not verdict.flagged and not verdict.left_out
     if is_among_all and verdict.best == shown(results.mlp or ""):
         remarks.append("No graph model does better than ignoring the edges.")
     rising = [m for m in models if any(_rebounds(own, results, m) for own in by_attack.values())]
-    if rising:
+    if rising and verdict.best:
         names = ", ".join(map(shown, rising))
         remarks.append(f"More flips raise the score of {names} again, which does not count.")
     attacks = "; ".join(_attack_at(own, shown) for own in by_attack.values())

@@ -157,11 +157,15 @@ def paragraph(*sentences: str) -> Text:
     return joined(" ", sentences)
 
 
-def attacker(panel: Panel, *, knowledge: bool = True) -> str:
+def attacker(panel: Panel) -> str:
     """The threat model in plain words: when the attacker acts, what it may do and what it knows.
 
     It follows what was done, and else what was planned.
     """
+    return joined("; the attacker ", [threat_in_words(panel), knowledge_in_words(panel)])
+
+
+def knowledge_in_words(panel: Panel) -> str:
     records = panel.done or [panel.planned]
     reachable = [record for record in records if record.model != FLOOR_MODEL] or records
     aims = {"audit" if record.is_audit else record.aim for record in reachable}
@@ -172,13 +176,17 @@ def attacker(panel: Panel, *, knowledge: bool = True) -> str:
     if fits := extent(len(record.train_seeds) for record in records if record.train_seeds):
         source = "comes from a training" if fits == "1" else f"is the mean of {fits} trainings"
         knows += f"; a score {source} that the attack never saw"
+    return knows.strip()
+
+
+def threat_in_words(panel: Panel) -> str:
+    records = panel.done or [panel.planned]
     is_stated = "new_nodes" in records[0].threat_model
     limits = ["by adding nodes"] if any(r.injected for r in records) and not is_stated else []
     if counts := [record.targets for record in records if record.targets]:
         limits.append(f"{extent(counts)} targets")
     limits.append(threat_caption(records))
-    threat = ", ".join(filter(None, [_WHEN.get(panel.threat or "", "no attack"), *limits]))
-    return f"{threat}; the attacker {knows.strip()}" if knowledge and knows else threat
+    return ", ".join(filter(None, [_WHEN.get(panel.threat or "", "no attack"), *limits]))
 
 
 def threat_caption(records: Sequence[Record]) -> str:

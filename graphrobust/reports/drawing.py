@@ -34,7 +34,7 @@ _LINE = 9.5  # from one line of text to the next
 _MARGIN = 6
 _LANE = 7  # the width that a marker needs for itself
 _MOST_ASIDE = 0.4  # of a panel's axes, for the markers that stand beside them
-_MOST_TALL = 4.8 * INCH  # of all rows' axes together
+_MOST_TALL = 4.2 * INCH  # of all rows' axes together
 _KEY = 18  # the length of a line in the legend
 _MOST_TICK_LINES = 4
 _INK, _GRID = "#1c2128", "#e6e6e6"
@@ -118,7 +118,7 @@ def drawn(chart: Chart, *, legend: bool = True) -> Drawing:
     rows = math.ceil(len(chart.plots) / most)
     columns = math.ceil(len(chart.plots) / rows)
     across = drawing.width / columns
-    tall = max(min(0.62 * across, 2.1 * INCH, _MOST_TALL / rows), 1.15 * INCH)
+    tall = min(max(0.62 * across, 1.15 * INCH), 2.1 * INCH, _MOST_TALL / min(rows, 4))
     for first in range(0, len(chart.plots), columns):
         plots = chart.plots[first : first + columns]
         panels = [

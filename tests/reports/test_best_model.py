@@ -136,3 +136,9 @@ def test_a_verdict_rests_on_the_audit_and_on_any_stronger_attack_within_its_budg
     evaded, poisoned = verdicts(joined(audit, heavy, own, poisoning))
     assert (evaded.best, evaded.score.mean, poisoned.best) == ("b", 0.6, "a")
     assert evaded.setting == "d, audit at 0.1; own at 0.1"
+
+
+def test_a_crashed_attack_leaves_no_leader_and_says_so():
+    crashed = invented({"a": ["failed"], "b": ["failed"]}, attack_name="own")
+    (verdict,) = verdicts(joined(invented({"a": [0.5], "b": [0.6]}), crashed))
+    assert not verdict.best and "want of results: a, b" in verdict.sentence

@@ -5,16 +5,21 @@ import io
 import logging
 import re
 import warnings
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from graphrobust.reports import drawing, figure_files
-from graphrobust.reports.chart import ASIDE, Chart, Look, Plot, Point, Series
+from graphrobust.reports.chart import ASIDE, Chart, Look, Plot, Point, Series, in_pages
 from graphrobust.reports.html import page
+from graphrobust.reports.rich_text import worded
 from graphrobust.reports.spreadsheets import of_charts
+from graphrobust.runner.spec.report import Wording
 from tests.reports.support import attacked, grid, joined, report_of
 from tests.runner.support import invented
 
@@ -87,15 +92,38 @@ def test_no_text_is_printed_over_another_or_past_the_edge(width):
     words = ["propagation", "personalised PageRank", "WWW", "none at all", "0.00001", "heat"]
     points = [Point(k, word, 60 + k) for k, word in enumerate(words)]
     names = ["GPRGNN-MMM", "a name that is long enough to need a second line in a column", "b"]
+    names.append(worded(Wording(latex=r"Ours, with $\gamma=2$ and a description of some length")))
     series = [Series(name, Look.numbered(k), points) for k, name in enumerate(names)]
     series.append(Series("b", Look("#000000", "o", ""), [Point(ASIDE, "no edges", 50)]))
     y_label = "Recall at precision 0.9 of fraudulent accounts (%)"
     plot = Plot("A dataset with a long name, metattack 0.25", "Kernel", y_label, series)
-    figure = figure_files._figure(drawing.drawn(Chart("", "", [plot] * 3, "", width=width)))
+    maths = worded(Wording(latex=r"A model with $\phi=0.75$ and $\lambda_{max}=2$, inductive"))
+    plots = [replace(plot, title=maths, x_label=maths, y_label=maths), plot, plot]
+    figure = figure_files._figure(drawing.drawn(Chart("", "", plots, "", width=width)))
     figure.set_dpi(300)  # at which letters are not rounded to pixels
     boxes = {text: text.get_window_extent().padded(-2) for text in figure.texts}
     assert [(a, b) for a, b in combinations(boxes, 2) if boxes[a].overlaps(boxes[b])] == []
     assert all(figure.bbox.count_contains(box.corners()) == 4 for box in boxes.values())
+
+
+@given(
+    floors=st.lists(st.sampled_from([50, 50.2, 62, 75]), min_size=1, max_size=20),
+    panels=st.integers(1, 12),
+    width=st.floats(2, 7),
+)
+def test_no_marker_without_edges_hides_another_and_each_figure_fits_a_page(floors, panels, width):
+    series = [Series.of("line", Look("#000000"), [(0, 80), (1, 40)])]
+    for k, floor in enumerate(floors):
+        look = Look.numbered(k)._replace(line="")
+        series.append(Series(f"m{k}", look, [Point(ASIDE, "no edges", floor)]))
+    pages = in_pages([Plot("title", "x", "y", series)] * panels, width)
+    assert sum(map(len, pages)) == panels
+    drawn = drawing.drawn(Chart("", "", pages[0], "", width=width), legend=False)
+    assert drawn.height < 7.5 * drawing.INCH
+    markers = [list(zip(*shape.corners, strict=True)) for shape in drawn.shapes if shape.tip]
+    assert len(markers) == len(floors) * len(pages[0])
+    for one, other in combinations(markers[: len(floors)], 2):
+        assert any(max(a) < min(b) or max(b) < min(a) for a, b in zip(one, other, strict=True))
 
 
 def test_a_band_is_cut_off_at_the_axes():

@@ -87,3 +87,23 @@ def test_a_flagged_reference_beats_nothing():
     adaptive = attacked({name: list(CLEAR[name]) for name in ("ours", "low")}, "adaptive", 0.1)
     (table,) = tables_of(joined(transfer, adaptive), reference="ours", columns="adaptive")
     assert [(row[1].mark, row[1].best) for row in table.rows] == [("†", False), ("", True)]
+
+
+@pytest.mark.parametrize("seeds", [1, 4])
+def test_the_best_alone_can_be_bold_and_the_second_underlined_in_every_format(seeds):
+    scores = {
+        "low": SPLITS,
+        "second": SPLITS + 0.01,
+        "ours": SPLITS + 0.02,
+        "alike": SPLITS + 0.0201,
+    }
+    report = report_of(scored(scores, seeds), bold="best", tables="scores")
+    figures = [row[2] for row in report.tables[0].rows]
+    assert [each.best for each in figures] == [False, False, True, True]
+    assert [each.second for each in figures] == [False, True, False, False]
+    second = figures[1].mean
+    assert rf"\underline{{{second}}}" in TEXTS["latex"](report) and f"<u>{second}</u>" in page(
+        report
+    )
+    assert f"<ins>{second}</ins>" in TEXTS["markdown"](report)
+    assert "underlined: the second" in report.tables[0].note

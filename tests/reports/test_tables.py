@@ -102,3 +102,12 @@ def test_a_listed_table_without_results_says_so():
     (table,) = tables_of(attacked({"a": [0.5]}, "transfer", 0.1), "adaptive")
     assert (table.title, table.rows) == ("adaptive: no results", [])
     assert "no results" in TEXTS["latex"](report_of(joined(grid()), tables="certificates"))
+
+
+def test_the_times_of_built_in_models_and_of_own_code_never_share_a_table():
+    report = report_of(
+        invented({"gcn": [0.5], "own": [0.5], "mlp": [0.5]}), tables="cost", width=12
+    )
+    built_in, own = map(columns, parts(report.tables[0]))
+    assert (built_in["Built-in model"], own["Own model"]) == (["gcn", "mlp"], ["own"])
+    assert TEXTS["latex"](report).count(r"\begin{tabular}") == 2
