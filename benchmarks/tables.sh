@@ -4,7 +4,7 @@
 set -euo pipefail
 
 out=${OUT:-graphrobust-out/tables}
-specs=(csbm dice injection poisoning poisoning-published spectral clean heterophilic targeted
+specs=(csbm dice injection poisoning poisoning-published spectral clean heterophilic shift targeted
     adaptive adaptive-poisoning whole-graphs links labelled-edges cost)
 benchmarks=(attack_speed prbcd epoch defence_speed runner kernels user_model prognn_shrinking
     scaling prbcd_scale model_memory tables attack_strength pro_gnn_graphs filter_sweep)

@@ -16,6 +16,7 @@ from graphrobust.reports import (
     detail_tables,
     score_charts,
     score_tables,
+    shift_tables,
     spectra,
     sweeps,
     turned_graphs,
@@ -38,7 +39,15 @@ log = logging.getLogger(__name__)
 
 Made = TypeVar("Made", ReportTable, Chart)
 
-OF_SCORES = ("scores", "adaptive", "sweep", "fewest-flips", "certificates", "noticeability")
+OF_SCORES = (
+    "scores",
+    "shift",
+    "adaptive",
+    "sweep",
+    "fewest-flips",
+    "certificates",
+    "noticeability",
+)
 
 
 def _score_tables(layout: Layout) -> Iterable[ReportTable]:
@@ -54,11 +63,13 @@ def _score_charts(layout: Layout, *, as_one: bool = False) -> Iterable[Chart]:
 
 TABLES: dict[str, Callable[..., Iterable[ReportTable]]] = {
     "scores": _score_tables,
+    "shift": shift_tables.shift_tables,
     "adaptive": score_tables.aim_tables,
     "sweep": sweeps.sweep_tables,
     "fewest-flips": score_tables.fewest_tables,
     "certificates": certificates.certificate_tables,
     "homophily": lambda layout: [detail_tables.homophily_table(layout)],
+    "own-homophily": lambda layout: [shift_tables.own_homophily_table(layout)],
     "filters": lambda layout: [detail_tables.spectral_table(layout)],
     "cost": lambda layout: [detail_tables.cost_table(layout)],
     "attack-cost": lambda layout: [detail_tables.attack_table(layout)],

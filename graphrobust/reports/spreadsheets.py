@@ -119,8 +119,9 @@ def _number(text: str) -> Any:
 
 
 def _flat(record: Record) -> Json:
-    """With a column for each homophily figure. Other nested values become JSON."""
-    flat = record.without(("homophily", "index", "total")).to_dict()
+    """With a column for each homophily and noticeability figure. Other nested values are JSON."""
+    flat = record.without(("homophily", "noticeability", "index", "total")).to_dict()
+    flat |= {f"noticeability_{name}": value for name, value in record.noticeability.items()}
     for each in record.homophily:
         for part in ("train", "test", "gap"):
             flat[f"homophily_{each['hops']}_{part}"] = each[part]

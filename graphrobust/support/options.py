@@ -206,8 +206,9 @@ GRAPH = (
         "split",
         str,
         None,
-        "Train/validation/test percentages, the source's public split, or a file.",
-        unit="A/B/C|public|FILE",
+        "Train/validation/test percentages, the source's public split, or a file. shift:homophily, "
+        "shift:degree and shift:COLUMN train on the nodes at one end, and test on the other.",
+        unit="A/B/C|public|shift:BY|FILE",
         unset="the source's own, or else 10/10/80",
     ),
     _switch("inductive", "Hide the validation and test nodes from training."),

@@ -12,6 +12,7 @@ from graphrobust.support.params import Name
 FORMATS = ("html", "markdown", "latex", "csv", "junit", "pdf", "paper")
 TABLE_KINDS = (
     "scores",
+    "shift",
     "adaptive",
     "sweep",
     "fewest-flips",
@@ -19,6 +20,7 @@ TABLE_KINDS = (
     "cost",
     "attack-cost",
     "homophily",
+    "own-homophily",
     "filters",
     "settings",
 )
