@@ -1,6 +1,7 @@
 """The charts that compare attacks: their strength by budget, and against how much they show."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import product
 
 from graphrobust.reports import captions
@@ -14,7 +15,7 @@ from graphrobust.reports.attack_comparison import (
     trace,
     under,
 )
-from graphrobust.reports.chart import DASHED, SOLID, Chart, Look, Plot, Series
+from graphrobust.reports.chart import BLACK, DASHED, SOLID, Chart, Look, Plot, Series
 from graphrobust.reports.rich_text import Text
 from graphrobust.reports.score_charts import Palette, budget_axis, charts_of, metric_label
 from graphrobust.reports.selection import CLEAN, MEASURES, Layout, ScoreColumn
@@ -24,6 +25,7 @@ from graphrobust.verdicts.soundness import metric_of
 
 # The best detector stands for each one.
 _USUAL_MEASURES = [name for name in MEASURES if name not in ("cosine_auc", "adamic_adar_auc")]
+_KEYS = [("not adaptive", Look(BLACK, "", DASHED)), ("adaptive", Look(BLACK))]
 _ABOUT_HARM = (
     "Harm is the clean score less the attacked one. Each line runs through an attack's budgets, "
     "and its markers grow with them. A measure that does not apply to an attack has no point."
@@ -44,7 +46,7 @@ def attack_charts(layout: Layout) -> Iterator[Chart]:
         ]
         title = Text(metric, shared, under(first), ", by attack")
         notes = about(together, len(found) == 1)
-        yield from charts_of(layout, title, notes, plots, name_under(first.threat), TOO_WEAK)
+        yield from _charts(together, title, notes, plots, name_under(first.threat))
 
 
 def noticeability_charts(layout: Layout) -> Iterator[Chart]:
@@ -62,7 +64,22 @@ def noticeability_charts(layout: Layout) -> Iterator[Chart]:
                 plots.append(Plot(own(each), MEASURES[measure], lost, series, is_scatter=True))
             title = Text("Harm against noticeability", shared, under(first))
             notes = [_ABOUT_HARM, *about_measures(measures), *about(shown, len(found) == 1)]
-            yield from charts_of(layout, title, notes, plots, "noticeability", TOO_WEAK)
+            yield from _charts(shown, title, notes, plots, "noticeability")
+
+
+def _charts(
+    shown: Sequence[AttackComparison],
+    title: str,
+    notes: list[str],
+    plots: Sequence[Plot],
+    name: str,
+) -> Iterator[Chart]:
+    layout = shown[0].layout
+    drawn = {series.name for plot in plots for series in plot.series if series.stretches}
+    if absent := [a for each in shown for a in each.attacks if layout.names(a) not in drawn]:
+        notes = [*notes, Text("With nothing to draw: ", layout.names.listed(absent), ".")]
+    for chart in charts_of(layout, title, notes, plots, name, TOO_WEAK):
+        yield replace(chart, keys=_KEYS if chart.keys else [])
 
 
 def _harm(
