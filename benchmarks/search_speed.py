@@ -28,7 +28,7 @@ from graphrobust import Graph, TrainedModel
 
 ROOT = Path(__file__).parent.parent
 RELEASE = "38d3c13"
-PASSES = [round(2 * 1.5**step) for step in range(20)]
+PASSES = sorted({round(2 * 1.25**step) for step in range(35)})
 COPIES, BRIDGES = 34, 20_000
 Subject = tuple[Graph, TrainedModel, dict[str, Any], dict[str, Any]]  # with words and scoring
 

@@ -23,7 +23,8 @@ from graphrobust.graphs.edges import contains, edge_keys, edge_pairs, pair_keys
 from graphrobust.support.errors import WorkError
 
 _CHUNK = 2**16
-_TILE_ENTRIES = {"cpu": 2**18, "cuda": 2**24}  # on a CPU, what stays in its cache until the scan
+_TILE_ENTRIES = 2**18  # what stays in a CPU's cache until the scan
+_GPU_TILE_ENTRIES = 2**24
 _LEAST_FULL_HEIGHT = 32
 # A share of the largest ceiling: float32 error must not rule out a pair that just qualifies.
 _ROUNDING = 1e-5
@@ -111,7 +112,7 @@ class PairGradient:
             stop = int(np.count_nonzero(ceilings > floor - slack - ceilings[start]))
             if stop <= start + 1:
                 return
-            full_height = _TILE_ENTRIES[both.device.type] // (stop - start)
+            full_height = (_TILE_ENTRIES if both.is_cpu else _GPU_TILE_ENTRIES) // (stop - start)
             height = min(height, max(_LEAST_FULL_HEIGHT, full_height))
             end = min(stop - 1, start + height)
             rows = both[start:end].roll(len(columns) // 2, 1)
