@@ -86,9 +86,12 @@ def adjacency_from_keys(keys: np.ndarray, nodes: int) -> sparse.csr_array:
 
 
 def toggle(adjacency: sparse.csr_array, flips: np.ndarray) -> sparse.csr_array:
+    """With each of the k × 2 distinct pairs `flips` added where it is absent, and else removed."""
     nodes = adjacency.shape[0]
-    keys = np.setxor1d(edge_keys(adjacency), pair_keys(flips, nodes), assume_unique=True)
-    return adjacency_from_keys(keys, nodes)
+    toggled = adjacency - adjacency_from_keys(pair_keys(flips, nodes), nodes)
+    toggled.data[:] = 1
+    toggled.sort_indices()
+    return toggled
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from graphrobust.attacks.meta.surrogate_gradient import MetaGradient
 from graphrobust.attacks.surrogate import SURROGATE_HIDDEN
 from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.compute.sparse import SparseMatrix
-from graphrobust.graphs.edges import adjacency_from_keys, contains, edge_keys, key_pairs, pair_keys
+from graphrobust.graphs.edges import contains, edge_keys, key_pairs, pair_keys, toggle
 from graphrobust.support.memory import require_memory
 
 log = logging.getLogger(__name__)
@@ -65,8 +65,7 @@ def further_flips(
         is_plain = task.victim is None and metric.name == "accuracy" and metric.threshold is None
         route = _through_gcn if is_plain else _through_own_propagation
         gradient_at, strengths = route(task, device, train_weight, inner_steps)
-        edges = np.setxor1d(clean_edges, flipped, assume_unique=True)
-        adjacency = adjacency_from_keys(edges, nodes)
+        adjacency = toggle(task.view.adjacency, key_pairs(flipped, nodes))
         while True:
             gradient = gradient_at(adjacency, len(flipped))
             barred = np.sort(flipped)
@@ -75,8 +74,8 @@ def further_flips(
             if not len(chosen):
                 return
             flipped = np.concatenate([flipped, chosen])
-            adjacency = abs(adjacency - adjacency_from_keys(chosen, nodes))
-            yield task.nodes[key_pairs(chosen, nodes)]
+            adjacency = toggle(adjacency, pairs := key_pairs(chosen, nodes))
+            yield task.nodes[pairs]
 
 
 def initial_weights(task: AttackTask, flips_made: int) -> list[np.ndarray]:
