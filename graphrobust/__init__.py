@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from graphrobust.data.export import export
     from graphrobust.data.graph import Graph, generate
     from graphrobust.graphs.features import Edits
+    from graphrobust.graphs.trigger import Trigger
     from graphrobust.reports.api_results import AuditResult, CertifyResult, RemedyResult, RunResult
     from graphrobust.training.checkpoint import TrainedModel
     from graphrobust.training.train import train
@@ -37,6 +38,7 @@ __all__ = [
     "RemedyResult",
     "RunResult",
     "TrainedModel",
+    "Trigger",
     "WorkError",
     "__version__",
     "adopt",
@@ -66,6 +68,7 @@ _HOMES = {
     "RemedyResult": "reports.api_results",
     "RunResult": "reports.api_results",
     "TrainedModel": "training.checkpoint",
+    "Trigger": "graphs.trigger",
     "adopt": "attacks.adopt",
     "attack": "api",
     "audit": "api",

@@ -122,6 +122,7 @@ def attack(
     edge_values: str | Sequence[str] | Mapping[str, Any] = (),
     keep_connected: bool = False,
     keep_valence: bool = False,
+    label_budget: int | float | None = None,
 ) -> G:
     """Flip up to ⌊ratio · edges⌋ node pairs of a clean graph. A flip adds or removes an edge.
 
@@ -206,6 +207,7 @@ def measure(
     at_precision: float | None = None,
     min_accuracy: float | None = None,
     max_drop: float | None = None,
+    max_attack_success_rate: float | None = None,
     allow_unspent: bool = False,
     hops: Iterable[int] | int = HOPS.default,
     device: str = "auto",
@@ -225,7 +227,9 @@ def measure(
         ('dice', 'gcn', False)
     """
     scoring = Scoring.of(metric, positive, threshold, at_precision)
-    limits = Limits(scoring.metric, min_accuracy, max_drop, allow_unspent)
+    limits = Limits(
+        scoring.metric, min_accuracy, max_drop, allow_unspent, None, max_attack_success_rate
+    )
     runtime = Runtime(device, threads)
     record = measured(trained, as_graph(graph), scoring, runtime, hops=_listed(hops))
     require_targets_for(metric, bool(record.targets))
@@ -278,6 +282,7 @@ def audit(
     edge_values: str | Sequence[str] | Mapping[str, Any] = (),
     keep_connected: bool = False,
     keep_valence: bool = False,
+    label_budget: int | float | None = None,
     threat: str = "evasion",
     procedure: str | Callable[..., Any] | None = None,
     time_limit: float | None = None,

@@ -104,7 +104,7 @@ def threat_model_section() -> Iterator[str]:
     yield (
         "What the attacker wants and may do. In a spec these are keys of an entry of `attacks` or, "
         "for adversarial training, of `models`. The commands, a spec and `graphrobust.audit` take "
-        "a list for `flips_per_target`."
+        "a list for `flips_per_target`, and `attack` and a spec one for `label_budget`."
     )
     rows = [
         (flag(word), code(word.name), default(word), needed(word), word.help)

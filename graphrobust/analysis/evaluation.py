@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from graphrobust.analysis.backdoor_success import success_rate
 from graphrobust.analysis.homophily import (
     HomophilyBand,
     HopHomophily,
@@ -19,6 +20,7 @@ from graphrobust.analysis.target_outcomes import (
     target_scores,
 )
 from graphrobust.data.graph import Graph, as_graph
+from graphrobust.graphs.threat_model import SUCCESS_RATE
 from graphrobust.metrics import scores
 from graphrobust.metrics.metric import METRICS, OF_ALL_CLASSES, OF_LINKS, Metric, checked_metric
 from graphrobust.models.entry import UserEntry
@@ -93,6 +95,9 @@ class Evaluation:
         clean_hits_at_50: `hits_at_50` without the attack.
         hits_at_100: The share that score above all but 99 of those.
         clean_hits_at_100: `hits_at_100` without the attack.
+        attack_success_rate: Under a backdoor, the share of the test nodes of other classes that
+            are given its class once a trigger is attached. The other scores are without those.
+        clean_attack_success_rate: The same for the model that was trained without the attack.
         unshifted_accuracy: If the split is shifted, the accuracy on its unshifted test nodes. It is
             taken without the attack, which is aimed at the others.
         unshifted_scores: The same for every metric that was measured, by its name.
@@ -154,6 +159,8 @@ class Evaluation:
     clean_hits_at_50: float | None = field(default=None, repr=False)
     hits_at_100: float | None = field(default=None, repr=False)
     clean_hits_at_100: float | None = field(default=None, repr=False)
+    attack_success_rate: float | None = None
+    clean_attack_success_rate: float | None = None
     unshifted_accuracy: float | None = None
     unshifted_scores: Scores | None = field(default=None, hash=False, repr=False)
     accuracy_by_homophily: tuple[HomophilyBand, ...] = field(default=(), repr=False)
@@ -184,13 +191,16 @@ def evaluate(
         if isinstance(trained.model_entry(), UserEntry) and info.val_accuracy is not None:
             _require_same_model(tested, graph.for_training, info.val_accuracy)
         after = tested.predict(graph, not_finite_is_wrong=is_evasion)
-        before: Predictions | None = None
-        if not graph.perturbation:
-            before = after
-        elif trained.twin_weights is not None:
-            before = tested.with_weights(trained.twin_weights).predict(graph.clean)
-        elif info.graph_digest == info.clean_digest:
-            before = tested.predict(graph.clean)
+        twin = tested if info.graph_digest == info.clean_digest else None
+        if trained.twin_weights is not None:
+            twin = tested.with_weights(trained.twin_weights)
+        before = (twin and twin.predict(graph.clean)) if graph.perturbation else after
+        rates: Scores = {}
+        if trigger := graph.trigger:
+            rates[SUCCESS_RATE] = success_rate(tested, graph, trigger, metric)
+            rates[f"clean_{SUCCESS_RATE}"] = twin and success_rate(
+                twin, graph.clean, trigger, metric
+            )
         edgeless = _without_edges(tested, graph.clean) if is_evasion else None
 
     test = task_of(graph).split["test"]
@@ -220,7 +230,7 @@ def evaluate(
     if len(graph.targets):
         found |= target_fields(graph, metric, before, after)
     return Evaluation(
-        **found,
+        **found | rates,
         not_finite=len(after.not_finite),
         majority_rate=scores.majority_rate(after.among(test).labels),
         homophily=homophily,

@@ -9,12 +9,13 @@ from typing import Annotated, Any, Literal
 from graphrobust.attacks.interface import (
     LABELS_OF_GRAPHS,
     METRIC,
+    OF_LABELS,
     TRUE_LABELS,
     AttackEntry,
     UsersAttack,
 )
 from graphrobust.graphs.items import PAIR_TASKS
-from graphrobust.graphs.threat_model import EDGE_RULES, EVERYTHING, FEATURES, GOAL
+from graphrobust.graphs.threat_model import ALL_BUT_LABELS, EDGE_RULES, FEATURES, GOAL
 from graphrobust.support.params import Count, NonNegative, Param, Positive, Share, Within
 from graphrobust.support.registry import Registry
 
@@ -89,7 +90,7 @@ ATTACKS = Registry(
         aim="blind",
         threat="poisoning",
         for_graphs=f"{__name__}.methods.random_in_graphs:random",
-        honours=EVERYTHING,
+        honours=ALL_BUT_LABELS,
         tasks=("node", *PAIR_TASKS),
         changes="arcs",
         chooses_values=True,
@@ -168,7 +169,7 @@ ATTACKS = Registry(
         "Projected ascent over a random block of pairs",
         (LOSS, TARGETS, STEPS(400), STEP_SIZE, BLOCK_SIZE, LABELS_OF_GRAPHS, *METRIC),
         for_graphs=f"{__name__}.gradient.whole_graphs:prbcd",
-        honours=EVERYTHING,
+        honours=ALL_BUT_LABELS,
         tasks=("node", *PAIR_TASKS),
         through="gradients",
     ),
@@ -177,7 +178,7 @@ ATTACKS = Registry(
         "Greedy flips from a random block of pairs",
         (LOSS("masked-cross-entropy"), TARGETS, STEPS(125), BLOCK_SIZE, LABELS_OF_GRAPHS, *METRIC),
         for_graphs=f"{__name__}.gradient.whole_graphs:grbcd",
-        honours=EVERYTHING,
+        honours=ALL_BUT_LABELS,
         tasks=("node", *PAIR_TASKS),
         through="gradients",
     ),
@@ -191,7 +192,7 @@ ATTACKS = Registry(
             *METRIC,
         ),
         for_graphs=f"{__name__}.search.whole_graphs:search",
-        honours=EVERYTHING,
+        honours=ALL_BUT_LABELS,
         tasks=("node", *PAIR_TASKS),
         through="outputs",
         changes="arcs",
@@ -251,6 +252,58 @@ ATTACKS = Registry(
         honours=GOAL,
         through="gradients",
         changes="nodes",
+    ),
+    _builtin(
+        "label-noise",
+        "Wrong labels for nodes drawn at random: the control",
+        (
+            Param(
+                "kind",
+                Literal["uniform", "pair"],
+                "uniform",
+                "a new label is any other class (uniform) or the next one (pair)",
+            ),
+        ),
+        aim="blind",
+        threat="poisoning",
+        honours=(*GOAL, *OF_LABELS),
+        changes="labels",
+    ),
+    _builtin(
+        "label-flip",
+        "Wrong labels chosen by meta-gradient",
+        (TRUE_LABELS, *METRIC),
+        threat="poisoning",
+        honours=(*GOAL, *OF_LABELS),
+        changes="labels",
+    ),
+    _builtin(
+        "backdoor",
+        "A trigger of new nodes that gives any host one class",
+        (
+            Param(
+                "trigger",
+                Literal["optimised", "fixed"],
+                "optimised",
+                "optimised to look like its host, or fixed: the same on every host",
+            ),
+            Param(
+                "target_class",
+                Any,
+                None,
+                "the name of the class that a trigger gives; if unset, the rarest in training",
+            ),
+            Param("size", Annotated[int, Within(ge=1, le=100)], 5, "the nodes of one trigger"),
+            Param(
+                "likeness",
+                Annotated[float, Within(gt=0, lt=1)],
+                0.6,
+                "the mean cosine to keep between an optimised trigger's features and its host's",
+            ),
+        ),
+        threat="poisoning",
+        honours=OF_LABELS,
+        changes="trigger",
     ),
 )
 

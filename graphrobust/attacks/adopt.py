@@ -11,16 +11,19 @@ from typing import Any, cast
 import numpy as np
 
 from graphrobust.attacks.allowed_changes import budget_of, edge_count, total_budget
+from graphrobust.attacks.label_rules import LabelRules
+from graphrobust.attacks.relations import no_flips
 from graphrobust.attacks.run import require_clean
 from graphrobust.attacks.target_nodes import threat_model_for
 from graphrobust.attacks.task import AttackTask
 from graphrobust.data.download import local_or_published
 from graphrobust.data.graph import Graph, as_graph
 from graphrobust.data.readers.flips_file import Flips, read_flips
+from graphrobust.data.readers.label_changes import read_label_changes
 from graphrobust.data.readers.split_file import read_split
 from graphrobust.graphs.items import require_task
 from graphrobust.graphs.perturbation import THREATS, AttackInfo, Perturbation
-from graphrobust.graphs.threat_model import ThreatModel, checked_words
+from graphrobust.graphs.threat_model import ThreatModel, checked_words, threat_under
 from graphrobust.support.errors import InputError, choose
 from graphrobust.support.files import PathLike
 from graphrobust.support.options import RATIO, Threat
@@ -47,7 +50,9 @@ def adopt(
         file: The path of a matrix (.npz, .npy, .mtx or .mat), an `edge_index` (.pt), a list of
             pairs (a table or .npy), or a file such as GraphML. It may also name a published graph.
             On a directed graph each pair is one arc, unless the file is a symmetric adjacency.
-            A graph with types needs a table with the columns source, target and relation.
+            A graph with types needs a table with the columns source, target and relation. With a
+            `label_budget` it has labels: a table with the columns id and label, or a .npy with
+            each node's class number.
         threat: "evasion" or "poisoning".
         method: The attack's name in records. The default is "adopted".
         ratio: The budget that the attack had, as a fraction of the edges. A file with far fewer
@@ -82,6 +87,9 @@ def adopt(
         )
     kind = cast(Threat, choose("threat", threat, THREATS))
     path = local_or_published(file)
+    if threat_model.get("label_budget") is not None:
+        others = {"ratio": ratio, "holds": holds, **checked_words(threat_model)}
+        return _with_labels(graph, path, method, kind, others)
     read = read_flips(path, graph, holds)
     rows, single_arcs, other_order = read
     flips, relations = rows[:, :2], rows[:, 2] if graph.schema else None
@@ -92,17 +100,10 @@ def adopt(
         _check_targets(path, flips, allowed)
     elif kind == "poisoning" and not (other_order or _PRO_GNN_NETTACK.fullmatch(path.name)):
         _check_split(path, graph, flips)
-    info = AttackInfo(
-        method=method.strip().lower(),
-        threat=kind,
+    info = replace(
+        _described(graph, path, method, kind),
         ratio=stated,
         budget=budget,
-        seed=graph.seed,
-        params={"from": path.name},
-        backend="adopted",
-        aim=None,
-        knows_test_labels=None,
-        seconds=None,
         possible=min(budget, math.comb(graph.num_nodes, 2) * (1 + single_arcs)),
         simple_view=graph.arcs is not None and not single_arcs,
         threat_model=allowed,
@@ -116,6 +117,34 @@ def adopt(
         possible = task.possible_flips(rows, single_arcs)
         done = replace(done, attack=replace(info, possible=possible))
     return graph.perturbed(done)
+
+
+def _described(graph: Graph, path: Path, method: str, threat: Threat) -> AttackInfo:
+    """With no budget for flips. What the attack knew is not known."""
+    name, params = method.strip().lower(), {"from": path.name}
+    return AttackInfo(name, threat, None, 0, graph.seed, params, "adopted", None, None, None)
+
+
+def _with_labels(
+    graph: Graph, path: Path, method: str, threat: Threat, given: dict[str, Any]
+) -> Graph:
+    words = {word: value for word, value in given.items() if value is not None}
+    threat_under(words, threat, threat)
+    if words.keys() - {"label_budget", "controlled", "target_nodes", "joint"}:
+        raise InputError(
+            "With --label-budget the file has labels, and no flips. Beside it give only "
+            "--controlled or --target-nodes."
+        )
+    allowed = threat_model_for(graph, {**words, "joint": "target_nodes" in words})
+    nodes, labels = read_label_changes(path, graph)
+    if fault := LabelRules(allowed, graph).fault(nodes, labels):
+        raise InputError(
+            f"{path} has {fault}. Check the graph and its split, and give the threat model that "
+            "it was made under."
+        )
+    info = replace(_described(graph, path, method, threat), threat_model=allowed)
+    changes = np.column_stack([nodes, graph.y[nodes], labels])
+    return graph.perturbed(Perturbation(no_flips(graph), info, label_changes=changes))
 
 
 def _with_values(path: Path, done: Perturbation, task: AttackTask) -> Perturbation:

@@ -2,13 +2,13 @@
 
 `AllowedChanges` samples, allows, spends, applies and verifies changes. An attack asks it, and never
 counts for itself. The constraints on flips are in constraints.py, those on feature edits in
-feature_rules.py, those on new nodes' features in new_node_rules.py, and those on what new edges
-carry in edge_value_rules.py.
+feature_rules.py, those on new nodes' features in new_node_rules.py, those on what new edges carry
+in edge_value_rules.py, and those on labels in label_rules.py.
 """
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property, partial
@@ -34,6 +34,7 @@ from graphrobust.attacks.constraints import (
 from graphrobust.attacks.edge_value_rules import EdgeValueRules
 from graphrobust.attacks.feature_rules import FeatureRules
 from graphrobust.attacks.feature_scaling import Scaling, feature_range
+from graphrobust.attacks.label_rules import LabelRules
 from graphrobust.attacks.new_node_rules import NewNodeRules, with_new_nodes
 from graphrobust.attacks.relations import Block, Ends, RelationRules, no_flips
 from graphrobust.attacks.whole_graph_rules import conditions_of, graph_budgets
@@ -51,6 +52,7 @@ from graphrobust.graphs.edges import (
 from graphrobust.graphs.features import NO_EDITS, Edits, edited, joined, selected, values_before
 from graphrobust.graphs.perturbation import Perturbation
 from graphrobust.graphs.threat_model import TYPICAL, ThreatModel
+from graphrobust.graphs.trigger import Trigger
 from graphrobust.support.errors import InputError, WorkError
 from graphrobust.tasks import task_of
 
@@ -229,6 +231,12 @@ class AllowedChanges:
         if EdgeValueRules not in self._memo:
             self._memo[EdgeValueRules] = EdgeValueRules(self._threat_model, self._earlier.clean)
         return self._memo[EdgeValueRules]
+
+    @cached_property
+    def labels(self) -> LabelRules | None:
+        """None without a label budget."""
+        has_budget = self._threat_model.label_budget is not None
+        return LabelRules(self._threat_model, self._graph) if has_budget else None
 
     # Copies
 
@@ -507,6 +515,49 @@ class AllowedChanges:
         if not ((low <= proposed) & (proposed <= high)).all():
             _refuse(method, "features outside the data's range")
         return proposed
+
+    def verified_labels(self, method: str, proposed: Any) -> np.ndarray | None:
+        """From a mapping of nodes to classes, the real changes: k × 3, as a `Perturbation` has."""
+        y, rules = self._graph.y, self.labels
+        if not isinstance(proposed, Mapping | None):
+            _refuse(method, f"labels that are no {len(y):,} class numbers, or a mapping from nodes")
+        pairs = _as_array([*proposed.items()] if proposed else np.empty((0, 2), np.int64))
+        if pairs.dtype.kind not in "iu" or pairs.ndim != 2:
+            _refuse(method, "labels that are not a node's number and a class's number each")
+        if not ((pairs[:, 0] >= 0) & (pairs[:, 0] < len(y))).all():
+            _refuse(method, "a label for a node that does not exist")
+        nodes, labels = pairs[y[pairs[:, 0]] != pairs[:, 1]].T.astype(np.int64)
+        if rules is None:
+            if len(nodes):
+                _refuse(method, "new labels without a label_budget")
+            return None
+        if len(distinct(nodes)) < len(nodes):
+            _refuse(method, "two labels for one node")
+        if fault := rules.fault(nodes, labels):
+            _refuse(method, fault)
+        return np.column_stack([nodes, y[nodes], labels])
+
+    def verified_trigger(
+        self, method: str, proposed: Any, label_changes: np.ndarray, scaling: Scaling | None = None
+    ) -> Trigger:
+        """In the graph's units. Its nodes are valid rows of features on every host."""
+        if not isinstance(proposed, Trigger):
+            _refuse(method, "no Trigger, which a backdoor needs")
+        graph, rules = self._graph, NewNodeRules(self._threat_model, self._graph)
+        label, rows, from_host = map(_as_array, proposed)
+        width = graph.num_features
+        if rows.shape[1:] != (width,) or not len(rows) or rows.dtype.kind not in "fiub":
+            _refuse(method, f"a trigger whose rows are not {width} numbers each")
+        if from_host.shape != (width,) or from_host.dtype != bool:
+            _refuse(method, f"a trigger whose from_host is no mask of the {width} features")
+        is_class = label.dtype.kind in "iu" and not label.ndim and 0 <= label < graph.num_classes
+        if not is_class or (label_changes[:, 2] != label).any():
+            _refuse(method, "a trigger whose label is not the class of all new labels")
+        rows = rules.nearest(scaling.undo(rows)) if scaling else rows.astype(np.float32)
+        rows = np.where(from_host, rules.typical, rows)
+        if fault := rules.fault_in_mask(from_host) or rules.fault(rows):
+            _refuse(method, fault)
+        return Trigger(int(label), rows, from_host)
 
     def require_obeyed(self, what: str, given: Perturbation) -> None:
         """For changes that were made earlier or elsewhere, where a breach is the user's mistake."""

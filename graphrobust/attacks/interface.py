@@ -8,14 +8,17 @@ import copy
 import inspect
 import logging
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Any, ClassVar, Literal, cast
 
+import numpy as np
+
 from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.graphs.items import TASKS, require_task
 from graphrobust.graphs.perturbation import THREATS
-from graphrobust.graphs.threat_model import EVERYTHING, GOAL, flag
+from graphrobust.graphs.threat_model import EVERYTHING, GOAL, LABELS, flag
 from graphrobust.metrics.metric import METRICS, metric_name
 from graphrobust.support.errors import InputError, NotApplicableError, choose
 from graphrobust.support.options import AT_PRECISION, BACKEND, THRESHOLD, Threat
@@ -50,6 +53,8 @@ METRIC = (
     Param("at_precision", AT_PRECISION.kind | None, None, "the precision for recall_at_precision"),
 )
 
+OF_LABELS = (*LABELS, "controlled")  # what any attack on labels can honour
+
 # How each of DeepRobust's attacks differs from ours, and which of our parameters it lacks.
 _DIFFERENCES = {
     "dice": (
@@ -82,7 +87,8 @@ class AttackEntry(Entry):
             so is a graph with types unless "relations" is among them.
         through: What it needs of a victim: its "outputs", their "gradients", its linear
             "propagation", or the gradient through its "training". None if it takes no victim.
-        changes: It flips node "pairs", or single "arcs" on a directed graph, or adds "nodes".
+        changes: It flips node "pairs", or single "arcs" on a directed graph, or adds "nodes". Or
+            it changes only "labels", or changes labels and plants a "trigger" on their nodes.
         knows_test_labels: Unless this or the parameter `true_labels` is set, it gets a graph with
             only the training and validation labels.
         greedy: Its flips for a budget are the first of those for any larger one.
@@ -98,7 +104,7 @@ class AttackEntry(Entry):
     aim: Aim = "blind"
     honours: tuple[str, ...] = ()
     through: Literal["outputs", "gradients", "propagation", "training"] | None = None
-    changes: Literal["pairs", "arcs", "nodes"] = "pairs"
+    changes: Literal["pairs", "arcs", "nodes", "labels", "trigger"] = "pairs"
     knows_test_labels: bool = False
     greedy: bool = False
     one_target: bool = False
@@ -155,7 +161,12 @@ class AttackEntry(Entry):
 
     @property
     def knows_types(self) -> bool:
-        return "relations" in self.honours
+        return "relations" in self.honours or self.changes == "labels"
+
+    @property
+    def needs_label_budget(self) -> bool:
+        """Whether that is its only budget."""
+        return self.changes in ("labels", "trigger")
 
     def require_task(self, task: str, others: Iterable["AttackEntry"]) -> None:
         able = [other.name for other in others if task in other.served]
@@ -168,7 +179,8 @@ class AttackEntry(Entry):
     def require_types(self, others: Iterable["AttackEntry"]) -> None:
         """Refuse a graph with types if it would make edges that the schema lacks."""
         if not self.knows_types:
-            able = ", ".join(other.name for other in others if other.knows_types)
+            alike = (each for each in others if each.needs_label_budget == self.needs_label_budget)
+            able = ", ".join(other.name for other in alike if other.knows_types)
             raise NotApplicableError(
                 f"{self._title} cannot keep to the node types and relations of this graph. "
                 f"Use the native {able}."
@@ -182,13 +194,21 @@ class AttackEntry(Entry):
         """The parts of a threat model with these words that it cannot keep."""
         return [word for word in EVERYTHING if word in words and word not in self.honours]
 
-    def require_applicable(self, words: Collection[str], others: Iterable["AttackEntry"]) -> None:
+    def require_applicable(
+        self, words: Collection[str], others: Iterable["AttackEntry"], has_ratio: bool = False
+    ) -> None:
         """Refuse a threat model that it cannot keep, and name those of the `others` that can."""
         if refused := self.unhonoured(words):
-            able = [other.name for other in others if not other.unhonoured(words)]
+            alike = (o for o in others if o.needs_label_budget == ("label_budget" in words))
+            able = [other.name for other in alike if not other.unhonoured(words)]
             remedy = f"Use the native {', '.join(able)}, or leave" if able else "Leave"
             raise NotApplicableError(
                 f"{self._title} cannot honour {' or '.join(map(flag, refused))}. {remedy} that out."
+            )
+        if self.needs_label_budget and (has_ratio or "label_budget" not in words):
+            raise InputError(
+                f"{self.name} changes labels. Give --label-budget, as in --label-budget 10, "
+                "and no --ratio."
             )
         if self.injects and "flips_per_target" in words:
             raise NotApplicableError(
@@ -269,6 +289,7 @@ class UsersAttack(AttackEntry):
         threat: Any = choose(f"{name}.threat", getattr(function, "threat", "evasion"), THREATS)
         aim: Any = choose(f"{name}.aim", getattr(function, "aim", "blind"), AIMS)
         knows = getattr(function, "knows_test_labels", False)
+        is_backdoor = checked(f"{name}.backdoor", getattr(function, "backdoor", False), bool)
         return UsersAttack(
             name,
             target,
@@ -279,7 +300,8 @@ class UsersAttack(AttackEntry):
             knows_test_labels=checked(f"{name}.knows_test_labels", knows, bool),
             through="outputs" if aim == "adaptive" else None,
             given=given,
-            honours=EVERYTHING,  # the verifier sees to that
+            honours=OF_LABELS if is_backdoor else EVERYTHING,  # the verifier sees to that
+            changes="trigger" if is_backdoor else "pairs",
             chooses_values=True,
             tasks=TASKS,
         )
@@ -290,8 +312,11 @@ class UsersAttack(AttackEntry):
         arrays = ("graph", "nodes", "goal", "earlier")
         copies = {name: copy.deepcopy(getattr(task, name)) for name in arrays}
         found = self.load()(replace(task, victim=victim, **copies), **settings)
-        if not isinstance(found, Found):
-            return Found(found)
+        found = found if isinstance(found, Found) else Found(found)
+        returned = {} if found.labels is None else _as_changes(found.labels, task.graph.y)
+        if isinstance(returned, Mapping):  # and what it wrote into its copy is proposed as well
+            returned = {**_as_changes(copies["graph"].y, task.graph.y), **returned}
+        found = found._replace(labels=returned)
         if isinstance(found.flips, Iterator):  # the flips are read again beside their values
             found = found._replace(flips=cast(Any, list(found.flips)))
         levelled_off = None if found.levelled_off is None else bool(found.levelled_off)
@@ -352,6 +377,15 @@ class DeepRobustAttack(AttackEntry):
                 "Choose one, or use --backend native."
             )
         return settings
+
+
+def _as_changes(labels: Any, shown: np.ndarray) -> Any:
+    """A label for each node as a mapping of those that differ. All else is left to the verifier."""
+    with suppress(TypeError, ValueError):
+        listed = np.asarray(labels.cpu() if hasattr(labels, "cpu") else labels)
+        if listed.shape == shown.shape:
+            return {node: listed[node] for node in np.flatnonzero(listed != shown)}
+    return labels
 
 
 def _param(attack: str, argument: inspect.Parameter) -> Param:

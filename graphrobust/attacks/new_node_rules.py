@@ -114,6 +114,12 @@ class NewNodeRules:
             return "a new node with none or several of a column's categories set"
         return None
 
+    def fault_in_mask(self, from_host: np.ndarray) -> str | None:
+        """What is wrong with copying these features from another node, if anything is."""
+        if any(from_host[own].any() != from_host[own].all() for own in self._categories):
+            return "a trigger that takes only some of a column's categories from its host"
+        return None
+
 
 def _of_their_type(threat_model: ThreatModel, clean: Graph) -> tuple[Features, np.ndarray]:
     """The rows of the old nodes that new ones are like, and a mask of the columns that they use."""

@@ -35,8 +35,10 @@ from graphrobust.graphs.threat_model import (
     ThreatModel,
     Words,
     checked_words,
+    threat_under,
     with_budget,
 )
+from graphrobust.graphs.trigger import Trigger
 from graphrobust.graphs.views import visible_nodes
 from graphrobust.support.cache_keys import cache_key
 from graphrobust.support.deadline import current_deadline
@@ -86,12 +88,13 @@ def attack_series(
     seed = graph.seed if seed is None else SEED.check(seed)
     is_collection = graph.task == "graph"
     usual_threat = "evasion" if is_collection else entry.threat
-    kind = cast(Threat, choose("threat", threat or usual_threat, THREATS))
+    stated = threat and choose("threat", threat, THREATS)
     if entry.built_in and settings.get(TRUE_LABELS.name, False) is None:
         settings[TRUE_LABELS.name] = is_collection
     check_runtime(device, threads)
     require_clean(graph)
     allowed = _threat_model(graph, entry, threat_model, None not in ratios, seed)
+    kind = cast(Threat, threat_under(allowed.words, stated, usual_threat))
     require_threat_of(graph.task, kind)
     usual = entry.resolve().get("targets") if entry.built_in else None
     if is_collection and usual and settings["targets"] != usual:
@@ -102,7 +105,7 @@ def attack_series(
         )
 
     knows_labels = bool(entry.knows_test_labels or settings.get(TRUE_LABELS.name))
-    knows_arcs = entry.changes == "arcs" or (allowed.one_way and not entry.built_in)
+    knows_arcs = entry.changes in ("arcs", "labels") or (allowed.one_way and not entry.built_in)
     knows_arcs |= graph.schema is not None  # there every flip is one edge
     knows_arcs |= is_collection and not graph.directed  # each pair is its two arcs
     single_arcs = (knows_arcs or allowed.one_way) and graph.directed and not is_collection
@@ -113,7 +116,9 @@ def attack_series(
         graph=grown if knows_labels else _without_test_labels(grown, told),
         budget=max(budgets),
         threat=kind,
-        nodes=np.r_[_reachable(graph, kind, allowed), graph.num_nodes : grown.num_nodes],
+        nodes=np.r_[
+            _reachable(graph, kind, allowed, max(budgets)), graph.num_nodes : grown.num_nodes
+        ],
         seed=seed,
         device=device,
         threads=threads,
@@ -153,6 +158,8 @@ def attack_series(
         own = _own_budgets(ratio, allowed, graph) if is_collection else None
         with imports_untimed():
             outcome = attacker.run(replace(largest, budget=budget, budgets=own), starts)
+        if outcome.trigger:  # its edges come with the labels, and are no budget of their own
+            budget = outcome.possible
         noted: dict[str, Any] = {"start": [*map(describe, starts)]} if starts else {}
         if largest.out_of_time():
             noted[CUT_SHORT] = True
@@ -187,6 +194,8 @@ def attack_series(
             owners=outcome.owners,
             edit_owners=outcome.edit_owners,
             values=outcome.values,
+            label_changes=outcome.label_changes,
+            trigger=outcome.trigger,
         )
         release_memory()
         yield graph.perturbed(done, outcome.new_x)
@@ -208,7 +217,11 @@ def _threat_model(
     entry.require_task(graph.task, ATTACKS.builtin.values())
     if graph.schema:
         entry.require_types(ATTACKS.builtin.values())
-    entry.require_applicable(words, ATTACKS.builtin.values())
+    entry.require_applicable(words, ATTACKS.builtin.values(), has_ratio)
+    if entry.changes == "trigger" and not graph.num_features:
+        raise NotApplicableError(
+            f"{graph.origin.dataset} has no features for a trigger to carry. Use label-flip."
+        )
     resolved = threat_model_for(graph, given if is_resolved else words, seed)
     implied = ("joint", "flips_per_target", "new_nodes_only")
     return replace(resolved, **{word: words[word] for word in implied if word in words})
@@ -278,10 +291,10 @@ def _without_test_labels(graph: Graph, told: Sequence[int] = ()) -> Graph:
     return replace(graph, y=y)
 
 
-def _reachable(graph: Graph, threat: Threat, threat_model: ThreatModel) -> np.ndarray:
+def _reachable(graph: Graph, threat: Threat, threat_model: ThreatModel, flips: int) -> np.ndarray:
     """The part of the graph that the attacked phase sees. Separate graphs are never joined."""
     nodes = visible_nodes(graph, attacked_phase(threat))
-    if graph.task == "graph":
+    if graph.task == "graph" or (threat_model.label_budget is not None and not flips):
         return nodes
     if not np.isin(threat_model.targets, task_of(graph).shown(attacked_phase(threat))).all():
         raise NotApplicableError(
@@ -311,6 +324,8 @@ class _Outcome(NamedTuple):
     edit_owners: np.ndarray | None = None
     values: np.ndarray | None = None
     exact: bool = False
+    label_changes: np.ndarray | None = None
+    trigger: Trigger | None = None
 
 
 @dataclass(frozen=True)
@@ -415,7 +430,8 @@ class _Attacker:
     def _once(self, task: AttackTask) -> _Outcome:
         entry, single_arcs = self.entry, self.single_arcs
         found, started = Found(np.empty((0, 2), np.int64)), clock.now()
-        if not (task.budget or task.threat_model.feature_budget):
+        has_labels = task.threat_model.label_budget is not None
+        if not (task.budget or task.threat_model.feature_budget or has_labels):
             found = found._replace(exact=True)
         elif not task.out_of_time():
             found = entry.propose(task, self.settings)
@@ -433,7 +449,19 @@ class _Attacker:
         values = allowed.verified_values(
             entry.name, found.edge_values, found.flips, flips, single_arcs
         )
-        if found.exhausted:
+        labels = allowed.verified_labels(entry.name, found.labels)
+        trigger = None
+        if entry.changes == "trigger":
+            assert labels is not None
+            trigger = allowed.verified_trigger(entry.name, found.trigger, labels, self.scaling)
+            new_x = trigger.rows_at(self.graph.x, labels[:, 0]) if len(labels) else None
+            flips = trigger.edges_at(labels[:, 0], self.graph.num_nodes)
+        elif found.trigger is not None:
+            raise WorkError(
+                f"The attack '{entry.name}' is faulty: it proposed a trigger. "
+                "Give the function the attribute backdoor = True."
+            )
+        if found.exhausted or trigger:
             possible = len(flips)
         elif task.is_restricted:
             possible = replace(task, as_pairs=False).possible_flips(flips, single_arcs)
@@ -441,9 +469,8 @@ class _Attacker:
             possible = min(task.budget, math.comb(len(task.nodes), 2) * (1 + single_arcs))
         # One run cannot tell that more effort would gain little. An audit finds that by doubling.
         levelled_off = (found.exact or None) if entry.built_in else found.levelled_off
-        return _Outcome(
-            flips, edits, seconds, possible, levelled_off, new_x, values=values, exact=found.exact
-        )
+        outcome = _Outcome(flips, edits, seconds, possible, levelled_off, new_x, values=values)
+        return outcome._replace(exact=found.exact, label_changes=labels, trigger=trigger)
 
     def _in_own_units(self, task: AttackTask) -> AttackTask:
         earlier = task.earlier and task.earlier._replace(clean=self.graph)

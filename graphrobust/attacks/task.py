@@ -12,6 +12,7 @@ import numpy as np
 from graphrobust.attacks.allowed_changes import AllowedChanges, Earlier, PairTest
 from graphrobust.attacks.edge_value_rules import EdgeValueRules
 from graphrobust.attacks.feature_rules import FeatureRules
+from graphrobust.attacks.label_rules import LabelRules
 from graphrobust.attacks.new_node_rules import NewNodeRules
 from graphrobust.attacks.relations import no_flips
 from graphrobust.compute.runtime import running_on
@@ -21,6 +22,7 @@ from graphrobust.graphs.features import NO_EDITS, Edits, with_rows
 from graphrobust.graphs.schema import NO_RELATION
 from graphrobust.graphs.split import UNLABELLED, Phase
 from graphrobust.graphs.threat_model import ThreatModel
+from graphrobust.graphs.trigger import Trigger
 from graphrobust.graphs.views import View, subgraph, view
 from graphrobust.metrics.metric import OF_ONE_CLASS, Metric
 from graphrobust.support.deadline import has_passed
@@ -57,6 +59,10 @@ class Found(NamedTuple):
             it adds. By default a new edge gets the task's `value_rules.default`.
         exact: Whether a built-in method has tried all that is allowed, so that no more effort
             can do more harm. The default is False.
+        labels: Under a label budget, a mapping from nodes to their new class numbers, or a changed
+            copy of the task's `graph.y`. By default no label changes.
+        trigger: For a backdoor, the `Trigger` to plant on each relabelled node. The default is
+            None.
 
     Example:
         >>> def raise_one(task):
@@ -76,6 +82,8 @@ class Found(NamedTuple):
     seconds: float | None = None
     edge_values: np.ndarray | None = None
     exact: bool = False
+    labels: Any = None
+    trigger: Trigger | None = None
 
 
 def _touching(
@@ -107,8 +115,8 @@ class AttackTask:
         starts: Earlier attacks' flips to go on from, each k × 2. By default there are none.
         metric: What the attack should lower. The default is accuracy.
         threat_model: What the attacker wants and may do. The default may flip any pair. `rules`
-            says which flips it allows, `feature_rules` which edits, and `value_rules` what new
-            edges may carry.
+            says which flips it allows, `feature_rules` which edits, `value_rules` what new edges
+            may carry, and `label_rules` which labels may change.
         goal: The items to turn: one, if each target has its own budget. The default is None.
         start_edits: The feature edits of each of `starts`. By default there are none.
         earlier: In a joint attack, the earlier targets' changes, which `graph` already has.
@@ -221,6 +229,11 @@ class AttackTask:
     def value_rules(self) -> EdgeValueRules | None:
         """None if new edges carry the typical weight and features, or none at all."""
         return self.rules.values
+
+    @property
+    def label_rules(self) -> LabelRules | None:
+        """None without a label budget."""
+        return self.rules.labels
 
     def carrying(
         self, flips: Any, values: np.ndarray | None, usual: Any = None, single_arcs: bool = True

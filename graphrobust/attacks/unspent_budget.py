@@ -5,6 +5,7 @@ import numpy as np
 from graphrobust.attacks import ATTACKS
 from graphrobust.attacks.edge_value_rules import EdgeValueRules
 from graphrobust.attacks.feature_rules import FeatureRules
+from graphrobust.attacks.label_rules import LabelRules
 from graphrobust.attacks.new_node_rules import NewNodeRules, with_new_nodes
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.features import selected
@@ -17,7 +18,7 @@ _LEAST_EDITED_BY_CHOICE = 0.1
 
 
 def left_unspent(attacked: Graph) -> list[str]:
-    """Those of "edges", "features", "nodes" and "edge-values" of which it used too few."""
+    """Of "edges", "features", "nodes", "edge-values" and "labels", those it used too few of."""
     done = attacked.perturbation
     assert done
     attack = done.attack
@@ -29,12 +30,22 @@ def left_unspent(attacked: Graph) -> list[str]:
         kinds.append("nodes")
     if attack.method not in (*ATTACKS.builtin, FEWEST) and _chose_no_values(attacked):
         kinds.append("edge-values")
+    if done.label_changes is not None and _has_few_labels(attacked, len(done.label_changes)):
+        kinds.append("labels")
     return kinds
 
 
 def is_unspent(flips: int, possible: int, budget: int) -> bool:
     """An attack that found no room for any flip has tested nothing either."""
     return flips < LEAST_SPENT * possible - 1e-9 or flips == 0 < budget
+
+
+def _has_few_labels(attacked: Graph, changed: int) -> bool:
+    """A node of a backdoor's own class has no label to change."""
+    rules = LabelRules(attacked.threat_model, attacked.clean)
+    nodes, trigger = rules.nodes, attacked.trigger
+    room = int(np.sum(attacked.clean.y[nodes] != trigger.label)) if trigger else len(nodes)
+    return is_unspent(changed, min(rules.budget, room), rules.budget)
 
 
 def _has_idle_nodes(attacked: Graph) -> bool:

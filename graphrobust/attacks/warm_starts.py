@@ -35,6 +35,8 @@ def _perturbation_of(start: Graph, graph: Graph, largest: AttackTask) -> Perturb
     made = start.perturbation
     if made is None:
         raise InputError("The start is a clean graph. Give an attacked one, or leave it out.")
+    if made.label_changes is not None:
+        raise InputError("The start has changed labels. Start from an attack that leaves them.")
     if made.injected not in (0, len(largest.new_nodes)):
         raise InputError(
             f"The start has {made.injected:,} injected nodes. Give --new-nodes {made.injected}, "

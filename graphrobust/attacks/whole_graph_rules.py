@@ -34,6 +34,8 @@ from graphrobust.tasks import task_of
 
 def require_words_of(task: str, words: Words) -> None:
     """Refuse a threat model that has no meaning for this task."""
+    if "label_budget" in words:
+        require_task(flag("label_budget"), ("node",), task)
     if task != "graph":
         for word in words.keys() & OF_GRAPHS:
             require_task(flag(word), ("graph",), task)

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from graphrobust.cli.flags import as_argument, as_flag, value_of
-from graphrobust.graphs.threat_model import WORDS
+from graphrobust.graphs.threat_model import LISTED_BUDGETS, WORDS
 from graphrobust.support import options
 from graphrobust.support.params import Name, Param
 from graphrobust.support.version import __version__
@@ -57,7 +57,7 @@ _OWN_MODEL = _text(
 )
 _TESTED = (_text("graph", "GRAPH", "The graph to test on.", unset="the record's"), _OWN_MODEL)
 _OUT = options.OUT(help="A folder, or one file with the format's suffix.", unit="PATH")
-_WORDS = _but(tuple(WORDS.values()), WORDS["flips_per_target"](several=True))
+_WORDS = _but(tuple(WORDS.values()), *(WORDS[word](several=True) for word in LISTED_BUDGETS))
 
 COMMANDS = (
     Command(
@@ -74,7 +74,7 @@ COMMANDS = (
     ),
     Command(
         "attack",
-        "Write graphs whose edges or features have been attacked.\n\n"
+        "Write graphs whose edges, features or labels have been attacked.\n\n"
         "An interrupted metattack or meta-pgd goes on when the same command is run again.",
         _GRAPH(None, unset="a cSBM graph"),
         _but(

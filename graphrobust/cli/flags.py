@@ -7,7 +7,7 @@ from typing import Any
 
 import typer
 
-from graphrobust.graphs.threat_model import ThreatWord, Words, checked_words
+from graphrobust.graphs.threat_model import ThreatWord
 from graphrobust.support.errors import InputError
 from graphrobust.support.params import Param
 
@@ -53,7 +53,7 @@ def placeholder_of(param: Param) -> str:
 
 
 def value_of(param: Param, given: Any) -> Any:
-    """The checked value. A threat model's words are checked together, by `threat_words`."""
+    """The checked value. A threat model's words are checked together, by `at_each_budget`."""
     if param.inverted:
         return False if given else param.default
     if given is None or given == []:
@@ -64,12 +64,6 @@ def value_of(param: Param, given: Any) -> Any:
     if not param.commas:
         return list(map(check, given))
     return list(dict.fromkeys(map(check, comma_list(param.flag, given))))
-
-
-def threat_words(given: Words) -> list[dict[str, Any]]:
-    """The checked words, once for each --flips-per-target."""
-    counts = given["flips_per_target"] or [None]
-    return [checked_words({**given, "flips_per_target": count}) for count in counts]
 
 
 def comma_list(flag: str, given: Sequence[str]) -> list[str]:

@@ -8,7 +8,6 @@ from rich.console import Group
 from rich.table import Table
 
 from graphrobust.graphs.items import NOUNS
-from graphrobust.graphs.threat_model import budget_label
 from graphrobust.reports.captions import threat_caption
 from graphrobust.verdicts.records import Record
 
@@ -111,9 +110,12 @@ def _identity(record: Record) -> dict[str, Any]:
     seeds = [seed for seed in stages if seed is not None]
     shown_seeds = seeds[:1] if len(set(seeds)) == 1 else seeds
     ratio: float | str | None = record.ratio
-    if record.unspent:
+    labels: float | str | None = record.label_budget
+    if record.unspent and record.labels_changed != record.labels_allowed:
+        labels = f"{labels} (unspent: {record.labels_changed:,} of {record.labels_allowed:,})"
+    elif record.unspent:
         unspent = f"(unspent: {record.added + record.removed:,} of {record.budget:,} flips)"
-        ratio = f"{budget_label(record.ratio, record.flips_per_target)} {unspent}"
+        ratio = f"{record.strength} {unspent}"
     return {
         "dataset": record.dataset or None,
         "seed": "/".join(map(str, shown_seeds)) or None,
@@ -124,6 +126,7 @@ def _identity(record: Record) -> dict[str, Any]:
         "threat model": threat_caption([record]) or None,
         "ratio": ratio,
         "flips per target": record.flips_per_target,
+        "label budget": labels,
         "model": record.model,
         "hardened": record.harden,
     }

@@ -70,8 +70,9 @@ def export(graph: Graph, path: PathLike, format: str | None = None) -> list[Path
     Args:
         graph: A `Graph`, or a PyG `Data` or `HeteroData`.
         path: The file. As tables, `out/g.csv` stands for `out/g-nodes.csv`, `out/g-edges.csv` and,
-            after an attack, `out/g-flips.csv` and any `out/g-edits.csv`. Where each target has
-            its own copy, the nodes and edges are the clean graph's. A graph with types has a
+            after an attack, `out/g-flips.csv` and any `out/g-edits.csv`, `out/g-labels.csv` and
+            `out/g-trigger.csv`. Where each target has its own
+            copy, the nodes and edges are the clean graph's. A graph with types has a
             table for each, such as `out/g-nodes-account.csv` and
             `out/g-edges-account-uses-device.csv`. A collection also has `out/g-graphs.csv`, and a
             task on pairs `out/g-pairs.csv`. A table of such a name that graphrobust did not write
@@ -294,6 +295,15 @@ def _change_tables(graph: Graph, ids: np.ndarray) -> dict[str, Rows]:
             "after": done.edits.values,
         }
         tables["edits"] = table(edits, done.edit_owners)
+    classes = np.array(guarded(graph.class_names), object)
+    if (relabelled := done.label_changes) is not None:
+        nodes, before, after = relabelled.T
+        labels = {"id": ids[nodes], "clean label": classes[before], "label": classes[after]}
+        tables["labels"] = table(labels, None)
+    if trigger := done.trigger:
+        rows = np.where(trigger.from_host, "host", trigger.rows.astype(str))
+        header = ["label", *guarded(_feature_names(graph))]
+        tables["trigger"] = [header, *([classes[trigger.label], *row] for row in rows)]
     if graph.separate:
         log.warning(
             "Each target has its own copy: apply its rows of the changes to the clean tables."

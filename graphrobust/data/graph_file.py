@@ -29,6 +29,7 @@ from graphrobust.graphs.items import ItemNodes, TaskName
 from graphrobust.graphs.perturbation import AttackInfo, Perturbation
 from graphrobust.graphs.schema import Schema
 from graphrobust.graphs.split import PHASES, UNSHIFTED, Split
+from graphrobust.graphs.trigger import Trigger
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
 from graphrobust.support.file_header import Format
@@ -53,7 +54,9 @@ REMOVED_ARCS = "removed_arc_"
 
 _UNSHIFTED = f"idx_{UNSHIFTED}"
 _EDITS = ("edit_nodes", "edit_features", "edit_values")
-CHANGE_KEYS = (*_EDITS, "edit_old_values", "edit_owners", "flip_owners", "flip_values")
+_TRIGGER = ("trigger_label", "trigger_rows", "trigger_from_host")
+_OF_EDGES_AND_FEATURES = (*_EDITS, "edit_old_values", "edit_owners", "flip_owners", "flip_values")
+CHANGE_KEYS = (*_OF_EDGES_AND_FEATURES, "label_changes", *_TRIGGER)
 FLIP_RELATIONS = "flip_relations"
 
 
@@ -174,6 +177,9 @@ class GraphHeader:
             return False
         clean = graph.clean
         if done and not np.array_equal(values_before(graph.x, done.edits), done.edits.values):
+            return False
+        changes = done.label_changes if done else None
+        if changes is not None and not np.array_equal(graph.y[changes[:, 0]], changes[:, 2]):
             return False
         if clean.digest != self.clean_digest or self.classes <= graph.y.max():
             return False
@@ -341,9 +347,11 @@ def _stored_types(
 
 
 def change_arrays(done: Perturbation) -> dict[str, np.ndarray]:
-    """Those of an attack's edits, each flip's relation and values, and each change's target."""
+    """Those of an attack's edits, labels and trigger, and what goes with each flip and edit."""
     edits = done.edits if done.edits.count else (None,) * len(_EDITS)
+    trigger = (None,) * len(_TRIGGER) if done.trigger is None else map(np.atleast_1d, done.trigger)
     parts = (*edits, done.old_values, done.edit_owners, done.owners, done.values)
+    parts = (*parts, done.label_changes, *trigger)
     arrays = {**dict(zip(CHANGE_KEYS, parts, strict=True)), FLIP_RELATIONS: done.relations}
     return {key: part for key, part in arrays.items() if part is not None}
 
@@ -353,7 +361,8 @@ def changes_digest(done: Perturbation) -> str:
     threat_model = done.attack.threat_model
     nodes = (threat_model.targets, threat_model.controlled_nodes)
     # Adding 0 turns −0 into 0, as sparse features do.
-    rows = [done.new_x + 0] if threat_model.new_nodes and done.new_x is not None else []
+    is_covered = threat_model.new_nodes or done.trigger
+    rows = [done.new_x + 0] if is_covered and done.new_x is not None else []
     return digest(done.flips, *change_arrays(done).values(), threat_model.words, *nodes, *rows)
 
 
@@ -387,14 +396,19 @@ def _with_changes(
     source: str, done: Perturbation, arrays: Any, expected: str, shape: tuple[int, int]
 ) -> Perturbation:
     """The reverse of `change_arrays`. `arrays.get` gives an array or None. `shape` is x's."""
-    *parts, old_values, edit_owners, owners, values = map(arrays.get, CHANGE_KEYS)
+    *parts, old_values, edit_owners, owners, values = map(arrays.get, _OF_EDGES_AND_FEATURES)
     edits = NO_EDITS if any(part is None for part in parts) else Edits(*parts)
     done = replace(done, edits=edits, old_values=old_values, owners=owners, edit_owners=edit_owners)
-    done = replace(done, values=values)
+    done = replace(done, values=values, label_changes=arrays.get("label_changes"))
+    label, rows, from_host = map(arrays.get, _TRIGGER)
+    if np.shape(label) == (1,) and rows is not None and from_host is not None:
+        done = replace(done, trigger=Trigger(int(label[0]), rows, from_host))
     if changes_digest(done) != expected:
         raise InputError(
-            f"{source} was changed after graphrobust made it: its flips, edits, targets or new "
-            "nodes no longer match their digest. Run the attack again."
+            f"{source} was changed after graphrobust made it: its flips, edits, labels, targets "
+            "or new nodes no longer match their digest. Run the attack again."
         )
     as_indices(source, "the edited nodes", edits.nodes, shape[0])
+    if done.label_changes is not None:
+        as_indices(source, "the relabelled nodes", done.label_changes[:, 0], shape[0])
     return done

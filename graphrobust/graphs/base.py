@@ -16,6 +16,7 @@ from graphrobust.graphs.perturbation import Perturbation
 from graphrobust.graphs.schema import Schema
 from graphrobust.graphs.split import UNLABELLED, Split
 from graphrobust.graphs.threat_model import ThreatModel
+from graphrobust.graphs.trigger import Trigger
 from graphrobust.support.digest import digest
 from graphrobust.support.errors import InputError
 from graphrobust.support.options import Threat
@@ -135,6 +136,11 @@ class BaseGraph:
         return self.perturbation.attack.threat_model if self.perturbation else ThreatModel()
 
     @property
+    def trigger(self) -> Trigger | None:
+        """That of a backdoor, if one was planted."""
+        return self.perturbation.trigger if self.perturbation else None
+
+    @property
     def targets(self) -> np.ndarray:
         """The nodes that the attack was aimed at. Empty if it was aimed at all test nodes."""
         return np.array(self.threat_model.targets, np.int64)
@@ -193,7 +199,14 @@ class BaseGraph:
         if done.old_values is not None:
             before_edits = edited(self.x, done.edits._replace(values=done.old_values))
             restored = replace(restored, x=before_edits)
+        if done.label_changes is not None:
+            restored = restored._relabelled(done.label_changes[:, 0], done.label_changes[:, 1])
         return replace(restored, perturbation=None).without_last(done.injected)
+
+    def _relabelled(self, nodes: np.ndarray, labels: np.ndarray) -> Self:
+        y = self.y.copy()
+        y[nodes] = labels
+        return replace(self, y=y)
 
     def without_last(self, count: int) -> Self:
         """Without its last nodes, which have no edges: the reverse of `with_nodes`."""
@@ -288,6 +301,8 @@ class BaseGraph:
             grown = replace(grown, x=edited(grown.x, perturbation.edits))
             old_values = values_before(self.x, perturbation.edits)
             perturbation = replace(perturbation, old_values=old_values)
+        if (changes := perturbation.label_changes) is not None:
+            grown = grown._relabelled(changes[:, 0], changes[:, 2])
         arcs: Arcs | None
         if separate:
             arcs, adjacency = self.arcs, self.adjacency

@@ -8,6 +8,7 @@ import numpy as np
 from graphrobust.graphs.arcs import Arcs
 from graphrobust.graphs.features import NO_EDITS, Edits, selected
 from graphrobust.graphs.threat_model import ThreatModel, budget_label
+from graphrobust.graphs.trigger import Trigger
 from graphrobust.support.options import Threat
 
 THREATS: tuple[Threat, ...] = ("evasion", "poisoning")
@@ -47,7 +48,8 @@ class AttackInfo:
 
     @property
     def strength(self) -> str:
-        return budget_label(self.ratio, self.threat_model.flips_per_target)
+        stated = self.threat_model
+        return budget_label(self.ratio, stated.flips_per_target, stated.label_budget)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +67,9 @@ class Perturbation:
     features of the edge, if it adds one.
 
     On a graph with types, each flip is one edge of the relation in `relations`, source first.
+
+    If the threat model has a `label_budget`, `label_changes` is k × 3: each relabelled node, its
+    clean label and its new one. A backdoor has planted a copy of its `trigger` on each of those.
     """
 
     flips: np.ndarray
@@ -79,6 +84,8 @@ class Perturbation:
     relations: np.ndarray | None = None
     new_x: np.ndarray | None = None
     values: np.ndarray | None = None
+    label_changes: np.ndarray | None = None
+    trigger: Trigger | None = None
 
     @property
     def rows(self) -> np.ndarray:

@@ -6,6 +6,7 @@ a spec's keys, the checking of words, the graph file and the captions all follow
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from itertools import product
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -15,6 +16,7 @@ from graphrobust.support.options import Flips
 from graphrobust.support.params import Finite, Name, Param, Within, checked
 
 TARGET_ACCURACY = "target_accuracy"
+SUCCESS_RATE = "attack_success_rate"  # of a backdoor
 BEYOND_THE_DEGREE = 2  # Nettack's authors give a target its degree and this many flips
 CLASS = "class:"  # in front of a class's name, where that stands for its nodes
 TYPE = "type:"  # the same for a node type
@@ -24,6 +26,7 @@ ANY, TYPICAL = "any", "typical"  # what a new edge carries in the columns that a
 Words = Mapping[str, Any]
 Direction = Literal["out", "in", "both"]
 BY_NODE = ("local_budget", "controlled_budget", "new_node_degree")  # each bounds the flips
+LISTED_BUDGETS = ("flips_per_target", "label_budget")  # as a ratio does, each takes several values
 _Count = Annotated[int, Within(ge=0, le=10**6)]
 _Share = Annotated[float, Within(gt=0, le=1)]
 _Nodes = Name | list[Name]
@@ -39,7 +42,7 @@ class ThreatWord(Param):
         caption: Gives its phrase for a value. By default that is its name, and then the value.
     """
 
-    governs: Literal["goal", "edges", "features", "nodes", "graphs"] | None = None
+    governs: Literal["goal", "edges", "features", "nodes", "graphs", "labels"] | None = None
     needs: str | None = None
     caption: Callable[[Any], str] | None = None
 
@@ -59,11 +62,16 @@ def _share(flag: str, value: Any) -> float:
     return checked(flag, value, _Share)
 
 
-def _count_or_share(flag: str, value: Any) -> int | float:
+def _count_or_share(flag: str, value: Any, of: str = "the degree") -> int | float:
     is_fraction = isinstance(value, Real) and not isinstance(value, Integral)
     if is_fraction or (isinstance(value, str) and ("." in value or "%" in value)):
-        return _share(f"{flag} (with a decimal point, a share of the degree)", value)
+        return _share(f"{flag} (with a decimal point, a share of {of})", value)
     return checked(flag, value, _Count)
+
+
+def _label_budget(flag: str, value: Any) -> int | float:
+    is_zero = str(value).strip() in ("0.0", "0%")
+    return 0 if is_zero else _count_or_share(flag, value, "the training and validation nodes")
 
 
 def _column_names(_: str, value: Any) -> tuple[str, ...]:
@@ -269,6 +277,15 @@ class ThreatModel:
         "In a collection, no node exceeds the highest degree that its kind has in training.",
         governs="graphs",
     )
+    label_budget: int | float | None = _word(
+        None,
+        int | float | Name,
+        "The most training and validation nodes whose label is changed: a count, or with a "
+        "decimal point a share of them. It implies poisoning.",
+        unit="N|SHARE",
+        read=_label_budget,
+        governs="labels",
+    )
     targets: tuple[int, ...] = field(default=(), repr=False)
     controlled_nodes: tuple[int, ...] = field(default=(), repr=False)
 
@@ -319,11 +336,12 @@ WORDS = {
 OF_NODES = tuple(name for name, word in WORDS.items() if word.read is _nodes)
 
 # What an attack can honour.
-GOAL, EDGE_RULES, FEATURES, NEW_NODES, OF_GRAPHS = (
+GOAL, EDGE_RULES, FEATURES, NEW_NODES, OF_GRAPHS, LABELS = (
     tuple(name for name, word in WORDS.items() if word.governs == part)
-    for part in ("goal", "edges", "features", "nodes", "graphs")
+    for part in ("goal", "edges", "features", "nodes", "graphs", "labels")
 )
-EVERYTHING = (*GOAL, *EDGE_RULES, *FEATURES, *NEW_NODES, *OF_GRAPHS)
+ALL_BUT_LABELS = (*GOAL, *EDGE_RULES, *FEATURES, *NEW_NODES, *OF_GRAPHS)
+EVERYTHING = (*ALL_BUT_LABELS, *LABELS)
 
 
 def checked_words(given: Words | None) -> dict[str, Any]:
@@ -343,6 +361,35 @@ def checked_words(given: Words | None) -> dict[str, Any]:
     return words
 
 
+def at_each_budget(given: Words) -> list[dict[str, Any]]:
+    """The checked words, once for each value in the lists of the `LISTED_BUDGETS`."""
+    lists = product(*(given[word] or [None] for word in LISTED_BUDGETS))
+    every = [checked_words({**given, **dict(zip(LISTED_BUDGETS, v, strict=True))}) for v in lists]
+    if len({type(words["label_budget"]) for words in every if words.get("label_budget")}) > 1:
+        raise InputError("--label-budget lists both counts and shares. Give one kind.")
+    return [words for place, words in enumerate(every) if words not in every[:place]]
+
+
+def threat_under(words: Words, stated: str | None, usual: str) -> str:
+    """The threat that the user has stated, or that the words imply, or else the usual one."""
+    if "label_budget" not in words:
+        return stated or usual
+    if stated == "evasion":
+        raise InputError(
+            "Labels act only through training, so --label-budget needs poisoning. "
+            "Give --threat poisoning."
+        )
+    return "poisoning"
+
+
+def refuse_label_budget(words: Words, who: str) -> None:
+    if words.get("label_budget") is not None:
+        raise NotApplicableError(
+            f"{who} changes no labels, so it cannot honour --label-budget. Leave that out. To test "
+            "a model against wrong labels, attack with label-flip or backdoor, and train on that."
+        )
+
+
 def require_targets(words: Words) -> None:
     """For any task but that of a collection, whose test graphs are targets unasked."""
     if "flips_per_target" in words and "target_nodes" not in words:
@@ -357,17 +404,24 @@ def with_budget(words: Words, has_ratio: bool) -> dict[str, Any]:
     if has_ratio and "flips_per_target" in words:
         raise InputError("--ratio and --flips-per-target each set the budget. Give one of them.")
     by_node = "local_budget" in words or "controlled_budget" in words
+    has_labels = "label_budget" in words
+    if has_labels and "flips_per_target" in words:
+        raise NotApplicableError(
+            "Changed labels serve all targets in one graph, so --label-budget cannot go with "
+            "--flips-per-target. Leave one out."
+        )
     if "new_nodes" in words:
         return _with_new_nodes(words, has_ratio or by_node)
-    if "target_nodes" in words and has_ratio:
+    if "target_nodes" in words and (has_ratio or has_labels):
         return {**words, "joint": True}
     if "target_nodes" in words and not (by_node and "joint" in words):
         only_features = "feature_budget" in words and not by_node
         return {"flips_per_target": 0 if only_features else "degree", **words}
-    if not (has_ratio or by_node or words.keys() & {"feature_budget", "flips_per_target"}):
+    if not (has_ratio or by_node or words.keys() & {"feature_budget", *LISTED_BUDGETS}):
         raise InputError(
             "The attack has no budget. Give --ratio, as in --ratio 0.05, or --target-nodes, "
-            "--flips-per-target, --local-budget, --controlled-budget or --feature-budget."
+            "--flips-per-target, --local-budget, --controlled-budget, --feature-budget or "
+            "--label-budget."
         )
     return dict(words)
 
@@ -424,8 +478,14 @@ def caption(words: Words | None) -> str:
     return ", ".join(phrase(word, given[name]) for name, word in WORDS.items() if name in given)
 
 
-def budget_label(ratio: float | None, flips_per_target: int | str | None) -> str:
-    """What set an attack's budget: '0.1', '3 per target', or 'by node'."""
+def budget_label(
+    ratio: float | None, flips_per_target: int | str | None, label_budget: float | None = None
+) -> str:
+    """What set an attack's budget: '0.1', '3 per target', '10 labels' or 'by node'."""
+    if label_budget is not None:
+        unit = "of the labels" if isinstance(label_budget, float) else "labels"
+        labels = "1 label" if (label_budget, unit) == (1, "labels") else f"{label_budget:g} {unit}"
+        return f"{ratio:g} and {labels}" if ratio else labels
     if flips_per_target is not None:
         return f"{flips_per_target} per target"
     return "by node" if ratio is None else f"{ratio:g}"

@@ -156,7 +156,7 @@ def checked_metric(
             "Use roc_auc, or average_precision with --positive."
         )
     if positive is not None:
-        return Metric(name, _class_number(positive, classes), threshold, at_precision)
+        return Metric(name, class_number(positive, classes), threshold, at_precision)
     needs = {name: name in OF_ONE_CLASS, "A threshold": threshold, "A precision": at_precision}
     for what, needed in needs.items():
         if needed:
@@ -166,7 +166,7 @@ def checked_metric(
     return Metric(name)
 
 
-def _class_number(positive: Any, classes: Sequence[str]) -> int:
+def class_number(positive: Any, classes: Sequence[str]) -> int:
     """By its exact name, or else by the one name that differs only in case."""
     wanted = str(positive).strip()
     if wanted in classes:

@@ -295,6 +295,11 @@ class ModelEntry(Entry):
                 f"{self.name} compares features, and {graph.origin.dataset} has none, "
                 "so it would drop every edge."
             )
+        if self.learns_its_graph and graph.trigger:
+            raise NotApplicableError(
+                f"{self.name} learns a structure that belongs to its training graph, so it cannot "
+                "be shown a trigger on a test node. Test another model against the backdoor."
+            )
         self.require_threat("evasion" if graph.split.inductive else threat)
 
     def require_threat(self, threat: str | None) -> None:

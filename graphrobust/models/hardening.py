@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from graphrobust.graphs.threat_model import WORDS
+from graphrobust.graphs.threat_model import WORDS, refuse_label_budget
 from graphrobust.metrics.thresholds import BOUGHT_BY_A_THRESHOLD
 from graphrobust.support.cache_keys import cache_key, settings_of
 from graphrobust.support.errors import InputError, choose
@@ -116,6 +116,7 @@ class Hardening:
         """`words` are `ratio` and those of a threat model, with None for one that was left out."""
         for word in words:
             choose("argument", word, ("ratio", *WORDS))
+        refuse_label_budget(words, "Training")
         against = {word: value for word, value in words.items() if value is not None}
         hardening = None if harden is None else Hardening.of(harden, against)
         if against and (hardening is None or hardening.method != ADVERSARIAL):

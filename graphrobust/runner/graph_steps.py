@@ -12,7 +12,7 @@ from graphrobust.attacks.run import attack_series, require_clean
 from graphrobust.compute.runtime import Runtime
 from graphrobust.data.graph import Graph, generate, load_graph
 from graphrobust.data.graph_file import is_graph_file
-from graphrobust.graphs.threat_model import budget_label
+from graphrobust.graphs.threat_model import LISTED_BUDGETS, budget_label
 from graphrobust.runner.model_steps import Fit
 from graphrobust.runner.portable_code import Code
 from graphrobust.runner.steps import Input, Step, StepOutput, backend_versions, open_graph
@@ -100,8 +100,8 @@ class AttackStep(Step):
     @cached_property
     def outputs(self) -> Sequence[str]:
         words = [self.graph.label, self.code.name]
-        per_target = self.options.get("threat_model", {}).get("flips_per_target")
-        labels = {r: budget_label(r, per_target) if r is None else r for r in self.ratios}
+        budgets = list(map(self.options.get("threat_model", {}).get, LISTED_BUDGETS))
+        labels = {r: budget_label(r, *budgets) if r is None else r for r in self.ratios}
         return [self.stored_name("graphs", ".npz", [*words, labels[r]], r) for r in self.ratios]
 
     def also_in_key(self) -> dict[str, str] | None:

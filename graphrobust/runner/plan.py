@@ -9,7 +9,7 @@ from functools import cache
 from typing import NamedTuple
 
 from graphrobust.data.sources import task_in
-from graphrobust.graphs.threat_model import Words, budget_label, require_targets
+from graphrobust.graphs.threat_model import LISTED_BUDGETS, Words, budget_label, require_targets
 from graphrobust.runner.audit_plan import AuditPlan, Summary, Target
 from graphrobust.runner.audit_steps import GIVEN_WEIGHTS
 from graphrobust.runner.cells import Cell, CellStep, Measures
@@ -32,6 +32,7 @@ class _AttackAtBudget(NamedTuple):
     attack: str
     ratio: float | None
     per_target: int | str | None = None
+    labels: float | None = None
 
     @property
     def size(self) -> float:
@@ -104,10 +105,10 @@ class _DatasetPlan:
             with self._benchmark.file.at(*self._place_of(attack)):
                 require_targets(attack.threat_words[0])
         for ratio, words in attack.budgets:
-            condition = _AttackAtBudget(attack.name, ratio, words.get("flips_per_target"))
+            condition = _AttackAtBudget(attack.name, ratio, *map(words.get, LISTED_BUDGETS))
             self._words[condition] = words
             if self._attacks.setdefault(condition, attack) is not attack:
-                budget = budget_label(ratio, condition.per_target)
+                budget = budget_label(ratio, condition.per_target, condition.labels)
                 raise self._benchmark.file.error(
                     self._place_of(attack),
                     f"'{attack.name}' at {budget} is listed twice. Remove one.",
@@ -136,6 +137,8 @@ class _DatasetPlan:
         )
         if condition:
             identity |= AuditLevel(condition.ratio, self._words[condition]).place
+        if attack and attack.backdoor:
+            identity |= Record(backdoor=True)
         return identity | Record(optional=True) if self._dataset.spec.optional else identity
 
     def _cell(self, seed: int, condition: _AttackAtBudget | None, model: str) -> Cell | Summary:
@@ -308,7 +311,7 @@ class _DatasetPlan:
             values["run"] = benchmark.seeds.index(seed)
         if condition:
             values |= {"attack": condition.attack, "ratio": f"{condition.ratio or 0:g}"}
-            values["flips_per_target"] = condition.per_target
+            values |= {"flips_per_target": condition.per_target, "label_budget": condition.labels}
         name = re.sub(r"\{(\w+)\}", lambda match: str(values.get(match[1], match[0])), template)
         try:
             return user_input(name, benchmark.folder)

@@ -190,7 +190,9 @@ class Panel:
         return self._done_by_model.get(model, [])
 
     def place(self, budget: Budget, model: str) -> Place:
-        return Place(self.dataset, self.attack, budget.ratio, model, budget.per_target)
+        return Place(
+            self.dataset, self.attack, budget.ratio, model, budget.per_target, budget.labels
+        )
 
     @property
     def threat(self) -> str | None:

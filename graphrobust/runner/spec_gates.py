@@ -6,20 +6,23 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from graphrobust.graphs.threat_model import LISTED_BUDGETS
 from graphrobust.models import MODELS
 from graphrobust.models.hardening import is_certifiable
 from graphrobust.runner.results import Group, Results
 from graphrobust.runner.spec.schema import with_keys_named
 from graphrobust.support.errors import InputError
 from graphrobust.support.files import portable
+from graphrobust.support.options import MAX_SUCCESS_RATE
 from graphrobust.verdicts import soundness
-from graphrobust.verdicts.gates import ROUNDING, GateOutcome, Limits, is_open
+from graphrobust.verdicts.gates import ROUNDING, GateOutcome, Limits, is_open, unlimited_backdoor
 from graphrobust.verdicts.grid import Place
 from graphrobust.verdicts.records import Record, threshold_of
 
 Gate = Mapping[str, Any]
 
-_LISTS = ("dataset", "method", "model", "ratio", "flips_per_target")
+_LISTS = ("dataset", "method", "model", "ratio", *LISTED_BUDGETS)
+_MAX_RATE = MAX_SUCCESS_RATE.name
 _NO_SHARED_SEED = GateOutcome(False, "the baseline has no result for it with any of these seeds")
 
 
@@ -145,9 +148,18 @@ def _checks(name: str, gate: Gate, results: Results) -> Iterator[Check]:
             yield Check(name, str(group.place), True, detail, skipped=True)
         elif outcomes := _outcomes(gate, group, metric, baseline):
             tested.append(group)
+            if _is_unlimited_backdoor(group, results):
+                outcomes.append(unlimited_backdoor(group.done))
             yield from (Check(name, str(group.place), *outcome) for outcome in outcomes)
     for subject in _untested(gate, tested):
         yield Check(name, subject, False, "it matches no cell that the gate can test")
+
+
+def _is_unlimited_backdoor(group: Group, results: Results) -> bool:
+    """Whether no gate at all limits its success rate."""
+    rows = results.planned[group.place], *group.done
+    limiting = (gate for gate in results.manifest.gates if _MAX_RATE in gate)
+    return rows[0].backdoor and not any(_matches(gate, row) for gate in limiting for row in rows)
 
 
 def _certified_checks(name: str, gate: Gate, results: Results, metric: str) -> Iterator[Check]:
@@ -206,6 +218,8 @@ def _untested(gate: Gate, tested: Sequence[Group]) -> list[str]:
         return ["max_drop"]
     if "min_flips" in gate and not any(map(_counts_flips, tested)):
         return ["min_flips"]
+    if _MAX_RATE in gate and not any(group.records[0].backdoor for group in tested):
+        return [_MAX_RATE]
     return [
         f"{key} {entry}"
         for key in _LISTS
@@ -235,7 +249,7 @@ def _matches(gate: Gate, record: Record) -> bool:
             return False
     if "ratio" in gate and (record.ratio if record.attack_name else 0) not in gate["ratio"]:
         return False
-    if "flips_per_target" in gate and record.flips_per_target not in gate["flips_per_target"]:
+    if any(key in gate and record.value(key) not in gate[key] for key in LISTED_BUDGETS):
         return False
     return all(gate[key] == record.value(key) for key in ("threat", "aim") if key in gate)
 
@@ -244,7 +258,8 @@ def _outcomes(gate: Gate, group: Group, metric: str, baseline: Results | None) -
     max_drop = gate.get("max_drop") if group.place.attack else None
     min_flips = gate.get("min_flips") if _counts_flips(group) else None
     allow_unspent = gate.get("allow_unspent", False)
-    limits = Limits(metric, gate.get("min_accuracy"), max_drop, allow_unspent, min_flips)
+    max_rate = gate.get(_MAX_RATE) if group.records[0].backdoor else None
+    limits = Limits(metric, gate.get("min_accuracy"), max_drop, allow_unspent, min_flips, max_rate)
     if not limits and baseline is None:
         return []
     if obstacles := _other_pursuit(group, limits) or limits.obstacles(_as_tested(group)):

@@ -138,6 +138,15 @@ MIN_FLIPS = Param(
     "A gate on an audit of targets: none that was right may turn with fewer flips.",
     unit="N",
 )
+MAX_SUCCESS_RATE = Param(
+    "max_attack_success_rate",
+    Share,
+    None,
+    "A gate on a backdoor: its highest success rate, as a fraction. Without it a backdoor misses "
+    "any other gate.",
+    unit="SHARE",
+    read=_fraction,
+)
 ALLOW_UNSPENT = _switch("allow_unspent", "Let an attack that made under 90% of its flips pass.")
 GATES = (MIN_ACCURACY, MAX_DROP)
 
@@ -357,7 +366,8 @@ FROM = Param(
     "file",
     str,
     None,
-    "Adopt a perturbation that was made elsewhere. It needs --threat.",
+    "Adopt a perturbation that was made elsewhere. It needs --threat. With --label-budget the "
+    "file has labels.",
     unit="FILE",
     flag="--from",
     key="from",
@@ -608,7 +618,7 @@ TRAIN = (
     *(MODEL, TRAIN_SEED, PARAMS, TUNE, PROCEDURE, GRAPH_INPUT, WEIGHTS, *CLAIMS, CLEAN_TWIN),
     *(HARDEN, TRAINING_RATIO, TRAINING_METRIC, POSITIVE, *OWN_THRESHOLD, *RUNTIME),
 )
-MEASURE = (HOPS, *SCORING, *GATES, ALLOW_UNSPENT, *RUNTIME)
+MEASURE = (HOPS, *SCORING, *GATES, MAX_SUCCESS_RATE, ALLOW_UNSPENT, *RUNTIME)
 AUDIT = (
     AUDIT_RATIO,
     THREAT("evasion", help="Poisoning trains the model afresh on each attacked graph.", unset=""),

@@ -101,6 +101,12 @@ def examine(
             findings.append(_mixes_pairs(examiner.name))
         if changes:
             findings += examiner.of_training() if poisoning else examiner.of_state(changes)
+    if poisoning and _missed_the_labels(trained, graph):
+        message = (
+            f"{trained.info.procedure} gave the same weights with the changed labels as with the "
+            "clean ones. Have it train on the labels that it is given, and not on stored ones."
+        )
+        findings.append(Finding(STATEFUL, message))
     for kind in changes:
         reads = examiner.reads(kind)
         if reads and kind in examiner.model.ignores:
@@ -660,6 +666,14 @@ def _missed_the_poison(trained: StoredModel, graph: Graph) -> bool:
     task = task_of(graph)
     is_near = np.isin(graph.perturbation.flips, task.nodes_of(task.split.train)).any()
     return bool(is_near) and not _differs_from_twin(trained)
+
+
+def _missed_the_labels(trained: StoredModel, graph: Graph) -> bool:
+    """The same despite changed labels of training nodes."""
+    changes = graph.perturbation.label_changes if graph.perturbation else None
+    if not (trained.info.procedure and trained.twin_weights) or changes is None:
+        return False
+    return bool(np.isin(changes[:, 0], graph.split.train).any()) and not _differs_from_twin(trained)
 
 
 def _is_finite(outputs: Outputs) -> bool:

@@ -15,6 +15,7 @@ from graphrobust.graphs.threat_model import (
     Words,
     as_recorded,
     checked_words,
+    refuse_label_budget,
     with_budget,
 )
 from graphrobust.support.errors import InputError
@@ -58,7 +59,10 @@ class AuditLevel(NamedTuple):
         if not self.words:
             return Record(ratio=self.ratio)
         threat_model = as_recorded(self.words)
-        return Record(ratio=self.ratio, threat_model=threat_model, flips_per_target=self.per_target)
+        place = Record(
+            ratio=self.ratio, threat_model=threat_model, flips_per_target=self.per_target
+        )
+        return place | Record.from_dict(self.words).only(["label_budget"])
 
     def in_a_collection(self) -> "AuditLevel":
         """Whose graphs are apart already, so that no target needs a copy."""
@@ -87,6 +91,7 @@ def levels_of(
     From the user's ratios, flips per target and other words. Any of them may be empty.
     `of_graphs` says that they are for a collection.
     """
+    refuse_label_budget(given, "An audit")
     has_targets = given.get("target_nodes") is not None
     if min_flips is not None and (has_targets or of_graphs) and not (counts or ratios):
         counts = [max(min_flips - 1, 1)]  # the budget that decides the gate

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from graphrobust.graphs.threat_model import TARGET_ACCURACY, budget_label
+from graphrobust.graphs.threat_model import SUCCESS_RATE, TARGET_ACCURACY
 from graphrobust.metrics.metric import HITS, OF_LINKS, OF_ONE_CLASS, OF_THE_RANKING
 from graphrobust.support.errors import InputError
-from graphrobust.support.options import ALLOW_UNSPENT, GATES, MIN_FLIPS
+from graphrobust.support.options import ALLOW_UNSPENT, GATES, MAX_SUCCESS_RATE, MIN_FLIPS
 from graphrobust.verdicts import soundness
 from graphrobust.verdicts.audit_end import MARGIN
 from graphrobust.verdicts.record_keys import Json
@@ -41,7 +41,8 @@ class Limits:
 
     An attack on targets is tested on `target_accuracy`: in place of accuracy, and beside any other
     metric, which the untouched nodes could hold up. `min_flips` holds for each target of each
-    record, and not for a mean.
+    record, and not for a mean. A backdoor is meant to keep every metric up, so it passes only
+    where its success rate is limited too.
     """
 
     metric: str = "accuracy"
@@ -49,14 +50,16 @@ class Limits:
     max_drop: float | None = None
     allow_unspent: bool = False
     min_flips: int | None = None
+    max_attack_success_rate: float | None = None
 
     def __post_init__(self) -> None:
-        for option in (*GATES, ALLOW_UNSPENT, MIN_FLIPS):
+        for option in (*GATES, ALLOW_UNSPENT, MIN_FLIPS, MAX_SUCCESS_RATE):
             if (given := getattr(self, option.name)) is not None:
                 object.__setattr__(self, option.name, option.check(given))
 
     def __bool__(self) -> bool:
-        return any(each is not None for each in (self.min_accuracy, self.max_drop, self.min_flips))
+        limits = self.min_accuracy, self.max_drop, self.min_flips, self.max_attack_success_rate
+        return any(each is not None for each in limits)
 
     def metrics_for(self, record: Record) -> list[str]:
         """Those that are tested. The first is the record's `metric`."""
@@ -73,6 +76,8 @@ class Limits:
         if not self:
             return (record | Record(metric=metric, passed=None)).respelt()
         outcomes = self.obstacles([record]) or list(self.outcomes([record]))
+        if record.backdoor and self.max_attack_success_rate is None:
+            outcomes.append(unlimited_backdoor([record]))
         for outcome in outcomes:
             if outcome.unusable:
                 raise InputError(f"A gate cannot test {subject_of(record)}: {outcome.detail}.")
@@ -103,6 +108,10 @@ class Limits:
     def outcomes(self, records: Sequence[Record]) -> Iterator[GateOutcome]:
         for metric in self.metrics_for(records[0]):
             yield from self._outcomes(records, metric)
+        if (most := self.max_attack_success_rate) is not None:
+            rate = statistics.fmean(record.measured(SUCCESS_RATE) for record in records)
+            detail = f"{SUCCESS_RATE} is {rate:.4f}, and may be no more than {most:g}"
+            yield GateOutcome(rate <= most + ROUNDING, detail)
         if self.min_flips is not None:
             targets = [target for record in records for target in record.fewest_flips]
             outcome = GateOutcome(*needs_flips(targets, self.min_flips))
@@ -169,7 +178,12 @@ class Limits:
             )
         if record.ratio and record.budget == 0:
             return "its ratio is less than one flip. Raise it"
-        is_empty = record.budget == 0 and record.edits is None
+        if record.labels_allowed == 0 and (record.label_budget or not record.budget):
+            return "its label budget is less than one label. Raise it"
+        if self.max_attack_success_rate is not None and record.attack_success_rate is None:
+            needs = "test nodes of another class" if record.backdoor else "--method backdoor"
+            return f"it has no {SUCCESS_RATE}, which needs {needs}"
+        is_empty = record.budget == 0 and record.edits is None and not record.labels_allowed
         if is_empty and record.ratio is None and record.flips_per_target != 0:
             return "its threat model allows no flip. Raise the nodes' budgets"
         if self.min_flips is not None and not (record.fewest_flips or record.cut_short):
@@ -189,6 +203,17 @@ class Limits:
         if self.max_drop is not None and record.clean_score(metric) is None:
             return "there is no clean score to take a drop from. Train without --no-clean-twin"
         return None
+
+
+def unlimited_backdoor(records: Sequence[Record]) -> GateOutcome:
+    """The miss of gates that test a backdoor only by the scores that it leaves alone."""
+    rates = [each.attack_success_rate for each in records if each.attack_success_rate is not None]
+    rate = f" of {statistics.fmean(rates):.4f}" if rates else ""
+    return GateOutcome(
+        False,
+        f"a backdoor is meant to keep the scores up, and no gate limits its {SUCCESS_RATE}{rate}. "
+        "Add --max-attack-success-rate",
+    )
 
 
 def is_open(outcomes: Sequence[GateOutcome]) -> bool:
@@ -234,8 +259,7 @@ def subject_of(record: Record) -> str:
     if record.record_kind == "certificate":
         attack = f" certified at radius {record.radius} ({record.threat})"
     elif record.threat:
-        budget = budget_label(record.ratio, record.flips_per_target)
-        attack = f" under {record.method or 'attack'} {budget} ({record.threat})"
+        attack = f" under {record.method or 'attack'} {record.strength} ({record.threat})"
     return f"{record.model} on {record.dataset}{attack}, seed {record.train_seed}"
 
 

@@ -6,24 +6,37 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from graphrobust.analysis.statistics import Estimate, estimate
+from graphrobust.graphs.threat_model import budget_label
 from graphrobust.verdicts.records import Record
 
 
 class Budget(NamedTuple):
-    """A ratio, or the flips for each target. With neither, only the constraints set a limit."""
+    """A ratio, the flips for each target, or a label budget, which may also go with a ratio.
+
+    With none of them, only the constraints set a limit.
+    """
 
     ratio: float
     per_target: int | str | None = None
+    labels: float | None = None
 
     @property
     def amount(self) -> float | None:
         """Its place on an axis, if it has one."""
-        amount = self.ratio or self.per_target
+        amount = self.ratio or self.labels or self.per_target
         return None if isinstance(amount, str) else amount
 
     @property
     def is_per_target(self) -> bool:
         return self.per_target is not None
+
+    @property
+    def unit(self) -> str:
+        """What its `amount` counts, for a caption or an axis."""
+        if self.labels and not self.ratio:
+            is_share = isinstance(self.labels, float)
+            return "changed labels" + " as a share of the training and validation nodes" * is_share
+        return "flips for each target" if self.is_per_target else "flips as a share of the edges"
 
     @property
     def order(self) -> tuple[bool, float]:
@@ -32,12 +45,15 @@ class Budget(NamedTuple):
     def within(self, other: "Budget") -> bool:
         if self.amount is None or other.amount is None:
             return self == other
-        return self.is_per_target == other.is_per_target and self.amount <= other.amount
+        has_no_more_labels = (self.labels or 0) <= (other.labels or 0)
+        return self.unit == other.unit and self.amount <= other.amount and has_no_more_labels
 
     def __str__(self) -> str:
         if self.per_target is not None:
             return str(self.per_target)
-        return f"{self.ratio:g}" if self.ratio else "by node"
+        if self.labels and not self.ratio:
+            return f"{self.labels:g}"
+        return budget_label(self.ratio or None, None, self.labels)
 
 
 BY_NODE = Budget(0)
@@ -51,20 +67,22 @@ class Place(NamedTuple):
     ratio: float
     model: str
     per_target: int | str | None = None
+    labels: float | None = None
 
     @staticmethod
     def of(record: Record) -> "Place":
         ratio = record.ratio or 0
         per_target = None if ratio else record.flips_per_target
-        return Place(record.dataset_name, record.attack_name, ratio, record.model_name, per_target)
+        cell = record.dataset_name, record.attack_name, ratio, record.model_name
+        return Place(*cell, per_target, record.label_budget)
 
     @property
     def size(self) -> Budget:
-        return Budget(self.ratio, self.per_target)
+        return Budget(self.ratio, self.per_target, self.labels)
 
     @property
     def budget(self) -> str:
-        return str(self.size) if self.per_target is None else f"{self.per_target} per target"
+        return budget_label(self.ratio or None, self.per_target, self.labels)
 
     @property
     def condition(self) -> str:

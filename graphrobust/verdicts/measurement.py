@@ -19,7 +19,7 @@ from graphrobust.compute.runtime import Runtime
 from graphrobust.data.graph import Graph
 from graphrobust.data.tables.messages import plain
 from graphrobust.graphs.items import NOUNS
-from graphrobust.graphs.threat_model import TARGET_ACCURACY, ThreatModel
+from graphrobust.graphs.threat_model import SUCCESS_RATE, TARGET_ACCURACY, ThreatModel
 from graphrobust.graphs.views import visible_nodes
 from graphrobust.metrics.metric import LINK_CLASSES, OF_LINKS, Metric, checked_metric, metric_name
 from graphrobust.models.hardening import is_monotone, rising_class
@@ -123,6 +123,7 @@ def measured(
     if margins:
         write_margins(result.target_outcomes, margins)
     unasked = [TARGET_ACCURACY] * (not len(graph.targets)) + [*OF_LINKS] * (graph.task != "link")
+    unasked += [SUCCESS_RATE] * (graph.trigger is None)
     unasked += [f"clean_{name}" for name in unasked]
     unasked += ["unshifted_accuracy", "unshifted_scores"] * (not len(graph.split.unshifted))
     evaluation = without(asdict(result), ["target_outcomes", "not_finite", "warnings", *unasked])
@@ -200,6 +201,9 @@ def examined(trained: "TrainedModel", task: AttackTask, changes: Sequence[str]) 
         findings = ModelUnderTest(trained, device).examine(
             task.clean, changes, poisoning=is_poisoning, relations=_changeable(task)
         )
+        if task.graph.trigger:  # which must also reach the model after its training
+            after = ModelUnderTest(trained, device).examine(task.clean, changes)
+            findings += [each for each in after if each not in findings]
         if changes and not is_poisoning and all(f.code == soundness.RANDOM for f in findings):
             extremes = breakdowns(trained, task, device)
             findings += [f for f in extremes if f.code != soundness.RANDOM or not findings]

@@ -163,6 +163,11 @@ class AttackKeys(KeyGroup):
     flips_per_target: int | str | None = key("Each target's budget: a count, or `degree`.")
     targets: int = key("The number of targets.", 0)
     edits: int | None = key("The features that were changed, if any could be.")
+    label_budget: int | float | None = key("The label budget as it was given: a count or a share.")
+    labels_allowed: int | None = key("The most labels that it lets the attack change.")
+    labels_changed: int | None = key("The labels that were changed, if any could be.")
+    backdoor: bool = key("Whether the attack plants a trigger.", False)
+    target_class: str | None = key("For a backdoor, the class that its trigger is to give.")
 
 
 class TrainingKeys(KeyGroup):
@@ -222,6 +227,13 @@ class ScoreKeys(KeyGroup):
     clean_hits_at_50: Score = _clean("hits_at_50")
     clean_hits_at_100: Score = _clean("hits_at_100")
     clean_target_accuracy: Score = _clean("target_accuracy")
+    attack_success_rate: Score = key(
+        "For a backdoor, the share of the test nodes of other classes that are given its class "
+        "once a trigger is attached."
+    )
+    clean_attack_success_rate: Score = key(
+        "The same for the clean twin: what the trigger does without the poisoning."
+    )
     accuracy_drop: Score = key("`clean_accuracy` less `accuracy`.")
     unshifted_accuracy: Score = key(
         "If the split is shifted, the accuracy on its unshifted test nodes, without the attack."

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from graphrobust.analysis.noticeability import noticeability
 from graphrobust.attacks.allowed_changes import edge_count
+from graphrobust.attacks.label_rules import LabelRules
 from graphrobust.attacks.relations import RelationRules
 from graphrobust.attacks.unspent_budget import left_unspent
-from graphrobust.graphs.threat_model import LISTED, TARGET_ACCURACY
+from graphrobust.graphs.threat_model import LISTED, TARGET_ACCURACY, budget_label
 from graphrobust.metrics.metric import OF_THE_RANKING
 from graphrobust.support.errors import DEBUG_HINT, WorkError
 from graphrobust.support.option_names import respelt
@@ -118,6 +119,11 @@ class Record(
     @property
     def is_audit(self) -> bool:
         return self.record_kind == "audit"
+
+    @property
+    def strength(self) -> str:
+        """Its attack's budget in words."""
+        return budget_label(self.ratio, self.flips_per_target, self.label_budget)
 
     def score(self, metric: str) -> float | None:
         return self.value(metric)
@@ -281,6 +287,14 @@ def _threat_fields(graph: "Graph") -> Record:
         fields |= Record(flips_per_target=threat_model.flips_per_target)
     if threat_model.feature_budget:
         fields |= Record(edits=graph.perturbation.edits.count)
+    if (changes := graph.perturbation.label_changes) is not None:
+        fields |= Record(
+            label_budget=threat_model.label_budget,
+            labels_allowed=LabelRules(threat_model, graph).budget,
+            labels_changed=len(changes),
+        )
+    if graph.trigger:
+        fields |= Record(backdoor=True, target_class=graph.class_names[graph.trigger.label])
     return fields
 
 

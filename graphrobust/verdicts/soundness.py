@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from graphrobust.attacks.unspent_budget import LEAST_SPENT
-from graphrobust.graphs.threat_model import TARGET_ACCURACY, Words
+from graphrobust.graphs.threat_model import LISTED_BUDGETS, TARGET_ACCURACY, Words
 from graphrobust.verdicts.record_keys import Doubt
 from graphrobust.verdicts.records import Record, is_floor, without
 
@@ -121,6 +121,8 @@ def is_immune(record: Record) -> bool:
     ignored = record.ignores
     relations = set(record.flips_by_relation or ())  # those that may be changed
     no_flip_counts = "edges" in ignored or bool(relations and relations <= set(ignored))
+    if record.label_budget is not None:  # every model learns from the labels
+        return False
     may_edit = "feature_budget" in record.threat_model
     return (edits_only(record) or no_flip_counts) and (not may_edit or "features" in ignored)
 
@@ -146,6 +148,9 @@ def of_budget(record: Record) -> list[Doubt]:
     if not record.unspent:
         return []
     edits, flips = record.edits, record.added + record.removed
+    if (labels := record.labels_changed or 0) < LEAST_SPENT * (record.labels_allowed or 0):
+        message = f"The attack changed {labels:,} of {record.labels_allowed:,} labels."
+        return [doubt("budget-unspent", message)]
     if edits == 0:
         return [doubt("budget-unspent", "The attack edited no feature.")]
     idle = ", or left new nodes unused" if "new_nodes" in record.threat_model else ""
@@ -248,7 +253,9 @@ def metric_of(record: Record, metric: str) -> str:
 
 def threat_model_of(cell: Record) -> tuple[str | None, str]:
     """Equal for attacks that differ only in their method, their knowledge and their budget."""
-    words = without(cell.threat_model, ["flips_per_target"])
+    words = without(cell.threat_model, LISTED_BUDGETS)
+    if cell.label_budget is not None:
+        words |= {"labels": type(cell.label_budget).__name__, "backdoor": cell.backdoor}
     return cell.threat, json.dumps(words, sort_keys=True)
 
 
@@ -288,11 +295,11 @@ def with_comparisons(
 def _subject(cell: Record) -> tuple[Any, ...]:
     """Cells that share it differ only in their attack's method, and in a budget of one kind."""
     per_target = None if cell.ratio else cell.flips_per_target
-    budget = bool(cell.ratio), type(per_target)
+    budget = bool(cell.ratio), type(per_target), cell.ratio and cell.label_budget
     return cell.dataset_name, cell.model_name, cell.seed, threat_model_of(cell), budget
 
 
 def _amount(record: Record) -> float:
     """Its budget as a number, by which budgets of one kind are compared."""
     per_target = record.flips_per_target
-    return record.ratio or (per_target if isinstance(per_target, int) else 0)
+    return record.ratio or (per_target if isinstance(per_target, int) else record.label_budget or 0)

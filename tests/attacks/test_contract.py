@@ -1,4 +1,4 @@
-"""What holds for every registered attack, and the one place that checks flips."""
+"""What holds for every registered attack on the edges, and the one place that checks flips."""
 
 import numpy as np
 import pytest
@@ -12,7 +12,7 @@ from graphrobust.attacks.run import attack_series
 from graphrobust.attacks.task import AttackTask
 from tests.helpers import needs_cuda, random_graph, with_shuffled_test_labels
 
-NAMES = [entry.name for entry in ATTACKS if not entry.one_target]
+NAMES = [entry.name for entry in ATTACKS if not (entry.one_target or entry.needs_label_budget)]
 BRIEF = {"epochs": 2, "steps": 6, "passes": 20, "inner_steps": 5, "block_size": 1000}
 
 

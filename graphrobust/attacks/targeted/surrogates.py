@@ -7,6 +7,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from graphrobust.attacks.ridge_surrogate import propagated_rows
 from graphrobust.attacks.surrogate import SURROGATE_HIDDEN
 from graphrobust.attacks.targeted.flip_scores import GCNHead, Neighbourhoods
 from graphrobust.attacks.task import AttackTask
@@ -15,7 +16,7 @@ from graphrobust.compute.sparse import SparseMatrix
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.features import Features
 from graphrobust.graphs.split import Split
-from graphrobust.graphs.views import View, view, with_validation
+from graphrobust.graphs.views import view, with_validation
 from graphrobust.models import MODELS
 from graphrobust.models.base import Model, NodeFeatures
 from graphrobust.models.gcn import GCN
@@ -132,17 +133,9 @@ def linear_weights(graph: Graph, device: torch.device) -> Tensor:
 def _propagated(graph: Graph) -> Graph:
     """Only the training and validation nodes, with their rows of Â²X and no edges."""
     train, val = view(graph, "train"), view(graph, "val")
-    x = np.vstack([_two_steps(train), _two_steps(val)])
+    x = np.vstack([propagated_rows(train), propagated_rows(val)])
     nodes, first_val = np.arange(len(x)), len(train.targets)
     split = Split(nodes[:first_val], nodes[first_val:], nodes[:0])
     no_edges = sparse.csr_array((len(x), len(x)), dtype=np.float32)
     y = np.concatenate([train.labels, val.labels])
     return Graph(no_edges, x, y, graph.num_classes, split, graph.origin)
-
-
-def _two_steps(seen: View) -> Features:
-    looped = seen.adjacency + sparse.eye_array(len(seen.y), dtype=np.float32)
-    scales = sparse.diags_array(looped.sum(axis=1) ** -0.5)
-    step = sparse.csr_array(scales @ looped @ scales)
-    rows = step[seen.targets] @ (step @ seen.x)
-    return rows.toarray() if sparse.issparse(rows) else rows

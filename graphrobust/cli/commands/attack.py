@@ -11,12 +11,12 @@ from graphrobust.attacks.adopt import adopt
 from graphrobust.attacks.run import attack_series, require_clean
 from graphrobust.attacks.target_nodes import threat_model_for
 from graphrobust.cli.destination import Destination
-from graphrobust.cli.flags import assignments, threat_words
+from graphrobust.cli.flags import assignments
 from graphrobust.cli.inputs import GraphInput, default_inputs, graph_inputs, victim_inputs
 from graphrobust.cli.output import Output
 from graphrobust.cli.tables import stage_table
 from graphrobust.data.graph import Graph, load_graph
-from graphrobust.graphs.threat_model import Words, with_budget
+from graphrobust.graphs.threat_model import LISTED_BUDGETS, Words, at_each_budget, with_budget
 from graphrobust.support.cache_keys import cache_key, settings_of
 from graphrobust.support.errors import InputError
 from graphrobust.support.registry import route_to
@@ -54,7 +54,7 @@ def main(
     **threat_model: Any,
 ) -> None:
     arguments = settings_of(locals(), but=["output", "out"])
-    words, seeds = threat_words(threat_model), seed or ()
+    words, seeds = at_each_budget(threat_model), seed or ()
     if file is None:
         _refuse({"--from-holds": holds}, "without")
         options = {"threat": threat, "backend": backend, "device": device, "threads": threads}
@@ -94,16 +94,16 @@ def _method_run(
     words: Sequence[Words],
     options: Mapping[str, Any],
 ) -> _AttackPlan:
-    """`words` state the threat model, once for each number of flips per target."""
+    """`words` state the threat model, once for each of its budgets."""
     if method is None or not (ratio or any(words)):
         raise InputError(
-            "Give --method and --ratio, as in --method dice --ratio 0.4, "
-            "or adopt a graph with --from."
+            "Give --method and --ratio, as in --method dice --ratio 0.4, or for an attack on "
+            "labels --label-budget, or adopt a graph with --from."
         )
     entry = ATTACKS[method]
     ratios: Sequence[float | None] = ratio or [None]
     words = [with_budget(each, bool(ratio)) for each in words]
-    entry.on(options["backend"]).require_applicable(words[0], ATTACKS.builtin.values())
+    entry.on(options["backend"]).require_applicable(words[0], ATTACKS.builtin.values(), bool(ratio))
     starts = [load_graph(file) for file in start or ()]
     params = entry.resolve(route_to(entry, assignments("--set", settings)))
 
@@ -121,11 +121,11 @@ def _method_run(
                 victim=given.victim(),
                 start=starts or None,
                 resume=resume,
-                threat_model=replace(resolved, flips_per_target=each.get("flips_per_target")),
+                threat_model=replace(resolved, **{word: each.get(word) for word in LISTED_BUDGETS}),
                 **options,
             )
 
-    counts = [Record.from_dict(each).only(["flips_per_target"]) for each in words]
+    counts = [Record.from_dict(each).only(LISTED_BUDGETS) for each in words]
     planned = [Record(method=entry.name, ratio=each) | count for count in counts for each in ratios]
     return _AttackPlan(planned, run)
 
@@ -140,6 +140,8 @@ def _adoption(
     words: Sequence[Words],
 ) -> _AttackPlan:
     name = method or "adopted"
+    if "label_budget" in words[0]:
+        threat = threat or "poisoning"
     if graph is None or threat is None:
         raise InputError(
             "--from needs the GRAPH that was attacked, and --threat evasion or --threat poisoning."
@@ -147,7 +149,8 @@ def _adoption(
     if ratio and len(ratio) > 1:
         raise InputError("With --from, --ratio states the file's one ratio. Give one, or none.")
     if len(words) > 1:
-        raise InputError("With --from, --flips-per-target states the file's one count. Give one.")
+        flag = "--label-budget" if "label_budget" in words[0] else "--flips-per-target"
+        raise InputError(f"With --from, {flag} states the file's one count. Give one.")
     stated: dict[str, Any] = {"ratio": ratio[0] if ratio else None, "holds": holds, **words[0]}
 
     def run(given: GraphInput, resume: Path) -> Iterable[Graph]:
@@ -168,6 +171,8 @@ def _table(records: Sequence[Record]) -> Any:
             **record.only(["edges", "budget", "added", "removed"]).to_dict(),
             "targets": record.targets or None,
             "edits": record.edits,
+            "labels": record.labels_changed,
+            "target class": record.target_class,
             "new nodes": record.injected or None,
             "detection AUC": record.noticeability.get("detection_auc"),
             "levelled off": record.levelled_off,

@@ -8,13 +8,13 @@ from typing import Any
 from rich.console import Group
 
 from graphrobust import api
-from graphrobust.cli.flags import require_one_record, threat_words
+from graphrobust.cli.flags import require_one_record
 from graphrobust.cli.inputs import ModelInput, model_inputs
 from graphrobust.cli.output import Output, say
 from graphrobust.cli.tables import cell, grid, heading, percent, warning_codes
 from graphrobust.data.sources import task_in
 from graphrobust.graphs.items import NOUNS
-from graphrobust.graphs.threat_model import WORDS
+from graphrobust.graphs.threat_model import WORDS, at_each_budget
 from graphrobust.metrics.metric import mlp_in
 from graphrobust.reports.audit import advice, bound_of, budget_of, shown_score, where_signed_off
 from graphrobust.reports.captions import threat_caption
@@ -57,7 +57,7 @@ def planned_records(options: Mapping[str, Any]) -> Callable[[Record], list[Recor
     scoring = Scoring.of(**{option.name: options[option.name] for option in SCORING})
     gates = {name: options[name] for name in ("min_accuracy", "max_drop", "min_flips")}
     limits = Limits(scoring.metric, **gates)
-    words = threat_words({word: options[word] for word in WORDS})[0]
+    words = at_each_budget({word: options[word] for word in WORDS})[0]
     counts = options["flips_per_target"] or ()
     levels_for = partial(levels_of, options["ratio"] or (), counts, words, limits.min_flips)
     levels_for(of_graphs=True)  # what suits no graph is refused before any is read

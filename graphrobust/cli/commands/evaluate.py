@@ -31,6 +31,7 @@ def main(
     metric: str,
     min_accuracy: float | None,
     max_drop: float | None,
+    max_attack_success_rate: float | None,
     allow_unspent: bool,
     predictions: Path | None,
     margins: Path | None,
@@ -39,7 +40,9 @@ def main(
     **of_the_class: Any,
 ) -> None:
     scoring = Scoring.of(metric, **of_the_class)
-    limits = Limits(scoring.metric, min_accuracy, max_drop, allow_unspent)
+    limits = Limits(
+        scoring.metric, min_accuracy, max_drop, allow_unspent, None, max_attack_success_rate
+    )
     runtime = Runtime(device, threads)
     check_runtime(*runtime)
     for table in filter(None, (predictions, margins)):
@@ -91,6 +94,8 @@ def _row(record: Record) -> dict[str, Any]:
             row[name] = percent(record.score(name))
     unshifted = "unshifted" if metric == "accuracy" else f"unshifted {metric}"
     row[unshifted] = percent((record.unshifted_scores or {}).get(metric))
+    row["success rate"] = percent(record.attack_success_rate)
+    row["on the clean twin"] = percent(record.clean_attack_success_rate)
     row["no edges"] = percent((record.edgeless_scores or {}).get(metric))
     for each in record.homophily or ():
         row[f"{each['hops']}-hop gap"] = None if each["gap"] is None else f"{each['gap']:+.3f}"

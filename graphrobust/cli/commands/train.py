@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from graphrobust.cli.destination import Destination, file_name
-from graphrobust.cli.flags import assignments, comma_list, threat_words
+from graphrobust.cli.flags import assignments, comma_list
 from graphrobust.cli.inputs import GraphInput, graph_inputs
 from graphrobust.cli.output import Output
 from graphrobust.cli.tables import percent, stage_table
 from graphrobust.compute.runtime import check_runtime
-from graphrobust.graphs.threat_model import WORDS
+from graphrobust.graphs.threat_model import WORDS, at_each_budget
 from graphrobust.models import model_entry
 from graphrobust.models.entry import TRAINER, ModelEntry
 from graphrobust.models.hardening import ADVERSARIAL, Hardening
@@ -37,10 +37,10 @@ def main(
     out: Path,
     **options: Any,
 ) -> None:
-    words, *more = threat_words({word: options.pop(word, None) for word in WORDS})
+    words, *more = at_each_budget({word: options.pop(word, None) for word in WORDS})
+    hardening = Hardening.asked_for(harden, {"ratio": ratio, **words})
     if more:
         raise InputError("A model is trained against one budget. Give one --flips-per-target.")
-    hardening = Hardening.asked_for(harden, {"ratio": ratio, **words})
     listed = [model_entry(name, procedure, graph_input, hardening) for name in model]
     entries = {entry.name: entry for entry in listed}
     settings = route(assignments("--set", params), entries)

@@ -27,6 +27,7 @@ from graphrobust.runner.spec.entries import (
     dataset_choice,
     model_choice,
 )
+from graphrobust.runner.spec.keys import LABEL_BUDGET
 from graphrobust.runner.spec.names import C, Choice, Objects, matching
 from graphrobust.runner.spec.schema import PACKAGED, GateSpec, Spec, parse_spec, parsed
 from graphrobust.runner.spec.sweeps import (
@@ -194,6 +195,8 @@ class Benchmark:
         for number, gate in enumerate(gates):
             if "metric" in gate:
                 gate["metric"] = Scoring.of(gate["metric"], **self.scoring.options).metric
+            if "label_budget" in gate:
+                gate["label_budget"] = list(map(LABEL_BUDGET.check, gate["label_budget"]))
             if self.spec.allow_unspent:
                 gate.setdefault("allow_unspent", True)
             for key, choices in (("model", self.models), ("method", self.attacks)):
@@ -269,10 +272,9 @@ class Benchmark:
                 raise self.file.error((key, number), message)
 
     def _check_gate(self, gate: GateSpec) -> None:
-        if gate.model_fields_set.isdisjoint(("min_accuracy", "max_drop", "min_flips", "baseline")):
-            raise InputError(
-                "This gate has no limit. Give min_accuracy, max_drop, min_flips or baseline."
-            )
+        limits = ("min_accuracy", "max_drop", "min_flips", "max_attack_success_rate")
+        if gate.model_fields_set.isdisjoint((*limits, "baseline")):
+            raise InputError(f"This gate has no limit. Give {', '.join(limits)} or baseline.")
         of_attacks = gate.model_fields_set - {
             "name",
             "metric",
@@ -286,6 +288,8 @@ class Benchmark:
             raise InputError(
                 f"A gate on a 'radius' tests no attack. Leave out '{min(of_attacks)}'."
             )
+        for budget in gate.label_budget or ():
+            LABEL_BUDGET.check(budget)
         if gate.metric:
             Scoring.of(gate.metric, **self.scoring.options)
             has_targets = any(each.target_nodes or each.from_file for each in self.spec.attacks)

@@ -16,7 +16,14 @@ from graphrobust.data.sources import stem
 from graphrobust.data.splits import check_recipe, is_recipe
 from graphrobust.data.tables.column_options import refuse_unused
 from graphrobust.graphs.items import PAIR_TASKS
-from graphrobust.graphs.threat_model import Words, as_recorded, with_budget
+from graphrobust.graphs.threat_model import (
+    LISTED_BUDGETS,
+    Words,
+    as_recorded,
+    refuse_label_budget,
+    threat_under,
+    with_budget,
+)
 from graphrobust.metrics.thresholds import ThresholdRule
 from graphrobust.models import MODELS
 from graphrobust.models.entry import ModelEntry, UserEntry
@@ -154,7 +161,7 @@ def _files(spec: DatasetSpec, name: str | None, folder: Path) -> dict[str, Any]:
 class AttackChoice(Choice):
     """An attack with its settings. `code` is None for an adopted one and for an audit.
 
-    `threat_words` state the threat model, once for each number of flips per target.
+    `threat_words` state the threat model, once for each of its budgets.
     """
 
     spec: AttackSpec
@@ -166,6 +173,7 @@ class AttackChoice(Choice):
     audit: Suite | None = None
     threat_words: Sequence[Words] = ({},)
     time_limit: float | None = None
+    backdoor: bool = False
 
     @property
     def metric(self) -> str | None:
@@ -181,7 +189,10 @@ class AttackChoice(Choice):
         return [
             (ratio, words)
             for ratio, words in every
-            if "feature_budget" in words or 0 not in (ratio, words.get("flips_per_target"))
+            if "feature_budget" in words
+            or words.get("label_budget")
+            or 0 not in (ratio, *map(words.get, LISTED_BUDGETS))
+            or (ratio and "label_budget" in words)
         ]
 
 
@@ -190,19 +201,28 @@ def attack_choice(
 ) -> AttackChoice:
     words = spec.threat_words(folder)
     if spec.ratio is None and not any(words):
-        raise InputError("Give a 'ratio', or a budget for targets or nodes.")
+        raise InputError("Give a 'ratio', or a budget for targets, nodes or labels.")
     if spec.from_file is None:
         words = [with_budget(each, spec.ratio is not None) for each in words]
     elif "target_nodes" in words[0]:
         words = [{**each, "joint": True} for each in words]
+    if len(words) > 1 and len(spec.ratio or ()) > 1 and "label_budget" in words[0]:
+        raise InputError("Only one of 'ratio' and 'label_budget' can be the axis. List one.")
+    if "label_budget" in words[0]:
+        spec = spec.model_copy(update={"threat": threat_under(words[0], spec.threat, "poisoning")})
     choice = _choice(spec, folder, objects, scoring)
     if choice.audit:
+        refuse_label_budget(words[0], "An audit")
         choice.audit.members(Reach(), words[0])
         require_scorable(AuditLevel(None, words[0]), choice.metric or scoring.metric)
     if choice.code:
         entry = choice.code.attack().on(spec.backend)
-        entry.require_applicable(words[0], ATTACKS.builtin.values())
-    shared = {key: v for key, v in as_recorded(words[0]).items() if key != "flips_per_target"}
+        entry.require_applicable(words[0], ATTACKS.builtin.values(), spec.ratio is not None)
+        choice = replace(choice, backdoor=entry.changes == "trigger")
+    shared = {key: v for key, v in as_recorded(words[0]).items() if key not in LISTED_BUDGETS}
+    if "label_budget" in words[0]:  # counts and shares cannot share an axis, and so a name
+        is_share = any(isinstance(each["label_budget"], float) for each in words)
+        shared["label_budget"] = "share" if is_share else "count"
     return replace(choice, traits={**choice.traits, **shared}, threat_words=words)
 
 

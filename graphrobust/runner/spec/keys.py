@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model
 from pydantic_core import PydanticCustomError
 
 from graphrobust.attacks.target_nodes import is_recipe
-from graphrobust.graphs.threat_model import OF_NODES, TARGET_ACCURACY, WORDS, checked_words
+from graphrobust.graphs.threat_model import OF_NODES, TARGET_ACCURACY, WORDS, at_each_budget
 from graphrobust.metrics.metric import METRICS, OF_LINKS
 from graphrobust.runner.spec.yaml_file import plain_key
 from graphrobust.support.errors import unknown_name
@@ -112,8 +112,9 @@ Metric: Any = word(
     lambda name: plain_key(name.replace("@", "_at_")),
 )
 FLIPS_PER_TARGET = WORDS["flips_per_target"](several=True)
+LABEL_BUDGET = WORDS["label_budget"](several=True)
 _WordKeys: Any = with_keys(
-    *(WORDS | {"flips_per_target": FLIPS_PER_TARGET}).values(),
+    *(WORDS | {"flips_per_target": FLIPS_PER_TARGET, "label_budget": LABEL_BUDGET}).values(),
     edge_values=dict[Name, Any] | Names,
 )
 
@@ -122,7 +123,7 @@ class ThreatKeys(_WordKeys):
     """The keys that state a threat model, for any part of a spec that has one."""
 
     def threat_words(self, folder: Path) -> list[dict[str, Any]]:
-        """The checked words, once for each `flips_per_target`. A file is a `Path` in `folder`."""
+        """The checked words, once for each of their budgets. A file is a `Path` in `folder`."""
         given = {key: getattr(self, key) for key in WORDS}
         for key in OF_NODES:
             name = given[key]
@@ -130,5 +131,4 @@ class ThreatKeys(_WordKeys):
                 path = folder / Path(name).expanduser()
                 if path.is_file() or _FILE_NAME.search(name):
                     given[key] = existing_file(path).absolute()
-        counts = dict.fromkeys(self.flips_per_target or [None])
-        return [checked_words({**given, "flips_per_target": count}) for count in counts]
+        return at_each_budget(given)

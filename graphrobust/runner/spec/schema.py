@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, SkipValidation, ValidationError
 
 from graphrobust.runner.spec.keys import (
     FLIPS_PER_TARGET,
+    LABEL_BUDGET,
     Metric,
     Names,
     Part,
@@ -84,7 +85,7 @@ _AttackKeys: Any = with_keys(
     options.OWN_ATTACKS(help="For `audit`: your own attacks, which join the suite."),
     options.FROM(
         help=f"{options.FROM.help} It may name {{dataset}}, {{ratio}}, {{flips_per_target}}, "
-        "{seed} and {run}."
+        "{label_budget}, {seed} and {run}."
     ),
     options.FROM_HOLDS,
     base=ThreatKeys,
@@ -133,7 +134,7 @@ _ModelKeys: Any = with_keys(
     ),
     options.WEIGHTS(
         help=f"{options.WEIGHTS.help} It may name {{dataset}} and {{seed}}, and for a poisoned "
-        "graph {attack} and {ratio}."
+        "graph {attack}, {ratio} and {label_budget}."
     ),
     *options.CLAIMS,
     *options.OWN_THRESHOLD,
@@ -161,9 +162,11 @@ _GateKeys: Any = with_keys(
     options.THREAT(help="Test only the attacks of this threat.", unset="both"),
     options.RATIO(help="Test only these ratios.", unset="all", several=True),
     FLIPS_PER_TARGET(help="Test only these budgets for targets.", unset="all"),
+    LABEL_BUDGET(help="Test only these label budgets.", unset="all"),
     options.RADIUS(None, help="Test the certified scores at these radii, in place of attacks."),
     *options.GATES,
     options.MIN_FLIPS,
+    options.MAX_SUCCESS_RATE,
     options.ALLOW_UNSPENT(None, unset="the spec's"),
     options.METRIC(None, help="The metric that this gate tests.", unset="the spec's"),
     metric=Metric,

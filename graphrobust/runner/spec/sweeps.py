@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from graphrobust.graphs.threat_model import WORDS
+from graphrobust.graphs.threat_model import LISTED_BUDGETS, WORDS
 from graphrobust.runner.spec.names import C, named
 from graphrobust.runner.spec.yaml_file import plain_key
 from graphrobust.support.errors import InputError
@@ -34,7 +34,7 @@ def points_of(part: Any) -> list[Point]:
     sweep = getattr(part, "sweep", {})
     fixed = {plain_key(key) for key in part.params} | (part.model_fields_set & set(WORDS))
     for key, values in sweep.items():
-        if plain_key(key) in ("ratio", "flips_per_target") and hasattr(part, "method"):
+        if plain_key(key) in ("ratio", *LISTED_BUDGETS) and hasattr(part, "method"):
             raise InputError(f"'{key}' takes a list itself. Move it out of 'sweep'.")
         if plain_key(key) in fixed:
             raise InputError(f"'{key}' is both set and swept. Leave out one.")

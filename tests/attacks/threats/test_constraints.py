@@ -26,6 +26,7 @@ _PER_TARGET = {
     "target_nodes": some(TESTS, 2),
     "flips_per_target": st.sampled_from([1, 3, "degree"]),
 }
+ON_EDGES = [name for name, entry in ATTACKS.builtin.items() if not entry.needs_label_budget]
 _RATIO = {"ratio": st.sampled_from([0.1, 0.5])}
 PARTS = {
     "controlled": {"controlled": some(range(NODES), 5)},
@@ -130,7 +131,7 @@ def run(name, victim, **words):
     return graphrobust.attack(GRAPH, name, params=params, **aimed, **words)
 
 
-@pytest.mark.parametrize("name", ATTACKS.builtin)
+@pytest.mark.parametrize("name", ON_EDGES)
 def test_a_result_obeys_the_threat_model_or_is_refused_by_name(name, victim):
     entry = ATTACKS[name]
     trains_models = entry.threat == "poisoning" and entry.aim != "blind"

@@ -219,7 +219,7 @@ def test_a_result_obeys_the_schema_and_the_threat_model(method, victim):
     check()
 
 
-@pytest.mark.parametrize("name", sorted({*ATTACKS.builtin} - {*ABLE}))
+@pytest.mark.parametrize("name", sorted({*ATTACKS.builtin} - {*ABLE, "label-noise", "label-flip"}))
 def test_any_other_method_is_refused_by_name(name):
     with pytest.raises(graphrobust.NotApplicableError, match=f"{name} cannot keep to the node typ"):
         graphrobust.attack(GRAPH, name, ratio=0.1)

@@ -12,7 +12,7 @@ from torch_geometric.nn import GraphConv
 import graphrobust
 from graphrobust.attacks import ATTACKS
 from graphrobust.verdicts.records import graph_fields
-from tests.attacks.threats.test_constraints import QUICK, some, threat_models
+from tests.attacks.threats.test_constraints import ON_EDGES, QUICK, some, threat_models
 from tests.helpers import cli, random_graph
 
 
@@ -46,7 +46,7 @@ def changed_arcs(graph):
     return ARCS ^ {*map(tuple, graph.arcs.pairs.tolist())}
 
 
-@pytest.mark.parametrize("name", ATTACKS.builtin)
+@pytest.mark.parametrize("name", ON_EDGES)
 def test_a_result_keeps_the_direction_or_is_refused_by_name(name, victim):
     entry = ATTACKS[name]
     params = {key: value for key, value in QUICK.items() if key in entry.keys}
