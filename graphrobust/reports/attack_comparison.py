@@ -72,7 +72,7 @@ class Knowledge(NamedTuple):
         """Whether it has something that the other lacks."""
         if self.aim is None or other.aim is None:
             return other.aim is not None and other != ("adaptive", True)
-        by_aim = AIMS.index(self.aim) > AIMS.index(other.aim)  # type: ignore[arg-type]
+        by_aim = AIMS.index(self.aim) > AIMS.index(other.aim)
         return by_aim or self.test_labels > other.test_labels
 
     def __str__(self) -> str:
@@ -237,7 +237,7 @@ def _table(layout: Layout, together: Sequence[AttackComparison], notes: list[str
     measures = layout.measures or [DETECTION] * is_detected
     header, columns, scores = ["Attack", "Knows"], [], []
     for each in together:
-        for at in (*_unattacked(layout, CLEAN), *each.budgets, *_unattacked(layout, NO_EDGES)):
+        for at in _conditions(each):
             header.append(Heading.of(own(each), metric, str(at), str(at)))
             scores.append(_scores(each, attacks, at, n))
             columns.append(scores[-1])
@@ -269,10 +269,12 @@ def _table(layout: Layout, together: Sequence[AttackComparison], notes: list[str
     return ReportTable(title, note, header, rows, 2, name, flag_means=TOO_WEAK)
 
 
-def _unattacked(layout: Layout, word: str) -> list[str]:
+def _conditions(each: AttackComparison) -> list[Budget | str]:
     """Without edges the score tells of the model alone, so it is shown only on request."""
-    asked = [CLEAN] if layout.wanted is None else [each.budget for each in layout.wanted]
-    return [word] if word in asked or (word == CLEAN and "0" in asked) else []
+    wanted = each.layout.wanted
+    asked = {CLEAN} if wanted is None else {word.budget for word in wanted}
+    has_clean = bool(asked & {CLEAN, "0"})
+    return [*[CLEAN] * has_clean, *each.budgets, *[NO_EDGES] * (NO_EDGES in asked)]
 
 
 def _scores(each: AttackComparison, attacks: Sequence[str], at: Budget | str, n: int) -> Cells:

@@ -370,17 +370,9 @@ def _wrapped(text: str, room: float) -> list[str]:
     """Its lines, which break at spaces and hyphens, or else within a word, but never in maths."""
     if text.isprintable() and _width(text) <= room:
         return [text] if text.strip() else []
-    words: list[list[TextRun]] = [[]]
-    for run in runs_of(text):
-        for part in [run] if run.maths else map(TextRun, re.split(r"(?<=[ \n-])", run.text)):
-            words[-1].append(part)
-            if not part.maths and part.text.endswith((" ", "\n", "-")):
-                words.append([])
     lines: list[list[TextRun]] = [[]]
-    for word in words:
-        letters = [
-            [each] for run in word for each in ([run] if run.maths else map(TextRun, run.text))
-        ]
+    for word in _words(text):
+        letters = [[e] for run in word for e in ([run] if run.maths else map(TextRun, run.text))]
         for part in [word] if _width(_as_text(word)) <= room else letters:
             if _as_text(lines[-1]) and _width(_as_text([*lines[-1], *part])) > room:
                 lines.append([])
@@ -388,6 +380,17 @@ def _wrapped(text: str, room: float) -> list[str]:
         if word and word[-1].text.endswith("\n"):
             lines.append([])
     return [line for line in map(_as_text, lines) if line]
+
+
+def _words(text: str) -> list[list[TextRun]]:
+    """Each with the space or the hyphen that ends it."""
+    words: list[list[TextRun]] = [[]]
+    for run in runs_of(text):
+        for part in [run] if run.maths else map(TextRun, re.split(r"(?<=[ \n-])", run.text)):
+            words[-1].append(part)
+            if not part.maths and part.text.endswith((" ", "\n", "-")):
+                words.append([])
+    return words
 
 
 def _as_text(runs: Sequence[TextRun]) -> str:
