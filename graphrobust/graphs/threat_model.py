@@ -17,6 +17,7 @@ from graphrobust.support.params import Finite, Name, Param, Within, checked
 
 TARGET_ACCURACY = "target_accuracy"
 SUCCESS_RATE = "attack_success_rate"  # of a backdoor
+RESISTANCE = "trigger_resistance"  # 1 less that rate, so that more is safer, as in every score
 BEYOND_THE_DEGREE = 2  # Nettack's authors give a target its degree and this many flips
 CLASS = "class:"  # in front of a class's name, where that stands for its nodes
 TYPE = "type:"  # the same for a node type

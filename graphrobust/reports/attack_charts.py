@@ -128,5 +128,5 @@ def _curves(each: AttackComparison, together: Sequence[AttackComparison]) -> lis
         floor = ScoreColumn(each.first, CLEAN).sample(layout.results, mlp)
         ends = [(0.0, "0"), (on_axis[-1].amount or 0, str(on_axis[-1]))]
         level = [palette.point(x, at, floor) for x, at in ends]
-        series += [] if each.first.edits_features else [palette.series(mlp, level)]
+        series += [palette.series(mlp, level)] if each.first.has_floor else []
     return series

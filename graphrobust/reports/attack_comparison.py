@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from graphrobust.analysis.statistics import Estimate
 from graphrobust.attacks.interface import AIMS
-from graphrobust.graphs.threat_model import caption
+from graphrobust.graphs.threat_model import LISTED_BUDGETS, caption
 from graphrobust.reports import captions
 from graphrobust.reports.best_model import Verdict, threat_of
 from graphrobust.reports.rich_text import Text, joined
@@ -167,7 +167,8 @@ def _on_dataset(
 
 def under(panel: Panel) -> str:
     """For a title, which must tell the tables of two threat models apart."""
-    limits = caption(without(panel.planned.threat_model, ["flips_per_target"]))
+    limits = caption(without(panel.planned.threat_model, LISTED_BUDGETS))
+    limits = ", ".join(filter(None, [captions.means_of(panel), limits]))
     return f" under {panel.threat}" + f" ({limits})" * bool(limits)
 
 
@@ -345,7 +346,7 @@ def _strongest(each: AttackComparison) -> Verdict:
         remarks.append(f"It knows more than {rival}, so its lead need not come from its method.")
     if lower := verdict.best and unranked_below(verdict.best, samples):
         remarks.append(f"Yet the unranked {', '.join(lower)} left a lower score.")
-    budget = f" up to {most}{' per target' * most.is_per_target}" * (most != BY_NODE)
+    budget = f" up to {most.in_words}" * (most != BY_NODE)
     attacks = names.listed(each.attacks)
     setting = f"{names(each.model)} on {names(each.dataset)}, under {attacks}{budget}"
     return replace(verdict, setting=setting, remarks=remarks, in_doubt=is_unequal or bool(lower))

@@ -99,7 +99,8 @@ class Verdict:
         if self.score is None:
             return [f"No {self.kind} has a full set of scores without a warning."]
         score = f"{100 * self.score.mean:.1f}%"
-        score += " on the targets" * self.panels[0].has_targets + self.scope
+        score += " on the targets" * self.panels[0].has_targets
+        score += " resistance to the trigger" * self.panels[0].planned.backdoor + self.scope
         if not self.rivals:
             verb = "leaves" if self.kind == "attack" else "scores"
             return [f"{self.best} {verb} {score}, with no other {self.kind} to compare."]
@@ -146,7 +147,7 @@ def _verdict(
     rising = [m for m in models if any(_rebounds(own, results, m) for own in by_attack.values())]
     if rising and verdict.best:
         names = ", ".join(map(shown, rising))
-        remarks.append(f"More flips raise the score of {names} again, which does not count.")
+        remarks.append(f"Larger budgets raise the score of {names} again, which does not count.")
     attacks = "; ".join(_attack_at(own, shown) for own in by_attack.values())
     return replace(
         verdict,
@@ -202,8 +203,8 @@ def _attack_at(columns: Sequence[ScoreColumn], shown: Callable[[str], str]) -> s
         return "clean"
     if largest == BY_NODE:
         return shown(attack)
-    budgets = ", ".join(str(column.budget) for column in columns)
-    return f"{shown(attack)} at {budgets}{' per target' * largest.is_per_target}"
+    budgets = [*(str(column.budget) for column in columns[:-1]), largest.in_words]
+    return f"{shown(attack)} at {', '.join(budgets)}"
 
 
 def comparison_table(found: Sequence[Verdict]) -> ReportTable:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from graphrobust.analysis.statistics import LEAST_SEEDS, LEVEL
 from graphrobust.graphs.items import NOUNS
-from graphrobust.graphs.threat_model import TARGET_ACCURACY, caption
+from graphrobust.graphs.threat_model import LISTED_BUDGETS, RESISTANCE, TARGET_ACCURACY, caption
 from graphrobust.metrics.metric import HITS, OF_ONE_CLASS
 from graphrobust.reports.rich_text import Text, extent, joined
 from graphrobust.reports.selection import DisplayNames
@@ -16,6 +16,10 @@ from graphrobust.verdicts.soundness import FLOOR_MODEL
 
 ABOUT_NO_EDGES = "No edges: the trained model given none, which no flip after training can lower."
 
+_ABOUT_SUCCESS = (
+    "A backdoor's success rate is the share of the test nodes of other classes that are given its "
+    "class once a trigger is attached, and the rest resist it."
+)
 _METRIC_NAMES = {
     "roc_auc": "ROC-AUC",
     "macro_f1": "Macro-F1",
@@ -23,6 +27,7 @@ _METRIC_NAMES = {
     "mrr": "MRR",
     **{name: f"Hits@{k}" for name, k in HITS.items()},
     TARGET_ACCURACY: "Accuracy on the targets",
+    RESISTANCE: "Resistance to the trigger",
 }
 _KINDS_OF_CHANGE = {"edges", "features", "edge-values"}
 _BUDGETS = {
@@ -71,16 +76,14 @@ def about_attacks(panels: Iterable[Panel], names: DisplayNames) -> list[str]:
         sentences.append(Text(names.listed(panel.attack for panel in own), f": {threat}."))
     if any(panel.edits_features for panel in attacks):
         sentences.append("No floor holds against edited features.")
+    if any(panel.planned.backdoor for panel in attacks):
+        sentences.append(_ABOUT_SUCCESS)
     return sentences
 
 
 def about_budgets(panels: Iterable[Panel]) -> list[str]:
     sizes = {size for panel in panels for size in panel.budgets}
-    units = {
-        "flips as a share of the edges": any(size.ratio for size in sizes),
-        "flips for each target": any(size.per_target is not None for size in sizes),
-    }
-    named = " or ".join(unit for unit, is_used in units.items() if is_used)
+    named = " or ".join(sorted({size.unit for size in sizes if size != BY_NODE}))
     notes = [f"Budgets are {named}."] if named else []
     return notes + [meaning for size, meaning in _BUDGETS.items() if size in sizes]
 
@@ -179,10 +182,20 @@ def knowledge_in_words(panel: Panel) -> str:
     return knows.strip()
 
 
+def means_of(panel: Panel) -> str:
+    """What an attack with a label budget does. Empty for any other."""
+    if panel.planned.label_budget is None:
+        return ""
+    return "by a backdoor" if panel.planned.backdoor else "by changing labels"
+
+
 def threat_in_words(panel: Panel) -> str:
     records = panel.done or [panel.planned]
     is_stated = "new_nodes" in records[0].threat_model
-    limits = ["by adding nodes"] if any(r.injected for r in records) and not is_stated else []
+    adds_nodes = any(record.injected for record in records) and not is_stated
+    limits = [means_of(panel) or "by adding nodes" * adds_nodes]
+    if classes := sorted({record.target_class for record in records if record.target_class}):
+        limits[0] += f" towards the class {' or '.join(classes)}"
     if counts := [record.targets for record in records if record.targets]:
         limits.append(f"{extent(counts)} targets")
     limits.append(threat_caption(records))
@@ -190,7 +203,7 @@ def threat_in_words(panel: Panel) -> str:
 
 
 def threat_caption(records: Sequence[Record]) -> str:
-    """Their threat model in one line, without the flips per target, which are a budget.
+    """Their threat model in one line, without the words that are a budget.
 
     With types it has the relations that could be changed: 'relations pays (3 to 12 flips) and …'.
     """
@@ -201,7 +214,7 @@ def threat_caption(records: Sequence[Record]) -> str:
     phrases = [
         f"{name} ({extent(each)} flip{'s' * ({*each} != {1})})" for name, each in counts.items()
     ]
-    words = without(records[0].threat_model, ["flips_per_target"])
+    words = without(records[0].threat_model, LISTED_BUDGETS)
     return caption(words | {"relations": phrases} if phrases else words)
 
 

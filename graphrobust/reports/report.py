@@ -163,6 +163,7 @@ class Artefacts:
             else:
                 both = ["-".join(order) for order in permutations(threats)]
                 starts = ("", "targets-", "adaptive-")
+                names += ["backdoors"] * any(cell.backdoor for cell in manifest.cells)
                 names += [start + end for start in starts for end in (*threats, *both, "clean")]
         names += ["settings"] if part == "tables" else []
         spellings = {name.lower(), re.sub(r"-\d+$", "", name.lower())}

@@ -201,7 +201,7 @@ def _curves(layout: Layout, columns: Sequence[ScoreColumn]) -> list[_Curve]:
 
 
 def _plot(layout: Layout, title: str, panel: Panel, curves: Sequence[_Curve]) -> Plot:
-    results, palette = layout.results, Palette(layout, has_floor=not panel.edits_features)
+    results, palette = layout.results, Palette(layout, has_floor=panel.has_floor)
     series = []
     for model in layout.models:
         clean = palette.point(0, "0", ScoreColumn(panel, CLEAN).sample(results, model))
@@ -228,7 +228,7 @@ def _plot(layout: Layout, title: str, panel: Panel, curves: Sequence[_Curve]) ->
 
 
 def budget_axis(size: Budget) -> str:
-    return "Flips for each target" if size.is_per_target else "Flips, as a share of the edges"
+    return size.unit.capitalize().replace(" as a", ", as a")
 
 
 def metric_label(layout: Layout, columns: Sequence[ScoreColumn]) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from operator import attrgetter, itemgetter
 
 from graphrobust.analysis.statistics import RAUC_BUDGET, rauc
+from graphrobust.graphs.threat_model import SUCCESS_RATE
 from graphrobust.metrics.metric import TRADED_FOR
 from graphrobust.reports import captions
 from graphrobust.reports.captions import metric_title
@@ -25,6 +26,10 @@ ABOUT_SIDES = (
 )
 _ABOUT_RAUC = f"RAUC is the area above the MLP's score up to {RAUC_BUDGET}, as a share of its most."
 _NO_RAUC = f"RAUC needs a budget below {RAUC_BUDGET}, and is left out where none was measured."
+_ABOUT_CONTROL = (
+    "Its control is the same rate for the model trained on the clean graph. The other scores are "
+    "of test nodes without triggers. The lowest success rate is the best."
+)
 _ABOUT_FEWEST = (
     "Of the targets that were right without the attack, counted over all seeds. The flips are the "
     "fewest that the audit found, so fewer may do. The median has its range over the seeds, and "
@@ -34,18 +39,19 @@ _ABOUT_FEWEST = (
 
 def score_tables(layout: Layout) -> Iterator[ReportTable]:
     for columns in sections(layout, layout.results.panels):
-        yield score_table(layout, columns)
+        make = backdoor_table if columns[0].panel.planned.backdoor else score_table
+        yield make(layout, columns)
 
 
 def sections(layout: Layout, panels: Sequence[Panel]) -> list[list[ScoreColumn]]:
     """The columns of each table.
 
     Evasion and poisoning share one only if the user chose its columns. The targets' scores never
-    share one with those of all test nodes.
+    share one with those of all test nodes, and backdoors have their own too.
     """
 
-    def section(panel: Panel) -> tuple[str | None, bool]:
-        return None if layout.wanted else panel.threat, panel.has_targets
+    def section(panel: Panel) -> tuple[str | None, str]:
+        return None if layout.wanted else panel.threat, metric_of(panel.planned, "")
 
     found = [layout.columns(own) for own in grouped(panels, section).values()]
     is_attacked = any(column.is_attacked for columns in found for column in columns)
@@ -81,6 +87,33 @@ def score_table(
         notes.append(captions.ABOUT_NO_EDGES)
     name = "-".join(["targets"] * columns[0].panel.has_targets + (threats or [CLEAN]))
     return ranked_table(layout, marked, title, notes, columns, name)
+
+
+def backdoor_table(layout: Layout, columns: Sequence[ScoreColumn]) -> ReportTable:
+    """The success rate, between the score that hides it and its control. Only it is ranked."""
+    results, metric = layout.results, layout.metric
+    title = metric_title(metric, results.done)
+    attacked = [column for column in columns if column.is_attacked]
+
+    def marked(column: ScoreColumn, group: str, heading: str, key: str) -> Marked:
+        dataset = "" if on_datasets(layout, columns) else layout.names(column.dataset)
+        samples = {m: Sample.of(results.group(*column.place(m)), key) for m in layout.compared}
+        is_rate = key == SUCCESS_RATE
+        return Marked(Heading.of(dataset, group, heading), samples, is_rate, lowest_wins=is_rate)
+
+    found = []
+    for own in grouped(attacked or columns, attrgetter("dataset")).values():
+        found.append(marked(ScoreColumn(own[0].panel, CLEAN), CLEAN, title.lower(), metric))
+        for column in own if attacked else ():
+            group = Text(layout.names(column.attack or ""), f" {column.budget}")
+            keys = {title.lower(): metric, "success": SUCCESS_RATE}
+            keys["control"] = f"clean_{SUCCESS_RATE}"
+            found += [marked(column, group, heading, key) for heading, key in keys.items()]
+    panels = attacks_of(columns)
+    notes = [*captions.about_attacks(panels, layout.names), _ABOUT_CONTROL]
+    notes += captions.about_budgets(panels)
+    whole = Text(f"{title} and success rate (%)", on_datasets(layout, columns), " under backdoors")
+    return ranked_table(layout, found, whole, notes, columns, "backdoors")
 
 
 def ranked_table(

@@ -141,6 +141,7 @@ class ScoreColumn:
     """The scores under the attack of `panel` at `budget`, or with `budget` a word, without it.
 
     Where the attack has targets, its clean and edgeless scores are of those targets too.
+    A backdoor's clean score is that of its trigger on the clean twin.
     """
 
     panel: Panel
@@ -153,7 +154,7 @@ class ScoreColumn:
     @property
     def attack(self) -> str | None:
         """None for a column that all attacks on the dataset share."""
-        return self.panel.attack if self.is_attacked or self.panel.has_targets else None
+        return self.panel.attack if self.is_attacked or self.panel.has_own_score else None
 
     @property
     def is_attacked(self) -> bool:
@@ -171,15 +172,15 @@ class ScoreColumn:
     def sample(self, results: Results, model: str) -> Sample:
         panel = self.panel
         metric = metric_of(panel.planned, results.metric)
-        if self.is_attacked or (self.budget == CLEAN and not panel.has_targets):
+        if self.is_attacked or (self.budget == CLEAN and not panel.has_own_score):
             return Sample.of(results.group(*self.place(model)), metric)
         flags: tuple[str, ...] = ()
         if self.budget == CLEAN:
             flags = Sample.of(results.group(*self.place(model)), metric).flags
             found = {r.seed: r.clean_score(metric) for r in panel.done_by(model)}
         else:
-            plain = [each for each in results.panels_on(self.dataset) if not each.has_targets]
-            sources = [panel] if panel.has_targets else plain
+            plain = [each for each in results.panels_on(self.dataset) if not each.has_own_score]
+            sources = [panel] if panel.has_own_score else plain
             records = [record for each in sources for record in each.done_by(model)]
             found = {
                 r.seed: r.edgeless_scores[metric]
@@ -340,7 +341,7 @@ def _columns_of(panels: Sequence[Panel], metric: str) -> list[ScoreColumn]:
         ]
         has_floor = any(own_metric in (r.edgeless_scores or {}) for r in panel.done)
         if has_floor and not panel.edits_features:
-            (columns if panel.has_targets else floors).append(ScoreColumn(panel, NO_EDGES))
+            (columns if panel.has_own_score else floors).append(ScoreColumn(panel, NO_EDGES))
     return _distinct([*columns, *floors])
 
 
@@ -351,7 +352,7 @@ def _chosen(columns: Sequence[ScoreColumn], wanted: Sequence[Wanted] | None) -> 
     # The clean score of some targets belongs to their attack, and stands at its side.
     ordered = []
     for column in found:
-        if column.attack is None or not column.panel.has_targets:
+        if column.attack is None or not column.panel.has_own_score:
             ordered.append(column)
         elif column.is_attacked:
             ordered += [each for each in found if each.attack == column.attack]

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from graphrobust.analysis.filter_spectra import BANDS, coefficients_of, response
-from graphrobust.graphs.threat_model import budget_label
 from graphrobust.reports import captions
 from graphrobust.reports.chart import BLACK, DASHED, SOLID, Chart, Look, Plot, Series, in_pages
 from graphrobust.reports.detail_tables import setting
@@ -59,8 +58,7 @@ def inspection_chart(records: Sequence[Record]) -> Chart:
     by_graph = {}
     for record in records:
         for name, shares in (record.label_energy or {}).items():
-            budget = budget_label(record.ratio, record.flips_per_target)
-            state = f"{record.method} {budget}" if name == "attacked" else name
+            state = f"{record.method} {record.strength}" if name == "attacked" else name
             by_graph[f"{record.dataset}, {state}"] = shares
     energies = [
         _energy(name, Look.numbered(number), shares)

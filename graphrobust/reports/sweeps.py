@@ -132,7 +132,7 @@ class _Along:
     """The first swept parameter, or the one that was asked for, is the axis."""
 
     def __init__(self, layout: Layout, sweep: Sweep, word: str | None) -> None:
-        has_floor = not any(panel.edits_features for panel in _swept_panels(layout, sweep))
+        has_floor = all(panel.has_floor for panel in _swept_panels(layout, sweep))
         self._layout, self._sweep = layout, sweep
         self._palette = Palette(layout, has_floor=has_floor)
         asked = (word or "").rpartition(".")[2].strip().lower()

@@ -207,6 +207,16 @@ class Panel:
         return metric_of(self.planned, "") == TARGET_ACCURACY
 
     @property
+    def has_own_score(self) -> bool:
+        """Whether even its clean score is its own, as that of its targets or its trigger is."""
+        return self.has_targets or self.planned.backdoor
+
+    @property
+    def has_floor(self) -> bool:
+        """Whether an MLP is beyond the attack's reach."""
+        return not self.edits_features and self.planned.label_budget is None
+
+    @property
     def edits_features(self) -> bool:
         """Then a model is not safe without its edges, and nor is an MLP."""
         return bool(self.planned.threat_model.get("feature_budget"))

@@ -35,8 +35,13 @@ class Budget(NamedTuple):
         """What its `amount` counts, for a caption or an axis."""
         if self.labels and not self.ratio:
             is_share = isinstance(self.labels, float)
-            return "changed labels" + " as a share of the training and validation nodes" * is_share
+            return "changed labels" + " as a share of the known ones" * is_share
         return "flips for each target" if self.is_per_target else "flips as a share of the edges"
+
+    @property
+    def in_words(self) -> str:
+        """With its unit, unless it is a ratio."""
+        return budget_label(self.ratio or None, self.per_target, self.labels)
 
     @property
     def order(self) -> tuple[bool, float]:
@@ -51,9 +56,7 @@ class Budget(NamedTuple):
     def __str__(self) -> str:
         if self.per_target is not None:
             return str(self.per_target)
-        if self.labels and not self.ratio:
-            return f"{self.labels:g}"
-        return budget_label(self.ratio or None, None, self.labels)
+        return f"{self.labels:g}" if self.labels and not self.ratio else self.in_words
 
 
 BY_NODE = Budget(0)
@@ -82,7 +85,7 @@ class Place(NamedTuple):
 
     @property
     def budget(self) -> str:
-        return budget_label(self.ratio or None, self.per_target, self.labels)
+        return self.size.in_words
 
     @property
     def condition(self) -> str:

@@ -9,7 +9,13 @@ from graphrobust.attacks.allowed_changes import edge_count
 from graphrobust.attacks.label_rules import LabelRules
 from graphrobust.attacks.relations import RelationRules
 from graphrobust.attacks.unspent_budget import left_unspent
-from graphrobust.graphs.threat_model import LISTED, TARGET_ACCURACY, budget_label
+from graphrobust.graphs.threat_model import (
+    LISTED,
+    RESISTANCE,
+    SUCCESS_RATE,
+    TARGET_ACCURACY,
+    budget_label,
+)
 from graphrobust.metrics.metric import OF_THE_RANKING
 from graphrobust.support.errors import DEBUG_HINT, WorkError
 from graphrobust.support.option_names import respelt
@@ -86,6 +92,9 @@ class Record(
 
     def value(self, key: str) -> Any:
         """Of a declared key whose name is only known as the program runs."""
+        if key.endswith(RESISTANCE):  # which reports rank by, and no record stores
+            rate = self.value(key.replace(RESISTANCE, SUCCESS_RATE))
+            return None if rate is None else 1 - rate
         return KEYS[key].__get__(self, Record)
 
     def only(self, keys: Iterable[str]) -> "Record":

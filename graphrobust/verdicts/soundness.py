@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from graphrobust.attacks.unspent_budget import LEAST_SPENT
-from graphrobust.graphs.threat_model import LISTED_BUDGETS, TARGET_ACCURACY, Words
+from graphrobust.graphs.threat_model import LISTED_BUDGETS, RESISTANCE, TARGET_ACCURACY, Words
 from graphrobust.verdicts.record_keys import Doubt
 from graphrobust.verdicts.records import Record, is_floor, without
 
@@ -247,7 +247,12 @@ def distinct(doubts: Sequence[Doubt]) -> list[Doubt]:
 
 
 def metric_of(record: Record, metric: str) -> str:
-    """The key that scores this cell or record. An attack on targets is scored on them alone."""
+    """The key that scores this cell or record. An attack on targets is scored on them alone.
+
+    A backdoor is scored by its trigger, since it leaves the metric as it was.
+    """
+    if record.backdoor:
+        return RESISTANCE
     return TARGET_ACCURACY if "target_nodes" in record.threat_model else metric
 
 
