@@ -66,16 +66,27 @@ def common_neighbours(
     nodes = adjacency.shape[0]
 
     def summed(some: np.ndarray) -> np.ndarray:
-        larger, place = np.unique(some[:, 1], return_inverse=True)
-        listed, searched = adjacency[some[:, 0]].tocoo(), adjacency[larger].tocoo()
-        keys = searched.row.astype(np.int64) * nodes + searched.col
-        is_common = contains(keys, place[listed.row] * nodes + listed.col)
-        terms = None if weights is None else weights[listed.col[is_common]]
-        return np.bincount(listed.row[is_common], terms, len(some))
+        is_new = np.diff(some[:, 1], prepend=-1) != 0
+        pair, listed = neighbours(adjacency, some[:, 0])
+        place, searched = neighbours(adjacency, some[is_new, 1])
+        keys = np.append(place * nodes + searched, len(some) * nodes)
+        wanted = (np.cumsum(is_new) - 1)[pair] * nodes + listed
+        is_common = keys[np.searchsorted(keys, wanted)] == wanted
+        terms = None if weights is None else weights[listed[is_common]]
+        return np.bincount(pair[is_common], terms, len(some))
 
-    degrees = degrees_of(adjacency, pairs)
-    ordered = np.where(degrees[:, :1] > degrees[:, 1:], pairs[:, ::-1], pairs)
-    return in_chunks(summed, ordered, degrees.min(axis=1))
+    first, second = degrees_of(adjacency, pairs).T
+    turned = np.where((first > second)[:, None], pairs[:, ::-1], pairs)
+    order = np.argsort(turned[:, 1])
+    sums = np.empty(len(pairs))
+    sums[order] = in_chunks(summed, turned[order], np.minimum(first, second)[order])
+    return sums
+
+
+def neighbours(adjacency: sparse.csr_array, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each edge at one of the nodes, that one's place among them, and the other end."""
+    rows = adjacency[nodes]
+    return np.repeat(np.arange(len(nodes)), np.diff(rows.indptr)), rows.indices
 
 
 def degrees_of(adjacency: sparse.csr_array, nodes: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ from graphrobust.analysis.edge_detectors import (
     degrees_of,
     feature_cosines,
     in_chunks,
+    neighbours,
     predicted_links,
     row_cost,
 )
@@ -32,9 +33,10 @@ if TYPE_CHECKING:
 
 Noticeability = dict[str, float | None]
 
-_MOST_SAMPLED = 3_000  # nodes or edges of one kind
-_FEWEST_SAMPLED = 50
+_MOST_SAMPLED = 2_000  # nodes or edges of one kind
+_FEWEST_SAMPLED = 80
 _WORK = 50_000  # the entries that one sample may read, and a fiftieth of the adjacency's more
+_OVERDRAFT = 50  # how many times that work the fewest may take
 _MOST_REMEMBERED = 1_000
 
 _remembered: dict[str, Noticeability] = {}
@@ -157,13 +159,15 @@ class _Traces:
 
     def _clustering_change(self) -> float | None:
         mean_degree = self.graph.adjacency.nnz / self.graph.num_nodes
-        if not (found := self._of_nodes(_clustering, 4 * mean_degree)):
+        if not (found := self._of_nodes(_clustering, 8 * mean_degree)):
             return None
         before, after = (np.average(values, weights=weights) for values, weights in found)
         return after - before
 
     def _homophily_ks(self) -> float | None:
-        found = self.graph.num_features and self._of_nodes(_node_homophily, row_cost(self.graph.x))
+        found = self.graph.num_features and self._of_nodes(
+            _node_homophily, 2 * row_cost(self.graph.x)
+        )
         return _ks_distance(*found) if found else None
 
     def _of_nodes(
@@ -198,10 +202,12 @@ class _Traces:
         return self.rng.choice(count, min(count, most), replace=False)
 
     def _affordable(self, costs: np.ndarray) -> int | None:
-        """How many of these a record can pay for, or None if too few to say anything."""
+        """How many of these a record can pay for, or None if even a few cost too much."""
         work = np.inf if self.exact else _WORK + self.graph.adjacency.nnz / 50
-        count = int(np.searchsorted(np.cumsum(costs), work))
-        return count if count >= min(len(costs), _FEWEST_SAMPLED) else None
+        least = min(len(costs), _FEWEST_SAMPLED)
+        if costs[:least].sum() > _OVERDRAFT * work:
+            return None
+        return max(least, int(np.searchsorted(np.cumsum(costs), work)))
 
     def _edges(self) -> tuple[np.ndarray, np.ndarray]:
         """The added edges, and the clean ones that are left. With types each has its relation."""
@@ -243,7 +249,7 @@ class _Traces:
         found["adamic_adar_auc"] = self._told_apart(
             edges,
             lambda pairs: adamic_adar_index(graph.adjacency, pairs),
-            lambda pairs: 4 * degrees_of(graph.adjacency, pairs).min(axis=1),
+            lambda pairs: 4 * np.minimum(*degrees_of(graph.adjacency, pairs).T),
         )[0]
         if self.exact and sees_features:
             found["link_predictor_auc"] = self._told_apart(
@@ -307,10 +313,10 @@ def _assortativity(adjacency: sparse.csr_array, among: np.ndarray) -> float:
 
 def _clustering(graph: Graph, nodes: np.ndarray) -> np.ndarray:
     """For each node, the share of the pairs of its neighbours that are linked."""
-    around = graph.adjacency[nodes].tocoo()
-    shared = common_neighbours(graph.adjacency, np.column_stack([nodes[around.row], around.col]))
+    place, other = neighbours(graph.adjacency, nodes)
+    shared = common_neighbours(graph.adjacency, np.column_stack([nodes[place], other]))
     degrees = degrees_of(graph.adjacency, nodes).astype(np.float64)
-    return np.bincount(around.row, shared, len(nodes)) / np.maximum(degrees * (degrees - 1), 1)
+    return np.bincount(place, shared, len(nodes)) / np.maximum(degrees * (degrees - 1), 1)
 
 
 def _node_homophily(graph: Graph, nodes: np.ndarray) -> np.ndarray:
