@@ -125,7 +125,7 @@ def _meanings(results: Results, by_file: bool) -> Iterator[tuple[tuple[Any, ...]
             about = [cell.method, cell.aim, threat_model_of(cell)]
             yield ("attack", cell.attack_name), about
     for record in results.done:
-        dataset, attack, _, model, _ = Place.of(record)
+        dataset, attack, _, model, *_ = Place.of(record)
         yield ("dataset", dataset, "settings"), without(record.graph_params, ["cleaning"])
         yield ("dataset", dataset, "size", record.seed), [record.nodes, record.edges]
         if by_file and not attack and results.manifest.spec:
