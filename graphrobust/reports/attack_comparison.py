@@ -203,6 +203,7 @@ def about(together: Sequence[AttackComparison], is_alone: bool) -> list[str]:
         notes = [f"Threat model: {threat}."]
         for knows, own in grouped(panels, captions.knowledge_in_words).items():
             notes += [Text(names.listed(p.attack for p in own), f": {knows}.")] if knows else []
+        notes += captions.about_scores(panels)
     notes += captions.about_budgets(panels)
     notes += ["A flip is one arc."] * any(record.single_arcs for record in records)
     return [*notes, *[_ABOUT_OTHERS] * (not is_alone), *captions.about_models(records, names)]

@@ -16,6 +16,8 @@ from graphrobust.runner.spec.entries import AUDIT
 from graphrobust.verdicts.grid import BY_NODE, Budget, grouped
 from graphrobust.verdicts.soundness import NOISE, metric_of
 
+_MOST_NAMED = 5  # attacks in a verdict's heading
+
 
 @dataclass(frozen=True)
 class Rival:
@@ -149,6 +151,7 @@ def _verdict(
         names = ", ".join(map(shown, rising))
         remarks.append(f"Larger budgets raise the score of {names} again, which does not count.")
     attacks = "; ".join(_attack_at(own, shown) for own in by_attack.values())
+    attacks = attacks if len(by_attack) <= _MOST_NAMED else f"{len(by_attack)} attacks"
     return replace(
         verdict,
         setting=f"{shown(panels[0].dataset)}, {attacks}",
@@ -165,8 +168,7 @@ def _worst_case_columns(panels: Sequence[Panel]) -> list[ScoreColumn]:
     """
     if not panels[0].attack:
         return [ScoreColumn(panels[0], CLEAN)]
-    audits = [panel for panel in panels if panel.planned.method == AUDIT or panel.is_audit]
-    audited = [size for panel in audits for size in _applied(panel)]
+    audited = [size for panel in filter(_is_audit, panels) for size in _applied(panel)]
     return [
         ScoreColumn(panel, size)
         for panel in panels
@@ -175,14 +177,24 @@ def _worst_case_columns(panels: Sequence[Panel]) -> list[ScoreColumn]:
     ]
 
 
+def _is_audit(panel: Panel) -> bool:
+    """Even if it failed."""
+    return panel.planned.method == AUDIT or panel.is_audit
+
+
 def _applied(panel: Panel) -> list[Budget]:
     sizes = {g.place.size for g in panel.groups if any(r.status != "skipped" for r in g.records)}
     return [size for size in panel.budgets if size in sizes]
 
 
 def _worst_case(columns: Sequence[ScoreColumn], results: Results, model: str) -> Sample:
-    """An attacker may also do nothing, so it is never above the clean score."""
+    """An attacker may also do nothing, so it is never above the clean score.
+
+    That a single attack was weak casts no doubt on an audit, which has its own warnings.
+    """
     worst = Sample.lowest([column.sample(results, model) for column in columns])
+    if audits := [column.sample(results, model) for column in columns if _is_audit(column.panel)]:
+        worst = worst._replace(flags=Sample.lowest(audits).flags)
     metric = metric_of(columns[0].panel.planned, results.metric)
     clean = results.group(*columns[0].place(model)).by_seed(f"clean_{metric}")
     lowest = {seed: min(score, clean.get(seed, score)) for seed, score in worst.by_seed.items()}

@@ -74,6 +74,12 @@ def about_attacks(panels: Iterable[Panel], names: DisplayNames) -> list[str]:
     sentences: list[str] = []
     for threat, own in grouped(attacks, attacker).items():
         sentences.append(Text(names.listed(panel.attack for panel in own), f": {threat}."))
+    return sentences + about_scores(attacks)
+
+
+def about_scores(attacks: Sequence[Panel]) -> list[str]:
+    """What their threat models mean for the scores."""
+    sentences = []
     if any(panel.edits_features for panel in attacks):
         sentences.append("No floor holds against edited features.")
     if any(panel.planned.backdoor for panel in attacks):

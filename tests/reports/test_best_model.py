@@ -131,7 +131,8 @@ def test_a_verdict_rests_on_the_audit_and_on_any_stronger_attack_within_its_budg
     about = {"attack_name": "audit", "method": "audit", "aim": "adaptive", "ratio": 0.1}
     audit = invented({"a": [0.5], "b": [0.6], "c": [0.7]}, **about)
     heavy = invented({"a": [0.85], "b": [0.3], "c": [0.3]}, ratio=1.2)
-    own = invented({"a": [0.8], "b": [0.8], "c": [0.4]}, attack_name="own", ratio=0.1)
+    idle = {"warnings": [{"code": "budget-unspent", "message": "Few flips."}]}
+    own = invented({"a": [0.8], "b": [0.8], "c": [0.4]}, attack_name="own", ratio=0.1, outcome=idle)
     poisoning = invented({"a": [0.8], "b": [0.1], "c": [0.1]}, attack_name="p", threat="poisoning")
     evaded, poisoned = verdicts(joined(audit, heavy, own, poisoning))
     assert (evaded.best, evaded.score.mean, poisoned.best) == ("b", 0.6, "a")
