@@ -424,6 +424,7 @@ class _Examiner:
             return self._mean(model, seen, after)
         if after is not None:
             self._run(model, after)
+        release_memory()
         return self._call(model, model.prepare_view(seen, self._device), seed)
 
     def _mean(self, model: Model, seen: View, after: View | None = None) -> Outputs:
@@ -462,6 +463,7 @@ class _Examiner:
         return are_close(first, second) or gap <= most
 
     def _call(self, model: Callable[[Any], Tensor], prepared: Any, seed: int = 0) -> Outputs:
+        release_memory()
         with running_on(self._device.type, None, seed), other_generators_seeded(seed):
             try:
                 with torch.no_grad():
