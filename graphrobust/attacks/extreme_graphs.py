@@ -16,6 +16,7 @@ from graphrobust.graphs.edges import in_part
 from graphrobust.graphs.features import edited, with_rows
 from graphrobust.graphs.views import View
 from graphrobust.models.user import UserModel
+from graphrobust.support.memory import release_memory
 from graphrobust.training.checkpoint import TrainedModel
 from graphrobust.training.examination import Finding, are_same, random_model
 from graphrobust.training.model_under_test import ModelUnderTest
@@ -35,11 +36,16 @@ def breakdowns(trained: TrainedModel, task: AttackTask, device: torch.device) ->
     model, name = ModelUnderTest(trained, device).inner(), trained.info.model
     calls = 2 if isinstance(model, UserModel) else 1
     noise: list[Finding] = []
+
+    def output_for(seen: View) -> torch.Tensor:
+        release_memory()
+        return model(model.prepare_view(seen, device)).clone()
+
     for description, remedy, seen in _extremes(task):
         where = f"when {description}, which the threat model allows"
         try:
             with torch.no_grad():
-                outputs = [model(model.prepare_view(seen, device)).clone() for _ in range(calls)]
+                outputs = [output_for(seen) for _ in range(calls)]
         except Exception as error:
             fault = f"fails ({type(error).__name__}: {textwrap.shorten(str(error), 120)})"
             return [Finding(NOT_FINITE, f"{name} {fault} {where}. {_FOR_CRASHES}")]

@@ -27,6 +27,7 @@ from graphrobust.attacks.whole_graph_rules import (
 )
 from graphrobust.compute.runtime import check_runtime
 from graphrobust.data.graph import Graph
+from graphrobust.graphs.edges import contains
 from graphrobust.graphs.features import Edits, joined
 from graphrobust.graphs.perturbation import THREATS, AttackInfo, Perturbation
 from graphrobust.graphs.split import UNLABELLED
@@ -296,7 +297,8 @@ def _reachable(graph: Graph, threat: Threat, threat_model: ThreatModel, flips: i
     nodes = visible_nodes(graph, attacked_phase(threat))
     if graph.task == "graph" or (threat_model.label_budget is not None and not flips):
         return nodes
-    if not np.isin(threat_model.targets, task_of(graph).shown(attacked_phase(threat))).all():
+    shown = task_of(graph).shown(attacked_phase(threat))
+    if not contains(shown, np.asarray(threat_model.targets, np.int64)).all():
         raise NotApplicableError(
             "The split is inductive, so poisoning cannot reach the targets. Use --threat evasion."
         )

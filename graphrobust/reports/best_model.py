@@ -1,8 +1,8 @@
 """Which model is best in its worst case, and whether a lead is more than noise."""
 
 import statistics
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, combinations
 from operator import attrgetter
 from typing import Any
@@ -40,7 +40,8 @@ class Verdict:
     """Which model, or with that `kind` which attack, leads under the attacks of the `panels`.
 
     Those that are `left_out` lack results, and the `flagged` ones have soundness warnings.
-    If that is all of them, none is `best`. `scope` says what the `score` is of. A lead is
+    If that is all of them, none is `best`. A model with a warning is `below` the best if even its
+    doubtful score is lower on every seed. `scope` says what the `score` is of. A lead is
     `in_doubt` if it may come from knowing more, or if an unranked attack did better.
     """
 
@@ -55,6 +56,7 @@ class Verdict:
     scope: str = ""
     remarks: Sequence[str] = ()
     in_doubt: bool = False
+    below: Mapping[str, float] = field(default_factory=dict)
 
     @staticmethod
     def among(samples: Samples, panels: Sequence[Panel], kind: str) -> "Verdict":
@@ -76,7 +78,15 @@ class Verdict:
         # The first pairs are those of the best one.
         rivals = [Rival(name, estimate(gaps[k]), corrected[k]) for k, name in enumerate(others)]
         score = estimate([samples[best].by_seed[seed] for seed in seeds])
-        return Verdict(panels, kind, best, score, rivals, left_out, flagged)
+        below = {
+            name: statistics.fmean(own.values())
+            for name in flagged
+            if kind == "model"
+            and sorted(own := samples[name].by_seed) == seeds
+            and all(own[seed] < samples[best].by_seed[seed] for seed in seeds)
+        }
+        flagged = [name for name in flagged if name not in below]
+        return Verdict(panels, kind, best, score, rivals, left_out, flagged, below=below)
 
     @property
     def clear(self) -> bool:
@@ -91,6 +101,9 @@ class Verdict:
     @property
     def sentence(self) -> str:
         parts = [*self._lead(), *self.remarks]
+        if self.below:
+            bounds = (f"{name} at most {100 * score:.1f}%" for name, score in self.below.items())
+            parts.append(f"Lower on every seed, even with their warnings: {', '.join(bounds)}.")
         if self.left_out:
             parts.append(f"Not compared, for want of results: {', '.join(self.left_out)}.")
         if self.flagged:
@@ -105,7 +118,8 @@ class Verdict:
         score += " resistance to the trigger" * self.panels[0].planned.backdoor + self.scope
         if not self.rivals:
             verb = "leaves" if self.kind == "attack" else "scores"
-            return [f"{self.best} {verb} {score}, with no other {self.kind} to compare."]
+            alone = "" if self.below else f", with no other {self.kind} to compare"
+            return [f"{self.best} {verb} {score}{alone}."]
         second, n = self.rivals[0], self.score.n
         if second.lead.mean < 0.0005:  # it would be printed as 0.0
             return [f"{self.best} and {second.name} tie at {score}."]
@@ -143,7 +157,8 @@ def _verdict(
     by_attack = grouped(columns, attrgetter("panel"))
     verdict = Verdict.among(samples, list(by_attack), "model")
     remarks = []
-    is_among_all = verdict.rivals and not verdict.flagged and not verdict.left_out
+    has_others = verdict.rivals or verdict.below
+    is_among_all = has_others and not verdict.flagged and not verdict.left_out
     if is_among_all and verdict.best == shown(results.mlp or ""):
         remarks.append("No graph model does better than ignoring the edges.")
     rising = [m for m in models if any(_rebounds(own, results, m) for own in by_attack.values())]

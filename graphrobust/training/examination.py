@@ -33,6 +33,7 @@ from graphrobust.models.typed import depths, ignorable_name
 from graphrobust.models.user import UserModel
 from graphrobust.models.user.module_state import other_generators_seeded
 from graphrobust.models.user.predictor import PredictorError
+from graphrobust.support.memory import release_memory
 from graphrobust.tasks import task_of
 from graphrobust.training import noise, typed_probes
 from graphrobust.training.restoring import StoredModel, inner_model, untrained

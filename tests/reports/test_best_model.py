@@ -143,3 +143,11 @@ def test_a_crashed_attack_leaves_no_leader_and_says_so():
     crashed = invented({"a": ["failed"], "b": ["failed"]}, attack_name="own")
     (verdict,) = verdicts(joined(invented({"a": [0.5], "b": [0.6]}), crashed))
     assert not verdict.best and "want of results: a, b" in verdict.sentence
+
+
+def test_a_doubtful_score_can_lose_but_not_win():
+    doubt = {"warnings": [{"code": "not-levelled-off", "message": "Invented."}]}
+    doubtful = invented({"low": [0.5, 0.6], "mixed": [0.1, 0.8]}, outcome=doubt)
+    (verdict,) = verdicts(joined(invented({"sound": [0.7, 0.7]}), doubtful))
+    assert (verdict.best, verdict.flagged) == ("sound", ["mixed"]) and not verdict.clear
+    assert "even with their warnings: low at most 55.0%." in verdict.sentence

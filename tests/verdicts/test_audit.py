@@ -146,7 +146,7 @@ def test_a_masked_model_is_flagged_in_a_run_and_never_leads():
     run = cli("run spec.yaml --out results")
     assert "gradients-vanish" in codes(run.records[2]) and "vanishes" in run.err
     text = cli("report results --format markdown").out
-    assert "Not compared, for their warnings: own.py:Masked" in text and "†" in text
+    assert "their warnings: own.py:Masked" in text and "†" in text
 
 
 def test_a_spec_starts_the_search_from_another_attack_and_a_smaller_budget():
