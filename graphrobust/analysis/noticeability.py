@@ -35,7 +35,7 @@ Noticeability = dict[str, float | None]
 
 _MOST_SAMPLED = 2_000  # nodes or edges of one kind
 _FEWEST_SAMPLED = 80
-_WORK = 50_000  # the entries that one sample may read, and a fiftieth of the adjacency's more
+_WORK = 30_000  # the entries that one sample may read, and a fiftieth of the adjacency's more
 _OVERDRAFT = 50  # how many times that work the fewest may take
 _MOST_REMEMBERED = 1_000
 
