@@ -269,7 +269,7 @@ class _Traces:
 
         Edges are compared within their relation, or the score would only tell relations apart.
         """
-        counts = [self._affordable(costs(each[:, :2])) for each in edges]
+        counts = [self._affordable(costs(each[:, :2])) or 0 for each in edges]
         if not all(counts):
             return None, None, None
         rows = np.concatenate([each[:count] for each, count in zip(edges, counts, strict=True)])

@@ -141,12 +141,14 @@ class Shift:
         else:
             found = found.with_empty_rows(int(raw.component.max()) + 1).rows(raw.component)
         if found is None:
-            names = f" Its features are {listing([each.name for each in features])}." * bool(
-                features
-            )
+            hint = ""
+            if features:
+                hint = f" Its features are {listing([each.name for each in features])}."
+            elif raw.names.features:
+                hint = " Its features are encoded already, so generate it from its tables."
             raise InputError(
                 f"{name} has no column or attribute {shown(self.by)} for the nodes that it "
-                f"classifies.{names} {_FORM}"
+                f"classifies.{hint} {_FORM}"
             )
         if any(each.name == found.name for each in features):
             notice = "%s: %s is a feature too. To hide it from the model, use --ignore-columns."

@@ -42,7 +42,7 @@ def shift_tables(layout: Layout) -> Iterator[ReportTable]:
         ]
         sources.append(ScoreColumn(next(p for p in results.panels if p.dataset == dataset), CLEAN))
         settings = shifted[0].graph_params
-        if is_shift(recipe := settings.get(DRAWN_AS) or settings.get("split")):
+        if is_shift(recipe := settings.get(DRAWN_AS) or settings.get("split", "")):
             recipes.setdefault(recipe, []).append(name)
     if marked:
         title = Text(
