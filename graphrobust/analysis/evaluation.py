@@ -194,13 +194,14 @@ def evaluate(
         twin = tested if info.graph_digest == info.clean_digest else None
         if trained.twin_weights is not None:
             twin = tested.with_weights(trained.twin_weights)
-        before = (twin and twin.predict(graph.clean)) if graph.perturbation else after
-        rates: Scores = {}
+        before = None if graph.perturbation else after
+        if twin and graph.perturbation:
+            before = twin.predict(graph.clean)
+        rates: dict[str, Any] = {}
         if trigger := graph.trigger:
             rates[SUCCESS_RATE] = success_rate(tested, graph, trigger, metric)
-            rates[f"clean_{SUCCESS_RATE}"] = twin and success_rate(
-                twin, graph.clean, trigger, metric
-            )
+        if trigger and twin:
+            rates[f"clean_{SUCCESS_RATE}"] = success_rate(twin, graph.clean, trigger, metric)
         edgeless = _without_edges(tested, graph.clean) if is_evasion else None
 
     test = task_of(graph).split["test"]

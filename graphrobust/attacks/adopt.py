@@ -19,7 +19,7 @@ from graphrobust.attacks.task import AttackTask
 from graphrobust.data.download import local_or_published
 from graphrobust.data.graph import Graph, as_graph
 from graphrobust.data.readers.flips_file import Flips, read_flips
-from graphrobust.data.readers.label_changes import read_label_changes
+from graphrobust.data.readers.label_changes import read_label_changes, refuse_changed_labels
 from graphrobust.data.readers.split_file import read_split
 from graphrobust.graphs.items import require_task
 from graphrobust.graphs.perturbation import THREATS, AttackInfo, Perturbation
@@ -90,6 +90,7 @@ def adopt(
     if threat_model.get("label_budget") is not None:
         others = {"ratio": ratio, "holds": holds, **checked_words(threat_model)}
         return _with_labels(graph, path, method, kind, others)
+    refuse_changed_labels(path, graph)
     read = read_flips(path, graph, holds)
     rows, single_arcs, other_order = read
     flips, relations = rows[:, :2], rows[:, 2] if graph.schema else None

@@ -349,7 +349,9 @@ def _stored_types(
 def change_arrays(done: Perturbation) -> dict[str, np.ndarray]:
     """Those of an attack's edits, labels and trigger, and what goes with each flip and edit."""
     edits = done.edits if done.edits.count else (None,) * len(_EDITS)
-    trigger = (None,) * len(_TRIGGER) if done.trigger is None else map(np.atleast_1d, done.trigger)
+    trigger: tuple[Any, ...] = (None,) * len(_TRIGGER)
+    if done.trigger:
+        trigger = np.array([done.trigger.label]), done.trigger.rows, done.trigger.from_host
     parts = (*edits, done.old_values, done.edit_owners, done.owners, done.values)
     parts = (*parts, done.label_changes, *trigger)
     arrays = {**dict(zip(CHANGE_KEYS, parts, strict=True)), FLIP_RELATIONS: done.relations}

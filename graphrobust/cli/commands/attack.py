@@ -112,6 +112,7 @@ def _method_run(
         require_clean(graph)
         resolved = threat_model_for(graph, words[0], given.seed)
         for each in words:
+            budgets: dict[str, Any] = {word: each.get(word) for word in LISTED_BUDGETS}
             yield from attack_series(
                 graph,
                 entry,
@@ -121,7 +122,7 @@ def _method_run(
                 victim=given.victim(),
                 start=starts or None,
                 resume=resume,
-                threat_model=replace(resolved, **{word: each.get(word) for word in LISTED_BUDGETS}),
+                threat_model=replace(resolved, **budgets),
                 **options,
             )
 

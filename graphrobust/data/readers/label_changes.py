@@ -1,10 +1,12 @@
 """The labels of an attack that was made elsewhere, as changes to a graph's own."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
+from graphrobust.data.npz_archive import open_npz
 from graphrobust.data.raw_graph import whole_numbers
 from graphrobust.data.readers.file_contents import refuse_pickle
 from graphrobust.data.readers.matrices import load_npy
@@ -33,6 +35,23 @@ def read_label_changes(path: Path, graph: BaseGraph) -> tuple[np.ndarray, np.nda
         nodes = own[places]
     is_changed = (labels != graph.y[nodes]) & (labels != UNLABELLED)
     return nodes[is_changed], labels[is_changed]
+
+
+def refuse_changed_labels(path: Path, graph: BaseGraph) -> None:
+    """For a file of which only the edges are read. Equal test labels show that it is this graph."""
+    labels = None
+    if path.suffix.lower() == ".npz":
+        with suppress(InputError), open_npz(path) as arrays:
+            labels = arrays.get("labels")
+    if labels is None or labels.shape != graph.y.shape:
+        return
+    differs, split = labels != graph.y, graph.split
+    count = int(differs[np.r_[split.train, split.val]].sum())
+    if count and not differs[split.test].any():
+        raise InputError(
+            f"{path} also changes {count:,} labels, which adopting its edges would drop. Save the "
+            "labels as a .npy and adopt that with --label-budget, or take them out of the file."
+        )
 
 
 def _from_table(path: Path, ids: list[str], classes: list[str]) -> tuple[np.ndarray, np.ndarray]:

@@ -210,6 +210,16 @@ def test_a_graph_with_types_comes_back_from_pyg_and_from_its_export(method):
         graphrobust.adopt(graph, "labels.npy", threat="poisoning", label_budget=2)
 
 
+def test_adopting_edges_drops_no_changed_label(small, small_file, without_figures):
+    attacked = graphrobust.attack(small, "label-noise", label_budget=2)
+    graphrobust.export(attacked, "theirs.npz")
+    assert cli(f"attack {small_file} --from theirs.npz --threat poisoning").refused("2 labels")
+    np.save("labels-2.npy", attacked.y)
+    adopted = {"from": "labels-{label_budget}.npy", "label_budget": 2}
+    spec = {"datasets": small_file, "attacks": adopted, "models": "mlp", "params": BRIEF}
+    assert graphrobust.run(spec, out="results")[1]["labels_changed"] == 2
+
+
 def test_each_budget_of_a_command_has_its_own_file(small_file):
     records = cli(f"attack {small_file} --method label-noise --label-budget 10%,0.1,0.25").records
     assert [(each["label_budget"], each["labels_changed"]) for each in records] == [
