@@ -228,6 +228,8 @@ class AttackEntry(Entry):
                 f"{self.name} cannot be aimed at a model. If it uses task.victim or task.scores, "
                 "give the function the attribute aim = 'adaptive'."
             )
+        if not self.aimable and self.needs_label_budget:
+            raise InputError(f"{self.name} cannot be aimed at a model. Leave out --victim.")
         if not self.aimable:
             raise InputError(
                 f"{self.name} cannot be aimed at a model. "

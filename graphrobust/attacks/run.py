@@ -113,13 +113,12 @@ def attack_series(
     budgets = [total_budget(ratio, allowed, graph, single_arcs) for ratio in ratios]
     told = _named_by_class(allowed)
     grown = with_new_nodes(graph, allowed)
+    reachable = _reachable(graph, kind, allowed, max(budgets))
     largest = AttackTask(
         graph=grown if knows_labels else _without_test_labels(grown, told),
         budget=max(budgets),
         threat=kind,
-        nodes=np.r_[
-            _reachable(graph, kind, allowed, max(budgets)), graph.num_nodes : grown.num_nodes
-        ],
+        nodes=np.r_[reachable, graph.num_nodes : grown.num_nodes],
         seed=seed,
         device=device,
         threads=threads,

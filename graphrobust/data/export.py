@@ -71,12 +71,11 @@ def export(graph: Graph, path: PathLike, format: str | None = None) -> list[Path
         graph: A `Graph`, or a PyG `Data` or `HeteroData`.
         path: The file. As tables, `out/g.csv` stands for `out/g-nodes.csv`, `out/g-edges.csv` and,
             after an attack, `out/g-flips.csv` and any `out/g-edits.csv`, `out/g-labels.csv` and
-            `out/g-trigger.csv`. Where each target has its own
-            copy, the nodes and edges are the clean graph's. A graph with types has a
-            table for each, such as `out/g-nodes-account.csv` and
-            `out/g-edges-account-uses-device.csv`. A collection also has `out/g-graphs.csv`, and a
-            task on pairs `out/g-pairs.csv`. A table of such a name that graphrobust did not write
-            is not replaced: that raises `InputError`.
+            `out/g-trigger.csv`. Where each target has its own copy, the nodes and edges are the
+            clean graph's. A graph with types has a table for each, such as
+            `out/g-nodes-account.csv` and `out/g-edges-account-uses-device.csv`. A collection also
+            has `out/g-graphs.csv`, and a task on pairs `out/g-pairs.csv`. A table of such a name
+            that graphrobust did not write is not replaced: that raises `InputError`.
         format: 'csv', 'tsv', 'deeprobust' or 'graphml'. By default the path's suffix says which,
             `.npz` being DeepRobust's, and a path without a suffix gets CSV.
 

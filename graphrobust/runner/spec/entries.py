@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -183,17 +184,13 @@ class AttackChoice(Choice):
     @property
     def budgets(self) -> list[tuple[float | None, Words]]:
         """Each ratio, or None, with its threat model. With no budget the graph is the clean one."""
-        every = [
-            (ratio, words) for ratio in self.spec.ratio or [None] for words in self.threat_words
-        ]
-        return [
-            (ratio, words)
-            for ratio, words in every
-            if "feature_budget" in words
-            or words.get("label_budget")
-            or 0 not in (ratio, *map(words.get, LISTED_BUDGETS))
-            or (ratio and "label_budget" in words)
-        ]
+
+        def changes_something(ratio: float | None, words: Words) -> bool:
+            amounts = (ratio, *map(words.get, LISTED_BUDGETS))
+            return "feature_budget" in words or any(amounts) or 0 not in amounts
+
+        every = product(self.spec.ratio or [None], self.threat_words)
+        return [each for each in every if changes_something(*each)]
 
 
 def attack_choice(
