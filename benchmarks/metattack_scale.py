@@ -16,7 +16,7 @@ from benchmarks.attack_strength import SPLIT_SEEDS, accuracy
 from benchmarks.measure import duration, peak_gb, print_ratio, print_row
 from graphrobust.support import progress
 
-SEVERAL = {"flips_per_step": 8}
+SEVERAL = {"flips_per_step": 6}
 
 
 def exact_flip(dataset: str, flips: int) -> float:
@@ -34,7 +34,8 @@ def exact_flip(dataset: str, flips: int) -> float:
 
 
 def flip() -> None:
-    cora, pubmed = exact_flip("cora", 200), exact_flip("pubmed", 100)
+    rounds = [(exact_flip("cora", 200), exact_flip("pubmed", 40)) for _ in range(3)]
+    cora, pubmed = map(statistics.median, zip(*rounds, strict=True))
     print_ratio("An exact flip on Cora", cora, pubmed, "One on PubMed")
 
 
@@ -42,7 +43,7 @@ def whole() -> None:
     graph = graphrobust.generate("pubmed")
     one = exact_flip("pubmed", 100)
     info = graphrobust.attack(graph, "metattack", ratio=0.2, params=SEVERAL).perturbation.attack
-    work = f"PubMed at 0.2 with eight flips a step, in {peak_gb():.1f} GB"
+    work = f"PubMed at 0.2 with six flips a step, in {peak_gb():.1f} GB"
     print_ratio(work, info.seconds, info.budget * one, f"{info.budget:,} of {duration(one)}")
 
 

@@ -111,7 +111,12 @@ ATTACKS = Registry(
                 100,
                 "training steps to differentiate through; aimed, the most steps of a linear solve",
             ),
-            Param("flips_per_step", Count, 1, "flips to take from each meta-gradient"),
+            Param(
+                "flips_per_step",
+                Count,
+                1,
+                "flips to take from each meta-gradient, no two at one node",
+            ),
             ALLOW_SINGLETONS,
             DEGREE_CUTOFF,
             TRUE_LABELS,

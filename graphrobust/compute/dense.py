@@ -23,7 +23,7 @@ _ROWS_AT_ONCE = 256
 _ROUNDING = 2e-6  # of the matrix's norm: about what a float32 product loses
 _TINY = 1e-30
 _PROBES = 8  # random vectors, which show what thin factors leave out
-_FIRST_TRY = 32  # columns of thin factors
+_FIRST_TRY = 48  # columns of thin factors
 
 
 def times(tall: Tensor, weights: Tensor) -> Tensor:
@@ -50,12 +50,6 @@ def product(left: Tensor, right: Tensor, columns: slice = slice(None)) -> Tensor
     out = left.new_empty(len(left), len(chosen))
     dense_kernels.product(*map(compiled.array, (left, right, out)), False, chosen.start)
     return out
-
-
-def outer(left: Tensor, right: Tensor) -> Tensor:
-    """left · rightᵀ, outside autograd."""
-    is_fast = _suits_loops(left, right) and torch.backends.mkldnn.is_available()
-    return _by_onednn(left, right) if is_fast else left @ right.T
 
 
 def transposed_product(left: Tensor, right: Tensor, threads: int = 1) -> Tensor:
@@ -99,8 +93,8 @@ def thin_factors(*factors: Tensor, widest: int) -> tuple[Tensor, Tensor] | None:
     None if that needs over `widest` of them.
     """
     generator = torch.Generator().manual_seed(0)
-    width = _FIRST_TRY
-    while width <= widest:
+    width = min(_FIRST_TRY, widest)
+    while 0 < width <= widest:
         sketch = torch.randn(factors[-1].shape[1], width + _PROBES, generator=generator)
         for factor in reversed(factors):
             sketch = factor @ sketch.to(factor)

@@ -15,6 +15,7 @@ from graphrobust.attacks.gradient.pair_gradient import best_flips
 from graphrobust.attacks.gradient.relaxation import SoftFlips, projection_shift
 from graphrobust.attacks.meta import inner_training, propagated_features, surrogate_gradient
 from graphrobust.attacks.methods.metattack import initial_weights
+from graphrobust.compute import compiled
 from graphrobust.compute.dense import thin_factors
 from graphrobust.graphs.edges import pair_keys, toggle
 from tests.attacks.support import all_pairs, assert_near, task_for
@@ -81,8 +82,7 @@ def meta_gradient(graph, kernel_form):
 def test_the_meta_gradient_depends_on_no_earlier_graph_and_not_on_threads(
     monkeypatch, kernel_form, zeros
 ):
-    monkeypatch.setattr(propagated_features, "_NODES_AT_ONCE", 100)
-    monkeypatch.setattr(propagated_features, "_CHAIN_COST", 10**9)
+    monkeypatch.setattr(compiled, "LEAST_NODES", 0)
     graph = random_graph(nodes=330, density=0.01, classes=3, features=120, zeros=zeros)
     used, pairs, adjacency = meta_gradient(graph, kernel_form), all_pairs(330), graph.adjacency
     for flips in np.random.default_rng(0).choice(pairs, (3, 2)):
@@ -97,10 +97,10 @@ def test_the_meta_gradient_and_its_best_flips_are_the_same_in_each_form(monkeypa
     graph = random_graph(nodes=330, density=0.01, classes=2, features=120, zeros=0.97)
     monkeypatch.setattr(inner_training, "_BAND_ENTRIES", 0)
     found = []
-    for most, sparse_cost, chain_cost in [(1e9, 1e9, 0), (1e9, 0, 0), (1e9, 0, 1e9), (0, 0, 0)]:
+    for most, sparse_cost, least in [(1e9, 1e9, 1e9), (1e9, 0, 1e9), (1e9, 0, 0), (0, 0, 1e9)]:
         monkeypatch.setattr(surrogate_gradient, "MOST_TABLE_ENTRIES", most)
         monkeypatch.setattr(propagated_features, "_SPARSE_COST", sparse_cost)
-        monkeypatch.setattr(propagated_features, "_CHAIN_COST", chain_cost)
+        monkeypatch.setattr(compiled, "LEAST_NODES", least)
         found.append(meta_gradient(graph, kernel_form)(graph.adjacency))
     assert [len(each.mixed) for each in found] == [2, 2, 2, 1]
     pairs = all_pairs(330)

@@ -19,7 +19,7 @@ from graphrobust.compute.compiled import array
 from graphrobust.compute.jit import jit
 from graphrobust.compute.simd import count_bits, load, lowest_bit, positive_bits, total, zeros
 from graphrobust.compute.sparse import SparseMatrix, row_products
-from graphrobust.graphs.edges import contains, edge_keys, edge_pairs, pair_keys
+from graphrobust.graphs.edges import contains, edge_keys, edge_pairs, key_pairs, pair_keys
 from graphrobust.support.errors import WorkError
 
 _CHUNK = 2**16
@@ -156,13 +156,15 @@ def best_flips(
     rules: AllowedChanges | None = None,
     strengths: Callable[[np.ndarray], np.ndarray | None] = lambda pairs: None,
     removals: bool = True,
+    apart: bool = False,
 ) -> np.ndarray:
     """The flips with the highest scores among all pairs.
 
     Up to `count` keys, the best first, within `rules` and none of the sorted keys `barred`.
 
     `strengths` may give a factor from 0 to 1 on each pair's gradient. A pair with 0 is never
-    chosen, and without `removals` no edge is.
+    chosen, and without `removals` no edge is. Flips that are `apart` share no node, since a
+    gradient says little of a node's second flip. Only the first is then sure to be the best.
     """
     keys = barred[:0]
     scores = np.empty(0, np.float32)
@@ -178,6 +180,9 @@ def best_flips(
             new_keys, new_scores = new_keys[factors > 0], (new_scores * factors)[factors > 0]
         keys = np.concatenate([keys, new_keys])
         scores = np.concatenate([scores, new_scores])
+        if apart and count > 1:
+            kept = _greedy_matching(key_pairs(keys, adjacency.shape[0]), scores, count)
+            keys, scores = keys[kept], scores[kept]
         if len(keys) < count:
             return -np.inf
         kept = np.argpartition(-scores, count - 1)[:count]
@@ -200,6 +205,16 @@ def best_flips(
     else:
         gradient.search(floor, offer, skipped=CsrIndices(adjacency.indptr, adjacency.indices))
     return keys[np.argsort(-scores, kind="stable")]
+
+
+def _greedy_matching(pairs: np.ndarray, scores: np.ndarray, count: int) -> list[int]:
+    """The places of up to `count` pairs without a common node, each the best that is left."""
+    left, kept = np.arange(len(pairs)), list[int]()
+    while len(left) and len(kept) < count:
+        kept.append(left[scores[left].argmax()])
+        ends, (one, other) = pairs[left], pairs[kept[-1]]
+        left = left[((ends != one) & (ends != other)).all(axis=1)]
+    return kept
 
 
 def _list_additions(

@@ -79,7 +79,7 @@ class MetaGradient:
         operator = SparseMatrix.from_scipy(looped, self._device, symmetric=True)
         near = self._picks @ looped
         h = self._rows
-        h.renew(near @ looped)
+        h.renew(near @ looped, threads)
         left, right, for_h = self._differentiate(operator, self._tensor(first), second, threads)
 
         # Every factor takes D^-½, which turns a gradient for Â into one for A at fixed degrees.
@@ -101,9 +101,8 @@ class MetaGradient:
             right = torch.cat([right, *(each[:, :lead] for each in rights)], 1)
             faint = (torch.cat([each[:, lead:] for each in both], 1) for both in (lefts, rights))
             return _through_degrees(PairGradient(left, right, [FaintColumns(*faint)]), adjacency)
-        table = left.new_empty(nodes, self._count)
-        h.fill_table(for_h, column, table, threads)
-        fixed = PairGradient(left, right, list(map(MixedRows, mixes, (spreading @ table, table))))
+        tables = h.tables(for_h, column[:, 0], spreading)
+        fixed = PairGradient(left, right, list(map(MixedRows, mixes, tables)))
         return _through_degrees(fixed, adjacency)
 
     @cached_property

@@ -69,7 +69,10 @@ def further_flips(
         while True:
             gradient = gradient_at(adjacency, len(flipped))
             barred = np.sort(flipped)
-            chosen = make(best_flips(gradient, adjacency, barred, flips_per_step, rules, strengths))
+            best = best_flips(
+                gradient, adjacency, barred, flips_per_step, rules, strengths, apart=True
+            )
+            chosen = make(best)
             del gradient  # or two would be held during the next step
             if not len(chosen):
                 return
@@ -120,7 +123,7 @@ def _meta_gradient(
     labelled = np.sort(training_view(task).targets)
     nodes, features = task.view.x.shape
     classes = task.graph.num_classes
-    floats_per_label = 3.2 * nodes + 5 * features + steps * (SURROGATE_HIDDEN + 4 * classes)
+    floats_per_label = 2.2 * nodes + 5 * features + steps * (SURROGATE_HIDDEN + 4 * classes)
     require_memory(
         4 * len(labelled) * floats_per_label + 200 * task.graph.num_edges,
         f"metattack on {nodes:,} nodes, {len(labelled):,} of them for training,",

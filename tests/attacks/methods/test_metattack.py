@@ -166,3 +166,15 @@ def test_a_killed_run_resumes_to_the_same_flips(small_file):
     assert "Resuming" in resumed.err and not list(Path().glob("graphrobust-out/.resume-*"))
     results = [graphrobust.load(run.record["graph"]) for run in (resumed, undisturbed)]
     np.testing.assert_array_equal(*(graph.perturbation.flips for graph in results))
+
+
+@pytest.mark.parametrize("aimed", [False, True])
+def test_the_flips_of_one_step_share_no_node_and_start_with_the_best(small, aimed):
+    victim = graphrobust.train(small, "gcn", params={"epochs": 20}) if aimed else None
+
+    def flips(count):
+        options = {"ratio": (count + 0.5) / small.num_edges, "params": {"flips_per_step": count}}
+        return graphrobust.attack(small, "metattack", victim=victim, **options).perturbation.flips
+
+    step = flips(12)
+    assert len(np.unique(step)) == 24 and flips(1)[0].tolist() in step.tolist()

@@ -156,7 +156,7 @@ def test_the_printed_schema_rejects_an_unknown_key():
 
 @given(count=st.integers(1, 200))
 def test_shards_divide_the_cells(count):
-    cells = cells_of(packaged_specs()["quickstart"])
+    cells = cells_of(packaged_specs()["heterophilic"])
     parts = [shard(cells, f"{number}/{count}") for number in range(1, count + 1)]
     assert sorted(cell.step.key for part in parts for cell in part) == sorted(
         cell.step.key for cell in cells
