@@ -2,7 +2,7 @@
 
 A comment above each table names its source. `<!-- table: {spec: dice, datasets: cora} -->` takes
 the choices of `report`, and `<!-- table: {benchmarks: [epoch]} -->` the rows that those printed.
-`<!-- table: {gaps: [poisoning]} -->` takes the homophily gaps of those specs' graphs.
+`<!-- table: {gaps: [poisoning], datasets: [cora]} -->` takes the homophily gaps of those graphs.
 A spec's table can `omit` columns whose figures another table gives.
 """
 
@@ -55,7 +55,7 @@ def of_benchmarks(out: Path, old: str, benchmarks: list[str]) -> str | None:
     return with_rows(old, rows)
 
 
-def of_gaps(out: Path, old: str, gaps: list[str]) -> str | None:
+def of_gaps(out: Path, old: str, gaps: list[str], datasets: list[str]) -> str | None:
     """A row for each attack, and a column for each dataset and number of hops."""
     if not all((out / spec).exists() for spec in gaps):
         return None
@@ -63,7 +63,7 @@ def of_gaps(out: Path, old: str, gaps: list[str]) -> str | None:
     for spec in gaps:
         for record in graphrobust.report(out / spec):
             attack = f"{record['attack_name']} {record['ratio']}, `{spec}`"
-            for each in record.get("homophily", ()):
+            for each in record.get("homophily", ()) if record["dataset_name"] in datasets else ():
                 column = found[attack if record["method"] else "clean"]
                 column[record["dataset_name"], each["hops"]][record["seed"]] = each["gap"]
     rows = [

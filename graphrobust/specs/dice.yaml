@@ -13,7 +13,7 @@ models:
   - mlp
   - gcn
   - {model: gat, datasets: &small [cora, citeseer, acm, pubmed]}
-  - {model: gcnii, datasets: *small}
+  - {model: gcnii, datasets: [cora, citeseer, acm]}
   - {model: h2gcn, datasets: *small}
   - fagcn
   - gprgnn
