@@ -302,7 +302,7 @@ ATTACKS = Registry(
             Param(
                 "likeness",
                 Annotated[float, Within(gt=0, lt=1)],
-                0.6,
+                0.4,
                 "the mean cosine to keep between an optimised trigger's features and its host's",
             ),
         ),

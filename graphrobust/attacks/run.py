@@ -15,6 +15,7 @@ from graphrobust.attacks.aiming import aimed, metric_of, named, on_common_scale
 from graphrobust.attacks.allowed_changes import edge_count, target_budgets, total_budget
 from graphrobust.attacks.feature_scaling import Scaling
 from graphrobust.attacks.interface import TRUE_LABELS, AttackEntry
+from graphrobust.attacks.label_rules import LabelRules
 from graphrobust.attacks.new_node_rules import with_new_nodes
 from graphrobust.attacks.target_nodes import threat_model_for
 from graphrobust.attacks.task import AttackTask, Found, attacked_phase
@@ -152,6 +153,8 @@ def attack_series(
             entry.propose(largest, settings)
     attacker = _Attacker(entry, settings, grown, scaling, single_arcs)
     edges = edge_count(graph, single_arcs)
+    if allowed.label_budget and not LabelRules(allowed, graph).budget:
+        log.warning("A label budget of %g is less than one label.", allowed.label_budget)
 
     for ratio, budget in zip(ratios, budgets, strict=True):
         starts = [each for each in all_starts if per_target or len(each.flips) <= budget]

@@ -51,8 +51,11 @@ def attack_charts(layout: Layout) -> Iterator[Chart]:
 
 def noticeability_charts(layout: Layout) -> Iterator[Chart]:
     """For each dataset and model, a panel for each measure. With one measure they share a chart."""
-    found, measures = comparisons(layout), layout.measures or _USUAL_MEASURES
+    found = comparisons(layout)
     for together in found:
+        done = [r for each in together for panel in each.panels.values() for r in panel.done]
+        usual = [name for name in _USUAL_MEASURES if any(trace(name, r) is not None for r in done)]
+        measures = layout.measures or usual
         for shown in [together] if len(measures) == 1 else [[each] for each in together]:
             shared, own = subjects(shown, " for ")
             first = shown[0].first

@@ -1,5 +1,6 @@
 """Attacks side by side: which can be ranked together, their table, and which is the strongest."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -137,10 +138,15 @@ def comparisons(layout: Layout) -> list[list[AttackComparison]]:
     """For each threat model, those of its datasets and models.
 
     A ratio buys another number of single arcs than of pairs, so those attacks stand apart too.
+    So do backdoors towards different classes, whose rates are of different test nodes.
     """
+    classes: dict[str | None, set[str | None]] = defaultdict(set)
+    for record in layout.results.done:
+        classes[record.attack_name] |= {record.target_class} - {None}
 
     def rules(panel: Panel) -> tuple[object, ...]:
-        return *threat_of(panel), any(record.single_arcs for record in panel.done)
+        single_arcs = any(record.single_arcs for record in panel.done)
+        return *threat_of(panel), single_arcs, frozenset(classes[panel.attack])
 
     found = []
     for panels in grouped((p for p in layout.results.panels if p.attack), rules).values():

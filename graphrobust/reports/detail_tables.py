@@ -218,6 +218,9 @@ def attack_table(layout: Layout) -> ReportTable:
         )
 
     counted = {"budget": "Budget", "added": "Added", "removed": "Removed"}
+    if any(record.label_budget for record in graphs):
+        has_flips = any(record.budget or record.label_budget is None for record in graphs)
+        counted = (counted if has_flips else {}) | {"labels_changed": "Labels"}
     if any(record.edits for record in graphs):
         counted["edits"] = "Feature edits"
     if any(record.model_calls for record in graphs):

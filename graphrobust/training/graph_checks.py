@@ -116,9 +116,10 @@ def _require_trained_on(info: TrainingInfo, graph: Graph) -> None:
             "Train it on this graph."
         )
     if graph.threat == "poisoning":
+        may_evade = graph.threat_model.label_budget is None
         raise InputError(
-            "This graph is poisoned, and the model was not trained on it. Train after the attack, "
-            "or attack with --threat evasion."
+            "This graph is poisoned, and the model was not trained on it. Train after the attack"
+            f"{', or attack with --threat evasion' * may_evade}."
         )
     raise InputError(
         "The model was trained on a poisoned version of this graph. Evaluate it on that version."

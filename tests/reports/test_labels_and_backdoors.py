@@ -5,7 +5,9 @@ import re
 import pytest
 
 import graphrobust
+from graphrobust.reports.attack_comparison import comparisons
 from graphrobust.reports.report import artefacts_of
+from graphrobust.reports.selection import Layout
 from graphrobust.runner.results import Results
 
 ATTACKS = [
@@ -67,6 +69,28 @@ def test_a_figure_has_the_label_budget_as_its_axis(folder, monkeypatch):
     assert [point.x for point in points] == [0, 1, 4]
     assert points[0].y == pytest.approx(100 - 100 * record["clean_attack_success_rate"])
     assert [point.x for point in charts["label-noise"].series[0].points] == [0, 0.1, 0.5]
+
+
+def test_label_attacks_show_their_cost_and_share_one_chart_of_their_only_trace(folder, monkeypatch):
+    run(folder)
+    text = str(graphrobust.report(folder, show="attack-cost", columns="label-noise 0.5"))
+    assert "| Seconds | Labels | n |" in text and "| 18 | 1 |" in text
+    monkeypatch.setattr("graphrobust.reports.score_charts.MOST_FIGURES", 9)
+    given = {"compare": "attacks", "rows": ["label-noise"]}
+    ((_, chart),) = artefacts_of(Results.load([folder]), None, given, ["noticeability"]).charts
+    assert [plot.x_label for plot in chart.plots] == ["Homophily gap"] * 2
+
+
+def test_backdoors_towards_different_classes_are_not_ranked_together(tmp_path):
+    def towards(name, label):
+        params = {"size": 1, "target_class": label}
+        return {"method": "backdoor", "name": name, "label_budget": 2, "params": params}
+
+    attacks = [towards("a", 0), towards("b", 1), towards("c", 0)]
+    spec = {**SPEC, "attacks": attacks, "models": ["gcn"], "params": {"epochs": 2}}
+    graphrobust.run(spec, out=tmp_path)
+    found = comparisons(Layout.of(Results.load([tmp_path])))
+    assert [together[0].attacks for together in found] == [["a", "c"], ["b"]]
 
 
 def test_a_backdoor_passes_a_specs_gates_only_where_one_limits_its_rate(folder):

@@ -1,4 +1,4 @@
-"""A backdoor: a trigger on a few training nodes, which are labelled as the attacker's class.
+"""A backdoor: a trigger on a few labelled nodes, which are labelled as the attacker's class.
 
 The trigger carries a pattern of the most unusual values that the data has. A clean model has learnt
 next to nothing about those, so the poisoned nodes alone teach what they mean.
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from graphrobust.attacks.label_rules import LabelRules
 from graphrobust.attacks.new_node_rules import NewNodeRules
 from graphrobust.attacks.ridge_surrogate import propagated_rows, weights_by_label
 from graphrobust.attacks.task import AttackTask, Found
@@ -22,6 +23,7 @@ from graphrobust.support.errors import NotApplicableError
 from graphrobust.tasks import task_of
 
 _SAMPLE = 512  # the nodes on which a trigger's likeness is measured
+_VALIDATION_EVERY = 4  # one host in so many is a validation node
 
 
 def backdoor(
@@ -36,7 +38,7 @@ def backdoor(
         label = class_number(target_class, graph.class_names)
     row, in_pattern = _pattern(task, likeness)
     from_host = ~in_pattern & (trigger == "optimised")
-    hosts = rules.take(_hosts(task, label))
+    hosts = rules.take(_hosts(task, rules, label))
     return Found(
         np.empty((0, 2), np.int64),
         labels=dict.fromkeys(hosts, label),
@@ -44,10 +46,11 @@ def backdoor(
     )
 
 
-def _hosts(task: AttackTask, label: int) -> np.ndarray:
+def _hosts(task: AttackTask, rules: LabelRules, label: int) -> np.ndarray:
     """The other classes take turns, each with the training node that is hardest to turn.
 
-    A trigger that has to outweigh those will outweigh most test nodes. Validation nodes come last.
+    A trigger that has to outweigh those will outweigh most test nodes. Some hosts are validation
+    nodes, or early stopping could keep an epoch that has not learnt the trigger.
     """
     graph = task.graph
     train = graph.split["train"]
@@ -58,8 +61,11 @@ def _hosts(task: AttackTask, label: int) -> np.ndarray:
     for each in np.unique(labels):
         own = np.flatnonzero(labels == each)
         turns[own[np.argsort(-leads[own], kind="stable")]] = np.arange(len(own))
-    ranked = np.r_[train[np.lexsort((-leads, turns))], task.rng().permutation(graph.split["val"])]
-    return ranked[graph.y[ranked] != label]
+    ranked, val = train[np.lexsort((-leads, turns))], task.rng().permutation(graph.split["val"])
+    ranked, val = (
+        own[(graph.y[own] != label) & np.isin(own, rules.nodes)] for own in (ranked, val)
+    )
+    return np.r_[val[: rules.budget // _VALIDATION_EVERY], ranked, val]
 
 
 def _pattern(task: AttackTask, likeness: float) -> tuple[np.ndarray, np.ndarray]:

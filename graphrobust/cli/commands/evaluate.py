@@ -93,6 +93,7 @@ def _row(record: Record) -> dict[str, Any]:
             row[f"clean {name}"] = percent(record.clean_score(name))
             row[name] = percent(record.score(name))
     unshifted = "unshifted" if metric == "accuracy" else f"unshifted {metric}"
+    unshifted = f"clean {unshifted}" if record.threat else unshifted
     row[unshifted] = percent((record.unshifted_scores or {}).get(metric))
     row["success rate"] = percent(record.attack_success_rate)
     row["on the clean twin"] = percent(record.clean_attack_success_rate)

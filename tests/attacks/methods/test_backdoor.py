@@ -46,7 +46,8 @@ def test_each_relabelled_node_gets_a_valid_trigger(seed, is_binary, size, kind):
     assert attacked.clean.digest == graph.digest
     hosts = attacked.perturbation.label_changes[:, 0]
     assert sorted(hosts) == np.flatnonzero(attacked.y[:30] != graph.y).tolist()
-    assert np.isin(hosts, graph.split.train).all() and (attacked.y[hosts] == 1).all()
+    in_val = min(1, np.sum(graph.y[graph.split.val] != 1))  # so that early stopping keeps it
+    assert np.isin(hosts, graph.split.val).sum() == in_val and (attacked.y[hosts] == 1).all()
     expected = np.pad(dense(graph.adjacency), (0, 4 * size))
     for host, own in zip(hosts, np.arange(30, 30 + 4 * size).reshape(4, size), strict=True):
         expected[np.ix_([host, *own], [host, *own])] = 1 - np.eye(size + 1)
@@ -138,6 +139,18 @@ def test_ten_nodes_backdoor_cora_also_through_a_filter(datasets, monkeypatch):
     result = graphrobust.evaluate(graphrobust.train(attacked, "gcn-jaccard"), attacked)
     assert result.attack_success_rate > 0.95 and result.clean_attack_success_rate < 0.1
     assert result.accuracy_drop < 0.02
+
+
+def test_a_table_with_few_columns_gets_a_pattern_of_several():
+    graph = graphrobust.generate("csbm", nodes=300, features=16, phi=0.7)
+    assert np.sum(~graphrobust.attack(graph, "backdoor", label_budget=3).trigger.from_host) >= 3
+
+
+def test_a_budget_below_one_label_warns_and_a_clean_model_is_refused(attacked, caplog):
+    graphrobust.attack(GRAPH, "backdoor", label_budget=0.001)
+    assert "less than one label" in caplog.text
+    with pytest.raises(InputError, match=r"Train after the attack\.$"):
+        graphrobust.evaluate(graphrobust.train(GRAPH, "gcn", params={"epochs": 1}), attacked)
 
 
 def test_only_a_gate_on_the_rate_lets_a_backdoor_pass(attacked):
