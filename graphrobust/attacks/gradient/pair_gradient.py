@@ -181,8 +181,8 @@ def best_flips(
         keys = np.concatenate([keys, new_keys])
         scores = np.concatenate([scores, new_scores])
         if apart and count > 1:
-            kept = _greedy_matching(key_pairs(keys, adjacency.shape[0]), scores, count)
-            keys, scores = keys[kept], scores[kept]
+            matched = _greedy_matching(key_pairs(keys, adjacency.shape[0]), scores, count)
+            keys, scores = keys[matched], scores[matched]
         if len(keys) < count:
             return -np.inf
         kept = np.argpartition(-scores, count - 1)[:count]
