@@ -5,9 +5,23 @@ import resource
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+RELEASE = "38d3c13"
+
+
+def released_code() -> Path:
+    """A folder with the package of release 0.3, from git. It keeps its compiled loops."""
+    folder = Path(tempfile.gettempdir(), f"graphrobust-{RELEASE}")
+    if not folder.exists():
+        archive = subprocess.check_output(["git", "archive", RELEASE, "graphrobust"], cwd=ROOT)
+        folder.mkdir()
+        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+    return folder
 
 
 def seconds(work: Callable[[], object], repeats: int = 1) -> float:

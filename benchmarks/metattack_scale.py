@@ -1,50 +1,50 @@
 """Metattack at PubMed's size: `metattack_scale [flip] [whole] [strength]`.
 
 `flip` times an exact flip on PubMed beside one on Cora. `whole` times the attack at ratio 0.2 with
-several flips a step, and `strength` compares that with the exact attack where both can be run.
+several flips a step, beside release 0.3's exact flips. `strength` compares the two where both can
+be run.
 """
 
+import os
 import statistics
+import subprocess
 import sys
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import pairwise
 
 import graphrobust
 from benchmarks.attack_strength import SPLIT_SEEDS, accuracy
-from benchmarks.measure import duration, peak_gb, print_ratio, print_row
-from graphrobust.support import progress
+from benchmarks.measure import ROOT, duration, peak_gb, print_ratio, print_row, released_code
 
 SEVERAL = {"flips_per_step": 6}
 
 
 def exact_flip(dataset: str, flips: int) -> float:
-    """The median seconds of one."""
-    marks: list[float] = []
-
-    @contextmanager
-    def note_flips(description: str, total: int) -> Iterator[progress.Advance]:
-        yield lambda _: marks.append(time.perf_counter()) if "metattack" in description else None
-
-    progress.display.set(note_flips)
+    """The mean seconds of the first so many, without the surrogate's training and compiling."""
     graph = graphrobust.generate(dataset)
-    graphrobust.attack(graph, "metattack", ratio=(flips + 0.5) / graph.num_edges)
-    return statistics.median(later - earlier for earlier, later in pairwise(marks))
+    _, one, many = (
+        graphrobust.attack(graph, "metattack", ratio=(count + 0.5) / graph.num_edges)
+        for count in (1, 1, 1 + flips)
+    )
+    return (many.perturbation.attack.seconds - one.perturbation.attack.seconds) / flips
+
+
+def in_the_release(dataset: str, flips: int) -> float:
+    code = f"from benchmarks.metattack_scale import *; print(exact_flip({dataset!r}, {flips}))"
+    options = {"cwd": released_code(), "env": os.environ | {"PYTHONPATH": str(ROOT)}}
+    return float(subprocess.check_output([sys.executable, "-c", code], **options))
 
 
 def flip() -> None:
-    rounds = [(exact_flip("cora", 200), exact_flip("pubmed", 40)) for _ in range(3)]
-    cora, pubmed = map(statistics.median, zip(*rounds, strict=True))
-    print_ratio("An exact flip on Cora", cora, pubmed, "One on PubMed")
+    cora = exact_flip("cora", 400)
+    print_ratio("An exact flip on Cora", cora, in_the_release("cora", 400), "Release 0.3")
+    print_ratio("The same", cora, exact_flip("pubmed", 100), "One on PubMed")
 
 
 def whole() -> None:
-    graph = graphrobust.generate("pubmed")
-    one = exact_flip("pubmed", 100)
+    one, graph = in_the_release("pubmed", 60), graphrobust.generate("pubmed")
     info = graphrobust.attack(graph, "metattack", ratio=0.2, params=SEVERAL).perturbation.attack
     work = f"PubMed at 0.2 with six flips a step, in {peak_gb():.1f} GB"
-    print_ratio(work, info.seconds, info.budget * one, f"{info.budget:,} of {duration(one)}")
+    peer = f"Release 0.3's {info.budget:,} flips, at {duration(one)} each"
+    print_ratio(work, info.seconds, info.budget * one, peer)
 
 
 def strength() -> None:

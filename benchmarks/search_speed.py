@@ -22,12 +22,10 @@ from torch_geometric.data import Data
 from torch_geometric.nn.models import GraphSAGE
 
 import graphrobust
-from benchmarks.measure import peak_gb, print_row
+from benchmarks.measure import ROOT, peak_gb, print_row, released_code
 from benchmarks.ratings import FRAUDSTERS, Detector, detector, rated_accounts
 from graphrobust import Graph, TrainedModel
 
-ROOT = Path(__file__).parent.parent
-RELEASE = "38d3c13"
 PASSES = sorted({round(2 * 1.25**step) for step in range(35)})
 COPIES, BRIDGES = 34, 20_000
 Subject = tuple[Graph, TrainedModel, dict[str, Any], dict[str, Any]]  # with words and scoring
@@ -123,12 +121,7 @@ def compare(work: str, theirs: tuple[float, float], ours: tuple[float, float]) -
 
 
 def release() -> None:
-    folder = Path(tempfile.gettempdir(), f"graphrobust-{RELEASE}")  # it keeps its compiled loops
-    if not folder.exists():
-        archive = subprocess.check_output(["git", "archive", RELEASE, "graphrobust"], cwd=ROOT)
-        folder.mkdir()
-        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
-    theirs = in_a_process(beside_release, None, folder)
+    theirs = in_a_process(beside_release, None, released_code())
     ours = in_a_process(beside_release, [score for score, _ in theirs])
     works = (
         "The standard audit of Cora's GCN",
