@@ -28,6 +28,7 @@ from graphrobust.support.errors import InputError
 from graphrobust.support.options import HOPS
 from graphrobust.tasks import task_of
 from graphrobust.tasks.base import Predictions
+from graphrobust.tasks.nodes import NodeClassification
 from graphrobust.training.checkpoint import TrainedModel, as_trained
 from graphrobust.training.model_under_test import ModelUnderTest
 
@@ -218,7 +219,7 @@ def evaluate(
     if before is not None and len(graph.split.unshifted):
         unshifted = every_score(before.among(graph.split.unshifted), metric, graph.task)
         found |= {"unshifted_scores": unshifted, "unshifted_accuracy": unshifted["accuracy"]}
-    if not graph.separate:
+    if not graph.separate and isinstance(task_of(graph), NodeClassification):
         own = after.among(test)
         is_right = metric.decisions(own.scores) == own.labels
         found["accuracy_by_homophily"] = accuracy_by_homophily(graph.clean, test, is_right)

@@ -40,8 +40,6 @@ def accuracy_by_homophily(
     clean: Graph, nodes: np.ndarray, right: np.ndarray
 ) -> tuple[HomophilyBand, ...]:
     """By the clean graph, so that a band has the same nodes under every attack."""
-    if clean.items:
-        return ()
     shares = own_homophily(clean)[nodes]
     bands = np.where(np.isnan(shares), len(BANDS) - 1, np.digitize(shares, [0.2, 0.4, 0.6, 0.8]))
     sizes, hits = np.bincount(bands), np.bincount(bands, right)

@@ -80,6 +80,8 @@ def changes(graph, name, **options):
     entry = ATTACKS[name]
     params = {key: value for key, value in BRIEF.items() if entry.accepts(key)}
     budget = {"ratio": 0.03}
+    if entry.needs_label_budget:
+        budget = {"label_budget": 2}
     if entry.one_target:
         budget = {"target_nodes": graph.split.test[:1], "flips_per_target": 2}
     with second_device():

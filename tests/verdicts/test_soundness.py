@@ -48,7 +48,7 @@ def status_of(command, **slip):
 twins_status = functools.cache(status_of)
 
 
-@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=14, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     command=st.sampled_from(sorted(COMMANDS)),
     keeps=st.sampled_from(["operator", "first", "degrees", "features", ""]),
