@@ -6,7 +6,7 @@ set -euo pipefail
 out=${OUT:-graphrobust-out/tables}
 specs=(csbm dice injection poisoning poisoning-published spectral clean heterophilic shift targeted
     labels backdoors adaptive adaptive-pubmed adaptive-poisoning whole-graphs links labelled-edges cost)
-benchmarks=(attack_speed prbcd epoch defence_speed runner kernels user_model prognn_shrinking
+benchmarks=(attack_speed first_run prbcd epoch defence_speed runner kernels user_model prognn_shrinking
     scaling noticeability prbcd_scale model_memory tables attack_strength pro_gnn_graphs filter_sweep backdoor)
 
 run_spec() {
