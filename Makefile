@@ -16,6 +16,9 @@ cpu_build = $(if $(filter cpu-Linux,$(TORCH)-$(shell uname -s)),$(PIP) --no-deps
 # The tests' packages are installed without bytecode, since they import few of those files.
 unexport PYTHONDONTWRITEBYTECODE
 
+# `make test TESTS=` runs the slow ones too.
+TESTS ?= not slow
+
 .PHONY: demo test lint pytest
 
 demo: .venv/.installed
@@ -31,7 +34,7 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 
 pytest: .venv/.installed-dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m '$(TESTS)'
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

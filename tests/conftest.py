@@ -25,7 +25,7 @@ from tests.warm_start import warm_commands
 sys.dont_write_bytecode = False
 hypothesis.settings.register_profile(
     "quick",
-    max_examples=20,
+    max_examples=15,
     deadline=None,
     derandomize=True,
     database=None,

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import nbclient
 import nbformat
+import pytest
 
 from tests.helpers import shell
 
@@ -34,6 +35,7 @@ def pending():
 """
 
 
+@pytest.mark.slow
 def test_a_script_without_a_main_guard_uses_two_jobs_and_resumes():
     work = "print(len(pending()), [r['status'] for r in graphrobust.run(spec, jobs=2)].count('ok'))"
     Path("script.py").write_text(DEFINITIONS + work)

@@ -43,6 +43,7 @@ def undisturbed():
     return measured("undisturbed")
 
 
+@pytest.mark.slow
 def test_after_kill_9_two_runs_at_once_finish_the_folder_and_repeat_no_finished_cell(start, warm):
     write_spec(seeds=str(list(range(5))))
     command = "graphrobust run spec.yaml --out results --threads 1"
@@ -77,6 +78,7 @@ def test_a_local_cluster_stays_on_loopback_and_a_killed_worker_loses_nothing(sta
     assert measured("results") == undisturbed()
 
 
+@pytest.mark.slow
 def test_an_existing_cluster_needs_neither_the_folder_nor_the_files(
     start, small, warm, monkeypatch
 ):
@@ -159,6 +161,7 @@ def test_a_cell_that_kills_its_worker_fails_alone(warm):
     assert run.code == 3 and "killed its worker" in run.records[3]["reason"]
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_local_cluster_quietly(start):
     Path("net.py").write_text(FRAGILE)
     Path("hang").touch()

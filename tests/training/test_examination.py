@@ -43,6 +43,7 @@ def test_noise_does_not_hide_a_cache(noise, keeps):
         assert "keeps-graph" in codes(slips.trained(noise=noise, keeps=keeps, home=home)), home
 
 
+@pytest.mark.slow
 def test_noise_does_not_hide_a_cache_that_moves_the_output_little_more_than_it_does():
     assert "keeps-graph" in codes(slips.trained(noise="unseeded", keeps="first", home="by-text"))
 

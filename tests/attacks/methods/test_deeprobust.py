@@ -6,6 +6,7 @@ from tests.helpers import cli
 
 
 @pytest.mark.parametrize("method", ["dice", "random", "metattack", "minmax", "pgd"])
+@pytest.mark.slow
 def test_deeprobusts_attacks_give_ordinary_records_and_repeat(method):
     attack = f"attack - --method {method} --ratio 0.05 --backend deeprobust"
     command = f"generate --nodes 60 --degree 4 | {attack}"

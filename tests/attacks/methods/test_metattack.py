@@ -126,6 +126,7 @@ def test_no_node_is_isolated_and_the_degree_test_holds(flips_per_step):
     assert 2 * (fit(before) + fit(after) - fit(np.concatenate([before, after]))) < 0.004
 
 
+@pytest.mark.slow
 def test_memory_is_flat(small):
     in_the_task = [param.name for param in (TRUE_LABELS, *METRIC)]
     params = {k: v for k, v in ATTACKS["metattack"].resolve().items() if k not in in_the_task}

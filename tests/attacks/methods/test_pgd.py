@@ -76,6 +76,7 @@ def test_inspect_says_where_the_flips_went(small_file):
     assert added["train_test"] + added["test_test"] + added["other_sets"] == added["flips"]
 
 
+@pytest.mark.slow
 def test_default_pgd_harms_cora_about_as_much_as_prbcd(datasets):
     graph = graphrobust.generate("cora")
     victim = graphrobust.train(graph, "gcn")

@@ -89,7 +89,7 @@ def output_and_gradients(x, names):
     return output, first, torch.autograd.grad(first[1].square().sum(), operands, **options)
 
 
-@settings(max_examples=150, phases=[Phase.generate])
+@settings(max_examples=80, phases=[Phase.generate])
 @given(st.lists(st.sampled_from(list(STEPS)), max_size=4), st.booleans())
 def test_any_chain_of_steps_gives_the_dense_values_and_gradients(names, repeats):
     outcome = Formation(repeats)

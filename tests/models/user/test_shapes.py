@@ -82,6 +82,7 @@ def test_trains_is_attacked_and_takes_its_weights_back(name):
     np.testing.assert_array_equal(imported.predict(attacked), expected)
 
 
+@pytest.mark.slow
 def test_every_shape_runs_in_a_spec_of_two_jobs(without_figures):
     easy_graph().save("graph.npz")
     models = [
