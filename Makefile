@@ -22,7 +22,7 @@ TESTS ?= not slow
 .PHONY: demo test lint pytest
 
 demo: .venv/.installed
-	@$(BIN)/graphrobust run quickstart --table
+	@$(BIN)/graphrobust run quickstart --threads 1 --table
 
 test: .venv/.installed-dev
 	@$(MAKE) --no-print-directory -j 2 lint pytest
