@@ -240,7 +240,8 @@ def _list_additions(
 
 def _row_ceilings(left: Tensor, right: Tensor) -> Tensor:
     """At least max_j left_i · right_j, by a ball or a box around `right`, whichever is tighter."""
-    spread = right.T.contiguous()  # a reduction along the last axis is several times faster
+    # A copy, since it is changed in place. Reducing along the last axis is several times faster.
+    spread = right.T.clone(memory_format=torch.contiguous_format)
     centre = spread.mean(1)
     low, high = spread.sub_(centre[:, None]).amin(1), spread.amax(1)
     reach = torch.maximum(high, -low).square()
