@@ -21,7 +21,6 @@ from benchmarks.measure import duration, print_row
 from graphrobust import Graph, TrainedModel
 from graphrobust.attacks.gradient import pair_gradient
 from graphrobust.attacks.gradient.pair_gradient import PairGradient
-from graphrobust.attacks.meta import propagated_features
 from graphrobust.compute import dense, sparse, sparse_kernels
 from graphrobust.compute.sparse import Pattern, SparseMatrix
 from graphrobust.models import MODELS, polynomial
@@ -165,12 +164,6 @@ PATHS = {
         "An epoch of EvenNet",
         epoch("evennet"),
         {(polynomial, "_series"): series_by_torch},
-    ),
-    "chains": CompiledPath(
-        "Chains of sparse products",
-        (propagated_features.FactoredRows, "kernel"),
-        *METATTACK,
-        {(propagated_features, "_compiled"): lambda chain: ()},
     ),
     "ceilings": CompiledPath(
         "Ceilings on a gradient's rows",

@@ -40,7 +40,7 @@ def times(tall: Tensor, weights: Tensor) -> Tensor:
     return tall @ weights
 
 
-def product(left: Tensor, right: Tensor, columns: slice = slice(None)) -> Tensor:
+def product(left: Tensor, right: Tensor, columns: slice = slice(None), threads: int = 1) -> Tensor:
     """left · right[:, columns], outside autograd."""
     if right.numel() > _MOST_READ or not _suits_loops(left, right) or left.shape[1] != len(right):
         return left @ right[:, columns]
@@ -48,7 +48,12 @@ def product(left: Tensor, right: Tensor, columns: slice = slice(None)) -> Tensor
 
     chosen = range(right.shape[1])[columns]
     out = left.new_empty(len(left), len(chosen))
-    dense_kernels.product(*map(compiled.array, (left, right, out)), False, chosen.start)
+    rows, other, sums = map(compiled.array, (left, right, out))
+
+    def fill(span: tuple[int, int]) -> None:
+        dense_kernels.product(rows[slice(*span)], other, sums[slice(*span)], False, chosen.start)
+
+    share_out(fill, spans(len(out), threads), threads)
     return out
 
 

@@ -6,7 +6,7 @@ torch is imported late, so that checking the options costs nothing where torch i
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
@@ -101,13 +101,17 @@ def share_out(work: Callable[[Part], object], parts: Sequence[Part], threads: in
         for part in left:
             work(part)
 
-    helpers = [_pool(os.getpid()).submit(work_on) for _ in range(min(threads, len(parts)) - 1)]
+    helpers = [in_another_thread(work_on) for _ in range(min(threads, len(parts)) - 1)]
     try:
         work_on()
     finally:
         for helper in helpers:
             if not helper.cancel():
                 helper.result()
+
+
+def in_another_thread(work: Callable[..., None], *arguments: object) -> Future[None]:
+    return _pool(os.getpid()).submit(work, *arguments)
 
 
 def spans(rows: int, parts: int) -> list[tuple[int, int]]:

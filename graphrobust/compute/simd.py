@@ -5,6 +5,7 @@ outer one, which is what a sparse or thin product needs. Arrays are C-contiguous
 flattened entries, and no bound is checked.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -72,6 +73,30 @@ def store(typing: Any, lanes: Lanes, array: Any, at: Any, count: Any) -> Any:
                 _call(builder, f"llvm.masked.store.v{lanes.width}f32.p0", ir.VoidType(), *operands)
 
     return types.void(lanes, array, types.intp, types.intp), build
+
+
+@intrinsic
+def exp(typing: Any, lanes: Lanes) -> Any:
+    """For lanes from −87 to 88, as 2ᵏ times a short Taylor series. libm's takes one at a time."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector, integers = values[0].type, ir.VectorType(_INT, lanes.width)
+
+        def times_plus(left: Any, right: Any, addend: Any) -> Any:
+            operands = [vector(x) if isinstance(x, float) else x for x in (left, right, addend)]
+            return _call(builder, f"llvm.fmuladd.v{lanes.width}f32", vector, *operands)
+
+        in_base_two = times_plus(values[0], 1 / math.log(2), 0.0)
+        k = _call(builder, f"llvm.rint.v{lanes.width}f32", vector, in_base_two)
+        short = 355 / 512  # near ln 2, with so few digits that its product with k is exact
+        rest = times_plus(k, short - math.log(2), times_plus(k, -short, values[0]))
+        series = 1 / math.factorial(7)
+        for order in range(6, -1, -1):
+            series = times_plus(series, rest, 1 / math.factorial(order))
+        exponent = builder.add(builder.fptosi(k, integers), integers(127))
+        return builder.fmul(series, builder.bitcast(builder.shl(exponent, integers(23)), vector))
+
+    return lanes(lanes), build
 
 
 @intrinsic
@@ -151,4 +176,6 @@ def _define(function: Callable[..., Any], instruction: str) -> None:
 
 _define(operator.add, "fadd")
 _define(operator.iadd, "fadd")
+_define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")

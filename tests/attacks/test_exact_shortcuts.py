@@ -13,11 +13,11 @@ from graphrobust.attacks.gradient import projected_ascent
 from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.attacks.gradient.pair_gradient import best_flips
 from graphrobust.attacks.gradient.relaxation import SoftFlips, projection_shift
-from graphrobust.attacks.meta import inner_training, propagated_features, surrogate_gradient
+from graphrobust.attacks.meta import surrogate_gradient, training_forms
 from graphrobust.attacks.methods.metattack import initial_weights
 from graphrobust.compute import compiled
 from graphrobust.compute.dense import thin_factors
-from graphrobust.graphs.edges import pair_keys, toggle
+from graphrobust.graphs.edges import edge_pairs, pair_keys, toggle
 from tests.attacks.support import all_pairs, assert_near, task_for
 from tests.helpers import CPU, random_graph
 
@@ -78,14 +78,20 @@ def meta_gradient(graph, kernel_form):
     return partial(meta, first=(start := initial_weights(task_for(graph), 0))[0], second=start[1])
 
 
-@pytest.mark.parametrize(("kernel_form", "zeros"), [(True, 0.97), (True, 0), (False, 0.97)])
+@pytest.mark.parametrize(
+    ("kernel_form", "zeros"), [(True, 0.97), (True, 0), (False, 0.97), (False, 0)]
+)
 def test_the_meta_gradient_depends_on_no_earlier_graph_and_not_on_threads(
     monkeypatch, kernel_form, zeros
 ):
     monkeypatch.setattr(compiled, "LEAST_NODES", 0)
+    monkeypatch.setattr(training_forms, "_LEAST_SHARED", 0)
     graph = random_graph(nodes=330, density=0.01, classes=3, features=120, zeros=zeros)
     used, pairs, adjacency = meta_gradient(graph, kernel_form), all_pairs(330), graph.adjacency
-    for flips in np.random.default_rng(0).choice(pairs, (3, 2)):
+    # The last step swaps the ends of two edges, and so changes no degree.
+    (a, b), (c, d) = edge_pairs(adjacency)[[0, -1]]
+    swap = np.array([[a, b], [c, d], [a, d], [c, b]])
+    for flips in (*np.random.default_rng(0).choice(pairs, (2, 2)), swap):
         used(adjacency)
         adjacency = toggle(adjacency, flips)
     afresh = meta_gradient(graph, kernel_form)(adjacency)
@@ -95,14 +101,12 @@ def test_the_meta_gradient_depends_on_no_earlier_graph_and_not_on_threads(
 @pytest.mark.parametrize("kernel_form", [True, False])
 def test_the_meta_gradient_and_its_best_flips_are_the_same_in_each_form(monkeypatch, kernel_form):
     graph = random_graph(nodes=330, density=0.01, classes=2, features=120, zeros=0.97)
-    monkeypatch.setattr(inner_training, "_BAND_ENTRIES", 0)
     found = []
-    for most, sparse_cost, least in [(1e9, 1e9, 1e9), (1e9, 0, 1e9), (1e9, 0, 0), (0, 0, 1e9)]:
+    for most, least in [(1e9, 1e9), (1e9, 0), (0, 1e9)]:
         monkeypatch.setattr(surrogate_gradient, "MOST_TABLE_ENTRIES", most)
-        monkeypatch.setattr(propagated_features, "_SPARSE_COST", sparse_cost)
         monkeypatch.setattr(compiled, "LEAST_NODES", least)
         found.append(meta_gradient(graph, kernel_form)(graph.adjacency))
-    assert [len(each.mixed) for each in found] == [2, 2, 2, 1]
+    assert [len(each.mixed) for each in found] == [2, 2, 1]
     pairs = all_pairs(330)
     expected = meta_gradient(graph, True)(graph.adjacency).at(pairs)
     best = pairs[np.argsort(-expected * np.where(graph.has(pairs), -1, 1))[:10]]

@@ -26,6 +26,7 @@ _CHUNK = 2**16
 _TILE_ENTRIES = 2**18  # what stays in a CPU's cache until the scan
 _GPU_TILE_ENTRIES = 2**24
 _LEAST_FULL_HEIGHT = 32
+_FIRST_WORKED_OUT = 256  # pairs, of those that a tile's bounds leave in play
 # A share of the largest ceiling: float32 error must not rule out a pair that just qualifies.
 _ROUNDING = 1e-5
 Collector = Callable[[np.ndarray, np.ndarray], float]
@@ -103,8 +104,7 @@ class PairGradient:
         It gets the pairs and their gradients in batches, the most promising first, and answers
         with the floor from then on.
         """
-        both, ceilings, nodes = self._by_falling_ceiling()
-        columns = both.T.contiguous()
+        columns, ceilings, nodes = self._by_falling_ceiling()
         slack = _ROUNDING * float(abs(ceilings).max())
         start = 0
         height = 2  # the first tiles are small, since the floor rises fastest then
@@ -112,35 +112,48 @@ class PairGradient:
             stop = int(np.count_nonzero(ceilings > floor - slack - ceilings[start]))
             if stop <= start + 1:
                 return
-            full_height = (_TILE_ENTRIES if both.is_cpu else _GPU_TILE_ENTRIES) // (stop - start)
+            full_height = (_TILE_ENTRIES if columns.is_cpu else _GPU_TILE_ENTRIES) // (stop - start)
             height = min(height, max(_LEAST_FULL_HEIGHT, full_height))
             end = min(stop - 1, start + height)
-            rows = both[start:end].roll(len(columns) // 2, 1)
+            rows = columns[:, start:end].roll(len(columns) // 2, 0).T
             tile = dense.product(rows, columns, slice(start, stop))
             tile_floor = floor - slack if self.mixed else floor
             pairs, values = _kernels_for(tile).scan(tile, tile_floor, nodes[start:stop], skipped)
-            if self.mixed:  # the tile held upper bounds
-                values = self.at(pairs)
-                pairs, values = pairs[values > floor], values[values > floor]
-            if len(values):
+            if self.mixed:
+                floor = self._collect_bounded(pairs, values + slack, floor, collect)
+            elif len(values):
                 floor = collect(pairs, values)
             start = end
             height *= 4
 
+    def _collect_bounded(
+        self, pairs: np.ndarray, bounds: np.ndarray, floor: float, collect: Collector
+    ) -> float:
+        """The highest bounds are worked out first, so the floor that they set spares the rest."""
+        count = _FIRST_WORKED_OUT
+        while len(bounds):
+            is_due = bounds >= np.partition(bounds, -min(count, len(bounds)))[-count:][0]
+            values = self.at(due := pairs.compress(is_due, axis=0))
+            if (is_above := values > floor).any():
+                floor = collect(due[is_above], values[is_above])
+            is_left = ~is_due & (bounds > floor)
+            pairs, bounds, count = pairs.compress(is_left, axis=0), bounds[is_left], 8 * count
+        return floor
+
     def _by_falling_ceiling(self) -> tuple[Tensor, np.ndarray, np.ndarray]:
-        """The tiles' right factor beside their left one, with each row's ceiling and node."""
-        left, right = self.left, self.right
-        if self.mixed:
-            lefts, rights = zip(*(term.bound() for term in self.mixed), strict=True)
-            left, right = torch.column_stack([left, *lefts]), torch.column_stack([right, *rights])
-        ceilings = _row_ceilings(left, right).cpu().numpy()
+        """The tiles' right factor above their left one, with each column's ceiling and node."""
+        bounds = [term.bound() for term in self.mixed]
+        rights, lefts = ([bound[side][None] for bound in bounds] for side in (1, 0))
+        # With the nodes along the last axis, each pass over so thin a matrix is much faster.
+        both = torch.cat([self.right.T, *rights, self.left.T, *lefts])
+        ceilings = _row_ceilings(*both.chunk(2)[::-1]).cpu().numpy()
         if not np.isfinite(ceilings).all():
             raise WorkError(
                 "The attack's gradient is not finite. Use search, which needs no gradient."
             )
         nodes = np.argsort(-ceilings)
-        order = torch.as_tensor(nodes, device=left.device)
-        return torch.cat([right, left], 1).index_select(0, order), ceilings[nodes], nodes
+        order = torch.as_tensor(nodes, device=both.device)
+        return both.gather(1, order.expand_as(both)), ceilings[nodes], nodes
 
     @property
     def factors(self) -> tuple[Tensor, Tensor]:
@@ -239,16 +252,18 @@ def _list_additions(
 
 
 def _row_ceilings(left: Tensor, right: Tensor) -> Tensor:
-    """At least max_j left_i · right_j, by a ball or a box around `right`, whichever is tighter."""
-    # A copy, since it is changed in place. Reducing along the last axis is several times faster.
-    spread = right.T.clone(memory_format=torch.contiguous_format)
-    centre = spread.mean(1)
-    low, high = spread.sub_(centre[:, None]).amin(1), spread.amax(1)
+    """At least max_j left_i · right_j, by a ball or a box around `right`, whichever is tighter.
+
+    Both have a column for each node.
+    """
+    centre = right.mean(1)
+    spread = right - centre[:, None]
+    low, high = spread.amin(1), spread.amax(1)
     reach = torch.maximum(high, -low).square()
     radius = (reach.clamp_min(_TINY).reciprocal() @ spread.square_()).max().sqrt()
     sizes = left.abs()
-    box = left @ ((high + low) / 2) + sizes @ ((high - low) / 2)
-    return left @ centre + torch.minimum((sizes.square_() @ reach).sqrt() * radius, box)
+    box = (high + low) / 2 @ left + (high - low) / 2 @ sizes
+    return centre @ left + torch.minimum((reach @ sizes.square_()).sqrt() * radius, box)
 
 
 def _column_maxima(table: Tensor) -> Tensor:

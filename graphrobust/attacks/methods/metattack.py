@@ -14,7 +14,7 @@ from graphrobust.attacks.gradient.pair_gradient import PairGradient, best_flips
 from graphrobust.attacks.journal import greedily
 from graphrobust.attacks.meta.linearised_victim import LinearVictim, require_room_for_linear
 from graphrobust.attacks.meta.replica import PoisoningLoss, Replica, training_view
-from graphrobust.attacks.meta.surrogate_gradient import MetaGradient
+from graphrobust.attacks.meta.surrogate_gradient import MetaGradient, kernel_form_is_cheaper
 from graphrobust.attacks.surrogate import SURROGATE_HIDDEN
 from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.compute.sparse import SparseMatrix
@@ -105,9 +105,8 @@ def _through_own_propagation(
 
 def _through_gcn(task: AttackTask, device: torch.device, train_weight: float, steps: int) -> Route:
     meta = _meta_gradient(task, device, train_weight, steps)
-    threads = 1
+    threads = torch.get_num_threads()
     if not meta.repays_threads and device.type == "cpu":
-        threads = torch.get_num_threads()
         torch.set_num_threads(1)  # torch's would spin for each other whenever a core is busy
 
     def gradient_at(adjacency: sparse.csr_array, flips_made: int) -> PairGradient:
@@ -123,7 +122,8 @@ def _meta_gradient(
     labelled = np.sort(training_view(task).targets)
     nodes, features = task.view.x.shape
     classes = task.graph.num_classes
-    floats_per_label = 2.2 * nodes + 5 * features + steps * (SURROGATE_HIDDEN + 4 * classes)
+    tables = 3.2 if kernel_form_is_cheaper(task.view.x, len(labelled), classes, steps) else 2.2
+    floats_per_label = tables * nodes + 5 * features + steps * (SURROGATE_HIDDEN + 4 * classes)
     require_memory(
         4 * len(labelled) * floats_per_label + 200 * task.graph.num_edges,
         f"metattack on {nodes:,} nodes, {len(labelled):,} of them for training,",

@@ -93,9 +93,12 @@ def test_the_gradient_and_the_first_flips_equal_deeprobusts(small, train_weight)
     assert ours.perturbation.attack.knows_test_labels
 
 
-def test_the_form_is_chosen_by_cost():
-    assert kernel_form_is_cheaper(labelled=247, features=1433, classes=7, steps=100)
-    assert not kernel_form_is_cheaper(labelled=1971, features=500, classes=3, steps=100)
+@pytest.mark.parametrize(
+    ("shape", "labelled", "classes", "is_kernel"),
+    [((2485, 1433), 247, 7, True), ((19717, 500), 1971, 3, False), ((30000, 500), 300, 2, False)],
+)
+def test_the_form_is_chosen_by_cost(shape, labelled, classes, is_kernel):
+    assert kernel_form_is_cheaper(sparse.eye_array(*shape), labelled, classes, 100) == is_kernel
 
 
 def test_the_likelihood_ratio_equals_a_hand_computed_one():
