@@ -11,10 +11,11 @@ import subprocess
 import sys
 
 import graphrobust
-from benchmarks.attack_strength import SPLIT_SEEDS, accuracy
+from benchmarks.attack_strength import accuracy
 from benchmarks.measure import ROOT, duration, peak_gb, print_ratio, print_row, released_code
 
-SEVERAL = {"flips_per_step": 6}
+SEVERAL = {"flips_per_step": 2}
+SPLITS = range(10)
 
 
 def exact_flip(dataset: str, flips: int) -> float:
@@ -37,12 +38,14 @@ def flip() -> None:
     cora = exact_flip("cora", 400)
     print_ratio("An exact flip on Cora", cora, in_the_release("cora", 400), "Release 0.3")
     print_ratio("The same", cora, exact_flip("pubmed", 100), "One on PubMed")
+    ours, released = (timed("citeseer", 400) for timed in (exact_flip, in_the_release))
+    print_ratio("An exact flip on Citeseer", ours, released, "Release 0.3")
 
 
 def whole() -> None:
     one, graph = in_the_release("pubmed", 60), graphrobust.generate("pubmed")
     info = graphrobust.attack(graph, "metattack", ratio=0.2, params=SEVERAL).perturbation.attack
-    work = f"PubMed at 0.2 with six flips a step, in {peak_gb():.1f} GB"
+    work = f"PubMed at 0.2 with two flips a step, in {peak_gb():.1f} GB"
     peer = f"Release 0.3's {info.budget:,} flips, at {duration(one)} each"
     print_ratio(work, info.seconds, info.budget * one, peer)
 
@@ -50,13 +53,15 @@ def whole() -> None:
 def strength() -> None:
     for dataset in ("cora", "citeseer"):
         left: list[list[float]] = [[], []]
-        for seed in SPLIT_SEEDS:
+        for seed in SPLITS:
             graph = graphrobust.generate(dataset, seed=seed)
             for scores, params in zip(left, ({}, SEVERAL), strict=True):
                 attacked = graphrobust.attack(graph, "metattack", ratio=0.2, params=params)
                 scores.append(100 * accuracy(attacked))
         cells = (f"{statistics.fmean(each):.1f} ± {statistics.stdev(each):.1f}" for each in left)
-        print_row(dataset.title(), *cells)
+        lost = [several - exact for exact, several in zip(*left, strict=True)]
+        error = statistics.stdev(lost) / len(lost) ** 0.5
+        print_row(dataset.title(), *cells, f"{statistics.fmean(lost):.1f} ± {error:.1f}")
 
 
 def main() -> None:

@@ -57,7 +57,7 @@ class MetaGradient:
         self._own = self._picks.T.tocsr()
         self._last: sparse.csr_array | None = None
         self._device = device
-        self._features = node_features(x, device)
+        self._x = node_features(x, device)
         self._one_hot = self._tensor(one_hot[:, :-1])
         self._node_weights = self._tensor(node_weights)[:, None]
         self._steps = steps
@@ -84,9 +84,9 @@ class MetaGradient:
         for_spread = operator @ for_logits
         factors = reverse(operator @ for_spread)
 
-        lefts, rights = [for_logits, for_spread], [spread, values]
         # Every factor takes D^-½, which turns a gradient for Â into one for A at fixed degrees.
         column = self._tensor(scale)[:, None]
+        lefts, rights = [for_logits, for_spread], [spread, values]
         rest: Sequence[MixedRows | FaintColumns]
         if thin := self._thin(*factors):
             by_label, table = thin[1], form.at_nodes(thin[0])
@@ -100,23 +100,24 @@ class MetaGradient:
             rest = [FaintColumns(*faint)]
         else:
             table = form.at_nodes(dense.product(*factors, threads=threads))
-            mixes = (_scaled(mix, scale) for mix in (self._own, propagation.near.T.tocsr()))
-            rest = list(
-                map(MixedRows, mixes, ((operator @ table).mul_(column), table.mul_(column)))
-            )
+            spreading = operator.with_values(self._tensor(_scaled(propagation.matrix, scale).data))
+            rest = [
+                MixedRows(_scaled(self._own, scale), spreading @ table),
+                MixedRows(_scaled(propagation.near.T.tocsr(), scale), table.mul_(column)),
+            ]
         left, right = (torch.cat(side, 1).mul_(column) for side in (lefts, rights))
         return _through_degrees(PairGradient(left, right, rest), pairs, scale)
 
     def _thin(self, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor] | None:
         """The same product in fewer columns, where its table would be large."""
-        if self._features.shape[0] * self._count <= MOST_TABLE_ENTRIES:
+        if self._x.shape[0] * self._count <= MOST_TABLE_ENTRIES:
             return None
         return dense.thin_factors(left, right, widest=min(len(left), self._count) // 3)
 
     @cached_property
     def _form(self) -> TrainingForm:
         form = KernelForm if self.kernel_form else PrimalForm
-        return form(self._features, self._labels, self._steps, self._device)
+        return form(self._x, self._labels, self._steps, self._device)
 
     def _renewed(self, matrix: sparse.csr_array) -> Propagation:
         """Brings the training up to date with the graph whose Â this is."""

@@ -106,8 +106,8 @@ class KernelForm(TrainingForm):
         _, hidden, last = left.split(widths, 1)
         hidden.copy_(self._times_x(self._tensor(first)))
         last.zero_()
-        near = SparseMatrix.from_scipy(propagation.near, self._device)
-        on_labels = (near @ (propagation.operator @ left)).split(widths, 1)
+        reach = SparseMatrix.from_scipy(propagation.near @ propagation.matrix, self._device)
+        on_labels = (reach @ left).split(widths, 1)
         kernel, z = (each.contiguous().cpu().numpy() for each in on_labels[:2])
         path = Trajectory.starting_at(z.T, second, labels, self._steps)
         inner_training.train_kernel(kernel, labels, path)
@@ -118,13 +118,13 @@ class KernelForm(TrainingForm):
         b_by_class = b.T @ w2
 
         def reverse(for_values: Tensor) -> tuple[Tensor, Tensor]:
-            for_rows, for_w2, _ = dense.transposed_product(left, for_values).split(widths)
-            for_b, for_w2 = w2 @ for_rows.T, for_w2 + b @ for_rows
+            last.copy_(for_product := self._times_x(self._times_x_transposed(for_values)))
+            for_rows = reach @ for_product
+            for_b, for_w2 = w2 @ for_rows.T, hidden.T @ for_values + b @ for_rows
             ends = (each.contiguous().cpu().numpy() for each in (for_b, for_w2))
             found = inner_training.reverse_kernel(kernel, labels, path, *ends)
             for_z, for_smoothed = map(self._tensor, found)
             for_kernel = dense.transposed_product(for_smoothed.flatten(0, 1), residuals, threads)
-            last.copy_(self._times_x(self._times_x_transposed(for_values)))
             return left, torch.cat([for_kernel + for_kernel.T, for_z, b_by_class.T])
 
         weights = pad(torch.cat([b_by_class, w2]), (0, 0, 0, widths[2]))
