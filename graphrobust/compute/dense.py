@@ -40,18 +40,17 @@ def times(tall: Tensor, weights: Tensor) -> Tensor:
     return tall @ weights
 
 
-def product(left: Tensor, right: Tensor, columns: slice = slice(None), threads: int = 1) -> Tensor:
-    """left · right[:, columns], outside autograd."""
+def product(left: Tensor, right: Tensor, threads: int = 1) -> Tensor:
+    """left · right, outside autograd."""
     if right.numel() > _MOST_READ or not _suits_loops(left, right) or left.shape[1] != len(right):
-        return left @ right[:, columns]
+        return left @ right
     from graphrobust.compute import dense_kernels
 
-    chosen = range(right.shape[1])[columns]
-    out = left.new_empty(len(left), len(chosen))
+    out = left.new_empty(len(left), right.shape[1])
     rows, other, sums = map(compiled.array, (left, right, out))
 
     def fill(span: tuple[int, int]) -> None:
-        dense_kernels.product(rows[slice(*span)], other, sums[slice(*span)], False, chosen.start)
+        dense_kernels.product(rows[slice(*span)], other, sums[slice(*span)], False, 0)
 
     share_out(fill, spans(len(out), threads), threads)
     return out

@@ -4,7 +4,7 @@ A pair's gradient is F_ij + F_ji, where F = left 路 right岬� + 危 mix 路 table岬
 of F rules out most pairs unseen, so the search is exact, and far cheaper than n虏.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,18 +14,28 @@ from scipy import sparse
 from torch import Tensor
 
 from graphrobust.attacks.allowed_changes import AllowedChanges
-from graphrobust.compute import dense
+from graphrobust.compute import dense_kernels
 from graphrobust.compute.compiled import array
 from graphrobust.compute.jit import jit
-from graphrobust.compute.simd import count_bits, load, lowest_bit, positive_bits, total, zeros
+from graphrobust.compute.simd import (
+    count_bits,
+    load,
+    lowest_bit,
+    positive_bits,
+    store,
+    total,
+    zeros,
+)
 from graphrobust.compute.sparse import SparseMatrix, row_products
 from graphrobust.graphs.edges import contains, edge_keys, edge_pairs, key_pairs, pair_keys
 from graphrobust.support.errors import WorkError
 
 _CHUNK = 2**16
-_TILE_ENTRIES = 2**18  # what stays in a CPU's cache until the scan
+_TILE_ENTRIES = 2**19
+_PIECE = 16, 256  # of a tile, which stays in the CPU's first cache until it is scanned
 _GPU_TILE_ENTRIES = 2**24
 _LEAST_FULL_HEIGHT = 32
+_LIKELY = 0.5  # of the highest ceiling: the best pairs are seldom below it
 _FIRST_WORKED_OUT = 256  # pairs, of those that a tile's bounds leave in play
 # A share of the largest ceiling: float32 error must not rule out a pair that just qualifies.
 _ROUNDING = 1e-5
@@ -102,29 +112,21 @@ class PairGradient:
         """Give `collect` each pair outside `skipped` whose gradient exceeds the floor.
 
         It gets the pairs and their gradients in batches, the most promising first, and answers
-        with the floor from then on.
+        with the floor from then on. Where F has `mixed` terms, a pair may come a second time.
         """
-        columns, ceilings, nodes = self._by_falling_ceiling()
-        slack = _ROUNDING * float(abs(ceilings).max())
-        start = 0
-        height = 2  # the first tiles are small, since the floor rises fastest then
-        while True:
-            stop = int(np.count_nonzero(ceilings > floor - slack - ceilings[start]))
-            if stop <= start + 1:
-                return
-            full_height = (_TILE_ENTRIES if columns.is_cpu else _GPU_TILE_ENTRIES) // (stop - start)
-            height = min(height, max(_LEAST_FULL_HEIGHT, full_height))
-            end = min(stop - 1, start + height)
-            rows = columns[:, start:end].roll(len(columns) // 2, 0).T
-            tile = dense.product(rows, columns, slice(start, stop))
-            tile_floor = floor - slack if self.mixed else floor
-            pairs, values = _kernels_for(tile).scan(tile, tile_floor, nodes[start:stop], skipped)
-            if self.mixed:
-                floor = self._collect_bounded(pairs, values + slack, floor, collect)
-            elif len(values):
+        ranking = self._by_falling_ceiling()
+        if not self.mixed:
+            for pairs, values in ranking.batches(lambda: floor, skipped):
                 floor = collect(pairs, values)
-            start = end
-            height *= 4
+            return
+        # The tiles hold upper bounds. Until the floor has risen they would let most pairs through,
+        # so those that are far below the highest ceiling wait for a second pass, if one is needed.
+        slack = ranking.slack
+        for least in (_LIKELY * float(ranking.ceilings[0]), -np.inf):
+            for pairs, bounds in ranking.batches(lambda: max(floor - slack, least), skipped):  # noqa: B023
+                floor = self._collect_bounded(pairs, bounds + slack, floor, collect)
+            if floor - slack >= least:
+                return
 
     def _collect_bounded(
         self, pairs: np.ndarray, bounds: np.ndarray, floor: float, collect: Collector
@@ -140,8 +142,7 @@ class PairGradient:
             pairs, bounds, count = pairs.compress(is_left, axis=0), bounds[is_left], 8 * count
         return floor
 
-    def _by_falling_ceiling(self) -> tuple[Tensor, np.ndarray, np.ndarray]:
-        """The tiles' right factor above their left one, with each column's ceiling and node."""
+    def _by_falling_ceiling(self) -> "Ranking":
         bounds = [term.bound() for term in self.mixed]
         rights, lefts = ([bound[side][None] for bound in bounds] for side in (1, 0))
         # With the nodes along the last axis, each pass over so thin a matrix is much faster.
@@ -153,12 +154,46 @@ class PairGradient:
             )
         nodes = np.argsort(-ceilings)
         order = torch.as_tensor(nodes, device=both.device)
-        return both.gather(1, order.expand_as(both)), ceilings[nodes], nodes
+        return Ranking(both.gather(1, order.expand_as(both)), ceilings[nodes], nodes)
 
     @property
     def factors(self) -> tuple[Tensor, Tensor]:
         """Of the thin part, with both directions of a pair."""
         return torch.cat([self.left, self.right], 1), torch.cat([self.right, self.left], 1)
+
+
+class Ranking(NamedTuple):
+    """The `nodes` by falling ceiling. A node's column is its right factor above its left one."""
+
+    columns: Tensor
+    ceilings: np.ndarray
+    nodes: np.ndarray
+
+    @property
+    def slack(self) -> float:
+        return _ROUNDING * float(abs(self.ceilings).max())
+
+    def batches(
+        self, floor: Callable[[], float], skipped: CsrIndices
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The pairs outside `skipped` that exceed the floor of the moment, with their values."""
+        (columns, ceilings, nodes), slack = self, self.slack
+        start = 0
+        height = 2  # the first tiles are small, since the floor rises fastest then
+        while True:
+            stop = int(np.count_nonzero(ceilings > floor() - slack - ceilings[start]))
+            if stop <= start + 1:
+                return
+            full_height = (_TILE_ENTRIES if columns.is_cpu else _GPU_TILE_ENTRIES) // (stop - start)
+            height = min(height, max(_LEAST_FULL_HEIGHT, full_height))
+            end = min(stop - 1, start + height)
+            rows = columns[:, start:end].roll(len(columns) // 2, 0).T
+            scan = _kernels_for(columns).scan
+            pairs, values = scan(rows, columns, start, floor(), nodes[start:stop], skipped)
+            if len(values):
+                yield pairs, values
+            start = end
+            height *= 4
 
 
 def best_flips(
@@ -185,7 +220,7 @@ def best_flips(
     def offer(pairs: np.ndarray, new_scores: np.ndarray, present: bool = False) -> float:
         nonlocal keys, scores
         new_keys = pair_keys(pairs, adjacency.shape[0])
-        usable = ~contains(barred, new_keys)
+        usable = ~contains(barred, new_keys) & ~contains(np.sort(keys), new_keys)
         if rules is not None:
             usable &= rules.allowed(pairs, np.full(len(pairs), present))
         new_keys, new_scores = new_keys[usable], new_scores[usable]
@@ -307,13 +342,16 @@ class PairKernels(NamedTuple):
 
     `thin` gives left_i 路 right_j + left_j 路 right_i, and `mixed` the same for a mix and a table.
 
-    `scan` gives the pairs right of a tile's diagonal that exceed a floor and are not skipped, with
-    their values. The tile's row or column i is `nodes[i]`.
+    `scan` takes a tile, which is its `rows` times some `columns` from `first` on. It gives the pairs
+    right of the diagonal that exceed a floor and are not skipped, with their values. The tile's row
+    or column i is `nodes[i]`.
     """
 
     thin: Callable[[Tensor, Tensor, np.ndarray], np.ndarray]
     mixed: Callable[[sparse.csr_array, Tensor, np.ndarray], np.ndarray]
-    scan: Callable[[Tensor, float, np.ndarray, CsrIndices], tuple[np.ndarray, np.ndarray]]
+    scan: Callable[
+        [Tensor, Tensor, int, float, np.ndarray, CsrIndices], tuple[np.ndarray, np.ndarray]
+    ]
 
 
 @jit(nogil=True)
@@ -351,44 +389,61 @@ def _mixed_loop(
 
 @jit(nogil=True)
 def _scan_loop(
-    tile: np.ndarray, floor: np.float32, nodes: np.ndarray, skipped: CsrIndices
+    rows: np.ndarray,
+    columns: np.ndarray,
+    first: int,
+    floor: np.float32,
+    nodes: np.ndarray,
+    skipped: CsrIndices,
 ) -> tuple[np.ndarray, np.ndarray]:
-    height, width = tile.shape
+    """The tile is never held. Where it has a pair to give, those 64 entries are made again."""
+    height, width = len(rows), len(nodes)
     above = np.zeros((height, -(-width // 64)), np.uint64)
-    most = 0
-    for i in range(height):
-        for start in range(i // 64 * 64, width, 64):
-            lanes = load(zeros(64), tile, i * width + start, width - start)
-            above[i, start // 64] = word = positive_bits(lanes + -floor)
-            most += count_bits(word)
+    room, most = np.empty(_PIECE[0] * _PIECE[1], np.float32), 0
+    for left in range(0, width, _PIECE[1]):
+        for top in range(0, min(height, left + _PIECE[1]), _PIECE[0]):
+            tall, wide = min(_PIECE[0], height - top), min(_PIECE[1], width - left)
+            piece = room[: tall * wide].reshape(tall, wide)
+            dense_kernels.product(rows[top : top + tall], columns, piece, False, first + left)
+            for i in range(tall):
+                for start in range(0, wide, 64):
+                    lanes = load(zeros(64), piece, i * wide + start, wide - start)
+                    above[top + i, (left + start) // 64] = word = positive_bits(lanes + -floor)
+                    most += count_bits(word)
     pairs, values = np.empty((most, 2), np.int64), np.empty(most, np.float32)
     found = 0
-    skipped_by = np.full(len(skipped.indptr), -1)
+    skipped_by = np.full(len(skipped.indptr), -1, np.int32)
     for i in range(height):
         for entry in range(skipped.indptr[nodes[i]], skipped.indptr[nodes[i] + 1]):
             skipped_by[skipped.indices[entry]] = i
         for start in range(0, width, 64):
-            word = above[i, start // 64]
+            word, lanes = above[i, start // 64], zeros(64)
+            if not word:
+                continue
+            for k in range(len(columns)):
+                at = k * columns.shape[1] + first + start
+                lanes += load(lanes, columns, at, width - start) * rows[i, k]
+            store(lanes, room, 0, 64)
             while word:
                 j = start + lowest_bit(word)
                 word &= word - np.uint64(1)
                 if i < j < width and skipped_by[nodes[j]] != i:
                     pairs[found, 0], pairs[found, 1] = nodes[i], nodes[j]
-                    values[found] = tile[i, j]
+                    values[found] = room[j - start]
                     found += 1
     return pairs[:found], values[:found]
 
 
 def _scan_gather(
-    tile: Tensor, floor: float, nodes: np.ndarray, skipped: CsrIndices
+    rows: Tensor, columns: Tensor, first: int, floor: float, nodes: np.ndarray, skipped: CsrIndices
 ) -> tuple[np.ndarray, np.ndarray]:
+    tile = rows @ columns[:, first : first + len(nodes)]
     size = len(skipped.indptr) - 1
     ones = np.ones(len(skipped.indices))
     barred = sparse.csr_array((ones, skipped.indices, skipped.indptr), (size, size))
     barred_in_tile = barred[nodes[: len(tile)]][:, nodes].tocoo()
-    rows, columns = (torch.as_tensor(each, device=tile.device) for each in barred_in_tile.coords)
     above = (tile > floor).triu_(1)
-    above[rows, columns] = False
+    above[*(torch.as_tensor(each, device=tile.device) for each in barred_in_tile.coords)] = False
     return nodes[above.nonzero().cpu().numpy()], tile[above].cpu().numpy()
 
 
@@ -413,7 +468,9 @@ def _mixed_gather(mix: sparse.csr_array, table: Tensor, pairs: np.ndarray) -> np
 ON_CPU = PairKernels(
     lambda left, right, pairs: _thin_loop(array(left), array(right), pairs),
     lambda mix, table, pairs: _mixed_loop(mix.indptr, mix.indices, mix.data, table.numpy(), pairs),
-    lambda tile, floor, nodes, skipped: _scan_loop(array(tile), np.float32(floor), nodes, skipped),
+    lambda rows, columns, first, floor, *rest: _scan_loop(
+        array(rows), array(columns), first, np.float32(floor), *rest
+    ),
 )
 ON_ANY_DEVICE = PairKernels(_thin_gather, _mixed_gather, _scan_gather)
 

@@ -7,7 +7,13 @@ from scipy import sparse
 
 from graphrobust.attacks.allowed_changes import AllowedChanges
 from graphrobust.attacks.gradient import pair_gradient
-from graphrobust.attacks.gradient.pair_gradient import MixedRows, PairGradient, best_flips
+from graphrobust.attacks.gradient.pair_gradient import (
+    CsrIndices,
+    FaintColumns,
+    MixedRows,
+    PairGradient,
+    best_flips,
+)
 from graphrobust.graphs.edges import adjacency_from_keys, pair_keys
 from graphrobust.graphs.threat_model import ThreatModel
 from tests.attacks.support import all_pairs, assert_near
@@ -50,3 +56,23 @@ def test_the_kernels_for_other_devices_agree_with_the_dense_matrix(monkeypatch):
     gradient, dense = random_gradient(0, mixed=True)
     assert_near(gradient.at(PAIRS), dense)
     test_the_search_finds_what_brute_force_finds.hypothesis.inner_test("cpu", 0, True, 50)
+
+
+@pytest.mark.parametrize("mixed", [False, True])
+def test_the_search_gives_each_pair_above_the_floor_across_the_pieces_of_wide_tiles(mixed):
+    nodes, rng = 700, np.random.default_rng(0)
+    left, right, *faint = rng.normal(size=(4, nodes, 3)).astype(np.float32)
+    one_sided = left @ right.T + mixed * 0.01 * faint[0] @ faint[1].T
+    rest = [FaintColumns(torch.tensor(0.01 * faint[0]), torch.tensor(faint[1]))] * mixed
+    gradient = PairGradient(torch.tensor(left), torch.tensor(right), rest)
+    adjacency, pairs = random_graph(nodes, density=0.02).adjacency, all_pairs(nodes)
+    expected, found = (one_sided + one_sided.T)[*pairs.T], {}
+
+    def collect(some, values):
+        found.update(zip(pair_keys(some, nodes), values, strict=True))
+        return 4.0
+
+    gradient.search(4.0, collect, CsrIndices(adjacency.indptr, adjacency.indices))
+    is_wanted = (expected > 4) & (adjacency[*pairs.T] == 0)
+    assert sorted(found) == pair_keys(pairs[is_wanted], nodes).tolist()
+    assert_near(np.array([found[key] for key in sorted(found)]), expected[is_wanted])
