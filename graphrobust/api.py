@@ -228,7 +228,11 @@ def measure(
     """
     scoring = Scoring.of(metric, positive, threshold, at_precision)
     limits = Limits(
-        scoring.metric, min_accuracy, max_drop, allow_unspent, None, max_attack_success_rate
+        scoring.metric,
+        min_accuracy,
+        max_drop,
+        allow_unspent,
+        max_attack_success_rate=max_attack_success_rate,
     )
     runtime = Runtime(device, threads)
     record = measured(trained, as_graph(graph), scoring, runtime, hops=_listed(hops))
@@ -381,7 +385,7 @@ def _planned_audit(given: Mapping[str, Any], graph: Graph) -> Audit:
     words = {word: value for word, value in given.items() if word in WORDS}
     scoring = Scoring.of(**{option.name: given[option.name] for option in SCORING})
     gates = ("min_accuracy", "max_drop", "allow_unspent", "min_flips")
-    limits = Limits(scoring.metric, *(given[name] for name in gates))
+    limits = Limits(scoring.metric, **{name: given[name] for name in gates})
     require_targets_for(given["metric"], words.get("target_nodes") is not None)
     counts = _listed(words.get("flips_per_target"))
     levels = levels_of(

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
-from graphrobust.attacks.ridge_surrogate import normalized
+from graphrobust.attacks.propagation import normalized
 from graphrobust.data.graph import Graph
 from graphrobust.graphs.trigger import Trigger
 from graphrobust.graphs.views import subgraph, visible_nodes

@@ -1,5 +1,5 @@
 description: >
-  A backdoor in 10 training nodes of Cora, on an inductive split, with a fixed trigger and with one that
+  A backdoor in 10 labelled nodes of Cora, on an inductive split, with a fixed trigger and with one that
   is optimised to look like its host.
 datasets: {dataset: cora, inductive: true}
 attacks:

@@ -1,3 +1,3 @@
 """The package's version, by which stored results are keyed."""
 
-__version__ = "0.4.0"
+__version__ = "0.4.1"

@@ -4,8 +4,9 @@ A pair's gradient is F_ij + F_ji, where F = left 路 right岬� + 危 mix 路 table岬
 of F rules out most pairs unseen, so the search is exact, and far cheaper than n虏.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,25 +15,13 @@ from scipy import sparse
 from torch import Tensor
 
 from graphrobust.attacks.allowed_changes import AllowedChanges
-from graphrobust.compute import dense_kernels
+from graphrobust.attacks.gradient.pair_kernels import ON_ANY_DEVICE, ON_CPU, CsrIndices, PairKernels
 from graphrobust.compute.compiled import array
 from graphrobust.compute.jit import jit
-from graphrobust.compute.simd import (
-    count_bits,
-    load,
-    lowest_bit,
-    positive_bits,
-    store,
-    total,
-    zeros,
-)
-from graphrobust.compute.sparse import SparseMatrix, row_products
 from graphrobust.graphs.edges import contains, edge_keys, edge_pairs, key_pairs, pair_keys
 from graphrobust.support.errors import WorkError
 
-_CHUNK = 2**16
 _TILE_ENTRIES = 2**19
-_PIECE = 16, 256  # of a tile, which stays in the CPU's first cache until it is scanned
 _GPU_TILE_ENTRIES = 2**24
 _LEAST_FULL_HEIGHT = 32
 _LIKELY = 0.5  # of the highest ceiling: the best pairs are seldom below it
@@ -43,13 +32,6 @@ Collector = Callable[[np.ndarray, np.ndarray], float]
 _FEW_ENDS = 0.1  # of the nodes: listing their pairs then costs less than searching past the others'
 _LISTED_AT_ONCE = 2**16
 _TINY = 1e-30
-
-
-class CsrIndices(NamedTuple):
-    """Pairs as the index arrays of a symmetric CSR matrix."""
-
-    indptr: np.ndarray
-    indices: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,15 +98,19 @@ class PairGradient:
         """
         ranking = self._by_falling_ceiling()
         if not self.mixed:
-            for pairs, values in ranking.batches(lambda: floor, skipped):
-                floor = collect(pairs, values)
+            ranking.search(floor, collect, skipped)
             return
+        slack = ranking.slack
+
+        def collect_bounded(least: float, pairs: np.ndarray, bounds: np.ndarray) -> float:
+            nonlocal floor
+            floor = self._collect_bounded(pairs, bounds + slack, floor, collect)
+            return max(floor - slack, least)
+
         # The tiles hold upper bounds. Until the floor has risen they would let most pairs through,
         # so those that are far below the highest ceiling wait for a second pass, if one is needed.
-        slack = ranking.slack
         for least in (_LIKELY * float(ranking.ceilings[0]), -np.inf):
-            for pairs, bounds in ranking.batches(lambda: max(floor - slack, least), skipped):  # noqa: B023
-                floor = self._collect_bounded(pairs, bounds + slack, floor, collect)
+            ranking.search(max(floor - slack, least), partial(collect_bounded, least), skipped)
             if floor - slack >= least:
                 return
 
@@ -173,15 +159,13 @@ class Ranking(NamedTuple):
     def slack(self) -> float:
         return _ROUNDING * float(abs(self.ceilings).max())
 
-    def batches(
-        self, floor: Callable[[], float], skipped: CsrIndices
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The pairs outside `skipped` that exceed the floor of the moment, with their values."""
+    def search(self, floor: float, collect: Collector, skipped: CsrIndices) -> None:
+        """As `PairGradient.search`, for the product of these factors."""
         (columns, ceilings, nodes), slack = self, self.slack
         start = 0
         height = 2  # the first tiles are small, since the floor rises fastest then
         while True:
-            stop = int(np.count_nonzero(ceilings > floor() - slack - ceilings[start]))
+            stop = int(np.count_nonzero(ceilings > floor - slack - ceilings[start]))
             if stop <= start + 1:
                 return
             full_height = (_TILE_ENTRIES if columns.is_cpu else _GPU_TILE_ENTRIES) // (stop - start)
@@ -189,9 +173,9 @@ class Ranking(NamedTuple):
             end = min(stop - 1, start + height)
             rows = columns[:, start:end].roll(len(columns) // 2, 0).T
             scan = _kernels_for(columns).scan
-            pairs, values = scan(rows, columns, start, floor(), nodes[start:stop], skipped)
+            pairs, values = scan(rows, columns, start, floor, nodes[start:stop], skipped)
             if len(values):
-                yield pairs, values
+                floor = collect(pairs, values)
             start = end
             height *= 4
 
@@ -335,144 +319,6 @@ def _maxima_loop(table: np.ndarray) -> np.ndarray:
             is_higher = (value > highest[column]) | (value != value)
             highest[column] = value if is_higher else highest[column]
     return highest
-
-
-class PairKernels(NamedTuple):
-    """Ways to read entries off the factors: loops for a CPU, or gathers for any device.
-
-    `thin` gives left_i 路 right_j + left_j 路 right_i, and `mixed` the same for a mix and a table.
-
-    `scan` takes a tile, which is its `rows` times some `columns` from `first` on. It gives the pairs
-    right of the diagonal that exceed a floor and are not skipped, with their values. The tile's row
-    or column i is `nodes[i]`.
-    """
-
-    thin: Callable[[Tensor, Tensor, np.ndarray], np.ndarray]
-    mixed: Callable[[sparse.csr_array, Tensor, np.ndarray], np.ndarray]
-    scan: Callable[
-        [Tensor, Tensor, int, float, np.ndarray, CsrIndices], tuple[np.ndarray, np.ndarray]
-    ]
-
-
-@jit(nogil=True)
-def _thin_loop(left: np.ndarray, right: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    values, width = np.empty(len(pairs), np.float32), left.shape[1]
-    for at in range(len(pairs)):
-        sums = zeros(16)
-        for side in range(2):
-            row, column = pairs[at, side] * width, pairs[at, 1 - side] * width
-            for start in range(0, width, 16):
-                own = load(sums, left, row + start, width - start)
-                sums += own * load(sums, right, column + start, width - start)
-        values[at] = total(sums)
-    return values
-
-
-@jit(nogil=True)
-def _mixed_loop(
-    indptr: np.ndarray,
-    indices: np.ndarray,
-    weights: np.ndarray,
-    table: np.ndarray,
-    pairs: np.ndarray,
-) -> np.ndarray:
-    values = np.zeros(len(pairs), np.float32)
-    for at in range(len(pairs)):
-        value = np.float32(0)
-        for side in range(2):
-            i, j = pairs[at, side], np.uint64(pairs[at, 1 - side])
-            for entry in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
-                value += weights[entry] * table[j, np.uint64(indices[entry])]
-        values[at] = value
-    return values
-
-
-@jit(nogil=True)
-def _scan_loop(
-    rows: np.ndarray,
-    columns: np.ndarray,
-    first: int,
-    floor: np.float32,
-    nodes: np.ndarray,
-    skipped: CsrIndices,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The tile is never held. Where it has a pair to give, those 64 entries are made again."""
-    height, width = len(rows), len(nodes)
-    above = np.zeros((height, -(-width // 64)), np.uint64)
-    room, most = np.empty(_PIECE[0] * _PIECE[1], np.float32), 0
-    for left in range(0, width, _PIECE[1]):
-        for top in range(0, min(height, left + _PIECE[1]), _PIECE[0]):
-            tall, wide = min(_PIECE[0], height - top), min(_PIECE[1], width - left)
-            piece = room[: tall * wide].reshape(tall, wide)
-            dense_kernels.product(rows[top : top + tall], columns, piece, False, first + left)
-            for i in range(tall):
-                for start in range(0, wide, 64):
-                    lanes = load(zeros(64), piece, i * wide + start, wide - start)
-                    above[top + i, (left + start) // 64] = word = positive_bits(lanes + -floor)
-                    most += count_bits(word)
-    pairs, values = np.empty((most, 2), np.int64), np.empty(most, np.float32)
-    found = 0
-    skipped_by = np.full(len(skipped.indptr), -1, np.int32)
-    for i in range(height):
-        for entry in range(skipped.indptr[nodes[i]], skipped.indptr[nodes[i] + 1]):
-            skipped_by[skipped.indices[entry]] = i
-        for start in range(0, width, 64):
-            word, lanes = above[i, start // 64], zeros(64)
-            if not word:
-                continue
-            for k in range(len(columns)):
-                at = k * columns.shape[1] + first + start
-                lanes += load(lanes, columns, at, width - start) * rows[i, k]
-            store(lanes, room, 0, 64)
-            while word:
-                j = start + lowest_bit(word)
-                word &= word - np.uint64(1)
-                if i < j < width and skipped_by[nodes[j]] != i:
-                    pairs[found, 0], pairs[found, 1] = nodes[i], nodes[j]
-                    values[found] = room[j - start]
-                    found += 1
-    return pairs[:found], values[:found]
-
-
-def _scan_gather(
-    rows: Tensor, columns: Tensor, first: int, floor: float, nodes: np.ndarray, skipped: CsrIndices
-) -> tuple[np.ndarray, np.ndarray]:
-    tile = rows @ columns[:, first : first + len(nodes)]
-    size = len(skipped.indptr) - 1
-    ones = np.ones(len(skipped.indices))
-    barred = sparse.csr_array((ones, skipped.indices, skipped.indptr), (size, size))
-    barred_in_tile = barred[nodes[: len(tile)]][:, nodes].tocoo()
-    above = (tile > floor).triu_(1)
-    above[*(torch.as_tensor(each, device=tile.device) for each in barred_in_tile.coords)] = False
-    return nodes[above.nonzero().cpu().numpy()], tile[above].cpu().numpy()
-
-
-def _thin_gather(left: Tensor, right: Tensor, pairs: np.ndarray) -> np.ndarray:
-    i, j = torch.as_tensor(pairs, device=left.device).T
-    return (row_products(left, i, right, j) + row_products(left, j, right, i)).cpu().numpy()
-
-
-def _mixed_gather(mix: sparse.csr_array, table: Tensor, pairs: np.ndarray) -> np.ndarray:
-    values = np.zeros(len(pairs), np.float32)
-    for start in range(0, len(pairs), _CHUNK):
-        chunk = pairs[start : start + _CHUNK]
-        for i, j in (chunk.T, chunk.T[::-1]):
-            rows = mix[i]  # shifted to where row j lies in the flattened table
-            flat = rows.indices + np.repeat(j * table.shape[1], np.diff(rows.indptr))
-            picks = sparse.csr_array((rows.data, flat, rows.indptr), (len(chunk), table.numel()))
-            product = SparseMatrix.from_scipy(picks, table.device) @ table.reshape(-1, 1)
-            values[start : start + _CHUNK] += product.squeeze(1).cpu().numpy()
-    return values
-
-
-ON_CPU = PairKernels(
-    lambda left, right, pairs: _thin_loop(array(left), array(right), pairs),
-    lambda mix, table, pairs: _mixed_loop(mix.indptr, mix.indices, mix.data, table.numpy(), pairs),
-    lambda rows, columns, first, floor, *rest: _scan_loop(
-        array(rows), array(columns), first, np.float32(floor), *rest
-    ),
-)
-ON_ANY_DEVICE = PairKernels(_thin_gather, _mixed_gather, _scan_gather)
 
 
 def _kernels_for(tensor: Tensor) -> PairKernels:

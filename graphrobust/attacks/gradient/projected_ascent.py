@@ -9,7 +9,8 @@ import torch
 
 from graphrobust.attacks.allowed_changes import AllowedChanges
 from graphrobust.attacks.gradient.objective import Objective
-from graphrobust.attacks.gradient.pair_gradient import CsrIndices, PairGradient
+from graphrobust.attacks.gradient.pair_gradient import PairGradient
+from graphrobust.attacks.gradient.pair_kernels import CsrIndices
 from graphrobust.attacks.gradient.random_blocks import filled
 from graphrobust.attacks.gradient.relaxation import (
     CHECK_EVERY,

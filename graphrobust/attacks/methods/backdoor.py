@@ -11,7 +11,8 @@ import numpy as np
 
 from graphrobust.attacks.label_rules import LabelRules
 from graphrobust.attacks.new_node_rules import NewNodeRules
-from graphrobust.attacks.ridge_surrogate import propagated_rows, weights_by_label
+from graphrobust.attacks.propagation import propagated_rows
+from graphrobust.attacks.ridge_surrogate import weights_by_label
 from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.data.feature_encoding import column_layout
 from graphrobust.data.graph import Graph

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from graphrobust.attacks.ridge_surrogate import propagated_rows, weights_by_label
+from graphrobust.attacks.propagation import propagated_rows
+from graphrobust.attacks.ridge_surrogate import weights_by_label
 from graphrobust.attacks.surrogate import completed_labels
 from graphrobust.attacks.task import AttackTask, Found
 from graphrobust.graphs.split import UNLABELLED

@@ -7,7 +7,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from graphrobust.attacks.ridge_surrogate import propagated_rows
+from graphrobust.attacks.propagation import propagated_rows
 from graphrobust.attacks.surrogate import SURROGATE_HIDDEN
 from graphrobust.attacks.targeted.flip_scores import GCNHead, Neighbourhoods
 from graphrobust.attacks.task import AttackTask

@@ -41,7 +41,11 @@ def main(
 ) -> None:
     scoring = Scoring.of(metric, **of_the_class)
     limits = Limits(
-        scoring.metric, min_accuracy, max_drop, allow_unspent, None, max_attack_success_rate
+        scoring.metric,
+        min_accuracy,
+        max_drop,
+        allow_unspent,
+        max_attack_success_rate=max_attack_success_rate,
     )
     runtime = Runtime(device, threads)
     check_runtime(*runtime)

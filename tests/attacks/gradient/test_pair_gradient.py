@@ -8,12 +8,12 @@ from scipy import sparse
 from graphrobust.attacks.allowed_changes import AllowedChanges
 from graphrobust.attacks.gradient import pair_gradient
 from graphrobust.attacks.gradient.pair_gradient import (
-    CsrIndices,
     FaintColumns,
     MixedRows,
     PairGradient,
     best_flips,
 )
+from graphrobust.attacks.gradient.pair_kernels import CsrIndices
 from graphrobust.graphs.edges import adjacency_from_keys, pair_keys
 from graphrobust.graphs.threat_model import ThreatModel
 from tests.attacks.support import all_pairs, assert_near

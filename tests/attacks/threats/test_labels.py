@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 import graphrobust
 from graphrobust import Found, InputError, WorkError
-from graphrobust.attacks.ridge_surrogate import propagated_rows, weights_by_label
+from graphrobust.attacks.propagation import propagated_rows
+from graphrobust.attacks.ridge_surrogate import weights_by_label
 from graphrobust.graphs.views import view
 from tests.helpers import cli, dense, graphs, normalized, random_graph, with_shuffled_test_labels
 from tests.models import shapes
