@@ -14,7 +14,7 @@ import graphrobust
 from benchmarks.attack_strength import accuracy
 from benchmarks.measure import ROOT, duration, peak_gb, print_ratio, print_row, released_code
 
-SEVERAL = {"flips_per_step": 4}
+SEVERAL = {"flips_per_step": 16, "step_tolerance": 0.1}
 SPLITS = range(10)
 
 
@@ -45,7 +45,7 @@ def flip() -> None:
 def whole() -> None:
     one, graph = in_the_release("pubmed", 60), graphrobust.generate("pubmed")
     info = graphrobust.attack(graph, "metattack", ratio=0.2, params=SEVERAL).perturbation.attack
-    work = f"PubMed at 0.2 with four flips a step, in {peak_gb():.1f} GB"
+    work = f"PubMed at 0.2 with several flips a step, in {peak_gb():.1f} GB"
     peer = f"Release 0.3's {info.budget:,} flips, at {duration(one)} each"
     print_ratio(work, info.seconds, info.budget * one, peer)
 

@@ -117,6 +117,12 @@ ATTACKS = Registry(
                 1,
                 "flips to take from each meta-gradient, no two at one node",
             ),
+            Param(
+                "step_tolerance",
+                Share,
+                1.0,
+                "the share by which a step's flips may score below its best; 1 is no limit",
+            ),
             ALLOW_SINGLETONS,
             DEGREE_CUTOFF,
             TRUE_LABELS,

@@ -69,7 +69,7 @@ _DIFFERENCES = {
     "fga": "can undo its own flips, and loses its gradient for a target of which it is sure",
 }
 _FIXED = {
-    "metattack": ("flips_per_step", "allow_singletons", "metric"),
+    "metattack": ("flips_per_step", "step_tolerance", "allow_singletons", "metric"),
     "minmax": ("steps", "step_size"),
     "pgd": ("step_size", "metric"),
     "nettack": ("allow_singletons",),

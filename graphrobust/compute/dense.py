@@ -3,7 +3,6 @@
 MKL, which `@` calls, takes up to five times as long on thin operands on AMD's CPUs.
 """
 
-from functools import reduce
 from typing import Any
 
 import torch
@@ -90,7 +89,7 @@ def symmetric_times(matrix: Tensor, thin: Tensor) -> Tensor:
     return _SymmetricProduct.apply(matrix, thin)
 
 
-def thin_factors(*factors: Tensor, widest: int) -> tuple[Tensor, Tensor] | None:
+def thin_factors(first: Tensor, second: Tensor, *, widest: int) -> tuple[Tensor, Tensor] | None:
     """The product of the factors as left · rightᵀ, but for rounding, without forming it.
 
     The columns are its principal axes, the greatest first, and those of `right` have length 1.
@@ -99,12 +98,11 @@ def thin_factors(*factors: Tensor, widest: int) -> tuple[Tensor, Tensor] | None:
     generator = torch.Generator().manual_seed(0)
     width = min(_FIRST_TRY, widest)
     while 0 < width <= widest:
-        sketch = torch.randn(factors[-1].shape[1], width + _PROBES, generator=generator)
-        for factor in reversed(factors):
-            sketch = factor @ sketch.to(factor)
+        sketch = torch.randn(second.shape[1], width + _PROBES, generator=generator)
+        sketch = first @ (second @ sketch.to(second))
         basis, probes = torch.linalg.qr(sketch[:, :width]).Q, sketch[:, width:]
         if (probes - basis @ (basis.T @ probes)).norm() <= _ROUNDING * probes.norm():
-            inside = reduce(torch.matmul, factors, basis.T).double()
+            inside = (basis.T @ first @ second).double()
             squares, axes = torch.linalg.eigh(inside @ inside.T)
             count = max(int((squares.cumsum(0) > _ROUNDING**2 * squares.sum()).sum()), 1)
             axes, sizes = axes[:, -count:].flip(1), squares[-count:].flip(0).sqrt().clamp_min(_TINY)

@@ -1,7 +1,7 @@
 """A second thread for a compiled loop whose steps are too short to wake a thread for each.
 
 The loop offers the helper half of a step, does the other half, and takes the offer back if the
-helper has not got to it. So the loop also runs alone, and does not wait for a core that is busy.
+helper has not got to it, so the loop also runs alone. Both wait by spinning, as torch's threads do.
 A relay is an array that holds the state of the offer and the number of its step.
 """
 
@@ -23,8 +23,10 @@ _IDLE, _OFFERED, _TAKEN, _DONE, _ENDED = range(5)
 def relay_to(helper: Callable[[np.ndarray], None], threads: int) -> Iterator[np.ndarray]:
     """A relay, which `helper` serves meanwhile if there is a thread to spare."""
     relay = np.array([_IDLE, 0], np.int64)
-    helping = in_another_thread(helper, relay) if threads > 1 else None
-    try:
+    helping = None
+    try:  # from the start, or Ctrl-C could leave the helper waiting for good
+        if threads > 1:
+            helping = in_another_thread(helper, relay)
         yield relay
     finally:
         relay[0] = _ENDED

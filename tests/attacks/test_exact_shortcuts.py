@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import graphrobust
-from graphrobust.attacks.gradient import projected_ascent
+from graphrobust.attacks.gradient import pair_gradient, projected_ascent
 from graphrobust.attacks.gradient.objective import Objective
 from graphrobust.attacks.gradient.pair_gradient import best_flips
 from graphrobust.attacks.gradient.relaxation import SoftFlips, projection_shift
@@ -114,3 +114,13 @@ def test_the_meta_gradient_and_its_best_flips_are_the_same_in_each_form(monkeypa
         assert_near(each.at(pairs), expected)
         chosen = best_flips(each, graph.adjacency, np.empty(0, np.int64), 10)
         assert set(chosen) == set(pair_keys(best, 330))
+
+
+def test_thin_factors_without_a_faint_column_are_read_on_any_device(monkeypatch):
+    graph = random_graph(nodes=330, density=0.01, classes=2, features=120, zeros=0.97)
+    pairs = all_pairs(330)
+    expected = meta_gradient(graph, False)(graph.adjacency).at(pairs)
+    monkeypatch.setattr(surrogate_gradient, "MOST_TABLE_ENTRIES", 0)
+    monkeypatch.setattr(surrogate_gradient, "_FAINT", 0)
+    monkeypatch.setattr(pair_gradient, "ON_CPU", pair_gradient.ON_ANY_DEVICE)
+    assert_near(meta_gradient(graph, False)(graph.adjacency).at(pairs), expected)

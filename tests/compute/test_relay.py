@@ -3,6 +3,7 @@ import pytest
 from numba import njit
 
 from graphrobust.compute.relay import next_offer, offer, relay_to, was_helped
+from graphrobust.compute.runtime import in_another_thread
 
 
 @njit(nogil=True)
@@ -35,3 +36,16 @@ def test_each_offer_is_worked_once_before_the_loop_goes_on(threads):
 def test_the_helper_ends_when_the_loop_fails():
     with pytest.raises(KeyError), relay_to(lambda relay: serve(relay, np.zeros(1)), 2):
         raise KeyError
+
+
+def test_the_helper_ends_when_ctrl_c_comes_as_it_starts(monkeypatch):
+    started = []
+
+    def start_and_interrupt(*work):
+        started.append(in_another_thread(*work))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("graphrobust.compute.relay.in_another_thread", start_and_interrupt)
+    with pytest.raises(KeyboardInterrupt), relay_to(lambda relay: serve(relay, np.zeros(1)), 2):
+        pass
+    assert started[0].exception(timeout=60) is None

@@ -133,11 +133,7 @@ class PairGradient:
         rights, lefts = ([bound[side][None] for bound in bounds] for side in (1, 0))
         # With the nodes along the last axis, each pass over so thin a matrix is much faster.
         both = torch.cat([self.right.T, *rights, self.left.T, *lefts])
-        ceilings = _row_ceilings(*both.chunk(2)[::-1]).cpu().numpy()
-        if not np.isfinite(ceilings).all():
-            raise WorkError(
-                "The attack's gradient is not finite. Use search, which needs no gradient."
-            )
+        ceilings = _finite(_row_ceilings(*both.chunk(2)[::-1]).cpu().numpy())
         nodes = np.argsort(-ceilings)
         order = torch.as_tensor(nodes, device=both.device)
         return Ranking(both.gather(1, order.expand_as(both)), ceilings[nodes], nodes)
@@ -189,6 +185,7 @@ def best_flips(
     strengths: Callable[[np.ndarray], np.ndarray | None] = lambda pairs: None,
     removals: bool = True,
     apart: bool = False,
+    tolerance: float = 1,
 ) -> np.ndarray:
     """The flips with the highest scores among all pairs.
 
@@ -197,6 +194,7 @@ def best_flips(
     `strengths` may give a factor from 0 to 1 on each pair's gradient. A pair with 0 is never
     chosen, and without `removals` no edge is. Flips that are `apart` share no node, since a
     gradient says little of a node's second flip. Only the first is then sure to be the best.
+    With a `tolerance` below 1, no score falls short of the best by more than that share of it.
     """
     keys = barred[:0]
     scores = np.empty(0, np.float32)
@@ -215,8 +213,12 @@ def best_flips(
         if apart and count > 1:
             matched = _greedy_matching(key_pairs(keys, adjacency.shape[0]), scores, count)
             keys, scores = keys[matched], scores[matched]
+        least = -np.inf
+        if tolerance < 1 and len(keys):
+            least = float(scores.max() - tolerance * abs(scores.max()))
+            keys, scores = keys[scores >= least], scores[scores >= least]
         if len(keys) < count:
-            return -np.inf
+            return least
         kept = np.argpartition(-scores, count - 1)[:count]
         keys, scores = keys[kept], scores[kept]
         return float(scores.min())
@@ -224,7 +226,7 @@ def best_flips(
     floor = -np.inf
     if removals:
         edges, values = gradient.on_edges or (edges := edge_pairs(adjacency), gradient.at(edges))
-        gains = -values
+        gains = -_finite(values)
         # Asking the rules costs more than a score does, so the most promising go first.
         is_promising = gains > gains.max(initial=0) / 2
         floor = offer(edges[is_promising], gains[is_promising], present=True)
@@ -237,6 +239,13 @@ def best_flips(
     else:
         gradient.search(floor, offer, skipped=CsrIndices(adjacency.indptr, adjacency.indices))
     return keys[np.argsort(-scores, kind="stable")]
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    """No comparison holds for NaN, so it would read as if no flip did any harm."""
+    if not np.isfinite(values).all():
+        raise WorkError("The attack's gradient is not finite. Use search, which needs no gradient.")
+    return values
 
 
 def _greedy_matching(pairs: np.ndarray, scores: np.ndarray, count: int) -> list[int]:
@@ -264,7 +273,7 @@ def _list_additions(
         some = own[start : start + at_once]
         pairs = np.stack([np.repeat(some, nodes), np.tile(np.arange(nodes), len(some))], axis=1)
         pairs = pairs[(pairs[:, 0] < pairs[:, 1]) | ~ends[pairs[:, 1]]]  # each once, and no loop
-        values = gradient.at(pairs)
+        values = _finite(gradient.at(pairs))
         pairs, values = pairs[values > floor], values[values > floor]
         absent = ~contains(edges, pair_keys(pairs, nodes))
         floor = collect(pairs[absent], values[absent])

@@ -246,7 +246,7 @@ def _reverse_primal(
 @_part
 def _sweep(sweep: Sweep, t: int, out: np.ndarray, relay: np.ndarray, is_alone: bool) -> None:
     """out ← rows · H for step t. With a helper, each half of H stays near its own core."""
-    own = t % 2 if is_alone else 0
+    own = t % 2 if is_alone else 0  # alone, it starts with the half that it read last
     offer(relay, t)
     _sweep_half(sweep, t, own)
     if not was_helped(relay):
@@ -290,12 +290,13 @@ def _descend(
     for_second[:] = 0
     _add_dots(path.first[t], residuals, np.float32(1), for_second)
     _add_relative(second_velocity, for_second, np.float32(1))
-    _moved(path.first[t], first_velocity, _MOMENTUM, path.first[t + 1])
-    _moved(path.second[t], second_velocity, np.float32(1), path.second[t + 1])
+    _move(path.first[t], first_velocity, _MOMENTUM, path.first[t + 1])
+    _move(path.second[t], second_velocity, np.float32(1), path.second[t + 1])
 
 
 @_part
-def _moved(value: np.ndarray, velocity: np.ndarray, keep: np.float32, out: np.ndarray) -> None:
+def _move(value: np.ndarray, velocity: np.ndarray, keep: np.float32, out: np.ndarray) -> None:
+    """A step, after which the velocity keeps that share of itself for the next gradient."""
     for i in range(value.shape[0]):
         for j in range(value.shape[1]):
             out[i, j] = value[i, j] - _LEARNING_RATE * velocity[i, j]

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from graphrobust.attacks.gradient.pair_gradient import FaintColumns, MixedRows, PairGradient
-from graphrobust.attacks.meta.inner_training import Labels
+from graphrobust.attacks.meta.inner_training import Labels, in_lines
 from graphrobust.attacks.meta.training_forms import (
     KernelForm,
     PrimalForm,
@@ -73,7 +73,7 @@ class MetaGradient:
 
         The number of `threads` changes no result.
         """
-        arrays, scale, pairs = _normalised(adjacency.indptr, adjacency.indices)
+        arrays, scale, pairs = _propagation_arrays(adjacency.indptr, adjacency.indices)
         propagation = self._renewed(sparse.csr_array(arrays, adjacency.shape))
         operator, form = propagation.operator, self._form
         values, reverse = form.train(propagation, first, second, threads)
@@ -97,7 +97,7 @@ class MetaGradient:
             lefts += [each[:, :lead] for each in sides[0]]
             rights += [each[:, :lead] for each in sides[1]]
             faint = (torch.cat([each[:, lead:] for each in side], 1).mul_(column) for side in sides)
-            rest = [FaintColumns(*faint)]
+            rest = [FaintColumns(*faint)] if lead < len(sizes) else []
         else:
             table = form.at_nodes(dense.product(*factors, threads=threads))
             spreading = operator.with_values(self._tensor(_scaled(propagation.matrix, scale).data))
@@ -140,7 +140,7 @@ class MetaGradient:
 def kernel_form_is_cheaper(x: Features, labelled: int, classes: int, steps: int) -> bool:
     """By the multiply-adds for each training node: in the steps, and then for its table."""
     (nodes, features), columns = x.shape, steps * (classes - 1)
-    is_thin = nodes * labelled > MOST_TABLE_ENTRIES
+    is_thin = nodes * in_lines(labelled) > MOST_TABLE_ENTRIES
     kernel = 3 * labelled * columns + nodes * (_THINNING if is_thin else labelled)
     return kernel < 6 * features * columns + (0 if is_thin else x.size)
 
@@ -163,7 +163,7 @@ def _through_degrees(fixed: PairGradient, pairs: np.ndarray, scale: np.ndarray) 
 
 
 @jit(nogil=True)
-def _normalised(
+def _propagation_arrays(
     indptr: np.ndarray, indices: np.ndarray
 ) -> tuple[tuple[np.ndarray, ...], np.ndarray, np.ndarray]:
     """The arrays of Â, its D^-½, and its pairs: each node's loop, and then the `edge_pairs`."""

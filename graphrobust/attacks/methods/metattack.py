@@ -41,6 +41,7 @@ def further_flips(
     train_weight: float,
     inner_steps: int,
     flips_per_step: int,
+    step_tolerance: float,
     allow_singletons: bool,
     degree_cutoff: float | None,
 ) -> Generator[np.ndarray, None, None]:
@@ -70,7 +71,14 @@ def further_flips(
             gradient = gradient_at(adjacency, len(flipped))
             barred = np.sort(flipped)
             best = best_flips(
-                gradient, adjacency, barred, flips_per_step, rules, strengths, apart=True
+                gradient,
+                adjacency,
+                barred,
+                flips_per_step,
+                rules,
+                strengths,
+                apart=True,
+                tolerance=step_tolerance,
             )
             chosen = make(best)
             del gradient  # or two would be held during the next step

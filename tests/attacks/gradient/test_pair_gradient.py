@@ -16,6 +16,7 @@ from graphrobust.attacks.gradient.pair_gradient import (
 from graphrobust.attacks.gradient.pair_kernels import CsrIndices
 from graphrobust.graphs.edges import adjacency_from_keys, pair_keys
 from graphrobust.graphs.threat_model import ThreatModel
+from graphrobust.support.errors import WorkError
 from tests.attacks.support import all_pairs, assert_near
 from tests.helpers import needs_cuda, random_graph
 
@@ -76,3 +77,24 @@ def test_the_search_gives_each_pair_above_the_floor_across_the_pieces_of_wide_ti
     is_wanted = (expected > 4) & (adjacency[*pairs.T] == 0)
     assert sorted(found) == pair_keys(pairs[is_wanted], nodes).tolist()
     assert_near(np.array([found[key] for key in sorted(found)]), expected[is_wanted])
+
+
+@pytest.mark.parametrize("removals", [True, False])
+@pytest.mark.parametrize("controlled", [2, NODES])
+def test_a_gradient_that_is_not_finite_is_failed_work(removals, controlled):
+    gradient, graph = random_gradient(0, mixed=False)[0], random_graph(NODES)
+    gradient.left.fill_(np.nan)
+    rules = AllowedChanges(ThreatModel(), graph)
+    rules.controlled = np.arange(NODES) < controlled
+    with pytest.raises(WorkError, match="not finite"):
+        best_flips(gradient, graph.adjacency, np.empty(0, np.int64), 1, rules, removals=removals)
+
+
+@given(seed=st.integers(0, 999), mixed=st.booleans(), tolerance=st.sampled_from([0, 0.3, 0.8]))
+def test_a_tolerance_keeps_the_flips_that_are_that_near_the_best(seed, mixed, tolerance):
+    (gradient, dense), graph = random_gradient(seed, mixed), random_graph(NODES)
+    scores = np.where(graph.has(PAIRS), -dense, dense)
+    best = np.argsort(-scores)[:20]
+    expected = PAIRS[best[scores[best] >= (1 - tolerance) * scores.max()]]
+    found = best_flips(gradient, graph.adjacency, np.empty(0, np.int64), 20, tolerance=tolerance)
+    assert set(found) == set(pair_keys(expected, NODES))

@@ -182,3 +182,11 @@ def test_the_flips_of_one_step_share_no_node_and_start_with_the_best(small, aime
 
     step = flips(12)
     assert len(np.unique(step)) == 24 and flips(1)[0].tolist() in step.tolist()
+
+
+def test_steps_without_any_tolerance_are_the_exact_attack(small):
+    exact, strict = (
+        graphrobust.attack(small, "metattack", ratio=0.01, params=params).perturbation.flips
+        for params in ({}, {"flips_per_step": 5, "step_tolerance": 0})
+    )
+    np.testing.assert_array_equal(strict, exact)
