@@ -14,7 +14,7 @@ import graphrobust
 from benchmarks.attack_strength import accuracy
 from benchmarks.measure import ROOT, duration, peak_gb, print_ratio, print_row, released_code
 
-SEVERAL = {"flips_per_step": 16, "step_tolerance": 0.1}
+SEVERAL = {"flips_per_step": 16, "step_tolerance": 0.2}
 SPLITS = range(10)
 
 

@@ -9,7 +9,7 @@ attacks:
   - name: metattack (several flips a step)
     method: metattack
     ratio: 0.2
-    params: {flips_per_step: 16, step_tolerance: 0.1}
+    params: {flips_per_step: 16, step_tolerance: 0.2}
     datasets: [pubmed]
   - {method: minmax, ratio: 0.2, datasets: *small}
 models:

@@ -21,7 +21,7 @@ from graphrobust.compute.jit import jit
 from graphrobust.graphs.edges import contains, edge_keys, edge_pairs, key_pairs, pair_keys
 from graphrobust.support.errors import WorkError
 
-_TILE_ENTRIES = 2**19
+_TILE_ENTRIES = 2**21
 _GPU_TILE_ENTRIES = 2**24
 _LEAST_FULL_HEIGHT = 32
 _LIKELY = 0.5  # of the highest ceiling: the best pairs are seldom below it

@@ -11,6 +11,7 @@ from torch import Tensor
 from graphrobust.compute import dense_kernels
 from graphrobust.compute.compiled import array
 from graphrobust.compute.jit import jit
+from graphrobust.compute.runtime import share_out
 from graphrobust.compute.simd import (
     count_bits,
     load,
@@ -23,6 +24,7 @@ from graphrobust.compute.simd import (
 from graphrobust.compute.sparse import SparseMatrix, row_products
 
 _CHUNK = 2**16
+_LEAST_SHARED = 2**19  # entries of a tile that repay a further thread
 _PIECE = 16, 256  # of a tile, which stays in the CPU's first cache until it is scanned
 
 
@@ -130,6 +132,22 @@ def _scan_loop(
     return pairs[:found], values[:found]
 
 
+def _scan_by_threads(
+    rows: Tensor, columns: Tensor, first: int, floor: float, nodes: np.ndarray, skipped: CsrIndices
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each band of rows is a tile of its own, whose diagonal starts further along."""
+    threads = min(torch.get_num_threads(), 1 + len(rows) * len(nodes) // _LEAST_SHARED)
+    height, own, other, found = -(-len(rows) // threads), array(rows), array(columns), {}
+
+    def scan(top: int) -> None:
+        band, least = own[top : top + height], np.float32(floor)
+        found[top] = _scan_loop(band, other, first + top, least, nodes[top:], skipped)
+
+    share_out(scan, tops := range(0, len(rows), height), threads)
+    pairs, values = zip(*(found[top] for top in tops), strict=True)
+    return np.concatenate(pairs), np.concatenate(values)
+
+
 def _scan_gather(
     rows: Tensor, columns: Tensor, first: int, floor: float, nodes: np.ndarray, skipped: CsrIndices
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -164,8 +182,6 @@ def _mixed_gather(mix: sparse.csr_array, table: Tensor, pairs: np.ndarray) -> np
 ON_CPU = PairKernels(
     lambda left, right, pairs: _thin_loop(array(left), array(right), pairs),
     lambda mix, table, pairs: _mixed_loop(mix.indptr, mix.indices, mix.data, table.numpy(), pairs),
-    lambda rows, columns, first, floor, *rest: _scan_loop(
-        array(rows), array(columns), first, np.float32(floor), *rest
-    ),
+    _scan_by_threads,
 )
 ON_ANY_DEVICE = PairKernels(_thin_gather, _mixed_gather, _scan_gather)

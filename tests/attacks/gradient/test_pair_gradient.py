@@ -60,7 +60,11 @@ def test_the_kernels_for_other_devices_agree_with_the_dense_matrix(monkeypatch):
 
 
 @pytest.mark.parametrize("mixed", [False, True])
-def test_the_search_gives_each_pair_above_the_floor_across_the_pieces_of_wide_tiles(mixed):
+def test_the_search_gives_each_pair_above_the_floor_across_the_pieces_of_wide_tiles(
+    monkeypatch, mixed
+):
+    monkeypatch.setattr("graphrobust.attacks.gradient.pair_kernels._LEAST_SHARED", 100)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     nodes, rng = 700, np.random.default_rng(0)
     left, right, *faint = rng.normal(size=(4, nodes, 3)).astype(np.float32)
     one_sided = left @ right.T + mixed * 0.01 * faint[0] @ faint[1].T
