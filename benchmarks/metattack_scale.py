@@ -35,11 +35,16 @@ def in_the_release(dataset: str, flips: int) -> float:
 
 
 def flip() -> None:
-    cora = exact_flip("cora", 400)
-    print_ratio("An exact flip on Cora", cora, in_the_release("cora", 400), "Release 0.3")
-    print_ratio("The same", cora, exact_flip("pubmed", 100), "One on PubMed")
-    ours, released = (timed("citeseer", 400) for timed in (exact_flip, in_the_release))
-    print_ratio("An exact flip on Citeseer", ours, released, "Release 0.3")
+    """Medians of three rounds, since a shared machine's speed drifts."""
+    runs = [
+        (exact_flip, "cora", 300),
+        (exact_flip, "pubmed", 100),
+        (in_the_release, "cora", 300),
+    ]
+    rounds = [[timed(*arguments) for timed, *arguments in runs] for _ in range(3)]
+    cora, pubmed, released = map(statistics.median, zip(*rounds, strict=True))
+    print_ratio("An exact flip on Cora", cora, released, "Release 0.3")
+    print_ratio("The same", cora, pubmed, "One on PubMed")
 
 
 def whole() -> None:
