@@ -30,7 +30,7 @@ def run(stages: tuple[str, ...], **variables: str) -> None:
     line = " | ".join(f'"$0" -m graphrobust {stage}' for stage in stages)
     command = ["bash", "-o", "pipefail", "-c", line, sys.executable]
     with tempfile.TemporaryDirectory() as folder:
-        environment = os.environ | variables
+        environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | variables  # as if installed
         subprocess.run(command, cwd=folder, env=environment, capture_output=True, check=True)
 
 

@@ -18,7 +18,10 @@ _PACKAGE = Path(__file__).parent.parent
 
 
 class Rehearsal(NamedTuple):
-    """`work` compiles a command's loops. The last is `loop`, in the package's file `source`."""
+    """`work` compiles a command's loops. Among them is `loop`, in the package's file `source`.
+
+    The command itself needs that one, so that one run leaves it cached however soon it ends.
+    """
 
     work: Callable[[], None]
     source: str
@@ -57,7 +60,7 @@ def _search() -> None:
 
 
 REHEARSALS = {
-    "train": Rehearsal(_training, "compute/sparse_kernels.py", "series"),
+    "train": Rehearsal(_training, "compute/dense_kernels.py", "add_product"),
     "audit": Rehearsal(_search, "attacks/search/local_moves.py", "try_moves"),
 }
 

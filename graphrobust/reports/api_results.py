@@ -15,9 +15,9 @@ from graphrobust.reports.audit import (
     shown_score,
     write_fewest_flips,
 )
-from graphrobust.reports.captions import threat_caption
 from graphrobust.reports.certificates import certify_chart
 from graphrobust.reports.formats import TEXTS, format_named, write_sign_off
+from graphrobust.reports.phrases import threat_caption
 from graphrobust.reports.remedy import candidate_rows, conclusions
 from graphrobust.reports.report import Report, artefacts_of
 from graphrobust.reports.rich_text import printable

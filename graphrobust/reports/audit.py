@@ -10,7 +10,7 @@ from graphrobust.data.export import guarded, write_tables
 from graphrobust.graphs.items import NOUNS
 from graphrobust.graphs.threat_model import TARGET_ACCURACY
 from graphrobust.metrics.metric import mlp_in
-from graphrobust.reports.captions import metric_title, threat_caption
+from graphrobust.reports.captions import metric_title
 from graphrobust.reports.chart import (
     BAR,
     BLACK,
@@ -25,6 +25,7 @@ from graphrobust.reports.chart import (
     Series,
     floor_lines,
 )
+from graphrobust.reports.phrases import threat_caption
 from graphrobust.reports.table import FLAG
 from graphrobust.reports.turned_graphs import graph_plot
 from graphrobust.runner.audit_run import PAGE

@@ -4,14 +4,15 @@ from collections.abc import Iterable, Sequence
 
 from graphrobust.analysis.statistics import LEAST_SEEDS, LEVEL
 from graphrobust.graphs.items import NOUNS
-from graphrobust.graphs.threat_model import LISTED_BUDGETS, RESISTANCE, TARGET_ACCURACY, caption
+from graphrobust.graphs.threat_model import RESISTANCE, TARGET_ACCURACY, caption
 from graphrobust.metrics.metric import HITS, OF_ONE_CLASS
-from graphrobust.reports.rich_text import Text, extent, joined
+from graphrobust.reports.phrases import extent, threat_caption
+from graphrobust.reports.rich_text import Text, joined
 from graphrobust.reports.selection import DisplayNames
 from graphrobust.reports.table import ABOVE, BELOW, TIES, Rows, Statistic
 from graphrobust.runner.results import Panel
 from graphrobust.verdicts.grid import BY_NODE, Budget, grouped
-from graphrobust.verdicts.records import Record, threshold_of, without
+from graphrobust.verdicts.records import Record, threshold_of
 from graphrobust.verdicts.soundness import FLOOR_MODEL
 
 ABOUT_NO_EDGES = "No edges: the trained model given none, which no flip after training can lower."
@@ -206,22 +207,6 @@ def threat_in_words(panel: Panel) -> str:
         limits.append(f"{extent(counts)} targets")
     limits.append(threat_caption(records))
     return ", ".join(filter(None, [_WHEN.get(panel.threat or "", "no attack"), *limits]))
-
-
-def threat_caption(records: Sequence[Record]) -> str:
-    """Their threat model in one line, without the words that are a budget.
-
-    With types it has the relations that could be changed: 'relations pays (3 to 12 flips) and …'.
-    """
-    counts: dict[str, list[int]] = {}
-    for record in records:
-        for name, flips in (record.flips_by_relation or {}).items():
-            counts.setdefault(name, []).append(flips["added"] + flips["removed"])
-    phrases = [
-        f"{name} ({extent(each)} flip{'s' * ({*each} != {1})})" for name, each in counts.items()
-    ]
-    words = without(records[0].threat_model, LISTED_BUDGETS)
-    return caption(words | {"relations": phrases} if phrases else words)
 
 
 def _hardening(record: Record) -> str:

@@ -81,12 +81,6 @@ def scripts(maths: str) -> list[tuple[str, str]]:
     return [(level, text) for level, text in found if text]
 
 
-def extent(counts: Iterable[int]) -> str:
-    """As in "3 to 5", or a single count."""
-    known = sorted(set(counts))
-    return " to ".join(f"{count:,}" for count in known[:1] + known[1:][-1:])
-
-
 def printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 

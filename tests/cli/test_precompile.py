@@ -68,7 +68,7 @@ def test_the_process_starts_only_if_it_helps_and_ends_with_the_command(
 def test_an_empty_or_outdated_cache_is_seen(monkeypatch, tmp_path):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     assert not REHEARSALS["train"].is_cached()
-    index = tmp_path / "compute_0" / "sparse_kernels.series-1.py311.nbi"
+    index = tmp_path / "compute_0" / "dense_kernels.add_product-1.py311.nbi"
     index.parent.mkdir()
     index.touch()
     assert REHEARSALS["train"].is_cached()

@@ -22,6 +22,12 @@ def test_light_commands_do_not_import_torch(arguments):
     assert run.code == 0 and "typer" in imported and "torch" not in imported
 
 
+def test_a_stage_does_not_import_the_reader_of_specs():
+    stages = "; ".join(f"import graphrobust.cli.commands.{name}" for name in ("train", "evaluate"))
+    run = shell(f"{sys.executable} -X importtime -c '{stages}'")
+    assert "graphrobust.cli.tables" in run.err and "graphrobust.runner.spec" not in run.err
+
+
 def test_help_imports_none_of_the_large_libraries():
     run = shell(f"{sys.executable} -X importtime -m graphrobust --help")
     imported = {line.rpartition("|")[2].strip() for line in run.err.splitlines()}

@@ -11,7 +11,7 @@ from graphrobust.cli.flags import require_one_record
 from graphrobust.cli.inputs import model_inputs
 from graphrobust.cli.output import Output, say
 from graphrobust.cli.tables import cell, grid, heading, stage_table
-from graphrobust.reports.captions import threat_caption
+from graphrobust.reports.phrases import threat_caption
 from graphrobust.reports.remedy import candidate_rows, conclusions
 from graphrobust.verdicts.records import Record
 

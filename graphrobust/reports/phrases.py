@@ -1,0 +1,28 @@
+"""Phrases that the reports share with a stage's table, which must not wait for the spec runner."""
+
+from collections.abc import Iterable, Sequence
+
+from graphrobust.graphs.threat_model import LISTED_BUDGETS, caption
+from graphrobust.verdicts.records import Record, without
+
+
+def extent(counts: Iterable[int]) -> str:
+    """As in "3 to 5", or a single count."""
+    known = sorted(set(counts))
+    return " to ".join(f"{count:,}" for count in known[:1] + known[1:][-1:])
+
+
+def threat_caption(records: Sequence[Record]) -> str:
+    """Their threat model in one line, without the words that are a budget.
+
+    With types it has the relations that could be changed: 'relations pays (3 to 12 flips) and …'.
+    """
+    counts: dict[str, list[int]] = {}
+    for record in records:
+        for name, flips in (record.flips_by_relation or {}).items():
+            counts.setdefault(name, []).append(flips["added"] + flips["removed"])
+    phrases = [
+        f"{name} ({extent(each)} flip{'s' * ({*each} != {1})})" for name, each in counts.items()
+    ]
+    words = without(records[0].threat_model, LISTED_BUDGETS)
+    return caption(words | {"relations": phrases} if phrases else words)
