@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from numba import njit
 from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
@@ -59,7 +59,8 @@ def jit(signature: str | None = None, **options: Any) -> Callable[[Callable[...,
             # Numba checks the version before it unpickles, which fails if a module has since moved.
             index = loop._cache._cache_file
             index._version = index._version, _sources_digest(function.__globals__), settings
-            loop.compile = partial(_compile_once, loop.compile, f"{index._index_path}.lock")
+            loop.lock_file = f"{index._index_path}.lock"
+            loop.compile = partial(_compile_once, loop.compile, loop.lock_file)
             if signature:
                 loop.compile(signature)
                 loop.disable_compile()
@@ -74,6 +75,17 @@ def _compile_once(compile_or_load: Callable[[Any], Any], lock: str, signature: A
         with suppress(OSError, NotImplementedError):  # it then compiles the loop as well
             held.enter_context(FileLock(lock, timeout=_LONGEST_WAIT, is_singleton=True))
         return compile_or_load(signature)
+
+
+def is_being_compiled(loop: Any) -> bool:
+    """Whether a first call of the loop would now wait for another process."""
+    if not hasattr(loop, "lock_file") or loop.signatures:
+        return False
+    try:
+        with FileLock(loop.lock_file, timeout=0):
+            return False
+    except (OSError, NotImplementedError) as error:
+        return isinstance(error, Timeout)
 
 
 def jit_part(**options: Any) -> Callable[[Callable[..., Any]], Any]:

@@ -9,6 +9,7 @@ import numba
 import pytest
 from filelock import FileLock, Timeout
 
+from graphrobust.compute.jit import is_being_compiled
 from tests.helpers import ROOT
 
 SOURCE = """
@@ -112,3 +113,11 @@ def test_a_loop_is_compiled_under_a_lock_but_not_held_up_for_good(
 
     monkeypatch.setattr(FileLock, "acquire", never_free)
     assert compile_afresh()(2.5) == 5 and waited == [f"{index}.lock"]
+
+
+def test_a_loop_is_being_compiled_while_another_holds_its_lock(compile_afresh):
+    loop = compile_afresh()
+    assert not is_being_compiled(loop)
+    with FileLock(loop.lock_file):
+        assert is_being_compiled(loop)
+    assert loop(2) == 4 and not is_being_compiled(loop)

@@ -24,6 +24,7 @@ from graphrobust.attacks.search.local_updates import EXACT, SIGN, LocalState
 from graphrobust.attacks.search.objective import NodeLoss, margins_and_rivals, node_losses
 from graphrobust.attacks.search.sampling import geometric, stratified_sample
 from graphrobust.attacks.search.tracing import traced_layers
+from graphrobust.compute.jit import is_being_compiled
 
 # Tuned on Cora. A pair is the value in the first epoch and that in the last.
 _SOFTNESS = (0.4, 0.08)  # of a node's loss, in units of margin
@@ -99,6 +100,8 @@ class LocalAnnealer:
         moves = int(min(_MOVES_FOR_A_FLIP * (budget + 20), base + each * budget))
         moves //= _COST_OF_ATTENTION if self._state.layers["heads"].any() else 1
         moves *= max(passes - evaluator.passes, 1)
+        if is_being_compiled(try_flips):  # this process can compile the other loop meanwhile
+            self._try_no_moves()
         responses = self._responses(moves)
         self._make(graph.pairs(evaluator.best_flips), self._loss(1.0), np.inf)
         count, unconfirmed = len(evaluator.best_flips), 0
@@ -131,6 +134,16 @@ class LocalAnnealer:
         state, ledger = self._state, self._ledger
         try_moves(state, loss, ledger, pools, settings, epoch, self._rng_state)
         return True
+
+    def _try_no_moves(self) -> None:
+        """An empty epoch, which draws no random number."""
+        loss, owners = self._loss(1.0), self._owners
+        _, rivals = margins_and_rivals(self._logits, loss.labels)
+        pools = MovePools(
+            owners, owners[None], owners[None], self._memory, rivals, self._responses(0)
+        )
+        epoch = Epoch(0, 0.0, 0.0, 0.0, 0.0)
+        try_moves(self._state, loss, self._ledger, pools, MoveSettings(), epoch, self._rng_state)
 
     def _loss(self, softness: float) -> NodeLoss:
         self._state.renew(self._logits)

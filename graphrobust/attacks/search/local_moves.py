@@ -4,7 +4,7 @@ A move is a few *toggles* around one node, its *centre*. It undoes some flips, m
 trades partners with another flip. It must pass three trials, each of which looks further.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,6 +34,8 @@ _LEAST_PRICE = 0.004  # where the budget does not bind, this still clears away u
 _LONGEST_MOVE = 12
 _ROW = NEXT  # of a toggle: the row of the flip that it undoes, or −1
 _COUNT, _PRICE = range(2)
+_NO: Any = np.False_  # for Python's literals Numba would compile each function again
+_YES: Any = np.True_
 
 
 class MoveSettings(NamedTuple):
@@ -226,8 +228,8 @@ def _propose(
         rival = rival if other == loss.labels[centre] and loss.weights[centre] > 0 else other
     quotas, degree = ledger.quotas, graph.starts[centre + 1] - graph.starts[centre]
     for _ in range(wanted):
-        removes = uniform(rng) < settings.removal_share or not has_room(quotas, centre, False)
-        if removes and degree and has_room(quotas, centre, True):
+        removes = uniform(rng) < settings.removal_share or not has_room(quotas, centre, _NO)
+        if removes and degree and has_room(quotas, centre, _YES):
             entry = int64(graph.entries[graph.starts[centre] + _below(degree, rng)])
             source, target = ends_of(graph.sides, centre, entry)
         else:
@@ -247,7 +249,7 @@ def _propose(
                         size = _with_new(state, ledger, toggles, size, ends[0], ends[1])
         longer = _with_new(state, ledger, toggles, size, source, target)
         if longer == size:
-            _book(state, ledger, toggles, size, False)
+            _book(state, ledger, toggles, size, _NO)
             return 0
         size = longer
     return size

@@ -222,7 +222,7 @@ def trial(state: LocalState, loss: NodeLoss, toggles: np.ndarray, size: int, rea
             for row in range(2 * size):
                 _touch(state, number, toggles[row >> 1, row & 1])
             for slot in range(state.counts[number]):
-                node = state.touched[number, slot]
+                node = int64(state.touched[number, slot])
                 before = _norm(degrees[_NOW, node] + loops, layer.sender_power)
                 after = _norm(degrees[_TRIAL, node] + loops, layer.sender_power)
                 if before == after and not layer.relays:
@@ -234,7 +234,7 @@ def trial(state: LocalState, loss: NodeLoss, toggles: np.ndarray, size: int, rea
                         sent + load(none, changes, changed + k, _LANES) * after, scratch, k, _LANES
                     )
                 if loops:
-                    _add(changes, changed - width, scratch, 0, width, loops)
+                    _add(changes, changed - width, scratch, int64(0), width, loops)
                 if max(graph.starts[node + 1] - graph.starts[node], degrees[_NOW, node]) <= reach:
                     _send(state, loss, number, node)
             for row in range(size):
@@ -249,7 +249,7 @@ def trial(state: LocalState, loss: NodeLoss, toggles: np.ndarray, size: int, rea
                         _add(changes, heard, changes, changed, width, norm)
 
         for slot in range(state.counts[number]):
-            node = state.touched[number, slot]
+            node = int64(state.touched[number, slot])
             if layer.is_late and loss.weights[node] == 0:
                 continue
             if layer.heads:
@@ -313,7 +313,7 @@ def link_flip(state: LocalState, row: int, source: int, target: int, sign: int) 
 def unlink_flip(state: LocalState, row: int) -> None:
     for end in range(2):
         node, following = state.flips[row, end], state.flips[row, NEXT + end]
-        at = state.first_flip[node]
+        at = int64(state.first_flip[node])
         if at >> 1 == row:
             state.first_flip[node] = following
             continue
@@ -350,7 +350,7 @@ def _send(state: LocalState, loss: NodeLoss, number: int, node: int) -> None:
     at, stop, flip = graph.starts[node], graph.starts[node + 1], int64(state.first_flip[node])
     while at < stop or flip >= 0:
         if at < stop:
-            entry, sign = graph.entries[at], 1
+            entry, sign = int64(graph.entries[at]), 1
             other, is_incoming = (
                 int64(partner_of(graph.sides, entry)),
                 side_of(graph.sides, entry),
@@ -362,7 +362,7 @@ def _send(state: LocalState, loss: NodeLoss, number: int, node: int) -> None:
             flip = next_flip(state.flips, flip)
         if not is_incoming and not (layer.is_late and loss.weights[other] == 0):
             heard = _touch(state, number, other) + layer.width
-            _add(state.changes, heard, state.scratch, 0, layer.width, np.float32(sign))
+            _add(state.changes, heard, state.scratch, int64(0), layer.width, np.float32(sign))
 
 
 @jit_inline
@@ -382,7 +382,7 @@ def _attend(state: LocalState, number: int, node: int, toggles: np.ndarray, size
             sender, sign, hears = node, int64(layer.loops), True
             at += 1
         elif at < graph.starts[node + 1]:
-            entry, sign = graph.entries[at], int64(1)
+            entry, sign = int64(graph.entries[at]), int64(1)
             sender = int64(partner_of(graph.sides, entry))
             hears = side_of(graph.sides, entry) == graph.sides.oriented
             at += 1

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,8 @@ def main(
             say("note", f"{records[0].model}: {sentence}")
         yield from map(output.announced, records)
 
+    if checkpoint == "-":  # torch and Numba load while the earlier stages are still at work
+        import_module("graphrobust.attacks.search.local_annealing")
     inputs = model_inputs(checkpoint, graph, model)
     require_one_record({"--plot": options["plot"]}, len(inputs))
     planned = [unmeasured(_with_task(given)) for given in inputs]
