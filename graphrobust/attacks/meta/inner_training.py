@@ -79,7 +79,7 @@ class Trajectory(NamedTuple):
         )
 
 
-class Sweep(NamedTuple):
+class PrimalSweep(NamedTuple):
     """The primal form's pass over H at each step, from `weights`·Hᵀ through the softmax to `sums`.
 
     Forward, that gives the `residuals` as its `rows`. In reverse it gives other rows, which are the
@@ -95,10 +95,10 @@ class Sweep(NamedTuple):
     sums: np.ndarray
 
     @staticmethod
-    def of(h: np.ndarray, labels: Labels, path: Trajectory, *, is_reverse: bool) -> "Sweep":
+    def of(h: np.ndarray, labels: Labels, path: Trajectory, *, is_reverse: bool) -> "PrimalSweep":
         rows = _empty(*path.residuals.shape) if is_reverse else path.residuals
         weights, sums = _empty(*path.smoothed.shape), _empty(2, *path.smoothed.shape[1:])
-        return Sweep(h, labels, path.residuals, is_reverse, weights, rows, sums)
+        return PrimalSweep(h, labels, path.residuals, is_reverse, weights, rows, sums)
 
 
 def in_lines(entries: int) -> int:
@@ -131,7 +131,7 @@ def reverse_kernel(
 
 def train_primal(h: np.ndarray, labels: Labels, path: Trajectory, threads: int) -> np.ndarray:
     """Fills a trajectory that has only its start, and gives each step's (W₁·W₂)ᵀ."""
-    sweep = Sweep.of(h, labels, path, is_reverse=False)
+    sweep = PrimalSweep.of(h, labels, path, is_reverse=False)
     with relay_to(partial(_help_sweep, sweep), threads) as relay:
         _train_primal(sweep, path, path.room_for_velocities(), relay, threads == 1)
     return sweep.weights
@@ -142,7 +142,7 @@ def reverse_primal(
 ) -> tuple[np.ndarray, np.ndarray]:
     """From the gradient for the final (W₁·W₂)ᵀ to those for each step's R·H and logits."""
     for_weights = path.second[-1] @ for_product, path.first[-1] @ for_product.T
-    sweep = Sweep.of(h, labels, path, is_reverse=True)
+    sweep = PrimalSweep.of(h, labels, path, is_reverse=True)
     scratch = (*path.room_for_velocities(), _empty(*for_product.shape))
     with relay_to(partial(_help_sweep, sweep), threads) as relay:
         _reverse_primal(sweep, path, for_weights, scratch, relay, threads == 1)
@@ -207,7 +207,7 @@ def _reverse_kernel(
 
 @_loop
 def _train_primal(
-    sweep: Sweep,
+    sweep: PrimalSweep,
     path: Trajectory,
     velocities: tuple[np.ndarray, ...],
     relay: np.ndarray,
@@ -221,7 +221,7 @@ def _train_primal(
 
 @_loop
 def _reverse_primal(
-    sweep: Sweep,
+    sweep: PrimalSweep,
     path: Trajectory,
     for_weights: tuple[np.ndarray, ...],
     scratch: tuple[np.ndarray, ...],
@@ -244,7 +244,7 @@ def _reverse_primal(
 
 
 @_part
-def _sweep(sweep: Sweep, t: int, out: np.ndarray, relay: np.ndarray, is_alone: bool) -> None:
+def _sweep(sweep: PrimalSweep, t: int, out: np.ndarray, relay: np.ndarray, is_alone: bool) -> None:
     """out ← rows · H for step t. With a helper, each half of H stays near its own core."""
     own = t % 2 if is_alone else 0  # alone, it starts with the half that it read last
     offer(relay, t)
@@ -257,7 +257,7 @@ def _sweep(sweep: Sweep, t: int, out: np.ndarray, relay: np.ndarray, is_alone: b
 
 
 @_loop
-def _help_sweep(sweep: Sweep, relay: np.ndarray) -> None:
+def _help_sweep(sweep: PrimalSweep, relay: np.ndarray) -> None:
     t = next_offer(relay)
     while t >= 0:
         _sweep_half(sweep, t, np.intp(1))
@@ -265,7 +265,7 @@ def _help_sweep(sweep: Sweep, relay: np.ndarray) -> None:
 
 
 @_part
-def _sweep_half(sweep: Sweep, t: int, half: int) -> None:
+def _sweep_half(sweep: PrimalSweep, t: int, half: int) -> None:
     """Reading H is most of the work, so it is read once, from the end that the cache still has."""
     h, rows, sums, bands = sweep.h, sweep.rows[t], sweep.sums[half], len(sweep.h) // _LINE
     low, high = bands * half // 2, bands * (half + 1) // 2
