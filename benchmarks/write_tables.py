@@ -35,7 +35,9 @@ def of_spec(out: Path, spec: str, omit: Collection[str] = (), **choices: Any) ->
         raise SystemExit(f"{spec} has failed cells.")
     found = re.findall(TABLE, text + "\n", re.M)
     tables = [table for table in found if not table.startswith(LISTINGS)]
-    if len(tables) != 1:
+    if not tables:  # as after a run of other datasets alone
+        return None
+    if len(tables) > 1:
         raise SystemExit(f"{spec} with {choices} gives {len(tables)} tables, and not one.")
     print(spec, *re.findall(r".*cells done.*", text))
     return None if "| missing |" in tables[0] else without_columns(tables[0], omit)
