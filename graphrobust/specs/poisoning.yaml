@@ -20,12 +20,12 @@ models:
   - {model: h2gcn, datasets: *small}
   - {model: fagcn, datasets: *small}
   - gprgnn
-  - {model: robustgcn, datasets: *small}
-  - {model: gcn-svd, datasets: *small}
+  - robustgcn
+  - gcn-svd
   - gcn-jaccard
-  - {model: gnnguard, datasets: *small}
+  - gnnguard
   - {model: prognn, tune: false, params: {shrink_every: 25}, datasets: [cora, citeseer]}
-  - {model: evenreg, datasets: *small}
+  - evenreg
   - evennet
 tune: default
 seeds: [15, 26, 37, 48, 59]
