@@ -1,4 +1,4 @@
-"""A GCN's propagation in SciPy, for the attacks whose surrogate is linear."""
+"""A GCN's propagation in SciPy, for the attacks that take a linear view of a model."""
 
 import numpy as np
 from scipy import sparse

@@ -13,6 +13,7 @@ from scipy import sparse
 from scipy.special import expit, softmax
 
 from graphrobust.attacks.feature_rules import FeatureRules
+from graphrobust.attacks.propagation import normalized
 from graphrobust.attacks.search.evaluator import Evaluator
 from graphrobust.attacks.search.objective import margins_and_rivals, node_losses
 from graphrobust.attacks.search.probing import FeatureEffects
@@ -107,8 +108,7 @@ class _EditableNodes:
         matter = np.flatnonzero(np.diff(reach.indptr))
         self.nodes, self.reach = nodes[matter], reach[matter]
 
-        scale = sparse.diags_array(looped.sum(axis=1) ** -0.5)
-        self._step = sparse.csr_array(scale @ looped @ scale)
+        self._step = normalized(adjacency)
         self._last_step = self._step[self.nodes]
 
     def sums_around(self, values: np.ndarray) -> np.ndarray:
