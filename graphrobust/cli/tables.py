@@ -8,7 +8,7 @@ from rich.console import Group
 from rich.table import Table
 
 from graphrobust.graphs.items import NOUNS
-from graphrobust.reports.phrases import threat_caption
+from graphrobust.reports.threat_caption import threat_caption
 from graphrobust.verdicts.records import Record
 
 Cells = Mapping[str, Any]  # a row's values, by heading

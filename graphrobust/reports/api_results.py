@@ -17,10 +17,10 @@ from graphrobust.reports.audit import (
 )
 from graphrobust.reports.certificates import certify_chart
 from graphrobust.reports.formats import TEXTS, format_named, write_sign_off
-from graphrobust.reports.phrases import threat_caption
 from graphrobust.reports.remedy import candidate_rows, conclusions
 from graphrobust.reports.report import Report, artefacts_of
 from graphrobust.reports.rich_text import printable
+from graphrobust.reports.threat_caption import threat_caption
 from graphrobust.runner.audit_run import TARGETS
 from graphrobust.runner.results import Results
 from graphrobust.runner.spec_gates import Check

@@ -25,8 +25,8 @@ from graphrobust.reports.chart import (
     Series,
     floor_lines,
 )
-from graphrobust.reports.phrases import threat_caption
 from graphrobust.reports.table import FLAG
+from graphrobust.reports.threat_caption import threat_caption
 from graphrobust.reports.turned_graphs import graph_plot
 from graphrobust.runner.audit_run import PAGE
 from graphrobust.verdicts.audit_findings import FEWEST, Findings, size_of

@@ -6,10 +6,10 @@ from graphrobust.analysis.statistics import LEAST_SEEDS, LEVEL
 from graphrobust.graphs.items import NOUNS
 from graphrobust.graphs.threat_model import RESISTANCE, TARGET_ACCURACY, caption
 from graphrobust.metrics.metric import HITS, OF_ONE_CLASS
-from graphrobust.reports.phrases import extent, threat_caption
-from graphrobust.reports.rich_text import Text, joined
+from graphrobust.reports.rich_text import Text, extent, joined
 from graphrobust.reports.selection import DisplayNames
 from graphrobust.reports.table import ABOVE, BELOW, TIES, Rows, Statistic
+from graphrobust.reports.threat_caption import threat_caption
 from graphrobust.runner.results import Panel
 from graphrobust.verdicts.grid import BY_NODE, Budget, grouped
 from graphrobust.verdicts.records import Record, threshold_of

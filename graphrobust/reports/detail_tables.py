@@ -7,8 +7,7 @@ from operator import attrgetter
 from graphrobust.analysis.statistics import Estimate
 from graphrobust.models import MODELS
 from graphrobust.reports.captions import about_means
-from graphrobust.reports.phrases import extent
-from graphrobust.reports.rich_text import Text
+from graphrobust.reports.rich_text import Text, extent
 from graphrobust.reports.selection import DETECTION, MEASURES, Layout
 from graphrobust.reports.table import (
     Heading,

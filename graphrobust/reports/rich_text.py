@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from graphrobust.runner.spec.report import Wording
+if TYPE_CHECKING:
+    from graphrobust.runner.spec.report import Wording
 
 _MATHS = re.compile(r"\$(.+?)\$|\\\((.+?)\\\)", re.DOTALL)
 _SCRIPT = re.compile(r"([_^])(\{(?:[^{}]|\{[^{}]*\})*\}|\\[A-Za-z]+(?:\{[^{}]*\})?|.)")
@@ -54,7 +55,7 @@ def joined(separator: str, parts: Iterable[str]) -> Text:
     return Text(*separated[1:])
 
 
-def worded(wording: Wording) -> Text:
+def worded(wording: "Wording") -> Text:
     if wording.text:
         return Text(Piece((TextRun(wording.text),), wording.latex))
     assert wording.latex
@@ -79,6 +80,12 @@ def scripts(maths: str) -> list[tuple[str, str]]:
         if level:
             parts.insert(0, "")
     return [(level, text) for level, text in found if text]
+
+
+def extent(counts: Iterable[int]) -> str:
+    """As in "3 to 5", or a single count."""
+    known = sorted(set(counts))
+    return " to ".join(f"{count:,}" for count in known[:1] + known[1:][-1:])
 
 
 def printable(text: str) -> str:

@@ -20,8 +20,7 @@ from graphrobust.reports.chart import (
     Series,
     in_pages,
 )
-from graphrobust.reports.phrases import extent
-from graphrobust.reports.rich_text import Text, joined
+from graphrobust.reports.rich_text import Text, extent, joined
 from graphrobust.reports.score_tables import attacks_of, on_datasets, records_behind
 from graphrobust.reports.selection import CLEAN, NO_EDGES, Layout, ScoreColumn
 from graphrobust.reports.table import FLAG, TOO_GOOD, Sample

@@ -10,8 +10,7 @@ from graphrobust.graphs.threat_model import SUCCESS_RATE
 from graphrobust.metrics.metric import TRADED_FOR
 from graphrobust.reports import captions
 from graphrobust.reports.captions import metric_title
-from graphrobust.reports.phrases import extent
-from graphrobust.reports.rich_text import Text
+from graphrobust.reports.rich_text import Text, extent
 from graphrobust.reports.selection import CLEAN, NO_EDGES, Layout, ScoreColumn
 from graphrobust.reports.table import Heading, Marked, ReportTable, Rows, Sample, Statistic, usual_n
 from graphrobust.runner.results import Panel, Results

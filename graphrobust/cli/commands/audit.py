@@ -18,7 +18,7 @@ from graphrobust.graphs.items import NOUNS
 from graphrobust.graphs.threat_model import WORDS, at_each_budget
 from graphrobust.metrics.metric import mlp_in
 from graphrobust.reports.audit import advice, bound_of, budget_of, shown_score, where_signed_off
-from graphrobust.reports.phrases import threat_caption
+from graphrobust.reports.threat_caption import threat_caption
 from graphrobust.support.options import SCORING
 from graphrobust.verdicts.audit_budgets import levels_of
 from graphrobust.verdicts.gates import Limits

@@ -11,8 +11,8 @@ from graphrobust.cli.flags import require_one_record
 from graphrobust.cli.inputs import model_inputs
 from graphrobust.cli.output import Output, say
 from graphrobust.cli.tables import cell, grid, heading, stage_table
-from graphrobust.reports.phrases import threat_caption
 from graphrobust.reports.remedy import candidate_rows, conclusions
+from graphrobust.reports.threat_caption import threat_caption
 from graphrobust.verdicts.records import Record
 
 

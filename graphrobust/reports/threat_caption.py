@@ -1,15 +1,13 @@
-"""Phrases that the reports share with a stage's table, which must not wait for the spec runner."""
+"""A threat model in one line, for the reports and for the table of each stage.
 
-from collections.abc import Iterable, Sequence
+It stands apart from `captions`, which imports the spec runner and so would slow every stage.
+"""
+
+from collections.abc import Sequence
 
 from graphrobust.graphs.threat_model import LISTED_BUDGETS, caption
+from graphrobust.reports.rich_text import extent
 from graphrobust.verdicts.records import Record, without
-
-
-def extent(counts: Iterable[int]) -> str:
-    """As in "3 to 5", or a single count."""
-    known = sorted(set(counts))
-    return " to ".join(f"{count:,}" for count in known[:1] + known[1:][-1:])
 
 
 def threat_caption(records: Sequence[Record]) -> str:
